@@ -1,0 +1,78 @@
+project('gateprof', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0',
+  default_options: ['c_std=gnu17', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+arch = host_machine.cpu_family()
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DGP_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
+  '-Wno-unused-parameter', '-Wno-missing-field-initializers',
+  language: 'c',
+)
+
+glib = dependency('glib-2.0')
+lib_deps = [
+  glib,
+  dependency('threads'),
+  dependency('json-c'),
+  dependency('libbpf'),
+  dependency('libdw'),
+  dependency('libelf'),
+  dependency('libtraceevent', include_type: 'system'),
+  dependency('libtracefs', include_type: 'system'),
+  dependency('libzstd'),
+  dependency('zlib'),
+  cc.find_library('iberty'),
+  cc.find_library('m'),
+  cc.find_library('pfm'),
+]
+
+public_include = include_directories('include')
+private_include = include_directories('include', 'src')
+
+# A folder uses only those before it.
+lib_sources = []
+subdir('src/base')
+subdir('src/arch')
+subdir('src/spec')
+subdir('src/pmu')
+subdir('src/symbols')
+subdir('src/perfdata')
+subdir('src/result')
+subdir('src/sampler')
+subdir('src/plan')
+subdir('src/engine')
+subdir('src/run')
+
+core = static_library('gateprof-core', lib_sources,
+  include_directories: private_include,
+  dependencies: lib_deps,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+core_dep = declare_dependency(
+  link_with: core,
+  include_directories: private_include,
+  dependencies: lib_deps,
+)
+
+# The program sees the public headers only.
+cli_sources = []
+cli_deps = [glib]
+subdir('src/cli')
+gateprof = executable('gateprof', cli_sources,
+  include_directories: public_include,
+  link_with: core,
+  dependencies: cli_deps,
+  install: true,
+)
+
+if get_option('tests')
+  subdir('tests/unit')
+endif

@@ -1,0 +1,4 @@
+lib_sources += files(
+  'error.c',
+  'text.c',
+)

@@ -1,0 +1,47 @@
+/* An ELF file that a target maps, with its debug information. Nothing in it is trusted. */
+#pragma once
+
+#include "base/error.h"
+
+#include <sys/types.h>
+
+/* A cache of objects by device and inode. It owns them. Not thread-safe. */
+struct gp_objects *gp_objects_new(void);
+void gp_objects_free(struct gp_objects *objects);
+GP_AUTOPTR(gp_objects)
+
+struct gp_object;
+
+/* Opens `path` as process `pid` sees it, in its root and from its directory; 0 for our own view. */
+struct gp_error *gp_objects_open(struct gp_objects *objects, pid_t pid, const char *path,
+				 struct gp_object **out);
+
+/* Appends to `loaded` the interpreter and libraries that `program` would load, running nothing. */
+void gp_objects_needed(struct gp_objects *objects, pid_t pid, struct gp_object *program,
+		       GPtrArray *loaded);
+
+struct gp_mapping {
+	uint64_t start, end, file_offset;
+	struct gp_object *object;
+};
+
+/* Appends the executable ELF mappings (struct gp_mapping) of a live process, deleted files too. */
+struct gp_error *gp_objects_mapped(struct gp_objects *objects, pid_t pid, GArray *mappings);
+
+/* The path as the target knows it. */
+const char *gp_object_path(const struct gp_object *object);
+/* An open descriptor: /proc/self/fd/N names the very file that was read, in any namespace. */
+int gp_object_fd(const struct gp_object *object);
+/* Whether OBJECT: names it: by path, file name or soname, or without "lib" and ".so.N". */
+bool gp_object_is_named(const struct gp_object *object, const char *name);
+
+/* Finds a function by its symbol's exact name, without reading debug information. */
+bool gp_object_find_function(struct gp_object *object, const char *symbol, uint64_t *file_offset);
+/* Finds a variable, for watch:. `address` is virtual, as the ELF file has it. */
+bool gp_object_find_variable(struct gp_object *object, const char *name, uint64_t *address,
+			     uint64_t *size);
+/* Between the ELF file's virtual addresses and offsets in the file. */
+bool gp_object_address_of(const struct gp_object *object, uint64_t file_offset, uint64_t *address);
+bool gp_object_offset_of(const struct gp_object *object, uint64_t address, uint64_t *file_offset);
+/* The function around an address, by the name that its source gives it; or NULL. */
+const char *gp_object_function_at(struct gp_object *object, uint64_t address, uint64_t *start);

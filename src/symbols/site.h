@@ -1,0 +1,104 @@
+/* From a point to the instructions of one object where it fires. */
+#pragma once
+
+#include "spec/point.h"
+
+struct gp_object;
+
+enum gp_site_role {
+	/* The point fires: an offset, an address, a line, a USDT probe, one side of a marker. */
+	GP_SITE_HIT,
+	/* A function's entry, or an instruction slid to from it. */
+	GP_SITE_ENTER,
+	/* A `ret` of the function, of its cold part, or of what it tail-calls in this object. */
+	GP_SITE_RETURN,
+	/*
+	 * A jump that may leave the function for code that cannot be followed here: through the
+	 * PLT or a pointer. The stack pointer is back where it was at the entry.
+	 */
+	GP_SITE_TAIL,
+	/* Control comes into a line range or an inlined copy, or passes GP_BEGIN. */
+	GP_SITE_BEGIN,
+	/* Control has left it (or is at a `ret` or tail call inside it), or passes GP_END. */
+	GP_SITE_END,
+	/* The last jump of longjmp or of the unwinder: the stack pointer is the landing frame's. */
+	GP_SITE_LANDING,
+};
+
+/* Where a value is, at a site. Registers have their DWARF numbers. */
+struct gp_operand {
+	enum {
+		GP_OPERAND_NONE,
+		GP_OPERAND_CONSTANT,
+		GP_OPERAND_REGISTER,
+		GP_OPERAND_MEMORY
+	} kind;
+	/* CONSTANT: offset. REGISTER: reg + offset. MEMORY: what is at reg + index * scale +
+	 * offset. */
+	uint8_t reg, index, scale; /* a scale of 0: no index */
+	uint8_t size;
+	bool is_signed;
+	int64_t offset;
+};
+
+/* As an operand's register: the address of the site itself. */
+#define GP_REGISTER_SITE 255
+#define GP_ARGUMENTS 6
+
+struct gp_site {
+	enum gp_site_role role;
+	uint64_t address;	   /* virtual, as the ELF file has it */
+	uint64_t file_offset;	   /* what a uprobe takes */
+	uint64_t semaphore_offset; /* in the file, of a USDT semaphore; or 0 */
+	bool emulated;		   /* the kernel emulates this instruction, saving a second trap */
+	bool is_call;		   /* the instruction is a call */
+	/* ENTER, for a calibration that is exact: the instructions that were slid over. */
+	uint8_t slid_instructions;
+	/* BEGIN and END, but for markers: the frame's CFA, which tells recursive calls apart. */
+	struct gp_operand frame;
+	/* ENTER, BEGIN and HIT, on GP_LOCATE_ARGUMENTS. NONE: not available at this site. */
+	struct gp_operand arguments[GP_ARGUMENTS];
+};
+
+/* One copy of the code: a function, a clone, an inlined copy, a range in one function. */
+struct gp_copy {
+	uint64_t address, size; /* of the function that it is, or lies in */
+	bool inlined;		/* BEGIN and END sites, not ENTER and RETURN */
+	bool go;		/* the stack can move, and the caller can change threads */
+	bool leaf;		/* it calls nothing, so nothing abandons it but a signal */
+	/* Its whole call graph is known, and never unwinds, switches or reads the stack. */
+	bool return_probe_safe;
+	GArray *sites; /* struct gp_site */
+};
+
+/* All that one name stands for in one object. */
+struct gp_match {
+	char *name;	   /* as written in source: what a glob's gate is called */
+	GPtrArray *copies; /* struct gp_copy */
+	char *caveat;	   /* why its numbers are not the whole truth; or NULL */
+};
+
+enum gp_locate_flags {
+	GP_LOCATE_SPAN = 1 << 0,      /* for --in: where it starts and where it ends */
+	GP_LOCATE_SLIDE = 1 << 1,     /* an entry may move on to an emulated instruction */
+	GP_LOCATE_ARGUMENTS = 1 << 2, /* arguments are read, so a slide must keep them */
+};
+
+/*
+ * Appends to `matches` (struct gp_match) one entry for a name, one per function for a glob, and
+ * none where the object lacks the point. Without GP_LOCATE_SPAN a function gives ENTER and BEGIN
+ * sites, and FUNC%return gives what GP_LOCATE_SPAN does, since a return is known by its entry.
+ * An error means that the point is there and cannot be probed faithfully.
+ */
+struct gp_error *gp_locate(struct gp_object *object, const struct gp_point *point, unsigned flags,
+			   GPtrArray *matches);
+void gp_match_free(struct gp_match *match);
+
+/* Why none of `objects` has the point: misspelt, stripped or inlined away; with the remedy. */
+struct gp_error *gp_locate_explain(GPtrArray *objects, const struct gp_point *point);
+
+/* Appends the object's GP_SITE_LANDING sites (struct gp_site), if it has longjmp or an unwinder. */
+void gp_locate_landings(struct gp_object *object, GArray *sites);
+
+/* The HIT site at `file_offset`, if that is the instruction after a call: a return address. */
+bool gp_locate_return_address(struct gp_object *object, uint64_t file_offset, struct gp_site *site);
