@@ -1,0 +1,78 @@
+/* The table of operations that every engine fills. Times are CLOCK_MONOTONIC. */
+#pragma once
+
+#include "engine/tally.h"
+
+enum gp_span_outcome {
+	GP_SPAN_OPEN,
+	GP_SPAN_CLOSED,
+	GP_SPAN_UNCLOSED,
+	GP_SPAN_REJECTED
+};
+
+/* One span. The pointers last only for the call. */
+struct gp_span_record {
+	enum gp_span_outcome outcome;
+	uint32_t gate;
+	uint64_t span; /* numbered per gate, from 1, as they open */
+	uint32_t pid, tid, cpu;
+	uint64_t open_ns, close_ns;
+	const uint64_t *counts;	  /* by the plan's events, the probes' cost taken off */
+	const uint64_t *captured; /* by slot */
+	const char *strings[GP_MAX_STRINGS];
+};
+
+/* Where an engine delivers, always from inside its service() or stop(). */
+struct gp_sink {
+	void *context;
+	/* Closed spans as the plan asks; on plan->samples, every outcome. */
+	void (*span)(void *context, const struct gp_span_record *span);
+};
+
+/* Each engine's own state starts with this. */
+struct gp_engine {
+	const struct gp_engine_ops *ops;
+};
+
+struct gp_engine_ops {
+	const char *name;
+	/* False where the run's `whole` is left to ordinary counters. */
+	bool counts_whole;
+
+	/* Why it cannot do the whole plan, or NULL. Touches nothing. */
+	struct gp_error *(*check)(struct gp_plan *plan);
+	/* Appends, for --dry-run, lines that say how each point would be probed. */
+	void (*describe)(struct gp_plan *plan, GString *out);
+
+	/* Loads and calibrates. The plan and the sink outlive the engine. */
+	struct gp_error *(*open)(struct gp_plan *plan, const struct gp_sink *sink,
+				 struct gp_engine **out);
+	/* Optional: changes the environment (see g_environ_setenv) of the command to be started. */
+	void (*prepare)(struct gp_engine *engine, char ***environment);
+	/*
+	 * Starts measuring the plan's target. `child` is the command's process, forked and waiting
+	 * to exec, from which moment it counts; or 0.
+	 */
+	struct gp_error *(*attach)(struct gp_engine *engine, pid_t child);
+
+	/* Readable when service() has work. A target may be waiting for it, so call it at once. */
+	int (*fd)(struct gp_engine *engine);
+	struct gp_error *(*service)(struct gp_engine *engine);
+
+	/* While disabled, no span opens and the whole run counts nothing. */
+	void (*enable)(struct gp_engine *engine, bool on);
+	/* Whether every gate has taken its --calls. */
+	bool (*spent)(struct gp_engine *engine);
+	/* Adds all that was counted since attach() to an empty tally. */
+	void (*snapshot)(struct gp_engine *engine, struct gp_tally *tally);
+
+	/* Stops counting. Spans still open become unclosed; snapshot() still works. */
+	void (*stop)(struct gp_engine *engine);
+	/* Detaches and frees. The target runs on. */
+	void (*close)(struct gp_engine *engine);
+};
+
+/* No gates: ordinary perf counters. It needs no privilege beyond perf's own. */
+extern const struct gp_engine_ops gp_counter_engine;
+extern const struct gp_engine_ops gp_kernel_engine;
+extern const struct gp_engine_ops gp_inline_engine;

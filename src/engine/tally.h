@@ -1,0 +1,48 @@
+/* What an engine has counted so far, in the plan's own numbering. */
+#pragma once
+
+#include "base/histogram.h"
+#include "plan/plan.h"
+
+#define GP_WHOLE UINT32_MAX /* as a gate: the ungated run */
+
+struct gp_tally_count {
+	bool counted;	     /* false: nothing is known, and `reason` may say why */
+	const char *reason;  /* static; with `counted`, why it is only an estimate */
+	uint64_t raw, total; /* before and after the probes' cost; neither is scaled */
+	/* Both 0 where the event cannot be multiplexed. */
+	uint64_t enabled_ns, running_ns;
+	uint64_t skew_ns;
+	struct gp_histogram *per_span; /* like `total`, but scaled for coverage; or NULL */
+};
+
+/* One value of each key that the plan splits by; the rest are 0. */
+struct gp_tally_key {
+	uint32_t context; /* enum gp_context; set with GP_BY_IRQ too */
+	uint32_t pid, tid, cpu;
+	uint64_t values[GP_MAX_BY_VALUES];
+	/* Interned with g_intern_string(). `comm` only describes the thread or process. */
+	const char *irq, *caller, *comm;
+};
+
+struct gp_tally_row {
+	uint32_t gate;
+	struct gp_tally_key key;
+	uint64_t spans, unclosed, missed, rejected;
+	uint64_t undelivered; /* spans that the sink should have had */
+	struct gp_tally_count counts[GP_MAX_EVENTS];
+	/* What the probes add to one span of this gate, and was taken off, for each event. */
+	double cost[GP_MAX_EVENTS];
+};
+
+struct gp_tally *gp_tally_new(void);
+void gp_tally_free(struct gp_tally *tally);
+GP_AUTOPTR(gp_tally)
+
+/* A gate's row, made on first use: its own with a NULL key, else one of its --by rows. */
+struct gp_tally_row *gp_tally_row(struct gp_tally *tally, uint32_t gate,
+				  const struct gp_tally_key *key);
+
+/* Something that the reader of a gate's numbers, or of GP_WHOLE's, must know. Said once. */
+void gp_tally_note(struct gp_tally *tally, uint32_t gate, const char *format, ...)
+	__attribute__((format(printf, 3, 4)));

@@ -1,0 +1,154 @@
+/* A plan: a spec, checked against this machine and this target. It is all that an engine reads. */
+#pragma once
+
+#include "pmu/event.h"
+#include "spec/predicate.h"
+#include "symbols/object.h"
+#include "symbols/site.h"
+
+#define GP_MAX_EVENTS 24 /* in one run, duration_time included */
+#define GP_MAX_GATES 16384
+#define GP_MAX_GUARDS 64
+#define GP_MAX_BY_VALUES 2
+
+enum gp_scope {
+	GP_SCOPE_THREAD,
+	GP_SCOPE_PROCESS,
+	GP_SCOPE_CPU,
+	GP_SCOPE_SYSTEM
+};
+
+enum gp_context {
+	GP_CONTEXT_TASK,
+	GP_CONTEXT_SOFTIRQ,
+	GP_CONTEXT_HARDIRQ,
+	GP_CONTEXTS
+};
+#define GP_ALL_CONTEXTS 7u
+
+/* What an engine splits by. --by core and socket are GP_BY_CPU here, and added up afterwards. */
+enum gp_by {
+	GP_BY_CONTEXT = 1 << 0,
+	GP_BY_IRQ = 1 << 1,
+	GP_BY_THREAD = 1 << 2,
+	GP_BY_PROCESS = 1 << 3,
+	GP_BY_CPU = 1 << 4,
+	GP_BY_CALLER = 1 << 5,
+	GP_BY_VALUE = 1 << 6, /* argN or ret: see gp_rules.by_slots */
+};
+
+/* A value that a span keeps, for --if, --show or --by. Its place in the list is its slot. */
+struct gp_capture {
+	enum {
+		GP_CAPTURE_ARGUMENT,
+		GP_CAPTURE_RETURN,
+		GP_CAPTURE_FIELD
+	} source;
+	bool at_close; /* ret, or a field of the closing tracepoint */
+	uint8_t argument;
+	/* The type. Engines keep whole registers; a field is read with this size. */
+	uint8_t size;
+	bool is_signed, is_pointer;
+	uint16_t field_offset; /* in the tracepoint's record */
+	/* Where its text is: behind the pointer, in the record, or at a __data_loc. */
+	enum {
+		GP_STRING_NONE,
+		GP_STRING_POINTER,
+		GP_STRING_ARRAY,
+		GP_STRING_DYNAMIC
+	} string;
+	uint8_t string_slot;
+	char *shown_as; /* its key in --show, or NULL */
+};
+
+/* A gate's options. */
+struct gp_rules {
+	enum gp_scope scope;
+	uint64_t skip, every, calls, limit, slower_than_ns; /* 0: not given */
+	unsigned contexts;				    /* 1 << enum gp_context */
+	uint32_t events;				    /* 1 << its index in the plan */
+	unsigned n_captures;
+	struct gp_capture captures[GP_MAX_CAPTURES];
+	uint8_t by_slots[GP_MAX_BY_VALUES]; /* GP_NO_SLOT where unused */
+	struct gp_predicate at_open, at_close;
+};
+
+/*
+ * The A of 'A > B' and the point of --not-in are guards: gates that count nothing and show in no
+ * result, and that each thread keeps a bit for.
+ */
+struct gp_gate {
+	char *name;
+	struct gp_rules rules;
+	int guard;	    /* its bit, or -1 for a gate that is measured */
+	uint64_t needs;	    /* guards that must all be open for it to open */
+	uint64_t paused_by; /* guards that pause it while any is open */
+	bool resolved;	    /* each of its points was found somewhere */
+	char *caveat;	    /* why its numbers are not the whole truth; or NULL */
+};
+
+/* What a point does to a gate. */
+enum gp_effect {
+	GP_EFFECT_SPAN,
+	GP_EFFECT_ON,
+	GP_EFFECT_OFF
+};
+
+/* A point in a program's code, found in one object. */
+struct gp_binding {
+	unsigned gate;
+	enum gp_effect effect;
+	const struct gp_point *point;
+	const struct gp_match *match;
+};
+
+/* A point that is not in a program's code: syscall:, kernel:, tracepoint:, watch: or event:. */
+struct gp_hook {
+	unsigned gate;
+	enum gp_effect effect;
+	const struct gp_point *point;
+	/* What fires: a tracepoint (a system call's entry or exit), or the EVENT of event:. */
+	struct gp_event *event;
+	struct gp_event *end_event; /* a system call's exit, for GP_EFFECT_SPAN */
+};
+
+/* Whom to measure. With nothing set but `command`, that command. */
+struct gp_target {
+	char **command;
+	char *program; /* command[0], found on PATH */
+	GArray *pids;  /* pid_t: -p */
+	GArray *tids;  /* pid_t: -t */
+	bool machine;  /* -a, -C or -G */
+	GArray *cpus;  /* int: -C, else every online CPU */
+	char *cgroup;  /* -G: its directory */
+	bool inherit;
+};
+
+struct gp_plan {
+	struct gp_target target;
+	GPtrArray *events; /* struct gp_event; the first is duration_time */
+	GPtrArray *gates;  /* struct gp_gate; a glob can add more in gp_plan_bind() */
+	GArray *hooks;	   /* struct gp_hook */
+	unsigned by;	   /* enum gp_by */
+	unsigned contexts; /* of the whole run */
+
+	struct gp_objects *objects;
+	GPtrArray *known_objects; /* struct gp_object: what the target is known to load */
+	bool probes_code;	  /* some point is in a program's code */
+	bool may_grow;		  /* a glob may yet find more functions */
+
+	bool starts_disabled; /* -D */
+	bool fast_returns;
+	bool wants_spans; /* the sink gets every span: --spans, record, an uncore event */
+	unsigned top;	  /* the sink gets at least each gate's `top` longest spans */
+	bool samples;	  /* record: stacks must stay whole, and the sink gets openings too */
+};
+
+void gp_plan_free(struct gp_plan *plan);
+
+/*
+ * The plan's points in one object (struct gp_binding), owned by the plan; looked up once, then
+ * remembered. Engines call it for every object that the target loads. A point that is there and
+ * cannot be probed becomes its gate's caveat. `flags` may be GP_LOCATE_SLIDE.
+ */
+const GArray *gp_plan_bind(struct gp_plan *plan, struct gp_object *object, unsigned flags);
