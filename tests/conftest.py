@@ -1,0 +1,133 @@
+"""Fixtures of the end-to-end tests; docs/testing.md is the manual."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import GUESTS, SHARED
+from harness.machine import Host
+from harness.needs import machines_for, meets
+from harness.program import ENGINES, Gateprof, Stat
+from harness.workload import Workloads
+
+MACHINES = ("host", *GUESTS)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--machine",
+        action="append",
+        choices=MACHINES,
+        help="run only the tests that belong on this machine; may be repeated",
+    )
+
+
+def pytest_configure():
+    os.umask(0o022)
+    os.environ["PATH"] += ":/usr/sbin:/sbin"
+
+
+def marked(node, name):
+    return [argument for marker in node.iter_markers(name) for argument in marker.args]
+
+
+def engines_on(machine, engines):
+    """Guests are there for the kernel's side, and the inline engine is for x86-64."""
+    if machine == "host" or "kernel" not in engines:
+        return engines
+    return ["kernel"]
+
+
+def pytest_generate_tests(metafunc):
+    """One test for each machine that it belongs on, and each engine that applies there."""
+    if "machine" not in metafunc.fixturenames:
+        return
+    test = metafunc.definition
+    also = marked(test, "guests") or (GUESTS if test.get_closest_marker("guests") else ())
+    machines = machines_for(marked(test, "needs"), also) or ["host"]
+    marker = test.get_closest_marker("engines")
+    engines = marker.args if marker else ENGINES
+    with_engine = "engine" in metafunc.fixturenames
+    cases = []
+    for machine in machines:
+        marks = [] if machine == "host" else [pytest.mark.xdist_group(machine)]
+        if with_engine:
+            for engine in engines_on(machine, engines):
+                cases.append(pytest.param(machine, engine, id=f"{machine}-{engine}", marks=marks))
+        else:
+            cases.append(pytest.param(machine, id=machine, marks=marks))
+    names = "machine,engine" if with_engine else "machine"
+    metafunc.parametrize(names, cases, indirect=["machine"])
+
+
+def parameter(item, name, default=None):
+    return item.callspec.params.get(name, default) if hasattr(item, "callspec") else default
+
+
+def machine_of(item):
+    return parameter(item, "machine", "host")
+
+
+def pytest_collection_modifyitems(config, items):
+    wanted = config.getoption("machine") or MACHINES
+    config.hook.pytest_deselected(items=[item for item in items if machine_of(item) not in wanted])
+    items[:] = [item for item in items if machine_of(item) in wanted]
+
+
+def pytest_runtest_setup(item):
+    needs = marked(item, "needs") + (["root"] if parameter(item, "engine") == "kernel" else [])
+    if unmet := [need for need in needs if not meets(machine_of(item), need)]:
+        pytest.skip(f"needs {', '.join(unmet)}")
+
+
+@pytest.fixture(scope="session")
+def scratch():
+    """A folder that every user and every guest can reach."""
+    folder = Path(tempfile.mkdtemp(prefix="gateprof-test-"))
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def tmp_path(scratch):
+    """Replaces pytest's, which only its owner can enter."""
+    folder = Path(tempfile.mkdtemp(prefix="test-", dir=scratch))
+    folder.chmod(0o777)
+    return folder
+
+
+@pytest.fixture
+def machine(request, scratch):
+    """Where the test's commands run. What the test started ends with it."""
+    if request.param != "host":
+        pytest.skip("guests are not there yet")
+    machine = Host(scratch)
+    yield machine
+    machine.end_started()
+
+
+@pytest.fixture
+def gateprof(machine, tmp_path):
+    return Gateprof(machine, tmp_path)
+
+
+@pytest.fixture
+def stat(gateprof):
+    return Stat(gateprof)
+
+
+@pytest.fixture
+def workload(machine, tmp_path):
+    return Workloads(machine.arch, tmp_path)
+
+
+@pytest.fixture
+def shared():
+    """The folder of public data beside the checkout."""
+    if not SHARED.is_dir():
+        pytest.skip(f"needs the public data in {SHARED}")
+    return SHARED
