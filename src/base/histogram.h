@@ -1,6 +1,7 @@
 /* A sparse histogram of per-span values, in the buckets of bucket.h. Histograms merge exactly. */
 #pragma once
 
+#include "base/bucket.h"
 #include "base/error.h"
 
 struct gp_bucket {
@@ -25,3 +26,19 @@ void gp_histogram_merge(struct gp_histogram *into, const struct gp_histogram *fr
 
 /* The value of nearest rank, for a `share` from 0 to 1. The histogram must not be empty. */
 uint64_t gp_histogram_quantile(const struct gp_histogram *histogram, double share);
+/* The same by rank, from 1. */
+uint64_t gp_histogram_at_rank(const struct gp_histogram *histogram, uint64_t rank);
+long double gp_histogram_sum(const struct gp_histogram *histogram);
+
+/* What was added to `before` to make `now`. */
+struct gp_histogram *gp_histogram_since(const struct gp_histogram *now,
+					const struct gp_histogram *before);
+
+static inline struct gp_bucket *gp_histogram_bucket(const struct gp_histogram *histogram,
+						    unsigned index)
+{
+	return &g_array_index(histogram->buckets, struct gp_bucket, index);
+}
+
+/* The value that stands for all in a bucket: their mean. */
+uint64_t gp_histogram_typical(const struct gp_histogram *histogram, const struct gp_bucket *bucket);

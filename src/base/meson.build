@@ -1,4 +1,6 @@
 lib_sources += files(
   'error.c',
+  'histogram.c',
+  'output.c',
   'text.c',
 )

@@ -1,0 +1,135 @@
+#include "base/histogram.h"
+
+#include <math.h>
+
+struct gp_histogram *gp_histogram_new(void)
+{
+	struct gp_histogram *histogram = g_new0(struct gp_histogram, 1);
+
+	histogram->buckets = g_array_new(FALSE, FALSE, sizeof(struct gp_bucket));
+	return histogram;
+}
+
+void gp_histogram_free(struct gp_histogram *histogram)
+{
+	if (!histogram)
+		return;
+	g_array_unref(histogram->buckets);
+	g_free(histogram);
+}
+
+/* The index of the first bucket whose floor is not below `floor`. */
+static unsigned find_bucket(const struct gp_histogram *histogram, uint64_t floor)
+{
+	unsigned low = 0;
+	unsigned high = histogram->buckets->len;
+
+	while (low < high) {
+		unsigned middle = low + (high - low) / 2;
+
+		if (gp_histogram_bucket(histogram, middle)->floor < floor)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+void gp_histogram_add(struct gp_histogram *histogram, struct gp_bucket bucket, uint64_t min,
+		      uint64_t max)
+{
+	unsigned index = find_bucket(histogram, bucket.floor);
+
+	if (!bucket.count)
+		return;
+	histogram->min = histogram->count ? MIN(histogram->min, min) : min;
+	histogram->max = MAX(histogram->max, max);
+	histogram->count += bucket.count;
+	if (index == histogram->buckets->len ||
+	    gp_histogram_bucket(histogram, index)->floor != bucket.floor) {
+		g_array_insert_val(histogram->buckets, index, bucket);
+		return;
+	}
+	gp_histogram_bucket(histogram, index)->count += bucket.count;
+	gp_histogram_bucket(histogram, index)->sum += bucket.sum;
+}
+
+void gp_histogram_merge(struct gp_histogram *into, const struct gp_histogram *from)
+{
+	for (unsigned i = 0; i < from->buckets->len; i++)
+		gp_histogram_add(into, *gp_histogram_bucket(from, i), from->min, from->max);
+}
+
+uint64_t gp_histogram_typical(const struct gp_histogram *histogram, const struct gp_bucket *bucket)
+{
+	uint64_t mean = bucket->sum / bucket->count;
+	uint64_t width = bucket->floor >> GP_BUCKET_BITS;
+
+	/* A sum that wrapped, or was read a moment apart from its count, must not leave the bucket.
+	 */
+	if (mean < bucket->floor)
+		mean = bucket->floor;
+	else if (mean - bucket->floor > width)
+		mean = bucket->floor + width;
+	return CLAMP(mean, histogram->min, histogram->max);
+}
+
+struct gp_histogram *gp_histogram_since(const struct gp_histogram *now,
+					const struct gp_histogram *before)
+{
+	struct gp_histogram *since = gp_histogram_new();
+
+	for (unsigned i = 0; i < now->buckets->len; i++) {
+		struct gp_bucket bucket = *gp_histogram_bucket(now, i);
+		unsigned index = find_bucket(before, bucket.floor);
+		uint64_t typical;
+
+		if (index < before->buckets->len &&
+		    gp_histogram_bucket(before, index)->floor == bucket.floor) {
+			bucket.count -=
+				MIN(bucket.count, gp_histogram_bucket(before, index)->count);
+			bucket.sum -= gp_histogram_bucket(before, index)->sum;
+		}
+		if (!bucket.count)
+			continue;
+		typical = gp_histogram_typical(now, &bucket);
+		gp_histogram_add(since, bucket, typical, typical);
+	}
+	/* A new extreme is known exactly; any other, only to its bucket. */
+	if (since->count && (!before->count || now->min < before->min))
+		since->min = now->min;
+	if (since->count && now->max > before->max)
+		since->max = now->max;
+	return since;
+}
+
+uint64_t gp_histogram_at_rank(const struct gp_histogram *histogram, uint64_t rank)
+{
+	uint64_t seen = 0;
+
+	if (rank <= 1)
+		return histogram->min;
+	for (unsigned i = 0; rank < histogram->count && i < histogram->buckets->len; i++) {
+		seen += gp_histogram_bucket(histogram, i)->count;
+		if (seen >= rank)
+			return gp_histogram_typical(histogram, gp_histogram_bucket(histogram, i));
+	}
+	return histogram->max;
+}
+
+uint64_t gp_histogram_quantile(const struct gp_histogram *histogram, double share)
+{
+	/* 0.9 is a little more than nine tenths in binary, which must not cost a rank. */
+	long double rank = ceill((long double)share * histogram->count * (1 - 1e-15L));
+
+	return gp_histogram_at_rank(histogram, (uint64_t)rank);
+}
+
+long double gp_histogram_sum(const struct gp_histogram *histogram)
+{
+	long double sum = 0;
+
+	for (unsigned i = 0; i < histogram->buckets->len; i++)
+		sum += gp_histogram_bucket(histogram, i)->sum;
+	return sum;
+}

@@ -1,0 +1,191 @@
+/*
+ * The result model. A run fills it like this:
+ *
+ *	result = gp_result_new("kernel", command);
+ *	gp_result_add_event() for each event, duration_time first
+ *	row = result->whole, gp_result_gate_named() or gp_row_part_keyed()
+ *	gp_row_count() or gp_row_miss() for each event that the row was to measure
+ *	gp_result_finish()
+ *
+ * Every `const char *` in it is interned or static, and every `char *` its own.
+ */
+#pragma once
+
+#include "base/histogram.h"
+
+#include <gateprof/result.h>
+
+#define GP_SCHEMA 1
+#define GP_DURATION "duration_time"
+
+struct gp_result_event {
+	const char *name, *unit;
+	double scale;	    /* from the counter's units to `unit` */
+	const char *covers; /* "socket", "process", ...; NULL for the thread alone */
+	int group;	    /* events that are scheduled together share a number; else -1 */
+};
+
+/* Its numbers mean something only if gp_value_known(). A long double holds any 64-bit count. */
+struct gp_value {
+	enum gp_standing standing;
+	const char *reason;
+	long double total; /* in the event's unit, without the probes' cost, scaled for coverage */
+	long double raw;   /* what the counter read */
+	double coverage;
+	uint64_t enabled_ns, running_ns; /* both 0 where it cannot be multiplexed */
+	uint64_t skew_ns;
+	double cost;		       /* what the probes add to one span, in the counter's units */
+	double spread;		       /* in a mean of runs: the standard error of `total` */
+	const char *covers;	       /* overrides the event's, for a gate with a wider scope */
+	struct gp_histogram *per_span; /* in the counter's units; NULL or not empty */
+};
+
+static inline bool gp_value_known(const struct gp_value *value)
+{
+	return value->standing >= GP_ESTIMATED;
+}
+
+/* A --by key or a --show value. */
+struct gp_label {
+	const char *name;
+	char *text;	/* NULL: it could not be read */
+	bool is_number; /* a decimal integer, which JSON writes bare */
+};
+
+/* An empty array of struct gp_label. */
+GArray *gp_labels_new(void);
+void gp_labels_add(GArray *labels, const char *name, const char *text);
+void gp_labels_add_number(GArray *labels, const char *name, int64_t number);
+
+/* One span, for --top and --spans. */
+struct gp_span {
+	uint64_t number;
+	uint32_t pid, tid;
+	uint64_t time_ns;   /* when it opened, on CLOCK_MONOTONIC */
+	GArray *counts;	    /* double, by the result's events, in their units; NaN: not measured */
+	GArray *show;	    /* struct gp_label */
+	const char *source; /* in a merged result, where it ran */
+};
+
+struct gp_span *gp_span_new(void);
+void gp_span_free(struct gp_span *span);
+GP_AUTOPTR(gp_span)
+/* An event that is never set was not measured. */
+void gp_span_set(struct gp_span *span, unsigned event, double value);
+double gp_span_get(const struct gp_span *span, unsigned event);
+
+/* In a merged result, one input's part in a row. */
+struct gp_contribution {
+	const char *host;
+	int64_t pid, rank;
+	double duration_ns, spans;
+};
+
+struct gp_row {
+	struct gp_result *result;
+	struct gp_row *parent; /* of a part */
+	char *name;
+	GArray *key; /* struct gp_label, in a part */
+	char *comm;  /* describes a part's thread or process; or NULL */
+	double spans, unclosed, missed, rejected, undelivered;
+	const char *missing; /* why a gate measured nothing: its point never resolved */
+	GArray *values;	     /* struct gp_value, by the result's events */
+	GPtrArray *parts;    /* struct gp_row */
+	GHashTable *parts_by_key;
+	GPtrArray *top;	  /* struct gp_span, longest first once finished */
+	GPtrArray *notes; /* char * */
+	GArray *slowest;  /* struct gp_contribution, slowest first */
+};
+
+/* Its members are NULL or 0 where they are not known. */
+struct gp_result_machine {
+	const char *cpu, *arch, *kernel;
+	unsigned cpus;
+};
+
+struct gp_result {
+	const char *engine;
+	char **command; /* NULL when attached */
+	bool exited;	/* exit_status is known */
+	int exit_status;
+	struct gp_result_machine machine;
+	const char *host;
+	int64_t pid, rank; /* gateprof's own process; -1 where there is none */
+	/* Since measuring began. Set it in every snapshot. */
+	uint64_t time_ns;
+	bool is_interval;
+	uint64_t merged; /* how many results were added up to make it; else 0 */
+
+	GArray *events; /* struct gp_result_event */
+	GPtrArray
+		*metrics; /* char *: NAME=EXPRESSION, already checked; see gp_result_add_metric() */
+	struct gp_row *whole;
+	GPtrArray *gates; /* struct gp_row */
+	GHashTable *gates_by_name;
+	GPtrArray *runs; /* struct gp_result, in a mean */
+};
+
+GP_AUTOPTR(gp_result)
+
+/* A result of this machine and process. `command` is copied, and may be NULL. */
+struct gp_result *gp_result_new(const char *engine, char *const *command);
+/* A result of nowhere. */
+struct gp_result *gp_result_blank(void);
+/* A result with the origin, events and metrics of `other`, and no values. */
+struct gp_result *gp_result_like(const struct gp_result *other);
+
+/* Returns its index. Its strings are copied. A name that is there already gets its old index. */
+unsigned gp_result_add_event(struct gp_result *result, struct gp_result_event event);
+/* -1 where there is none. */
+int gp_result_event_index(const struct gp_result *result, const char *name);
+/* A --metric, as typed. It is worked out for each row whenever the result is shown. */
+struct gp_error *gp_result_add_metric(struct gp_result *result, const char *definition);
+
+static inline const struct gp_result_event *gp_result_event_at(const struct gp_result *result,
+							       unsigned index)
+{
+	return &g_array_index(result->events, struct gp_result_event, index);
+}
+
+/* Both make the row on first use. The key (see gp_labels_new) is copied. */
+struct gp_row *gp_result_gate_named(struct gp_result *result, const char *name);
+struct gp_row *gp_row_part_keyed(struct gp_row *row, const GArray *key);
+/* The row of `parent`, or of `result` where that is NULL, that stands for `like`; or NULL. */
+const struct gp_row *gp_row_twin(const struct gp_result *result, const struct gp_row *parent,
+				 const struct gp_row *like);
+
+/* What a counter gave, in its own units and not scaled for coverage. */
+struct gp_reading {
+	uint64_t raw, total;
+	uint64_t enabled_ns, running_ns, skew_ns;
+	double cost;
+	const char *reason;		     /* why it is only an estimate; or NULL */
+	const struct gp_histogram *per_span; /* scaled for coverage; copied; may be NULL */
+};
+
+/*
+ * Adds a reading to a row's value, so the CPUs of one core can be added one by one. It works out
+ * the standing and applies the scales. A reading replaces a gp_row_miss().
+ */
+struct gp_value *gp_row_count(struct gp_row *row, unsigned event, const struct gp_reading *reading);
+/* GP_NOT_COUNTED or GP_NOT_SUPPORTED, unless the row has a reading. The reason is copied. */
+void gp_row_miss(struct gp_row *row, unsigned event, enum gp_standing standing, const char *reason);
+/* Said once. A note on the whole run is a note on the result. */
+void gp_row_add_note(struct gp_row *row, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
+
+/* Never NULL: an event that the row lacks, or an index of -1, is GP_ABSENT. */
+const struct gp_value *gp_row_at(const struct gp_row *row, int event);
+/* For changing it. Valid until the row is asked for a later event. */
+struct gp_value *gp_row_slot(struct gp_row *row, unsigned event);
+/* The row's part of its parent's total, or of the whole run's; else NaN. */
+double gp_row_share(const struct gp_row *row, unsigned event);
+/* What a value counts beyond the gate's thread; or NULL. */
+const char *gp_row_covers(const struct gp_row *row, unsigned event);
+
+/* Puts parts and top spans in the order in which they are shown. */
+void gp_result_finish(struct gp_result *result);
+
+/* One line of --spans, with its newline. `result` only names the events. */
+void gp_span_append_json(GString *out, const struct gp_result *result, const char *gate,
+			 const struct gp_span *span);
