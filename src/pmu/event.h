@@ -21,34 +21,66 @@ enum gp_event_kind {
 struct gp_event_part {
 	struct perf_event_attr attr; /* the encoding and modifiers; nothing about how it is used */
 	char *pmu;
-	GArray *cpus; /* int: the online CPUs that own it */
+	GArray *cpus;	/* int: the online CPUs that own it */
+	bool joins_any; /* it takes no hardware counter, so the kernel lets it into any group */
 };
 
 struct gp_event {
 	char *name; /* in results: name=, else as typed */
+	char *text; /* as typed, with its group's modifiers */
 	enum gp_event_kind kind;
-	GArray *parts; /* struct gp_event_part */
-	char *unit;    /* "ns", "MiB" or "" */
+	GArray *parts;	  /* struct gp_event_part; none for duration_time */
+	uint64_t config3; /* newer than the attr in our headers: gp_event_open() adds it */
+	char *tracepoint; /* "sched:sched_switch", or NULL */
+	char *unit;	  /* "ns", "MiB" or "" */
 	double scale;
-	char *missing;	 /* why an event of the default list cannot be measured; else NULL */
-	int group;	 /* events of one {group} share a number; -1 outside any */
-	bool read_group; /* :S */
-	char *filter;	 /* --filter */
-	char *gate;	 /* gate= */
-	pid_t pid;	 /* pid=, or 0 */
-	char *thread;	 /* thread= */
+	char *missing; /* why it cannot be measured (default list, or --dry-run); else NULL */
+	/*
+	 * This user may not count the kernel, so the parts exclude it, unasked. context-switches
+	 * then reads 0 as a counter: take it from switch records, or leave it uncounted.
+	 */
+	bool user_only;
+	bool names_guest; /* :G or :H */
+	int group;	  /* events of one {group} share a number; -1 outside any */
+	bool weak_group;  /* :W: where the kernel refuses the group, its events count apart */
+	bool read_group;  /* :S */
+	char *filter;	  /* --filter */
+	char *gate;	  /* gate= */
+	pid_t pid;	  /* pid=, or 0 */
+	char *thread;	  /* thread= */
+	uint64_t period, frequency;	/* period=, freq=; or 0 */
+	char *call_graph;		/* call-graph=: "fp", "dwarf", "lbr", "no"; or NULL */
+	uint64_t stack_size, max_stack; /* stack-size=, max-stack=; or 0 */
 };
 
+struct gp_event *gp_event_new(const char *name, enum gp_event_kind kind);
 void gp_event_free(struct gp_event *event);
 GP_AUTOPTR(gp_event)
+
+static inline struct gp_event_part *gp_event_part(const struct gp_event *event, unsigned index)
+{
+	return &g_array_index(event->parts, struct gp_event_part, index);
+}
 
 /* The part that `cpu` owns, or NULL. */
 const struct gp_event_part *gp_event_part_on(const struct gp_event *event, int cpu);
 
-/* perf_event_open(), close-on-exec, with the event's filter set. An error names cause and remedy.
- */
+/* perf_event_open(), close-on-exec, with the event's filter set. Errors name cause and remedy. */
 struct gp_error *gp_event_open(const struct gp_event *event, const struct perf_event_attr *attr,
 			       pid_t pid, int cpu, int group_fd, unsigned long flags, int *fd);
 
+/* The bare system call, close-on-exec: a descriptor, or -errno. */
+int gp_perf_open(const struct perf_event_attr *attr, pid_t pid, int cpu, int group_fd,
+		 unsigned long flags);
+
+/*
+ * Whether this user can open the event, on a process or on `whole_cpus`. Where only the kernel's
+ * share is forbidden, it becomes `user_only`.
+ */
+struct gp_error *gp_event_probe(struct gp_event *event, bool whole_cpus);
+
 /* Resolves one event as typed, such as "page-faults:u" or "sched:sched_switch". */
 struct gp_error *gp_event_from_text(const char *text, struct gp_event **out);
+
+/* Resolves a list as typed after -e, and appends its events (struct gp_event). */
+struct gp_error *gp_events_from_text(const char *text, GPtrArray *events);
