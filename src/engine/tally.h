@@ -27,12 +27,24 @@ struct gp_tally_key {
 
 struct gp_tally_row {
 	uint32_t gate;
+	bool keyed; /* one of its --by rows */
 	struct gp_tally_key key;
 	uint64_t spans, unclosed, missed, rejected;
 	uint64_t undelivered; /* spans that the sink should have had */
 	struct gp_tally_count counts[GP_MAX_EVENTS];
 	/* What the probes add to one span of this gate, and was taken off, for each event. */
 	double cost[GP_MAX_EVENTS];
+};
+
+struct gp_tally_note {
+	uint32_t gate;
+	char *text;
+};
+
+struct gp_tally {
+	GPtrArray *rows; /* struct gp_tally_row, as they were first asked for */
+	GArray *notes;	 /* struct gp_tally_note */
+	GHashTable *index, *noted;
 };
 
 struct gp_tally *gp_tally_new(void);
@@ -42,6 +54,15 @@ GP_AUTOPTR(gp_tally)
 /* A gate's row, made on first use: its own with a NULL key, else one of its --by rows. */
 struct gp_tally_row *gp_tally_row(struct gp_tally *tally, uint32_t gate,
 				  const struct gp_tally_key *key);
+
+/* The same, but NULL where there is none. */
+struct gp_tally_row *gp_tally_find(const struct gp_tally *tally, uint32_t gate,
+				   const struct gp_tally_key *key);
+
+/* Adds every figure of `from` to `into`. */
+void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from);
+/* What was counted between two snapshots of one run. A min or max is then within its bucket. */
+struct gp_tally *gp_tally_since(const struct gp_tally *now, const struct gp_tally *before);
 
 /* Something that the reader of a gate's numbers, or of GP_WHOLE's, must know. Said once. */
 void gp_tally_note(struct gp_tally *tally, uint32_t gate, const char *format, ...)

@@ -3,28 +3,11 @@
 
 #include "pmu/event.h"
 #include "spec/predicate.h"
+#include "spec/spec.h"
 #include "symbols/object.h"
 #include "symbols/site.h"
 
 #define GP_MAX_EVENTS 24 /* in one run, duration_time included */
-#define GP_MAX_GATES 16384
-#define GP_MAX_GUARDS 64
-#define GP_MAX_BY_VALUES 2
-
-enum gp_scope {
-	GP_SCOPE_THREAD,
-	GP_SCOPE_PROCESS,
-	GP_SCOPE_CPU,
-	GP_SCOPE_SYSTEM
-};
-
-enum gp_context {
-	GP_CONTEXT_TASK,
-	GP_CONTEXT_SOFTIRQ,
-	GP_CONTEXT_HARDIRQ,
-	GP_CONTEXTS
-};
-#define GP_ALL_CONTEXTS 7u
 
 /* What an engine splits by. --by core and socket are GP_BY_CPU here, and added up afterwards. */
 enum gp_by {
@@ -142,9 +125,15 @@ struct gp_plan {
 	bool wants_spans; /* the sink gets every span: --spans, record, an uncore event */
 	unsigned top;	  /* the sink gets at least each gate's `top` longest spans */
 	bool samples;	  /* record: stacks must stay whole, and the sink gets openings too */
+
+	struct gp_spec *spec;	  /* the plan's own copy */
+	struct gp_binder *binder; /* what gp_plan_bind() looks for, and what it has found */
 };
 
+/* Every refusal that does not depend on the engine comes from here. It starts nothing. */
+struct gp_error *gp_plan_new(const struct gp_spec *spec, struct gp_plan **out);
 void gp_plan_free(struct gp_plan *plan);
+GP_AUTOPTR(gp_plan)
 
 /*
  * The plan's points in one object (struct gp_binding), owned by the plan; looked up once, then

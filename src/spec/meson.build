@@ -1,2 +1,4 @@
 lib_sources += files(
+  'point.c',
+  'words.c',
 )

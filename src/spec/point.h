@@ -33,3 +33,15 @@ struct gp_error *gp_point_parse(const char *text, struct gp_point **out);
 struct gp_point *gp_point_copy(const struct gp_point *point);
 void gp_point_free(struct gp_point *point);
 GP_AUTOPTR(gp_point)
+
+/* Appends the points (struct gp_point) of 'A > B > C', outermost first. */
+struct gp_error *gp_point_parse_chain(const char *text, GPtrArray *points);
+/* An empty array that frees its points. */
+GPtrArray *gp_points_new(void);
+
+/* Whether it is in a program's own code, and so is found by gp_locate(). */
+bool gp_point_in_code(const struct gp_point *point);
+/* Whether it has an end as well as a start, as --in needs. */
+bool gp_point_has_end(const struct gp_point *point);
+/* Whether its name has a wildcard. An exact symbol (operator*) still wins over the glob. */
+bool gp_point_is_glob(const struct gp_point *point);

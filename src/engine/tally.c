@@ -1,0 +1,228 @@
+#include "engine/tally.h"
+
+#include <string.h>
+
+static guint hash_row(const void *pointer)
+{
+	const struct gp_tally_row *row = pointer;
+	const struct gp_tally_key *key = &row->key;
+	const uint64_t parts[] = {
+		row->gate,
+		key->context,
+		key->pid,
+		key->tid,
+		key->cpu,
+		key->values[0],
+		key->values[1],
+		(uintptr_t)key->irq,
+		(uintptr_t)key->caller,
+	};
+	uint64_t hash = row->keyed;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(parts); i++)
+		hash = (hash ^ (hash >> 32) ^ parts[i]) * 0x9e3779b97f4a7c15;
+	return hash >> 32;
+}
+
+static gboolean same_row(const void *left, const void *right)
+{
+	const struct gp_tally_row *a = left;
+	const struct gp_tally_row *b = right;
+
+	return a->gate == b->gate && a->keyed == b->keyed && a->key.context == b->key.context &&
+	       a->key.pid == b->key.pid && a->key.tid == b->key.tid && a->key.cpu == b->key.cpu &&
+	       a->key.irq == b->key.irq && a->key.caller == b->key.caller &&
+	       memcmp(a->key.values, b->key.values, sizeof(a->key.values)) == 0;
+}
+
+static void free_row(void *pointer)
+{
+	struct gp_tally_row *row = pointer;
+
+	for (unsigned i = 0; i < GP_MAX_EVENTS; i++)
+		g_clear_pointer(&row->counts[i].per_span, gp_histogram_free);
+	g_free(row);
+}
+
+static void clear_note(void *note)
+{
+	g_free(((struct gp_tally_note *)note)->text);
+}
+
+struct gp_tally *gp_tally_new(void)
+{
+	struct gp_tally *tally = g_new0(struct gp_tally, 1);
+
+	tally->rows = g_ptr_array_new_with_free_func(free_row);
+	tally->index = g_hash_table_new(hash_row, same_row);
+	tally->notes = g_array_new(FALSE, FALSE, sizeof(struct gp_tally_note));
+	g_array_set_clear_func(tally->notes, clear_note);
+	tally->noted = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	return tally;
+}
+
+void gp_tally_free(struct gp_tally *tally)
+{
+	if (!tally)
+		return;
+	g_hash_table_unref(tally->noted);
+	g_array_unref(tally->notes);
+	g_hash_table_unref(tally->index);
+	g_ptr_array_unref(tally->rows);
+	g_free(tally);
+}
+
+static void identify(struct gp_tally_row *row, uint32_t gate, const struct gp_tally_key *key)
+{
+	row->gate = gate;
+	row->keyed = key != NULL;
+	row->key = key ? *key : (struct gp_tally_key){ 0 };
+}
+
+struct gp_tally_row *gp_tally_find(const struct gp_tally *tally, uint32_t gate,
+				   const struct gp_tally_key *key)
+{
+	struct gp_tally_row wanted;
+
+	identify(&wanted, gate, key);
+	return g_hash_table_lookup(tally->index, &wanted);
+}
+
+struct gp_tally_row *gp_tally_row(struct gp_tally *tally, uint32_t gate,
+				  const struct gp_tally_key *key)
+{
+	struct gp_tally_row *row = gp_tally_find(tally, gate, key);
+
+	if (!row) {
+		row = g_new0(struct gp_tally_row, 1);
+		identify(row, gate, key);
+		g_ptr_array_add(tally->rows, row);
+		g_hash_table_add(tally->index, row);
+	}
+	if (key && !row->key.comm)
+		row->key.comm = key->comm;
+	return row;
+}
+
+static void add_count(struct gp_tally_count *into, const struct gp_tally_count *from)
+{
+	if (!from->counted) {
+		if (!into->counted && !into->reason)
+			into->reason = from->reason;
+		return;
+	}
+	if (!into->counted || from->reason)
+		into->reason = from->reason;
+	into->counted = true;
+	into->raw += from->raw;
+	into->total += from->total;
+	into->enabled_ns += from->enabled_ns;
+	into->running_ns += from->running_ns;
+	into->skew_ns = MAX(into->skew_ns, from->skew_ns);
+	if (!from->per_span)
+		return;
+	if (!into->per_span)
+		into->per_span = gp_histogram_new();
+	gp_histogram_merge(into->per_span, from->per_span);
+}
+
+void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from)
+{
+	into->spans += from->spans;
+	into->unclosed += from->unclosed;
+	into->missed += from->missed;
+	into->rejected += from->rejected;
+	into->undelivered += from->undelivered;
+	for (unsigned i = 0; i < GP_MAX_EVENTS; i++) {
+		add_count(&into->counts[i], &from->counts[i]);
+		into->cost[i] = MAX(into->cost[i], from->cost[i]);
+	}
+}
+
+/* A total can step back: the probes' cost is refined while the run goes on. */
+static uint64_t advance(uint64_t now, uint64_t before)
+{
+	return now > before ? now - before : 0;
+}
+
+static struct gp_histogram *histogram_since(const struct gp_histogram *now,
+					    const struct gp_histogram *before)
+{
+	struct gp_histogram *since = gp_histogram_new();
+	const struct gp_bucket *old = (const void *)before->buckets->data;
+	unsigned next = 0;
+
+	for (unsigned i = 0; i < now->buckets->len; i++) {
+		struct gp_bucket bucket = g_array_index(now->buckets, struct gp_bucket, i);
+		uint64_t mean;
+
+		while (next < before->buckets->len && old[next].floor < bucket.floor)
+			next++;
+		if (next < before->buckets->len && old[next].floor == bucket.floor) {
+			bucket.count = advance(bucket.count, old[next].count);
+			bucket.sum = advance(bucket.sum, old[next].sum);
+		}
+		if (!bucket.count)
+			continue;
+		mean = MAX(bucket.sum / bucket.count, bucket.floor);
+		gp_histogram_add(since, bucket, mean, mean);
+	}
+	return since;
+}
+
+static void count_since(struct gp_tally_count *count, const struct gp_tally_count *before)
+{
+	count->raw = advance(count->raw, before->raw);
+	count->total = advance(count->total, before->total);
+	count->enabled_ns = advance(count->enabled_ns, before->enabled_ns);
+	count->running_ns = advance(count->running_ns, before->running_ns);
+	if (count->per_span && before->per_span) {
+		g_autoptr(gp_histogram) whole = count->per_span;
+
+		count->per_span = histogram_since(whole, before->per_span);
+	}
+}
+
+struct gp_tally *gp_tally_since(const struct gp_tally *now, const struct gp_tally *before)
+{
+	struct gp_tally *since = gp_tally_new();
+
+	for (unsigned i = 0; i < now->rows->len; i++) {
+		const struct gp_tally_row *current = now->rows->pdata[i];
+		const struct gp_tally_key *key = current->keyed ? &current->key : NULL;
+		const struct gp_tally_row *old = gp_tally_find(before, current->gate, key);
+		struct gp_tally_row *row = gp_tally_row(since, current->gate, key);
+
+		gp_tally_row_add(row, current);
+		if (!old)
+			continue;
+		row->spans = advance(row->spans, old->spans);
+		row->unclosed = advance(row->unclosed, old->unclosed);
+		row->missed = advance(row->missed, old->missed);
+		row->rejected = advance(row->rejected, old->rejected);
+		row->undelivered = advance(row->undelivered, old->undelivered);
+		for (unsigned event = 0; event < GP_MAX_EVENTS; event++)
+			count_since(&row->counts[event], &old->counts[event]);
+	}
+	for (unsigned i = 0; i < now->notes->len; i++) {
+		const struct gp_tally_note *note =
+			&g_array_index(now->notes, struct gp_tally_note, i);
+
+		gp_tally_note(since, note->gate, "%s", note->text);
+	}
+	return since;
+}
+
+void gp_tally_note(struct gp_tally *tally, uint32_t gate, const char *format, ...)
+{
+	struct gp_tally_note note = { .gate = gate };
+	va_list args;
+
+	va_start(args, format);
+	note.text = g_strdup_vprintf(format, args);
+	va_end(args);
+	if (g_hash_table_add(tally->noted, g_strdup_printf("%u %s", gate, note.text)))
+		g_array_append_val(tally->notes, note);
+	else
+		g_free(note.text);
+}

@@ -1,0 +1,118 @@
+/* What the user asked for, parsed. Nothing here has been checked against a machine or a target. */
+#pragma once
+
+#include "spec/point.h"
+
+#include <gateprof/spec.h>
+
+#define GP_MAX_GATES 16384
+#define GP_MAX_GUARDS 64
+#define GP_MAX_BY_VALUES 2
+
+enum gp_scope {
+	GP_SCOPE_THREAD,
+	GP_SCOPE_PROCESS,
+	GP_SCOPE_CPU,
+	GP_SCOPE_SYSTEM
+};
+
+enum gp_context {
+	GP_CONTEXT_TASK,
+	GP_CONTEXT_SOFTIRQ,
+	GP_CONTEXT_HARDIRQ,
+	GP_CONTEXTS
+};
+#define GP_ALL_CONTEXTS 7u
+
+/* NULL-terminated, in the order of their enums. */
+extern const char *const gp_scope_names[];
+extern const char *const gp_context_names[];
+
+/* One option as it was given. A spec is its settings: the fields below are made from them. */
+struct gp_setting {
+	const struct gp_option *option;
+	char *value; /* "" for a flag */
+};
+
+/* One item of --show, or an argN or ret of --by. */
+struct gp_value_spec {
+	char *text; /* "str(arg1)": its key in results */
+	char *name; /* "arg1", "ret" or a tracepoint's field */
+	bool is_string;
+};
+
+struct gp_gate_spec {
+	GArray *settings; /* struct gp_setting: its own, not those given before any gate */
+	char *name;	  /* --name, or NULL */
+	char *label;	  /* its points as typed */
+	/* struct gp_point. `in` is a chain: for 'A > B', A then B. Else any `on` opens it. */
+	GPtrArray *in, *on, *off;
+	GPtrArray *not_in;
+	enum gp_scope scope;
+	uint64_t skip, every, calls, limit, slower_than_ns; /* 0: not given */
+	unsigned contexts;				    /* 1 << enum gp_context */
+	GPtrArray *conditions;				    /* struct gp_condition: all must hold */
+	GPtrArray *shown;				    /* struct gp_value_spec */
+};
+
+/* The keys of --by, --per-core and the like. */
+enum gp_key {
+	GP_KEY_CONTEXT = 1 << 0,
+	GP_KEY_IRQ = 1 << 1,
+	GP_KEY_THREAD = 1 << 2,
+	GP_KEY_PROCESS = 1 << 3,
+	GP_KEY_CPU = 1 << 4,
+	GP_KEY_CORE = 1 << 5,
+	GP_KEY_SOCKET = 1 << 6,
+	GP_KEY_CALLER = 1 << 7,
+};
+
+struct gp_spec {
+	enum gp_purpose purpose;
+	GArray *settings; /* struct gp_setting: those of the whole command */
+
+	GPtrArray *gates; /* struct gp_gate_spec, `defaults` already applied */
+	/* Gate options given before any gate. With no gate, they are the whole run's. */
+	struct gp_gate_spec *defaults;
+	unsigned current_gate; /* a gate option changes the gates from this one on */
+
+	GPtrArray *events;    /* what gp_event_list_parse() made of every -e */
+	GPtrArray *metrics;   /* char *: NAME=EXPRESSION */
+	unsigned keys;	      /* enum gp_key */
+	GPtrArray *by_values; /* struct gp_value_spec */
+	uint64_t top;
+	char *spans_path;
+
+	/* The target. */
+	char **command;
+	GArray *pids, *tids, *cpus; /* int; empty where not given */
+	bool all_cpus;
+	char *cgroup;
+	bool no_inherit;
+	int64_t delay_ms; /* -D; -1: until --control enables */
+	char *control;
+
+	char *engine; /* "kernel" or "inline"; NULL for auto */
+	bool pending, fast_returns;
+
+	/* For the program that shows the results. */
+	char *output, *input, *separator, *openmetrics;
+	uint64_t repeat, interval_ms;
+	bool json, dry_run, quiet, help;
+
+	/* record's, as typed where they are text; 0 or NULL where not given. */
+	char *frequency;	     /* -F: a number, or "max" */
+	uint64_t period;	     /* -c */
+	bool stacks;		     /* -g */
+	char *call_graph;	     /* --call-graph */
+	char *mmap_pages;	     /* -m */
+	char *user_regs, *intr_regs; /* "" for every register */
+	bool data_address;	     /* -d */
+	bool weight;		     /* -W */
+	bool off_cpu, mem, share_sampler;
+};
+
+GP_AUTOPTR(gp_spec)
+
+/* The name in results: --name, else the points as typed. */
+const char *gp_gate_spec_name(const struct gp_gate_spec *gate);
