@@ -1,6 +1,7 @@
 /* The table of operations that every engine fills. Times are CLOCK_MONOTONIC. */
 #pragma once
 
+#include "engine/filter.h"
 #include "engine/tally.h"
 
 enum gp_span_outcome {
@@ -20,6 +21,8 @@ struct gp_span_record {
 	const uint64_t *counts;	  /* by the plan's events, the probes' cost taken off */
 	const uint64_t *captured; /* by slot */
 	const char *strings[GP_MAX_STRINGS];
+	/* An opening that replaced a return address: where on the stack, and what was there. */
+	uint64_t return_slot, return_address;
 };
 
 /* Where an engine delivers, always from inside its service() or stop(). */
@@ -70,6 +73,11 @@ struct gp_engine_ops {
 	void (*stop)(struct gp_engine *engine);
 	/* Detaches and frees. The target runs on. */
 	void (*close)(struct gp_engine *engine);
+
+	/* Optional, for record: whether an address in process `pid` is the engine's own code. */
+	bool (*is_probe)(struct gp_engine *engine, pid_t pid, uint64_t address);
+	/* Optional, for record. With it, the sink needs only the closings of spans with samples. */
+	const struct gp_filter_ops *filter;
 };
 
 /* No gates: ordinary perf counters. It needs no privilege beyond perf's own. */

@@ -1,0 +1,23 @@
+/* The reading side of a perf event's ring buffer. */
+#pragma once
+
+#include "base/error.h"
+
+#include <linux/perf_event.h>
+
+struct gp_ring;
+
+/*
+ * Maps `bytes`, a power of two of at least a page, of the event `fd`, which stays the caller's.
+ * GP_ERROR_LIMIT means that the user may not lock so much memory.
+ */
+struct gp_error *gp_ring_map(int fd, size_t bytes, struct gp_ring **out);
+void gp_ring_free(struct gp_ring *ring);
+GP_AUTOPTR(gp_ring)
+
+/* Learns what the kernel has written so far. Nothing later is seen until the next call. */
+void gp_ring_refresh(struct gp_ring *ring);
+/* The oldest record, in one piece, or NULL. The caller may read it until gp_ring_pop(). */
+const struct perf_event_header *gp_ring_peek(struct gp_ring *ring);
+/* Gives the record that was peeked at back to the kernel. */
+void gp_ring_pop(struct gp_ring *ring);
