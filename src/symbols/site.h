@@ -14,7 +14,8 @@ enum gp_site_role {
 	GP_SITE_RETURN,
 	/*
 	 * A jump that may leave the function for code that cannot be followed here: through the
-	 * PLT or a pointer. The stack pointer is back where it was at the entry.
+	 * PLT or a pointer. The stack pointer is back where it was at the entry. The jump may also
+	 * be conditional, or stay inside; then a RETURN or another TAIL follows.
 	 */
 	GP_SITE_TAIL,
 	/* Control comes into a line range or an inlined copy, or passes GP_BEGIN. */
@@ -52,9 +53,17 @@ struct gp_site {
 	uint64_t semaphore_offset; /* in the file, of a USDT semaphore; or 0 */
 	bool emulated;		   /* the kernel emulates this instruction, saving a second trap */
 	bool is_call;		   /* the instruction is a call */
+	/*
+	 * ENTER: the function's own code jumps here too (a loop, or `f` going on to `f.part.0`), so
+	 * a hit with the stack pointer of the open span continues that span.
+	 */
+	bool rejoined;
 	/* ENTER, for a calibration that is exact: the instructions that were slid over. */
 	uint8_t slid_instructions;
-	/* BEGIN and END, but for markers: the frame's CFA, which tells recursive calls apart. */
+	/*
+	 * BEGIN and END, but for markers: the frame's CFA, which tells recursive calls apart.
+	 * LANDING: the stack pointer after the jump.
+	 */
 	struct gp_operand frame;
 	/* ENTER, BEGIN and HIT, on GP_LOCATE_ARGUMENTS. NONE: not available at this site. */
 	struct gp_operand arguments[GP_ARGUMENTS];
@@ -68,7 +77,9 @@ struct gp_copy {
 	bool leaf;		/* it calls nothing, so nothing abandons it but a signal */
 	/* Its whole call graph is known, and never unwinds, switches or reads the stack. */
 	bool return_probe_safe;
-	GArray *sites; /* struct gp_site */
+	uint64_t die; /* of an inlined copy: its offset in .debug_info */
+	/* struct gp_site. Two can share an address (a lone `ret`): they fire in this order. */
+	GArray *sites;
 };
 
 /* All that one name stands for in one object. */
@@ -88,11 +99,28 @@ enum gp_locate_flags {
  * Appends to `matches` (struct gp_match) one entry for a name, one per function for a glob, and
  * none where the object lacks the point. Without GP_LOCATE_SPAN a function gives ENTER and BEGIN
  * sites, and FUNC%return gives what GP_LOCATE_SPAN does, since a return is known by its entry.
- * An error means that the point is there and cannot be probed faithfully.
+ * An error means that the point is there and cannot be probed faithfully; a glob gives such a
+ * function a caveat and no copies instead.
  */
 struct gp_error *gp_locate(struct gp_object *object, const struct gp_point *point, unsigned flags,
 			   GPtrArray *matches);
 void gp_match_free(struct gp_match *match);
+
+struct gp_type {
+	uint8_t size; /* 0: not known, or not an integer or pointer */
+	bool is_signed, is_pointer;
+};
+
+/* argN is the Nth argument that is passed in a general register: floating point is skipped. */
+struct gp_signature {
+	struct gp_type arguments[GP_ARGUMENTS], result;
+	int n_arguments; /* -1 where it is not known, or variable */
+	bool returns_nothing;
+};
+
+/* The types of a function that gp_locate() matched. False where there is no DWARF for it. */
+bool gp_locate_signature(struct gp_object *object, const struct gp_match *match,
+			 struct gp_signature *out);
 
 /* Why none of `objects` has the point: misspelt, stripped or inlined away; with the remedy. */
 struct gp_error *gp_locate_explain(GPtrArray *objects, const struct gp_point *point);
