@@ -108,17 +108,17 @@ GP_API struct gp_profile_view *gp_profile_rows(const struct gp_profile *profile,
 /* The functions that call `function`, or that it calls. `total` is what went through that call. */
 GP_API struct gp_profile_view *gp_profile_callers(const struct gp_profile *profile,
 						  const struct gp_profile_query *query,
-						  const struct gp_function *function);
+						  const struct gp_frame_function *function);
 GP_API struct gp_profile_view *gp_profile_callees(const struct gp_profile *profile,
 						  const struct gp_profile_query *query,
-						  const struct gp_function *function);
+						  const struct gp_frame_function *function);
 /*
  * The instructions of `function` that have samples, with the code inlined into it: see each row's
  * frame->address. For a call, `total` has what was spent under it.
  */
 GP_API struct gp_profile_view *gp_profile_addresses(const struct gp_profile *profile,
 						    const struct gp_profile_query *query,
-						    const struct gp_function *function);
+						    const struct gp_frame_function *function);
 GP_API void gp_profile_view_free(struct gp_profile_view *view);
 
 /* NULL past the last. */

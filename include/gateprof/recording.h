@@ -10,7 +10,7 @@
 #include <gateprof/base.h>
 
 /* There is one per function, so pointers compare. It lasts as long as the recording. */
-struct gp_function {
+struct gp_frame_function {
 	const char *name;     /* demangled; "[unknown]" stands for all unnamed code of an object */
 	const char *object;   /* a path, or "[kernel.kallsyms]", "[vdso]", "[unknown]" and so on */
 	const char *build_id; /* in hex, or NULL */
@@ -21,7 +21,7 @@ struct gp_function {
 
 /* One function at one instruction. As with functions, pointers compare and last. */
 struct gp_frame {
-	const struct gp_function *function;
+	const struct gp_frame_function *function;
 	/* Virtual, as the ELF file has it. In a caller it lies within the call instruction. */
 	uint64_t address;
 	uint64_t offset;  /* from the start of the symbol that holds the instruction */

@@ -89,6 +89,8 @@ enum gp_perf_feature {
 /* gateprof's own facts */
 
 #define GP_FORMAT_VERSION 1
+/* Facts are padded to this, the size of a real HEADER_EVENT_TYPE: recent perf warns of less. */
+#define GP_FACT_MIN_SIZE 80
 #define GP_FACT_MAGIC 0x46525047u /* "GPRF" */
 #define GP_FACT_ALL UINT32_MAX	  /* as a gate or an event: the recording as a whole */
 
