@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import GUESTS, SHARED
+from harness.guest import Guest
 from harness.machine import Host
 from harness.needs import machines_for, meets
 from harness.program import ENGINES, Gateprof, Stat
@@ -100,12 +101,22 @@ def tmp_path(scratch):
     return folder
 
 
+@pytest.fixture(scope="session")
+def booted():
+    """The guests that are up, by name."""
+    guests = {}
+    yield guests
+    for guest in guests.values():
+        guest.switch_off()
+
+
 @pytest.fixture
-def machine(request, scratch):
+def machine(request, scratch, booted):
     """Where the test's commands run. What the test started ends with it."""
-    if request.param != "host":
-        pytest.skip("guests are not there yet")
-    machine = Host(scratch)
+    name = request.param
+    if name != "host" and not (name in booted and booted[name].alive):
+        booted[name] = Guest(name, scratch)
+    machine = Host(scratch) if name == "host" else booted[name]
     yield machine
     machine.end_started()
 

@@ -94,10 +94,11 @@ class Process:
 
 
 class Machine:
-    """A subclass gives `name`, `arch`, `build` (where gateprof is), `patience` and spawn()."""
+    """A subclass gives `name`, `arch`, `build` (where gateprof is), `patience`, spawn()."""
 
     def __init__(self, scratch):
         self.scratch = scratch
+        self.runs = scratch
         self.started = []
 
     def start(self, *parts, stdin="", env=None, cwd=None, unprivileged=False):
@@ -105,7 +106,7 @@ class Machine:
         argv = words(*parts)
         if unprivileged and self.is_root:
             argv = AS_NOBODY + argv
-        streams = Path(tempfile.mkdtemp(prefix="run-", dir=self.scratch))
+        streams = Path(tempfile.mkdtemp(prefix="run-", dir=self.runs))
         streams.chmod(0o777)
         if isinstance(stdin, Path):
             stdin = stdin.read_bytes()
