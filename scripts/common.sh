@@ -36,6 +36,6 @@ configure() {
 	if [[ -f $1/build.ninja ]]; then
 		quietly meson configure "$@"
 	else
-		quietly meson setup "$@" "$root"
+		quietly meson setup "$1" "$root" "${@:2}"
 	fi
 }
