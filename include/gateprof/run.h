@@ -49,8 +49,6 @@ GP_API struct gp_error *gp_run_replace(struct gp_run *run, const struct gp_spec 
 
 /* All that was counted so far, for gp_result_free(). */
 GP_API struct gp_result *gp_run_snapshot(struct gp_run *run);
-/* What was counted since the last call, or since the start. */
-GP_API struct gp_result *gp_run_interval(struct gp_run *run);
 
 /* The command's process, else the first one attached to; 0 for the whole machine. */
 GP_API int gp_run_pid(const struct gp_run *run);

@@ -61,8 +61,6 @@ struct gp_tally_row *gp_tally_find(const struct gp_tally *tally, uint32_t gate,
 
 /* Adds every figure of `from` to `into`. */
 void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from);
-/* What was counted between two snapshots of one run. A min or max is then within its bucket. */
-struct gp_tally *gp_tally_since(const struct gp_tally *now, const struct gp_tally *before);
 
 /* Something that the reader of a gate's numbers, or of GP_WHOLE's, must know. Said once. */
 void gp_tally_note(struct gp_tally *tally, uint32_t gate, const char *format, ...)

@@ -34,6 +34,12 @@ struct gp_setting {
 	char *value; /* "" for a flag */
 };
 
+/* One -e. As in perf, a --filter belongs to the -e before it. */
+struct gp_event_text {
+	char *list;
+	char *filter; /* or NULL */
+};
+
 /* One item of --show, or an argN or ret of --by. */
 struct gp_value_spec {
 	char *text; /* "str(arg1)": its key in results */
@@ -76,7 +82,7 @@ struct gp_spec {
 	struct gp_gate_spec *defaults;
 	unsigned current_gate; /* a gate option changes the gates from this one on */
 
-	GPtrArray *events;    /* what gp_event_list_parse() made of every -e */
+	GArray *events;	      /* struct gp_event_text */
 	GPtrArray *metrics;   /* char *: NAME=EXPRESSION */
 	unsigned keys;	      /* enum gp_key */
 	GPtrArray *by_values; /* struct gp_value_spec */
@@ -116,3 +122,9 @@ GP_AUTOPTR(gp_spec)
 
 /* The name in results: --name, else the points as typed. */
 const char *gp_gate_spec_name(const struct gp_gate_spec *gate);
+/* Refuses what only the whole spec shows to be wrong, such as an --on with no --off. */
+struct gp_error *gp_spec_check(const struct gp_spec *spec);
+
+/* Applies the text of a --gates file. `origin` names it in errors. */
+struct gp_error *gp_spec_add_gates(struct gp_spec *spec, const char *origin, const char *text,
+				   size_t size);

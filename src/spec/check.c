@@ -1,0 +1,66 @@
+/* Options that are each well formed, and contradict one another. */
+#include "spec/options.h"
+
+static struct gp_error *refuse(const char *message, const char *remedy)
+{
+	return gp_error_new(GP_ERROR_USAGE, remedy, "%s", message);
+}
+
+static struct gp_error *check_gate(const struct gp_gate_spec *gate)
+{
+	const char *remedy = "write --in POINT, or --on POINT --off POINT";
+
+	if (gate->in->len && !gate->on->len && !gate->off->len)
+		return NULL;
+	if (gate->in->len)
+		return refuse("a gate has either --in, or --on and --off", remedy);
+	if (!gate->on->len && !gate->off->len)
+		return refuse("a gate has no point", remedy);
+	if (gate->on->len && gate->off->len)
+		return NULL;
+	return gp_error_new(
+		GP_ERROR_USAGE, remedy, "--%s %s has no --%s", gate->on->len ? "on" : "off",
+		gate->on->len ? gate->label : ((struct gp_point *)gate->off->pdata[0])->text,
+		gate->on->len ? "off" : "on");
+}
+
+static struct gp_error *check_target(const struct gp_spec *spec)
+{
+	bool tasks = spec->pids->len || spec->tids->len;
+	bool machine = spec->all_cpus || spec->cpus->len || spec->cgroup;
+
+	if (!spec->command && !tasks && !machine && !spec->dry_run)
+		return refuse("there is nothing to measure",
+			      "give a command after '--', or -p PID, or -a");
+	if (tasks && machine)
+		return refuse("-p and -t name tasks, and -a, -C and -G name CPUs",
+			      "choose one of the two kinds");
+	if (spec->repeat != 1 && !spec->command)
+		return refuse("-r needs a command to repeat", NULL);
+	if (spec->delay_ms < 0 && !spec->control)
+		return refuse("-D -1 waits for 'enable', and nothing can send it",
+			      "add --control fifo:PATH");
+	return NULL;
+}
+
+static struct gp_error *check_results(const struct gp_spec *spec)
+{
+	if (spec->json && spec->separator)
+		return refuse("--json and -x ask for different formats", "choose one");
+	if (spec->repeat != 1 && spec->interval_ms)
+		return refuse("-r and -I cannot be combined", "choose one");
+	if (spec->repeat != 1 && spec->spans_path)
+		return refuse("with -r, each run would replace the file of --spans", "choose one");
+	if (spec->by_values->len > GP_MAX_BY_VALUES)
+		return gp_error_new(GP_ERROR_LIMIT, NULL, "--by takes at most %d of argN and ret",
+				    GP_MAX_BY_VALUES);
+	return NULL;
+}
+
+struct gp_error *gp_spec_check(const struct gp_spec *spec)
+{
+	for (unsigned i = 0; i < spec->gates->len; i++)
+		GP_TRY(check_gate(spec->gates->pdata[i]));
+	GP_TRY(check_target(spec));
+	return check_results(spec);
+}

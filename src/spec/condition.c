@@ -1,0 +1,367 @@
+/*
+ *	or      := and { "||" and }
+ *	and     := compare { "&&" compare }
+ *	compare := mask [ ("==" | "!=" | "<" | "<=" | ">" | ">=") mask ]
+ *	mask    := unary { "&" unary }
+ *	unary   := ("!" | "-" | "~" | "(" TYPE ")") unary | "(" or ")" | NUMBER | CHARACTER | NAME
+ *
+ * In C, `flags & 4 == 4` is `flags & (4 == 4)`, which nobody means. It is refused, not guessed at.
+ */
+#include "spec/condition.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum {
+	LONGEST_CONDITION = 4096,
+	DEEPEST_NESTING = 64,
+	LAST_ERRNO = 133,
+};
+
+#define C_INT ((struct gp_c_type){ .size = 4, .is_signed = true })
+
+/* Each rule returns NULL once `error` is set. */
+struct parser {
+	struct gp_condition *condition;
+	const char *at;
+	unsigned depth;
+	struct gp_error *error;
+};
+
+static size_t offset(const struct parser *parser)
+{
+	return parser->at - parser->condition->text;
+}
+
+static struct gp_expression *fail(struct parser *parser, size_t start, size_t end,
+				  const char *message, const char *remedy)
+{
+	parser->error = gp_error_at(gp_error_new(GP_ERROR_USAGE, remedy, "%s", message), NULL,
+				    parser->condition->text, start, end - start);
+	return NULL;
+}
+
+static struct gp_expression *fail_here(struct parser *parser, const char *message,
+				       const char *remedy)
+{
+	return fail(parser, offset(parser), offset(parser) + 1, message, remedy);
+}
+
+static bool sees(struct parser *parser, const char *token)
+{
+	while (g_ascii_isspace(*parser->at))
+		parser->at++;
+	return strncmp(parser->at, token, strlen(token)) == 0;
+}
+
+static bool accept_token(struct parser *parser, const char *token)
+{
+	bool seen = sees(parser, token);
+
+	if (seen)
+		parser->at += strlen(token);
+	return seen;
+}
+
+/* An expression from `start` to where the parser stands. */
+static struct gp_expression *make(struct parser *parser, enum gp_operator op, size_t start,
+				  const struct gp_expression *left,
+				  const struct gp_expression *right)
+{
+	struct gp_expression *made = g_new(struct gp_expression, 1);
+
+	*made = (struct gp_expression){
+		op, left, right, .start = start, .end = right ? right->end : offset(parser),
+	};
+	g_ptr_array_add(parser->condition->expressions, made);
+	return made;
+}
+
+static struct gp_expression *make_number(struct parser *parser, size_t start, uint64_t number,
+					 struct gp_c_type type)
+{
+	struct gp_expression *made = make(parser, GP_OP_NUMBER, start, NULL, NULL);
+
+	made->number = gp_extend(number, type.size, type.is_signed);
+	made->type = type;
+	return made;
+}
+
+/* Passes on an expression that is a number, and refuses one that is true or false. */
+static struct gp_expression *as_number(struct parser *parser, struct gp_expression *expression)
+{
+	if (!expression || expression->op < GP_OP_COMPARE)
+		return expression;
+	return fail(parser, expression->start, expression->end,
+		    "this is true or false, and a number is needed", "join tests with && or ||");
+}
+
+/* The first type that holds it, by C's rules. */
+static struct gp_c_type type_of_literal(uint64_t value, bool decimal, const char *suffix)
+{
+	bool is_unsigned = strpbrk(suffix, "uU");
+	uint64_t most_in_32 = decimal && !is_unsigned ? INT32_MAX : UINT32_MAX;
+
+	if (value <= most_in_32 && !strpbrk(suffix, "lL"))
+		return (struct gp_c_type){ 4, !is_unsigned && value <= INT32_MAX };
+	return (struct gp_c_type){ 8, !is_unsigned && value <= INT64_MAX };
+}
+
+static struct gp_expression *number(struct parser *parser)
+{
+	size_t start = offset(parser);
+	size_t length = strspn(parser->at, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._");
+	g_autofree char *word = g_strndup(parser->at, length);
+	bool binary = g_ascii_strncasecmp(word, "0b", 2) == 0 && g_ascii_isdigit(word[2]);
+	char *suffix;
+	uint64_t value;
+
+	errno = 0;
+	value = g_ascii_strtoull(binary ? word + 2 : word, &suffix, binary ? 2 : 0);
+	parser->at += length;
+	if (errno || suffix[strspn(suffix, "uUlL")])
+		return fail(parser, start, start + length, "this is not an integer of 64 bits",
+			    NULL);
+	return make_number(parser, start, value, type_of_literal(value, *word != '0', suffix));
+}
+
+static struct gp_expression *character(struct parser *parser)
+{
+	static const char escapes[] = "n\nt\tr\r\\\\''0";
+	size_t start = offset(parser);
+	const char *inside = parser->at + 1;
+	const char *escape = inside[0] == '\\' && inside[1] ? strchr(escapes, inside[1]) : NULL;
+
+	if (!*inside || (*inside == '\\' && !escape) || inside[escape ? 2 : 1] != '\'')
+		return fail_here(parser, "this is not one character in quotes", NULL);
+	parser->at = inside + (escape ? 3 : 2);
+	return make_number(parser, start, (unsigned char)(escape ? escape[1] : *inside), C_INT);
+}
+
+/* The value of NULL, true, false or an errno such as ENOENT; else -1. */
+static int constant(const char *word)
+{
+	if (g_ascii_strcasecmp(word, "null") == 0 || g_ascii_strcasecmp(word, "false") == 0)
+		return 0;
+	if (g_ascii_strcasecmp(word, "true") == 0)
+		return 1;
+	for (int number = 1; *word == 'E' && number <= LAST_ERRNO; number++)
+		if (g_strcmp0(strerrorname_np(number), word) == 0)
+			return number;
+	return -1;
+}
+
+static struct gp_expression *name(struct parser *parser)
+{
+	size_t start = offset(parser);
+	size_t length = strspn(parser->at, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_");
+	g_autofree char *word = g_strndup(parser->at, length);
+	struct gp_expression *made;
+
+	parser->at += length;
+	if (constant(word) >= 0)
+		return make_number(parser, start, constant(word), C_INT);
+	made = make(parser, GP_OP_NAME, start, NULL, NULL);
+	made->name = g_steal_pointer(&word);
+	if (sees(parser, "("))
+		return fail(parser, start, start + length, "a condition compares only integers",
+			    "--show can keep a string with each span");
+	return made;
+}
+
+static struct gp_expression *or_rule(struct parser *parser);
+static struct gp_expression *unary(struct parser *parser);
+
+/* After a "(": a cast, or a condition in brackets. */
+static struct gp_expression *bracketed(struct parser *parser, size_t start)
+{
+	g_autofree char *inside = g_strndup(parser->at, strcspn(parser->at, "()"));
+	struct gp_expression *made;
+	struct gp_c_type type;
+
+	if (parser->at[strlen(inside)] == ')' && gp_c_type_parse(inside, &type)) {
+		parser->at += strlen(inside) + 1;
+		made = as_number(parser, unary(parser));
+		if (made) {
+			made = make(parser, GP_OP_CAST, start, made, NULL);
+			made->type = type;
+		}
+		return made;
+	}
+	made = or_rule(parser);
+	if (!made)
+		return NULL;
+	if (!accept_token(parser, ")"))
+		return fail_here(parser, "a ')' is missing", NULL);
+	if (made->op == GP_OP_NAME && sees(parser, "") && g_ascii_isalnum(*parser->at))
+		return fail(parser, made->start, made->end, "there is no such type",
+			    "cast to a type such as int, unsigned long or u32");
+	made->start = start;
+	made->end = offset(parser);
+	return made;
+}
+
+static struct gp_expression *negated(struct parser *parser, size_t start, char sign)
+{
+	const struct gp_expression *operand = unary(parser);
+
+	if (!operand)
+		return NULL;
+	if (sign == '!')
+		return make(parser, GP_OP_NOT, start, operand, NULL);
+	if (operand->op != GP_OP_NUMBER)
+		return fail(parser, start, operand->end, "- and ~ take only a constant", NULL);
+	return make_number(parser, start, sign == '-' ? -operand->number : ~operand->number,
+			   operand->type);
+}
+
+static struct gp_expression *primary(struct parser *parser)
+{
+	size_t start = offset(parser);
+
+	if (*parser->at && strchr("!-~", *parser->at))
+		return negated(parser, start, *parser->at++);
+	if (accept_token(parser, "("))
+		return bracketed(parser, start);
+	if (g_ascii_isdigit(*parser->at))
+		return number(parser);
+	if (*parser->at == '\'')
+		return character(parser);
+	if (g_ascii_isalpha(*parser->at) || *parser->at == '_')
+		return name(parser);
+	if (*parser->at == '"')
+		return fail_here(parser, "a condition compares only integers", NULL);
+	return fail_here(parser, "a value is missing",
+			 "write a number, arg0 to arg5, ret or a field's name");
+}
+
+static struct gp_expression *unary(struct parser *parser)
+{
+	struct gp_expression *made;
+
+	sees(parser, "");
+	if (++parser->depth > DEEPEST_NESTING)
+		return fail_here(parser, "the condition nests more than 64 deep", NULL);
+	made = primary(parser);
+	parser->depth--;
+	return made;
+}
+
+static struct gp_expression *mask(struct parser *parser, bool *bare)
+{
+	struct gp_expression *left = unary(parser);
+
+	while (left && !sees(parser, "&&") && accept_token(parser, "&")) {
+		struct gp_expression *right =
+			as_number(parser, left) ? as_number(parser, unary(parser)) : NULL;
+
+		left = right ? make(parser, GP_OP_MASK, left->start, left, right) : NULL;
+		*bare = true;
+	}
+	return left;
+}
+
+static unsigned relation(struct parser *parser)
+{
+	static const struct {
+		const char *token;
+		unsigned outcomes;
+	} relations[] = {
+		{ "==", GP_EQUAL },
+		{ "!=", GP_LESS | GP_GREATER },
+		{ "<=", GP_LESS | GP_EQUAL },
+		{ ">=", GP_GREATER | GP_EQUAL },
+		{ "<", GP_LESS },
+		{ ">", GP_GREATER },
+	};
+
+	for (size_t i = 0;
+	     !sees(parser, "<<") && !sees(parser, ">>") && i < G_N_ELEMENTS(relations); i++)
+		if (accept_token(parser, relations[i].token))
+			return relations[i].outcomes;
+	return 0;
+}
+
+static struct gp_expression *compare(struct parser *parser)
+{
+	bool bare_mask = false;
+	struct gp_expression *left = mask(parser, &bare_mask);
+	unsigned outcomes = left ? relation(parser) : 0;
+	struct gp_expression *right;
+	struct gp_expression *made;
+
+	if (!outcomes)
+		return left;
+	right = as_number(parser, left) ? as_number(parser, mask(parser, &bare_mask)) : NULL;
+	if (!right)
+		return NULL;
+	if (bare_mask)
+		return fail(parser, left->start, right->end,
+			    "C would compare first, and apply the & afterwards",
+			    "put the & in brackets: (arg0 & 4) == 4");
+	if (relation(parser))
+		return fail(parser, left->start, offset(parser), "comparisons do not chain",
+			    "write 1 < arg0 && arg0 < 9");
+	made = make(parser, GP_OP_COMPARE, left->start, left, right);
+	made->outcomes = outcomes;
+	return made;
+}
+
+static struct gp_expression *joined(struct parser *parser, const char *token, enum gp_operator op,
+				    struct gp_expression *(*part)(struct parser *))
+{
+	struct gp_expression *left = part(parser);
+
+	while (left && accept_token(parser, token)) {
+		struct gp_expression *right = part(parser);
+
+		left = right ? make(parser, op, left->start, left, right) : NULL;
+	}
+	return left;
+}
+
+static struct gp_expression *and_rule(struct parser *parser)
+{
+	return joined(parser, "&&", GP_OP_AND, compare);
+}
+
+static struct gp_expression *or_rule(struct parser *parser)
+{
+	return joined(parser, "||", GP_OP_OR, and_rule);
+}
+
+static void free_expression(void *expression)
+{
+	g_free(((struct gp_expression *)expression)->name);
+	g_free(expression);
+}
+
+struct gp_error *gp_condition_parse(const char *text, struct gp_condition **out)
+{
+	g_autoptr(gp_condition) condition = g_new0(struct gp_condition, 1);
+	struct parser parser = { .condition = condition };
+
+	condition->expressions = g_ptr_array_new_with_free_func(free_expression);
+	if (strlen(text) > LONGEST_CONDITION)
+		return gp_error_new(GP_ERROR_LIMIT, NULL, "a condition is at most %d bytes long",
+				    LONGEST_CONDITION);
+	parser.at = condition->text = g_strdup(text);
+	condition->root = or_rule(&parser);
+	if (condition->root && sees(&parser, "="))
+		fail_here(&parser, "a single '=' compares nothing", "write ==");
+	else if (condition->root && *parser.at)
+		fail_here(&parser, "the condition should end here",
+			  "its operators are == != < <= > >= & && || ! and casts");
+	if (!parser.error)
+		*out = g_steal_pointer(&condition);
+	return parser.error;
+}
+
+void gp_condition_free(struct gp_condition *condition)
+{
+	if (!condition)
+		return;
+	g_ptr_array_unref(condition->expressions);
+	g_free(condition->text);
+	g_free(condition);
+}

@@ -1,0 +1,397 @@
+/*
+ * A spec keeps each option as it was given, beside what was parsed from it. So copying one,
+ * editing one and writing one back are all a replay of its settings, and no field needs code of
+ * its own for them.
+ */
+#include "spec/spec.h"
+
+#include "spec/condition.h"
+#include "spec/options.h"
+
+#include <string.h>
+
+static void clear_setting(void *setting)
+{
+	g_free(((struct gp_setting *)setting)->value);
+}
+
+static GArray *settings_new(void)
+{
+	GArray *settings = g_array_new(FALSE, FALSE, sizeof(struct gp_setting));
+
+	g_array_set_clear_func(settings, clear_setting);
+	return settings;
+}
+
+static struct gp_setting *setting_at(const GArray *settings, unsigned index)
+{
+	return &g_array_index(settings, struct gp_setting, index);
+}
+
+static struct gp_gate_spec *gate_new(void)
+{
+	struct gp_gate_spec *gate = g_new0(struct gp_gate_spec, 1);
+
+	gate->settings = settings_new();
+	gate->label = g_strdup("");
+	gate->in = gp_points_new();
+	gate->on = gp_points_new();
+	gate->off = gp_points_new();
+	gate->not_in = gp_points_new();
+	gate->contexts = GP_ALL_CONTEXTS;
+	gate->conditions = g_ptr_array_new_with_free_func((GDestroyNotify)gp_condition_free);
+	gate->shown = gp_values_new();
+	return gate;
+}
+
+static void gate_free(void *pointer)
+{
+	struct gp_gate_spec *gate = pointer;
+	GPtrArray *lists[] = { gate->in,     gate->on,	       gate->off,
+			       gate->not_in, gate->conditions, gate->shown };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
+		g_ptr_array_unref(lists[i]);
+	g_array_unref(gate->settings);
+	g_free(gate->name);
+	g_free(gate->label);
+	g_free(gate);
+}
+
+static void clear_event_text(void *pointer)
+{
+	struct gp_event_text *events = pointer;
+
+	g_free(events->list);
+	g_free(events->filter);
+}
+
+struct gp_spec *gp_spec_new(enum gp_purpose purpose)
+{
+	struct gp_spec *spec = g_new0(struct gp_spec, 1);
+
+	spec->purpose = purpose;
+	spec->settings = settings_new();
+	spec->gates = g_ptr_array_new_with_free_func(gate_free);
+	spec->defaults = gate_new();
+	spec->events = g_array_new(FALSE, FALSE, sizeof(struct gp_event_text));
+	g_array_set_clear_func(spec->events, clear_event_text);
+	spec->metrics = g_ptr_array_new_with_free_func(g_free);
+	spec->by_values = gp_values_new();
+	spec->pids = g_array_new(FALSE, FALSE, sizeof(int));
+	spec->tids = g_array_new(FALSE, FALSE, sizeof(int));
+	spec->cpus = g_array_new(FALSE, FALSE, sizeof(int));
+	spec->repeat = 1;
+	return spec;
+}
+
+static void free_texts(struct gp_spec *spec)
+{
+	char *texts[] = {
+		spec->spans_path, spec->cgroup,	    spec->control,    spec->engine,
+		spec->output,	  spec->input,	    spec->separator,  spec->openmetrics,
+		spec->frequency,  spec->call_graph, spec->mmap_pages, spec->user_regs,
+		spec->intr_regs,
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+		g_free(texts[i]);
+}
+
+void gp_spec_free(struct gp_spec *spec)
+{
+	if (!spec)
+		return;
+	free_texts(spec);
+	g_array_unref(spec->settings);
+	g_ptr_array_unref(spec->gates);
+	gate_free(spec->defaults);
+	g_array_unref(spec->events);
+	g_ptr_array_unref(spec->metrics);
+	g_ptr_array_unref(spec->by_values);
+	g_strfreev(spec->command);
+	g_array_unref(spec->pids);
+	g_array_unref(spec->tids);
+	g_array_unref(spec->cpus);
+	g_free(spec);
+}
+
+void gp_spec_swap(struct gp_spec *a, struct gp_spec *b)
+{
+	struct gp_spec held = *a;
+
+	*a = *b;
+	*b = held;
+}
+
+static void append_points(GString *label, const GPtrArray *points, const char *between)
+{
+	for (unsigned i = 0; i < points->len; i++) {
+		const struct gp_point *point = points->pdata[i];
+
+		g_string_append_printf(label, "%s%s", i ? between : "", point->text);
+	}
+}
+
+static void relabel(struct gp_gate_spec *gate)
+{
+	GString *label = g_string_new(NULL);
+
+	append_points(label, gate->in, " > ");
+	append_points(label, gate->on, " | ");
+	if (gate->off->len)
+		g_string_append(label, " .. ");
+	append_points(label, gate->off, " | ");
+	g_free(gate->label);
+	gate->label = g_string_free(label, FALSE);
+}
+
+static struct gp_error *store(void *owner, GArray *settings, const struct gp_option_row *row,
+			      const char *value)
+{
+	enum {
+		MOST_SETTINGS = 1024
+	};
+
+	if (settings && settings->len >= MOST_SETTINGS)
+		return gp_error_new(GP_ERROR_LIMIT, NULL,
+				    "a gate, or the rest of a command, takes at most %d options",
+				    MOST_SETTINGS);
+	GP_TRY(row->set(row, (char *)owner + row->offset, value));
+	if (settings) {
+		struct gp_setting setting = { &row->option, g_strdup(value) };
+
+		g_array_append_val(settings, setting);
+	}
+	if (row->place == GP_MAKES_GATE)
+		relabel(owner);
+	return NULL;
+}
+
+struct gp_error *gp_spec_start_gate(struct gp_spec *spec)
+{
+	const GArray *inherited = spec->defaults->settings;
+	struct gp_gate_spec *gate;
+
+	if (spec->gates->len >= GP_MAX_GATES)
+		return gp_error_new(GP_ERROR_LIMIT, NULL, "a run has at most %d gates",
+				    GP_MAX_GATES);
+	gate = gate_new();
+	spec->current_gate = spec->gates->len;
+	g_ptr_array_add(spec->gates, gate);
+	for (unsigned i = 0; i < inherited->len; i++)
+		GP_TRY(store(gate, NULL, gp_option_row(setting_at(inherited, i)->option),
+			     setting_at(inherited, i)->value));
+	return NULL;
+}
+
+static struct gp_error *store_in_place(struct gp_spec *spec, const struct gp_option_row *row,
+				       const char *value)
+{
+	if (row->place == GP_OF_COMMAND)
+		return store(spec, spec->settings, row, value);
+	if (!spec->gates->len)
+		return store(spec->defaults, spec->defaults->settings, row, value);
+	for (unsigned i = spec->current_gate; i < spec->gates->len; i++) {
+		struct gp_gate_spec *gate = spec->gates->pdata[i];
+
+		GP_TRY(store(gate, gate->settings, row, value));
+	}
+	return NULL;
+}
+
+struct gp_error *gp_spec_apply(struct gp_spec *spec, const struct gp_option_row *row,
+			       const char *value)
+{
+	const struct gp_option *option = &row->option;
+	g_autofree char *text = g_strdup(value ? value : "");
+	struct gp_error *error;
+
+	if (!row->verbatim)
+		g_strstrip(text);
+	if (!option->argument && *text)
+		return gp_error_new(GP_ERROR_USAGE, NULL, "--%s takes no value", option->name);
+	if (option->argument && !option->optional && !*text)
+		return gp_error_new(GP_ERROR_USAGE, NULL, "--%s needs a value: --%s %s",
+				    option->name, option->name, option->argument);
+	if (row->place == GP_READS_GATES)
+		return gp_spec_read_gates(spec, text);
+	error = store_in_place(spec, row, text);
+	return error ? gp_error_prefix(error, "--%s", option->name) : NULL;
+}
+
+/* --on and --off join the last gate until it has both; after that, only further --off do. */
+static bool joins_last_gate(const struct gp_spec *spec, const struct gp_option_row *row)
+{
+	const struct gp_gate_spec *last;
+
+	if (spec->current_gate + 1 != spec->gates->len || g_str_equal(row->option.name, "in"))
+		return false;
+	last = spec->gates->pdata[spec->current_gate];
+	if (last->in->len)
+		return false;
+	return g_str_equal(row->option.name, "off") || !last->on->len || !last->off->len;
+}
+
+struct gp_error *gp_spec_set(struct gp_spec *spec, const char *option, const char *value)
+{
+	unsigned current = spec->current_gate;
+	const struct gp_option_row *row;
+	struct gp_error *error;
+
+	GP_TRY(gp_option_find(spec->purpose, option, &row));
+	if (row->place != GP_MAKES_GATE || joins_last_gate(spec, row))
+		return gp_spec_apply(spec, row, value);
+	GP_TRY(gp_spec_start_gate(spec));
+	error = gp_spec_apply(spec, row, value);
+	if (error) {
+		g_ptr_array_set_size(spec->gates, (int)spec->current_gate);
+		spec->current_gate = current;
+	}
+	return error;
+}
+
+/* The one setting that can fail a second time is a --filter that has lost its -e. It goes too. */
+static void replay(struct gp_spec *spec, const GArray *settings)
+{
+	for (unsigned i = 0; i < settings->len; i++) {
+		const struct gp_setting *setting = setting_at(settings, i);
+
+		if (setting->option->purposes & spec->purpose)
+			gp_error_free(store_in_place(spec, gp_option_row(setting->option),
+						     setting->value));
+	}
+}
+
+struct gp_spec *gp_spec_copy(const struct gp_spec *spec, enum gp_purpose purpose)
+{
+	struct gp_spec *copy = gp_spec_new(purpose);
+
+	replay(copy, spec->settings);
+	replay(copy, spec->defaults->settings);
+	for (unsigned i = 0; i < spec->gates->len; i++) {
+		const struct gp_gate_spec *gate = spec->gates->pdata[i];
+
+		gp_error_free(gp_spec_start_gate(copy));
+		replay(copy, gate->settings);
+	}
+	copy->current_gate = spec->current_gate;
+	copy->command = g_strdupv(spec->command);
+	return copy;
+}
+
+static bool sets(const struct gp_setting *setting, const char *option)
+{
+	return *option && option[1] ? g_str_equal(setting->option->name, option)
+				    : setting->option->letter == *option;
+}
+
+static const char *last_value(const GArray *settings, const char *option)
+{
+	for (unsigned i = settings->len; i-- > 0;)
+		if (sets(setting_at(settings, i), option))
+			return setting_at(settings, i)->value;
+	return NULL;
+}
+
+/* Takes settings out of one of the spec's lists, and parses the rest afresh. */
+static void forget(struct gp_spec *spec, GArray *settings, const char *option)
+{
+	g_autoptr(gp_spec) fresh = NULL;
+
+	for (unsigned i = settings->len; i-- > 0;)
+		if (sets(setting_at(settings, i), option))
+			g_array_remove_index(settings, i);
+	fresh = gp_spec_copy(spec, spec->purpose);
+	gp_spec_swap(spec, fresh);
+}
+
+const char *gp_spec_get(const struct gp_spec *spec, const char *option)
+{
+	const char *value = last_value(spec->settings, option);
+
+	return value ? value : last_value(spec->defaults->settings, option);
+}
+
+void gp_spec_unset(struct gp_spec *spec, const char *option)
+{
+	forget(spec, spec->settings, option);
+	forget(spec, spec->defaults->settings, option);
+}
+
+void gp_spec_set_command(struct gp_spec *spec, const char *const *arguments)
+{
+	g_auto(GStrv) old = spec->command;
+
+	spec->command = arguments && *arguments ? g_strdupv((char **)arguments) : NULL;
+}
+
+const char *const *gp_spec_command(const struct gp_spec *spec)
+{
+	return (const char *const *)spec->command;
+}
+
+size_t gp_spec_gate_count(const struct gp_spec *spec)
+{
+	return spec->gates->len;
+}
+
+const char *gp_gate_spec_name(const struct gp_gate_spec *gate)
+{
+	return gate->name ? gate->name : gate->label;
+}
+
+static struct gp_gate_spec *gate_at(const struct gp_spec *spec, size_t gate)
+{
+	return gate < spec->gates->len ? spec->gates->pdata[gate] : NULL;
+}
+
+const char *gp_spec_gate_name(const struct gp_spec *spec, size_t gate)
+{
+	return gate_at(spec, gate) ? gp_gate_spec_name(gate_at(spec, gate)) : NULL;
+}
+
+const char *gp_spec_gate_get(const struct gp_spec *spec, size_t gate, const char *option)
+{
+	const char *value;
+
+	if (!gate_at(spec, gate))
+		return NULL;
+	value = last_value(gate_at(spec, gate)->settings, option);
+	return value ? value : last_value(spec->defaults->settings, option);
+}
+
+struct gp_error *gp_spec_gate_set(struct gp_spec *spec, size_t gate, const char *option,
+				  const char *value)
+{
+	g_autoptr(gp_spec) edited = NULL;
+	const struct gp_option_row *row;
+	struct gp_error *error = NULL;
+
+	GP_TRY(gp_option_find(spec->purpose, option, &row));
+	if (row->place != GP_OF_GATE && row->place != GP_MAKES_GATE)
+		return gp_error_new(GP_ERROR_USAGE, NULL, "--%s is no option of a gate",
+				    row->option.name);
+	if (!gate_at(spec, gate))
+		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "there is no gate %zu", gate);
+	edited = gp_spec_copy(spec, spec->purpose);
+	forget(edited, gate_at(edited, gate)->settings, row->option.name);
+	relabel(gate_at(edited, gate));
+	if (value) {
+		g_autofree char *text = g_strstrip(g_strdup(value));
+
+		error = store(gate_at(edited, gate), gate_at(edited, gate)->settings, row, text);
+	}
+	if (error)
+		return gp_error_prefix(error, "--%s", row->option.name);
+	gp_spec_swap(spec, edited);
+	return NULL;
+}
+
+void gp_spec_remove_gate(struct gp_spec *spec, size_t gate)
+{
+	if (!gate_at(spec, gate))
+		return;
+	g_ptr_array_remove_index(spec->gates, gate);
+	spec->current_gate = MAX(spec->gates->len, 1) - 1;
+}
