@@ -16,6 +16,10 @@ add_project_arguments(
   language: 'c',
 )
 
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
+endif
+
 glib = dependency('glib-2.0')
 lib_deps = [
   glib,
@@ -75,4 +79,7 @@ gateprof = executable('gateprof', cli_sources,
 
 if get_option('tests')
   subdir('tests/unit')
+endif
+if get_option('fuzz')
+  subdir('tests/fuzz')
 endif

@@ -39,3 +39,11 @@ configure() {
 		quietly meson setup "$1" "$root" "${@:2}"
 	fi
 }
+
+# One build serves the unit tests, the fuzz targets and clang-tidy.
+configure_sanitized() {
+	local compiler=clang
+	! command -v ccache >/dev/null || compiler="ccache clang"
+	CC=$compiler configure "$root/build-sanitize" -Dtests=true -Dfuzz=true -Doptimization=1 \
+		-Db_sanitize=address,undefined -Db_lundef=false
+}
