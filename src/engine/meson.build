@@ -1,3 +1,4 @@
 lib_sources += files(
   'tally.c',
 )
+subdir('inline')
