@@ -1,0 +1,87 @@
+"""A span is right however its function is entered, interrupted and left.
+
+In the workload `flow`, a call that ends normally takes 20 page faults, and 70 follow it.
+"""
+
+import signal
+
+import pytest
+
+
+@pytest.fixture
+def measure(stat, workload, engine):
+    def run(case, status=0, **parameters):
+        program = workload("flow", case, **parameters)
+        return stat(engine, f"--in {case} -e page-faults", program, status=status)
+
+    return run
+
+
+def check_spans(gate, closed, unclosed=0):
+    faults = gate.events["page-faults"]
+    assert (gate.spans, gate.unclosed, gate.missed) == (closed, unclosed, 0)
+    assert faults.per_span.min == faults.per_span.p50 == 20
+
+
+def check_nothing_leaks_in(gate):
+    """First touches of code and stack add a few faults; a span left open would add 70."""
+    faults = gate.events["page-faults"]
+    assert faults.per_span.max < 40
+    assert 20 * gate.spans <= faults.total < 20 * (gate.spans + gate.unclosed) + 50
+
+
+@pytest.mark.parametrize("depth", [1, 100, 20_000])
+def test_a_recursive_call_is_one_span(measure, depth):
+    check_spans(measure("recursive", depth=depth, calls=5), 5)
+
+
+@pytest.mark.guests()
+@pytest.mark.parametrize(
+    "case", ["tail_direct", "tail_plt", "tail_indirect", "tail_chain", "tail_mutual"]
+)
+def test_a_tail_call_belongs_to_the_span(measure, case):
+    gate = measure(case)
+    check_spans(gate, 10)
+    check_nothing_leaks_in(gate)
+
+
+@pytest.mark.parametrize("case", ["preempted", "signalled", "jumps_within"])
+def test_an_interruption_does_not_end_the_span(measure, case):
+    gate = measure(case)
+    check_spans(gate, 10)
+    check_nothing_leaks_in(gate)
+
+
+@pytest.mark.needs("two-cpus")
+@pytest.mark.guests("6.1")
+def test_a_span_follows_its_thread_between_cpus(measure):
+    gate = measure("migrates")
+    check_spans(gate, 10)
+    check_nothing_leaks_in(gate)
+
+
+@pytest.mark.guests("arm64")
+def test_longjmp_leaves_a_span_unclosed(measure):
+    gate = measure("jumps")
+    check_spans(gate, 5, unclosed=5)
+    check_nothing_leaks_in(gate)
+
+
+@pytest.mark.parametrize(
+    "case, status",
+    [("ends_thread", 0), ("ends_process", 7), ("crashes", 128 + signal.SIGKILL), ("execs", 0)],
+)
+def test_the_end_of_a_thread_leaves_its_span_unclosed(measure, case, status):
+    gate = measure(case, status)
+    check_spans(gate, 9, unclosed=1)
+    assert gate.events["page-faults"].per_span.max < 40
+
+
+def test_an_exception_leaves_a_span_unclosed(stat, workload, engine):
+    gate = stat(engine, "--in shop::order -e page-faults", workload("throws"), status=3)
+    check_spans(gate, 20, unclosed=10)
+    assert 20 * 20 <= gate.events["page-faults"].total < 30 * 20 + 100
+
+
+def test_an_exception_caught_inside_does_not_end_the_span(stat, workload, engine):
+    check_spans(stat(engine, "--in shop::recover -e page-faults", workload("throws"), status=3), 30)
