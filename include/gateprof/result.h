@@ -74,6 +74,7 @@ GP_API bool gp_row_value(const struct gp_row *row, const char *event, struct gp_
 struct gp_bin {
 	double low, high;
 	uint64_t spans;
+	double total; /* of their values */
 };
 /* Fills at most `room` adjacent bins with round bounds, and returns how many. */
 GP_API size_t gp_row_histogram(const struct gp_row *row, const char *event, struct gp_bin *bins,
@@ -97,6 +98,8 @@ GP_API struct gp_result *gp_result_interval(const struct gp_result *now,
 					    const struct gp_result *before);
 /* Adds `from` to *sum, which starts as NULL. On an error, *sum is as it was. */
 GP_API struct gp_error *gp_result_merge(struct gp_result **sum, const struct gp_result *from);
+/* Call it after the last merge: it puts parts in the order in which they are shown. */
+GP_API void gp_result_finish(struct gp_result *result);
 
 enum gp_view {
 	GP_VIEW_TABLE,
@@ -111,6 +114,7 @@ struct gp_view_options {
 	enum gp_view view;
 	const char *separator; /* CSV; NULL for a comma */
 	unsigned columns;      /* the table's width; 0 for 80 */
+	unsigned rows;	       /* the most that the table lists of gates or of parts; 0 for all */
 	bool ascii;	       /* the table; also implied by a locale that is not UTF-8 */
 	bool color;
 	bool continued; /* a later interval: headings were already printed */
@@ -119,7 +123,7 @@ struct gp_view_options {
 GP_API char *gp_result_format(const struct gp_result *result,
 			      const struct gp_view_options *options);
 
-/* A number as the tables write it: "1.25 ms", "12,345", "3.20 MiB". */
+/* A number as the tables write it: "1.25ms", "12,345", "3.20 MiB". */
 GP_API char *gp_format_quantity(double value, const char *unit);
 
 #endif

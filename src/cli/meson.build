@@ -2,4 +2,5 @@ cli_sources += files(
   'cli.c',
   'list.c',
   'main.c',
+  'view.c',
 )

@@ -1,2 +1,15 @@
 lib_sources += files(
+  'access.c',
+  'bins.c',
+  'combine.c',
+  'csv.c',
+  'derived.c',
+  'grid.c',
+  'json.c',
+  'json_read.c',
+  'json_write.c',
+  'openmetrics.c',
+  'result.c',
+  'table.c',
+  'view.c',
 )

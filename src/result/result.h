@@ -17,6 +17,8 @@
 
 #define GP_SCHEMA 1
 #define GP_DURATION "duration_time"
+#define GP_MAX_NOTES 100 /* in one row */
+#define GP_MAX_RESULT_EVENTS 256
 
 struct gp_result_event {
 	const char *name, *unit;
@@ -45,6 +47,12 @@ static inline bool gp_value_known(const struct gp_value *value)
 	return value->standing >= GP_ESTIMATED;
 }
 
+/* Drops its numbers. */
+void gp_value_forget(struct gp_value *value, enum gp_standing standing, const char *reason);
+/* Sets standing and coverage from its times. `doubt` is any other cause to call it an estimate. */
+void gp_value_judge(struct gp_value *value, const char *doubt);
+void gp_value_add_spans(struct gp_value *value, const struct gp_histogram *per_span);
+
 /* A --by key or a --show value. */
 struct gp_label {
 	const char *name;
@@ -56,9 +64,17 @@ struct gp_label {
 GArray *gp_labels_new(void);
 void gp_labels_add(GArray *labels, const char *name, const char *text);
 void gp_labels_add_number(GArray *labels, const char *name, int64_t number);
+void gp_labels_extend(GArray *labels, const GArray *more);
+/* "context=task cpu=1" */
+char *gp_labels_text(const GArray *labels);
+
+static inline const struct gp_label *gp_label_at(const GArray *labels, unsigned index)
+{
+	return &g_array_index(labels, struct gp_label, index);
+}
 
 /* One span, for --top and --spans. */
-struct gp_span {
+struct gp_result_span {
 	uint64_t number;
 	uint32_t pid, tid;
 	uint64_t time_ns;   /* when it opened, on CLOCK_MONOTONIC */
@@ -67,12 +83,12 @@ struct gp_span {
 	const char *source; /* in a merged result, where it ran */
 };
 
-struct gp_span *gp_span_new(void);
-void gp_span_free(struct gp_span *span);
-GP_AUTOPTR(gp_span)
+struct gp_result_span *gp_result_span_new(void);
+void gp_result_span_free(struct gp_result_span *span);
+GP_AUTOPTR(gp_result_span)
 /* An event that is never set was not measured. */
-void gp_span_set(struct gp_span *span, unsigned event, double value);
-double gp_span_get(const struct gp_span *span, unsigned event);
+void gp_span_set(struct gp_result_span *span, unsigned event, double value);
+double gp_span_get(const struct gp_result_span *span, unsigned event);
 
 /* In a merged result, one input's part in a row. */
 struct gp_contribution {
@@ -92,7 +108,7 @@ struct gp_row {
 	GArray *values;	     /* struct gp_value, by the result's events */
 	GPtrArray *parts;    /* struct gp_row */
 	GHashTable *parts_by_key;
-	GPtrArray *top;	  /* struct gp_span, longest first once finished */
+	GPtrArray *top;	  /* struct gp_result_span, longest first once finished */
 	GPtrArray *notes; /* char * */
 	GArray *slowest;  /* struct gp_contribution, slowest first */
 };
@@ -122,7 +138,8 @@ struct gp_result {
 	struct gp_row *whole;
 	GPtrArray *gates; /* struct gp_row */
 	GHashTable *gates_by_name;
-	GPtrArray *runs; /* struct gp_result, in a mean */
+	GPtrArray *runs;   /* struct gp_result, in a mean */
+	GHashTable *hosts; /* while merging: the hosts whose ranks are in it */
 };
 
 GP_AUTOPTR(gp_result)
@@ -140,6 +157,10 @@ unsigned gp_result_add_event(struct gp_result *result, struct gp_result_event ev
 int gp_result_event_index(const struct gp_result *result, const char *name);
 /* A --metric, as typed. It is worked out for each row whenever the result is shown. */
 struct gp_error *gp_result_add_metric(struct gp_result *result, const char *definition);
+/* Adds those of `other` that it lacks. */
+void gp_result_adopt_metrics(struct gp_result *result, const struct gp_result *other);
+const char *gp_result_metric_definition(const struct gp_result *result, unsigned index);
+void gp_result_metric_free(void *metric);
 
 static inline const struct gp_result_event *gp_result_event_at(const struct gp_result *result,
 							       unsigned index)
@@ -150,9 +171,16 @@ static inline const struct gp_result_event *gp_result_event_at(const struct gp_r
 /* Both make the row on first use. The key (see gp_labels_new) is copied. */
 struct gp_row *gp_result_gate_named(struct gp_result *result, const char *name);
 struct gp_row *gp_row_part_keyed(struct gp_row *row, const GArray *key);
-/* The row of `parent`, or of `result` where that is NULL, that stands for `like`; or NULL. */
-const struct gp_row *gp_row_twin(const struct gp_result *result, const struct gp_row *parent,
-				 const struct gp_row *like);
+/* The row of `result` that stands for a row of another result; or NULL. */
+const struct gp_row *gp_row_twin(const struct gp_result *result, const struct gp_row *like);
+/* Every row: the gates and then the whole run, each followed by its parts. */
+GPtrArray *gp_result_rows(const struct gp_result *result);
+
+/* Whether it is the whole run or a part of that. */
+static inline bool gp_row_is_whole(const struct gp_row *row)
+{
+	return (row->parent ? row->parent : row) == row->result->whole;
+}
 
 /* What a counter gave, in its own units and not scaled for coverage. */
 struct gp_reading {
@@ -176,16 +204,34 @@ void gp_row_add_note(struct gp_row *row, const char *format, ...)
 
 /* Never NULL: an event that the row lacks, or an index of -1, is GP_ABSENT. */
 const struct gp_value *gp_row_at(const struct gp_row *row, int event);
+const struct gp_value *gp_row_named(const struct gp_row *row, const char *event);
 /* For changing it. Valid until the row is asked for a later event. */
 struct gp_value *gp_row_slot(struct gp_row *row, unsigned event);
 /* The row's part of its parent's total, or of the whole run's; else NaN. */
 double gp_row_share(const struct gp_row *row, unsigned event);
 /* What a value counts beyond the gate's thread; or NULL. */
 const char *gp_row_covers(const struct gp_row *row, unsigned event);
+/* Of the values per span, in the event's unit; or NaN. */
+double gp_row_quantile(const struct gp_row *row, unsigned event, double share);
+/* For ordering rows: its total duration, or 0. */
+double gp_row_duration(const struct gp_row *row);
+/* Its struct gp_derived_info. */
+GArray *gp_row_derive(const struct gp_row *row);
 
-/* Puts parts and top spans in the order in which they are shown. */
-void gp_result_finish(struct gp_result *result);
+/* The quantiles that every view shows. */
+#define GP_QUANTILES 5
+extern const struct gp_quantile {
+	const char *name;
+	double share;
+} gp_quantiles[GP_QUANTILES];
+
+/* Adds up the intervals of one run. Unlike a merge, it names no sources. */
+struct gp_error *gp_result_accumulate(struct gp_result *sum, const struct gp_result *from);
+/* "rank 3 on node7" */
+char *gp_source_name(const char *host, int64_t pid, int64_t rank);
+
+void gp_row_sort_top(struct gp_row *row);
 
 /* One line of --spans, with its newline. `result` only names the events. */
 void gp_span_append_json(GString *out, const struct gp_result *result, const char *gate,
-			 const struct gp_span *span);
+			 const struct gp_result_span *span);

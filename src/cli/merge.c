@@ -1,0 +1,91 @@
+#include "cli.h"
+#include "view.h"
+
+#include <unistd.h>
+
+extern const struct cli_command cli_merge;
+
+static struct gp_error *add_file(struct gp_result **sum, const char *path)
+{
+	struct gp_result *result = NULL;
+	struct gp_error *error = gp_result_read(path, &result);
+	struct gp_error *named;
+
+	if (error)
+		return error;
+	error = gp_result_merge(sum, result);
+	gp_result_free(result);
+	if (!error)
+		return NULL;
+	named = gp_error_new(gp_error_code(error), gp_error_remedy(error), "%s: %s", path,
+			     gp_error_message(error));
+	gp_error_free(error);
+	return named;
+}
+
+static struct gp_error *merge(char **paths, const char *output, const struct gp_view_options *view)
+{
+	struct gp_result *sum = NULL;
+	struct gp_error *error = NULL;
+	g_autofree char *text = NULL;
+
+	if (!paths)
+		return gp_error_new(GP_ERROR_USAGE, "see 'gateprof merge --help'",
+				    "merge needs the results to add up");
+	for (; *paths && !error; paths++)
+		error = add_file(&sum, *paths);
+	if (!error) {
+		gp_result_finish(sum);
+		text = gp_result_format(sum, view);
+		error = cli_deliver(output, text);
+	}
+	gp_result_free(sum);
+	return error;
+}
+
+static int run(int argc, char **argv)
+{
+	struct gp_view_options view = { .size = sizeof(view), .view = GP_VIEW_JSON };
+	g_autofree char *output = NULL;
+	g_autofree char *separator = NULL;
+	g_auto(GStrv) paths = NULL;
+	gboolean json = FALSE;
+	gboolean table = FALSE;
+	const GOptionEntry options[] = {
+		{ "output", 'o', 0, G_OPTION_ARG_FILENAME, &output, "Write to FILE, not to stdout",
+		  "FILE" },
+		{ "json", 0, 0, G_OPTION_ARG_NONE, &json,
+		  "Write a result; the default for a file or a pipe" },
+		{ "table", 0, 0, G_OPTION_ARG_NONE, &table,
+		  "Write a table; the default on a terminal" },
+		{ "field-separator", 'x', 0, G_OPTION_ARG_FILENAME, &separator, "Write CSV",
+		  "SEP" },
+		{ G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &paths },
+		{ NULL },
+	};
+	struct gp_error *error = cli_parse(&cli_merge, options, &argc, &argv);
+
+	if (!error && json + table + !!separator > 1)
+		error = gp_error_new(GP_ERROR_USAGE, "give one of them",
+				     "--json, --table and -x each choose the form of the output");
+	if (error)
+		return cli_fail(error);
+	if (separator)
+		view.view = GP_VIEW_CSV;
+	else if (table || (!json && !output && isatty(STDOUT_FILENO)))
+		view.view = GP_VIEW_TABLE;
+	view.separator = separator;
+	cli_table_options(&view, output ? -1 : STDOUT_FILENO);
+	error = merge(paths, output, &view);
+	return error ? cli_fail(error) : 0;
+}
+
+const struct cli_command cli_merge = {
+	.name = "merge",
+	.arguments = "RESULT...",
+	.summary = "Add up many results, with true percentiles and the slowest ranks named",
+	.examples = "  mpirun -n 4 gateprof stat --json -o rank%r.json --in solve -- ./app\n"
+		    "  gateprof merge -o all.json rank*.json\n"
+		    "  gateprof merge --table rank*.json\n",
+	.run = run,
+};

@@ -1,0 +1,184 @@
+/* Figures that are worked out from a row's events: the built-in ones, and --metric. */
+#include "result/result.h"
+#include "spec/metric.h"
+
+#include <math.h>
+
+enum formula {
+	RATIO,
+	PERCENT,
+	DIFFERENCE
+};
+
+static const struct rule {
+	const char *name, *left, *right;
+	enum formula formula;
+	enum {
+		ANYWHERE,
+		IN_GATES,
+		IN_WHOLE
+	} where;
+} rules[] = {
+	{ "off-CPU time", GP_DURATION, "task-clock", DIFFERENCE, IN_GATES },
+	{ "CPUs utilized", "task-clock", GP_DURATION, RATIO, IN_WHOLE },
+	{ "IPC", "instructions", "cycles", RATIO },
+	{ "IPC", "instructions", "cpu-cycles", RATIO },
+	{ "branch miss rate", "branch-misses", "branches", PERCENT },
+	{ "branch miss rate", "branch-misses", "branch-instructions", PERCENT },
+	{ "cache miss rate", "cache-misses", "cache-references", PERCENT },
+	{ "L1 load miss rate", "L1-dcache-load-misses", "L1-dcache-loads", PERCENT },
+	{ "LLC load miss rate", "LLC-load-misses", "LLC-loads", PERCENT },
+	{ "dTLB load miss rate", "dTLB-load-misses", "dTLB-loads", PERCENT },
+};
+
+struct user_metric {
+	char *definition;
+	char **inputs; /* the events, and then "spans" */
+	struct gp_metric *parsed;
+};
+
+void gp_result_metric_free(void *data)
+{
+	struct user_metric *metric = data;
+
+	gp_metric_free(metric->parsed);
+	g_strfreev(metric->inputs);
+	g_free(metric->definition);
+	g_free(metric);
+}
+
+const char *gp_result_metric_definition(const struct gp_result *result, unsigned index)
+{
+	return ((struct user_metric *)result->metrics->pdata[index])->definition;
+}
+
+struct gp_error *gp_result_add_metric(struct gp_result *result, const char *definition)
+{
+	g_auto(GStrv) inputs = g_new0(char *, result->events->len + 2);
+	struct gp_metric *parsed = NULL;
+	struct user_metric *metric;
+
+	if (result->metrics->len >= GP_MAX_RESULT_EVENTS)
+		return gp_error_new(GP_ERROR_LIMIT, NULL, "more than %d metrics",
+				    GP_MAX_RESULT_EVENTS);
+	for (unsigned i = 0; i < result->events->len; i++)
+		inputs[i] = g_strdup(gp_result_event(result, i));
+	inputs[result->events->len] = g_strdup("spans");
+	GP_TRY(gp_metric_parse(definition, (const char *const *)inputs, &parsed));
+	metric = g_new(struct user_metric, 1);
+	*metric = (struct user_metric){ g_strdup(definition), g_steal_pointer(&inputs), parsed };
+	g_ptr_array_add(result->metrics, metric);
+	return NULL;
+}
+
+static bool has_metric(const struct gp_result *result, const char *name)
+{
+	for (unsigned i = 0; i < result->metrics->len; i++)
+		if (g_str_equal(((struct user_metric *)result->metrics->pdata[i])->parsed->name,
+				name))
+			return true;
+	return false;
+}
+
+void gp_result_adopt_metrics(struct gp_result *result, const struct gp_result *other)
+{
+	for (unsigned i = 0; i < other->metrics->len; i++) {
+		const struct user_metric *metric = other->metrics->pdata[i];
+
+		/* It parsed once, against events that this result has too. */
+		if (!has_metric(result, metric->parsed->name))
+			gp_error_free(gp_result_add_metric(result, metric->definition));
+	}
+}
+
+static struct gp_metric_input input_of(const struct gp_row *row, int event)
+{
+	const struct gp_value *value = gp_row_at(row, event);
+
+	if (!gp_value_known(value))
+		return (struct gp_metric_input){ .schedule = -1 };
+	return (struct gp_metric_input){ true, (double)value->total, value->coverage,
+					 gp_result_event_at(row->result, event)->group };
+}
+
+static void add_figure(GArray *all, const char *name, const char *unit,
+		       struct gp_metric_value figure)
+{
+	struct gp_derived_info info = { sizeof(info), name, unit, GP_MEASURED, NULL, figure.value };
+
+	if (!figure.known) {
+		info.standing = GP_NOT_COUNTED;
+		info.reason = figure.reason;
+		info.value = NAN;
+	} else if (figure.coverage < 1) {
+		info.standing = GP_ESTIMATED;
+		info.reason = "its events are estimates";
+	}
+	g_array_append_val(all, info);
+}
+
+/* Finds a rule's two events with the same modifiers, as in instructions:u and cycles:u. */
+static bool find_pair(const struct gp_row *row, const struct rule *rule, int *left, int *right)
+{
+	for (unsigned i = 0; i < row->result->events->len; i++) {
+		const char *name = gp_result_event(row->result, i);
+		g_autofree char *partner = NULL;
+
+		if (!g_str_has_prefix(name, rule->left) || !strchr(":", name[strlen(rule->left)]))
+			continue;
+		partner = g_strconcat(rule->right, name + strlen(rule->left), NULL);
+		*left = (int)i;
+		*right = gp_result_event_index(row->result, partner);
+		if (gp_value_known(gp_row_at(row, *left)) && gp_value_known(gp_row_at(row, *right)))
+			return true;
+	}
+	return false;
+}
+
+static void apply_rule(GArray *all, const struct gp_row *row, const struct rule *rule)
+{
+	static const char *const units[] = { [RATIO] = "", [PERCENT] = "%", [DIFFERENCE] = "ns" };
+	struct gp_metric_value figure = { .reason = "its events did not cover the same time" };
+	struct gp_metric_input left, right;
+	int left_index, right_index;
+
+	if (rule->where == (gp_row_is_whole(row) ? IN_GATES : IN_WHOLE) ||
+	    !find_pair(row, rule, &left_index, &right_index) ||
+	    gp_row_covers(row, left_index) != gp_row_covers(row, right_index))
+		return;
+	left = input_of(row, left_index);
+	right = input_of(row, right_index);
+	if (right.value <= 0 || (rule->where != ANYWHERE && row->parent))
+		return;
+	figure.known = gp_metric_same_time(&left, &right);
+	figure.coverage = MIN(left.coverage, right.coverage);
+	if (rule->formula == DIFFERENCE)
+		figure.value = MAX(left.value - right.value, 0);
+	else
+		figure.value = left.value / right.value * (rule->formula == PERCENT ? 100 : 1);
+	add_figure(all, rule->name, units[rule->formula], figure);
+}
+
+static void apply_metric(GArray *all, const struct gp_row *row, const struct user_metric *metric)
+{
+	unsigned events = g_strv_length(metric->inputs) - 1;
+	g_autofree struct gp_metric_input *inputs = g_new(struct gp_metric_input, events + 1);
+
+	for (unsigned i = 0; i < events; i++)
+		inputs[i] = input_of(row, gp_result_event_index(row->result, metric->inputs[i]));
+	inputs[events] = (struct gp_metric_input){ !row->missing && !gp_row_is_whole(row),
+						   row->spans, 1, -1 };
+	add_figure(all, metric->parsed->name, "", gp_metric_evaluate(metric->parsed, inputs));
+}
+
+GArray *gp_row_derive(const struct gp_row *row)
+{
+	GArray *all = g_array_new(FALSE, FALSE, sizeof(struct gp_derived_info));
+
+	for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
+		if (!has_metric(row->result, rules[i].name))
+			apply_rule(all, row, &rules[i]);
+	for (unsigned i = 0; i < row->result->metrics->len; i++)
+		apply_metric(all, row, row->result->metrics->pdata[i]);
+	return all;
+}
