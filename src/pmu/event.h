@@ -27,7 +27,7 @@ struct gp_event_part {
 
 struct gp_event {
 	char *name; /* in results: name=, else as typed */
-	char *text; /* as typed, with its group's modifiers */
+	char *text; /* as typed */
 	enum gp_event_kind kind;
 	GArray *parts;	  /* struct gp_event_part; none for duration_time */
 	uint64_t config3; /* newer than the attr in our headers: gp_event_open() adds it */

@@ -1,3 +1,16 @@
 lib_sources += files(
   'ring.c',
+  'builtin.c',
+  'catalog.c',
+  'describe.c',
+  'event.c',
+  'group.c',
+  'pmu.c',
+  'resolve.c',
+  'sampling.c',
+  'settings.c',
+  'sysfs.c',
+  'topology.c',
+  'tracefs.c',
+  'vendor.c',
 )

@@ -9,4 +9,6 @@ lib_sources += files(
   'predicate.c',
   'spec.c',
   'values.c',
+  'event_list.c',
+  'metric.c',
 )

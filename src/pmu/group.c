@@ -1,0 +1,186 @@
+#include "pmu/group.h"
+
+#include "pmu/topology.h"
+
+static void free_group(void *data)
+{
+	struct gp_kernel_group *group = data;
+
+	g_array_unref(group->members);
+	g_free(group);
+}
+
+static const struct gp_event_part *leading_part(const struct gp_kernel_group *group)
+{
+	return g_array_index(group->members, struct gp_group_member, 0).part;
+}
+
+static struct gp_kernel_group *add_group(GPtrArray *groups, const GArray *cpus, bool uncore)
+{
+	struct gp_kernel_group *group = g_new0(struct gp_kernel_group, 1);
+
+	group->members = g_array_new(FALSE, FALSE, sizeof(struct gp_group_member));
+	group->cpus = cpus;
+	group->uncore = uncore;
+	g_ptr_array_add(groups, group);
+	return group;
+}
+
+/* Puts a hardware part into the group, from `first` on, that its PMU has or now gets. */
+static void place_hardware(GPtrArray *groups, unsigned first, struct gp_group_member member,
+			   bool uncore)
+{
+	struct gp_kernel_group *home = NULL;
+
+	for (unsigned i = first; i < groups->len && !home; i++)
+		if (g_str_equal(leading_part(groups->pdata[i])->pmu, member.part->pmu))
+			home = groups->pdata[i];
+	if (!home)
+		home = add_group(groups, member.part->cpus, uncore);
+	g_array_append_val(home->members, member);
+}
+
+/*
+ * The groups that software events join: those that share the CPUs out among them, so that each
+ * occurrence is counted exactly once. Where there are none, they get a group of their own.
+ */
+static GPtrArray *software_homes(GPtrArray *groups, unsigned first, const GArray *cpus)
+{
+	GPtrArray *homes = g_ptr_array_new();
+	unsigned covered = 0;
+
+	for (unsigned i = first; i < groups->len; i++) {
+		struct gp_kernel_group *group = groups->pdata[i];
+		g_autoptr(GArray) common = gp_cpus_common(group->cpus, cpus);
+
+		if (!group->uncore && covered + common->len <= cpus->len) {
+			g_ptr_array_add(homes, group);
+			covered += common->len;
+		}
+	}
+	if (covered < cpus->len || !homes->len) {
+		g_ptr_array_set_size(homes, 0);
+		g_ptr_array_add(homes, add_group(groups, cpus, false));
+	}
+	return homes;
+}
+
+static int by_event(const void *a, const void *b)
+{
+	return (int)((const struct gp_group_member *)a)->event -
+	       (int)((const struct gp_group_member *)b)->event;
+}
+
+static void split_group(const GPtrArray *events, unsigned from, unsigned to, GPtrArray *groups)
+{
+	g_autoptr(GArray) software = g_array_new(FALSE, FALSE, sizeof(struct gp_group_member));
+	g_autoptr(GPtrArray) homes = NULL;
+	unsigned first = groups->len;
+
+	for (unsigned i = from; i < to; i++) {
+		const struct gp_event *event = events->pdata[i];
+
+		for (unsigned j = 0; !event->missing && j < event->parts->len; j++) {
+			struct gp_group_member member = { i, gp_event_part(event, j) };
+
+			if (member.part->joins_any)
+				g_array_append_val(software, member);
+			else
+				place_hardware(groups, first, member,
+					       event->kind == GP_EVENT_UNCORE);
+		}
+	}
+	if (!software->len)
+		return;
+	homes = software_homes(groups, first,
+			       g_array_index(software, struct gp_group_member, 0).part->cpus);
+	for (unsigned i = 0; i < homes->len; i++) {
+		struct gp_kernel_group *home = homes->pdata[i];
+
+		g_array_append_vals(home->members, software->data, software->len);
+		g_array_sort(home->members, by_event);
+	}
+}
+
+static int group_of(const GPtrArray *events, unsigned index)
+{
+	return ((const struct gp_event *)events->pdata[index])->group;
+}
+
+GPtrArray *gp_events_split(const GPtrArray *events)
+{
+	GPtrArray *groups = g_ptr_array_new_with_free_func(free_group);
+
+	for (unsigned from = 0, to = 0; from < events->len; from = to) {
+		int group = group_of(events, to++);
+
+		while (group >= 0 && to < events->len && group_of(events, to) == group)
+			to++;
+		split_group(events, from, to, groups);
+	}
+	return groups;
+}
+
+int gp_event_schedule(const GPtrArray *events, unsigned index)
+{
+	g_autoptr(GPtrArray) groups = gp_events_split(events);
+
+	if (((const struct gp_event *)events->pdata[index])->weak_group)
+		return -1;
+	for (unsigned i = 0; i < groups->len; i++) {
+		const GArray *members = ((const struct gp_kernel_group *)groups->pdata[i])->members;
+
+		for (unsigned j = 0; members->len > 1 && j < members->len; j++)
+			if (g_array_index(members, struct gp_group_member, j).event == index)
+				return (int)i;
+	}
+	return -1;
+}
+
+/* How much two CPUs share: 0 nothing, then a socket, a die, an L3 and a core. */
+static int closeness(struct gp_cpu_place a, struct gp_cpu_place b)
+{
+	if (!a.known || !b.known || a.socket != b.socket)
+		return 0;
+	if (a.die != b.die)
+		return 1;
+	if (a.cache != b.cache)
+		return 2;
+	return a.core == b.core ? 4 : 3;
+}
+
+/* sysfs does not say which CPUs an owner stands for. They are those nearest to it. */
+static void choose_nearest(const GArray *owners, const struct gp_cpu_place *places, int cpu,
+			   bool *chosen)
+{
+	struct gp_cpu_place place = gp_cpu_place(cpu);
+	bool is_owner = gp_cpus_have(owners, cpu);
+	int best = 0;
+
+	for (unsigned i = 0; i < owners->len; i++)
+		best = MAX(best, closeness(place, places[i]));
+	for (unsigned i = 0; i < owners->len; i++)
+		chosen[i] |= is_owner ? g_array_index(owners, int, i) == cpu
+				      : closeness(place, places[i]) == best;
+}
+
+GArray *gp_event_owners(const struct gp_event_part *part, const GArray *wanted)
+{
+	g_autoptr(GArray) inside = gp_cpus_common(part->cpus, wanted);
+	g_autoptr(GArray) online = gp_cpus_online();
+	g_autofree struct gp_cpu_place *places = g_new(struct gp_cpu_place, part->cpus->len);
+	g_autofree bool *chosen = g_new0(bool, part->cpus->len);
+	GArray *owners;
+
+	if (inside->len == part->cpus->len || wanted->len >= online->len)
+		return g_array_copy(part->cpus);
+	for (unsigned i = 0; i < part->cpus->len; i++)
+		places[i] = gp_cpu_place(g_array_index(part->cpus, int, i));
+	for (unsigned i = 0; i < wanted->len; i++)
+		choose_nearest(part->cpus, places, g_array_index(wanted, int, i), chosen);
+	owners = g_array_new(FALSE, FALSE, sizeof(int));
+	for (unsigned i = 0; i < part->cpus->len; i++)
+		if (chosen[i])
+			g_array_append_val(owners, g_array_index(part->cpus, int, i));
+	return owners;
+}

@@ -1,0 +1,18 @@
+/* Reading sysfs, or the tree that SYSFS_PATH puts in its place. */
+#pragma once
+
+#include "base/error.h"
+
+const char *gp_sysfs_root(void);
+
+/* A file's text without the white space around it, or NULL. */
+char *gp_sysfs_read(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* The names in a directory, with numbers in their natural order; none if it is not there. */
+GPtrArray *gp_sysfs_list(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* kernel.perf_event_paranoid, or INT_MAX on a kernel without perf events. */
+int gp_perf_paranoia(void);
+
+/* Whether this process holds a capability, such as CAP_PERFMON. */
+bool gp_has_capability(unsigned capability);
