@@ -41,7 +41,7 @@ struct gp_capture {
 		GP_STRING_DYNAMIC
 	} string;
 	uint8_t string_slot;
-	char *shown_as; /* its key in --show, or NULL */
+	const char *shown_as; /* its key in --show, or NULL */
 };
 
 /* A gate's options. */
@@ -68,6 +68,8 @@ struct gp_gate {
 	uint64_t paused_by; /* guards that pause it while any is open */
 	bool resolved;	    /* each of its points was found somewhere */
 	char *caveat;	    /* why its numbers are not the whole truth; or NULL */
+	bool unprobed;	    /* found, with nowhere to put a probe: `caveat` says why */
+	bool left_out;	    /* --not-in with no gate: its counts are taken off the whole run's */
 };
 
 /* What a point does to a gate. */
@@ -139,5 +141,12 @@ GP_AUTOPTR(gp_plan)
  * The plan's points in one object (struct gp_binding), owned by the plan; looked up once, then
  * remembered. Engines call it for every object that the target loads. A point that is there and
  * cannot be probed becomes its gate's caveat. `flags` may be GP_LOCATE_SLIDE.
+ * When a gate is first found, the types in its rules can change; its slots do not.
  */
 const GArray *gp_plan_bind(struct gp_plan *plan, struct gp_object *object, unsigned flags);
+
+/* Why a gate that is not `resolved`, or a guard of it, measured nothing; else NULL. To free. */
+char *gp_plan_why_missing(const struct gp_plan *plan, unsigned gate);
+
+/* Whether it has any gate, or splits or limits the whole run by context. */
+bool gp_plan_needs_probes(const struct gp_plan *plan);

@@ -1,0 +1,308 @@
+/* Finding the plan's points in the objects that the target loads, before it starts and after. */
+#include "plan/binder.h"
+
+#include "plan/target.h"
+
+/* One point, looked for in one object. */
+struct search {
+	struct gp_plan *plan;
+	struct gp_family *family;
+	struct gp_wanted *wanted;
+	struct gp_object *object;
+};
+
+static bool is_variable(const struct gp_point *point)
+{
+	return point->kind == GP_POINT_WATCH && point->name;
+}
+
+static bool may_hold(const struct gp_object *object, const struct gp_point *point)
+{
+	return !point->object || gp_object_is_named(object, point->object);
+}
+
+static bool reads_values(const struct search *search)
+{
+	return search->family->options &&
+	       gp_rules_read_values(search->family->options, search->plan->spec->by_values);
+}
+
+/* Before the start, this stops the run; later, the gate's reader is told. */
+static void object_to(const struct search *search, unsigned gate, struct gp_error *error)
+{
+	struct gp_binder *binder = search->plan->binder;
+
+	if (!error)
+		return;
+	gp_gate_warn(search->plan->gates->pdata[gate], gp_error_message(error));
+	if (binder->refusal)
+		gp_error_free(error);
+	else
+		binder->refusal = error;
+}
+
+/* A USDT probe's note gives the types that a function has in DWARF. */
+static bool usdt_signature(const struct gp_match *match, struct gp_signature *out)
+{
+	const struct gp_copy *copy = match->copies->pdata[0];
+	const struct gp_site *site = &g_array_index(copy->sites, struct gp_site, 0);
+
+	*out = (struct gp_signature){ 0 };
+	for (int i = 0; i < GP_ARGUMENTS; i++) {
+		const struct gp_operand *operand = &site->arguments[i];
+
+		out->arguments[i] = (struct gp_type){ operand->size, operand->is_signed };
+		if (operand->kind != GP_OPERAND_NONE)
+			out->n_arguments = i + 1;
+	}
+	return true;
+}
+
+static bool find_signature(const struct search *search, const struct gp_match *match,
+			   struct gp_signature *out)
+{
+	if (!reads_values(search) || !match->copies->len)
+		return false;
+	if (search->wanted->point->kind == GP_POINT_USDT)
+		return usdt_signature(match, out);
+	return gp_locate_signature(search->object, match, out);
+}
+
+static bool copy_has(const struct gp_copy *copy, const struct gp_capture *capture)
+{
+	if (capture->source == GP_CAPTURE_RETURN)
+		return !copy->inlined;
+	for (unsigned i = 0; i < copy->sites->len; i++) {
+		const struct gp_site *site = &g_array_index(copy->sites, struct gp_site, i);
+
+		if (site->arguments[capture->argument].kind != GP_OPERAND_NONE)
+			return true;
+	}
+	return false;
+}
+
+static struct gp_error *check_value(const struct gp_match *match, struct gp_gate *gate,
+				    const struct gp_capture *capture)
+{
+	g_autofree char *name = capture->source == GP_CAPTURE_RETURN
+					? g_strdup("ret")
+					: g_strdup_printf("arg%d", capture->argument);
+	g_autofree char *warning = NULL;
+	unsigned lacking = 0;
+
+	for (unsigned i = 0; i < match->copies->len; i++)
+		lacking += !copy_has(match->copies->pdata[i], capture);
+	if (!lacking)
+		return NULL;
+	if (lacking == match->copies->len)
+		return gp_error_new(GP_ERROR_UNSUPPORTED,
+				    "build with -g, and keep the function out of line",
+				    "the compiler left no %s to read at %s", name, match->name);
+	warning = g_strdup_printf("%s cannot be read in %u of the %u copies of %s", name, lacking,
+				  match->copies->len, match->name);
+	gp_gate_warn(gate, warning);
+	return NULL;
+}
+
+/* Whether the optimiser has left the values that the gate reads at this point. */
+static struct gp_error *check_values(const struct search *search, const struct gp_match *match,
+				     struct gp_gate *gate)
+{
+	for (unsigned i = 0; i < gate->rules.n_captures; i++) {
+		const struct gp_capture *capture = &gate->rules.captures[i];
+		enum gp_effect elsewhere = capture->at_close ? GP_EFFECT_ON : GP_EFFECT_OFF;
+
+		if (capture->source != GP_CAPTURE_FIELD && search->wanted->effect != elsewhere)
+			GP_TRY(check_value(match, gate, capture));
+	}
+	return NULL;
+}
+
+static void bind_match(const struct search *search, const struct gp_match *match, GArray *bindings)
+{
+	struct gp_binding binding = { 0, search->wanted->effect, search->wanted->point, match };
+	struct gp_error *error = gp_family_gate(search->plan, search->family, search->wanted,
+						match->name, &binding.gate);
+	struct gp_signature signature;
+	struct gp_gate *gate;
+
+	if (error) {
+		object_to(search, binding.gate, error);
+		return;
+	}
+	gate = search->plan->gates->pdata[binding.gate];
+	gate->unprobed = !match->copies->len && (gate->unprobed || !gate->resolved);
+	gp_gate_warn(gate, match->caveat);
+	error = gp_family_found(search->plan, search->family, search->wanted, binding.gate,
+				find_signature(search, match, &signature) ? &signature : NULL);
+	if (!error)
+		error = check_values(search, match, gate);
+	if (error && search->plan->may_grow && gp_point_is_glob(binding.point)) {
+		/* One function that lacks an argument does not stop the rest of a glob. */
+		gp_gate_warn(gate, gp_error_message(error));
+		gp_error_free(error);
+		gate->unprobed = true;
+		return;
+	}
+	object_to(search, binding.gate, error);
+	if (match->copies->len)
+		g_array_append_val(bindings, binding);
+}
+
+static void bind_variable(const struct search *search)
+{
+	unsigned gate = g_array_index(search->family->gates, unsigned, 0);
+	uint64_t address, size;
+
+	if (gp_object_find_variable(search->object, search->wanted->point->name, &address, &size))
+		object_to(
+			search, gate,
+			gp_family_found(search->plan, search->family, search->wanted, gate, NULL));
+}
+
+static void bind_code(const struct search *search, unsigned flags, GArray *bindings)
+{
+	GPtrArray *matches = search->plan->binder->matches;
+	unsigned first = matches->len;
+	struct gp_error *error;
+
+	if (search->wanted->effect == GP_EFFECT_SPAN)
+		flags |= GP_LOCATE_SPAN;
+	if (reads_values(search))
+		flags |= GP_LOCATE_ARGUMENTS;
+	error = gp_locate(search->object, search->wanted->point, flags, matches);
+	if (error) {
+		g_free(search->wanted->obstacle);
+		search->wanted->obstacle = g_strdup(gp_error_message(error));
+		object_to(search, g_array_index(search->family->gates, unsigned, 0),
+			  gp_wanted_blame(search->wanted, error));
+		return;
+	}
+	for (unsigned i = first; i < matches->len; i++)
+		bind_match(search, matches->pdata[i], bindings);
+}
+
+const GArray *gp_plan_bind(struct gp_plan *plan, struct gp_object *object, unsigned flags)
+{
+	GHashTable *bound = plan->binder->bound[!!(flags & GP_LOCATE_SLIDE)];
+	GArray *bindings = g_hash_table_lookup(bound, object);
+
+	if (bindings)
+		return bindings;
+	bindings = g_array_new(FALSE, FALSE, sizeof(struct gp_binding));
+	g_hash_table_insert(bound, object, bindings);
+	for (unsigned i = 0; i < plan->binder->families->len; i++) {
+		struct search search = { plan, plan->binder->families->pdata[i], NULL, object };
+
+		for (unsigned j = 0; j < search.family->wanted->len; j++) {
+			search.wanted = gp_family_wanted(search.family, j);
+			if (!may_hold(object, search.wanted->point))
+				continue;
+			if (gp_point_in_code(search.wanted->point))
+				bind_code(&search, flags, bindings);
+			else if (is_variable(search.wanted->point))
+				bind_variable(&search);
+		}
+	}
+	return bindings;
+}
+
+/* Every point (struct gp_wanted) that is looked up in objects. */
+static GPtrArray *sought_points(const struct gp_binder *binder)
+{
+	GPtrArray *sought = g_ptr_array_new();
+
+	for (unsigned i = 0; i < binder->families->len; i++) {
+		const struct gp_family *family = binder->families->pdata[i];
+
+		for (unsigned j = 0; j < family->wanted->len; j++) {
+			struct gp_wanted *wanted = gp_family_wanted(family, j);
+
+			if (gp_point_in_code(wanted->point) || is_variable(wanted->point))
+				g_ptr_array_add(sought, wanted);
+		}
+	}
+	return sought;
+}
+
+static struct gp_error *explain_absence(struct gp_plan *plan, const struct gp_wanted *wanted)
+{
+	g_autoptr(GPtrArray) searched = g_ptr_array_new();
+	const struct gp_point *point = wanted->point;
+	struct gp_error *error;
+
+	for (unsigned i = 0; i < plan->known_objects->len; i++)
+		if (may_hold(plan->known_objects->pdata[i], point))
+			g_ptr_array_add(searched, plan->known_objects->pdata[i]);
+	if (!searched->len)
+		error = gp_error_new(GP_ERROR_NOT_FOUND, "give a command after '--', or -p PID",
+				     "there is no program to look for '%s' in", point->text);
+	else if (is_variable(point))
+		error = gp_error_new(GP_ERROR_NOT_FOUND,
+				     "it must be a global or static one, in a file with symbols",
+				     "no variable '%s' in the target or its libraries",
+				     point->name);
+	else
+		error = gp_locate_explain(searched, point);
+	return gp_wanted_blame(wanted, error);
+}
+
+struct gp_error *gp_plan_look_up(struct gp_plan *plan)
+{
+	g_autoptr(GPtrArray) sought = sought_points(plan->binder);
+	bool scripted = false;
+
+	if (!sought->len)
+		return NULL;
+	GP_TRY(gp_plan_find_objects(plan, &scripted));
+	for (unsigned i = 0; i < sought->len; i++) {
+		const struct gp_point *point = ((struct gp_wanted *)sought->pdata[i])->point;
+
+		if (point->object)
+			gp_plan_knows_object(plan, point->object);
+	}
+	for (unsigned i = 0; i < plan->known_objects->len; i++)
+		gp_plan_bind(plan, plan->known_objects->pdata[i], 0);
+	if (plan->binder->refusal)
+		return g_steal_pointer(&plan->binder->refusal);
+	for (unsigned i = 0; i < sought->len && !plan->spec->pending; i++) {
+		const struct gp_wanted *wanted = sought->pdata[i];
+		const char *object = wanted->point->object;
+
+		if (!wanted->found && (object ? gp_plan_knows_object(plan, object) : !scripted))
+			return explain_absence(plan, wanted);
+	}
+	return NULL;
+}
+
+static char *why_unresolved(const struct gp_family *family)
+{
+	for (unsigned i = 0; i < family->wanted->len; i++) {
+		const struct gp_wanted *wanted = gp_family_wanted(family, i);
+
+		if (wanted->found)
+			continue;
+		if (wanted->obstacle)
+			return g_strdup(wanted->obstacle);
+		return g_strdup_printf("'%s' was never found in anything that the target loaded",
+				       wanted->point->text);
+	}
+	return NULL;
+}
+
+char *gp_plan_why_missing(const struct gp_plan *plan, unsigned index)
+{
+	const struct gp_gate *gate = plan->gates->pdata[index];
+	char *why = gate->resolved ? NULL : why_unresolved(plan->binder->owners->pdata[index]);
+	uint64_t guards = gate->needs | gate->paused_by;
+
+	for (unsigned i = 0; guards && !why && i < plan->binder->families->len; i++) {
+		const struct gp_family *family = plan->binder->families->pdata[i];
+
+		if (family->model.guard >= 0 && guards >> family->model.guard & 1) {
+			guards &= ~(UINT64_C(1) << family->model.guard);
+			why = why_unresolved(family);
+		}
+	}
+	return why;
+}

@@ -1,0 +1,86 @@
+/*
+ * Between the gates as they were asked for and the gates of the plan.
+ *
+ * A family is one request: an --in, an --on with its --off, a switched event, or a guard. It makes
+ * one gate, or with a glob one for each function, now or when a library loads.
+ */
+#pragma once
+
+#include "plan/rules.h"
+
+/* One point of a family. */
+struct gp_wanted {
+	struct gp_point *point;
+	enum gp_effect effect;
+	const char *option; /* that it was typed after */
+	bool found;
+	char *obstacle; /* why it could not be probed where it was seen; or NULL */
+};
+
+struct gp_family {
+	char *name;
+	char *prefix;			    /* of the names that a glob makes */
+	const struct gp_gate_spec *options; /* NULL for a guard */
+	struct gp_gate model;		    /* of its gates: guard bits and events */
+	GArray *wanted;			    /* struct gp_wanted */
+	struct gp_end open, close;
+	GArray *gates; /* unsigned. It has one from the start, which the first match takes. */
+	GHashTable *by_match; /* a function's name -> its gate + 1 */
+};
+
+struct gp_binder {
+	GPtrArray *families;
+	GPtrArray *owners;	/* struct gp_family, by gate */
+	GHashTable *names;	/* of the measured gates */
+	GHashTable *bound[2];	/* object -> its bindings, without and with sliding */
+	GPtrArray *matches;	/* that the bindings point to */
+	GPtrArray *points;	/* that the hooks point to */
+	GPtrArray *tracepoints; /* that the ends point to */
+	struct btf *btf;
+	unsigned n_guards;
+	struct gp_error *refusal; /* the first point or rule that failed in gp_plan_bind() */
+};
+
+struct gp_binder *gp_binder_new(void);
+void gp_binder_free(struct gp_binder *binder);
+
+/* The plan owns it. It makes no gate until gp_family_start(). */
+struct gp_family *gp_family_new(struct gp_plan *plan, const char *name,
+				const struct gp_gate_spec *options);
+void gp_family_want(struct gp_family *family, const struct gp_point *point, enum gp_effect effect,
+		    const char *option);
+/* Makes its first gate, and hooks its points that are not in a program's code. */
+struct gp_error *gp_family_start(struct gp_plan *plan, struct gp_family *family);
+
+static inline struct gp_wanted *gp_family_wanted(const struct gp_family *family, unsigned index)
+{
+	return &g_array_index(family->wanted, struct gp_wanted, index);
+}
+
+/* The gate for what a point matched: the family's only one, or that of a glob's function. */
+struct gp_error *gp_family_gate(struct gp_plan *plan, struct gp_family *family,
+				const struct gp_wanted *wanted, const char *matched,
+				unsigned *gate);
+/* Makes a gate's rules from what its family now knows of its ends. */
+struct gp_error *gp_family_set_rules(struct gp_plan *plan, const struct gp_family *family,
+				     unsigned gate);
+/* Records that a point was found, and the types of its values if `signature` is not NULL. */
+struct gp_error *gp_family_found(struct gp_plan *plan, struct gp_family *family,
+				 struct gp_wanted *wanted, unsigned gate,
+				 const struct gp_signature *signature);
+/* Puts the caret under the point. */
+struct gp_error *gp_wanted_blame(const struct gp_wanted *wanted, struct gp_error *error);
+
+/* Adds to its caveat what that does not say already. */
+void gp_gate_warn(struct gp_gate *gate, const char *text);
+
+/* Makes the families of the spec's gates, and of on= and off= terms (struct gp_switch). */
+struct gp_error *gp_plan_gates(struct gp_plan *plan, const GArray *switches);
+/* A guard that a family needs, or is paused by. It has no points yet. */
+struct gp_error *gp_plan_guard(struct gp_plan *plan, const char *name, struct gp_family **out);
+/* Pauses the family as its --not-in says, and starts it. */
+struct gp_error *gp_plan_start_measured(struct gp_plan *plan, struct gp_family *family);
+struct gp_error *gp_plan_switches(struct gp_plan *plan, const GArray *switches);
+
+/* Looks for the points in what the target is known to load, and refuses what cannot come later. */
+struct gp_error *gp_plan_look_up(struct gp_plan *plan);

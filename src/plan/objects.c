@@ -1,0 +1,180 @@
+/* The objects that a target is known to load, before it is started or attached to. */
+#include "plan/target.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+	MOST_ARGUMENTS = 256,
+	LONGEST_SHEBANG = 256,
+};
+
+static void know(struct gp_plan *plan, struct gp_object *object)
+{
+	if (!g_ptr_array_find(plan->known_objects, object, NULL))
+		g_ptr_array_add(plan->known_objects, object);
+}
+
+static struct gp_error *know_program(struct gp_plan *plan, const char *path)
+{
+	g_autoptr(GPtrArray) libraries = g_ptr_array_new();
+	struct gp_object *program;
+
+	GP_TRY(gp_objects_open(plan->objects, 0, path, &program));
+	know(plan, program);
+	gp_objects_needed(plan->objects, 0, program, libraries);
+	for (unsigned i = 0; i < libraries->len; i++)
+		know(plan, libraries->pdata[i]);
+	return NULL;
+}
+
+/* A script's first line, without its "#!" if it has one; NULL for an ELF or unreadable file. */
+static char *script_line(const char *path)
+{
+	char head[LONGEST_SHEBANG] = "";
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	ssize_t size = fd < 0 ? -1 : read(fd, head, sizeof(head) - 1);
+
+	if (fd >= 0)
+		close(fd);
+	if (size < 0 || g_str_has_prefix(head, "\177ELF"))
+		return NULL;
+	return g_str_has_prefix(head, "#!") ? g_strndup(head + 2, strcspn(head + 2, "\r\n"))
+					    : g_strdup("");
+}
+
+/* Most words name no program, and that is no error. Returns whether this one names a script. */
+static bool know_word(struct gp_plan *plan, const char *word)
+{
+	g_autofree char *local = g_strconcat(strchr(word, '/') ? "" : "./", word, NULL);
+	g_autofree char *path = NULL;
+	g_autofree char *line = NULL;
+	g_autoptr(gp_error) not_here = gp_find_program(local, &path);
+	g_autoptr(gp_error) nowhere = not_here ? gp_find_program(word, &path) : NULL;
+
+	if (nowhere)
+		return false;
+	line = script_line(path);
+	if (!line)
+		gp_error_free(know_program(plan, path));
+	return line && *line && !not_here;
+}
+
+/* The words of `sh -c 'make && ./app'`, of LD_PRELOAD=./lib.so, or of a "#!" line. */
+static bool know_words(struct gp_plan *plan, const char *text)
+{
+	g_auto(GStrv) words = g_strsplit_set(text, " \t\n;&|()<>='\"", MOST_ARGUMENTS);
+	bool scripted = false;
+
+	for (char **word = words; *word; word++)
+		if (**word && **word != '-')
+			scripted |= know_word(plan, *word);
+	return scripted;
+}
+
+static struct gp_error *know_command(struct gp_plan *plan, bool *scripted)
+{
+	char **arguments = plan->target.command;
+	g_autofree char *line = script_line(plan->target.program);
+
+	if (line) {
+		*scripted = true;
+		know_words(plan, line);
+	} else {
+		GP_TRY(know_program(plan, plan->target.program));
+	}
+	for (unsigned i = 1; i < MOST_ARGUMENTS && arguments[i]; i++) {
+		bool is_shell_text =
+			arguments[i - 1][0] == '-' && g_str_has_suffix(arguments[i - 1], "c");
+
+		*scripted |= know_word(plan, arguments[i]);
+		if (is_shell_text || g_str_has_prefix(arguments[i], "LD_PRELOAD="))
+			*scripted |= know_words(plan, arguments[i]);
+	}
+	return NULL;
+}
+
+static struct gp_error *know_process(struct gp_plan *plan, pid_t pid)
+{
+	g_autoptr(GArray) mappings = g_array_new(FALSE, FALSE, sizeof(struct gp_mapping));
+
+	GP_TRY(gp_objects_mapped(plan->objects, pid, mappings));
+	for (unsigned i = 0; i < mappings->len; i++)
+		know(plan, g_array_index(mappings, struct gp_mapping, i).object);
+	return NULL;
+}
+
+static struct gp_error *know_tasks(struct gp_plan *plan, const GArray *ids)
+{
+	for (unsigned i = 0; i < ids->len; i++)
+		GP_TRY(know_process(plan, g_array_index(ids, pid_t, i)));
+	return NULL;
+}
+
+/* A process may end, or be closed to this user, while the list is read. */
+static void know_listed(struct gp_plan *plan, const char *number)
+{
+	guint64 pid;
+
+	if (g_ascii_string_to_unsigned(number, 10, 1, G_MAXINT, &pid, NULL) &&
+	    (pid_t)pid != getpid())
+		gp_error_free(know_process(plan, (pid_t)pid));
+}
+
+static void know_machine(struct gp_plan *plan)
+{
+	g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
+
+	for (const char *name; processes && (name = g_dir_read_name(processes));)
+		know_listed(plan, name);
+}
+
+static void know_cgroup(struct gp_plan *plan, const char *folder)
+{
+	g_autofree char *path = g_build_filename(folder, "cgroup.procs", NULL);
+	g_autoptr(GDir) children = g_dir_open(folder, 0, NULL);
+	g_autofree char *text = NULL;
+	g_auto(GStrv) members = NULL;
+
+	if (!children || !g_file_get_contents(path, &text, NULL, NULL))
+		return;
+	members = g_strsplit(text, "\n", -1);
+	for (char **member = members; *member; member++)
+		know_listed(plan, *member);
+	for (const char *name; (name = g_dir_read_name(children));) {
+		g_autofree char *child = g_build_filename(folder, name, NULL);
+
+		know_cgroup(plan, child);
+	}
+}
+
+struct gp_error *gp_plan_find_objects(struct gp_plan *plan, bool *scripted)
+{
+	const struct gp_target *target = &plan->target;
+
+	if (target->command && !target->pids->len && !target->tids->len)
+		GP_TRY(know_command(plan, scripted));
+	if (target->cgroup)
+		know_cgroup(plan, target->cgroup);
+	else if (target->machine)
+		know_machine(plan);
+	GP_TRY(know_tasks(plan, target->pids));
+	return know_tasks(plan, target->tids);
+}
+
+bool gp_plan_knows_object(struct gp_plan *plan, const char *name)
+{
+	g_autoptr(gp_error) error = NULL;
+	struct gp_object *object;
+
+	for (unsigned i = 0; i < plan->known_objects->len; i++)
+		if (gp_object_is_named(plan->known_objects->pdata[i], name))
+			return true;
+	if (!g_file_test(name, G_FILE_TEST_IS_REGULAR))
+		return false;
+	error = gp_objects_open(plan->objects, 0, name, &object);
+	if (!error)
+		know(plan, object);
+	return !error;
+}

@@ -1,0 +1,118 @@
+#include "plan/plan.h"
+
+#include "plan/binder.h"
+#include "plan/events.h"
+#include "plan/target.h"
+
+static void free_gate(void *pointer)
+{
+	struct gp_gate *gate = pointer;
+
+	g_free(gate->name);
+	g_free(gate->caveat);
+	g_free(gate);
+}
+
+static void clear_hook(void *pointer)
+{
+	struct gp_hook *hook = pointer;
+
+	g_clear_pointer(&hook->event, gp_event_free);
+	g_clear_pointer(&hook->end_event, gp_event_free);
+}
+
+static unsigned engine_keys(const struct gp_spec *spec)
+{
+	static const struct {
+		unsigned keys, by;
+	} table[] = {
+		{ GP_KEY_CONTEXT, GP_BY_CONTEXT },
+		{ GP_KEY_IRQ, GP_BY_IRQ },
+		{ GP_KEY_THREAD, GP_BY_THREAD },
+		{ GP_KEY_PROCESS, GP_BY_PROCESS },
+		{ GP_KEY_CPU | GP_KEY_CORE | GP_KEY_SOCKET, GP_BY_CPU },
+		{ GP_KEY_CALLER, GP_BY_CALLER },
+	};
+	unsigned by = spec->by_values->len ? GP_BY_VALUE : 0;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(table); i++)
+		if (spec->keys & table[i].keys)
+			by |= table[i].by;
+	return by;
+}
+
+static struct gp_error *plan_events(struct gp_plan *plan, GArray **switches)
+{
+	const GArray *lists = plan->spec->events;
+	g_autofree struct gp_event_option *options = g_new(struct gp_event_option, lists->len);
+	struct gp_events_request request = {
+		.options = options,
+		.n_options = lists->len,
+		.sampling = plan->spec->purpose == GP_FOR_RECORD,
+		.dry_run = plan->spec->dry_run,
+	};
+
+	for (unsigned i = 0; i < lists->len; i++) {
+		const struct gp_event_text *text = &g_array_index(lists, struct gp_event_text, i);
+
+		options[i] = (struct gp_event_option){ text->list, text->filter };
+	}
+	return gp_plan_events(plan, &request, switches);
+}
+
+static struct gp_plan *empty_plan(const struct gp_spec *spec)
+{
+	struct gp_plan *plan = g_new0(struct gp_plan, 1);
+
+	plan->spec = gp_spec_copy(spec, spec->purpose);
+	plan->binder = gp_binder_new();
+	plan->objects = gp_objects_new();
+	plan->known_objects = g_ptr_array_new();
+	plan->gates = g_ptr_array_new_with_free_func(free_gate);
+	plan->hooks = g_array_new(FALSE, FALSE, sizeof(struct gp_hook));
+	g_array_set_clear_func(plan->hooks, clear_hook);
+	plan->by = engine_keys(spec);
+	plan->contexts = GP_ALL_CONTEXTS;
+	plan->starts_disabled = spec->delay_ms != 0;
+	plan->fast_returns = spec->fast_returns;
+	plan->wants_spans = spec->spans_path;
+	plan->top = spec->top;
+	return plan;
+}
+
+struct gp_error *gp_plan_new(const struct gp_spec *spec, struct gp_plan **out)
+{
+	g_autoptr(gp_plan) plan = NULL;
+	g_autoptr(GArray) switches = NULL;
+
+	GP_TRY(gp_spec_check(spec));
+	plan = empty_plan(spec);
+	GP_TRY(gp_target_init(&plan->target, plan->spec));
+	GP_TRY(plan_events(plan, &switches));
+	GP_TRY(gp_plan_gates(plan, switches));
+	GP_TRY(gp_plan_look_up(plan));
+	GP_TRY(gp_plan_check_events(plan));
+	*out = g_steal_pointer(&plan);
+	return NULL;
+}
+
+void gp_plan_free(struct gp_plan *plan)
+{
+	if (!plan)
+		return;
+	g_array_unref(plan->hooks);
+	g_ptr_array_unref(plan->gates);
+	g_clear_pointer(&plan->events, g_ptr_array_unref);
+	gp_binder_free(plan->binder);
+	g_ptr_array_unref(plan->known_objects);
+	gp_objects_free(plan->objects);
+	gp_target_clear(&plan->target);
+	gp_spec_free(plan->spec);
+	g_free(plan);
+}
+
+bool gp_plan_needs_probes(const struct gp_plan *plan)
+{
+	return plan->gates->len || plan->by & (GP_BY_CONTEXT | GP_BY_IRQ) ||
+	       plan->contexts != GP_ALL_CONTEXTS;
+}
