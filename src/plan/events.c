@@ -1,8 +1,8 @@
 #include "plan/events.h"
 
 #include "base/text.h"
+#include "pmu/group.h"
 #include "pmu/resolve.h"
-#include "pmu/topology.h"
 #include "pmu/tracefs.h"
 
 #include <inttypes.h>
@@ -365,6 +365,7 @@ struct gp_error *gp_plan_events(struct gp_plan *plan, const struct gp_events_req
 			switched_with(plan->events, targets->pdata[i]);
 	GP_TRY(make_names_unique(plan->events));
 	GP_TRY(check_events(&builder));
+	gp_events_loosen(plan->events);
 	*switches = g_steal_pointer(&changes);
 	return NULL;
 }

@@ -2,6 +2,8 @@
 
 #include "pmu/topology.h"
 
+#include <unistd.h>
+
 static void free_group(void *data)
 {
 	struct gp_kernel_group *group = data;
@@ -121,12 +123,53 @@ GPtrArray *gp_events_split(const GPtrArray *events)
 	return groups;
 }
 
+static bool fits(const GPtrArray *events, const struct gp_kernel_group *group)
+{
+	g_autoptr(GArray) fds = g_array_new(FALSE, FALSE, sizeof(int));
+	int cpu = group->cpus->len ? g_array_index(group->cpus, int, 0) : -1;
+	g_autoptr(gp_error) error = NULL;
+
+	for (unsigned i = 0; i < group->members->len && !error; i++) {
+		struct gp_group_member member =
+			g_array_index(group->members, struct gp_group_member, i);
+		struct perf_event_attr attr = member.part->attr;
+		int fd;
+
+		/* The kernel leaves a disabled member out when it checks for room. */
+		attr.disabled = attr.enable_on_exec = i == 0;
+		error = gp_event_open(events->pdata[member.event], &attr, group->uncore ? -1 : 0,
+				      cpu, i ? g_array_index(fds, int, 0) : -1, 0, &fd);
+		if (!error)
+			g_array_append_val(fds, fd);
+	}
+	for (unsigned i = 0; i < fds->len; i++)
+		close(g_array_index(fds, int, i));
+	return !error;
+}
+
+void gp_events_loosen(GPtrArray *events)
+{
+	g_autoptr(GPtrArray) groups = gp_events_split(events);
+
+	for (unsigned i = 0; i < groups->len; i++) {
+		const struct gp_kernel_group *group = groups->pdata[i];
+		const struct gp_event *leader =
+			events->pdata[g_array_index(group->members, struct gp_group_member, 0)
+					      .event];
+		int number = leader->group;
+
+		if (!leader->weak_group || number < 0 || fits(events, group))
+			continue;
+		for (unsigned j = 0; j < events->len; j++)
+			if (group_of(events, j) == number)
+				((struct gp_event *)events->pdata[j])->group = -1;
+	}
+}
+
 int gp_event_schedule(const GPtrArray *events, unsigned index)
 {
 	g_autoptr(GPtrArray) groups = gp_events_split(events);
 
-	if (((const struct gp_event *)events->pdata[index])->weak_group)
-		return -1;
 	for (unsigned i = 0; i < groups->len; i++) {
 		const GArray *members = ((const struct gp_kernel_group *)groups->pdata[i])->members;
 

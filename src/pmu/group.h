@@ -23,6 +23,9 @@ struct gp_kernel_group {
  */
 GPtrArray *gp_events_split(const GPtrArray *events);
 
+/* Takes apart each :W group that the hardware has no room for. */
+void gp_events_loosen(GPtrArray *events);
+
 /*
  * A number shared by the events that the kernel always runs together, so that their ratio holds
  * under multiplexing; -1 for an event that runs by itself.

@@ -1,2 +1,4 @@
 lib_sources += files(
+  'timeline.c',
+  'uncore.c',
 )

@@ -1,0 +1,54 @@
+/*
+ * What a plain counter cannot say, taken from the kernel's side records: each thread's share of an
+ * inherited counter, the threads' names, and context switches for a user who may not count them.
+ */
+#pragma once
+
+#include "base/error.h"
+
+#include <sys/types.h>
+
+/* A counter's value, as read() gives it with both of its times. */
+struct gp_reading {
+	uint64_t value, enabled_ns, running_ns;
+};
+
+/* What one thread added to a counter before it exited, or its switches on one CPU. */
+struct gp_task_share {
+	uint32_t pid, tid;
+	unsigned source; /* the counter's number, or the CPU */
+	struct gp_reading reading;
+};
+
+struct gp_task_log;
+
+/* Without `per_thread`, every share is thread 0's. */
+struct gp_error *gp_task_log_new(bool per_thread, bool switches, struct gp_task_log **out);
+void gp_task_log_free(struct gp_task_log *log);
+
+/* Logs thread `tid` on `cpus`, with its descendants if they `inherit`. */
+struct gp_error *gp_task_log_follow(struct gp_task_log *log, pid_t tid, const GArray *cpus,
+				    bool inherit, bool from_exec);
+
+/*
+ * Collects the shares of `fd`, a counter with inherit_stat on `tid` and `cpu`, as its threads
+ * exit. Without the memory for that, the log is no longer complete.
+ */
+void gp_task_log_collect(struct gp_task_log *log, int fd, unsigned number, pid_t tid, int cpu);
+
+/* Readable when it should be drained. */
+int gp_task_log_fd(const struct gp_task_log *log);
+void gp_task_log_drain(struct gp_task_log *log);
+/* Drains, and says whether switches count from now on. They start off. */
+void gp_task_log_enable(struct gp_task_log *log, bool on);
+
+/* struct gp_task_share, owned by the log. */
+const GPtrArray *gp_task_log_exits(const struct gp_task_log *log);
+const GPtrArray *gp_task_log_switches(const struct gp_task_log *log);
+
+/* Interned; NULL where it was never seen. */
+const char *gp_task_log_name(const struct gp_task_log *log, uint32_t tid);
+/* False once any record was lost. */
+bool gp_task_log_complete(const struct gp_task_log *log);
+/* The set of tids with a descendant that still runs, and so has yet to give its share. */
+GHashTable *gp_task_log_ancestors(const struct gp_task_log *log);
