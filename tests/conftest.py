@@ -102,21 +102,26 @@ def tmp_path(scratch):
 
 
 @pytest.fixture(scope="session")
-def booted():
-    """The guests that are up, by name."""
+def booted(scratch):
+    """Gives the guest of a name, booting it if it is not up. A boot that fails is not repeated."""
     guests = {}
-    yield guests
-    for guest in guests.values():
-        guest.switch_off()
+
+    def guest(name):
+        assert guests.get(name, True), f"the guest {name} did not boot; see the first such error"
+        if name not in guests or not guests[name].alive:
+            guests[name] = None
+            guests[name] = Guest(name, scratch)
+        return guests[name]
+
+    yield guest
+    for each in filter(None, guests.values()):
+        each.switch_off()
 
 
 @pytest.fixture
 def machine(request, scratch, booted):
     """Where the test's commands run. What the test started ends with it."""
-    name = request.param
-    if name != "host" and not (name in booted and booted[name].alive):
-        booted[name] = Guest(name, scratch)
-    machine = Host(scratch) if name == "host" else booted[name]
+    machine = Host(scratch) if request.param == "host" else booted(request.param)
     yield machine
     machine.end_started()
 
