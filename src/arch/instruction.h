@@ -58,6 +58,7 @@ struct gp_isa {
 	uint8_t stack_pointer, frame_pointer;
 	uint8_t link_register;	/* GP_NO_REGISTER where a call pushes */
 	uint8_t pushed_by_call; /* in bytes */
+	bool pages;		/* an address is built in two steps: its page, then the rest */
 	uint8_t arguments[6], go_arguments[6];
 
 	/* False where the bytes are no instruction. */
@@ -78,6 +79,12 @@ struct gp_isa {
 };
 
 extern const struct gp_isa gp_isa_x86_64, gp_isa_arm64;
+
+#ifdef __aarch64__
+#define GP_NATIVE_ISA (&gp_isa_arm64)
+#else
+#define GP_NATIVE_ISA (&gp_isa_x86_64)
+#endif
 
 static inline uint64_t gp_instruction_end(const struct gp_instruction *instruction)
 {

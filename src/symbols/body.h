@@ -8,18 +8,13 @@
 const struct gp_isa *gp_object_isa(const struct gp_object *object);
 bool gp_object_decode(struct gp_object *object, uint64_t address, struct gp_instruction *out);
 
-/* A jump of a switch or a computed goto, and one place where it may go. */
-struct gp_case {
-	uint64_t jump, target;
-};
-
 struct gp_body {
 	struct gp_function *function;
 	struct gp_instruction *instructions; /* by rising address, with no gaps */
 	size_t count;
 	bool whole;	      /* false: decoding stopped at bytes that are no instruction */
 	bool cases_unknown;   /* some jump stays inside, and its table was not found */
-	GArray *cases;	      /* struct gp_case: a superset of the real ones */
+	GArray *cases;	      /* uint64_t: where its indirect jumps may go; a superset, sorted */
 	GArray *tails;	      /* uint64_t: the indirect jumps that may leave the function */
 	GArray *landing_pads; /* uint64_t */
 };
@@ -45,3 +40,9 @@ enum gp_answer {
  */
 enum gp_answer gp_body_entered_within(struct gp_object *object, const struct gp_body *body,
 				      uint64_t from, uint64_t to);
+
+/*
+ * Sets pinned[i] for each instruction that is reached in any of those ways other than a direct
+ * jump or call in this very body. False where that cannot be known.
+ */
+bool gp_body_pinned(struct gp_object *object, const struct gp_body *body, bool *pinned);

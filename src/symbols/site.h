@@ -87,6 +87,7 @@ struct gp_match {
 	char *name;	   /* as written in source: what a glob's gate is called */
 	GPtrArray *copies; /* struct gp_copy */
 	char *caveat;	   /* why its numbers are not the whole truth; or NULL */
+	bool globbed;	   /* the name was read as a glob: `operator*` need not be */
 };
 
 enum gp_locate_flags {
@@ -128,5 +129,8 @@ struct gp_error *gp_locate_explain(GPtrArray *objects, const struct gp_point *po
 /* Appends the object's GP_SITE_LANDING sites (struct gp_site), if it has longjmp or an unwinder. */
 void gp_locate_landings(struct gp_object *object, GArray *sites);
 
-/* The HIT site at `file_offset`, if that is the instruction after a call: a return address. */
+/*
+ * The HIT site at `file_offset`, if that is the instruction after a call: a return address. Where
+ * that cannot be probed, the site is a little further on, with the same stack pointer.
+ */
 bool gp_locate_return_address(struct gp_object *object, uint64_t file_offset, struct gp_site *site);

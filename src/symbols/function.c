@@ -1,0 +1,142 @@
+/* One list of functions, merged from the symbols, the PLT and the unwinding tables. */
+#include "symbols/private.h"
+
+#include <string.h>
+
+enum {
+	DEEPEST_NESTING = 8
+};
+
+/* Among aliases: with a size, not weak, global, with the fewest leading underscores, longest. */
+static bool is_better(const struct gp_symbol *a, const struct gp_symbol *b)
+{
+	size_t a_underscores = strspn(a->name, "_"), b_underscores = strspn(b->name, "_");
+
+	if (!a->size != !b->size)
+		return a->size;
+	if ((a->binding == STB_WEAK) != (b->binding == STB_WEAK))
+		return b->binding == STB_WEAK;
+	if ((a->binding == STB_GLOBAL) != (b->binding == STB_GLOBAL))
+		return a->binding == STB_GLOBAL;
+	if (a_underscores != b_underscores)
+		return a_underscores < b_underscores;
+	return strlen(a->name) > strlen(b->name);
+}
+
+static void add_symbols(const GArray *symbols, GArray *functions)
+{
+	const struct gp_symbol *all = (const struct gp_symbol *)symbols->data;
+	uint64_t covered = 0;
+
+	for (size_t i = 0; i < symbols->len;) {
+		const struct gp_symbol *best = &all[i];
+		struct gp_function function = { .address = best->address };
+
+		for (; i < symbols->len && all[i].address == function.address; i++) {
+			function.size = MAX(function.size, all[i].size);
+			if (is_better(&all[i], best))
+				best = &all[i];
+		}
+		if (!function.size && function.address < covered)
+			continue; /* a label inside a function */
+		function.symbol = best->name;
+		function.is_cold = gp_symbol_is_cold(best->name);
+		covered = MAX(covered, function.address + function.size);
+		g_array_append_val(functions, function);
+	}
+}
+
+static int by_address(const void *a, const void *b)
+{
+	const struct gp_function *first = a, *second = b;
+
+	return GP_COMPARE(first->address, second->address);
+}
+
+/* At one address the first in `all` wins, and takes from the others what it lacks. */
+static void merge(const GArray *all, GArray *functions)
+{
+	GP_EACH(const struct gp_function, next, all) {
+		struct gp_function *last =
+			functions->len
+				? &g_array_index(functions, struct gp_function, functions->len - 1)
+				: NULL;
+
+		if (last && last->address == next->address) {
+			last->size = last->size ? last->size : next->size;
+			last->lsda = last->lsda ? last->lsda : next->lsda;
+		} else if (!last || next->symbol || !gp_function_holds(last, next->address)) {
+			g_array_append_vals(functions, next, 1);
+		}
+	}
+}
+
+/* A symbol of no size reaches to the next function, and none reaches past its segment. */
+static void settle_sizes(struct gp_object *object, GArray *functions)
+{
+	uint64_t next = UINT64_MAX;
+
+	for (size_t i = functions->len; i--;) {
+		struct gp_function *function = &g_array_index(functions, struct gp_function, i);
+		const struct gp_segment *segment = gp_object_segment_at(object, function->address);
+		uint64_t room = segment ? segment->address + segment->size - function->address
+					: UINT64_MAX - function->address;
+
+		if (!function->size && (segment || next != UINT64_MAX))
+			function->size = next - function->address;
+		function->size = MIN(function->size, room);
+		next = function->address;
+	}
+}
+
+static void clear_function(void *function)
+{
+	g_free(((struct gp_function *)function)->name);
+}
+
+struct gp_function *gp_object_functions(struct gp_object *object, size_t *count)
+{
+	if (!object->functions) {
+		g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(struct gp_function));
+
+		add_symbols(gp_object_symbols(object), all);
+		gp_add_stubs(object, all);
+		gp_add_fdes(object, all);
+		g_array_sort(all, by_address); /* which is stable */
+		object->functions = g_array_new(FALSE, FALSE, sizeof(struct gp_function));
+		g_array_set_clear_func(object->functions, clear_function);
+		merge(all, object->functions);
+		settle_sizes(object, object->functions);
+	}
+	*count = object->functions->len;
+	return (struct gp_function *)object->functions->data;
+}
+
+struct gp_function *gp_function_at(struct gp_object *object, uint64_t address)
+{
+	size_t count;
+	struct gp_function *functions = gp_object_functions(object, &count);
+	size_t after = gp_first_from(functions, count, sizeof(*functions), address + 1);
+
+	/* In assembly, one function can lie inside another. */
+	for (size_t i = after; i > 0 && after - i < DEEPEST_NESTING; i--)
+		if (gp_function_holds(&functions[i - 1], address))
+			return &functions[i - 1];
+	return NULL;
+}
+
+const char *gp_function_name(struct gp_function *function)
+{
+	if (!function->name && function->symbol)
+		function->name = gp_demangle(function->symbol);
+	return function->name ? function->name : function->symbol;
+}
+
+const char *gp_object_function_at(struct gp_object *object, uint64_t address, uint64_t *start)
+{
+	struct gp_function *function = gp_function_at(object, address);
+
+	if (function && start)
+		*start = function->address;
+	return function ? gp_function_name(function) : NULL;
+}

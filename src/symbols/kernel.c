@@ -1,0 +1,235 @@
+/* The kernel as an object: its names from kallsyms, its code from /proc/kcore or a vmlinux. */
+#include "base/cursor.h"
+#include "symbols/private.h"
+
+#include <errno.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+enum {
+	LARGEST_KALLSYMS = 256 << 20,
+	LARGEST_READ = 1 << 20
+};
+
+struct gp_kernel {
+	char *text; /* of kallsyms, which the names point into */
+	bool is_running, code_sought;
+	int core_fd;
+	Elf *core;
+	struct gp_object *vmlinux;
+	uint64_t slide;	  /* from vmlinux's addresses to those at run time */
+	GHashTable *read; /* "address size" -> bytes of the core */
+};
+
+void gp_kernel_free(struct gp_kernel *kernel)
+{
+	g_clear_pointer(&kernel->vmlinux, gp_object_free);
+	elf_end(kernel->core);
+	if (kernel->core_fd >= 0)
+		close(kernel->core_fd);
+	g_hash_table_unref(kernel->read);
+	g_free(kernel->text);
+	g_free(kernel);
+}
+
+/* "ADDRESS TYPE NAME", then a tab and "[MODULE]". A symbol's version holds its module. */
+static void add_line(struct gp_object *object, char *line)
+{
+	struct gp_symbol symbol = { .address = g_ascii_strtoull(line, &line, 16),
+				    .type = STT_FUNC };
+	char *module;
+	char type;
+
+	if (!symbol.address || line[0] != ' ' || !line[1] || line[2] != ' ' || line[3] == '$')
+		return;
+	type = g_ascii_tolower(line[1]);
+	symbol.name = line + 3;
+	symbol.binding = type == 'w' ? STB_WEAK : type == line[1] ? STB_LOCAL : STB_GLOBAL;
+	line += 3 + strcspn(line + 3, " \t\r");
+	module = strchr(line, '[');
+	*line = '\0';
+	if (module) {
+		module[strcspn(module, "]")] = '\0';
+		symbol.version = module + 1;
+	}
+	/* The padding before each function has a symbol too. */
+	if (g_str_has_prefix(symbol.name, "__pfx_"))
+		return;
+	if (type == 't' || type == 'w')
+		g_array_append_val(object->symbols, symbol);
+	else if (type != 'a')
+		g_array_append_val(object->variables, symbol);
+}
+
+/* kallsyms has no sizes: a symbol reaches to the next, or at the end of a module to its page's. */
+static void guess_sizes(GArray *symbols)
+{
+	const struct gp_symbol *next = NULL;
+
+	gp_symbols_sort(symbols);
+	for (size_t i = symbols->len; i--;) {
+		struct gp_symbol *symbol = &g_array_index(symbols, struct gp_symbol, i);
+
+		if (i + 1 < symbols->len && symbol[1].address != symbol->address)
+			next = &symbol[1];
+		symbol->size = next ? next->address - symbol->address : UINT64_MAX;
+		if (!next || g_strcmp0(next->version, symbol->version) ||
+		    symbol->size > LARGEST_READ)
+			symbol->size = MIN(symbol->size, 8192 - symbol->address % 4096);
+	}
+}
+
+static GBytes *running_build_id(void)
+{
+	size_t size = 0;
+	g_autofree char *notes =
+		gp_read_file(gp_open_as(0, "/sys/kernel/notes"), LARGEST_READ, &size);
+	struct gp_cursor cursor = gp_cursor(notes, size, false);
+
+	while (gp_cursor_left(&cursor)) {
+		uint64_t name_size = gp_cursor_u32(&cursor), id_size = gp_cursor_u32(&cursor);
+		uint32_t type = gp_cursor_u32(&cursor);
+		const char *name = gp_cursor_take(&cursor, (name_size + 3) & ~3ULL);
+		const void *id = gp_cursor_take(&cursor, (id_size + 3) & ~3ULL);
+
+		if (name && id && type == NT_GNU_BUILD_ID && name_size == 4 &&
+		    !memcmp(name, "GNU", 4))
+			return g_bytes_new(id, id_size);
+	}
+	return NULL;
+}
+
+struct gp_error *gp_kernel_new(const char *kallsyms, struct gp_object **out)
+{
+	const char *path = kallsyms ? kallsyms : "/proc/kallsyms";
+	char *text = gp_read_file(gp_open_as(0, path), LARGEST_KALLSYMS, NULL);
+	struct gp_object *object;
+
+	if (!text)
+		return gp_error_errno(errno, NULL, "cannot read %s", path);
+	object = gp_object_new_empty("[kernel.kallsyms]");
+	object->kernel = g_new0(struct gp_kernel, 1);
+	*object->kernel = (struct gp_kernel){
+		.text = text,
+		.is_running = !kallsyms,
+		.core_fd = -1,
+		.read = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+	};
+	object->symbols = g_array_new(FALSE, FALSE, sizeof(struct gp_symbol));
+	object->variables = g_array_new(FALSE, FALSE, sizeof(struct gp_symbol));
+	object->has_symtab = true;
+	while (text)
+		add_line(object, strsep(&text, "\n"));
+	if (!object->symbols->len) {
+		gp_object_free(object);
+		return gp_error_new(GP_ERROR_PERMISSION,
+				    "run as root, or lower kernel.kptr_restrict",
+				    "%s shows no addresses", path);
+	}
+	guess_sizes(object->symbols);
+	guess_sizes(object->variables);
+	if (!kallsyms) {
+		object->isa = GP_NATIVE_ISA;
+		object->build_id = running_build_id();
+	}
+	*out = object;
+	return NULL;
+}
+
+const char *gp_kernel_module_at(struct gp_object *kernel, uint64_t address)
+{
+	size_t after = gp_symbols_from(kernel->symbols, address + 1);
+
+	return after ? g_array_index(kernel->symbols, struct gp_symbol, after - 1).version : NULL;
+}
+
+static uint64_t start_of_text(struct gp_object *object)
+{
+	GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(object))
+		if (g_str_equal(symbol->name, "_stext"))
+			return symbol->address;
+	return 0;
+}
+
+static bool try_vmlinux(struct gp_object *object, int fd, const char *path)
+{
+	struct gp_object *vmlinux = NULL;
+	g_autoptr(gp_error) error = fd < 0 ? NULL : gp_object_new(fd, path, &vmlinux);
+
+	if (vmlinux && vmlinux->build_id && g_bytes_equal(vmlinux->build_id, object->build_id) &&
+	    start_of_text(vmlinux)) {
+		object->kernel->vmlinux = vmlinux;
+		object->kernel->slide = start_of_text(object) - start_of_text(vmlinux);
+		return true;
+	}
+	g_clear_pointer(&vmlinux, gp_object_free);
+	return false;
+}
+
+static void seek_code(struct gp_object *object)
+{
+	static const char *const places[][2] = {
+		{ "/usr/lib/debug/boot/vmlinux-", "" },
+		{ "/usr/lib/debug/lib/modules/", "/vmlinux" },
+		{ "/boot/vmlinux-", "" },
+		{ "/lib/modules/", "/build/vmlinux" },
+	};
+	struct gp_kernel *kernel = object->kernel;
+	struct utsname system;
+
+	if (kernel->code_sought || !kernel->is_running)
+		return;
+	kernel->code_sought = true;
+	kernel->core_fd = gp_open_as(0, "/proc/kcore");
+	elf_version(EV_CURRENT);
+	if (kernel->core_fd >= 0)
+		kernel->core = elf_begin(kernel->core_fd, ELF_C_READ, NULL);
+	uname(&system);
+	for (size_t i = 0; object->build_id && i < G_N_ELEMENTS(places); i++) {
+		g_autofree char *path =
+			g_strconcat(places[i][0], system.release, places[i][1], NULL);
+
+		if (try_vmlinux(object, gp_open_as(0, path), path))
+			return;
+	}
+}
+
+struct gp_object *gp_kernel_vmlinux(struct gp_object *object, uint64_t *slide)
+{
+	seek_code(object);
+	*slide = object->kernel->slide;
+	return object->kernel->vmlinux;
+}
+
+static const uint8_t *read_core(struct gp_kernel *kernel, uint64_t address, uint64_t size)
+{
+	g_autofree char *key = g_strdup_printf("%jx %jx", (uintmax_t)address, (uintmax_t)size);
+	uint8_t *bytes = g_hash_table_lookup(kernel->read, key);
+	GElf_Phdr segment;
+
+	for (int i = 0; !bytes && size <= LARGEST_READ && gelf_getphdr(kernel->core, i, &segment);
+	     i++) {
+		if (segment.p_type != PT_LOAD || address - segment.p_vaddr >= segment.p_filesz)
+			continue;
+		bytes = g_malloc(size + 1);
+		if (pread(kernel->core_fd, bytes, size,
+			  (off_t)(segment.p_offset + (address - segment.p_vaddr))) == (ssize_t)size)
+			g_hash_table_insert(kernel->read, g_steal_pointer(&key), bytes);
+		else
+			g_clear_pointer(&bytes, g_free);
+	}
+	return bytes;
+}
+
+/* The core comes first: the kernel patches its own code as it boots. */
+const uint8_t *gp_kernel_bytes(struct gp_object *object, uint64_t address, uint64_t size)
+{
+	struct gp_kernel *kernel = object->kernel;
+	const uint8_t *bytes;
+
+	seek_code(object);
+	bytes = read_core(kernel, address, size);
+	if (!bytes && kernel->vmlinux)
+		bytes = gp_object_bytes(kernel->vmlinux, address - kernel->slide, size);
+	return bytes;
+}

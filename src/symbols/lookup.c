@@ -1,0 +1,223 @@
+/* From a typed name or glob to the functions of an object that it means. */
+#include "symbols/locate.h"
+
+#include <string.h>
+
+struct search {
+	struct gp_object *object;
+	struct gp_pattern *pattern;
+	const char *name, *version;
+	struct gp_lookup *lookup;
+	GHashTable *by_name;
+	enum gp_fit best, least;
+};
+
+static void candidate_free(void *data)
+{
+	struct gp_candidate *candidate = data;
+
+	g_free(candidate->name);
+	g_array_unref(candidate->entries);
+	g_array_unref(candidate->resolvers);
+	g_array_unref(candidate->inlined);
+	g_free(candidate);
+}
+
+static struct gp_candidate *candidate_named(struct search *search, const char *name)
+{
+	struct gp_candidate *candidate = g_hash_table_lookup(search->by_name, name);
+
+	if (candidate)
+		return candidate;
+	candidate = g_new0(struct gp_candidate, 1);
+	candidate->name = g_strdup(name);
+	candidate->entries = gp_addresses_new();
+	candidate->resolvers = gp_addresses_new();
+	candidate->inlined = gp_addresses_new();
+	g_ptr_array_add(search->lookup->candidates, candidate);
+	g_hash_table_insert(search->by_name, candidate->name, candidate);
+	return candidate;
+}
+
+/* The candidate that a symbol belongs to, if it fits as well as the best so far; or NULL. */
+static struct gp_candidate *offer(struct search *search, const char *symbol)
+{
+	enum gp_fit fit = gp_pattern_fit(search->pattern, symbol, search->object->is_go);
+	g_autofree char *name = NULL;
+	g_autofree char *brief = NULL;
+
+	if (fit < search->least || fit < search->best)
+		return NULL;
+	if (fit > search->best) {
+		g_hash_table_remove_all(search->by_name);
+		g_ptr_array_set_size(search->lookup->candidates, 0);
+		search->best = fit;
+	}
+	if (fit == GP_FIT_WHOLE)
+		return candidate_named(search, search->name);
+	name = gp_source_name(symbol, search->object->is_go);
+	brief = gp_short_name(name);
+	return candidate_named(search, brief);
+}
+
+static struct gp_candidate *offer_to_glob(struct search *search, const char *symbol)
+{
+	g_autofree char *name = NULL;
+
+	if (!gp_pattern_globs(search->pattern, symbol, search->object->is_go))
+		return NULL;
+	name = gp_source_name(symbol, search->object->is_go);
+	return candidate_named(search, name);
+}
+
+static void add_symbol(struct gp_candidate *candidate, const struct gp_symbol *symbol)
+{
+	if (candidate)
+		gp_addresses_add(symbol->type == STT_GNU_IFUNC ? candidate->resolvers
+							       : candidate->entries,
+				 symbol->address);
+}
+
+/* A cold part and the resolver that GCC writes for target_clones are found by their own names. */
+static bool is_entry(const struct search *search, const struct gp_symbol *symbol)
+{
+	if (search->object->is_go || !strchr(symbol->name, '.'))
+		return true;
+	return (!gp_symbol_is_cold(symbol->name) || strstr(search->name, ".cold")) &&
+	       (!g_str_has_suffix(symbol->name, ".resolver") || strstr(search->name, ".resolver"));
+}
+
+static void match_symbols(struct search *search)
+{
+	GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(search->object))
+		if (strstr(symbol->name, gp_pattern_key(search->pattern)) &&
+		    is_entry(search, symbol) &&
+		    (!search->version || !g_strcmp0(symbol->version, search->version)))
+			add_symbol(offer(search, symbol->name), symbol);
+}
+
+/* Of a function's aliases, the one that people know: exported, with few underscores, short. */
+static bool is_plainer(const struct gp_symbol *a, const struct gp_symbol *b)
+{
+	if ((a->binding == STB_LOCAL) != (b->binding == STB_LOCAL))
+		return b->binding == STB_LOCAL;
+	if (strspn(a->name, "_") != strspn(b->name, "_"))
+		return strspn(a->name, "_") < strspn(b->name, "_");
+	return strlen(a->name) < strlen(b->name);
+}
+
+/* One gate for each function, however many names it has. */
+static void glob_symbols(struct search *search)
+{
+	const GArray *symbols = gp_object_symbols(search->object);
+	const struct gp_symbol *all = (const struct gp_symbol *)symbols->data;
+
+	for (size_t i = 0; i < symbols->len;) {
+		const struct gp_symbol *best = NULL;
+
+		for (uint64_t address = all[i].address;
+		     i < symbols->len && all[i].address == address; i++)
+			if ((!best || is_plainer(&all[i], best)) && is_entry(search, &all[i]) &&
+			    gp_pattern_globs(search->pattern, all[i].name, search->object->is_go))
+				best = &all[i];
+		if (best)
+			add_symbol(offer_to_glob(search, best->name), best);
+	}
+}
+
+/* The longest run of plain characters in a glob: every name that fits holds it. */
+static char *longest_word(const char *glob)
+{
+	g_autofree char *head = g_strndup(glob, strcspn(glob, "["));
+	const char *scope = strrchr(head, ':');
+	g_auto(GStrv) words = g_strsplit_set(head, "*?\\<>(), ", -1);
+	const char *longest = "";
+
+	for (char **word = words; *word && !scope; word++)
+		if (strlen(*word) > strlen(longest))
+			longest = *word;
+	return g_strdup(longest);
+}
+
+static void match_inlined(struct search *search, enum gp_lookup_depth depth)
+{
+	struct gp_object *object = search->object;
+	bool globbed = search->lookup->globbed;
+	g_autofree char *word =
+		globbed ? longest_word(search->name) : g_strdup(gp_pattern_key(search->pattern));
+	/* A name that is not one of its functions was hardly meant for a system library's insides.
+	 */
+	bool secretive =
+		depth == GP_LOOKUP_USUAL && !object->is_program && gp_debug_is_systems(object);
+	const GArray *inlines;
+
+	if (depth == GP_LOOKUP_SYMBOLS || search->version ||
+	    (secretive && !search->lookup->candidates->len))
+		return;
+	inlines = gp_object_inlines(object, word);
+	if (!inlines)
+		return;
+	GP_EACH(const struct gp_inline, function, inlines) {
+		struct gp_candidate *candidate;
+
+		if (globbed && secretive &&
+		    !g_hash_table_contains(search->by_name, function->symbol))
+			continue;
+		candidate = (globbed ? offer_to_glob : offer)(search, function->symbol);
+		if (candidate)
+			g_array_append_vals(candidate->inlined, function->copies->data,
+					    function->copies->len);
+	}
+}
+
+/* `write` is libc's, not some class's method, in a library or in a program that calls libc's. */
+static enum gp_fit least_fit(struct gp_object *object, const char *name, enum gp_lookup_depth depth)
+{
+	if (depth != GP_LOOKUP_USUAL || (object->is_program && !gp_object_imports(object, name)))
+		return GP_FIT_TAIL;
+	return GP_FIT_QUALIFIED_TAIL;
+}
+
+struct gp_lookup *gp_lookup_new(struct gp_object *object, const char *name,
+				enum gp_lookup_depth depth)
+{
+	const char *at = object->is_go ? NULL : strchr(name, '@');
+	g_autofree char *bare = at ? g_strndup(name, at - name) : g_strdup(name);
+	g_autoptr(gp_pattern) pattern = gp_pattern_new(bare);
+	g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+	struct gp_lookup *lookup = g_new0(struct gp_lookup, 1);
+	struct search search = { object,
+				 pattern,
+				 name,
+				 at ? at + strspn(at, "@") : NULL,
+				 lookup,
+				 by_name,
+				 .least = least_fit(object, bare, depth) };
+
+	lookup->candidates = g_ptr_array_new_with_free_func(candidate_free);
+	if (!gp_name_is_glob(name) || strpbrk(name, "(<[") || strstr(name, "operator")) {
+		match_symbols(&search);
+		match_inlined(&search, depth);
+	}
+	if (!lookup->candidates->len && gp_name_is_glob(name)) {
+		lookup->globbed = true;
+		glob_symbols(&search);
+		match_inlined(&search, depth);
+	}
+	for (unsigned i = 0; i < lookup->candidates->len; i++) {
+		struct gp_candidate *candidate = lookup->candidates->pdata[i];
+
+		gp_addresses_sort(candidate->entries);
+		gp_addresses_sort(candidate->resolvers);
+		gp_addresses_sort(candidate->inlined);
+	}
+	return lookup;
+}
+
+void gp_lookup_free(struct gp_lookup *lookup)
+{
+	if (!lookup)
+		return;
+	g_ptr_array_unref(lookup->candidates);
+	g_free(lookup);
+}

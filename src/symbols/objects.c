@@ -1,0 +1,313 @@
+/* The cache of objects, and opening files as another process sees them. */
+#include "symbols/private.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+struct gp_objects {
+	GHashTable *by_identity;
+};
+
+struct gp_objects *gp_objects_new(void)
+{
+	struct gp_objects *objects = g_new0(struct gp_objects, 1);
+
+	objects->by_identity = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+						     (GDestroyNotify)gp_object_free);
+	return objects;
+}
+
+void gp_objects_free(struct gp_objects *objects)
+{
+	if (!objects)
+		return;
+	g_hash_table_unref(objects->by_identity);
+	g_free(objects);
+}
+
+static char *process_link(pid_t pid, const char *name)
+{
+	g_autofree char *link = g_strdup_printf("/proc/%d/%s", pid, name);
+
+	return g_file_read_link(link, NULL);
+}
+
+/* /proc shows the paths of a process in a chroot as we see them; this is how it sees them. */
+static const char *below_root(pid_t pid, const char *path)
+{
+	g_autofree char *root = pid ? process_link(pid, "root") : NULL;
+
+	if (root && root[1] && g_str_has_prefix(path, root) && path[strlen(root)] == '/')
+		return path + strlen(root);
+	return path;
+}
+
+static char *absolute_path(pid_t pid, const char *path)
+{
+	g_autofree char *directory = NULL;
+	g_autofree char *joined = NULL;
+
+	if (g_path_is_absolute(path))
+		return g_strdup(path);
+	directory = pid ? process_link(pid, "cwd") : g_get_current_dir();
+	while (g_str_has_prefix(path, "./"))
+		path += 2;
+	joined = g_build_filename(directory ? directory : "/", path, NULL);
+	return g_strdup(below_root(pid, joined));
+}
+
+/* Makes a readable descriptor of an O_PATH one. Opening a device or a FIFO could do harm. */
+static int reopen_regular(int handle)
+{
+	char path[32];
+	struct stat status;
+	int fd = -1, number;
+
+	if (handle < 0)
+		return -1;
+	g_snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
+	if (!fstat(handle, &status)) {
+		errno = S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
+		if (S_ISREG(status.st_mode))
+			fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	}
+	number = errno;
+	close(handle);
+	errno = number;
+	return fd;
+}
+
+int gp_open_as(pid_t pid, const char *path)
+{
+	struct open_how how = { .flags = O_PATH | O_CLOEXEC,
+				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
+	g_autofree char *absolute = NULL;
+	char root_path[32];
+	int root, handle, number;
+
+	if (!pid)
+		return reopen_regular(open(path, O_PATH | O_CLOEXEC));
+	absolute = absolute_path(pid, path);
+	g_snprintf(root_path, sizeof(root_path), "/proc/%d/root", pid);
+	root = open(root_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	if (root < 0)
+		return -1;
+	/* A rename anywhere on the machine can make the kernel ask for another try. */
+	for (int tries = 0; tries < 16; tries++) {
+		handle = (int)syscall(SYS_openat2, root, absolute, &how, sizeof(how));
+		if (handle >= 0 || errno != EAGAIN)
+			break;
+	}
+	number = errno;
+	close(root);
+	errno = number;
+	return reopen_regular(handle);
+}
+
+char *gp_read_file(int fd, size_t limit, size_t *size)
+{
+	g_autoptr(GString) text = g_string_new(NULL);
+	char piece[1 << 16];
+	ssize_t got;
+
+	if (fd < 0)
+		return NULL;
+	while ((got = read(fd, piece, sizeof(piece))) > 0 && text->len + got <= limit)
+		g_string_append_len(text, piece, got);
+	close(fd);
+	if (got)
+		return NULL;
+	if (size)
+		*size = text->len;
+	return g_string_free(g_steal_pointer(&text), FALSE);
+}
+
+static void add_name(struct gp_object *object, const char *path)
+{
+	if (!g_ptr_array_find_with_equal_func(object->names, path, g_str_equal, NULL))
+		g_ptr_array_add(object->names, g_strdup(path));
+}
+
+/* Takes `fd` over. A file that was rewritten in place is another object. */
+static struct gp_error *adopt(struct gp_objects *objects, pid_t pid, int fd, const char *path,
+			      struct gp_object **out)
+{
+	g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
+	g_autofree char *identity = NULL;
+	g_autofree char *real = NULL;
+	struct gp_object *object;
+	struct stat status = { 0 };
+
+	fstat(fd, &status);
+	identity = g_strdup_printf("%jx %jx %jx %jx.%lx", (uintmax_t)status.st_dev,
+				   (uintmax_t)status.st_ino, (uintmax_t)status.st_size,
+				   (uintmax_t)status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+	object = g_hash_table_lookup(objects->by_identity, identity);
+	if (object) {
+		close(fd);
+	} else {
+		GP_TRY(gp_object_new(fd, path, &object));
+		real = g_file_read_link(link, NULL);
+		object->pid = pid;
+		object->real_path =
+			g_strdup(real && status.st_nlink ? below_root(pid, real) : path);
+		add_name(object, object->real_path);
+		g_hash_table_insert(objects->by_identity, g_steal_pointer(&identity), object);
+	}
+	add_name(object, path);
+	*out = object;
+	return NULL;
+}
+
+struct gp_error *gp_objects_open(struct gp_objects *objects, pid_t pid, const char *path,
+				 struct gp_object **out)
+{
+	g_autofree char *absolute = absolute_path(pid, path);
+	int fd = gp_open_as(pid, path);
+
+	if (fd < 0 && errno == EINVAL)
+		return gp_error_new(GP_ERROR_FORMAT, NULL, "%s is not a regular file", path);
+	if (fd < 0)
+		return gp_error_errno(errno, NULL, "cannot open %s", path);
+	return adopt(objects, pid, fd, absolute, out);
+}
+
+/* map_files names the very file, but takes more privilege than the path does. */
+static int open_mapped(pid_t pid, const struct gp_mapping *mapping, const char *path,
+		       uint64_t inode)
+{
+	g_autofree char *link = g_strdup_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid,
+						mapping->start, mapping->end);
+	int fd = gp_open_as(0, link);
+	struct stat status;
+
+	if (fd >= 0)
+		return fd;
+	fd = gp_open_as(pid, path);
+	if (fd < 0 || (!fstat(fd, &status) && status.st_ino == inode))
+		return fd;
+	close(fd);
+	return -1;
+}
+
+static void add_mapping(struct gp_objects *objects, pid_t pid, char *line, GArray *mappings)
+{
+	g_auto(GStrv) fields = g_strsplit(line, " ", 6);
+	g_autoptr(gp_error) error = NULL;
+	struct gp_mapping mapping;
+	const char *path;
+	char *rest;
+	int fd;
+
+	if (g_strv_length(fields) < 6 || !strchr(fields[1], 'x') || *g_strchug(fields[5]) != '/')
+		return;
+	if (g_str_has_suffix(fields[5], " (deleted)"))
+		*strrchr(fields[5], ' ') = '\0';
+	path = below_root(pid, fields[5]);
+	mapping.start = g_ascii_strtoull(fields[0], &rest, 16);
+	mapping.end = g_ascii_strtoull(rest + 1, NULL, 16);
+	mapping.file_offset = g_ascii_strtoull(fields[2], NULL, 16);
+	fd = open_mapped(pid, &mapping, path, g_ascii_strtoull(fields[4], NULL, 10));
+	if (fd < 0)
+		return;
+	error = adopt(objects, pid, fd, path, &mapping.object);
+	if (!error)
+		g_array_append_val(mappings, mapping);
+}
+
+struct gp_error *gp_objects_mapped(struct gp_objects *objects, pid_t pid, GArray *mappings)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/maps", pid);
+	FILE *maps = fopen(path, "re");
+	g_autofree char *line = NULL;
+	size_t capacity = 0;
+
+	if (!maps)
+		return gp_error_errno(errno, errno == EACCES ? "run as root or as its owner" : NULL,
+				      "cannot read the mappings of process %d", pid);
+	while (getline(&line, &capacity, maps) > 0) {
+		line[strcspn(line, "\n")] = '\0';
+		add_mapping(objects, pid, line, mappings);
+	}
+	(void)fclose(maps);
+	return NULL;
+}
+
+static bool adopt_if_built_as(struct gp_objects *objects, int fd, const char *path, GBytes *id,
+			      struct gp_object **out)
+{
+	g_autoptr(gp_error) error = NULL;
+	struct gp_object *object = NULL;
+
+	if (fd >= 0)
+		error = adopt(objects, 0, fd, path, &object);
+	if (!object || !object->build_id || !g_bytes_equal(object->build_id, id))
+		return false;
+	*out = object;
+	return true;
+}
+
+struct gp_error *gp_objects_open_build_id(struct gp_objects *objects, const uint8_t *id,
+					  size_t size, struct gp_object **out)
+{
+	g_autoptr(GBytes) wanted = g_bytes_new(id, size);
+	g_autofree char *cache = g_build_filename(g_get_home_dir(), ".debug", NULL);
+	const char *places[][2] = {
+		{ cache, "/elf" }, { cache, "/vdso" }, { "/usr/lib/debug", "" }, { "/usr/lib", "" }
+	};
+	g_autofree char *name = gp_build_id_path(wanted, "debuginfod", "");
+
+	for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
+		g_autofree char *path = gp_build_id_path(wanted, places[i][0], places[i][1]);
+
+		if (adopt_if_built_as(objects, gp_open_as(0, path), path, wanted, out))
+			return NULL;
+	}
+	if (adopt_if_built_as(objects, gp_debuginfod_open(wanted, "executable"), name, wanted, out))
+		return NULL;
+	return gp_error_new(GP_ERROR_NOT_FOUND, "set DEBUGINFOD_URLS to a server that has it",
+			    "no file has this build id");
+}
+
+struct gp_error *gp_objects_open_vdso(struct gp_objects *objects, struct gp_object **out)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	const Elf64_Ehdr *image = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+	size_t size = image ? image->e_shoff + (size_t)image->e_shnum * image->e_shentsize : 0;
+	int fd;
+
+	*out = g_hash_table_lookup(objects->by_identity, "vdso");
+	if (*out)
+		return NULL;
+	fd = memfd_create("vdso", MFD_CLOEXEC);
+	if (fd < 0)
+		return gp_error_errno(errno, NULL, "cannot copy the vDSO");
+	if (write(fd, image, size) != (ssize_t)size) {
+		close(fd);
+		return gp_error_new(GP_ERROR_SYSTEM, NULL, "cannot copy the vDSO");
+	}
+	GP_TRY(gp_object_new(fd, "[vdso]", out));
+	g_hash_table_insert(objects->by_identity, g_strdup("vdso"), *out);
+	return NULL;
+}
+
+struct gp_error *gp_objects_open_kernel(struct gp_objects *objects, const char *kallsyms,
+					struct gp_object **out)
+{
+	g_autofree char *identity = g_strconcat("kernel ", kallsyms, NULL);
+
+	*out = g_hash_table_lookup(objects->by_identity, identity);
+	if (*out)
+		return NULL;
+	GP_TRY(gp_kernel_new(kallsyms, out));
+	g_hash_table_insert(objects->by_identity, g_steal_pointer(&identity), *out);
+	return NULL;
+}

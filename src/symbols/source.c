@@ -1,0 +1,239 @@
+/* From an address to its source line and the inlined functions around it. */
+#include "symbols/source.h"
+
+#include "symbols/dies.h"
+
+#include <dwarf.h>
+
+enum {
+	DEEPEST_SCOPE = 256
+};
+
+struct unit_range {
+	uint64_t start, end;
+	Dwarf_Die unit;
+};
+
+static int by_start(const void *a, const void *b)
+{
+	const struct unit_range *first = a, *second = b;
+
+	return GP_COMPARE(first->start, second->start);
+}
+
+/* Clang writes no .debug_aranges, so the units' own ranges are indexed. */
+static GArray *index_units(struct gp_object *object)
+{
+	GArray *ranges = g_array_new(FALSE, FALSE, sizeof(struct unit_range));
+	Dwarf *dwarf = gp_object_dwarf(object);
+	struct unit_range range;
+	Dwarf_CU *unit = NULL;
+
+	while (!dwarf_get_units(dwarf, unit, &unit, NULL, NULL, &range.unit, NULL)) {
+		Dwarf_Addr base;
+
+		for (ptrdiff_t at = 0;
+		     (at = dwarf_ranges(&range.unit, at, &base, &range.start, &range.end)) > 0;)
+			if (range.start && range.start < range.end)
+				g_array_append_val(ranges, range);
+	}
+	g_array_sort(ranges, by_start);
+	return ranges;
+}
+
+bool gp_unit_at(struct gp_object *object, uint64_t address, Dwarf_Die *unit)
+{
+	const struct unit_range *ranges;
+	size_t after;
+
+	if (!object->units)
+		object->units = index_units(object);
+	ranges = (const struct unit_range *)object->units->data;
+	after = gp_first_from(ranges, object->units->len, sizeof(*ranges), address + 1);
+	if (!after || address >= ranges[after - 1].end)
+		return false;
+	*unit = ranges[after - 1].unit;
+	return true;
+}
+
+const char *gp_unit_path(struct gp_object *object, Dwarf_Die *unit, const char *file)
+{
+	Dwarf_Attribute attribute;
+	const char *directory = dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &attribute));
+	g_autofree char *path = NULL;
+
+	if (!file || !directory || g_path_is_absolute(file) ||
+	    (!g_path_is_absolute(directory) && g_str_has_prefix(file, directory)))
+		return file;
+	path = g_build_filename(directory, file, NULL);
+	return g_string_chunk_insert_const(object->strings, path);
+}
+
+/* The object that has the debug information, and the address as that one has it. */
+static struct gp_object *described_by(struct gp_object *object, uint64_t *address)
+{
+	uint64_t slide = 0;
+
+	if (object->kernel)
+		object = gp_kernel_vmlinux(object, &slide);
+	*address -= slide;
+	return object;
+}
+
+bool gp_source_line_at(struct gp_object *object, uint64_t address, struct gp_source_frame *out)
+{
+	Dwarf_Line *line;
+	Dwarf_Die unit;
+	int number;
+
+	object = described_by(object, &address);
+	line = object && gp_unit_at(object, address, &unit) ? dwarf_getsrc_die(&unit, address)
+							    : NULL;
+	if (!line || dwarf_lineno(line, &number))
+		return false;
+	*out = (struct gp_source_frame){
+		.file = gp_unit_path(object, &unit, dwarf_linesrc(line, NULL, NULL)),
+		.line = number,
+	};
+	return true;
+}
+
+struct function_range {
+	uint64_t start, end;
+	Dwarf_Die die;
+};
+
+/* NOLINTNEXTLINE(misc-no-recursion): DEEPEST_SCOPE bounds it */
+static void index_functions(Dwarf_Die *parent, unsigned depth, GArray *ranges)
+{
+	struct function_range range;
+
+	if (depth > DEEPEST_SCOPE || dwarf_child(parent, &range.die))
+		return;
+	do {
+		Dwarf_Addr base;
+
+		for (ptrdiff_t at = 0;
+		     dwarf_tag(&range.die) == DW_TAG_subprogram &&
+		     (at = dwarf_ranges(&range.die, at, &base, &range.start, &range.end)) > 0;)
+			g_array_append_val(ranges, range);
+		if (dwarf_tag(&range.die) != DW_TAG_inlined_subroutine)
+			index_functions(&range.die, depth + 1, ranges);
+	} while (!dwarf_siblingof(&range.die, &range.die));
+}
+
+void gp_unit_contents(Dwarf_Die *unit, Dwarf_Die *contents)
+{
+	uint8_t type;
+
+	/* With split DWARF, the entries are in a .dwo file. */
+	if (dwarf_cu_info(unit->cu, NULL, &type, NULL, contents, NULL, NULL, NULL) ||
+	    type != DW_UT_skeleton || !contents->cu)
+		*contents = *unit;
+}
+
+bool gp_subprogram_at(struct gp_object *object, uint64_t address, Dwarf_Die *function)
+{
+	const struct function_range *first;
+	Dwarf_Die unit, contents;
+	GArray *ranges;
+	size_t after;
+
+	if (!gp_unit_at(object, address, &unit))
+		return false;
+	if (!object->subprograms)
+		object->subprograms =
+			g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+	ranges = g_hash_table_lookup(object->subprograms, unit.addr);
+	if (!ranges) {
+		ranges = g_array_new(FALSE, FALSE, sizeof(struct function_range));
+		gp_unit_contents(&unit, &contents);
+		index_functions(&contents, 0, ranges);
+		g_array_sort(ranges, by_start);
+		g_hash_table_insert(object->subprograms, unit.addr, ranges);
+	}
+	first = (const struct function_range *)ranges->data;
+	after = gp_first_from(first, ranges->len, sizeof(*first), address + 1);
+	if (!after || address >= first[after - 1].end)
+		return false;
+	*function = first[after - 1].die;
+	return true;
+}
+
+/* Moves `scope` to its block or inlined copy around the address. */
+static bool descend(Dwarf_Die *scope, uint64_t address)
+{
+	Dwarf_Die child;
+
+	if (dwarf_child(scope, &child))
+		return false;
+	do {
+		int tag = dwarf_tag(&child);
+
+		if ((tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block) &&
+		    dwarf_haspc(&child, address) > 0) {
+			*scope = child;
+			return true;
+		}
+	} while (!dwarf_siblingof(&child, &child));
+	return false;
+}
+
+const char *gp_die_linkage_name(Dwarf_Die *die)
+{
+	Dwarf_Attribute attribute;
+	const char *name =
+		dwarf_formstring(dwarf_attr_integrate(die, DW_AT_linkage_name, &attribute));
+
+	if (!name)
+		name = dwarf_formstring(
+			dwarf_attr_integrate(die, DW_AT_MIPS_linkage_name, &attribute));
+	return name && gp_symbol_is_mangled(name) ? name : NULL;
+}
+
+static const char *function_name(struct gp_object *object, Dwarf_Die *die)
+{
+	const char *symbol = gp_die_linkage_name(die);
+	g_autofree char *name = symbol ? gp_demangle(symbol) : NULL;
+
+	return name ? g_string_chunk_insert_const(object->strings, name) : dwarf_diename(die);
+}
+
+static struct gp_source_frame call_site(struct gp_object *object, Dwarf_Die *copy)
+{
+	struct gp_source_frame frame = { 0 };
+	Dwarf_Attribute attribute;
+	Dwarf_Files *files;
+	Dwarf_Word number;
+	Dwarf_Die unit;
+
+	if (!dwarf_formudata(dwarf_attr(copy, DW_AT_call_line, &attribute), &number))
+		frame.line = number;
+	if (dwarf_diecu(copy, &unit, NULL, NULL) && !dwarf_getsrcfiles(&unit, &files, NULL) &&
+	    !dwarf_formudata(dwarf_attr(copy, DW_AT_call_file, &attribute), &number))
+		frame.file = gp_unit_path(object, &unit, dwarf_filesrc(files, number, NULL, NULL));
+	return frame;
+}
+
+size_t gp_source_frames_at(struct gp_object *object, uint64_t address,
+			   struct gp_source_frame *frames, size_t capacity)
+{
+	struct gp_source_frame place = { 0 };
+	Dwarf_Die functions[DEEPEST_SCOPE], scope;
+	size_t depth = 0, count = 0;
+
+	object = described_by(object, &address);
+	if (!object || !gp_subprogram_at(object, address, &scope))
+		return 0;
+	do {
+		if (dwarf_tag(&scope) != DW_TAG_lexical_block)
+			functions[depth++] = scope;
+	} while (depth < DEEPEST_SCOPE && descend(&scope, address));
+	gp_source_line_at(object, address, &place);
+	while (depth-- && count < capacity) {
+		place.function = function_name(object, &functions[depth]);
+		frames[count++] = place;
+		place = call_site(object, &functions[depth]);
+	}
+	return count;
+}

@@ -1,0 +1,197 @@
+/* An object's symbols, gathered from every table that it has. */
+#include "symbols/private.h"
+
+#include <string.h>
+
+struct table {
+	Elf *elf;
+	Elf_Data *symbols, *versions;
+	size_t strings;
+	GHashTable *version_names; /* by index */
+};
+
+static Elf_Scn *section_of_type(Elf *elf, GElf_Word type, GElf_Shdr *header)
+{
+	Elf_Scn *section = NULL;
+
+	while (elf && (section = elf_nextscn(elf, section)))
+		if (gelf_getshdr(section, header) && header->sh_type == type)
+			return section;
+	return NULL;
+}
+
+static void read_version_names(struct table *table)
+{
+	GElf_Shdr header;
+	Elf_Data *data = elf_getdata(section_of_type(table->elf, SHT_GNU_verdef, &header), NULL);
+	GElf_Verdef definition;
+	GElf_Verdaux name;
+
+	for (uint64_t at = 0; at < INT_MAX / 2 && gelf_getverdef(data, (int)at, &definition);
+	     at += definition.vd_next) {
+		if (!(definition.vd_flags & VER_FLG_BASE) && definition.vd_aux < INT_MAX / 2 &&
+		    gelf_getverdaux(data, (int)(at + definition.vd_aux), &name))
+			g_hash_table_insert(table->version_names,
+					    GUINT_TO_POINTER(definition.vd_ndx),
+					    elf_strptr(table->elf, header.sh_link, name.vda_name));
+		if (!definition.vd_next)
+			break;
+	}
+}
+
+/* Assembly often leaves a function's symbol without a type. */
+static bool is_code_label(const struct table *table, const GElf_Sym *entry, const char *name)
+{
+	GElf_Shdr section;
+
+	return GELF_ST_TYPE(entry->st_info) == STT_NOTYPE && *name != '$' && *name != '.' &&
+	       gelf_getshdr(elf_getscn(table->elf, entry->st_shndx), &section) &&
+	       section.sh_flags & SHF_EXECINSTR &&
+	       entry->st_value - section.sh_addr < section.sh_size;
+}
+
+static void add_symbol(struct gp_object *object, const struct table *table, int index,
+		       const GElf_Sym *entry)
+{
+	struct gp_symbol symbol = {
+		.name = elf_strptr(table->elf, table->strings, entry->st_name),
+		.address = entry->st_value,
+		.size = entry->st_size,
+		.type = GELF_ST_TYPE(entry->st_info),
+		.binding = GELF_ST_BIND(entry->st_info),
+	};
+	const char *at = symbol.name ? strchr(symbol.name, '@') : NULL;
+	GElf_Versym version;
+
+	if (!symbol.name || !*symbol.name || entry->st_shndx == SHN_UNDEF ||
+	    entry->st_shndx == SHN_ABS)
+		return;
+	if (at && !object->is_go) {
+		symbol.version = at + strspn(at, "@");
+		symbol.name =
+			g_string_chunk_insert_len(object->strings, symbol.name, at - symbol.name);
+	} else if (gelf_getversym(table->versions, index, &version)) {
+		symbol.version = g_hash_table_lookup(table->version_names,
+						     GUINT_TO_POINTER(version & 0x7fff));
+	}
+	if (object->header.e_machine == EM_ARM && symbol.type == STT_FUNC)
+		symbol.address &= ~1ULL; /* the bit says Thumb */
+	if (symbol.type == STT_FUNC || symbol.type == STT_GNU_IFUNC ||
+	    is_code_label(table, entry, symbol.name))
+		g_array_append_val(object->symbols, symbol);
+	else if (symbol.type == STT_OBJECT)
+		g_array_append_val(object->variables, symbol);
+}
+
+static bool read_table(struct gp_object *object, Elf *elf, GElf_Word type)
+{
+	g_autoptr(GHashTable) version_names = g_hash_table_new(NULL, NULL);
+	struct table table = { .elf = elf, .version_names = version_names };
+	GElf_Shdr header;
+	GElf_Sym entry;
+
+	table.symbols = elf_getdata(section_of_type(elf, type, &header), NULL);
+	if (!table.symbols)
+		return false;
+	table.strings = header.sh_link;
+	if (type == SHT_DYNSYM) {
+		table.versions = elf_getdata(section_of_type(elf, SHT_GNU_versym, &header), NULL);
+		read_version_names(&table);
+	}
+	for (int i = 1; gelf_getsym(table.symbols, i, &entry); i++)
+		add_symbol(object, &table, i, &entry);
+	return true;
+}
+
+static int by_address(const void *a, const void *b)
+{
+	const struct gp_symbol *first = a, *second = b;
+
+	return GP_COMPARE(first->address, second->address);
+}
+
+void gp_symbols_sort(GArray *symbols)
+{
+	g_array_sort(symbols, by_address);
+}
+
+size_t gp_symbols_from(const GArray *symbols, uint64_t address)
+{
+	return gp_first_from(symbols->data, symbols->len, sizeof(struct gp_symbol), address);
+}
+
+const GArray *gp_object_symbols(struct gp_object *object)
+{
+	if (object->symbols)
+		return object->symbols;
+	object->symbols = g_array_new(FALSE, FALSE, sizeof(struct gp_symbol));
+	object->variables = g_array_new(FALSE, FALSE, sizeof(struct gp_symbol));
+	read_table(object, object->elf, SHT_DYNSYM);
+	object->has_symtab = read_table(object, object->elf, SHT_SYMTAB) ||
+			     read_table(object, gp_debug_elf(object), SHT_SYMTAB) ||
+			     read_table(object, gp_debug_mini_elf(object), SHT_SYMTAB);
+	if (!object->has_symtab && object->is_go)
+		object->has_symtab = gp_add_go_symbols(object, object->symbols);
+	gp_symbols_sort(object->symbols);
+	gp_symbols_sort(object->variables);
+	return object->symbols;
+}
+
+bool gp_object_imports(struct gp_object *object, const char *name)
+{
+	GElf_Shdr header;
+	Elf_Data *data = elf_getdata(section_of_type(object->elf, SHT_DYNSYM, &header), NULL);
+	GElf_Sym entry;
+
+	for (int i = 1; gelf_getsym(data, i, &entry); i++)
+		if (entry.st_shndx == SHN_UNDEF &&
+		    !g_strcmp0(elf_strptr(object->elf, header.sh_link, entry.st_name), name))
+			return true;
+	return false;
+}
+
+bool gp_object_find_function(struct gp_object *object, const char *name, uint64_t *file_offset)
+{
+	GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(object))
+		if (symbol->type != STT_GNU_IFUNC && g_str_equal(symbol->name, name))
+			return gp_object_offset_of(object, symbol->address, file_offset);
+	return false;
+}
+
+bool gp_object_find_variable(struct gp_object *object, const char *name, uint64_t *address,
+			     uint64_t *size)
+{
+	g_autoptr(gp_pattern) pattern = gp_pattern_new(name);
+	enum gp_fit best = GP_FIT_NONE;
+
+	gp_object_symbols(object);
+	GP_EACH(const struct gp_symbol, symbol, object->variables) {
+		enum gp_fit fit = gp_pattern_fit(pattern, symbol->name, object->is_go);
+
+		if (fit > best && (fit > GP_FIT_TAIL || object->is_program)) {
+			best = fit;
+			*address = symbol->address;
+			*size = symbol->size;
+		}
+	}
+	return best != GP_FIT_NONE;
+}
+
+const char *gp_object_variable_at(struct gp_object *object, uint64_t address, uint64_t *start)
+{
+	const struct gp_symbol *symbol;
+	g_autofree char *name = NULL;
+	size_t after;
+
+	gp_object_symbols(object);
+	after = gp_symbols_from(object->variables, address + 1);
+	if (!after)
+		return NULL;
+	symbol = &g_array_index(object->variables, struct gp_symbol, after - 1);
+	if (address - symbol->address >= MAX(symbol->size, 1))
+		return NULL;
+	if (start)
+		*start = symbol->address;
+	name = gp_demangle(symbol->name);
+	return name ? g_string_chunk_insert_const(object->strings, name) : symbol->name;
+}
