@@ -52,13 +52,13 @@ GP_API struct gp_profile *gp_profile_new(const struct gp_profile_options *option
 GP_API void gp_profile_free(struct gp_profile *profile);
 /* Both are called from a recording's visitor. */
 GP_API void gp_profile_add(struct gp_profile *profile, const struct gp_sample *sample);
-GP_API void gp_profile_add_span(struct gp_profile *profile, const struct gp_span *span);
+GP_API void gp_profile_add_span(struct gp_profile *profile, const struct gp_recorded_span *span);
 /* Reads a whole recording into it. */
 GP_API struct gp_error *gp_profile_load(struct gp_profile *profile, struct gp_recording *recording);
 
 /* A gate's longest spans, longest first; NULL past the last. Valid until the profile changes. */
-GP_API const struct gp_span *gp_profile_slowest(struct gp_profile *profile, uint32_t gate,
-						size_t index);
+GP_API const struct gp_recorded_span *gp_profile_slowest(struct gp_profile *profile, uint32_t gate,
+							 size_t index);
 
 /* All the samples that are alike. It lasts only for the call. */
 struct gp_stack {
@@ -80,7 +80,8 @@ struct gp_profile_query {
 	unsigned keys; /* 0 means GP_KEY_FUNCTION */
 	/* Also makes rows for what is only ever a caller, and orders rows by `total`. */
 	bool children;
-	/* Counts inlined code under the function that it was inlined into. */
+	/* Gives the `self` of inlined code to the function that it was inlined into, as perf does.
+	 */
 	bool fold_inlined;
 };
 
@@ -98,6 +99,8 @@ struct gp_profile_row {
 	struct gp_weight self;	/* samples taken in it */
 	struct gp_weight total; /* samples with it anywhere on the stack, each counted once */
 	uint64_t latency;	/* the sum over `self` */
+	uint64_t timed;		/* how many of those had a latency */
+	uint32_t depth;		/* in gp_profile_tree() */
 };
 
 /* A table, by falling period. It is a copy, which later samples leave as it is. */
@@ -119,6 +122,9 @@ GP_API struct gp_profile_view *gp_profile_callees(const struct gp_profile *profi
 GP_API struct gp_profile_view *gp_profile_addresses(const struct gp_profile *profile,
 						    const struct gp_profile_query *query,
 						    const struct gp_frame_function *function);
+/* The call tree from the outermost functions down, in preorder, without shares below `least`. */
+GP_API struct gp_profile_view *gp_profile_tree(const struct gp_profile *profile,
+					       const struct gp_profile_query *query, double least);
 GP_API void gp_profile_view_free(struct gp_profile_view *view);
 
 /* NULL past the last. */

@@ -29,6 +29,7 @@ struct gp_frame {
 	uint32_t line;
 	uint32_t id;  /* counts from 0 */
 	bool inlined; /* into the next frame of the stack, which has the same address */
+	bool is_call; /* a caller's: the return address is one more than `address` */
 };
 
 struct gp_span_id {
@@ -81,7 +82,7 @@ struct gp_sample {
 	const char *data_source; /* "L3 hit"; lasts as long as the recording; or NULL */
 };
 
-struct gp_span {
+struct gp_recorded_span {
 	struct gp_span_id id;
 	int32_t pid, tid;
 	uint32_t cpu;
@@ -99,6 +100,7 @@ struct gp_recording_event {
 	uint64_t skipped;		      /* by the kernel, or to bound the recorder's memory */
 	bool is_time;			      /* periods are nanoseconds */
 	bool off_cpu;
+	bool has_stacks;
 };
 
 struct gp_recording_gate {
@@ -128,7 +130,7 @@ struct gp_recording_visitor {
 	/* In the order of their times. Returning false stops the reading. */
 	bool (*sample)(void *context, const struct gp_sample *sample);
 	/* A span that was kept, after its samples. */
-	void (*span)(void *context, const struct gp_span *span);
+	void (*span)(void *context, const struct gp_recorded_span *span);
 	/* Now and then. `total_bytes` is 0 for a pipe. */
 	void (*progress)(void *context, uint64_t bytes, uint64_t total_bytes);
 };
