@@ -30,7 +30,6 @@ enum gp_finding_state {
 
 struct gp_finding {
 	size_t size;
-	const char *id; /* stable, for scripts: "kernel_engine" */
 	const char *title;
 	enum gp_finding_state state;
 	const char *detail; /* what works, or why not */

@@ -6,6 +6,7 @@ static const struct {
 	const char *name;
 	int (*run)(int argc, char **argv);
 } topics[] = {
+	{ "events", cli_list_events },
 	{ NULL },
 };
 

@@ -3,4 +3,5 @@ cli_sources += files(
   'list.c',
   'main.c',
   'view.c',
+  'list_events.c',
 )
