@@ -46,7 +46,7 @@ def test_sqlite3_step_in_sqlite3(compare):
 
 
 def test_malloc_in_python3(compare):
-    script = "blocks = [bytes(1000 + size) for size in range(5000)]"
+    script = 'blocks = [b"x" * (1000 + size) for size in range(5000)]'
     compare("libc.so.6", "malloc", "/usr/bin/python3 -S -", stdin=script)
 
 
