@@ -1,0 +1,335 @@
+/* A gate's options, and what a span adds to its row. */
+#include "thread.h"
+
+#include "base/bucket.h"
+
+#define SITE_REGISTER 255
+#define HALF (1 << (GP_FRACTION_BITS - 1))
+
+static uint64_t register_value(unsigned number, const struct hit *hit)
+{
+	int32_t home;
+
+	if (number != SITE_REGISTER)
+		return number < REGISTERS ? hit->registers[number] : 0;
+	__builtin_memcpy(&home, as_pointer(hit->resume + 3), sizeof(home));
+	return hit->resume + home;
+}
+
+static bool read_operand(const struct gp_agent_operand *operand, const struct hit *hit,
+			 unsigned long long *value)
+{
+	unsigned size = operand->size && operand->size < 8 ? operand->size : 8;
+	uint64_t address;
+
+	*value = operand->offset;
+	if (operand->kind == GP_AT_NOWHERE || operand->kind == GP_AT_CONSTANT)
+		return operand->kind == GP_AT_CONSTANT;
+	*value += register_value(operand->reg, hit);
+	if (operand->kind == GP_AT_MEMORY) {
+		address = *value + register_value(operand->index, hit) * operand->scale;
+		*value = 0;
+		if (operand->reg == RSP && !operand->scale && operand->offset >= -128)
+			memcpy(value, as_pointer(address), size);
+		else if (read_safely(value, address, size) != size)
+			return false;
+	}
+	*value = gp_extend(*value, size, operand->is_signed);
+	return true;
+}
+
+uint64_t operand_value(const struct gp_agent_operand *operand, const struct hit *hit)
+{
+	unsigned long long value;
+
+	return read_operand(operand, hit, &value) ? value : 0;
+}
+
+static bool read_argument(const struct gp_action *action, unsigned argument, const struct hit *hit,
+			  unsigned long long *value)
+{
+	static const uint8_t registers[] = { RDI, RSI, RDX, RCX, R8, R9 };
+	const struct gp_agent_operands *operands;
+
+	if (!action || !action->operands) {
+		*value = hit->registers[registers[argument]];
+		return true;
+	}
+	operands = in_control(action->operands);
+	return read_operand(&operands->arguments[argument], hit, value);
+}
+
+static void read_strings(const struct gp_agent_rules *rules, struct captured *captured,
+			 bool closing)
+{
+	for (unsigned slot = 0; slot < rules->n_captures; slot++) {
+		const struct gp_agent_capture *capture = &rules->captures[slot];
+		char *text;
+		long length;
+
+		if (capture->string_slot == GP_NO_SLOT || capture->is_return != closing)
+			continue;
+		text = captured->strings[capture->string_slot];
+		length = read_safely(text, captured->slots[slot], GP_STRING_BYTES - 1);
+		text[length < 0 ? 0 : length] = '\0';
+		text[GP_STRING_BYTES - 1] = (char)(length <= 0 ? GP_UNREADABLE : 0);
+	}
+}
+
+enum verdict {
+	TAKEN,
+	REJECTED,
+	MISSED
+};
+
+static enum verdict judge_opening(struct track *track, const struct gp_action *action,
+				  const struct hit *hit)
+{
+	const struct gp_agent_rules *rules = in_control(track->gate->rules);
+	struct gp_shared_gate *shared = &arena->gates[track->gate->index];
+	unsigned long long *slots = track->captured ? track->captured->slots : NULL;
+
+	for (unsigned slot = 0; slots && slot < rules->n_captures; slot++) {
+		slots[slot] = 0;
+		if (!rules->captures[slot].is_return &&
+		    !read_argument(action, rules->captures[slot].argument, hit, &slots[slot]))
+			return MISSED;
+	}
+	if (!gp_predicate_holds(&rules->at_open, slots))
+		return REJECTED;
+	if (rules->skip || rules->every > 1) {
+		uint64_t seen = FETCH_ADD(shared->seen, 1);
+
+		if (seen < rules->skip || (rules->every && (seen - rules->skip) % rules->every))
+			return REJECTED;
+	}
+	if (rules->calls && LOAD(shared->taken) >= rules->calls)
+		return REJECTED;
+	if (track->captured && rules->n_strings)
+		read_strings(rules, track->captured, false);
+	return TAKEN;
+}
+
+bool account_opening(struct thread *thread, struct track *track, const struct gp_action *action,
+		     const struct hit *hit)
+{
+	const struct gp_agent_gate *gate = track->gate;
+	enum verdict verdict = UNLIKELY(gate->rules) ? judge_opening(track, action, hit) : TAKEN;
+
+	if (UNLIKELY(gate->delivers))
+		track->number = FETCH_ADD(arena->gates[gate->index].numbered, 1) + 1;
+	if (UNLIKELY(!track->outcomes || control->by_caller || control->by_value)) {
+		struct gp_cell *outcomes = row_find(thread, track, false);
+
+		if (!outcomes) {
+			FETCH_ADD(arena->gates[gate->index].missed, 1);
+			return false;
+		}
+		track->outcomes = outcomes;
+	}
+	if (UNLIKELY(verdict != TAKEN)) {
+		track->outcomes->outcomes.rejected += verdict == REJECTED;
+		track->outcomes->outcomes.missed += verdict == MISSED;
+		return false;
+	}
+	track->outcomes->outcomes.open = 1;
+	track->paused = false;
+	track->start_stretches = thread->stretches;
+	for (unsigned lane = 0; lane < thread->meters.n_lanes; lane++)
+		track->lanes[lane].start = thread->lanes[lane].work;
+	if (UNLIKELY(gate->delivers)) {
+		if (control->delivers_all_outcomes)
+			deliver(thread, track, GP_OPENED, NULL);
+		else
+			track->open_ticks = read_ticks();
+	}
+	return true;
+}
+
+HOT int64_t raw_of(const struct thread *thread, const struct track *track, unsigned lane)
+{
+	uint64_t start = track->lanes[lane].start;
+
+	return (int64_t)(UNLIKELY(track->paused) ? start : thread->lanes[lane].work - start);
+}
+
+HOT int64_t net_of(const struct thread *thread, const struct track *track, unsigned lane)
+{
+	uint64_t stretches = UNLIKELY(track->paused) ? track->start_stretches
+						     : thread->stretches - track->start_stretches;
+
+	return raw_of(thread, track, lane) - (int64_t)(stretches * thread->lanes[lane].cost);
+}
+
+HOT uint64_t rounded(int64_t net)
+{
+	return net < 0 ? 0 : (net + HALF) >> GP_FRACTION_BITS;
+}
+
+static struct gp_cell *rest_of(struct thread *thread, uint32_t row, unsigned event)
+{
+	return cell_find(&thread->cells,
+			 (struct gp_cell){ .kind = GP_CELL_REST, .event = event, .row = row });
+}
+
+/* Counts that belong in no histogram. */
+static void add_rest(struct thread *thread, const struct track *track, uint32_t row, unsigned event)
+{
+	struct gp_cell *rest = rest_of(thread, row, event);
+
+	if (!rest)
+		return;
+	if (thread->meters.missing >> event & 1) {
+		rest->rest.unmeasured++;
+	} else {
+		rest->rest.raw += raw_of(thread, track, event);
+		rest->rest.net += net_of(thread, track, event);
+	}
+}
+
+/* Notes how long a counter ran, and scales its value; false if it never did. */
+static bool cover(struct thread *thread, const struct track *track, uint32_t row, unsigned event,
+		  uint64_t *value)
+{
+	unsigned lane = thread->meters.times_lanes[event];
+	uint64_t enabled_ns = rounded(raw_of(thread, track, lane));
+	uint64_t running_ns = rounded(raw_of(thread, track, lane + 1));
+	struct gp_cell *rest = rest_of(thread, row, event);
+
+	if (rest) {
+		rest->rest.enabled_ns += enabled_ns;
+		rest->rest.running_ns += running_ns;
+	}
+	if (running_ns >= enabled_ns)
+		return true;
+	if (running_ns)
+		*value = (unsigned __int128)*value * ((enabled_ns << 16) / running_ns) >> 16;
+	return running_ns;
+}
+
+HOT bool add_to_bucket(struct thread *thread, struct track *track, uint32_t row, unsigned event,
+		       uint64_t value)
+{
+	struct gp_cell *cell = track->lanes[event].last;
+	bool is_time = !event || control->meters[event].kind == GP_METER_CLOCK;
+	uint64_t floor = gp_bucket_floor(value, is_time ? GP_EXACT_TIMES : GP_EXACT_COUNTS);
+
+	if (!cell || cell->key != floor || cell->row != row) {
+		cell = cell_find(&thread->cells,
+				 (struct gp_cell){ .kind = GP_CELL_BUCKET,
+						   .event = event,
+						   .row = row,
+						   .key = floor,
+						   .bucket = { .min = value, .max = value } });
+		if (UNLIKELY(!cell))
+			return false;
+		track->lanes[event].last = cell;
+	}
+	cell->bucket.count++;
+	cell->bucket.sum += value;
+	cell->bucket.min = value < cell->bucket.min ? value : cell->bucket.min;
+	cell->bucket.max = value > cell->bucket.max ? value : cell->bucket.max;
+	cell->bucket.raw += raw_of(thread, track, event);
+	cell->bucket.net += net_of(thread, track, event);
+	return true;
+}
+
+/* A span is counted by its duration's bucket; false if there is no room for that. */
+HOT bool add_span(struct thread *thread, struct track *track, uint32_t row)
+{
+	for (uint32_t events = track->gate->events; events; events &= events - 1) {
+		unsigned event = __builtin_ctz(events);
+		uint64_t value = rounded(net_of(thread, track, event));
+
+		if (LIKELY(!(thread->meters.missing >> event & 1)) &&
+		    (LIKELY(!thread->meters.times_lanes[event]) ||
+		     cover(thread, track, row, event, &value)) &&
+		    LIKELY(add_to_bucket(thread, track, row, event, value)))
+			continue;
+		if (!event)
+			return false;
+		add_rest(thread, track, row, event);
+	}
+	return true;
+}
+
+static void add_cut_span(struct thread *thread, const struct track *track)
+{
+	for (uint32_t events = track->gate->events; events; events &= events - 1) {
+		unsigned event = __builtin_ctz(events);
+		uint64_t unused = 0;
+
+		add_rest(thread, track, track->outcomes->row, event);
+		if (thread->meters.times_lanes[event])
+			cover(thread, track, track->outcomes->row, event, &unused);
+	}
+}
+
+static bool judge_closing(struct thread *thread, struct track *track, const struct hit *hit)
+{
+	const struct gp_agent_rules *rules = in_control(track->gate->rules);
+	unsigned long long *slots = track->captured ? track->captured->slots : NULL;
+
+	for (unsigned slot = 0; slots && slot < rules->n_captures; slot++)
+		if (rules->captures[slot].is_return)
+			slots[slot] = hit->registers[RAX];
+	if (!gp_predicate_holds(&rules->at_close, slots))
+		return false;
+	if (rules->slower_than_ns && rounded(net_of(thread, track, 0)) <= rules->slower_than_ns)
+		return false;
+	if (rules->calls && FETCH_ADD(arena->gates[track->gate->index].taken, 1) >= rules->calls)
+		return false;
+	if (track->captured && rules->n_strings)
+		read_strings(rules, track->captured, true);
+	return true;
+}
+
+static void deliver_closing(struct thread *thread, struct track *track, enum gp_outcome outcome,
+			    bool counted)
+{
+	uint64_t counts[GP_AGENT_EVENTS];
+
+	if (!control->delivers_all_outcomes &&
+	    (outcome != GP_CLOSED ||
+	     rounded(net_of(thread, track, 0)) < control->deliver_from_ns[track->gate->index]))
+		return;
+	for (unsigned event = 0; event < control->n_events; event++)
+		counts[event] = counted ? rounded(net_of(thread, track, event)) : 0;
+	deliver(thread, track, outcome, counts);
+}
+
+static enum gp_outcome account_return(struct thread *thread, struct track *track,
+				      const struct hit *hit)
+{
+	struct gp_cell *outcomes = track->outcomes;
+	bool taken = LIKELY(!track->gate->rules) || judge_closing(thread, track, hit);
+
+	if (UNLIKELY(control->by_value))
+		outcomes = row_find(thread, track, true);
+	if (UNLIKELY(!outcomes) || (LIKELY(taken) && !add_span(thread, track, outcomes->row))) {
+		track->outcomes->outcomes.missed++;
+		return GP_REJECTED;
+	}
+	if (UNLIKELY(!taken))
+		outcomes->outcomes.rejected++;
+	return taken ? GP_CLOSED : GP_REJECTED;
+}
+
+void account_closing(struct thread *thread, struct track *track, const struct hit *hit,
+		     enum ending ending)
+{
+	enum gp_outcome outcome = GP_UNCLOSED;
+
+	track->outcomes->outcomes.open = 0;
+	if (LIKELY(ending == RETURNED)) {
+		outcome = account_return(thread, track, hit);
+	} else if (ending == LOST) {
+		track->outcomes->outcomes.missed++;
+	} else {
+		track->outcomes->outcomes.unclosed++;
+		if (ending == CUT_NOW)
+			add_cut_span(thread, track);
+	}
+	if (UNLIKELY(track->gate->delivers))
+		deliver_closing(thread, track, outcome, ending != CUT_EARLIER);
+}

@@ -1,0 +1,158 @@
+/*
+ * The agent: the part of the inline engine that runs inside the target.
+ *
+ * It is linked against nothing, not even libc, so it cannot call a gated function or change errno,
+ * and it is compiled for the general registers alone, so it cannot disturb a vector. It takes no
+ * lock, since any of it may run in a signal handler. Its system calls all go through
+ * agent_syscall(), which first asks the target's seccomp filters.
+ */
+#pragma once
+
+#include "engine/inline/protocol.h"
+
+#include <stddef.h>
+#include <sys/syscall.h>
+
+#pragma GCC visibility push(hidden)
+
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define HOT static inline __attribute__((always_inline))
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define PAGE 4096UL
+
+#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+#define FETCH_ADD(place, value) __atomic_fetch_add(&(place), value, __ATOMIC_SEQ_CST)
+#define SWAP_IF(place, expected, value) __sync_bool_compare_and_swap(&(place), expected, value)
+/* Keeps the order of what a signal handler on this thread may see. */
+#define IN_ORDER() __atomic_signal_fence(__ATOMIC_SEQ_CST)
+
+extern const struct gp_control *control;
+extern struct gp_arena *arena;
+
+HOT const void *in_control(uint32_t offset)
+{
+	return (const char *)control + offset;
+}
+
+/* Registers and system calls give addresses as numbers. */
+HOT void *as_pointer(uint64_t address)
+{
+	return (void *)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+HOT uint64_t read_ticks(void)
+{
+	uint64_t low, high;
+
+	__asm__ volatile("rdtsc" : "=a"(low), "=d"(high) : : "memory");
+	return low | high << 32;
+}
+
+HOT void report_trouble(enum gp_trouble trouble)
+{
+	__atomic_fetch_or(&arena->troubles, 1U << trouble, __ATOMIC_RELAXED);
+}
+
+/* By DWARF number. */
+enum {
+	RAX,
+	RDX,
+	RCX,
+	RBX,
+	RSI,
+	RDI,
+	RBP,
+	RSP,
+	R8,
+	R9,
+	REGISTERS = 16
+};
+
+/* The target's registers at a probe, as entry.S lays them out. */
+struct hit {
+	uint64_t registers[REGISTERS];
+	uint64_t flags;
+	uint64_t resume; /* where the agent returns to */
+};
+
+/* text.c */
+void *memcpy(void *to, const void *from, size_t size);
+void *memset(void *to, int byte, size_t size);
+size_t text_length(const char *text);
+/* What follows `prefix` in `text`, or NULL. */
+const char *text_after(const char *text, const char *prefix);
+bool text_holds(const char *text, const char *part);
+/* These write at `end`, terminate the text, and return its new end. */
+char *put_text(char *end, const char *text);
+char *put_number(char *end, unsigned number);
+char *put_hex(char *end, const void *bytes, size_t size);
+/* These move `text` past what they read, and past a comma after it. */
+unsigned take_number(const char **text);
+bool take_hex(const char **text, void *bytes, size_t size);
+
+/* sandbox.c */
+/* The result or -errno; -EPERM, without trying, where a filter might object. */
+long agent_syscall(long number, const long arguments[6]);
+#define SYSCALL(name, ...) agent_syscall(SYS_##name, (const long[6]){ __VA_ARGS__ })
+/* For a call that the target itself was about to make. */
+long target_syscall(long number, const long arguments[6]);
+/* The target is about to install a filter (a struct sock_fprog). */
+void sandbox_add(uint64_t program);
+void sandbox_forbid_all(void);
+/* gateprof sees this many filters on a thread: any that we missed could forbid anything. */
+void sandbox_expect(unsigned filters);
+/* Whether the agent could start in a new program. */
+bool sandbox_allows_start(void);
+size_t sandbox_text_length(void);
+char *sandbox_put(char *end);
+void sandbox_take(const char *text);
+
+/* memory.c */
+/* NULL on failure. */
+void *map_memory(uint64_t address, size_t size, int protection, int flags, int fd);
+/* Zeroed, private to the process, and never freed; or NULL. */
+void *allocate(size_t size);
+/* Copies as much as is readable; -1 where the kernel may not be asked. */
+long read_safely(void *to, uint64_t from, size_t size);
+bool seems_readable(uint64_t address, size_t size);
+/* Takes a free place among `owners` for this process; -1 if there is none. */
+long claim(uint32_t *owners, uint32_t count, uint32_t *used);
+
+/* ask.c */
+void ring_doorbell(void);
+bool gateprof_lives(void);
+/* Sleeps a little, or until `word` is no longer `value`. */
+void doze(const uint32_t *word, uint32_t value);
+uint64_t milliseconds_since(uint64_t ticks);
+/* Waits for gateprof's reply; false if none comes. Requests are large, so they are built in place. */
+struct gp_request *request_new(enum gp_request_kind kind);
+bool request_send(struct gp_request *request, struct gp_reply *reply);
+
+/* modules.c */
+struct r_debug;
+void modules_start(const struct r_debug *loader);
+/* Patches what the loader has added, and forgets what it has removed. */
+void modules_update(void);
+/* An address as a cell keeps a caller. */
+uint64_t modules_name_address(uint64_t address);
+
+/* exec.c: returns only if the program was not replaced. */
+void follow_exec(int directory, uint64_t path, uint64_t argv, uint64_t envp, int flags);
+void release_exec_memory(void);
+
+/* divert.c */
+/* The stub that stands for a return address from now on; 0 if all are taken. */
+uint64_t stub_for(uint64_t return_address);
+/* The real return address, if `address` is a stub's; else `address`. */
+uint64_t undiverted(uint64_t address);
+/* Takes the stubs out of what backtrace() found, and returns how many frames are left. */
+int hide_stubs(uint64_t *frames, int count);
+
+/* entry.S */
+void enter_general(void);
+void enter_open(void);
+void enter_close(void);
+
+#pragma GCC visibility pop

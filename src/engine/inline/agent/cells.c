@@ -1,0 +1,121 @@
+/* A thread's cells in the arena, and its private index of them. */
+#include "thread.h"
+
+#define FIRST_SLOTS 256UL
+#define MOST_KEYED_ROWS 65536
+
+HOT uint64_t mix(uint64_t hash, uint64_t value)
+{
+	hash = (hash ^ value) * 0x9e3779b97f4a7c15;
+	return hash ^ hash >> 32;
+}
+
+HOT struct gp_cell **slot_of(struct gp_cell **table, size_t mask, uint64_t head, uint64_t key)
+{
+	size_t slot = mix(mix(0, head), key) & mask;
+
+	while (table[slot] && (table[slot]->head != head || table[slot]->key != key))
+		slot = (slot + 1) & mask;
+	return &table[slot];
+}
+
+static bool grow(struct cells *cells)
+{
+	size_t slots = cells->table ? 4 * (cells->mask + 1) : FIRST_SLOTS;
+	struct gp_cell **table = allocate(slots * sizeof(void *));
+
+	if (!table)
+		return false;
+	for (size_t i = 0; cells->table && i <= cells->mask; i++)
+		if (cells->table[i])
+			*slot_of(table, slots - 1, cells->table[i]->head, cells->table[i]->key) =
+				cells->table[i];
+	cells->table = table;
+	IN_ORDER();
+	cells->mask = slots - 1;
+	return true;
+}
+
+static struct gp_cell *take_cell(struct cells *cells)
+{
+	if (!cells->last || (cells->last - arena->cells) % GP_CHUNK_CELLS == GP_CHUNK_CELLS - 1) {
+		long chunk = claim(arena->chunk_owners, GP_CHUNKS, &arena->chunks_used);
+
+		if (chunk < 0)
+			return NULL;
+		return cells->last = &arena->cells[chunk * GP_CHUNK_CELLS];
+	}
+	return ++cells->last;
+}
+
+static __attribute__((noinline)) struct gp_cell *add_cell(struct cells *cells, struct gp_cell model)
+{
+	uint64_t head = model.head;
+	struct gp_cell *cell;
+
+	if (cells->count >= cells->mask / 2 && !grow(cells))
+		return NULL;
+	cell = take_cell(cells);
+	if (!cell)
+		return NULL;
+	model.head = 0;
+	*cell = model;
+	STORE(cell->head, head);
+	cells->count++;
+	return *slot_of(cells->table, cells->mask, head, model.key) = cell;
+}
+
+HOT struct gp_cell *known_cell(const struct cells *cells, uint64_t head, uint64_t key)
+{
+	return cells->table ? *slot_of(cells->table, cells->mask, head, key) : NULL;
+}
+
+struct gp_cell *cell_find(struct cells *cells, struct gp_cell model)
+{
+	struct gp_cell *cell = known_cell(cells, model.head, model.key);
+
+	return LIKELY(cell) ? cell : add_cell(cells, model);
+}
+
+static void add_values(struct gp_cell *row, const struct track *track, bool closed)
+{
+	const struct gp_agent_rules *rules = in_control(track->gate->rules);
+
+	for (unsigned i = 0; track->captured && i < COUNT(rules->by_slots); i++) {
+		unsigned slot = rules->by_slots[i];
+
+		if (slot == GP_NO_SLOT)
+			continue;
+		row->identity.keyless |= rules->captures[slot].is_return && !closed;
+		row->identity.values[i] = gp_extend(track->captured->slots[slot],
+						    rules->captures[slot].size,
+						    rules->captures[slot].is_signed);
+	}
+}
+
+struct gp_cell *row_find(struct thread *thread, const struct track *track, bool closed)
+{
+	struct gp_cell model = { .kind = GP_CELL_ROW, .gate = track->gate->index };
+	uint64_t caller = control->by_caller ? track->return_address : 0;
+	struct gp_cell *row;
+
+	model.identity.pid = control->by_process || control->by_thread ? thread->pid : 0;
+	model.identity.tid = control->by_thread ? thread->tid : 0;
+	add_values(&model, track, closed);
+	model.key = mix(mix(mix(mix(1, model.identity.tid), caller), model.identity.values[0]),
+			model.identity.values[1]);
+	row = model.identity.keyless ? NULL : known_cell(&thread->cells, model.head, model.key);
+	if (!row && !model.identity.keyless && ++thread->cells.keyed_rows > MOST_KEYED_ROWS) {
+		report_trouble(GP_TROUBLE_ROWS);
+		model.identity.keyless = true;
+	}
+	if (!row) {
+		model.key = model.identity.keyless ? 0 : model.key;
+		model.identity.caller = caller ? modules_name_address(caller) : 0;
+		row = cell_find(&thread->cells, model);
+	}
+	if (!row)
+		return NULL;
+	return cell_find(&thread->cells,
+			 (struct gp_cell){ .kind = GP_CELL_OUTCOMES, .row = row - arena->cells });
+}

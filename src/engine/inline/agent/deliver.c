@@ -1,0 +1,105 @@
+/* Single spans, through the thread's ring to gateprof. */
+#include "thread.h"
+
+/* The counts are stopped meanwhile, so waiting costs the target time but falsifies no span. */
+#define PATIENCE_MS 250
+
+static bool has_room(const struct thread *thread, size_t words)
+{
+	return thread->ring_head + words - LOAD(thread->ring->tail) <= GP_RING_WORDS;
+}
+
+static bool wait_for_room(struct thread *thread, size_t words)
+{
+	uint64_t started = read_ticks();
+
+	/* Once gateprof has failed to keep up, spans are dropped until it moves again. */
+	if (thread->ring_stuck_at == LOAD(thread->ring->tail) + 1)
+		return false;
+	while (!has_room(thread, words)) {
+		uint64_t tail = LOAD(thread->ring->tail);
+
+		if (!gateprof_lives() || milliseconds_since(started) > PATIENCE_MS) {
+			thread->ring_stuck_at = tail + 1;
+			return false;
+		}
+		ring_doorbell();
+		if (!has_room(thread, words))
+			doze((const uint32_t *)&thread->ring->tail, tail);
+	}
+	return true;
+}
+
+static uint64_t put(struct gp_span_ring *ring, uint64_t position, const void *data, size_t words)
+{
+	for (size_t i = 0; i < words; i++)
+		__builtin_memcpy(&ring->words[position++ % GP_RING_WORDS],
+				 (const char *)data + 8 * i, 8);
+	return position;
+}
+
+static bool find_ring(struct thread *thread)
+{
+	long index = claim(arena->ring_owners, GP_RINGS, &arena->rings_used);
+
+	thread->ring = index < 0 ? NULL : &arena->rings[index];
+	return thread->ring;
+}
+
+static struct gp_span_head describe(const struct thread *thread, struct track *track,
+				    enum gp_outcome outcome)
+{
+	const struct gp_agent_rules *rules = in_control(track->gate->rules);
+	struct gp_span_head head = { .outcome = outcome,
+				     .gate = track->gate->index,
+				     .pid = thread->pid,
+				     .tid = thread->tid,
+				     .missing = thread->meters.missing,
+				     .span = track->number };
+	unsigned processor;
+	uint64_t now = __builtin_ia32_rdtscp(&processor);
+
+	head.cpu = processor & 0xfff;
+	if (outcome == GP_OPENED)
+		track->open_ticks = now;
+	head.open_ticks = track->open_ticks;
+	if (outcome == GP_DIVERTED) {
+		head.open_ticks = now;
+		head.return_slot = track->frame - 8;
+		head.return_address = track->return_address;
+	} else if (outcome != GP_OPENED) {
+		head.close_ticks = track->gate->guard ? now : thread->lanes[0].last;
+		head.n_captures = track->captured ? rules->n_captures : 0;
+		head.n_strings = track->captured && outcome == GP_CLOSED ? rules->n_strings : 0;
+	}
+	return head;
+}
+
+void deliver(struct thread *thread, struct track *track, enum gp_outcome outcome,
+	     const uint64_t *counts)
+{
+	struct gp_span_head head = describe(thread, track, outcome);
+	uint64_t position = thread->ring_head;
+	size_t words;
+
+	head.n_counts = counts ? control->n_events : 0;
+	words = gp_span_words(&head);
+	if ((!thread->ring && !find_ring(thread)) ||
+	    (!has_room(thread, words) && !wait_for_room(thread, words))) {
+		if (counts)
+			track->outcomes->outcomes.undelivered++;
+		return;
+	}
+	position = put(thread->ring, position, &head, sizeof(head) / 8);
+	position = put(thread->ring, position, counts, head.n_counts);
+	if (track->captured) {
+		position = put(thread->ring, position, track->captured->slots, head.n_captures);
+		position = put(thread->ring, position, track->captured->strings,
+			       head.n_strings * GP_STRING_BYTES / 8);
+	}
+	STORE(thread->ring->head, position);
+	/* gateprof starts on one quarter while the next fills. */
+	if (position / (GP_RING_WORDS / 4) != thread->ring_head / (GP_RING_WORDS / 4))
+		ring_doorbell();
+	thread->ring_head = position;
+}

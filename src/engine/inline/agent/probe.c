@@ -1,0 +1,146 @@
+/* What happens when a probe fires: find the thread, stop its counts, act, and start them again. */
+#include "meter.h"
+#include "offsets.h"
+
+_Static_assert(offsetof(struct hit, resume) == HIT_BYTES, "entry.S builds a struct hit");
+
+/* entry.S calls these. */
+__attribute__((visibility("hidden"))) void probe_fires(struct hit *hit, uint32_t site);
+__attribute__((visibility("hidden"))) void stub_fires(struct hit *hit);
+
+HOT struct thread *ready_thread(void)
+{
+	struct thread *thread = local.current;
+
+	return LIKELY(thread && thread->state == process->token) ? thread : NULL;
+}
+
+HOT void come_in(struct thread *thread, const struct hit *hit)
+{
+	thread->state = (uintptr_t)hit & -2UL;
+	IN_ORDER();
+	if (thread->measuring)
+		end_stretch(thread);
+}
+
+HOT void go_out(struct thread *thread)
+{
+	uint64_t token = thread->token;
+
+	if (thread->measuring)
+		start_stretch(thread);
+	IN_ORDER();
+	thread->state = token;
+}
+
+static bool opens(const struct gp_action *action)
+{
+	return action->kind == GP_ACTION_ENTER || action->kind == GP_ACTION_BEGIN ||
+	       action->kind == GP_ACTION_ON;
+}
+
+HOT void act_on_spans(struct thread *thread, const struct gp_action *action, const struct hit *hit)
+{
+	uint64_t sp = hit->registers[RSP];
+
+	if (action->kind == GP_ACTION_ENTER)
+		span_enter(thread, action, hit);
+	else if (action->kind == GP_ACTION_RETURN)
+		spans_return(thread, hit, sp + 8, *(const uint64_t *)as_pointer(sp));
+	else if (action->kind == GP_ACTION_BEGIN)
+		span_begin(thread, action, hit);
+	else if (action->kind == GP_ACTION_END)
+		span_end(thread, action, hit);
+	else if (action->kind == GP_ACTION_ON || action->kind == GP_ACTION_OFF)
+		span_switch(thread, action, hit);
+	else if (action->kind == GP_ACTION_DIVERT)
+		spans_divert(thread, hit);
+	else if (action->kind == GP_ACTION_LANDING)
+		spans_land(thread, sp + action->popped);
+}
+
+/* These are needed whether or not the thread has ever met a gate. `thread` may be NULL. */
+static void act_on_process(struct thread *thread, const struct gp_action *action, struct hit *hit)
+{
+	switch (action->kind) {
+	case GP_ACTION_UNDIVERT:
+		spans_undivert(thread, hit);
+		break;
+	case GP_ACTION_BACKTRACE:
+		local.backtrace = hit->registers[RDI];
+		break;
+	case GP_ACTION_BACKTRACE_DONE:
+		if (local.backtrace && (int)hit->registers[RAX] > 0)
+			hit->registers[RAX] =
+				hide_stubs(as_pointer(local.backtrace), (int)hit->registers[RAX]);
+		local.backtrace = 0;
+		break;
+	case GP_ACTION_THREAD_END:
+		/* exit() comes this way too, with its handlers still to run. */
+		if (thread && thread->tid != thread->pid)
+			spans_cut_all(thread, true);
+		break;
+	case GP_ACTION_LOADER:
+		modules_update();
+		break;
+	default:
+		watch_wrapper(thread, action->wrapper, hit);
+	}
+}
+
+static __attribute__((noinline)) struct thread *find_thread(const struct hit *hit,
+							    const struct gp_action *actions)
+{
+	bool make = false;
+
+	for (const struct gp_action *action = actions; action->kind; action++) {
+		make |= opens(action);
+		if (action->kind == GP_ACTION_LANDING)
+			thread_recover(hit->registers[RSP]);
+	}
+	return thread_find(hit, make);
+}
+
+static __attribute__((noinline)) void act_without_thread(struct hit *hit,
+							 const struct gp_action *action)
+{
+	for (; action->kind; action++) {
+		const struct gp_agent_gate *gate = in_control(action->gate);
+
+		if (action->kind >= GP_ACTION_PROCESS || action->kind == GP_ACTION_UNDIVERT)
+			act_on_process(NULL, action, hit);
+		else if (opens(action) && !gate->guard && !gate->then && control->enabled)
+			FETCH_ADD(arena->gates[gate->index].missed, 1);
+	}
+}
+
+void probe_fires(struct hit *hit, uint32_t site)
+{
+	const struct gp_action *action = in_control(site);
+	struct thread *thread = ready_thread();
+
+	if (UNLIKELY(!thread) && !(thread = find_thread(hit, action))) {
+		act_without_thread(hit, action);
+		return;
+	}
+	come_in(thread, hit);
+	for (; action->kind; action++) {
+		if (UNLIKELY(action->kind >= GP_ACTION_PROCESS || action->kind == GP_ACTION_UNDIVERT))
+			act_on_process(thread, action, hit);
+		else
+			act_on_spans(thread, action, hit);
+	}
+	go_out(thread);
+}
+
+void stub_fires(struct hit *hit)
+{
+	struct thread *thread = ready_thread();
+
+	hit->resume = undiverted(hit->resume);
+	if (!thread && !(thread = thread_find(hit, false)))
+		return;
+	come_in(thread, hit);
+	spans_return(thread, hit, hit->registers[RSP], hit->resume);
+	go_out(thread);
+}

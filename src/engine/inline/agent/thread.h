@@ -1,0 +1,219 @@
+/*
+ * What the agent keeps for each thread, in private memory.
+ *
+ * A thread's counts advance only over *stretches*: from the last reading of one probe to the first
+ * reading of the next. All that the agent does between a probe's two readings (its page faults,
+ * its waits for gateprof) is thus in no span. What remains of the probes in a stretch is always the
+ * same few instructions, whose cost each thread measures when it starts.
+ *
+ *	target	-------+	+---------------+	 +--------+	   +-----
+ *	agent	       +--------+		+--------+	  +--------+
+ *			 opens A <-- stretch --> recursion <----->  closes A
+ *
+ * Nothing is read while no span is open, so a span alone takes two readings.
+ */
+#pragma once
+
+#include "agent.h"
+
+#pragma GCC visibility push(hidden)
+
+/* A lane for each event; then two more, for its times, for each that can be multiplexed. */
+#define MOST_LANES (3 * GP_AGENT_EVENTS)
+
+/* On a page that fork() wipes, however it was called. */
+struct process {
+	uint64_t token; /* odd, and unlike the parent's; 0 in a new child */
+	uint32_t pid;	/* as gateprof knows it, where it does */
+	uint32_t owner; /* of chunks and rings */
+	bool renumbered; /* it lives in another pid namespace */
+	struct thread *threads, *next_to_check;
+};
+
+/* One gate in one thread. */
+struct track {
+	enum {
+		CLOSED,
+		IGNORED, /* open, but only to tell recursion from a new span */
+		MEASURED,
+	} state;
+	enum opener {
+		BY_CALL,
+		BY_RANGE,
+		BY_MARKER,
+		BY_SWITCH
+	} opener;
+	uint64_t frame; /* the stack pointer once the function has returned */
+	uint64_t return_address;
+	struct track *next; /* the one that opened before it */
+	const struct gp_agent_gate *gate;
+	struct gp_cell *outcomes; /* of its row; NULL until that is known */
+	bool paused;
+	bool exposed;	/* it was diverted, and has its return address back */
+	unsigned depth; /* of markers */
+	uint64_t number, open_ticks;
+	uint64_t start_stretches;
+	struct captured *captured;
+	struct {
+		uint64_t start;	      /* while paused, less what has been counted */
+		struct gp_cell *last; /* the bucket that the last span fell in */
+	} lanes[];
+};
+
+struct captured {
+	unsigned long long slots[GP_MAX_CAPTURES];
+	char strings[GP_MAX_STRINGS][GP_STRING_BYTES];
+};
+
+struct meter {
+	enum gp_meter_kind kind;
+	uint8_t lane, times_lane;
+	int fd; /* kept only where the page cannot tell the count; else -1 */
+	uint64_t id;
+	const volatile struct perf_event_mmap_page *page;
+};
+
+struct meters {
+	const volatile struct perf_event_mmap_page *switches;
+	uint64_t switches_head, switched_out_ns;
+	uint64_t start_head, start_out_ns; /* the same, when the stretch began */
+	unsigned count, n_lanes;
+	uint32_t missing; /* events that could not be opened, or were lost */
+	uint8_t times_lanes[GP_AGENT_EVENTS];
+	struct meter list[GP_AGENT_EVENTS];
+};
+
+struct lane {
+	uint64_t last; /* reading */
+	uint64_t work; /* over all stretches, with GP_FRACTION_BITS */
+	uint64_t cost; /* of the probes in one stretch, likewise */
+};
+
+struct cells {
+	struct gp_cell **table;
+	size_t mask, count, keyed_rows;
+	struct gp_cell *last; /* that was taken */
+};
+
+struct thread {
+	/* The process's token while the agent is not running; else the address of its hit. */
+	uint64_t state, token;
+	struct track *open;
+	struct track **tracks;
+	uint32_t n_tracks;
+	uint32_t measuring; /* open tracks that are MEASURED */
+	uint64_t guards;
+	uint64_t stretches;
+	uint64_t quick_cost; /* of a stretch between two of quick.c's probes */
+	struct lane lanes[MOST_LANES];
+	struct meters meters;
+	struct cells cells;
+
+	uint32_t pid, tid; /* as gateprof knows them */
+	uint32_t local_tid; /* 0 while it is being set up */
+	uint64_t control_block;
+	struct gp_span_ring *ring;
+	uint64_t ring_head, ring_stuck_at;
+	/* A signal handler that interrupts the agent gets a state of its own. */
+	struct thread *inner, *outer;
+	struct thread *sibling;
+};
+
+struct local {
+	struct thread *current; /* `own`, unless every hit must check who it is */
+	struct thread *own, *borrower;
+	/* A child that shares this memory: of vfork() or posix_spawn(), or for good, of clone(). */
+	uint64_t vfork_sp;
+	uint32_t lender_tid;
+	bool child_seen, shared_for_good;
+	bool starting;
+	/* Of the process that all this belongs to, and the thread's id there. */
+	uint64_t token;
+	uint32_t known_tid;
+	bool stale_tid;
+	uint64_t signal_stack, signal_stack_bytes;
+	uint64_t backtrace;
+	void *exec_memory;
+	size_t exec_bytes;
+};
+
+extern __thread struct local local __attribute__((tls_model("initial-exec")));
+extern struct process *process;
+extern uint64_t main_stack; /* an address near its top */
+extern bool clock_is_forbidden;
+
+HOT bool on_signal_stack(uint64_t address)
+{
+	return address - local.signal_stack < local.signal_stack_bytes;
+}
+
+/* Whether a frame at `inner` can have been called from one at `outer`. */
+HOT bool is_deeper(uint64_t inner, uint64_t outer)
+{
+	if (on_signal_stack(inner) != on_signal_stack(outer))
+		return on_signal_stack(inner);
+	return inner < outer;
+}
+
+/* thread.c */
+bool threads_start(void);
+uint32_t own_tid(void);
+/* The state for a hit that found none ready, or NULL. Only with `make` is a new one set up. */
+struct thread *thread_find(const struct hit *hit, bool make);
+/* A longjmp() out of a signal handler may have left the agent for good. */
+void thread_recover(uint64_t sp);
+void thread_expect_child(uint64_t sp, bool for_good);
+/* Whether this is a child that runs in its parent's memory. */
+bool thread_is_borrowed(void);
+void threads_forbid_clock(void);
+
+/* meter.c */
+void meters_open(struct meters *meters);
+void meters_close(struct meters *meters);
+void meters_note_switches(struct meters *meters);
+void meter_read_counter(struct thread *thread, struct meter *meter, bool counts);
+void calibrate(struct thread *thread);
+void restart_stretch(struct thread *thread);
+
+/* cells.c. Each returns NULL when memory has run out. */
+struct gp_cell *cell_find(struct cells *cells, struct gp_cell model);
+/* The outcomes of the row that the track's span belongs in, by what is known of it so far. */
+struct gp_cell *row_find(struct thread *thread, const struct track *track, bool closed);
+
+/* span.c */
+void span_enter(struct thread *thread, const struct gp_action *action, const struct hit *hit);
+void span_begin(struct thread *thread, const struct gp_action *action, const struct hit *hit);
+void span_end(struct thread *thread, const struct gp_action *action, const struct hit *hit);
+void span_switch(struct thread *thread, const struct gp_action *action, const struct hit *hit);
+/* A function returns to `return_address`, leaving the stack pointer at `frame`. */
+void spans_return(struct thread *thread, const struct hit *hit, uint64_t frame,
+		  uint64_t return_address);
+void spans_divert(struct thread *thread, const struct hit *hit);
+void spans_undivert(struct thread *thread, const struct hit *hit);
+/* The frames below `sp` are gone. */
+void spans_land(struct thread *thread, uint64_t sp);
+/* The thread ends here, or, without `now`, ended at some time since its last probe. */
+void spans_cut_all(struct thread *thread, bool now);
+
+/* account.c */
+enum ending {
+	RETURNED,
+	CUT_NOW,
+	CUT_EARLIER, /* at a time unknown */
+	LOST,
+};
+/* Whether the gate's options take this span. */
+bool account_opening(struct thread *thread, struct track *track, const struct gp_action *action,
+		     const struct hit *hit);
+void account_closing(struct thread *thread, struct track *track, const struct hit *hit,
+		     enum ending ending);
+uint64_t operand_value(const struct gp_agent_operand *operand, const struct hit *hit);
+
+/* wrappers.c. `thread` may be NULL. */
+void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, const struct hit *hit);
+
+/* deliver.c. `counts` may be NULL. */
+void deliver(struct thread *thread, struct track *track, enum gp_outcome outcome,
+	     const uint64_t *counts);
+
+#pragma GCC visibility pop

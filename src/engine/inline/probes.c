@@ -1,0 +1,271 @@
+/*
+ * From the plan's sites in an object to probes that fit.
+ *
+ * A span is best closed by a probe on each `ret`, which leaves the stack as it is. A function whose
+ * exits have no room gets only its entry probed, and its spans return through a stub. A point whose
+ * entry has no room either gets no probe at all in this object, so that it is never half counted.
+ */
+#include "engine/inline/probes.h"
+
+#include "engine/inline/program.h"
+
+#include <string.h>
+
+/* What a function gives up, in turn, until the rest fits. */
+enum tier {
+	TIER_ALL,
+	TIER_NO_EXITS,
+	TIER_NEEDED,
+	TIERS
+};
+
+struct builder {
+	struct gp_plan *plan;
+	struct gp_probes *probes;
+	GArray *list;	      /* struct gp_probe */
+	GHashTable *diverted; /* the copies that lost an exit */
+};
+
+static bool lies_in(const struct gp_copy *copy, const struct gp_site *site)
+{
+	return site->address - copy->address < copy->size;
+}
+
+static uint8_t span_action(const struct gp_site *site)
+{
+	static const uint8_t by_role[] = {
+		[GP_SITE_ENTER] = GP_ACTION_ENTER, [GP_SITE_RETURN] = GP_ACTION_RETURN,
+		[GP_SITE_TAIL] = GP_ACTION_DIVERT, [GP_SITE_BEGIN] = GP_ACTION_BEGIN,
+		[GP_SITE_END] = GP_ACTION_END,	   [GP_SITE_LANDING] = GP_ACTION_NONE,
+	};
+
+	return by_role[site->role];
+}
+
+static bool is_exit(const struct gp_site *site)
+{
+	return site && (site->role == GP_SITE_RETURN || site->role == GP_SITE_TAIL);
+}
+
+/* A range of code ends before another starts, and a guard opens around the gate that needs it. */
+static int rank_of(const struct gp_plan *plan, const struct gp_probe *probe)
+{
+	const struct gp_gate *gate =
+		probe->placement ? plan->gates->pdata[probe->placement->binding->gate] : NULL;
+	int guard = gate ? gate->guard : -1;
+	int within = 0;
+
+	if (probe->action.kind == GP_ACTION_ENTER)
+		within = guard < 0 ? 0 : GP_MAX_GUARDS - guard;
+	else if (probe->action.kind == GP_ACTION_BEGIN || probe->action.kind == GP_ACTION_ON)
+		within = guard < 0 ? GP_MAX_GUARDS : guard;
+	return probe->action.kind * (GP_MAX_GUARDS + 1) + within;
+}
+
+static void add_site(struct builder *builder, struct gp_probe probe)
+{
+	const struct gp_binding *binding = probe.placement->binding;
+	const struct gp_site *site = probe.site;
+	uint8_t effect = binding->effect == GP_EFFECT_ON ? GP_ACTION_ON : GP_ACTION_OFF;
+	bool at_return = binding->point->is_return && binding->point->kind == GP_POINT_FUNCTION;
+
+	probe.address = site->address;
+	probe.action.rejoined = site->rejoined;
+	probe.action.at_entry = site->role == GP_SITE_ENTER;
+	if (site->semaphore_offset)
+		probe.placement->obstacle = "the probe has a semaphore";
+	if (site->role == GP_SITE_TAIL)
+		probe.placement->diverted = "it may tail-call code that cannot be followed";
+	if (binding->effect == GP_EFFECT_SPAN) {
+		probe.action.kind = span_action(site);
+	} else if (!at_return || site->role == GP_SITE_END) {
+		probe.action.kind = effect;
+	} else if (site->role != GP_SITE_BEGIN) {
+		probe.action.kind = span_action(site);
+		probe.follows = site->role == GP_SITE_ENTER;
+	}
+	if (probe.action.kind)
+		g_array_append_val(builder->list, probe);
+	/* Following sees only the outermost call; the function's own exits tell of the others. */
+	probe.action.kind = effect;
+	if (binding->effect != GP_EFFECT_SPAN && site->role == GP_SITE_RETURN &&
+	    lies_in(probe.copy, site))
+		g_array_append_val(builder->list, probe);
+}
+
+static void add_binding(struct builder *builder, struct gp_placement *placement)
+{
+	const GPtrArray *copies = placement->binding->match->copies;
+
+	for (unsigned i = 0; i < copies->len; i++) {
+		struct gp_probe probe = { .placement = placement, .copy = copies->pdata[i] };
+
+		if (probe.copy->go)
+			placement->obstacle = "Go moves its stacks, and keeps them too small";
+		for (unsigned j = 0; j < probe.copy->sites->len; j++) {
+			probe.site = &g_array_index(probe.copy->sites, struct gp_site, j);
+			add_site(builder, probe);
+		}
+	}
+}
+
+static int compare_probes(const void *left, const void *right)
+{
+	const struct gp_probe *a = left, *b = right;
+
+	if (a->address != b->address)
+		return a->address < b->address ? -1 : 1;
+	return a->rank - b->rank;
+}
+
+static void sort_probes(const struct gp_plan *plan, GArray *list)
+{
+	for (unsigned i = 0; i < list->len; i++)
+		g_array_index(list, struct gp_probe, i).rank =
+			rank_of(plan, &g_array_index(list, struct gp_probe, i));
+	g_array_sort(list, compare_probes);
+}
+
+static bool survives(const struct gp_probe *probe, enum tier tier)
+{
+	if (probe->placement && probe->placement->obstacle)
+		return false;
+	return tier == TIER_ALL || (tier < TIERS && probe->needed) ||
+	       (tier == TIER_NO_EXITS && probe->site && !is_exit(probe->site));
+}
+
+static void give_up(struct builder *builder, const struct gp_probe *probe, const char *obstacle)
+{
+	if (probe->needed) {
+		builder->probes->unwatched = probe->needed;
+	} else if (is_exit(probe->site)) {
+		g_hash_table_add(builder->diverted, (void *)probe->copy);
+		probe->placement->diverted = "one of its exits has no room for a probe";
+	} else if (probe->placement && !probe->placement->obstacle) {
+		probe->placement->obstacle = obstacle;
+	}
+}
+
+static void fit(struct builder *builder, struct gp_probed_function *function)
+{
+	g_autoptr(GArray) addresses = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	struct gp_probe *probes = (struct gp_probe *)function->probes->data;
+	const char *obstacle = "it lies in no function whose extent is known";
+	enum tier tier = function->layout ? TIER_ALL : TIERS;
+	unsigned kept = 0;
+
+	for (; tier < TIERS; tier++) {
+		const char *why;
+
+		g_array_set_size(addresses, 0);
+		for (unsigned i = 0; i < function->probes->len; i++)
+			if (survives(&probes[i], tier))
+				g_array_append_val(addresses, probes[i].address);
+		why = gp_layout_solve(function->layout, addresses);
+		if (!why)
+			break;
+		obstacle = why;
+	}
+	for (unsigned i = 0; i < function->probes->len; i++) {
+		if (survives(&probes[i], tier))
+			probes[kept++] = probes[i];
+		else
+			give_up(builder, &probes[i], obstacle);
+	}
+	g_array_set_size(function->probes, kept);
+}
+
+/* What one function gave up changes the probes of others. Having fewer never spoils a layout. */
+static void settle(struct builder *builder, struct gp_probed_function *function)
+{
+	GArray *settled = g_array_new(FALSE, FALSE, sizeof(struct gp_probe));
+
+	for (unsigned i = 0; i < function->probes->len; i++) {
+		struct gp_probe probe = g_array_index(function->probes, struct gp_probe, i);
+		bool diverted = g_hash_table_contains(builder->diverted, probe.copy);
+
+		if ((probe.placement && probe.placement->obstacle) || (diverted && is_exit(probe.site)))
+			continue;
+		g_array_append_val(settled, probe);
+		probe.action.kind = GP_ACTION_DIVERT;
+		if (diverted && probe.site->role == GP_SITE_ENTER)
+			g_array_append_val(settled, probe);
+	}
+	sort_probes(builder->plan, settled);
+	g_array_unref(function->probes);
+	function->probes = settled;
+}
+
+static void free_function(void *pointer)
+{
+	struct gp_probed_function *function = pointer;
+
+	gp_layout_free(function->layout);
+	g_array_unref(function->probes);
+	g_free(function);
+}
+
+static void group_by_function(struct builder *builder)
+{
+	struct gp_probes *probes = builder->probes;
+	struct gp_probed_function *group = NULL;
+	struct gp_function *last = NULL;
+
+	for (unsigned i = 0; i < builder->list->len; i++) {
+		const struct gp_probe *probe = &g_array_index(builder->list, struct gp_probe, i);
+		struct gp_function *function = gp_function_at(probes->object, probe->address);
+
+		/* Two layouts of the same bytes would patch over each other. */
+		if (last && probe->address - last->address < last->size)
+			function = last;
+		else if (last && function && function->address < last->address + last->size)
+			function = NULL;
+		if (!group || !function || function != last) {
+			group = g_new0(struct gp_probed_function, 1);
+			group->layout = function ? gp_layout_new(probes->object, function) : NULL;
+			group->probes = g_array_new(FALSE, FALSE, sizeof(struct gp_probe));
+			g_ptr_array_add(probes->functions, group);
+		}
+		g_array_append_val(group->probes, *probe);
+		last = function ? function : last;
+	}
+}
+
+struct gp_probes *gp_probes_new(struct gp_plan *plan, struct gp_object *object)
+{
+	const GArray *bindings = gp_plan_bind(plan, object, 0);
+	g_autoptr(GArray) list = g_array_new(FALSE, FALSE, sizeof(struct gp_probe));
+	g_autoptr(GHashTable) diverted = g_hash_table_new(NULL, NULL);
+	struct gp_probes *probes = g_new0(struct gp_probes, 1);
+	struct builder builder = { plan, probes, list, diverted };
+	const char *obstacle = gp_program_unpatchable(gp_object_elf(object));
+
+	probes->object = object;
+	probes->functions = g_ptr_array_new_with_free_func(free_function);
+	probes->n_placements = bindings->len;
+	probes->placements = g_new0(struct gp_placement, bindings->len);
+	for (unsigned i = 0; i < bindings->len; i++) {
+		probes->placements[i].binding = &g_array_index(bindings, struct gp_binding, i);
+		probes->placements[i].obstacle = obstacle;
+		if (!obstacle)
+			add_binding(&builder, &probes->placements[i]);
+	}
+	if (!obstacle)
+		gp_probes_add_watched(probes, list);
+	sort_probes(plan, list);
+	group_by_function(&builder);
+	for (unsigned i = 0; i < probes->functions->len; i++)
+		fit(&builder, probes->functions->pdata[i]);
+	for (unsigned i = 0; i < probes->functions->len; i++)
+		settle(&builder, probes->functions->pdata[i]);
+	return probes;
+}
+
+void gp_probes_free(struct gp_probes *probes)
+{
+	if (!probes)
+		return;
+	g_ptr_array_unref(probes->functions);
+	g_free(probes->placements);
+	g_free(probes);
+}

@@ -1,0 +1,274 @@
+#include "engine/inline/program.h"
+
+#include "symbols/body.h"
+
+#include <fcntl.h>
+#include <gelf.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#define SCRIPT_LINE_BYTES 256 /* the kernel's limits */
+#define MOST_INTERPRETERS 5
+#define NUMBER_TO_SYSCALL_BYTES 48
+
+static Elf_Data *next_section(Elf *elf, Elf_Scn **section, unsigned type, GElf_Shdr *header)
+{
+	while ((*section = elf_nextscn(elf, *section)))
+		if (gelf_getshdr(*section, header) && header->sh_type == type)
+			return elf_getdata(*section, NULL);
+	return NULL;
+}
+
+static bool has_section(Elf *elf, const char *name)
+{
+	Elf_Scn *section = NULL;
+	GElf_Shdr header;
+	size_t names;
+
+	while (!elf_getshdrstrndx(elf, &names) && (section = elf_nextscn(elf, section)))
+		if (gelf_getshdr(section, &header) &&
+		    !g_strcmp0(elf_strptr(elf, names, header.sh_name), name))
+			return true;
+	return false;
+}
+
+/* The first dynamic entry with this tag, and its string if `text` is given. */
+static bool find_dynamic(Elf *elf, int64_t tag, uint64_t *value, const char **text)
+{
+	Elf_Scn *section = NULL;
+	GElf_Shdr header;
+	Elf_Data *data = next_section(elf, &section, SHT_DYNAMIC, &header);
+	GElf_Dyn entry;
+
+	for (int i = 0; data && gelf_getdyn(data, i, &entry); i++) {
+		if (entry.d_tag != tag)
+			continue;
+		*value = entry.d_un.d_val;
+		if (text)
+			*text = elf_strptr(elf, header.sh_link, *value);
+		return !text || *text;
+	}
+	return false;
+}
+
+static const char *interpreter_of(Elf *elf)
+{
+	size_t count = 0, size;
+	const char *file = elf_rawfile(elf, &size);
+	GElf_Phdr header;
+
+	elf_getphdrnum(elf, &count);
+	for (size_t i = 0; file && i < count; i++)
+		if (gelf_getphdr(elf, (int)i, &header) && header.p_type == PT_INTERP &&
+		    header.p_offset < size && memchr(file + header.p_offset, 0, size - header.p_offset))
+			return file + header.p_offset;
+	return NULL;
+}
+
+static bool is_x86_64(Elf *elf)
+{
+	GElf_Ehdr header;
+
+	return elf && gelf_getehdr(elf, &header) && header.e_machine == EM_X86_64 &&
+	       gelf_getclass(elf) == ELFCLASS64;
+}
+
+static void vet_elf(Elf *elf, struct gp_program *program)
+{
+	const char *interpreter = is_x86_64(elf) ? interpreter_of(elf) : NULL;
+	const char *first;
+	uint64_t unused;
+
+	if (!is_x86_64(elf))
+		program->obstacle = "is not an x86-64 program";
+	else if (has_section(elf, ".go.buildinfo") || has_section(elf, ".note.go.buildid"))
+		program->obstacle = "is a Go program";
+	else if (!interpreter)
+		program->obstacle = "is statically linked";
+	else if (!g_str_has_suffix(interpreter, "/ld-linux-x86-64.so.2"))
+		program->obstacle = "does not use glibc's loader";
+	else if (find_dynamic(elf, DT_NEEDED, &unused, &first) && g_str_has_prefix(first, "lib") &&
+		 strstr(first, "san") && !strpbrk(first, ": "))
+		g_strlcpy(program->first, first, sizeof(program->first));
+}
+
+/* The path of a script's interpreter, or NULL. */
+static char *script_interpreter(pid_t pid, int fd)
+{
+	char line[SCRIPT_LINE_BYTES + 1] = "";
+	char *name = line + 2;
+
+	if (pread(fd, line, SCRIPT_LINE_BYTES, 0) < 2 || !g_str_has_prefix(line, "#!"))
+		return NULL;
+	name += strspn(name, " \t");
+	name[strcspn(name, " \t\n")] = '\0';
+	if (!pid)
+		return g_strdup(name);
+	return g_strdup_printf("/proc/%d/%s/%s", pid, *name == '/' ? "root" : "cwd", name);
+}
+
+static void vet_file(int fd, const struct stat *status, struct gp_program *program)
+{
+	Elf *elf;
+
+	elf_version(EV_CURRENT);
+	elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
+	if (status->st_mode & (S_ISUID | S_ISGID))
+		program->obstacle = "is setuid or setgid";
+	else if (fgetxattr(fd, "security.capability", NULL, 0) > 0)
+		program->obstacle = "has file capabilities";
+	else if (elf_kind(elf) == ELF_K_ELF)
+		vet_elf(elf, program);
+	else
+		program->runs = false; /* but for binfmt_misc; a shell tries it as a script next */
+	elf_end(elf);
+}
+
+/* Opens only regular files: opening a device can have effects. Returns the next interpreter. */
+static char *vet_one(pid_t pid, const char *path, struct gp_program *program)
+{
+	int handle = open(path, O_PATH | O_CLOEXEC), fd = -1;
+	g_autofree char *same = g_strdup_printf("/proc/self/fd/%d", handle);
+	char *interpreter = NULL;
+	struct stat status;
+
+	if (handle >= 0 && !fstat(handle, &status)) {
+		program->runs = S_ISREG(status.st_mode) && status.st_mode & 0111;
+		fd = program->runs ? open(same, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+	}
+	if (fd < 0)
+		program->obstacle = "cannot be read";
+	else if (!(interpreter = script_interpreter(pid, fd)))
+		vet_file(fd, &status, program);
+	if (fd >= 0)
+		close(fd);
+	if (handle >= 0)
+		close(handle);
+	return interpreter;
+}
+
+struct gp_program gp_program_vet(pid_t pid, const char *path)
+{
+	struct gp_program program = { .runs = true };
+	char *next = g_strdup(path);
+
+	for (unsigned depth = 0; next && depth <= MOST_INTERPRETERS; depth++) {
+		g_autofree char *current = next;
+
+		next = vet_one(pid, current, &program);
+	}
+	program.runs &= !next;
+	g_free(next);
+	return program;
+}
+
+const char *gp_program_unpatchable(Elf *elf)
+{
+	uint64_t flags = 0;
+
+	if (!is_x86_64(elf))
+		return "it is not x86-64 code";
+	if (find_dynamic(elf, DT_TEXTREL, &flags, NULL) ||
+	    (find_dynamic(elf, DT_FLAGS, &flags, NULL) && flags & DF_TEXTREL))
+		return "the loader writes into its code (text relocations)";
+	return NULL;
+}
+
+static const char *doubt_symbols(Elf *elf)
+{
+	static const struct {
+		const char *symbol, *doubt;
+	} doubts[] = {
+		{ "__asan_init", "uses a sanitizer, which takes charge of the address space" },
+		{ "__tsan_init", "uses a sanitizer, which takes charge of the address space" },
+		{ "__msan_init", "uses a sanitizer, which takes charge of the address space" },
+		{ "__lsan_init", "uses a sanitizer, which takes charge of the address space" },
+		{ "mlockall", "may lock all its memory, which would include the agent's" },
+	};
+	Elf_Scn *section = NULL;
+	GElf_Shdr header;
+	Elf_Data *data = next_section(elf, &section, SHT_DYNSYM, &header);
+	GElf_Sym symbol;
+
+	for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
+		const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
+
+		for (size_t j = 0; name && j < G_N_ELEMENTS(doubts); j++)
+			if (!strcmp(name, doubts[j].symbol))
+				return doubts[j].doubt;
+	}
+	return NULL;
+}
+
+/* A `syscall` soon after a `mov $NUMBER, %eax` that matters to the agent. */
+static bool makes_bare_call(const uint8_t *code, size_t size)
+{
+	static const uint32_t numbers[] = { SYS_execve, SYS_execveat, SYS_seccomp, SYS_prctl,
+					    SYS_vfork };
+
+	for (const uint8_t *call = code; (call = memchr(call, 0x05, code + size - call)); call++) {
+		size_t before = MIN((size_t)(call - code), NUMBER_TO_SYSCALL_BYTES);
+
+		for (size_t i = 0; before && call[-1] == 0x0f && i < G_N_ELEMENTS(numbers); i++) {
+			const uint8_t load[] = { 0xb8, numbers[i], numbers[i] >> 8, 0, 0 };
+
+			if (memmem(call - before, before, load, sizeof(load)))
+				return true;
+		}
+	}
+	return false;
+}
+
+/* The loader runs a library's resolvers before the agent starts. Most call nothing. */
+static bool resolver_calls(struct gp_object *object, uint64_t address)
+{
+	struct gp_function *function = gp_function_at(object, address);
+	g_autoptr(gp_body) body = function ? gp_body_new(object, function) : NULL;
+
+	for (size_t i = 0; body && i < body->count; i++)
+		if (gp_instruction_is_call(&body->instructions[i]))
+			return true;
+	return false;
+}
+
+static bool has_busy_resolver(struct gp_object *object, Elf *elf)
+{
+	Elf_Scn *section = NULL;
+	GElf_Shdr header;
+	Elf_Data *data = next_section(elf, &section, SHT_DYNSYM, &header);
+	GElf_Rela relocation;
+	GElf_Sym symbol;
+
+	for (int i = 0; data && gelf_getsym(data, i, &symbol); i++)
+		if (GELF_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC && symbol.st_shndx &&
+		    resolver_calls(object, symbol.st_value))
+			return true;
+	for (section = NULL; (data = next_section(elf, &section, SHT_RELA, &header));)
+		for (int i = 0; gelf_getrela(data, i, &relocation); i++)
+			if (GELF_R_TYPE(relocation.r_info) == R_X86_64_IRELATIVE &&
+			    resolver_calls(object, relocation.r_addend))
+				return true;
+	return false;
+}
+
+const char *gp_program_doubt(struct gp_object *object)
+{
+	Elf *elf = gp_object_elf(object);
+	const char *doubt = elf ? doubt_symbols(elf) : NULL;
+	Elf_Scn *section = NULL;
+	GElf_Shdr header;
+	Elf_Data *data;
+
+	if (!elf || doubt)
+		return doubt;
+	while ((data = next_section(elf, &section, SHT_PROGBITS, &header)))
+		if (header.sh_flags & SHF_EXECINSTR && data->d_buf &&
+		    makes_bare_call(data->d_buf, data->d_size))
+			return "calls exec, vfork, prctl or seccomp without libc, unseen by the agent";
+	if (!gp_object_interpreter(object) && has_busy_resolver(object, elf))
+		return "has an IFUNC resolver that makes calls before the agent starts";
+	return NULL;
+}

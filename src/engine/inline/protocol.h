@@ -1,0 +1,358 @@
+/*
+ * What gateprof and its agent share. Freestanding.
+ *
+ * They meet in two files in memory, which the agent maps and then closes:
+ *
+ *	control	 gateprof writes, and a seal keeps every target from writing: the plan, the
+ *		 patches and the replies. The agent trusts it.
+ *	arena	 every process of the target writes: counts, spans and requests. Nobody trusts
+ *		 it, not even another agent, so it holds no pointers.
+ *
+ * Counts are in the arena from the moment that a span closes, so they outlast the target. The agent
+ * waits for gateprof only while that shows signs of life, so the target outlasts gateprof.
+ */
+#pragma once
+
+#include "spec/predicate.h"
+
+#include <linux/perf_event.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* "AGENT,CONTROL,ARENA," (descriptors), then the seccomp filters in force, in hex. */
+#define GP_AGENT_VARIABLE "GATEPROF_AGENT="
+/* Spelt as no program would, since dlopen() knows a loaded object by its name. */
+#define GP_AGENT_PATH "/proc/self/fd/../fd/"
+
+#define GP_AGENT_EVENTS 24
+#define GP_AGENT_GATES 16384
+#define GP_FRACTION_BITS 8 /* of a count that has a cost taken off */
+
+/* Probes. */
+
+enum gp_action_kind {
+	GP_ACTION_NONE, /* ends a site's list, which is in this order */
+	GP_ACTION_END,
+	GP_ACTION_OFF,
+	GP_ACTION_UNDIVERT, /* the function reads its return address: put the real one back */
+	GP_ACTION_ENTER,
+	GP_ACTION_BEGIN,
+	GP_ACTION_ON,
+	GP_ACTION_DIVERT, /* the span's `ret` has no probe: have it return through a stub */
+	GP_ACTION_RETURN,
+	GP_ACTION_LANDING,
+	GP_ACTION_PROCESS, /* from here on they concern the process, not its spans */
+	GP_ACTION_BACKTRACE = GP_ACTION_PROCESS,
+	GP_ACTION_BACKTRACE_DONE,
+	GP_ACTION_THREAD_END,
+	GP_ACTION_LOADER,
+	GP_ACTION_WRAPPER, /* a function of libc that makes a system call that concerns us */
+};
+
+enum gp_wrapper {
+	GP_WRAPPER_SYSCALL,
+	GP_WRAPPER_EXECVE,
+	GP_WRAPPER_EXECVEAT,
+	GP_WRAPPER_FEXECVE,
+	GP_WRAPPER_PRCTL,
+	GP_WRAPPER_SIGALTSTACK,
+	GP_WRAPPER_VFORK,
+	GP_WRAPPER_CLONE,
+	GP_WRAPPER_EXIT,
+};
+
+/* struct gp_operand, which the agent cannot include. */
+struct gp_agent_operand {
+	enum {
+		GP_AT_NOWHERE,
+		GP_AT_CONSTANT,
+		GP_AT_REGISTER,
+		GP_AT_MEMORY
+	} kind;
+	uint8_t reg, index, scale, size;
+	bool is_signed;
+	int64_t offset;
+};
+
+struct gp_agent_operands {
+	struct gp_agent_operand frame, arguments[6];
+};
+
+/* Every `uint32_t` that names a structure is its offset in the control file; 0 is none. */
+struct gp_action {
+	uint8_t kind;
+	union {
+		uint8_t wrapper; /* enum gp_wrapper */
+		uint8_t popped;	 /* LANDING: by the jump itself, in bytes */
+	};
+	bool rejoined; /* see struct gp_site */
+	bool at_entry; /* of a function, so the return address is on top of the stack */
+	uint32_t gate;
+	uint32_t operands;
+};
+
+struct gp_agent_capture {
+	bool is_return, is_signed;
+	uint8_t argument, size;
+	uint8_t string_slot; /* or GP_NO_SLOT */
+};
+
+struct gp_agent_rules {
+	uint64_t skip, every, calls, slower_than_ns;
+	unsigned n_captures, n_strings;
+	struct gp_agent_capture captures[GP_MAX_CAPTURES];
+	uint8_t by_slots[2];
+	struct gp_predicate at_open, at_close;
+};
+
+struct gp_agent_gate {
+	uint32_t track; /* its place in each thread's table */
+	uint16_t index; /* in the plan */
+	bool delivers;	/* its spans go to the sink */
+	uint32_t events;
+	uint32_t rules;
+	uint64_t guard, needs, paused_by;
+	/* FUNC%return as a switch: this gate only follows FUNC, and then does `then` to `target`. */
+	uint8_t then;
+	uint32_t target;
+};
+
+/* The bytes at `address` of an object, which must still be `before`, become `after`. */
+struct gp_patch {
+	uint64_t address;
+	uint8_t length;
+	uint8_t field; /* where a displacement to a trampoline starts, or GP_NO_SLOT */
+	uint8_t before[5], after[5];
+};
+
+/* The first bytes of the trampolines: the agent's entry points, which they call through. */
+enum gp_entry {
+	GP_ENTRY_GENERAL,
+	GP_ENTRY_OPEN,
+	GP_ENTRY_CLOSE,
+	GP_ENTRIES
+};
+
+#define GP_CODE_SEGMENTS 4
+
+/*
+ * All that the agent does to one object. Displacements between the object and its trampolines are
+ * written as if both lay at address 0.
+ */
+struct gp_image {
+	uint32_t object;      /* gateprof's number for it, from 1 */
+	uint64_t start, end;  /* of its segments */
+	uint32_t code, code_bytes;
+	uint32_t fixups, n_fixups; /* uint32_t: where in the code a displacement to the object is */
+	uint32_t patches, n_patches;
+	unsigned n_segments;
+	struct gp_code_segment {
+		uint64_t start, bytes; /* whole pages */
+		int protection;
+	} segments[GP_CODE_SEGMENTS];
+};
+
+/* Events. */
+
+enum gp_meter_kind {
+	GP_METER_NONE,
+	GP_METER_RING,	   /* each occurrence moves a ring's head by one empty record */
+	GP_METER_SWITCHES, /* from the thread's switch records */
+	GP_METER_CLOCK,	   /* time, less the time switched out */
+	GP_METER_COUNTER,  /* rdpmc where the counter page allows it, else read() */
+};
+
+struct gp_meter {
+	enum gp_meter_kind kind;
+	uint8_t leader; /* the event that leads its group; 0 for none */
+	uint32_t filter;
+	struct perf_event_attr attr;
+};
+
+/* Requests. */
+
+#define GP_MAILBOXES 64
+#define GP_BATCH 64
+
+enum gp_request_kind {
+	GP_ASK_IDENTITY,
+	GP_ASK_IMAGES,
+	GP_ASK_EXEC,
+	GP_TELL_EXEC_FAILED,
+	GP_TELL_TRAMPOLINES, /* `count` bytes of them lie at biases[0] */
+};
+
+struct gp_request {
+	enum gp_request_kind kind;
+	uint32_t tid;	 /* as the asking thread knows it */
+	bool first;	 /* from this process */
+	bool can_follow; /* EXEC: the agent could be loaded into the new program */
+	int fd;		 /* EXEC: the new program, or -1 */
+	uint32_t count;
+	uint64_t biases[GP_BATCH]; /* IMAGES: where the loader put each object */
+};
+
+struct gp_reply {
+	uint32_t pid, tid; /* as gateprof knows them; 0 if it cannot find the thread */
+	uint32_t filters;  /* seccomp filters on the thread, beyond those on gateprof */
+	bool follow;	   /* EXEC: load the agent */
+	char first[64];	   /* EXEC: a library that insists on being loaded before the agent */
+	uint32_t images[GP_BATCH];
+};
+
+/* `ticket` is 0 while it is free, GP_CLAIMED while it is being filled, then the asker's own. */
+#define GP_CLAIMED 1
+struct gp_mailbox {
+	uint32_t ticket;
+	struct gp_request request;
+};
+
+struct gp_answer_box {
+	uint32_t ticket;
+	struct gp_reply reply;
+};
+
+/* Counts. A cell has one writer, and says itself what it holds. */
+
+enum gp_cell_kind {
+	GP_CELL_FREE,
+	GP_CELL_ROW,	  /* a gate, and the keys of --by */
+	GP_CELL_OUTCOMES, /* of a row's spans that did not simply close */
+	GP_CELL_BUCKET,	  /* of a row's histogram of one event */
+	GP_CELL_REST,	  /* what else is known of a row's event */
+};
+
+#define GP_CALLER_OBJECT_SHIFT 48
+
+struct gp_cell {
+	union {
+		struct {
+			uint8_t kind, event;
+			uint16_t gate;
+			uint32_t row; /* the index of that cell */
+		};
+		uint64_t head; /* written last */
+	};
+	uint64_t key; /* a bucket's floor; a row's hash */
+	union {
+		struct {
+			uint64_t values[2];
+			uint64_t caller; /* an object's number, and an address in its file */
+			uint32_t pid, tid;
+			uint32_t keyless; /* its keys are not known: it adds to the gate only */
+		} identity;
+		struct {
+			uint64_t open, unclosed, missed, rejected, undelivered;
+		} outcomes;
+		struct {
+			uint64_t count, sum, min, max;
+			int64_t raw, net; /* with GP_FRACTION_BITS; a span's net can be below 0 */
+		} bucket;
+		struct {
+			uint64_t enabled_ns, running_ns, unmeasured;
+			int64_t raw, net;
+		} rest;
+	};
+};
+
+#define GP_CHUNK_CELLS 64
+#define GP_CHUNKS 32768
+#define GP_UNKNOWN_OWNER UINT32_MAX
+
+/* Spans on their way to the sink. */
+
+/* The counts follow, then the captured values, then the strings. */
+struct gp_span_head {
+	uint8_t outcome; /* enum gp_outcome */
+	uint8_t n_counts, n_captures, n_strings;
+	uint16_t gate, cpu;
+	uint32_t pid, tid;
+	uint32_t missing; /* events that the thread could not count */
+	uint64_t span, open_ticks, close_ticks, return_slot, return_address;
+};
+
+enum gp_outcome {
+	GP_OPENED,
+	GP_CLOSED,
+	GP_UNCLOSED,
+	GP_REJECTED,
+	GP_DIVERTED,
+};
+
+/* In a string's last byte: it could not be read. */
+#define GP_UNREADABLE 1
+
+static inline unsigned gp_span_words(const struct gp_span_head *head)
+{
+	return sizeof(*head) / 8 + head->n_counts + head->n_captures +
+	       head->n_strings * (GP_STRING_BYTES / 8);
+}
+
+#define GP_RINGS 256
+#define GP_RING_WORDS 32768
+
+/* One thread writes, and gateprof reads. Positions only rise. */
+struct gp_span_ring {
+	uint64_t head __attribute__((aligned(64)));
+	uint64_t tail __attribute__((aligned(64)));
+	uint64_t words[GP_RING_WORDS] __attribute__((aligned(64)));
+};
+
+/* What an agent could not do, for gateprof to mark. */
+enum gp_trouble {
+	GP_TROUBLE_PATCH,
+	GP_TROUBLE_NO_ANSWER,
+	GP_TROUBLE_NO_CLOCK,
+	GP_TROUBLE_ROWS,
+	GP_TROUBLES
+};
+
+struct gp_shared_gate {
+	uint64_t seen, taken, numbered;
+	uint64_t missed; /* by threads that have no cells to say so in */
+} __attribute__((aligned(64)));
+
+struct gp_arena {
+	uint32_t doorbell; /* a futex */
+	uint32_t tickets;
+	uint32_t troubles;	      /* 1 << enum gp_trouble */
+	uint64_t costs[GP_AGENT_EVENTS]; /* of one span, with GP_FRACTION_BITS */
+	struct gp_mailbox mailboxes[GP_MAILBOXES];
+	/* Processes, by pid; 0 is free. Owners are taken from the front. */
+	uint32_t chunks_used, rings_used;
+	uint32_t ring_owners[GP_RINGS], chunk_owners[GP_CHUNKS];
+	struct gp_shared_gate gates[GP_AGENT_GATES];
+	struct gp_cell cells[GP_CHUNKS * GP_CHUNK_CELLS] __attribute__((aligned(4096)));
+	struct gp_span_ring rings[GP_RINGS]; /* mapped only where spans are delivered */
+};
+
+#define GP_CONTROL_BYTES (32u << 20)
+
+enum gp_shared_file {
+	GP_FILE_AGENT,
+	GP_FILE_CONTROL,
+	GP_FILE_ARENA,
+	GP_FILES
+};
+
+struct gp_control {
+	struct gp_action nothing; /* site 0, for calibration */
+	uint64_t ns_per_tick; /* with 32 bits of fraction */
+	bool enabled;
+	bool by_thread, by_process, by_caller, by_value;
+	bool delivers, delivers_all_outcomes;
+	unsigned n_events;
+	uint64_t arena_bytes;
+	struct gp_meter meters[GP_AGENT_EVENTS];
+	/* Where a new program's agent gets its files: gateprof's own descriptors. */
+	struct {
+		char path[48];
+		uint64_t device, inode;
+	} files[GP_FILES];
+
+	/* A robust futex, which the kernel marks when gateprof dies. */
+	uint32_t life __attribute__((aligned(64)));
+	uint32_t heartbeat;
+	struct gp_answer_box answers[GP_MAILBOXES];
+	uint64_t deliver_from_ns[GP_AGENT_GATES]; /* --top: shorter spans cannot make the list */
+};
