@@ -1,6 +1,9 @@
 cmocka = dependency('cmocka')
 
 foreach name : [
+  'event_list',
+  'metric',
+  'timeline',
   'deadline',
   'text',
 ]
