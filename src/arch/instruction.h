@@ -55,6 +55,7 @@ struct gp_instruction {
 
 struct gp_isa {
 	const char *name;
+	uint8_t registers; /* how many general ones */
 	uint8_t stack_pointer, frame_pointer;
 	uint8_t link_register;	/* GP_NO_REGISTER where a call pushes */
 	uint8_t pushed_by_call; /* in bytes */

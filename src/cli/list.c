@@ -7,6 +7,7 @@ static const struct {
 	int (*run)(int argc, char **argv);
 } topics[] = {
 	{ "events", cli_list_events },
+	{ "points", cli_list_points },
 	{ NULL },
 };
 

@@ -184,9 +184,9 @@ int gp_debug_fd(struct gp_object *object)
 	return has_dwarf(object->elf) ? object->fd : -1;
 }
 
-bool gp_debug_is_systems(struct gp_object *object)
+bool gp_is_system_library(struct gp_object *object)
 {
-	return gp_debug_elf(object) && object->debug->is_systems;
+	return !object->is_program && gp_debug_elf(object) && object->debug->is_systems;
 }
 
 static GByteArray *unxz(const Elf_Data *data)

@@ -2,6 +2,16 @@
 #pragma once
 
 #include "symbols/private.h"
+#include "symbols/source.h"
+
+#define GP_DEEPEST_SCOPE 256
+
+struct gp_range {
+	uint64_t start, end;
+};
+
+GArray *gp_ranges_new(void);
+void gp_ranges_add_die(GArray *ranges, Dwarf_Die *die);
 
 bool gp_unit_at(struct gp_object *object, uint64_t address, Dwarf_Die *unit);
 /* The entry whose children are the unit's contents: its own, or its split twin's. */
@@ -10,5 +20,13 @@ void gp_unit_contents(Dwarf_Die *unit, Dwarf_Die *contents);
 const char *gp_unit_path(struct gp_object *object, Dwarf_Die *unit, const char *file);
 /* The real function around an address. */
 bool gp_subprogram_at(struct gp_object *object, uint64_t address, Dwarf_Die *function);
+/* That function, then each inlined copy around the address. Returns how many. */
+size_t gp_scopes_at(struct gp_object *object, uint64_t address, Dwarf_Die scopes[GP_DEEPEST_SCOPE]);
+/* The file and line where an inlined copy was called. */
+struct gp_source_frame gp_call_site(struct gp_object *object, Dwarf_Die *copy);
+bool gp_unit_is_c(Dwarf_Die *unit);
+/* The entry that an attribute refers to. `out` may be `die`, and is kept on failure. */
+bool gp_die_follow(Dwarf_Die *die, unsigned attribute, Dwarf_Die *out);
+bool gp_die_flag(Dwarf_Die *die, unsigned attribute);
 /* The mangled name, or NULL. */
 const char *gp_die_linkage_name(Dwarf_Die *die);

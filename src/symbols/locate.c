@@ -109,7 +109,8 @@ static struct gp_error *add_candidate(struct gp_object *object, const struct gp_
 					      candidate->entries));
 	gp_addresses_sort(candidate->entries);
 	GP_TRY(gp_add_functions(object, candidate->entries, flags, match));
-	return gp_add_inlined(object, candidate->inlined, candidate->entries, flags, match);
+	gp_add_inlined(object, candidate->inlined, candidate->entries, flags, match);
+	return NULL;
 }
 
 static struct gp_error *ambiguous(struct gp_object *object, const char *name,

@@ -11,7 +11,7 @@ struct gp_candidate {
 	char *name;
 	GArray *entries;   /* uint64_t: functions and clones */
 	GArray *resolvers; /* uint64_t: of IFUNCs */
-	GArray *inlined;   /* uint64_t: the offsets of DW_TAG_inlined_subroutine entries */
+	GArray *inlined;   /* uint64_t: the numbers of inlined copies */
 };
 
 /* lookup.c */
@@ -32,6 +32,8 @@ struct gp_lookup *gp_lookup_new(struct gp_object *object, const char *name,
 				enum gp_lookup_depth depth);
 void gp_lookup_free(struct gp_lookup *lookup);
 GP_AUTOPTR(gp_lookup)
+/* Where its first copy is; 0 if the compiler left none. */
+uint64_t gp_candidate_address(struct gp_object *object, const struct gp_candidate *candidate);
 
 /* ifunc.c */
 
@@ -69,14 +71,29 @@ struct gp_error *gp_add_functions(struct gp_object *object, const GArray *entrie
 /* A function of which there are inlined copies. */
 struct gp_inline {
 	const char *symbol; /* its mangled name if it has one, else its qualified name */
-	GArray *copies;	    /* uint64_t: the offsets of their entries */
+	GArray *copies;	    /* uint64_t: their numbers */
 };
 
 /* Every struct gp_inline; or NULL where a quick look shows that none has `word` in its name. */
 const GArray *gp_object_inlines(struct gp_object *object, const char *word);
-/* Adds a copy for each of `dies` that lies in none of the functions at `entries`. */
-struct gp_error *gp_add_inlined(struct gp_object *object, const GArray *dies, const GArray *entries,
-				unsigned flags, struct gp_match *match);
+Dwarf_Die *gp_inlined_die(struct gp_object *object, uint64_t copy);
+/* An address in the copy; 0 if it has no code. */
+uint64_t gp_inlined_address(struct gp_object *object, uint64_t copy);
+/* Adds each of `copies` that lies in none of the functions at `entries`. */
+void gp_add_inlined(struct gp_object *object, const GArray *copies, const GArray *entries,
+		    unsigned flags, struct gp_match *match);
+
+/* region.c */
+
+/* A part of one function. */
+struct gp_region {
+	const GArray *ranges;  /* struct gp_range: at least one */
+	const GArray *anchors; /* uint64_t: where the compiler says that its statements start */
+};
+
+/* Returns the copy that it added; or NULL, having given the match a caveat. */
+struct gp_copy *gp_add_region(struct gp_object *object, const struct gp_region *region,
+			      unsigned flags, struct gp_match *match);
 
 /* types.c */
 
@@ -86,9 +103,29 @@ void gp_correct_arguments(struct gp_object *object, const struct gp_function *fu
 /* The arguments of an inlined copy, where DWARF says that they are at the site. */
 void gp_inlined_arguments(struct gp_object *object, Dwarf_Die *copy, struct gp_site *site);
 
-/* lines.c and notes.c */
+/* lines.c */
 
+struct gp_nearby_lines {
+	bool has_file, has_statement;
+	unsigned before, after; /* the nearest lines with code, or 0 */
+};
+
+struct gp_nearby_lines gp_nearby_lines(struct gp_object *object, const struct gp_point *point);
 struct gp_error *gp_locate_lines(struct gp_object *object, const struct gp_point *point,
 				 unsigned flags, GPtrArray *matches);
+
+/* notes.c */
+
+struct gp_note {
+	uint64_t address, semaphore;
+	const char *provider; /* NULL for a marker */
+	const char *name, *arguments;
+	bool is_end;
+};
+
+/* The USDT probes or the markers (struct gp_note). */
+GArray *gp_object_notes(struct gp_object *object, enum gp_point_kind kind);
+/* As it would be typed. */
+char *gp_note_point(const struct gp_note *note);
 struct gp_error *gp_locate_note(struct gp_object *object, const struct gp_point *point,
 				unsigned flags, GPtrArray *matches);

@@ -147,8 +147,7 @@ static void match_inlined(struct search *search, enum gp_lookup_depth depth)
 		globbed ? longest_word(search->name) : g_strdup(gp_pattern_key(search->pattern));
 	/* A name that is not one of its functions was hardly meant for a system library's insides.
 	 */
-	bool secretive =
-		depth == GP_LOOKUP_USUAL && !object->is_program && gp_debug_is_systems(object);
+	bool secretive = depth == GP_LOOKUP_USUAL && gp_is_system_library(object);
 	const GArray *inlines;
 
 	if (depth == GP_LOOKUP_SYMBOLS || search->version ||
@@ -212,6 +211,18 @@ struct gp_lookup *gp_lookup_new(struct gp_object *object, const char *name,
 		gp_addresses_sort(candidate->inlined);
 	}
 	return lookup;
+}
+
+uint64_t gp_candidate_address(struct gp_object *object, const struct gp_candidate *candidate)
+{
+	const GArray *symbols =
+		candidate->resolvers->len ? candidate->resolvers : candidate->entries;
+	uint64_t address = symbols->len ? g_array_index(symbols, uint64_t, 0) : 0;
+
+	for (unsigned i = 0; !address && i < candidate->inlined->len; i++)
+		address =
+			gp_inlined_address(object, g_array_index(candidate->inlined, uint64_t, i));
+	return address;
 }
 
 void gp_lookup_free(struct gp_lookup *lookup)

@@ -88,6 +88,7 @@ struct gp_object {
 	struct gp_targets *targets;
 	GHashTable *summaries; /* struct gp_function -> struct gp_summary */
 	struct gp_inlines *inlines;
+	struct gp_graph *graph;	 /* the last one made */
 	GArray *units;		 /* the ranges of compilation units */
 	GHashTable *subprograms; /* for each unit, the ranges of its functions */
 };
@@ -127,8 +128,8 @@ Elf *gp_debug_elf(struct gp_object *object);
 Elf *gp_debug_mini_elf(struct gp_object *object);
 /* The descriptor of the file with the DWARF, or -1. */
 int gp_debug_fd(struct gp_object *object);
-/* Whether that file belongs to the distribution, not to the user's build. */
-bool gp_debug_is_systems(struct gp_object *object);
+/* Whether it is a library whose debug information comes from the distribution. */
+bool gp_is_system_library(struct gp_object *object);
 /* Asks debuginfod, if DEBUGINFOD_URLS is set, for "debuginfo", "executable" or a source file. */
 int gp_debuginfod_open(GBytes *build_id, const char *what);
 char *gp_build_id_path(GBytes *build_id, const char *root, const char *suffix);
@@ -153,6 +154,8 @@ struct gp_relocation {
 const GArray *gp_object_relocations(struct gp_object *object);
 /* The pointer at an address, as it will be once the object is relocated. */
 bool gp_object_pointer(struct gp_object *object, uint64_t address, uint64_t *value);
+/* The function that the loader puts into a slot of the GOT, or NULL. */
+const char *gp_object_slot_name(struct gp_object *object, uint64_t address);
 bool gp_object_in_got(struct gp_object *object, uint64_t address);
 /* Appends a struct gp_function for each stub in the PLT. */
 void gp_add_stubs(struct gp_object *object, GArray *functions);
@@ -238,6 +241,7 @@ bool gp_switches_stack(const struct gp_isa *isa, const struct gp_instruction *in
 
 void gp_targets_free(struct gp_targets *targets);
 
-/* inlined.c */
+/* graph.c and inlined.c */
 
+void gp_graph_free(struct gp_graph *graph);
 void gp_inlines_free(struct gp_inlines *inlines);

@@ -71,13 +71,15 @@ bool gp_object_pointer(struct gp_object *object, uint64_t address, uint64_t *val
 }
 
 /* The slot of an IFUNC of this object names no symbol, only the resolver. */
-static const char *slot_name(struct gp_object *object, const struct gp_relocation *slot)
+const char *gp_object_slot_name(struct gp_object *object, uint64_t address)
 {
+	const struct gp_relocation *slot = relocation_at(object, address);
 	const GArray *symbols = gp_object_symbols(object);
-	const char *name = slot->symbol;
+	const char *name = NULL;
 
-	for (size_t i = gp_symbols_from(symbols, slot->value); !slot->symbol && i < symbols->len;
-	     i++) {
+	if (!slot || slot->symbol)
+		return slot ? slot->symbol : NULL;
+	for (size_t i = gp_symbols_from(symbols, slot->value); i < symbols->len; i++) {
 		const struct gp_symbol *symbol = &g_array_index(symbols, struct gp_symbol, i);
 
 		if (symbol->address != slot->value)
@@ -96,8 +98,7 @@ static void name_stub(struct gp_object *object, struct gp_function *stub)
 	gp_decode_function(object, stub, code);
 	references = gp_references(object, (const struct gp_instruction *)code->data, code->len);
 	GP_EACH(const uint64_t, reference, references) {
-		const struct gp_relocation *slot = relocation_at(object, *reference);
-		const char *name = slot ? slot_name(object, slot) : NULL;
+		const char *name = gp_object_slot_name(object, *reference);
 
 		/* The last is the slot: on arm64, the address of its page comes before it. */
 		if (name) {

@@ -77,7 +77,7 @@ struct gp_copy {
 	bool leaf;		/* it calls nothing, so nothing abandons it but a signal */
 	/* Its whole call graph is known, and never unwinds, switches or reads the stack. */
 	bool return_probe_safe;
-	uint64_t die; /* of an inlined copy: its offset in .debug_info */
+	uint64_t instance; /* for gp_locate_signature(): which inlined copy, from 1; or 0 */
 	/* struct gp_site. Two can share an address (a lone `ret`): they fire in this order. */
 	GArray *sites;
 };
@@ -116,7 +116,7 @@ struct gp_type {
 struct gp_signature {
 	struct gp_type arguments[GP_ARGUMENTS], result;
 	int n_arguments; /* -1 where it is not known, or variable */
-	bool returns_nothing;
+	bool returns_nothing, returns_floating;
 };
 
 /* The types of a function that gp_locate() matched. False where there is no DWARF for it. */

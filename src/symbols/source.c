@@ -5,10 +5,6 @@
 
 #include <dwarf.h>
 
-enum {
-	DEEPEST_SCOPE = 256
-};
-
 struct unit_range {
 	uint64_t start, end;
 	Dwarf_Die unit;
@@ -103,12 +99,12 @@ struct function_range {
 	Dwarf_Die die;
 };
 
-/* NOLINTNEXTLINE(misc-no-recursion): DEEPEST_SCOPE bounds it */
+/* NOLINTNEXTLINE(misc-no-recursion): GP_DEEPEST_SCOPE bounds it */
 static void index_functions(Dwarf_Die *parent, unsigned depth, GArray *ranges)
 {
 	struct function_range range;
 
-	if (depth > DEEPEST_SCOPE || dwarf_child(parent, &range.die))
+	if (depth > GP_DEEPEST_SCOPE || dwarf_child(parent, &range.die))
 		return;
 	do {
 		Dwarf_Addr base;
@@ -120,16 +116,6 @@ static void index_functions(Dwarf_Die *parent, unsigned depth, GArray *ranges)
 		if (dwarf_tag(&range.die) != DW_TAG_inlined_subroutine)
 			index_functions(&range.die, depth + 1, ranges);
 	} while (!dwarf_siblingof(&range.die, &range.die));
-}
-
-void gp_unit_contents(Dwarf_Die *unit, Dwarf_Die *contents)
-{
-	uint8_t type;
-
-	/* With split DWARF, the entries are in a .dwo file. */
-	if (dwarf_cu_info(unit->cu, NULL, &type, NULL, contents, NULL, NULL, NULL) ||
-	    type != DW_UT_skeleton || !contents->cu)
-		*contents = *unit;
 }
 
 bool gp_subprogram_at(struct gp_object *object, uint64_t address, Dwarf_Die *function)
@@ -179,18 +165,6 @@ static bool descend(Dwarf_Die *scope, uint64_t address)
 	return false;
 }
 
-const char *gp_die_linkage_name(Dwarf_Die *die)
-{
-	Dwarf_Attribute attribute;
-	const char *name =
-		dwarf_formstring(dwarf_attr_integrate(die, DW_AT_linkage_name, &attribute));
-
-	if (!name)
-		name = dwarf_formstring(
-			dwarf_attr_integrate(die, DW_AT_MIPS_linkage_name, &attribute));
-	return name && gp_symbol_is_mangled(name) ? name : NULL;
-}
-
 static const char *function_name(struct gp_object *object, Dwarf_Die *die)
 {
 	const char *symbol = gp_die_linkage_name(die);
@@ -199,7 +173,7 @@ static const char *function_name(struct gp_object *object, Dwarf_Die *die)
 	return name ? g_string_chunk_insert_const(object->strings, name) : dwarf_diename(die);
 }
 
-static struct gp_source_frame call_site(struct gp_object *object, Dwarf_Die *copy)
+struct gp_source_frame gp_call_site(struct gp_object *object, Dwarf_Die *copy)
 {
 	struct gp_source_frame frame = { 0 };
 	Dwarf_Attribute attribute;
@@ -215,25 +189,35 @@ static struct gp_source_frame call_site(struct gp_object *object, Dwarf_Die *cop
 	return frame;
 }
 
+size_t gp_scopes_at(struct gp_object *object, uint64_t address, Dwarf_Die scopes[GP_DEEPEST_SCOPE])
+{
+	size_t depth = 0;
+	Dwarf_Die scope;
+
+	if (!gp_subprogram_at(object, address, &scope))
+		return 0;
+	do {
+		if (dwarf_tag(&scope) != DW_TAG_lexical_block)
+			scopes[depth++] = scope;
+	} while (depth < GP_DEEPEST_SCOPE && descend(&scope, address));
+	return depth;
+}
+
 size_t gp_source_frames_at(struct gp_object *object, uint64_t address,
 			   struct gp_source_frame *frames, size_t capacity)
 {
 	struct gp_source_frame place = { 0 };
-	Dwarf_Die functions[DEEPEST_SCOPE], scope;
-	size_t depth = 0, count = 0;
+	Dwarf_Die scopes[GP_DEEPEST_SCOPE];
+	size_t depth, count = 0;
 
 	object = described_by(object, &address);
-	if (!object || !gp_subprogram_at(object, address, &scope))
-		return 0;
-	do {
-		if (dwarf_tag(&scope) != DW_TAG_lexical_block)
-			functions[depth++] = scope;
-	} while (depth < DEEPEST_SCOPE && descend(&scope, address));
-	gp_source_line_at(object, address, &place);
+	depth = object ? gp_scopes_at(object, address, scopes) : 0;
+	if (depth)
+		gp_source_line_at(object, address, &place);
 	while (depth-- && count < capacity) {
-		place.function = function_name(object, &functions[depth]);
+		place.function = function_name(object, &scopes[depth]);
 		frames[count++] = place;
-		place = call_site(object, &functions[depth]);
+		place = gp_call_site(object, &scopes[depth]);
 	}
 	return count;
 }

@@ -284,6 +284,7 @@ static uint8_t register_named(const char *name)
 
 const struct gp_isa gp_isa_arm64 = {
 	.name = "arm64",
+	.registers = 32,
 	.stack_pointer = SP,
 	.frame_pointer = FP,
 	.link_register = LR,

@@ -281,6 +281,7 @@ static uint8_t register_named(const char *name)
 
 const struct gp_isa gp_isa_x86_64 = {
 	.name = "x86-64",
+	.registers = 16,
 	.stack_pointer = RSP,
 	.frame_pointer = RBP,
 	.link_register = GP_NO_REGISTER,

@@ -1,0 +1,15 @@
+/* What the public handle holds, for the parts of the library that hand out listings. */
+#pragma once
+
+#include "symbols/function.h"
+
+#include <gateprof/symbols.h>
+
+struct gp_symbols {
+	struct gp_objects *cache;
+	GPtrArray *objects; /* struct gp_object */
+};
+
+/* gp_listing_open(), for an object that is in no gp_symbols. The object must outlive it. */
+struct gp_error *gp_listing_new(struct gp_object *object, struct gp_function *function,
+				struct gp_listing **out);
