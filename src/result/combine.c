@@ -5,7 +5,7 @@
 
 #define SLOWEST_KEPT 5
 
-char *gp_source_name(const char *host, int64_t pid, int64_t rank)
+char *gp_origin_name(const char *host, int64_t pid, int64_t rank)
 {
 	if (!host)
 		host = "an unknown host";
@@ -81,7 +81,7 @@ static void add_top(struct gp_row *into, const struct gp_row *from)
 
 		if (into->result->merged && !span->source) {
 			g_autofree char *name =
-				gp_source_name(origin->host, origin->pid, origin->rank);
+				gp_origin_name(origin->host, origin->pid, origin->rank);
 
 			span->source = g_intern_string(name);
 		}

@@ -78,6 +78,7 @@ struct gp_result_span {
 	uint64_t number;
 	uint32_t pid, tid;
 	uint64_t time_ns;   /* when it opened, on CLOCK_MONOTONIC */
+	uint64_t end_ns;    /* when it closed; or 0 */
 	GArray *counts;	    /* double, by the result's events, in their units; NaN: not measured */
 	GArray *show;	    /* struct gp_label */
 	const char *source; /* in a merged result, where it ran */
@@ -228,7 +229,7 @@ extern const struct gp_quantile {
 /* Adds up the intervals of one run. Unlike a merge, it names no sources. */
 struct gp_error *gp_result_accumulate(struct gp_result *sum, const struct gp_result *from);
 /* "rank 3 on node7" */
-char *gp_source_name(const char *host, int64_t pid, int64_t rank);
+char *gp_origin_name(const char *host, int64_t pid, int64_t rank);
 
 void gp_row_sort_top(struct gp_row *row);
 

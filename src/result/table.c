@@ -238,7 +238,7 @@ static void print_slowest(const struct gp_page *page, const struct gp_row *row)
 	for (unsigned i = 0; i < row->slowest->len; i++) {
 		const struct gp_contribution *slow =
 			&g_array_index(row->slowest, struct gp_contribution, i);
-		g_autofree char *name = gp_source_name(slow->host, slow->pid, slow->rank);
+		g_autofree char *name = gp_origin_name(slow->host, slow->pid, slow->rank);
 
 		gp_grid_row(grid, name);
 		gp_grid_cell(grid,
