@@ -13,6 +13,7 @@
 struct gp_frame_function {
 	const char *name;     /* demangled; "[unknown]" stands for all unnamed code of an object */
 	const char *object;   /* a path, or "[kernel.kallsyms]", "[vdso]", "[unknown]" and so on */
+	const char *file;     /* where that very object can be read now, or NULL */
 	const char *build_id; /* in hex, or NULL */
 	uint64_t address;     /* of its first copy that was seen; 0 if unknown */
 	uint32_t id;	      /* counts from 0 */
@@ -98,9 +99,11 @@ struct gp_recording_event {
 	uint64_t samples, period;	      /* in the whole file */
 	uint64_t probe_samples, probe_period; /* of the probes' own code: not in the file */
 	uint64_t skipped;		      /* by the kernel, or to bound the recorder's memory */
+	uint64_t usual_period;		      /* what was asked for; 0 where the kernel chose it */
 	bool is_time;			      /* periods are nanoseconds */
 	bool off_cpu;
 	bool has_stacks;
+	bool has_memory; /* data addresses, sources or latencies */
 };
 
 struct gp_recording_gate {
@@ -172,6 +175,8 @@ enum gp_sample_part {
 	GP_PART_RAW,	  /* the decoded payload */
 	GP_PART_BRANCHES, /* "from", "to", "mispredicted", "cycles", for each in turn */
 };
+
+#define GP_BRANCH_FIELDS 4
 
 /* Returns how many fields the part has. They last until the next call. */
 GP_API size_t gp_sample_fields(const struct gp_sample *sample, enum gp_sample_part part,

@@ -26,7 +26,7 @@ struct gp_words {
 
 static inline struct gp_cursor gp_cursor(const void *data, size_t size, bool swap)
 {
-	const uint8_t *at = data ? data : "";
+	const uint8_t *at = size > 0 ? data : "";
 
 	return (struct gp_cursor){ .at = at, .end = at + size, .swap = swap };
 }

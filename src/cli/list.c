@@ -8,6 +8,7 @@ static const struct {
 } topics[] = {
 	{ "events", cli_list_events },
 	{ "points", cli_list_points },
+	{ "regs", cli_list_regs },
 	{ NULL },
 };
 

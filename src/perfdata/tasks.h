@@ -2,19 +2,10 @@
 #pragma once
 
 #include "perfdata/format.h"
-#include "symbols/unwind.h"
+#include "perfdata/images.h"
+#include "perfdata/maps.h"
 
 #define GP_MAX_STACK 1024 /* addresses in one stack */
-
-struct gp_image;
-struct gp_images;
-
-struct gp_map {
-	uint64_t start, end, file_offset;
-	const char *path; /* as the kernel named it: "/usr/bin/cat", "[uprobes]", "//anon" */
-	struct gp_image *image;
-	bool executable;
-};
 
 /* `live`: the processes still run, so their files are opened as each of them sees it. */
 struct gp_tasks *gp_tasks_new(bool live);
@@ -38,3 +29,19 @@ struct gp_probe_state {
 size_t gp_tasks_unwind(struct gp_tasks *tasks, const struct gp_perf_sample *sample,
 		       const struct gp_probe_state *probes, uint64_t *addresses, size_t max,
 		       bool *whole);
+
+/* The rest is for the reader. */
+
+struct gp_space;
+
+struct gp_images *gp_tasks_images(struct gp_tasks *tasks);
+/* NULL if the thread was never named. */
+const char *gp_tasks_comm(struct gp_tasks *tasks, uint32_t pid, uint32_t tid);
+/* A process's maps; with a PERF_RECORD_MISC_* mode other than USER, the kernel's or a guest's. */
+struct gp_space *gp_tasks_space(struct gp_tasks *tasks, uint32_t pid, unsigned mode);
+/* Never NULL. For `is_call`, `address` is a return address. */
+const struct gp_location *gp_tasks_locate(struct gp_tasks *tasks, struct gp_space *space,
+					  uint64_t address, bool is_call);
+/* As gp_sample_data_symbol(). */
+const char *gp_tasks_variable(struct gp_tasks *tasks, uint32_t pid, uint64_t address,
+			      const char **mapping);

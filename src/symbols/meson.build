@@ -30,4 +30,6 @@ lib_sources += files(
   'symtab.c',
   'targets.c',
   'types.c',
+  'unwind.c',
+  'unwind_rules.c',
 )

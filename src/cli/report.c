@@ -1,0 +1,269 @@
+/* gateprof report: where a recording's samples fell. */
+#include "report.h"
+
+#define DEFAULT_PERCENT_LIMIT 0.5
+#define DEFAULT_SLOWEST 3
+#define MAX_SLOWEST 10000
+
+static const struct {
+	const char *names; /* ours first, then perf's */
+	unsigned key;
+} sort_keys[] = {
+	{ "symbol sym function", GP_KEY_FUNCTION },
+	{ "object dso", GP_KEY_OBJECT },
+	{ "line srcline", GP_KEY_LINE },
+	{ "address addr ip", GP_KEY_ADDRESS },
+	{ "gate", GP_KEY_GATE },
+	{ "context", GP_KEY_CONTEXT },
+	{ "comm", GP_KEY_COMM },
+	{ "pid process tgid", GP_KEY_PROCESS },
+	{ "tid thread", GP_KEY_THREAD },
+	{ "cpu", GP_KEY_CPU },
+	{ "variable symbol_daddr data_symbol", GP_KEY_VARIABLE },
+	{ "level mem data_source", GP_KEY_DATA_SOURCE },
+	{ "latency weight local_weight", GP_KEY_LATENCY },
+	/* Columns that every table has anyway. */
+	{ "overhead overhead_children period sample", 0 },
+};
+
+struct options {
+	char *input, *gate, *annotate, *callers, *callees;
+	char **sort;
+	int slowest;
+	double percent_limit;
+	gboolean no_children, unused;
+};
+
+extern const struct cli_command cli_report;
+
+static struct gp_error *add_column(struct report *report, const char *name)
+{
+	g_autoptr(GString) remedy = g_string_new("the keys are");
+
+	for (size_t i = 0; i < G_N_ELEMENTS(sort_keys); i++) {
+		g_auto(GStrv) names = g_strsplit(sort_keys[i].names, " ", -1);
+		unsigned key = sort_keys[i].key;
+
+		if (g_strv_contains((const char *const *)names, name)) {
+			if (key & ~report->keys)
+				report->columns[__builtin_popcount(report->keys)] = key;
+			report->keys |= key;
+			return NULL;
+		}
+		if (key)
+			g_string_append_printf(remedy, "%s %s", i ? "," : "", names[0]);
+	}
+	return gp_error_new(GP_ERROR_USAGE, remedy->str, "--sort has no key '%s'", name);
+}
+
+static struct gp_error *add_columns(struct report *report, const char *list)
+{
+	g_autofree char *lower = g_ascii_strdown(list, -1);
+	g_auto(GStrv) words = g_strsplit_set(lower, ", \t", -1);
+	struct gp_error *error = NULL;
+
+	for (char **word = words; *word && !error; word++)
+		if (**word)
+			error = add_column(report, *word);
+	return error;
+}
+
+static struct gp_error *configure(struct report *report, const struct options *options)
+{
+	g_autofree char *sort = options->sort ? g_strjoinv(",", options->sort) : g_strdup("");
+	struct gp_error *error = add_columns(report, sort);
+
+	if (error)
+		return error;
+	if (!(options->percent_limit >= 0 && options->percent_limit <= 100))
+		return gp_error_new(GP_ERROR_USAGE, NULL, "--percent-limit takes 0 to 100");
+	if (options->slowest < 0 || options->slowest > MAX_SLOWEST)
+		return gp_error_new(GP_ERROR_USAGE, NULL, "--top takes 0 to %d", MAX_SLOWEST);
+	if (options->annotate && (options->callers || options->callees))
+		return gp_error_new(GP_ERROR_USAGE, "run one report for each",
+				    "--annotate does not go with --callers or --callees");
+	report->least = options->percent_limit / 100;
+	report->children = !options->no_children && !report->memory;
+	/* A line belongs to the code that was inlined, not to the call that brought it in. */
+	report->inlined |= (report->keys & GP_KEY_LINE) != 0;
+	if (!report->keys)
+		return add_columns(report, report->memory ? "variable,level" : "symbol,object");
+	return NULL;
+}
+
+static bool take_sample(void *context, const struct gp_sample *sample)
+{
+	gp_profile_add(((struct report *)context)->profile, sample);
+	return true;
+}
+
+static void take_span(void *context, const struct gp_recorded_span *span)
+{
+	struct report *report = context;
+
+	gp_profile_add_span(report->profile, span);
+	if (span->id.gate >= report->span_ns->len)
+		g_array_set_size(report->span_ns, span->id.gate + 1);
+	g_array_index(report->span_ns, uint64_t, span->id.gate) += span->duration_ns;
+}
+
+static struct gp_error *load(struct report *report, const struct options *options)
+{
+	struct gp_recording_visitor visitor = { .context = report,
+						.sample = take_sample,
+						.span = take_span };
+	struct gp_profile_options kept = { sizeof(kept), report->keys, (unsigned)options->slowest };
+	struct gp_error *error;
+
+	if (report->memory)
+		kept.keys |= GP_KEY_VARIABLE | GP_KEY_DATA_SOURCE | GP_KEY_LATENCY;
+	report->profile = gp_profile_new(&kept);
+	error = cli_read_recording(report->recording, visitor, false);
+	if (!error && options->gate)
+		error = gp_recording_find_gate(report->recording, g_strstrip(options->gate),
+					       &report->gate);
+	if (!error)
+		report_weigh_gates(report);
+	return error;
+}
+
+enum focus {
+	CALLERS,
+	CALLEES,
+	ANNOTATE
+};
+
+static struct gp_error *focus_on(const struct report *report, char *name, enum focus focus)
+{
+	static const char *const keys[] = { "callers", "callees", "annotations" };
+	g_autoptr(GPtrArray) functions = g_ptr_array_new();
+	struct gp_error *error;
+
+	if (!name)
+		return NULL;
+	error = report_find_functions(report, g_strstrip(name), functions);
+	if (report->json)
+		cli_json_open(report->out, keys[focus], '[');
+	for (size_t i = 0; !error && i < functions->len; i++) {
+		if (focus == ANNOTATE)
+			error = report_annotate(report, functions->pdata[i]);
+		else
+			report_relatives(report, functions->pdata[i], focus == CALLERS);
+	}
+	if (report->json)
+		g_string_append_c(report->out, ']');
+	return error;
+}
+
+static struct gp_error *print(const struct report *report, const struct options *options)
+{
+	struct gp_error *error = report->memory ? report_check_memory(report) : NULL;
+
+	if (report->json)
+		report_json(report);
+	else if (!options->annotate && !options->callers && !options->callees)
+		report_text(report);
+	if (!error)
+		error = focus_on(report, options->callers, CALLERS);
+	if (!error)
+		error = focus_on(report, options->callees, CALLEES);
+	if (!error)
+		error = focus_on(report, options->annotate, ANNOTATE);
+	if (error)
+		return error;
+	if (report->json)
+		g_string_append(report->out, "}\n");
+	cli_write(report->out);
+	return cli_finish_output();
+}
+
+static struct gp_error *parse(struct report *report, struct options *options, int *argc,
+			      char ***argv)
+{
+	const GOptionEntry entries[] = {
+		{ "input", 'i', 0, G_OPTION_ARG_FILENAME, &options->input,
+		  "The recording; - is stdin (default: perf.data)", "FILE" },
+		{ "gate", 0, 0, G_OPTION_ARG_FILENAME, &options->gate,
+		  "Only the samples inside this gate", "NAME" },
+		{ "sort", 's', 0, G_OPTION_ARG_FILENAME_ARRAY, &options->sort,
+		  "Group by these (default: symbol,object)", "KEYS" },
+		{ "no-children", 0, 0, G_OPTION_ARG_NONE, &options->no_children,
+		  "Count only where samples fell, not in callers", NULL },
+		{ "children", 0, 0, G_OPTION_ARG_NONE, &report->by_children,
+		  "Order rows by their share with callees", NULL },
+		{ "inline", 0, 0, G_OPTION_ARG_NONE, &report->inlined,
+		  "Give inlined functions their own samples", NULL },
+		{ "callers", 0, 0, G_OPTION_ARG_FILENAME, &options->callers,
+		  "Who calls this function", "FUNC" },
+		{ "callees", 0, 0, G_OPTION_ARG_FILENAME, &options->callees,
+		  "What this function calls", "FUNC" },
+		{ "annotate", 0, 0, G_OPTION_ARG_FILENAME, &options->annotate,
+		  "Its source and instructions, with their samples", "FUNC" },
+		{ "mem", 0, 0, G_OPTION_ARG_NONE, &report->memory,
+		  "Group by variable, cache level and latency", NULL },
+		{ "top", 0, 0, G_OPTION_ARG_INT, &options->slowest,
+		  "Profile each gate's N slowest spans (default: 3)", "N" },
+		{ "percent-limit", 0, 0, G_OPTION_ARG_DOUBLE, &options->percent_limit,
+		  "Hide rows below this share (default: 0.5)", "PERCENT" },
+		{ "json", 0, 0, G_OPTION_ARG_NONE, &report->json,
+		  "One JSON document, with every row", NULL },
+		/* What fingers that know perf type. */
+		{ "stdio", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &options->unused, NULL,
+		  NULL },
+		{ NULL },
+	};
+
+	return cli_parse(&cli_report, entries, argc, argv);
+}
+
+static void clear(struct report *report, struct options *options)
+{
+	char *strings[] = { options->input, options->gate, options->annotate, options->callers,
+			    options->callees };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(strings); i++)
+		g_free(strings[i]);
+	g_strfreev(options->sort);
+	g_string_free(report->out, TRUE);
+	g_array_unref(report->span_ns);
+	g_ptr_array_unref(report->by_gate);
+	gp_profile_free(report->profile);
+	gp_recording_free(report->recording);
+}
+
+static int run(int argc, char **argv)
+{
+	struct options options = { .slowest = DEFAULT_SLOWEST,
+				   .percent_limit = DEFAULT_PERCENT_LIMIT };
+	struct report report = {
+		.out = g_string_new(NULL),
+		.gate = GP_ANY_GATE,
+		.span_ns = g_array_new(FALSE, TRUE, sizeof(uint64_t)),
+		.by_gate = g_ptr_array_new_with_free_func(g_free),
+	};
+	struct gp_error *error = parse(&report, &options, &argc, &argv);
+
+	if (!error)
+		error = configure(&report, &options);
+	if (!error)
+		error = cli_open_recording(options.input, argc, argv, &report.recording);
+	if (!error)
+		error = load(&report, &options);
+	if (!error)
+		error = print(&report, &options);
+	if (report.recording)
+		cli_print_warnings(report.recording);
+	clear(&report, &options);
+	return error ? cli_fail(error) : 0;
+}
+
+const struct cli_command cli_report = {
+	.name = "report",
+	.arguments = "[-i FILE]",
+	.summary = "Summarise a recording: functions, stacks, gates and slow spans",
+	.examples = "  gateprof report\n"
+		    "  gateprof report --gate parse --sort comm,symbol --no-children\n"
+		    "  gateprof report --callers malloc\n"
+		    "  gateprof report --annotate sqlite3VdbeExec\n",
+	.run = run,
+};

@@ -1,0 +1,308 @@
+/* Finds the very files that were recorded. A name from another build would be a wrong answer. */
+#include "perfdata/image.h"
+
+#include "symbols/object.h"
+
+#include <elf.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+/* The kernel's pages for stepping and returning, and the inline engine's code. */
+static const char *const probe_paths[] = { "[uprobes", "gateprof-agent", "gateprof-trampolines" };
+
+bool gp_is_probe_path(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	for (size_t i = 0; i < G_N_ELEMENTS(probe_paths); i++)
+		if (strstr(slash ? slash : path, probe_paths[i]))
+			return true;
+	return false;
+}
+
+static void free_image(void *data)
+{
+	struct gp_image *image = data;
+
+	if (image->opened) {
+		g_hash_table_unref(image->functions);
+		g_hash_table_unref(image->locations[0]);
+		g_hash_table_unref(image->locations[1]);
+	}
+	gp_jitmap_free(image->jitmap);
+	g_free(image);
+}
+
+struct gp_images *gp_images_new(bool live)
+{
+	struct gp_images *images = g_new0(struct gp_images, 1);
+
+	images->live = live;
+	images->origin.arch = gp_registers_native();
+	images->objects = gp_objects_new();
+	images->by_key = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_image);
+	images->expected = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	images->warnings = g_ptr_array_new_with_free_func(g_free);
+	images->strings = g_string_chunk_new(4096);
+	return images;
+}
+
+void gp_images_free(struct gp_images *images)
+{
+	g_hash_table_unref(images->by_key);
+	g_hash_table_unref(images->expected);
+	g_ptr_array_unref(images->warnings);
+	g_string_chunk_free(images->strings);
+	gp_objects_free(images->objects);
+	g_free(images);
+}
+
+struct gp_origin *gp_images_origin(struct gp_images *images)
+{
+	return &images->origin;
+}
+
+const GPtrArray *gp_images_warnings(const struct gp_images *images)
+{
+	return images->warnings;
+}
+
+const char *gp_image_path(const struct gp_image *image)
+{
+	return image->path;
+}
+
+void gp_images_expect(struct gp_images *images, const char *path, const struct gp_build_id *id)
+{
+	g_hash_table_insert(images->expected, g_strdup(path), g_memdup2(id, sizeof(*id)));
+}
+
+static char *hex(const uint8_t *bytes, size_t size)
+{
+	GString *text = g_string_new(NULL);
+
+	for (size_t i = 0; i < size; i++)
+		g_string_append_printf(text, "%02x", bytes[i]);
+	return g_string_free(text, FALSE);
+}
+
+struct gp_image *gp_images_get(struct gp_images *images, enum gp_image_kind kind, const char *path,
+			       const struct gp_build_id *id, uint32_t pid)
+{
+	g_autofree char *digits = id ? hex(id->bytes, id->size) : NULL;
+	g_autofree char *key = g_strdup_printf("%d %s %s", kind, id ? digits : "", path);
+	struct gp_image *image = g_hash_table_lookup(images->by_key, key);
+
+	if (!image) {
+		image = g_new0(struct gp_image, 1);
+		image->images = images;
+		image->kind = kind;
+		image->path = g_string_chunk_insert_const(images->strings, path);
+		image->is_probe = gp_is_probe_path(path);
+		g_hash_table_insert(images->by_key, g_steal_pointer(&key), image);
+		if (id)
+			image->id = *id;
+	}
+	image->pid = pid;
+	return image;
+}
+
+static void __attribute__((format(printf, 2, 3)))
+warn(struct gp_image *image, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	g_ptr_array_add(image->images->warnings, g_strdup_vprintf(format, arguments));
+	va_end(arguments);
+}
+
+/* Old perf pads a short id with zeros, and no record has room for more than 20 bytes. */
+static bool has_id(const struct gp_object *object, const struct gp_build_id *wanted)
+{
+	const uint8_t *id;
+	size_t size = gp_object_build_id(object, &id);
+
+	size = MIN(size, sizeof(wanted->bytes));
+	if (size == 0 || size > wanted->size || memcmp(id, wanted->bytes, size) != 0)
+		return false;
+	for (size_t i = size; i < wanted->size; i++)
+		if (wanted->bytes[i])
+			return false;
+	return true;
+}
+
+static bool is_same_kernel(const struct gp_origin *origin)
+{
+	struct utsname here;
+
+	return origin->arch == gp_registers_native() && uname(&here) == 0 &&
+	       (!origin->release || g_str_equal(origin->release, here.release));
+}
+
+static bool open_by_id(struct gp_image *image)
+{
+	struct gp_object *object = NULL;
+
+	if (image->id.size > 0)
+		gp_error_free(gp_objects_open_build_id(image->images->objects, image->id.bytes,
+						       image->id.size, &object));
+	image->object = object && has_id(object, &image->id) ? object : NULL;
+	return image->object;
+}
+
+static struct gp_error *open_by_path(struct gp_image *image, struct gp_object **object)
+{
+	struct gp_images *images = image->images;
+
+	if (images->live) {
+		g_autoptr(gp_error) gone =
+			gp_objects_open(images->objects, (pid_t)image->pid, image->path, object);
+
+		if (!gone)
+			return NULL;
+	}
+	return gp_objects_open(images->objects, 0, image->path, object);
+}
+
+/* Without a build id there is only circumstance to go by. */
+static void accept_unverified(struct gp_image *image, struct gp_object *object)
+{
+	const struct gp_origin *origin = &image->images->origin;
+	unsigned machine = gp_object_machine(object);
+	struct stat status;
+
+	if ((machine == EM_X86_64 && origin->arch != &gp_registers_x86_64) ||
+	    (machine == EM_AARCH64 && origin->arch != &gp_registers_arm64)) {
+		warn(image, "%s is for another architecture here, so its code is not named",
+		     image->path);
+	} else if (origin->written && fstat(gp_object_fd(object), &status) == 0 &&
+		   status.st_mtime > origin->written) {
+		warn(image,
+		     "%s has changed since the recording (it is newer, and no build id was "
+		     "recorded), so its code is not named",
+		     image->path);
+	} else {
+		image->object = object;
+		if (origin->host && !g_str_equal(origin->host, g_get_host_name()))
+			warn(image,
+			     "%s was recorded on another machine without a build id: its names are "
+			     "right only if the file here is the same",
+			     image->path);
+	}
+}
+
+static void open_file(struct gp_image *image)
+{
+	struct gp_object *object = NULL;
+	g_autoptr(gp_error) error = open_by_path(image, &object);
+
+	if (!error && image->id.size == 0) {
+		accept_unverified(image, object);
+	} else if (!error && has_id(object, &image->id)) {
+		image->object = object;
+	} else if (!error) {
+		/* Even where the old one is found, the reader should know that it is not today's.
+		 */
+		warn(image, "%s has changed since the recording (its build id was %s), so %s",
+		     image->path, image->build_id,
+		     open_by_id(image) ? "a saved copy of the old one is read"
+				       : "its code is not named");
+	} else if (!open_by_id(image)) {
+		warn(image, "the code of %s is not named: %s", image->path,
+		     gp_error_message(error));
+	}
+}
+
+static void open_vdso(struct gp_image *image)
+{
+	struct gp_object *object = NULL;
+	g_autoptr(gp_error) error = gp_objects_open_vdso(image->images->objects, &object);
+
+	if (!error &&
+	    (image->id.size ? has_id(object, &image->id) : is_same_kernel(&image->images->origin)))
+		image->object = object;
+	else
+		open_by_id(image);
+}
+
+/* perf record leaves a copy of the symbols of each kernel that it ran on. */
+static struct gp_object *open_saved_kernel(struct gp_image *image)
+{
+	g_autofree char *path = NULL;
+	struct gp_object *object = NULL;
+
+	if (!image->build_id)
+		return NULL;
+	path = g_build_filename(g_get_home_dir(), ".debug", GP_KERNEL_IMAGE, image->build_id,
+				"kallsyms", NULL);
+	gp_error_free(gp_objects_open_kernel(image->images->objects, path, &object));
+	return object;
+}
+
+static void open_kernel(struct gp_image *image)
+{
+	const struct gp_origin *origin = &image->images->origin;
+	g_autoptr(gp_error) error = NULL;
+	struct gp_object *object = NULL;
+	uint64_t address;
+
+	if (is_same_kernel(origin))
+		error = gp_objects_open_kernel(image->images->objects, NULL, &object);
+	if (!object || (image->id.size && !has_id(object, &image->id)))
+		object = open_saved_kernel(image);
+	if (!object) {
+		warn(image, "kernel code is not named: %s",
+		     error ? gp_error_message(error)
+			   : "another kernel was recorded than runs here");
+		return;
+	}
+	image->object = object;
+	if (origin->kernel_symbol && origin->kernel_address &&
+	    gp_object_find_function(object, origin->kernel_symbol, &address))
+		image->slide = address - origin->kernel_address;
+}
+
+/* Modules land elsewhere at each boot, so only the boot that was recorded can name them. */
+static void open_module(struct gp_image *image)
+{
+	struct gp_image *kernel =
+		gp_images_get(image->images, GP_IMAGE_KERNEL, GP_KERNEL_IMAGE, NULL, 0);
+
+	gp_image_open(kernel);
+	if (kernel->slide == 0)
+		image->object = kernel->object;
+}
+
+static void open_jitmap(struct gp_image *image)
+{
+	image->jitmap = gp_jitmap_new(image->path);
+	gp_jitmap_update(image->jitmap);
+}
+
+void gp_image_open(struct gp_image *image)
+{
+	static void (*const openers[GP_IMAGE_OPAQUE + 1])(struct gp_image *) = {
+		[GP_IMAGE_FILE] = open_file,	 [GP_IMAGE_VDSO] = open_vdso,
+		[GP_IMAGE_KERNEL] = open_kernel, [GP_IMAGE_MODULE] = open_module,
+		[GP_IMAGE_JIT] = open_jitmap,
+	};
+	const struct gp_build_id *expected;
+
+	if (image->opened)
+		return;
+	image->opened = true;
+	image->functions = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+	image->locations[0] = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	image->locations[1] = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	expected = g_hash_table_lookup(image->images->expected, image->path);
+	if (image->id.size == 0 && expected)
+		image->id = *expected;
+	if (image->id.size > 0) {
+		g_autofree char *digits = hex(image->id.bytes, image->id.size);
+
+		image->build_id = g_string_chunk_insert_const(image->images->strings, digits);
+	}
+	if (openers[image->kind])
+		openers[image->kind](image);
+}

@@ -1,0 +1,131 @@
+/* From an address in an image to its frames, worked out once for each address. */
+#include "perfdata/image.h"
+
+#include "symbols/function.h"
+#include "symbols/source.h"
+
+#define MAX_INLINE_DEPTH 64
+
+static bool is_kernel(const struct gp_image *image)
+{
+	return image->kind == GP_IMAGE_KERNEL || image->kind == GP_IMAGE_MODULE ||
+	       image->kind == GP_IMAGE_KSYMBOL;
+}
+
+void gp_image_code(struct gp_image *image, uint64_t address, uint64_t offset, struct gp_code *code)
+{
+	gp_image_open(image);
+	*code = (struct gp_code){ image->object, address + image->slide, image->is_probe };
+	if (image->kind != GP_IMAGE_FILE && image->kind != GP_IMAGE_VDSO)
+		return;
+	if (!image->object || !gp_object_address_of(image->object, offset, &code->address))
+		*code = (struct gp_code){ NULL, offset, image->is_probe };
+}
+
+/* By name, so that a function's inlined copies and its own are one. `name` may be NULL. */
+static const struct gp_frame_function *function_named(struct gp_image *image, const char *name,
+						      uint64_t address)
+{
+	const char *shown = name ? name : "[unknown]";
+	struct gp_frame_function *function = g_hash_table_lookup(image->functions, shown);
+
+	if (!function) {
+		function = g_new(struct gp_frame_function, 1);
+		*function = (struct gp_frame_function){
+			.name = g_string_chunk_insert(image->images->strings, shown),
+			.object = image->kind == GP_IMAGE_KSYMBOL ? GP_KERNEL_IMAGE : image->path,
+			.file = image->object ? gp_object_path(image->object) : NULL,
+			.build_id = image->build_id,
+			.id = image->images->n_functions++,
+			.known = name,
+			.kernel = is_kernel(image),
+		};
+		g_hash_table_insert(image->functions, (char *)function->name, function);
+	}
+	if (name && !function->address)
+		function->address = address;
+	return function;
+}
+
+static const char *jit_symbol_at(struct gp_image *image, uint64_t address, uint64_t *start)
+{
+	const struct gp_jit_symbol *symbol = gp_jitmap_find(image->jitmap, address);
+
+	if (!symbol && image->images->live) {
+		gp_jitmap_update(image->jitmap);
+		symbol = gp_jitmap_find(image->jitmap, address);
+	}
+	if (!symbol)
+		return NULL;
+	*start = symbol->start;
+	return symbol->name;
+}
+
+static const char *symbol_at(struct gp_image *image, const struct gp_code *code, uint64_t offset,
+			     uint64_t *start)
+{
+	struct gp_function *function;
+
+	if (image->kind == GP_IMAGE_KSYMBOL) {
+		*start = code->address - offset;
+		return image->path;
+	}
+	if (image->jitmap)
+		return jit_symbol_at(image, code->address, start);
+	function = code->object ? gp_function_at(code->object, code->address) : NULL;
+	if (!function)
+		return NULL;
+	*start = function->address;
+	return gp_function_name(function);
+}
+
+static struct gp_location *describe(struct gp_image *image, const struct gp_code *code,
+				    uint64_t offset, bool is_call)
+{
+	struct gp_source_frame source[MAX_INLINE_DEPTH];
+	uint64_t start = code->address;
+	const char *symbol = symbol_at(image, code, offset, &start);
+	size_t depth = code->object && !is_kernel(image)
+			       ? gp_source_frames_at(code->object, code->address, source,
+						     G_N_ELEMENTS(source))
+			       : 0;
+	struct gp_location *location;
+
+	if (depth == 0)
+		source[depth++] = (struct gp_source_frame){ NULL };
+	/* The symbol is the name that perf shows, and that a point takes. */
+	if (symbol)
+		source[depth - 1].function = symbol;
+	location = g_malloc(sizeof(*location) + depth * sizeof(struct gp_frame));
+	location->n_frames = (uint32_t)depth;
+	location->is_probe = image->is_probe;
+	for (size_t i = 0; i < depth; i++)
+		location->frames[i] = (struct gp_frame){
+			.function = function_named(image, source[i].function,
+						   i + 1 < depth ? 0 : start),
+			.address = code->address,
+			.offset = code->address - start,
+			.file = source[i].file,
+			.line = source[i].line,
+			.id = image->images->n_frames++,
+			.inlined = i + 1 < depth,
+			.is_call = is_call,
+		};
+	return location;
+}
+
+const struct gp_location *gp_image_locate(struct gp_image *image, uint64_t address, uint64_t offset,
+					  bool is_call)
+{
+	struct gp_location *location;
+	struct gp_code code;
+
+	gp_image_code(image, address, offset, &code);
+	location = g_hash_table_lookup(image->locations[is_call], GSIZE_TO_POINTER(code.address));
+	if (!location) {
+		location = describe(image, &code, offset, is_call);
+		g_hash_table_insert(image->locations[is_call], GSIZE_TO_POINTER(code.address),
+				    location);
+	}
+	return location;
+}

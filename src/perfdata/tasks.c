@@ -1,0 +1,424 @@
+#include "perfdata/tasks.h"
+
+#include "perfdata/stream.h"
+#include "symbols/function.h"
+
+#include <sys/mman.h>
+
+#define CACHE_BITS 15
+#define NEARBY_MAPS 6 /* an ELF file and its bss take no more mappings than this */
+#define DELETED " (deleted)"
+
+struct gp_space {
+	struct gp_maps *maps;
+	uint64_t stamp;		   /* changes with the maps, and is no other space's */
+	struct gp_image *unmapped; /* stands for what no map covers */
+	/*
+	 * The maps from before the last exec. Samples taken in the rest of that system call still
+	 * have the old program's addresses on their stacks.
+	 */
+	struct gp_maps *before_exec;
+};
+
+struct cached {
+	uint64_t address, stamp; /* the stamp's lowest bit is is_call */
+	const struct gp_location *location;
+};
+
+struct gp_tasks {
+	struct gp_images *images;
+	struct gp_unwinder *unwinder;
+	GHashTable *comms;  /* tid -> name */
+	GHashTable *spaces; /* pid -> struct gp_space */
+	struct gp_space *kernel, *guest;
+	GStringChunk *strings;
+	uint64_t last_stamp;
+	struct cached cache[1 << CACHE_BITS];
+};
+
+static void restamp(struct gp_tasks *tasks, struct gp_space *space)
+{
+	tasks->last_stamp += 2;
+	space->stamp = tasks->last_stamp;
+}
+
+static struct gp_space *new_space(struct gp_tasks *tasks, enum gp_image_kind kind, const char *rest)
+{
+	struct gp_space *space = g_new0(struct gp_space, 1);
+
+	space->maps = gp_maps_new();
+	space->unmapped = gp_images_get(tasks->images, kind, rest, NULL, 0);
+	restamp(tasks, space);
+	return space;
+}
+
+static void free_space(void *data)
+{
+	struct gp_space *space = data;
+
+	gp_maps_release(space->maps);
+	g_clear_pointer(&space->before_exec, gp_maps_release);
+	g_free(space);
+}
+
+struct gp_tasks *gp_tasks_new(bool live)
+{
+	struct gp_tasks *tasks = g_new0(struct gp_tasks, 1);
+
+	tasks->images = gp_images_new(live);
+	tasks->unwinder = gp_unwinder_new();
+	tasks->comms = g_hash_table_new(NULL, NULL);
+	tasks->spaces = g_hash_table_new_full(NULL, NULL, NULL, free_space);
+	tasks->kernel = new_space(tasks, GP_IMAGE_KERNEL, GP_KERNEL_IMAGE);
+	tasks->guest = new_space(tasks, GP_IMAGE_OPAQUE, "[guest]");
+	tasks->strings = g_string_chunk_new(4096);
+	g_hash_table_insert(tasks->comms, GUINT_TO_POINTER(0), "swapper");
+	return tasks;
+}
+
+void gp_tasks_free(struct gp_tasks *tasks)
+{
+	if (!tasks)
+		return;
+	g_hash_table_unref(tasks->comms);
+	g_hash_table_unref(tasks->spaces);
+	free_space(tasks->kernel);
+	free_space(tasks->guest);
+	gp_unwinder_free(tasks->unwinder);
+	gp_images_free(tasks->images);
+	g_string_chunk_free(tasks->strings);
+	g_free(tasks);
+}
+
+struct gp_images *gp_tasks_images(struct gp_tasks *tasks)
+{
+	return tasks->images;
+}
+
+const char *gp_tasks_comm(struct gp_tasks *tasks, uint32_t pid, uint32_t tid)
+{
+	const char *comm = g_hash_table_lookup(tasks->comms, GUINT_TO_POINTER(tid));
+
+	return comm ? comm : g_hash_table_lookup(tasks->comms, GUINT_TO_POINTER(pid));
+}
+
+struct gp_space *gp_tasks_space(struct gp_tasks *tasks, uint32_t pid, unsigned mode)
+{
+	struct gp_space *space;
+
+	if (mode == PERF_RECORD_MISC_KERNEL)
+		return tasks->kernel;
+	if (mode != PERF_RECORD_MISC_USER && mode != PERF_RECORD_MISC_CPUMODE_UNKNOWN)
+		return tasks->guest;
+	space = g_hash_table_lookup(tasks->spaces, GUINT_TO_POINTER(pid));
+	if (!space) {
+		space = new_space(tasks, GP_IMAGE_OPAQUE, "[unknown]");
+		g_hash_table_insert(tasks->spaces, GUINT_TO_POINTER(pid), space);
+	}
+	return space;
+}
+
+static struct gp_space *process(struct gp_tasks *tasks, uint32_t pid)
+{
+	return gp_tasks_space(tasks, pid, PERF_RECORD_MISC_USER);
+}
+
+static void add_map(struct gp_tasks *tasks, struct gp_space *space, const struct gp_map *map)
+{
+	space->maps = gp_maps_add(space->maps, map);
+	if (map->executable)
+		restamp(tasks, space);
+}
+
+static bool is_anonymous(const char *path)
+{
+	static const char *const prefixes[] = { "//anon", "/dev/zero", "/anon_hugepage", "/memfd:",
+						"/SYSV",  "[heap]",    "[stack",	 "[anon" };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
+		if (g_str_has_prefix(path, prefixes[i]))
+			return true;
+	return !*path;
+}
+
+static struct gp_image *user_image(struct gp_tasks *tasks, const struct gp_map *map,
+				   const struct gp_build_id *id, uint32_t pid)
+{
+	g_autofree char *path = NULL;
+
+	if (gp_is_probe_path(map->path))
+		return gp_images_get(tasks->images,
+				     *map->path == '/' && !is_anonymous(map->path)
+					     ? GP_IMAGE_FILE
+					     : GP_IMAGE_OPAQUE,
+				     map->path, id, pid);
+	if (is_anonymous(map->path)) {
+		path = g_strdup_printf("/tmp/perf-%u.map", pid);
+		return gp_images_get(tasks->images, GP_IMAGE_JIT, path, NULL, pid);
+	}
+	/* A 32-bit process has another vDSO than ours. */
+	if (g_str_equal(map->path, "[vdso]") && map->start > UINT32_MAX)
+		return gp_images_get(tasks->images, GP_IMAGE_VDSO, map->path, id, pid);
+	if (*map->path != '/')
+		return gp_images_get(tasks->images, GP_IMAGE_OPAQUE, map->path, NULL, pid);
+	/* With a build id, a file of the same name may yet prove to be the same. */
+	path = g_strdup(map->path);
+	if (id->size && g_str_has_suffix(path, DELETED))
+		path[strlen(path) - strlen(DELETED)] = '\0';
+	return gp_images_get(tasks->images, GP_IMAGE_FILE, path, id, pid);
+}
+
+static void add_kernel_map(struct gp_tasks *tasks, struct gp_map *map, const struct gp_build_id *id)
+{
+	struct gp_origin *origin = gp_images_origin(tasks->images);
+
+	if (!g_str_has_prefix(map->path, GP_KERNEL_IMAGE)) {
+		map->image = gp_images_get(tasks->images, GP_IMAGE_MODULE, map->path, id, 0);
+		add_map(tasks, tasks->kernel, map);
+		return;
+	}
+	/* The name ends in a symbol, and the offset is where that was. */
+	origin->kernel_symbol = map->path + strlen(GP_KERNEL_IMAGE);
+	origin->kernel_address = map->file_offset;
+	if (id->size)
+		gp_images_expect(tasks->images, GP_KERNEL_IMAGE, id);
+}
+
+static void take_mmap(struct gp_tasks *tasks, const struct gp_raw_record *record,
+		      struct gp_cursor in)
+{
+	unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+	struct gp_map map = { .executable = !(record->misc & PERF_RECORD_MISC_MMAP_DATA) };
+	struct gp_build_id id = { .size = 0 };
+	uint32_t pid = gp_cursor_u32(&in);
+
+	gp_cursor_u32(&in);
+	map.start = gp_cursor_u64(&in);
+	map.end = map.start + gp_cursor_u64(&in);
+	map.file_offset = gp_cursor_u64(&in);
+	if (record->type == PERF_RECORD_MMAP2) {
+		const uint8_t *identity = gp_cursor_take(&in, 4 + sizeof(id.bytes));
+
+		if (identity && record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
+			id.size = MIN(identity[0], sizeof(id.bytes));
+			memcpy(id.bytes, identity + 4, id.size);
+		}
+		gp_cursor_take(&in, 4 + 4); /* protection, which some writers leave 0, and flags */
+	}
+	map.path = g_string_chunk_insert_const(tasks->strings, gp_cursor_string(&in));
+	if (in.overrun)
+		return;
+	if (mode == PERF_RECORD_MISC_KERNEL) {
+		add_kernel_map(tasks, &map, &id);
+	} else if (mode == PERF_RECORD_MISC_USER || mode == PERF_RECORD_MISC_CPUMODE_UNKNOWN) {
+		map.image = map.executable ? user_image(tasks, &map, &id, pid) : NULL;
+		add_map(tasks, process(tasks, pid), &map);
+	}
+}
+
+static void take_comm(struct gp_tasks *tasks, const struct gp_raw_record *record,
+		      struct gp_cursor in)
+{
+	uint32_t pid = gp_cursor_u32(&in), tid = gp_cursor_u32(&in);
+	const char *comm = gp_cursor_string(&in);
+	struct gp_space *space;
+
+	if (in.overrun)
+		return;
+	g_hash_table_insert(tasks->comms, GUINT_TO_POINTER(tid),
+			    g_string_chunk_insert_const(tasks->strings, comm));
+	if (!(record->misc & PERF_RECORD_MISC_COMM_EXEC))
+		return;
+	space = process(tasks, pid);
+	g_clear_pointer(&space->before_exec, gp_maps_release);
+	space->before_exec = space->maps;
+	space->maps = gp_maps_new();
+}
+
+static void take_fork(struct gp_tasks *tasks, const struct gp_raw_record *record,
+		      struct gp_cursor in)
+{
+	uint32_t pid = gp_cursor_u32(&in), parent_pid = gp_cursor_u32(&in);
+	uint32_t tid = gp_cursor_u32(&in), parent_tid = gp_cursor_u32(&in);
+	struct gp_space *space;
+
+	/* perf makes up such a record for a process that was already there; its own maps follow. */
+	if (in.overrun || record->misc & PERF_RECORD_MISC_FORK_EXEC)
+		return;
+	g_hash_table_insert(tasks->comms, GUINT_TO_POINTER(tid),
+			    (char *)gp_tasks_comm(tasks, parent_pid, parent_tid));
+	if (pid == parent_pid || pid != tid)
+		return;
+	space = process(tasks, pid);
+	g_clear_pointer(&space->before_exec, gp_maps_release);
+	gp_maps_release(space->maps);
+	space->maps = gp_maps_share(process(tasks, parent_pid)->maps);
+	restamp(tasks, space);
+}
+
+static void take_ksymbol(struct gp_tasks *tasks, struct gp_cursor in)
+{
+	struct gp_map map = { .start = gp_cursor_u64(&in), .executable = true };
+	bool gone;
+
+	map.end = map.start + gp_cursor_u32(&in);
+	gp_cursor_u16(&in);
+	gone = gp_cursor_u16(&in) & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER;
+	map.path = g_string_chunk_insert_const(tasks->strings, gp_cursor_string(&in));
+	if (in.overrun)
+		return;
+	map.image = gone ? NULL : gp_images_get(tasks->images, GP_IMAGE_KSYMBOL, map.path, NULL, 0);
+	add_map(tasks, tasks->kernel, &map);
+}
+
+/* An exit changes nothing: a thread is still sampled after that record, on its way out. */
+void gp_tasks_apply(struct gp_tasks *tasks, const void *record, size_t size, bool swap)
+{
+	struct gp_raw_record raw;
+	struct gp_cursor in;
+
+	if (size < sizeof(struct perf_event_header))
+		return;
+	raw = gp_raw_record(record, swap);
+	raw.size = (uint16_t)MIN(raw.size, size);
+	in = gp_raw_record_body(&raw, swap);
+	if (raw.type == PERF_RECORD_MMAP || raw.type == PERF_RECORD_MMAP2)
+		take_mmap(tasks, &raw, in);
+	else if (raw.type == PERF_RECORD_COMM)
+		take_comm(tasks, &raw, in);
+	else if (raw.type == PERF_RECORD_FORK)
+		take_fork(tasks, &raw, in);
+	else if (raw.type == PERF_RECORD_KSYMBOL)
+		take_ksymbol(tasks, in);
+}
+
+static const struct gp_map *map_at(const struct gp_space *space, uint64_t address)
+{
+	const struct gp_map *map = gp_maps_at(space->maps, address);
+
+	return map || !space->before_exec ? map : gp_maps_at(space->before_exec, address);
+}
+
+const struct gp_map *gp_tasks_map_at(struct gp_tasks *tasks, uint32_t pid, uint64_t address)
+{
+	return map_at(process(tasks, pid), address);
+}
+
+static uint64_t offset_in(const struct gp_map *map, uint64_t address)
+{
+	return address - map->start + map->file_offset;
+}
+
+const struct gp_location *gp_tasks_locate(struct gp_tasks *tasks, struct gp_space *space,
+					  uint64_t address, bool is_call)
+{
+	uint64_t stamp = space->stamp | is_call;
+	struct cached *cached =
+		&tasks->cache[(address + (stamp << 20)) * UINT64_C(0x9e3779b97f4a7c15) >>
+			      (64 - CACHE_BITS)];
+	const struct gp_map *map;
+
+	if (cached->address == address && cached->stamp == stamp)
+		return cached->location;
+	*cached = (struct cached){ address, stamp };
+	/* The call may be its function's last instruction. A uretprobe returns to a page's start.
+	 */
+	map = map_at(space, address);
+	if (is_call && !(map && address == map->start && gp_is_probe_path(map->path)))
+		map = map_at(space, --address);
+	cached->location =
+		map && map->image
+			? gp_image_locate(map->image, address, offset_in(map, address), is_call)
+			: gp_image_locate(space->unmapped, address, address, is_call);
+	return cached->location;
+}
+
+static bool find_code(void *space, uint64_t address, struct gp_code *code)
+{
+	const struct gp_map *map = map_at(space, address);
+
+	if (!map || !map->image)
+		return false;
+	gp_image_code(map->image, address, offset_in(map, address), code);
+	return true;
+}
+
+size_t gp_tasks_unwind(struct gp_tasks *tasks, const struct gp_perf_sample *sample,
+		       const struct gp_probe_state *probes, uint64_t *addresses, size_t max,
+		       bool *whole)
+{
+	const struct gp_register_set *arch = gp_images_origin(tasks->images)->arch;
+	struct gp_unwind_input input = {
+		.arch = arch,
+		.stack = sample->stack,
+		.stack_size = sample->stack_size,
+		.stepped = probes ? probes->stepped : 0,
+		.returns = probes ? probes->returns : NULL,
+		.n_returns = probes ? probes->n_returns : 0,
+		.find_code = find_code,
+		.context = process(tasks, sample->pid),
+	};
+
+	*whole = false;
+	if (!arch || !arch->unwind_mask || sample->user_regs.abi != PERF_SAMPLE_REGS_ABI_64 ||
+	    sample->user_regs.values.swap)
+		return 0;
+	for (unsigned bit = 0; bit < arch->count; bit++) {
+		const struct gp_register *reg = &arch->registers[bit];
+
+		if (reg->name && reg->dwarf >= 0 &&
+		    gp_perf_regs_get(&sample->user_regs, bit, &input.registers[reg->dwarf]))
+			input.known |= UINT64_C(1) << reg->dwarf;
+	}
+	return gp_unwind(tasks->unwinder, &input, addresses, max, whole);
+}
+
+/* The bss has no file offset, so an object's place is taken from the mapping of its code. */
+static const char *variable_near(const struct gp_map *map, uint64_t address)
+{
+	uint64_t middle = map->start + (map->end - map->start) / 2;
+	uint64_t tries[] = { map->start, middle };
+
+	for (size_t i = 0; map->image && i < G_N_ELEMENTS(tries); i++) {
+		struct gp_code code;
+
+		gp_image_code(map->image, tries[i], offset_in(map, tries[i]), &code);
+		if (code.object)
+			return gp_object_variable_at(code.object, address - tries[i] + code.address,
+						     NULL);
+	}
+	return NULL;
+}
+
+static const char *kernel_variable(struct gp_tasks *tasks, uint64_t address)
+{
+	struct gp_code code;
+
+	gp_image_code(tasks->kernel->unmapped, address, address, &code);
+	return code.object ? gp_object_variable_at(code.object, code.address, NULL) : NULL;
+}
+
+const char *gp_tasks_variable(struct gp_tasks *tasks, uint32_t pid, uint64_t address,
+			      const char **mapping)
+{
+	const struct gp_maps *maps = process(tasks, pid)->maps;
+	const struct gp_map *own = gp_maps_at(maps, address), *map = gp_maps_below(maps, address);
+	const char *name = NULL;
+
+	if (address >> 63) {
+		*mapping = GP_KERNEL_IMAGE;
+		return kernel_variable(tasks, address);
+	}
+	*mapping = own ? own->path : NULL;
+	for (int i = 0; i < NEARBY_MAPS && map && !map->image; i++)
+		map = map->start ? gp_maps_below(maps, map->start - 1) : NULL;
+	name = map ? variable_near(map, address) : NULL;
+	if (!name) {
+		/* Constants may lie before the code. */
+		map = gp_maps_above(maps, address);
+		name = map ? variable_near(map, address) : NULL;
+	}
+	if (name)
+		*mapping = map->path;
+	return name;
+}

@@ -1,0 +1,310 @@
+/* Takes the records in the order of their times, and shows the samples to the visitor. */
+#include "perfdata/reader.h"
+
+/* A call chain that ends in this and a cookie goes on in a later record (Linux 6.19). */
+#define CONTEXT_USER_DEFERRED ((uint64_t)-640)
+#define MAX_WAITING_BYTES (1 << 20)
+
+struct gp_payload gp_visit_payload(const struct gp_visit *visit)
+{
+	const struct gp_metadata *metadata = &visit->recording->metadata;
+
+	return (struct gp_payload){ metadata, visit->event,
+				    gp_cursor(visit->parsed.raw, visit->parsed.raw_size,
+					      metadata->swap) };
+}
+
+/* From 6.16, perf's own off-CPU samples are BPF output with the real sample inside. */
+static void unwrap_off_cpu(struct gp_visit *visit)
+{
+	struct gp_perf_sample *parsed = &visit->parsed;
+	struct gp_cursor in = gp_visit_payload(visit).bytes;
+	uint32_t pid = gp_cursor_u32(&in), tid = gp_cursor_u32(&in);
+	uint64_t period = gp_cursor_u64(&in);
+	struct gp_words chain = gp_cursor_words(&in, gp_cursor_u64(&in));
+
+	if (in.overrun)
+		return;
+	parsed->pid = pid;
+	parsed->tid = tid;
+	parsed->period = period;
+	parsed->callchain = chain;
+	parsed->ip = gp_word(&chain, 1);
+	parsed->misc = PERF_RECORD_MISC_USER;
+	parsed->fields |= PERF_SAMPLE_TID | PERF_SAMPLE_IP | PERF_SAMPLE_CALLCHAIN;
+	parsed->raw_size = 0;
+}
+
+static const char *source_name(struct gp_recording *recording, uint64_t source)
+{
+	void *name;
+
+	if (!g_hash_table_lookup_extended(recording->source_names, GSIZE_TO_POINTER(source), NULL,
+					  &name)) {
+		name = (char *)gp_data_source_name(source);
+		g_hash_table_insert(recording->source_names, GSIZE_TO_POINTER(source), name);
+	}
+	return name;
+}
+
+static uint32_t has_of(uint64_t fields)
+{
+	return (fields & PERF_SAMPLE_TIME ? GP_HAS_TIME : 0) |
+	       (fields & PERF_SAMPLE_TID ? GP_HAS_THREAD : 0) |
+	       (fields & PERF_SAMPLE_CPU ? GP_HAS_CPU : 0) |
+	       (fields & PERF_SAMPLE_IP ? GP_HAS_IP : 0) |
+	       (fields & PERF_SAMPLE_ADDR ? GP_HAS_ADDR : 0) |
+	       (fields & PERF_SAMPLE_WEIGHT_TYPE ? GP_HAS_LATENCY : 0);
+}
+
+static void describe(struct gp_visit *visit)
+{
+	struct gp_recording *recording = visit->recording;
+	struct gp_perf_sample *parsed = &visit->parsed;
+
+	if (parsed->raw_size && visit->event->info.off_cpu) {
+		unwrap_off_cpu(visit);
+	} else if (parsed->raw_size && visit->event->attr.type >= PERF_TYPE_MAX) {
+		struct gp_payload payload = gp_visit_payload(visit);
+
+		gp_payload_complete(&payload, parsed);
+	}
+	visit->sample = (struct gp_sample){
+		.has = has_of(parsed->fields) | (visit->tag.n_spans ? GP_HAS_GATES : 0),
+		.time_ns = parsed->time,
+		.ip = parsed->ip,
+		.pid = (int32_t)parsed->pid,
+		.tid = (int32_t)parsed->tid,
+		.cpu = parsed->cpu,
+		.comm = gp_tasks_comm(recording->tasks, parsed->pid, parsed->tid),
+		.context = visit->tag.context,
+		.frames = visit->frames,
+		.spans = visit->tag.spans,
+		.n_spans = visit->tag.n_spans,
+		.addr = parsed->addr,
+		.latency = parsed->weight,
+		.data_source =
+			parsed->data_source ? source_name(recording, parsed->data_source) : NULL,
+	};
+	if (recording->visitor.sample)
+		gp_stack_build(visit);
+}
+
+static void show(struct gp_visit *visit, struct gp_file_event *event, uint64_t period)
+{
+	struct gp_recording *recording = visit->recording;
+	struct gp_recording_info *info = &recording->info;
+	uint64_t time = visit->sample.time_ns;
+
+	if (recording->stopped)
+		return;
+	event->info.samples++;
+	event->info.period += period;
+	event->info.has_stacks |= (visit->sample.has & GP_HAS_STACK) != 0;
+	event->info.has_memory |=
+		visit->sample.addr || visit->sample.latency || visit->sample.data_source;
+	/* perf dates the off-CPU totals that it writes last at the end of time. */
+	if (time <= INT64_MAX) {
+		info->first_ns = info->first_ns ? MIN(info->first_ns, time) : time;
+		info->last_ns = MAX(info->last_ns, time);
+	}
+	info->samples++;
+	visit->sample.event = event->index;
+	visit->sample.period = period;
+	if (recording->visitor.sample)
+		recording->stopped =
+			!recording->visitor.sample(recording->visitor.context, &visit->sample);
+}
+
+/* A sample with a group read counts once for each member that rose, by that rise. */
+static void show_members(struct gp_visit *visit)
+{
+	struct gp_recording *recording = visit->recording;
+
+	for (unsigned i = 0; i < visit->parsed.n_read; i++) {
+		uint64_t id, value = gp_perf_sample_read(&visit->parsed, i, &id), last;
+		struct gp_file_event *member = gp_metadata_event_by_id(&recording->metadata, id);
+		/* Each thread has its own copy of an inherited counter, under the same id. */
+		void *key = GSIZE_TO_POINTER(
+			visit->event->attr.inherit ? id ^ (uint64_t)visit->parsed.tid << 40 : id);
+
+		if (!member)
+			continue;
+		last = GPOINTER_TO_SIZE(g_hash_table_lookup(recording->readings, key));
+		g_hash_table_insert(recording->readings, key, GSIZE_TO_POINTER(value));
+		if (value > last)
+			show(visit, member, value - last);
+	}
+}
+
+static bool is_deferred(const struct gp_words *chain)
+{
+	return chain->count >= 2 && gp_word(chain, chain->count - 2) == CONTEXT_USER_DEFERRED;
+}
+
+static bool parse(struct gp_visit *visit, const struct gp_ordered *item)
+{
+	const struct gp_metadata *metadata = &visit->recording->metadata;
+
+	visit->event = gp_metadata_event(metadata, item->event);
+	visit->deferred.count = 0;
+	gp_tag_read(visit->recording, item->tag, &visit->tag);
+	return gp_perf_sample_parse(&visit->event->attr, item->record.data, item->record.size,
+				    metadata->swap, &visit->parsed);
+}
+
+static void visit_parsed(struct gp_visit *visit)
+{
+	describe(visit);
+	if (visit->parsed.read_format & PERF_FORMAT_ID)
+		show_members(visit);
+	else
+		show(visit, visit->event, visit->parsed.period);
+}
+
+/* `samples` holds, for each, the number of its event and then its record. */
+static void visit_waiting(struct gp_recording *recording, const GByteArray *samples,
+			  uint64_t cookie, struct gp_words chain)
+{
+	struct gp_cursor in = gp_cursor(samples->data, samples->len, false);
+	struct gp_visit *visit = &recording->visit;
+
+	while (gp_cursor_left(&in) > 0) {
+		struct gp_ordered item = { .event = gp_cursor_u32(&in) };
+
+		item.record = gp_raw_record(in.at, recording->metadata.swap);
+		gp_cursor_take(&in, item.record.size);
+		parse(visit, &item);
+		if (gp_word(&visit->parsed.callchain, visit->parsed.callchain.count - 1) == cookie)
+			visit->deferred = chain;
+		/* The cookie is no address. */
+		visit->parsed.callchain.count -= 2;
+		visit_parsed(visit);
+	}
+}
+
+static void end_wait(struct gp_recording *recording, uint32_t tid, uint64_t cookie,
+		     struct gp_words chain)
+{
+	const GByteArray *samples = g_hash_table_lookup(recording->waiting, GUINT_TO_POINTER(tid));
+
+	if (samples)
+		visit_waiting(recording, samples, cookie, chain);
+	g_hash_table_remove(recording->waiting, GUINT_TO_POINTER(tid));
+}
+
+static void wait_for_chain(struct gp_recording *recording, uint32_t tid,
+			   const struct gp_ordered *item)
+{
+	GByteArray *samples = g_hash_table_lookup(recording->waiting, GUINT_TO_POINTER(tid));
+
+	if (!samples) {
+		samples = g_byte_array_new();
+		g_hash_table_insert(recording->waiting, GUINT_TO_POINTER(tid), samples);
+	}
+	g_byte_array_append(samples, (const uint8_t *)&item->event, sizeof(item->event));
+	g_byte_array_append(samples, item->record.data, item->record.size);
+	if (samples->len > MAX_WAITING_BYTES)
+		end_wait(recording, tid, 0, (struct gp_words){ NULL });
+}
+
+void gp_visit_finish(struct gp_recording *recording)
+{
+	GHashTableIter iterator;
+	void *samples;
+
+	g_hash_table_iter_init(&iterator, recording->waiting);
+	while (g_hash_table_iter_next(&iterator, NULL, &samples))
+		visit_waiting(recording, samples, 0, (struct gp_words){ NULL });
+}
+
+static bool take_sample(struct gp_recording *recording, const struct gp_ordered *item)
+{
+	struct gp_visit *visit = &recording->visit;
+
+	if (!parse(visit, item))
+		return false;
+	if (is_deferred(&visit->parsed.callchain))
+		wait_for_chain(recording, visit->parsed.tid, item);
+	else
+		visit_parsed(visit);
+	return true;
+}
+
+static bool take_deferred_chain(struct gp_recording *recording, const struct gp_ordered *item,
+				struct gp_cursor in)
+{
+	const struct gp_file_event *event = gp_metadata_event(&recording->metadata, item->event);
+	uint64_t cookie = gp_cursor_u64(&in);
+	struct gp_words chain = gp_cursor_words(&in, gp_cursor_u64(&in));
+	struct gp_perf_sample trailer;
+
+	if (in.overrun || !event ||
+	    !gp_perf_trailer_parse(&event->attr, item->record.data, item->record.size, in.swap,
+				   &trailer))
+		return false;
+	end_wait(recording, trailer.tid, cookie, chain);
+	return true;
+}
+
+/*
+ * A full ring is reported by LOST. From 6.1, perf ends a file with the same losses again, by event,
+ * as LOST_SAMPLES without a time; the hardware's own losses have one.
+ */
+static bool take_loss(struct gp_recording *recording, const struct gp_ordered *item,
+		      struct gp_cursor in)
+{
+	const uint16_t by_filter = 1 << 15; /* dropped on purpose, by perf's --filter */
+	const struct gp_file_event *event = gp_metadata_event(&recording->metadata, item->event);
+	uint64_t first = gp_cursor_u64(&in);
+	struct gp_perf_sample trailer;
+
+	if (item->record.type == PERF_RECORD_LOST)
+		recording->lost_records += gp_cursor_u64(&in);
+	else if (item->record.misc & by_filter)
+		return true;
+	else if (event &&
+		 gp_perf_trailer_parse(&event->attr, item->record.data, item->record.size, in.swap,
+				       &trailer) &&
+		 trailer.time)
+		recording->lost_in_hardware += first;
+	else
+		recording->lost_samples += first;
+	recording->info.lost =
+		MAX(recording->lost_records, recording->lost_samples) + recording->lost_in_hardware;
+	return !in.overrun;
+}
+
+static bool take(struct gp_recording *recording, const struct gp_ordered *item)
+{
+	const struct gp_raw_record *record = &item->record;
+	bool swap = recording->metadata.swap;
+	struct gp_cursor in = gp_raw_record_body(record, swap);
+
+	switch (record->type) {
+	case PERF_RECORD_SAMPLE:
+		return take_sample(recording, item);
+	case GP_RECORD_CALLCHAIN_DEFERRED:
+		return take_deferred_chain(recording, item, in);
+	case PERF_RECORD_LOST:
+	case PERF_RECORD_LOST_SAMPLES:
+		return take_loss(recording, item, in);
+	case PERF_RECORD_THROTTLE:
+		recording->info.throttled++;
+		return true;
+	case GP_RECORD_EVENT_TYPE:
+		gp_fact_open(record, swap, &in);
+		return gp_facts_visit_span(recording, in);
+	default:
+		gp_tasks_apply(recording->tasks, record->data, record->size, swap);
+		return true;
+	}
+}
+
+void gp_visit_record(void *context, const struct gp_ordered *item)
+{
+	struct gp_recording *recording = context;
+
+	if (!recording->stopped && !take(recording, item))
+		recording->info.bad_records++;
+}
