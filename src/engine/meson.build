@@ -5,3 +5,4 @@ lib_sources += files(
   'counter/totals.c',
 )
 subdir('inline')
+subdir('kernel')

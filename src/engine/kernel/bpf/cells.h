@@ -1,0 +1,273 @@
+/*
+ * Results: one open-addressed table of cells, each a histogram's bucket or a running total.
+ *
+ * A cell is claimed by writing its tag, a 64-bit hash of what it is for, and is never freed. So
+ * histograms cost only the buckets that they use, and no lock or allocation is needed.
+ */
+#pragma once
+
+#include "base/bucket.h"
+#include "maps.h"
+
+#define CELL_PROBES 24
+#define WHOLE_ROW (config.rows - 1)
+#define NO_ROW 0xffffffffu
+
+/* A row, a column and a kind of cell in one argument: a BPF function takes only five. */
+#define PLACE(row, column, kind) ((__u64)(row) << 32 | (__u64)(column) << 16 | (kind))
+
+INLINE __u64 mix(__u64 bits)
+{
+	bits *= 0x9e3779b97f4a7c15ull;
+	return bits ^ bits >> 29;
+}
+
+/* Gives up, leaving the other's value, only if two CPUs raise it at once again and again. */
+INLINE void raise_to(__u64 *place, __u64 value)
+{
+	for (int try = 0; try < 3; try++) {
+		__u64 seen = ONCE(*place);
+
+		if (seen >= value || __sync_val_compare_and_swap(place, seen, value) == seen)
+			return;
+	}
+}
+
+/* The index of the cell with this tag, claimed if need be; or -1. */
+VERIFIED_ONCE int claim_cell(__u64 tag, __u64 place)
+{
+	for (__u32 probe = 0; probe < CELL_PROBES; probe++) {
+		__u32 index = ((tag >> 32) + probe * probe) & config.cell_mask;
+		struct cell *cell = element(cells, index);
+		__u64 seen;
+
+		if (!cell)
+			break;
+		seen = ONCE(cell->tag) ?: __sync_val_compare_and_swap(&cell->tag, 0, tag);
+		if (!seen) {
+			cell->row = place >> 32;
+			cell->column = place >> 16;
+			cell->kind = place;
+		}
+		if (!seen || seen == tag)
+			return index;
+	}
+	return -1;
+}
+
+VERIFIED_ONCE int spill(__u64 place, __u64 value, __u64 cost)
+{
+	__u32 row = place >> 32;
+	__u16 kind = place;
+	struct cell *cell = row < config.rows
+				    ? element(spills, row * config.columns + (__u16)(place >> 16))
+				    : NULL;
+
+	if (!cell) {
+		atomic_add(&board.lost_rows, 1);
+		return 0;
+	}
+	if (kind != CELL_SCALED) {
+		atomic_add(&cell->sum, value);
+		atomic_add(&cell->cost, cost);
+	}
+	if (kind == CELL_SPAN || kind == CELL_SCALED)
+		atomic_add(&cell->count, 1);
+	if (kind == CELL_CUT)
+		atomic_add(&cell->cuts, 1);
+	return 0;
+}
+
+VERIFIED_ONCE int add_to_cell(__u64 place, __u64 value, __u64 cost, __u32 cpu)
+{
+	__u16 kind = place;
+	bool bucket = kind == CELL_SPAN || kind == CELL_SCALED;
+	__u64 exact = HAS(config.times, place >> 16 & 63) ? GP_EXACT_TIMES : GP_EXACT_COUNTS;
+	__u64 floor = bucket ? gp_bucket_floor(value, exact) : 0;
+	__u64 tag = mix(mix(mix(place | (cpu & (config.shards - 1)) << 8) + floor)) | 1;
+	struct cell *cell = element(cells, (tag >> 32) & config.cell_mask);
+
+	if (!cell || cell->tag != tag)
+		cell = element(cells, claim_cell(tag, place));
+	if (!cell)
+		return spill(place, value, cost);
+	if (value)
+		atomic_add(&cell->sum, value);
+	if (cost)
+		atomic_add(&cell->cost, cost);
+	if (bucket) {
+		raise_to(&cell->max, value);
+		raise_to(&cell->inverted_min, ~value);
+	}
+	/* Last, since a reader takes a cell with no count to be unfinished. */
+	atomic_add(&cell->count, 1);
+	return 0;
+}
+
+/* One account in the making: a span's counts, or a stretch of the whole run. */
+struct entry {
+	struct row_key key;
+	__u64 columns;
+	__u64 site_ip;
+	__u32 site, pid, cpu;
+	__u8 kind, contexts;
+};
+
+/* A counter that was off the PMU for part of the span gets an estimate in the histogram. */
+INLINE bool add_multiplexed(__u64 place, struct amount amount, __u64 cpu_ns, __u64 idle_ns,
+			    __u32 cpu)
+{
+	__u64 value = amount.raw - amount.cost;
+	__u64 row_and_column = place & ~0xffffull;
+
+	if (!idle_ns)
+		return false;
+	add_to_cell(row_and_column | CELL_TOTAL, value, amount.cost, cpu);
+	if (cpu_ns > idle_ns)
+		add_to_cell(row_and_column | CELL_SCALED,
+			    value * ((cpu_ns << 12) / (cpu_ns - idle_ns)) >> 12, 0, cpu);
+	return true;
+}
+
+/* Adds one lane of `delta` to a row. */
+VERIFIED_ONCE int add_lane(struct entry *entry, struct vector *delta, __u64 lane, __u32 row)
+{
+	struct amount *amounts;
+
+	fence();
+	if (!entry || !delta || lane >= config.lanes || row == NO_ROW)
+		return 0;
+	amounts = &AT(delta, lane, 0);
+	EACH_COLUMN(column) {
+		__u64 place = PLACE(row, column, entry->kind);
+		__u64 idle = config.idle_column[column];
+		struct amount amount = amounts[column];
+
+		if (!HAS(entry->columns, column))
+			continue;
+		if (entry->kind == CELL_TOTAL && !amount.raw && !amount.cost)
+			continue;
+		if (idle && idle < config.columns && entry->kind == CELL_SPAN &&
+		    add_multiplexed(place, amount, amounts[COLUMN_CPU_TIME].raw, amounts[idle].raw,
+				    entry->cpu))
+			continue;
+		add_to_cell(place, amount.raw - amount.cost, amount.cost, entry->cpu);
+	}
+	return 0;
+}
+
+/* The row for the entry's key. User space hears of a new one, so that it can name its parts. */
+VERIFIED_ONCE int keyed_row(struct entry *entry)
+{
+	struct row_notice *notice;
+	__u32 *known;
+	__u32 row;
+
+	if (!entry)
+		return NO_ROW;
+	known = bpf_map_lookup_elem(&rows, &entry->key);
+	if (known)
+		return *known;
+	notice = bpf_ringbuf_reserve(&notices, sizeof(*notice), 0);
+	if (!notice) {
+		atomic_add(&board.lost_rows, 1);
+		return NO_ROW;
+	}
+	row = config.rows + atomic_add(&board.next_row, 1);
+	if (bpf_map_update_elem(&rows, &entry->key, &row, BPF_NOEXIST)) {
+		bpf_ringbuf_discard(notice, BPF_RB_NO_WAKEUP);
+		known = bpf_map_lookup_elem(&rows, &entry->key);
+		if (known)
+			return *known;
+		atomic_add(&board.lost_rows, 1);
+		return NO_ROW;
+	}
+	notice->kind = NOTICE_ROW;
+	notice->row = row;
+	notice->site = entry->site;
+	notice->pid = entry->pid;
+	notice->site_ip = entry->site_ip;
+	notice->key = entry->key;
+	bpf_get_current_comm(notice->comm, sizeof(notice->comm));
+	bpf_ringbuf_submit(notice, BPF_RB_NO_WAKEUP);
+	return row;
+}
+
+/* Turns lane 0 from all contexts into the task's own. No lane of a span goes below zero. */
+VERIFIED_ONCE int separate_lanes(struct vector *delta, int clamp)
+{
+	if (!delta)
+		return 0;
+	EACH_IRQ_LANE(lane) {
+		EACH_COLUMN(column) {
+			AT(delta, 0, column).raw -= AT(delta, lane, column).raw;
+			AT(delta, 0, column).cost -= AT(delta, lane, column).cost;
+		}
+	}
+	if (!clamp)
+		return 0;
+	for (__u64 i = 0; i < config.width; i++) {
+		struct amount *amount = &delta->vectors[i];
+		__s64 net = amount->raw - amount->cost;
+
+		amount->cost += net & net >> 63;
+	}
+	return 0;
+}
+
+/* Adds a lane to lane 0 if its context is wanted; and to its own row, where the plan splits so. */
+VERIFIED_ONCE int gather_lane(struct entry *entry, struct vector *delta, __u64 lane)
+{
+	struct amount *amounts;
+	bool wanted;
+
+	fence();
+	if (!entry || !delta || lane >= config.lanes)
+		return 0;
+	amounts = &AT(delta, lane, 0);
+	wanted = HAS(entry->contexts, context_of_lane(lane));
+	/* Every context has a row, but of the many interrupts only those that came. */
+	if (config.by_lane && wanted &&
+	    (config.lanes < IRQ_LANES || !lane || amounts[COLUMN_CPU_TIME].raw)) {
+		entry->key.lane = lane;
+		add_lane(entry, delta, lane, keyed_row(entry));
+	}
+	if (!lane && !wanted) {
+		EACH_COLUMN(column)
+			AT(delta, 0, column) = (struct amount){ 0 };
+	} else if (lane && wanted) {
+		EACH_COLUMN(column) {
+			AT(delta, 0, column).raw += amounts[column].raw;
+			AT(delta, 0, column).cost += amounts[column].cost;
+		}
+	}
+	return 0;
+}
+
+INLINE bool splits(void)
+{
+	return config.by_thread || config.by_process || config.by_cpu || config.by_caller ||
+	       config.by_value;
+}
+
+/* Adds `delta` to the entry's rows, and leaves in lane 0 the sum of the wanted contexts. */
+INLINE void account(struct entry *entry, struct vector *delta)
+{
+	bool whole = entry->key.gate == WHOLE_ROW;
+
+	separate_lanes(delta, !whole);
+	if (config.lanes > 1)
+		for (__u64 lane = 0; lane < config.lanes; lane++)
+			gather_lane(entry, delta, lane);
+	add_lane(entry, delta, 0, entry->key.gate);
+	if (splits() && !config.by_lane)
+		add_lane(entry, delta, 0, keyed_row(entry));
+}
+
+INLINE void key_by_place(struct entry *entry, __u32 pid, __u32 tid, __u32 cpu)
+{
+	entry->pid = pid;
+	entry->key.pid = config.by_process || config.by_thread ? pid : 0;
+	entry->key.tid = config.by_thread ? tid : 0;
+	entry->key.cpu = config.by_cpu ? cpu : 0;
+}

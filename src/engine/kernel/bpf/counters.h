@@ -1,0 +1,135 @@
+/*
+ * Virtual counters: what one thread has counted, from counters that belong to CPUs.
+ *
+ * BPF can neither start nor stop a counter, so each runs all the time on every CPU, and a span is
+ * a subtraction. Whenever a thread leaves a CPU, the counters' advance is *folded* into its total:
+ *
+ *     a thread's count  =  its total  +  (the CPU's counter  -  the counter at the last fold)
+ *
+ * Beside each raw count runs its cost: all that probes have added to it. A program adds the known
+ * cost of its trap, and its own measured run time, so that raw - cost stands still across a hit.
+ * Hits nested in a span therefore come off it with no further bookkeeping.
+ *
+ * Only the CPU itself writes its state, but a reader can be preempted or interrupted by a writer.
+ * Writers raise `seq`, and a reader that sees it change reads again.
+ */
+#pragma once
+
+#include "maps.h"
+
+#define ALL_COLUMNS (~0ull)
+#define READ_TRIES 6
+
+VERIFIED_ONCE int read_counter(struct vector *out, __u64 column, __u32 cpu)
+{
+	struct bpf_perf_event_value value;
+	__u64 index = column * config.cpus + cpu;
+	__u64 idle;
+
+	fence();
+	if (!out || column >= config.columns)
+		return 0;
+	if (config.plain_reads) {
+		__s64 count = bpf_perf_event_read(&counters, (__u32)index);
+
+		AT(out, 0, column).raw = count < 0 && count > -4096 ? 0 : count;
+		return 0;
+	}
+	/* A CPU that lacks the counter, as on a hybrid machine, is idle for it all the time. */
+	if (bpf_perf_event_read_value(&counters, (__u32)index, &value, sizeof(value)))
+		value.enabled = AT(out, 0, COLUMN_CPU_TIME).raw;
+	AT(out, 0, column).raw = value.counter;
+	idle = config.idle_column[column];
+	if (idle && idle < config.columns)
+		AT(out, 0, idle).raw = value.enabled - value.running;
+	return 0;
+}
+
+/* Reads this CPU's clocks, and the counters in `columns`, into the raw counts of lane 0. */
+INLINE void read_cpu(struct cpu *cpu, struct vector *out, __u64 columns)
+{
+	__u64 now = bpf_ktime_get_ns();
+
+	AT(out, 0, COLUMN_DURATION).raw = now;
+	AT(out, 0, COLUMN_CPU_TIME).raw = now;
+	AT(out, 0, COLUMN_SWITCHES).raw = cpu->switches;
+	for (__u64 column = COLUMN_COUNTERS; column < config.columns; column++)
+		if (HAS(config.counters, column) && HAS(columns, column))
+			read_counter(out, column, bpf_get_smp_processor_id());
+}
+
+/* For a point inside an interrupt: sets the interrupt's lane to what it has counted so far. */
+VERIFIED_ONCE int add_open_interrupts(struct cpu *cpu, struct vector *out)
+{
+	__u64 hard, soft;
+
+	if (!cpu || !out)
+		return 0;
+	hard = cpu->hard_lane;
+	soft = cpu->soft_lane;
+	fence();
+	if (hard >= config.lanes || soft >= config.lanes)
+		return 0;
+	if (hard)
+		EACH_COLUMN(column)
+			AT(out, hard, column).raw += AT(out, 0, column).raw -
+						     AT(VECTOR(cpu, CPU_HARD_START), 0, column).raw;
+	if (soft) {
+		struct vector *until = hard ? VECTOR(cpu, CPU_HARD_START) : out;
+
+		EACH_COLUMN(column)
+			AT(out, soft, column).raw += AT(until, 0, column).raw -
+						     AT(VECTOR(cpu, CPU_HARD_SUM), 0, column).raw -
+						     AT(VECTOR(cpu, CPU_SOFT_START), 0, column).raw;
+	}
+	return 0;
+}
+
+/* One attempt at read_thread(). */
+VERIFIED_ONCE int try_read_thread(struct thread *thread, struct cpu *cpu, struct vector *out,
+				  __u64 columns)
+{
+	struct vector *total, *pending, *last;
+	__u64 running;
+
+	if (!thread || !cpu || !out)
+		return 0;
+	total = VECTOR(thread, THREAD_TOTAL);
+	pending = VECTOR(cpu, CPU_PENDING);
+	last = VECTOR(cpu, CPU_LAST);
+	thread->seq = ONCE(cpu->seq);
+	fence();
+	running = -(__u64)cpu->measured;
+	read_cpu(cpu, out, columns);
+	for (__u64 i = config.columns; i < config.width; i++) {
+		out->vectors[i].raw = total->vectors[i].raw + pending->vectors[i].raw;
+		out->vectors[i].cost = total->vectors[i].cost + pending->vectors[i].cost;
+	}
+	if (config.hooks && config.lanes > 1)
+		add_open_interrupts(cpu, out);
+	EACH_COLUMN(column) {
+		struct amount *amount = &AT(out, 0, column);
+
+		if (column != COLUMN_DURATION)
+			amount->raw = AT(total, 0, column).raw +
+				      ((amount->raw - AT(last, 0, column).raw) & running);
+		amount->cost = AT(total, 0, column).cost + AT(pending, 0, column).cost;
+	}
+	fence();
+	return thread->seq == ONCE(cpu->seq);
+}
+
+/* The running thread's counts, in every lane. Columns outside `columns` hold nothing of use. */
+INLINE bool read_thread(struct thread *thread, struct cpu *cpu, struct vector *out, __u64 columns)
+{
+	for (int try = 0; try < READ_TRIES; try++)
+		if (try_read_thread(thread, cpu, out, columns))
+			return true;
+	return false;
+}
+
+/* Adds to the running thread's cost. Atomic, since a fold can come at any instruction. */
+INLINE void bill(struct cpu *cpu, __u64 lane, __u64 column, __s64 cost)
+{
+	atomic_add(&AT(VECTOR(cpu, CPU_PENDING), lane, column).cost, cost);
+}

@@ -1,0 +1,202 @@
+/*
+ * Spans that follow the stack: calls, and ranges of code inside them.
+ *
+ * A span remembers its *frame*, the stack pointer at its function's entry, and the return address
+ * that goes with it. Stacks grow down, so for a hit in a function whose span is already open:
+ *
+ *     a lower frame     is a recursive call, and part of the span;
+ *     a higher one      shows that the span was abandoned, by a way that no probe saw;
+ *     a `ret` from it   ends the span, whichever function the `ret` is in. So a tail call belongs
+ *                       to the span, and needs only a probe on the callee's exits.
+ *
+ * longjmp and the unwinder are probed where they land, which ends the spans that they skip at the
+ * right moment. A goroutine's stack moves, so there the frame is measured from the stack's top,
+ * and the goroutine stands in for the return address.
+ */
+#pragma once
+
+#include "gates.h"
+
+/* Frames further apart than this are taken to be on different stacks. */
+#define STACK_REACH (1ull << 30)
+#define ADDRESS_BITS ((1ull << 48) - 1) /* arm64 signs return addresses above these */
+
+INLINE bool follows_stack(const struct span *span)
+{
+	return span->verb == VERB_ENTER || span->verb == VERB_BEGIN;
+}
+
+INLINE bool is_goroutine(const struct span *span)
+{
+	return (__s64)span->frame < 0;
+}
+
+/* False only where the frame is known to have been written over. */
+INLINE bool frame_is_intact(const struct span *span)
+{
+	return !PUSHED_BY_CALL || span->verb != VERB_ENTER || span->hijacked ||
+	       is_goroutine(span) || read_user_word(span->frame) == span->return_address;
+}
+
+INLINE bool on_signal_stack(__u64 frame)
+{
+	struct task_struct *task = current;
+
+	return frame - BPF_CORE_READ(task, sas_ss_sp) < BPF_CORE_READ(task, sas_ss_size);
+}
+
+/* Whether a hit at the start of an open span's code is part of that span. */
+VERIFIED_ONCE int continues(struct hit *hit, struct span *span, int rejoined)
+{
+	if (!hit || !span)
+		return false;
+	if (is_goroutine(span) && span->verb == VERB_ENTER &&
+	    hit->return_address != span->return_address)
+		return false;
+	if (hit->frame == span->frame)
+		return rejoined || span->verb == VERB_BEGIN;
+	if (hit->frame < span->frame)
+		return frame_is_intact(span);
+	return on_signal_stack(hit->frame) && !on_signal_stack(span->frame);
+}
+
+/* Ends a span that is on the thread's list. Returns the next on the list. */
+VERIFIED_ONCE int end_span(struct thread *thread, __u32 gate_id, int outcome)
+{
+	struct span *span = thread ? span_of(thread, gate_id) : NULL;
+	__u32 next;
+
+	if (!span || !span->listed)
+		return NO_GATE;
+	next = span->below;
+	close_span(thread, span, gate_id, outcome);
+	release_span(thread, span, gate_id);
+	return next;
+}
+
+/* Does an action that starts a span, or goes deeper into one. */
+VERIFIED_ONCE int enter(struct thread *thread, struct action *action)
+{
+	struct span_key key;
+	struct gate *gate;
+	struct span *span;
+
+	if (!thread || !action)
+		return 0;
+	key = (struct span_key){ thread->key, action->gate };
+	span = find_or_add(&spans, &key);
+	if (span && span->listed) {
+		if (action->verb == VERB_PUSH)
+			return span->depth += thread->hit.trap != TRAP_KPROBE_HIJACK ||
+					      thread->hit.return_address == board.kernel_trampoline;
+		if (action->verb != VERB_CALL &&
+		    continues(&thread->hit, span, action->rejoined || action->verb == VERB_BEGIN))
+			return 0;
+		end_span(thread, key.gate, OUTCOME_LOST);
+		span = find_or_add(&spans, &key);
+	}
+	/* The kernel has only so many return probes in flight, and this call got none. */
+	if (span && (!config.hooks || thread->hit.trap != TRAP_KPROBE_HIJACK ||
+		     thread->hit.return_address == board.kernel_trampoline)) {
+		open_span(thread, span, key.gate, action->verb);
+		release_span(thread, span, key.gate);
+		return 0;
+	}
+	gate = element(gates, key.gate);
+	if (gate && guards_allow(thread, gate))
+		atomic_add(&gate->missed, 1);
+	return 0;
+}
+
+/* Does VERB_END or VERB_POP. */
+INLINE void leave(struct thread *thread, struct action *action)
+{
+	struct span *span = span_of(thread, action->gate);
+
+	if (!span || !span->listed)
+		return;
+	if (action->verb == VERB_POP) {
+		if (--span->depth == 0)
+			end_span(thread, action->gate, OUTCOME_CLOSED);
+	} else if (span->verb == VERB_BEGIN && thread->hit.frame >= span->frame) {
+		end_span(thread, action->gate,
+			 thread->hit.frame == span->frame ? OUTCOME_CLOSED : OUTCOME_LOST);
+	}
+}
+
+/* Closes this span if the hit returns from its call. Returns the next span that could be. */
+VERIFIED_ONCE int return_from(struct thread *thread, __u32 gate_id, int any_address)
+{
+	struct span *span = thread ? span_of(thread, gate_id) : NULL;
+	__u32 next;
+
+	if (!span)
+		return NO_GATE;
+	next = span->below;
+	if (!follows_stack(span) || span->frame < thread->hit.frame)
+		return next;
+	if (span->frame > thread->hit.frame)
+		return NO_GATE;
+	if (span->verb == VERB_ENTER &&
+	    (any_address || span->return_address == thread->hit.return_address)) {
+		thread->hit.passed |= span->above != NO_GATE;
+		close_span(thread, span, gate_id, OUTCOME_CLOSED);
+		release_span(thread, span, gate_id);
+	}
+	return next;
+}
+
+enum sweep {
+	SWEEP_RETURNED, /* calls under a frame that has returned: abandoned, unseen */
+	SWEEP_LANDED,	/* calls that a jump to the hit's frame skips */
+	SWEEP_FRAMES,	/* every call: the program ends or is replaced */
+	SWEEP_ALL,	/* the thread ends, or the run does */
+};
+
+/* Cuts one span if the sweep takes it. Returns the next on the list. */
+VERIFIED_ONCE int sweep_span(struct thread *thread, __u32 gate_id, int sweep)
+{
+	struct span *span = thread ? span_of(thread, gate_id) : NULL;
+	__u64 frame;
+	bool beneath, unseen;
+
+	if (!span)
+		return NO_GATE;
+	if (!follows_stack(span))
+		return sweep == SWEEP_ALL ? end_span(thread, gate_id, OUTCOME_CUT) : span->below;
+	frame = thread->hit.frame;
+	beneath = span->frame < frame;
+	if (sweep == SWEEP_RETURNED || sweep == SWEEP_LANDED) {
+		/* Without a pushed address, a callee's frame is its caller's stack pointer. */
+		beneath |= sweep == SWEEP_LANDED && !PUSHED_BY_CALL && span->frame == frame;
+		if (on_signal_stack(span->frame) != on_signal_stack(frame))
+			beneath = on_signal_stack(span->frame);
+		else if (frame - span->frame > STACK_REACH)
+			beneath = false;
+		if (!beneath)
+			return span->below;
+		unseen = sweep == SWEEP_RETURNED;
+	} else {
+		unseen = (beneath && !on_signal_stack(frame)) || is_goroutine(span);
+	}
+	return end_span(thread, gate_id, unseen ? OUTCOME_LOST : OUTCOME_CUT);
+}
+
+INLINE void sweep_spans(struct thread *thread, int sweep)
+{
+	__u32 next = thread->top;
+
+	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
+		next = sweep_span(thread, next, sweep);
+}
+
+INLINE void return_from_frame(struct thread *thread, bool any_address)
+{
+	__u32 next = thread->top;
+
+	thread->hit.passed = false;
+	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
+		next = return_from(thread, next, any_address);
+	if (thread->hit.passed)
+		sweep_spans(thread, SWEEP_RETURNED);
+}

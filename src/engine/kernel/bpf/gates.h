@@ -1,0 +1,223 @@
+/*
+ * Opening and closing a thread's gates.
+ *
+ * A thread's open spans are on a list, the most recent first. A span is on it even when an option
+ * has turned it down, so that its recursive calls are not taken for new spans.
+ */
+#pragma once
+
+#include "shared_spans.h"
+
+INLINE struct span *span_of(struct thread *thread, __u32 gate)
+{
+	struct span_key key = { thread->key, gate };
+
+	return bpf_map_lookup_elem(&spans, &key);
+}
+
+/* Pauses or resumes one open span as its guards say. Returns the next on the list. */
+VERIFIED_ONCE int heed_guards(struct thread *thread, __u32 gate_id)
+{
+	struct gate *gate = element(gates, gate_id);
+	struct span *span = thread ? span_of(thread, gate_id) : NULL;
+
+	if (!gate || !span)
+		return NO_GATE;
+	if (span->state == SPAN_MEASURED && span->paused != !!(thread->guards & gate->paused_by))
+		flip(span, VECTOR(thread, THREAD_NOW));
+	return span->below;
+}
+
+/* Shared spans learn of a guard once the hit is over: see settle(). */
+VERIFIED_ONCE int set_guard(struct thread *thread, __u64 bit, int open)
+{
+	__u32 next;
+
+	if (!thread)
+		return 0;
+	thread->guards = open ? thread->guards | bit : thread->guards & ~bit;
+	if (!config.pauses)
+		return 0;
+	next = thread->top;
+	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
+		next = heed_guards(thread, next);
+	return 0;
+}
+
+INLINE bool guards_allow(struct thread *thread, struct gate *gate)
+{
+	return !config.guards || (thread->guards & gate->needs) == gate->needs;
+}
+
+/* Opens a span that is not open. The verb and the frame are the hit's. */
+VERIFIED_ONCE int open_span(struct thread *thread, struct span *span, __u32 gate_id, int verb)
+{
+	struct gate *gate = element(gates, gate_id);
+	struct span_key key = { .gate = gate_id };
+
+	if (!thread || !span || !gate || !guards_allow(thread, gate))
+		return 0;
+	key.owner = thread->key;
+	span->verb = verb;
+	span->frame = thread->hit.frame;
+	span->return_address = thread->hit.return_address;
+	span->hijacked =
+		thread->hit.trap == TRAP_EMULATED_HIJACK || thread->hit.trap == TRAP_STEPPED_HIJACK;
+	span->depth = 1;
+	span->above = NO_GATE;
+	span->below = thread->top;
+	if (thread->top != NO_GATE) {
+		struct span *below = span_of(thread, thread->top);
+
+		if (below)
+			below->above = gate_id;
+	}
+	span->listed = true;
+	fence();
+	thread->top = gate_id;
+
+	if (config.guards && gate->kind == GATE_GUARD) {
+		set_guard(thread, gate->guard_bit, true);
+	} else if (config.shared_scopes && gate->scope != SCOPE_THREAD) {
+		span->pool = own_pool(thread, gate);
+		share(thread, gate_id, span->pool, SHARE_JOIN, OUTCOME_CLOSED);
+	} else if (gate->kind == GATE_MEASURED) {
+		begin_span(thread, span, &key, VECTOR(thread, THREAD_NOW));
+		if (config.pauses)
+			heed_guards(thread, gate_id);
+	}
+	return 0;
+}
+
+INLINE void unlist(struct thread *thread, struct span *span)
+{
+	struct span *above = span->above == NO_GATE ? NULL : span_of(thread, span->above);
+	struct span *below = span->below == NO_GATE ? NULL : span_of(thread, span->below);
+
+	if (above)
+		above->below = span->below;
+	else
+		thread->top = span->below;
+	if (below)
+		below->above = span->above;
+	span->listed = false;
+}
+
+INLINE void forget_span(struct span_key *key)
+{
+	bpf_map_delete_elem(&spans, key);
+	if (config.rules)
+		bpf_map_delete_elem(&kept, key);
+}
+
+/* Ends a span that is on the thread's list. */
+INLINE void close_span(struct thread *thread, struct span *span, __u32 gate_id, int outcome)
+{
+	struct span_key key = { thread->key, gate_id };
+	struct gate *gate = element(gates, gate_id);
+
+	unlist(thread, span);
+	if (!gate)
+		return;
+	if (config.guards && gate->kind == GATE_GUARD) {
+		set_guard(thread, gate->guard_bit, false);
+	} else if (gate->kind == GATE_TRACKER) {
+		if (outcome == OUTCOME_CLOSED)
+			thread->deferred[thread->n_deferred++ % MAX_DEFERRED] = gate_id;
+	} else if (config.shared_scopes && gate->scope != SCOPE_THREAD) {
+		share(thread, gate_id, span->pool, SHARE_LEAVE, outcome);
+	} else {
+		finish_span(thread, span, &key, VECTOR(thread, THREAD_NOW), outcome);
+	}
+}
+
+/* With many gates, only open spans are kept. */
+INLINE void release_span(struct thread *thread, struct span *span, __u32 gate_id)
+{
+	struct span_key key = { thread->key, gate_id };
+
+	if (!config.keep_spans && !span->listed && !span->ticks[0])
+		forget_span(&key);
+}
+
+/* Whether this hit is an event's Nth. A closing event counts from the opening, unless one opens. */
+VERIFIED_ONCE int is_due(struct thread *thread, struct action *action)
+{
+	struct gate *gate = action ? element(gates, action->gate) : NULL;
+	struct span_key key;
+	struct span *span;
+
+	if (!thread || !gate)
+		return false;
+	key.owner = gate->scope == SCOPE_THREAD ? thread->key : own_pool(thread, gate);
+	key.gate = gate->scope == SCOPE_THREAD ? action->gate : action->gate | SHARED_SPAN;
+	span = find_or_add(&spans, &key);
+	if (!span)
+		return false;
+	if (action->verb == VERB_ON)
+		return (atomic_add(&span->ticks[0], 1) + 1) % action->every == 0;
+	if (!gate->off_ticks_always && !span->listed && !span->holders) {
+		span->ticks[1] = 0;
+		return false;
+	}
+	return (atomic_add(&span->ticks[1], 1) + 1) % action->every == 0;
+}
+
+VERIFIED_ONCE int switch_gate(struct thread *thread, __u32 gate_id, int verb)
+{
+	struct gate *gate = element(gates, gate_id);
+	struct span_key key = { .gate = gate_id };
+	struct span *span;
+
+	if (!thread || !gate)
+		return 0;
+	if (config.shared_scopes && gate->scope != SCOPE_THREAD) {
+		if (verb == VERB_OFF || guards_allow(thread, gate))
+			share(thread, gate_id, own_pool(thread, gate),
+			      verb == VERB_ON ? SHARE_ON : SHARE_OFF, OUTCOME_CLOSED);
+		return 0;
+	}
+	key.owner = thread->key;
+	span = verb == VERB_ON ? find_or_add(&spans, &key) : bpf_map_lookup_elem(&spans, &key);
+	if (!span)
+		return atomic_add(&gate->missed, verb == VERB_ON);
+	if (verb == VERB_ON && !span->listed)
+		open_span(thread, span, gate_id, verb);
+	else if (verb == VERB_OFF && span->listed)
+		close_span(thread, span, gate_id, OUTCOME_CLOSED);
+	release_span(thread, span, gate_id);
+	return 0;
+}
+
+/* Pauses or resumes a shared span if the thread's guards have crossed its --not-in. */
+VERIFIED_ONCE int heed_shared(struct thread *thread, __u32 gate_id, __u64 guards_before)
+{
+	struct gate *gate = element(gates, gate_id);
+	bool was, is;
+
+	if (!thread || !gate)
+		return 0;
+	was = guards_before & gate->paused_by;
+	is = thread->guards & gate->paused_by;
+	if (was != is)
+		share(thread, gate_id, own_pool(thread, gate), is ? SHARE_PAUSE : SHARE_RESUME,
+		      OUTCOME_CLOSED);
+	return 0;
+}
+
+/* What follows from a hit's closings, left until now because BPF has no recursion. */
+INLINE void settle(struct thread *thread, __u64 guards_before)
+{
+	if (config.frames && thread->n_deferred) {
+		for (__u64 i = 0; i < MAX_DEFERRED && i < thread->n_deferred; i++) {
+			struct gate *tracker = element(gates, thread->deferred[i]);
+
+			if (tracker)
+				switch_gate(thread, tracker->then_gate, tracker->then_verb);
+		}
+		thread->n_deferred = 0;
+	}
+	if (config.pauses && config.shared_scopes)
+		for (__u64 i = 0; i < MAX_PAUSED_SHARED && i < board.n_paused_shared; i++)
+			heed_shared(thread, board.paused_shared[i], guards_before);
+}

@@ -1,0 +1,309 @@
+/* A point fires: read the counters, do what the site says, and own up to the cost. */
+#pragma once
+
+#include "frames.h"
+#include "targets.h"
+
+#define GO_STACK_TOP 8 /* in a goroutine's descriptor */
+
+/* The state of the running thread if it is the target's, made at its first hit. */
+INLINE struct thread *this_thread(struct cpu *cpu, bool *lost)
+{
+	__u32 key = thread_key(bpf_get_current_pid_tgid());
+	struct thread *thread;
+
+	/* A span that began on a CPU of -C may end on any. */
+	if (!cpu->measured && (!config.cpu_list || board.stopped))
+		return NULL;
+	thread = element(threads, key);
+	if (thread || !cpu->measured)
+		return thread;
+	*lost = add_thread(key) < 0;
+	return element(threads, key);
+}
+
+VERIFIED_ONCE int miss_action(__u32 index)
+{
+	struct action *action = element(actions, index);
+	struct gate *gate = action ? element(gates, action->gate) : NULL;
+
+	if (gate && !action->every && action->verb != VERB_OFF && action->verb != VERB_END &&
+	    action->verb != VERB_POP)
+		atomic_add(&gate->missed, 1);
+	return 0;
+}
+
+#define EACH_ACTION(index, site)                                                                   \
+	for (__u32 n_ = 0, index = (site)->first_action;                                           \
+	     n_ < config.max_actions && n_ < (site)->actions; n_++, index++)
+
+VERIFIED_ONCE int act(struct thread *thread, __u32 index)
+{
+	struct action *action = element(actions, index);
+	__u64 entry_frame;
+
+	if (!thread || !action || (config.ticks && action->every && !is_due(thread, action)))
+		return 0;
+	thread->hit.operands = action->operands;
+	thread->hit.shift = action->shift;
+	entry_frame = thread->hit.frame;
+	if (config.frames && (action->verb == VERB_BEGIN || action->verb == VERB_END))
+		read_operand(thread->hit.context, action->operands, FRAME_OPERAND,
+			     &thread->hit.frame);
+	if (action->verb == VERB_ON || action->verb == VERB_OFF) {
+		switch_gate(thread, action->gate, action->verb);
+	} else if (action->verb == VERB_END || action->verb == VERB_POP) {
+		leave(thread, action);
+	} else {
+		enter(thread, action);
+	}
+	thread->hit.frame = entry_frame;
+	return 0;
+}
+
+/* Logs what has been counted since the last hit, which is nothing but the traps between them. */
+VERIFIED_ONCE int calibrate(struct thread *thread)
+{
+	struct calibration_hit *logged = element(calibration, board.calibration_hits);
+	struct calibration_hit *previous = element(calibration, CALIBRATION_HITS);
+
+	if (!thread || !logged || !previous || board.calibration_hits >= CALIBRATION_HITS)
+		return 0;
+	board.calibration_hits++;
+	if (thread->hit.trap == TRAP_KPROBE_HIJACK)
+		board.kernel_trampoline = thread->hit.return_address;
+	EACH_COLUMN(column) {
+		struct amount now = AT(VECTOR(thread, THREAD_NOW), 0, column);
+
+		logged->counts[column] = now.raw - now.cost - previous->counts[column];
+		previous->counts[column] = now.raw - now.cost;
+	}
+	return 0;
+}
+
+INLINE __u64 lane_of_hit(struct cpu *cpu)
+{
+	return config.hooks && config.lanes > 1 ? cpu->hard_lane ?: cpu->soft_lane : 0;
+}
+
+enum {
+	PROBE_PAGE_UNKNOWN,
+	PROBE_PAGE_ABSENT,
+	PROBE_PAGE_PRESENT
+};
+
+/*
+ * The kernel maps a page into a process when it first single-steps or plants a return probe there,
+ * and the thread takes a fault on it. If the page has come since this thread's last trap, and that
+ * trap could have made it, the fault was this thread's.
+ */
+INLINE void bill_probe_page(struct thread *thread, struct cpu *cpu, __u64 trap)
+{
+	struct task_struct *task;
+
+	if (!config.faults || thread->probe_page == PROBE_PAGE_PRESENT || trap > TRAP_RETURN_PROBE)
+		return;
+	task = current;
+	if (!BPF_CORE_READ(task, mm, uprobes_state.xol_area)) {
+		thread->probe_page = trap == TRAP_EMULATED ? PROBE_PAGE_UNKNOWN : PROBE_PAGE_ABSENT;
+		return;
+	}
+	if (thread->probe_page == PROBE_PAGE_ABSENT)
+		EACH_COLUMN(column)
+			if (HAS(config.faults, column))
+				bill(cpu, 0, column, 1);
+	thread->probe_page = PROBE_PAGE_PRESENT;
+}
+
+/* An interrupt that came during a hit is in the hit's cost, so its lane must lose it too. */
+VERIFIED_ONCE int bill_interrupts_within(struct thread *thread, struct cpu *cpu, __u64 own_lane)
+{
+	if (!thread || !cpu)
+		return 0;
+	EACH_IRQ_LANE(lane) {
+		if (lane == own_lane)
+			continue;
+		EACH_COLUMN(column) {
+			struct amount now = AT(VECTOR(thread, THREAD_NOW), lane, column);
+			struct amount later = AT(VECTOR(thread, THREAD_SPARE), lane, column);
+
+			if (HAS(config.bracketed, column))
+				bill(cpu, lane, column,
+				     (later.raw - later.cost) - (now.raw - now.cost));
+		}
+	}
+	return 0;
+}
+
+/* Bills the trap, and all that was counted since THREAD_NOW, as the probe's cost. */
+VERIFIED_ONCE int bill_hit(struct thread *thread, struct cpu *cpu)
+{
+	struct vector *now, *later;
+	struct trap_cost *cost;
+	__u64 trap, lane, ran_ns;
+	bool reread;
+
+	if (!thread || !cpu)
+		return 0;
+	now = VECTOR(thread, THREAD_NOW);
+	later = VECTOR(thread, THREAD_SPARE);
+	trap = thread->hit.trap;
+	lane = lane_of_hit(cpu);
+	fence();
+	if (trap >= TRAPS || lane >= config.lanes)
+		return 0;
+	cost = &board.costs[trap];
+
+	/* Mostly, only the clocks have moved, and by the same time. */
+	ran_ns = bpf_ktime_get_ns() - AT(now, 0, COLUMN_DURATION).raw;
+	reread = config.bracketed >> COLUMN_COUNTERS || thread->seq != ONCE(cpu->seq);
+	if (reread && !read_thread(thread, cpu, later, config.bracketed))
+		return 0;
+	EACH_COLUMN(column) {
+		__s64 owed = cost->before[column] + cost->after[column];
+
+		if (HAS(config.bracketed, column) && !reread)
+			owed += ran_ns;
+		else if (HAS(config.bracketed, column))
+			owed += (AT(later, 0, column).raw - AT(later, 0, column).cost) -
+				(AT(now, 0, column).raw - AT(now, 0, column).cost) -
+				cost->before[column];
+		if (owed)
+			bill(cpu, 0, column, owed);
+		if (lane)
+			bill(cpu, lane, column, owed);
+	}
+	if (config.lanes > 1 && reread)
+		bill_interrupts_within(thread, cpu, lane);
+	return 0;
+}
+
+/* Reads THREAD_NOW, as of the moment before the trap. */
+VERIFIED_ONCE int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_column)
+{
+	struct vector *now;
+	__u64 trap, lane;
+
+	if (!thread || !cpu)
+		return false;
+	now = VECTOR(thread, THREAD_NOW);
+	bill_probe_page(thread, cpu, thread->hit.trap);
+	if (!read_thread(thread, cpu, now, ALL_COLUMNS))
+		return false;
+	trap = thread->hit.trap;
+	lane = lane_of_hit(cpu);
+	fence();
+	if (trap >= TRAPS || lane >= config.lanes || own_column >= config.columns)
+		return false;
+	EACH_COLUMN(column) {
+		__s64 before = board.costs[trap].before[column];
+
+		AT(now, 0, column).cost += before;
+		if (lane)
+			AT(now, lane, column).cost += before;
+	}
+	if (config.ticks && own_column) {
+		AT(now, 0, own_column).raw++;
+		if (lane)
+			AT(now, lane, own_column).raw++;
+	}
+	return true;
+}
+
+INLINE void take_step(struct thread *thread, struct site *site)
+{
+	thread->hit.shift = 0;
+	if (site->step == STEP_RESUME) {
+		thread->hit.frame -= PUSHED_BY_CALL;
+		return_from_frame(thread, true);
+	} else if (site->step == STEP_LAND) {
+		read_operand(thread->hit.context, site->operands, FRAME_OPERAND,
+			     &thread->hit.frame);
+		sweep_spans(thread, SWEEP_LANDED);
+	} else if (site->step == STEP_EXIT) {
+		sweep_spans(thread, SWEEP_FRAMES);
+	}
+}
+
+/* Fills in what a hit in code knows from its registers. */
+INLINE void describe_code_hit(struct hit *hit, const __u64 *regs, const struct site *site)
+{
+	bool in_kernel = site->trap >= TRAP_KPROBE && site->trap <= TRAP_KRETPROBE;
+
+	hit->ip = regs[REG_IP];
+	hit->frame = regs[REG_SP];
+	hit->result = regs[REG_RESULT];
+	if (site->go) {
+		hit->return_address = regs[REG_GO];
+		hit->frame -= read_user_word(hit->return_address + GO_STACK_TOP);
+		return;
+	}
+#if PUSHED_BY_CALL
+	if (in_kernel)
+		hit->return_address = read_kernel_word(hit->frame);
+	else if (site->reads_caller)
+		hit->return_address = read_user_word(hit->frame);
+#else
+	hit->return_address = in_kernel ? regs[REG_LINK] : regs[REG_LINK] & ADDRESS_BITS;
+#endif
+}
+
+/* `regs` is NULL for a hit that is not in code. */
+INLINE void fire(void *context, const __u64 *regs, __u64 cookie)
+{
+	struct site *site = element(sites, cookie);
+	struct cpu *cpu = this_cpu();
+	struct thread *thread;
+	bool lost = false;
+	__u64 guards;
+
+	if (!site || !cpu)
+		return;
+	thread = this_thread(cpu, &lost);
+	/* After a vfork, both processes' probes are in the one address space. */
+	if (thread && cookie >> 32 && cookie >> 32 != thread->pid)
+		return;
+	if (!thread || thread->busy || !thread->key) {
+		if (thread || lost)
+			EACH_ACTION(index, site)
+				miss_action(index);
+		return;
+	}
+	ONCE(thread->busy) = true;
+	fence();
+	thread->hit.trap = site->trap;
+	if (!read_hit(thread, cpu, site->own_column)) {
+		EACH_ACTION(index, site)
+			miss_action(index);
+		ONCE(thread->busy) = false;
+		return;
+	}
+	thread->hit.context = (__u64)context;
+	thread->hit.site = cookie;
+	thread->hit.cpu = bpf_get_smp_processor_id();
+	thread->hit.may_open = board.enabled & cpu->measured;
+	if (regs)
+		describe_code_hit(&thread->hit, regs, site);
+	else if (config.by_caller)
+		thread->hit.return_address = read_kernel_word(
+			(__u64)bpf_task_pt_regs(bpf_get_current_task_btf()) + 8 * REG_IP);
+	guards = thread->guards;
+
+	if (thread->calibrating) {
+		if (site->step == STEP_CALIBRATE)
+			calibrate(thread);
+	} else {
+		if (regs && config.frames && site->step > STEP_RETURN)
+			take_step(thread, site);
+		EACH_ACTION(index, site)
+			act(thread, index);
+		if (regs && config.frames && site->step == STEP_RETURN) {
+			thread->hit.shift = 1;
+			return_from_frame(thread, false);
+		}
+		settle(thread, guards);
+	}
+	bill_hit(thread, cpu);
+	fence();
+	ONCE(thread->busy) = false;
+}

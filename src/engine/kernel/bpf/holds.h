@@ -1,0 +1,203 @@
+/*
+ * Holding a thread until gateprof has probed the code that it is about to run: a new library, a
+ * new program, a new child, or the place that a tail call will return to.
+ *
+ * The thread spins here, in its own probe, so nothing is left to undo if gateprof is killed.
+ * gateprof mostly ends the spin at once, and goes on holding the thread by ptrace: see hold.c.
+ */
+#pragma once
+
+#include "hits.h"
+
+#define HOLD_TIMEOUT_NS 5000000000ull
+#define HOLD_SPINS (1 << 23)
+#define YIELDS_PER_SPIN 4
+
+struct spin {
+	__u64 until_ns, stack;
+	__u32 ticket;
+	bool released;
+};
+
+static long spin_once(__u32 round, struct spin *spin)
+{
+	char byte;
+
+	spin->released = ONCE(board.released[spin->ticket % MAX_HOLDS]) == spin->ticket;
+	if (spin->released || ONCE(board.gone) || bpf_ktime_get_ns() > spin->until_ns)
+		return 1;
+	/* This helper may reschedule, even on a kernel that never preempts: gateprof gets to run.
+	 */
+	for (int i = 0; i < YIELDS_PER_SPIN; i++)
+		bpf_copy_from_user_task(&byte, 1, (void *)spin->stack, bpf_get_current_task_btf(),
+					0);
+	return 0;
+}
+
+INLINE void wait_for_gateprof(struct thread *thread, __u32 hold, __u64 address, __u64 stack)
+{
+	struct hold_request *request = bpf_ringbuf_reserve(&requests, sizeof(*request), 0);
+	struct spin spin = {
+		.until_ns = bpf_ktime_get_ns() + HOLD_TIMEOUT_NS,
+		.stack = stack,
+		.ticket = atomic_add(&board.next_ticket, 1) + 1,
+	};
+
+	if (request) {
+		request->hold = hold;
+		request->ticket = spin.ticket;
+		request->pid = thread->pid;
+		request->tid = thread->tid;
+		request->address = address;
+		request->path[0] = '\0';
+		if (hold == HOLD_EXEC)
+			bpf_probe_read_user_str(request->path, sizeof(request->path),
+						(void *)address);
+		bpf_ringbuf_submit(request, BPF_RB_FORCE_WAKEUP);
+		bpf_loop(HOLD_SPINS, spin_once, &spin, 0);
+	}
+	if (!spin.released)
+		atomic_add(&board.timeouts, 1);
+}
+
+/* The loader stops at its probe for many reasons. Only a change in the mapped code matters. */
+INLINE bool code_changed(void)
+{
+	struct task_struct *task = current;
+	struct target *target = target_of(task);
+	__u64 pages = BPF_CORE_READ(task, mm, exec_vm);
+
+	if (!target || target->code_pages == pages)
+		return false;
+	target->code_pages = pages;
+	return true;
+}
+
+/* Notes a hold on one open span. Returns the next on the list. */
+VERIFIED_ONCE int note_hold(struct thread *thread, __u32 gate_id)
+{
+	struct span *span = thread ? span_of(thread, gate_id) : NULL;
+	struct gate *gate = element(gates, gate_id);
+
+	if (!span || !gate)
+		return NO_GATE;
+	atomic_add(&gate->held, 1);
+	return span->below;
+}
+
+/* Finds whether a tail call from `frame` leaves an open span, and with `drop` gives those up. */
+VERIFIED_ONCE int meet_tail_call(struct thread *thread, __u32 gate_id, __u64 frame, int drop)
+{
+	struct span *span = thread ? span_of(thread, gate_id) : NULL;
+	struct gate *gate = element(gates, gate_id);
+
+	if (!span || !gate)
+		return NO_GATE;
+	if (span->verb == VERB_ENTER && span->frame == frame) {
+		thread->hit.passed = true;
+		if (drop && span->state == SPAN_MEASURED) {
+			span->state = SPAN_IGNORED;
+			atomic_add(&gate->missed, 1);
+		}
+	}
+	return span->below;
+}
+
+INLINE bool leaves_span(struct thread *thread, __u64 frame, bool drop)
+{
+	__u32 next = thread->top;
+
+	thread->hit.passed = false;
+	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
+		next = meet_tail_call(thread, next, frame, drop);
+	return thread->hit.passed;
+}
+
+/* The thread's CPU time and context switches so far. No counter: a sleepable program reads none. */
+INLINE void read_clocks(struct thread *thread, struct cpu *cpu, __u64 *clocks)
+{
+	for (int try = 0; try < READ_TRIES; try++) {
+		__u32 seq = ONCE(cpu->seq);
+		struct vector *total = VECTOR(thread, THREAD_TOTAL);
+
+		fence();
+		clocks[COLUMN_DURATION] = bpf_ktime_get_ns();
+		clocks[COLUMN_CPU_TIME] = AT(total, 0, COLUMN_CPU_TIME).raw +
+					  clocks[COLUMN_DURATION] -
+					  AT(VECTOR(cpu, CPU_LAST), 0, COLUMN_CPU_TIME).raw;
+		clocks[COLUMN_SWITCHES] = AT(total, 0, COLUMN_SWITCHES).raw;
+		fence();
+		if (seq == ONCE(cpu->seq))
+			return;
+	}
+}
+
+INLINE void hold(struct thread *thread, __u32 reason, __u64 address, __u64 stack)
+{
+	__u32 next = thread->top;
+
+	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
+		next = note_hold(thread, next);
+	wait_for_gateprof(thread, reason, address, stack);
+}
+
+/* A tail call that no probe follows is caught where it returns to, which is probed at first sight.
+ */
+INLINE void follow_tail_call(struct thread *thread, const __u64 *regs, bool opens_here)
+{
+	struct resume_key key = { .pid = thread->pid };
+	__u64 frame = regs[REG_SP];
+	__u32 *known;
+
+#if PUSHED_BY_CALL
+	key.address = read_user_word(frame);
+#else
+	key.address = regs[REG_LINK] & ADDRESS_BITS;
+#endif
+	known = bpf_map_lookup_elem(&resumes, &key);
+	if (!known && (opens_here || leaves_span(thread, frame, false)))
+		hold(thread, HOLD_TAIL, key.address, frame);
+	else if (known && *known == RESUME_REFUSED)
+		leaves_span(thread, frame, true);
+}
+
+SEC("?uprobe.s") int on_hold_site(__u64 *regs)
+{
+	__u64 cookie = bpf_get_attach_cookie(regs);
+	struct site *site = element(sites, cookie);
+	struct cpu *cpu = this_cpu();
+	__u64 before[COLUMN_COUNTERS], after[COLUMN_COUNTERS];
+	__u64 argument = 0, trap;
+	struct thread *thread;
+	bool lost;
+
+	if (!site || !cpu || board.gone)
+		return 0;
+	thread = this_thread(cpu, &lost);
+	if (!thread || (cookie >> 32 && cookie >> 32 != thread->pid))
+		return 0;
+	read_clocks(thread, cpu, before);
+	thread->hit.context = (__u64)regs;
+	fence();
+	if (site->hold == HOLD_EXEC || site->hold == HOLD_CLONE)
+		read_operand(thread->hit.context, site->operands, 0, &argument);
+
+	if (site->hold == HOLD_TAIL)
+		follow_tail_call(thread, regs, site->shared);
+	else if (site->hold == HOLD_LOAD ? code_changed()
+					 : site->hold != HOLD_CLONE || !(argument & CLONE_THREAD))
+		hold(thread, site->hold, argument, regs[REG_SP]);
+
+	trap = site->shared ? TRAP_FREE : site->trap;
+	fence();
+	if (trap >= TRAPS)
+		return 0;
+	bill_probe_page(thread, cpu, trap);
+	read_clocks(thread, cpu, after);
+	for (__u64 column = 0; column < COLUMN_COUNTERS; column++)
+		bill(cpu, 0, column, after[column] - before[column]);
+	EACH_COLUMN(column)
+		bill(cpu, 0, column,
+		     board.costs[trap].before[column] + board.costs[trap].after[column]);
+	return 0;
+}

@@ -1,0 +1,113 @@
+/* The few kernel fields that the programs read. libbpf finds their offsets when it loads them. */
+#pragma once
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#define PF_EXITING 0x4
+#define CLONE_THREAD 0x10000
+#define TASK_STATE_TRACED 0x8
+
+/* Places in struct pt_regs, in words. */
+#if defined(__TARGET_ARCH_x86)
+enum {
+	REG_GO = 1,
+	REG_RESULT = 10,
+	REG_IP = 16,
+	REG_SP = 19,
+	REG_WORDS = 21
+};
+#define PUSHED_BY_CALL 8
+#else
+enum {
+	REG_RESULT = 0,
+	REG_GO = 28,
+	REG_LINK = 30,
+	REG_SP = 31,
+	REG_IP = 32,
+	REG_WORDS = 34
+};
+#define PUSHED_BY_CALL 0
+#endif
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+typedef struct {
+	int counter;
+} atomic_t;
+
+struct signal_struct {
+	atomic_t live;
+};
+
+struct upid {
+	int nr;
+	void *ns;
+};
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+};
+
+struct uprobes_state {
+	void *xol_area;
+};
+
+struct mm_struct {
+	unsigned long exec_vm;
+	struct uprobes_state uprobes_state;
+};
+
+struct kernfs_node {
+	__u64 id;
+};
+
+struct cgroup_subsys_state {
+	struct cgroup *cgroup;
+	struct cgroup_subsys_state *parent;
+};
+
+struct cgroup {
+	struct cgroup_subsys_state self;
+	struct kernfs_node *kn;
+};
+
+struct css_set {
+	struct cgroup_subsys_state *subsys[1];
+	struct cgroup *dfl_cgrp;
+};
+
+struct task_struct {
+	unsigned int flags, ptrace;
+	__u32 pid, tgid;
+	struct task_struct *parent, *group_leader;
+	struct pid *thread_pid;
+	struct signal_struct *signal;
+	struct mm_struct *mm;
+	struct css_set *cgroups;
+	unsigned long sas_ss_sp, sas_ss_size;
+};
+
+#pragma clang attribute pop
+
+enum cgroup_subsys_id {
+	perf_event_cgrp_id
+};
+
+#define current ((struct task_struct *)bpf_get_current_task())
+
+/* Keeps the compiler from moving memory accesses across it. */
+#define fence() asm volatile("" ::: "memory")
+#define atomic_add(place, value) __sync_fetch_and_add(place, value)
+#define ONCE(place) (*(volatile typeof(place) *)&(place))
+
+/*
+ * The verifier checks a function that is not static once, whoever calls it, which keeps loading
+ * quick. The price is that it must test each pointer argument, and return a number.
+ */
+#define VERIFIED_ONCE __attribute__((noinline))
+#define INLINE static __always_inline

@@ -1,0 +1,254 @@
+/* Threads come and go: switches, forks, execs, exits, and the end of the run. */
+#pragma once
+
+#include "hits.h"
+
+/* The time that gateprof holds a thread by ptrace, and the switch to it, are a probe's cost. */
+INLINE void note_traced_stop(struct cpu *cpu, struct task_struct *task)
+{
+	struct thread *thread = traced_by_us(task) ? element(threads, cpu->key) : NULL;
+
+	if (!thread)
+		return;
+	thread->traced_since_ns = bpf_ktime_get_ns();
+	bill(cpu, 0, COLUMN_SWITCHES, 1);
+	atomic_add(&board.traced_threads, 1);
+}
+
+INLINE void end_traced_stop(struct cpu *cpu)
+{
+	struct thread *thread = element(threads, cpu->key);
+
+	if (!thread || !thread->traced_since_ns)
+		return;
+	bill(cpu, 0, COLUMN_DURATION,
+	     AT(VECTOR(cpu, CPU_LAST), 0, COLUMN_DURATION).raw - thread->traced_since_ns);
+	thread->traced_since_ns = 0;
+	atomic_add(&board.traced_threads, -1);
+}
+
+SEC("raw_tp/sched_switch") int on_switch(__u64 *arguments)
+{
+	struct cpu *cpu = this_cpu();
+
+	if (!cpu)
+		return 0;
+	/* Counted here, it is billed to the thread that leaves, as perf bills it. */
+	cpu->switches++;
+	if (config.follows && cpu->measured && arguments[3] & TASK_STATE_TRACED)
+		note_traced_stop(cpu, (void *)arguments[1]);
+	hand_over(cpu, arguments[2], is_measured(arguments[2]));
+	if (config.follows && cpu->measured && board.traced_threads)
+		end_traced_stop(cpu);
+	return 0;
+}
+
+/*
+ * A fold needs interrupts off, which a tracepoint in task context does not give. So this one is
+ * made safe from the folds that user space and the timer force, which step aside.
+ */
+INLINE void refresh(struct cpu *cpu, bool measured)
+{
+	if (ONCE(cpu->folding))
+		return;
+	ONCE(cpu->folding) = true;
+	fence();
+	hand_over(cpu, (__u64)current, measured);
+	fence();
+	ONCE(cpu->folding) = false;
+}
+
+/* Run on each CPU by user space, to bring totals up to date; and when a thread changes cgroup. */
+SEC("raw_tp") int on_refresh(__u64 *arguments)
+{
+	struct cpu *cpu = this_cpu();
+
+	if (cpu)
+		refresh(cpu, is_measured((__u64)current));
+	return 0;
+}
+
+SEC("?perf_event") int on_tick(void *context)
+{
+	struct cpu *cpu = this_cpu();
+
+	if (cpu && cpu->measured)
+		refresh(cpu, true);
+	return 0;
+}
+
+SEC("raw_tp/sched_process_fork") int on_fork(__u64 *arguments)
+{
+	struct task_struct *parent = (void *)arguments[0], *child = (void *)arguments[1];
+	bool new_process = BPF_CORE_READ(child, pid) == BPF_CORE_READ(child, tgid);
+	struct target *target, copy;
+	__u32 id;
+
+	if (config.machine || !config.inherit || (!new_process && !config.by_tid))
+		return 0;
+	target = target_of(parent);
+	if (!target || !target->counting)
+		return 0;
+	copy = *target;
+	id = target_id(child);
+	if (bpf_map_update_elem(&targets, &id, &copy, BPF_ANY))
+		atomic_add(&board.lost_threads, 1);
+	else if (new_process)
+		tell_of_process(NOTICE_FORK, id, traced_by_us(child));
+	return 0;
+}
+
+/* Cuts spans of a thread whose counts are all folded, as of now. */
+VERIFIED_ONCE int cut_spans(struct thread *thread, int sweep, __u64 stack_pointer)
+{
+	struct vector *now, *total;
+	__u64 guards;
+
+	if (!thread)
+		return 0;
+	now = VECTOR(thread, THREAD_NOW);
+	total = VECTOR(thread, THREAD_TOTAL);
+	for (__u64 i = 0; i < config.width; i++)
+		now->vectors[i] = total->vectors[i];
+	AT(now, 0, COLUMN_DURATION).raw = bpf_ktime_get_ns();
+	thread->hit = (struct hit){ .frame = stack_pointer,
+				    .trap = TRAP_FREE,
+				    .cpu = bpf_get_smp_processor_id() };
+	guards = thread->guards;
+	thread->busy = true;
+	sweep_spans(thread, sweep);
+	settle(thread, guards);
+	thread->busy = false;
+	return 0;
+}
+
+INLINE void end_thread(__u32 key, __u64 stack_pointer)
+{
+	struct thread *thread = element(threads, key);
+
+	if (!thread)
+		return;
+	cut_spans(thread, SWEEP_ALL, stack_pointer);
+	for (__u32 gate = 0; gate < config.keep_spans; gate++) {
+		struct span_key span = { key, gate };
+
+		forget_span(&span);
+	}
+	bpf_map_delete_elem(&threads, &key);
+}
+
+SEC("raw_tp/sched_process_exec") int on_exec(__u64 *arguments)
+{
+	struct task_struct *task = (void *)arguments[0];
+	__u32 key = BPF_CORE_READ(task, pid), old_key = arguments[1];
+	struct target fresh = { .counting = true };
+	struct cpu *cpu = this_cpu();
+	__u32 id = target_id(task);
+	struct thread *thread;
+
+	if (!cpu)
+		return 0;
+	/* A thread that is not the first takes the first's id. */
+	if (!config.machine && (cpu->measured || element(targets, id))) {
+		bpf_map_update_elem(&targets, &id, &fresh, BPF_ANY);
+		if (!board.started_ns)
+			board.started_ns = bpf_ktime_get_ns();
+	}
+	refresh(cpu, is_measured((__u64)task));
+	if (!cpu->measured && !config.machine)
+		return 0;
+	thread = element(threads, old_key);
+	if (thread) {
+		thread->probe_page = PROBE_PAGE_UNKNOWN;
+		cut_spans(thread, key == old_key ? SWEEP_FRAMES : SWEEP_ALL, 0);
+		if (key != old_key)
+			end_thread(old_key, 0);
+	}
+	tell_of_process(NOTICE_EXEC, pid_of(task), key == old_key);
+	return 0;
+}
+
+SEC("raw_tp/sched_process_exit") int on_exit(__u64 *arguments)
+{
+	struct task_struct *task = (void *)arguments[0];
+	bool last = BPF_CORE_READ(task, signal, live.counter) == 0;
+	struct cpu *cpu = this_cpu();
+	__u32 id = target_id(task);
+	bool targeted = config.machine || element(targets, id);
+
+	if (last && BPF_CORE_READ(task, tgid) == board.self)
+		board.gone = true;
+	if (!cpu || !targeted)
+		return 0;
+	refresh(cpu, config.machine && cpu->measured);
+	end_thread(
+		BPF_CORE_READ(task, pid),
+		read_kernel_word((__u64)bpf_task_pt_regs(bpf_get_current_task_btf()) + 8 * REG_SP));
+	if (config.by_tid || last)
+		bpf_map_delete_elem(&targets, &id);
+	if (last)
+		tell_of_process(NOTICE_EXIT, pid_of(task), false);
+	return 0;
+}
+
+INLINE int introduce(void)
+{
+	struct task_struct *task = current;
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	__u32 level = BPF_CORE_READ(pid, level);
+	struct upid *upid = upid_of(pid, level);
+
+	board.self = BPF_CORE_READ(task, tgid);
+	board.pid_namespace = (__u64)BPF_CORE_READ(upid, ns);
+	board.pid_level = level;
+	return BPF_CORE_READ(task, pid);
+}
+
+/* Logs what one reading of the counters adds to them. */
+INLINE int time_read(void)
+{
+	struct calibration_hit *logged = element(calibration, board.calibration_hits++);
+	struct cpu *cpu = this_cpu();
+	struct thread *thread = element(threads, board.calibrator);
+
+	if (!logged || !cpu || !thread)
+		return 0;
+	read_cpu(cpu, VECTOR(thread, THREAD_NOW), ALL_COLUMNS);
+	read_cpu(cpu, VECTOR(thread, THREAD_SPARE), ALL_COLUMNS);
+	EACH_COLUMN(column)
+		logged->counts[column] = AT(VECTOR(thread, THREAD_SPARE), 0, column).raw -
+					 AT(VECTOR(thread, THREAD_NOW), 0, column).raw;
+	return 0;
+}
+
+/* Ends a span that --on left open for a whole pool. The caller lends a thread's scratch space. */
+INLINE int cut_shared(__u32 pool, __u32 gate)
+{
+	__u32 key = NO_GATE;
+	struct thread *scratch = find_or_add(&threads, &key);
+
+	if (!scratch)
+		return 0;
+	scratch->top = NO_GATE;
+	cut_spans(scratch, SWEEP_ALL, 0);
+	return share(scratch, gate, pool, SHARE_OFF, OUTCOME_CUT);
+}
+
+SEC("raw_tp") int on_command(__u64 *arguments)
+{
+	switch (arguments[0]) {
+	case COMMAND_INTRODUCE:
+		return introduce();
+	case COMMAND_CUT_THREAD:
+		end_thread(arguments[1], 0);
+		return 0;
+	case COMMAND_CUT_SHARED:
+		return config.shared_scopes ? cut_shared(arguments[1], arguments[2]) : 0;
+	default:
+		if (config.lanes > 1) {
+			add_thread(board.calibrator);
+			time_read();
+		}
+		return 0;
+	}
+}

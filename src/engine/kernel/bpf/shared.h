@@ -1,0 +1,429 @@
+/* What the BPF programs and the loader both know: the layout of every map. */
+#pragma once
+
+#include <linux/types.h>
+
+#include "spec/predicate.h"
+
+/*
+ * Everything that is counted is a vector of lanes x columns. A column is a clock or a counter.
+ * Lane 0 is all contexts together; the others, where the plan splits by context, are interrupts.
+ */
+#define MAX_COLUMNS 48
+#define MAX_WIDTH 1024
+#define SOFTIRQ_KINDS 10
+#define IRQ_LANES 32 /* lane 0, each softirq, then hardirq lines as they are first seen */
+
+enum {
+	COLUMN_DURATION,
+	COLUMN_CPU_TIME,
+	COLUMN_SWITCHES,
+	COLUMN_COUNTERS
+};
+
+/* Both only ever rise. What the target did is raw - cost. */
+struct amount {
+	__u64 raw, cost;
+};
+
+#define MAX_ACTIONS_AT_SITE 64
+#define MAX_OPEN_SPANS 256 /* of different gates, on one thread */
+#define MAX_PAUSED_SHARED 16
+#define MAX_HOLDS 1024
+#define HOLD_PATH_BYTES 1024
+#define CALIBRATION_HITS 1024
+
+/* How a probe is reached. Each way has its own cost. */
+enum trap {
+	TRAP_EMULATED,
+	TRAP_STEPPED,
+	TRAP_STEPPED_RETURN,
+	TRAP_LONG_NOP,	      /* recent x86 kernels turn it into a system call */
+	TRAP_EMULATED_HIJACK, /* an entry that also plants a return probe */
+	TRAP_STEPPED_HIJACK,
+	TRAP_RETURN_PROBE,
+	TRAP_TRACEPOINT,
+	TRAP_KPROBE,
+	TRAP_KPROBE_HIJACK,
+	TRAP_KRETPROBE,
+	TRAP_BREAKPOINT,
+	TRAP_INTERRUPT, /* one reading of the counters, at an interrupt's entry or exit */
+	TRAP_FREE,	/* another site at the same address has paid */
+	TRAPS
+};
+
+/* What a trap adds to a column before the program reads it, and after. */
+struct trap_cost {
+	__s64 before[MAX_COLUMNS], after[MAX_COLUMNS];
+};
+
+/* The same numbers as enum gp_scope and enum gp_context, which need GLib. */
+enum {
+	SCOPE_THREAD,
+	SCOPE_PROCESS,
+	SCOPE_CPU,
+	SCOPE_SYSTEM,
+	SCOPES
+};
+enum {
+	CONTEXT_TASK,
+	CONTEXT_SOFTIRQ,
+	CONTEXT_HARDIRQ
+};
+
+/* Constant once loaded, so that the verifier removes what the plan does not use. */
+struct config {
+	__u32 columns, lanes, width;
+	__u32 first_hard_lane;
+	__u32 cpus;
+	__u32 max_open, max_actions;
+	__u32 cell_mask, shards, rows;
+	__u32 shared_scopes; /* 1 << scope, for those wider than a thread */
+	__u32 whole_contexts;
+	__u64 bracketed;    /* columns that advance while a program runs */
+	__u64 instructions; /* columns that count user-level instructions */
+	__u64 faults;	    /* columns that count the first touch of the kernel's own probe page */
+	__u64 occurrences;  /* columns that reach pools one by one, not by folding */
+	__u64 counters;	    /* columns that are read from perf */
+	__u64 times;	    /* columns in nanoseconds */
+	__u64 whole_columns;
+	__u64 cgroup_id;
+	__u8 idle_column[MAX_COLUMNS]; /* where a counter's time off the PMU is kept, or 0 */
+	__u8 plain_reads;	       /* the kernel refuses bpf_perf_event_read_value() here */
+	__u8 machine, cpu_list, cgroup, cgroup_v1, by_tid, inherit;
+	__u8 follows;	 /* user space wants to hear of forks, execs and exits */
+	__u8 keep_spans; /* with few gates, how many: a thread then keeps their state while closed
+			  */
+	__u8 guards, pauses, rules, strings, counted_rules, ticks;
+	__u8 frames, hooks;
+	__u8 numbers, delivers;
+	__u8 by_lane, by_thread, by_process, by_cpu, by_caller, by_value;
+};
+
+/* ---- Gates, and the sites that drive them. User space appends to these while the target runs. */
+
+#define NO_GATE 0xffffffffu
+
+enum gate_kind {
+	GATE_MEASURED,
+	GATE_GUARD,
+	GATE_TRACKER, /* follows a function through its tail calls, to fire FUNC%return */
+};
+
+struct gate {
+	__u64 needs, paused_by, guard_bit;
+	__u64 columns;
+	__u64 skip, every, calls, slower_than_ns;
+	__u64 deliver_from_ns; /* shorter spans are not sent to user space */
+	__u32 rules;	       /* 1 + its place in the table; or 0 */
+	__u32 then_gate;
+	__u8 then_verb;
+	__u8 kind, scope, contexts;
+	__u8 off_ticks_always; /* event:EVENT@N counts towards closing while it is closed, too */
+
+	__u64 opened __attribute__((aligned(64)));
+	__u64 eligible, taken, missed, rejected, undelivered;
+	__u64 held; /* times that an open span waited for gateprof */
+};
+
+enum capture_source {
+	FROM_ARGUMENT,
+	FROM_RETURN,
+	FROM_FIELD
+};
+enum capture_string {
+	STRING_NONE,
+	STRING_POINTER,
+	STRING_ARRAY,
+	STRING_DYNAMIC
+};
+
+struct capture {
+	__u8 source, at_close, argument, size, is_signed, string, string_slot;
+	__u16 field_offset;
+};
+
+struct rules {
+	struct gp_predicate at_open, at_close;
+	struct capture captures[GP_MAX_CAPTURES];
+	__u8 n_captures, by_slots[2];
+};
+
+enum operand_kind {
+	OPERAND_NONE,
+	OPERAND_CONSTANT,
+	OPERAND_REGISTER,
+	OPERAND_MEMORY
+};
+
+/* A struct gp_operand, with registers as offsets in struct pt_regs. */
+struct operand {
+	__s64 offset;
+	__u16 reg, index;
+	__u8 kind, scale, size, is_signed;
+};
+
+#define FRAME_OPERAND 6
+struct operands {
+	struct operand at[FRAME_OPERAND + 1]; /* the arguments, then the frame */
+};
+
+enum verb {
+	VERB_ON,
+	VERB_OFF,
+	VERB_ENTER, /* a function: its frame tells recursion from a new call */
+	VERB_BEGIN, /* a range in a frame */
+	VERB_END,
+	VERB_PUSH, /* markers and kernel functions, which nest by count */
+	VERB_POP,
+	VERB_CALL, /* a system call, which never nests */
+};
+
+struct action {
+	__u32 gate;
+	__u32 operands;
+	__u64 every; /* acts on every Nth hit; 0 for each */
+	__u8 verb;
+	__u8 rejoined;
+	__s8 shift; /* instructions from the site to the point that it stands for */
+};
+
+/* What a site does to whichever spans its stack pointer concerns, beside its actions. */
+enum step {
+	STEP_NONE,
+	STEP_RETURN, /* at a `ret` */
+	STEP_RESUME, /* just after one: at a return address, or in a return probe */
+	STEP_LAND,
+	STEP_EXIT, /* at exit(), which returns to no frame */
+	STEP_CALIBRATE,
+};
+
+/* Why a thread waits for gateprof. */
+enum hold {
+	HOLD_NONE,
+	HOLD_LOAD,
+	HOLD_FORK,
+	HOLD_CLONE,
+	HOLD_EXEC,
+	HOLD_TAIL
+};
+
+struct site {
+	__u32 first_action;
+	__u32 operands; /* of STEP_LAND and of a hold */
+	__u8 actions, trap, step, hold;
+	__u8 go, reads_caller;
+	__u8 shared;	 /* a hold whose address has a site of the other program too */
+	__u8 own_column; /* a column that is about to count this very hit; or 0 */
+};
+
+/* A cookie is the site, under the process that the probe was placed for (0: any). */
+#define COOKIE(pid, site) ((__u64)(pid) << 32 | (site))
+
+/* ---- The target's state. */
+
+struct target {
+	__u64 code_pages; /* when its objects were last looked at */
+	__u32 counting;	  /* 0 until a command has exec'd */
+};
+
+/* The hit that a thread is in. */
+struct hit {
+	__u64 context; /* struct pt_regs, or a tracepoint's record */
+	__u64 ip, frame, return_address, result;
+	__u32 site, cpu, operands;
+	__s32 shift;
+	__u8 trap, may_open;
+	__u8 passed; /* a return closed a span that had later ones still open above it */
+};
+
+#define MAX_DEFERRED 4
+
+/* The loader cuts each `vectors` down to the plan's width: see fit_vectors(). */
+enum {
+	THREAD_TOTAL,
+	THREAD_NOW,
+	THREAD_SPARE,
+	THREAD_VECTORS
+};
+struct thread {
+	__u64 guards;
+	__u32 key, pid, tid;
+	__u32 top; /* its most recent open span's gate */
+	__u32 busy;
+	__u8 calibrating;
+	__u8 probe_page; /* see bill_probe_page() */
+	__u32 seq;	 /* the CPU's, when THREAD_NOW was read */
+	__u32 n_deferred, deferred[MAX_DEFERRED];
+	__u64 traced_since_ns;
+	struct hit hit;
+	struct amount vectors[THREAD_VECTORS * MAX_WIDTH];
+};
+
+enum {
+	CPU_PENDING, /* since the last fold: costs, and what interrupts counted */
+	CPU_LAST,    /* the counters at the last fold */
+	CPU_READ,
+	CPU_HARD_START,
+	CPU_HARD_READ,
+	CPU_HARD_SUM,
+	CPU_SOFT_START,
+	CPU_SOFT_READ,
+	CPU_VECTORS
+};
+struct cpu {
+	__u64 switches;
+	__u32 seq; /* rises whenever the vectors change, so that a reader that was cut in on retries
+		    */
+	__u32 measured; /* whether the running thread is part of the target */
+	__u32 key, pid, tid;
+	__u32 hard_lane, soft_lane, soft_busy;
+	__u32 hard_depth, folding;
+	struct amount vectors[CPU_VECTORS * MAX_WIDTH];
+};
+
+/* The counts of a whole process, CPU or target. */
+struct pool_key {
+	__u32 scope, id;
+};
+#define POOL_THREAD_BITS 12
+struct pool {
+	__u64 clock; /* see pool_clock() */
+	struct amount vectors[MAX_WIDTH];
+};
+
+struct span_key {
+	__u32 owner; /* a thread's key, or a pool's id */
+	__u32 gate;  /* with SHARED_SPAN for a pool's */
+};
+#define SHARED_SPAN 0x80000000u
+
+enum span_state {
+	SPAN_IDLE,
+	SPAN_MEASURED,
+	SPAN_IGNORED
+};
+enum outcome {
+	OUTCOME_CLOSED = 1,
+	OUTCOME_CUT,
+	OUTCOME_REJECTED,
+	OUTCOME_LOST,
+	OUTCOME_MISSED
+};
+
+struct span {
+	__u64 frame, return_address;
+	__u64 number, open_ns;
+	__u64 caller, site_ip;
+	__u64 ticks[2];
+	__u32 site;
+	__u32 below, above; /* in its thread's list */
+	__u32 depth;
+	__u32 pid, tid, cpu;
+	__u32 pool;		      /* whose shared span this thread holds open */
+	__u32 lock, holders, pausers; /* of a shared span */
+	__u8 state, verb, paused, listed, hijacked, sampled;
+	struct amount vectors[MAX_WIDTH]; /* at the opening; while paused, the sum so far */
+};
+
+struct kept {
+	__u64 slots[GP_MAX_CAPTURES];
+	char strings[GP_MAX_STRINGS][GP_STRING_BYTES];
+};
+
+struct resume_key {
+	__u64 address;
+	__u64 pid;
+};
+enum {
+	RESUME_PROBED = 1,
+	RESUME_REFUSED
+};
+
+/* ---- Results. */
+
+/* Rows 0 to config.rows - 1 are the gates' own, the last being the whole run's; keyed ones follow.
+ */
+struct row_key {
+	__u64 caller, values[2];
+	__u32 gate, lane, pid, tid, cpu, unused;
+};
+
+enum cell_kind {
+	CELL_SPAN,   /* a bucket of a histogram, which adds to the total */
+	CELL_TOTAL,  /* adds to the total only */
+	CELL_SCALED, /* a bucket only: values scaled for multiplexing */
+	CELL_CUT,    /* adds to the total, and counts unclosed spans */
+};
+
+struct cell {
+	__u64 tag;
+	__u32 row;
+	__u16 column, kind;
+	__u64 count, sum, cost, inverted_min, max;
+	__u64 cuts; /* of a spill cell, whose count is of closed spans */
+};
+
+enum notice_kind {
+	NOTICE_SPAN,
+	NOTICE_ROW,
+	NOTICE_FORK,
+	NOTICE_EXEC,
+	NOTICE_EXIT
+};
+
+struct process_notice {
+	__u32 kind, pid, parent;
+	__u32 in_hand; /* a fork that a hold is seeing to; an exec by the first thread */
+};
+
+struct row_notice {
+	__u32 kind, row, site, pid;
+	__u64 site_ip;
+	struct row_key key;
+	char comm[16];
+};
+
+/* Followed by a count for each column, and then by a struct kept where the plan has rules. */
+struct span_notice {
+	__u32 kind, outcome, gate, pid, tid, cpu;
+	__u64 number, open_ns, close_ns;
+	__u64 counts[];
+};
+
+struct hold_request {
+	__u32 hold, ticket, pid, tid;
+	__u64 address;
+	char path[HOLD_PATH_BYTES];
+};
+
+/* Shared by every CPU, and with user space. */
+struct board {
+	__u32 self, pid_level; /* gateprof's own process, and the depth of its pid namespace */
+	__u64 pid_namespace;
+	__u32 enabled, stopped, gone;
+	__u32 calibrator; /* a thread's key */
+	__u64 started_ns; /* when the command exec'd */
+	__u64 kernel_trampoline;
+	__u32 paused_shared[MAX_PAUSED_SHARED], n_paused_shared;
+	__u32 hard_sources[IRQ_LANES]; /* 1 + a line's number, or HARD_VECTOR | a vector's */
+	struct trap_cost costs[TRAPS];
+
+	__u32 next_row __attribute__((aligned(64)));
+	__u32 next_ticket, calibration_hits, traced_threads;
+	__u64 lost_threads, lost_rows, lost_notices, timeouts;
+	__u32 released[MAX_HOLDS]; /* the last ticket let go, at ticket % MAX_HOLDS */
+};
+#define HARD_VECTOR 0x80000000u
+
+/* What user space asks of on_command. */
+enum command {
+	COMMAND_INTRODUCE,
+	COMMAND_CUT_THREAD,
+	COMMAND_CUT_SHARED,
+	COMMAND_TIME_READ
+};
+
+struct calibration_hit {
+	__u64 counts[MAX_COLUMNS]; /* since the hit before, less the programs' own run time */
+};

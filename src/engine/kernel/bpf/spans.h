@@ -1,0 +1,205 @@
+/* The measuring of one span: its gate's options, its counts, and where they go. */
+#pragma once
+
+#include "cells.h"
+#include "values.h"
+
+/* While a span is paused it holds its sum so far, and otherwise its start: each is now - the other.
+ */
+VERIFIED_ONCE int flip(struct span *span, struct vector *now)
+{
+	if (!span || !now)
+		return 0;
+	for (__u64 i = 0; i < config.width; i++) {
+		span->vectors[i].raw = now->vectors[i].raw - span->vectors[i].raw;
+		span->vectors[i].cost = now->vectors[i].cost - span->vectors[i].cost;
+	}
+	span->paused ^= 1;
+	return 0;
+}
+
+/* Moves a reading by the instructions that lie between a site and the point that it stands for. */
+INLINE void shift(struct span *span, __s64 instructions)
+{
+	if (config.instructions)
+		EACH_COLUMN(column)
+			if (HAS(config.instructions, column))
+				AT(span, 0, column).cost -= instructions;
+}
+
+/* The options that apply at the opening. Returns 0, or why the span is not taken. */
+INLINE int admit(struct thread *thread, struct gate *gate, struct span_key *key)
+{
+	int outcome = config.rules && gate->rules
+			      ? apply_rules(&thread->hit, gate->rules, key, false)
+			      : 0;
+
+	if (outcome || !config.counted_rules)
+		return outcome;
+	if (gate->skip || gate->every) {
+		__u64 nth = atomic_add(&gate->eligible, 1);
+
+		if (nth < gate->skip || (gate->every && (nth - gate->skip) % gate->every))
+			return OUTCOME_REJECTED;
+	}
+	return gate->calls && gate->taken >= gate->calls ? OUTCOME_REJECTED : 0;
+}
+
+INLINE void count_refusal(struct gate *gate, int outcome)
+{
+	atomic_add(outcome == OUTCOME_REJECTED ? &gate->rejected : &gate->missed, 1);
+}
+
+VERIFIED_ONCE int begin_span(struct thread *thread, struct span *span, struct span_key *key,
+			     struct vector *now)
+{
+	struct gate *gate = key ? element(gates, key->gate & ~SHARED_SPAN) : NULL;
+	int outcome;
+
+	if (!thread || !span || !gate || !now)
+		return 0;
+	span->state = SPAN_IGNORED;
+	if (!thread->hit.may_open)
+		return 0;
+	if (config.numbers)
+		span->number = atomic_add(&gate->opened, 1) + 1;
+	outcome = admit(thread, gate, key);
+	if (outcome) {
+		count_refusal(gate, outcome);
+		return 0;
+	}
+	for (__u64 i = 0; i < config.width; i++)
+		span->vectors[i] = now->vectors[i];
+	shift(span, thread->hit.shift);
+	span->open_ns = AT(now, 0, COLUMN_DURATION).raw;
+	span->pid = thread->pid;
+	span->tid = thread->tid;
+	span->cpu = thread->hit.cpu;
+	span->paused = span->sampled = false;
+	if (config.by_caller) {
+		span->caller = thread->hit.return_address;
+		span->site = thread->hit.site;
+		span->site_ip = thread->hit.ip;
+	}
+	fence();
+	span->state = SPAN_MEASURED;
+	return 1;
+}
+
+INLINE __u64 span_notice_size(void)
+{
+	return sizeof(struct span_notice) + config.columns * sizeof(__u64) +
+	       (config.rules ? sizeof(struct kept) : 0);
+}
+
+VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, __u64 close_ns)
+{
+	struct gate *gate = key ? element(gates, key->gate & ~SHARED_SPAN) : NULL;
+	struct span_notice *notice;
+	bool filling;
+
+	if (!span || !gate)
+		return 0;
+	notice = bpf_ringbuf_reserve(&notices, span_notice_size(), 0);
+	if (!notice) {
+		atomic_add(&gate->undelivered, 1);
+		return 0;
+	}
+	*notice = (struct span_notice){ NOTICE_SPAN,  outcome,	     key->gate & ~SHARED_SPAN,
+					span->pid,    span->tid,     span->cpu,
+					span->number, span->open_ns, close_ns };
+	EACH_COLUMN(column)
+		notice->counts[column] = AT(span, 0, column).raw - AT(span, 0, column).cost;
+	if (config.rules)
+		bpf_probe_read_kernel(&notice->counts[config.columns], sizeof(struct kept),
+				      bpf_map_lookup_elem(&kept, key));
+	/* Waking gateprof costs the target an interrupt, so it mostly comes by itself, on a timer.
+	 */
+	filling = bpf_ringbuf_query(&notices, BPF_RB_AVAIL_DATA) >
+		  bpf_ringbuf_query(&notices, BPF_RB_RING_SIZE) / 2;
+	bpf_ringbuf_submit(notice, filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+	return 0;
+}
+
+/* The options that apply at the closing. */
+INLINE int judge(struct thread *thread, struct gate *gate, struct span *span, struct span_key *key)
+{
+	struct amount duration = AT(span, 0, COLUMN_DURATION);
+	int outcome =
+		config.rules && gate->rules ? apply_rules(&thread->hit, gate->rules, key, true) : 0;
+
+	if (outcome || !config.counted_rules)
+		return outcome ?: OUTCOME_CLOSED;
+	if (gate->slower_than_ns &&
+	    (__s64)(duration.raw - duration.cost) <= (__s64)gate->slower_than_ns)
+		return OUTCOME_REJECTED;
+	if (gate->calls && atomic_add(&gate->taken, 1) >= gate->calls)
+		return OUTCOME_REJECTED;
+	return OUTCOME_CLOSED;
+}
+
+VERIFIED_ONCE int account_span(struct span *span, struct span_key *key, int kind, __u32 cpu)
+{
+	struct gate *gate = key ? element(gates, key->gate & ~SHARED_SPAN) : NULL;
+	struct entry entry = { .kind = kind, .cpu = cpu };
+
+	if (!span || !gate)
+		return 0;
+	entry.key.gate = key->gate & ~SHARED_SPAN;
+	entry.columns = gate->columns;
+	entry.contexts = gate->contexts;
+	key_by_place(&entry, span->pid, span->tid, span->cpu);
+	if (config.by_caller) {
+		entry.key.caller = span->caller;
+		entry.key.pid = span->pid;
+		entry.site = span->site;
+		entry.site_ip = span->site_ip;
+	}
+	if (config.by_value && gate->rules)
+		key_by_values(&entry.key, gate->rules, key);
+	account(&entry, (struct vector *)span->vectors);
+	return 0;
+}
+
+/*
+ * OUTCOME_CUT ends a span at `now`. OUTCOME_LOST is for one that was abandoned at some time before,
+ * which nobody saw: nothing of it is known to precede the cut.
+ */
+VERIFIED_ONCE int finish_span(struct thread *thread, struct span *span, struct span_key *key,
+			      struct vector *now, int outcome)
+{
+	struct gate *gate = key ? element(gates, key->gate & ~SHARED_SPAN) : NULL;
+	struct amount *duration;
+	__u8 state;
+
+	if (!thread || !span || !gate || !now)
+		return 0;
+	state = span->state;
+	span->state = SPAN_IDLE;
+	if (state != SPAN_MEASURED)
+		return 0;
+	if (!span->paused)
+		flip(span, now);
+	if (outcome == OUTCOME_CLOSED) {
+		shift(span, thread->hit.shift);
+		outcome = judge(thread, gate, span, key);
+	} else if (outcome == OUTCOME_LOST) {
+		for (__u64 i = 0; i < config.width; i++)
+			span->vectors[i] = (struct amount){ 0 };
+	}
+	/* A return probe hides a kernel function's caller until now. */
+	if (config.by_caller && thread->hit.trap == TRAP_KRETPROBE)
+		span->caller = thread->hit.ip;
+	if (outcome == OUTCOME_REJECTED || outcome == OUTCOME_MISSED)
+		count_refusal(gate, outcome);
+	else
+		account_span(span, key, outcome == OUTCOME_CLOSED ? CELL_SPAN : CELL_CUT,
+			     thread->hit.cpu);
+
+	duration = &AT(span, 0, COLUMN_DURATION);
+	if (config.delivers &&
+	    (span->sampled || (outcome == OUTCOME_CLOSED &&
+			       duration->raw - duration->cost >= gate->deliver_from_ns)))
+		deliver(span, key, outcome, AT(now, 0, COLUMN_DURATION).raw);
+	return 0;
+}

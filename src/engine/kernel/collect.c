@@ -1,0 +1,326 @@
+/* From the table of cells to a tally. */
+#include "base/bucket.h"
+#include "engine/kernel/kernel.h"
+
+#include <unistd.h>
+
+#define POOL_SKEW_NS 1000000
+
+/* One row of the programs', column by column. Sums wrap: a part of the whole run can be negative.
+ */
+struct sums {
+	uint64_t spans, unclosed;
+	struct column_sum {
+		int64_t total, cost, closed_cost;
+		bool spilled;
+		struct gp_histogram *per_span;
+	} columns[];
+};
+
+static struct sums *sums_of(struct kernel *kernel, GHashTable *all, uint32_t row)
+{
+	struct sums *sums = g_hash_table_lookup(all, GUINT_TO_POINTER(row));
+
+	if (!sums) {
+		sums = g_malloc0(sizeof(*sums) + kernel->config.columns * sizeof(sums->columns[0]));
+		g_hash_table_insert(all, GUINT_TO_POINTER(row), sums);
+	}
+	return sums;
+}
+
+static void add_bucket(const struct config *config, struct column_sum *sum, const struct cell *cell)
+{
+	uint64_t exact = config->times >> cell->column & 1 ? GP_EXACT_TIMES : GP_EXACT_COUNTS;
+	uint64_t min = ~cell->inverted_min;
+	/* The target runs on while we read, so the sum can be a span ahead of the count. */
+	struct gp_bucket bucket = { gp_bucket_floor(min, exact), cell->count,
+				    CLAMP(cell->sum, min * cell->count, cell->max * cell->count) };
+
+	if (!sum->per_span)
+		sum->per_span = gp_histogram_new();
+	gp_histogram_add(sum->per_span, bucket, min, cell->max);
+}
+
+static void add_cell(struct kernel *kernel, GHashTable *all, const struct cell *live)
+{
+	uint64_t count = __atomic_load_n(&live->count, __ATOMIC_ACQUIRE);
+	struct column_sum *sum;
+	struct sums *sums;
+	struct cell cell;
+
+	if (!count)
+		return;
+	cell = *live;
+	cell.count = count;
+	sums = sums_of(kernel, all, cell.row);
+	sum = &sums->columns[cell.column];
+	if (cell.kind == CELL_SPAN || cell.kind == CELL_SCALED)
+		add_bucket(&kernel->config, sum, &cell);
+	if (cell.kind != CELL_SCALED) {
+		sum->total += (int64_t)cell.sum;
+		sum->cost += (int64_t)cell.cost;
+		sum->closed_cost += cell.kind == CELL_CUT ? 0 : (int64_t)cell.cost;
+	}
+	if (cell.column == COLUMN_DURATION) {
+		sums->spans += cell.kind == CELL_SPAN ? count : 0;
+		sums->unclosed += cell.kind == CELL_CUT ? count : 0;
+	}
+}
+
+static void add_spills(struct kernel *kernel, struct sums *sums, uint32_t row)
+{
+	for (unsigned column = 0; column < kernel->config.columns; column++) {
+		const struct cell *cell = TABLE_ITEM(kernel->spills, struct cell,
+						     row * kernel->config.columns + column);
+
+		sums->columns[column].total += (int64_t)cell->sum;
+		sums->columns[column].cost += (int64_t)cell->cost;
+		sums->columns[column].spilled = cell->count > 0;
+		if (column == COLUMN_DURATION) {
+			sums->spans += cell->count;
+			sums->unclosed += cell->cuts;
+		}
+	}
+}
+
+/* Where the programs cannot read a counter's running times, the whole run's stand in. */
+static void cover_by_run(const struct kernel *kernel, int column, struct gp_tally_count *count)
+{
+	count->enabled_ns = count->running_ns = 0;
+	for (unsigned i = 0; i < kernel->readers->len; i++) {
+		const struct reader *reader = &g_array_index(kernel->readers, struct reader, i);
+		uint64_t values[3];
+
+		if (reader->column == column &&
+		    read(reader->fd, values, sizeof(values)) == sizeof(values)) {
+			count->enabled_ns += values[1];
+			count->running_ns += values[2];
+		}
+	}
+}
+
+static void cover(const struct kernel *kernel, const struct sums *sums, int column,
+		  struct gp_tally_count *count)
+{
+	const struct column_sum *cpu_time = &sums->columns[COLUMN_CPU_TIME];
+	int64_t enabled = MAX(cpu_time->total + cpu_time->cost, 0);
+	int64_t idle = sums->columns[kernel->config.idle_column[column]].total;
+
+	if (kernel->config.plain_reads) {
+		cover_by_run(kernel, column, count);
+		return;
+	}
+	count->enabled_ns += enabled;
+	count->running_ns += enabled - CLAMP(idle, 0, enabled);
+}
+
+static void add_count(const struct kernel *kernel, const struct sums *sums, int column,
+		      struct gp_tally_count *count)
+{
+	const struct column_sum *sum = &sums->columns[column];
+
+	count->counted = true;
+	count->total += MAX(sum->total, 0);
+	count->raw += MAX(sum->total + sum->cost, 0);
+	if (kernel->config.idle_column[column])
+		cover(kernel, sums, column, count);
+	if (sum->spilled)
+		count->reason = "the histogram ran out of room: percentiles leave some spans out";
+	if (sum->per_span) {
+		if (!count->per_span)
+			count->per_span = gp_histogram_new();
+		gp_histogram_merge(count->per_span, sum->per_span);
+	}
+}
+
+static void add_row(const struct kernel *kernel, const struct sums *sums, struct gp_tally_row *row)
+{
+	const struct config *config = &kernel->config;
+	const struct gp_gate *gate =
+		row->gate == GP_WHOLE ? NULL : g_ptr_array_index(kernel->plan->gates, row->gate);
+	uint64_t folded = config->counters & ~config->occurrences;
+
+	row->spans += sums->spans;
+	row->unclosed += sums->unclosed;
+	for (unsigned i = 0; i < kernel->plan->events->len; i++) {
+		int column = kernel->column_of[i];
+
+		if (column == NO_COLUMN || (gate && i && !(gate->rules.events >> i & 1)))
+			continue;
+		add_count(kernel, sums, column, &row->counts[i]);
+		if (sums->spans)
+			row->cost[i] =
+				(double)sums->columns[column].closed_cost / (double)sums->spans;
+		if (gate && gate->rules.scope != GP_SCOPE_THREAD &&
+		    gate->rules.scope != GP_SCOPE_CPU && folded >> column & 1) {
+			row->counts[i].skew_ns = POOL_SKEW_NS;
+			row->counts[i].reason = "other CPUs' counters are read once a millisecond";
+		}
+	}
+}
+
+static const char *hardirq_name(uint32_t source)
+{
+	static const char *const vectors[256] = {
+		[0xec] = "local_timer",		 [0xf4] = "deferred_error", [0xf6] = "irq_work",
+		[0xf7] = "platform_ipi",	 [0xf9] = "threshold",	    [0xfa] = "thermal",
+		[0xfb] = "call_function_single", [0xfc] = "call_function",  [0xfd] = "reschedule",
+		[0xfe] = "apic_error",		 [0xff] = "spurious",
+	};
+	g_autofree char *path = g_strdup_printf("/sys/kernel/irq/%u/actions", source - 1);
+	g_autofree char *actions = NULL;
+	g_autofree char *name = NULL;
+
+	if (!source)
+		return "other";
+	if (source & HARD_VECTOR && vectors[source & 0xff])
+		return vectors[source & 0xff];
+	if (source & HARD_VECTOR)
+		name = g_strdup_printf("vector %u", source & 0xff);
+	else if (g_file_get_contents(path, &actions, NULL, NULL) && *g_strstrip(actions))
+		name = g_strdup_printf("%s (irq %u)", actions, source - 1);
+	else
+		name = g_strdup_printf("irq %u", source - 1);
+	return g_intern_string(name);
+}
+
+static struct gp_tally_key key_of(const struct kernel *kernel, const struct named_row *row)
+{
+	static const char *const softirqs[SOFTIRQ_KINDS] = {
+		"HI",	    "TIMER",   "NET_TX", "NET_RX",  "BLOCK",
+		"IRQ_POLL", "TASKLET", "SCHED",	 "HRTIMER", "RCU",
+	};
+	struct gp_tally_key key = row->key;
+	bool hard = row->lane >= kernel->config.first_hard_lane;
+
+	if (!row->lane)
+		return key;
+	key.context = hard ? GP_CONTEXT_HARDIRQ : GP_CONTEXT_SOFTIRQ;
+	if (kernel->config.lanes == IRQ_LANES)
+		key.irq =
+			g_intern_string(hard ? hardirq_name(kernel->board->hard_sources[row->lane])
+					     : softirqs[row->lane - 1]);
+	return key;
+}
+
+/*
+ * The whole run's duration is the clock on the wall, which no CPU's fold gives. Probes on several
+ * CPUs cost their time side by side, so only their share of the busiest possible path comes off.
+ */
+static void set_wall_time(const struct kernel *kernel, const struct sums *whole, uint64_t wall_ns,
+			  struct gp_tally *tally)
+{
+	const struct column_sum *cpu_time = &whole->columns[COLUMN_CPU_TIME];
+	double busy_cpus = (double)(cpu_time->total + cpu_time->cost) / (double)MAX(wall_ns, 1);
+	double cost = (double)MAX(whole->columns[COLUMN_DURATION].cost, 0) / MAX(busy_cpus, 1);
+	uint64_t total = wall_ns - MIN((uint64_t)cost, wall_ns);
+
+	if (!(kernel->plan->contexts & 1 << GP_CONTEXT_TASK))
+		return;
+	for (unsigned i = 0; i < tally->rows->len; i++) {
+		struct gp_tally_row *row = g_ptr_array_index(tally->rows, i);
+
+		if (row->gate == GP_WHOLE && row->key.context == GP_CONTEXT_TASK) {
+			row->counts[0].raw = wall_ns;
+			row->counts[0].total = total;
+		}
+	}
+	/* The task has what the interrupts leave. */
+	for (unsigned i = 0; i < tally->rows->len; i++) {
+		const struct gp_tally_row *row = g_ptr_array_index(tally->rows, i);
+		struct gp_tally_key key = row->key;
+		struct gp_tally_row *task;
+
+		key.context = GP_CONTEXT_TASK;
+		key.irq = NULL;
+		task = row->gate == GP_WHOLE ? gp_tally_find(tally, GP_WHOLE, &key) : NULL;
+		if (task && row->key.context != GP_CONTEXT_TASK) {
+			task->counts[0].raw -= MIN(row->counts[0].raw, task->counts[0].raw);
+			task->counts[0].total -= MIN(row->counts[0].total, task->counts[0].total);
+		}
+	}
+}
+
+static void add_gates(struct kernel *kernel, GHashTable *all, struct gp_tally *tally)
+{
+	bool counts_waits = kernel->config.bracketed >> COLUMN_COUNTERS;
+
+	for (uint32_t i = 0; i < kernel->gates.used; i++) {
+		const struct gate *gate = TABLE_ITEM(kernel->gates, struct gate, i);
+		struct gp_tally_row *row;
+
+		if (gate->kind != GATE_MEASURED)
+			continue;
+		row = gp_tally_row(tally, i, NULL);
+		add_spills(kernel, sums_of(kernel, all, i), i);
+		add_row(kernel, sums_of(kernel, all, i), row);
+		row->missed += gate->missed;
+		row->rejected += gate->rejected;
+		row->undelivered += kernel->plan->wants_spans ? gate->undelivered : 0;
+		if (gate->undelivered && !kernel->plan->wants_spans)
+			gp_tally_note(tally, i,
+				      "spans came too fast to be read: one of the longest "
+				      "may be missing from the list");
+		if (gate->held && counts_waits)
+			gp_tally_note(
+				tally, i,
+				"some spans waited while gateprof probed new code; the wait is "
+				"taken off their times, but not off their hardware counts");
+	}
+}
+
+static void add_notes(const struct kernel *kernel, struct gp_tally *tally)
+{
+	const struct board *board = kernel->board;
+
+	for (unsigned i = 0; i < kernel->notes->notes->len; i++) {
+		const struct gp_tally_note *note =
+			&g_array_index(kernel->notes->notes, struct gp_tally_note, i);
+
+		gp_tally_note(tally, note->gate, "%s", note->text);
+	}
+	if (board->lost_threads)
+		gp_tally_note(tally, GP_WHOLE,
+			      "more threads were alive at once than gateprof can follow: some were "
+			      "not measured");
+	if (board->lost_rows)
+		gp_tally_note(
+			tally, GP_WHOLE,
+			"--by found more keys than fit: its rows leave some spans out, though "
+			"each gate's own figures have them");
+	if (board->lost_notices || board->timeouts)
+		gp_tally_note(tally, GP_WHOLE,
+			      "spans may be missing: some code ran before gateprof could probe it");
+}
+
+void kernel_collect(struct kernel *kernel, uint64_t wall_ns, struct gp_tally *tally)
+{
+	g_autoptr(GHashTable) all = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	uint32_t whole_row = kernel->config.rows - 1;
+	struct sums *whole = sums_of(kernel, all, whole_row);
+	GHashTableIter each;
+	void *number, *value;
+
+	for (unsigned i = 0; i < kernel->cells.capacity; i++)
+		add_cell(kernel, all, TABLE_ITEM(kernel->cells, struct cell, i));
+	add_spills(kernel, whole, whole_row);
+	add_row(kernel, whole, gp_tally_row(tally, GP_WHOLE, NULL));
+	add_gates(kernel, all, tally);
+
+	kernel_drain_notices(kernel);
+	g_hash_table_iter_init(&each, kernel->rows);
+	while (g_hash_table_iter_next(&each, &number, &value)) {
+		const struct named_row *row = value;
+		struct gp_tally_key key = key_of(kernel, row);
+
+		add_row(kernel, sums_of(kernel, all, GPOINTER_TO_UINT(number)),
+			gp_tally_row(tally, row->gate == whole_row ? GP_WHOLE : row->gate, &key));
+	}
+	set_wall_time(kernel, whole, wall_ns, tally);
+	add_notes(kernel, tally);
+
+	g_hash_table_iter_init(&each, all);
+	while (g_hash_table_iter_next(&each, NULL, &value))
+		for (unsigned column = 0; column < kernel->config.columns; column++)
+			gp_histogram_free(((struct sums *)value)->columns[column].per_span);
+}

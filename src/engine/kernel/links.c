@@ -1,0 +1,213 @@
+/*
+ * Attaching programs. Every attachment is a descriptor, so the kernel undoes all of them however
+ * gateprof ends. Closing one waits for the kernel's readers, for tens of milliseconds.
+ */
+#include "engine/kernel/kernel.h"
+
+#include <bpf/bpf.h>
+#include <errno.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define RETURN_PROBE 1
+#define CLOSING_THREADS 64
+#define DEFERRED_CLOSES 256
+
+/* The part of union bpf_attr for a uprobe_multi link, which is newer than our headers. */
+struct multi_link {
+	uint32_t program, target, attach_type, link_flags;
+	uint64_t path, offsets, semaphores, cookies;
+	uint32_t count, flags, pid, padding;
+};
+
+static int create_multi_link(struct multi_link link)
+{
+	long fd;
+
+	link.attach_type = ATTACH_UPROBE_MULTI;
+	fd = syscall(SYS_bpf, BPF_LINK_CREATE, &link, sizeof(link));
+	return fd < 0 ? -errno : (int)fd;
+}
+
+bool kernel_has_multi_links(void)
+{
+	const struct bpf_insn nothing[] = {
+		{ .code = BPF_ALU64 | BPF_MOV | BPF_K },
+		{ .code = BPF_JMP | BPF_EXIT },
+	};
+	LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = ATTACH_UPROBE_MULTI);
+	int program = bpf_prog_load(BPF_PROG_TYPE_KPROBE, NULL, "Dual MIT/GPL", nothing,
+				    G_N_ELEMENTS(nothing), &options);
+	uint64_t offset = 0;
+	struct multi_link link = { .program = program,
+				   .path = (uintptr_t) "/",
+				   .offsets = (uintptr_t)&offset,
+				   .count = 1 };
+	bool works;
+
+	if (program < 0)
+		return false;
+	/* "/" is no regular file. */
+	works = create_multi_link(link) == -EBADF;
+	/* The first kernels with these links took `pid` for one thread; they also took -1. */
+	link.pid = -1;
+	works = works && create_multi_link(link) == -EINVAL;
+	close(program);
+	return works;
+}
+
+static int pmu_type(const char *name)
+{
+	g_autofree char *path = g_strdup_printf("/sys/bus/event_source/devices/%s/type", name);
+	g_autofree char *text = NULL;
+
+	return g_file_get_contents(path, &text, NULL, NULL) ? (int)strtol(text, NULL, 10) : -1;
+}
+
+/* Returns a descriptor or -errno. The link keeps the event open. */
+static int link_event(struct bpf_program *program, struct perf_event_attr attr, pid_t pid, int cpu,
+		      uint64_t cookie)
+{
+	LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = cookie);
+	int event, link;
+
+	attr.size = sizeof(attr);
+	event = gp_perf_open(&attr, pid, cpu, -1, 0);
+	if (event < 0)
+		return event;
+	link = bpf_link_create(bpf_program__fd(program), event, BPF_PERF_EVENT, &options);
+	close(event);
+	return link;
+}
+
+static struct gp_error *keep_link(int link, GArray *fds, const char *what)
+{
+	const char *remedy = link == -EMFILE ? "raise the limit on open files (ulimit -n)"
+					     : "see 'gateprof doctor'";
+
+	if (link < 0)
+		return gp_error_errno(-link, remedy, "cannot attach to %s", what);
+	g_array_append_val(fds, link);
+	return NULL;
+}
+
+struct gp_error *kernel_attach_event(struct bpf_program *program, struct perf_event_attr attr,
+				     pid_t pid, int cpu, uint64_t cookie, GArray *fds)
+{
+	return keep_link(link_event(program, attr, pid, cpu, cookie), fds, "an event");
+}
+
+struct gp_error *kernel_attach_raw(struct bpf_program *program, const char *tracepoint, GArray *fds)
+{
+	return keep_link(bpf_raw_tracepoint_open(tracepoint, bpf_program__fd(program)), fds,
+			 tracepoint);
+}
+
+struct gp_error *kernel_attach_kprobe(struct kernel *kernel, const char *function, uint64_t offset,
+				      bool at_return, int site, GArray *fds)
+{
+	struct perf_event_attr attr = {
+		.type = pmu_type("kprobe"),
+		.config = at_return ? RETURN_PROBE : 0,
+		.kprobe_func = (uintptr_t)function,
+		.probe_offset = offset,
+	};
+	int link = link_event(kernel->bpf->progs.on_kernel_site, attr, -1, 0, site);
+
+	if (link == -EILSEQ)
+		return gp_error_new(GP_ERROR_USAGE,
+				    "give the offset of an instruction's first byte",
+				    "kernel:%s+%" G_GUINT64_FORMAT " is inside an instruction",
+				    function, offset);
+	if (link == -EINVAL || link == -EADDRNOTAVAIL)
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "try one of its callers",
+				    "the kernel does not let kernel:%s+%" G_GUINT64_FORMAT
+				    " be probed",
+				    function, offset);
+	return keep_link(link, fds, function);
+}
+
+static int link_many(struct bpf_program *program, const char *path, const struct uprobe *uprobes,
+		     unsigned count, bool at_return, pid_t pid)
+{
+	g_autofree uint64_t *words = g_new(uint64_t, 3 * (size_t)count);
+	uint64_t *offsets = words, *semaphores = offsets + count, *cookies = semaphores + count;
+
+	for (unsigned i = 0; i < count; i++) {
+		offsets[i] = uprobes[i].file_offset;
+		semaphores[i] = uprobes[i].semaphore_offset;
+		cookies[i] = COOKIE(pid, uprobes[i].site);
+	}
+	return create_multi_link((struct multi_link){
+		.program = bpf_program__fd(program),
+		.path = (uintptr_t)path,
+		.offsets = (uintptr_t)offsets,
+		.semaphores = (uintptr_t)semaphores,
+		.cookies = (uintptr_t)cookies,
+		.count = count,
+		.flags = at_return ? RETURN_PROBE : 0,
+		.pid = pid,
+	});
+}
+
+struct gp_error *kernel_attach_uprobes(struct kernel *kernel, struct bpf_program *program, int file,
+				       const GArray *uprobes, bool at_return, pid_t pid,
+				       GArray *fds)
+{
+	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", file);
+	const struct uprobe *all = (const struct uprobe *)uprobes->data;
+	int type;
+
+	if (!uprobes->len)
+		return NULL;
+	if (kernel->multi_links)
+		return keep_link(link_many(program, path, all, uprobes->len, at_return, pid), fds,
+				 "its code");
+	type = pmu_type("uprobe");
+	for (unsigned i = 0; i < uprobes->len; i++) {
+		/* Never `inherit`: the target's forks would then fail. */
+		struct perf_event_attr attr = {
+			.type = type,
+			.config = all[i].semaphore_offset << 32 | (at_return ? RETURN_PROBE : 0),
+			.uprobe_path = (uintptr_t)path,
+			.probe_offset = all[i].file_offset,
+		};
+
+		GP_TRY(keep_link(link_event(program, attr, pid ? pid : -1, pid ? -1 : 0,
+					    COOKIE(pid, all[i].site)),
+				 fds, "its code"));
+	}
+	return NULL;
+}
+
+static void close_one(void *fd, void *unused)
+{
+	close(GPOINTER_TO_INT(fd) - 1);
+}
+
+static void close_in_background(struct kernel *kernel)
+{
+	if (!kernel->closer)
+		kernel->closer = g_thread_pool_new(close_one, NULL, CLOSING_THREADS, FALSE, NULL);
+	for (unsigned i = 0; i < kernel->to_close->len; i++)
+		g_thread_pool_push(kernel->closer,
+				   GINT_TO_POINTER(g_array_index(kernel->to_close, int, i) + 1),
+				   NULL);
+	g_array_set_size(kernel->to_close, 0);
+}
+
+void kernel_close_later(struct kernel *kernel, GArray *fds)
+{
+	g_array_append_vals(kernel->to_close, fds->data, fds->len);
+	g_array_set_size(fds, 0);
+	/* A single event closes under a lock that attaching needs too, and the target would wait.
+	 */
+	if (kernel->multi_links || kernel->to_close->len >= DEFERRED_CLOSES)
+		close_in_background(kernel);
+}
+
+void kernel_close_now(struct kernel *kernel)
+{
+	close_in_background(kernel);
+	g_thread_pool_free(g_steal_pointer(&kernel->closer), FALSE, TRUE);
+}

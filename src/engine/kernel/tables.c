@@ -1,0 +1,242 @@
+#include "arch/instruction.h"
+#include "engine/kernel/kernel.h"
+
+#ifdef __x86_64__
+#define NATIVE gp_isa_x86_64
+#define IP_WORD 16
+/* The word of struct pt_regs that holds each DWARF register. */
+static const uint8_t register_words[] = {
+	10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16
+};
+#define WORD_OF(reg) register_words[reg]
+#define REGISTERS G_N_ELEMENTS(register_words)
+#else
+#define NATIVE gp_isa_arm64
+#define IP_WORD 32
+#define WORD_OF(reg) (reg)
+#define REGISTERS 32
+#endif
+
+G_STATIC_ASSERT((int)SCOPE_SYSTEM == GP_SCOPE_SYSTEM && (int)SCOPE_CPU == GP_SCOPE_CPU);
+G_STATIC_ASSERT((int)CONTEXT_HARDIRQ == GP_CONTEXT_HARDIRQ);
+G_STATIC_ASSERT((int)FROM_FIELD == GP_CAPTURE_FIELD && (int)FROM_RETURN == GP_CAPTURE_RETURN);
+G_STATIC_ASSERT((int)STRING_DYNAMIC == GP_STRING_DYNAMIC && (int)STRING_ARRAY == GP_STRING_ARRAY);
+G_STATIC_ASSERT((int)OPERAND_MEMORY == GP_OPERAND_MEMORY && FRAME_OPERAND == GP_ARGUMENTS);
+
+struct draft *kernel_draft_new(enum trap trap)
+{
+	struct draft *draft = g_new0(struct draft, 1);
+
+	draft->site.trap = trap;
+	draft->actions = g_array_new(FALSE, FALSE, sizeof(struct drafted_action));
+	draft->id = -1;
+	return draft;
+}
+
+void kernel_draft_free(struct draft *draft)
+{
+	g_array_unref(draft->actions);
+	g_free(draft);
+}
+
+static struct gate *gate_at(struct kernel *kernel, uint32_t index)
+{
+	return TABLE_ITEM(kernel->gates, struct gate, index);
+}
+
+void kernel_draft_action(struct kernel *kernel, struct draft *draft, struct action action,
+			 bool at_return)
+{
+	struct drafted_action drafted = { action, PHASE_OPEN };
+	unsigned place = 0;
+
+	if (at_return)
+		drafted.phase = PHASE_RETURN;
+	else if (action.verb == VERB_OFF)
+		drafted.phase = PHASE_OFF;
+	else if (gate_at(kernel, action.gate)->kind == GATE_GUARD)
+		drafted.phase = PHASE_GUARD;
+
+	for (unsigned i = 0; i < draft->actions->len; i++) {
+		const struct drafted_action *other =
+			&g_array_index(draft->actions, struct drafted_action, i);
+
+		/* Two names for one function, or two functions with one tail. */
+		if (other->action.gate == action.gate && other->action.verb == action.verb)
+			return;
+		if (other->phase <= drafted.phase)
+			place = i + 1;
+	}
+	g_array_insert_val(draft->actions, place, drafted);
+}
+
+static struct gp_error *too_many_sites(void)
+{
+	return gp_error_new(GP_ERROR_LIMIT, "use a narrower glob, or name the object",
+			    "the points stand for more instructions than one run can probe");
+}
+
+struct gp_error *kernel_add_site(struct kernel *kernel, struct site site, int *id)
+{
+	if (kernel->sites.used == kernel->sites.capacity)
+		return too_many_sites();
+	*id = (int)kernel->sites.used++;
+	*TABLE_ITEM(kernel->sites, struct site, *id) = site;
+	return NULL;
+}
+
+struct gp_error *kernel_commit(struct kernel *kernel, struct draft *draft)
+{
+	unsigned count = draft->actions->len;
+
+	if (draft->id >= 0)
+		return NULL;
+	if (count > kernel->config.max_actions)
+		return gp_error_new(GP_ERROR_LIMIT, "use fewer gates on one function",
+				    "%u gates meet at one instruction, and the limit is %u", count,
+				    MAX_ACTIONS_AT_SITE);
+	if (count > kernel->actions.capacity - kernel->actions.used)
+		return too_many_sites();
+	draft->site.first_action = kernel->actions.used;
+	draft->site.actions = count;
+	for (unsigned i = 0; i < count; i++)
+		*TABLE_ITEM(kernel->actions, struct action, kernel->actions.used++) =
+			g_array_index(draft->actions, struct drafted_action, i).action;
+	return kernel_add_site(kernel, draft->site, &draft->id);
+}
+
+static void translate(struct operand *to, const struct gp_operand *from)
+{
+	bool at_site = from->reg == GP_REGISTER_SITE;
+
+	if (from->kind == GP_OPERAND_NONE || (!at_site && from->reg >= REGISTERS) ||
+	    (from->scale && from->index >= REGISTERS))
+		return;
+	to->kind = from->kind;
+	to->offset = from->offset;
+	to->reg = sizeof(uint64_t) * (at_site ? IP_WORD : WORD_OF(from->reg));
+	to->index = from->scale ? sizeof(uint64_t) * WORD_OF(from->index) : 0;
+	to->scale = from->scale;
+	to->size = from->size ? from->size : sizeof(uint64_t);
+	to->is_signed = from->is_signed;
+}
+
+uint32_t kernel_operands(struct kernel *kernel, const struct gp_site *site)
+{
+	struct operands operands;
+	g_autoptr(GBytes) key = NULL;
+	void *known;
+
+	memset(&operands, 0, sizeof(operands));
+	for (unsigned i = 0; i < GP_ARGUMENTS; i++) {
+		struct gp_operand passed = { GP_OPERAND_REGISTER, NATIVE.arguments[i] };
+
+		translate(&operands.at[i], site ? &site->arguments[i] : &passed);
+	}
+	if (site)
+		translate(&operands.at[FRAME_OPERAND], &site->frame);
+	/* A range's frame is given as a CFA, and is compared with stack pointers at entries. */
+	if (site && site->role != GP_SITE_LANDING && site->frame.kind == GP_OPERAND_REGISTER)
+		operands.at[FRAME_OPERAND].offset -= NATIVE.pushed_by_call;
+
+	key = g_bytes_new(&operands, sizeof(operands));
+	if (g_hash_table_lookup_extended(kernel->operand_sets, key, NULL, &known))
+		return GPOINTER_TO_UINT(known);
+	/* Past the table's end nothing is available, so spans that need a value are missed. */
+	if (kernel->operands.used == kernel->operands.capacity)
+		return kernel->operands.capacity;
+	*TABLE_ITEM(kernel->operands, struct operands, kernel->operands.used) = operands;
+	g_hash_table_insert(kernel->operand_sets, g_steal_pointer(&key),
+			    GUINT_TO_POINTER(kernel->operands.used));
+	return kernel->operands.used++;
+}
+
+/* 1 + the rules' place. A glob's gates mostly have the same ones. */
+static uint32_t add_rules(struct kernel *kernel, const struct gp_rules *from)
+{
+	struct rules rules;
+
+	if (!from->n_captures && !from->at_open.count && !from->at_close.count)
+		return 0;
+	memset(&rules, 0, sizeof(rules));
+	rules.at_open = from->at_open;
+	rules.at_close = from->at_close;
+	rules.n_captures = from->n_captures;
+	memcpy(rules.by_slots, from->by_slots, sizeof(rules.by_slots));
+	for (unsigned i = 0; i < from->n_captures; i++) {
+		const struct gp_capture *capture = &from->captures[i];
+
+		rules.captures[i] = (struct capture){
+			capture->source,      capture->at_close,     capture->argument,
+			capture->size,	      capture->is_signed,    capture->string,
+			capture->string_slot, capture->field_offset,
+		};
+	}
+	for (unsigned i = kernel->rules.used; i > 0; i--)
+		/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a false "no" is harmless
+		 */
+		if (!memcmp(TABLE_ITEM(kernel->rules, struct rules, i - 1), &rules, sizeof(rules)))
+			return i;
+	if (kernel->rules.used == kernel->rules.capacity)
+		return kernel->rules.capacity + 1;
+	memcpy(TABLE_ITEM(kernel->rules, struct rules, kernel->rules.used), &rules, sizeof(rules));
+	return ++kernel->rules.used;
+}
+
+static void write_gate(struct kernel *kernel, uint32_t index)
+{
+	const struct gp_plan *plan = kernel->plan;
+	const struct gp_gate *from = g_ptr_array_index(plan->gates, index);
+	const struct gp_rules *rules = &from->rules;
+	struct board *board = kernel->board;
+
+	*gate_at(kernel, index) = (struct gate){
+		.kind = from->guard >= 0 ? GATE_GUARD : GATE_MEASURED,
+		.needs = from->needs,
+		.paused_by = from->paused_by,
+		.guard_bit = from->guard >= 0 ? 1ull << from->guard : 0,
+		.columns = kernel_columns_for(kernel, rules->events),
+		.skip = rules->skip,
+		.every = rules->every,
+		.calls = rules->calls,
+		.slower_than_ns = rules->slower_than_ns,
+		.deliver_from_ns = plan->wants_spans || plan->top ? 0 : UINT64_MAX,
+		.rules = add_rules(kernel, rules),
+		.scope = from->guard >= 0 ? SCOPE_THREAD : rules->scope,
+		.contexts = rules->contexts,
+	};
+	if (rules->scope == GP_SCOPE_THREAD || !from->paused_by)
+		return;
+	if (board->n_paused_shared == MAX_PAUSED_SHARED)
+		gp_tally_note(
+			kernel->notes, index,
+			"--not-in was not applied: at most %d gates wider than a thread can pause",
+			MAX_PAUSED_SHARED);
+	else
+		board->paused_shared[board->n_paused_shared++] = index;
+}
+
+void kernel_sync_gates(struct kernel *kernel)
+{
+	while (kernel->gates.used < kernel->plan->gates->len)
+		write_gate(kernel, kernel->gates.used++);
+}
+
+uint32_t kernel_tracker(struct kernel *kernel, uint32_t gate, enum verb verb)
+{
+	unsigned most = kernel->plan->may_grow ? GP_MAX_GATES : kernel->plan->gates->len;
+	uint32_t index = kernel->gates.capacity;
+
+	for (unsigned i = 0; i < kernel->trackers; i++) {
+		const struct gate *tracker = gate_at(kernel, --index);
+
+		if (tracker->then_gate == gate && tracker->then_verb == verb)
+			return index;
+	}
+	if (index <= most)
+		return NO_GATE;
+	kernel->trackers++;
+	*gate_at(kernel, --index) =
+		(struct gate){ .kind = GATE_TRACKER, .then_gate = gate, .then_verb = verb };
+	return index;
+}
