@@ -26,6 +26,8 @@ struct gp_run_options {
 	int stdio[3];
 	/* The command gets a session of its own, and a terminal on its stdout controls it. */
 	bool new_session;
+	/* The command waits for the first gp_run_step(); closed before that, it never runs. */
+	bool hold;
 };
 
 /* Looks up every name, attaches, and starts the command. `options` may be NULL. Copies `spec`. */
@@ -43,7 +45,7 @@ GP_API bool gp_run_done(const struct gp_run *run);
 GP_API void gp_run_enable(struct gp_run *run, bool on);
 /*
  * Measures the same live processes with another spec's gates and events, counting from zero.
- * If that spec is refused, the run goes on as it was.
+ * If that spec is refused, the run goes on as it was. The spec's own target is ignored.
  */
 GP_API struct gp_error *gp_run_replace(struct gp_run *run, const struct gp_spec *spec);
 
@@ -54,7 +56,7 @@ GP_API struct gp_result *gp_run_snapshot(struct gp_run *run);
 GP_API int gp_run_pid(const struct gp_run *run);
 /*
  * The command's exit status, 128 + N for signal N; 125 in place of 0 if a point was never found;
- * -1 while the command runs.
+ * -1 while the command runs. With no command it is 0, or that 125.
  */
 GP_API int gp_run_exit_status(const struct gp_run *run);
 

@@ -55,6 +55,10 @@ GP_API const char *gp_spec_get(const struct gp_spec *spec, const char *option);
 /* Forgets every use of an option of the whole command, such as "event". */
 GP_API void gp_spec_unset(struct gp_spec *spec, const char *option);
 
+/* -I, or 0; and -r, which is 1 unless it was given. A run leaves both to its caller. */
+GP_API uint64_t gp_spec_interval_ms(const struct gp_spec *spec);
+GP_API uint64_t gp_spec_repeat(const struct gp_spec *spec);
+
 /* The program to start and its arguments, NULL-terminated; or NULL for none. */
 GP_API void gp_spec_set_command(struct gp_spec *spec, const char *const *arguments);
 GP_API const char *const *gp_spec_command(const struct gp_spec *spec);

@@ -16,4 +16,7 @@ cli_sources += files(
   'script_json.c',
   'script_text.c',
   'view.c',
+  'drive.c',
+  'spec.c',
+  'stat.c',
 )

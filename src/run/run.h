@@ -30,6 +30,12 @@ struct gp_listener {
 	/* Adds to, or corrects, what the engine has put in the tally. */
 	void (*snapshot)(void *context, struct gp_tally *tally);
 
+	/*
+	 * gp_run_replace() has made a new plan, which gp_run_plan() now gives: this is the moment
+	 * to gp_run_listen() for it. The old listener is stopped and closed once the new plan runs.
+	 */
+	struct gp_error *(*replace)(void *context, struct gp_run *run);
+
 	/* After the engine's stop(), so every span has been delivered. */
 	struct gp_error *(*stop)(void *context);
 	/* Always called, once, before the plan is freed: also by gp_run_replace(). */
@@ -40,6 +46,8 @@ struct gp_listener {
 struct gp_error *gp_run_new(const struct gp_spec *spec, const struct gp_run_options *options,
 			    struct gp_run **out);
 void gp_run_listen(struct gp_run *run, const struct gp_listener *listener, void *context);
+/* The context that the listener was given, or NULL where it does not listen. */
+void *gp_run_listener_context(const struct gp_run *run, const struct gp_listener *listener);
 /* Chooses and opens the engine, attaches, and lets the command go. */
 struct gp_error *gp_run_begin(struct gp_run *run);
 /* In place of gp_run_begin(): the text of --dry-run. */
@@ -56,7 +64,7 @@ void gp_run_spent(struct gp_run *run);
 
 const struct gp_spec *gp_run_spec(const struct gp_run *run);
 struct gp_plan *gp_run_plan(const struct gp_run *run);
-/* The engine that gates, once chosen. */
+/* The engine, once it is open; NULL for a recording that needs no probes. */
 struct gp_engine *gp_run_engine(const struct gp_run *run);
 /* All that the engines and listeners have counted so far, for gp_tally_free(). */
 struct gp_tally *gp_run_tally(struct gp_run *run);

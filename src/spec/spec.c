@@ -319,6 +319,16 @@ void gp_spec_unset(struct gp_spec *spec, const char *option)
 	forget(spec, spec->defaults->settings, option);
 }
 
+uint64_t gp_spec_interval_ms(const struct gp_spec *spec)
+{
+	return spec->interval_ms;
+}
+
+uint64_t gp_spec_repeat(const struct gp_spec *spec)
+{
+	return spec->repeat;
+}
+
 void gp_spec_set_command(struct gp_spec *spec, const char *const *arguments)
 {
 	g_auto(GStrv) old = spec->command;

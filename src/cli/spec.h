@@ -1,0 +1,27 @@
+/* What stat, record and tui share: their command line, and seeing a run through to its end. */
+#pragma once
+
+#include "cli.h"
+
+#include <gateprof/run.h>
+
+/* Parses the command's arguments. On --help, prints its help and exits. */
+struct gp_error *cli_spec(const struct cli_command *command, enum gp_purpose purpose, char **argv,
+			  struct gp_spec **out);
+
+/* Called at an interval while a run goes on. */
+struct cli_ticker {
+	int64_t interval_ms;
+	struct gp_error *(*tick)(void *context, struct gp_run *run);
+	void *context;
+};
+
+/*
+ * Steps a run, best started with `hold`, until it is done or a signal asks gateprof to leave.
+ * `ticker` may be NULL. The caller then stops the run, shows it, and calls cli_exit_status().
+ */
+struct gp_error *cli_drive(struct gp_run *run, const struct cli_ticker *ticker);
+/* Whether Ctrl-C, SIGTERM or SIGHUP has come. */
+bool cli_interrupted(void);
+/* gateprof's exit status. It waits for a command that goes on after Ctrl-C or a 'stop'. */
+int cli_exit_status(struct gp_run *run);

@@ -1,0 +1,310 @@
+#include "run/collect.h"
+
+#include "pmu/group.h"
+#include "pmu/topology.h"
+
+#include <inttypes.h>
+
+struct collector {
+	struct gp_result *result;
+	const struct gp_plan *plan;
+	unsigned index[GP_MAX_EVENTS]; /* of each of the plan's events, in the result */
+	GPtrArray *rows;	       /* by gate; NULL for one that is not shown */
+	GHashTable *places;	       /* CPU -> struct gp_cpu_place */
+};
+
+struct gp_result *gp_result_for(const struct gp_plan *plan, const char *engine,
+				char *const *command)
+{
+	struct gp_result *result = gp_result_new(engine, command);
+
+	for (unsigned i = 0; i < plan->events->len; i++) {
+		const struct gp_event *event = plan->events->pdata[i];
+
+		gp_result_add_event(
+			result, (struct gp_result_event){
+					.name = event->name,
+					.unit = event->unit,
+					.scale = event->scale,
+					.covers = event->kind == GP_EVENT_UNCORE ? "socket" : NULL,
+					.group = gp_event_schedule(plan->events, i),
+				});
+	}
+	return result;
+}
+
+struct gp_error *gp_result_add_metrics(struct gp_result *result, const struct gp_spec *spec)
+{
+	for (unsigned i = 0; i < spec->metrics->len; i++)
+		GP_TRY(gp_result_add_metric(result, spec->metrics->pdata[i]));
+	return NULL;
+}
+
+void gp_labels_add_captured(GArray *labels, const char *name, const struct gp_capture *capture,
+			    uint64_t value)
+{
+	uint64_t extended = gp_extend(value, capture->size, capture->is_signed);
+	bool negative = capture->is_signed && (int64_t)extended < 0;
+	char text[sizeof("-0x") + 16];
+
+	g_snprintf(text, sizeof(text), "%s0x%" PRIx64, negative ? "-" : "",
+		   negative ? -extended : extended);
+	gp_labels_add(labels, g_intern_string(name), text);
+}
+
+static const struct gp_gate *gate_of(const struct collector *collector, uint32_t gate)
+{
+	return gate < collector->plan->gates->len ? collector->plan->gates->pdata[gate] : NULL;
+}
+
+static void add_count(struct gp_row *row, unsigned event, const struct gp_tally_count *count,
+		      double cost, const struct gp_gate *gate)
+{
+	struct gp_reading reading = {
+		.raw = count->raw,
+		.total = count->total,
+		.enabled_ns = count->enabled_ns,
+		.running_ns = count->running_ns,
+		.skew_ns = count->skew_ns,
+		.cost = cost,
+		.reason = count->reason,
+		.per_span = count->per_span && count->per_span->count ? count->per_span : NULL,
+	};
+	struct gp_value *value = gp_row_count(row, event, &reading);
+
+	if (event && gate && gate->rules.scope != GP_SCOPE_THREAD &&
+	    !gp_result_event_at(row->result, event)->covers)
+		value->covers = gp_scope_names[gate->rules.scope];
+}
+
+/* `from` is NULL where the engine has nothing to say: a gate then never opened. */
+static void fill(const struct collector *collector, struct gp_row *row, const struct gp_gate *gate,
+		 const struct gp_tally_row *from)
+{
+	const struct gp_tally_count none = { .counted = gate };
+	uint32_t filled = 0;
+
+	for (unsigned i = 0; i < collector->plan->events->len; i++) {
+		const struct gp_event *event = collector->plan->events->pdata[i];
+		const struct gp_tally_count *count = from ? &from->counts[i] : &none;
+		unsigned index = collector->index[i];
+
+		/* Two gates can each have an event of one name. */
+		if ((gate && !(gate->rules.events >> i & 1)) || filled >> index & 1)
+			continue;
+		filled |= 1U << index;
+		if (event->missing)
+			gp_row_miss(row, index, GP_NOT_SUPPORTED, event->missing);
+		else if (row->missing)
+			gp_row_miss(row, index, GP_NOT_COUNTED, row->missing);
+		else if (count->counted)
+			add_count(row, index, count, from ? from->cost[i] : 0, gate);
+		else
+			gp_row_miss(row, index, GP_NOT_COUNTED,
+				    count->reason ? count->reason : "it was not measured here");
+	}
+	if (!from || row->missing)
+		return;
+	row->spans += (double)from->spans;
+	row->unclosed += (double)from->unclosed;
+	row->missed += (double)from->missed;
+	row->rejected += (double)from->rejected;
+	row->undelivered += (double)from->undelivered;
+}
+
+static void add_place(const struct collector *collector, GArray *labels, uint32_t cpu)
+{
+	struct gp_cpu_place *place = g_hash_table_lookup(collector->places, GUINT_TO_POINTER(cpu));
+	unsigned keys = collector->plan->spec->keys;
+	char text[64];
+
+	if (!place) {
+		place = g_new(struct gp_cpu_place, 1);
+		*place = gp_cpu_place((int)cpu);
+		g_hash_table_insert(collector->places, GUINT_TO_POINTER(cpu), place);
+	}
+	g_snprintf(text, sizeof(text), "S%d", place->socket);
+	if (keys & GP_KEY_SOCKET)
+		gp_labels_add(labels, "socket", text);
+	g_snprintf(text, sizeof(text), "S%d-D%d-C%d", place->socket, place->die, place->core);
+	if (keys & GP_KEY_CORE)
+		gp_labels_add(labels, "core", text);
+	if (keys & GP_KEY_CPU)
+		gp_labels_add_number(labels, "cpu", cpu);
+}
+
+static GArray *labels_of(const struct collector *collector, const struct gp_gate *gate,
+			 const struct gp_tally_key *key)
+{
+	const struct gp_spec *spec = collector->plan->spec;
+	const char *context = gp_context_names[MIN(key->context, GP_CONTEXTS - 1)];
+	GArray *labels = gp_labels_new();
+
+	if (spec->keys & GP_KEY_PROCESS)
+		gp_labels_add_number(labels, "process", key->pid);
+	if (spec->keys & GP_KEY_THREAD)
+		gp_labels_add_number(labels, "thread", key->tid);
+	if (collector->plan->by & GP_BY_CPU)
+		add_place(collector, labels, key->cpu);
+	if (spec->keys & GP_KEY_CONTEXT)
+		gp_labels_add(labels, "context", context);
+	if (spec->keys & GP_KEY_IRQ)
+		gp_labels_add(labels, "irq", key->irq ? key->irq : context);
+	if (gate && spec->keys & GP_KEY_CALLER)
+		gp_labels_add(labels, "caller", key->caller);
+	for (unsigned i = 0; gate && i < spec->by_values->len; i++) {
+		const struct gp_value_spec *value = spec->by_values->pdata[i];
+
+		if (gate->rules.by_slots[i] != GP_NO_SLOT)
+			gp_labels_add_captured(labels, value->text,
+					       &gate->rules.captures[gate->rules.by_slots[i]],
+					       key->values[i]);
+	}
+	return labels;
+}
+
+static struct gp_row *row_of(const struct collector *collector, uint32_t gate)
+{
+	return gate < collector->rows->len ? collector->rows->pdata[gate]
+					   : collector->result->whole;
+}
+
+static void add_part(const struct collector *collector, const struct gp_tally_row *from)
+{
+	const struct gp_gate *gate = gate_of(collector, from->gate);
+	struct gp_row *parent = row_of(collector, from->gate);
+	g_autoptr(GArray) labels = labels_of(collector, gate, &from->key);
+	struct gp_row *part;
+
+	if (!parent || parent->missing || !labels->len)
+		return;
+	part = gp_row_part_keyed(parent, labels);
+	if (!part->comm)
+		part->comm = g_strdup(from->key.comm);
+	fill(collector, part, gate, from);
+}
+
+static struct gp_row *add_gate(const struct collector *collector, unsigned index,
+			       const struct gp_tally *tally)
+{
+	const struct gp_gate *gate = gate_of(collector, index);
+	g_autofree char *why = gp_plan_why_missing(collector->plan, index);
+	struct gp_row *row = gp_result_gate_named(collector->result, gate->name);
+
+	row->missing = g_intern_string(gate->unprobed ? gate->caveat : why);
+	if (gate->caveat && !row->missing)
+		gp_row_add_note(row, "%s", gate->caveat);
+	fill(collector, row, gate, gp_tally_find(tally, index, NULL));
+	return row;
+}
+
+/* What a guard's reader must know, the readers of the gates that depend on it must know. */
+static void add_note(const struct collector *collector, uint32_t index, const char *text)
+{
+	const struct gp_gate *about = gate_of(collector, index);
+
+	if (row_of(collector, index))
+		gp_row_add_note(row_of(collector, index), "%s", text);
+	else if (about->left_out)
+		gp_row_add_note(collector->result->whole, "%s: %s", about->name, text);
+	for (unsigned i = 0; about && about->guard >= 0 && i < collector->rows->len; i++) {
+		const struct gp_gate *gate = gate_of(collector, i);
+
+		if (row_of(collector, i) && (gate->needs | gate->paused_by) >> about->guard & 1)
+			gp_row_add_note(row_of(collector, i), "%s: %s", about->name, text);
+	}
+}
+
+static void add_notes(const struct collector *collector, const struct gp_tally *tally)
+{
+	g_autoptr(GString) user_only = g_string_new(NULL);
+
+	for (unsigned i = 0; i < collector->rows->len; i++) {
+		const struct gp_gate *gate = gate_of(collector, i);
+		g_autofree char *why =
+			gate->left_out ? gp_plan_why_missing(collector->plan, i) : NULL;
+
+		if (!row_of(collector, i) && (why || gate->caveat))
+			add_note(collector, i, why ? why : gate->caveat);
+	}
+	for (unsigned i = 0; i < tally->notes->len; i++)
+		add_note(collector, g_array_index(tally->notes, struct gp_tally_note, i).gate,
+			 g_array_index(tally->notes, struct gp_tally_note, i).text);
+	for (unsigned i = 0; i < collector->plan->events->len; i++) {
+		const struct gp_event *event = collector->plan->events->pdata[i];
+
+		if (event->user_only && !event->missing && event->kind != GP_EVENT_CLOCK &&
+		    event->kind != GP_EVENT_SWITCHES)
+			g_string_append_printf(user_only, "%s%s", user_only->len ? ", " : "",
+					       event->name);
+	}
+	if (user_only->len)
+		gp_row_add_note(collector->result->whole,
+				"counted in user space only, for lack of privilege: %s",
+				user_only->str);
+}
+
+/* Each CPU, core and socket was there for the whole run: their durations do not add up. */
+static void time_places(const struct collector *collector)
+{
+	struct gp_row *whole = collector->result->whole;
+
+	for (unsigned i = 0; collector->plan->by == GP_BY_CPU && i < whole->parts->len; i++)
+		if (!gp_value_known(gp_row_at(whole->parts->pdata[i], 0)) &&
+		    !gp_row_at(whole, 0)->per_span)
+			*gp_row_slot(whole->parts->pdata[i], 0) = *gp_row_at(whole, 0);
+}
+
+static void subtract(struct gp_tally_count *whole, const struct gp_tally_count *part)
+{
+	if (!part->counted)
+		*whole = (struct gp_tally_count){ .reason = part->reason,
+						  .per_span = whole->per_span };
+	whole->total -= MIN(whole->total, part->raw);
+}
+
+/* --not-in with no gate. The whole run holds the probes' cost too, so it loses the raw count. */
+static void leave_out(const struct collector *collector, struct gp_tally *tally)
+{
+	for (unsigned i = 0; i < tally->rows->len; i++) {
+		const struct gp_tally_row *row = tally->rows->pdata[i];
+		const struct gp_gate *gate = gate_of(collector, row->gate);
+		struct gp_tally_row *whole;
+
+		if (!gate || !gate->left_out)
+			continue;
+		whole = gp_tally_find(tally, GP_WHOLE, row->keyed ? &row->key : NULL);
+		for (unsigned event = 0; whole && event < collector->plan->events->len; event++)
+			subtract(&whole->counts[event], &row->counts[event]);
+		gp_row_add_note(collector->result->whole, "what happened inside %s is left out",
+				gate->name);
+	}
+}
+
+void gp_collect(struct gp_result *result, const struct gp_plan *plan, struct gp_tally *tally,
+		const struct gp_span_log *spans)
+{
+	g_autoptr(GPtrArray) rows = g_ptr_array_new();
+	g_autoptr(GHashTable) places = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	struct collector collector = { result, plan, .rows = rows, .places = places };
+
+	for (unsigned i = 0; i < plan->events->len; i++)
+		collector.index[i] = gp_result_event_index(
+			result, ((const struct gp_event *)plan->events->pdata[i])->name);
+	leave_out(&collector, tally);
+	fill(&collector, result->whole, NULL, gp_tally_find(tally, GP_WHOLE, NULL));
+	for (unsigned i = 0; i < plan->gates->len; i++) {
+		const struct gp_gate *gate = plan->gates->pdata[i];
+		bool shown = gate->guard < 0 && !gate->left_out;
+
+		g_ptr_array_add(rows, shown ? add_gate(&collector, i, tally) : NULL);
+		if (shown)
+			gp_span_log_top(spans, i, rows->pdata[i]);
+	}
+	for (unsigned i = 0; i < tally->rows->len; i++)
+		if (((const struct gp_tally_row *)tally->rows->pdata[i])->keyed)
+			add_part(&collector, tally->rows->pdata[i]);
+	time_places(&collector);
+	add_notes(&collector, tally);
+	gp_result_finish(result);
+}
