@@ -122,7 +122,7 @@ static void bind_match(const struct search *search, const struct gp_match *match
 {
 	struct gp_binding binding = { 0, search->wanted->effect, search->wanted->point, match };
 	struct gp_error *error = gp_family_gate(search->plan, search->family, search->wanted,
-						match->name, &binding.gate);
+						match->globbed ? match->name : NULL, &binding.gate);
 	struct gp_signature signature;
 	struct gp_gate *gate;
 
@@ -137,7 +137,7 @@ static void bind_match(const struct search *search, const struct gp_match *match
 				find_signature(search, match, &signature) ? &signature : NULL);
 	if (!error)
 		error = check_values(search, match, gate);
-	if (error && search->plan->may_grow && gp_point_is_glob(binding.point)) {
+	if (error && match->globbed && search->family->prefix) {
 		/* One function that lacks an argument does not stop the rest of a glob. */
 		gp_gate_warn(gate, gp_error_message(error));
 		gp_error_free(error);

@@ -57,7 +57,7 @@ static inline struct gp_wanted *gp_family_wanted(const struct gp_family *family,
 	return &g_array_index(family->wanted, struct gp_wanted, index);
 }
 
-/* The gate for what a point matched: the family's only one, or that of a glob's function. */
+/* The gate for the function that a glob `matched`; with NULL, the family's only one. */
 struct gp_error *gp_family_gate(struct gp_plan *plan, struct gp_family *family,
 				const struct gp_wanted *wanted, const char *matched,
 				unsigned *gate);

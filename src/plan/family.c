@@ -160,25 +160,16 @@ static struct gp_error *add_gate(struct gp_plan *plan, struct gp_family *family,
 	return NULL;
 }
 
-/* Whether a name with a wildcard in it, such as operator* or Go's (*T).f, was taken literally. */
-static bool is_literal(const char *typed, const char *matched)
-{
-	return strstr(matched, typed) ||
-	       (g_str_has_prefix(typed, matched) && strchr("([", typed[strlen(matched)]) &&
-		strchr(typed, '('));
-}
-
-static bool splits(const struct gp_family *family, const struct gp_wanted *wanted,
-		   const char *matched)
+static bool may_split(const struct gp_family *family, const struct gp_wanted *wanted)
 {
 	return family->prefix && wanted->effect == GP_EFFECT_SPAN &&
-	       gp_point_is_glob(wanted->point) && !is_literal(wanted->point->name, matched);
+	       gp_point_is_glob(wanted->point);
 }
 
 struct gp_error *gp_family_gate(struct gp_plan *plan, struct gp_family *family,
 				const struct gp_wanted *wanted, const char *matched, unsigned *gate)
 {
-	bool split = splits(family, wanted, matched);
+	bool split = matched && may_split(family, wanted);
 	const char *key = split ? matched : "";
 	void *known = g_hash_table_lookup(family->by_match, key);
 	g_autofree char *name = split ? g_strconcat(family->prefix, matched, NULL) : NULL;
@@ -345,7 +336,7 @@ struct gp_error *gp_family_start(struct gp_plan *plan, struct gp_family *family)
 					       gp_error_new(GP_ERROR_USAGE, "name one line",
 							    "only --in takes a range of lines"));
 		plan->probes_code |= gp_point_in_code(point);
-		plan->may_grow |= gp_point_in_code(point) && splits(family, wanted, "");
+		plan->may_grow |= gp_point_in_code(point) && may_split(family, wanted);
 		if (!gp_point_in_code(point))
 			GP_TRY(add_hooks(plan, family, wanted));
 	}

@@ -354,7 +354,7 @@ bool gp_point_has_end(const struct gp_point *point)
 	return !point->is_return && !point->has_offset &&
 	       (point->kind == GP_POINT_FUNCTION || point->kind == GP_POINT_LINE ||
 		point->kind == GP_POINT_SYSCALL || point->kind == GP_POINT_KERNEL ||
-		point->kind == GP_POINT_MARKER);
+		point->kind == GP_POINT_MARKER || point->kind == GP_POINT_ADDRESS);
 }
 
 bool gp_point_is_glob(const struct gp_point *point)
