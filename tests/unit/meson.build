@@ -5,7 +5,12 @@ foreach name : [
   'metric',
   'timeline',
   'deadline',
+  'condition',
+  'point',
+  'spec',
   'text',
 ]
-  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core_dep, cmocka]))
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core_dep, cmocka]),
+    workdir: meson.project_source_root(),
+  )
 endforeach
