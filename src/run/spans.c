@@ -57,6 +57,7 @@ static struct gp_result_span *describe(const struct gp_span_log *log,
 	span->pid = record->pid;
 	span->tid = record->tid;
 	span->time_ns = record->open_ns;
+	span->end_ns = record->close_ns;
 	for (unsigned i = 0; i < log->plan->events->len; i++) {
 		const struct gp_event *event = log->plan->events->pdata[i];
 
@@ -158,6 +159,7 @@ static void copy_into(void *pointer, void *row)
 	copy->pid = span->pid;
 	copy->tid = span->tid;
 	copy->time_ns = span->time_ns;
+	copy->end_ns = span->end_ns;
 	g_array_append_vals(copy->counts, span->counts->data, span->counts->len);
 	for (unsigned i = 0; i < span->show->len; i++) {
 		const struct gp_label *label = &g_array_index(span->show, struct gp_label, i);
