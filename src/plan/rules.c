@@ -47,10 +47,10 @@ static struct gp_error *from_field(const struct gp_end *end,
 	return NULL;
 }
 
+/* System calls have __syscall_nr too, and on new kernels copies of what they point to. */
 static bool is_own_field(const struct gp_tracepoint_field *field)
 {
-	return !g_str_has_prefix(field->name, "common_") &&
-	       !g_str_equal(field->name, "__syscall_nr");
+	return !g_str_has_prefix(field->name, "common_") && !g_str_has_prefix(field->name, "__");
 }
 
 static const struct gp_tracepoint_field *field_at(const struct gp_tracepoint *tracepoint,

@@ -3,14 +3,6 @@
 
 #include "engine/inline/inline.h"
 
-static struct gp_error *not_built(struct gp_plan *plan)
-{
-	return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "this build has no kernel engine");
-}
-
-__attribute__((weak))
-const struct gp_engine_ops gp_kernel_engine = { "kernel", .check = not_built };
-
 static struct gp_error *take(struct gp_measurement *measurement, const struct gp_engine_ops *engine,
 			     const struct gp_error *passed_over)
 {
