@@ -5,7 +5,8 @@
 
 extern const struct cli_command cli_merge;
 
-static struct gp_error *add_file(struct gp_result **sum, const char *path)
+/* Keeps the result in `runs`, unless that is NULL. */
+static struct gp_error *add_file(struct gp_result **sum, GPtrArray *runs, const char *path)
 {
 	struct gp_result *result = NULL;
 	struct gp_error *error = gp_result_read(path, &result);
@@ -14,7 +15,10 @@ static struct gp_error *add_file(struct gp_result **sum, const char *path)
 	if (error)
 		return error;
 	error = gp_result_merge(sum, result);
-	gp_result_free(result);
+	if (runs)
+		g_ptr_array_add(runs, result);
+	else
+		gp_result_free(result);
 	if (!error)
 		return NULL;
 	named = gp_error_new(gp_error_code(error), gp_error_remedy(error), "%s: %s", path,
@@ -23,8 +27,9 @@ static struct gp_error *add_file(struct gp_result **sum, const char *path)
 	return named;
 }
 
-static struct gp_error *merge(char **paths, const char *output, const struct gp_view_options *view)
+static struct gp_error *merge(char **paths, bool mean, const char *output, const struct gp_view_options *view)
 {
+	g_autoptr(GPtrArray) runs = mean ? g_ptr_array_new() : NULL;
 	struct gp_result *sum = NULL;
 	struct gp_error *error = NULL;
 	g_autofree char *text = NULL;
@@ -33,7 +38,12 @@ static struct gp_error *merge(char **paths, const char *output, const struct gp_
 		return gp_error_new(GP_ERROR_USAGE, "see 'gateprof merge --help'",
 				    "merge needs the results to add up");
 	for (; *paths && !error; paths++)
-		error = add_file(&sum, *paths);
+		error = add_file(&sum, runs, *paths);
+	/* The sum has then served only to show that the results go together. */
+	if (runs) {
+		gp_result_free(sum);
+		sum = gp_result_mean((struct gp_result **)runs->pdata, runs->len);
+	}
 	if (!error) {
 		gp_result_finish(sum);
 		text = gp_result_format(sum, view);
@@ -51,6 +61,7 @@ static int run(int argc, char **argv)
 	g_auto(GStrv) paths = NULL;
 	gboolean json = FALSE;
 	gboolean table = FALSE;
+	gboolean mean = FALSE;
 	const GOptionEntry options[] = {
 		{ "output", 'o', 0, G_OPTION_ARG_FILENAME, &output, "Write to FILE, not to stdout",
 		  "FILE" },
@@ -60,7 +71,8 @@ static int run(int argc, char **argv)
 		  "Write a table; the default on a terminal" },
 		{ "field-separator", 'x', 0, G_OPTION_ARG_FILENAME, &separator, "Write CSV",
 		  "SEP" },
-		{ G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &paths },
+		{ "mean", 0, 0, G_OPTION_ARG_NONE, &mean, "Take the results as runs of one job, as stat -r does" },
+{ G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &paths },
 		{ NULL },
 	};
 	struct gp_error *error = cli_parse(&cli_merge, options, &argc, &argv);
@@ -76,7 +88,7 @@ static int run(int argc, char **argv)
 		view.view = GP_VIEW_TABLE;
 	view.separator = separator;
 	cli_table_options(&view, output ? -1 : STDOUT_FILENO);
-	error = merge(paths, output, &view);
+	error = merge(paths, mean, output, &view);
 	return error ? cli_fail(error) : 0;
 }
 

@@ -1,5 +1,7 @@
 cli_sources += files(
   'cli.c',
+  'diff.c',
+  'export.c',
   'list.c',
   'list_events.c',
   'list_points.c',
@@ -19,4 +21,7 @@ cli_sources += files(
   'drive.c',
   'spec.c',
   'stat.c',
+  'main.c',
+  'merge.c',
+  'view.c',
 )

@@ -63,6 +63,7 @@ static struct gp_result_span *copy_span(const struct gp_result_span *span,
 	copy->pid = span->pid;
 	copy->tid = span->tid;
 	copy->time_ns = span->time_ns;
+	copy->end_ns = span->end_ns;
 	copy->source = span->source;
 	gp_labels_extend(copy->show, span->show);
 	for (unsigned i = 0; i < from->events->len; i++)

@@ -208,6 +208,7 @@ struct gp_error *gp_span_from_json(struct gp_result *result, json_object *object
 	span->pid = (uint32_t)(uint64_t)number(&fields, "pid", 0);
 	span->tid = (uint32_t)(uint64_t)number(&fields, "tid", 0);
 	span->time_ns = (uint64_t)number(&fields, "time", 0);
+	span->end_ns = (uint64_t)number(&fields, "end", 0);
 	span->source = text(&fields, "source");
 	read_labels(span->show, typed(&fields, "show", json_type_object));
 	GP_TRY(fields.error);

@@ -126,6 +126,7 @@ static json_object *span_json(const struct gp_result *result, const char *gate,
 	set_number(object, "pid", span->pid);
 	set_number(object, "tid", span->tid);
 	set_number(object, "time", span->time_ns);
+	offer_number(object, "end", span->end_ns);
 	offer_text(object, "source", span->source);
 	for (unsigned i = 0; i < result->events->len; i++)
 		if (!isnan(gp_span_get(span, i)))

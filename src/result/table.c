@@ -296,14 +296,6 @@ static void print_gate(const struct gp_page *page, const struct gp_row *gate)
 	print_notes(page, gate, false);
 }
 
-static int compare_durations(const void *left, const void *right)
-{
-	double a = gp_row_duration(*(struct gp_row *const *)left);
-	double b = gp_row_duration(*(struct gp_row *const *)right);
-
-	return (a < b) - (a > b);
-}
-
 static bool was_reached(const struct gp_row *gate)
 {
 	return gate->spans + gate->unclosed + gate->missed + gate->rejected > 0;
@@ -311,16 +303,16 @@ static bool was_reached(const struct gp_row *gate)
 
 static void print_many_gates(const struct gp_page *page, const struct gp_result *result)
 {
+	g_autoptr(GPtrArray) gates = gp_gates_by_duration(result);
 	g_autoptr(GPtrArray) opened = g_ptr_array_new();
 	unsigned limit = page->options->rows ? page->options->rows : UINT_MAX;
 	g_autofree char *title = g_strdup_printf("%u gates", result->gates->len);
 	g_autofree char *count = NULL;
 	unsigned noted = 0;
 
-	for (unsigned i = 0; i < result->gates->len; i++)
-		if (was_reached(gp_result_gate(result, i)))
-			g_ptr_array_add(opened, result->gates->pdata[i]);
-	g_ptr_array_sort(opened, compare_durations);
+	for (unsigned i = 0; i < gates->len; i++)
+		if (was_reached(gates->pdata[i]))
+			g_ptr_array_add(opened, gates->pdata[i]);
 	count = g_strdup_printf("%u opened", opened->len);
 	gp_page_title(page, title, count);
 	if (opened->len) {
@@ -343,21 +335,6 @@ static void print_many_gates(const struct gp_page *page, const struct gp_result 
 		if (gate->parts->len || gate->top->len)
 			print_gate(page, gate);
 	}
-}
-
-static char *describe_run(const struct gp_result *result)
-{
-	GString *text = g_string_new(NULL);
-
-	if (result->merged)
-		g_string_append_printf(text, "sum of %" G_GUINT64_FORMAT " results, ",
-				       result->merged);
-	if (result->runs->len)
-		g_string_append_printf(text, "mean of %u runs, ", result->runs->len);
-	g_string_append_printf(text, "%s engine", result->engine ? result->engine : "unknown");
-	if (result->exit_status)
-		g_string_append_printf(text, ", exit status %d", result->exit_status);
-	return g_string_free(text, FALSE);
 }
 
 static void print_caveats(const struct gp_page *page, const struct gp_result *result)
@@ -437,7 +414,7 @@ void gp_view_table(GString *out, const struct gp_result *result,
 	const struct gp_page page = { out, options };
 	g_autofree char *command = gp_format_command(result);
 	g_autofree char *title = g_strconcat("whole run: ", command, NULL);
-	g_autofree char *run = describe_run(result);
+	g_autofree char *run = gp_format_run(result);
 
 	if (result->is_interval) {
 		print_interval(&page, result);

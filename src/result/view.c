@@ -175,6 +175,38 @@ char *gp_format_command(const struct gp_result *result)
 	return g_strjoinv(" ", result->command);
 }
 
+char *gp_format_run(const struct gp_result *result)
+{
+	GString *text = g_string_new(NULL);
+
+	if (result->merged)
+		g_string_append_printf(text, "sum of %" G_GUINT64_FORMAT " results, ",
+				       result->merged);
+	if (result->runs->len)
+		g_string_append_printf(text, "mean of %u runs, ", result->runs->len);
+	g_string_append_printf(text, "%s engine", result->engine ? result->engine : "unknown");
+	if (result->exit_status)
+		g_string_append_printf(text, ", exit status %d", result->exit_status);
+	return g_string_free(text, FALSE);
+}
+
+static int compare_durations(const void *left, const void *right)
+{
+	double a = gp_row_duration(*(struct gp_row *const *)left);
+	double b = gp_row_duration(*(struct gp_row *const *)right);
+
+	return (a < b) - (a > b);
+}
+
+GPtrArray *gp_gates_by_duration(const struct gp_result *result)
+{
+	GPtrArray *gates = g_ptr_array_new();
+
+	g_ptr_array_extend(gates, result->gates, NULL, NULL);
+	g_ptr_array_sort(gates, compare_durations);
+	return gates;
+}
+
 char *gp_format_part(const struct gp_row *part)
 {
 	GString *text = g_string_new(NULL);

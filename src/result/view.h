@@ -29,6 +29,10 @@ char *gp_format_derived(const struct gp_derived_info *derived);
 char *gp_format_spans(const struct gp_row *row);
 /* "./app --fast" */
 char *gp_format_command(const struct gp_result *result);
+/* "mean of 5 runs, kernel engine" */
+char *gp_format_run(const struct gp_result *result);
+/* The longest first. */
+GPtrArray *gp_gates_by_duration(const struct gp_result *result);
 /* A part's keys and its thread's name: "softirq", "1234 worker". */
 char *gp_format_part(const struct gp_row *part);
 /* What must be said beside these rows' numbers: what is estimated, missing or wider, and why. */

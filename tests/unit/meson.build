@@ -8,6 +8,8 @@ foreach name : [
   'condition',
   'point',
   'spec',
+  'noise',
+  'result',
   'text',
 ]
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core_dep, cmocka]),
