@@ -34,7 +34,7 @@ INLINE void raise_to(__u64 *place, __u64 value)
 }
 
 /* The index of the cell with this tag, claimed if need be; or -1. */
-VERIFIED_ONCE int claim_cell(__u64 tag, __u64 place)
+INLINE int claim_cell(__u64 tag, __u64 place)
 {
 	for (__u32 probe = 0; probe < CELL_PROBES; probe++) {
 		__u32 index = ((tag >> 32) + probe * probe) & config.cell_mask;
@@ -55,7 +55,7 @@ VERIFIED_ONCE int claim_cell(__u64 tag, __u64 place)
 	return -1;
 }
 
-VERIFIED_ONCE int spill(__u64 place, __u64 value, __u64 cost)
+INLINE int spill(__u64 place, __u64 value, __u64 cost)
 {
 	__u32 row = place >> 32;
 	__u16 kind = place;
@@ -160,12 +160,14 @@ VERIFIED_ONCE int add_lane(struct entry *entry, struct vector *delta, __u64 lane
 VERIFIED_ONCE int keyed_row(struct entry *entry)
 {
 	struct row_notice *notice;
+	struct row_key key;
 	__u32 *known;
 	__u32 row;
 
 	if (!entry)
 		return NO_ROW;
-	known = bpf_map_lookup_elem(&rows, &entry->key);
+	key = entry->key;
+	known = bpf_map_lookup_elem(&rows, &key);
 	if (known)
 		return *known;
 	notice = bpf_ringbuf_reserve(&notices, sizeof(*notice), 0);
@@ -174,9 +176,9 @@ VERIFIED_ONCE int keyed_row(struct entry *entry)
 		return NO_ROW;
 	}
 	row = config.rows + atomic_add(&board.next_row, 1);
-	if (bpf_map_update_elem(&rows, &entry->key, &row, BPF_NOEXIST)) {
+	if (bpf_map_update_elem(&rows, &key, &row, BPF_NOEXIST)) {
 		bpf_ringbuf_discard(notice, BPF_RB_NO_WAKEUP);
-		known = bpf_map_lookup_elem(&rows, &entry->key);
+		known = bpf_map_lookup_elem(&rows, &key);
 		if (known)
 			return *known;
 		atomic_add(&board.lost_rows, 1);
@@ -215,23 +217,31 @@ VERIFIED_ONCE int separate_lanes(struct vector *delta, int clamp)
 	return 0;
 }
 
-/* Adds a lane to lane 0 if its context is wanted; and to its own row, where the plan splits so. */
-VERIFIED_ONCE int gather_lane(struct entry *entry, struct vector *delta, __u64 lane)
+/* The row of one lane alone. Every context has one, but of the many interrupts only those that
+ * came. */
+VERIFIED_ONCE int row_of_lane(struct entry *entry, struct vector *delta, __u64 lane)
+{
+	fence();
+	if (!entry || !delta || lane >= config.lanes ||
+	    !HAS(entry->contexts, context_of_lane(lane)))
+		return NO_ROW;
+	if (config.lanes == IRQ_LANES && lane && !AT(delta, lane, COLUMN_CPU_TIME).raw)
+		return NO_ROW;
+	entry->key.lane = lane;
+	return keyed_row(entry);
+}
+
+/* Adds a lane to lane 0 if its context is wanted. */
+VERIFIED_ONCE int gather_lane(struct vector *delta, __u64 lane, __u32 contexts)
 {
 	struct amount *amounts;
 	bool wanted;
 
 	fence();
-	if (!entry || !delta || lane >= config.lanes)
+	if (!delta || lane >= config.lanes)
 		return 0;
 	amounts = &AT(delta, lane, 0);
-	wanted = HAS(entry->contexts, context_of_lane(lane));
-	/* Every context has a row, but of the many interrupts only those that came. */
-	if (config.by_lane && wanted &&
-	    (config.lanes < IRQ_LANES || !lane || amounts[COLUMN_CPU_TIME].raw)) {
-		entry->key.lane = lane;
-		add_lane(entry, delta, lane, keyed_row(entry));
-	}
+	wanted = HAS(contexts, context_of_lane(lane));
 	if (!lane && !wanted) {
 		EACH_COLUMN(column)
 			AT(delta, 0, column) = (struct amount){ 0 };
@@ -256,9 +266,11 @@ INLINE void account(struct entry *entry, struct vector *delta)
 	bool whole = entry->key.gate == WHOLE_ROW;
 
 	separate_lanes(delta, !whole);
-	if (config.lanes > 1)
-		for (__u64 lane = 0; lane < config.lanes; lane++)
-			gather_lane(entry, delta, lane);
+	for (__u64 lane = 0; config.lanes > 1 && lane < config.lanes; lane++) {
+		if (config.by_lane)
+			add_lane(entry, delta, lane, row_of_lane(entry, delta, lane));
+		gather_lane(delta, lane, entry->contexts);
+	}
 	add_lane(entry, delta, 0, entry->key.gate);
 	if (splits() && !config.by_lane)
 		add_lane(entry, delta, 0, keyed_row(entry));

@@ -10,7 +10,7 @@
 #include "counters.h"
 
 /* Half of each of the two readings falls inside the interrupt, and half outside. */
-INLINE void bill_readings(struct cpu *cpu, __u64 lane, __u64 column)
+INLINE void bill_readings(struct cpu *cpu, __u64 lane, __u64 column, bool hard)
 {
 	__s64 cost = board.costs[TRAP_INTERRUPT].after[column];
 	struct vector *pending = VECTOR(cpu, CPU_PENDING);
@@ -18,8 +18,8 @@ INLINE void bill_readings(struct cpu *cpu, __u64 lane, __u64 column)
 	if (!HAS(config.bracketed, column))
 		return;
 	AT(pending, lane, column).cost += cost;
-	/* Only the task's code takes this word unlocked, and a softirq does not preempt itself. */
-	if (context_of_lane(lane) == CONTEXT_HARDIRQ)
+	/* A hardirq can come between a softirq's load and its store. */
+	if (hard)
 		AT(pending, 0, column).cost += 2 * cost;
 	else
 		atomic_add(&AT(pending, 0, column).cost, 2 * cost);
@@ -81,7 +81,7 @@ SEC("?raw_tp") int on_hardirq_exit(__u64 *arguments)
 
 		AT(VECTOR(cpu, CPU_HARD_SUM), 0, column).raw += counted;
 		AT(VECTOR(cpu, CPU_PENDING), lane, column).raw += counted;
-		bill_readings(cpu, lane, column);
+		bill_readings(cpu, lane, column, true);
 	}
 	cpu->seq++;
 	return 0;
@@ -140,7 +140,7 @@ SEC("?raw_tp") int on_softirq_exit(__u64 *arguments)
 		AT(VECTOR(cpu, CPU_PENDING), lane, column).raw +=
 			AT(VECTOR(cpu, CPU_SOFT_READ), 0, column).raw -
 			AT(VECTOR(cpu, CPU_SOFT_START), 0, column).raw;
-		bill_readings(cpu, lane, column);
+		bill_readings(cpu, lane, column, false);
 	}
 	fence();
 	ONCE(cpu->soft_busy) = 0;

@@ -75,16 +75,12 @@ VERIFIED_ONCE int end_span(struct thread *thread, __u32 gate_id, int outcome)
 }
 
 /* Does an action that starts a span, or goes deeper into one. */
-VERIFIED_ONCE int enter(struct thread *thread, struct action *action)
+INLINE int enter(struct thread *thread, struct action *action)
 {
-	struct span_key key;
+	struct span_key key = { thread->key, action->gate };
+	struct span *span = find_or_add(&spans, &key);
 	struct gate *gate;
-	struct span *span;
 
-	if (!thread || !action)
-		return 0;
-	key = (struct span_key){ thread->key, action->gate };
-	span = find_or_add(&spans, &key);
 	if (span && span->listed) {
 		if (action->verb == VERB_PUSH)
 			return span->depth += thread->hit.trap != TRAP_KPROBE_HIJACK ||

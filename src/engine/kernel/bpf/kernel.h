@@ -108,6 +108,7 @@ enum cgroup_subsys_id {
 /*
  * The verifier checks a function that is not static once, whoever calls it, which keeps loading
  * quick. The price is that it must test each pointer argument, and return a number.
+ * On older kernels calls nest only eight deep, and the longest chains here reach that.
  */
 #define VERIFIED_ONCE __attribute__((noinline))
 #define INLINE static __always_inline

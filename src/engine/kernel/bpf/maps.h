@@ -78,9 +78,18 @@ struct {
 		bpf_map_lookup_elem(&(map), &index_);                                              \
 	})
 
+/* In assembly, since older verifiers keep a product's bounds only if the constant comes second. */
+INLINE __u64 start_of_lane(__u64 lane)
+{
+	if (__builtin_constant_p(lane) && lane == 0)
+		return 0;
+	asm("%0 *= %1" : "+r"(lane) : "r"((__u64)config.columns));
+	return lane;
+}
+
 /* The Nth of a structure's vectors. */
 #define VECTOR(owner, n) ((struct vector *)&(owner)->vectors[(n)*config.width])
-#define AT(vector, lane, column) ((vector)->vectors[(lane)*config.columns + (column)])
+#define AT(vector, lane, column) ((vector)->vectors[start_of_lane(lane) + (column)])
 #define HAS(mask, bit) (((mask) >> (bit)) & 1)
 
 #define EACH_COLUMN(column) for (__u64 column = 0; column < config.columns; column++)

@@ -112,7 +112,7 @@ VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, 
 		notice->counts[column] = AT(span, 0, column).raw - AT(span, 0, column).cost;
 	if (config.rules)
 		bpf_probe_read_kernel(&notice->counts[config.columns], sizeof(struct kept),
-				      bpf_map_lookup_elem(&kept, key));
+				      kept_by(key));
 	/* Waking gateprof costs the target an interrupt, so it mostly comes by itself, on a timer.
 	 */
 	filling = bpf_ringbuf_query(&notices, BPF_RB_AVAIL_DATA) >
@@ -138,13 +138,11 @@ INLINE int judge(struct thread *thread, struct gate *gate, struct span *span, st
 	return OUTCOME_CLOSED;
 }
 
-VERIFIED_ONCE int account_span(struct span *span, struct span_key *key, int kind, __u32 cpu)
+INLINE void account_span(struct gate *gate, struct span *span, struct span_key *key, int kind,
+			 __u32 cpu)
 {
-	struct gate *gate = key ? element(gates, key->gate & ~SHARED_SPAN) : NULL;
 	struct entry entry = { .kind = kind, .cpu = cpu };
 
-	if (!span || !gate)
-		return 0;
 	entry.key.gate = key->gate & ~SHARED_SPAN;
 	entry.columns = gate->columns;
 	entry.contexts = gate->contexts;
@@ -158,7 +156,6 @@ VERIFIED_ONCE int account_span(struct span *span, struct span_key *key, int kind
 	if (config.by_value && gate->rules)
 		key_by_values(&entry.key, gate->rules, key);
 	account(&entry, (struct vector *)span->vectors);
-	return 0;
 }
 
 /*
@@ -193,7 +190,7 @@ VERIFIED_ONCE int finish_span(struct thread *thread, struct span *span, struct s
 	if (outcome == OUTCOME_REJECTED || outcome == OUTCOME_MISSED)
 		count_refusal(gate, outcome);
 	else
-		account_span(span, key, outcome == OUTCOME_CLOSED ? CELL_SPAN : CELL_CUT,
+		account_span(gate, span, key, outcome == OUTCOME_CLOSED ? CELL_SPAN : CELL_CUT,
 			     thread->hit.cpu);
 
 	duration = &AT(span, 0, COLUMN_DURATION);

@@ -46,6 +46,12 @@ VERIFIED_ONCE int read_operand(__u64 regs, __u32 table, __u64 which, __u64 *out)
 	return operand->kind != OPERAND_NONE;
 }
 
+/* Linux 6.1 takes a map's key from the stack, but not through an argument. */
+INLINE struct kept *kept_by(const struct span_key *key)
+{
+	return bpf_map_lookup_elem(&kept, &(struct span_key){ key->owner, key->gate });
+}
+
 INLINE void read_string(char *out, __u64 address)
 {
 	if ((__s64)address < 0)
@@ -114,14 +120,14 @@ INLINE bool holds(struct gp_predicate *predicate, struct kept *values)
 }
 
 /* Captures what the rules want at this end of a span. Returns 0, or why it is not to be kept. */
-VERIFIED_ONCE int apply_rules(struct hit *hit, __u32 which, struct span_key *key, int at_close)
+INLINE int apply_rules(struct hit *hit, __u32 which, struct span_key *key, int at_close)
 {
 	struct rules *these = element(rules, which - 1);
 	struct kept *values;
 
-	if (!hit || !these || !key)
-		return 0;
-	values = find_or_add(&kept, key);
+	if (!these)
+		return OUTCOME_MISSED;
+	values = find_or_add(&kept, &(struct span_key){ key->owner, key->gate });
 	if (!values)
 		return OUTCOME_MISSED;
 	for (__u64 slot = 0; slot < GP_MAX_CAPTURES && slot < these->n_captures; slot++)
@@ -133,7 +139,7 @@ VERIFIED_ONCE int apply_rules(struct hit *hit, __u32 which, struct span_key *key
 VERIFIED_ONCE int key_by_values(struct row_key *row, __u32 which, struct span_key *key)
 {
 	struct rules *these = element(rules, which - 1);
-	struct kept *values = key ? bpf_map_lookup_elem(&kept, key) : NULL;
+	struct kept *values = key ? kept_by(key) : NULL;
 
 	if (!row || !these || !values)
 		return 0;
