@@ -24,4 +24,5 @@ cli_sources += files(
   'main.c',
   'merge.c',
   'view.c',
+  'doctor.c',
 )

@@ -217,6 +217,7 @@ static struct gp_error *add_switches(const GPtrArray *events, const struct trigg
 		if (!change.on && !gp_term_is(term, "off"))
 			continue;
 		GP_TRY(find_target(events, trigger, term, &target));
+		g_assert(target);
 		GP_TRY(point_of(trigger, &change.point));
 		change.target = g_strdup(target->name);
 		change.trigger = g_strdup(trigger->event ? trigger->event->name

@@ -94,7 +94,7 @@ static void describe_part(const struct gp_event *event, const struct gp_event_pa
 
 void gp_events_describe(const GPtrArray *events, const GArray *cpus, GString *out)
 {
-	g_autoptr(GPtrArray) groups = gp_events_split(events);
+	g_autoptr(GPtrArray) groups = gp_events_split_all(events);
 
 	for (unsigned i = 0; i < events->len; i++) {
 		const struct gp_event *event = events->pdata[i];
@@ -152,7 +152,7 @@ static struct json_object *part_json(const struct gp_event *event, const struct 
 
 struct json_object *gp_events_json(const GPtrArray *events, const GArray *cpus)
 {
-	g_autoptr(GPtrArray) groups = gp_events_split(events);
+	g_autoptr(GPtrArray) groups = gp_events_split_all(events);
 	struct json_object *list = json_object_new_array();
 
 	for (unsigned i = 0; i < events->len; i++) {

@@ -73,7 +73,8 @@ static int by_event(const void *a, const void *b)
 	       (int)((const struct gp_group_member *)b)->event;
 }
 
-static void split_group(const GPtrArray *events, unsigned from, unsigned to, GPtrArray *groups)
+static void split_group(const GPtrArray *events, unsigned from, unsigned to, bool all,
+			GPtrArray *groups)
 {
 	g_autoptr(GArray) software = g_array_new(FALSE, FALSE, sizeof(struct gp_group_member));
 	g_autoptr(GPtrArray) homes = NULL;
@@ -82,7 +83,7 @@ static void split_group(const GPtrArray *events, unsigned from, unsigned to, GPt
 	for (unsigned i = from; i < to; i++) {
 		const struct gp_event *event = events->pdata[i];
 
-		for (unsigned j = 0; !event->missing && j < event->parts->len; j++) {
+		for (unsigned j = 0; (all || !event->missing) && j < event->parts->len; j++) {
 			struct gp_group_member member = { i, gp_event_part(event, j) };
 
 			if (member.part->joins_any)
@@ -109,7 +110,7 @@ static int group_of(const GPtrArray *events, unsigned index)
 	return ((const struct gp_event *)events->pdata[index])->group;
 }
 
-GPtrArray *gp_events_split(const GPtrArray *events)
+static GPtrArray *split(const GPtrArray *events, bool all)
 {
 	GPtrArray *groups = g_ptr_array_new_with_free_func(free_group);
 
@@ -118,9 +119,19 @@ GPtrArray *gp_events_split(const GPtrArray *events)
 
 		while (group >= 0 && to < events->len && group_of(events, to) == group)
 			to++;
-		split_group(events, from, to, groups);
+		split_group(events, from, to, all, groups);
 	}
 	return groups;
+}
+
+GPtrArray *gp_events_split(const GPtrArray *events)
+{
+	return split(events, false);
+}
+
+GPtrArray *gp_events_split_all(const GPtrArray *events)
+{
+	return split(events, true);
 }
 
 static bool fits(const GPtrArray *events, const struct gp_kernel_group *group)

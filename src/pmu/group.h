@@ -22,6 +22,8 @@ struct gp_kernel_group {
  * Software events go with the core PMU, and with each of a hybrid CPU's: their counts add up.
  */
 GPtrArray *gp_events_split(const GPtrArray *events);
+/* The same, as if none were missing: for --dry-run. */
+GPtrArray *gp_events_split_all(const GPtrArray *events);
 
 /* Takes apart each :W group that the hardware has no room for. */
 void gp_events_loosen(GPtrArray *events);

@@ -250,10 +250,21 @@ static struct gp_error *as_time(struct lookup *lookup)
 
 static struct gp_error *as_builtin(struct lookup *lookup)
 {
+	const struct gp_event_spec *spec = lookup->spec;
+	g_auto(GStrv) halves = g_strsplit(spec->head, ":", 2);
 	struct perf_event_attr attr = { 0 };
-	g_autofree char *name = gp_builtin_event(lookup->spec->head, &attr);
+	g_autofree char *name = gp_builtin_event(halves[0], &attr);
+	size_t skipped = strlen(halves[0]) + 1;
 
-	return name ? add_fixed(lookup, name, attr) : NULL;
+	if (!name || !halves[1])
+		return name ? add_fixed(lookup, name, attr) : NULL;
+	/* A cache's name, such as l2 or node, may also start a tracepoint's or a vendor's. */
+	if (attr.type == PERF_TYPE_HW_CACHE && !strchr(name, '-'))
+		return NULL;
+	return gp_event_spec_blame(
+		spec, (struct gp_extent){ spec->head_at.offset + skipped, strlen(halves[1]) },
+		gp_error_new(GP_ERROR_USAGE, "write EVENT:u or EVENT/TERMS/u: see docs/events.md",
+			     "cannot read '%s' as modifiers", halves[1]));
 }
 
 static struct gp_error *as_breakpoint(struct lookup *lookup)
@@ -358,23 +369,10 @@ static struct gp_error *unknown_event(const struct lookup *lookup)
 {
 	const struct gp_event_spec *spec = lookup->spec;
 	g_auto(GStrv) halves = g_strsplit(spec->head, ":", 2);
-	struct perf_event_attr attr;
-	g_autofree char *builtin = gp_builtin_event(halves[0], &attr);
 	g_autoptr(gp_tracepoint) tracepoint = NULL;
 	g_autofree char *hint = NULL;
 	bool is_pmu = spec->terms && (lookup->terms->len || !spec->terms->len) && !halves[1];
 
-	if (builtin && halves[1]) {
-		size_t skipped = strlen(halves[0]) + 1;
-		struct gp_extent at = { spec->head_at.offset + skipped, strlen(halves[1]) };
-
-		return gp_event_spec_blame(
-			spec, at,
-			gp_error_new(
-				GP_ERROR_USAGE,
-				"write EVENT:u or EVENT/TERMS/u, with u k h I G H p P S D W e b",
-				"cannot read '%s' as modifiers", halves[1]));
-	}
 	if (halves[1] && !strchr(halves[1], ':')) {
 		struct gp_error *error = gp_tracepoint_open(halves[0], halves[1], &tracepoint);
 

@@ -11,4 +11,5 @@ lib_sources += files(
   'run.c',
   'spans.c',
   'tasks.c',
+  'doctor.c',
 )

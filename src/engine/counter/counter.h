@@ -31,6 +31,8 @@ struct gp_counters {
 	GArray *counters;	 /* struct gp_counter; a reference's event is duration_time */
 	struct gp_task_log *log; /* or NULL */
 	uint32_t logged;	 /* 1 << each event that is counted from switch records */
+	unsigned per_subject;	 /* the most counters that one subject has */
+	bool splits_exits;	 /* threads that the target starts report their own shares */
 	struct rlimit files;	 /* as it was */
 	uint64_t elapsed_ns, enabled_at_ns;
 	bool on, stopped;

@@ -13,6 +13,8 @@
 #include <unistd.h>
 
 #define BY_TASK (GP_BY_THREAD | GP_BY_PROCESS)
+/* Threads times CPUs. Each costs a descriptor and a ring for every event. */
+#define MAX_SPLIT_PLACES 1024
 
 /* One subject on one CPU, about to get its counters. */
 struct place {
@@ -155,13 +157,13 @@ static struct gp_error *open_counter(struct gp_counters *counters, const struct 
 	attr.pinned &= counter->leads;
 	attr.exclusive &= counter->leads;
 	attr.inherit = place->subject.tid > 0 && plan->target.inherit;
-	attr.inherit_stat = attr.inherit && (plan->by & BY_TASK);
+	if (counters->splits_exits)
+		gp_task_log_prepare(&attr);
 	GP_TRY(gp_event_open(plan->events->pdata[counter->event], &attr,
 			     in_cgroup ? place->cgroup_fd : place->subject.tid, place->cpu, leader,
 			     in_cgroup ? PERF_FLAG_PID_CGROUP : 0, &counter->fd));
-	if (attr.inherit_stat)
-		gp_task_log_collect(counters->log, counter->fd, counters->counters->len,
-				    place->subject.tid, place->cpu);
+	if (counters->splits_exits)
+		gp_task_log_collect(counters->log, counter->fd, counters->counters->len);
 	g_array_append_val(counters->counters, *counter);
 	return NULL;
 }
@@ -243,13 +245,19 @@ static struct gp_error *open_subjects(struct gp_counters *counters, pid_t child,
 	const struct gp_plan *plan = counters->plan;
 	g_autoptr(GPtrArray) groups = gp_events_split(plan->events);
 	g_autoptr(GArray) subjects = list_subjects(&plan->target, child);
-	bool each_cpu = counts_cpus(&plan->target) || needs_each_cpu(plan);
+	bool each_cpu;
 
+	counters->splits_exits = counters->log && (plan->by & BY_TASK) && plan->target.inherit &&
+				 subjects->len * plan->target.cpus->len <= MAX_SPLIT_PLACES;
+	each_cpu = counts_cpus(&plan->target) || counters->splits_exits || needs_each_cpu(plan);
 	for (unsigned i = 0; i < subjects->len; i++) {
 		struct gp_subject subject = g_array_index(subjects, struct gp_subject, i);
 		struct place place = { subject, -1, cgroup_fd, subject.tid == child, -1 };
+		unsigned before = counters->counters->len;
 		g_autoptr(gp_error) error = open_subject(counters, groups, place, each_cpu);
 
+		counters->per_subject =
+			MAX(counters->per_subject, counters->counters->len - before);
 		/* A thread that has gone since the listing has nothing more to count. */
 		if (error && (gp_error_code(error) != GP_ERROR_NOT_FOUND || place.from_exec))
 			return g_steal_pointer(&error);

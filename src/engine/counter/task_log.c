@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #define SIDE_RING_BYTES ((size_t)256 * 1024)
-#define EXIT_RING_BYTES ((size_t)128 * 1024)
+#define EXIT_RING_BYTES ((size_t)MAX(32 * 1024, getpagesize()))
 #define MAX_ANCESTORS 4096 /* thread ids are reused, so a line of parents could be a loop */
 
 struct channel {
@@ -23,7 +23,7 @@ struct task {
 	uint32_t parent;
 	const char *name;
 	uint64_t named_ns;
-	int alive; /* forks less exits: they come through different rings, in any order */
+	unsigned births, shares; /* more than one birth where its id was reused */
 };
 
 struct shares {
@@ -135,18 +135,6 @@ static struct task *task_of(struct gp_task_log *log, uint32_t tid)
 	return task;
 }
 
-static struct perf_event_attr dummy(size_t ring_bytes)
-{
-	return (struct perf_event_attr){
-		.type = PERF_TYPE_SOFTWARE,
-		.config = PERF_COUNT_SW_DUMMY,
-		.exclude_kernel = 1,
-		.exclude_hv = 1,
-		.watermark = 1,
-		.wakeup_watermark = (uint32_t)ring_bytes / 4,
-	};
-}
-
 static bool add_channel(struct gp_task_log *log, int fd, size_t bytes, unsigned source)
 {
 	struct channel channel = { fd, NULL, source };
@@ -164,15 +152,25 @@ struct gp_error *gp_task_log_follow(struct gp_task_log *log, pid_t tid, const GA
 				    bool inherit, bool from_exec)
 {
 	g_autofree char *name = gp_sysfs_read("/proc/%d/comm", tid);
-	struct perf_event_attr attr = dummy(SIDE_RING_BYTES);
+	struct perf_event_attr attr = {
+		.type = PERF_TYPE_SOFTWARE,
+		.config = PERF_COUNT_SW_DUMMY,
+		.exclude_kernel = 1,
+		.exclude_hv = 1,
+	};
+	/* An event that is not inherited stops the kernel from swapping counters with a child. */
+	int anchor = gp_perf_open(&attr, tid, -1, -1, 0);
 
+	if (anchor >= 0)
+		g_array_append_val(log->fds, anchor);
 	task_of(log, (uint32_t)tid)->name = g_intern_string(name);
 	attr.inherit = inherit;
 	attr.disabled = attr.enable_on_exec = from_exec;
 	attr.task = attr.comm = log->per_thread;
 	attr.context_switch = log->wants_switches;
-	attr.sample_id_all = 1;
+	attr.sample_id_all = attr.watermark = 1;
 	attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+	attr.wakeup_watermark = SIDE_RING_BYTES / 4;
 	for (unsigned i = 0; i < cpus->len; i++) {
 		int cpu = g_array_index(cpus, int, i);
 		int fd = gp_perf_open(&attr, tid, cpu, -1, 0);
@@ -197,24 +195,17 @@ struct gp_error *gp_task_log_follow(struct gp_task_log *log, pid_t tid, const GA
 	return NULL;
 }
 
-/*
- * An inherited counter on no CPU cannot be mapped, so it borrows the ring of a dummy. It needs one
- * to itself: the kernel lets a counter's threads write one at a time, but not those of two. The
- * dummy, which is not inherited, also stops the kernel from swapping the first thread's counters
- * with a child's.
- */
-void gp_task_log_collect(struct gp_task_log *log, int fd, unsigned number, pid_t tid, int cpu)
+void gp_task_log_prepare(struct perf_event_attr *attr)
 {
-	/* A process with many threads gets many rings, and few exits in each. */
-	size_t bytes = log->channels->len < 32 ? EXIT_RING_BYTES : (size_t)getpagesize();
-	struct perf_event_attr attr = dummy(bytes);
-	int holder = gp_perf_open(&attr, tid, cpu, -1, 0);
+	attr->inherit_stat = 1;
+	attr->watermark = 1;
+	attr->wakeup_watermark = (uint32_t)EXIT_RING_BYTES / 4;
+}
 
-	if (holder >= 0)
-		g_array_append_val(log->fds, holder);
-	if (holder < 0 || !add_channel(log, holder, bytes, number) ||
-	    ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, holder) != 0)
-		log->lost = true;
+/* A ring to itself: the kernel lets a counter's threads write one at a time, not those of two. */
+void gp_task_log_collect(struct gp_task_log *log, int fd, unsigned number)
+{
+	add_channel(log, fd, EXIT_RING_BYTES, number);
 }
 
 int gp_task_log_fd(const struct gp_task_log *log)
@@ -231,6 +222,7 @@ static void take_record(struct gp_task_log *log, unsigned source,
 
 	switch (header->type) {
 	case PERF_RECORD_READ:
+		task_of(log, words[1])->shares++;
 		add_share(&log->exits,
 			  (struct gp_task_share){ words[0], words[1], source,
 						  *(const struct gp_reading *)&words[2] });
@@ -246,10 +238,7 @@ static void take_record(struct gp_task_log *log, unsigned source,
 	case PERF_RECORD_FORK: /* pid, ppid, tid, ptid */
 		task = task_of(log, words[2]);
 		task->parent = words[3];
-		task->alive++;
-		break;
-	case PERF_RECORD_EXIT:
-		task_of(log, words[2])->alive--;
+		task->births++;
 		break;
 	case PERF_RECORD_COMM:
 		task = task_of(log, words[1]);
@@ -317,7 +306,7 @@ bool gp_task_log_complete(const struct gp_task_log *log)
 	return !log->lost;
 }
 
-GHashTable *gp_task_log_ancestors(const struct gp_task_log *log)
+GHashTable *gp_task_log_ancestors(const struct gp_task_log *log, unsigned shares)
 {
 	GHashTable *ancestors = g_hash_table_new(NULL, NULL);
 	GHashTableIter tasks;
@@ -327,7 +316,7 @@ GHashTable *gp_task_log_ancestors(const struct gp_task_log *log)
 	while (g_hash_table_iter_next(&tasks, NULL, &value)) {
 		const struct task *task = value;
 
-		if (task->alive <= 0)
+		if (task->shares >= task->births * shares)
 			continue;
 		while (task && g_hash_table_add(ancestors, GUINT_TO_POINTER(task->parent)))
 			task = find_task(log, task->parent);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 
+#include <linux/perf_event.h>
 #include <sys/types.h>
 
 /* A counter's value, as read() gives it with both of its times. */
@@ -30,11 +31,10 @@ void gp_task_log_free(struct gp_task_log *log);
 struct gp_error *gp_task_log_follow(struct gp_task_log *log, pid_t tid, const GArray *cpus,
 				    bool inherit, bool from_exec);
 
-/*
- * Collects the shares of `fd`, a counter with inherit_stat on `tid` and `cpu`, as its threads
- * exit. Without the memory for that, the log is no longer complete.
- */
-void gp_task_log_collect(struct gp_task_log *log, int fd, unsigned number, pid_t tid, int cpu);
+/* Makes a counter's threads report their shares as they exit. It must be on one CPU. */
+void gp_task_log_prepare(struct perf_event_attr *attr);
+/* Collects the shares of `fd`, so prepared. Without the memory, some will be owed. */
+void gp_task_log_collect(struct gp_task_log *log, int fd, unsigned number);
 
 /* Readable when it should be drained. */
 int gp_task_log_fd(const struct gp_task_log *log);
@@ -50,5 +50,8 @@ const GPtrArray *gp_task_log_switches(const struct gp_task_log *log);
 const char *gp_task_log_name(const struct gp_task_log *log, uint32_t tid);
 /* False once any record was lost. */
 bool gp_task_log_complete(const struct gp_task_log *log);
-/* The set of tids with a descendant that still runs, and so has yet to give its share. */
-GHashTable *gp_task_log_ancestors(const struct gp_task_log *log);
+/*
+ * The set of tids with a descendant that has given fewer than `shares`: it still runs, or the
+ * kernel did not report its exit.
+ */
+GHashTable *gp_task_log_ancestors(const struct gp_task_log *log, unsigned shares);

@@ -5,7 +5,7 @@
 
 #define NEVER_RAN "it never got a hardware counter"
 #define LOST "the kernel dropped records of the target's threads"
-#define UNSPLIT "it includes threads or children that were still running"
+#define UNSPLIT "it includes threads or children of its own that could not be told apart"
 
 struct totals {
 	struct gp_counters *counters;
@@ -117,7 +117,8 @@ static void add_rows(const struct totals *totals, struct gp_reading *readings)
 {
 	const struct gp_task_log *log = totals->counters->log;
 	bool by_task = totals->counters->plan->by & (GP_BY_THREAD | GP_BY_PROCESS);
-	g_autoptr(GHashTable) ancestors = log && by_task ? gp_task_log_ancestors(log) : NULL;
+	g_autoptr(GHashTable) ancestors =
+		log && by_task ? gp_task_log_ancestors(log, totals->counters->per_subject) : NULL;
 
 	if (ancestors)
 		add_exits(totals, readings);
