@@ -47,6 +47,7 @@ struct gp_instruction {
 	uint8_t base, index, scale, access_size;
 	bool has_memory : 1;
 	bool pc_relative : 1; /* the memory operand */
+	bool is_page : 1;     /* arm64: it computes only the page of an address */
 	bool may_fault : 1;
 	bool emulated : 1; /* by uprobes, on every supported kernel */
 	/* False where uprobes refuse it, or would run it wrongly. */

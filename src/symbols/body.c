@@ -73,19 +73,27 @@ GArray *gp_references(const struct gp_object *object, const struct gp_instructio
 		      size_t count)
 {
 	GArray *references = gp_addresses_new();
-	uint64_t pages[REGISTERS] = { 0 }; /* arm64 builds an address in two steps */
+	bool has_addresses = count && gp_object_is_fixed(object) && !object->isa->pages;
+	const struct gp_instruction *pages[REGISTERS] = { 0 };
 
 	for (const struct gp_instruction *at = instructions; count--; at++) {
 		uint64_t address = at->displacement;
 
-		if (at->has_memory && at->base < REGISTERS && pages[at->base])
-			address += pages[at->base];
-		else if (!at->pc_relative && !(gp_object_is_fixed(object) && !object->isa->pages))
+		if (at->is_page) {
+			pages[at->destination] = at;
 			continue;
-		if (at->pc_relative && object->isa->pages && at->destination < REGISTERS)
-			pages[at->destination] = address;
+		}
+		if (at->base < REGISTERS && pages[at->base])
+			address += pages[at->base]->displacement;
+		else if (!at->pc_relative && !has_addresses)
+			continue;
 		if (gp_object_segment_at(object, address))
 			gp_addresses_add(references, address);
+		/* A whole address in the register: what is read through it is not a new reference.
+		 */
+		if (at->operation == GP_OP_ADDRESS && at->destination == at->base &&
+		    at->base < REGISTERS)
+			pages[at->base] = NULL;
 	}
 	gp_addresses_sort(references);
 	return references;

@@ -82,8 +82,20 @@ static void search_whole(struct gp_object *object, GHashTable *seen, GArray *sit
 	size_t count;
 	const struct gp_function *functions = gp_object_functions(object, &count);
 
-	for (size_t i = 0; count <= LARGEST_SEARCHED_WHOLE && i < count; i++)
+	for (size_t i = 0; count <= LARGEST_SEARCHED_WHOLE && i < count; i++) {
+		/* Its assembly has no unwinding table, and so lies between the known functions. */
+		struct gp_function gap = { functions[i].address + functions[i].size };
+		const struct gp_segment *segment = gp_object_segment_at(object, gap.address);
+
 		search(object, functions[i].address, 0, seen, sites);
+		if (!segment || !segment->executable ||
+		    (i + 1 < count && functions[i + 1].address <= gap.address))
+			continue;
+		gap.size = (i + 1 < count ? functions[i + 1].address
+					  : segment->address + segment->size) -
+			   gap.address;
+		add_landings(object, &gap, sites);
+	}
 }
 
 void gp_locate_landings(struct gp_object *object, GArray *sites)

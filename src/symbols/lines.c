@@ -8,6 +8,7 @@
 struct group {
 	GArray *ranges;
 	uint64_t address;
+	bool anchored; /* its statements stay where the source has them */
 };
 
 struct search {
@@ -72,6 +73,16 @@ static bool is_called_here(struct search *search, Dwarf_Die *copy)
 	return is_wanted(search, site.file, site.line);
 }
 
+/* GCC marks the true start of each statement; LLVM marks every change of line. */
+static bool keeps_statements(Dwarf_Die *unit)
+{
+	Dwarf_Attribute attribute;
+	const char *producer =
+		dwarf_formstring(dwarf_attr_integrate(unit, DW_AT_producer, &attribute));
+
+	return !producer || !strstr(producer, "clang");
+}
+
 static void group_free(void *data)
 {
 	g_array_unref(((struct group *)data)->ranges);
@@ -96,7 +107,7 @@ static void add_range(struct search *search, uint64_t start, uint64_t end)
 	group = g_hash_table_lookup(search->by_scope, key);
 	if (!group) {
 		group = g_new0(struct group, 1);
-		*group = (struct group){ gp_ranges_new(), start };
+		*group = (struct group){ gp_ranges_new(), start, keeps_statements(&search->unit) };
 		g_ptr_array_add(search->groups, group);
 		g_hash_table_insert(search->by_scope, (void *)key, group);
 	}
@@ -281,9 +292,10 @@ static struct gp_error *add_matches(struct search *search, unsigned flags, GPtrA
 		add_hits(search, match);
 	for (unsigned i = 0; flags & GP_LOCATE_SPAN && i < search->groups->len; i++) {
 		const struct group *group = search->groups->pdata[i];
+		struct gp_region region = { group->ranges,
+					    group->anchored ? search->starts : NULL };
 
-		gp_add_region(search->object, &(struct gp_region){ group->ranges, search->starts },
-			      flags, match);
+		gp_add_region(search->object, &region, flags, match);
 	}
 	if (!match->copies->len && match->caveat)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "choose another line",

@@ -87,8 +87,9 @@ void gp_add_inlined(struct gp_object *object, const GArray *copies, const GArray
 
 /* A part of one function. */
 struct gp_region {
-	const GArray *ranges;  /* struct gp_range: at least one */
-	const GArray *anchors; /* uint64_t: where the compiler says that its statements start */
+	const GArray *ranges; /* struct gp_range: at least one */
+	const GArray
+		*anchors; /* uint64_t: where the compiler says that its statements start; or NULL */
 };
 
 /* Returns the copy that it added; or NULL, having given the match a caveat. */

@@ -10,6 +10,7 @@ struct search {
 	struct gp_lookup *lookup;
 	GHashTable *by_name;
 	enum gp_fit best, least;
+	bool found_internal; /* a function that the object does not export */
 };
 
 static void candidate_free(void *data)
@@ -70,12 +71,14 @@ static struct gp_candidate *offer_to_glob(struct search *search, const char *sym
 	return candidate_named(search, name);
 }
 
-static void add_symbol(struct gp_candidate *candidate, const struct gp_symbol *symbol)
+static void add_symbol(struct search *search, struct gp_candidate *candidate,
+		       const struct gp_symbol *symbol)
 {
-	if (candidate)
-		gp_addresses_add(symbol->type == STT_GNU_IFUNC ? candidate->resolvers
-							       : candidate->entries,
-				 symbol->address);
+	if (!candidate)
+		return;
+	gp_addresses_add(symbol->type == STT_GNU_IFUNC ? candidate->resolvers : candidate->entries,
+			 symbol->address);
+	search->found_internal |= symbol->binding == STB_LOCAL;
 }
 
 /* A cold part and the resolver that GCC writes for target_clones are found by their own names. */
@@ -93,7 +96,7 @@ static void match_symbols(struct search *search)
 		if (strstr(symbol->name, gp_pattern_key(search->pattern)) &&
 		    is_entry(search, symbol) &&
 		    (!search->version || !g_strcmp0(symbol->version, search->version)))
-			add_symbol(offer(search, symbol->name), symbol);
+			add_symbol(search, offer(search, symbol->name), symbol);
 }
 
 /* Of a function's aliases, the one that people know: exported, with few underscores, short. */
@@ -121,7 +124,7 @@ static void glob_symbols(struct search *search)
 			    gp_pattern_globs(search->pattern, all[i].name, search->object->is_go))
 				best = &all[i];
 		if (best)
-			add_symbol(offer_to_glob(search, best->name), best);
+			add_symbol(search, offer_to_glob(search, best->name), best);
 	}
 }
 
@@ -145,13 +148,15 @@ static void match_inlined(struct search *search, enum gp_lookup_depth depth)
 	bool globbed = search->lookup->globbed;
 	g_autofree char *word =
 		globbed ? longest_word(search->name) : g_strdup(gp_pattern_key(search->pattern));
-	/* A name that is not one of its functions was hardly meant for a system library's insides.
+	/*
+	 * A system library's DWARF takes longer to unpack than many runs last. A name that it
+	 * exports means the calls made to it, and one that it lacks was hardly meant for its
+	 * insides.
 	 */
 	bool secretive = depth == GP_LOOKUP_USUAL && gp_is_system_library(object);
 	const GArray *inlines;
 
-	if (depth == GP_LOOKUP_SYMBOLS || search->version ||
-	    (secretive && !search->lookup->candidates->len))
+	if (depth == GP_LOOKUP_SYMBOLS || search->version || (secretive && !search->found_internal))
 		return;
 	inlines = gp_object_inlines(object, word);
 	if (!inlines)

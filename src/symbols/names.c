@@ -291,7 +291,9 @@ enum gp_fit gp_pattern_fit(const struct gp_pattern *pattern, const char *symbol,
 	if (!strstr(symbol, pattern->key))
 		return GP_FIT_NONE;
 	shown = gp_demangle(symbol);
-	if (g_str_equal(symbol, pattern->text) || !g_strcmp0(shown, pattern->text))
+	if (g_str_equal(symbol, pattern->text) || !g_strcmp0(shown, pattern->text) ||
+	    (shown && strlen(pattern->text) == gp_symbol_stem(symbol) &&
+	     g_str_has_prefix(symbol, pattern->text)))
 		return GP_FIT_WHOLE;
 	name = gp_source_name(symbol, is_go);
 	fit = fit_name(pattern, name);

@@ -50,6 +50,8 @@ static void mark_own(struct analysis *analysis, const struct gp_region *region)
 		for (unsigned node = gp_graph_from(graph, range->start);
 		     node < graph->count && graph->nodes[node].address < range->end; node++)
 			analysis->states[node].own = analysis->states[node].inside = true;
+	if (!region->anchors)
+		return;
 	/* A statement can start at an instruction that was moved there from another. */
 	GP_EACH(const uint64_t, anchor, region->anchors) {
 		unsigned node = gp_graph_node(graph, *anchor);
@@ -105,7 +107,7 @@ static unsigned piece_of(struct state *states, unsigned node)
 
 struct piece {
 	unsigned size, accesses;
-	bool anchored, calls, branches;
+	bool anchored, calls, branches, solid, related;
 };
 
 static void measure(const struct analysis *analysis, unsigned node, struct piece *piece)
@@ -124,19 +126,34 @@ static void measure(const struct analysis *analysis, unsigned node, struct piece
 			   at->base != isa->stack_pointer && at->base != isa->frame_pointer;
 }
 
-static bool is_solid(const struct piece *piece, bool any_anchored)
-{
-	return piece->anchored || piece->calls ||
-	       (!any_anchored && (piece->accesses || piece->branches));
-}
-
-static void drop_strays(struct analysis *analysis)
+/* Marks the pieces that control passes on its way to or from a solid one. */
+static void relate(const struct analysis *analysis, struct piece *pieces)
 {
 	const struct gp_graph *graph = analysis->graph;
-	g_autofree struct piece *pieces = g_new0(struct piece, graph->count);
+	g_autofree bool *after = g_new0(bool, graph->count);
+	g_autofree bool *before = g_new0(bool, graph->count);
+
+	for (unsigned rank = 0; rank < graph->count; rank++) {
+		unsigned early = graph->order[rank], late = graph->order[graph->count - 1 - rank];
+
+		after[early] |= pieces[piece_of(analysis->states, early)].solid;
+		GP_EACH_SUCCESSOR(next, graph, early)
+			after[*next] |= after[early] && is_forward(graph, early, *next);
+		before[late] = pieces[piece_of(analysis->states, late)].solid;
+		GP_EACH_SUCCESSOR(next, graph, late)
+			before[late] |= before[*next];
+	}
+	for (unsigned node = 0; node < graph->count; node++)
+		pieces[piece_of(analysis->states, node)].related |= after[node] || before[node];
+}
+
+/* Returns whether any piece is anchored. */
+static bool find_pieces(const struct analysis *analysis, struct piece *pieces)
+{
+	const struct gp_graph *graph = analysis->graph;
 	struct state *states = analysis->states;
 	bool any_anchored = false, any_solid = false;
-	unsigned largest = 0;
+	struct piece *largest = pieces;
 
 	for (unsigned node = 0; node < graph->count; node++)
 		states[node].piece = node;
@@ -148,17 +165,32 @@ static void drop_strays(struct analysis *analysis)
 		measure(analysis, node, &pieces[piece_of(states, node)]);
 		any_anchored |= states[node].anchored;
 	}
-	for (unsigned node = 0; node < graph->count; node++) {
-		any_solid |= is_solid(&pieces[node], any_anchored);
-		largest = pieces[node].size > pieces[largest].size ? node : largest;
+	for (struct piece *piece = pieces; piece < pieces + graph->count; piece++) {
+		piece->solid = piece->anchored || piece->calls ||
+			       (!any_anchored && (piece->accesses || piece->branches));
+		any_solid |= piece->solid;
+		largest = piece->size > largest->size ? piece : largest;
 	}
-	for (unsigned node = 0; node < graph->count; node++) {
-		const struct piece *piece = &pieces[piece_of(states, node)];
+	largest->solid |= !any_solid;
+	return any_anchored;
+}
 
-		if (any_solid ? is_solid(piece, any_anchored) : piece == &pieces[largest])
+static void drop_strays(struct analysis *analysis)
+{
+	g_autofree struct piece *pieces = g_new0(struct piece, analysis->graph->count);
+	bool anchored = find_pieces(analysis, pieces);
+
+	relate(analysis, pieces);
+	for (unsigned node = 0; node < analysis->graph->count; node++) {
+		const struct piece *piece = &pieces[piece_of(analysis->states, node)];
+
+		if (piece->solid)
 			continue;
-		states[node].inside = false;
-		analysis->scattered |= piece->accesses || piece->size > NEGLIGIBLE;
+		analysis->states[node].inside = false;
+		/* On a path of its own, and with no statements to go by, it may be a second copy.
+		 */
+		analysis->scattered |= piece->accesses || piece->size > NEGLIGIBLE ||
+				       (piece->size && !piece->related && !anchored);
 	}
 }
 

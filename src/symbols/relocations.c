@@ -100,7 +100,6 @@ static void name_stub(struct gp_object *object, struct gp_function *stub)
 	GP_EACH(const uint64_t, reference, references) {
 		const char *name = gp_object_slot_name(object, *reference);
 
-		/* The last is the slot: on arm64, the address of its page comes before it. */
 		if (name) {
 			g_autofree char *symbol = g_strconcat(name, "@plt", NULL);
 

@@ -10,6 +10,9 @@ foreach name : [
   'spec',
   'noise',
   'result',
+  'instructions',
+  'names',
+  'objects',
   'text',
 ]
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core_dep, cmocka]),

@@ -111,10 +111,11 @@ static void decode_immediate(uint32_t word, struct gp_instruction *out)
 		int64_t distance = signed_field(word, 5, 19) * 4 + field(word, 29, 2);
 
 		out->operation = GP_OP_ADDRESS;
+		out->is_page = word >> 31;
 		out->has_memory = out->pc_relative = out->emulated = true;
 		out->displacement =
-			(int64_t)(word >> 31 ? (out->address & ~0xfffULL) + distance * 4096
-					     : out->address + distance);
+			(int64_t)(out->is_page ? (out->address & ~0xfffULL) + distance * 4096
+					       : out->address + distance);
 	} else if ((word & 0x3f800000) ==
 		   0x11000000) { /* add, sub: these reach the stack pointer */
 		int64_t amount = (int64_t)field(word, 10, 12) << 12 * field(word, 22, 1);
