@@ -11,11 +11,11 @@
 
 /* There is one per function, so pointers compare. It lasts as long as the recording. */
 struct gp_frame_function {
-	const char *name;     /* demangled; "[unknown]" stands for all unnamed code of an object */
+	const char *name;     /* demangled, or "[unknown]" */
 	const char *object;   /* a path, or "[kernel.kallsyms]", "[vdso]", "[unknown]" and so on */
 	const char *file;     /* where that very object can be read now, or NULL */
 	const char *build_id; /* in hex, or NULL */
-	uint64_t address;     /* of its first copy that was seen; 0 if unknown */
+	uint64_t address;     /* of the first copy seen; 0 for code that is in no known function */
 	uint32_t id;	      /* counts from 0 */
 	bool known, kernel;
 };

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#define CALLER_SCALE 20
 #define MAX_PADDING 60 /* one long name does not push every other row's next column out */
 
 char *report_count(uint64_t count)
@@ -94,6 +95,8 @@ static char *cell_text(const struct report *report, const struct gp_profile_row 
 
 	switch (key) {
 	case GP_KEY_FUNCTION:
+		if (!frame->function->known && frame->function->address)
+			return g_strdup_printf("[unknown] at 0x%" PRIx64, frame->function->address);
 		return g_strconcat(frame->function->name, frame->inlined ? " (inlined)" : NULL,
 				   NULL);
 	case GP_KEY_OBJECT:
@@ -178,6 +181,17 @@ static void print_cells(const struct report *report, const GPtrArray *cells, siz
 	}
 }
 
+/* Minor callers are many, and the call tree has them. */
+static bool is_worth_showing(const struct report *report, const struct gp_profile_row *row,
+			     struct gp_weight total)
+{
+	double least = 100 * report->least;
+
+	return report_percent(row->self, total) >= least ||
+	       report_percent(row->total, total) >=
+		       (report->by_children ? least : CALLER_SCALE * least);
+}
+
 void report_table(const struct report *report, const struct gp_profile_view *view,
 		  const GPtrArray *rows, const struct report_table *table)
 {
@@ -193,7 +207,7 @@ void report_table(const struct report *report, const struct gp_profile_view *vie
 	for (size_t i = 0; i < rows->len; i++) {
 		const struct gp_profile_row *row = rows->pdata[i];
 
-		if (report_percent(row->total, total) < 100 * report->least ||
+		if (!is_worth_showing(report, row, total) ||
 		    (table->max_rows && n_shown == table->max_rows)) {
 			n_hidden++;
 			hidden.samples += row->self.samples;

@@ -30,6 +30,8 @@ static void append_code(GString *out, const struct gp_frame *frame, unsigned key
 		cli_json_string(out, "symbol", frame->function->name);
 	if (keys & (GP_KEY_FUNCTION | GP_KEY_OBJECT | GP_KEY_ADDRESS))
 		cli_json_string(out, "object", frame->function->object);
+	if (keys & GP_KEY_FUNCTION && !frame->function->known && frame->function->address)
+		cli_json_address(out, "function_address", frame->function->address);
 	if (keys & GP_KEY_FUNCTION && frame->inlined)
 		cli_json_bool(out, "inlined", true);
 	if (keys & GP_KEY_LINE) {

@@ -39,6 +39,10 @@ static void add_branches(const struct gp_words *branches, struct gp_fields *out)
 	for (size_t i = 0; i < branches->count; i += 3) {
 		uint64_t flags = gp_word(branches, i + 2);
 
+		/* The hardware's unused entries. */
+		if (!gp_word(branches, i) && !gp_word(branches, i + 1))
+			continue;
+
 		gp_fields_add(out, "from", GP_FIELD_ADDRESS, gp_word(branches, i));
 		gp_fields_add(out, "to", GP_FIELD_ADDRESS, gp_word(branches, i + 1));
 		/* They are bit fields, which a big-endian compiler lays out from the top. */

@@ -12,6 +12,7 @@ struct gp_images {
 	GHashTable *by_key;   /* kind, build id and path -> struct gp_image */
 	GHashTable *expected; /* path -> struct gp_build_id */
 	GPtrArray *warnings;
+	unsigned n_missing, missing_at; /* files not found, and the warning that lists them */
 	GStringChunk *strings;
 	uint32_t n_functions, n_frames;
 };

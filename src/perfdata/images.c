@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
+#define MISSING_NAMED 6
+
 /* The kernel's pages for stepping and returning, and the inline engine's code. */
 static const char *const probe_paths[] = { "[uprobes", "gateprof-agent", "gateprof-trampolines" };
 
@@ -132,12 +134,17 @@ static bool has_id(const struct gp_object *object, const struct gp_build_id *wan
 	return true;
 }
 
-static bool is_same_kernel(const struct gp_origin *origin)
+static bool is_same_kernel(const struct gp_image *image)
 {
+	const struct gp_origin *origin = &image->images->origin;
 	struct utsname here;
 
-	return origin->arch == gp_registers_native() && uname(&here) == 0 &&
-	       (!origin->release || g_str_equal(origin->release, here.release));
+	if (origin->arch != gp_registers_native() || uname(&here) != 0)
+		return false;
+	/* Where the file does not say, only a build id can show it. */
+	if (!origin->release)
+		return image->images->live || image->id.size > 0;
+	return g_str_equal(origin->release, here.release);
 }
 
 static bool open_by_id(struct gp_image *image)
@@ -170,6 +177,7 @@ static void accept_unverified(struct gp_image *image, struct gp_object *object)
 {
 	const struct gp_origin *origin = &image->images->origin;
 	unsigned machine = gp_object_machine(object);
+	bool elsewhere = !image->images->live && g_strcmp0(origin->host, g_get_host_name()) != 0;
 	struct stat status;
 
 	if ((machine == EM_X86_64 && origin->arch != &gp_registers_x86_64) ||
@@ -182,13 +190,39 @@ static void accept_unverified(struct gp_image *image, struct gp_object *object)
 		     "%s has changed since the recording (it is newer, and no build id was "
 		     "recorded), so its code is not named",
 		     image->path);
+	} else if (elsewhere && origin->release && !is_same_kernel(image)) {
+		warn(image,
+		     "%s was recorded on another machine without a build id, so its code is not "
+		     "named",
+		     image->path);
 	} else {
 		image->object = object;
-		if (origin->host && !g_str_equal(origin->host, g_get_host_name()))
+		if (elsewhere)
 			warn(image,
-			     "%s was recorded on another machine without a build id: its names are "
-			     "right only if the file here is the same",
+			     "%s has no build id in the recording, which may be from another "
+			     "machine: its names are right only if the file here is the same",
 			     image->path);
+	}
+}
+
+/* A recording from another machine lacks dozens, so they share one sentence. */
+static void warn_missing(struct gp_image *image)
+{
+	struct gp_images *images = image->images;
+	char **sentence;
+
+	if (images->n_missing++ == 0) {
+		images->missing_at = images->warnings->len;
+		warn(image, "code is not named where its file is missing here: %s", image->path);
+		return;
+	}
+	sentence = (char **)&images->warnings->pdata[images->missing_at];
+	if (images->n_missing <= MISSING_NAMED + 1) {
+		g_autofree char *before = *sentence;
+
+		*sentence = images->n_missing <= MISSING_NAMED
+				    ? g_strconcat(before, ", ", image->path, NULL)
+				    : g_strconcat(before, " and others", NULL);
 	}
 }
 
@@ -209,8 +243,11 @@ static void open_file(struct gp_image *image)
 		     open_by_id(image) ? "a saved copy of the old one is read"
 				       : "its code is not named");
 	} else if (!open_by_id(image)) {
-		warn(image, "the code of %s is not named: %s", image->path,
-		     gp_error_message(error));
+		if (gp_error_code(error) == GP_ERROR_NOT_FOUND)
+			warn_missing(image);
+		else
+			warn(image, "the code of %s is not named: %s", image->path,
+			     gp_error_message(error));
 	}
 }
 
@@ -219,8 +256,7 @@ static void open_vdso(struct gp_image *image)
 	struct gp_object *object = NULL;
 	g_autoptr(gp_error) error = gp_objects_open_vdso(image->images->objects, &object);
 
-	if (!error &&
-	    (image->id.size ? has_id(object, &image->id) : is_same_kernel(&image->images->origin)))
+	if (!error && (image->id.size ? has_id(object, &image->id) : is_same_kernel(image)))
 		image->object = object;
 	else
 		open_by_id(image);
@@ -247,7 +283,7 @@ static void open_kernel(struct gp_image *image)
 	struct gp_object *object = NULL;
 	uint64_t address;
 
-	if (is_same_kernel(origin))
+	if (is_same_kernel(image))
 		error = gp_objects_open_kernel(image->images->objects, NULL, &object);
 	if (!object || (image->id.size && !has_id(object, &image->id)))
 		object = open_saved_kernel(image);

@@ -22,17 +22,23 @@ void gp_image_code(struct gp_image *image, uint64_t address, uint64_t offset, st
 		*code = (struct gp_code){ NULL, offset, image->is_probe };
 }
 
-/* By name, so that a function's inlined copies and its own are one. `name` may be NULL. */
+/*
+ * By name, so that a function's inlined copies and its own are one. A function that was stripped
+ * of its name still has its address, where the unwinding tables tell of it.
+ */
 static const struct gp_frame_function *function_named(struct gp_image *image, const char *name,
 						      uint64_t address)
 {
-	const char *shown = name ? name : "[unknown]";
-	struct gp_frame_function *function = g_hash_table_lookup(image->functions, shown);
+	g_autofree char *nameless =
+		name ? NULL : g_strdup_printf("\n%" G_GINT64_MODIFIER "x", address);
+	const char *key = name ? name : nameless;
+	struct gp_frame_function *function = g_hash_table_lookup(image->functions, key);
 
 	if (!function) {
+		key = g_string_chunk_insert(image->images->strings, key);
 		function = g_new(struct gp_frame_function, 1);
 		*function = (struct gp_frame_function){
-			.name = g_string_chunk_insert(image->images->strings, shown),
+			.name = name ? key : "[unknown]",
 			.object = image->kind == GP_IMAGE_KSYMBOL ? GP_KERNEL_IMAGE : image->path,
 			.file = image->object ? gp_object_path(image->object) : NULL,
 			.build_id = image->build_id,
@@ -40,9 +46,9 @@ static const struct gp_frame_function *function_named(struct gp_image *image, co
 			.known = name,
 			.kernel = is_kernel(image),
 		};
-		g_hash_table_insert(image->functions, (char *)function->name, function);
+		g_hash_table_insert(image->functions, (char *)key, function);
 	}
-	if (name && !function->address)
+	if (!function->address)
 		function->address = address;
 	return function;
 }
@@ -83,7 +89,7 @@ static struct gp_location *describe(struct gp_image *image, const struct gp_code
 				    uint64_t offset, bool is_call)
 {
 	struct gp_source_frame source[MAX_INLINE_DEPTH];
-	uint64_t start = code->address;
+	uint64_t start = 0;
 	const char *symbol = symbol_at(image, code, offset, &start);
 	size_t depth = code->object && !is_kernel(image)
 			       ? gp_source_frames_at(code->object, code->address, source,
@@ -104,7 +110,7 @@ static struct gp_location *describe(struct gp_image *image, const struct gp_code
 			.function = function_named(image, source[i].function,
 						   i + 1 < depth ? 0 : start),
 			.address = code->address,
-			.offset = code->address - start,
+			.offset = start || symbol ? code->address - start : 0,
 			.file = source[i].file,
 			.line = source[i].line,
 			.id = image->images->n_frames++,

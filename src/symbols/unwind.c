@@ -136,7 +136,8 @@ static enum step step_by_rules(struct walk *walk, const struct gp_unwind_rules *
 		walk->interrupted = true;
 		return STEP_TAKEN;
 	}
-	walk->state.registers[walk->sp] = sp;
+	/* Rules for the stack pointer itself only repeat the frame's address. */
+	set(walk, walk->sp, sp);
 	return return_to(walk, walk->state.registers[rules->return_register], cfa);
 }
 

@@ -14,6 +14,7 @@ foreach name : [
   'names',
   'objects',
   'text',
+  'truncation',
 ]
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [core_dep, cmocka]),
     workdir: meson.project_source_root(),
