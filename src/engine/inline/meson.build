@@ -1,1 +1,73 @@
-lib_sources += files('unsupported.c')
+if arch != 'x86_64'
+  lib_sources += files('unsupported.c')
+  subdir_done()
+endif
+
+# The agent runs inside the target, between any two of its instructions, so it takes none of the
+# build's flags: no libc, no vector registers, no sanitizer, no stack protector.
+agent_sources = files(
+  'agent/account.c',
+  'agent/ask.c',
+  'agent/cells.c',
+  'agent/deliver.c',
+  'agent/divert.c',
+  'agent/entry.S',
+  'agent/exec.c',
+  'agent/memory.c',
+  'agent/meter.c',
+  'agent/modules.c',
+  'agent/probe.c',
+  'agent/sandbox.c',
+  'agent/span.c',
+  'agent/start.c',
+  'agent/text.c',
+  'agent/thread.c',
+  'agent/wrappers.c',
+)
+agent_headers = files(
+  'agent/agent.h',
+  'agent/counter_page.h',
+  'agent/filter.h',
+  'agent/meter.h',
+  'agent/offsets.h',
+  'agent/thread.h',
+  'protocol.h',
+  '../../base/bucket.h',
+  '../../spec/predicate.h',
+)
+agent = custom_target('agent',
+  input: agent_sources,
+  depend_files: agent_headers,
+  output: 'gateprof-agent.so',
+  command: [
+    cc.cmd_array(), '-std=gnu17', '-D_GNU_SOURCE', '-I' + meson.project_source_root() / 'src',
+    '-Wall', '-Wextra', '-Wno-unused-parameter', '-Wno-missing-field-initializers',
+    get_option('werror') ? '-Werror' : [],
+    '-O2', '-fPIC', '-fvisibility=hidden', '-ffreestanding', '-mgeneral-regs-only',
+    '-fno-stack-protector', '-fno-strict-aliasing', '-fcf-protection=none', '-U_FORTIFY_SOURCE',
+    '-ftls-model=initial-exec', '-fasynchronous-unwind-tables',
+    '-shared', '-nostdlib', '-Wl,-z,defs,-z,now,-z,initfirst',
+    '-Wl,--eh-frame-hdr', '@INPUT@', '-o', '@OUTPUT@',
+  ],
+)
+
+lib_sources += custom_target('embedded agent',
+  input: ['embedded.S', agent],
+  output: 'embedded.o',
+  command: [cc.cmd_array(), '-c', '-DAGENT_FILE="@INPUT1@"', '@INPUT0@', '-o', '@OUTPUT@'],
+)
+lib_sources += files(
+  'askers.c',
+  'channel.c',
+  'check.c',
+  'drain.c',
+  'emit.c',
+  'engine.c',
+  'harvest.c',
+  'image.c',
+  'layout.c',
+  'probes.c',
+  'program.c',
+  'serve.c',
+  'watched.c',
+)

@@ -184,7 +184,8 @@ static void settle(struct builder *builder, struct gp_probed_function *function)
 		struct gp_probe probe = g_array_index(function->probes, struct gp_probe, i);
 		bool diverted = g_hash_table_contains(builder->diverted, probe.copy);
 
-		if ((probe.placement && probe.placement->obstacle) || (diverted && is_exit(probe.site)))
+		if ((probe.placement && probe.placement->obstacle) ||
+		    (diverted && is_exit(probe.site)))
 			continue;
 		g_array_append_val(settled, probe);
 		probe.action.kind = GP_ACTION_DIVERT;
@@ -268,4 +269,13 @@ void gp_probes_free(struct gp_probes *probes)
 	g_ptr_array_unref(probes->functions);
 	g_free(probes->placements);
 	g_free(probes);
+}
+
+char *gp_placement_refusal(const struct gp_probes *probes, const struct gp_placement *placement)
+{
+	if (!placement->obstacle)
+		return NULL;
+	return g_strdup_printf("the inline engine cannot patch %s in %s: %s",
+			       placement->binding->match->name, gp_object_path(probes->object),
+			       placement->obstacle);
 }

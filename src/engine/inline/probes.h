@@ -42,5 +42,8 @@ struct gp_probes *gp_probes_new(struct gp_plan *plan, struct gp_object *object);
 void gp_probes_free(struct gp_probes *probes);
 GP_AUTOPTR(gp_probes)
 
+/* The obstacle as a sentence, to free; NULL if there is none. */
+char *gp_placement_refusal(const struct gp_probes *probes, const struct gp_placement *placement);
+
 /* watched.c: appends the agent's own probes (struct gp_probe) to `list`. */
 void gp_probes_add_watched(struct gp_probes *probes, GArray *list);

@@ -112,7 +112,8 @@ struct gp_agent_gate {
 	uint32_t events;
 	uint32_t rules;
 	uint64_t guard, needs, paused_by;
-	/* FUNC%return as a switch: this gate only follows FUNC, and then does `then` to `target`. */
+	/* FUNC%return as a switch: this gate only follows FUNC, and then does `then` to `target`.
+	 */
 	uint8_t then;
 	uint32_t target;
 };
@@ -140,8 +141,8 @@ enum gp_entry {
  * written as if both lay at address 0.
  */
 struct gp_image {
-	uint32_t object;      /* gateprof's number for it, from 1 */
-	uint64_t start, end;  /* of its segments */
+	uint32_t object;     /* gateprof's number for it, from 1 */
+	uint64_t start, end; /* of its segments */
 	uint32_t code, code_bytes;
 	uint32_t fixups, n_fixups; /* uint32_t: where in the code a displacement to the object is */
 	uint32_t patches, n_patches;
@@ -179,15 +180,15 @@ enum gp_request_kind {
 	GP_ASK_IMAGES,
 	GP_ASK_EXEC,
 	GP_TELL_EXEC_FAILED,
-	GP_TELL_TRAMPOLINES, /* `count` bytes of them lie at biases[0] */
+	GP_TELL_OWN_CODE, /* `count` bytes of the agent or its trampolines lie at biases[0] */
 };
 
 struct gp_request {
-	enum gp_request_kind kind;
-	uint32_t tid;	 /* as the asking thread knows it */
-	bool first;	 /* from this process */
-	bool can_follow; /* EXEC: the agent could be loaded into the new program */
-	int fd;		 /* EXEC: the new program, or -1 */
+	uint32_t kind;	    /* enum gp_request_kind */
+	uint32_t tid;	    /* as the asking thread knows it */
+	uint8_t first;	    /* from this process */
+	uint8_t can_follow; /* EXEC: the agent could be loaded into the new program */
+	int fd;		    /* EXEC: the new program, or -1 */
 	uint32_t count;
 	uint64_t biases[GP_BATCH]; /* IMAGES: where the loader put each object */
 };
@@ -315,7 +316,7 @@ struct gp_shared_gate {
 struct gp_arena {
 	uint32_t doorbell; /* a futex */
 	uint32_t tickets;
-	uint32_t troubles;	      /* 1 << enum gp_trouble */
+	uint32_t troubles;		 /* 1 << enum gp_trouble */
 	uint64_t costs[GP_AGENT_EVENTS]; /* of one span, with GP_FRACTION_BITS */
 	struct gp_mailbox mailboxes[GP_MAILBOXES];
 	/* Processes, by pid; 0 is free. Owners are taken from the front. */
@@ -337,11 +338,12 @@ enum gp_shared_file {
 
 struct gp_control {
 	struct gp_action nothing; /* site 0, for calibration */
-	uint64_t ns_per_tick; /* with 32 bits of fraction */
+	uint64_t ns_per_tick;	  /* with 32 bits of fraction */
 	bool enabled;
 	bool by_thread, by_process, by_caller, by_value;
 	bool delivers, delivers_all_outcomes;
 	unsigned n_events;
+	uint32_t only_tid; /* --no-inherit: the one thread that is measured; else 0 */
 	uint64_t arena_bytes;
 	struct gp_meter meters[GP_AGENT_EVENTS];
 	/* Where a new program's agent gets its files: gateprof's own descriptors. */

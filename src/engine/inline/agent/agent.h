@@ -31,6 +31,10 @@
 extern const struct gp_control *control;
 extern struct gp_arena *arena;
 
+/* The linker's names for the ends of the agent's code and constants. */
+extern const char __ehdr_start[] __attribute__((visibility("hidden"))); /* NOLINT */
+extern const char etext[] __attribute__((visibility("hidden")));
+
 HOT const void *in_control(uint32_t offset)
 {
 	return (const char *)control + offset;
@@ -125,8 +129,9 @@ void ring_doorbell(void);
 bool gateprof_lives(void);
 /* Sleeps a little, or until `word` is no longer `value`. */
 void doze(const uint32_t *word, uint32_t value);
-uint64_t milliseconds_since(uint64_t ticks);
-/* Waits for gateprof's reply; false if none comes. Requests are large, so they are built in place. */
+uint64_t microseconds_since(uint64_t ticks);
+/* Waits for gateprof's reply; false if none comes. Requests are large, so they are built in place.
+ */
 struct gp_request *request_new(enum gp_request_kind kind);
 bool request_send(struct gp_request *request, struct gp_reply *reply);
 

@@ -7,11 +7,11 @@
 
 #define DOZE_NS 20000000
 /* gateprof may be stopped, or stuck. Reading a large library's debug information takes long. */
-#define PATIENCE_WITHOUT_HEARTBEAT_MS 2000
-#define PATIENCE_MS 120000
+#define PATIENCE_WITHOUT_HEARTBEAT_US 2000000
+#define PATIENCE_US 120000000
 
 struct wait {
-	uint64_t started, last_beat;
+	uint64_t last_look, waited_us, silent_us;
 	uint32_t heartbeat;
 };
 
@@ -39,30 +39,31 @@ void doze(const uint32_t *word, uint32_t value)
 		__builtin_ia32_pause();
 }
 
-uint64_t milliseconds_since(uint64_t ticks)
+uint64_t microseconds_since(uint64_t ticks)
 {
 	return (uint64_t)((unsigned __int128)(read_ticks() - ticks) * control->ns_per_tick >> 32) /
-	       1000000;
+	       1000;
 }
 
 static struct wait start_waiting(void)
 {
-	uint64_t now = read_ticks();
-
-	return (struct wait){ now, now, LOAD(control->heartbeat) };
+	return (struct wait){ .last_look = read_ticks(), .heartbeat = LOAD(control->heartbeat) };
 }
 
 static bool worth_waiting(struct wait *wait)
 {
 	uint32_t heartbeat = LOAD(control->heartbeat);
+	uint64_t step_us = microseconds_since(wait->last_look);
 
-	if (heartbeat != wait->heartbeat) {
-		wait->heartbeat = heartbeat;
-		wait->last_beat = read_ticks();
-	}
+	/* A long step was Ctrl-Z, which stopped gateprof too. */
+	step_us = step_us < 2 * DOZE_NS / 1000 ? step_us : 2 * DOZE_NS / 1000;
+	if (step_us)
+		wait->last_look = read_ticks();
+	wait->waited_us += step_us;
+	wait->silent_us = heartbeat == wait->heartbeat ? wait->silent_us + step_us : 0;
+	wait->heartbeat = heartbeat;
 	if (gateprof_lives() && heartbeat != LOAD(silent_at) &&
-	    milliseconds_since(wait->last_beat) < PATIENCE_WITHOUT_HEARTBEAT_MS &&
-	    milliseconds_since(wait->started) < PATIENCE_MS)
+	    wait->silent_us < PATIENCE_WITHOUT_HEARTBEAT_US && wait->waited_us < PATIENCE_US)
 		return true;
 	STORE(silent_at, heartbeat);
 	report_trouble(GP_TROUBLE_NO_ANSWER);

@@ -2,7 +2,7 @@
 #include "thread.h"
 
 /* The counts are stopped meanwhile, so waiting costs the target time but falsifies no span. */
-#define PATIENCE_MS 250
+#define PATIENCE_US 250000
 
 static bool has_room(const struct thread *thread, size_t words)
 {
@@ -19,7 +19,7 @@ static bool wait_for_room(struct thread *thread, size_t words)
 	while (!has_room(thread, words)) {
 		uint64_t tail = LOAD(thread->ring->tail);
 
-		if (!gateprof_lives() || milliseconds_since(started) > PATIENCE_MS) {
+		if (!gateprof_lives() || microseconds_since(started) > PATIENCE_US) {
 			thread->ring_stuck_at = tail + 1;
 			return false;
 		}

@@ -81,15 +81,16 @@ static char **extend(const struct environment *environment, const char *first, c
 	char *end;
 
 	release_exec_memory();
-	local.exec_bytes = list_bytes + text_length(environment->preload) + sandbox_text_length() +
-			   TEXT_SLACK;
+	local.exec_bytes =
+		list_bytes + text_length(environment->preload) + sandbox_text_length() + TEXT_SLACK;
 	entries = local.exec_memory = map_memory(0, local.exec_bytes, PROT_READ | PROT_WRITE,
 						 MAP_PRIVATE | MAP_ANONYMOUS, -1);
 	if (!entries)
 		return NULL;
 	memcpy(entries, environment->entries, environment->count * sizeof(char *));
 	end = entries[environment->count] = (char *)entries + list_bytes;
-	end = put_text(put_text(end, PRELOAD), *environment->preload ? environment->preload : first);
+	end = put_text(put_text(end, PRELOAD),
+		       *environment->preload ? environment->preload : first);
 	end = put_number(put_text(end, ":" GP_AGENT_PATH), fds[GP_FILE_AGENT]);
 	end = entries[environment->count + 1] = end + 1;
 	end = put_text(end, GP_AGENT_VARIABLE);
@@ -124,7 +125,7 @@ static int open_program(int directory, uint64_t path, int flags)
 
 void follow_exec(int directory, uint64_t path, uint64_t argv, uint64_t envp, int flags)
 {
-	int program = open_program(directory, path, flags);
+	int program = thread_is_left_out() ? -2 : open_program(directory, path, flags);
 	int fds[GP_FILES] = { -1, -1, -1 };
 	struct environment environment;
 	struct gp_reply reply;

@@ -34,8 +34,9 @@ static bool in_reach(uint64_t address, size_t size, uint64_t start, uint64_t end
 
 static void *map_at(uint64_t address, size_t size, uint64_t start, uint64_t end)
 {
-	void *memory = map_memory(address, size, PROT_READ | PROT_WRITE,
-				  MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED_NOREPLACE : 0), -1);
+	void *memory =
+		map_memory(address, size, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED_NOREPLACE : 0), -1);
 
 	if (!memory || in_reach((uintptr_t)memory, size, start, end))
 		return memory;
@@ -90,13 +91,11 @@ static bool build_trampolines(struct module *module)
 {
 	static void (*const entries[GP_ENTRIES])(void) = {
 		[GP_ENTRY_GENERAL] = enter_general,
-		[GP_ENTRY_OPEN] = enter_open,
-		[GP_ENTRY_CLOSE] = enter_close,
 	};
 	const struct gp_image *image = module->image;
 	const uint32_t *fixups = in_control(image->fixups);
-	char *code = map_near(module->bias + image->start, module->bias + image->end,
-			      image->code_bytes);
+	char *code =
+		map_near(module->bias + image->start, module->bias + image->end, image->code_bytes);
 
 	if (!code)
 		return false;
@@ -133,21 +132,24 @@ static bool patch(struct module *module)
 
 		memcpy(code, patches[i].after, patches[i].length);
 		if (patches[i].field != GP_NO_SLOT)
-			shift(code + patches[i].field, (uintptr_t)module->trampolines - module->bias);
+			shift(code + patches[i].field,
+			      (uintptr_t)module->trampolines - module->bias);
 	}
 	protect(module, 0);
 	return writable;
 }
 
-static void report_place(const struct module *module)
+/* So that record can tell which samples fell in probes. */
+static void report_code(const void *start, size_t size)
 {
-	struct gp_request *request = request_new(GP_TELL_TRAMPOLINES);
+	struct gp_request *request =
+		control->delivers_all_outcomes ? request_new(GP_TELL_OWN_CODE) : NULL;
 	struct gp_reply reply;
 
 	if (!request)
 		return;
-	request->biases[0] = (uintptr_t)module->trampolines;
-	request->count = module->image->code_bytes;
+	request->biases[0] = (uintptr_t)start;
+	request->count = size;
 	request_send(request, &reply);
 }
 
@@ -171,8 +173,8 @@ static void patch_batch(struct module **batch, unsigned count)
 			continue;
 		if (!patch(batch[i]))
 			report_trouble(GP_TROUBLE_PATCH);
-		else if (control->delivers_all_outcomes)
-			report_place(batch[i]);
+		else
+			report_code(batch[i]->trampolines, batch[i]->image->code_bytes);
 	}
 }
 
@@ -201,6 +203,11 @@ static struct module *add_module(const struct link_map *map)
 	return &modules[i];
 }
 
+static bool has_file(const struct link_map *map)
+{
+	return map->l_addr != (uintptr_t)__ehdr_start && !text_after(map->l_name, "linux-vdso.so.");
+}
+
 static const struct r_debug *next_namespace(const struct r_debug *space)
 {
 	const struct r_debug_extended *extended = (const void *)space;
@@ -213,7 +220,8 @@ static void forget_absent(void)
 	for (struct module *module = modules; module < modules + n_modules; module++) {
 		if (module->map && !module->present) {
 			if (module->trampolines)
-				SYSCALL(munmap, (long)module->trampolines, module->image->code_bytes);
+				SYSCALL(munmap, (long)module->trampolines,
+					module->image->code_bytes);
 			*module = (struct module){ 0 };
 		}
 		module->present = false;
@@ -231,7 +239,8 @@ static void update(void)
 
 			if (module)
 				module->present = true;
-			else if ((batch[count] = add_module(map)) && ++count == GP_BATCH) {
+			else if (has_file(map) && (batch[count] = add_module(map)) &&
+				 ++count == GP_BATCH) {
 				patch_batch(batch, count);
 				count = 0;
 			}
@@ -254,6 +263,7 @@ void modules_start(const struct r_debug *debug)
 {
 	loader = debug;
 	update();
+	report_code(__ehdr_start, etext - __ehdr_start);
 }
 
 uint64_t modules_name_address(uint64_t address)

@@ -109,7 +109,8 @@ static __attribute__((noinline)) void act_without_thread(struct hit *hit,
 
 		if (action->kind >= GP_ACTION_PROCESS || action->kind == GP_ACTION_UNDIVERT)
 			act_on_process(NULL, action, hit);
-		else if (opens(action) && !gate->guard && !gate->then && control->enabled)
+		else if (opens(action) && !gate->guard && !gate->then && control->enabled &&
+			 !thread_is_left_out())
 			FETCH_ADD(arena->gates[gate->index].missed, 1);
 	}
 }
@@ -125,7 +126,8 @@ void probe_fires(struct hit *hit, uint32_t site)
 	}
 	come_in(thread, hit);
 	for (; action->kind; action++) {
-		if (UNLIKELY(action->kind >= GP_ACTION_PROCESS || action->kind == GP_ACTION_UNDIVERT))
+		if (UNLIKELY(action->kind >= GP_ACTION_PROCESS ||
+			     action->kind == GP_ACTION_UNDIVERT))
 			act_on_process(thread, action, hit);
 		else
 			act_on_spans(thread, action, hit);

@@ -16,10 +16,6 @@ bool clock_is_forbidden;
 static unsigned tid_offset;
 static uint64_t last_token = 1;
 
-/* The linker's names for the ends of the agent's code and constants. */
-extern const char __ehdr_start[] __attribute__((visibility("hidden"))); /* NOLINT */
-extern const char etext[] __attribute__((visibility("hidden")));
-
 static const char *control_block(void)
 {
 	const char *block;
@@ -66,6 +62,11 @@ uint32_t own_tid(void)
 	if (local.vfork_sp || local.shared_for_good || local.stale_tid)
 		return true_tid();
 	return recorded_tid();
+}
+
+bool thread_is_left_out(void)
+{
+	return control->only_tid && own_tid() != control->only_tid;
 }
 
 void thread_expect_child(uint64_t sp, bool for_good)
@@ -176,7 +177,8 @@ static struct thread *new_state(bool listed)
 	if (!thread)
 		return NULL;
 	memset(thread, 0, sizeof(*thread)); /* so that no first touch falls in a stretch */
-	while (listed && !SWAP_IF(process->threads, (thread->sibling = LOAD(process->threads)), thread))
+	while (listed &&
+	       !SWAP_IF(process->threads, (thread->sibling = LOAD(process->threads)), thread))
 		;
 	return thread;
 }
@@ -248,7 +250,7 @@ static struct thread *first_state(const struct hit *hit, bool make)
 		release_exec_memory();
 	}
 	if (!*place || (borrowed && (*place)->local_tid != own_tid())) {
-		if (!make)
+		if (!make || thread_is_left_out())
 			return NULL;
 		local.starting = true;
 		IN_ORDER();
@@ -281,7 +283,8 @@ void thread_recover(uint64_t sp)
 	for (struct thread *thread = local.own; thread; thread = thread->inner) {
 		if (thread->state == thread->token || is_deeper(sp, thread->state))
 			continue;
-		/* It was left at any instruction. The list is sound; what follows from it may not be. */
+		/* It was left at any instruction. The list is sound; what follows from it may not
+		 * be. */
 		thread->measuring = 0;
 		for (struct track **link = &thread->open; *link;) {
 			thread->measuring += (*link)->state == MEASURED;

@@ -23,9 +23,9 @@
 
 /* On a page that fork() wipes, however it was called. */
 struct process {
-	uint64_t token; /* odd, and unlike the parent's; 0 in a new child */
-	uint32_t pid;	/* as gateprof knows it, where it does */
-	uint32_t owner; /* of chunks and rings */
+	uint64_t token;	 /* odd, and unlike the parent's; 0 in a new child */
+	uint32_t pid;	 /* as gateprof knows it, where it does */
+	uint32_t owner;	 /* of chunks and rings */
 	bool renumbered; /* it lives in another pid namespace */
 	struct thread *threads, *next_to_check;
 };
@@ -109,7 +109,7 @@ struct thread {
 	struct meters meters;
 	struct cells cells;
 
-	uint32_t pid, tid; /* as gateprof knows them */
+	uint32_t pid, tid;  /* as gateprof knows them */
 	uint32_t local_tid; /* 0 while it is being set up */
 	uint64_t control_block;
 	struct gp_span_ring *ring;
@@ -165,6 +165,7 @@ void thread_recover(uint64_t sp);
 void thread_expect_child(uint64_t sp, bool for_good);
 /* Whether this is a child that runs in its parent's memory. */
 bool thread_is_borrowed(void);
+bool thread_is_left_out(void);
 void threads_forbid_clock(void);
 
 /* meter.c */

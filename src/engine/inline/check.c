@@ -1,0 +1,231 @@
+/* What the inline engine cannot do, what it does less faithfully than the kernel, and why. */
+#include "engine/inline/program.h"
+#include "engine/inline/session.h"
+
+#include <cpuid.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define USE_KERNEL "use --engine kernel"
+#define REFUSE(...) gp_error_new(GP_ERROR_UNSUPPORTED, USE_KERNEL, __VA_ARGS__)
+#define CPUID_POWER 0x80000007
+#define INVARIANT_TSC (1U << 8)
+#define MOST_DESCRIBED 40
+
+/* A hypervisor may hide the flag, and the kernel still find the counter sound. */
+static bool has_steady_clock(void)
+{
+	g_autofree char *sources = NULL;
+	unsigned unused, flags = 0;
+
+	__get_cpuid(CPUID_POWER, &unused, &unused, &unused, &flags);
+	g_file_get_contents("/sys/devices/system/clocksource/clocksource0/available_clocksource",
+			    &sources, NULL, NULL);
+	return sources ? strstr(sources, "tsc ") != NULL : flags & INVARIANT_TSC;
+}
+
+struct gp_error *gp_inline_check_machine(void)
+{
+	int mode = PR_TSC_ENABLE;
+
+	prctl(PR_GET_TSC, &mode);
+	if (mode != PR_TSC_ENABLE || !has_steady_clock())
+		return REFUSE(
+			"the inline engine needs a time stamp counter that the kernel trusts");
+	if (access("/proc/self/fd", X_OK))
+		return REFUSE("the inline engine needs /proc");
+	return NULL;
+}
+
+/* Some tracepoints add a quantity, where a ring can only count. */
+static bool adds_one(const struct gp_event *event)
+{
+	return !event->tracepoint || !g_str_has_prefix(event->tracepoint, "sched:sched_stat_");
+}
+
+enum gp_meter_kind gp_inline_meter(const struct gp_event *event, const char **reason)
+{
+	const struct perf_event_attr *attr =
+		event->parts->len ? &gp_event_part(event, 0)->attr : NULL;
+
+	if (event->missing || !attr)
+		return GP_METER_NONE;
+	switch (event->kind) {
+	case GP_EVENT_CLOCK:
+		return GP_METER_CLOCK;
+	case GP_EVENT_SWITCHES:
+		return attr->exclude_kernel && !event->user_only ? GP_METER_RING
+								 : GP_METER_SWITCHES;
+	case GP_EVENT_SOFTWARE:
+		if (!event->user_only || attr->type != PERF_TYPE_SOFTWARE ||
+		    attr->config != PERF_COUNT_SW_CPU_MIGRATIONS)
+			return GP_METER_RING;
+		*reason = "it happens in the kernel, which this user may not count";
+		return GP_METER_NONE;
+	case GP_EVENT_TRACEPOINT:
+		return adds_one(event) ? GP_METER_RING : GP_METER_COUNTER;
+	case GP_EVENT_CORE:
+		return GP_METER_COUNTER;
+	default:
+		return GP_METER_NONE;
+	}
+}
+
+static struct gp_error *check_events(const struct gp_plan *plan)
+{
+	for (unsigned i = 0; i < plan->events->len; i++) {
+		const struct gp_event *event = plan->events->pdata[i];
+
+		if (!event->missing && event->kind == GP_EVENT_CORE &&
+		    (event->parts->len > 1 || event->config3))
+			return REFUSE("the inline engine cannot count %s, which %s", event->name,
+				      event->config3 ? "needs config3" : "takes several PMUs");
+	}
+	return NULL;
+}
+
+static struct gp_error *check_gates(const struct gp_plan *plan)
+{
+	if (plan->hooks->len)
+		return REFUSE(
+			"the inline engine patches a program's own code, and '%s' is not in it",
+			g_array_index(plan->hooks, struct gp_hook, 0).point->text);
+	if (plan->by & (GP_BY_CONTEXT | GP_BY_IRQ | GP_BY_CPU) || plan->contexts != GP_ALL_CONTEXTS)
+		return REFUSE("only the kernel can split counts by context or by CPU");
+	for (unsigned i = 0; i < plan->gates->len; i++) {
+		const struct gp_gate *gate = plan->gates->pdata[i];
+
+		if (gate->guard < 0 && gate->rules.scope != GP_SCOPE_THREAD)
+			return REFUSE("the inline engine counts only the thread that opens '%s'",
+				      gate->name);
+		if (gate->guard < 0 && gate->rules.contexts != GP_ALL_CONTEXTS)
+			return REFUSE("only the kernel can split counts by context or by CPU");
+	}
+	return NULL;
+}
+
+static struct gp_error *check_target(const struct gp_target *target)
+{
+	const char *tunables = g_getenv("GLIBC_TUNABLES");
+	struct gp_program program;
+
+	if (!target->command || !target->program || target->machine || target->pids->len ||
+	    target->tids->len)
+		return REFUSE("the inline engine measures only a command that gateprof starts");
+	program = gp_program_vet(0, target->program);
+	if (program.obstacle)
+		return REFUSE("the inline engine cannot load its agent: %s %s", target->program,
+			      program.obstacle);
+	if (getuid() != geteuid() || getgid() != getegid())
+		return REFUSE("the loader preloads nothing while real and effective ids differ");
+	if (tunables && strstr(tunables, "SHSTK"))
+		return REFUSE("the inline engine cannot run on a shadow stack (GLIBC_TUNABLES)");
+	return NULL;
+}
+
+/* A glob may match functions that cannot be patched: only their gates go unmeasured. */
+static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *object, bool strict)
+{
+	g_autoptr(gp_probes) probes = gp_probes_new(plan, object);
+	const char *doubt =
+		strict && !probes->is_libc && !probes->is_loader ? gp_program_doubt(object) : NULL;
+
+	if (probes->unwatched)
+		return REFUSE("the inline engine must watch %s in %s, and cannot patch it",
+			      probes->unwatched, gp_object_path(object));
+	for (unsigned i = 0; i < probes->n_placements; i++) {
+		const struct gp_placement *placement = &probes->placements[i];
+		const struct gp_binding *binding = placement->binding;
+		g_autofree char *why = gp_placement_refusal(probes, placement);
+
+		if (why && (strict || !gp_point_is_glob(binding->point)))
+			return REFUSE("%s", why);
+		if (strict && placement->diverted)
+			return REFUSE(
+				"the inline engine would replace the return address of %s: %s",
+				binding->match->name, placement->diverted);
+		if (strict && probes->is_loader)
+			return REFUSE("the loader runs its own %s before the agent starts",
+				      binding->match->name);
+	}
+	return doubt ? REFUSE("%s %s", gp_object_path(object), doubt) : NULL;
+}
+
+static struct gp_error *check_objects(struct gp_plan *plan, bool strict)
+{
+	for (unsigned i = 0; i < plan->known_objects->len; i++)
+		GP_TRY(check_object(plan, plan->known_objects->pdata[i], strict));
+	return NULL;
+}
+
+struct gp_error *gp_inline_check(struct gp_plan *plan)
+{
+	GP_TRY(gp_inline_check_machine());
+	GP_TRY(check_gates(plan));
+	GP_TRY(check_target(&plan->target));
+	GP_TRY(check_events(plan));
+	if (!plan->probes_code)
+		return REFUSE(
+			"there is no point in a program's code for the inline engine to patch");
+	return check_objects(plan, false);
+}
+
+struct gp_error *gp_inline_reservation(struct gp_plan *plan)
+{
+	struct rlimit limit;
+
+	if (!getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur != RLIM_INFINITY)
+		return REFUSE("the agent's shared memory would count against the limit on address "
+			      "space");
+	for (unsigned i = 1; i < plan->events->len && !plan->samples; i++) {
+		const struct gp_event *event = plan->events->pdata[i];
+
+		if (event->kind == GP_EVENT_UNCORE && !event->missing)
+			return REFUSE("%s is read from outside the target", event->name);
+	}
+	return check_objects(plan, true);
+}
+
+static void describe_placement(const struct gp_probes *probes, const struct gp_placement *placement,
+			       GString *out)
+{
+	const struct gp_match *match = placement->binding->match;
+	g_autofree char *name = gp_printable(match->name);
+	g_autofree char *path = gp_printable(gp_object_path(probes->object));
+	unsigned sites = 0;
+
+	for (unsigned i = 0; i < match->copies->len; i++)
+		sites += ((const struct gp_copy *)match->copies->pdata[i])->sites->len;
+	g_string_append_printf(out, "  %s in %s: ", name, path);
+	if (placement->obstacle)
+		g_string_append_printf(out, "not patched: %s\n", placement->obstacle);
+	else if (placement->diverted)
+		g_string_append_printf(out, "patched; returns through a stub where %s\n",
+				       placement->diverted);
+	else
+		g_string_append_printf(out, "patched at %u site%s\n", sites, sites == 1 ? "" : "s");
+}
+
+void gp_inline_describe(struct gp_plan *plan, GString *out)
+{
+	unsigned all = 0, patched = 0, diverted = 0;
+
+	for (unsigned i = 0; i < plan->known_objects->len; i++) {
+		g_autoptr(gp_probes) probes = gp_probes_new(plan, plan->known_objects->pdata[i]);
+
+		for (unsigned j = 0; j < probes->n_placements; j++) {
+			const struct gp_placement *placement = &probes->placements[j];
+
+			patched += !placement->obstacle;
+			diverted += !placement->obstacle && placement->diverted;
+			if (all++ < MOST_DESCRIBED || placement->obstacle)
+				describe_placement(probes, placement, out);
+		}
+	}
+	if (all > 1)
+		g_string_append_printf(out,
+				       "  %u of %u points patched; %u may return through a stub\n",
+				       patched, all, diverted);
+}

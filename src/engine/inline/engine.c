@@ -1,0 +1,317 @@
+/* The inline engine's table of operations. docs/inline-engine.md says how the whole works. */
+#include "engine/inline/program.h"
+#include "engine/inline/session.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+static struct gp_inline *session_of(struct gp_engine *engine)
+{
+	return (struct gp_inline *)engine;
+}
+
+static uint8_t leader_of(const struct gp_inline *session, unsigned index)
+{
+	const struct gp_event *event = session->plan->events->pdata[index];
+
+	for (unsigned i = 1; i < index && event->group >= 0 && !event->weak_group; i++) {
+		const struct gp_event *other = session->plan->events->pdata[i];
+
+		if (other->group == event->group &&
+		    session->channel->control->meters[i].kind == GP_METER_COUNTER &&
+		    !g_strcmp0(gp_event_part(other, 0)->pmu, gp_event_part(event, 0)->pmu))
+			return i;
+	}
+	return 0;
+}
+
+static void write_meter(struct gp_inline *session, unsigned index)
+{
+	const struct gp_event *event = session->plan->events->pdata[index];
+	struct gp_meter *meter = &session->channel->control->meters[index];
+	const char *unused;
+
+	meter->kind = gp_inline_meter(event, &unused);
+	if (meter->kind != GP_METER_RING && meter->kind != GP_METER_COUNTER)
+		return;
+	meter->attr = gp_event_part(event, 0)->attr;
+	meter->attr.size = sizeof(meter->attr);
+	meter->attr.disabled = meter->attr.inherit = meter->attr.freq = meter->attr.precise_ip = 0;
+	meter->attr.sample_type = 0;
+	meter->attr.sample_period = meter->kind == GP_METER_RING;
+	meter->attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+	if (meter->kind == GP_METER_COUNTER)
+		meter->leader = leader_of(session, index);
+	if (event->filter)
+		meter->filter =
+			gp_channel_add(session->channel, event->filter, strlen(event->filter) + 1);
+}
+
+static void write_plan(struct gp_inline *session)
+{
+	struct gp_control *control = session->channel->control;
+	const struct gp_plan *plan = session->plan;
+
+	control->enabled = !plan->starts_disabled;
+	control->by_thread = plan->by & GP_BY_THREAD;
+	control->by_process = plan->by & GP_BY_PROCESS;
+	control->by_caller = plan->by & GP_BY_CALLER;
+	control->by_value = plan->by & GP_BY_VALUE;
+	control->delivers_all_outcomes = plan->samples;
+	control->n_events = plan->events->len;
+	for (unsigned i = 1; i < plan->events->len; i++)
+		write_meter(session, i);
+}
+
+static void close_inherited(struct gp_inline *session)
+{
+	for (unsigned file = 0; file < GP_FILES; file++) {
+		if (session->inherited[file] >= 0)
+			close(session->inherited[file]);
+		session->inherited[file] = -1;
+	}
+}
+
+static void clear_gate(void *pointer)
+{
+	struct gp_inline_gate *gate = pointer;
+
+	g_clear_pointer(&gate->longest, g_array_unref);
+}
+
+static void close_engine(struct gp_engine *engine)
+{
+	struct gp_inline *session = session_of(engine);
+
+	GP_POKE(session->channel->control->enabled, false);
+	if (session->kernel)
+		gp_kernel_engine.close(session->kernel);
+	close_inherited(session);
+	if (session->epoll_fd >= 0)
+		close(session->epoll_fd);
+	gp_channel_free(session->channel);
+	gp_askers_free(session->askers);
+	gp_tally_free(session->retired);
+	g_hash_table_unref(session->images);
+	g_hash_table_unref(session->expected);
+	g_ptr_array_unref(session->objects);
+	g_ptr_array_unref(session->notes);
+	g_array_unref(session->gates);
+	g_array_unref(session->own_code);
+	g_free(session->kernel_refusal);
+	g_free(session);
+}
+
+/* The command inherits the files, so that it starts cleanly even if gateprof is killed first. */
+static bool open_descriptors(struct gp_inline *session)
+{
+	struct epoll_event readable = { .events = EPOLLIN };
+	bool opened = true;
+
+	for (unsigned file = 0; file < GP_FILES; file++) {
+		session->inherited[file] = fcntl(session->channel->fds[file], F_DUPFD_CLOEXEC, 3);
+		opened &= session->inherited[file] >= 0;
+	}
+	session->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	return opened && session->epoll_fd >= 0 &&
+	       !epoll_ctl(session->epoll_fd, EPOLL_CTL_ADD, session->channel->ready_fd, &readable);
+}
+
+static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *sink,
+				    struct gp_engine **out)
+{
+	struct gp_channel *channel;
+	struct gp_inline *session;
+
+	GP_TRY(gp_channel_new(plan->wants_spans || plan->top || plan->samples, &channel));
+	session = g_new0(struct gp_inline, 1);
+	session->engine.ops = &gp_inline_engine;
+	session->plan = plan;
+	session->sink = sink;
+	session->channel = channel;
+	session->images = g_hash_table_new(NULL, NULL);
+	session->objects = g_ptr_array_new();
+	session->gates = g_array_new(FALSE, TRUE, sizeof(struct gp_inline_gate));
+	g_array_set_clear_func(session->gates, clear_gate);
+	session->askers = gp_askers_new(channel->control->files[GP_FILE_ARENA].inode);
+	session->expected = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	session->own_code = g_array_new(FALSE, FALSE, sizeof(struct gp_range));
+	session->retired = gp_tally_new();
+	session->notes = g_ptr_array_new_with_free_func(g_free);
+	if (!open_descriptors(session)) {
+		struct gp_error *error =
+			gp_error_errno(errno, NULL, "cannot open the inline engine's descriptors");
+
+		close_engine(&session->engine);
+		return error;
+	}
+	write_plan(session);
+	*out = &session->engine;
+	return NULL;
+}
+
+/* The loader takes the last LD_PRELOAD, so the target's own can stay where it is. */
+static void prepare(struct gp_engine *engine, char ***environment)
+{
+	struct gp_inline *session = session_of(engine);
+	struct gp_program program = gp_program_vet(0, session->plan->target.program);
+	const char *preload = g_environ_getenv(*environment, "LD_PRELOAD");
+	const int *fds = session->inherited;
+	unsigned count = g_strv_length(*environment);
+
+	*environment = g_renew(char *, *environment, count + 3);
+	(*environment)[count] =
+		g_strdup_printf("LD_PRELOAD=%s:" GP_AGENT_PATH "%d",
+				preload && *preload ? preload : program.first, fds[GP_FILE_AGENT]);
+	(*environment)[count + 1] =
+		g_strdup_printf(GP_AGENT_VARIABLE "%d,%d,%d,", fds[GP_FILE_AGENT],
+				fds[GP_FILE_CONTROL], fds[GP_FILE_ARENA]);
+	(*environment)[count + 2] = NULL;
+	for (unsigned file = 0; file < GP_FILES; file++)
+		fcntl(fds[file], F_SETFD, 0);
+}
+
+static struct gp_error *attach(struct gp_engine *engine, pid_t child)
+{
+	struct gp_inline *session = session_of(engine);
+
+	close_inherited(session);
+	session->channel->control->only_tid = session->plan->target.inherit ? 0 : child;
+	gp_inline_expect(session, child, session->plan->target.program);
+	for (unsigned i = 0; i < session->plan->known_objects->len; i++)
+		gp_inline_image(session, session->plan->known_objects->pdata[i]);
+	return gp_channel_start(session->channel);
+}
+
+static int fd(struct gp_engine *engine)
+{
+	return session_of(engine)->epoll_fd;
+}
+
+static struct gp_error *service(struct gp_engine *engine)
+{
+	struct gp_inline *session = session_of(engine);
+	eventfd_t unused;
+
+	eventfd_read(session->channel->ready_fd, &unused);
+	if (session->stopped)
+		return NULL;
+	gp_inline_serve(session);
+	gp_inline_drain(session);
+	gp_inline_reap(session, false);
+	return session->kernel ? gp_kernel_engine.service(session->kernel) : NULL;
+}
+
+static void enable(struct gp_engine *engine, bool on)
+{
+	struct gp_inline *session = session_of(engine);
+
+	GP_POKE(session->channel->control->enabled, on && !session->stopped);
+	if (session->kernel)
+		gp_kernel_engine.enable(session->kernel, on);
+}
+
+static bool spent(struct gp_engine *engine)
+{
+	const struct gp_inline *session = session_of(engine);
+
+	for (unsigned i = 0; i < session->plan->gates->len; i++) {
+		const struct gp_gate *gate = session->plan->gates->pdata[i];
+
+		if (gate->guard < 0 &&
+		    (!gate->rules.calls ||
+		     GP_PEEK(session->channel->arena->gates[i].taken) < gate->rules.calls))
+			return false;
+	}
+	return true;
+}
+
+static void add_kernel_counts(struct gp_inline *session, struct gp_tally *tally)
+{
+	g_autoptr(gp_tally) theirs = gp_tally_new();
+
+	gp_kernel_engine.snapshot(session->kernel, theirs);
+	for (unsigned i = 0; i < theirs->rows->len; i++) {
+		const struct gp_tally_row *row = theirs->rows->pdata[i];
+
+		if (row->gate != GP_WHOLE &&
+		    (row->spans || row->unclosed || row->missed || row->rejected))
+			gp_tally_row_add(
+				gp_tally_row(tally, row->gate, row->keyed ? &row->key : NULL), row);
+	}
+	for (unsigned i = 0; i < theirs->notes->len; i++) {
+		const struct gp_tally_note *note =
+			&g_array_index(theirs->notes, struct gp_tally_note, i);
+
+		gp_tally_note(tally, note->gate, "%s", note->text);
+	}
+	gp_tally_note(
+		tally, GP_WHOLE,
+		"the kernel engine measured the programs that the agent cannot be loaded "
+		"into; it numbers their spans, and applies --skip, --every and --calls, apart");
+}
+
+static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
+{
+	struct gp_inline *session = session_of(engine);
+
+	gp_inline_harvest(session, tally);
+	if (session->kernel)
+		add_kernel_counts(session, tally);
+}
+
+static void stop(struct gp_engine *engine)
+{
+	struct gp_inline *session = session_of(engine);
+
+	if (session->stopped)
+		return;
+	GP_POKE(session->channel->control->enabled, false);
+	gp_inline_drain(session);
+	gp_inline_reap(session, true);
+	gp_inline_mourn(session);
+	gp_inline_note_troubles(session);
+	gp_channel_stop(session->channel);
+	session->stopped = true;
+	if (session->kernel)
+		gp_kernel_engine.stop(session->kernel);
+}
+
+/* A child has its parent's trampolines, and no other code comes to lie where they do. */
+static bool is_probe(struct gp_engine *engine, pid_t pid, uint64_t address)
+{
+	const GArray *ranges = session_of(engine)->own_code;
+	unsigned low = 0, high = ranges->len;
+
+	while (low < high) {
+		unsigned middle = (low + high) / 2;
+
+		if (g_array_index(ranges, struct gp_range, middle).start <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low && address < g_array_index(ranges, struct gp_range, low - 1).end;
+}
+
+const struct gp_engine_ops gp_inline_engine = {
+	.name = "inline",
+	.counts_whole = false,
+	.check = gp_inline_check,
+	.describe = gp_inline_describe,
+	.open = open_engine,
+	.prepare = prepare,
+	.attach = attach,
+	.fd = fd,
+	.service = service,
+	.enable = enable,
+	.spent = spent,
+	.snapshot = snapshot,
+	.stop = stop,
+	.close = close_engine,
+	.is_probe = is_probe,
+};
