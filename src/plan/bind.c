@@ -118,6 +118,22 @@ static struct gp_error *check_values(const struct search *search, const struct g
 	return NULL;
 }
 
+/* Whether it takes a whole register for negative, which an int's upper half does not show. */
+static bool tests_sign(const struct gp_predicate *predicate)
+{
+	for (unsigned i = 0; i < predicate->count; i++) {
+		const struct gp_comparison *test = &predicate->comparisons[i];
+		bool ordered = !(test->outcomes & GP_LESS) != !(test->outcomes & GP_GREATER);
+		int64_t constant = (int64_t)test->right.bits;
+
+		if (test->is_signed && test->left.size == sizeof(long) &&
+		    test->left.bits == UINT64_MAX && test->right.slot == GP_NO_SLOT &&
+		    (constant < 0 || (ordered && !constant)))
+			return true;
+	}
+	return false;
+}
+
 static void bind_match(const struct search *search, const struct gp_match *match, GArray *bindings)
 {
 	struct gp_binding binding = { 0, search->wanted->effect, search->wanted->point, match };
@@ -125,6 +141,7 @@ static void bind_match(const struct search *search, const struct gp_match *match
 						match->globbed ? match->name : NULL, &binding.gate);
 	struct gp_signature signature;
 	struct gp_gate *gate;
+	bool typed;
 
 	if (error) {
 		object_to(search, binding.gate, error);
@@ -133,8 +150,13 @@ static void bind_match(const struct search *search, const struct gp_match *match
 	gate = search->plan->gates->pdata[binding.gate];
 	gate->unprobed = !match->copies->len && (gate->unprobed || !gate->resolved);
 	gp_gate_warn(gate, match->caveat);
+	typed = find_signature(search, match, &signature);
 	error = gp_family_found(search->plan, search->family, search->wanted, binding.gate,
-				find_signature(search, match, &signature) ? &signature : NULL);
+				typed ? &signature : NULL);
+	if (!typed && !search->family->open.typed && !search->family->close.typed &&
+	    (tests_sign(&gate->rules.at_open) || tests_sign(&gate->rules.at_close)))
+		gp_gate_warn(gate, "with no debug information, --if reads each value as a long: "
+				   "cast one that is an int, as in (int)ret < 0");
 	if (!error)
 		error = check_values(search, match, gate);
 	if (error && match->globbed && search->family->prefix) {

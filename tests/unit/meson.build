@@ -7,6 +7,7 @@ foreach name : [
   'deadline',
   'condition',
   'point',
+  'run',
   'spec',
   'noise',
   'result',
