@@ -84,6 +84,23 @@ static struct gp_error *show_interval(void *context, struct gp_run *run)
 	return error;
 }
 
+/* The result says why gateprof fails, but it went to a file, where nobody may be looking. */
+static void name_missing_gates(const struct display *display)
+{
+	const struct gp_row *gate;
+
+	if (!display->output || !display->previous)
+		return;
+	for (size_t i = 0; (gate = gp_result_gate(display->previous, i)); i++) {
+		struct gp_row_info info = { .size = sizeof(info) };
+
+		gp_row_describe(gate, &info);
+		if (info.missing)
+			cli_fail(gp_error_new(GP_ERROR_NOT_FOUND, NULL, "%s was not measured: %s",
+					      info.name, info.missing));
+	}
+}
+
 static bool never_ran(const struct gp_error *error)
 {
 	return error && (gp_error_code(error) == GP_ERROR_NO_COMMAND ||
@@ -200,6 +217,8 @@ static int run_stat(int argc, char **argv)
 		status = run_once(spec, &display);
 	else
 		status = run_repeatedly(spec, &display);
+	if (status == CLI_FAILED)
+		name_missing_gates(&display);
 	close_display(&display);
 	gp_spec_free(spec);
 	return status;
