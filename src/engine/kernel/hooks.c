@@ -57,6 +57,8 @@ struct gp_error *kernel_attach_scheduler(struct kernel *kernel)
 	GP_TRY(kernel_attach_raw(bpf->progs.on_fork, "sched_process_fork", kernel->fds));
 	GP_TRY(kernel_attach_raw(bpf->progs.on_exec, "sched_process_exec", kernel->fds));
 	GP_TRY(kernel_attach_raw(bpf->progs.on_exit, "sched_process_exit", kernel->fds));
+	/* Only recent kernels have this tracepoint. */
+	gp_error_free(kernel_attach_raw(bpf->progs.on_arrival, "sched_exit_tp", kernel->fds));
 	if (config->cgroup)
 		GP_TRY(kernel_attach_raw(bpf->progs.on_refresh, "cgroup_attach_task", kernel->fds));
 	if (config->lanes > 1)

@@ -179,7 +179,7 @@ VERIFIED_ONCE int bill_hit(struct thread *thread, struct cpu *cpu)
 }
 
 /* Reads THREAD_NOW, as of the moment before the trap. */
-VERIFIED_ONCE int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_column)
+VERIFIED_ONCE int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_columns)
 {
 	struct vector *now;
 	__u64 trap, lane;
@@ -193,7 +193,7 @@ VERIFIED_ONCE int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_col
 	trap = thread->hit.trap;
 	lane = lane_of_hit(cpu);
 	fence();
-	if (trap >= TRAPS || lane >= config.lanes || own_column >= config.columns)
+	if (trap >= TRAPS || lane >= config.lanes)
 		return false;
 	EACH_COLUMN(column) {
 		__s64 before = board.costs[trap].before[column];
@@ -201,11 +201,10 @@ VERIFIED_ONCE int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_col
 		AT(now, 0, column).cost += before;
 		if (lane)
 			AT(now, lane, column).cost += before;
-	}
-	if (config.ticks && own_column) {
-		AT(now, 0, own_column).raw++;
-		if (lane)
-			AT(now, lane, own_column).raw++;
+		if (config.ticks && column && HAS(own_columns, column)) {
+			AT(now, 0, column).raw++;
+			AT(now, lane, column).raw += lane != 0;
+		}
 	}
 	return true;
 }
@@ -272,7 +271,7 @@ INLINE void fire(void *context, const __u64 *regs, __u64 cookie)
 	ONCE(thread->busy) = true;
 	fence();
 	thread->hit.trap = site->trap;
-	if (!read_hit(thread, cpu, site->own_column)) {
+	if (!read_hit(thread, cpu, 1ull << site->own_column)) {
 		EACH_ACTION(index, site)
 			miss_action(index);
 		ONCE(thread->busy) = false;

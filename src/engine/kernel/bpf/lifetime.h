@@ -68,6 +68,20 @@ SEC("raw_tp") int on_refresh(__u64 *arguments)
 	return 0;
 }
 
+/* Some kernels leave a few switches out of sched_switch. This one runs in the thread that arrives. */
+SEC("raw_tp") int on_arrival(__u64 *arguments)
+{
+	struct cpu *cpu = this_cpu();
+	__u64 task = (__u64)current;
+
+	if (!cpu || cpu->task == task)
+		return 0;
+	refresh(cpu, is_measured(task));
+	if (config.follows && cpu->measured && board.traced_threads)
+		end_traced_stop(cpu);
+	return 0;
+}
+
 SEC("?perf_event") int on_tick(void *context)
 {
 	struct cpu *cpu = this_cpu();

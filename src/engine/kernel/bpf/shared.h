@@ -273,6 +273,7 @@ enum {
 };
 struct cpu {
 	__u64 switches;
+	__u64 task; /* the running thread, as of the last switch that was seen */
 	__u32 seq; /* rises whenever the vectors change, so that a reader that was cut in on retries
 		    */
 	__u32 measured; /* whether the running thread is part of the target */

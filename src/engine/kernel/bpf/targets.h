@@ -171,7 +171,10 @@ VERIFIED_ONCE int hand_over(struct cpu *cpu, __u64 address, int measured)
 	struct task_struct *task = (void *)address;
 	__u64 now_ns;
 
-	if (!cpu || (!cpu->measured && !measured))
+	if (!cpu)
+		return 0;
+	cpu->task = address;
+	if (!cpu->measured && !measured)
 		return 0;
 	fold(cpu);
 	now_ns = AT(VECTOR(cpu, CPU_LAST), 0, COLUMN_DURATION).raw;
