@@ -12,6 +12,7 @@ from harness.guest import Guest
 from harness.machine import Host
 from harness.needs import machines_for, meets
 from harness.program import ENGINES, Gateprof, Stat
+from harness.recording import Record
 from harness.workload import Workloads
 
 MACHINES = ("host", *GUESTS)
@@ -134,6 +135,11 @@ def gateprof(machine, tmp_path):
 @pytest.fixture
 def stat(gateprof):
     return Stat(gateprof)
+
+
+@pytest.fixture
+def record(gateprof):
+    return Record(gateprof)
 
 
 @pytest.fixture

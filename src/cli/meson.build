@@ -8,6 +8,7 @@ cli_sources += files(
   'list_regs.c',
   'main.c',
   'reading.c',
+  'record.c',
   'report.c',
   'report_data.c',
   'report_format.c',

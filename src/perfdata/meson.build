@@ -20,4 +20,6 @@ lib_sources += files(
   'tracepoint.c',
   'visit.c',
   'warnings.c',
+  'writer.c',
+  'writer_sample.c',
 )

@@ -7,6 +7,9 @@ lib_sources += files(
   'objects.c',
   'plan.c',
   'rules.c',
+  'sampling.c',
+  'sampling_describe.c',
+  'sampling_flags.c',
   'switches.c',
   'target.c',
 )

@@ -13,3 +13,4 @@ lib_sources += files(
   'tasks.c',
   'doctor.c',
 )
+subdir('record')

@@ -284,4 +284,5 @@ const struct gp_engine_ops gp_kernel_engine = {
 	.snapshot = snapshot,
 	.stop = stop,
 	.close = close_engine,
+	.filter = &kernel_filter,
 };

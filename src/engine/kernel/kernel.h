@@ -56,6 +56,8 @@ struct kernel {
 	GHashTable *longest;	/* gate -> GSequence of its longest durations */
 	struct gp_tally *notes; /* only its notes are used */
 
+	GArray *code; /* where the programs are in the kernel, once a recording has asked */
+
 	bool attached;
 	uint64_t enabled_ns, enabled_since_ns;
 };
@@ -259,6 +261,12 @@ struct named_row {
 
 struct gp_error *kernel_listen(struct kernel *kernel);
 void kernel_drain_notices(struct kernel *kernel);
+
+/* ---- sampling.c: marking and dropping a recording's samples */
+
+/* Before the load. */
+void kernel_fit_sampling(struct kernel *kernel);
+extern const struct gp_filter_ops kernel_filter;
 
 /* ---- collect.c */
 

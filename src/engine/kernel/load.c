@@ -265,6 +265,7 @@ static int try_load(struct kernel *kernel)
 	memcpy((void *)&kernel->bpf->rodata->config, &kernel->config, sizeof(kernel->config));
 	size_maps(kernel);
 	choose_programs(kernel);
+	kernel_fit_sampling(kernel);
 	return -gates_bpf__load(kernel->bpf);
 }
 
@@ -323,6 +324,7 @@ void kernel_unload(struct kernel *kernel)
 {
 #define UNMAP_TABLE(name) unmap_table(&kernel->name);
 	TABLES(UNMAP_TABLE)
+	g_clear_pointer(&kernel->code, g_array_unref);
 	gates_bpf__destroy(kernel->bpf);
 }
 

@@ -6,6 +6,7 @@
 #include "contexts.h"
 #include "holds.h"
 #include "lifetime.h"
+#include "sampling.h"
 
 char licence[] SEC("license") = "Dual MIT/GPL";
 

@@ -1,0 +1,21 @@
+/* What a sample's kernel stack says about it: its context, and whether it fell in a probe. */
+#pragma once
+
+#include "spec/spec.h"
+
+/* Where the kernel's code starts, and the symbol there; 0 if this user may not know. Quick. */
+uint64_t gp_kernel_text_start(const char **symbol);
+
+/* Reads every kernel symbol, which takes a tenth of a second. */
+struct gp_kernel_text *gp_kernel_text_new(void);
+void gp_kernel_text_free(struct gp_kernel_text *text);
+
+struct gp_kernel_place {
+	enum gp_context context; /* GP_CONTEXTS: not known */
+	bool in_probe;		 /* in the trap of a probe, or in a program that one runs */
+	bool in_breakpoint;	 /* and that trap is a breakpoint's, not a single step's */
+};
+
+/* `frames` are the kernel's part of a call chain, innermost first. */
+struct gp_kernel_place gp_kernel_text_place(const struct gp_kernel_text *text,
+					    const uint64_t *frames, size_t count);

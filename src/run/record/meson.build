@@ -1,0 +1,18 @@
+lib_sources += files(
+  'encode.c',
+  'intake.c',
+  'journal.c',
+  'keeper.c',
+  'kernel_text.c',
+  'program.c',
+  'readings.c',
+  'recorder.c',
+  'samplers.c',
+  'sections.c',
+  'session.c',
+  'spans.c',
+  'spool.c',
+  'synthesize.c',
+  'taps.c',
+  'totals.c',
+)

@@ -1,0 +1,199 @@
+"""record without gates: the file, what its samples hold, and what it refuses."""
+
+import os
+import re
+import signal
+
+import pytest
+
+from harness import ROOT
+from harness.machine import wait_until
+from harness.recording import Recording
+
+EVERY_FAULT = "-e page-faults:u -c 1"
+# The second is how perf prints a format that is newer than it is.
+WRITE_TO_77 = "fd: 0x0000004d|fd=77 "
+
+
+def in_function(samples, name):
+    return [sample for sample in samples if sample.get("symbol") == name]
+
+
+@pytest.mark.parametrize("unprivileged", [False, True])
+def test_every_fault_is_sampled_where_it_happened(record, workload, unprivileged):
+    command = workload("sampled", "pages", calls=3, pages=200, status=7)
+    recording = record(None, f"{EVERY_FAULT} -d", command, status=7, unprivileged=unprivileged)
+    faults = in_function(recording.samples(), "touch")
+    assert recording.run.stdout == "done\n"
+    assert len(faults) == 600
+    addresses = [int(sample.addr, 16) for sample in faults[:200]]
+    assert addresses == [addresses[0] + page * os.sysconf("SC_PAGESIZE") for page in range(200)]
+    event = recording.report().events[0]
+    assert event.counted == event.period == event.samples
+
+
+@pytest.mark.needs("tool:perf")
+def test_perf_reads_symbols_stacks_and_build_ids(record, workload, machine):
+    command = workload("sampled", "pages", calls=2, pages=50)
+    recording = record(None, f"{EVERY_FAULT} -g", command)
+    stacks = recording.perf("script -F ip,sym").strip().split("\n\n")
+    assert len(stacks) == len(recording.samples())
+    assert sum(bool(re.search(r"(?s) touch\n.* main\n", stack)) for stack in stacks) == 100
+    assert re.search(r"\[\.\] touch", recording.perf("report --stdio -g none"))
+    notes = machine.run("readelf -n", command[:1]).check().stdout
+    assert re.search(r"Build ID: (\w+)", notes)[1] in recording.perf("buildid-list")
+
+
+@pytest.mark.needs("root", "tool:perf")
+def test_perf_reads_tracepoints_from_a_file_and_from_a_pipe(record, gateprof, workload, machine):
+    command = workload("sampled", "writes", calls=5)
+    recording = record(None, "-e syscalls:sys_enter_write", command)
+    assert len(re.findall(WRITE_TO_77, recording.perf("script"))) == 5
+    pipe = '"$0" record -e syscalls:sys_enter_write -o - -- "$@" | perf script -i -'
+    piped = machine.run(["sh", "-c", pipe, gateprof.path], command).check()
+    assert len(re.findall(WRITE_TO_77, piped.stdout)) == 5
+    assert "done" in piped.stderr
+
+
+@pytest.mark.parametrize("flags", ["-g", "--call-graph dwarf"])
+def test_stacks_are_whole_through_code_without_frame_pointers(record, workload, flags):
+    command = workload("sampled", "library", calls=2, flags="-O2 -fomit-frame-pointer")
+    samples = record(None, f"-e cpu-clock -F 1000 {flags}", command).samples()
+    sorting = [sample.stack for sample in samples if "helper" in sample.stack]
+    assert len(sorting) > 10
+    assert all("sort" in stack and "main" in stack for stack in sorting)
+
+
+def test_frame_pointers_reach_past_the_copy_of_the_stack(record, workload):
+    command = workload("sampled", "deep", us=50000, flags="-O1 -fno-omit-frame-pointer")
+    stacks = [s.stack for s in in_function(record(None, "-F 1000 -g", command).samples(), "helper")]
+    assert stacks and all("large_frame" in stack and "main" in stack for stack in stacks)
+
+
+def test_stacks_that_are_cut_are_owned_up_to(record, workload):
+    command = workload("sampled", "deep", us=50000, flags="-O2 -fomit-frame-pointer")
+    assert "lack their outermost callers" in record(None, "-F 1000 -g", command).run.stderr
+
+
+@pytest.mark.guests("arm64")
+def test_a_register_is_shown_under_its_name(record, workload, machine):
+    if machine.arch == "x86_64":
+        name, event, turns = "r12", "cpu-clock:u", 200_000_000
+    else:
+        name, event, turns = "x19", "cycles:u", 2_000_000
+    flags = f"-e {event} -c 250000 --user-regs={name},sp --intr-regs={name}"
+    samples = record(None, flags, workload("sampled", "registers", turns=turns)).samples()
+    held = in_function(samples, "hold_register")
+    assert len(held) > 5
+    assert all(set(sample.regs) == {name, "sp"} for sample in held)
+    # The function's first and last instructions run with the caller's value.
+    assert sum(s.regs[name] == s.intr_regs[name] == "0x1234abcd" for s in held) >= len(held) - 2
+
+
+def test_a_running_process_is_attached_to(record, workload, machine):
+    target = machine.start(workload("sampled", "faults", calls=10, threads=3, wait=1))
+    running = record.start(None, f"{EVERY_FAULT} -g -p {target.wait_for('ready').pid}")
+    wait_until(running.path.exists, "the recording")
+    target.kill(signal.SIGUSR1)
+    faults = in_function(running.result().samples(), "touch")
+    assert len(faults) == 3 * 10 * 8
+    assert all("fault_rounds" in s.stack and s.comm.startswith("sampled") for s in faults)
+
+
+@pytest.mark.needs("root")
+def test_samples_know_their_context(record, workload):
+    samples = record(None, "-e cpu-clock", workload("sampled", "reads", calls=500, us=50)).samples()
+    in_kernel = [sample for sample in samples if "kernel" in sample.object]
+    assert any(sample.get("context") == "task" for sample in in_kernel)
+    assert all(sample.get("context") != "hardirq" for sample in samples)
+
+
+def test_limit_without_a_gate(record, workload):
+    command = workload("sampled", "faults", calls=100, threads=4)
+    recording = record(None, f"{EVERY_FAULT} --limit 123", command)
+    assert len(recording.samples()) == 123
+    assert recording.run.stdout == "done\n"
+
+
+def test_the_old_recording_is_kept_and_a_refusal_touches_neither(gateprof, tmp_path):
+    (tmp_path / "perf.data").write_text("first")
+    gateprof("record -e nonsense -- true").check(125)
+    gateprof("record -- no-such-command").check(127)
+    assert [path.name for path in tmp_path.glob("perf.data*")] == ["perf.data"]
+    gateprof("record -- true").check()
+    assert (tmp_path / "perf.data.old").read_text() == "first"
+    assert (tmp_path / "perf.data").read_bytes().startswith(b"PERFILE2")
+
+
+def test_a_killed_recorder_leaves_a_readable_file(record, gateprof, workload):
+    running = record.start(None, EVERY_FAULT, workload("sampled", "steps", calls=3000))
+    running.process.wait_for("one")
+    children = f"/proc/{running.process.pid}/task/{running.process.pid}/children"
+    target = int(gateprof.machine.read(children))
+    os.kill(target, signal.SIGUSR1)
+    running.process.wait_for("two")
+    recording = Recording(gateprof, running.path, None)
+    wait_until(lambda: len(in_function(recording.samples(), "touch")) == 3000, "the samples")
+    running.process.kill()
+    running.process.wait()
+    assert len(in_function(recording.samples(), "touch")) == 3000
+    report = gateprof("report -i", running.path).check()
+    assert "cut short" in report.stdout + report.stderr
+    for word in ("three", "done"):
+        os.kill(target, signal.SIGUSR1)
+        wait_until(lambda: word in running.process.stdout, "the target to run on")
+
+
+def test_a_full_disk_leaves_a_readable_file(gateprof, machine, workload, tmp_path):
+    path = tmp_path / "perf.data"
+    command = workload("sampled", "pages", calls=10, pages=1000)
+    run = machine.run(
+        "prlimit --fsize=100001", gateprof.path, f"record {EVERY_FAULT} -o", path, "--", command
+    ).check(125)
+    assert run.stdout == "done\n"
+    assert "cannot write" in run.stderr
+    assert 1000 < len(Recording(gateprof, path, run).samples()) < 100001 / 56
+    report = gateprof("report -i", path).check()
+    assert "cut short" in report.stdout + report.stderr
+
+
+def test_kept_and_lost_samples_add_up(record, workload):
+    recording = record(None, f"{EVERY_FAULT} -m 1", workload("sampled", "pages", calls=20))
+    report = recording.report()
+    # A few of the lost records may have been of maps and threads.
+    assert 0 <= report.samples + report.lost - report.events[0].counted < 20
+    assert bool(report.lost) == ("lost" in recording.run.stderr)
+
+
+def test_a_period_that_cannot_be_had_is_rounded_with_a_notice(record):
+    assert "rounded to 10000" in record(None, "-e cpu-clock -c 500", "true").run.stderr
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        ("-F 100 -c 100", "-F and -c"),
+        ("-F often", "often"),
+        ("-m lots", "no size"),
+        ("-m 5G", "too large"),
+        ("--call-graph lbr", "branch records"),
+        ("--call-graph drawf", "dwarf"),
+        ("--user-regs=nope", "nope"),
+        ("-e cpu-clock --context hardirq", "hardirq|never an interrupt"),
+        ("-e cpu-clock:u --context softirq", "only user code"),
+        ("-e cpu-clock/pid=1/", "not part of the target"),
+        ("-o /no/such/folder/file", "cannot write"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_the_start(gateprof, flags, cause):
+    run = gateprof("record", flags, "-- echo started").check(125)
+    assert re.search(cause, run.stderr)
+    assert not run.stdout
+
+
+def test_the_first_release_s_recording_still_opens(gateprof):
+    recording = Recording(gateprof, ROOT / "tests/formats/recording-0.1.data", None)
+    samples = recording.samples()
+    assert [sample.gates["parent"] for sample in samples] == [1] * 12 + [2] * 12
+    assert all(sample.context == "task" for sample in samples)
+    assert recording.report().events[0].counted == 24

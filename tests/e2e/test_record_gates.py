@@ -1,0 +1,244 @@
+"""record with gates: which samples are kept, and what they know."""
+
+import os
+import signal
+from collections import Counter
+
+import pytest
+
+from harness import ROOT
+from harness.machine import wait_until
+from harness.program import parse_json
+
+CLOCK = "-e cpu-clock -F 1000"
+EVERY_FAULT = "-e page-faults:u -c 1"
+WORK = ("touch", "excluded")
+
+
+def faults_by_function(recording):
+    """Leaves out the faults that bring the program's own code in."""
+    samples = recording.samples()
+    return Counter(s.symbol for s in samples if s.get("symbol") in WORK)
+
+
+@pytest.mark.guests()
+def test_only_samples_inside_the_gate_are_kept(record, workload, engine, machine):
+    event = "-e cycles:u -c 1000000" if machine.arch == "aarch64" else CLOCK
+    samples = record(engine, f"{event} -g --in inside", workload("sampled", "paths")).samples()
+    assert len(samples) > 10
+    for sample in samples:
+        assert "inside" in sample.stack and "main" in sample.stack
+        assert "outside" not in sample.stack
+        assert 1 <= sample.gates["inside"] <= 20
+
+
+@pytest.mark.needs("tool:perf")
+def test_perf_sees_the_same_samples_and_stacks(record, workload, engine):
+    recording = record(engine, f"{CLOCK} -g --in inside", workload("sampled", "paths"))
+    stacks = recording.perf("script -F ip,sym").strip().split("\n\n")
+    assert len(stacks) == len(recording.samples()) > 10
+    assert all(" inside\n" in stack and " outside" not in stack for stack in stacks)
+
+
+@pytest.mark.needs("tool:sqlite3")
+def test_stacks_are_whole_through_debians_libraries(record, engine):
+    flags = f"{CLOCK} -g --in sqlite3_step"
+    recording = record(engine, flags, "sqlite3 :memory:", stdin=ROOT / "examples/orders.sql")
+    stacks = [sample.stack for sample in recording.samples()]
+    assert len(stacks) > 10
+    assert all("sqlite3_step" in stack for stack in stacks)
+    assert all(any("__libc_start_main" in frame for frame in stack) for stack in stacks)
+
+
+@pytest.mark.engines("kernel")
+def test_a_system_call_has_only_kernel_samples(record, workload, engine):
+    command = workload("sampled", "reads", calls=1000, us=50)
+    samples = record(engine, "-e cpu-clock -g --in syscall:read", command).samples()
+    assert len(samples) > 10
+    assert all("kernel" in sample.object and "helper" not in sample.stack for sample in samples)
+    assert sum(any("sys_read" in f for f in s.stack) for s in samples) > 0.9 * len(samples)
+
+
+def test_each_sample_knows_its_gates_and_spans(record, workload, engine):
+    command = workload("sampled", "faults", calls=4)
+    recording = record(engine, f"{EVERY_FAULT} --in parent --in touch", command)
+    seen = Counter(
+        (s.symbol, s.gates.get("parent"), s.gates.get("touch"))
+        for s in recording.samples()
+        if s.get("symbol") in WORK
+    )
+    expected = Counter()
+    for call in range(1, 5):
+        expected["touch", call, 2 * call - 1] = 5
+        expected["excluded", call, None] = 7
+        expected["touch", None, 2 * call] = 3
+    assert seen == expected
+
+
+@pytest.mark.parametrize(
+    "gate, touch, excluded",
+    [
+        ("--in parent --not-in excluded", 50, 0),
+        ("--in 'parent > touch'", 50, 0),
+        ("--in parent --skip 2 --every 4", 10, 14),
+        ("--in parent --calls 3", 15, 21),
+        ("--in touch --if 'arg0 == 3'", 30, 0),
+        ("--on excluded --off touch", 0, 70),
+    ],
+)
+def test_gate_options_choose_the_samples(record, workload, engine, gate, touch, excluded):
+    recording = record(engine, f"{EVERY_FAULT} {gate}", workload("sampled", "faults", calls=10))
+    assert faults_by_function(recording) == Counter(touch=touch, excluded=excluded)
+
+
+def test_the_exact_count_stands_beside_the_samples(record, workload, engine):
+    command = workload("sampled", "pages", calls=10, pages=1000)
+    event = record(engine, "-e page-faults:u -c 7 --in touch", command).report().events[0]
+    assert 10000 <= event.counted <= 10003
+    assert abs(event.period - 10000) <= 7 * (os.cpu_count() + 1)
+
+
+def test_a_gate_can_have_its_own_event(record, workload, engine):
+    events = "page-faults/period=1,name=a,gate=touch/u,page-faults/period=1,name=b,gate=excluded/u"
+    command = workload("sampled", "faults", calls=10)
+    samples = record(engine, f"-e {events} --in touch --in excluded", command).samples()
+    seen = Counter((s.event, s.symbol) for s in samples if s.get("symbol") in WORK)
+    assert seen == {("a", "touch"): 80, ("b", "excluded"): 70}
+
+
+@pytest.mark.engines("kernel")
+def test_a_wide_scope_lets_other_threads_through(record, workload, engine):
+    command = workload("sampled", "delegate", calls=100)
+    gate = f"{EVERY_FAULT} --in wait_for_worker"
+    assert faults_by_function(record(engine, f"{gate} --scope process", command))["touch"] == 100
+    assert faults_by_function(record(engine, gate, command))["touch"] == 0
+
+
+def test_limit_is_exact_with_busy_threads(record, workload, engine):
+    command = workload("sampled", "paths", threads=8, calls=2, us=3000)
+    for _ in range(20 if engine == "kernel" else 5):
+        recording = record(engine, "-e cpu-clock -F 10000 --in inside --limit 100", command)
+        assert len(recording.samples()) == 100
+        assert recording.run.stdout == "done\n"
+
+
+@pytest.mark.engines("kernel")
+def test_an_attached_recorder_leaves_at_its_limit(record, workload, machine, engine):
+    target = machine.start(workload("sampled", "steps", calls=100)).wait_for("one")
+    running = record.start(engine, f"{EVERY_FAULT} --in touch --limit 40 -p {target.pid}")
+    wait_until(running.path.exists, "the recording")
+    target.kill(signal.SIGUSR1)
+    assert len(running.result().samples()) == 40
+    assert target.wait_for("two").poll() is None
+
+
+def test_slower_than_puts_the_rare_path_on_top(record, workload, engine):
+    command = workload("sampled", "requests", calls=100, us=2000, slow_us=40000)
+
+    def shares(gate):
+        samples = record(engine, f"{CLOCK} -g {gate}", command).samples("cpu-clock")
+        return Counter(f for s in samples for f in s.stack if f in ("fast_path", "slow_path"))
+
+    every, slow = shares("--in request"), shares("--in request --slower-than 35ms")
+    assert every["fast_path"] > every["slow_path"]
+    assert slow["slow_path"] > 3 * slow["fast_path"] and slow["slow_path"] > 20
+
+
+def test_a_condition_on_the_result_keeps_only_those_spans(record, workload, engine):
+    command = workload("sampled", "requests", calls=100, us=500, slow_us=10000)
+    samples = record(engine, f"{CLOCK} --in request --if '(int)ret < 0'", command).samples()
+    assert {sample.gates["request"] for sample in samples} == {50, 100}
+
+
+def test_a_sleep_is_shown_with_its_stack_and_length(record, gateprof, workload, engine):
+    command = workload("sampled", "requests", calls=100, us=100, slow_us=20000, sleep_us=200000)
+    recording = record(engine, f"{CLOCK} --in request --slower-than 200ms", command)
+    off = [s for s in recording.samples("offcpu-time") if s.period >= 200_000_000]
+    assert {50, 100} <= {sample.gates["request"] for sample in off}
+    if engine == "inline-user" or not gateprof.machine.is_root:
+        assert "no stacks" in recording.run.stderr
+        return
+    naps = [sample for sample in off if "nap" in sample.stack]
+    assert len(naps) == 2 and all("main" in sample.stack for sample in naps)
+    assert "nap" in gateprof("report -i", recording.path).check().stdout
+
+
+def test_time_on_and_off_the_cpu_adds_up_to_the_spans(record, workload, engine, tmp_path):
+    spans = tmp_path / "spans"
+    command = workload("sampled", "requests", calls=100, us=100, slow_us=20000, sleep_us=50000)
+    recording = record(engine, f"{CLOCK} --off-cpu --in request --spans {spans}", command)
+    whole = sum(parse_json(line).events.duration_time for line in spans.read_text().splitlines())
+    on, off = recording.report().events
+    assert on.counted + off.period == pytest.approx(whole, rel=0.02)
+
+
+def test_a_long_span_spills_and_loses_nothing(record, workload, engine):
+    command = workload("sampled", "pages", calls=1, pages=120000)
+    recording = record(engine, f"{EVERY_FAULT} -m 2M --in touch --slower-than 1us", command)
+    report = recording.report()
+    assert report.events[0].samples + report.lost >= 120000 >= report.events[0].samples - 3
+
+
+def test_the_probes_own_samples_are_counted_apart(record, workload, engine):
+    calls = 100_000 if engine == "kernel" else 300_000
+    command = workload("sampled", "hot", calls=calls)
+    recording = record(engine, "-e cpu-clock -g --in hot_loop --in hold_register", command)
+    assert "in the probes left out" in recording.run.stderr
+    for sample in recording.samples():
+        assert "gateprof" not in os.path.basename(sample.object) and "uprobe" not in sample.object
+        assert sample.context != "task" or not any("uprobe" in frame for frame in sample.stack)
+        assert "main" in sample.stack
+
+
+@pytest.mark.needs("root")
+@pytest.mark.guests("6.1")
+@pytest.mark.engines("kernel", "inline")
+def test_tracepoints_are_sampled_with_their_fields(record, workload, engine):
+    flags = "-g -e syscalls:sys_enter_write,task:task_rename --in writes_inside"
+    recording = record(engine, flags, workload("sampled", "writes", calls=5))
+    writes = recording.samples("syscalls:sys_enter_write")
+    assert [(s.raw.fields.fd, s.raw.fields["count"]) for s in writes] == [(77, 3), (78, 4)] * 5
+    assert all("writes_inside" in sample.stack for sample in writes)
+    assert [s.raw.fields.newcomm for s in recording.samples("task:task_rename")] == ["renamed"] * 5
+
+
+@pytest.mark.engines("kernel")
+def test_a_tracepoint_keeps_its_filter_period_and_strings(record, workload, engine):
+    command = workload("sampled", "writes", calls=6)
+    event = "-e syscalls:sys_enter_write"
+    samples = record(engine, f"{event} --filter 'fd > 77' --in writes_inside", command).samples()
+    assert [sample.raw.fields.fd for sample in samples] == [78] * 6
+    samples = record(engine, f"{event} -c 4 --in writes_inside", command).samples()
+    assert [sample.period for sample in samples] == [4] * 3
+    flags = "-e sched:sched_process_exec --in syscall:execve"
+    samples = record(engine, flags, "env /bin/true").samples()
+    assert samples[-1].raw.fields.filename == "/bin/true"
+
+
+@pytest.mark.needs("tool:perf")
+@pytest.mark.engines("kernel")
+def test_a_gated_tracepoint_is_not_hidden_from_perf(record, workload, engine):
+    command = ["perf", "stat", "-x,", "-e", "syscalls:sys_enter_write", "--"]
+    command += workload("sampled", "writes", calls=5)
+    recording = record(engine, "-e syscalls:sys_enter_write --in writes_inside", command)
+    assert "16,,syscalls:sys_enter_write" in recording.run.stderr
+    assert len(recording.perf("script").splitlines()) == 10
+
+
+@pytest.mark.engines("kernel")
+@pytest.mark.parametrize("gate", ["", "--in send_packet"])
+def test_context_keeps_only_that_context(record, workload, engine, gate):
+    events = "-e net:netif_receive_skb,syscalls:sys_enter_sendto"
+    command = workload("sampled", "packets", calls=300)
+    recording = record(engine, f"{events} {gate} --context softirq", command)
+    seen = Counter((s.event, s.context) for s in recording.samples())
+    assert set(seen) == {("net:netif_receive_skb", "softirq")}
+    assert 300 <= seen.total() == recording.event("net:netif_receive_skb").counted < 320
+
+
+@pytest.mark.engines("kernel")
+def test_a_timer_samples_the_context_beneath_it(record, workload, engine):
+    command = workload("sampled", "packets", calls=20000)
+    samples = record(engine, "-e cpu-clock -g --context softirq", command).samples()
+    assert len(samples) > 10
+    assert all(s.context == "softirq" and any("softirq" in f for f in s.stack) for s in samples)
