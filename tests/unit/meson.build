@@ -5,6 +5,8 @@ foreach name : [
   'metric',
   'timeline',
   'deadline',
+  'recorder',
+  'spool',
   'condition',
   'point',
   'run',
