@@ -118,6 +118,8 @@ struct gp_view_options {
 	bool ascii;	       /* the table; also implied by a locale that is not UTF-8 */
 	bool color;
 	bool continued; /* a later interval: headings were already printed */
+	/* OpenMetrics: the file to be written, whose name tells its series from other files'. */
+	const char *path;
 };
 /* The text ends in a newline. */
 GP_API char *gp_result_format(const struct gp_result *result,

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #define BUFFER_BYTES 65536
-#define MAX_LINKS 40
 
 struct gp_output {
 	char *path;	 /* as the user knows it */
@@ -77,22 +76,23 @@ static int descriptor_named(const char *path)
 	return -1;
 }
 
-/* Where a chain of symbolic links ends, whether or not that file exists yet. */
-static char *follow_links(const char *path)
+/* The kernel follows the link, not we, so that its rules for links in /tmp apply. */
+static int find_target(struct gp_output *output)
 {
-	char *current = g_strdup(path);
+	g_autofree char *opened = NULL;
+	int fd;
 
-	for (int i = 0; i < MAX_LINKS; i++) {
-		g_autofree char *link = g_file_read_link(current, NULL);
-		g_autofree char *folder = g_path_get_dirname(current);
-
-		if (!link)
-			break;
-		g_free(current);
-		current = g_path_is_absolute(link) ? g_strdup(link)
-						   : g_build_filename(folder, link, NULL);
+	if (!g_file_test(output->path, G_FILE_TEST_IS_SYMLINK)) {
+		output->target = g_strdup(output->path);
+		return 0;
 	}
-	return current;
+	fd = open(output->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+	if (fd < 0)
+		return errno;
+	opened = g_strdup_printf("/proc/self/fd/%d", fd);
+	output->target = g_file_read_link(opened, NULL);
+	close(fd);
+	return output->target ? 0 : ENOENT;
 }
 
 /* The name does not end as the target's does, so nothing that collects *.prom reads it. */
@@ -132,7 +132,6 @@ static int prepare(struct gp_output *output, unsigned flags)
 		output->fd = fcntl(named, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 		return output->fd < 0 ? errno : 0;
 	}
-	/* The kernel follows the links first, so that its rules for /tmp apply. */
 	exists = stat(output->path, &status) == 0;
 	if (!exists && (errno != ENOENT || !*output->path))
 		return errno;
@@ -143,8 +142,9 @@ static int prepare(struct gp_output *output, unsigned flags)
 	}
 	if (exists && faccessat(AT_FDCWD, output->path, W_OK, AT_EACCESS) < 0)
 		return errno;
-	output->target = follow_links(output->path);
-	failure = create_temporary(output);
+	failure = find_target(output);
+	if (!failure)
+		failure = create_temporary(output);
 	drop_temporary(output);
 	return failure;
 }

@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+#define SPARE_BINS 5 /* for rounding and for the tails */
+
 /* Ladders of round numbers within a decade, finest first. */
 static const struct {
 	unsigned length;
@@ -49,27 +51,31 @@ static double round_step(double least)
 	return decade * (least <= 2 * decade ? 2 : least <= 5 * decade ? 5 : 10);
 }
 
-/* Even bins from `low` to `high`, and one more for each tail. */
+/* Even bins from `low` to `high`, one for what lies below, and one a decade for the tail. */
 static void step_evenly(GArray *bounds, const struct gp_histogram *histogram, double low,
 			double high, size_t room, bool exact)
 {
 	/* A bin that is narrower than the buckets would show their edges, not the values. */
-	double step = round_step(MAX((high - low) / (double)(room - 4), exact ? 1 : high / 64));
+	double step =
+		round_step(MAX((high - low) / (double)(room - SPARE_BINS), exact ? 1 : high / 64));
 	double first = floor(low / step) * step;
+	double max = (double)histogram->max;
 
 	add_bound(bounds, MIN(first, (double)histogram->min));
 	for (unsigned i = 0; first + i * step <= high + step; i++)
 		add_bound(bounds, first + i * step);
-	add_bound(bounds, (double)histogram->max + 1);
+	for (int power = (int)ceil(log10(1.5 * (high + step))); pow(10, power) <= max; power++)
+		add_bound(bounds, pow(10, power));
+	add_bound(bounds, max + 1);
 }
 
 static void choose_bounds(GArray *bounds, const struct gp_histogram *histogram, size_t room,
 			  bool is_time)
 {
 	double low = (double)gp_histogram_quantile(histogram, 0.02);
-	double high = (double)gp_histogram_quantile(histogram, 0.98);
+	double high = (double)gp_histogram_quantile(histogram, 0.9);
 
-	if (room > 4 && (high <= 2 * low || high - low < (double)room - 4)) {
+	if (room > SPARE_BINS && (high <= 2 * low || high - low < (double)room - SPARE_BINS)) {
 		step_evenly(bounds, histogram, low, high, room,
 			    high < (is_time ? GP_EXACT_TIMES : GP_EXACT_COUNTS));
 		return;

@@ -169,19 +169,31 @@ static void add_gate(struct gp_row *into, const struct gp_row *from)
 		add_row(gp_row_part_keyed(into, gp_row_part(from, i)->key), gp_row_part(from, i));
 }
 
-static struct gp_error *check_units(const struct gp_result *sum, const struct gp_result *from)
+static bool measured_anywhere(const struct gp_result *result, int event)
+{
+	for (unsigned i = 0; i < result->gates->len; i++)
+		if (gp_value_known(gp_row_at(gp_result_gate(result, i), event)))
+			return true;
+	return gp_value_known(gp_row_at(result->whole, event));
+}
+
+/* An event that a result did not measure has no unit there. */
+static struct gp_error *agree_on_units(struct gp_result *sum, const struct gp_result *from)
 {
 	for (unsigned i = 0; i < from->events->len; i++) {
 		const struct gp_result_event *theirs = gp_result_event_at(from, i);
 		int index = gp_result_event_index(sum, theirs->name);
+		struct gp_result_event *ours =
+			index < 0 ? NULL
+				  : &g_array_index(sum->events, struct gp_result_event, index);
 
-		if (index < 0 || !gp_value_known(gp_row_at(from->whole, (int)i)) ||
-		    !gp_value_known(gp_row_at(sum->whole, index)))
+		if (!ours || (ours->unit == theirs->unit && ours->scale == theirs->scale) ||
+		    !measured_anywhere(from, (int)i))
 			continue;
-		if (gp_result_event_at(sum, index)->unit != theirs->unit ||
-		    gp_result_event_at(sum, index)->scale != theirs->scale)
+		if (measured_anywhere(sum, index))
 			return gp_error_new(GP_ERROR_FORMAT, "merge results of the same events",
 					    "its '%s' has another unit or scale", theirs->name);
+		*ours = *theirs;
 	}
 	return NULL;
 }
@@ -203,8 +215,12 @@ static void add_result(struct gp_result *sum, const struct gp_result *from)
 
 struct gp_error *gp_result_accumulate(struct gp_result *sum, const struct gp_result *from)
 {
-	GP_TRY(check_units(sum, from));
-	if (sum->events->len + from->events->len > 2 * GP_MAX_RESULT_EVENTS)
+	unsigned events = sum->events->len;
+
+	GP_TRY(agree_on_units(sum, from));
+	for (unsigned i = 0; i < from->events->len; i++)
+		events += gp_result_event_index(sum, gp_result_event(from, i)) < 0;
+	if (events > GP_MAX_RESULT_EVENTS)
 		return gp_error_new(GP_ERROR_LIMIT, NULL, "the results have more than %d events",
 				    GP_MAX_RESULT_EVENTS);
 	add_result(sum, from);
@@ -339,6 +355,10 @@ static void subtract_row(struct gp_row *row, const struct gp_row *before)
 	row->missed = MAX(row->missed - before->missed, 0);
 	row->rejected = MAX(row->rejected - before->rejected, 0);
 	row->undelivered = MAX(row->undelivered - before->undelivered, 0);
+	for (unsigned i = row->notes->len; i-- > 0;)
+		if (g_ptr_array_find_with_equal_func(before->notes, row->notes->pdata[i],
+						     g_str_equal, NULL))
+			g_ptr_array_remove_index(row->notes, i);
 	for (unsigned i = 0; i < row->values->len; i++) {
 		const struct gp_result_event *event = gp_result_event_at(row->result, i);
 		const struct gp_value *earlier = gp_row_named(before, event->name);

@@ -135,11 +135,11 @@ static void print_section(const struct gp_page *page, const struct gp_diff *diff
 		return;
 	gp_page_title(page, section->title, section->summary);
 	gp_grid_column(grid, "", GP_COLUMN_LEFT);
-	gp_grid_column(grid, "     old", 0);
-	gp_grid_column(grid, "     new", 0);
+	gp_grid_column(grid, "   old", 0);
+	gp_grid_column(grid, "   new", 0);
 	gp_grid_column(grid, "change", 0);
-	gp_grid_column(grid, "95% interval", 0);
-	gp_grid_column(grid, "", GP_COLUMN_LEFT);
+	gp_grid_column(grid, "95% interval", GP_COLUMN_KEPT);
+	gp_grid_column(grid, "", GP_COLUMN_LEFT | GP_COLUMN_KEPT);
 	for (unsigned i = 0; i < shown->len; i++) {
 		const struct gp_change *change = shown->pdata[i];
 		g_auto(gp_change_text) text = gp_change_describe(diff, change);

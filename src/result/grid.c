@@ -4,8 +4,7 @@
 
 #define INDENT 2
 #define GAP 2
-#define SHORTEST_NAME 28
-#define KEPT_WIDTH 9
+#define SHORTEST_NAME 22
 
 static unsigned width_of_char(gunichar c)
 {
@@ -200,8 +199,7 @@ void gp_grid_style(struct gp_grid *grid, const char *style)
 
 void gp_grid_column(struct gp_grid *grid, const char *heading, unsigned flags)
 {
-	bool kept = flags & GP_COLUMN_KEPT;
-	struct column column = { flags, kept ? KEPT_WIDTH : 0, kept };
+	struct column column = { flags, .shown = flags & GP_COLUMN_KEPT };
 
 	g_array_append_val(grid->columns, column);
 	gp_grid_cell(grid, g_strdup(heading));

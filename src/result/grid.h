@@ -28,7 +28,7 @@ enum gp_column_flags {
 	GP_COLUMN_LEFT = 1 << 0,
 	GP_COLUMN_OPTIONAL = 1 << 1, /* dropped, the last first, where room is short */
 	GP_COLUMN_FREE = 1 << 2,     /* last in the line, which it may overrun */
-	GP_COLUMN_KEPT = 1 << 3,     /* shown even if empty, and at least 9 wide */
+	GP_COLUMN_KEPT = 1 << 3,     /* shown even if empty, and never moved below */
 };
 
 /*

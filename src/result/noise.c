@@ -125,7 +125,9 @@ static struct estimate mean_of(const struct side *side)
 		squares += bucket->count * powl(gp_histogram_typical(spans, bucket) - mean, 2);
 	}
 	squares /= (long double)MAX(spans->count - 1, 1) * spans->count;
-	return (struct estimate){ (double)mean * scale, (double)squares * scale * scale,
+	/* What unclosed spans add to the total belongs to no span. */
+	mean = side->row->unclosed > 0 ? mean * scale : side->value->total / spans_of(side->row);
+	return (struct estimate){ (double)mean, (double)squares * scale * scale,
 				  (double)MAX(spans->count - 1, 1) };
 }
 
@@ -150,8 +152,10 @@ static struct estimate quiet_of(const struct side *side)
 
 	if (!side->value->per_span)
 		return mean_of(side);
-	reach = weighted_quantile(side, 1.5 * QUIET_SHARE) - weighted_quantile(side, QUIET_SHARE / 1.5);
-	return (struct estimate){ weighted_quantile(side, QUIET_SHARE), pow(reach / Z_95, 2), INFINITY };
+	reach = weighted_quantile(side, 1.5 * QUIET_SHARE) -
+		weighted_quantile(side, QUIET_SHARE / 1.5);
+	return (struct estimate){ weighted_quantile(side, QUIET_SHARE), pow(reach / Z_95, 2),
+				  INFINITY };
 }
 
 /* The ranks that the median could have had by chance give its interval, whatever the shape. */
@@ -163,7 +167,8 @@ static struct estimate median_of(const struct side *side)
 	if (!spans)
 		return mean_of(side);
 	reach = MIN(Z_95 / 2 / sqrt((double)spans->count), 0.5);
-	width = (double)(gp_histogram_quantile(spans, 0.5 + reach) - gp_histogram_quantile(spans, 0.5 - reach));
+	width = (double)(gp_histogram_quantile(spans, 0.5 + reach) -
+			 gp_histogram_quantile(spans, 0.5 - reach));
 	return (struct estimate){ (double)gp_histogram_quantile(spans, 0.5) * side->event->scale,
 				  pow(width * side->event->scale / Z_95, 2), INFINITY };
 }
@@ -329,6 +334,20 @@ static void compare_counts(const struct side *old, const struct side *new, const
 		pair_by_rank(old, new, change);
 }
 
+/* One run's wall time holds any waiting for a CPU or a disk, and has nothing to tell it by. */
+static double unexplained_wait(const struct side *side)
+{
+	const struct gp_result *result = side->row->result;
+	const struct gp_value *busy = gp_row_named(side->row, "task-clock");
+
+	if (!result->gates->len || result->runs->len >= ENOUGH_RUNS ||
+	    !g_str_equal(side->event->name, GP_DURATION))
+		return 0;
+	return (double)MAX(side->value->total -
+				   (gp_value_known(busy) ? busy->total : side->value->total / 4),
+			   0);
+}
+
 /* What a difference must exceed, however tight the data are. */
 static double floor_of(const struct side *side, enum nature nature, bool is_mean)
 {
@@ -340,7 +359,8 @@ static double floor_of(const struct side *side, enum nature nature, bool is_mean
 		return least + (is_mean ? (slices + 5) / spans_of(side->row) : 0);
 	}
 	if (g_str_equal(side->event->unit, "ns"))
-		return least + (gp_row_is_whole(side->row) ? TIME_SLICE_NS : 2);
+		return least +
+		       (gp_row_is_whole(side->row) ? TIME_SLICE_NS + unexplained_wait(side) : 2);
 	return least + side->event->scale;
 }
 
@@ -383,7 +403,8 @@ unsigned gp_compare_event(const struct gp_row *old_row, const struct gp_row *new
 		bool scheduled = nature_of(&old, &new) == SCHEDULED;
 
 		changes[count].basis = scheduled ? "p50" : "quiet";
-		compare_disturbed(&old, &new, scheduled ? median_of : quiet_of, drift, &changes[count++]);
+		compare_disturbed(&old, &new, scheduled ? median_of : quiet_of, drift,
+				  &changes[count++]);
 	}
 	changes[count].basis = basis;
 	compare_disturbed(&old, &new, mean_of, drift, &changes[count++]);

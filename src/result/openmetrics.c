@@ -16,6 +16,7 @@ struct scrape {
 	const struct gp_result *result;
 	GPtrArray *rows;     /* the gates, the whole run, or the parts of either */
 	const char *prefix;  /* of their families' names */
+	const char *run;     /* node_exporter refuses a series that two files both have */
 	const char *family;  /* being written, after the prefix */
 	char *pending_intro; /* its HELP and TYPE, which wait for a first sample */
 };
@@ -41,10 +42,12 @@ static void add_label(GString *labels, const char *name, const char *value)
 	g_string_append_printf(labels, "%s%s=\"%s\"", labels->len ? "," : "", key, escaped->str);
 }
 
-static GString *labels_of(const struct gp_row *row, int event)
+static GString *labels_of(const struct scrape *scrape, const struct gp_row *row, int event)
 {
 	GString *labels = g_string_new(NULL);
 
+	if (scrape->run)
+		add_label(labels, "run", scrape->run);
 	if (!gp_row_is_whole(row))
 		add_label(labels, "gate", (row->parent ? row->parent : row)->name);
 	for (unsigned i = 0; i < row->key->len; i++)
@@ -91,7 +94,7 @@ static void add_span_counts(struct scrape *scrape)
 		begin_family(scrape, kinds[kind].family, "counter", kinds[kind].help);
 		for (unsigned i = 0; i < scrape->rows->len; i++) {
 			const struct gp_row *row = scrape->rows->pdata[i];
-			g_autoptr(GString) labels = labels_of(row, -1);
+			g_autoptr(GString) labels = labels_of(scrape, row, -1);
 
 			if (!row->missing && !gp_row_is_whole(row))
 				add_sample(scrape, "", labels->str,
@@ -178,7 +181,7 @@ static void add_values(struct scrape *scrape, const struct family *family, const
 		if (family->add == add_histogram && !value->per_span &&
 		    (gp_row_is_whole(row) || row->spans > 0))
 			continue;
-		labels = labels_of(row, (int)i);
+		labels = labels_of(scrape, row, (int)i);
 		family->add(scrape, &(struct series){ value, labels->str, event->scale,
 						      is_time ? NS_PER_SECOND : 1, is_time });
 	}
@@ -191,7 +194,7 @@ static void add_metrics(struct scrape *scrape, const struct gp_row *row)
 	for (unsigned i = derived->len - scrape->result->metrics->len; i < derived->len; i++) {
 		const struct gp_derived_info *figure =
 			&g_array_index(derived, struct gp_derived_info, i);
-		g_autoptr(GString) labels = labels_of(row, -1);
+		g_autoptr(GString) labels = labels_of(scrape, row, -1);
 
 		add_label(labels, "metric", figure->name);
 		if (figure->standing >= GP_ESTIMATED)
@@ -219,7 +222,10 @@ void gp_view_openmetrics(GString *out, const struct gp_result *result,
 	static const char *const prefixes[] = { "gateprof_", "gateprof_by_", "gateprof_whole_",
 						"gateprof_whole_by_" };
 	g_autoptr(GPtrArray) all = gp_result_rows(result);
+	g_autofree char *run = options->path ? g_path_get_basename(options->path) : NULL;
 
+	if (run && g_str_has_suffix(run, ".prom"))
+		*strrchr(run, '.') = '\0';
 	for (unsigned kind = 0; kind < G_N_ELEMENTS(prefixes); kind++) {
 		g_autoptr(GPtrArray) rows = g_ptr_array_new();
 
@@ -229,7 +235,7 @@ void gp_view_openmetrics(GString *out, const struct gp_result *result,
 			if (2U * gp_row_is_whole(row) + !!row->parent == kind)
 				g_ptr_array_add(rows, all->pdata[i]);
 		}
-		add_rows(&(struct scrape){ out, result, rows, prefixes[kind] });
+		add_rows(&(struct scrape){ out, result, rows, prefixes[kind], run });
 	}
 	g_string_append(out, "# EOF\n");
 }

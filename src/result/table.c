@@ -390,11 +390,11 @@ static void print_interval(const struct gp_page *page, const struct gp_result *r
 	char time[G_ASCII_DTOSTR_BUF_SIZE];
 
 	g_ascii_formatd(time, sizeof(time), "%.3f", (double)result->time_ns / 1e9);
-	gp_grid_column(grid, "time", GP_COLUMN_KEPT);
-	gp_grid_column(grid, "spans", kept_if_gated);
+	gp_grid_column(grid, "   time", GP_COLUMN_KEPT);
+	gp_grid_column(grid, "    spans", kept_if_gated);
 	gp_grid_column(grid, "        total", GP_COLUMN_KEPT);
-	gp_grid_column(grid, "p50", kept_if_gated);
-	gp_grid_column(grid, "p99", kept_if_gated);
+	gp_grid_column(grid, "   p50", kept_if_gated);
+	gp_grid_column(grid, "   p99", kept_if_gated);
 	gp_grid_column(grid, "event", GP_COLUMN_FREE);
 	for (unsigned i = 0; i < rows->len; i++) {
 		const struct gp_row *row = rows->pdata[i];
@@ -403,18 +403,44 @@ static void print_interval(const struct gp_page *page, const struct gp_result *r
 					 : was_reached(row) || result->gates->len <= GATES_IN_FULL)
 			add_interval_rows(grid, row, time);
 	}
-	if (!page->options->continued)
+	if (page->options->continued)
+		print_notes(page, result->whole, false);
+	else
 		print_caveats(page, result);
 	gp_grid_print(grid, !page->options->continued);
+	for (unsigned i = 0; i < result->gates->len; i++) {
+		const struct gp_row *gate = gp_result_gate(result, i);
+		g_autofree char *spans = gp_format_spans(gate);
+
+		if (gate->unclosed + gate->missed + gate->undelivered > 0)
+			gp_page_paragraph(page, GP_YELLOW, "%s: %s", gate->name, spans);
+		if (!gate->missing || !page->options->continued)
+			print_notes(page, gate, true);
+	}
+}
+
+/* With as many of the command's words as fit. */
+static char *whole_title(const struct gp_result *result, int room)
+{
+	GString *title = g_string_new("whole run");
+
+	for (char **word = result->command; word && *word; word++) {
+		if (word != result->command &&
+		    (int)(title->len + strlen(*word) + strlen("  ...")) > room) {
+			g_string_append(title, " ...");
+			break;
+		}
+		g_string_append_printf(title, "%s %s", word == result->command ? ":" : "", *word);
+	}
+	return g_string_free(title, FALSE);
 }
 
 void gp_view_table(GString *out, const struct gp_result *result,
 		   const struct gp_view_options *options)
 {
 	const struct gp_page page = { out, options };
-	g_autofree char *command = gp_format_command(result);
-	g_autofree char *title = g_strconcat("whole run: ", command, NULL);
 	g_autofree char *run = gp_format_run(result);
+	g_autofree char *title = whole_title(result, (int)options->columns - (int)strlen(run) - 4);
 
 	if (result->is_interval) {
 		print_interval(&page, result);

@@ -69,7 +69,7 @@ static void append_colour(const struct flame *flame, const struct gp_node *node)
 	} palette[] = {
 		[GP_NODE_USER] = { 14, 32, 92 },
 		[GP_NODE_KERNEL] = { 135, 35, 42 },
-		[GP_NODE_UNNAMED] = { 220, 1, 10 },
+		[GP_NODE_UNNAMED] = { 30, 1, 16 },
 		[GP_NODE_OFF_CPU] = { 208, 1, 85 },
 	};
 	unsigned hash = g_str_hash(node->name) * 2654435761U >> 8;

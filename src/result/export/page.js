@@ -23,37 +23,56 @@
 		return value + suffixes[step] + (unit && unit !== "ns" ? " " + unit : "");
 	}
 
+	function evenTicks(low, high, least) {
+		const decade = 10 ** Math.floor(Math.log10((high - low) / TICKS));
+		const fits = (step) => (high - low) / step <= TICKS;
+		const step = Math.max(least, [1, 2, 5, 10].map((n) => n * decade).find(fits));
+		const first = Math.ceil(low / step);
+
+		return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, i) => (first + i) * step);
+	}
+
+	function ratioTicks(low, high) {
+		const rungs = high / low < 300 ? [1, 2, 5] : [1];
+		const ticks = [];
+
+		for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; power++)
+			ticks.push(...rungs.map((rung) => rung * 10 ** power));
+		return ticks.filter((tick) => tick >= low && tick <= high);
+	}
+
 	// A bin for each of a few whole numbers; else even bins, or even ratios over a wide range.
+	// place() is in bins from the left edge.
 	function axisFor(values) {
 		const low = Math.min(...values), high = Math.max(...values);
 
 		if (values.every(Number.isInteger) && high - low < BINS) {
 			const first = Math.max(0, low - 4), count = high + 5 - first;
-			return { count, exact: true, bin: (v) => v - first, edge: (i) => first + i };
+			const ticks = evenTicks(first, high + 4, 1);
+
+			return { count, ticks, exact: true, place: (v) => v - first + 0.5, edge: (i) => first + i };
 		}
 		const wide = high > 8 * low;
-		const least = Math.min(...values.filter((v) => v > 0)) / 2;
+		const least = Math.min(...values.filter((v) => v > 0)) * 0.6;
 		const to = wide ? (v) => Math.log(Math.max(v, least)) : (v) => v;
 		const from = wide ? Math.exp : (v) => v;
 		// Bins narrower than the buckets would show gaps that the values do not have.
 		const step = Math.max((to(high) - to(low)) / (BINS - 1), wide ? 0 : high / 60);
-		const count = Math.floor((to(high) - to(low)) / step) + 1;
-		return {
-			count,
-			bin: (v) => Math.floor((to(v) - to(low)) / step),
-			edge: (i) => (i ? from(to(low) + i * step) : low),
-		};
+		const place = (v) => (to(v) - to(low)) / step;
+		const edge = (i) => (i ? from(to(low) + i * step) : low);
+		const count = Math.floor(place(high)) + 1;
+		const ticks = wide ? ratioTicks(Math.max(low, least), edge(count)) : evenTicks(low, edge(count), 0);
+
+		return { count, place, edge, ticks: wide && !low ? [0, ...ticks] : ticks };
 	}
 
 	function drawAxis(svg, axis, width, unit) {
-		const every = Math.ceil(axis.count / TICKS);
-
 		add(svg, "line", { x1: MARGIN, x2: WIDTH - MARGIN, y1: BOTTOM, y2: BOTTOM });
-		for (let i = 0; i < axis.count + !axis.exact; i += every) {
-			const x = MARGIN + (i + (axis.exact ? 0.5 : 0)) * width;
+		for (const tick of axis.ticks) {
+			const x = MARGIN + axis.place(tick) * width;
 
 			add(svg, "line", { x1: x, x2: x, y1: BOTTOM, y2: BOTTOM + 4 });
-			add(svg, "text", { x, y: BOTTOM + 16, "text-anchor": "middle" }, format(axis.edge(i), unit));
+			add(svg, "text", { x, y: BOTTOM + 16, "text-anchor": "middle" }, format(tick, unit));
 		}
 	}
 
@@ -83,7 +102,7 @@
 		for (const one of series) {
 			one.bins = new Array(axis.count).fill(0);
 			for (const [value, spans] of one.buckets)
-				one.bins[axis.bin(value)] += spans;
+				one.bins[Math.floor(axis.place(value))] += spans;
 		}
 		const tallest = Math.max(...series.map(({ bins, total }) => Math.max(...bins) / total));
 

@@ -173,6 +173,20 @@ static void add_sample(void *context, const struct gp_weighed_stack *stack)
 	EMIT_ITEM(writer, sample, &sample);
 }
 
+/* pprof takes the first mapping for the program. */
+static void map_program(void *context, const struct gp_weighed_stack *stack)
+{
+	struct writer *writer = context;
+
+	for (size_t i = 0; i < stack->n_frames && !g_hash_table_size(writer->mappings); i++) {
+		const struct gp_frame_function *function = stack->frames[i]->function;
+
+		if (!function->kernel && function->object[0] == '/' &&
+		    !strstr(function->object, ".so"))
+			mapping_id(writer, function);
+	}
+}
+
 static unsigned add_column(struct writer *writer, const char *name, const char *unit)
 {
 	GpPprof__ValueType type = GP_PPROF__VALUE_TYPE__INIT;
@@ -214,6 +228,7 @@ static void write_profile(struct writer *writer, unsigned chosen, bool alone)
 		EMIT_ITEM(writer, comment, string_id(writer, stacks->warnings->pdata[i]));
 	writer->column_of = column_of;
 	writer->values = values;
+	gp_stacks_visit(stacks, map_program, writer);
 	gp_stacks_visit(stacks, add_sample, writer);
 }
 
