@@ -202,6 +202,9 @@ struct gp_error *gp_event_open(const struct gp_event *event, const struct perf_e
 			"split the group, or mark it ':W' to let it come apart",
 			"the kernel cannot run '%s' together with the rest of its group",
 			event->name);
+	if (opened == -ENOENT && (flags & PERF_FLAG_PID_CGROUP) && event->kind < GP_EVENT_CORE)
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "use -p with the group's processes",
+				    "this control group has no perf_event controller");
 	if (opened < 0)
 		return gp_error_prefix(explain(event, attr, -opened, whole_cpu), "cannot open '%s'",
 				       event->name);
