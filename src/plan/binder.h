@@ -63,10 +63,10 @@ struct gp_error *gp_family_gate(struct gp_plan *plan, struct gp_family *family,
 				unsigned *gate);
 /* Makes a gate's rules from what its family now knows of its ends. */
 struct gp_error *gp_family_set_rules(struct gp_plan *plan, const struct gp_family *family,
-				     unsigned gate);
+				     unsigned index);
 /* Records that a point was found, and the types of its values if `signature` is not NULL. */
 struct gp_error *gp_family_found(struct gp_plan *plan, struct gp_family *family,
-				 struct gp_wanted *wanted, unsigned gate,
+				 struct gp_wanted *wanted, unsigned index,
 				 const struct gp_signature *signature);
 /* Puts the caret under the point. */
 struct gp_error *gp_wanted_blame(const struct gp_wanted *wanted, struct gp_error *error);
@@ -76,8 +76,8 @@ void gp_gate_warn(struct gp_gate *gate, const char *text);
 
 /* Makes the families of the spec's gates, and of on= and off= terms (struct gp_switch). */
 struct gp_error *gp_plan_gates(struct gp_plan *plan, const GArray *switches);
-/* A guard that a family needs, or is paused by. It has no points yet. */
-struct gp_error *gp_plan_guard(struct gp_plan *plan, const char *name, struct gp_family **out);
+/* Makes a family, before it is started, a guard that others need or are paused by. */
+struct gp_error *gp_plan_guard(struct gp_plan *plan, struct gp_family *family);
 /* Pauses the family as its --not-in says, and starts it. */
 struct gp_error *gp_plan_start_measured(struct gp_plan *plan, struct gp_family *family);
 struct gp_error *gp_plan_switches(struct gp_plan *plan, const GArray *switches);

@@ -7,15 +7,14 @@
 #include <inttypes.h>
 #include <string.h>
 
-struct gp_error *gp_plan_guard(struct gp_plan *plan, const char *name, struct gp_family **out)
+struct gp_error *gp_plan_guard(struct gp_plan *plan, struct gp_family *family)
 {
 	if (plan->binder->n_guards == GP_MAX_GUARDS)
 		return gp_error_new(GP_ERROR_LIMIT, NULL,
 				    "at most %d different points can stand before a '>' or after "
 				    "--not-in",
 				    GP_MAX_GUARDS);
-	*out = gp_family_new(plan, name, NULL);
-	(*out)->model.guard = (int)plan->binder->n_guards++;
+	family->model.guard = (int)plan->binder->n_guards++;
 	return NULL;
 }
 
@@ -38,10 +37,11 @@ static struct gp_error *guard_inside(struct gp_plan *plan, const struct gp_point
 				     const char *option, uint64_t needs, uint64_t *bits)
 {
 	const struct gp_family *known = find_guard(plan, point, needs);
-	struct gp_family *guard = NULL;
 
 	if (!known) {
-		GP_TRY(gp_plan_guard(plan, point->text, &guard));
+		struct gp_family *guard = gp_family_new(plan, point->text, NULL);
+
+		GP_TRY(gp_plan_guard(plan, guard));
 		guard->model.needs = needs;
 		gp_family_want(guard, point, GP_EFFECT_SPAN, option);
 		GP_TRY(gp_family_start(plan, guard));

@@ -146,7 +146,7 @@ GP_AUTOPTR(gp_plan)
 const GArray *gp_plan_bind(struct gp_plan *plan, struct gp_object *object, unsigned flags);
 
 /* Why a gate that is not `resolved`, or a guard of it, measured nothing; else NULL. To free. */
-char *gp_plan_why_missing(const struct gp_plan *plan, unsigned gate);
+char *gp_plan_why_missing(const struct gp_plan *plan, unsigned index);
 
 /* Whether it has any gate, or splits or limits the whole run by context. */
 bool gp_plan_needs_probes(const struct gp_plan *plan);

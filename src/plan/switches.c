@@ -85,7 +85,7 @@ static struct gp_error *find_enabler(const GArray *switches, const char *name, c
 /* Gives `family` the points that switch the named event, and the guard that those need. */
 static struct gp_error *wire(struct gp_plan *plan, const GArray *switches, struct gp_family *family)
 {
-	struct gp_family *guard = NULL;
+	struct gp_family *guard;
 	const char *enabler;
 
 	for (unsigned i = 0; i < switches->len; i++) {
@@ -101,7 +101,8 @@ static struct gp_error *wire(struct gp_plan *plan, const GArray *switches, struc
 	GP_TRY(find_enabler(switches, family->name, &enabler));
 	if (!enabler)
 		return NULL;
-	GP_TRY(gp_plan_guard(plan, enabler, &guard));
+	guard = gp_family_new(plan, enabler, NULL);
+	GP_TRY(gp_plan_guard(plan, guard));
 	family->model.needs = UINT64_C(1) << guard->model.guard;
 	GP_TRY(wire(plan, switches, guard));
 	return gp_family_start(plan, guard);

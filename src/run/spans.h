@@ -10,7 +10,7 @@ struct gp_span_log;
 struct gp_error *gp_span_log_open(const struct gp_plan *plan, struct gp_span_log **out);
 void gp_span_log_free(struct gp_span_log *log);
 
-void gp_span_log_add(struct gp_span_log *log, const struct gp_span_record *span);
+void gp_span_log_add(struct gp_span_log *log, const struct gp_span_record *record);
 /* Lets a reader of the file see what was added. A failure waits for gp_span_log_finish(). */
 void gp_span_log_flush(struct gp_span_log *log);
 struct gp_error *gp_span_log_finish(struct gp_span_log *log);

@@ -119,7 +119,7 @@ def test_each_thread_has_its_own_switch(play):
 @kernel_only
 @pytest.mark.parametrize("scope", ["process", "system"])
 def test_a_wider_scope_lets_other_threads_through(play, scope):
-    script = "faults:9000 " + call("a", "thread faults:3000 ret:0 sleep:20") + "sleep:20 faults:9000"
+    script = f"faults:9000 {call('a', 'thread faults:3000 ret:0 sleep:20')} sleep:20 faults:9000"
     gate = play(f"--in a --scope {scope}", script)
     assert gate.spans == 1
     assert gate.events["page-faults"].covers == scope
@@ -180,7 +180,7 @@ def test_a_gate_can_have_events_of_its_own(play):
 
 def test_gates_from_a_file(play, tmp_path):
     path = tmp_path / "my gates.txt"
-    path.write_bytes(b"\xef\xbb\xbf# odd\r\n--in a --if ret < 0 --name 'odd ones'\r\n\r\na # all\r\n")
+    path.write_bytes(b"\xef\xbb\xbf#\r\n--in a --if ret < 0 --name 'odd ones'\r\n\r\na # all\r\n")
     result = play(f"--gates '{path}'", ladder(4))
     assert [(gate.name, faults(gate)) for gate in result.gates] == [("odd ones", 4), ("a", 10)]
 
@@ -274,7 +274,8 @@ def test_a_write_to_a_variable_opens_a_gate(play):
 
 @kernel_only
 def test_every_nth_event_opens_a_gate(play):
-    gate = play("--on event:syscalls:sys_enter_write@3 --off switch_off", "write:1 faults:1 off " * 9)
+    script = "write:1 faults:1 off " * 9
+    gate = play("--on event:syscalls:sys_enter_write@3 --off switch_off", script)
     assert (gate.spans, faults(gate)) == (3, 3)
 
 
