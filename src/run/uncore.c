@@ -407,20 +407,27 @@ static void add_to_rows(const struct gp_uncore *uncore, struct gp_tally *tally, 
 			  skew_ns, doubt);
 }
 
+/*
+ * An engine may count from the command's exec to its exit, which is seen here a little early and a
+ * little late. The total is fitted to the engine's window, so that rates and shares hold.
+ */
 static void snapshot_whole(const struct gp_uncore *uncore, struct gp_tally *tally)
 {
-	const struct gp_tally_count *duration = &gp_tally_row(tally, GP_WHOLE, NULL)->counts[0];
-	uint64_t apart_ns =
-		MAX(duration->raw, uncore->elapsed_ns) - MIN(duration->raw, uncore->elapsed_ns);
-	uint64_t skew_ns = MAX(uncore->sweep_ns, duration->counted ? apart_ns : 0);
+	uint64_t own_ns = MAX(uncore->elapsed_ns, 1);
+	uint64_t run_ns = gp_tally_row(tally, GP_WHOLE, NULL)->counts[0].raw;
+	uint64_t apart_ns = run_ns ? MAX(run_ns, own_ns) - MIN(run_ns, own_ns) : 0;
+	double fit = run_ns ? (double)run_ns / (double)own_ns : 1;
+	const char *doubt = apart_ns * 100 > run_ns
+				    ? "fitted to the run's duration from a window that differed"
+				    : NULL;
 
 	for (unsigned i = 0; i < uncore->channels->len; i++) {
 		const struct channel *channel = channel_at(uncore, i);
 		const struct gp_event *event = uncore->plan->events->pdata[channel->event];
 
 		add_to_rows(uncore, tally, GP_WHOLE, channel,
-			    (struct gate_channel){ channel->whole, channel->whole.value }, skew_ns,
-			    NULL);
+			    (struct gate_channel){ channel->whole, channel->whole.value * fit },
+			    MAX(uncore->sweep_ns, apart_ns), doubt);
 		if (!gp_cpus_have(uncore->plan->target.cpus, channel->cpu))
 			gp_tally_note(tally, GP_WHOLE,
 				      "%s is counted on CPU %d, which owns it, though -C leaves "
