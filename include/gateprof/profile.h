@@ -85,7 +85,8 @@ struct gp_profile_query {
 	bool fold_inlined;
 };
 
-/* With a NULL query, those of every event. They come in the order that they were first seen. */
+/* With a NULL query, those of each event in turn. They come in the order that they were first seen.
+ */
 GP_API void gp_profile_stacks(const struct gp_profile *profile,
 			      const struct gp_profile_query *query,
 			      void (*visit)(void *context, const struct gp_stack *stack),

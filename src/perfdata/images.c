@@ -162,11 +162,13 @@ static struct gp_error *open_by_path(struct gp_image *image, struct gp_object **
 {
 	struct gp_images *images = image->images;
 
-	if (images->live) {
+	/* A container's process may still run; afterwards only a build id shows that it is the
+	 * same. */
+	if (images->live || (image->id.size > 0 && image->pid <= INT32_MAX)) {
 		g_autoptr(gp_error) gone =
 			gp_objects_open(images->objects, (pid_t)image->pid, image->path, object);
 
-		if (!gone)
+		if (!gone && (image->id.size == 0 || has_id(*object, &image->id)))
 			return NULL;
 	}
 	return gp_objects_open(images->objects, 0, image->path, object);

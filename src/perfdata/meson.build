@@ -17,6 +17,7 @@ lib_sources += files(
   'stack.c',
   'stream.c',
   'tasks.c',
+  'trace.c',
   'tracepoint.c',
   'visit.c',
   'warnings.c',

@@ -35,6 +35,7 @@ static struct gp_recording *new_recording(const char *path, bool live)
 	recording->waiting =
 		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_byte_array_unref);
 	recording->source_names = g_hash_table_new(NULL, NULL);
+	recording->trace.running = g_hash_table_new(NULL, NULL);
 	recording->visit.recording = recording;
 	return recording;
 }
@@ -43,6 +44,7 @@ void gp_recording_free(struct gp_recording *recording)
 {
 	if (!recording)
 		return;
+	g_hash_table_unref(recording->trace.running);
 	g_hash_table_unref(recording->source_names);
 	g_hash_table_unref(recording->waiting);
 	g_hash_table_unref(recording->readings);
@@ -92,8 +94,7 @@ static uint64_t time_of(const struct gp_raw_record *record, const struct perf_ev
 	return gp_cursor_u64(&in);
 }
 
-static void put_in_order(struct gp_recording *recording, uint64_t time,
-			 const struct gp_ordered *item)
+void gp_put_in_order(struct gp_recording *recording, uint64_t time, const struct gp_ordered *item)
 {
 	if (recording->order && time != 0 && time != UINT64_MAX)
 		gp_order_add(recording->order, time, item);
@@ -118,7 +119,7 @@ static uint64_t take_kernel_record(struct gp_recording *recording,
 	if (is_sample && !event)
 		recording->info.bad_records++;
 	else
-		put_in_order(recording, time, &item);
+		gp_put_in_order(recording, time, &item);
 	return time;
 }
 
@@ -136,15 +137,17 @@ static uint64_t take_record(struct gp_recording *recording, const struct gp_raw_
 	uint64_t time = 0;
 
 	if (fact == GP_FACT_SPAN)
-		put_in_order(recording, gp_fact_span_time(body), &(struct gp_ordered){ *record });
+		gp_put_in_order(recording, gp_fact_span_time(body),
+				&(struct gp_ordered){ *record });
 	else if (fact)
 		recording->info.bad_records += !gp_facts_take(recording, fact, body);
 	else if (!is_known(record->type))
 		recording->info.unknown_records++;
 	else if (record->type < GP_RECORD_ATTR)
 		time = take_kernel_record(recording, record);
-	else if (record->type == GP_RECORD_AUXTRACE)
-		recording->trace_records++;
+	else if (record->type == GP_RECORD_AUXTRACE || record->type == GP_RECORD_AUXTRACE_INFO ||
+		 record->type == GP_RECORD_TIME_CONV)
+		gp_trace_take(recording, record);
 	else if (record->type != GP_RECORD_FINISHED_ROUND)
 		recording->info.bad_records +=
 			!gp_metadata_take_record(&recording->metadata, record);
@@ -186,7 +189,7 @@ static void read_prelude(struct gp_recording *recording)
 	struct gp_cursor body;
 
 	while (!recording->failure && gp_stream_next(source_at(recording, 0)->stream, &record)) {
-		if (record.type == PERF_RECORD_SAMPLE ||
+		if (record.type == PERF_RECORD_SAMPLE || record.type == GP_RECORD_AUXTRACE ||
 		    gp_fact_open(&record, recording->metadata.swap, &body) == GP_FACT_SPAN) {
 			recording->held_back = record;
 			return;

@@ -28,6 +28,16 @@ struct gp_facts {
 	GPtrArray *notes;
 };
 
+/* The type of the records that trace.c makes. One in a file is of an unknown type. */
+#define GP_RECORD_OPERATION UINT32_MAX
+
+struct gp_trace {
+	const struct gp_file_event *event; /* whose trace can be decoded, or NULL */
+	uint64_t skipped;		   /* blocks of any other */
+	GHashTable *running;		   /* CPU -> tid */
+	uint64_t shift, multiplier, zero_ns, base_ticks, tick_mask;
+};
+
 /* A sample's tag, taken apart. */
 struct gp_tag {
 	bool present;
@@ -63,7 +73,8 @@ struct gp_recording {
 	struct gp_raw_record held_back; /* the first sample, which opening stopped at */
 	bool was_read, stopped;
 	struct gp_error *failure;
-	uint64_t lost_records, lost_samples, lost_in_hardware, trace_records;
+	uint64_t lost_records, lost_samples, lost_in_hardware;
+	struct gp_trace trace;
 	GPtrArray *warnings;
 
 	GHashTable *readings; /* a counter -> its value in the last group read */
@@ -72,6 +83,17 @@ struct gp_recording {
 	struct gp_fields fields;
 	struct gp_visit visit;
 };
+
+/* reader.c: with a time of 0 the item is visited at once. */
+void gp_put_in_order(struct gp_recording *recording, uint64_t time, const struct gp_ordered *item);
+
+/* trace.c */
+/* An AUXTRACE, AUXTRACE_INFO or TIME_CONV record. */
+void gp_trace_take(struct gp_recording *recording, const struct gp_raw_record *record);
+/* A record that says which thread a CPU runs from now on. */
+void gp_trace_note_thread(struct gp_recording *recording, const struct gp_ordered *item);
+void gp_trace_sample(struct gp_recording *recording, const struct gp_raw_record *record,
+		     struct gp_perf_sample *sample);
 
 /* facts.c */
 void gp_facts_init(struct gp_facts *facts);

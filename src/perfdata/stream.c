@@ -14,6 +14,7 @@ struct gp_stream {
 	uint64_t end;
 	bool swap;
 	enum gp_stream_state state;
+	uint8_t head[48]; /* the record that the payload followed */
 	GByteArray *payload;
 
 	ZSTD_DCtx *zstd;
@@ -113,14 +114,16 @@ static bool next_unpacked(struct gp_stream *stream, struct gp_raw_record *record
 static bool take_payload(struct gp_stream *stream, struct gp_raw_record *record)
 {
 	struct gp_cursor in = gp_raw_record_body(record, stream->swap);
-	bool keep = record->type == GP_RECORD_TRACING_DATA;
-	uint64_t size = keep ? gp_cursor_u32(&in) : gp_cursor_u64(&in);
+	uint64_t size =
+		record->type == GP_RECORD_TRACING_DATA ? gp_cursor_u32(&in) : gp_cursor_u64(&in);
+	bool keep = size <= GP_MAX_SECTION;
 
-	if (size > stream->end - stream->input->position || (keep && size > GP_MAX_SECTION))
+	if (size > stream->end - stream->input->position)
 		return stop(stream, GP_STREAM_DAMAGED);
-	/* The window moves on, and the record's own body is of no more use. */
-	record->size = HEADER_BYTES;
-	record->payload = g_byte_array_set_size(stream->payload, 0);
+	/* The window is about to move on. */
+	record->size = MIN(record->size, sizeof(stream->head));
+	record->data = memcpy(stream->head, record->data, record->size);
+	record->payload = keep ? g_byte_array_set_size(stream->payload, 0) : NULL;
 	if (!gp_input_skip(stream->input, size, keep ? stream->payload : NULL))
 		return stop(stream, GP_STREAM_CUT);
 	return true;

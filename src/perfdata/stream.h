@@ -10,7 +10,7 @@ struct gp_raw_record {
 	const uint8_t *data; /* from its header on */
 	uint32_t type;
 	uint16_t misc, size;
-	const GByteArray *payload; /* what followed a TRACING_DATA record */
+	const GByteArray *payload; /* what followed a TRACING_DATA or AUXTRACE record; or NULL */
 };
 
 enum gp_stream_state {

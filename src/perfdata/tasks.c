@@ -28,8 +28,9 @@ struct cached {
 struct gp_tasks {
 	struct gp_images *images;
 	struct gp_unwinder *unwinder;
-	GHashTable *comms;  /* tid -> name */
-	GHashTable *spaces; /* pid -> struct gp_space */
+	GHashTable *comms;   /* tid -> name */
+	GHashTable *leaders; /* tid -> pid */
+	GHashTable *spaces;  /* pid -> struct gp_space */
 	struct gp_space *kernel, *guest;
 	GStringChunk *strings;
 	uint64_t last_stamp;
@@ -68,6 +69,7 @@ struct gp_tasks *gp_tasks_new(bool live)
 	tasks->images = gp_images_new(live);
 	tasks->unwinder = gp_unwinder_new();
 	tasks->comms = g_hash_table_new(NULL, NULL);
+	tasks->leaders = g_hash_table_new(NULL, NULL);
 	tasks->spaces = g_hash_table_new_full(NULL, NULL, NULL, free_space);
 	tasks->kernel = new_space(tasks, GP_IMAGE_KERNEL, GP_KERNEL_IMAGE);
 	tasks->guest = new_space(tasks, GP_IMAGE_OPAQUE, "[guest]");
@@ -81,6 +83,7 @@ void gp_tasks_free(struct gp_tasks *tasks)
 	if (!tasks)
 		return;
 	g_hash_table_unref(tasks->comms);
+	g_hash_table_unref(tasks->leaders);
 	g_hash_table_unref(tasks->spaces);
 	free_space(tasks->kernel);
 	free_space(tasks->guest);
@@ -100,6 +103,19 @@ const char *gp_tasks_comm(struct gp_tasks *tasks, uint32_t pid, uint32_t tid)
 	const char *comm = g_hash_table_lookup(tasks->comms, GUINT_TO_POINTER(tid));
 
 	return comm ? comm : g_hash_table_lookup(tasks->comms, GUINT_TO_POINTER(pid));
+}
+
+uint32_t gp_tasks_process_of(struct gp_tasks *tasks, uint32_t tid)
+{
+	uint32_t pid = GPOINTER_TO_UINT(g_hash_table_lookup(tasks->leaders, GUINT_TO_POINTER(tid)));
+
+	return pid ? pid : tid;
+}
+
+static void name_thread(struct gp_tasks *tasks, uint32_t pid, uint32_t tid, const char *comm)
+{
+	g_hash_table_insert(tasks->comms, GUINT_TO_POINTER(tid), (char *)comm);
+	g_hash_table_insert(tasks->leaders, GUINT_TO_POINTER(tid), GUINT_TO_POINTER(pid));
 }
 
 struct gp_space *gp_tasks_space(struct gp_tasks *tasks, uint32_t pid, unsigned mode)
@@ -225,8 +241,7 @@ static void take_comm(struct gp_tasks *tasks, const struct gp_raw_record *record
 
 	if (in.overrun)
 		return;
-	g_hash_table_insert(tasks->comms, GUINT_TO_POINTER(tid),
-			    g_string_chunk_insert_const(tasks->strings, comm));
+	name_thread(tasks, pid, tid, g_string_chunk_insert_const(tasks->strings, comm));
 	if (!(record->misc & PERF_RECORD_MISC_COMM_EXEC))
 		return;
 	space = process(tasks, pid);
@@ -245,8 +260,7 @@ static void take_fork(struct gp_tasks *tasks, const struct gp_raw_record *record
 	/* perf makes up such a record for a process that was already there; its own maps follow. */
 	if (in.overrun || record->misc & PERF_RECORD_MISC_FORK_EXEC)
 		return;
-	g_hash_table_insert(tasks->comms, GUINT_TO_POINTER(tid),
-			    (char *)gp_tasks_comm(tasks, parent_pid, parent_tid));
+	name_thread(tasks, pid, tid, gp_tasks_comm(tasks, parent_pid, parent_tid));
 	if (pid == parent_pid || pid != tid)
 		return;
 	space = process(tasks, pid);

@@ -37,6 +37,8 @@ struct gp_space;
 struct gp_images *gp_tasks_images(struct gp_tasks *tasks);
 /* NULL if the thread was never named. */
 const char *gp_tasks_comm(struct gp_tasks *tasks, uint32_t pid, uint32_t tid);
+/* The thread's own id, if it was never heard of. */
+uint32_t gp_tasks_process_of(struct gp_tasks *tasks, uint32_t tid);
 /* A process's maps; with a PERF_RECORD_MISC_* mode other than USER, the kernel's or a guest's. */
 struct gp_space *gp_tasks_space(struct gp_tasks *tasks, uint32_t pid, unsigned mode);
 /* Never NULL. For `is_call`, `address` is a return address. */

@@ -142,15 +142,18 @@ static bool is_deferred(const struct gp_words *chain)
 	return chain->count >= 2 && gp_word(chain, chain->count - 2) == CONTEXT_USER_DEFERRED;
 }
 
-static bool parse(struct gp_visit *visit, const struct gp_ordered *item)
+static void prepare(struct gp_visit *visit, const struct gp_ordered *item)
 {
-	const struct gp_metadata *metadata = &visit->recording->metadata;
-
-	visit->event = gp_metadata_event(metadata, item->event);
+	visit->event = gp_metadata_event(&visit->recording->metadata, item->event);
 	visit->deferred.count = 0;
 	gp_tag_read(visit->recording, item->tag, &visit->tag);
+}
+
+static bool parse(struct gp_visit *visit, const struct gp_ordered *item)
+{
+	prepare(visit, item);
 	return gp_perf_sample_parse(&visit->event->attr, item->record.data, item->record.size,
-				    metadata->swap, &visit->parsed);
+				    visit->recording->metadata.swap, &visit->parsed);
 }
 
 static void visit_parsed(struct gp_visit *visit)
@@ -231,6 +234,15 @@ static bool take_sample(struct gp_recording *recording, const struct gp_ordered 
 	return true;
 }
 
+static void take_operation(struct gp_recording *recording, const struct gp_ordered *item)
+{
+	struct gp_visit *visit = &recording->visit;
+
+	prepare(visit, item);
+	gp_trace_sample(recording, &item->record, &visit->parsed);
+	visit_parsed(visit);
+}
+
 static bool take_deferred_chain(struct gp_recording *recording, const struct gp_ordered *item,
 				struct gp_cursor in)
 {
@@ -284,6 +296,14 @@ static bool take(struct gp_recording *recording, const struct gp_ordered *item)
 	switch (record->type) {
 	case PERF_RECORD_SAMPLE:
 		return take_sample(recording, item);
+	case GP_RECORD_OPERATION:
+		take_operation(recording, item);
+		return true;
+	case PERF_RECORD_SWITCH:
+	case PERF_RECORD_SWITCH_CPU_WIDE:
+	case PERF_RECORD_ITRACE_START:
+		gp_trace_note_thread(recording, item);
+		return true;
 	case GP_RECORD_CALLCHAIN_DEFERRED:
 		return take_deferred_chain(recording, item, in);
 	case PERF_RECORD_LOST:

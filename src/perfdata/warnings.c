@@ -36,7 +36,7 @@ void gp_warnings_gather(struct gp_recording *recording, const char *cut)
 	add_count(recording, "samples skipped while recording", skipped, "");
 	add_count(recording, "records of an unknown type, skipped", info->unknown_records, "");
 	add_count(recording, "malformed records, skipped", info->bad_records, "");
-	add_count(recording, "blocks of hardware trace, skipped", recording->trace_records,
+	add_count(recording, "blocks of hardware trace, skipped", recording->trace.skipped,
 		  "; 'perf inject --itrace' turns them into samples");
 	/* A few are usual: a process in the middle of exec has no stack to speak of. */
 	if (info->cut_stacks > info->samples / 100)

@@ -16,8 +16,10 @@ static struct gp_cells new_cells(void)
 				  g_array_new(FALSE, TRUE, sizeof(struct gp_cell)) };
 }
 
-static void clear_cells(struct gp_cells *cells)
+static void clear_cells(void *data)
 {
+	struct gp_cells *cells = data;
+
 	gp_keyset_clear(&cells->keys);
 	g_array_unref(cells->values);
 }
@@ -56,7 +58,8 @@ struct gp_profile *gp_profile_new(const struct gp_profile_options *options)
 	profile->nodes = gp_keyset(sizeof(uint64_t));
 	profile->gate_sets = gp_keyset(sizeof(uint64_t));
 	profile->traits = gp_keyset(sizeof(struct gp_traits));
-	profile->cells = new_cells();
+	profile->cells = g_array_new(FALSE, FALSE, sizeof(struct gp_cells));
+	g_array_set_clear_func(profile->cells, clear_cells);
 	profile->spans = g_hash_table_new_full(hash_span_id, same_span_id, NULL, free_span);
 	profile->slowest =
 		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
@@ -72,7 +75,7 @@ void gp_profile_free(struct gp_profile *profile)
 	gp_keyset_clear(&profile->nodes);
 	gp_keyset_clear(&profile->gate_sets);
 	gp_keyset_clear(&profile->traits);
-	clear_cells(&profile->cells);
+	g_array_unref(profile->cells);
 	g_hash_table_unref(profile->spans);
 	g_hash_table_unref(profile->slowest);
 	g_array_unref(profile->last_path);
@@ -168,11 +171,22 @@ static struct span *span_of(struct gp_profile *profile, const struct gp_span_id 
 	return span;
 }
 
+static struct gp_cells *cells_of(const struct gp_profile *profile, uint32_t event)
+{
+	return event < profile->cells->len ? &g_array_index(profile->cells, struct gp_cells, event)
+					   : NULL;
+}
+
 void gp_profile_add(struct gp_profile *profile, const struct gp_sample *sample)
 {
 	uint32_t node = node_of(profile, sample), traits = traits_of(profile, sample);
 
-	add_to_cell(&profile->cells, node, traits, sample);
+	while (sample->event >= profile->cells->len) {
+		struct gp_cells cells = new_cells();
+
+		g_array_append_val(profile->cells, cells);
+	}
+	add_to_cell(cells_of(profile, sample->event), node, traits, sample);
 	for (size_t i = 0; profile->options.slowest && i < sample->n_spans; i++)
 		add_to_cell(&span_of(profile, &sample->spans[i])->cells, node, traits, sample);
 }
@@ -260,13 +274,14 @@ struct gp_cell_walk gp_cell_walk(const struct gp_profile *profile,
 		.profile = profile,
 		.query.gate = GP_ANY_GATE,
 		.every_event = !query,
-		.cells = &profile->cells,
+
 	};
 
 	if (query)
 		memcpy(&walk.query, query, MIN(query->size, sizeof(*query)));
 	if (!walk.query.keys)
 		walk.query.keys = GP_KEY_FUNCTION;
+	walk.cells = cells_of(profile, walk.query.event);
 	if (walk.query.span) {
 		const struct span *span = g_hash_table_lookup(
 			profile->spans, &(struct gp_span_id){ walk.query.gate, walk.query.span });
@@ -280,7 +295,7 @@ static bool is_chosen(const struct gp_cell_walk *walk)
 {
 	const struct gp_keyset *sets = &walk->profile->gate_sets;
 
-	if (!walk->every_event && walk->traits->event != walk->query.event)
+	if (walk->traits->event != walk->query.event)
 		return false;
 	if (walk->query.gate == GP_ANY_GATE)
 		return true;
@@ -293,8 +308,16 @@ static bool is_chosen(const struct gp_cell_walk *walk)
 
 bool gp_cell_next(struct gp_cell_walk *walk)
 {
-	while (walk->cells && walk->next < walk->cells->keys.count) {
+	while (walk->cells) {
 		uint32_t number = walk->next++;
+
+		if (number >= walk->cells->keys.count) {
+			walk->cells = walk->every_event
+					      ? cells_of(walk->profile, ++walk->query.event)
+					      : NULL;
+			walk->next = 0;
+			continue;
+		}
 
 		walk->node = gp_keyset_first(&walk->cells->keys, number);
 		walk->traits_number = gp_keyset_second(&walk->cells->keys, number);

@@ -35,7 +35,7 @@ struct gp_profile {
 	struct gp_keyset nodes;	    /* parent, frame; a parent comes before its children */
 	struct gp_keyset gate_sets; /* the rest of the set, gate */
 	struct gp_keyset traits;
-	struct gp_cells cells;
+	GArray *cells;	     /* struct gp_cells, by event */
 	GHashTable *spans;   /* the open ones and the slowest */
 	GHashTable *slowest; /* gate -> GPtrArray of those, longest first */
 	GArray *last_path;   /* the nodes of the last sample, outermost first */
@@ -57,7 +57,7 @@ struct gp_cell_walk {
 	struct gp_profile_query query;
 	bool every_event;
 	const struct gp_cells *cells;
-	uint32_t next;
+	uint32_t next; /* in `cells` */
 
 	uint32_t node, traits_number;
 	const struct gp_traits *traits;

@@ -407,3 +407,34 @@ def test_ibs_ops_reach_the_memory_report(read):
     text = read("report --mem", file).check().stdout
     assert "256-511" in text and "no count of all cache misses" in text
     assert "record with --mem" in read("report --mem", plain()).check(125).stderr
+
+
+def spe_file():
+    """Three loads by thread 8 of process 7, as Arm's SPE reports them; a tick is 2 ns."""
+    file = PerfFile(arch="aarch64")
+    file.pmus(arm_spe_0=9)
+    file.event("arm_spe_0//", type=9)
+    file.record(79, file.words([1, 4, 0, 0, 0, 1]))
+    file.record(70, file.words([4, 9, 1]))
+    file.mmap("[code]", 0x1000)
+    file.side(3, file.pack("II", 7, 8) + b"worker\0")
+    packets = b""
+    for number, events in enumerate((0x006, 0x10E, 0x30E), 1):
+        packets += struct.pack("<BQBI", 0xB0, 1 << 63 | 0x1000 + 4 * number, 0x64, 8)
+        packets += struct.pack("<BBBHBH", 0x49, 0, 0x52, events, 0x98, 100 * number)
+        packets += struct.pack("<BQxxBQ", 0xB2, 0x5A << 56 | 0x9000, 0x71, 5000 * number)
+    packets = pf.padded(packets)
+    file.record(71, file.pack("QQQIIII", len(packets), 0, 0, 0, pf.ALL, 1, 0))
+    file.records.append(packets)
+    return file
+
+
+def test_spe_operations_become_memory_samples(read):
+    lines = samples(read("script --json", spe_file()))
+    assert [(s.time, s.ip, s.latency, s.data_source) for s in lines] == [
+        (10000, "0x1004", 100, "L1 hit"),
+        (20000, "0x1008", 200, "L3 hit"),
+        (30000, "0x100c", 300, "L3 miss"),
+    ]
+    origins = {(s.pid, s.tid, s.comm, s.cpu, s.object, s.addr) for s in lines}
+    assert origins == {(7, 8, "worker", 1, "[code]", "0x9000")}
