@@ -1,6 +1,7 @@
 cmocka = dependency('cmocka')
 
 foreach name : [
+  'agent',
   'event_list',
   'metric',
   'timeline',

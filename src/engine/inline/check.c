@@ -29,11 +29,15 @@ static bool has_steady_clock(void)
 struct gp_error *gp_inline_check_machine(void)
 {
 	int mode = PR_TSC_ENABLE;
+	struct rlimit limit;
 
 	prctl(PR_GET_TSC, &mode);
 	if (mode != PR_TSC_ENABLE || !has_steady_clock())
 		return REFUSE(
 			"the inline engine needs a time stamp counter that the kernel trusts");
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < sizeof(struct gp_arena))
+		return REFUSE(
+			"the limit on file size (ulimit -f) leaves the inline engine no room");
 	if (access("/proc/self/fd", X_OK))
 		return REFUSE("the inline engine needs /proc");
 	return NULL;

@@ -126,12 +126,55 @@ static void add_cell(struct gp_tally_row *row, const struct gp_cell *cell, bool 
 	}
 }
 
+static uint64_t whole_part(uint64_t sum)
+{
+	return (int64_t)sum < 0 ? 0 : (sum + (1U << (GP_FRACTION_BITS - 1))) >> GP_FRACTION_BITS;
+}
+
+static uint64_t ticks_to_work(const struct gp_inline *session, uint64_t ticks)
+{
+	return (unsigned __int128)ticks * session->channel->control->ns_per_tick >>
+	       (32 - GP_FRACTION_BITS);
+}
+
+/* Its spans differ by less than a bucket's width, so they go in the bucket of their mean. */
+static void add_quiet(const struct gp_inline *session, struct gp_tally_row *row,
+		      const struct gp_cell *quiet)
+{
+	const struct gp_gate *gate = session->plan->gates->pdata[row->gate];
+	uint64_t count = quiet->quiet.count, cost = quiet->quiet.cost;
+	uint64_t raw = ticks_to_work(session, quiet->quiet.sum), net = raw - count * cost;
+	struct gp_cell time = { .bucket = { count, whole_part(net), .raw = (int64_t)raw,
+					    .net = (int64_t)net } };
+	uint64_t mean;
+
+	time.bucket.min = whole_part(ticks_to_work(session, quiet->quiet.min) - cost);
+	time.bucket.max = whole_part(ticks_to_work(session, quiet->quiet.max) - cost);
+	mean = CLAMP(time.bucket.sum / count, time.bucket.min, time.bucket.max);
+	time.key = gp_bucket_floor(mean, GP_EXACT_TIMES);
+	if (time.bucket.min == time.bucket.max)
+		time.bucket.sum = mean * count;
+	for (unsigned event = 0; event < session->plan->events->len; event++) {
+		enum gp_meter_kind kind = session->channel->control->meters[event].kind;
+		bool is_time = !event || kind == GP_METER_CLOCK;
+		struct gp_cell cell = is_time ? time : (struct gp_cell){ .bucket = { count } };
+
+		if (event && (kind == GP_METER_NONE || !(gate->rules.events >> event & 1)))
+			continue;
+		cell.event = event;
+		row->counts[event].counted = true;
+		add_bucket(row, &cell);
+		if (is_time && count >= row->spans / 2)
+			row->cost[event] = (double)cost / (1U << GP_FRACTION_BITS);
+	}
+}
+
 /* Whether there is anything in it. A cell that is being updated can be a span out of step. */
 static bool is_empty(const struct gp_cell *cell)
 {
 	const struct gp_cell nothing = { 0 };
 
-	if (cell->kind == GP_CELL_BUCKET)
+	if (cell->kind == GP_CELL_BUCKET || cell->kind == GP_CELL_QUIET)
 		return !cell->bucket.count;
 	return cell->kind == GP_CELL_FREE || cell->kind == GP_CELL_ROW ||
 	       !memcmp(&cell->bucket, &nothing.bucket, sizeof(cell->bucket));
@@ -158,9 +201,12 @@ static void read_chunk(struct reader *reader, uint32_t chunk)
 					"some counts were unreadable");
 			continue;
 		}
-		add_cell(reader->rows[0], &cell, reader->ended);
-		if (reader->rows[1])
-			add_cell(reader->rows[1], &cell, reader->ended);
+		for (unsigned row = 0; row < 2 && reader->rows[row]; row++) {
+			if (cell.kind == GP_CELL_QUIET)
+				add_quiet(reader->session, reader->rows[row], &cell);
+			else
+				add_cell(reader->rows[row], &cell, reader->ended);
+		}
 	}
 }
 
@@ -230,11 +276,6 @@ void gp_inline_reap(struct gp_inline *session, bool all)
 		reap_rings(session, verdicts);
 }
 
-static uint64_t whole_part(uint64_t sum)
-{
-	return (int64_t)sum < 0 ? 0 : (sum + (1U << (GP_FRACTION_BITS - 1))) >> GP_FRACTION_BITS;
-}
-
 /* The patches that a gate lacks, or a guard that it depends on does. */
 static const char *obstacle_of(struct gp_inline *session, unsigned index)
 {
@@ -273,8 +314,13 @@ static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
 		count->counted = metered && (fired || !doubt) &&
 				 (!count->reason || count->per_span || count->raw);
 		count->reason = !metered ? reason : count->reason ? count->reason : doubt;
-		row->cost[event] = (double)GP_PEEK(session->channel->arena->costs[event]) /
-				   (1U << GP_FRACTION_BITS);
+		if (!count->reason && GP_PEEK(session->channel->arena->narrowed) >> event & 1)
+			count->reason =
+				"the target dropped its privilege, and then counted only at "
+				"user level";
+		if (row->cost[event] == 0)
+			row->cost[event] = (double)GP_PEEK(session->channel->arena->costs[event]) /
+					   (1U << GP_FRACTION_BITS);
 	}
 }
 

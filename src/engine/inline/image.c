@@ -68,7 +68,7 @@ static uint32_t write_gate(struct gp_inline *session, unsigned index)
 
 	if (known->offset)
 		return known->offset;
-	out.track = session->tracks++;
+	out.track = ++session->tracks;
 	out.rules = write_rules(session, &gate->rules);
 	if (gate->guard >= 0) {
 		out.guard = UINT64_C(1) << gate->guard;
@@ -77,6 +77,8 @@ static uint32_t write_gate(struct gp_inline *session, unsigned index)
 	for (unsigned event = 1; event < control->n_events; event++)
 		if (control->meters[event].kind != GP_METER_NONE)
 			out.events |= gate->rules.events & 1U << event;
+	out.plain = !out.rules && !out.guard && !out.needs && !out.paused_by && !out.delivers &&
+		    !control->by_caller && !control->by_value;
 	return known->offset = gp_channel_add(session->channel, &out, sizeof(out));
 }
 
@@ -90,7 +92,7 @@ static uint32_t write_follower(struct gp_inline *session, const struct gp_bindin
 		return offset;
 	out.target = write_gate(session, binding->gate);
 	out.then = binding->effect == GP_EFFECT_ON ? GP_ACTION_ON : GP_ACTION_OFF;
-	out.track = session->tracks++;
+	out.track = ++session->tracks;
 	offset = gp_channel_add(session->channel, &out, sizeof(out));
 	g_hash_table_insert(followers, (void *)binding, GUINT_TO_POINTER(offset));
 	return offset;
@@ -141,6 +143,23 @@ static void add_action(struct gp_inline *session, const struct gp_probe *probe, 
 	g_array_append_val(actions, action);
 }
 
+/* The quick probes hand over to the general one, so this only saves them the attempt. */
+static enum gp_entry choose_entry(const struct gp_inline *session, GArray *actions)
+{
+	struct gp_action *action = (struct gp_action *)actions->data;
+	const struct gp_agent_gate *gate =
+		(const void *)((const char *)session->channel->control + action->gate);
+
+	if (actions->len > 1)
+		return GP_ENTRY_GENERAL;
+	if (action->kind == GP_ACTION_RETURN)
+		return GP_ENTRY_CLOSE;
+	if (action->kind != GP_ACTION_ENTER || !action->gate || !gate->plain)
+		return GP_ENTRY_GENERAL;
+	action->track = gate->track;
+	return GP_ENTRY_OPEN;
+}
+
 static void write_function(struct gp_inline *session, const struct gp_probed_function *function,
 			   struct gp_code *code, GHashTable *followers)
 {
@@ -149,11 +168,12 @@ static void write_function(struct gp_inline *session, const struct gp_probed_fun
 	const struct gp_probe *probes = (const struct gp_probe *)function->probes->data;
 
 	for (unsigned i = 0; i < function->probes->len; i++) {
-		struct gp_call call = { probes[i].address, GP_ENTRY_GENERAL };
+		struct gp_call call = { probes[i].address };
 
 		add_action(session, &probes[i], actions, followers);
 		if (i + 1 < function->probes->len && probes[i + 1].address == call.address)
 			continue;
+		call.entry = choose_entry(session, actions);
 		call.site = gp_channel_add(session->channel, actions->data,
 					   (actions->len + 1) * sizeof(struct gp_action));
 		g_array_append_val(calls, call);

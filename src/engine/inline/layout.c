@@ -18,7 +18,8 @@
  */
 #include "engine/inline/layout.h"
 
-#include <stdlib.h>
+#include "engine/inline/reach.h"
+
 #include <string.h>
 
 #define SHORT_REACH 127
@@ -116,15 +117,16 @@ struct gp_layout *gp_layout_new(struct gp_object *object, struct gp_function *fu
 		return layout;
 	layout->steps = g_new0(struct gp_step, layout->count);
 	pinned = g_new0(bool, layout->count);
-	layout->proven = gp_body_pinned(object, layout->body, pinned);
+	layout->proven = gp_reach_pin(object, layout->body, pinned);
 	for (int i = 0; i < layout->count; i++) {
 		layout->steps[i].target = -1;
 		layout->steps[i].frozen = is_frozen(layout, at(layout, i));
-		layout->steps[i].pinned = !i || !layout->proven || pinned[i] ||
-					  gp_instruction_is_call(at(layout, i - 1));
+		layout->steps[i].pinned =
+			!i || pinned[i] || gp_instruction_is_call(at(layout, i - 1));
 	}
 	for (int i = 0; i < layout->count; i++)
-		if (gp_instruction_jumps_directly(at(layout, i)) || at(layout, i)->flow == GP_FLOW_CALL)
+		if (gp_instruction_jumps_directly(at(layout, i)) ||
+		    at(layout, i)->flow == GP_FLOW_CALL)
 			link_jump(layout, i);
 	for (int i = 0; i < layout->count; i++) {
 		struct gp_step *step = &layout->steps[i];
@@ -132,7 +134,8 @@ struct gp_layout *gp_layout_new(struct gp_object *object, struct gp_function *fu
 		if (step->pinned || step->jumps_in || falls_into(layout, i))
 			continue;
 		/* Code that nothing known leads to is reached in some way that is not known. */
-		step->dead = is_filler(layout, at(layout, i)) && at(layout, i - 1)->flow != GP_FLOW_STOP;
+		step->dead =
+			is_filler(layout, at(layout, i)) && at(layout, i - 1)->flow != GP_FLOW_STOP;
 		step->pinned = !step->dead;
 	}
 	layout->end = find_padding(layout);
@@ -152,8 +155,8 @@ bool gp_layout_is_door(const struct gp_layout *layout, int index)
 {
 	const struct gp_step *step = &layout->steps[index];
 
-	return step->moved && (step->pinned || step->short_in ||
-			       (falls_into(layout, index) && !step[-1].moved));
+	return step->moved &&
+	       (step->pinned || step->short_in || (falls_into(layout, index) && !step[-1].moved));
 }
 
 /* The bytes that a door may take; `blocker` is the instruction that ends them. */
@@ -191,8 +194,8 @@ static bool move_jumps_to(struct gp_layout *layout, int target)
 {
 	bool changed = false;
 
-	for (int i = MAX(target - SHORT_REACH - 1, 0); i < MIN(target + SHORT_REACH + 1, layout->count);
-	     i++)
+	for (int i = MAX(target - SHORT_REACH - 1, 0);
+	     i < MIN(target + SHORT_REACH + 1, layout->count); i++)
 		if (layout->steps[i].target == target && is_short_jump(layout, i) &&
 		    can_move(layout, i, false))
 			changed = move(layout, i);
@@ -256,19 +259,9 @@ static bool widen_all(struct gp_layout *layout)
 /* A signal's handler may unwind from an island, so its frame must be described like the door's. */
 static bool unwinds_alike(struct gp_object *object, uint64_t door, uint64_t island)
 {
-	Dwarf_Frame *frames[] = { gp_object_frame_at(object, door),
-				  gp_object_frame_at(object, island) };
-	Dwarf_Op *rules[2];
-	size_t lengths[2];
-	bool alike = !frames[1] ||
-		     (frames[0] && !dwarf_frame_cfa(frames[0], &rules[0], &lengths[0]) &&
-		      !dwarf_frame_cfa(frames[1], &rules[1], &lengths[1]) && lengths[0] == 1 &&
-		      lengths[1] == 1 && rules[0]->number == rules[1]->number &&
-		      rules[0]->number2 == rules[1]->number2);
+	struct gp_frame_rule rule = gp_frame_rule_at(object, island);
 
-	free(frames[0]);
-	free(frames[1]);
-	return alike;
+	return !rule.described || gp_frame_rules_equal(rule, gp_frame_rule_at(object, door));
 }
 
 static bool in_short_reach(const struct gp_layout *layout, int door, uint64_t address)
@@ -304,7 +297,8 @@ static bool find_island(struct gp_layout *layout, int door, char *spare)
 	for (uint64_t place = from - MIN(from - start, SHORT_REACH);
 	     place + GP_JUMP_BYTES <= layout->end && place <= from + SHORT_REACH; place++) {
 		if (memchr(spare + (place - start), false, GP_JUMP_BYTES) ||
-		    !in_short_reach(layout, door, place) || !unwinds_alike(layout->object, from, place))
+		    !in_short_reach(layout, door, place) ||
+		    !unwinds_alike(layout->object, from, place))
 			continue;
 		memset(spare + (place - start), false, GP_JUMP_BYTES);
 		layout->steps[door].island = place;
@@ -317,7 +311,8 @@ static bool find_island(struct gp_layout *layout, int door, char *spare)
 static bool dig_island(struct gp_layout *layout, int door)
 {
 	for (int distance = 1; distance < 2 * SHORT_REACH; distance++) {
-		int first = door + (distance % 2 ? -(distance + 1) / 2 : distance / 2), last = first;
+		int first = door + (distance % 2 ? -(distance + 1) / 2 : distance / 2),
+		    last = first;
 		uint64_t island;
 
 		if (!can_move(layout, first, false))

@@ -17,6 +17,8 @@ agent_sources = files(
   'agent/meter.c',
   'agent/modules.c',
   'agent/probe.c',
+  'agent/quick.S',
+  'agent/quick.c',
   'agent/sandbox.c',
   'agent/span.c',
   'agent/start.c',
@@ -27,6 +29,7 @@ agent_sources = files(
 agent_headers = files(
   'agent/agent.h',
   'agent/counter_page.h',
+  'agent/entry.inc',
   'agent/filter.h',
   'agent/meter.h',
   'agent/offsets.h',
@@ -68,6 +71,7 @@ lib_sources += files(
   'layout.c',
   'probes.c',
   'program.c',
+  'reach.c',
   'serve.c',
   'watched.c',
 )

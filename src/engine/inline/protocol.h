@@ -89,6 +89,7 @@ struct gp_action {
 	bool at_entry; /* of a function, so the return address is on top of the stack */
 	uint32_t gate;
 	uint32_t operands;
+	uint32_t track; /* the gate's, once more, for GP_ENTRY_OPEN */
 };
 
 struct gp_agent_capture {
@@ -106,9 +107,10 @@ struct gp_agent_rules {
 };
 
 struct gp_agent_gate {
-	uint32_t track; /* its place in each thread's table */
+	uint32_t track; /* its place in each thread's table, from 1 */
 	uint16_t index; /* in the plan */
 	bool delivers;	/* its spans go to the sink */
+	bool plain;	/* it has no options, and its spans all go in one row */
 	uint32_t events;
 	uint32_t rules;
 	uint64_t guard, needs, paused_by;
@@ -129,8 +131,8 @@ struct gp_patch {
 /* The first bytes of the trampolines: the agent's entry points, which they call through. */
 enum gp_entry {
 	GP_ENTRY_GENERAL,
-	GP_ENTRY_OPEN,
-	GP_ENTRY_CLOSE,
+	GP_ENTRY_OPEN,	/* for a lone ENTER of a plain gate */
+	GP_ENTRY_CLOSE, /* for a lone RETURN */
 	GP_ENTRIES
 };
 
@@ -220,6 +222,7 @@ enum gp_cell_kind {
 	GP_CELL_ROW,	  /* a gate, and the keys of --by */
 	GP_CELL_OUTCOMES, /* of a row's spans that did not simply close */
 	GP_CELL_BUCKET,	  /* of a row's histogram of one event */
+	GP_CELL_QUIET,	  /* of its spans in which only the clocks moved, by their ticks */
 	GP_CELL_REST,	  /* what else is known of a row's event */
 };
 
@@ -249,6 +252,10 @@ struct gp_cell {
 			uint64_t count, sum, min, max;
 			int64_t raw, net; /* with GP_FRACTION_BITS; a span's net can be below 0 */
 		} bucket;
+		struct {
+			uint64_t count, sum, min, max;
+			uint64_t cost; /* of each, in nanoseconds with GP_FRACTION_BITS */
+		} quiet;
 		struct {
 			uint64_t enabled_ns, running_ns, unmeasured;
 			int64_t raw, net;
@@ -316,7 +323,8 @@ struct gp_shared_gate {
 struct gp_arena {
 	uint32_t doorbell; /* a futex */
 	uint32_t tickets;
-	uint32_t troubles;		 /* 1 << enum gp_trouble */
+	uint32_t narrowed; /* events that some thread could count only at user level */
+	uint32_t troubles; /* 1 << enum gp_trouble */
 	uint64_t costs[GP_AGENT_EVENTS]; /* of one span, with GP_FRACTION_BITS */
 	struct gp_mailbox mailboxes[GP_MAILBOXES];
 	/* Processes, by pid; 0 is free. Owners are taken from the front. */

@@ -5,6 +5,7 @@
 #include "meter.h"
 #include "counter_page.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -81,10 +82,22 @@ static void open_switches(struct meters *meters)
 	SYSCALL(close, fd);
 }
 
+/* For a target that has dropped its privilege. */
+static int open_user_level(struct perf_event_attr attr, int leader, unsigned event)
+{
+	__atomic_fetch_or(&arena->narrowed, 1U << event, __ATOMIC_RELAXED);
+	attr.exclude_kernel = attr.exclude_hv = 1;
+	return open_event(&attr, leader);
+}
+
 static bool open_meter(struct meter *meter, const struct gp_meter *wanted, int *fds)
 {
-	int fd = open_event(&wanted->attr, wanted->leader ? fds[wanted->leader] : -1);
+	int leader = wanted->leader ? fds[wanted->leader] : -1;
+	int fd = open_event(&wanted->attr, leader);
 
+	if (fd == -EACCES && wanted->attr.type != PERF_TYPE_TRACEPOINT &&
+	    !wanted->attr.exclude_user)
+		fd = open_user_level(wanted->attr, leader, meter->lane);
 	fds[meter->lane] = fd < 0 ? -1 : fd;
 	if (fd < 0 || (wanted->filter && SYSCALL(ioctl, fd, PERF_EVENT_IOC_SET_FILTER,
 						 (long)in_control(wanted->filter))))
@@ -108,7 +121,8 @@ void meters_open(struct meters *meters)
 	for (unsigned event = 1; event < control->n_events; event++) {
 		const struct gp_meter *wanted = &control->meters[event];
 		struct meter meter = { .kind = wanted->kind, .lane = event, .fd = -1 };
-		bool from_switches = meter.kind == GP_METER_SWITCHES || meter.kind == GP_METER_CLOCK;
+		bool from_switches =
+			meter.kind == GP_METER_SWITCHES || meter.kind == GP_METER_CLOCK;
 
 		if (meter.kind == GP_METER_NONE)
 			continue;
@@ -186,7 +200,7 @@ void restart_stretch(struct thread *thread)
 	start_stretch(thread);
 }
 
-static void insert_sorted(uint64_t *values, unsigned count, uint64_t value)
+void insert_sorted(uint64_t *values, unsigned count, uint64_t value)
 {
 	for (; count && values[count - 1] > value; count--)
 		values[count] = values[count - 1];
@@ -239,5 +253,6 @@ void calibrate(struct thread *thread)
 		arena->costs[lane] = thread->lanes[lane].cost = cost;
 	}
 	thread->measuring--;
+	quick_calibrate(thread);
 	local.current = current;
 }

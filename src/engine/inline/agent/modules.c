@@ -91,6 +91,8 @@ static bool build_trampolines(struct module *module)
 {
 	static void (*const entries[GP_ENTRIES])(void) = {
 		[GP_ENTRY_GENERAL] = enter_general,
+		[GP_ENTRY_OPEN] = enter_open,
+		[GP_ENTRY_CLOSE] = enter_close,
 	};
 	const struct gp_image *image = module->image;
 	const uint32_t *fixups = in_control(image->fixups);

@@ -1,8 +1,5 @@
 /* What happens when a probe fires: find the thread, stop its counts, act, and start them again. */
 #include "meter.h"
-#include "offsets.h"
-
-_Static_assert(offsetof(struct hit, resume) == HIT_BYTES, "entry.S builds a struct hit");
 
 /* entry.S calls these. */
 __attribute__((visibility("hidden"))) void probe_fires(struct hit *hit, uint32_t site);
@@ -19,8 +16,10 @@ HOT void come_in(struct thread *thread, const struct hit *hit)
 {
 	thread->state = (uintptr_t)hit & -2UL;
 	IN_ORDER();
-	if (thread->measuring)
+	if (thread->measuring || thread->quick.track)
 		end_stretch(thread);
+	if (thread->quick.track)
+		quick_take_over(thread);
 }
 
 HOT void go_out(struct thread *thread)
@@ -29,6 +28,8 @@ HOT void go_out(struct thread *thread)
 
 	if (thread->measuring)
 		start_stretch(thread);
+	else if (thread->quick.possible)
+		quick_rest(thread);
 	IN_ORDER();
 	thread->state = token;
 }

@@ -44,6 +44,17 @@ static __attribute__((noinline)) struct track *make_track(struct thread *thread,
 	return thread->tracks[gate->track] = track;
 }
 
+/* Track 0, which calibration uses. */
+struct track *spare_track(struct thread *thread)
+{
+	if (!thread->n_tracks && !grow_tracks(thread, 0))
+		return NULL;
+	if (!thread->tracks[0])
+		thread->tracks[0] = allocate(sizeof(struct track) +
+					     MOST_LANES * sizeof(thread->tracks[0]->lanes[0]));
+	return thread->tracks[0];
+}
+
 HOT struct track *existing_track(const struct thread *thread, const struct gp_agent_gate *gate)
 {
 	return gate->track < thread->n_tracks ? thread->tracks[gate->track] : NULL;
@@ -76,7 +87,8 @@ static void follow_guards(struct thread *thread)
 		if (track->state != MEASURED || paused == track->paused)
 			continue;
 		for (unsigned lane = 0; lane < thread->meters.n_lanes; lane++)
-			track->lanes[lane].start = thread->lanes[lane].work - track->lanes[lane].start;
+			track->lanes[lane].start =
+				thread->lanes[lane].work - track->lanes[lane].start;
 		track->start_stretches = thread->stretches - track->start_stretches;
 		track->paused = paused;
 	}
@@ -101,13 +113,16 @@ static void close_track(struct thread *thread, struct track *track, const struct
 	if (measured) {
 		thread->measuring--;
 		account_closing(thread, track, hit, ending);
+		if (gate->plain && !track->quiet && !thread->open && ending == RETURNED)
+			quick_allow(thread, track);
 	} else if (gate->guard) {
 		thread->guards &= ~gate->guard;
 		follow_guards(thread);
 		if (gate->delivers)
 			deliver(thread, track, GP_CLOSED, NULL);
 	} else if (gate->then && ending == RETURNED) {
-		switch_gate(thread, in_control(gate->target), gate->then == GP_ACTION_ON, NULL, hit);
+		switch_gate(thread, in_control(gate->target), gate->then == GP_ACTION_ON, NULL,
+			    hit);
 	}
 }
 
@@ -117,7 +132,7 @@ static bool open_underneath(const struct thread *thread, const struct gp_agent_g
 	while ((thread = thread->outer)) {
 		const struct track *track = existing_track(thread, gate);
 
-		if (track && track->state != CLOSED)
+		if (track && (track->state != CLOSED || track == thread->quick.track))
 			return true;
 	}
 	return false;
@@ -173,8 +188,9 @@ void span_enter(struct thread *thread, const struct gp_action *action, const str
 	if (UNLIKELY(track->state != CLOSED)) {
 		bool tail_called = action->rejoined || on_stack != return_address || track->exposed;
 
-		if (frame == track->frame ? tail_called && return_address == track->return_address
-					  : is_deeper(frame, track->frame) && is_intact(track, frame))
+		if (frame == track->frame
+			    ? tail_called && return_address == track->return_address
+			    : is_deeper(frame, track->frame) && is_intact(track, frame))
 			return;
 		close_track(thread, track, hit, CUT_EARLIER);
 	}
@@ -246,7 +262,8 @@ static void switch_gate(struct thread *thread, const struct gp_agent_gate *gate,
 	track->frame = 0;
 	track->return_address = 0;
 	if (action && action->at_entry)
-		track->return_address = undiverted(*(const uint64_t *)as_pointer(hit->registers[RSP]));
+		track->return_address =
+			undiverted(*(const uint64_t *)as_pointer(hit->registers[RSP]));
 	open_track(thread, track, action, hit);
 }
 
@@ -259,7 +276,8 @@ void span_switch(struct thread *thread, const struct gp_action *action, const st
 static void sweep(struct thread *thread, uint64_t sp, enum ending ending)
 {
 	for (struct track *track = thread->open, *next; track; track = next) {
-		bool far = (int64_t)(sp - track->frame) > STACK_REACH && !on_signal_stack(track->frame);
+		bool far = (int64_t)(sp - track->frame) > STACK_REACH &&
+			   !on_signal_stack(track->frame);
 
 		next = track->next;
 		if (track->opener != BY_SWITCH && !is_deeper(sp, track->frame) && !far)
@@ -340,6 +358,8 @@ void spans_land(struct thread *thread, uint64_t sp)
 
 void spans_cut_all(struct thread *thread, bool now)
 {
+	if (thread->quick.track)
+		quick_take_over(thread);
 	while (thread->open)
 		close_track(thread, thread->open, NULL, now ? CUT_NOW : CUT_EARLIER);
 }

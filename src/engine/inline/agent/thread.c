@@ -135,9 +135,12 @@ static void wind_up(struct thread *thread)
 		spans_cut_all(level, false);
 		level->measuring = 0;
 		level->guards = 0;
-		for (uint32_t i = 0; i < level->n_tracks; i++)
-			if (level->tracks[i])
+		for (uint32_t i = 0; i < level->n_tracks; i++) {
+			if (level->tracks[i]) {
+				level->tracks[i]->quiet = NULL;
 				level->tracks[i]->outcomes = NULL;
+			}
+		}
 		if (level != thread)
 			level->tid = 0;
 	}
@@ -226,7 +229,6 @@ static struct thread *inner_state(struct thread *outer, bool make)
 	inner->outer = outer;
 	inner->pid = outer->pid;
 	inner->meters = outer->meters;
-	inner->quick_cost = outer->quick_cost;
 	if (inner->meters.switches && inner->meters.switches_head)
 		meters_note_switches(&inner->meters);
 	for (unsigned lane = 0; lane < control->n_events; lane++)
@@ -285,6 +287,8 @@ void thread_recover(uint64_t sp)
 			continue;
 		/* It was left at any instruction. The list is sound; what follows from it may not
 		 * be. */
+		if (thread->quick.track)
+			quick_take_over(thread);
 		thread->measuring = 0;
 		for (struct track **link = &thread->open; *link;) {
 			thread->measuring += (*link)->state == MEASURED;

@@ -32,6 +32,10 @@ struct process {
 
 /* One gate in one thread. */
 struct track {
+	struct gp_cell **quiet;	  /* `cache`, while quick.S may open it; else NULL */
+	struct gp_cell *outcomes; /* of its row; NULL until that is known */
+	struct gp_cell **cache;
+	unsigned spans;
 	enum {
 		CLOSED,
 		IGNORED, /* open, but only to tell recursion from a new span */
@@ -47,7 +51,6 @@ struct track {
 	uint64_t return_address;
 	struct track *next; /* the one that opened before it */
 	const struct gp_agent_gate *gate;
-	struct gp_cell *outcomes; /* of its row; NULL until that is known */
 	bool paused;
 	bool exposed;	/* it was diverted, and has its return address back */
 	unsigned depth; /* of markers */
@@ -95,6 +98,19 @@ struct cells {
 	struct gp_cell *last; /* that was taken */
 };
 
+/* See quick.c. */
+struct quick {
+	struct track *track; /* that quick.S has open; or NULL */
+	uint64_t frame, return_address;
+	uint64_t ticks, key; /* of the span that it closed last */
+	uint64_t heads_sum;  /* when no span was open, and the lanes were read last */
+	uint32_t n_heads;
+	uint16_t generation; /* a state is used by one thread after another, each with its cost */
+	bool possible;
+	uint64_t cost;
+	const volatile __u64 *heads[8];
+};
+
 struct thread {
 	/* The process's token while the agent is not running; else the address of its hit. */
 	uint64_t state, token;
@@ -104,7 +120,7 @@ struct thread {
 	uint32_t measuring; /* open tracks that are MEASURED */
 	uint64_t guards;
 	uint64_t stretches;
-	uint64_t quick_cost; /* of a stretch between two of quick.c's probes */
+	struct quick quick;
 	struct lane lanes[MOST_LANES];
 	struct meters meters;
 	struct cells cells;
@@ -175,6 +191,16 @@ void meters_note_switches(struct meters *meters);
 void meter_read_counter(struct thread *thread, struct meter *meter, bool counts);
 void calibrate(struct thread *thread);
 void restart_stretch(struct thread *thread);
+void insert_sorted(uint64_t *values, unsigned count, uint64_t value);
+
+/* quick.c */
+void quick_calibrate(struct thread *thread);
+/* A span of a gate that quick.S could handle has closed. */
+void quick_allow(struct thread *thread, struct track *track);
+/* Nothing is open. quick.S can open a span for as long as no counter moves. */
+void quick_rest(struct thread *thread);
+/* Makes an ordinary span of the one that quick.S has open. */
+void quick_take_over(struct thread *thread);
 
 /* cells.c. Each returns NULL when memory has run out. */
 struct gp_cell *cell_find(struct cells *cells, struct gp_cell model);
@@ -182,6 +208,7 @@ struct gp_cell *cell_find(struct cells *cells, struct gp_cell model);
 struct gp_cell *row_find(struct thread *thread, const struct track *track, bool closed);
 
 /* span.c */
+struct track *spare_track(struct thread *thread);
 void span_enter(struct thread *thread, const struct gp_action *action, const struct hit *hit);
 void span_begin(struct thread *thread, const struct gp_action *action, const struct hit *hit);
 void span_end(struct thread *thread, const struct gp_action *action, const struct hit *hit);

@@ -1,0 +1,215 @@
+/*
+ * The slow parts of quick.S: making it possible, its cells, and taking over from it.
+ *
+ * Its spans are *quiet*: every counter stood still, and the time on the CPU is the duration. So one
+ * cell stands for all events. The cells are kept in ticks, which gateprof converts: a key is the
+ * highest QUIET_BITS bits of the ticks and their position, which is finer than any bucket. Each
+ * track has a small cache of them, by the key's low byte.
+ */
+#include "meter.h"
+#include "offsets.h"
+
+#define CACHED_CELLS 256
+#define SPANS_BEFORE_CACHE 8 /* most gates of a glob are never hot */
+#define CALIBRATION_ROUNDS 15
+#define CALIBRATION_SPANS 64
+
+#define CHECK(offset, type, member) _Static_assert(offsetof(type, member) == (offset), #offset)
+CHECK(0, struct local, current);
+CHECK(0, struct process, token);
+CHECK(HIT_BYTES, struct hit, resume);
+CHECK(THREAD_STATE, struct thread, state);
+CHECK(THREAD_TOKEN, struct thread, token);
+CHECK(THREAD_OPEN, struct thread, open);
+CHECK(THREAD_TRACKS, struct thread, tracks);
+CHECK(THREAD_N_TRACKS, struct thread, n_tracks);
+CHECK(THREAD_LAST_TICKS, struct thread, lanes[0].last);
+CHECK(QUICK_TRACK, struct thread, quick.track);
+CHECK(QUICK_FRAME, struct thread, quick.frame);
+CHECK(QUICK_RETURN, struct thread, quick.return_address);
+CHECK(QUICK_TICKS, struct thread, quick.ticks);
+CHECK(QUICK_KEY, struct thread, quick.key);
+CHECK(QUICK_HEADS_SUM, struct thread, quick.heads_sum);
+CHECK(QUICK_N_HEADS, struct thread, quick.n_heads);
+CHECK(QUICK_HEADS, struct thread, quick.heads);
+CHECK(TRACK_QUIET, struct track, quiet);
+CHECK(TRACK_OUTCOMES, struct track, outcomes);
+CHECK(ACTION_TRACK, struct gp_action, track);
+CHECK(CONTROL_ENABLED, struct gp_control, enabled);
+CHECK(CELL_KEY, struct gp_cell, key);
+CHECK(CELL_OPEN, struct gp_cell, outcomes.open);
+CHECK(CELL_COUNT, struct gp_cell, quiet.count);
+CHECK(CELL_SUM, struct gp_cell, quiet.sum);
+CHECK(CELL_MIN, struct gp_cell, quiet.min);
+CHECK(CELL_MAX, struct gp_cell, quiet.max);
+
+__attribute__((visibility("hidden"))) void quick_missed(void);
+__attribute__((visibility("hidden"))) void empty_function(void);
+
+static struct gp_cell no_cell = { .key = UINT64_MAX };
+
+static void clear_cache(struct gp_cell **cache)
+{
+	for (unsigned i = 0; i < CACHED_CELLS; i++)
+		cache[i] = &no_cell;
+}
+
+/* Counters that are read by an instruction or a system call always move. */
+static bool list_heads(struct thread *thread)
+{
+	const struct meters *meters = &thread->meters;
+	struct quick *quick = &thread->quick;
+
+	quick->n_heads = 0;
+	if (meters->missing || meters->count >= COUNT(quick->heads))
+		return false;
+	if (meters->switches)
+		quick->heads[quick->n_heads++] = &meters->switches->data_head;
+	for (unsigned i = 0; i < meters->count; i++) {
+		if (meters->list[i].kind == GP_METER_COUNTER)
+			return false;
+		if (meters->list[i].kind == GP_METER_RING)
+			quick->heads[quick->n_heads++] = &meters->list[i].page->data_head;
+	}
+	return true;
+}
+
+void quick_rest(struct thread *thread)
+{
+	struct meters *meters = &thread->meters;
+	uint64_t sum = meters->switches_head;
+
+	for (unsigned i = 0; i < meters->count; i++) {
+		struct lane *lane = &thread->lanes[meters->list[i].lane];
+
+		sum += meters->list[i].kind == GP_METER_RING ? lane->last * EMPTY_RECORD_BYTES : 0;
+		lane->work = 0;
+	}
+	thread->quick.heads_sum = sum;
+	thread->lanes[0].work = thread->stretches = 0;
+	meters->start_head = meters->switches_head;
+	meters->start_out_ns = meters->switched_out_ns;
+}
+
+void quick_allow(struct thread *thread, struct track *track)
+{
+	struct gp_cell **cache;
+
+	if (++track->spans < SPANS_BEFORE_CACHE || !thread->quick.possible)
+		return;
+	if (!track->cache)
+		track->cache = allocate(CACHED_CELLS * sizeof(void *));
+	cache = track->cache;
+	if (cache)
+		clear_cache(cache);
+	IN_ORDER();
+	track->quiet = cache;
+}
+
+void quick_take_over(struct thread *thread)
+{
+	struct track *track = thread->quick.track;
+	/* The first stretch had one quick end, and is charged as if it had none. */
+	uint64_t saved = ((int64_t)thread->lanes[0].cost - (int64_t)thread->quick.cost) / 2;
+
+	track->opener = BY_CALL;
+	track->frame = thread->quick.frame;
+	track->return_address = undiverted(thread->quick.return_address);
+	track->paused = track->exposed = false;
+	track->start_stretches = 0;
+	for (unsigned lane = 0; lane < control->n_events; lane++)
+		track->lanes[lane].start =
+			!lane || control->meters[lane].kind == GP_METER_CLOCK ? -saved : 0;
+	track->next = NULL;
+	track->state = MEASURED;
+	IN_ORDER();
+	thread->quick.track = NULL;
+	IN_ORDER();
+	thread->open = track;
+	thread->measuring = 1;
+}
+
+static void add_quiet_span(struct thread *thread, struct track *track, uint64_t ticks)
+{
+	struct gp_cell *cell = cell_find(
+		&thread->cells,
+		(struct gp_cell){
+			.kind = GP_CELL_QUIET,
+			.gate = thread->quick.generation,
+			.row = track->outcomes->row,
+			.key = thread->quick.key,
+			.quiet = { .min = ticks, .max = ticks, .cost = thread->quick.cost } });
+
+	if (!cell) {
+		track->outcomes->outcomes.missed++;
+		return;
+	}
+	track->quiet[thread->quick.key % CACHED_CELLS] = cell;
+	cell->quiet.min = ticks < cell->quiet.min ? ticks : cell->quiet.min;
+	cell->quiet.max = ticks > cell->quiet.max ? ticks : cell->quiet.max;
+	cell->quiet.sum += ticks;
+	cell->quiet.count++;
+}
+
+/* The span is closed and the thread still busy, but the cell was not in the cache. */
+void quick_missed(void)
+{
+	struct thread *thread = local.current;
+	struct track *track;
+
+	/* A signal handler may have called vfork() meanwhile. */
+	thread = thread ? thread : local.own;
+	track = thread->quick.track;
+	thread->quick.track = NULL;
+	if ((int64_t)thread->quick.ticks < 0) /* two CPUs' clocks may differ by a few ticks */
+		thread->quick.ticks = thread->quick.key = 0;
+	if (track->gate->plain)
+		add_quiet_span(thread, track, thread->quick.ticks);
+	IN_ORDER();
+	thread->state = thread->token;
+}
+
+/* In work, for spans of the empty function. One that left quick.S counts as the one before it. */
+static uint64_t mean_of_round(struct thread *thread)
+{
+	uint64_t state = thread->state, total = 0;
+
+	for (unsigned i = 0; i < CALIBRATION_SPANS; i++) {
+		STORE(thread->state, thread->token);
+		empty_function();
+		STORE(thread->state, state);
+		total += thread->quick.ticks;
+		if (!thread->quick.track && !thread->open)
+			continue;
+		thread->quick.track = thread->open = NULL;
+		thread->measuring = 0;
+	}
+	return ticks_to_work(total) / CALIBRATION_SPANS;
+}
+
+/* Track 0 belongs to no gate, and its cache never hits. */
+void quick_calibrate(struct thread *thread)
+{
+	static struct gp_cell *cache[CACHED_CELLS];
+	static struct gp_cell outcomes;
+	static const struct gp_agent_gate no_gate;
+	uint64_t rounds[CALIBRATION_ROUNDS];
+	struct track *track;
+
+	thread->quick.generation++;
+	thread->quick.possible = list_heads(thread);
+	track = thread->quick.possible ? spare_track(thread) : NULL;
+	thread->quick.possible = track;
+	if (!track)
+		return;
+	clear_cache(cache);
+	track->gate = &no_gate;
+	track->outcomes = &outcomes;
+	track->quiet = cache;
+	for (unsigned round = 0; round < CALIBRATION_ROUNDS; round++) {
+		restart_stretch(thread);
+		quick_rest(thread);
+		insert_sorted(rounds, round, mean_of_round(thread));
+	}
+	thread->quick.cost = rounds[CALIBRATION_ROUNDS / 2];
+}
