@@ -192,6 +192,7 @@ static void draft_binding(struct survey *survey, const struct gp_binding *bindin
 	bool spans = binding->effect == GP_EFFECT_SPAN;
 	uint32_t gate = binding->gate;
 
+	kernel_update_rules(kernel, gate);
 	if (!spans && at_return && !returns_by_itself(binding->match)) {
 		spans = true;
 		gate = kernel_tracker(kernel, gate,

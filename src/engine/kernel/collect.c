@@ -269,6 +269,29 @@ static void add_gates(struct kernel *kernel, GHashTable *all, struct gp_tally *t
 	}
 }
 
+/* Spans lose no more cost than they counted, but the whole run loses all: it must still hold them.
+ */
+static void contain_gates(const struct kernel *kernel, struct gp_tally *tally)
+{
+	struct gp_tally_row *whole = gp_tally_row(tally, GP_WHOLE, NULL);
+
+	for (unsigned i = 0; i < tally->rows->len; i++) {
+		const struct gp_tally_row *row = g_ptr_array_index(tally->rows, i);
+		struct gp_tally_key task = { 0 };
+		struct gp_tally_row *of_task = gp_tally_find(tally, GP_WHOLE, &task);
+
+		for (unsigned j = 0; !row->keyed && j < kernel->plan->events->len; j++) {
+			struct gp_tally_count *count = &whole->counts[j];
+
+			if (row->counts[j].total <= count->total || row->counts[j].raw > count->raw)
+				continue;
+			if (of_task && kernel->config.by_lane)
+				of_task->counts[j].total += row->counts[j].total - count->total;
+			count->total = row->counts[j].total;
+		}
+	}
+}
+
 static void add_notes(const struct kernel *kernel, struct gp_tally *tally)
 {
 	const struct board *board = kernel->board;
@@ -317,6 +340,7 @@ void kernel_collect(struct kernel *kernel, uint64_t wall_ns, struct gp_tally *ta
 			gp_tally_row(tally, row->gate == whole_row ? GP_WHOLE : row->gate, &key));
 	}
 	set_wall_time(kernel, whole, wall_ns, tally);
+	contain_gates(kernel, tally);
 	add_notes(kernel, tally);
 
 	g_hash_table_iter_init(&each, all);

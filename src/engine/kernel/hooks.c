@@ -55,12 +55,12 @@ struct gp_error *kernel_attach_scheduler(struct kernel *kernel)
 
 	GP_TRY(kernel_attach_raw(bpf->progs.on_switch, "sched_switch", kernel->fds));
 	GP_TRY(kernel_attach_raw(bpf->progs.on_fork, "sched_process_fork", kernel->fds));
-	GP_TRY(kernel_attach_raw(bpf->progs.on_exec, "sched_process_exec", kernel->fds));
-	GP_TRY(kernel_attach_raw(bpf->progs.on_exit, "sched_process_exit", kernel->fds));
+	GP_TRY(kernel_attach_raw(bpf->progs.on_task, "sched_process_exec", kernel->fds));
+	GP_TRY(kernel_attach_raw(bpf->progs.on_task, "sched_process_exit", kernel->fds));
 	/* Only recent kernels have this tracepoint. */
-	gp_error_free(kernel_attach_raw(bpf->progs.on_arrival, "sched_exit_tp", kernel->fds));
+	gp_error_free(kernel_attach_raw(bpf->progs.on_task, "sched_exit_tp", kernel->fds));
 	if (config->cgroup)
-		GP_TRY(kernel_attach_raw(bpf->progs.on_refresh, "cgroup_attach_task", kernel->fds));
+		GP_TRY(kernel_attach_raw(bpf->progs.on_task, "cgroup_attach_task", kernel->fds));
 	if (config->lanes > 1)
 		GP_TRY(attach_contexts(kernel));
 	if (config->shared_scopes && (config->counters & ~config->occurrences || config->lanes > 1))

@@ -95,7 +95,7 @@ struct gp_error *kernel_configure(struct kernel *kernel);
 struct gp_error *kernel_check_privilege(void);
 struct gp_error *kernel_load(struct kernel *kernel);
 void kernel_unload(struct kernel *kernel);
-/* Runs on_command here. */
+/* Runs a command of on_task here. */
 uint32_t kernel_command(struct kernel *kernel, enum command command, uint64_t a, uint64_t b);
 /* Has every CPU fold its counts, and look again at whether its thread is the target's. */
 void kernel_refresh(struct kernel *kernel);
@@ -140,6 +140,8 @@ struct gp_error *kernel_add_site(struct kernel *kernel, struct site site, int *i
 uint32_t kernel_operands(struct kernel *kernel, const struct gp_site *site);
 /* Writes the plan's gates that are not in the table yet. */
 void kernel_sync_gates(struct kernel *kernel);
+/* A gate's types are known only once its function is found. */
+void kernel_update_rules(struct kernel *kernel, uint32_t gate);
 /* The tracker that does `verb` to a gate when a function returns; or NO_GATE. */
 uint32_t kernel_tracker(struct kernel *kernel, uint32_t gate, enum verb verb);
 

@@ -333,16 +333,20 @@ uint32_t kernel_command(struct kernel *kernel, enum command command, uint64_t a,
 	uint64_t arguments[] = { command, a, b };
 	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = arguments, .ctx_size_in = sizeof(arguments));
 
-	bpf_prog_test_run_opts(bpf_program__fd(kernel->bpf->progs.on_command), &run);
+	bpf_prog_test_run_opts(bpf_program__fd(kernel->bpf->progs.on_task), &run);
 	return run.retval;
 }
 
 void kernel_refresh(struct kernel *kernel)
 {
+	uint64_t arguments[3] = { COMMAND_REFRESH };
+
 	for (unsigned cpu = 0; cpu < kernel->config.cpus; cpu++) {
-		LIBBPF_OPTS(bpf_test_run_opts, run, .flags = BPF_F_TEST_RUN_ON_CPU, .cpu = cpu);
+		LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = arguments,
+			    .ctx_size_in = sizeof(arguments), .flags = BPF_F_TEST_RUN_ON_CPU,
+			    .cpu = cpu);
 
 		/* It fails only for a CPU that is offline. */
-		bpf_prog_test_run_opts(bpf_program__fd(kernel->bpf->progs.on_refresh), &run);
+		bpf_prog_test_run_opts(bpf_program__fd(kernel->bpf->progs.on_task), &run);
 	}
 }

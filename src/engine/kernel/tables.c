@@ -222,6 +222,13 @@ void kernel_sync_gates(struct kernel *kernel)
 		write_gate(kernel, kernel->gates.used++);
 }
 
+void kernel_update_rules(struct kernel *kernel, uint32_t gate)
+{
+	const struct gp_gate *from = g_ptr_array_index(kernel->plan->gates, gate);
+
+	gate_at(kernel, gate)->rules = add_rules(kernel, &from->rules);
+}
+
 uint32_t kernel_tracker(struct kernel *kernel, uint32_t gate, enum verb verb)
 {
 	unsigned most = kernel->plan->may_grow ? GP_MAX_GATES : kernel->plan->gates->len;

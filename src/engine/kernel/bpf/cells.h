@@ -104,15 +104,6 @@ VERIFIED_ONCE int add_to_cell(__u64 place, __u64 value, __u64 cost, __u32 cpu)
 	return 0;
 }
 
-/* One account in the making: a span's counts, or a stretch of the whole run. */
-struct entry {
-	struct row_key key;
-	__u64 columns;
-	__u64 site_ip;
-	__u32 site, pid, cpu;
-	__u8 kind, contexts;
-};
-
 /* A counter that was off the PMU for part of the span gets an estimate in the histogram. */
 INLINE bool add_multiplexed(__u64 place, struct amount amount, __u64 cpu_ns, __u64 idle_ns,
 			    __u32 cpu)

@@ -58,28 +58,12 @@ INLINE void refresh(struct cpu *cpu, bool measured)
 	ONCE(cpu->folding) = false;
 }
 
-/* Run on each CPU by user space, to bring totals up to date; and when a thread changes cgroup. */
-SEC("raw_tp") int on_refresh(__u64 *arguments)
+/* Some kernels leave a few switches out of sched_switch. This runs in the thread that arrives. */
+INLINE void arrive(struct cpu *cpu)
 {
-	struct cpu *cpu = this_cpu();
-
-	if (cpu)
-		refresh(cpu, is_measured((__u64)current));
-	return 0;
-}
-
-/* Some kernels leave a few switches out of sched_switch. This one runs in the thread that arrives. */
-SEC("raw_tp") int on_arrival(__u64 *arguments)
-{
-	struct cpu *cpu = this_cpu();
-	__u64 task = (__u64)current;
-
-	if (!cpu || cpu->task == task)
-		return 0;
-	refresh(cpu, is_measured(task));
+	refresh(cpu, is_measured((__u64)current));
 	if (config.follows && cpu->measured && board.traced_threads)
 		end_traced_stop(cpu);
-	return 0;
 }
 
 SEC("?perf_event") int on_tick(void *context)
@@ -151,17 +135,13 @@ INLINE void end_thread(__u32 key, __u64 stack_pointer)
 	bpf_map_delete_elem(&threads, &key);
 }
 
-SEC("raw_tp/sched_process_exec") int on_exec(__u64 *arguments)
+INLINE void exec(struct cpu *cpu, struct task_struct *task, __u32 old_key)
 {
-	struct task_struct *task = (void *)arguments[0];
-	__u32 key = BPF_CORE_READ(task, pid), old_key = arguments[1];
+	__u32 key = BPF_CORE_READ(task, pid);
 	struct target fresh = { .counting = true };
-	struct cpu *cpu = this_cpu();
 	__u32 id = target_id(task);
 	struct thread *thread;
 
-	if (!cpu)
-		return 0;
 	/* A thread that is not the first takes the first's id. */
 	if (!config.machine && (cpu->measured || element(targets, id))) {
 		bpf_map_update_elem(&targets, &id, &fresh, BPF_ANY);
@@ -170,7 +150,7 @@ SEC("raw_tp/sched_process_exec") int on_exec(__u64 *arguments)
 	}
 	refresh(cpu, is_measured((__u64)task));
 	if (!cpu->measured && !config.machine)
-		return 0;
+		return;
 	thread = element(threads, old_key);
 	if (thread) {
 		thread->probe_page = PROBE_PAGE_UNKNOWN;
@@ -179,21 +159,18 @@ SEC("raw_tp/sched_process_exec") int on_exec(__u64 *arguments)
 			end_thread(old_key, 0);
 	}
 	tell_of_process(NOTICE_EXEC, pid_of(task), key == old_key);
-	return 0;
 }
 
-SEC("raw_tp/sched_process_exit") int on_exit(__u64 *arguments)
+INLINE void exit_thread(struct cpu *cpu, struct task_struct *task)
 {
-	struct task_struct *task = (void *)arguments[0];
 	bool last = BPF_CORE_READ(task, signal, live.counter) == 0;
-	struct cpu *cpu = this_cpu();
 	__u32 id = target_id(task);
 	bool targeted = config.machine || element(targets, id);
 
 	if (last && BPF_CORE_READ(task, tgid) == board.self)
 		board.gone = true;
-	if (!cpu || !targeted)
-		return 0;
+	if (!targeted)
+		return;
 	refresh(cpu, config.machine && cpu->measured);
 	end_thread(
 		BPF_CORE_READ(task, pid),
@@ -202,7 +179,6 @@ SEC("raw_tp/sched_process_exit") int on_exit(__u64 *arguments)
 		bpf_map_delete_elem(&targets, &id);
 	if (last)
 		tell_of_process(NOTICE_EXIT, pid_of(task), false);
-	return 0;
 }
 
 INLINE int introduce(void)
@@ -219,13 +195,14 @@ INLINE int introduce(void)
 }
 
 /* Logs what one reading of the counters adds to them. */
-INLINE int time_read(void)
+INLINE int time_read(struct cpu *cpu)
 {
 	struct calibration_hit *logged = element(calibration, board.calibration_hits++);
-	struct cpu *cpu = this_cpu();
-	struct thread *thread = element(threads, board.calibrator);
+	struct thread *thread;
 
-	if (!logged || !cpu || !thread)
+	add_thread(board.calibrator);
+	thread = element(threads, board.calibrator);
+	if (!logged || !thread)
 		return 0;
 	read_cpu(cpu, VECTOR(thread, THREAD_NOW), ALL_COLUMNS);
 	read_cpu(cpu, VECTOR(thread, THREAD_SPARE), ALL_COLUMNS);
@@ -248,21 +225,37 @@ INLINE int cut_shared(__u32 pool, __u32 gate)
 	return share(scratch, gate, pool, SHARE_OFF, OUTCOME_CUT);
 }
 
-SEC("raw_tp") int on_command(__u64 *arguments)
+/*
+ * One program serves four tracepoints and user space, which it tells apart by the first argument.
+ * Each would otherwise have the kernel verify the same code again, and double the time to start.
+ */
+SEC("raw_tp") int on_task(__u64 *arguments)
 {
-	switch (arguments[0]) {
-	case COMMAND_INTRODUCE:
-		return introduce();
-	case COMMAND_CUT_THREAD:
-		end_thread(arguments[1], 0);
+	struct task_struct *task = current;
+	struct cpu *cpu = this_cpu();
+	__u64 first = arguments[0], rest[2];
+
+	if (!cpu)
 		return 0;
-	case COMMAND_CUT_SHARED:
-		return config.shared_scopes ? cut_shared(arguments[1], arguments[2]) : 0;
-	default:
-		if (config.lanes > 1) {
-			add_thread(board.calibrator);
-			time_read();
-		}
+	if (first < COMMAND_REFRESH) { /* sched_exit_tp */
+		if (cpu->task != (__u64)task)
+			arrive(cpu);
 		return 0;
 	}
+	bpf_probe_read_kernel(rest, sizeof(rest), arguments + 1);
+	if (first == (__u64)task && BPF_CORE_READ(task, flags) & PF_EXITING)
+		exit_thread(cpu, task);
+	else if (first == (__u64)task)
+		exec(cpu, task, rest[0]);
+	else if (first == COMMAND_INTRODUCE)
+		return introduce();
+	else if (first == COMMAND_CUT_THREAD)
+		end_thread(rest[0], 0);
+	else if (first == COMMAND_CUT_SHARED)
+		return config.shared_scopes ? cut_shared(rest[0], rest[1]) : 0;
+	else if (first == COMMAND_TIME_READ)
+		return config.lanes > 1 ? time_read(cpu) : 0;
+	else /* COMMAND_REFRESH, or cgroup_attach_task */
+		refresh(cpu, is_measured((__u64)task));
+	return 0;
 }

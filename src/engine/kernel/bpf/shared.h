@@ -237,6 +237,22 @@ struct hit {
 	__u8 passed; /* a return closed a span that had later ones still open above it */
 };
 
+/* Rows 0 to config.rows - 1 are the gates' own, the last being the whole run's; keyed ones follow.
+ */
+struct row_key {
+	__u64 caller, values[2];
+	__u32 gate, lane, pid, tid, cpu, unused;
+};
+
+/* One account in the making: a span's counts, or a stretch of the whole run. */
+struct entry {
+	struct row_key key;
+	__u64 columns;
+	__u64 site_ip;
+	__u32 site, pid, cpu;
+	__u8 kind, contexts;
+};
+
 #define MAX_DEFERRED 4
 
 /* The loader cuts each `vectors` down to the plan's width: see fit_vectors(). */
@@ -257,6 +273,7 @@ struct thread {
 	__u32 n_deferred, deferred[MAX_DEFERRED];
 	__u64 traced_since_ns;
 	struct hit hit;
+	struct entry entry; /* too big for what is left of the stack */
 	struct amount vectors[THREAD_VECTORS * MAX_WIDTH];
 };
 
@@ -343,13 +360,6 @@ enum {
 
 /* ---- Results. */
 
-/* Rows 0 to config.rows - 1 are the gates' own, the last being the whole run's; keyed ones follow.
- */
-struct row_key {
-	__u64 caller, values[2];
-	__u32 gate, lane, pid, tid, cpu, unused;
-};
-
 enum cell_kind {
 	CELL_SPAN,   /* a bucket of a histogram, which adds to the total */
 	CELL_TOTAL,  /* adds to the total only */
@@ -417,12 +427,13 @@ struct board {
 };
 #define HARD_VECTOR 0x80000000u
 
-/* What user space asks of on_command. */
+/* What user space asks of on_task. 0 and 1 are a tracepoint's. */
 enum command {
+	COMMAND_REFRESH = 2,
 	COMMAND_INTRODUCE,
 	COMMAND_CUT_THREAD,
 	COMMAND_CUT_SHARED,
-	COMMAND_TIME_READ
+	COMMAND_TIME_READ,
 };
 
 struct calibration_hit {

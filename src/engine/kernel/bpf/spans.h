@@ -138,24 +138,29 @@ INLINE int judge(struct thread *thread, struct gate *gate, struct span *span, st
 	return OUTCOME_CLOSED;
 }
 
-INLINE void account_span(struct gate *gate, struct span *span, struct span_key *key, int kind,
-			 __u32 cpu)
+INLINE void account_span(struct thread *thread, struct gate *gate, struct span *span,
+			 struct span_key *key, int kind)
 {
-	struct entry entry = { .kind = kind, .cpu = cpu };
+	struct entry *entry = &thread->entry;
 
-	entry.key.gate = key->gate & ~SHARED_SPAN;
-	entry.columns = gate->columns;
-	entry.contexts = gate->contexts;
-	key_by_place(&entry, span->pid, span->tid, span->cpu);
+	entry->kind = kind;
+	entry->cpu = thread->hit.cpu;
+	entry->key.gate = key->gate & ~SHARED_SPAN;
+	entry->columns = gate->columns;
+	entry->contexts = gate->contexts;
+	if (splits())
+		key_by_place(entry, span->pid, span->tid, span->cpu);
 	if (config.by_caller) {
-		entry.key.caller = span->caller;
-		entry.key.pid = span->pid;
-		entry.site = span->site;
-		entry.site_ip = span->site_ip;
+		entry->key.caller = span->caller;
+		entry->key.pid = span->pid;
+		entry->site = span->site;
+		entry->site_ip = span->site_ip;
 	}
-	if (config.by_value && gate->rules)
-		key_by_values(&entry.key, gate->rules, key);
-	account(&entry, (struct vector *)span->vectors);
+	if (config.by_value) {
+		entry->key.values[0] = entry->key.values[1] = 0;
+		key_by_values(&entry->key, gate->rules, key);
+	}
+	account(entry, (struct vector *)span->vectors);
 }
 
 /*
@@ -190,8 +195,8 @@ VERIFIED_ONCE int finish_span(struct thread *thread, struct span *span, struct s
 	if (outcome == OUTCOME_REJECTED || outcome == OUTCOME_MISSED)
 		count_refusal(gate, outcome);
 	else
-		account_span(gate, span, key, outcome == OUTCOME_CLOSED ? CELL_SPAN : CELL_CUT,
-			     thread->hit.cpu);
+		account_span(thread, gate, span, key,
+			     outcome == OUTCOME_CLOSED ? CELL_SPAN : CELL_CUT);
 
 	duration = &AT(span, 0, COLUMN_DURATION);
 	if (config.delivers &&
