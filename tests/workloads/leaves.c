@@ -1,0 +1,66 @@
+/*
+ * Calls a function `calls` times and prints the nanoseconds that a call took, probes and all.
+ * pushes() starts with an instruction that the kernel emulates; moves() has one second; spins()
+ * takes `steps` multiplications.
+ */
+#include "workload.h"
+
+long pushes(long value);
+long moves(long value);
+
+#define LEAF(name, code)                                                                           \
+	__asm__(".text\n.globl " #name "\n.type " #name ", @function\n.balign 16\n" #name ":\n"    \
+		".cfi_startproc\n" code "\nret\n.cfi_endproc\n.size " #name ", . - " #name)
+#define BODY                                                                                       \
+	"push %rbx\n.cfi_adjust_cfa_offset 8\nlea 1(%rdi, %rdi, 2), %rbx\nmov %rbx, %rax\n"        \
+	"pop %rbx\n.cfi_adjust_cfa_offset -8"
+
+LEAF(pushes, BODY);
+LEAF(moves, "mov %rdi, %rax\n" BODY);
+
+/* A chain of multiplications, which takes the same time whatever ran before it. */
+GATED long spins(long steps)
+{
+	long value = steps;
+
+	while (steps--)
+		__asm__ volatile("imul %0, %0" : "+r"(value));
+	return value;
+}
+
+static double now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+static int by_value(const void *a, const void *b)
+{
+	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+int main(int argc, char **argv)
+{
+	enum { BATCHES = 101 };
+	long batch = parameter(argv, "calls", 100000) / BATCHES;
+	long steps = parameter(argv, "steps", 0);
+	long (*volatile function)(long) = pushes;
+	double times[BATCHES];
+
+	REQUIRE(argc > 1 && batch > 0);
+	if (strcmp(argv[1], "pushes") != 0)
+		function = strcmp(argv[1], "moves") == 0 ? moves : spins;
+	for (int i = 0; i < BATCHES; i++) {
+		double start = now_ns();
+
+		for (long j = 0; j < batch; j++)
+			function(steps);
+		times[i] = (now_ns() - start) / (double)batch;
+	}
+	/* The median batch is one that nothing preempted. */
+	qsort(times, BATCHES, sizeof(times[0]), by_value);
+	printf("%.1f\n", times[BATCHES / 2]);
+	return 0;
+}
