@@ -48,6 +48,7 @@ struct gp_instruction {
 	bool has_memory : 1;
 	bool pc_relative : 1; /* the memory operand */
 	bool is_page : 1;     /* arm64: it computes only the page of an address */
+	bool stores : 1;      /* to the memory operand */
 	bool may_fault : 1;
 	bool emulated : 1; /* by uprobes, on every supported kernel */
 	/* False where uprobes refuse it, or would run it wrongly. */

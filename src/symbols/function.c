@@ -71,6 +71,18 @@ static void merge(const GArray *all, GArray *functions)
 	}
 }
 
+static uint64_t end_of_section(struct gp_object *object, uint64_t address)
+{
+	Elf_Scn *section = NULL;
+	GElf_Shdr header;
+
+	while ((section = elf_nextscn(object->elf, section)))
+		if (gelf_getshdr(section, &header) && header.sh_flags & SHF_EXECINSTR &&
+		    address - header.sh_addr < header.sh_size)
+			return header.sh_addr + header.sh_size;
+	return UINT64_MAX;
+}
+
 /* A symbol of no size reaches to the next function, and none reaches past its segment. */
 static void settle_sizes(struct gp_object *object, GArray *functions)
 {
@@ -83,7 +95,8 @@ static void settle_sizes(struct gp_object *object, GArray *functions)
 					: UINT64_MAX - function->address;
 
 		if (!function->size && (segment || next != UINT64_MAX))
-			function->size = next - function->address;
+			function->size = MIN(next, end_of_section(object, function->address)) -
+					 function->address;
 		function->size = MIN(function->size, room);
 		next = function->address;
 	}

@@ -11,7 +11,7 @@ enum {
 
 struct instance {
 	Dwarf_Die die;
-	const void *subprogram; /* the entry of the real function around it */
+	Dwarf_Die subprogram; /* the real function around it */
 };
 
 struct gp_inlines {
@@ -57,10 +57,10 @@ static struct gp_inline *function_of(struct walk *walk, Dwarf_Die *origin)
 	return &g_array_index(functions, struct gp_inline, place - 1);
 }
 
-static void add_instance(struct walk *walk, Dwarf_Die *die, const void *subprogram, unsigned depth)
+static void add_instance(struct walk *walk, Dwarf_Die *die, Dwarf_Die *subprogram, unsigned depth)
 {
 	GArray *instances = walk->object->inlines->instances;
-	struct instance instance = { *die, subprogram };
+	struct instance instance = { *die, *subprogram };
 	Dwarf_Die origin;
 
 	if (!gp_die_follow(die, DW_AT_abstract_origin, &origin))
@@ -85,7 +85,7 @@ static const char *inner_scope(struct walk *walk, Dwarf_Die *die, const char *sc
 /* `scope` is NULL in a language that has none. */
 /* NOLINTNEXTLINE(misc-no-recursion): DEEPEST_ENTRY bounds it */
 static void walk_children(struct walk *walk, Dwarf_Die *parent, const char *scope,
-			  const void *subprogram, unsigned depth)
+			  Dwarf_Die *subprogram, unsigned depth)
 {
 	Dwarf_Die die;
 
@@ -100,7 +100,7 @@ static void walk_children(struct walk *walk, Dwarf_Die *parent, const char *scop
 			if (dwarf_hasattr(&die, DW_AT_inline))
 				function_of(walk, &die);
 			if (!dwarf_hasattr(&die, DW_AT_declaration))
-				walk_children(walk, &die, scope, die.addr, depth + 1);
+				walk_children(walk, &die, scope, &die, depth + 1);
 			break;
 		case DW_TAG_inlined_subroutine:
 			add_instance(walk, &die, subprogram, depth);
@@ -151,7 +151,7 @@ static void walk_units(struct walk *walk, Dwarf *dwarf)
 
 	while (!dwarf_get_units(dwarf, next, &next, NULL, NULL, &unit, NULL)) {
 		gp_unit_contents(&unit, &contents);
-		walk_children(walk, &contents, gp_unit_is_c(&contents) ? NULL : "", NULL, 0);
+		walk_children(walk, &contents, gp_unit_is_c(&contents) ? NULL : "", &contents, 0);
 	}
 }
 
@@ -222,9 +222,21 @@ uint64_t gp_inlined_address(struct gp_object *object, uint64_t copy)
 	 */
 	for (ptrdiff_t at = 0; (at = dwarf_ranges(&instance->die, at, &base, &start, &end)) > 0;)
 		if (start < end && gp_subprogram_at(object, start, &subprogram) &&
-		    subprogram.addr == instance->subprogram)
+		    subprogram.addr == instance->subprogram.addr)
 			return start;
 	return 0;
+}
+
+/* Whether a copy with no code lies in a function that the linker kept. */
+static bool was_optimised_away(struct gp_object *object, uint64_t copy)
+{
+	Dwarf_Die *outer =
+		&g_array_index(object->inlines->instances, struct instance, copy).subprogram;
+	Dwarf_Addr base, start, end;
+	Dwarf_Die kept;
+
+	return dwarf_ranges(outer, 0, &base, &start, &end) > 0 &&
+	       gp_subprogram_at(object, start, &kept) && kept.addr == outer->addr;
 }
 
 static bool lies_in(struct gp_object *object, uint64_t address, const GArray *entries)
@@ -237,7 +249,7 @@ static bool lies_in(struct gp_object *object, uint64_t address, const GArray *en
 	       gp_addresses_contain(entries, start);
 }
 
-static void add_copy(struct gp_object *object, uint64_t index, unsigned flags,
+static void add_copy(struct gp_object *object, uint64_t index, GHashTable *claimed, unsigned flags,
 		     struct gp_match *match)
 {
 	g_autoptr(GArray) ranges = gp_ranges_new();
@@ -249,7 +261,8 @@ static void add_copy(struct gp_object *object, uint64_t index, unsigned flags,
 	gp_ranges_add_die(ranges, die);
 	if (dwarf_hasattr(die, DW_AT_entry_pc) && !dwarf_entrypc(die, &entry))
 		gp_addresses_add(anchors, entry);
-	copy = gp_add_region(object, &(struct gp_region){ ranges, anchors }, flags, match);
+	copy = gp_add_region(object, &(struct gp_region){ ranges, anchors, claimed, true }, flags,
+			     match);
 	if (!copy)
 		return;
 	copy->instance = index + 1;
@@ -261,10 +274,15 @@ static void add_copy(struct gp_object *object, uint64_t index, unsigned flags,
 void gp_add_inlined(struct gp_object *object, const GArray *copies, const GArray *entries,
 		    unsigned flags, struct gp_match *match)
 {
+	g_autoptr(GHashTable) claimed = g_hash_table_new(NULL, NULL);
+
 	GP_EACH(const uint64_t, index, copies) {
 		uint64_t address = gp_inlined_address(object, *index);
 
 		if (address && !lies_in(object, address, entries))
-			add_copy(object, *index, flags, match);
+			add_copy(object, *index, claimed, flags, match);
+		else if (!address && was_optimised_away(object, *index))
+			gp_match_warn(match, "the compiler left no code of some calls that it "
+					     "inlined, which are not counted");
 	}
 }

@@ -283,6 +283,7 @@ static void add_hits(struct search *search, struct gp_match *match)
 static struct gp_error *add_matches(struct search *search, unsigned flags, GPtrArray *matches)
 {
 	g_autoptr(gp_match) match = gp_match_new(search->point->text);
+	g_autoptr(GHashTable) claimed = g_hash_table_new(NULL, NULL);
 
 	if (search->other_file)
 		return gp_error_new(GP_ERROR_USAGE, "write more of its path",
@@ -292,8 +293,8 @@ static struct gp_error *add_matches(struct search *search, unsigned flags, GPtrA
 		add_hits(search, match);
 	for (unsigned i = 0; flags & GP_LOCATE_SPAN && i < search->groups->len; i++) {
 		const struct group *group = search->groups->pdata[i];
-		struct gp_region region = { group->ranges,
-					    group->anchored ? search->starts : NULL };
+		struct gp_region region = { group->ranges, group->anchored ? search->starts : NULL,
+					    claimed };
 
 		gp_add_region(search->object, &region, flags, match);
 	}

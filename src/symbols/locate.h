@@ -90,6 +90,9 @@ struct gp_region {
 	const GArray *ranges; /* struct gp_range: at least one */
 	const GArray
 		*anchors; /* uint64_t: where the compiler says that its statements start; or NULL */
+	GHashTable
+		*claimed; /* the addresses that other regions of the match have; it adds its own */
+	bool is_copy;	  /* of an inlined function */
 };
 
 /* Returns the copy that it added; or NULL, having given the match a caveat. */

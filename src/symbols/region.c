@@ -24,6 +24,7 @@ enum {
 };
 
 struct state {
+	bool claimed; /* by another copy: one gate cannot be in two spans at once */
 	bool own, inside, anchored, begins, ends;
 	bool has_left;	/* it is outside, and control can come here from inside without looping */
 	unsigned gap;	/* the longest way from here back to an own instruction */
@@ -34,7 +35,8 @@ struct analysis {
 	struct gp_object *object;
 	const struct gp_graph *graph;
 	struct state *states;
-	bool scattered, tail_calls;
+	unsigned first_anchor; /* its rank */
+	bool scattered, tail_calls, slight;
 };
 
 static bool is_forward(const struct gp_graph *graph, unsigned from, unsigned to)
@@ -42,14 +44,24 @@ static bool is_forward(const struct gp_graph *graph, unsigned from, unsigned to)
 	return graph->nodes[to].rank > graph->nodes[from].rank;
 }
 
+static void *key_of(const struct gp_graph *graph, unsigned node)
+{
+	return GSIZE_TO_POINTER(graph->nodes[node].address);
+}
+
 static void mark_own(struct analysis *analysis, const struct gp_region *region)
 {
 	const struct gp_graph *graph = analysis->graph;
 
+	for (unsigned node = 0; g_hash_table_size(region->claimed) && node < graph->count; node++)
+		analysis->states[node].claimed =
+			g_hash_table_contains(region->claimed, key_of(graph, node));
 	GP_EACH(const struct gp_range, range, region->ranges)
 		for (unsigned node = gp_graph_from(graph, range->start);
 		     node < graph->count && graph->nodes[node].address < range->end; node++)
-			analysis->states[node].own = analysis->states[node].inside = true;
+			analysis->states[node].own = analysis->states[node].inside =
+				!analysis->states[node].claimed;
+	analysis->first_anchor = graph->count;
 	if (!region->anchors)
 		return;
 	/* A statement can start at an instruction that was moved there from another. */
@@ -57,12 +69,24 @@ static void mark_own(struct analysis *analysis, const struct gp_region *region)
 		unsigned node = gp_graph_node(graph, *anchor);
 
 		for (int steps = 0; node < graph->count && steps < LONGEST_GAP; steps++, node++) {
-			analysis->states[node].anchored |= analysis->states[node].own;
+			if (analysis->states[node].own) {
+				analysis->states[node].anchored = true;
+				analysis->first_anchor =
+					MIN(analysis->first_anchor, graph->nodes[node].rank);
+			}
 			if (analysis->states[node].own ||
 			    graph->nodes[node].instruction->flow != GP_FLOW_NEXT)
 				break;
 		}
 	}
+}
+
+/* A loop that starts after the region's first statement is the region's own, not its caller's. */
+static bool is_same_pass(const struct analysis *analysis, unsigned from, unsigned to)
+{
+	return is_forward(analysis->graph, from, to) ||
+	       (analysis->states[to].own &&
+		analysis->graph->nodes[to].rank > analysis->first_anchor);
 }
 
 static unsigned gap_from(const struct analysis *analysis, unsigned node)
@@ -73,11 +97,12 @@ static unsigned gap_from(const struct analysis *analysis, unsigned node)
 
 	if (analysis->states[node].own)
 		return 0;
-	if (at->leaves || !at->edges || gp_instruction_is_call(at->instruction))
+	if (at->leaves || !at->edges || analysis->states[node].claimed ||
+	    gp_instruction_is_call(at->instruction))
 		return LONGEST_GAP;
 	GP_EACH_SUCCESSOR(next, graph, node)
-		gap = MAX(gap, is_forward(graph, node, *next) ? analysis->states[*next].gap + 1
-							      : LONGEST_GAP);
+		gap = MAX(gap, is_same_pass(analysis, node, *next) ? analysis->states[*next].gap + 1
+								   : LONGEST_GAP);
 	return gap;
 }
 
@@ -107,7 +132,7 @@ static unsigned piece_of(struct state *states, unsigned node)
 
 struct piece {
 	unsigned size, accesses;
-	bool anchored, calls, branches, solid, related;
+	bool anchored, calls, branches, stores, solid, related;
 };
 
 static void measure(const struct analysis *analysis, unsigned node, struct piece *piece)
@@ -121,6 +146,7 @@ static void measure(const struct analysis *analysis, unsigned node, struct piece
 	piece->anchored |= analysis->states[node].anchored;
 	piece->calls |= gp_instruction_is_call(at) || at->operation == GP_OP_SYSCALL ||
 			(analysis->graph->nodes[node].leaves && at->flow != GP_FLOW_RETURN);
+	piece->stores |= at->stores;
 	piece->branches |= at->flow == GP_FLOW_BRANCH;
 	piece->accesses += at->has_memory && at->may_fault && !at->pc_relative &&
 			   at->base != isa->stack_pointer && at->base != isa->frame_pointer;
@@ -148,11 +174,11 @@ static void relate(const struct analysis *analysis, struct piece *pieces)
 }
 
 /* Returns whether any piece is anchored. */
-static bool find_pieces(const struct analysis *analysis, struct piece *pieces)
+static bool find_pieces(struct analysis *analysis, struct piece *pieces)
 {
 	const struct gp_graph *graph = analysis->graph;
 	struct state *states = analysis->states;
-	bool any_anchored = false, any_solid = false;
+	bool any_anchored = false, any_solid = false, any_work = false;
 	struct piece *largest = pieces;
 
 	for (unsigned node = 0; node < graph->count; node++)
@@ -169,9 +195,11 @@ static bool find_pieces(const struct analysis *analysis, struct piece *pieces)
 		piece->solid = piece->anchored || piece->calls ||
 			       (!any_anchored && (piece->accesses || piece->branches));
 		any_solid |= piece->solid;
+		any_work |= piece->calls || piece->stores || piece->size > NEGLIGIBLE;
 		largest = piece->size > largest->size ? piece : largest;
 	}
 	largest->solid |= !any_solid;
+	analysis->slight = !any_work;
 	return any_anchored;
 }
 
@@ -215,7 +243,7 @@ static void find_borders(struct analysis *analysis)
 
 			to->ends |= from->inside && !to->inside;
 			to->begins |= reached && !from->inside && to->inside;
-			if (!reached || !is_forward(graph, node, *next))
+			if (!reached || !is_same_pass(analysis, node, *next))
 				continue;
 			to->has_left |= !to->inside && (from->inside || from->has_left);
 			analysis->scattered |= to->inside && from->has_left;
@@ -299,15 +327,23 @@ struct gp_copy *gp_add_region(struct gp_object *object, const struct gp_region *
 	drop_strays(&analysis);
 	find_borders(&analysis);
 	move_borders(&analysis);
+	for (unsigned node = 0; node < graph->count; node++)
+		if (states[node].inside)
+			g_hash_table_add(region->claimed, key_of(graph, node));
 	copy = gp_match_add_copy(match, object, graph->function);
 	copy->inlined = true;
 	add_sites(&analysis, flags & GP_LOCATE_SPAN, copy);
-	if (analysis.scattered)
+	if (analysis.scattered || !copy->sites->len)
 		gp_match_warn(
 			match,
 			"the compiler scattered its code within %s: a pass may count as several "
 			"spans, or take in other work",
 			place);
+	if (analysis.slight && region->is_copy)
+		gp_match_warn(match,
+			      "its copy in %s is a few instructions, which the compiler may share "
+			      "between calls",
+			      place);
 	if (analysis.tail_calls && flags & GP_LOCATE_SPAN)
 		gp_match_warn(match, "its code in %s ends in a tail call, which is not counted",
 			      place);

@@ -35,6 +35,7 @@ def check_ranges(stat, command):
         lines("call of folded"): (80, 3),
         lines("in folded"): (90, 3),
         "folded": (90, 3),
+        "weigh": (60, 2),
     }
     result = stat("auto", ["-e", "page-faults", *(f"--in={name}" for name in expected)], command)
     assert {gate.name: measured(gate) for gate in result.gates} == expected

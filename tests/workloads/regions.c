@@ -50,7 +50,19 @@ GATED void loops(long n)
 	sink = vanishes(sink);
 }
 
-/* The compiler has one loop do the work of both lines, in turns. */
+static inline __attribute__((always_inline)) long weigh(long n)
+{
+	touch(2);
+	return sink * n + (n >> 3);
+}
+
+/* Copies back to back, whose instructions the scheduler shuffles. */
+GATED long thrice(long n)
+{
+	return weigh(weigh(weigh(n) + 5) * 3);
+}
+
+/* Another line's call runs in the middle of this one. */
 GATED void mixed(long n)
 {
 	/* clang-format off */
@@ -97,6 +109,7 @@ int main(int argc, char **argv)
 		steps(n);
 		loops(4);
 		mixed(n);
+		thrice(n);
 		marked(n);
 		probed(n);
 	}

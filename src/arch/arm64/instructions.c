@@ -184,6 +184,7 @@ static void decode_access(uint32_t word, struct gp_instruction *out)
 		out->writes = rt;
 		return;
 	}
+	out->stores = !loads;
 	out->base = field(word, 5, 5);
 	out->reads = 1U << out->base;
 	if ((word & 0x3a000000) == 0x38000000) {

@@ -109,6 +109,7 @@ static void read_memory_operand(const ZydisDecodedOperand *operand, struct gp_in
 	    operand->mem.segment == ZYDIS_REGISTER_FS || operand->mem.segment == ZYDIS_REGISTER_GS)
 		return;
 	out->has_memory = true;
+	out->stores = operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE;
 	out->base = base;
 	out->index = index;
 	out->scale = operand->mem.scale;
