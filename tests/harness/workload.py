@@ -59,6 +59,8 @@ def compile_command(source, cc, flags, arch, output):
     if cross:
         triple = f"{arch}-linux-gnu"
         compiler = [cc, f"--target={triple}"] if "clang" in cc else [f"{triple}-{cc}"]
+        # <sys/sdt.h> serves every architecture, but is installed for this one alone.
+        compiler += ["-idirafter", f"/usr/include/{platform.machine()}-linux-gnu"]
     includes = [f"-I{folder}" for folder in INCLUDES]
     common = ["-O2", "-g", "-pthread", "-D_GNU_SOURCE"]
     return [*compiler, *common, *includes, "-o", output, source, *flags]
