@@ -56,8 +56,10 @@ static int add_counter(struct config *config, const struct gp_event *event)
 	}
 	if (!attr->exclude_kernel)
 		config->bracketed |= BIT(column);
-	if (!gp_event_part(event, 0)->joins_any)
+	if (!gp_event_part(event, 0)->joins_any) {
 		config->idle_column[column] = config->columns++;
+		config->multiplexed = true;
+	}
 	return (int)column;
 }
 
@@ -96,6 +98,9 @@ struct gp_error *kernel_lay_out_columns(struct kernel *kernel)
 					    event->name);
 		kernel->column_of[i] = column_for(config, event);
 	}
+	/* A column that counts nothing gives a plan of clocks alone the plain shape. */
+	if (config->lanes == 1)
+		config->columns = MAX(config->columns, COLUMN_COUNTERS + 1);
 	config->width = config->columns * config->lanes;
 	config->whole_columns = kernel_columns_for(kernel, UINT32_MAX) | BIT(COLUMN_CPU_TIME);
 	return NULL;

@@ -1,5 +1,6 @@
 /* Fits the BPF object to a plan, and loads it. */
 #include "engine/kernel/kernel.h"
+#include "engine/kernel/plain.skel.h"
 #include "pmu/topology.h"
 
 #include <bpf/bpf.h>
@@ -255,12 +256,25 @@ static int keep_message(enum libbpf_print_level level, const char *format, va_li
 	return 0;
 }
 
+static bool is_plain(const struct kernel *kernel)
+{
+#define HAS_VALUE(field, value) &&kernel->config.field == (value)
+	return !kernel->plan->samples PLAIN_SHAPE(HAS_VALUE);
+}
+
 /* Returns 0 or an errno. */
 static int try_load(struct kernel *kernel)
 {
+	struct bpf_object_skeleton *skeleton;
+
 	gates_bpf__destroy(kernel->bpf);
-	kernel->bpf = gates_bpf__open();
-	if (!kernel->bpf)
+	kernel->bpf = calloc(1, sizeof(*kernel->bpf));
+	if (!kernel->bpf || gates_bpf__create_skeleton(kernel->bpf))
+		return ENOMEM;
+	skeleton = kernel->bpf->skeleton;
+	if (is_plain(kernel))
+		skeleton->data = plain_bpf__elf_bytes(&skeleton->data_sz);
+	if (bpf_object__open_skeleton(skeleton, NULL))
 		return errno;
 	memcpy((void *)&kernel->bpf->rodata->config, &kernel->config, sizeof(kernel->config));
 	size_maps(kernel);

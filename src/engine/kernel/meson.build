@@ -3,7 +3,7 @@ bpf_arch = {'x86_64': 'x86', 'aarch64': 'arm64'}[arch]
 bpftool = find_program('bpftool', '/usr/sbin/bpftool', native: true)
 clang = find_program('clang', native: true)
 
-foreach name : ['gates', 'reader']
+foreach name : ['gates', 'plain', 'reader']
   # The programs need only the types of asm/types.h, which are alike on both architectures.
   bpf_object = custom_target(name + '.bpf.o',
     input: 'bpf' / name + '.bpf.c',

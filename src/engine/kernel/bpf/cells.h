@@ -60,7 +60,7 @@ INLINE int spill(__u64 place, __u64 value, __u64 cost)
 	__u32 row = place >> 32;
 	__u16 kind = place;
 	struct cell *cell = row < config.rows
-				    ? element(spills, row * config.columns + (__u16)(place >> 16))
+				    ? element(spills, row * shape.columns + (__u16)(place >> 16))
 				    : NULL;
 
 	if (!cell) {
@@ -82,7 +82,7 @@ VERIFIED_ONCE int add_to_cell(__u64 place, __u64 value, __u64 cost, __u32 cpu)
 {
 	__u16 kind = place;
 	bool bucket = kind == CELL_SPAN || kind == CELL_SCALED;
-	__u64 exact = HAS(config.times, place >> 16 & 63) ? GP_EXACT_TIMES : GP_EXACT_COUNTS;
+	__u64 exact = HAS(shape.times, place >> 16 & 63) ? GP_EXACT_TIMES : GP_EXACT_COUNTS;
 	__u64 floor = bucket ? gp_bucket_floor(value, exact) : 0;
 	__u64 tag = mix(mix(mix(place | (cpu & (config.shards - 1)) << 8) + floor)) | 1;
 	struct cell *cell = element(cells, (tag >> 32) & config.cell_mask);
@@ -121,24 +121,24 @@ INLINE bool add_multiplexed(__u64 place, struct amount amount, __u64 cpu_ns, __u
 }
 
 /* Adds one lane of `delta` to a row. */
-VERIFIED_ONCE int add_lane(struct entry *entry, struct vector *delta, __u64 lane, __u32 row)
+HOT int add_lane(struct entry *entry, struct vector *delta, __u64 lane, __u32 row)
 {
 	struct amount *amounts;
 
 	fence();
-	if (!entry || !delta || lane >= config.lanes || row == NO_ROW)
+	if (!entry || !delta || lane >= shape.lanes || row == NO_ROW)
 		return 0;
 	amounts = &AT(delta, lane, 0);
 	EACH_COLUMN(column) {
 		__u64 place = PLACE(row, column, entry->kind);
-		__u64 idle = config.idle_column[column];
+		__u64 idle = shape.multiplexed ? config.idle_column[column] : 0;
 		struct amount amount = amounts[column];
 
 		if (!HAS(entry->columns, column))
 			continue;
 		if (entry->kind == CELL_TOTAL && !amount.raw && !amount.cost)
 			continue;
-		if (idle && idle < config.columns && entry->kind == CELL_SPAN &&
+		if (idle && idle < shape.columns && entry->kind == CELL_SPAN &&
 		    add_multiplexed(place, amount, amounts[COLUMN_CPU_TIME].raw, amounts[idle].raw,
 				    entry->cpu))
 			continue;
@@ -187,7 +187,7 @@ VERIFIED_ONCE int keyed_row(struct entry *entry)
 }
 
 /* Turns lane 0 from all contexts into the task's own. No lane of a span goes below zero. */
-VERIFIED_ONCE int separate_lanes(struct vector *delta, int clamp)
+HOT int separate_lanes(struct vector *delta, int clamp)
 {
 	if (!delta)
 		return 0;
@@ -199,7 +199,7 @@ VERIFIED_ONCE int separate_lanes(struct vector *delta, int clamp)
 	}
 	if (!clamp)
 		return 0;
-	for (__u64 i = 0; i < config.width; i++) {
+	for (__u64 i = 0; i < shape.width; i++) {
 		struct amount *amount = &delta->vectors[i];
 		__s64 net = amount->raw - amount->cost;
 
@@ -213,10 +213,9 @@ VERIFIED_ONCE int separate_lanes(struct vector *delta, int clamp)
 VERIFIED_ONCE int row_of_lane(struct entry *entry, struct vector *delta, __u64 lane)
 {
 	fence();
-	if (!entry || !delta || lane >= config.lanes ||
-	    !HAS(entry->contexts, context_of_lane(lane)))
+	if (!entry || !delta || lane >= shape.lanes || !HAS(entry->contexts, context_of_lane(lane)))
 		return NO_ROW;
-	if (config.lanes == IRQ_LANES && lane && !AT(delta, lane, COLUMN_CPU_TIME).raw)
+	if (shape.lanes == IRQ_LANES && lane && !AT(delta, lane, COLUMN_CPU_TIME).raw)
 		return NO_ROW;
 	entry->key.lane = lane;
 	return keyed_row(entry);
@@ -229,7 +228,7 @@ VERIFIED_ONCE int gather_lane(struct vector *delta, __u64 lane, __u32 contexts)
 	bool wanted;
 
 	fence();
-	if (!delta || lane >= config.lanes)
+	if (!delta || lane >= shape.lanes)
 		return 0;
 	amounts = &AT(delta, lane, 0);
 	wanted = HAS(contexts, context_of_lane(lane));
@@ -247,8 +246,8 @@ VERIFIED_ONCE int gather_lane(struct vector *delta, __u64 lane, __u32 contexts)
 
 INLINE bool splits(void)
 {
-	return config.by_thread || config.by_process || config.by_cpu || config.by_caller ||
-	       config.by_value;
+	return shape.by_thread || shape.by_process || shape.by_cpu || shape.by_caller ||
+	       shape.by_value;
 }
 
 /* Adds `delta` to the entry's rows, and leaves in lane 0 the sum of the wanted contexts. */
@@ -257,20 +256,20 @@ INLINE void account(struct entry *entry, struct vector *delta)
 	bool whole = entry->key.gate == WHOLE_ROW;
 
 	separate_lanes(delta, !whole);
-	for (__u64 lane = 0; config.lanes > 1 && lane < config.lanes; lane++) {
-		if (config.by_lane)
+	for (__u64 lane = 0; shape.lanes > 1 && lane < shape.lanes; lane++) {
+		if (shape.by_lane)
 			add_lane(entry, delta, lane, row_of_lane(entry, delta, lane));
 		gather_lane(delta, lane, entry->contexts);
 	}
 	add_lane(entry, delta, 0, entry->key.gate);
-	if (splits() && !config.by_lane)
+	if (splits() && !shape.by_lane)
 		add_lane(entry, delta, 0, keyed_row(entry));
 }
 
 INLINE void key_by_place(struct entry *entry, __u32 pid, __u32 tid, __u32 cpu)
 {
 	entry->pid = pid;
-	entry->key.pid = config.by_process || config.by_thread ? pid : 0;
-	entry->key.tid = config.by_thread ? tid : 0;
-	entry->key.cpu = config.by_cpu ? cpu : 0;
+	entry->key.pid = shape.by_process || shape.by_thread ? pid : 0;
+	entry->key.tid = shape.by_thread ? tid : 0;
+	entry->key.cpu = shape.by_cpu ? cpu : 0;
 }

@@ -15,7 +15,7 @@ INLINE void bill_readings(struct cpu *cpu, __u64 lane, __u64 column, bool hard)
 	__s64 cost = board.costs[TRAP_INTERRUPT].after[column];
 	struct vector *pending = VECTOR(cpu, CPU_PENDING);
 
-	if (!HAS(config.bracketed, column))
+	if (!HAS(shape.bracketed, column))
 		return;
 	AT(pending, lane, column).cost += cost;
 	/* A hardirq can come between a softirq's load and its store. */
@@ -28,8 +28,8 @@ INLINE void bill_readings(struct cpu *cpu, __u64 lane, __u64 column, bool hard)
 /* A source's lane, given out at first sight. The last lane takes all that come too late. */
 VERIFIED_ONCE int hard_lane_of(__u32 source)
 {
-	if (config.lanes < IRQ_LANES)
-		return config.first_hard_lane;
+	if (shape.lanes < IRQ_LANES)
+		return shape.first_hard_lane;
 	for (__u64 lane = 1 + SOFTIRQ_KINDS; lane < IRQ_LANES - 1; lane++) {
 		__u32 owner = ONCE(board.hard_sources[lane])
 				      ?: __sync_val_compare_and_swap(&board.hard_sources[lane], 0,
@@ -72,7 +72,7 @@ SEC("?raw_tp") int on_hardirq_exit(__u64 *arguments)
 	lane = cpu->hard_lane;
 	cpu->hard_lane = 0;
 	fence();
-	if (lane < config.first_hard_lane || lane >= config.lanes)
+	if (lane < shape.first_hard_lane || lane >= shape.lanes)
 		return 0;
 	read_cpu(cpu, VECTOR(cpu, CPU_HARD_READ), ALL_COLUMNS);
 	EACH_COLUMN(column) {
@@ -117,7 +117,7 @@ SEC("?raw_tp") int on_softirq_entry(__u64 *arguments)
 		return 0;
 	read_beneath_hardirqs(cpu, VECTOR(cpu, CPU_SOFT_START));
 	fence();
-	cpu->soft_lane = config.lanes == IRQ_LANES && kind < SOFTIRQ_KINDS ? 1 + kind : 1;
+	cpu->soft_lane = shape.lanes == IRQ_LANES && kind < SOFTIRQ_KINDS ? 1 + kind : 1;
 	return 0;
 }
 
@@ -130,7 +130,7 @@ SEC("?raw_tp") int on_softirq_exit(__u64 *arguments)
 		return 0;
 	lane = cpu->soft_lane;
 	fence();
-	if (!lane || lane >= config.first_hard_lane)
+	if (!lane || lane >= shape.first_hard_lane)
 		return 0;
 	cpu->soft_lane = 0;
 	read_beneath_hardirqs(cpu, VECTOR(cpu, CPU_SOFT_READ));

@@ -20,14 +20,14 @@
 #define ALL_COLUMNS (~0ull)
 #define READ_TRIES 6
 
-VERIFIED_ONCE int read_counter(struct vector *out, __u64 column, __u32 cpu)
+HOT int read_counter(struct vector *out, __u64 column, __u32 cpu)
 {
 	struct bpf_perf_event_value value;
 	__u64 index = column * config.cpus + cpu;
 	__u64 idle;
 
 	fence();
-	if (!out || column >= config.columns)
+	if (!out || column >= shape.columns)
 		return 0;
 	if (config.plain_reads) {
 		__s64 count = bpf_perf_event_read(&counters, (__u32)index);
@@ -39,8 +39,8 @@ VERIFIED_ONCE int read_counter(struct vector *out, __u64 column, __u32 cpu)
 	if (bpf_perf_event_read_value(&counters, (__u32)index, &value, sizeof(value)))
 		value.enabled = AT(out, 0, COLUMN_CPU_TIME).raw;
 	AT(out, 0, column).raw = value.counter;
-	idle = config.idle_column[column];
-	if (idle && idle < config.columns)
+	idle = shape.multiplexed ? config.idle_column[column] : 0;
+	if (idle && idle < shape.columns)
 		AT(out, 0, idle).raw = value.enabled - value.running;
 	return 0;
 }
@@ -53,7 +53,7 @@ INLINE void read_cpu(struct cpu *cpu, struct vector *out, __u64 columns)
 	AT(out, 0, COLUMN_DURATION).raw = now;
 	AT(out, 0, COLUMN_CPU_TIME).raw = now;
 	AT(out, 0, COLUMN_SWITCHES).raw = cpu->switches;
-	for (__u64 column = COLUMN_COUNTERS; column < config.columns; column++)
+	for (__u64 column = COLUMN_COUNTERS; column < shape.columns; column++)
 		if (HAS(config.counters, column) && HAS(columns, column))
 			read_counter(out, column, bpf_get_smp_processor_id());
 }
@@ -68,7 +68,7 @@ VERIFIED_ONCE int add_open_interrupts(struct cpu *cpu, struct vector *out)
 	hard = cpu->hard_lane;
 	soft = cpu->soft_lane;
 	fence();
-	if (hard >= config.lanes || soft >= config.lanes)
+	if (hard >= shape.lanes || soft >= shape.lanes)
 		return 0;
 	if (hard)
 		EACH_COLUMN(column)
@@ -86,8 +86,7 @@ VERIFIED_ONCE int add_open_interrupts(struct cpu *cpu, struct vector *out)
 }
 
 /* One attempt at read_thread(). */
-VERIFIED_ONCE int try_read_thread(struct thread *thread, struct cpu *cpu, struct vector *out,
-				  __u64 columns)
+HOT int try_read_thread(struct thread *thread, struct cpu *cpu, struct vector *out, __u64 columns)
 {
 	struct vector *total, *pending, *last;
 	__u64 running;
@@ -101,11 +100,11 @@ VERIFIED_ONCE int try_read_thread(struct thread *thread, struct cpu *cpu, struct
 	fence();
 	running = -(__u64)cpu->measured;
 	read_cpu(cpu, out, columns);
-	for (__u64 i = config.columns; i < config.width; i++) {
+	for (__u64 i = shape.columns; i < shape.width; i++) {
 		out->vectors[i].raw = total->vectors[i].raw + pending->vectors[i].raw;
 		out->vectors[i].cost = total->vectors[i].cost + pending->vectors[i].cost;
 	}
-	if (config.hooks && config.lanes > 1)
+	if (shape.hooks && shape.lanes > 1)
 		add_open_interrupts(cpu, out);
 	EACH_COLUMN(column) {
 		struct amount *amount = &AT(out, 0, column);
@@ -122,6 +121,7 @@ VERIFIED_ONCE int try_read_thread(struct thread *thread, struct cpu *cpu, struct
 /* The running thread's counts, in every lane. Columns outside `columns` hold nothing of use. */
 INLINE bool read_thread(struct thread *thread, struct cpu *cpu, struct vector *out, __u64 columns)
 {
+#pragma nounroll
 	for (int try = 0; try < READ_TRIES; try++)
 		if (try_read_thread(thread, cpu, out, columns))
 			return true;

@@ -92,7 +92,7 @@ INLINE int enter(struct thread *thread, struct action *action)
 		span = find_or_add(&spans, &key);
 	}
 	/* The kernel has only so many return probes in flight, and this call got none. */
-	if (span && (!config.hooks || thread->hit.trap != TRAP_KPROBE_HIJACK ||
+	if (span && (!shape.hooks || thread->hit.trap != TRAP_KPROBE_HIJACK ||
 		     thread->hit.return_address == board.kernel_trampoline)) {
 		open_span(thread, span, key.gate, action->verb);
 		release_span(thread, span, key.gate);

@@ -36,7 +36,7 @@ VERIFIED_ONCE int set_guard(struct thread *thread, __u64 bit, int open)
 	if (!thread)
 		return 0;
 	thread->guards = open ? thread->guards | bit : thread->guards & ~bit;
-	if (!config.pauses)
+	if (!shape.pauses)
 		return 0;
 	next = thread->top;
 	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
@@ -46,11 +46,11 @@ VERIFIED_ONCE int set_guard(struct thread *thread, __u64 bit, int open)
 
 INLINE bool guards_allow(struct thread *thread, struct gate *gate)
 {
-	return !config.guards || (thread->guards & gate->needs) == gate->needs;
+	return !shape.guards || (thread->guards & gate->needs) == gate->needs;
 }
 
 /* Opens a span that is not open. The verb and the frame are the hit's. */
-VERIFIED_ONCE int open_span(struct thread *thread, struct span *span, __u32 gate_id, int verb)
+HOT int open_span(struct thread *thread, struct span *span, __u32 gate_id, int verb)
 {
 	struct gate *gate = element(gates, gate_id);
 	struct span_key key = { .gate = gate_id };
@@ -76,14 +76,14 @@ VERIFIED_ONCE int open_span(struct thread *thread, struct span *span, __u32 gate
 	fence();
 	thread->top = gate_id;
 
-	if (config.guards && gate->kind == GATE_GUARD) {
+	if (shape.guards && gate->kind == GATE_GUARD) {
 		set_guard(thread, gate->guard_bit, true);
-	} else if (config.shared_scopes && gate->scope != SCOPE_THREAD) {
+	} else if (shape.shared_scopes && gate->scope != SCOPE_THREAD) {
 		span->pool = own_pool(thread, gate);
 		share(thread, gate_id, span->pool, SHARE_JOIN, OUTCOME_CLOSED);
 	} else if (gate->kind == GATE_MEASURED) {
 		begin_span(thread, span, &key, VECTOR(thread, THREAD_NOW));
-		if (config.pauses)
+		if (shape.pauses)
 			heed_guards(thread, gate_id);
 	}
 	return 0;
@@ -106,7 +106,7 @@ INLINE void unlist(struct thread *thread, struct span *span)
 INLINE void forget_span(struct span_key *key)
 {
 	bpf_map_delete_elem(&spans, key);
-	if (config.rules)
+	if (shape.rules)
 		bpf_map_delete_elem(&kept, key);
 }
 
@@ -119,12 +119,12 @@ INLINE void close_span(struct thread *thread, struct span *span, __u32 gate_id, 
 	unlist(thread, span);
 	if (!gate)
 		return;
-	if (config.guards && gate->kind == GATE_GUARD) {
+	if (shape.guards && gate->kind == GATE_GUARD) {
 		set_guard(thread, gate->guard_bit, false);
 	} else if (gate->kind == GATE_TRACKER) {
 		if (outcome == OUTCOME_CLOSED)
 			thread->deferred[thread->n_deferred++ % MAX_DEFERRED] = gate_id;
-	} else if (config.shared_scopes && gate->scope != SCOPE_THREAD) {
+	} else if (shape.shared_scopes && gate->scope != SCOPE_THREAD) {
 		share(thread, gate_id, span->pool, SHARE_LEAVE, outcome);
 	} else {
 		finish_span(thread, span, &key, VECTOR(thread, THREAD_NOW), outcome);
@@ -171,7 +171,7 @@ VERIFIED_ONCE int switch_gate(struct thread *thread, __u32 gate_id, int verb)
 
 	if (!thread || !gate)
 		return 0;
-	if (config.shared_scopes && gate->scope != SCOPE_THREAD) {
+	if (shape.shared_scopes && gate->scope != SCOPE_THREAD) {
 		if (verb == VERB_OFF || guards_allow(thread, gate))
 			share(thread, gate_id, own_pool(thread, gate),
 			      verb == VERB_ON ? SHARE_ON : SHARE_OFF, OUTCOME_CLOSED);
@@ -208,7 +208,7 @@ VERIFIED_ONCE int heed_shared(struct thread *thread, __u32 gate_id, __u64 guards
 /* What follows from a hit's closings, left until now because BPF has no recursion. */
 INLINE void settle(struct thread *thread, __u64 guards_before)
 {
-	if (config.frames && thread->n_deferred) {
+	if (shape.frames && thread->n_deferred) {
 		for (__u64 i = 0; i < MAX_DEFERRED && i < thread->n_deferred; i++) {
 			struct gate *tracker = element(gates, thread->deferred[i]);
 
@@ -217,7 +217,7 @@ INLINE void settle(struct thread *thread, __u64 guards_before)
 		}
 		thread->n_deferred = 0;
 	}
-	if (config.pauses && config.shared_scopes)
+	if (shape.pauses && shape.shared_scopes)
 		for (__u64 i = 0; i < MAX_PAUSED_SHARED && i < board.n_paused_shared; i++)
 			heed_shared(thread, board.paused_shared[i], guards_before);
 }

@@ -5,6 +5,9 @@
 #include "targets.h"
 
 #define GO_STACK_TOP 8 /* in a goroutine's descriptor */
+#define WARM_NS 5000
+#define ALWAYS_TIMED 16
+#define TIMED_EVERY 32 /* pairs of hits, so that both ends of a span are */
 
 /* The state of the running thread if it is the target's, made at its first hit. */
 INLINE struct thread *this_thread(struct cpu *cpu, bool *lost)
@@ -42,12 +45,12 @@ VERIFIED_ONCE int act(struct thread *thread, __u32 index)
 	struct action *action = element(actions, index);
 	__u64 entry_frame;
 
-	if (!thread || !action || (config.ticks && action->every && !is_due(thread, action)))
+	if (!thread || !action || (shape.ticks && action->every && !is_due(thread, action)))
 		return 0;
 	thread->hit.operands = action->operands;
 	thread->hit.shift = action->shift;
 	entry_frame = thread->hit.frame;
-	if (config.frames && (action->verb == VERB_BEGIN || action->verb == VERB_END))
+	if (shape.frames && (action->verb == VERB_BEGIN || action->verb == VERB_END))
 		read_operand(thread->hit.context, action->operands, FRAME_OPERAND,
 			     &thread->hit.frame);
 	if (action->verb == VERB_ON || action->verb == VERB_OFF) {
@@ -83,7 +86,7 @@ VERIFIED_ONCE int calibrate(struct thread *thread)
 
 INLINE __u64 lane_of_hit(struct cpu *cpu)
 {
-	return config.hooks && config.lanes > 1 ? cpu->hard_lane ?: cpu->soft_lane : 0;
+	return shape.hooks && shape.lanes > 1 ? cpu->hard_lane ?: cpu->soft_lane : 0;
 }
 
 enum {
@@ -127,7 +130,7 @@ VERIFIED_ONCE int bill_interrupts_within(struct thread *thread, struct cpu *cpu,
 			struct amount now = AT(VECTOR(thread, THREAD_NOW), lane, column);
 			struct amount later = AT(VECTOR(thread, THREAD_SPARE), lane, column);
 
-			if (HAS(config.bracketed, column))
+			if (HAS(shape.bracketed, column))
 				bill(cpu, lane, column,
 				     (later.raw - later.cost) - (now.raw - now.cost));
 		}
@@ -135,36 +138,61 @@ VERIFIED_ONCE int bill_interrupts_within(struct thread *thread, struct cpu *cpu,
 	return 0;
 }
 
+/*
+ * How long the program has run. Reading the clock again is a good part of that, so where hits come
+ * thick and fast, and the caches are warm, most take the site's median in its place.
+ */
+INLINE __u64 time_hit(struct thread *thread, struct site *site)
+{
+	__u64 start_ns = AT(VECTOR(thread, THREAD_NOW), 0, COLUMN_DURATION).raw;
+	bool warm = start_ns - thread->last_hit_ns < WARM_NS;
+	__u64 ran_ns;
+
+	thread->last_hit_ns = start_ns;
+	if (warm && site->times_timed >= ALWAYS_TIMED && ++thread->hits & (TIMED_EVERY - 1) << 1)
+		return site->typical_ns;
+	ran_ns = bpf_ktime_get_ns() - start_ns;
+	if (!warm)
+		return ran_ns;
+	/* The least of the first few; from there, a step towards each new value finds the median.
+	 */
+	if (site->times_timed >= ALWAYS_TIMED)
+		site->typical_ns += ran_ns > site->typical_ns ? 1 : -1;
+	else if (!site->times_timed++ || ran_ns < site->typical_ns)
+		site->typical_ns = ran_ns;
+	return ran_ns;
+}
+
 /* Bills the trap, and all that was counted since THREAD_NOW, as the probe's cost. */
-VERIFIED_ONCE int bill_hit(struct thread *thread, struct cpu *cpu)
+HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 {
 	struct vector *now, *later;
 	struct trap_cost *cost;
 	__u64 trap, lane, ran_ns;
 	bool reread;
 
-	if (!thread || !cpu)
+	if (!thread || !cpu || !site)
 		return 0;
 	now = VECTOR(thread, THREAD_NOW);
 	later = VECTOR(thread, THREAD_SPARE);
 	trap = thread->hit.trap;
 	lane = lane_of_hit(cpu);
 	fence();
-	if (trap >= TRAPS || lane >= config.lanes)
+	if (trap >= TRAPS || lane >= shape.lanes)
 		return 0;
 	cost = &board.costs[trap];
 
 	/* Mostly, only the clocks have moved, and by the same time. */
-	ran_ns = bpf_ktime_get_ns() - AT(now, 0, COLUMN_DURATION).raw;
-	reread = config.bracketed >> COLUMN_COUNTERS || thread->seq != ONCE(cpu->seq);
-	if (reread && !read_thread(thread, cpu, later, config.bracketed))
+	ran_ns = shape.bracketed >> COLUMN_COUNTERS ? 0 : time_hit(thread, site);
+	reread = shape.bracketed >> COLUMN_COUNTERS || thread->seq != ONCE(cpu->seq);
+	if (reread && !read_thread(thread, cpu, later, shape.bracketed))
 		return 0;
 	EACH_COLUMN(column) {
 		__s64 owed = cost->before[column] + cost->after[column];
 
-		if (HAS(config.bracketed, column) && !reread)
+		if (HAS(shape.bracketed, column) && !reread)
 			owed += ran_ns;
-		else if (HAS(config.bracketed, column))
+		else if (HAS(shape.bracketed, column))
 			owed += (AT(later, 0, column).raw - AT(later, 0, column).cost) -
 				(AT(now, 0, column).raw - AT(now, 0, column).cost) -
 				cost->before[column];
@@ -173,13 +201,13 @@ VERIFIED_ONCE int bill_hit(struct thread *thread, struct cpu *cpu)
 		if (lane)
 			bill(cpu, lane, column, owed);
 	}
-	if (config.lanes > 1 && reread)
+	if (shape.lanes > 1 && reread)
 		bill_interrupts_within(thread, cpu, lane);
 	return 0;
 }
 
 /* Reads THREAD_NOW, as of the moment before the trap. */
-VERIFIED_ONCE int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_columns)
+HOT int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_columns)
 {
 	struct vector *now;
 	__u64 trap, lane;
@@ -193,7 +221,7 @@ VERIFIED_ONCE int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_col
 	trap = thread->hit.trap;
 	lane = lane_of_hit(cpu);
 	fence();
-	if (trap >= TRAPS || lane >= config.lanes)
+	if (trap >= TRAPS || lane >= shape.lanes)
 		return false;
 	EACH_COLUMN(column) {
 		__s64 before = board.costs[trap].before[column];
@@ -201,7 +229,7 @@ VERIFIED_ONCE int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_col
 		AT(now, 0, column).cost += before;
 		if (lane)
 			AT(now, lane, column).cost += before;
-		if (config.ticks && column && HAS(own_columns, column)) {
+		if (shape.ticks && column && HAS(own_columns, column)) {
 			AT(now, 0, column).raw++;
 			AT(now, lane, column).raw += lane != 0;
 		}
@@ -283,7 +311,7 @@ INLINE void fire(void *context, const __u64 *regs, __u64 cookie)
 	thread->hit.may_open = board.enabled & cpu->measured;
 	if (regs)
 		describe_code_hit(&thread->hit, regs, site);
-	else if (config.by_caller)
+	else if (shape.by_caller)
 		thread->hit.return_address = read_kernel_word(
 			(__u64)bpf_task_pt_regs(bpf_get_current_task_btf()) + 8 * REG_IP);
 	guards = thread->guards;
@@ -292,17 +320,17 @@ INLINE void fire(void *context, const __u64 *regs, __u64 cookie)
 		if (site->step == STEP_CALIBRATE)
 			calibrate(thread);
 	} else {
-		if (regs && config.frames && site->step > STEP_RETURN)
+		if (regs && shape.frames && site->step > STEP_RETURN)
 			take_step(thread, site);
 		EACH_ACTION(index, site)
 			act(thread, index);
-		if (regs && config.frames && site->step == STEP_RETURN) {
+		if (regs && shape.frames && site->step == STEP_RETURN) {
 			thread->hit.shift = 1;
 			return_from_frame(thread, false);
 		}
 		settle(thread, guards);
 	}
-	bill_hit(thread, cpu);
+	bill_hit(thread, cpu, site);
 	fence();
 	ONCE(thread->busy) = false;
 }

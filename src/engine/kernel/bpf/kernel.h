@@ -112,3 +112,10 @@ enum cgroup_subsys_id {
  */
 #define VERIFIED_ONCE __attribute__((noinline))
 #define INLINE static __always_inline
+
+/* On the way of every hit, and small once the shape is known. */
+#ifdef PLAIN
+#define HOT INLINE
+#else
+#define HOT VERIFIED_ONCE
+#endif

@@ -106,7 +106,7 @@ VERIFIED_ONCE int cut_spans(struct thread *thread, int sweep, __u64 stack_pointe
 		return 0;
 	now = VECTOR(thread, THREAD_NOW);
 	total = VECTOR(thread, THREAD_TOTAL);
-	for (__u64 i = 0; i < config.width; i++)
+	for (__u64 i = 0; i < shape.width; i++)
 		now->vectors[i] = total->vectors[i];
 	AT(now, 0, COLUMN_DURATION).raw = bpf_ktime_get_ns();
 	thread->hit = (struct hit){ .frame = stack_pointer,
@@ -252,9 +252,9 @@ SEC("raw_tp") int on_task(__u64 *arguments)
 	else if (first == COMMAND_CUT_THREAD)
 		end_thread(rest[0], 0);
 	else if (first == COMMAND_CUT_SHARED)
-		return config.shared_scopes ? cut_shared(rest[0], rest[1]) : 0;
+		return shape.shared_scopes ? cut_shared(rest[0], rest[1]) : 0;
 	else if (first == COMMAND_TIME_READ)
-		return config.lanes > 1 ? time_read(cpu) : 0;
+		return shape.lanes > 1 ? time_read(cpu) : 0;
 	else /* COMMAND_REFRESH, or cgroup_attach_task */
 		refresh(cpu, is_measured((__u64)task));
 	return 0;

@@ -7,6 +7,13 @@
 const volatile struct config config;
 struct board board;
 
+#ifdef PLAIN
+#define INITIALISER(field, value) .field = (value),
+static const struct config shape = { PLAIN_SHAPE(INITIALISER) };
+#else
+#define shape config
+#endif
+
 #define ARRAY(name, value_type)                                                                    \
 	struct {                                                                                   \
 		__uint(type, BPF_MAP_TYPE_ARRAY);                                                  \
@@ -83,17 +90,19 @@ INLINE __u64 start_of_lane(__u64 lane)
 {
 	if (__builtin_constant_p(lane) && lane == 0)
 		return 0;
-	asm("%0 *= %1" : "+r"(lane) : "r"((__u64)config.columns));
+	if (__builtin_constant_p(shape.lanes) && shape.lanes == 1)
+		return 0;
+	asm("%0 *= %1" : "+r"(lane) : "r"((__u64)shape.columns));
 	return lane;
 }
 
 /* The Nth of a structure's vectors. */
-#define VECTOR(owner, n) ((struct vector *)&(owner)->vectors[(n)*config.width])
+#define VECTOR(owner, n) ((struct vector *)&(owner)->vectors[(n)*shape.width])
 #define AT(vector, lane, column) ((vector)->vectors[start_of_lane(lane) + (column)])
 #define HAS(mask, bit) (((mask) >> (bit)) & 1)
 
-#define EACH_COLUMN(column) for (__u64 column = 0; column < config.columns; column++)
-#define EACH_IRQ_LANE(lane) for (__u64 lane = 1; lane < config.lanes; lane++)
+#define EACH_COLUMN(column) for (__u64 column = 0; column < shape.columns; column++)
+#define EACH_IRQ_LANE(lane) for (__u64 lane = 1; lane < shape.lanes; lane++)
 
 /* Finds an entry, or makes one of zeroes. NULL where the map is full. */
 INLINE void *find_or_add(void *map, const void *key)
@@ -119,5 +128,5 @@ INLINE __u32 context_of_lane(__u64 lane)
 {
 	if (lane == 0)
 		return CONTEXT_TASK;
-	return lane < config.first_hard_lane ? CONTEXT_SOFTIRQ : CONTEXT_HARDIRQ;
+	return lane < shape.first_hard_lane ? CONTEXT_SOFTIRQ : CONTEXT_HARDIRQ;
 }

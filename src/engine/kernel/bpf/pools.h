@@ -21,7 +21,7 @@ INLINE struct pool *running_pool(struct cpu *cpu, __u32 scope)
 {
 	struct pool_key key = { scope, pool_id(scope, cpu->pid, bpf_get_smp_processor_id()) };
 
-	return HAS(config.shared_scopes, scope) ? find_or_add(&pools, &key) : NULL;
+	return HAS(shape.shared_scopes, scope) ? find_or_add(&pools, &key) : NULL;
 }
 
 #define EACH_SHARED_SCOPE(scope) for (__u32 scope = SCOPE_PROCESS; scope < SCOPES; scope++)
@@ -62,7 +62,7 @@ VERIFIED_ONCE int add_to_pool(struct cpu *cpu, __u32 scope, struct vector *delta
 	pool = running_pool(cpu, scope);
 	if (!pool)
 		return 0;
-	for (__u64 lane = 0; lane < config.lanes; lane++) {
+	for (__u64 lane = 0; lane < shape.lanes; lane++) {
 		EACH_COLUMN(column) {
 			if (!HAS(config.occurrences, column) && (lane || column > COLUMN_CPU_TIME))
 				atomic_add(&AT(pool, lane, column).raw,
@@ -80,7 +80,7 @@ INLINE void count_occurrence(struct cpu *cpu, __u64 column)
 	__u64 lane = cpu->hard_lane ?: cpu->soft_lane;
 
 	fence();
-	if (column >= config.columns || lane >= config.lanes)
+	if (column >= shape.columns || lane >= shape.lanes)
 		return;
 	EACH_SHARED_SCOPE(scope) {
 		struct pool *pool = running_pool(cpu, scope);
@@ -110,7 +110,7 @@ VERIFIED_ONCE int read_pool(struct thread *thread, __u32 scope, __u32 id, int ow
 	out = VECTOR(thread, THREAD_SPARE);
 	now = VECTOR(thread, THREAD_NOW);
 	total = VECTOR(thread, THREAD_TOTAL);
-	for (__u64 lane = 0; lane < config.lanes; lane++) {
+	for (__u64 lane = 0; lane < shape.lanes; lane++) {
 		EACH_COLUMN(column) {
 			struct amount mine = AT(now, lane, column);
 

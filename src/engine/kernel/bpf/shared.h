@@ -91,14 +91,28 @@ struct config {
 	__u8 idle_column[MAX_COLUMNS]; /* where a counter's time off the PMU is kept, or 0 */
 	__u8 plain_reads;	       /* the kernel refuses bpf_perf_event_read_value() here */
 	__u8 machine, cpu_list, cgroup, cgroup_v1, by_tid, inherit;
+	__u8 multiplexed;
 	__u8 follows;	 /* user space wants to hear of forks, execs and exits */
-	__u8 keep_spans; /* with few gates, how many: a thread then keeps their state while closed
-			  */
+	__u8 keep_spans; /* with few gates, how many: their state is kept while they are closed */
 	__u8 guards, pauses, rules, strings, counted_rules, ticks;
 	__u8 frames, hooks;
 	__u8 numbers, delivers;
 	__u8 by_lane, by_thread, by_process, by_cpu, by_caller, by_value;
 };
+
+/*
+ * The fields that the programs read as `shape`, and their values for the commonest plan: functions,
+ * clocks and at most one software counter. That plan has a build of its own, in which the compiler
+ * knows them, and can unroll and fold what the verifier could only prune.
+ */
+/* clang-format off */
+#define PLAIN_SHAPE(X) \
+	X(columns, 4) X(lanes, 1) X(width, 4) X(first_hard_lane, 2) X(frames, 1) X(hooks, 0) \
+	X(times, 3) X(bracketed, 3) X(instructions, 0) X(multiplexed, 0) X(shared_scopes, 0) \
+	X(guards, 0) X(pauses, 0) X(rules, 0) X(strings, 0) X(counted_rules, 0) X(ticks, 0) \
+	X(numbers, 0) X(delivers, 0) X(by_lane, 0) X(by_thread, 0) X(by_process, 0) X(by_cpu, 0) \
+	X(by_caller, 0) X(by_value, 0)
+/* clang-format on */
 
 /* ---- Gates, and the sites that drive them. User space appends to these while the target runs. */
 
@@ -210,7 +224,8 @@ enum hold {
 
 struct site {
 	__u32 first_action;
-	__u32 operands; /* of STEP_LAND and of a hold */
+	__u32 operands;		       /* of STEP_LAND and of a hold */
+	__u32 typical_ns, times_timed; /* how long its program runs: see time_hit() */
 	__u8 actions, trap, step, hold;
 	__u8 go, reads_caller;
 	__u8 shared;	 /* a hold whose address has a site of the other program too */
@@ -271,7 +286,8 @@ struct thread {
 	__u8 probe_page; /* see bill_probe_page() */
 	__u32 seq;	 /* the CPU's, when THREAD_NOW was read */
 	__u32 n_deferred, deferred[MAX_DEFERRED];
-	__u64 traced_since_ns;
+	__u32 hits;
+	__u64 last_hit_ns, traced_since_ns;
 	struct hit hit;
 	struct entry entry; /* too big for what is left of the stack */
 	struct amount vectors[THREAD_VECTORS * MAX_WIDTH];

@@ -6,11 +6,11 @@
 
 /* While a span is paused it holds its sum so far, and otherwise its start: each is now - the other.
  */
-VERIFIED_ONCE int flip(struct span *span, struct vector *now)
+HOT int flip(struct span *span, struct vector *now)
 {
 	if (!span || !now)
 		return 0;
-	for (__u64 i = 0; i < config.width; i++) {
+	for (__u64 i = 0; i < shape.width; i++) {
 		span->vectors[i].raw = now->vectors[i].raw - span->vectors[i].raw;
 		span->vectors[i].cost = now->vectors[i].cost - span->vectors[i].cost;
 	}
@@ -21,20 +21,19 @@ VERIFIED_ONCE int flip(struct span *span, struct vector *now)
 /* Moves a reading by the instructions that lie between a site and the point that it stands for. */
 INLINE void shift(struct span *span, __s64 instructions)
 {
-	if (config.instructions)
+	if (shape.instructions)
 		EACH_COLUMN(column)
-			if (HAS(config.instructions, column))
+			if (HAS(shape.instructions, column))
 				AT(span, 0, column).cost -= instructions;
 }
 
 /* The options that apply at the opening. Returns 0, or why the span is not taken. */
 INLINE int admit(struct thread *thread, struct gate *gate, struct span_key *key)
 {
-	int outcome = config.rules && gate->rules
-			      ? apply_rules(&thread->hit, gate->rules, key, false)
-			      : 0;
+	int outcome =
+		shape.rules && gate->rules ? apply_rules(&thread->hit, gate->rules, key, false) : 0;
 
-	if (outcome || !config.counted_rules)
+	if (outcome || !shape.counted_rules)
 		return outcome;
 	if (gate->skip || gate->every) {
 		__u64 nth = atomic_add(&gate->eligible, 1);
@@ -50,8 +49,8 @@ INLINE void count_refusal(struct gate *gate, int outcome)
 	atomic_add(outcome == OUTCOME_REJECTED ? &gate->rejected : &gate->missed, 1);
 }
 
-VERIFIED_ONCE int begin_span(struct thread *thread, struct span *span, struct span_key *key,
-			     struct vector *now)
+HOT int begin_span(struct thread *thread, struct span *span, struct span_key *key,
+		   struct vector *now)
 {
 	struct gate *gate = key ? element(gates, key->gate & ~SHARED_SPAN) : NULL;
 	int outcome;
@@ -61,14 +60,14 @@ VERIFIED_ONCE int begin_span(struct thread *thread, struct span *span, struct sp
 	span->state = SPAN_IGNORED;
 	if (!thread->hit.may_open)
 		return 0;
-	if (config.numbers)
+	if (shape.numbers)
 		span->number = atomic_add(&gate->opened, 1) + 1;
 	outcome = admit(thread, gate, key);
 	if (outcome) {
 		count_refusal(gate, outcome);
 		return 0;
 	}
-	for (__u64 i = 0; i < config.width; i++)
+	for (__u64 i = 0; i < shape.width; i++)
 		span->vectors[i] = now->vectors[i];
 	shift(span, thread->hit.shift);
 	span->open_ns = AT(now, 0, COLUMN_DURATION).raw;
@@ -76,7 +75,7 @@ VERIFIED_ONCE int begin_span(struct thread *thread, struct span *span, struct sp
 	span->tid = thread->tid;
 	span->cpu = thread->hit.cpu;
 	span->paused = span->sampled = false;
-	if (config.by_caller) {
+	if (shape.by_caller) {
 		span->caller = thread->hit.return_address;
 		span->site = thread->hit.site;
 		span->site_ip = thread->hit.ip;
@@ -88,8 +87,8 @@ VERIFIED_ONCE int begin_span(struct thread *thread, struct span *span, struct sp
 
 INLINE __u64 span_notice_size(void)
 {
-	return sizeof(struct span_notice) + config.columns * sizeof(__u64) +
-	       (config.rules ? sizeof(struct kept) : 0);
+	return sizeof(struct span_notice) + shape.columns * sizeof(__u64) +
+	       (shape.rules ? sizeof(struct kept) : 0);
 }
 
 VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, __u64 close_ns)
@@ -110,8 +109,8 @@ VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, 
 					span->number, span->open_ns, close_ns };
 	EACH_COLUMN(column)
 		notice->counts[column] = AT(span, 0, column).raw - AT(span, 0, column).cost;
-	if (config.rules)
-		bpf_probe_read_kernel(&notice->counts[config.columns], sizeof(struct kept),
+	if (shape.rules)
+		bpf_probe_read_kernel(&notice->counts[shape.columns], sizeof(struct kept),
 				      kept_by(key));
 	/* Waking gateprof costs the target an interrupt, so it mostly comes by itself, on a timer.
 	 */
@@ -126,9 +125,9 @@ INLINE int judge(struct thread *thread, struct gate *gate, struct span *span, st
 {
 	struct amount duration = AT(span, 0, COLUMN_DURATION);
 	int outcome =
-		config.rules && gate->rules ? apply_rules(&thread->hit, gate->rules, key, true) : 0;
+		shape.rules && gate->rules ? apply_rules(&thread->hit, gate->rules, key, true) : 0;
 
-	if (outcome || !config.counted_rules)
+	if (outcome || !shape.counted_rules)
 		return outcome ?: OUTCOME_CLOSED;
 	if (gate->slower_than_ns &&
 	    (__s64)(duration.raw - duration.cost) <= (__s64)gate->slower_than_ns)
@@ -150,13 +149,13 @@ INLINE void account_span(struct thread *thread, struct gate *gate, struct span *
 	entry->contexts = gate->contexts;
 	if (splits())
 		key_by_place(entry, span->pid, span->tid, span->cpu);
-	if (config.by_caller) {
+	if (shape.by_caller) {
 		entry->key.caller = span->caller;
 		entry->key.pid = span->pid;
 		entry->site = span->site;
 		entry->site_ip = span->site_ip;
 	}
-	if (config.by_value) {
+	if (shape.by_value) {
 		entry->key.values[0] = entry->key.values[1] = 0;
 		key_by_values(&entry->key, gate->rules, key);
 	}
@@ -186,11 +185,11 @@ VERIFIED_ONCE int finish_span(struct thread *thread, struct span *span, struct s
 		shift(span, thread->hit.shift);
 		outcome = judge(thread, gate, span, key);
 	} else if (outcome == OUTCOME_LOST) {
-		for (__u64 i = 0; i < config.width; i++)
+		for (__u64 i = 0; i < shape.width; i++)
 			span->vectors[i] = (struct amount){ 0 };
 	}
 	/* A return probe hides a kernel function's caller until now. */
-	if (config.by_caller && thread->hit.trap == TRAP_KRETPROBE)
+	if (shape.by_caller && thread->hit.trap == TRAP_KRETPROBE)
 		span->caller = thread->hit.ip;
 	if (outcome == OUTCOME_REJECTED || outcome == OUTCOME_MISSED)
 		count_refusal(gate, outcome);
@@ -199,7 +198,7 @@ VERIFIED_ONCE int finish_span(struct thread *thread, struct span *span, struct s
 			     outcome == OUTCOME_CLOSED ? CELL_SPAN : CELL_CUT);
 
 	duration = &AT(span, 0, COLUMN_DURATION);
-	if (config.delivers &&
+	if (shape.delivers &&
 	    (span->sampled || (outcome == OUTCOME_CLOSED &&
 			       duration->raw - duration->cost >= gate->deliver_from_ns)))
 		deliver(span, key, outcome, AT(now, 0, COLUMN_DURATION).raw);

@@ -138,8 +138,8 @@ VERIFIED_ONCE int fold(struct cpu *cpu)
 	}
 	/* A softirq that was cut off while it wrote to `pending` leaves that to the next fold. */
 	settled = (__u64)cpu->soft_busy - 1;
-	for (__u64 i = 0; i < config.width; i++) {
-		if (i >= config.columns) {
+	for (__u64 i = 0; i < shape.width; i++) {
+		if (i >= shape.columns) {
 			delta->vectors[i].raw = pending->vectors[i].raw & settled;
 			pending->vectors[i].raw &= ~settled;
 		}
@@ -152,12 +152,12 @@ VERIFIED_ONCE int fold(struct cpu *cpu)
 
 	thread = element(threads, cpu->key);
 	if (thread) {
-		for (__u64 i = 0; i < config.width; i++) {
+		for (__u64 i = 0; i < shape.width; i++) {
 			VECTOR(thread, THREAD_TOTAL)->vectors[i].raw += delta->vectors[i].raw;
 			VECTOR(thread, THREAD_TOTAL)->vectors[i].cost += delta->vectors[i].cost;
 		}
 	}
-	if (config.shared_scopes)
+	if (shape.shared_scopes)
 		EACH_SHARED_SCOPE(scope)
 			add_to_pool(cpu, scope, delta);
 	if (board.enabled)
@@ -178,17 +178,17 @@ VERIFIED_ONCE int hand_over(struct cpu *cpu, __u64 address, int measured)
 		return 0;
 	fold(cpu);
 	now_ns = AT(VECTOR(cpu, CPU_LAST), 0, COLUMN_DURATION).raw;
-	if (config.shared_scopes && cpu->measured)
+	if (shape.shared_scopes && cpu->measured)
 		clock_pools(cpu, -1, now_ns);
 	cpu->measured = measured != 0;
 	if (!measured)
 		return 0;
 	cpu->key = thread_key(BPF_CORE_READ(task, pid));
-	if (config.shared_scopes || config.by_process || config.by_thread) {
+	if (shape.shared_scopes || shape.by_process || shape.by_thread) {
 		cpu->pid = pid_of(task);
 		cpu->tid = tid_of(task);
 	}
-	if (config.shared_scopes)
+	if (shape.shared_scopes)
 		clock_pools(cpu, 1, now_ns);
 	return 0;
 }

@@ -83,7 +83,7 @@ VERIFIED_ONCE int capture(struct hit *hit, struct capture *what, struct kept *in
 
 	string = what->string_slot;
 	fence();
-	if (!config.strings || what->string == STRING_NONE || string >= GP_MAX_STRINGS)
+	if (!shape.strings || what->string == STRING_NONE || string >= GP_MAX_STRINGS)
 		return true;
 	if (what->at_close != at_close) {
 		/* A probe cannot take a page fault: by now the function has brought the page in. */
