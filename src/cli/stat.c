@@ -59,7 +59,11 @@ static void close_display(struct display *display)
 static struct gp_error *show(struct display *display, const struct gp_result *shown,
 			     const struct gp_result *total)
 {
-	const struct gp_view_options scraped = { sizeof(scraped), GP_VIEW_OPENMETRICS };
+	const struct gp_view_options scraped = {
+		.size = sizeof(scraped),
+		.view = GP_VIEW_OPENMETRICS,
+		.path = display->openmetrics ? gp_output_path(display->openmetrics) : NULL,
+	};
 	g_autofree char *text = gp_result_format(shown, &display->view);
 	g_autofree char *metrics = display->openmetrics ? gp_result_format(total, &scraped) : NULL;
 	struct gp_error *error = write_to(display->output, text);

@@ -19,20 +19,34 @@ static struct gp_error *take(struct gp_measurement *measurement, const struct gp
 	return NULL;
 }
 
+/* Some kernels never report an ended thread's share of an inherited counter. */
+static struct gp_error *counter_reservation(const struct gp_plan *plan)
+{
+	if (!(plan->by & (GP_BY_THREAD | GP_BY_PROCESS)) || !plan->target.inherit)
+		return NULL;
+	return gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
+			    "plain counters may not tell apart the threads that end");
+}
+
 static struct gp_error *choose_without_probes(struct gp_measurement *measurement)
 {
+	struct gp_plan *plan = measurement->plan;
 	g_autoptr(gp_error) no_counters = NULL;
+	g_autoptr(gp_error) doubt = NULL;
 	g_autoptr(gp_error) no_kernel = NULL;
 
 	/* A recording's samplers count for themselves. */
-	if (measurement->plan->spec->purpose == GP_FOR_RECORD)
+	if (plan->spec->purpose == GP_FOR_RECORD)
 		return NULL;
-	no_counters = gp_counter_engine.check(measurement->plan);
-	if (!no_counters)
+	no_counters = gp_counter_engine.check(plan);
+	doubt = no_counters ? NULL : counter_reservation(plan);
+	if (!no_counters && !doubt)
 		return take(measurement, &gp_counter_engine, NULL);
-	no_kernel = gp_kernel_engine.check(measurement->plan);
-	return no_kernel ? g_steal_pointer(&no_counters)
-			 : take(measurement, &gp_kernel_engine, no_counters);
+	no_kernel = gp_kernel_engine.check(plan);
+	if (!no_kernel)
+		return take(measurement, &gp_kernel_engine, no_counters ? no_counters : doubt);
+	return no_counters ? g_steal_pointer(&no_counters)
+			   : take(measurement, &gp_counter_engine, no_kernel);
 }
 
 static struct gp_error *choose_freely(struct gp_measurement *measurement)
@@ -41,7 +55,6 @@ static struct gp_error *choose_freely(struct gp_measurement *measurement)
 	g_autoptr(gp_error) no_inline = gp_inline_engine.check(plan);
 	g_autoptr(gp_error) doubt = no_inline ? NULL : gp_inline_reservation(plan);
 	g_autoptr(gp_error) no_kernel = NULL;
-	g_autofree char *remedy = NULL;
 
 	if (!no_inline && !doubt && plan->spec->purpose == GP_FOR_TUI)
 		doubt = gp_error_new(
