@@ -6,6 +6,8 @@ import signal
 
 import pytest
 
+from harness.program import Result, parse_json, public_copy
+
 pytestmark = [pytest.mark.needs("x86_64"), pytest.mark.engines("inline", "inline-user")]
 TOUCH = "--in touch -e page-faults"
 SHARED_LIBRARY = "-O2 -shared -fPIC"
@@ -211,3 +213,30 @@ def test_a_static_child_goes_to_the_kernel_engine_or_is_marked(stat, workload, e
 )
 def test_other_users_and_namespaces_are_followed(stat, workload, engine, wrapper):
     assert faults(stat(engine, TOUCH, wrapper.split() + workload("unruly", "plain"))) == (10, 5)
+
+
+@pytest.mark.needs("msr", "root")
+@pytest.mark.engines("inline")
+def test_a_counter_that_needs_a_system_call_is_still_right(stat, workload, engine):
+    """The time stamp counter runs with the thread, so two spans' counts are as their CPU times."""
+    rates = []
+    for microseconds in (2000, 8000):
+        gate = stat(engine, "--in work -e msr/tsc/,task-clock", workload("timed", us=microseconds))
+        rates.append(gate.events["msr/tsc/"].per_span.p50 / gate.events["task-clock"].per_span.p50)
+    assert rates[0] == pytest.approx(rates[1], rel=0.1) and 0.5 < rates[0] < 10
+
+
+@pytest.mark.needs("counters")
+def test_real_counters_are_read_through_their_page(stat, workload, engine):
+    result = stat(engine, "--in still -e instructions:u", workload("untouched"))
+    assert result.events["instructions:u"].per_span.p50 <= 5
+
+
+def test_without_perf_events_there_are_still_spans_and_time(machine, workload):
+    barred = workload("unruly", "bars_perf")
+    command = [*barred, public_copy(machine), "stat", "--json", "--in", "touch", "--"]
+    run = machine.run(command, workload("unruly", "plain"), unprivileged=True).check()
+    result = Result(parse_json(run.stderr))
+    assert (result.engine, result.spans) == ("inline", 10)
+    assert result.events["duration_time"].total > 0
+    assert result.events["page-faults"].total is None and result.events["page-faults"].reason

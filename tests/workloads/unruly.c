@@ -207,6 +207,22 @@ static void filters_behind_libc(void)
 	in_thread(touch_10);
 }
 
+/* Runs the rest of its arguments as a container would. */
+static void bars_perf(void)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct sock_fprog program = { sizeof(rules) / sizeof(rules[0]), rules };
+
+	REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+	REQUIRE(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
+	execv(arguments[2], arguments + 2);
+}
+
 static void turns_strict(void)
 {
 	sink = tiny(sink);
@@ -290,6 +306,7 @@ int main(int argc, char **argv)
 		{ "jumps_from_signals", jumps_from_signals },
 		{ "filters_then_execs", filters_then_execs },
 		{ "filters_behind_libc", filters_behind_libc },
+		{ "bars_perf", bars_perf },
 		{ "turns_strict", turns_strict },
 		{ "dies", dies },
 		{ "vandalises", vandalises },

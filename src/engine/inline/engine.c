@@ -63,8 +63,14 @@ static void write_plan(struct gp_inline *session)
 	control->by_value = plan->by & GP_BY_VALUE;
 	control->delivers_all_outcomes = plan->samples;
 	control->n_events = plan->events->len;
-	for (unsigned i = 1; i < plan->events->len; i++)
+	control->clocks = 1;
+	for (unsigned i = 1; i < plan->events->len; i++) {
 		write_meter(session, i);
+		control->clocks |= (control->meters[i].kind == GP_METER_CLOCK) << i;
+		control->rings |= (control->meters[i].kind == GP_METER_RING) << i;
+	}
+	if (control->rings)
+		control->surcharge_ns = gp_inline_surcharge_ns();
 }
 
 static void close_inherited(struct gp_inline *session)

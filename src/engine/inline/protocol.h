@@ -353,6 +353,8 @@ struct gp_control {
 	unsigned n_events;
 	uint32_t only_tid; /* --no-inherit: the one thread that is measured; else 0 */
 	uint64_t arena_bytes;
+	uint32_t clocks, rings; /* 1 << event: times, and events of GP_METER_RING */
+	uint64_t surcharge_ns;	/* of one record in a ring */
 	struct gp_meter meters[GP_AGENT_EVENTS];
 	/* Where a new program's agent gets its files: gateprof's own descriptors. */
 	struct {

@@ -85,6 +85,9 @@ void gp_inline_mourn(struct gp_inline *session);
 void gp_inline_doubt(struct gp_inline *session, const char *reason, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
 
+/* surcharge.c */
+uint64_t gp_inline_surcharge_ns(void);
+
 /* drain.c */
 void gp_inline_drain(struct gp_inline *session);
 

@@ -134,7 +134,7 @@ bool account_opening(struct thread *thread, struct track *track, const struct gp
 	}
 	track->outcomes->outcomes.open = 1;
 	track->paused = false;
-	track->start_stretches = thread->stretches;
+	track->stretches = thread->stretches;
 	for (unsigned lane = 0; lane < thread->meters.n_lanes; lane++)
 		track->lanes[lane].start = thread->lanes[lane].work;
 	if (UNLIKELY(gate->delivers)) {
@@ -153,12 +153,22 @@ HOT int64_t raw_of(const struct thread *thread, const struct track *track, unsig
 	return (int64_t)(UNLIKELY(track->paused) ? start : thread->lanes[lane].work - start);
 }
 
-HOT int64_t net_of(const struct thread *thread, const struct track *track, unsigned lane)
+HOT int64_t net_of(const struct thread *thread, const struct track *track, unsigned event)
 {
-	uint64_t stretches = UNLIKELY(track->paused) ? track->start_stretches
-						     : thread->stretches - track->start_stretches;
+	return raw_of(thread, track, event) -
+	       (int64_t)(track->stretches * thread->lanes[event].cost +
+			 (control->clocks >> event & 1 ? track->surcharge : 0));
+}
 
-	return raw_of(thread, track, lane) - (int64_t)(stretches * thread->lanes[lane].cost);
+/* Works out what net_of() takes off. */
+HOT void settle_costs(const struct thread *thread, struct track *track)
+{
+	if (LIKELY(!track->paused))
+		track->stretches = thread->stretches - track->stretches;
+	track->surcharge = 0;
+	for (uint32_t rings = control->rings; rings; rings &= rings - 1)
+		track->surcharge +=
+			raw_of(thread, track, __builtin_ctz(rings)) * control->surcharge_ns;
 }
 
 HOT uint64_t rounded(int64_t net)
@@ -211,26 +221,22 @@ HOT bool add_to_bucket(struct thread *thread, struct track *track, uint32_t row,
 		       uint64_t value)
 {
 	struct gp_cell *cell = track->lanes[event].last;
-	bool is_time = !event || control->meters[event].kind == GP_METER_CLOCK;
-	uint64_t floor = gp_bucket_floor(value, is_time ? GP_EXACT_TIMES : GP_EXACT_COUNTS);
+	uint64_t floor = gp_bucket_floor(value, control->clocks >> event & 1 ? GP_EXACT_TIMES
+									     : GP_EXACT_COUNTS);
 
 	if (!cell || cell->key != floor || cell->row != row) {
-		cell = cell_find(&thread->cells,
-				 (struct gp_cell){ .kind = GP_CELL_BUCKET,
-						   .event = event,
-						   .row = row,
-						   .key = floor,
-						   .bucket = { .min = value, .max = value } });
+		cell = bucket_find(&thread->cells, row, event, floor);
 		if (UNLIKELY(!cell))
 			return false;
 		track->lanes[event].last = cell;
 	}
-	cell->bucket.count++;
 	cell->bucket.sum += value;
 	cell->bucket.min = value < cell->bucket.min ? value : cell->bucket.min;
 	cell->bucket.max = value > cell->bucket.max ? value : cell->bucket.max;
 	cell->bucket.raw += raw_of(thread, track, event);
 	cell->bucket.net += net_of(thread, track, event);
+	IN_ORDER(); /* a reader skips a cell that counts nothing yet */
+	cell->bucket.count++;
 	return true;
 }
 
@@ -321,6 +327,7 @@ void account_closing(struct thread *thread, struct track *track, const struct hi
 	enum gp_outcome outcome = GP_UNCLOSED;
 
 	track->outcomes->outcomes.open = 0;
+	settle_costs(thread, track);
 	if (LIKELY(ending == RETURNED)) {
 		outcome = account_return(thread, track, hit);
 	} else if (ending == LOST) {

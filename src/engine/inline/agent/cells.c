@@ -77,6 +77,17 @@ struct gp_cell *cell_find(struct cells *cells, struct gp_cell model)
 	return LIKELY(cell) ? cell : add_cell(cells, model);
 }
 
+struct gp_cell *bucket_find(struct cells *cells, uint32_t row, unsigned event, uint64_t floor)
+{
+	uint64_t head = GP_CELL_BUCKET | event << 8 | (uint64_t)row << 32;
+	struct gp_cell *cell = known_cell(cells, head, floor);
+
+	if (LIKELY(cell))
+		return cell;
+	return add_cell(cells,
+			(struct gp_cell){ .head = head, .key = floor, .bucket.min = UINT64_MAX });
+}
+
 static void add_values(struct gp_cell *row, const struct track *track, bool closed)
 {
 	const struct gp_agent_rules *rules = in_control(track->gate->rules);
@@ -87,9 +98,9 @@ static void add_values(struct gp_cell *row, const struct track *track, bool clos
 		if (slot == GP_NO_SLOT)
 			continue;
 		row->identity.keyless |= rules->captures[slot].is_return && !closed;
-		row->identity.values[i] = gp_extend(track->captured->slots[slot],
-						    rules->captures[slot].size,
-						    rules->captures[slot].is_signed);
+		row->identity.values[i] =
+			gp_extend(track->captured->slots[slot], rules->captures[slot].size,
+				  rules->captures[slot].is_signed);
 	}
 }
 

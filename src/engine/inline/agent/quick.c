@@ -116,10 +116,9 @@ void quick_take_over(struct thread *thread)
 	track->frame = thread->quick.frame;
 	track->return_address = undiverted(thread->quick.return_address);
 	track->paused = track->exposed = false;
-	track->start_stretches = 0;
+	track->stretches = 0;
 	for (unsigned lane = 0; lane < control->n_events; lane++)
-		track->lanes[lane].start =
-			!lane || control->meters[lane].kind == GP_METER_CLOCK ? -saved : 0;
+		track->lanes[lane].start = control->clocks >> lane & 1 ? -saved : 0;
 	track->next = NULL;
 	track->state = MEASURED;
 	IN_ORDER();

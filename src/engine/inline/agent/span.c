@@ -89,7 +89,7 @@ static void follow_guards(struct thread *thread)
 		for (unsigned lane = 0; lane < thread->meters.n_lanes; lane++)
 			track->lanes[lane].start =
 				thread->lanes[lane].work - track->lanes[lane].start;
-		track->start_stretches = thread->stretches - track->start_stretches;
+		track->stretches = thread->stretches - track->stretches;
 		track->paused = paused;
 	}
 }

@@ -1,7 +1,8 @@
 /* The little of <string.h> and <stdio.h> that the agent needs. */
 #include "agent.h"
 
-void *memcpy(void *to, const void *from, size_t size)
+/* The compiler calls these two of its own accord, after it has dropped what seems unused. */
+__attribute__((used)) void *memcpy(void *to, const void *from, size_t size)
 {
 	void *next = to;
 
@@ -9,7 +10,7 @@ void *memcpy(void *to, const void *from, size_t size)
 	return to;
 }
 
-void *memset(void *to, int byte, size_t size)
+__attribute__((used)) void *memset(void *to, int byte, size_t size)
 {
 	void *next = to;
 

@@ -55,7 +55,8 @@ struct track {
 	bool exposed;	/* it was diverted, and has its return address back */
 	unsigned depth; /* of markers */
 	uint64_t number, open_ticks;
-	uint64_t start_stretches;
+	uint64_t stretches; /* at its start; while paused, and as it closes, how many it has had */
+	uint64_t surcharge;
 	struct captured *captured;
 	struct {
 		uint64_t start;	      /* while paused, less what has been counted */
@@ -204,6 +205,7 @@ void quick_take_over(struct thread *thread);
 
 /* cells.c. Each returns NULL when memory has run out. */
 struct gp_cell *cell_find(struct cells *cells, struct gp_cell model);
+struct gp_cell *bucket_find(struct cells *cells, uint32_t row, unsigned event, uint64_t floor);
 /* The outcomes of the row that the track's span belongs in, by what is known of it so far. */
 struct gp_cell *row_find(struct thread *thread, const struct track *track, bool closed);
 

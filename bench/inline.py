@@ -1,0 +1,127 @@
+"""The inline engine: a span's cost beside uftrace, bpftrace and two bare rdtsc; accuracy; start."""
+
+import json
+import platform
+import re
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import frame
+
+CALLS = 2_000_000
+COUNTERS = "page-faults,context-switches"
+WITH_TRACEFS = 'mount -t tracefs none /sys/kernel/tracing 2>/dev/null; exec "$@"'
+HISTOGRAM = """uprobe:{0}:tiny {{ @start[tid] = nsecs; }}
+uretprobe:{0}:tiny /@start[tid]/ {{ @ns = hist(nsecs - @start[tid]); delete(@start[tid]); }}"""
+
+
+def call_ns(run: frame.Run) -> float:
+    return float(re.findall(r"([\d.]+) ns a call", run.stdout)[0])
+
+
+def memory_kib(run: frame.Run) -> float:
+    return float(re.findall(r"(\d+) KiB", run.stdout)[0])
+
+
+def program(**parameters: int) -> Any:
+    return frame.workload("hot_spans", **{"calls": CALLS, **parameters})
+
+
+def gated(options: str, **parameters: int) -> frame.Run:
+    flags = f"stat --json --engine inline {options} --"
+    return frame.run(frame.GATEPROF, flags, program(**parameters))
+
+
+def p50_ns(run: frame.Run) -> float:
+    return float(json.loads(run.stderr)["gates"][0]["events"]["duration_time"]["per_span"]["p50"])
+
+
+def uftrace(options: str, calls: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        flags = f"record --no-libcall --no-event -P tiny {options} -d"
+        return call_ns(frame.run("uftrace", flags, Path(folder) / "data", program(calls=calls)))
+
+
+def bpftrace() -> float:
+    command = [str(word) for word in program(calls=50_000)]
+    script = ["bpftrace", "-e", HISTOGRAM.format(command[0]), "-c", " ".join(command)]
+    return call_ns(frame.run("unshare --mount", ["sh", "-c", WITH_TRACEFS, "sh"], script))
+
+
+def cost() -> None:
+    print("A call of a 2 ns function:")
+    figures = frame.interleave(
+        {
+            "bare": lambda: call_ns(frame.run(program())),
+            "two rdtsc": lambda: call_ns(frame.run(program(clock=1))),
+            "time": lambda: call_ns(gated("--in tiny -e duration_time")),
+            "two threads": lambda: call_ns(gated("--in tiny -e duration_time", threads=2)),
+            "with counters": lambda: call_ns(gated(f"--in tiny -e {COUNTERS}")),
+            "with --if": lambda: call_ns(gated("--in tiny -e duration_time --if arg0")),
+            "uftrace": lambda: uftrace("", CALLS // 4),
+            "uftrace with faults": lambda: uftrace("-T tiny@read=page-fault", CALLS // 20),
+            "bpftrace": bpftrace,
+        }
+    )
+    frame.show(figures, "ns")
+    frame.ratio(figures, "time", "uftrace", at_most=0.33)
+    frame.ratio(figures, "time", "two rdtsc", at_most=2)
+    frame.ratio(figures, "time", "bpftrace")
+    frame.ratio(figures, "with counters", "uftrace with faults", at_most=0.1)
+    frame.ratio(figures, "two threads", "time", at_most=1.1)
+
+
+def accuracy() -> None:
+    print("What is reported:")
+    frame.goal("the 2 ns function, p50", p50_ns(gated("--in tiny")), "ns", at_most=10)
+    steps = round(1000 * 1000 / call_ns(frame.run(program(calls=20_000, steps=1000))))
+    figures = frame.interleave(
+        {
+            "1 us, p50": lambda: p50_ns(gated("--in chain", calls=50_000, steps=steps)),
+            "1 us, bare": lambda: call_ns(frame.run(program(calls=50_000, steps=steps))),
+        }
+    )
+    frame.show(figures, "ns")
+    frame.ratio(figures, "1 us, p50", "1 us, bare", at_least=0.97, at_most=1.03)
+
+
+def start() -> None:
+    print("Starting:")
+    figures = frame.interleave(
+        {
+            "gated": lambda: gated("--in tiny", calls=10).wall_s * 1000,
+            "bare": lambda: frame.run(program(calls=10)).wall_s * 1000,
+        },
+        rounds=15,
+    )
+    added = statistics.median(a - b for a, b in zip(figures["gated"], figures["bare"]))
+    frame.goal("added to a run, start to finish", added, "ms", at_most=30)
+    # A child's peak includes its parent's at the fork, so two crowds are compared.
+    few, many = (memory_kib(gated("--in tiny", calls=1000, threads=n)) for n in (128, 256))
+    frame.goal("memory for each thread, its own stack included", (many - few) / 128, "KiB", 1024)
+
+
+def share() -> None:
+    print("Functions that can be patched:")
+    for name in ("libsqlite3.so.0", "libzstd.so.1", "/usr/bin/python3"):
+        load = f"import ctypes; '{name}'.startswith('lib') and ctypes.CDLL('{name}')"
+        flags = f"stat --json --engine inline -e duration_time --in {name}:* --"
+        run = frame.run(frame.GATEPROF, flags, ["/usr/bin/python3", "-c", load])
+        totals = [g["events"]["duration_time"]["total"] for g in json.loads(run.stderr)["gates"]]
+        patched = sum(total is not None for total in totals)
+        label = f"{name}, {patched} of {len(totals)}"
+        frame.goal(label, 100 * patched / len(totals), "%", at_least=90)
+
+
+if platform.machine() != "x86_64":
+    print("skipped: needs x86-64")
+    sys.exit(0)
+frame.require("uftrace", "bpftrace", root=True)
+cost()
+accuracy()
+start()
+share()
+frame.finish()
