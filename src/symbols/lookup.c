@@ -156,7 +156,10 @@ static void match_inlined(struct search *search, enum gp_lookup_depth depth)
 	bool secretive = depth == GP_LOOKUP_USUAL && gp_is_system_library(object);
 	const GArray *inlines;
 
-	if (depth == GP_LOOKUP_SYMBOLS || search->version || (secretive && !search->found_internal))
+	if (depth == GP_LOOKUP_SYMBOLS || search->version)
+		return;
+	if (!search->found_internal && (secretive || (!globbed && search->lookup->candidates->len &&
+						      gp_is_system_library(object))))
 		return;
 	inlines = gp_object_inlines(object, word);
 	if (!inlines)
