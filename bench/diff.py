@@ -20,15 +20,16 @@ def alarms(flags: str, limit: str, old: dict[str, int], new: dict[str, int]) -> 
                 command = frame.workload("steady", calls=500, **job)
                 frame.run(frame.GATEPROF, "stat --json -o", path, flags, "--in step --", command)
             for i, other in enumerate(paths[::2]):
-                diff = [str(frame.GATEPROF), "diff", "--fail-above", limit, paths[1], other]
-                counts[i] += subprocess.run(map(str, diff), capture_output=True).returncode != 0
+                diff = [frame.GATEPROF, "diff", "--fail-above", limit, paths[1], other]
+                run = subprocess.run([str(word) for word in diff], capture_output=True)
+                counts[i] += run.returncode != 0
     return counts[0], counts[1]
 
 
-for label, flags in ("one run", ""), ("-r 5", "-r 5"):
+for label, flags in ("arithmetic, one run", ""), ("arithmetic, -r 5", "-r 5"):
     false, caught = alarms(flags, "duration_time=5%", {"rounds": 30_000}, {"rounds": 36_000})
-    frame.goal(f"arithmetic, {label}: false alarms", 20 * false / TRIALS, "in 20", at_most=1)
-    frame.goal(f"arithmetic, {label}: 20% slower caught", 20 * caught / TRIALS, "in 20", at_least=19)
+    frame.goal(f"{label}: false alarms", 20 * false / TRIALS, "in 20", at_most=1)
+    frame.goal(f"{label}: 20% slower caught", 20 * caught / TRIALS, "in 20", at_least=19)
 
 # A host's other guests can slow memory-bound code by 20% for seconds on end, and nothing within
 # a run tells that from a slower build. So these two have no goal.

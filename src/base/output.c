@@ -113,7 +113,7 @@ static int create_temporary(struct gp_output *output)
 
 static void drop_temporary(struct gp_output *output)
 {
-	if (output->fd < 0)
+	if (output->fd < 0 || !output->temporary)
 		return;
 	close(output->fd);
 	unlink(output->temporary);
@@ -143,7 +143,7 @@ static int prepare(struct gp_output *output, unsigned flags)
 	if (exists && faccessat(AT_FDCWD, output->path, W_OK, AT_EACCESS) < 0)
 		return errno;
 	failure = find_target(output);
-	if (!failure)
+	if (output->target)
 		failure = create_temporary(output);
 	drop_temporary(output);
 	return failure;
@@ -185,7 +185,7 @@ static int write_all(int fd, const char *data, size_t size)
 
 static void flush(struct gp_output *output)
 {
-	if (!output->failure && output->fd < 0)
+	if (!output->failure && output->target && output->fd < 0)
 		output->failure = create_temporary(output);
 	if (!output->failure && output->is_stale && ftruncate(output->fd, 0) < 0)
 		output->failure = errno;

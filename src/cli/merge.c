@@ -27,7 +27,8 @@ static struct gp_error *add_file(struct gp_result **sum, GPtrArray *runs, const 
 	return named;
 }
 
-static struct gp_error *merge(char **paths, bool mean, const char *output, const struct gp_view_options *view)
+static struct gp_error *merge(char **paths, bool mean, const char *output,
+			      const struct gp_view_options *view)
 {
 	g_autoptr(GPtrArray) runs = mean ? g_ptr_array_new() : NULL;
 	struct gp_result *sum = NULL;
@@ -71,8 +72,9 @@ static int run(int argc, char **argv)
 		  "Write a table; the default on a terminal" },
 		{ "field-separator", 'x', 0, G_OPTION_ARG_FILENAME, &separator, "Write CSV",
 		  "SEP" },
-		{ "mean", 0, 0, G_OPTION_ARG_NONE, &mean, "Take the results as runs of one job, as stat -r does" },
-{ G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &paths },
+		{ "mean", 0, 0, G_OPTION_ARG_NONE, &mean,
+		  "Take the results as runs of one job, as stat -r does" },
+		{ G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &paths },
 		{ NULL },
 	};
 	struct gp_error *error = cli_parse(&cli_merge, options, &argc, &argv);

@@ -362,7 +362,7 @@ static struct gp_error *read_run(struct gp_result *result, json_object *object)
 	for (size_t i = 0; (entry = item(&fields, "gates", i, json_type_object)); i++) {
 		const char *name = gp_json_string(entry, "name");
 
-		if (!name)
+		if (!name || !*name)
 			return gp_error_new(GP_ERROR_FORMAT, NULL, "gate %zu has no 'name'", i + 1);
 		if (gp_result_find_gate(result, name))
 			return gp_error_new(GP_ERROR_FORMAT, NULL, "has two gates named '%s'",

@@ -161,7 +161,7 @@ struct gp_error *gp_result_add_metric(struct gp_result *result, const char *defi
 /* Adds those of `other` that it lacks. */
 void gp_result_adopt_metrics(struct gp_result *result, const struct gp_result *other);
 const char *gp_result_metric_definition(const struct gp_result *result, unsigned index);
-void gp_result_metric_free(void *metric);
+void gp_result_metric_free(void *data);
 
 static inline const struct gp_result_event *gp_result_event_at(const struct gp_result *result,
 							       unsigned index)

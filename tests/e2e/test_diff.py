@@ -38,7 +38,8 @@ def test_one_more_fault_a_call_is_caught(gateprof, workload):
 
 
 @pytest.mark.parametrize(
-    "limit", ["page-faults=5%", " Page-Faults = 5 % ", "step:page-faults=0", "spans=0%, task-clock=1%"]
+    "limit",
+    ["page-faults=5%", " Page-Faults = 5 % ", "step:page-faults=0", "spans=0%, task-clock=1%"],
 )
 def test_a_result_passes_against_itself(gateprof, limit):
     assert "passed" in gateprof("diff --fail-above", [limit, STORED, STORED]).check(0).stdout

@@ -45,11 +45,11 @@ def test_prometheus_scrapes_a_running_gate(gateprof, machine, workload, tmp_path
         f"--storage.tsdb.path={tmp_path}/data --web.listen-address={server}",
     )
     run = gateprof.start(
-        "stat -I 100 --openmetrics gates.prom -o /dev/null --by arg0 --in step --in multiply --name",
-        [ODD_NAME, "--"],
+        "stat -I 100 --openmetrics gates.prom -o /dev/null --by arg0 --in step --in multiply",
+        ["--name", ODD_NAME, "--"],
         workload("steady", calls=321, faults=5, wait=1),
     ).wait_for("done")
-    wait_until(lambda: query(server, 'gateprof_spans_total{gate="step"}') == [321], "the span count")
+    wait_until(lambda: query(server, 'gateprof_spans_total{gate="step"}') == [321], "a scrape")
     assert run.poll() is None
     machine.run("promtool check metrics", stdin=tmp_path / "gates.prom").check()
     assert query(server, "node_textfile_scrape_error") == [0]

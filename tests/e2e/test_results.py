@@ -120,7 +120,8 @@ def test_output_names_expand(gateprof, tmp_path):
 @pytest.mark.needs("root", "tool:mpirun")
 def test_four_ranks_merge_to_the_exact_sum(gateprof, machine, workload, tmp_path):
     machine.run(
-        "mpirun --allow-run-as-root --oversubscribe --mca btl self --mca oob_tcp_if_include lo -n 4",
+        "mpirun -n 4 --allow-run-as-root --oversubscribe",
+        "--mca btl self --mca oob_tcp_if_include lo",
         gateprof.path,
         "stat --json -o rank%r.json -e page-faults --in step --",
         workload("steady", calls=50, faults=100),

@@ -27,8 +27,9 @@ static inline struct gp_result *made_result(void)
 
 static inline void add_value(struct gp_histogram *histogram, uint64_t value, uint64_t exact_below)
 {
-	gp_histogram_add(histogram, (struct gp_bucket){ gp_bucket_floor(value, exact_below), 1, value },
-			 value, value);
+	gp_histogram_add(histogram,
+			 (struct gp_bucket){ gp_bucket_floor(value, exact_below), 1, value }, value,
+			 value);
 }
 
 static inline void count_span(struct gp_row *row, unsigned event, uint64_t value)
@@ -50,7 +51,8 @@ static inline void add_span(struct gp_result *result, uint64_t duration_ns, uint
 
 static inline char *formatted(const struct gp_result *result, enum gp_view view)
 {
-	return gp_result_format(result, &(struct gp_view_options){ sizeof(struct gp_view_options), view });
+	return gp_result_format(result,
+				&(struct gp_view_options){ sizeof(struct gp_view_options), view });
 }
 
 static inline struct gp_error *read_text(const char *text, struct gp_result **out)

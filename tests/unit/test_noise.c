@@ -8,10 +8,10 @@
 #define SPANS 200
 
 struct job {
-	double slowdown;     /* of the work; 1 for none */
-	double early_share;  /* of calls that return at once */
-	double tail_ns;	     /* what one call in 50 takes more */
-	unsigned faults;     /* in every call */
+	double slowdown;      /* of the work; 1 for none */
+	double early_share;   /* of calls that return at once */
+	double tail_ns;	      /* what one call in 50 takes more */
+	unsigned faults;      /* in every call */
 	unsigned fault_range; /* and up to this many more, by the call's input */
 	unsigned runs;
 };
@@ -30,7 +30,8 @@ static struct gp_result *simulate_run(GRand *random, const struct job *job, doub
 	speed *= 1 + 0.01 * gaussian(random);
 	for (unsigned i = 0; i < SPANS; i++) {
 		double work_ns = i < job->early_share * SPANS ? 200 : 50000 * job->slowdown;
-		double time_ns = (work_ns + (i % 50 ? 0 : job->tail_ns)) * speed * (1 + 0.01 * gaussian(random));
+		double time_ns = (work_ns + (i % 50 ? 0 : job->tail_ns)) * speed *
+				 (1 + 0.01 * gaussian(random));
 
 		if (g_rand_double(random) < crowded)
 			time_ns *= 1.3;
@@ -38,7 +39,8 @@ static struct gp_result *simulate_run(GRand *random, const struct job *job, doub
 			time_ns += g_rand_double_range(random, 0, 3e6);
 		/* The first call also faults its code in. */
 		add_span(result, (uint64_t)time_ns,
-			 job->faults + i * 37 % (job->fault_range + 1) + (i ? 0 : g_rand_int_range(random, 300, 304)));
+			 job->faults + i * 37 % (job->fault_range + 1) +
+				 (i ? 0 : g_rand_int_range(random, 300, 304)));
 	}
 	return result;
 }
@@ -76,39 +78,45 @@ static void a_build_does_not_differ_from_itself(void **state)
 	for (unsigned runs = 0; runs <= 5; runs += 5) {
 		struct job job = { 1, .faults = 5, .runs = runs };
 
-		assert_in_range(alarms(job, job, "duration_time=0%,page-faults=0%"), 0, TRIALS / 20);
+		assert_in_range(alarms(job, job, "duration_time=0%,page-faults=0%"), 0,
+				TRIALS / 20);
 	}
 }
 
 static void a_fifth_slower_is_caught(void **state)
 {
 	for (unsigned runs = 0; runs <= 5; runs += 5)
-		assert_in_range(alarms((struct job){ 1, .runs = runs }, (struct job){ 1.2, .runs = runs },
-				       "duration_time=10%"),
+		assert_in_range(alarms((struct job){ 1, .runs = runs },
+				       (struct job){ 1.2, .runs = runs }, "duration_time=10%"),
 				TRIALS * 19 / 20, TRIALS);
 }
 
 static void early_returns_do_not_hide_it(void **state)
 {
-	assert_in_range(alarms((struct job){ 1, 0.4 }, (struct job){ 1.2, 0.4 }, "duration_time=5%"),
-			TRIALS * 19 / 20, TRIALS);
+	assert_in_range(
+		alarms((struct job){ 1, 0.4 }, (struct job){ 1.2, 0.4 }, "duration_time=5%"),
+		TRIALS * 19 / 20, TRIALS);
 }
 
 static void a_slower_tail_is_caught_by_the_mean_of_runs(void **state)
 {
-	assert_in_range(alarms((struct job){ 1, .runs = 7 }, (struct job){ 1, .tail_ns = 2.5e6, .runs = 7 },
-			       "duration_time=10%"),
+	assert_in_range(alarms((struct job){ 1, .runs = 7 },
+			       (struct job){ 1, .tail_ns = 2.5e6, .runs = 7 }, "duration_time=10%"),
 			TRIALS * 19 / 20, TRIALS);
 }
 
 static void a_real_rise_within_its_limit_passes(void **state)
 {
-	assert_int_equal(alarms((struct job){ 1, .faults = 100 }, (struct job){ 1, .faults = 104 }, "page-faults=5%"), 0);
+	assert_int_equal(alarms((struct job){ 1, .faults = 100 }, (struct job){ 1, .faults = 104 },
+				"page-faults=5%"),
+			 0);
 }
 
 static void one_more_fault_a_call_is_always_caught(void **state)
 {
-	static const struct job jobs[] = { { 1 }, { 1, .faults = 500 }, { 1, .fault_range = 1000 } };
+	static const struct job jobs[] = { { 1 },
+					   { 1, .faults = 500 },
+					   { 1, .fault_range = 1000 } };
 
 	for (size_t i = 0; i < G_N_ELEMENTS(jobs); i++) {
 		struct job worse = jobs[i];
@@ -122,9 +130,11 @@ static void sampled_symbols_differ_only_beyond_luck(void **state)
 {
 	struct gp_change change;
 
-	gp_compare_sampled((struct gp_sampled){ 10, 10 }, (struct gp_sampled){ 25, 25 }, 200, 0, &change);
+	gp_compare_sampled((struct gp_sampled){ 10, 10 }, (struct gp_sampled){ 25, 25 }, 200, 0,
+			   &change);
 	assert_int_equal(change.verdict, GP_VERDICT_SAME);
-	gp_compare_sampled((struct gp_sampled){ 1000, 1000 }, (struct gp_sampled){ 2500, 2500 }, 200, 0, &change);
+	gp_compare_sampled((struct gp_sampled){ 1000, 1000 }, (struct gp_sampled){ 2500, 2500 },
+			   200, 0, &change);
 	assert_int_equal(change.verdict, GP_VERDICT_MORE);
 }
 

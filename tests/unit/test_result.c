@@ -69,7 +69,8 @@ static void bins_hold_every_span_within_their_bounds(void **state)
 		assert_in_range(count, 1, room);
 		assert_true(bins[0].low <= info.min && info.max < bins[count - 1].high);
 		for (size_t i = 0; i < count; i++) {
-			assert_true(bins[i].low < bins[i].high && (!i || bins[i].low == bins[i - 1].high));
+			assert_true(bins[i].low < bins[i].high &&
+				    (!i || bins[i].low == bins[i - 1].high));
 			spans += bins[i].spans;
 		}
 		assert_int_equal(spans, 60);
@@ -114,7 +115,8 @@ static void an_estimate_is_scaled_and_marked_in_every_view(void **state)
 	g_autoptr(gp_result) result = made_result();
 
 	add_span(result, 1000, 1);
-	gp_row_count(gp_result_gate_named(result, "work"), CYCLES, &(struct gp_reading){ 1000, 1000, 400, 100 });
+	gp_row_count(gp_result_gate_named(result, "work"), CYCLES,
+		     &(struct gp_reading){ 1000, 1000, 400, 100 });
 	for (unsigned view = 0; view < G_N_ELEMENTS(marks); view++) {
 		g_autofree char *text = formatted(result, view);
 
@@ -149,14 +151,17 @@ static void a_ratio_of_different_times_is_withheld(void **state)
 	for (uint64_t running_ns = 50; running_ns <= 100; running_ns += 50) {
 		g_autoptr(gp_result) result = made_result();
 		struct gp_derived_info info = { sizeof(info) };
-		unsigned instructions =
-			gp_result_add_event(result, (struct gp_result_event){ "instructions", .group = -1 });
+		unsigned instructions = gp_result_add_event(
+			result, (struct gp_result_event){ "instructions", .group = -1 });
 
-		gp_row_count(result->whole, CYCLES, &(struct gp_reading){ 100, 100, 100, running_ns });
-		gp_row_count(result->whole, instructions, &(struct gp_reading){ 250, 250, 100, 100 });
+		gp_row_count(result->whole, CYCLES,
+			     &(struct gp_reading){ 100, 100, 100, running_ns });
+		gp_row_count(result->whole, instructions,
+			     &(struct gp_reading){ 250, 250, 100, 100 });
 		assert_true(gp_row_derived(result->whole, 0, &info));
 		assert_string_equal(info.name, "IPC");
-		assert_true(running_ns == 100 ? info.value == 2.5 : isnan(info.value) && info.reason);
+		assert_true(running_ns == 100 ? info.value == 2.5
+					      : isnan(info.value) && info.reason);
 	}
 }
 
@@ -189,8 +194,8 @@ static void intervals_add_up_to_the_run(void **state)
 	assert_non_null(strstr(gp_row_note(sum->whole, 0), "cut short"));
 	gp_row_value(gp_result_gate(run, 0), GP_DURATION, &expected);
 	gp_row_value(gp_result_gate(sum, 0), GP_DURATION, &got);
-	assert_true(got.total == expected.total && got.min == expected.min && got.p90 == expected.p90 &&
-		    got.max == expected.max);
+	assert_true(got.total == expected.total && got.min == expected.min &&
+		    got.p90 == expected.p90 && got.max == expected.max);
 }
 
 static void an_interval_has_its_own_coverage(void **state)
@@ -228,8 +233,8 @@ static void ranks_on_one_host_do_not_count_its_socket_twice(void **state)
 
 	for (int rank = 0; rank < 3; rank++) {
 		g_autoptr(gp_result) result = made_result();
-		unsigned energy =
-			gp_result_add_event(result, (struct gp_result_event){ "energy", "J", 1, "socket", -1 });
+		unsigned energy = gp_result_add_event(
+			result, (struct gp_result_event){ "energy", "J", 1, "socket", -1 });
 
 		result->host = g_intern_string(hosts[rank]);
 		result->rank = rank;
@@ -263,10 +268,17 @@ static void quantities_keep_three_figures(void **state)
 		double value;
 		const char *unit, *text;
 	} cases[] = {
-		{ 0, "ns", "0" },	    { 999, "ns", "999ns" },	 { 999.6, "ns", "1.00us" },
-		{ 9996, "ns", "10.0us" },   { 999600, "ns", "1.00ms" },	 { 7.2e12, "ns", "7200s" },
-		{ 1234567, "", "1,234,567" }, { -123456, "", "-123,456" }, { 0.00123, "", "0.00123" },
-		{ 3.2, "MiB", "3.20 MiB" }, { NAN, "", "-" },
+		{ 0, "ns", "0" },
+		{ 999, "ns", "999ns" },
+		{ 999.6, "ns", "1.00us" },
+		{ 9996, "ns", "10.0us" },
+		{ 999600, "ns", "1.00ms" },
+		{ 7.2e12, "ns", "7200s" },
+		{ 1234567, "", "1,234,567" },
+		{ -123456, "", "-123,456" },
+		{ 0.00123, "", "0.00123" },
+		{ 3.2, "MiB", "3.20 MiB" },
+		{ NAN, "", "-" },
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
