@@ -26,6 +26,7 @@
 #define TICK_US 1000
 #define SLOW_READ_NS 20000 /* for each counter; past it, the reader was probably preempted */
 #define STRETCH_BUDGET (1u << 20)
+#define FITTED "fitted to the run's duration from a window that differed"
 
 /* One event on one owner: uncore_imc has a descriptor for each controller of the socket. */
 struct channel {
@@ -63,7 +64,6 @@ struct gp_uncore {
 	GCond changed;
 	bool on, closing;
 	uint64_t swept_ns, sweep_ns; /* when the last sweep began, and how long the longest took */
-	uint64_t elapsed_ns;
 };
 
 static struct channel *channel_at(const struct gp_uncore *uncore, unsigned index)
@@ -107,8 +107,7 @@ static uint64_t read_channel(const struct channel *channel, struct gp_timeline_p
 /* Reads every counter, back to back. */
 static void sweep(struct gp_uncore *uncore)
 {
-	uint64_t start_ns = gp_now_ns();
-
+	uncore->swept_ns = gp_now_ns();
 	for (unsigned i = 0; i < uncore->channels->len; i++) {
 		struct channel *channel = channel_at(uncore, i);
 		struct gp_timeline_point point, again;
@@ -122,9 +121,6 @@ static void sweep(struct gp_uncore *uncore)
 		channel->last = point;
 		gp_timeline_append(channel->timeline, point);
 	}
-	if (uncore->on)
-		uncore->elapsed_ns += start_ns - uncore->swept_ns;
-	uncore->swept_ns = start_ns;
 }
 
 /* A sweep that begins or ends the whole run's count. */
@@ -413,21 +409,18 @@ static void add_to_rows(const struct gp_uncore *uncore, struct gp_tally *tally, 
  */
 static void snapshot_whole(const struct gp_uncore *uncore, struct gp_tally *tally)
 {
-	uint64_t own_ns = MAX(uncore->elapsed_ns, 1);
-	uint64_t run_ns = gp_tally_row(tally, GP_WHOLE, NULL)->counts[0].raw;
-	uint64_t apart_ns = run_ns ? MAX(run_ns, own_ns) - MIN(run_ns, own_ns) : 0;
-	double fit = run_ns ? (double)run_ns / (double)own_ns : 1;
-	const char *doubt = apart_ns * 100 > run_ns
-				    ? "fitted to the run's duration from a window that differed"
-				    : NULL;
+	uint64_t run_ns = gp_tally_row(tally, GP_WHOLE, NULL)->counts[0].total;
 
 	for (unsigned i = 0; i < uncore->channels->len; i++) {
 		const struct channel *channel = channel_at(uncore, i);
 		const struct gp_event *event = uncore->plan->events->pdata[channel->event];
+		double own_ns = channel->whole.enabled_ns / channel->fds->len;
+		double fit = run_ns && own_ns > 0 ? (double)run_ns / own_ns : 1;
 
 		add_to_rows(uncore, tally, GP_WHOLE, channel,
 			    (struct gate_channel){ channel->whole, channel->whole.value * fit },
-			    MAX(uncore->sweep_ns, apart_ns), doubt);
+			    MAX(uncore->sweep_ns, whole_number(fabs(fit - 1) * own_ns)),
+			    fabs(fit - 1) > 0.01 ? FITTED : NULL);
 		if (!gp_cpus_have(uncore->plan->target.cpus, channel->cpu))
 			gp_tally_note(tally, GP_WHOLE,
 				      "%s is counted on CPU %d, which owns it, though -C leaves "
