@@ -83,6 +83,9 @@ struct gp_profile_query {
 	/* Gives the `self` of inlined code to the function that it was inlined into, as perf does.
 	 */
 	bool fold_inlined;
+	/* Gives the `self` of kernel code to the user code that entered it, if the stack has any.
+	 */
+	bool fold_kernel;
 };
 
 /* With a NULL query, those of each event in turn. They come in the order that they were first seen.

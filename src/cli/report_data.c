@@ -16,6 +16,8 @@ struct gp_profile_query report_query(const struct report *report, uint32_t event
 		.children = report->children &&
 			    gp_recording_event(report->recording, event)->has_stacks,
 		.fold_inlined = !report->inlined,
+		/* Every sleep ends in the scheduler, which would be the only row. */
+		.fold_kernel = gp_recording_event(report->recording, event)->off_cpu,
 	};
 }
 

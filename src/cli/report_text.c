@@ -167,6 +167,7 @@ static void print_event(const struct report *report, uint32_t index)
 	if (report_weight(report, index, report->gate).samples == 0)
 		return;
 	blank_line(report);
+	query.children &= !event->off_cpu || report->by_children;
 	print_rows(report, &query, (struct report_table){ report->columns });
 	if (report->memory && event->has_memory) {
 		print_memory(report, query);
@@ -214,7 +215,7 @@ static void print_span(const struct report *report, const struct gp_recorded_spa
 		amount = report_amount(event, gp_profile_view_total(view).period);
 		rows = report_order(report, view);
 		report_line(report, 6, "%s: %s", event->name, amount);
-		/* Every sleep ends in the scheduler: only its stack says anything. */
+		/* A sleep is known by its stack. */
 		if (event->off_cpu && event->has_stacks)
 			print_tree(report, &query, 0.1, 6);
 		else

@@ -193,16 +193,25 @@ static void credit(struct table *table, const struct gp_frame *frame, bool is_se
 	g_array_index(table->last_cell, uint32_t, number) = table->walk.next;
 }
 
+static bool has_user_frame(const struct gp_profile *profile, uint32_t node)
+{
+	while (node != GP_NO_NODE && gp_node_frame(profile, node)->function->kernel)
+		node = gp_node_parent(profile, node);
+	return node != GP_NO_NODE;
+}
+
 static void credit_stack(struct table *table)
 {
 	const struct gp_profile *profile = table->walk.profile;
 	const struct gp_profile_query *query = &table->walk.query;
 	bool children = query->children && query->keys & CODE_KEYS, self_given = false;
+	bool fold_kernel = query->fold_kernel && has_user_frame(profile, table->walk.node);
 
 	for (uint32_t node = table->walk.node; node != GP_NO_NODE && (children || !self_given);
 	     node = gp_node_parent(profile, node)) {
 		const struct gp_frame *frame = gp_node_frame(profile, node);
-		bool is_self = !self_given && !(query->fold_inlined && frame->inlined);
+		bool is_self = !self_given && !(query->fold_inlined && frame->inlined) &&
+			       !(fold_kernel && frame->function->kernel);
 
 		if (is_self || children)
 			credit(table, frame, is_self);

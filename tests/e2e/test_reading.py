@@ -438,3 +438,14 @@ def test_spe_operations_become_memory_samples(read):
     ]
     origins = {(s.pid, s.tid, s.comm, s.cpu, s.object, s.addr) for s in lines}
     assert origins == {(7, 8, "worker", 1, "[code]", "0x9000")}
+
+
+def test_a_sleep_is_billed_to_the_user_code_that_blocked(read):
+    file = PerfFile()
+    file.event("offcpu-time", pf.BASIC | pf.CALLCHAIN, config=10)
+    file.mmap("[sleeper]", 0x1000)
+    scheduler = [pf.CONTEXT_KERNEL, 0xFFFFFFFF81000000]
+    file.sample(scheduler[1], mode=pf.KERNEL, period=9, chain=[*scheduler, pf.CONTEXT_USER, 0x1000])
+    file.sample(scheduler[1], mode=pf.KERNEL, period=1, chain=scheduler)
+    rows = document(read("report --json", file)).events[0].rows
+    assert {row.object: row.period for row in rows} == {"[sleeper]": 9, "[kernel.kallsyms]": 1}
