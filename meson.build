@@ -73,6 +73,7 @@ core_dep = declare_dependency(
 cli_sources = []
 cli_deps = [glib]
 subdir('src/cli')
+subdir('src/tui')
 gateprof = executable('gateprof', cli_sources,
   include_directories: public_include,
   link_with: core,

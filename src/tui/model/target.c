@@ -1,0 +1,296 @@
+#include "target.h"
+
+#include <gateprof/record.h>
+#include <glib-unix.h>
+#include <glib/gstdio.h>
+#include <signal.h>
+
+/* Enough for a profile that settles in seconds, at well under 3% of a CPU for unwinding. */
+#define DEFAULT_FREQUENCY "499"
+#define LARGEST_RECORDING (512u << 20)
+
+struct tui_target {
+	struct gp_run_options options;
+	enum tui_state state;
+	struct gp_profile *profile;
+	GPtrArray *failures; /* char *: what went wrong while no job was asking */
+
+	struct gp_recorder *recorder;
+	struct gp_run *run;
+	GSource *ready;
+	struct tui_setup *setup; /* that the run has */
+	bool has_command;
+	off_t input_offset; /* where a file on stdin began, for the next run; or -1 */
+	int64_t counting_since_us, ended_us;
+
+	struct gp_recording *recording;
+	double progress;
+	gint interrupted;
+};
+
+struct tui_target *tui_target_new(const int stdio[3])
+{
+	struct tui_target *target = g_new0(struct tui_target, 1);
+
+	target->options = (struct gp_run_options){ sizeof(target->options), .redirect = true,
+						   .stdio = { stdio[0], stdio[1], stdio[2] },
+						   .new_session = true };
+	target->input_offset = lseek(stdio[0], 0, SEEK_CUR);
+	target->failures = g_ptr_array_new_with_free_func(g_free);
+	return target;
+}
+
+static void keep_failure(struct tui_target *target, struct gp_error *error)
+{
+	if (error)
+		g_ptr_array_add(target->failures, tui_explain(error));
+	gp_error_free(error);
+}
+
+static void stop(struct tui_target *target)
+{
+	if (target->state != TUI_RUNNING)
+		return;
+	g_source_destroy(target->ready);
+	g_clear_pointer(&target->ready, g_source_unref);
+	target->ended_us = g_get_monotonic_time();
+	target->state = TUI_ENDED;
+	keep_failure(target, gp_run_stop(target->run));
+}
+
+static void release(struct tui_target *target)
+{
+	stop(target);
+	g_clear_pointer(&target->run, gp_run_close);
+	g_clear_pointer(&target->setup, tui_setup_free);
+	g_clear_pointer(&target->profile, gp_profile_free);
+	g_clear_pointer(&target->recorder, gp_recorder_free);
+	g_clear_pointer(&target->recording, gp_recording_free);
+	g_ptr_array_set_size(target->failures, 0);
+}
+
+void tui_target_free(struct tui_target *target)
+{
+	release(target);
+	g_ptr_array_unref(target->failures);
+	g_free(target);
+}
+
+static gboolean step(int fd, GIOCondition condition, void *data)
+{
+	struct tui_target *target = data;
+	struct gp_error *error = gp_run_step(target->run, 0);
+
+	if (error || gp_run_done(target->run))
+		stop(target);
+	keep_failure(target, error);
+	return G_SOURCE_CONTINUE;
+}
+
+static bool take_sample(void *context, const struct gp_sample *sample)
+{
+	struct tui_target *target = context;
+
+	gp_profile_add(target->profile, sample);
+	return !target->recording || !g_atomic_int_get(&target->interrupted);
+}
+
+static struct gp_error *spec_to_run(const struct tui_setup *setup, struct gp_spec **out)
+{
+	TUI_TRY(tui_setup_spec(setup, GP_FOR_TUI, out));
+	if (!gp_spec_get(*out, "freq") && !gp_spec_get(*out, "count"))
+		TUI_TRY(gp_spec_set(*out, "freq", DEFAULT_FREQUENCY));
+	return gp_spec_get(*out, "call-graph") ? NULL : gp_spec_set(*out, "stacks", NULL);
+}
+
+typedef struct gp_error *attempt_fn(struct tui_target *target, const struct gp_spec *spec);
+
+/* The split by context needs the kernel engine and events that allow it. Gates need neither. */
+static struct gp_error *try_with_contexts(struct tui_target *target, struct tui_setup *setup,
+					  attempt_fn *attempt)
+{
+	setup->split = setup->gates->len && !gp_spec_get(setup->base, "by");
+	for (;;) {
+		g_autoptr(gp_spec) spec = NULL;
+		struct gp_error *error;
+
+		TUI_TRY(spec_to_run(setup, &spec));
+		error = attempt(target, spec);
+		if (!error || !setup->split || gp_error_code(error) == GP_ERROR_NOT_FOUND)
+			return error;
+		gp_error_free(error);
+		setup->split = false;
+	}
+}
+
+/* The file loses its name as soon as it has one, so that nothing is left whatever happens. */
+static struct gp_error *record(struct tui_target *target, const struct gp_spec *spec,
+			       const char *path)
+{
+	struct gp_recording_visitor visitor = { sizeof(visitor), target, take_sample };
+	struct gp_recorder_options options = { sizeof(options), path, &visitor,
+					       .max_bytes = LARGEST_RECORDING };
+	struct gp_error *error = gp_recorder_new(&options, &target->recorder);
+
+	if (!error)
+		error = gp_recorder_start(target->recorder, spec, &target->options, &target->run);
+	if (error)
+		g_clear_pointer(&target->recorder, gp_recorder_free);
+	if (path)
+		g_unlink(path);
+	return error;
+}
+
+/* With nowhere to keep a recording, all else still works. */
+static struct gp_error *launch(struct tui_target *target, const struct gp_spec *spec)
+{
+	g_autofree char *folder = g_dir_make_tmp("gateprof-XXXXXX", NULL);
+	g_autofree char *path = folder ? g_build_filename(folder, "perf.data", NULL) : NULL;
+	struct gp_error *error;
+
+	release(target);
+	target->profile = gp_profile_new(NULL);
+	target->has_command = gp_spec_command(spec);
+	if (target->input_offset >= 0)
+		lseek(target->options.stdio[0], target->input_offset, SEEK_SET);
+	error = record(target, spec, path);
+	if (folder)
+		g_rmdir(folder);
+	return error;
+}
+
+static void start_counting(struct tui_target *target, const struct tui_setup *setup)
+{
+	tui_setup_free(target->setup);
+	target->setup = tui_setup_copy(setup);
+	target->counting_since_us = g_get_monotonic_time();
+}
+
+struct gp_error *tui_target_start(struct tui_target *target, struct tui_setup *setup)
+{
+	TUI_TRY(try_with_contexts(target, setup, launch));
+	target->state = TUI_RUNNING;
+	start_counting(target, setup);
+	target->ready = g_unix_fd_source_new(gp_run_fd(target->run), G_IO_IN);
+	g_source_set_callback(target->ready, G_SOURCE_FUNC(step), target, NULL);
+	g_source_attach(target->ready, g_main_context_get_thread_default());
+	return NULL;
+}
+
+static struct gp_error *replace(struct tui_target *target, const struct gp_spec *spec)
+{
+	return gp_run_replace(target->run, spec);
+}
+
+static struct gp_error *check(struct tui_target *target, const struct gp_spec *spec)
+{
+	g_autofree char *plan = NULL;
+
+	return target->has_command ? gp_run_describe(spec, false, &plan) : NULL;
+}
+
+struct gp_error *tui_target_change(struct tui_target *target, struct tui_setup *setup)
+{
+	if (target->state == TUI_RUNNING) {
+		g_autoptr(gp_error) error = try_with_contexts(target, setup, replace);
+
+		if (!error) {
+			start_counting(target, setup);
+			return NULL;
+		}
+		/* It may have ended meanwhile, which is no fault of the gates. */
+		step(-1, G_IO_IN, target);
+		if (target->state == TUI_RUNNING)
+			return g_steal_pointer(&error);
+	}
+	return try_with_contexts(target, setup, check);
+}
+
+static void show_progress(void *context, uint64_t bytes, uint64_t total_bytes)
+{
+	struct tui_target *target = context;
+
+	target->progress = total_bytes ? (double)bytes / (double)total_bytes : 0;
+	g_main_context_iteration(g_main_context_get_thread_default(), FALSE);
+}
+
+struct gp_error *tui_target_read(struct tui_target *target, const char *path)
+{
+	struct gp_recording_visitor visitor = { sizeof(visitor), target, take_sample,
+						.progress = show_progress };
+	struct gp_error *error;
+
+	TUI_TRY(gp_recording_open(path, &target->recording));
+	target->profile = gp_profile_new(NULL);
+	target->state = TUI_READING;
+	error = gp_recording_read(target->recording, &visitor);
+	target->state = TUI_RECORDED;
+	return error;
+}
+
+void tui_target_interrupt(struct tui_target *target)
+{
+	g_atomic_int_set(&target->interrupted, TRUE);
+}
+
+static void describe_run(struct tui_target *target, struct tui_snapshot *snapshot)
+{
+	bool running = target->state == TUI_RUNNING;
+	int64_t until_us = running ? g_get_monotonic_time() : target->ended_us;
+	const char *notice;
+
+	snapshot->result = gp_run_snapshot(target->run);
+	snapshot->counted_s = (double)(until_us - target->counting_since_us) / G_USEC_PER_SEC;
+	for (unsigned i = 0; i < target->setup->gates->len; i++)
+		g_ptr_array_add(snapshot->gates, tui_gate_text(target->setup->gates->pdata[i]));
+	snapshot->pid = gp_run_pid(target->run);
+	if (target->has_command)
+		snapshot->exit_status = gp_run_exit_status(target->run);
+	tui_snapshot_profile(snapshot, target->profile, gp_recorder_recording(target->recorder));
+	for (size_t i = 0; (notice = gp_recorder_notice(target->recorder, i)); i++)
+		g_ptr_array_add(snapshot->warnings, g_strdup(notice));
+}
+
+struct tui_snapshot *tui_target_snapshot(struct tui_target *target, const struct tui_query *query)
+{
+	struct tui_snapshot *snapshot = tui_snapshot_new();
+	int64_t start_us = g_get_monotonic_time();
+
+	snapshot->query = *query;
+	snapshot->state = target->state;
+	snapshot->progress = target->progress;
+	if (target->run)
+		describe_run(target, snapshot);
+	else if (target->recording)
+		tui_snapshot_profile(snapshot, target->profile, target->recording);
+	for (unsigned i = 0; i < target->failures->len; i++)
+		g_ptr_array_add(snapshot->warnings, g_strdup(target->failures->pdata[i]));
+	snapshot->cost_us = g_get_monotonic_time() - start_us;
+	return snapshot;
+}
+
+struct tui_snapshot *tui_target_finish(struct tui_target *target, const struct tui_query *query)
+{
+	stop(target);
+	return tui_target_snapshot(target, query);
+}
+
+void tui_target_forget_samples(struct tui_target *target)
+{
+	gp_profile_free(target->profile);
+	target->profile = gp_profile_new(NULL);
+}
+
+struct gp_error *tui_target_save(struct tui_target *target, const char *path)
+{
+	if (!target->run)
+		return gp_error_new(GP_ERROR_USAGE, NULL, "nothing has been recorded");
+	return gp_recorder_save(target->recorder, path);
+}
+
+/* Until the run has reaped the command, no other process can have its id. */
+void tui_target_signal(struct tui_target *target, int number)
+{
+	if (target->run && target->has_command && gp_run_exit_status(target->run) < 0)
+		kill(-gp_run_pid(target->run), number);
+}

@@ -1,0 +1,33 @@
+/*
+ * Where the numbers come from: a run that samples and counts at once, or a recording. Unless a
+ * comment says otherwise, a function is for one worker's thread, whose main context steps the run.
+ */
+#pragma once
+
+#include "setup.h"
+#include "snapshot.h"
+
+struct tui_target;
+
+/* `stdio` is what a command gets. For any thread. */
+struct tui_target *tui_target_new(const int stdio[3]);
+/* Once the worker has ended. A command that still runs, runs on. */
+void tui_target_free(struct tui_target *target);
+
+/* These two set `setup->split` to what could be done. A new start drops the last one's numbers. */
+struct gp_error *tui_target_start(struct tui_target *target, struct tui_setup *setup);
+/* Changes a running target's gates and events. For one that has ended, only checks them. */
+struct gp_error *tui_target_change(struct tui_target *target, struct tui_setup *setup);
+
+/* Lets the worker's other jobs run meanwhile, so that the profile can be seen growing. */
+struct gp_error *tui_target_read(struct tui_target *target, const char *path);
+/* Cuts the reading short. For any thread. */
+void tui_target_interrupt(struct tui_target *target);
+
+struct tui_snapshot *tui_target_snapshot(struct tui_target *target, const struct tui_query *query);
+/* Once the worker has ended: stops counting, and takes a last one. */
+struct tui_snapshot *tui_target_finish(struct tui_target *target, const struct tui_query *query);
+void tui_target_forget_samples(struct tui_target *target);
+struct gp_error *tui_target_save(struct tui_target *target, const char *path);
+/* Signals the process group of a command that still runs. */
+void tui_target_signal(struct tui_target *target, int number);
