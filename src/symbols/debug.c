@@ -265,6 +265,22 @@ static bool open_shared(struct gp_object *object)
 	return true;
 }
 
+/* libdw trusts that the last string of a section ends in it. */
+static bool strings_end(Dwarf *dwarf)
+{
+	static const char *const names[] = { ".debug_str", ".debug_line_str" };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+		GElf_Shdr header;
+		const Elf_Data *data =
+			elf_getdata(gp_elf_section(dwarf_getelf(dwarf), names[i], &header), NULL);
+
+		if (data && data->d_size && ((const char *)data->d_buf)[data->d_size - 1])
+			return false;
+	}
+	return true;
+}
+
 Dwarf *gp_object_dwarf(struct gp_object *object)
 {
 	struct gp_debug *debug = debug_of(object);
@@ -275,7 +291,7 @@ Dwarf *gp_object_dwarf(struct gp_object *object)
 	if (gp_debug_fd(object) >= 0)
 		debug->dwarf =
 			dwarf_begin_elf(debug->elf ? debug->elf : object->elf, DWARF_C_READ, NULL);
-	if (debug->dwarf && !open_shared(object))
+	if (debug->dwarf && !(strings_end(debug->dwarf) && open_shared(object)))
 		g_clear_pointer(&debug->dwarf, dwarf_end);
 	return debug->dwarf;
 }

@@ -93,7 +93,7 @@ static bool is_entry(const struct search *search, const struct gp_symbol *symbol
 static void match_symbols(struct search *search)
 {
 	GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(search->object))
-		if (strstr(symbol->name, gp_pattern_key(search->pattern)) &&
+		if (strstr(symbol->name, gp_pattern_key(search->pattern, false)) &&
 		    is_entry(search, symbol) &&
 		    (!search->version || !g_strcmp0(symbol->version, search->version)))
 			add_symbol(search, offer(search, symbol->name), symbol);
@@ -128,26 +128,10 @@ static void glob_symbols(struct search *search)
 	}
 }
 
-/* The longest run of plain characters in a glob: every name that fits holds it. */
-static char *longest_word(const char *glob)
-{
-	g_autofree char *head = g_strndup(glob, strcspn(glob, "["));
-	const char *scope = strrchr(head, ':');
-	g_auto(GStrv) words = g_strsplit_set(head, "*?\\<>(), ", -1);
-	const char *longest = "";
-
-	for (char **word = words; *word && !scope; word++)
-		if (strlen(*word) > strlen(longest))
-			longest = *word;
-	return g_strdup(longest);
-}
-
 static void match_inlined(struct search *search, enum gp_lookup_depth depth)
 {
 	struct gp_object *object = search->object;
 	bool globbed = search->lookup->globbed;
-	g_autofree char *word =
-		globbed ? longest_word(search->name) : g_strdup(gp_pattern_key(search->pattern));
 	/*
 	 * A system library's DWARF takes longer to unpack than many runs last. A name that it
 	 * exports means the calls made to it, and one that it lacks was hardly meant for its
@@ -161,7 +145,7 @@ static void match_inlined(struct search *search, enum gp_lookup_depth depth)
 	if (!search->found_internal && (secretive || (!globbed && search->lookup->candidates->len &&
 						      gp_is_system_library(object))))
 		return;
-	inlines = gp_object_inlines(object, word);
+	inlines = gp_object_inlines(object, gp_pattern_key(search->pattern, globbed));
 	if (!inlines)
 		return;
 	GP_EACH(const struct gp_inline, function, inlines) {

@@ -11,7 +11,7 @@ enum {
 struct gp_pattern {
 	char *text;
 	char *canonical;
-	char *key;
+	char *key, *glob_key;
 	bool has_parameters;
 };
 
@@ -176,13 +176,19 @@ static size_t operator_sign(const char *text)
 	return 0;
 }
 
+static bool ends_in(const GString *text, const char *end)
+{
+	return text->len >= strlen(end) &&
+	       !memcmp(text->str + text->len - strlen(end), end, strlen(end));
+}
+
 char *gp_short_name(const char *name)
 {
 	g_autofree char *plain = without_trait(name);
 	g_autoptr(GString) out = g_string_new(NULL);
 
 	for (const char *c = plain; *c;) {
-		size_t sign = g_str_has_suffix(out->str, "operator") ? operator_sign(c) : 0;
+		size_t sign = ends_in(out, "operator") ? operator_sign(c) : 0;
 		const char *receiver_end = g_str_has_prefix(c, "(*") ? strstr(c, ").") : NULL;
 
 		if (sign) {
@@ -192,7 +198,7 @@ char *gp_short_name(const char *name)
 			g_string_append_len(out, c + 2, (gssize)strcspn(c + 2, "[)"));
 			c = receiver_end + 1;
 		} else if (*c == '<' || *c == '[') {
-			if (g_str_has_suffix(out->str, "::")) /* Rust's f::<T> */
+			if (ends_in(out, "::")) /* Rust's f::<T> */
 				g_string_truncate(out, out->len - 2);
 			c = after_brackets(c);
 		} else {
@@ -214,6 +220,22 @@ static char *last_word(const char *name)
 	while (start > plain && is_word(start[-1]))
 		start--;
 	return g_strndup(start, end - start);
+}
+
+/* The longest part of an identifier in a glob, but for those that mangling abbreviates. */
+static char *longest_word(const char *glob)
+{
+	static const char abbreviated[] = "std allocator basic_string basic_istream basic_ostream "
+					  "basic_iostream operator new delete closure";
+	g_autofree char *head = g_strndup(glob, g_str_is_ascii(glob) ? strcspn(glob, "[<(\\ ") : 0);
+	g_auto(GStrv) words = g_strsplit(
+		g_strcanon(head, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_", ' '), " ", -1);
+	const char *longest = "";
+
+	for (char **word = words; *word; word++)
+		if (strlen(*word) > strlen(longest) && !strstr(abbreviated, *word))
+			longest = *word;
+	return g_strdup(longest);
 }
 
 /* The demangler writes `const char *` as `char const*`, and `(void)` as `()`. */
@@ -240,6 +262,7 @@ struct gp_pattern *gp_pattern_new(const char *text)
 	pattern->text = g_strdup(text);
 	pattern->canonical = as_demangled(g_str_has_prefix(text, "::") ? text + 2 : text);
 	pattern->key = last_word(pattern->canonical);
+	pattern->glob_key = longest_word(text);
 	pattern->has_parameters = strchr(pattern->canonical, '(');
 	return pattern;
 }
@@ -251,12 +274,13 @@ void gp_pattern_free(struct gp_pattern *pattern)
 	g_free(pattern->text);
 	g_free(pattern->canonical);
 	g_free(pattern->key);
+	g_free(pattern->glob_key);
 	g_free(pattern);
 }
 
-const char *gp_pattern_key(const struct gp_pattern *pattern)
+const char *gp_pattern_key(const struct gp_pattern *pattern, bool as_glob)
 {
-	return pattern->key;
+	return as_glob ? pattern->glob_key : pattern->key;
 }
 
 static enum gp_fit fit_spelling(const struct gp_pattern *pattern, const char *spelling)
@@ -290,6 +314,8 @@ enum gp_fit gp_pattern_fit(const struct gp_pattern *pattern, const char *symbol,
 
 	if (!strstr(symbol, pattern->key))
 		return GP_FIT_NONE;
+	if (!gp_symbol_is_mangled(symbol) && !strpbrk(symbol, ".:< "))
+		return g_str_equal(symbol, pattern->canonical) ? GP_FIT_WHOLE : GP_FIT_NONE;
 	shown = gp_demangle(symbol);
 	if (g_str_equal(symbol, pattern->text) || !g_strcmp0(shown, pattern->text) ||
 	    (shown && strlen(pattern->text) == gp_symbol_stem(symbol) &&
@@ -313,6 +339,8 @@ bool gp_pattern_globs(const struct gp_pattern *pattern, const char *symbol, bool
 	g_autofree char *name = NULL;
 	g_autofree char *brief = NULL;
 
+	if (!strstr(symbol, pattern->glob_key))
+		return false;
 	if (!is_go && !strpbrk(symbol, ".:<") &&
 	    (!gp_symbol_is_mangled(symbol) || gp_symbol_is_mangled(pattern->text)))
 		return !fnmatch(pattern->text, symbol, 0);

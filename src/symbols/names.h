@@ -36,7 +36,7 @@ enum gp_fit gp_pattern_fit(const struct gp_pattern *pattern, const char *symbol,
 /* Whether it fits when the pattern is read as a glob. */
 bool gp_pattern_globs(const struct gp_pattern *pattern, const char *symbol, bool is_go);
 /* A word that every symbol which fits holds; it may be empty. */
-const char *gp_pattern_key(const struct gp_pattern *pattern);
+const char *gp_pattern_key(const struct gp_pattern *pattern, bool as_glob);
 
 static inline bool gp_name_is_glob(const char *name)
 {

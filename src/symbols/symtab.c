@@ -153,7 +153,8 @@ bool gp_object_imports(struct gp_object *object, const char *name)
 bool gp_object_find_function(struct gp_object *object, const char *name, uint64_t *file_offset)
 {
 	GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(object))
-		if (symbol->type != STT_GNU_IFUNC && g_str_equal(symbol->name, name))
+		if (*symbol->name == *name && symbol->type != STT_GNU_IFUNC &&
+		    g_str_equal(symbol->name, name))
 			return gp_object_offset_of(object, symbol->address, file_offset);
 	return false;
 }

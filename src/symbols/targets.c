@@ -7,7 +7,7 @@
  */
 #include "symbols/private.h"
 
-#include <string.h>
+#include <unistd.h>
 
 struct gp_targets {
 	uint64_t start, size; /* of all the code */
@@ -16,7 +16,8 @@ struct gp_targets {
 };
 
 enum {
-	LARGEST_CODE = INT32_MAX
+	LARGEST_CODE = INT32_MAX,
+	WINDOW = 1 << 17
 };
 
 void gp_targets_free(struct gp_targets *targets)
@@ -35,10 +36,36 @@ static void mark(void *context, uint64_t target)
 		targets->bits[at / 8] |= 1U << at % 8;
 }
 
-static bool scan(struct gp_object *object, struct gp_targets *targets, uint64_t from, uint64_t to,
+/* A view of a segment that moves forward: the object would keep all the bytes that it is asked for.
+ */
+struct window {
+	const struct gp_segment *segment;
+	uint64_t start, size;
+	uint8_t bytes[WINDOW];
+};
+
+static const uint8_t *view(struct gp_object *object, struct window *window, uint64_t from,
+			   uint64_t to)
+{
+	const struct gp_segment *segment = window->segment;
+	ssize_t got;
+
+	if (to - from > WINDOW)
+		return gp_object_bytes(object, from, to - from);
+	if (to > window->start + window->size) {
+		got = pread(object->fd, window->bytes, WINDOW,
+			    (off_t)(segment->offset + (from - segment->address)));
+		window->start = from;
+		window->size = MAX(got, 0);
+	}
+	return to <= window->start + window->size ? window->bytes + (from - window->start) : NULL;
+}
+
+static bool scan(struct gp_object *object, struct window *window, uint64_t from, uint64_t to,
 		 const struct gp_function *function)
 {
-	const uint8_t *code = gp_object_bytes(object, from, to - from);
+	const uint8_t *code = view(object, window, from, to);
+	struct gp_targets *targets = object->targets;
 
 	targets->scanning = function;
 	if (code)
@@ -48,25 +75,26 @@ static bool scan(struct gp_object *object, struct gp_targets *targets, uint64_t 
 }
 
 /* Function by function, so that each one's jumps within itself are left out. */
-static bool scan_segment(struct gp_object *object, struct gp_targets *targets,
-			 const struct gp_segment *segment)
+static bool scan_segment(struct gp_object *object, const struct gp_segment *segment)
 {
 	size_t count;
 	const struct gp_function *all = gp_object_functions(object, &count);
 	uint64_t at = segment->address, end = at + segment->size;
+	g_autofree struct window *window = g_new0(struct window, 1);
 	bool read = true;
 
+	window->segment = segment;
 	for (size_t i = gp_first_from(all, count, sizeof(*all), at);
 	     i < count && all[i].address < end; i++) {
 		uint64_t next = i + 1 < count ? MIN(all[i + 1].address, end) : end;
 
-		read &= scan(object, targets, at, all[i].address, NULL);
+		read &= scan(object, window, at, all[i].address, NULL);
 		at = MIN(all[i].address + all[i].size, next);
 		/* Where functions overlap, a jump within one may come from outside the other. */
-		read &= scan(object, targets, all[i].address, at,
+		read &= scan(object, window, all[i].address, at,
 			     at == all[i].address + all[i].size ? &all[i] : NULL);
 	}
-	return read && scan(object, targets, at, end, NULL);
+	return read && scan(object, window, at, end, NULL);
 }
 
 static const struct gp_targets *targets_of(struct gp_object *object)
@@ -89,7 +117,7 @@ static const struct gp_targets *targets_of(struct gp_object *object)
 	targets->size = end - targets->start;
 	targets->bits = g_malloc0(targets->size / 8 + 1);
 	GP_EACH(const struct gp_segment, segment, object->segments)
-		if (segment->executable && !scan_segment(object, targets, segment))
+		if (segment->executable && !scan_segment(object, segment))
 			targets->size = 0;
 	GP_EACH(const struct gp_relocation, relocation, gp_object_relocations(object))
 		mark(targets, relocation->value);

@@ -120,11 +120,36 @@ static void probes_know_what_the_kernel_can_run(void **state)
 	}
 }
 
+static void note_target(void *targets, uint64_t target)
+{
+	g_array_append_val((GArray *)targets, target);
+}
+
+static void a_far_jump_is_found_wherever_it_lies(void **state)
+{
+	static const uint8_t jumps[][6] = { { 0x90, 0xe9, 7 },
+					    { 0x90, 0xe8, 7 },
+					    { 0x0f, 0x85, 7 } };
+
+	for (size_t size = 6; size < 50; size++) {
+		for (size_t at = 0; at + 6 <= size; at++) {
+			g_autoptr(GArray) targets = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+			g_autofree uint8_t *code = g_malloc0(size);
+
+			memcpy(code + at, jumps[(size + at) % 3], 6);
+			gp_isa_x86_64.scan_far_jumps(code, size, 0x1000, note_target, targets);
+			assert_int_equal(targets->len, 1);
+			assert_int_equal(g_array_index(targets, uint64_t, 0), 0x1000 + at + 6 + 7);
+		}
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_prestate(every_instruction_agrees_with_objdump, (void *)&x86_64),
 		cmocka_unit_test_prestate(every_instruction_agrees_with_objdump, (void *)&arm64),
+		cmocka_unit_test(a_far_jump_is_found_wherever_it_lies),
 		cmocka_unit_test(probes_know_what_the_kernel_can_run),
 	};
 

@@ -100,7 +100,8 @@ static void inlined_frames_agree_with_addr2line(void **state)
 	assert_true(gp_symbols_function_named(symbols, object, "gp_add_region", &function));
 	assert_null(gp_listing_open(symbols, object, function, &listing));
 	assert_true(g_str_has_suffix(gp_listing_file(listing), "src/symbols/region.c"));
-	g_string_printf(command, "addr2line -i -e '%s'", fixture->path);
+	/* That of binutils misses the inlined frames of Clang's DWARF 5. */
+	g_string_printf(command, "llvm-addr2line -i -e '%s'", fixture->path);
 	for (size_t i = 0; i < gp_listing_rows(listing); i++) {
 		struct gp_listing_row row = { .size = sizeof(row) };
 		struct gp_source_frame frames[32];

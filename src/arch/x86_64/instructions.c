@@ -255,18 +255,42 @@ static void format(const uint8_t *code, size_t size, uint64_t address, char *tex
 		g_strlcpy(text, "(bad)", text_size);
 }
 
+typedef uint8_t block __attribute__((vector_size(16)));
+
+/* One bit of each byte that is a call, a jmp, or the second byte of a long conditional jump. */
+static void find_opcodes(const uint8_t *code, uint64_t halves[2])
+{
+	block before, bytes, hits;
+
+	memcpy(&before, code - 1, sizeof(before));
+	memcpy(&bytes, code, sizeof(bytes));
+	hits = (block)(((bytes & 0xfe) == 0xe8) | ((before == 0x0f) & ((bytes & 0xf0) == 0x80))) &
+	       1;
+	memcpy(halves, &hits, sizeof(hits));
+}
+
 static void scan_far_jumps(const uint8_t *code, size_t size, uint64_t address,
 			   void (*found)(void *context, uint64_t target), void *context)
 {
-	for (size_t i = 0; i + 5 <= size; i++) {
-		int32_t distance;
+	for (size_t start = 0; start < size; start += sizeof(block)) {
+		uint8_t edge[1 + sizeof(block)] = { start ? code[start - 1] : 0 };
+		bool at_edge = !start || size - start < sizeof(block);
+		uint64_t halves[2];
 
-		/* call, jmp, and the second byte of a long conditional jump */
-		if ((code[i] & 0xfe) != 0xe8 &&
-		    !(code[i - (i > 0)] == 0x0f && (code[i] & 0xf0) == 0x80))
-			continue;
-		memcpy(&distance, code + i + 1, sizeof(distance));
-		found(context, address + i + 5 + distance);
+		if (at_edge)
+			memcpy(edge + 1, code + start, MIN(sizeof(block), size - start));
+		find_opcodes(at_edge ? edge + 1 : code + start, halves);
+		for (size_t half = 0; half < 2; half++) {
+			for (uint64_t hits = halves[half]; hits; hits &= hits - 1) {
+				size_t end = start + half * 8 + __builtin_ctzll(hits) / 8 + 5;
+				int32_t distance;
+
+				if (end > size)
+					return;
+				memcpy(&distance, code + end - sizeof(distance), sizeof(distance));
+				found(context, address + end + distance);
+			}
+		}
 	}
 }
 
