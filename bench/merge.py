@@ -15,8 +15,10 @@ with tempfile.TemporaryDirectory() as folder:
         path.write_text(text.replace('"pid":', f'"rank": {rank}, "pid":', 1))
 
     def merge(count: int) -> float:
-        run = frame.run(frame.GATEPROF, "merge -o /dev/null", paths[:count])
-        return run.cpu_s
+        """The mean over all the files, so that both cases last as long and meet the same noise."""
+        batches = [paths[start:][:count] for start in range(0, len(paths), count)]
+        runs = [frame.run(frame.GATEPROF, "merge -o /dev/null", batch) for batch in batches]
+        return sum(run.cpu_s for run in runs) / len(runs)
 
     figures = frame.interleave({"1,000": lambda: merge(1000), "10,000": lambda: merge(10_000)}, 3)
 

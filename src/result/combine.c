@@ -228,20 +228,23 @@ struct gp_error *gp_result_accumulate(struct gp_result *sum, const struct gp_res
 }
 
 /* Ranks on one host each saw the whole socket's count, so their sum would count it twice. */
-static void drop_shared_counts(struct gp_result *sum)
+static void drop_shared_counts(struct gp_result *sum, const struct gp_result *from)
 {
-	g_autoptr(GPtrArray) rows = gp_result_rows(sum);
+	g_autoptr(GPtrArray) rows = gp_result_rows(from);
 
-	for (unsigned i = 0; i < rows->len; i++)
-		for (unsigned event = 0; event < sum->events->len; event++) {
-			const char *covers = gp_row_covers(rows->pdata[i], event);
+	for (unsigned i = 0; i < rows->len; i++) {
+		struct gp_row *row = (struct gp_row *)gp_row_twin(sum, rows->pdata[i]);
 
-			if (covers && !g_str_equal(covers, "process") &&
-			    !g_str_equal(covers, "cpu"))
-				gp_value_forget(gp_row_slot(rows->pdata[i], event), GP_NOT_COUNTED,
+		for (unsigned event = 0; row && event < sum->events->len; event++) {
+			const char *covers = gp_row_covers(row, event);
+
+			if (covers && gp_value_known(gp_row_at(row, (int)event)) &&
+			    !g_str_equal(covers, "process") && !g_str_equal(covers, "cpu"))
+				gp_value_forget(gp_row_slot(row, event), GP_NOT_COUNTED,
 						"it counts more than one rank's work, and ranks "
 						"shared a host");
 		}
+	}
 }
 
 /* Keeps of the origin only what all inputs share. */
@@ -268,7 +271,7 @@ struct gp_error *gp_result_merge(struct gp_result **sum, const struct gp_result 
 	}
 	blend_origin(*sum, from);
 	if (from->rank >= 0 && !g_hash_table_add((*sum)->hosts, (void *)from->host))
-		drop_shared_counts(*sum);
+		drop_shared_counts(*sum, from);
 	return NULL;
 }
 

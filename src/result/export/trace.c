@@ -82,6 +82,24 @@ static bool name_thread(void *context, const struct gp_sample *sample)
 	return true;
 }
 
+static void warn_of_unsampled(const struct timeline *timeline, const struct gp_recording *recording,
+			      uint32_t wanted)
+{
+	const struct gp_recording_gate *gate;
+	g_autofree char *warning = NULL;
+	uint64_t spans = 0;
+
+	for (uint32_t i = 0; (gate = gp_recording_gate(recording, i)); i++)
+		if (wanted == GP_ANY_GATE || wanted == i)
+			spans += gate->spans + gate->unclosed;
+	if (spans <= timeline->slices->len)
+		return;
+	warning = g_strdup_printf("it holds the %u of its %" PRIu64
+				  " spans that have samples; 'stat --spans' keeps them all",
+				  timeline->slices->len, spans);
+	gp_export_warn(timeline->job, timeline->job->options->input, warning);
+}
+
 static struct gp_error *read_recording(struct timeline *timeline, struct gp_recording *recording)
 {
 	const struct gp_export_options *options = timeline->job->options;
@@ -106,6 +124,7 @@ static struct gp_error *read_recording(struct timeline *timeline, struct gp_reco
 	}
 	for (size_t i = 0; (warning = gp_recording_warning(recording, i)); i++)
 		gp_export_warn(timeline->job, options->input, warning);
+	warn_of_unsampled(timeline, recording, wanted);
 	return NULL;
 }
 
