@@ -7,7 +7,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
+
+#define URGENT (-10) /* as a nice value */
 
 extern const struct cli_command cli_record;
 
@@ -89,8 +92,13 @@ static int record(struct gp_recorder *recorder, const struct gp_spec *spec, bool
 
 	if (error)
 		return cli_fail(error);
-	/* A file that may grow no further is a failed write. The command has been forked by now. */
+	/*
+	 * The command has been forked, so neither reaches it. A file that may grow no further is
+	 * then a failed write; and where it is allowed, a busy target cannot keep us from its
+	 * samples.
+	 */
 	signal(SIGXFSZ, SIG_IGN);
+	setpriority(PRIO_PROCESS, 0, MIN(getpriority(PRIO_PROCESS, 0), URGENT));
 	print_notices(recorder, &said);
 	error = cli_drive(run, NULL);
 	if (error)

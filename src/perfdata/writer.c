@@ -38,31 +38,49 @@ static void event_clear(void *data)
 	g_array_unref(event->ids);
 }
 
+/* Stacks and addresses are the target's secrets, so only the file's owner may read it. */
+static void open_temporary(struct gp_writer *writer)
+{
+	writer->temporary = g_strconcat(writer->path, ".XXXXXX", NULL);
+	writer->fd = g_mkstemp_full(writer->temporary, O_RDWR | O_CLOEXEC, 0600);
+	if (writer->fd >= 0)
+		return;
+	writer->failure = errno;
+	g_clear_pointer(&writer->temporary, g_free);
+}
+
+static void close_output(struct gp_writer *writer)
+{
+	if (writer->fd >= 0)
+		close(writer->fd);
+	if (writer->temporary)
+		g_unlink(writer->temporary);
+	writer->fd = -1;
+	g_clear_pointer(&writer->temporary, g_free);
+}
+
 static struct gp_error *open_path(struct gp_writer *writer)
 {
+	bool is_stdout = !strcmp(writer->path, "-");
 	struct stat status;
-	bool exists = stat(writer->path, &status) == 0;
 
-	if (!strcmp(writer->path, "-")) {
-		if (isatty(STDOUT_FILENO))
-			return gp_error_new(GP_ERROR_USAGE, "pipe it on, or name a file with -o",
-					    "a recording is not for a terminal");
-		writer->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
-	} else if (exists && !S_ISREG(status.st_mode)) {
-		writer->fd = open(writer->path, O_WRONLY | O_CLOEXEC);
+	if (is_stdout && isatty(STDOUT_FILENO))
+		return gp_error_new(GP_ERROR_USAGE, "pipe it on, or name a file with -o",
+				    "a recording is not for a terminal");
+	writer->is_file = !is_stdout && (stat(writer->path, &status) || S_ISREG(status.st_mode));
+	if (writer->is_file) {
+		/* Only a trial: Ctrl-C while the run is being prepared must leave nothing. */
+		open_temporary(writer);
+		close_output(writer);
 	} else {
-		/* Stacks and addresses are the target's secrets, so only its owner may read it. */
-		writer->temporary = g_strconcat(writer->path, ".XXXXXX", NULL);
-		writer->fd = g_mkstemp_full(writer->temporary, O_RDWR | O_CLOEXEC, 0600);
-		writer->is_file = true;
+		writer->fd = is_stdout ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3)
+				       : open(writer->path, O_WRONLY | O_CLOEXEC);
+		writer->failure = writer->fd < 0 ? errno : 0;
 	}
-	if (writer->fd >= 0)
+	if (!writer->failure)
 		return NULL;
-
-	int number = errno;
-
-	g_clear_pointer(&writer->temporary, g_free);
-	return gp_error_errno(number, "name another file with -o", "cannot write %s", writer->path);
+	return gp_error_errno(writer->failure, "name another file with -o", "cannot write %s",
+			      writer->path);
 }
 
 struct gp_error *gp_writer_open(const char *path, struct gp_writer **out)
@@ -83,15 +101,11 @@ void gp_writer_free(struct gp_writer *writer)
 {
 	if (!writer)
 		return;
-	if (writer->fd >= 0)
-		close(writer->fd);
-	if (writer->temporary)
-		g_unlink(writer->temporary);
+	close_output(writer);
 	for (size_t i = 0; i < FEATURES; i++)
 		g_clear_pointer(&writer->features[i], g_byte_array_unref);
 	g_array_unref(writer->events);
 	g_byte_array_unref(writer->buffer);
-	g_free(writer->temporary);
 	g_free(writer->path);
 	g_free(writer);
 }
@@ -227,6 +241,8 @@ void gp_writer_set_feature(struct gp_writer *writer, enum gp_perf_feature featur
 
 static void empty_buffer(struct gp_writer *writer)
 {
+	if (writer->fd < 0 && !writer->failure)
+		open_temporary(writer);
 	for (size_t done = 0; done < writer->buffer->len && !writer->failure;) {
 		ssize_t count =
 			write(writer->fd, writer->buffer->data + done, writer->buffer->len - done);
@@ -256,7 +272,7 @@ struct gp_error *gp_writer_flush(struct gp_writer *writer)
 	if (!writer->failure)
 		return NULL;
 	return gp_error_errno(writer->failure,
-			      writer->is_file && !writer->temporary
+			      writer->is_file && writer->written && !writer->temporary
 				      ? "the recording is cut short, and 'gateprof report' reads "
 					"what there is"
 				      : NULL,

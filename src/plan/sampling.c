@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define DEFAULT_FREQUENCY 4000
+#define TRACE_PERIOD 16384	/* operations */
 #define SHORTEST_TIMER_NS 10000 /* the kernel stretches anything shorter, and does not say */
 #define NS_PER_S 1000000000
 
@@ -39,6 +40,38 @@ bool gp_same_source(const struct gp_subscription *a, const struct gp_subscriptio
 	       !g_strcmp0(a->event->filter, b->event->filter);
 }
 
+static bool is_spe(const struct gp_event *event)
+{
+	return g_str_has_prefix(gp_event_part(event, 0)->pmu, "arm_spe");
+}
+
+/* The hardware writes its samples by itself, with no overflow for anything else to happen in. */
+static struct gp_error *check_trace(const struct gp_sampling *sampling, struct gp_subscription *s)
+{
+	const char *lacking = NULL;
+
+	if (sampling->gated || sampling->plan->contexts != GP_ALL_CONTEXTS)
+		lacking = "gates or contexts";
+	else if (s->stacks || s->user_regs || s->intr_regs)
+		lacking = "stacks or registers";
+	else if (s->frequency)
+		lacking = "a frequency";
+	if (lacking)
+		return gp_error_new(GP_ERROR_UNSUPPORTED,
+				    "record it plainly, with -c for its period",
+				    "%s is written by the hardware, and cannot have %s",
+				    s->event->name, lacking);
+	for (unsigned i = 0; sampling->subscriptions->pdata[i] != s; i++) {
+		const struct gp_subscription *other = sampling->subscriptions->pdata[i];
+
+		if (other->traced && !other->ended && !gp_same_source(s, other))
+			return gp_error_new(GP_ERROR_UNSUPPORTED, "give both the same terms",
+					    "%s and %s need different settings of one SPE unit",
+					    other->event->name, s->event->name);
+	}
+	return NULL;
+}
+
 static struct gp_error *choose_rate(struct gp_sampling *sampling, struct gp_subscription *s)
 {
 	const struct gp_event *event = s->event;
@@ -51,6 +84,8 @@ static struct gp_error *choose_rate(struct gp_sampling *sampling, struct gp_subs
 	} else if (!s->period && !s->frequency) {
 		if (event->tracepoint || encoding(event)->type == PERF_TYPE_BREAKPOINT)
 			s->period = 1;
+		else if (s->traced)
+			s->period = TRACE_PERIOD;
 		else
 			s->frequency = MIN(DEFAULT_FREQUENCY, most);
 	}
@@ -189,9 +224,8 @@ static struct gp_error *check_source(const struct gp_event *event)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "sample cpu-clock",
 				    "%s cannot sample%s%s", event->name, event->missing ? ": " : "",
 				    event->missing ? event->missing : "");
-	if (event->kind == GP_EVENT_SAMPLER && !gp_event_is_ibs(event))
-		return gp_error_new(GP_ERROR_UNSUPPORTED,
-				    "record it with perf; 'gateprof report' skips the trace",
+	if (event->kind == GP_EVENT_SAMPLER && !gp_event_is_ibs(event) && !is_spe(event))
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "record it with perf",
 				    "%s writes a hardware trace, which gateprof does not record",
 				    event->name);
 	return NULL;
@@ -200,11 +234,12 @@ static struct gp_error *check_source(const struct gp_event *event)
 static struct gp_error *complete(struct gp_sampling *sampling, struct gp_subscription *s)
 {
 	GP_TRY(check_source(s->event));
-	s->shared = gp_event_is_ibs(s->event) || sampling->plan->spec->share_sampler;
+	s->traced = is_spe(s->event);
+	s->shared = gp_event_is_ibs(s->event) || s->traced || sampling->plan->spec->share_sampler;
 	GP_TRY(choose_rate(sampling, s));
 	GP_TRY(choose_stacks(s));
 	GP_TRY(gp_sampling_read_registers(sampling->plan->spec, s));
-	GP_TRY(check_gates(sampling, s));
+	GP_TRY(s->traced ? check_trace(sampling, s) : check_gates(sampling, s));
 	/* An event that is added later may name a process that the target has started. */
 	if (s->index >= 0)
 		GP_TRY(check_selection(&sampling->plan->target, s->event));

@@ -17,6 +17,7 @@ struct gp_subscription {
 	uint64_t period, frequency; /* one of them is 0 */
 	bool shared;		    /* with other subscriptions to the same source */
 	bool off_cpu;		    /* each sample starts a sleep, and stands for its length */
+	bool traced;		    /* Arm's SPE: its samples come in a hardware trace */
 	bool ended;		    /* it no longer samples */
 	enum gp_stacks stacks;
 	uint32_t stack_bytes;

@@ -9,6 +9,8 @@ struct gp_ring {
 	struct perf_event_mmap_page *page;
 	const uint8_t *data;
 	size_t bytes;
+	uint8_t *trace; /* or NULL */
+	size_t trace_bytes;
 	uint64_t head, tail;
 	const struct perf_event_header *peeked;
 	void *joined; /* a record that wraps around the end, made whole */
@@ -40,9 +42,43 @@ void gp_ring_free(struct gp_ring *ring)
 {
 	if (!ring)
 		return;
+	if (ring->trace)
+		munmap(ring->trace, ring->trace_bytes);
 	munmap(ring->page, getpagesize() + ring->bytes);
 	g_free(ring->joined);
 	g_free(ring);
+}
+
+struct gp_error *gp_ring_map_trace(struct gp_ring *ring, int fd, size_t bytes)
+{
+	size_t offset = getpagesize() + ring->bytes;
+
+	if (ring->trace)
+		return NULL;
+	ring->page->aux_offset = offset;
+	ring->page->aux_size = bytes;
+
+	void *trace = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
+
+	if (trace == MAP_FAILED)
+		return gp_error_errno(errno, "ask for less with -m, or raise 'ulimit -l'",
+				      "cannot map a buffer for the hardware's trace");
+	ring->trace = trace;
+	ring->trace_bytes = bytes;
+	return NULL;
+}
+
+void gp_ring_take_trace(struct gp_ring *ring, uint64_t offset, uint64_t size, GByteArray *out)
+{
+	if (!ring->trace || size > ring->trace_bytes)
+		return;
+
+	size_t start = offset & (ring->trace_bytes - 1);
+	size_t first = MIN(size, ring->trace_bytes - start);
+
+	g_byte_array_append(out, ring->trace + start, first);
+	g_byte_array_append(out, ring->trace, size - first);
+	__atomic_store_n(&ring->page->aux_tail, offset + size, __ATOMIC_RELEASE);
 }
 
 void gp_ring_refresh(struct gp_ring *ring)

@@ -15,6 +15,11 @@ struct gp_error *gp_ring_map(int fd, size_t bytes, struct gp_ring **out);
 void gp_ring_free(struct gp_ring *ring);
 GP_AUTOPTR(gp_ring)
 
+/* Adds a buffer for the hardware trace of event `fd`, whose records go to this ring. */
+struct gp_error *gp_ring_map_trace(struct gp_ring *ring, int fd, size_t bytes);
+/* Appends the part of the trace that a PERF_RECORD_AUX names, and gives it back to the kernel. */
+void gp_ring_take_trace(struct gp_ring *ring, uint64_t offset, uint64_t size, GByteArray *out);
+
 /* Learns what the kernel has written so far. Nothing later is seen until the next call. */
 void gp_ring_refresh(struct gp_ring *ring);
 /* The oldest record, in one piece, or NULL. The caller may read it until gp_ring_pop(). */

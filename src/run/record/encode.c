@@ -32,6 +32,9 @@ struct perf_event_attr gp_feed_attr(const struct gp_sampling *sampling,
 		attr.sample_regs_user = subscription->user_regs;
 		attr.sample_regs_intr = subscription->intr_regs;
 	}
+	if (subscription->traced)
+		attr.sample_type |=
+			PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_WEIGHT_STRUCT;
 	if (event->tracepoint || gp_event_is_ibs(event) || is_output)
 		attr.sample_type |= PERF_SAMPLE_RAW;
 	if (subscription->stacks)
@@ -113,13 +116,6 @@ static void unwind(struct gp_session *session, struct gp_tick *tick)
 	struct gp_probe_state probes = { placement->stepped, placement->returns,
 					 placement->n_returns };
 	bool whole = false;
-	uint64_t ip;
-
-	/* The probed instruction has not run yet, though the trap has moved past its first byte. */
-	if (tick->after_breakpoint && !probes.stepped &&
-	    gp_perf_regs_get(&tick->sample.user_regs, gp_registers_native()->ip, &ip))
-		probes.stepped = ip - 1;
-
 	size_t count = gp_tasks_unwind(session->tasks, &tick->sample, &probes,
 				       tick->chain + tick->chain_length,
 				       GP_MAX_STACK - tick->chain_length, &whole);

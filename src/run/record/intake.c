@@ -23,22 +23,16 @@ struct cpu {
 struct gp_intake {
 	GArray *cpus; /* struct cpu */
 	struct gp_kernel_text *kernel;
-	uint64_t chain[GP_MAX_STACK];
+	uint64_t chain[GP_MAX_STACK], registers[64];
 	uint8_t payload[GP_MARK_PAYLOAD];
 };
 
-struct gp_intake *gp_intake_new(const struct gp_sampling *sampling)
+struct gp_intake *gp_intake_new(bool reads_kernel_now)
 {
 	struct gp_intake *intake = g_new0(struct gp_intake, 1);
 
 	intake->cpus = g_array_new(false, true, sizeof(struct cpu));
-	/* Copies of stacks would fill the rings in the time that this takes. Else it can wait. */
-	for (unsigned i = 0; i < sampling->subscriptions->len && !intake->kernel; i++) {
-		const struct gp_subscription *s = sampling->subscriptions->pdata[i];
-
-		if (s->stack_bytes && !gp_event_part(s->event, 0)->attr.exclude_kernel)
-			intake->kernel = gp_kernel_text_new();
-	}
+	intake->kernel = reads_kernel_now ? gp_kernel_text_new() : NULL;
 	return intake;
 }
 
@@ -131,14 +125,10 @@ static enum gp_context context_of_mark(const struct gp_mark *mark, const struct 
 	return mark->in_softirq ? GP_CONTEXT_SOFTIRQ : GP_CONTEXT_TASK;
 }
 
-static bool is_in_agent(struct gp_engine *engine, const struct gp_tick *tick)
+static bool is_in_agent(struct gp_engine *engine, const struct gp_perf_sample *sample)
 {
-	const struct gp_perf_sample *sample = &tick->sample;
 	uint64_t ip = sample->ip;
 
-	if (tick->placement.context == GP_CONTEXT_SOFTIRQ ||
-	    tick->placement.context == GP_CONTEXT_HARDIRQ)
-		return false;
 	return (in_user_code(sample) ||
 		gp_perf_regs_get(&sample->user_regs, gp_registers_native()->ip, &ip)) &&
 	       engine->ops->is_probe(engine, (pid_t)sample->pid, ip);
@@ -155,20 +145,23 @@ static bool is_in_program(struct gp_engine *engine, const struct gp_words *chain
 }
 
 /*
- * Time and cycles that pass in a probe are the probe's. A fault or a system call that the kernel
- * engine's probe makes, for an instruction that it runs out of line, is still the target's.
+ * Time and cycles that pass in a probe are the probe's, and so is a fault or a wait in the agent.
+ * What an interrupt does meanwhile still happens, as does the fault of an instruction that the
+ * kernel runs out of line.
  */
 static bool is_in_probe(struct gp_session *session, const struct gp_event *event,
 			const struct gp_tick *tick, const struct gp_kernel_place *place)
 {
 	const struct gp_perf_sample *sample = &tick->sample;
+	bool is_occurrence = event->kind == GP_EVENT_SOFTWARE || event->kind == GP_EVENT_TRACEPOINT;
+	enum gp_context context = tick->placement.context;
 
-	if (!session->engine || event->kind == GP_EVENT_SWITCHES)
+	if (!session->engine ||
+	    (is_occurrence && (context == GP_CONTEXT_SOFTIRQ || context == GP_CONTEXT_HARDIRQ)))
 		return false;
 	if (session->engine->ops->is_probe)
-		return is_in_agent(session->engine, tick);
-	if (!gp_filter_of(session) || event->kind == GP_EVENT_SOFTWARE ||
-	    event->kind == GP_EVENT_TRACEPOINT)
+		return is_in_agent(session->engine, sample);
+	if (!gp_filter_of(session) || is_occurrence || event->kind == GP_EVENT_SWITCHES)
 		return false;
 	if (!in_user_code(sample))
 		return place->in_probe || is_in_program(session->engine, &sample->callchain);
@@ -176,6 +169,18 @@ static bool is_in_probe(struct gp_session *session, const struct gp_event *event
 	const struct gp_map *map = gp_tasks_map_at(session->tasks, sample->pid, sample->ip);
 
 	return map && gp_is_probe_path(map->path);
+}
+
+/* The probed instruction has not run yet, though its breakpoint has moved the thread past it. */
+static void step_back(struct gp_intake *intake, struct gp_perf_regs *regs)
+{
+	uint64_t ip_bit = 1ull << gp_registers_native()->ip;
+
+	if (!regs->abi || !(regs->mask & ip_bit))
+		return;
+	memcpy(intake->registers, regs->values.at, 8ul * regs->values.count);
+	intake->registers[__builtin_popcountll(regs->mask & (ip_bit - 1))]--;
+	regs->values.at = (const uint8_t *)intake->registers;
 }
 
 static void place_and_hand_on(struct gp_session *session, struct gp_sampler *sampler,
@@ -202,7 +207,8 @@ static void place_and_hand_on(struct gp_session *session, struct gp_sampler *sam
 	if (event->kind == GP_EVENT_SWITCHES)
 		placement->context = GP_CONTEXT_TASK;
 	tick->in_probe = is_in_probe(session, event, tick, &place);
-	tick->after_breakpoint = mark && mark->after_breakpoint && place.in_breakpoint;
+	if (mark && mark->after_breakpoint && place.in_breakpoint)
+		step_back(session->intake, &tick->sample.user_regs);
 	tick->chain = session->intake->chain;
 	tick->chain_length = tick->chain_is_cut = 0;
 	gp_sampler_tick(session, sampler, tick);
@@ -403,6 +409,11 @@ void gp_intake_record(void *session, const struct perf_event_header *record)
 	switch (record->type) {
 	case PERF_RECORD_SAMPLE:
 		take_sample(session, record);
+		break;
+	case PERF_RECORD_AUX:
+		gp_take_trace(session, record);
+		break;
+	case PERF_RECORD_ITRACE_START:
 		break;
 	case PERF_RECORD_SWITCH:
 	case PERF_RECORD_SWITCH_CPU_WIDE:

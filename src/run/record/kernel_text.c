@@ -167,12 +167,9 @@ struct gp_kernel_place gp_kernel_text_place(const struct gp_kernel_text *text,
 		/* A return address may be the first byte of the next function. */
 		enum role role = role_at(text, frames[i] - (i > 0));
 
-		/* An interrupt's work is its own, whatever it interrupted. */
-		if (role == SOFTIRQ || role == HARDIRQ) {
+		if (place.context == GP_CONTEXT_TASK && (role == SOFTIRQ || role == HARDIRQ))
 			place.context = role == SOFTIRQ ? GP_CONTEXT_SOFTIRQ : GP_CONTEXT_HARDIRQ;
-			break;
-		}
-		place.in_probe |= role != ORDINARY;
+		place.in_probe |= role == PROBE || role == BREAKPOINT;
 		place.in_breakpoint |= role == BREAKPOINT;
 	}
 	return place;

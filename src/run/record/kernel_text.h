@@ -12,7 +12,7 @@ void gp_kernel_text_free(struct gp_kernel_text *text);
 
 struct gp_kernel_place {
 	enum gp_context context; /* GP_CONTEXTS: not known */
-	bool in_probe;		 /* in the trap of a probe, or in a program that one runs */
+	bool in_probe;		 /* in a probe's trap or program, or in an interrupt of those */
 	bool in_breakpoint;	 /* and that trap is a breakpoint's, not a single step's */
 };
 

@@ -15,4 +15,5 @@ lib_sources += files(
   'synthesize.c',
   'taps.c',
   'totals.c',
+  'trace.c',
 )

@@ -33,6 +33,14 @@ static void choose_fields(const struct gp_session *session, const struct gp_samp
 	struct perf_event_attr *attr = &tap->attr;
 	bool samples_kernel = !gp_event_part(tap->event, 0)->attr.exclude_kernel;
 
+	if (tap->traced) {
+		attr->sample_period = INT64_MAX;
+		for (unsigned i = 0; i < sampler->feeds->len; i++)
+			attr->sample_period = MIN(
+				attr->sample_period,
+				((struct gp_feed *)sampler->feeds->pdata[i])->attr.sample_period);
+		return;
+	}
 	attr->exclude_callchain_user = 1;
 	attr->exclude_callchain_kernel = !samples_kernel;
 	for (unsigned i = 0; i < sampler->feeds->len; i++)
@@ -232,6 +240,7 @@ struct gp_error *gp_sampler_program(struct gp_session *session, struct gp_sample
 
 	tap->owner = sampler;
 	tap->leader = first->late ? NULL : leader_of(session, sampler, tap->event);
+	tap->traced = first->subscription->traced;
 	choose_fields(session, sampler, tap);
 	if (first->readings)
 		gp_readings_choose_members(first->readings, tap);

@@ -6,23 +6,52 @@
 
 #include <string.h>
 
+#define SLOW_RATE 4000 /* samples a second */
 #define ALL_RINGS_BYTES (256u << 20)
 #define LEAST_RING_BYTES (512u << 10)
 
-/* Room for about a tenth of a second. */
+static bool is_slow(const struct gp_subscription *s)
+{
+	if (s->event->kind == GP_EVENT_CLOCK)
+		return s->period >= 1000000000 / SLOW_RATE;
+	return s->frequency && s->frequency <= SLOW_RATE;
+}
+
+/* A steady rate gets room for a tenth of a second. Occurrences come in bursts. */
+static size_t ring_bytes_for(const struct gp_subscription *s)
+{
+	bool bursts =
+		s->period && !s->off_cpu &&
+		(s->event->kind == GP_EVENT_SOFTWARE || s->event->kind == GP_EVENT_TRACEPOINT);
+
+	if (s->stack_bytes)
+		return bursts ? 64u << 20 : 16u << 20;
+	return is_slow(s) ? 1u << 20 : 8u << 20;
+}
+
+/* Whether samples in the kernel could fill a ring while its symbols are being read. */
+static bool cannot_wait(const struct gp_sampling *sampling)
+{
+	for (unsigned i = 0; i < sampling->subscriptions->len; i++) {
+		const struct gp_subscription *s = sampling->subscriptions->pdata[i];
+
+		if ((s->stack_bytes || !is_slow(s)) &&
+		    !gp_event_part(s->event, 0)->attr.exclude_kernel)
+			return true;
+	}
+	return false;
+}
+
 static struct gp_taps_options choose_rings(const struct gp_sampling *sampling)
 {
-	struct gp_taps_options options = { 1u << 20, .ring_may_shrink = !sampling->ring_bytes };
+	struct gp_taps_options options = { .ring_may_shrink = !sampling->ring_bytes };
 
 	options.data_maps = sampling->fields & PERF_SAMPLE_ADDR;
 	for (unsigned i = 0; i < sampling->subscriptions->len; i++) {
 		const struct gp_subscription *s = sampling->subscriptions->pdata[i];
 
 		options.switches |= s->off_cpu;
-		if (s->stack_bytes)
-			options.ring_bytes = 16u << 20;
-		else if (s->period && s->event->kind != GP_EVENT_CLOCK)
-			options.ring_bytes = MAX(options.ring_bytes, 8u << 20);
+		options.ring_bytes = MAX(options.ring_bytes, ring_bytes_for(s));
 	}
 	while (options.ring_bytes > LEAST_RING_BYTES &&
 	       options.ring_bytes * sampling->plan->target.cpus->len > ALL_RINGS_BYTES)
@@ -120,7 +149,7 @@ struct gp_error *gp_session_start(struct gp_session *session, pid_t child, const
 	session->samplers = g_ptr_array_new_with_free_func(gp_sampler_free);
 	session->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	session->tasks = gp_tasks_new(true);
-	session->intake = gp_intake_new(session->sampling);
+	session->intake = gp_intake_new(cannot_wait(session->sampling));
 	gp_keeper_new(session, folder);
 	for (unsigned i = 0; i < subscriptions->len; i++)
 		GP_TRY(gp_feed_new(session, subscriptions->pdata[i], &feed));
@@ -147,6 +176,10 @@ static void end_round(struct gp_session *session, uint64_t until_ns)
 {
 	struct gp_journal *journal = session->journal;
 
+	/* A trace's samples are known only long after they were taken. */
+	for (unsigned i = 0; i < session->feeds->len; i++)
+		if (((struct gp_feed *)session->feeds->pdata[i])->subscription->traced)
+			return;
 	if (!journal->pending->len || gp_spans_held_since(session->spans) < session->round_ns)
 		return;
 	gp_journal_end(journal, gp_journal_start(journal, GP_RECORD_FINISHED_ROUND, 0));

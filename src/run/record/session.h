@@ -43,7 +43,7 @@ struct gp_tick {
 	struct gp_perf_sample sample;
 	struct gp_placement placement;
 	const struct gp_tap *tap;
-	bool in_probe, after_breakpoint;
+	bool in_probe;
 	/* Its whole call chain, made when first needed. */
 	uint64_t *chain;
 	size_t chain_length;
@@ -106,10 +106,16 @@ void gp_session_end(struct gp_session *session, struct gp_tally *tally);
 void gp_session_free(struct gp_session *session);
 
 /* intake.c */
-struct gp_intake *gp_intake_new(const struct gp_sampling *sampling);
+/* It reads the kernel's symbols, which takes a while, now or at the first sample that needs them.
+ */
+struct gp_intake *gp_intake_new(bool reads_kernel_now);
 void gp_intake_free(struct gp_intake *intake);
 /* Takes any record of the kernel's, or a synthesised one. `session` is a struct gp_session. */
 void gp_intake_record(void *session, const struct perf_event_header *record);
+
+/* trace.c */
+/* Makes samples of the part of a hardware trace that a PERF_RECORD_AUX announces. */
+void gp_take_trace(struct gp_session *session, const struct perf_event_header *record);
 
 /* samplers.c */
 /* Makes the feed's event in the recording, and gives it a sampler, which is yet to be opened. */

@@ -10,9 +10,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#define LATEST_WAKEUP (4u << 20)
 #define SMALLEST_RING (64u << 10)
-#define UNSAMPLED_RING (256u << 10) /* of a CPU outside -C, which only tells of maps and threads   \
-				     */
+#define UNSAMPLED_RING                                                                             \
+	(256u << 10) /* of a CPU outside -C, which only tells of maps and threads                  \
+		      */
 
 struct cpu {
 	int number;
@@ -165,7 +167,7 @@ static struct gp_error *connect_ring(struct gp_taps *taps, const struct gp_tap *
 	if (tap->program >= 0 && ioctl(fd, PERF_EVENT_IOC_SET_BPF, tap->program))
 		return gp_error_errno(errno, NULL, "cannot filter the samples of %s",
 				      tap->event->name);
-	return NULL;
+	return tap->traced ? gp_ring_map_trace(cpu->ring, fd, taps->ring_bytes / 2) : NULL;
 }
 
 static struct gp_error *open_at(struct gp_taps *taps, struct gp_tap *tap, const struct spot *spot,
@@ -185,7 +187,7 @@ static struct gp_error *open_at(struct gp_taps *taps, struct gp_tap *tap, const 
 	attr.enable_on_exec = on_exec;
 	/* Early, since unwinding a full ring takes a while. */
 	if (attr.watermark)
-		attr.wakeup_watermark = ring_bytes_on(taps, spot->cpu) / 4;
+		attr.wakeup_watermark = MIN(ring_bytes_on(taps, spot->cpu) / 4, LATEST_WAKEUP);
 	if (group_fd >= 0)
 		gp_error_free(
 			open_stream(taps, tap, tap->event, &attr, spot, group_fd, &descriptor.fd));
@@ -392,6 +394,14 @@ uint64_t gp_taps_lost(struct gp_taps *taps)
 		lost += ((struct gp_tap *)taps->all->pdata[i])->lost;
 	}
 	return lost;
+}
+
+struct gp_ring *gp_taps_ring(const struct gp_taps *taps, int cpu)
+{
+	for (unsigned i = 0; i < taps->cpus->len; i++)
+		if (g_array_index(taps->cpus, struct cpu, i).number == cpu)
+			return g_array_index(taps->cpus, struct cpu, i).ring;
+	return NULL;
 }
 
 const struct gp_stream *gp_taps_stream(const struct gp_taps *taps, uint64_t id)

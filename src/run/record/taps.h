@@ -22,6 +22,7 @@ struct gp_tap {
 	const struct gp_tap *leader; /* whose group it joins, where the kernel lets it; or NULL */
 	int program;		     /* BPF, to run on each overflow; or -1 */
 	bool every_task;	     /* it is opened on the CPUs, so it sees strangers too */
+	bool traced;		     /* its samples come in a hardware trace */
 	void *owner;
 
 	GArray *descriptors; /* struct gp_descriptor; none once it is closed */
@@ -68,6 +69,8 @@ void gp_tap_close(struct gp_tap *tap);
 /* How many records the rings have had no room for. Closes every tap. */
 uint64_t gp_taps_lost(struct gp_taps *taps);
 
+/* NULL for a CPU that is not online. */
+struct gp_ring *gp_taps_ring(const struct gp_taps *taps, int cpu);
 /* NULL for an id that is no tap's. */
 const struct gp_stream *gp_taps_stream(const struct gp_taps *taps, uint64_t id);
 

@@ -6,13 +6,12 @@
 #include "targets.h"
 
 #define BREAKPOINT 0xcc
-#define STEP_SLOT_BYTES 32
 
 const volatile bool samples_are_gated;
 
 struct uprobe_task {
 	void *active_uprobe;
-	unsigned long vaddr, xol_vaddr;
+	unsigned long vaddr;
 } __attribute__((preserve_access_index));
 
 struct task_struct___probed {
@@ -120,10 +119,7 @@ VERIFIED_ONCE int mark_trap(struct gp_mark *mark)
 	if (!mark)
 		return 0;
 	if (probed && BPF_CORE_READ(probed, active_uprobe)) {
-		__u64 into_slot = ip - BPF_CORE_READ(probed, xol_vaddr);
-
-		if (into_slot < STEP_SLOT_BYTES)
-			mark->stepped = BPF_CORE_READ(probed, vaddr) + into_slot;
+		mark->stepped = BPF_CORE_READ(probed, vaddr);
 	} else if (PUSHED_BY_CALL) {
 		bpf_probe_read_user(&before, 1, (void *)ip - 1);
 		mark->after_breakpoint = before == BREAKPOINT;
