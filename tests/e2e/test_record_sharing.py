@@ -139,7 +139,9 @@ def test_ibs_shares_unasked_and_keeps_its_period_rules(gateprof, tmp_path):
     assert "one IBS unit" in gateprof(f"record --dry-run -a -e {clash}", env=env).check(125).stderr
 
 
-@pytest.mark.parametrize("tree, event", [("intel", "mem-loads"), ("amd", "ibs_op")])
+@pytest.mark.parametrize(
+    "tree, event", [("intel", "mem-loads"), ("amd", "ibs_op"), ("arm64", "arm_spe")]
+)
 def test_mem_picks_the_load_latency_event(gateprof, tmp_path, tree, event):
     env = {"SYSFS_PATH": mock_sysfs.build(tmp_path, tree)}
     plan = gateprof("record --dry-run --mem -- true", env=env).check().stdout
