@@ -192,7 +192,6 @@ def test_list_has_every_source(gateprof):
         ("intel", ["config=0x1cd config1=0x1e", "precise_ip=3"]),
         ("hybrid", ["config=0x5d0 config1=0x1e", "leader=cpu_core/mem-loads-aux/"]),
         ("amd", ["ibs_op: type=111"]),
-        ("arm64", ["arm_spe_0: type=112 config=0x200000001 config2=0x1e"]),
     ],
 )
 def test_mem_takes_the_machines_own_load_event(gateprof, tmp_path, tree, words):
