@@ -78,7 +78,8 @@ static inline struct gp_cursor gp_cursor_part(struct gp_cursor *cursor, uint64_t
 /* A string up to its NUL, which is passed over too; "" where there is no NUL. */
 static inline const char *gp_cursor_string(struct gp_cursor *cursor)
 {
-	const uint8_t *nul = memchr(cursor->at, 0, gp_cursor_left(cursor));
+	size_t left = gp_cursor_left(cursor);
+	const uint8_t *nul = cursor->at && left ? memchr(cursor->at, 0, left) : NULL;
 	const char *text =
 		gp_cursor_take(cursor, nul ? (uint64_t)(nul - cursor->at) + 1 : UINT64_MAX);
 

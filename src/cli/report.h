@@ -68,6 +68,7 @@ char *report_duration(uint64_t time_ns);
 /* A period, in its event's unit. */
 char *report_amount(const struct gp_recording_event *event, uint64_t period);
 double report_percent(struct gp_weight part, struct gp_weight whole);
+char *report_function_name(const struct gp_frame *frame);
 const char *report_short_path(const char *path);
 /* One line of the report, made printable. */
 void report_line(const struct report *report, int indent, const char *format, ...)

@@ -89,16 +89,20 @@ static char *latency_text(int32_t floor)
 			  : g_strdup_printf("%d-%u", floor, 2 * (unsigned)floor - 1);
 }
 
+char *report_function_name(const struct gp_frame *frame)
+{
+	if (!frame->function->known && frame->function->address)
+		return g_strdup_printf("[unknown] at 0x%" PRIx64, frame->function->address);
+	return g_strconcat(frame->function->name, frame->inlined ? " (inlined)" : NULL, NULL);
+}
+
 static char *cell_text(const struct report *report, const struct gp_profile_row *row, unsigned key)
 {
 	const struct gp_frame *frame = row->frame;
 
 	switch (key) {
 	case GP_KEY_FUNCTION:
-		if (!frame->function->known && frame->function->address)
-			return g_strdup_printf("[unknown] at 0x%" PRIx64, frame->function->address);
-		return g_strconcat(frame->function->name, frame->inlined ? " (inlined)" : NULL,
-				   NULL);
+		return report_function_name(frame);
 	case GP_KEY_OBJECT:
 		return g_strdup(report_short_path(frame->function->object));
 	case GP_KEY_LINE:

@@ -32,17 +32,15 @@ static void print_relatives(const struct report *report, const struct gp_profile
 {
 	const struct gp_profile_row *row;
 
-	report_line(report, 0, "%7s %9s  %s", gp_profile_view_length(view) ? "share" : "none",
-		    gp_profile_view_length(view) ? "samples" : "",
-		    gp_profile_view_length(view) ? "function" : "");
+	report_line(report, 2, "%s",
+		    gp_profile_view_length(view) ? "share   samples  function" : "none");
 	for (size_t i = 0; (row = gp_profile_view_row(view, i)); i++) {
 		g_autofree char *samples = report_count(row->total.samples);
+		g_autofree char *name = report_function_name(row->frame);
 
 		report_line(report, 0, "%6.1f%% %9s  %s (%s)",
-			    report_percent(row->total, gp_profile_view_total(view)), samples,
-			    row->frame->function->name,
-			    row->frame->inlined ? "inlined"
-						: report_short_path(row->frame->function->object));
+			    report_percent(row->total, gp_profile_view_total(view)), samples, name,
+			    report_short_path(row->frame->function->object));
 	}
 }
 

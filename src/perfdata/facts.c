@@ -6,6 +6,8 @@
 #define OUTCOME_UNCLOSED 2
 #define OUTCOME_REJECTED 3
 
+const char *const gp_tag_contexts[] = { "task", "softirq", "hardirq" };
+
 void gp_facts_init(struct gp_facts *facts)
 {
 	facts->gates = g_ptr_array_new_with_free_func(g_free);
@@ -304,7 +306,7 @@ bool gp_facts_visit_span(struct gp_recording *recording, struct gp_cursor body)
 
 void gp_tag_read(const struct gp_recording *recording, struct gp_cursor body, struct gp_tag *tag)
 {
-	static const char *const contexts[] = { "task", "softirq", "hardirq" };
+
 	unsigned context, n_spans, n_returns;
 
 	tag->present = gp_cursor_left(&body) > 0;
@@ -318,7 +320,7 @@ void gp_tag_read(const struct gp_recording *recording, struct gp_cursor body, st
 	n_spans = gp_cursor_u16(&body);
 	n_returns = gp_cursor_u16(&body);
 	gp_cursor_u16(&body);
-	tag->context = context < G_N_ELEMENTS(contexts) ? contexts[context] : NULL;
+	tag->context = context < G_N_ELEMENTS(gp_tag_contexts) ? gp_tag_contexts[context] : NULL;
 	tag->probes.stepped = gp_cursor_u64(&body);
 	for (; n_spans > 0 && gp_cursor_left(&body) >= sizeof(struct gp_tag_span); n_spans--) {
 		struct gp_span_id *id = &tag->spans[tag->n_spans];

@@ -121,8 +121,11 @@ struct gp_file_event *gp_metadata_add_event(struct gp_metadata *metadata, struct
 void gp_metadata_add_ids(struct gp_metadata *metadata, struct gp_file_event *event,
 			 struct gp_words ids)
 {
+	/* The kernel counts from 1; a 0 is padding. */
 	for (size_t i = 0; i < ids.count; i++)
-		g_hash_table_insert(metadata->ids, GSIZE_TO_POINTER(gp_word(&ids, i)), event);
+		if (gp_word(&ids, i))
+			g_hash_table_insert(metadata->ids, GSIZE_TO_POINTER(gp_word(&ids, i)),
+					    event);
 }
 
 void gp_metadata_name_event(struct gp_metadata *metadata, struct gp_file_event *event,

@@ -250,6 +250,10 @@ struct gp_error *gp_recording_open(const char *path, struct gp_recording **out)
 	g_autoptr(gp_input) input = NULL;
 	struct gp_error *error;
 
+	if (!g_str_equal(file, path) && !g_file_test(file, G_FILE_TEST_IS_REGULAR))
+		return gp_error_new(
+			GP_ERROR_USAGE, "name the recording itself",
+			"%s is a directory, and not one that 'perf record --threads' wrote", path);
 	GP_TRY(open_input(file, &input));
 	error = start(recording, &input, file);
 	if (error)

@@ -96,6 +96,7 @@ void gp_trace_sample(struct gp_recording *recording, const struct gp_raw_record 
 		     struct gp_perf_sample *sample);
 
 /* facts.c */
+extern const char *const gp_tag_contexts[3];
 void gp_facts_init(struct gp_facts *facts);
 void gp_facts_clear(struct gp_facts *facts);
 /* The kind of a fact, with the cursor at its body; 0 for any other record. */

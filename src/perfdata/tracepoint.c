@@ -145,7 +145,7 @@ static void add_number(const struct trace_field *field, const char *name, struct
 		       struct gp_fields *out)
 {
 	size_t size = gp_cursor_left(&in);
-	unsigned unused = 64 - 8 * (unsigned)size;
+	unsigned unused = (64 - 8 * (unsigned)size) % 64;
 	uint64_t value = size == 8   ? gp_cursor_u64(&in)
 			 : size == 4 ? gp_cursor_u32(&in)
 			 : size == 2 ? gp_cursor_u16(&in)

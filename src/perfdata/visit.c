@@ -57,6 +57,16 @@ static uint32_t has_of(uint64_t fields)
 	       (fields & PERF_SAMPLE_WEIGHT_TYPE ? GP_HAS_LATENCY : 0);
 }
 
+/* The recorder writes no tag where all that it would say is that user code is the task's. */
+static const char *context_of(const struct gp_visit *visit)
+{
+	bool in_user =
+		(visit->parsed.misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER;
+
+	return !visit->tag.present && in_user && visit->recording->facts.begun ? gp_tag_contexts[0]
+									       : visit->tag.context;
+}
+
 static void describe(struct gp_visit *visit)
 {
 	struct gp_recording *recording = visit->recording;
@@ -77,7 +87,7 @@ static void describe(struct gp_visit *visit)
 		.tid = (int32_t)parsed->tid,
 		.cpu = parsed->cpu,
 		.comm = gp_tasks_comm(recording->tasks, parsed->pid, parsed->tid),
-		.context = visit->tag.context,
+		.context = context_of(visit),
 		.frames = visit->frames,
 		.spans = visit->tag.spans,
 		.n_spans = visit->tag.n_spans,

@@ -1,9 +1,11 @@
 """The reader, on other people's recordings and on files built byte by byte."""
 
 import json
+import os
 import random
 import struct
 import subprocess
+import time
 
 import perf_file as pf
 import pytest
@@ -140,9 +142,9 @@ def test_samples_come_in_time_order_across_rounds(read):
     for start in range(1000, 21000, 1000):
         # A CPU that was emptied early in the last round has records from before that round's end.
         for _ in range(3):
-            for time in sorted(chance.sample(range(start - 900, start + 1000), 20)):
-                times.append(time)
-                file.sample(time=time)
+            for moment in sorted(chance.sample(range(start - 900, start + 1000), 20)):
+                times.append(moment)
+                file.sample(time=moment)
         file.sample(time=start + 1000)
         times.append(start + 1000)
         file.end_round()
@@ -449,3 +451,36 @@ def test_a_sleep_is_billed_to_the_user_code_that_blocked(read):
     file.sample(scheduler[1], mode=pf.KERNEL, period=1, chain=scheduler)
     rows = document(read("report --json", file)).events[0].rows
     assert {row.object: row.period for row in rows} == {"[sleeper]": 9, "[kernel.kallsyms]": 1}
+
+
+def test_a_long_read_shows_progress_only_on_a_terminal(gateprof):
+    content = plain(20000).pipe()
+    for on_terminal in (True, False):
+        ours, theirs = os.openpty() if on_terminal else os.pipe()
+        command = [gateprof.path, "report", "-i", "-"]
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": theirs}
+        with subprocess.Popen(command, **streams) as process:
+            # More than a pipe holds, so the reading has begun when the pause does.
+            process.stdin.write(content[:400_000])
+            time.sleep(0.6)
+            process.stdin.write(content[400_000:])
+        os.write(theirs, b"end")
+        assert (b"reading samples" in os.read(ours, 4096)) == on_terminal
+        os.close(ours)
+        os.close(theirs)
+
+
+@pytest.mark.parametrize("command", ["report", "script"])
+def test_output_that_cannot_be_written_is_an_error(gateprof, machine, command):
+    script = f'"$0" {command} -i "$1" >/dev/full'
+    run = machine.run(["sh", "-c", script, gateprof.path, ROOT / "tests/formats/recording-1.data"])
+    assert "No space left" in run.check(125).stderr
+
+
+def test_untagged_user_code_is_the_tasks_only_in_our_own_files(read):
+    file = plain(0)
+    file.begin()
+    file.sample()
+    file.sample(mode=pf.KERNEL)
+    assert [line.get("context") for line in samples(read("script --json", file))] == ["task", None]
+    assert "context" not in samples(read("script --json", plain()))[0]
