@@ -28,22 +28,17 @@ GATED long spins(long steps)
 	return value;
 }
 
-static double now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
-}
-
 static int by_value(const void *a, const void *b)
 {
-	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+	return (*(const double *)a > *(const double *)b) -
+	       (*(const double *)a < *(const double *)b);
 }
 
 int main(int argc, char **argv)
 {
-	enum { BATCHES = 101 };
+	enum {
+		BATCHES = 101
+	};
 	long batch = parameter(argv, "calls", 100000) / BATCHES;
 	long steps = parameter(argv, "steps", 0);
 	long (*volatile function)(long) = pushes;
@@ -53,11 +48,11 @@ int main(int argc, char **argv)
 	if (strcmp(argv[1], "pushes") != 0)
 		function = strcmp(argv[1], "moves") == 0 ? moves : spins;
 	for (int i = 0; i < BATCHES; i++) {
-		double start = now_ns();
+		long long start_ns = clock_ns(CLOCK_MONOTONIC);
 
 		for (long j = 0; j < batch; j++)
 			function(steps);
-		times[i] = (now_ns() - start) / (double)batch;
+		times[i] = (double)(clock_ns(CLOCK_MONOTONIC) - start_ns) / (double)batch;
 	}
 	/* The median batch is one that nothing preempted. */
 	qsort(times, BATCHES, sizeof(times[0]), by_value);

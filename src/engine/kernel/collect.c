@@ -2,6 +2,7 @@
 #include "base/bucket.h"
 #include "engine/kernel/kernel.h"
 
+#include <bpf/bpf.h>
 #include <unistd.h>
 
 #define POOL_SKEW_NS 1000000
@@ -292,9 +293,27 @@ static void contain_gates(const struct kernel *kernel, struct gp_tally *tally)
 	}
 }
 
+/* The kernel does not run a program inside itself, nor a point's while it serves a BPF map. */
+static uint64_t skipped_runs(const struct kernel *kernel)
+{
+	struct bpf_program *program;
+	uint64_t skipped = 0;
+
+	bpf_object__for_each_program(program, kernel->bpf->obj) {
+		struct bpf_prog_info info = { 0 };
+		uint32_t size = sizeof(info);
+
+		if (bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &size) == 0)
+			skipped += info.recursion_misses;
+	}
+	return skipped;
+}
+
 static void add_notes(const struct kernel *kernel, struct gp_tally *tally)
 {
 	const struct board *board = kernel->board;
+	uint64_t skipped =
+		kernel->config.hooks || kernel->config.lanes > 1 ? skipped_runs(kernel) : 0;
 
 	for (unsigned i = 0; i < kernel->notes->notes->len; i++) {
 		const struct gp_tally_note *note =
@@ -302,6 +321,15 @@ static void add_notes(const struct kernel *kernel, struct gp_tally *tally)
 
 		gp_tally_note(tally, note->gate, "%s", note->text);
 	}
+	if (skipped)
+		gp_tally_note(tally, GP_WHOLE,
+			      "the kernel skipped %" G_GUINT64_FORMAT
+			      " hits, somewhere on the machine, that came while BPF was running",
+			      skipped);
+	if (board->headless && kernel->plan->probes_code && !kernel->config.machine)
+		gp_tally_note(tally, GP_WHOLE,
+			      "spans may be missing: a process ran on after its first thread had "
+			      "ended, and the kernel ties its probes to that thread");
 	if (board->lost_threads)
 		gp_tally_note(tally, GP_WHOLE,
 			      "more threads were alive at once than gateprof can follow: some were "

@@ -16,6 +16,7 @@
 #define FEW_GATES 8
 #define MAX_THREADS 32768
 #define MAX_TRACKERS 256
+#define MAX_ALLOCATED_BYTES 3968
 
 static void configure_target(struct config *config, const struct gp_target *target)
 {
@@ -168,6 +169,16 @@ static void size_hash(struct bpf_map *map, unsigned value_size, unsigned most, u
 	bpf_map__set_max_entries(map, CLAMP(bytes / value_size, 1, MAX(most, 1)));
 }
 
+/*
+ * Filling a map ahead of time takes longer than all else at the start. Entries that are made with
+ * interrupts on can come from the kernel's BPF allocator instead, if it deals in their size.
+ */
+static void grow_on_demand(struct bpf_map *map)
+{
+	if (bpf_map__value_size(map) <= MAX_ALLOCATED_BYTES)
+		bpf_map__set_map_flags(map, BPF_F_NO_PREALLOC);
+}
+
 static void size_maps(struct kernel *kernel)
 {
 	const struct config *config = &kernel->config;
@@ -175,13 +186,14 @@ static void size_maps(struct kernel *kernel)
 	struct btf *btf = bpf_object__btf(bpf->obj);
 	unsigned width = config->width, gates = config->rows - 1;
 	unsigned cpu_size = fit_vectors(btf, "cpu", CPU_VECTORS * width);
-	unsigned sites = config->frames ? CLAMP(32 * gates, 1 << 14, 1 << 18) : 256;
+	unsigned sites =
+		MAX(32 * kernel->plan->gates->len, kernel->plan->may_grow ? 1 << 16 : 1 << 13);
 
 	fit_vectors(btf, "vector", width);
 	size_hash(bpf->maps.threads, fit_vectors(btf, "thread", THREAD_VECTORS * width),
-		  gates ? MAX_THREADS : 4, 8 * MIB);
+		  gates ? MAX_THREADS : 4, 16 * MIB);
 	size_hash(bpf->maps.spans, fit_vectors(btf, "span", width), gates ? 2 * MAX_THREADS : 1,
-		  8 * MIB);
+		  16 * MIB);
 	size_hash(bpf->maps.pools, fit_vectors(btf, "pool", width),
 		  config->shared_scopes ? 8192 : 1, 8 * MIB);
 	size_hash(bpf->maps.kept, sizeof(struct kept), config->rules ? MAX_THREADS : 1, 8 * MIB);
@@ -205,6 +217,11 @@ static void size_maps(struct kernel *kernel)
 	bpf_map__set_max_entries(bpf->maps.rows, kernel->plan->by ? 1 << 14 : 1);
 	bpf_map__set_max_entries(bpf->maps.resumes, config->frames ? 1 << 14 : 1);
 	bpf_map__set_max_entries(bpf->maps.watches, 1024);
+	grow_on_demand(bpf->maps.threads);
+	grow_on_demand(bpf->maps.spans);
+	grow_on_demand(bpf->maps.kept);
+	grow_on_demand(bpf->maps.targets);
+	grow_on_demand(bpf->maps.resumes);
 	if (config->delivers || kernel->plan->by)
 		bpf_map__set_max_entries(bpf->maps.notices, 4 * MIB);
 }
@@ -309,7 +326,7 @@ struct gp_error *kernel_load(struct kernel *kernel)
 	libbpf_log = log;
 	failure = try_load(kernel);
 	/* Some kernels advertise bpf_perf_event_read_value() and refuse it: only a load tells. */
-	if (failure && kernel->config.counters) {
+	if (failure && kernel->config.multiplexed) {
 		kernel->config.plain_reads = true;
 		failure = try_load(kernel);
 	}

@@ -29,7 +29,9 @@ HOT int read_counter(struct vector *out, __u64 column, __u32 cpu)
 	fence();
 	if (!out || column >= shape.columns)
 		return 0;
-	if (config.plain_reads) {
+	/* Leaving out the running times saves the kernel a reading of its clock. */
+	idle = shape.multiplexed && !config.plain_reads ? config.idle_column[column] : 0;
+	if (!shape.multiplexed || config.plain_reads || !idle) {
 		__s64 count = bpf_perf_event_read(&counters, (__u32)index);
 
 		AT(out, 0, column).raw = count < 0 && count > -4096 ? 0 : count;
@@ -39,8 +41,7 @@ HOT int read_counter(struct vector *out, __u64 column, __u32 cpu)
 	if (bpf_perf_event_read_value(&counters, (__u32)index, &value, sizeof(value)))
 		value.enabled = AT(out, 0, COLUMN_CPU_TIME).raw;
 	AT(out, 0, column).raw = value.counter;
-	idle = shape.multiplexed ? config.idle_column[column] : 0;
-	if (idle && idle < shape.columns)
+	if (idle < shape.columns)
 		AT(out, 0, idle).raw = value.enabled - value.running;
 	return 0;
 }

@@ -8,6 +8,7 @@
 #include <bpf/bpf_helpers.h>
 
 #define PF_EXITING 0x4
+#define SIGNAL_GROUP_EXIT 0x4
 #define CLONE_THREAD 0x10000
 #define TASK_STATE_TRACED 0x8
 
@@ -41,6 +42,8 @@ typedef struct {
 
 struct signal_struct {
 	atomic_t live;
+	unsigned int flags;
+	struct task_struct *group_exec_task;
 };
 
 struct upid {

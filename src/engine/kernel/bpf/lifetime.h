@@ -175,6 +175,10 @@ INLINE void exit_thread(struct cpu *cpu, struct task_struct *task)
 	end_thread(
 		BPF_CORE_READ(task, pid),
 		read_kernel_word((__u64)bpf_task_pt_regs(bpf_get_current_task_btf()) + 8 * REG_SP));
+	if (!last && BPF_CORE_READ(task, pid) == BPF_CORE_READ(task, tgid) &&
+	    !(BPF_CORE_READ(task, signal, flags) & SIGNAL_GROUP_EXIT) &&
+	    !BPF_CORE_READ(task, signal, group_exec_task))
+		atomic_add(&board.headless, 1);
 	if (config.by_tid || last)
 		bpf_map_delete_elem(&targets, &id);
 	if (last)

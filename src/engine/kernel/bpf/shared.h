@@ -439,6 +439,7 @@ struct board {
 	__u32 next_row __attribute__((aligned(64)));
 	__u32 next_ticket, calibration_hits, traced_threads;
 	__u64 lost_threads, lost_rows, lost_notices, timeouts;
+	__u64 headless;		   /* processes whose first thread ended before the others */
 	__u32 released[MAX_HOLDS]; /* the last ticket let go, at ticket % MAX_HOLDS */
 };
 #define HARD_VECTOR 0x80000000u
