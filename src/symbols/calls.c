@@ -112,7 +112,7 @@ static struct gp_error *add_entry(struct gp_object *object, struct gp_function *
 	const struct gp_instruction *entry, *at = NULL;
 	struct gp_site arguments = { .address = function->address }, site;
 
-	if (!body->count)
+	if (!body->instructions)
 		return refuse(object, function->address, NULL, "its code cannot be decoded");
 	entry = body->instructions + (copy->go ? gp_go_entry(body) : 0);
 	if (flags & GP_LOCATE_ARGUMENTS) {

@@ -33,7 +33,9 @@ unsigned gp_graph_from(const struct gp_graph *graph, uint64_t address);
 /* The node that starts at an address, or GP_NO_NODE. */
 unsigned gp_graph_node(const struct gp_graph *graph, uint64_t address);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `next` is declared here */
 #define GP_EACH_SUCCESSOR(next, graph, node)                                                       \
 	for (const unsigned *next = (graph)->edges + (graph)->nodes[node].first_edge,              \
 			    *end_ = (next) + (graph)->nodes[node].edges;                           \
 	     (next) < end_; (next)++)
+/* NOLINTEND(bugprone-macro-parentheses) */

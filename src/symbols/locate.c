@@ -58,36 +58,35 @@ static struct gp_error *add_instruction(struct gp_object *object, struct gp_func
 }
 
 /* The one function that an offset can count from: clones do not share the original's offsets. */
-static struct gp_error *sole_function(struct gp_object *object,
-				      const struct gp_candidate *candidate,
-				      struct gp_function **out)
+static struct gp_function *sole_function(struct gp_object *object,
+					 const struct gp_candidate *candidate)
 {
-	const char *remedy = "write OBJECT:0xADDR; 'gateprof list points' shows the addresses";
-	unsigned count = 0;
+	struct gp_function *sole = NULL;
 
 	GP_EACH(const uint64_t, entry, candidate->entries) {
 		struct gp_function *function = gp_function_at(object, *entry);
 
-		if (function && (candidate->entries->len == 1 || !function->symbol ||
-				 !gp_symbol_is_clone(function->symbol))) {
-			*out = function;
-			count++;
-		}
+		if (!function || (candidate->entries->len > 1 && function->symbol &&
+				  gp_symbol_is_clone(function->symbol)))
+			continue;
+		if (sole)
+			return NULL;
+		sole = function;
 	}
-	if (candidate->resolvers->len || count != 1)
-		return gp_error_new(GP_ERROR_USAGE, remedy,
-				    "%s in %s has no single body for an offset to count from",
-				    candidate->name, gp_object_file_name(object));
-	return NULL;
+	return candidate->resolvers->len ? NULL : sole;
 }
 
 static struct gp_error *add_offset(struct gp_object *object, const struct gp_candidate *candidate,
 				   uint64_t offset, unsigned flags, struct gp_match *match)
 {
-	struct gp_function *function = NULL;
+	struct gp_function *function = sole_function(object, candidate);
 	uint64_t start;
 
-	GP_TRY(sole_function(object, candidate, &function));
+	if (!function)
+		return gp_error_new(GP_ERROR_USAGE,
+				    "write OBJECT:0xADDR, with the address that objdump -d shows",
+				    "%s in %s has no single body for an offset to count from",
+				    candidate->name, gp_object_file_name(object));
 	start = candidate->entries->len == 1 ? g_array_index(candidate->entries, uint64_t, 0)
 					     : function->address;
 	if (offset >= function->address + function->size - start)

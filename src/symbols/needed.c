@@ -128,6 +128,7 @@ static struct gp_object *try_system(struct search *search, const char *name)
 
 static struct gp_object *resolve(struct search *search, struct gp_object *owner, const char *name)
 {
+	const char *runpath = owner->runpath;
 	struct gp_object *object = NULL;
 
 	if (strchr(name, '/')) {
@@ -135,7 +136,7 @@ static struct gp_object *resolve(struct search *search, struct gp_object *owner,
 
 		return try_path(search, path);
 	}
-	for (struct gp_object *above = owner; above && !owner->runpath && !object;
+	for (struct gp_object *above = runpath ? NULL : owner; above && !object;
 	     above = g_hash_table_lookup(search->loaded_by, above))
 		if (!above->runpath)
 			object = try_directories(search, above->rpath, above, name);
@@ -143,7 +144,7 @@ static struct gp_object *resolve(struct search *search, struct gp_object *owner,
 		object =
 			try_directories(search, g_getenv("LD_LIBRARY_PATH"), search->program, name);
 	if (!object)
-		object = try_directories(search, owner->runpath, owner, name);
+		object = try_directories(search, runpath, owner, name);
 	return object ? object : try_system(search, name);
 }
 

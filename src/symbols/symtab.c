@@ -22,7 +22,7 @@ static Elf_Scn *section_of_type(Elf *elf, GElf_Word type, GElf_Shdr *header)
 
 static void read_version_names(struct table *table)
 {
-	GElf_Shdr header;
+	GElf_Shdr header = { 0 };
 	Elf_Data *data = elf_getdata(section_of_type(table->elf, SHT_GNU_verdef, &header), NULL);
 	GElf_Verdef definition;
 	GElf_Verdaux name;
@@ -87,7 +87,7 @@ static bool read_table(struct gp_object *object, Elf *elf, GElf_Word type)
 {
 	g_autoptr(GHashTable) version_names = g_hash_table_new(NULL, NULL);
 	struct table table = { .elf = elf, .version_names = version_names };
-	GElf_Shdr header;
+	GElf_Shdr header = { 0 };
 	GElf_Sym entry;
 
 	table.symbols = elf_getdata(section_of_type(elf, type, &header), NULL);
@@ -139,7 +139,7 @@ const GArray *gp_object_symbols(struct gp_object *object)
 
 bool gp_object_imports(struct gp_object *object, const char *name)
 {
-	GElf_Shdr header;
+	GElf_Shdr header = { 0 };
 	Elf_Data *data = elf_getdata(section_of_type(object->elf, SHT_DYNSYM, &header), NULL);
 	GElf_Sym entry;
 

@@ -31,7 +31,7 @@ def split(workload, machine, tmp_path):
 
 def test_a_library_lists_what_nm_does(gateprof, machine):
     path = machine.run("gcc -print-file-name=libsqlite3.so").stdout.strip()
-    symbols = (line.split() for line in machine.run("nm -D --defined-only", path).stdout.splitlines())
+    symbols = map(str.split, machine.run("nm -D --defined-only", path).stdout.splitlines())
     exported = {int(address, 16) for address, kind, name in symbols if kind == "T" and "3_" in name}
     points = listed(gateprof, "libsqlite3 '*3_*'")
     assert {address for kind, address in points.values()} == exported
@@ -55,7 +55,8 @@ def test_every_kind_of_point_is_listed(gateprof, workload, machine):
 @pytest.mark.needs("root")
 def test_kernel_functions_are_listed(gateprof, machine):
     address = re.search(r"(\w+) T vfs_read\n", machine.read("/proc/kallsyms"))[1]
-    assert listed(gateprof, "kernel vfs_read") == {"kernel:vfs_read": ("function", int(address, 16))}
+    points = listed(gateprof, "kernel vfs_read")
+    assert points == {"kernel:vfs_read": ("function", int(address, 16))}
 
 
 def test_a_debug_link_is_followed_unless_it_is_stale(gateprof, workload, machine, split):

@@ -23,7 +23,7 @@ struct Cart {
 	}
 	GATED void add(const char *text)
 	{
-		sink = *text;
+		sink = *text != 0;
 	}
 	GATED long total() const
 	{
@@ -105,13 +105,14 @@ template <typename Call> static void repeat(int times, Call call)
 int main()
 {
 	shop::Cart cart;
+	const shop::Cart &same = cart;
 	shop::Shelf shelf;
 
 	repeat(2, [&] { cart.add(1); });
 	repeat(3, [&] { cart.add("x"); });
 	repeat(4, [&] { sink = *cart; });
 	repeat(6, [&] { sink = cart *= 2; });
-	repeat(7, [&] { sink = cart[1] + cart(1) + (cart < cart); });
+	repeat(7, [&] { sink = cart[1] + cart(1) + (cart < same); });
 	repeat(8, [&] { sink = shop::twice(1); });
 	repeat(9, [&] { sink = shop::twice(1L); });
 	repeat(10, [&] { sink = (long)shop::label().size(); });
