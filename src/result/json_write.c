@@ -23,10 +23,30 @@ static void offer_number(json_object *object, const char *key, long double numbe
 		set_number(object, key, number);
 }
 
+#define MANY_GATES 64
+
+/* Stands for JSON that is already text, which it takes. */
+static json_object *written_json(char *text)
+{
+	json_object *object = json_object_new_array_ext(1);
+
+	json_object_set_serializer(object, json_object_userdata_to_json_string, text,
+				   json_object_free_userdata);
+	return object;
+}
+
+/* As one line, which takes a tenth of the memory that the objects do. */
+static json_object *one_line(json_object *object)
+{
+	GString *text = g_string_new(NULL);
+
+	gp_json_append(text, object, false);
+	return written_json(g_strchomp(g_string_free(text, FALSE)));
+}
+
 /* Written out here, so that hundreds of buckets take one line and no objects. */
 static json_object *buckets_json(const struct gp_histogram *histogram)
 {
-	json_object *buckets = json_object_new_array_ext(1);
 	GString *text = g_string_new("[");
 
 	for (unsigned i = 0; i < histogram->buckets->len; i++) {
@@ -36,9 +56,7 @@ static json_object *buckets_json(const struct gp_histogram *histogram)
 				       i ? "," : "", bucket->floor, bucket->count, bucket->sum);
 	}
 	g_string_append_c(text, ']');
-	json_object_set_serializer(buckets, json_object_userdata_to_json_string,
-				   g_string_free(text, FALSE), json_object_free_userdata);
-	return buckets;
+	return written_json(g_string_free(text, FALSE));
 }
 
 static void add_distribution(json_object *object, const struct gp_row *row, unsigned event)
@@ -263,8 +281,11 @@ static json_object *run_json(const struct gp_result *result)
 			  gp_json_text(gp_result_metric_definition(result, i)));
 	gp_json_set(object, "whole", gate_json(result->whole));
 	gp_json_set(object, "gates", json_object_new_array());
-	for (unsigned i = 0; i < result->gates->len; i++)
-		append_to(object, "gates", gate_json(gp_result_gate(result, i)));
+	for (unsigned i = 0; i < result->gates->len; i++) {
+		json_object *gate = gate_json(gp_result_gate(result, i));
+
+		append_to(object, "gates", result->gates->len > MANY_GATES ? one_line(gate) : gate);
+	}
 	return object;
 }
 
