@@ -184,6 +184,12 @@ static void add_part(const struct collector *collector, const struct gp_tally_ro
 	fill(collector, part, gate, from);
 }
 
+static bool shows_in_vain(const struct gp_plan *plan, const struct gp_gate *gate)
+{
+	return gate->rules.captures[0].shown_as && plan->spec->purpose == GP_FOR_STAT &&
+	       !plan->top && !plan->spec->spans_path;
+}
+
 static struct gp_row *add_gate(const struct collector *collector, unsigned index,
 			       const struct gp_tally *tally)
 {
@@ -194,6 +200,8 @@ static struct gp_row *add_gate(const struct collector *collector, unsigned index
 	row->missing = g_intern_string(gate->unprobed ? gate->caveat : why);
 	if (gate->caveat && !row->missing)
 		gp_row_add_note(row, "%s", gate->caveat);
+	if (shows_in_vain(collector->plan, gate))
+		gp_row_add_note(row, "the values of --show are listed by --top N or --spans FILE");
 	fill(collector, row, gate, gp_tally_find(tally, index, NULL));
 	return row;
 }
@@ -276,6 +284,9 @@ static void leave_out(const struct collector *collector, struct gp_tally *tally)
 		whole = gp_tally_find(tally, GP_WHOLE, row->keyed ? &row->key : NULL);
 		for (unsigned event = 0; whole && event < collector->plan->events->len; event++)
 			subtract(&whole->counts[event], &row->counts[event]);
+		if (whole && whole->counts[0].counted)
+			whole->counts[0].reason =
+				"time left out in several threads at once is taken off for each";
 		gp_row_add_note(collector->result->whole, "what happened inside %s is left out",
 				gate->name);
 	}

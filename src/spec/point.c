@@ -297,6 +297,13 @@ static const char *find_link(const char *text)
 	return NULL;
 }
 
+/* A '>' that is part of no name: it closes no template, and is in no operator or arrow. */
+static bool has_tight_link(const char *text)
+{
+	return strchr(text, '>') && !strchr(text, '<') && !strstr(text, "operator") &&
+	       !strstr(text, "->");
+}
+
 struct gp_error *gp_point_parse_chain(const char *text, GPtrArray *points)
 {
 	for (const char *start = text; start;) {
@@ -308,6 +315,11 @@ struct gp_error *gp_point_parse_chain(const char *text, GPtrArray *points)
 			return gp_error_at(gp_error_new(GP_ERROR_USAGE, "write 'OUTER > INNER'",
 							"a '>' needs a point on each side"),
 					   NULL, text, (link ? link : start - 1) - text, 1);
+		if (has_tight_link(part))
+			return gp_error_at(
+				gp_error_new(GP_ERROR_USAGE, "write 'OUTER > INNER'",
+					     "a '>' between points needs spaces around it"),
+				NULL, part, strcspn(part, ">"), 1);
 		GP_TRY(gp_point_parse(part, &point));
 		g_ptr_array_add(points, point);
 		start = link ? link + 1 : NULL;

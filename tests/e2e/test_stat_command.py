@@ -105,7 +105,7 @@ def test_a_signal_gives_128_and_its_number(stat):
 def test_the_command_finds_its_surroundings_as_they_were(gateprof, machine, engine):
     wrapper = "prlimit --nofile=512:1024 env --ignore-signal=INT,CHLD --block-signal=USR1"
     for look in (
-        "grep -E ^Sig(Blk|Ign) /proc/self/status",
+        "grep -E ^(SigBlk|SigIgn|Cpus_allowed|Umask) /proc/self/status",
         "grep files /proc/self/limits",
         "ls /proc/self/fd",
     ):

@@ -64,7 +64,7 @@ static void malformed_points_are_refused(void **state)
 		"",	      "app:",	  ":f",	       "f%ret",		 "f+x",
 		"f+4%return", "0x401000", "app:0xzz",  "a.c:0",		 "a.c:9-3",
 		"syscall:",   "usdt:gc",  "event:x@0", "syscall:read+4", "tracepoint:a:b%return",
-		"a > ",	      "> a",	  "a >  > b",
+		"a > ",	      "> a",	  "a>b",       "a >  > b",
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
