@@ -163,9 +163,13 @@ static int run_once(const struct gp_spec *spec, struct display *display)
 static bool add_run(const struct gp_spec *spec, GPtrArray *results, int *status)
 {
 	struct gp_run *run = NULL;
+	struct gp_error *error = start(spec, &run);
 	int failure = 0;
 
-	complain(start(spec, &run), &failure);
+	/* Ctrl-C also ends a command that is still held, and attaching to it then fails. */
+	if (cli_interrupted())
+		g_clear_pointer(&error, gp_error_free);
+	complain(error, &failure);
 	if (!failure && !cli_interrupted() && measure(run, NULL, &failure)) {
 		/* A run that was cut short would pull the mean down. */
 		if (!cli_interrupted() || !results->len)

@@ -220,6 +220,7 @@ const GArray *gp_plan_bind(struct gp_plan *plan, struct gp_object *object, unsig
 			search.wanted = gp_family_wanted(search.family, j);
 			if (!may_hold(object, search.wanted->point))
 				continue;
+			search.wanted->searched = true;
 			if (gp_point_in_code(search.wanted->point))
 				bind_code(&search, flags, bindings);
 			else if (is_variable(search.wanted->point))
@@ -306,6 +307,10 @@ static char *why_unresolved(const struct gp_family *family)
 			continue;
 		if (wanted->obstacle)
 			return g_strdup(wanted->obstacle);
+		if (wanted->point->object && !wanted->searched)
+			return g_strdup_printf(
+				"'%s' was never found: the target loaded nothing named %s",
+				wanted->point->text, wanted->point->object);
 		return g_strdup_printf("'%s' was never found in anything that the target loaded",
 				       wanted->point->text);
 	}

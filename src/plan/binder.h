@@ -13,7 +13,7 @@ struct gp_wanted {
 	struct gp_point *point;
 	enum gp_effect effect;
 	const char *option; /* that it was typed after */
-	bool found;
+	bool searched, found;
 	char *obstacle; /* why it could not be probed where it was seen; or NULL */
 };
 

@@ -124,6 +124,12 @@ static struct gp_error *add_points(GPtrArray *points, const char *value, bool ch
 	for (unsigned i = 0; ended && i < parsed->len; i++) {
 		const struct gp_point *point = parsed->pdata[i];
 
+		if (i && g_str_equal(point->text, ((struct gp_point *)parsed->pdata[i - 1])->text))
+			return gp_error_new(
+				GP_ERROR_UNSUPPORTED, "name it once",
+				"'%s' stands under itself, and a recursive call is part of "
+				"the outermost one's span",
+				point->text);
 		if (!gp_point_has_end(point))
 			return gp_error_at(
 				gp_error_new(GP_ERROR_USAGE,

@@ -26,6 +26,7 @@ def refusal(gateprof, workload, tmp_path):
         ("--in switch_onn", "did you mean switch_on"),
         ("--in a%return", "an instant"),
         ("--in 'a >'", "a point on each side"),
+        ("--in 'a > a'", "under itself"),
         ("--on a", "has no --off"),
         ("--in a --name x --in b --name x", "two gates are named 'x'"),
         ("--in a --if 'arg0 = 3'", "write =="),
