@@ -37,7 +37,7 @@ def test_a_recursive_call_is_one_span(measure, depth):
 
 @pytest.mark.guests()
 @pytest.mark.parametrize(
-    "case", ["tail_direct", "tail_plt", "tail_indirect", "tail_chain", "tail_mutual"]
+    "case", ["tail_direct", "tail_plt", "tail_indirect", "tail_chain", "tail_mutual", "tail_loop"]
 )
 def test_a_tail_call_belongs_to_the_span(measure, case):
     gate = measure(case)

@@ -49,10 +49,11 @@ def test_rust_unwinds_through_the_gate(unharmed, workload):
 def test_go_moves_its_stacks_inside_the_gate(unharmed, workload, function):
     gate = unharmed(function, workload("goroutines"))
     if function == "main.price":
-        assert gate.spans == 200
+        # The scheduler can move even a leaf to another thread.
+        assert gate.spans + gate.unclosed == 200 and gate.spans > 190
     else:
-        # Goroutines share threads, so calls that overlap on one thread are one span.
-        assert 0 < gate.spans <= 200
+        # Goroutines share threads, so a call that yields may be left unclosed.
+        assert gate.spans + gate.unclosed == 200 and "goroutines" in gate.notes[0]
 
 
 def test_coroutines_switch_stacks_inside_the_gate(unharmed, workload):

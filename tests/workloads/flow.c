@@ -81,6 +81,17 @@ GATED void tail_mutual(long turns)
 		bounce(turns);
 }
 
+GATED void tail_loop(long turns);
+static void (*volatile again)(long) = tail_loop;
+
+/* The same, by a jump that nothing tells the way of. */
+GATED void tail_loop(long turns)
+{
+	fault(INSIDE / 4);
+	if (turns > 1)
+		again(turns - 1);
+}
+
 GATED void jump_out(void)
 {
 	longjmp(landing, 1);
@@ -237,6 +248,7 @@ static const struct flow {
 	{ "tail_chain", tail_chain },
 	{ "tail_plt", tail_plt, CALL_NUMBER, map_fresh_pages },
 	{ "tail_mutual", tail_mutual, FOUR },
+	{ "tail_loop", tail_loop, FOUR },
 	{ "jumps", jumps },
 	{ "jumps_within", jumps_within },
 	{ "ends_thread", ends_thread, IS_LAST },

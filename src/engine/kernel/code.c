@@ -144,7 +144,7 @@ static void draft_span_site(struct survey *survey, uint32_t gate, const struct g
 		action.verb = counted ? VERB_PUSH : VERB_BEGIN;
 	else
 		action.verb = counted ? VERB_POP : VERB_END;
-	action.shift = (int8_t)-site->slid_instructions;
+	action.shift = (int16_t)-site->slid_instructions;
 	action.operands = kernel_operands(kernel, site);
 	kernel_draft_action(kernel, draft, action, false);
 }
@@ -158,7 +158,7 @@ static void draft_switch_site(struct survey *survey, const struct gp_binding *bi
 	struct action action = {
 		.gate = binding->gate,
 		.verb = binding->effect == GP_EFFECT_ON ? VERB_ON : VERB_OFF,
-		.shift = (int8_t)(at_return ? 1 : -site->slid_instructions),
+		.shift = (int16_t)(at_return ? 1 : -site->slid_instructions),
 		.operands = kernel_operands(survey->kernel, site),
 	};
 
@@ -208,6 +208,12 @@ static void draft_binding(struct survey *survey, const struct gp_binding *bindin
 		const struct gp_copy *copy = g_ptr_array_index(binding->match->copies, i);
 		bool hijacked = kernel->return_probes && kernel_may_hijack(kernel->plan, copy);
 
+		if (spans && copy->go && !copy->leaf)
+			gp_tally_note(
+				kernel->notes, binding->gate,
+				"spans follow threads, not goroutines: a call that yields counts "
+				"what "
+				"its thread ran meanwhile, or is unclosed if it changes threads");
 		for (unsigned j = 0; j < copy->sites->len; j++) {
 			const struct gp_site *site = &g_array_index(copy->sites, struct gp_site, j);
 

@@ -73,9 +73,9 @@ static inline struct gp_event *kernel_event(const struct kernel *kernel, unsigne
 }
 
 #define EACH_HOOK(hook, plan)                                                                      \
-	for (const struct gp_hook *hook = (void *)(plan)->hooks->data;                             \
-	     hook && hook < (const struct gp_hook *)(plan)->hooks->data + (plan)->hooks->len;      \
-	     hook++)
+	for (const struct gp_hook *(hook) = (void *)(plan)->hooks->data;                           \
+	     (hook) && (hook) < (const struct gp_hook *)(plan)->hooks->data + (plan)->hooks->len;  \
+	     (hook)++)
 
 /* ---- columns.c: which column counts which event */
 

@@ -151,7 +151,7 @@ uint32_t kernel_operands(struct kernel *kernel, const struct gp_site *site)
 	return kernel->operands.used++;
 }
 
-/* 1 + the rules' place. A glob's gates mostly have the same ones. */
+/* 1 + the rules' place. A glob's gates mostly have the same ones, padding and all. */
 static uint32_t add_rules(struct kernel *kernel, const struct gp_rules *from)
 {
 	struct rules rules;
@@ -173,8 +173,7 @@ static uint32_t add_rules(struct kernel *kernel, const struct gp_rules *from)
 		};
 	}
 	for (unsigned i = kernel->rules.used; i > 0; i--)
-		/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a false "no" is harmless
-		 */
+		/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison) */
 		if (!memcmp(TABLE_ITEM(kernel->rules, struct rules, i - 1), &rules, sizeof(rules)))
 			return i;
 	if (kernel->rules.used == kernel->rules.capacity)

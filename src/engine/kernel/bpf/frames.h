@@ -54,7 +54,8 @@ VERIFIED_ONCE int continues(struct hit *hit, struct span *span, int rejoined)
 	    hit->return_address != span->return_address)
 		return false;
 	if (hit->frame == span->frame)
-		return rejoined || span->verb == VERB_BEGIN;
+		return rejoined || span->verb == VERB_BEGIN ||
+		       (span->tail_called && hit->return_address == span->return_address);
 	if (hit->frame < span->frame)
 		return frame_is_intact(span);
 	return on_signal_stack(hit->frame) && !on_signal_stack(span->frame);

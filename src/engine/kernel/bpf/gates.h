@@ -63,6 +63,7 @@ HOT int open_span(struct thread *thread, struct span *span, __u32 gate_id, int v
 	span->return_address = thread->hit.return_address;
 	span->hijacked =
 		thread->hit.trap == TRAP_EMULATED_HIJACK || thread->hit.trap == TRAP_STEPPED_HIJACK;
+	span->tail_called = false;
 	span->depth = 1;
 	span->above = NO_GATE;
 	span->below = thread->top;

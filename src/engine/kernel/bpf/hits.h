@@ -37,8 +37,8 @@ VERIFIED_ONCE int miss_action(__u32 index)
 }
 
 #define EACH_ACTION(index, site)                                                                   \
-	for (__u32 n_ = 0, index = (site)->first_action;                                           \
-	     n_ < config.max_actions && n_ < (site)->actions; n_++, index++)
+	for (__u32 n_ = 0, (index) = (site)->first_action;                                         \
+	     n_ < config.max_actions && n_ < (site)->actions; n_++, (index)++)
 
 VERIFIED_ONCE int act(struct thread *thread, __u32 index)
 {

@@ -94,7 +94,7 @@ VERIFIED_ONCE int meet_tail_call(struct thread *thread, __u32 gate_id, __u64 fra
 	if (!span || !gate)
 		return NO_GATE;
 	if (span->verb == VERB_ENTER && span->frame == frame) {
-		thread->hit.passed = true;
+		thread->hit.passed = span->tail_called = true;
 		if (drop && span->state == SPAN_MEASURED) {
 			span->state = SPAN_IGNORED;
 			atomic_add(&gate->missed, 1);
@@ -148,6 +148,7 @@ INLINE void follow_tail_call(struct thread *thread, const __u64 *regs, bool open
 	struct resume_key key = { .pid = thread->pid };
 	__u64 frame = regs[REG_SP];
 	__u32 *known;
+	bool leaves;
 
 #if PUSHED_BY_CALL
 	key.address = read_user_word(frame);
@@ -155,10 +156,9 @@ INLINE void follow_tail_call(struct thread *thread, const __u64 *regs, bool open
 	key.address = regs[REG_LINK] & ADDRESS_BITS;
 #endif
 	known = bpf_map_lookup_elem(&resumes, &key);
-	if (!known && (opens_here || leaves_span(thread, frame, false)))
+	leaves = leaves_span(thread, frame, known && *known == RESUME_REFUSED);
+	if (!known && (opens_here || leaves))
 		hold(thread, HOLD_TAIL, key.address, frame);
-	else if (known && *known == RESUME_REFUSED)
-		leaves_span(thread, frame, true);
 }
 
 SEC("?uprobe.s") int on_hold_site(__u64 *regs)

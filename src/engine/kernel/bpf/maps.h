@@ -101,8 +101,8 @@ INLINE __u64 start_of_lane(__u64 lane)
 #define AT(vector, lane, column) ((vector)->vectors[start_of_lane(lane) + (column)])
 #define HAS(mask, bit) (((mask) >> (bit)) & 1)
 
-#define EACH_COLUMN(column) for (__u64 column = 0; column < shape.columns; column++)
-#define EACH_IRQ_LANE(lane) for (__u64 lane = 1; lane < shape.lanes; lane++)
+#define EACH_COLUMN(column) for (__u64(column) = 0; (column) < shape.columns; (column)++)
+#define EACH_IRQ_LANE(lane) for (__u64(lane) = 1; (lane) < shape.lanes; (lane)++)
 
 /* Finds an entry, or makes one of zeroes. NULL where the map is full. */
 INLINE void *find_or_add(void *map, const void *key)

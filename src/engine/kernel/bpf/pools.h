@@ -24,7 +24,7 @@ INLINE struct pool *running_pool(struct cpu *cpu, __u32 scope)
 	return HAS(shape.shared_scopes, scope) ? find_or_add(&pools, &key) : NULL;
 }
 
-#define EACH_SHARED_SCOPE(scope) for (__u32 scope = SCOPE_PROCESS; scope < SCOPES; scope++)
+#define EACH_SHARED_SCOPE(scope) for (__u32(scope) = SCOPE_PROCESS; (scope) < SCOPES; (scope)++)
 
 /*
  * One word holds, in its low bits, how many threads are running, and above them the sum of all the

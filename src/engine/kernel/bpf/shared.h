@@ -199,7 +199,7 @@ struct action {
 	__u64 every; /* acts on every Nth hit; 0 for each */
 	__u8 verb;
 	__u8 rejoined;
-	__s8 shift; /* instructions from the site to the point that it stands for */
+	__s16 shift; /* instructions from the site to the point that it stands for */
 };
 
 /* What a site does to whichever spans its stack pointer concerns, beside its actions. */
@@ -357,6 +357,7 @@ struct span {
 	__u32 pool;		      /* whose shared span this thread holds open */
 	__u32 lock, holders, pausers; /* of a shared span */
 	__u8 state, verb, paused, listed, hijacked, sampled;
+	__u8 tail_called; /* it has left by a jump, which may lead back to its own entry */
 	struct amount vectors[MAX_WIDTH]; /* at the opening; while paused, the sum so far */
 };
 
