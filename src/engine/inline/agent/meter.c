@@ -13,7 +13,7 @@
 
 #define MAPPED_BYTES (2 * PAGE)
 #define HIGH_DESCRIPTOR 700
-#define CALIBRATION_ROUNDS 15
+#define CALIBRATION_ROUNDS 9
 #define CALIBRATION_STRETCHES 64
 
 /* entry.S: passes so many probes that do nothing. */

@@ -14,13 +14,22 @@ HOT uint64_t ticks_to_work(uint64_t ticks)
 	return (unsigned __int128)ticks * control->ns_per_tick >> (32 - GP_FRACTION_BITS);
 }
 
+/* Without it the processor runs the target's instructions while it reads the clock. */
+HOT void fence(void)
+{
+	__asm__ volatile("lfence" ::: "memory");
+}
+
 /* The time, and with it how long the thread has been switched out until then. */
 HOT uint64_t read_clock(struct meters *meters)
 {
 	for (;;) {
-		uint64_t ticks = read_ticks();
+		uint64_t ticks;
 
-		if (!meters->switches || LIKELY(meters->switches->data_head == meters->switches_head))
+		fence();
+		ticks = read_ticks();
+		if (!meters->switches ||
+		    LIKELY(meters->switches->data_head == meters->switches_head))
 			return ticks;
 		meters_note_switches(meters);
 	}
@@ -65,6 +74,7 @@ HOT void start_stretch(struct thread *thread)
 	thread->lanes[0].last = read_clock(meters);
 	meters->start_head = meters->switches_head;
 	meters->start_out_ns = meters->switched_out_ns;
+	fence();
 }
 
 HOT void end_stretch(struct thread *thread)

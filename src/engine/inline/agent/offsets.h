@@ -21,10 +21,12 @@
 #define QUICK_KEY 88
 #define QUICK_HEADS_SUM 96
 #define QUICK_N_HEADS 104
-#define QUICK_HEADS 120
-#define THREAD_LAST_TICKS 184
+#define QUICK_SHORT 128
+#define QUICK_HEADS 144
+#define THREAD_LAST_TICKS 208
 #define TRACK_QUIET 0
 #define TRACK_OUTCOMES 8
+#define TRACK_FENCED 16
 #define ACTION_TRACK 12
 #define CONTROL_ENABLED 24
 #define CELL_KEY 8
@@ -34,5 +36,10 @@
 #define CELL_MIN 32
 #define CELL_MAX 40
 
+/* So many short spans in a row, and the fences go. */
+#define FENCED_SPANS 16
+
 #define QUIET_BITS 8
+/* Added to a key. It also moves the key within the cache. */
+#define QUIET_FENCED 0x10080
 #define QUIET_EXACT (1 << QUIET_BITS)

@@ -79,8 +79,7 @@
 8:
 .endm
 
-.macro	read_clock
-	rdtsc
+.macro	join_halves
 	shl	$32, %rdx
 	or	%rdx, %rax
 .endm
@@ -112,12 +111,19 @@ function enter_open
 	mov	TRACK_OUTCOMES(%rsi), %rax
 	movb	$1, CELL_OPEN(%rax)
 	mov	%rsi, QUICK_TRACK(%rcx)
-	read_clock
+	cmpb	$0, TRACK_FENCED(%rsi)
+	jne	4f
+	rdtsc
+0:	join_halves
 	mov	%rax, THREAD_LAST_TICKS(%rcx)
 	check_heads 1f
 	release
 	depart	ret
 
+4:	lfence
+	rdtsc
+	lfence
+	jmp	0b
 1:	mov	QUICK_TRACK(%rcx), %rsi
 	movq	$0, QUICK_TRACK(%rcx)
 	mov	TRACK_OUTCOMES(%rsi), %rax
@@ -126,22 +132,18 @@ function enter_open
 3:	depart	jmp enter_general
 end enter_open
 
-function enter_close
-	arrive	3f
-	cmpq	$0, QUICK_TRACK(%rcx)
-	je	1f
-	lea	TARGET_SP + 8(%rsp), %rax
-	cmp	%rax, QUICK_FRAME(%rcx)
-	jne	2f
-	mov	-8(%rax), %rax
-	cmp	%rax, QUICK_RETURN(%rcx)
-	jne	2f
-	read_clock
-	check_heads 2f
+/* Reads the clock into %rax, as ticks since the opening. The mode is 1 with fences, else 0. */
+.macro	time_span mode
+	.if	\mode
+	lfence
+	.endif
+	rdtsc
+	join_halves
+	check_heads .Lgeneral
 	sub	THREAD_LAST_TICKS(%rcx), %rax
 	mov	%rax, QUICK_TICKS(%rcx)
 
-	/* The cell is found from the ticks alone: quick.c says how. */
+	/* The key: quick.c says how. */
 	mov	%rax, %rdx
 	or	$QUIET_EXACT - 1, %rdx
 	bsr	%rdx, %rdx
@@ -149,10 +151,34 @@ function enter_close
 	lea	1 - QUIET_BITS(%rdx), %ecx
 	mov	%rax, %rdx
 	shr	%cl, %rdx
-	xchg	%rcx, %rsi
-	shl	$QUIET_BITS, %esi
-	add	%esi, %edx
+	shl	$QUIET_BITS, %ecx
+	lea	\mode * QUIET_FENCED(%rdx, %rcx), %edx
+	mov	%rsi, %rcx
+
 	mov	QUICK_TRACK(%rcx), %rsi
+	.if	\mode
+	decb	TRACK_FENCED(%rsi)
+	.endif
+	cmp	QUICK_SHORT + 8 * \mode(%rcx), %rax
+	jbe	.Lcount
+	movb	$FENCED_SPANS, TRACK_FENCED(%rsi)
+.endm
+
+function enter_close
+	arrive	.Lnot_ready
+	mov	QUICK_TRACK(%rcx), %rsi
+	test	%rsi, %rsi
+	jz	.Lnot_quick
+	lea	TARGET_SP + 8(%rsp), %rax
+	cmp	%rax, QUICK_FRAME(%rcx)
+	jne	.Lgeneral
+	mov	-8(%rax), %rax
+	cmp	%rax, QUICK_RETURN(%rcx)
+	jne	.Lgeneral
+	cmpb	$0, TRACK_FENCED(%rsi)
+	jne	.Lfenced
+	time_span 0
+.Lcount:
 	save	%rdi
 	mov	TRACK_OUTCOMES(%rsi), %rdi
 	movb	$0, CELL_OPEN(%rdi)
@@ -161,27 +187,37 @@ function enter_close
 	mov	(%rsi, %rdi, 8), %rsi
 	restore	%rdi
 	cmp	%rdx, CELL_KEY(%rsi)
-	jne	4f
+	jne	.Lmissed
 	add	%rax, CELL_SUM(%rsi)
 	incq	CELL_COUNT(%rsi)
 	cmp	CELL_MIN(%rsi), %rax
-	jb	5f
+	jb	.Lshortest
 	cmp	CELL_MAX(%rsi), %rax
-	ja	6f
-0:	movq	$0, QUICK_TRACK(%rcx)
-9:	release
+	ja	.Llongest
+.Lcounted:
+	movq	$0, QUICK_TRACK(%rcx)
+.Ldone:
+	release
 	depart	ret
 
-5:	mov	%rax, CELL_MIN(%rsi)
-	jmp	0b
-6:	mov	%rax, CELL_MAX(%rsi)
-	jmp	0b
-	/* An exit that other functions share. */
-1:	cmpq	$0, THREAD_OPEN(%rcx)
-	je	9b
-2:	release
-3:	depart	jmp enter_general
-4:	mov	%rdx, QUICK_KEY(%rcx)
+.Lfenced:
+	time_span 1
+	jmp	.Lcount
+.Lshortest:
+	mov	%rax, CELL_MIN(%rsi)
+	jmp	.Lcounted
+.Llongest:
+	mov	%rax, CELL_MAX(%rsi)
+	jmp	.Lcounted
+.Lnot_quick:
+	cmpq	$0, THREAD_OPEN(%rcx)
+	je	.Ldone			/* an exit that other functions share */
+.Lgeneral:
+	release
+.Lnot_ready:
+	depart	jmp enter_general
+.Lmissed:
+	mov	%rdx, QUICK_KEY(%rcx)
 	depart	jmp enter_missed
 end enter_close
 

@@ -5,13 +5,18 @@
  * cell stands for all events. The cells are kept in ticks, which gateprof converts: a key is the
  * highest QUIET_BITS bits of the ticks and their position, which is finer than any bucket. Each
  * track has a small cache of them, by the key's low byte.
+ *
+ * rdtsc does not wait for the instructions around it, so up to 40 ns of a function can hide behind
+ * the two readings. Fences prevent that, but cost as much as the readings do. They are dropped only
+ * while they show that a gate's spans are too short to have anything to hide.
  */
 #include "meter.h"
 #include "offsets.h"
 
 #define CACHED_CELLS 256
 #define SPANS_BEFORE_CACHE 8 /* most gates of a glob are never hot */
-#define CALIBRATION_ROUNDS 15
+#define SHORT_NS 16UL	     /* the clock itself may tick as slowly as every 10 */
+#define CALIBRATION_ROUNDS 9
 #define CALIBRATION_SPANS 64
 
 #define CHECK(offset, type, member) _Static_assert(offsetof(type, member) == (offset), #offset)
@@ -32,6 +37,8 @@ CHECK(QUICK_KEY, struct thread, quick.key);
 CHECK(QUICK_HEADS_SUM, struct thread, quick.heads_sum);
 CHECK(QUICK_N_HEADS, struct thread, quick.n_heads);
 CHECK(QUICK_HEADS, struct thread, quick.heads);
+CHECK(QUICK_SHORT, struct thread, quick.short_ticks);
+CHECK(TRACK_FENCED, struct track, fenced);
 CHECK(TRACK_QUIET, struct track, quiet);
 CHECK(TRACK_OUTCOMES, struct track, outcomes);
 CHECK(ACTION_TRACK, struct gp_action, track);
@@ -102,6 +109,7 @@ void quick_allow(struct thread *thread, struct track *track)
 	cache = track->cache;
 	if (cache)
 		clear_cache(cache);
+	track->fenced = FENCED_SPANS;
 	IN_ORDER();
 	track->quiet = cache;
 }
@@ -110,7 +118,8 @@ void quick_take_over(struct thread *thread)
 {
 	struct track *track = thread->quick.track;
 	/* The first stretch had one quick end, and is charged as if it had none. */
-	uint64_t saved = ((int64_t)thread->lanes[0].cost - (int64_t)thread->quick.cost) / 2;
+	uint64_t saved =
+		((int64_t)thread->lanes[0].cost - (int64_t)thread->quick.cost[!!track->fenced]) / 2;
 
 	track->opener = BY_CALL;
 	track->frame = thread->quick.frame;
@@ -130,14 +139,14 @@ void quick_take_over(struct thread *thread)
 
 static void add_quiet_span(struct thread *thread, struct track *track, uint64_t ticks)
 {
+	uint64_t cost = thread->quick.cost[thread->quick.key >= QUIET_FENCED];
 	struct gp_cell *cell = cell_find(
 		&thread->cells,
-		(struct gp_cell){
-			.kind = GP_CELL_QUIET,
-			.gate = thread->quick.generation,
-			.row = track->outcomes->row,
-			.key = thread->quick.key,
-			.quiet = { .min = ticks, .max = ticks, .cost = thread->quick.cost } });
+		(struct gp_cell){ .kind = GP_CELL_QUIET,
+				  .gate = thread->quick.generation,
+				  .row = track->outcomes->row,
+				  .key = thread->quick.key,
+				  .quiet = { .min = ticks, .max = ticks, .cost = cost } });
 
 	if (!cell) {
 		track->outcomes->outcomes.missed++;
@@ -168,22 +177,35 @@ void quick_missed(void)
 	thread->state = thread->token;
 }
 
-/* In work, for spans of the empty function. One that left quick.S counts as the one before it. */
-static uint64_t mean_of_round(struct thread *thread)
+/* Of spans of the empty function. One that left quick.S counts as the one before it. */
+static uint64_t ticks_of_round(struct thread *thread, struct track *track, bool fenced)
 {
 	uint64_t state = thread->state, total = 0;
 
+	restart_stretch(thread);
+	quick_rest(thread);
 	for (unsigned i = 0; i < CALIBRATION_SPANS; i++) {
+		track->fenced = fenced;
 		STORE(thread->state, thread->token);
 		empty_function();
 		STORE(thread->state, state);
 		total += thread->quick.ticks;
-		if (!thread->quick.track && !thread->open)
-			continue;
 		thread->quick.track = thread->open = NULL;
 		thread->measuring = 0;
 	}
-	return ticks_to_work(total) / CALIBRATION_SPANS;
+	return total;
+}
+
+static void calibrate_mode(struct thread *thread, struct track *track, bool fenced)
+{
+	uint64_t rounds[CALIBRATION_ROUNDS], ticks;
+
+	for (unsigned round = 0; round < CALIBRATION_ROUNDS; round++)
+		insert_sorted(rounds, round, ticks_of_round(thread, track, fenced));
+	ticks = rounds[CALIBRATION_ROUNDS / 2];
+	thread->quick.cost[fenced] = ticks_to_work(ticks) / CALIBRATION_SPANS;
+	thread->quick.short_ticks[fenced] =
+		ticks / CALIBRATION_SPANS + (SHORT_NS << 32) / control->ns_per_tick;
 }
 
 /* Track 0 belongs to no gate, and its cache never hits. */
@@ -192,7 +214,6 @@ void quick_calibrate(struct thread *thread)
 	static struct gp_cell *cache[CACHED_CELLS];
 	static struct gp_cell outcomes;
 	static const struct gp_agent_gate no_gate;
-	uint64_t rounds[CALIBRATION_ROUNDS];
 	struct track *track;
 
 	thread->quick.generation++;
@@ -205,10 +226,6 @@ void quick_calibrate(struct thread *thread)
 	track->gate = &no_gate;
 	track->outcomes = &outcomes;
 	track->quiet = cache;
-	for (unsigned round = 0; round < CALIBRATION_ROUNDS; round++) {
-		restart_stretch(thread);
-		quick_rest(thread);
-		insert_sorted(rounds, round, mean_of_round(thread));
-	}
-	thread->quick.cost = rounds[CALIBRATION_ROUNDS / 2];
+	calibrate_mode(thread, track, false);
+	calibrate_mode(thread, track, true);
 }

@@ -34,8 +34,9 @@ struct process {
 struct track {
 	struct gp_cell **quiet;	  /* `cache`, while quick.S may open it; else NULL */
 	struct gp_cell *outcomes; /* of its row; NULL until that is known */
-	struct gp_cell **cache;
+	uint8_t fenced;		  /* for how many more short spans quick.S uses fences */
 	unsigned spans;
+	struct gp_cell **cache;
 	enum {
 		CLOSED,
 		IGNORED, /* open, but only to tell recursion from a new span */
@@ -108,7 +109,9 @@ struct quick {
 	uint32_t n_heads;
 	uint16_t generation; /* a state is used by one thread after another, each with its cost */
 	bool possible;
-	uint64_t cost;
+	/* Without fences and with them: */
+	uint64_t cost[2];
+	uint64_t short_ticks[2]; /* the longest span that needs none */
 	const volatile __u64 *heads[8];
 };
 
