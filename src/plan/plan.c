@@ -100,6 +100,7 @@ void gp_plan_free(struct gp_plan *plan)
 {
 	if (!plan)
 		return;
+	g_datalist_clear(&plan->memos);
 	g_array_unref(plan->hooks);
 	g_ptr_array_unref(plan->gates);
 	g_clear_pointer(&plan->events, g_ptr_array_unref);

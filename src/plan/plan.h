@@ -130,6 +130,7 @@ struct gp_plan {
 
 	struct gp_spec *spec;	  /* the plan's own copy */
 	struct gp_binder *binder; /* what gp_plan_bind() looks for, and what it has found */
+	GData *memos;		  /* what engines have worked out about it */
 };
 
 /* Every refusal that does not depend on the engine comes from here. It starts nothing. */

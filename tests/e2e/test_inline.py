@@ -240,3 +240,18 @@ def test_without_perf_events_there_are_still_spans_and_time(machine, workload):
     assert (result.engine, result.spans) == ("inline", 10)
     assert result.events["duration_time"].total > 0
     assert result.events["page-faults"].total is None and result.events["page-faults"].reason
+
+
+@pytest.mark.parametrize(
+    "flags, function, spans",
+    [("-O2", "too_short", 10), ("-O2", "entered_from_outside", 10), ("-O2 -static", "twice", 20)],
+)
+def test_without_privilege_a_breakpoint_does_what_no_patch_can(
+    machine, stat, workload, flags, function, spans
+):
+    program = workload("awkward", flags=flags)
+    gate = stat(None, f"--in {function} -e page-faults", program, unprivileged=True)
+    assert gate.run.stdout == machine.run(program).stdout
+    assert (gate.engine, gate.spans, gate.unclosed) == ("inline", spans, 0)
+    assert gate.events["duration_time"].per_span.max < 10**9
+    assert "breakpoint" in gate.events["page-faults"].reason

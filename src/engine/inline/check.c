@@ -110,18 +110,19 @@ static struct gp_error *check_gates(const struct gp_plan *plan)
 	return NULL;
 }
 
+GArray *gp_inline_traps(struct gp_plan *plan, bool *agentless)
+{
+	*agentless = gp_program_vet(0, plan->target.program).is_static;
+	return gp_traps_choose(plan, *agentless);
+}
+
 static struct gp_error *check_target(const struct gp_target *target)
 {
 	const char *tunables = g_getenv("GLIBC_TUNABLES");
-	struct gp_program program;
 
 	if (!target->command || !target->program || target->machine || target->pids->len ||
 	    target->tids->len)
 		return REFUSE("the inline engine measures only a command that gateprof starts");
-	program = gp_program_vet(0, target->program);
-	if (program.obstacle)
-		return REFUSE("the inline engine cannot load its agent: %s %s", target->program,
-			      program.obstacle);
 	if (getuid() != geteuid() || getgid() != getegid())
 		return REFUSE("the loader preloads nothing while real and effective ids differ");
 	if (tunables && strstr(tunables, "SHSTK"))
@@ -130,11 +131,10 @@ static struct gp_error *check_target(const struct gp_target *target)
 }
 
 /* A glob may match functions that cannot be patched: only their gates go unmeasured. */
-static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *object, bool strict)
+static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *object,
+				     const GArray *traps, bool strict)
 {
-	g_autoptr(gp_probes) probes = gp_probes_new(plan, object);
-	const char *doubt =
-		strict && !probes->is_libc && !probes->is_loader ? gp_program_doubt(object) : NULL;
+	const struct gp_probes *probes = gp_probes_of(plan, object);
 
 	if (probes->unwatched)
 		return REFUSE("the inline engine must watch %s in %s, and cannot patch it",
@@ -144,23 +144,36 @@ static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *obj
 		const struct gp_binding *binding = placement->binding;
 		g_autofree char *why = gp_placement_refusal(probes, placement);
 
-		if (why && (strict || !gp_point_is_glob(binding->point)))
+		if (why && (strict || !gp_point_is_glob(binding->point)) &&
+		    !gp_traps_hold(traps, object, binding->gate))
 			return REFUSE("%s", why);
 		if (strict && placement->diverted)
-			return REFUSE(
-				"the inline engine would replace the return address of %s: %s",
-				binding->match->name, placement->diverted);
+			return REFUSE("an exit of %s has no room for a probe, so the inline engine "
+				      "would replace its return address",
+				      binding->match->name);
 		if (strict && probes->is_loader)
 			return REFUSE("the loader runs its own %s before the agent starts",
 				      binding->match->name);
 	}
-	return doubt ? REFUSE("%s %s", gp_object_path(object), doubt) : NULL;
+	if (strict && probes->doubt)
+		return REFUSE("%s %s", gp_object_path(object), probes->doubt);
+	return NULL;
 }
 
-static struct gp_error *check_objects(struct gp_plan *plan, bool strict)
+/* With `strict`, whatever the kernel engine does better is refused too. */
+static struct gp_error *check_code(struct gp_plan *plan, bool strict)
 {
+	const char *obstacle = gp_program_vet(0, plan->target.program).obstacle;
+	bool agentless = false;
+	g_autoptr(GArray) traps = strict ? NULL : gp_inline_traps(plan, &agentless);
+
+	if (agentless && traps)
+		return NULL;
+	if (obstacle)
+		return REFUSE("the inline engine cannot load its agent: %s %s",
+			      plan->target.program, obstacle);
 	for (unsigned i = 0; i < plan->known_objects->len; i++)
-		GP_TRY(check_object(plan, plan->known_objects->pdata[i], strict));
+		GP_TRY(check_object(plan, plan->known_objects->pdata[i], traps, strict));
 	return NULL;
 }
 
@@ -173,7 +186,7 @@ struct gp_error *gp_inline_check(struct gp_plan *plan)
 	if (!plan->probes_code)
 		return REFUSE(
 			"there is no point in a program's code for the inline engine to patch");
-	return check_objects(plan, false);
+	return check_code(plan, false);
 }
 
 struct gp_error *gp_inline_reservation(struct gp_plan *plan)
@@ -189,11 +202,11 @@ struct gp_error *gp_inline_reservation(struct gp_plan *plan)
 		if (event->kind == GP_EVENT_UNCORE && !event->missing)
 			return REFUSE("%s is read from outside the target", event->name);
 	}
-	return check_objects(plan, true);
+	return check_code(plan, true);
 }
 
 static void describe_placement(const struct gp_probes *probes, const struct gp_placement *placement,
-			       GString *out)
+			       const GArray *traps, GString *out)
 {
 	const struct gp_match *match = placement->binding->match;
 	g_autofree char *name = gp_printable(match->name);
@@ -203,32 +216,41 @@ static void describe_placement(const struct gp_probes *probes, const struct gp_p
 	for (unsigned i = 0; i < match->copies->len; i++)
 		sites += ((const struct gp_copy *)match->copies->pdata[i])->sites->len;
 	g_string_append_printf(out, "  %s in %s: ", name, path);
-	if (placement->obstacle)
+	if (gp_traps_hold(traps, probes->object, placement->binding->gate))
+		g_string_append_printf(out, "execute breakpoints, for spans and time only: %s\n",
+				       placement->obstacle ? placement->obstacle
+							   : "the program is statically linked");
+	else if (placement->obstacle)
 		g_string_append_printf(out, "not patched: %s\n", placement->obstacle);
 	else if (placement->diverted)
-		g_string_append_printf(out, "patched; returns through a stub where %s\n",
-				       placement->diverted);
+		g_string_append(out,
+				"patched; returns through a stub, since an exit has no room\n");
 	else
-		g_string_append_printf(out, "patched at %u site%s\n", sites, sites == 1 ? "" : "s");
+		g_string_append_printf(
+			out, "patched at %u site%s%s\n", sites, sites == 1 ? "" : "s",
+			placement->tail_calls ? "; a tail call returns through a stub" : "");
 }
 
 void gp_inline_describe(struct gp_plan *plan, GString *out)
 {
+	bool agentless;
+	g_autoptr(GArray) traps = gp_inline_traps(plan, &agentless);
 	unsigned all = 0, patched = 0, diverted = 0;
 
 	for (unsigned i = 0; i < plan->known_objects->len; i++) {
-		g_autoptr(gp_probes) probes = gp_probes_new(plan, plan->known_objects->pdata[i]);
+		const struct gp_probes *probes = gp_probes_of(plan, plan->known_objects->pdata[i]);
 
 		for (unsigned j = 0; j < probes->n_placements; j++) {
 			const struct gp_placement *placement = &probes->placements[j];
 
 			patched += !placement->obstacle;
-			diverted += !placement->obstacle && placement->diverted;
+			diverted += !placement->obstacle &&
+				    (placement->diverted || placement->tail_calls);
 			if (all++ < MOST_DESCRIBED || placement->obstacle)
-				describe_placement(probes, placement, out);
+				describe_placement(probes, placement, traps, out);
 		}
 	}
-	if (all > 1)
+	if (all > 1 && !agentless)
 		g_string_append_printf(out,
 				       "  %u of %u points patched; %u may return through a stub\n",
 				       patched, all, diverted);

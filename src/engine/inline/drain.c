@@ -115,7 +115,8 @@ void gp_inline_drain(struct gp_inline *session)
 	gp_channel_sync(session->channel);
 	for (uint32_t i = 0; i < MIN(used, GP_RINGS); i++) {
 		struct gp_span_ring *ring = &arena->rings[i];
-		uint64_t end = GP_PEEK(ring->head);
+		uint64_t end = __atomic_fetch_or(&ring->head, GP_HEAD_SEEN, __ATOMIC_ACQUIRE) &
+			       ~GP_HEAD_SEEN;
 
 		if (end == session->tails[i])
 			continue;

@@ -7,6 +7,7 @@
 #define JMP 0xe9
 #define JMP_SHORT 0xeb
 #define INT3 0xcc
+#define CALL_TO_JUMP 0x30 /* in ModRM: /2 and /4 */
 #define FIELD_BYTES 4
 #define ALIGNMENT 16
 
@@ -114,7 +115,7 @@ static void put_copy(struct emitter *emitter, const struct gp_instruction *instr
 			      gp_instruction_end(instruction) + raw->raw.disp.value);
 	/* An indirect call and an indirect jump differ in these bits alone. */
 	if (instruction->flow == GP_FLOW_CALL_INDIRECT)
-		emitter->code->bytes->data[start + raw->raw.modrm.offset] ^= (2 ^ 4) << 3;
+		emitter->code->bytes->data[start + raw->raw.modrm.offset] ^= CALL_TO_JUMP;
 }
 
 static void put_instruction(struct emitter *emitter, int index)
@@ -158,14 +159,16 @@ static void put_copies(struct emitter *emitter, const GArray *calls)
 			if (call->address == instruction->address)
 				put_probe(emitter, call);
 		put_instruction(emitter, i);
-		if (gp_instruction_falls_through(instruction) && !gp_instruction_is_call(instruction) &&
+		if (gp_instruction_falls_through(instruction) &&
+		    !gp_instruction_is_call(instruction) &&
 		    !(i + 1 < layout->count && layout->steps[i + 1].moved)) {
 			PUT(emitter, JMP);
 			put_object_field(emitter, gp_instruction_end(instruction));
 		}
 	}
 	for (unsigned i = 0; i < emitter->forwards->len; i++) {
-		const struct forward *forward = &g_array_index(emitter->forwards, struct forward, i);
+		const struct forward *forward =
+			&g_array_index(emitter->forwards, struct forward, i);
 
 		set_field(emitter, forward->field,
 			  emitter->copies[forward->target] - (forward->field + FIELD_BYTES));
@@ -206,7 +209,8 @@ void gp_code_add(struct gp_code *code, const struct gp_layout *layout, const GAr
 	for (int i = 0; i < layout->count; i++) {
 		const struct gp_instruction *instruction = &layout->body->instructions[i];
 		const struct gp_step *step = &layout->steps[i];
-		struct gp_patch aim = { gp_instruction_end(instruction) - FIELD_BYTES, FIELD_BYTES };
+		struct gp_patch aim = { gp_instruction_end(instruction) - FIELD_BYTES,
+					FIELD_BYTES };
 
 		if (gp_layout_is_door(layout, i))
 			patch_door(&emitter, i);

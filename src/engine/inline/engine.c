@@ -9,6 +9,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#define SHORTEST_INTERRUPT_NS 150
+
 static struct gp_inline *session_of(struct gp_engine *engine)
 {
 	return (struct gp_inline *)engine;
@@ -51,6 +53,21 @@ static void write_meter(struct gp_inline *session, unsigned index)
 			gp_channel_add(session->channel, event->filter, strlen(event->filter) + 1);
 }
 
+/* An interrupt or a fault makes a span longer than this. A precise sample takes neither. */
+static uint64_t too_short_for_samples_ns(const struct gp_plan *plan)
+{
+	if (!plan->samples || plan->top || plan->wants_spans)
+		return 0;
+	for (unsigned i = 1; i < plan->events->len; i++) {
+		const struct gp_event *event = plan->events->pdata[i];
+
+		if (event->kind == GP_EVENT_SAMPLER || event->kind == GP_EVENT_TRACEPOINT ||
+		    (event->parts->len && gp_event_part(event, 0)->attr.precise_ip))
+			return 0;
+	}
+	return SHORTEST_INTERRUPT_NS;
+}
+
 static void write_plan(struct gp_inline *session)
 {
 	struct gp_control *control = session->channel->control;
@@ -62,6 +79,7 @@ static void write_plan(struct gp_inline *session)
 	control->by_caller = plan->by & GP_BY_CALLER;
 	control->by_value = plan->by & GP_BY_VALUE;
 	control->delivers_all_outcomes = plan->samples;
+	control->too_short_ns = too_short_for_samples_ns(plan);
 	control->n_events = plan->events->len;
 	control->clocks = 1;
 	for (unsigned i = 1; i < plan->events->len; i++) {
@@ -99,6 +117,8 @@ static void close_engine(struct gp_engine *engine)
 	close_inherited(session);
 	if (session->epoll_fd >= 0)
 		close(session->epoll_fd);
+	gp_trapper_free(session->trapper);
+	g_clear_pointer(&session->traps, g_array_unref);
 	gp_channel_free(session->channel);
 	gp_askers_free(session->askers);
 	gp_tally_free(session->retired);
@@ -130,6 +150,7 @@ static bool open_descriptors(struct gp_inline *session)
 static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *sink,
 				    struct gp_engine **out)
 {
+	struct gp_error *error = NULL;
 	struct gp_channel *channel;
 	struct gp_inline *session;
 
@@ -148,10 +169,13 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 	session->own_code = g_array_new(FALSE, FALSE, sizeof(struct gp_range));
 	session->retired = gp_tally_new();
 	session->notes = g_ptr_array_new_with_free_func(g_free);
-	if (!open_descriptors(session)) {
-		struct gp_error *error =
-			gp_error_errno(errno, NULL, "cannot open the inline engine's descriptors");
-
+	session->traps = gp_inline_traps(plan, &session->agentless);
+	if (!open_descriptors(session))
+		error = gp_error_errno(errno, NULL, "cannot open the inline engine's descriptors");
+	else if (session->traps)
+		error = gp_trapper_new(session->traps, session->retired, session->epoll_fd,
+				       &session->trapper);
+	if (error) {
 		close_engine(&session->engine);
 		return error;
 	}
@@ -169,6 +193,8 @@ static void prepare(struct gp_engine *engine, char ***environment)
 	const int *fds = session->inherited;
 	unsigned count = g_strv_length(*environment);
 
+	if (session->agentless)
+		return;
 	*environment = g_renew(char *, *environment, count + 3);
 	(*environment)[count] =
 		g_strdup_printf("LD_PRELOAD=%s:" GP_AGENT_PATH "%d",
@@ -187,6 +213,10 @@ static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 
 	close_inherited(session);
 	session->channel->control->only_tid = session->plan->target.inherit ? 0 : child;
+	if (session->agentless) {
+		gp_trapper_arm(session->trapper, child, NULL, 0);
+		return gp_channel_start(session->channel);
+	}
 	gp_inline_expect(session, child, session->plan->target.program);
 	for (unsigned i = 0; i < session->plan->known_objects->len; i++)
 		gp_inline_image(session, session->plan->known_objects->pdata[i]);
@@ -196,6 +226,20 @@ static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 static int fd(struct gp_engine *engine)
 {
 	return session_of(engine)->epoll_fd;
+}
+
+static void read_traps(struct gp_inline *session, bool last)
+{
+	struct epoll_event edges[64];
+	const char *doubt;
+
+	if (!session->trapper || session->stopped)
+		return;
+	epoll_wait(session->epoll_fd, edges, G_N_ELEMENTS(edges), 0);
+	gp_trapper_read(session->trapper, session->channel->control->enabled, last);
+	doubt = gp_trapper_doubt(session->trapper);
+	if (doubt)
+		gp_inline_doubt(session, "some spans may have gone unseen", "%s", doubt);
 }
 
 static struct gp_error *service(struct gp_engine *engine)
@@ -208,6 +252,7 @@ static struct gp_error *service(struct gp_engine *engine)
 		return NULL;
 	gp_inline_serve(session);
 	gp_inline_drain(session);
+	read_traps(session, false);
 	gp_inline_reap(session, false);
 	return session->kernel ? gp_kernel_engine.service(session->kernel) : NULL;
 }
@@ -216,6 +261,7 @@ static void enable(struct gp_engine *engine, bool on)
 {
 	struct gp_inline *session = session_of(engine);
 
+	read_traps(session, false);
 	GP_POKE(session->channel->control->enabled, on && !session->stopped);
 	if (session->kernel)
 		gp_kernel_engine.enable(session->kernel, on);
@@ -265,6 +311,7 @@ static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 {
 	struct gp_inline *session = session_of(engine);
 
+	read_traps(session, false);
 	gp_inline_harvest(session, tally);
 	if (session->kernel)
 		add_kernel_counts(session, tally);
@@ -276,6 +323,7 @@ static void stop(struct gp_engine *engine)
 
 	if (session->stopped)
 		return;
+	read_traps(session, true);
 	GP_POKE(session->channel->control->enabled, false);
 	gp_inline_drain(session);
 	gp_inline_reap(session, true);

@@ -237,7 +237,7 @@ static void reap_rings(struct gp_inline *session, GHashTable *verdicts)
 
 	for (uint32_t i = 0; i < used(&arena->rings_used, GP_RINGS); i++) {
 		if (!has_ended(verdicts, GP_PEEK(arena->ring_owners[i])) ||
-		    GP_PEEK(arena->rings[i].head) != session->tails[i])
+		    (GP_PEEK(arena->rings[i].head) & ~GP_HEAD_SEEN) != session->tails[i])
 			continue;
 		arena->rings[i].head = arena->rings[i].tail = session->tails[i] = 0;
 		GP_POKE(arena->ring_owners[i], 0);
@@ -299,6 +299,7 @@ static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
 	const struct gp_gate *gate = session->plan->gates->pdata[row->gate];
 	const char *obstacle = obstacle_of(session, row->gate);
 	const char *doubt = obstacle ? obstacle : session->doubt;
+	bool trapped = gp_traps_hold(session->traps, NULL, row->gate);
 	bool fired = row->spans || row->unclosed;
 
 	for (unsigned event = 0; event < session->plan->events->len; event++) {
@@ -309,6 +310,10 @@ static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
 
 		if (event && !(gate->rules.events >> event & 1))
 			continue;
+		if (event && metered && trapped) {
+			metered = false;
+			reason = "it cannot be patched, and a breakpoint gives only spans and time";
+		}
 		count->raw = whole_part(count->raw);
 		count->total = whole_part(count->total);
 		count->counted = metered && (fired || !doubt) &&
@@ -327,8 +332,7 @@ static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
 void gp_inline_note_troubles(struct gp_inline *session)
 {
 	static const char *const troubles[GP_TROUBLES] = {
-		[GP_TROUBLE_PATCH] = "the agent could not patch some code: the target forbids it, "
-				     "or a debugger or another tracer has changed it",
+		[GP_TROUBLE_PATCH] = "some code was forbidden to patch, or changed by a debugger",
 		[GP_TROUBLE_NO_ANSWER] = "gateprof did not answer the agent in time",
 		[GP_TROUBLE_NO_CLOCK] =
 			"the target gave up the time stamp counter (strict seccomp)",
@@ -380,6 +384,9 @@ void gp_inline_harvest(struct gp_inline *session, struct gp_tally *tally)
 		gp_tally_row(tally, i, NULL)->missed += GP_PEEK(arena->gates[i].missed);
 		if (obstacle)
 			gp_tally_note(tally, i, "%s", obstacle);
+		if (session->traps && !gp_traps_hold(session->traps, NULL, i))
+			gp_tally_note(tally, i,
+				      "its times include the traps of another gate's breakpoints");
 	}
 	for (unsigned i = 0; i < tally->rows->len; i++)
 		finish_row(session, tally->rows->pdata[i]);

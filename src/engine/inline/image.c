@@ -30,8 +30,7 @@ static uint32_t write_rules(struct gp_inline *session, const struct gp_rules *ru
 				      .at_open = rules->at_open,
 				      .at_close = rules->at_close };
 
-	if (!out.skip && !out.every && !out.calls && !out.slower_than_ns && !out.n_captures &&
-	    !out.at_open.count && !out.at_close.count)
+	if (!gp_rules_are_given(rules))
 		return 0;
 	memcpy(out.by_slots, rules->by_slots, sizeof(out.by_slots));
 	for (unsigned i = 0; i < rules->n_captures; i++) {
@@ -228,11 +227,19 @@ static void note_placements(struct gp_inline *session, const struct gp_probes *p
 		struct gp_inline_gate *gate = gp_inline_gate(session, placement->binding->gate);
 		g_autofree char *why = NULL;
 
-		if (!placement->obstacle)
+		if (!placement->obstacle ||
+		    gp_traps_hold(session->traps, probes->object, placement->binding->gate))
 			continue;
 		why = gp_placement_refusal(probes, placement);
 		gate->obstacle = g_intern_string(why);
 	}
+	if (probes->doubt)
+		gp_inline_note(session, g_strdup_printf("%s %s", gp_object_path(probes->object),
+							probes->doubt));
+	if (probes->is_loader && probes->n_placements)
+		gp_inline_note(
+			session,
+			g_strdup("what the loader does before the agent starts is in no span"));
 	if (probes->unwatched)
 		gp_inline_doubt(session, "the agent could not follow the target everywhere",
 				"%s in %s could not be patched", probes->unwatched,
@@ -241,7 +248,7 @@ static void note_placements(struct gp_inline *session, const struct gp_probes *p
 
 static uint32_t write_image(struct gp_inline *session, struct gp_object *object)
 {
-	g_autoptr(gp_probes) probes = gp_probes_new(session->plan, object);
+	const struct gp_probes *probes = gp_probes_of(session->plan, object);
 	g_autoptr(GHashTable) followers = g_hash_table_new(NULL, NULL);
 	g_autoptr(gp_code) code = gp_code_new();
 	struct gp_channel *channel = session->channel;
@@ -275,6 +282,7 @@ uint32_t gp_inline_image(struct gp_inline *session, struct gp_object *object)
 	if (g_hash_table_lookup_extended(session->images, object, NULL, &known))
 		return GPOINTER_TO_UINT(known);
 	offset = write_image(session, object);
+	gp_probes_forget(session->plan, object);
 	if (!offset)
 		gp_inline_doubt(session, "some code could not be patched",
 				"the inline engine has no room for the patches of %s",

@@ -8,12 +8,12 @@
 
 /* What becomes of one instruction. */
 struct gp_step {
-	int target;	     /* the instruction that it jumps to, if in this function; else -1 */
-	unsigned jumps_in;   /* direct ones, from this function */
-	unsigned short_in;   /* those of them that stay where they are, and cannot reach far */
-	bool pinned;	     /* something that cannot be changed knows its address */
-	bool frozen;	     /* it cannot run anywhere else */
-	bool dead;	     /* padding, which nothing runs */
+	int target;	   /* the instruction that it jumps to, if in this function; else -1 */
+	unsigned jumps_in; /* direct ones, from this function */
+	unsigned short_in; /* those of them that stay where they are, and cannot reach far */
+	bool pinned;	   /* something that cannot be changed knows its address */
+	bool frozen;	   /* it cannot run anywhere else */
+	bool dead;	   /* padding, which nothing runs */
 	bool moved;
 	enum {
 		GP_ISLAND_UNTRIED,
@@ -37,7 +37,8 @@ struct gp_layout *gp_layout_new(struct gp_object *object, struct gp_function *fu
 void gp_layout_free(struct gp_layout *layout);
 GP_AUTOPTR(gp_layout)
 
-/* Moves the instructions at `addresses` (uint64_t), and what that takes. Returns why not, or NULL. */
+/* Moves the instructions at `addresses` (uint64_t), and what that takes. Returns why not, or NULL.
+ */
 const char *gp_layout_solve(struct gp_layout *layout, const GArray *addresses);
 
 /* Whether a moved instruction is still reached at its old address, and so leaves a jump there. */

@@ -75,5 +75,6 @@ lib_sources += files(
   'reach.c',
   'serve.c',
   'surcharge.c',
+  'traps.c',
   'watched.c',
 )

@@ -75,7 +75,7 @@ static void add_site(struct builder *builder, struct gp_probe probe)
 	if (site->semaphore_offset)
 		probe.placement->obstacle = "the probe has a semaphore";
 	if (site->role == GP_SITE_TAIL)
-		probe.placement->diverted = "it may tail-call code that cannot be followed";
+		probe.placement->tail_calls = true;
 	if (binding->effect == GP_EFFECT_SPAN) {
 		probe.action.kind = span_action(site);
 	} else if (!at_return || site->role == GP_SITE_END) {
@@ -140,7 +140,7 @@ static void give_up(struct builder *builder, const struct gp_probe *probe, const
 		builder->probes->unwatched = probe->needed;
 	} else if (is_exit(probe->site)) {
 		g_hash_table_add(builder->diverted, (void *)probe->copy);
-		probe->placement->diverted = "one of its exits has no room for a probe";
+		probe->placement->diverted = true;
 	} else if (probe->placement && !probe->placement->obstacle) {
 		probe->placement->obstacle = obstacle;
 	}
@@ -232,7 +232,7 @@ static void group_by_function(struct builder *builder)
 	}
 }
 
-struct gp_probes *gp_probes_new(struct gp_plan *plan, struct gp_object *object)
+static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *object)
 {
 	const GArray *bindings = gp_plan_bind(plan, object, 0);
 	g_autoptr(GArray) list = g_array_new(FALSE, FALSE, sizeof(struct gp_probe));
@@ -253,6 +253,9 @@ struct gp_probes *gp_probes_new(struct gp_plan *plan, struct gp_object *object)
 	}
 	if (!obstacle)
 		gp_probes_add_watched(probes, list);
+	if (!probes->is_libc && !probes->is_loader &&
+	    g_ptr_array_find(plan->known_objects, object, NULL))
+		probes->doubt = gp_program_doubt(object);
 	sort_probes(plan, list);
 	group_by_function(&builder);
 	for (unsigned i = 0; i < probes->functions->len; i++)
@@ -262,13 +265,36 @@ struct gp_probes *gp_probes_new(struct gp_plan *plan, struct gp_object *object)
 	return probes;
 }
 
-void gp_probes_free(struct gp_probes *probes)
+static void free_probes(void *pointer)
 {
-	if (!probes)
-		return;
+	struct gp_probes *probes = pointer;
+
 	g_ptr_array_unref(probes->functions);
 	g_free(probes->placements);
 	g_free(probes);
+}
+
+static GHashTable *kept_by(struct gp_plan *plan)
+{
+	static const char key[] = "inline probes";
+
+	if (!g_datalist_get_data(&plan->memos, key))
+		g_datalist_set_data_full(&plan->memos, key,
+					 g_hash_table_new_full(NULL, NULL, NULL, free_probes),
+					 (GDestroyNotify)g_hash_table_unref);
+	return g_datalist_get_data(&plan->memos, key);
+}
+
+const struct gp_probes *gp_probes_of(struct gp_plan *plan, struct gp_object *object)
+{
+	if (!g_hash_table_contains(kept_by(plan), object))
+		g_hash_table_insert(kept_by(plan), object, new_probes(plan, object));
+	return g_hash_table_lookup(kept_by(plan), object);
+}
+
+void gp_probes_forget(struct gp_plan *plan, struct gp_object *object)
+{
+	g_hash_table_remove(kept_by(plan), object);
 }
 
 char *gp_placement_refusal(const struct gp_probes *probes, const struct gp_placement *placement)

@@ -9,7 +9,8 @@
 struct gp_placement {
 	const struct gp_binding *binding;
 	const char *obstacle; /* why it cannot be patched at all; or NULL */
-	const char *diverted; /* why some of its spans return through a stub; or NULL */
+	bool tail_calls;      /* code that cannot be followed, which then returns through a stub */
+	bool diverted;	      /* some exit has no room for a probe, so that copy always does */
 };
 
 struct gp_probe {
@@ -34,13 +35,21 @@ struct gp_probes {
 	unsigned n_placements;
 	GPtrArray *functions;  /* struct gp_probed_function, solved */
 	const char *unwatched; /* a `needed` function that cannot be patched; or NULL */
+	const char *doubt;     /* see gp_program_doubt() */
 	bool is_loader, is_libc;
 };
 
-/* Binds the plan in the object, and finds room for all that can have it. */
-struct gp_probes *gp_probes_new(struct gp_plan *plan, struct gp_object *object);
-void gp_probes_free(struct gp_probes *probes);
-GP_AUTOPTR(gp_probes)
+/* Binds the plan in the object, and finds room for all that can have it. The plan keeps this. */
+const struct gp_probes *gp_probes_of(struct gp_plan *plan, struct gp_object *object);
+/* Frees what the plan keeps: a large object's decoded functions take much memory. */
+void gp_probes_forget(struct gp_plan *plan, struct gp_object *object);
+
+/* Whether a gate has any option that the opening or closing of a span must look at. */
+static inline bool gp_rules_are_given(const struct gp_rules *rules)
+{
+	return rules->skip || rules->every || rules->calls || rules->slower_than_ns ||
+	       rules->n_captures || rules->at_open.count || rules->at_close.count;
+}
 
 /* The obstacle as a sentence, to free; NULL if there is none. */
 char *gp_placement_refusal(const struct gp_probes *probes, const struct gp_placement *placement);

@@ -63,7 +63,8 @@ static const char *interpreter_of(Elf *elf)
 	elf_getphdrnum(elf, &count);
 	for (size_t i = 0; file && i < count; i++)
 		if (gelf_getphdr(elf, (int)i, &header) && header.p_type == PT_INTERP &&
-		    header.p_offset < size && memchr(file + header.p_offset, 0, size - header.p_offset))
+		    header.p_offset < size &&
+		    memchr(file + header.p_offset, 0, size - header.p_offset))
 			return file + header.p_offset;
 	return NULL;
 }
@@ -86,7 +87,7 @@ static void vet_elf(Elf *elf, struct gp_program *program)
 		program->obstacle = "is not an x86-64 program";
 	else if (has_section(elf, ".go.buildinfo") || has_section(elf, ".note.go.buildid"))
 		program->obstacle = "is a Go program";
-	else if (!interpreter)
+	else if ((program->is_static = !interpreter))
 		program->obstacle = "is statically linked";
 	else if (!g_str_has_suffix(interpreter, "/ld-linux-x86-64.so.2"))
 		program->obstacle = "does not use glibc's loader";
@@ -122,8 +123,6 @@ static void vet_file(int fd, const struct stat *status, struct gp_program *progr
 		program->obstacle = "has file capabilities";
 	else if (elf_kind(elf) == ELF_K_ELF)
 		vet_elf(elf, program);
-	else
-		program->runs = false; /* but for binfmt_misc; a shell tries it as a script next */
 	elf_end(elf);
 }
 
@@ -267,7 +266,8 @@ const char *gp_program_doubt(struct gp_object *object)
 	while ((data = next_section(elf, &section, SHT_PROGBITS, &header)))
 		if (header.sh_flags & SHF_EXECINSTR && data->d_buf &&
 		    makes_bare_call(data->d_buf, data->d_size))
-			return "calls exec, vfork, prctl or seccomp without libc, unseen by the agent";
+			return "calls exec, vfork, prctl or seccomp without libc, unseen by the "
+			       "agent";
 	if (!gp_object_interpreter(object) && has_busy_resolver(object, elf))
 		return "has an IFUNC resolver that makes calls before the agent starts";
 	return NULL;

@@ -299,7 +299,11 @@ static inline unsigned gp_span_words(const struct gp_span_head *head)
 #define GP_RINGS 256
 #define GP_RING_WORDS 32768
 
-/* One thread writes, and gateprof reads. Positions only rise. */
+/*
+ * One thread writes, and gateprof reads. The thread may take its last record back, unless gateprof
+ * has set GP_HEAD_SEEN since it was written.
+ */
+#define GP_HEAD_SEEN (UINT64_C(1) << 63)
 struct gp_span_ring {
 	uint64_t head __attribute__((aligned(64)));
 	uint64_t tail __attribute__((aligned(64)));
@@ -350,6 +354,7 @@ struct gp_control {
 	bool enabled;
 	bool by_thread, by_process, by_caller, by_value;
 	bool delivers, delivers_all_outcomes;
+	uint64_t too_short_ns; /* for a sample to fall in: such a span need not be delivered */
 	unsigned n_events;
 	uint32_t only_tid; /* --no-inherit: the one thread that is measured; else 0 */
 	uint64_t arena_bytes;

@@ -16,20 +16,23 @@
 #define MOST_RANGES 65536
 #define UNFOLLOWED "part of the target ran without the agent"
 
-void gp_inline_doubt(struct gp_inline *session, const char *reason, const char *format, ...)
+void gp_inline_note(struct gp_inline *session, char *note)
 {
-	va_list arguments;
-	char *note;
-
-	va_start(arguments, format);
-	note = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
-	session->doubt = reason;
 	if (session->notes->len == MOST_NOTES ||
 	    g_ptr_array_find_with_equal_func(session->notes, note, g_str_equal, NULL))
 		g_free(note);
 	else
 		g_ptr_array_add(session->notes, note);
+}
+
+void gp_inline_doubt(struct gp_inline *session, const char *reason, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	gp_inline_note(session, g_strdup_vprintf(format, arguments));
+	va_end(arguments);
+	session->doubt = reason;
 }
 
 void gp_inline_expect(struct gp_inline *session, pid_t pid, const char *program)
@@ -70,6 +73,19 @@ static bool is_loaded_at(const struct gp_mapping *mapping, uint64_t bias)
 	return false;
 }
 
+/* Threads inherit breakpoints only as they start. */
+static void set_traps(struct gp_inline *session, pid_t pid, const struct gp_mapping *mapping,
+		      uint64_t bias, bool starting)
+{
+	if (starting)
+		gp_trapper_arm(session->trapper, pid, mapping->object, bias);
+	for (unsigned i = 0; !starting && i < session->traps->len; i++)
+		if (g_array_index(session->traps, struct gp_trap, i).object == mapping->object)
+			gp_inline_doubt(session, "some code could not be patched",
+					"%s was loaded too late for breakpoints",
+					gp_object_path(mapping->object));
+}
+
 static void send_images(struct gp_inline *session, const struct gp_request *request,
 			struct gp_reply *reply)
 {
@@ -77,14 +93,17 @@ static void send_images(struct gp_inline *session, const struct gp_request *requ
 	g_autoptr(gp_error) error =
 		reply->pid ? gp_objects_mapped(session->plan->objects, (pid_t)reply->tid, mappings)
 			   : NULL;
+	bool starting = g_hash_table_remove(session->expected, GUINT_TO_POINTER(reply->pid));
 
-	g_hash_table_remove(session->expected, GUINT_TO_POINTER(reply->pid));
 	for (unsigned i = 0; i < MIN(request->count, GP_BATCH); i++) {
 		const struct gp_mapping *mapping = (const struct gp_mapping *)mappings->data;
 		unsigned left = mappings->len;
 
 		for (; left && !is_loaded_at(mapping, request->biases[i]); left--)
 			mapping++;
+		if (left && session->trapper)
+			set_traps(session, (pid_t)reply->tid, mapping, request->biases[i],
+				  starting);
 		if (left)
 			reply->images[i] = gp_inline_image(session, mapping->object);
 		else

@@ -3,7 +3,7 @@
 
 #include "engine/inline/channel.h"
 #include "engine/inline/inline.h"
-#include "engine/inline/probes.h"
+#include "engine/inline/traps.h"
 
 /* What is known of one of the plan's gates. */
 struct gp_inline_gate {
@@ -20,6 +20,9 @@ struct gp_inline {
 	int epoll_fd;
 	int inherited[GP_FILES]; /* the command's copies of the files, until it is forked */
 	bool stopped;
+	bool agentless; /* the command is static, and breakpoints do everything */
+	GArray *traps;
+	struct gp_trapper *trapper;
 
 	/* image.c */
 	GHashTable *images; /* struct gp_object -> its image's offset */
@@ -55,6 +58,8 @@ struct gp_arrival {
 
 /* check.c */
 struct gp_error *gp_inline_check(struct gp_plan *plan);
+/* The breakpoints that the plan needs, or NULL. */
+GArray *gp_inline_traps(struct gp_plan *plan, bool *agentless);
 void gp_inline_describe(struct gp_plan *plan, GString *out);
 /* How the agent counts an event. With GP_METER_NONE, `reason` may say why it does not. */
 enum gp_meter_kind gp_inline_meter(const struct gp_event *event, const char **reason);
@@ -81,6 +86,8 @@ const char *gp_askers_name(const struct gp_askers *askers, uint32_t tid);
 void gp_inline_serve(struct gp_inline *session);
 void gp_inline_expect(struct gp_inline *session, pid_t pid, const char *program);
 void gp_inline_mourn(struct gp_inline *session);
+/* Takes the note over. */
+void gp_inline_note(struct gp_inline *session, char *note);
 /* Marks every gate: some of its spans may have gone unseen. `reason` is static. */
 void gp_inline_doubt(struct gp_inline *session, const char *reason, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));

@@ -87,9 +87,9 @@ static enum verdict judge_opening(struct track *track, const struct gp_action *a
 {
 	const struct gp_agent_rules *rules = in_control(track->gate->rules);
 	struct gp_shared_gate *shared = &arena->gates[track->gate->index];
-	unsigned long long *slots = track->captured ? track->captured->slots : NULL;
+	unsigned long long *slots = track->captured->slots;
 
-	for (unsigned slot = 0; slots && slot < rules->n_captures; slot++) {
+	for (unsigned slot = 0; slot < rules->n_captures; slot++) {
 		slots[slot] = 0;
 		if (!rules->captures[slot].is_return &&
 		    !read_argument(action, rules->captures[slot].argument, hit, &slots[slot]))
@@ -105,7 +105,7 @@ static enum verdict judge_opening(struct track *track, const struct gp_action *a
 	}
 	if (rules->calls && LOAD(shared->taken) >= rules->calls)
 		return REJECTED;
-	if (track->captured && rules->n_strings)
+	if (rules->n_strings)
 		read_strings(rules, track->captured, false);
 	return TAKEN;
 }
@@ -274,9 +274,9 @@ static void add_cut_span(struct thread *thread, const struct track *track)
 static bool judge_closing(struct thread *thread, struct track *track, const struct hit *hit)
 {
 	const struct gp_agent_rules *rules = in_control(track->gate->rules);
-	unsigned long long *slots = track->captured ? track->captured->slots : NULL;
+	unsigned long long *slots = track->captured->slots;
 
-	for (unsigned slot = 0; slots && slot < rules->n_captures; slot++)
+	for (unsigned slot = 0; slot < rules->n_captures; slot++)
 		if (rules->captures[slot].is_return)
 			slots[slot] = hit->registers[RAX];
 	if (!gp_predicate_holds(&rules->at_close, slots))
@@ -285,7 +285,7 @@ static bool judge_closing(struct thread *thread, struct track *track, const stru
 		return false;
 	if (rules->calls && FETCH_ADD(arena->gates[track->gate->index].taken, 1) >= rules->calls)
 		return false;
-	if (track->captured && rules->n_strings)
+	if (rules->n_strings)
 		read_strings(rules, track->captured, true);
 	return true;
 }
@@ -298,6 +298,10 @@ static void deliver_closing(struct thread *thread, struct track *track, enum gp_
 	if (!control->delivers_all_outcomes &&
 	    (outcome != GP_CLOSED ||
 	     rounded(net_of(thread, track, 0)) < control->deliver_from_ns[track->gate->index]))
+		return;
+	if (counted &&
+	    (uint64_t)raw_of(thread, track, 0) < control->too_short_ns << GP_FRACTION_BITS &&
+	    retract(thread, track))
 		return;
 	for (unsigned event = 0; event < control->n_events; event++)
 		counts[event] = counted ? rounded(net_of(thread, track, event)) : 0;

@@ -106,7 +106,7 @@ long target_syscall(long number, const long arguments[6]);
 void sandbox_add(uint64_t program);
 void sandbox_forbid_all(void);
 /* gateprof sees this many filters on a thread: any that we missed could forbid anything. */
-void sandbox_expect(unsigned filters);
+void sandbox_expect(unsigned count);
 /* Whether the agent could start in a new program. */
 bool sandbox_allows_start(void);
 size_t sandbox_text_length(void);
@@ -137,7 +137,7 @@ bool request_send(struct gp_request *request, struct gp_reply *reply);
 
 /* modules.c */
 struct r_debug;
-void modules_start(const struct r_debug *loader);
+void modules_start(const struct r_debug *debug);
 /* Patches what the loader has added, and forgets what it has removed. */
 void modules_update(void);
 /* An address as a cell keeps a caller. */

@@ -82,6 +82,7 @@ void deliver(struct thread *thread, struct track *track, enum gp_outcome outcome
 	uint64_t position = thread->ring_head;
 	size_t words;
 
+	thread->last_opened = NULL;
 	head.n_counts = counts ? control->n_events : 0;
 	words = gp_span_words(&head);
 	if ((!thread->ring && !find_ring(thread)) ||
@@ -99,7 +100,21 @@ void deliver(struct thread *thread, struct track *track, enum gp_outcome outcome
 	}
 	STORE(thread->ring->head, position);
 	/* gateprof starts on one quarter while the next fills. */
-	if (position / (GP_RING_WORDS / 4) != thread->ring_head / (GP_RING_WORDS / 4))
+	if (position - thread->ring_rung_at > GP_RING_WORDS / 4 && outcome != GP_OPENED) {
+		thread->ring_rung_at = position;
 		ring_doorbell();
+	}
 	thread->ring_head = position;
+	thread->last_opened = outcome == GP_OPENED ? track : NULL;
+}
+
+bool retract(struct thread *thread, const struct track *track)
+{
+	uint64_t before = thread->ring_head - sizeof(struct gp_span_head) / 8;
+
+	if (thread->last_opened != track || !SWAP_IF(thread->ring->head, thread->ring_head, before))
+		return false;
+	thread->ring_head = before;
+	thread->last_opened = NULL;
+	return true;
 }

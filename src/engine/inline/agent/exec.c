@@ -100,6 +100,16 @@ static char **extend(const struct environment *environment, const char *first, c
 	return entries;
 }
 
+/* Before any call that a program which is about to exec() might not make itself. */
+static void learn_of_filters(void)
+{
+	struct gp_request *request = request_new(GP_ASK_IDENTITY);
+	struct gp_reply reply;
+
+	if (request)
+		request_send(request, &reply);
+}
+
 static bool announce(int program, bool can_follow, struct gp_reply *reply)
 {
 	struct gp_request *request = request_new(GP_ASK_EXEC);
@@ -134,6 +144,7 @@ void follow_exec(int directory, uint64_t path, uint64_t argv, uint64_t envp, int
 
 	if (program < -1)
 		return;
+	learn_of_filters();
 	can_follow = !envp || seems_readable(envp, sizeof(char *));
 	environment = survey(can_follow ? envp : 0);
 	can_follow = can_follow && !environment.unfit && sandbox_allows_start() && open_files(fds);

@@ -61,7 +61,8 @@ HOT void act_on_spans(struct thread *thread, const struct gp_action *action, con
 }
 
 /* These are needed whether or not the thread has ever met a gate. `thread` may be NULL. */
-static void act_on_process(struct thread *thread, const struct gp_action *action, struct hit *hit)
+static __attribute__((noinline)) void
+act_on_process(struct thread *thread, const struct gp_action *action, struct hit *hit)
 {
 	switch (action->kind) {
 	case GP_ACTION_UNDIVERT:

@@ -13,7 +13,7 @@
 #include <sys/mman.h>
 
 #define MOST_FILTERS 64
-#define MOST_STEPS 32768	/* the kernel's own limit, over all filters */
+#define MOST_STEPS 32768       /* the kernel's own limit, over all filters */
 #define MOST_PASSED_STEPS 7000 /* what fits in an environment variable */
 
 static struct sock_filter steps[MOST_STEPS];
@@ -134,7 +134,8 @@ char *sandbox_put(char *end)
 		if (total > MOST_PASSED_STEPS)
 			break;
 		end = put_text(put_number(end, count), ",");
-		end = put_text(put_hex(end, &steps[filters[i].first], count * sizeof(steps[0])), ",");
+		end = put_text(put_hex(end, &steps[filters[i].first], count * sizeof(steps[0])),
+			       ",");
 	}
 	return end;
 }

@@ -32,10 +32,10 @@ static __attribute__((noinline)) struct track *make_track(struct thread *thread,
 
 	if (gate->track < thread->n_tracks || grow_tracks(thread, gate->track))
 		track = allocate(sizeof(*track) + thread->meters.n_lanes * sizeof(track->lanes[0]));
-	if (track && rules && rules->n_captures)
+	if (track && rules)
 		track->captured = allocate(offsetof(struct captured, strings) +
 					   (size_t)rules->n_strings * GP_STRING_BYTES);
-	if (!track || (rules && rules->n_captures && !track->captured)) {
+	if (!track || (rules && !track->captured)) {
 		FETCH_ADD(arena->gates[gate->index].missed, 1);
 		return NULL;
 	}

@@ -88,7 +88,8 @@ static void start(char **environment)
 
 	control = map_shared(fds[GP_FILE_CONTROL], GP_CONTROL_BYTES, PROT_READ);
 	if (control)
-		arena = map_shared(fds[GP_FILE_ARENA], control->arena_bytes, PROT_READ | PROT_WRITE);
+		arena = map_shared(fds[GP_FILE_ARENA], control->arena_bytes,
+				   PROT_READ | PROT_WRITE);
 	for (unsigned file = 0; file < GP_FILES; file++)
 		SYSCALL(close, fds[file]);
 	if (!loader)

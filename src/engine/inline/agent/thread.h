@@ -58,7 +58,7 @@ struct track {
 	uint64_t number, open_ticks;
 	uint64_t stretches; /* at its start; while paused, and as it closes, how many it has had */
 	uint64_t surcharge;
-	struct captured *captured;
+	struct captured *captured; /* where the gate has rules */
 	struct {
 		uint64_t start;	      /* while paused, less what has been counted */
 		struct gp_cell *last; /* the bucket that the last span fell in */
@@ -133,7 +133,8 @@ struct thread {
 	uint32_t local_tid; /* 0 while it is being set up */
 	uint64_t control_block;
 	struct gp_span_ring *ring;
-	uint64_t ring_head, ring_stuck_at;
+	uint64_t ring_head, ring_stuck_at, ring_rung_at;
+	const struct track *last_opened; /* if the ring's last record is its opening */
 	/* A signal handler that interrupts the agent gets a state of its own. */
 	struct thread *inner, *outer;
 	struct thread *sibling;
@@ -245,7 +246,10 @@ uint64_t operand_value(const struct gp_agent_operand *operand, const struct hit 
 /* wrappers.c. `thread` may be NULL. */
 void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, const struct hit *hit);
 
-/* deliver.c. `counts` may be NULL. */
+/* deliver.c */
+/* Takes back the opening of a span, if nothing has followed it and gateprof has not seen it. */
+bool retract(struct thread *thread, const struct track *track);
+/* `counts` may be NULL. */
 void deliver(struct thread *thread, struct track *track, enum gp_outcome outcome,
 	     const uint64_t *counts);
 
