@@ -144,6 +144,7 @@ static void draft_span_site(struct survey *survey, uint32_t gate, const struct g
 		action.verb = counted ? VERB_PUSH : VERB_BEGIN;
 	else
 		action.verb = counted ? VERB_POP : VERB_END;
+	action.inside = site->role != GP_SITE_ENTER;
 	action.shift = (int16_t)-site->slid_instructions;
 	action.operands = kernel_operands(kernel, site);
 	kernel_draft_action(kernel, draft, action, false);
@@ -160,11 +161,12 @@ static void draft_switch_site(struct survey *survey, const struct gp_binding *bi
 		.verb = binding->effect == GP_EFFECT_ON ? VERB_ON : VERB_OFF,
 		.shift = (int16_t)(at_return ? 1 : -site->slid_instructions),
 		.operands = kernel_operands(survey->kernel, site),
+		.inside = site->role != GP_SITE_ENTER && !at_return,
 	};
 
 	if (site->semaphore_offset)
 		spot->uprobe.semaphore_offset = site->semaphore_offset;
-	draft->site.reads_caller |= survey->kernel->config.by_caller && site->role == GP_SITE_ENTER;
+	draft->site.reads_caller |= survey->kernel->config.by_caller;
 	kernel_draft_action(survey->kernel, draft, action, at_return);
 }
 

@@ -218,6 +218,7 @@ static struct gp_error *attach_kprobes(struct kernel *kernel, const struct gp_ho
 		if (!coincide(first, hook))
 			continue;
 		action.operands = kernel_operands(kernel, NULL);
+		action.inside = point->offset != 0;
 		if (hook->effect == GP_EFFECT_SPAN) {
 			action.verb = VERB_POP;
 			kernel_draft_action(kernel, exit, action, true);

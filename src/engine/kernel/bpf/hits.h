@@ -49,6 +49,7 @@ VERIFIED_ONCE int act(struct thread *thread, __u32 index)
 		return 0;
 	thread->hit.operands = action->operands;
 	thread->hit.shift = action->shift;
+	thread->hit.inside = action->inside;
 	entry_frame = thread->hit.frame;
 	if (shape.frames && (action->verb == VERB_BEGIN || action->verb == VERB_END))
 		read_operand(thread->hit.context, action->operands, FRAME_OPERAND,
@@ -260,19 +261,19 @@ INLINE void describe_code_hit(struct hit *hit, const __u64 *regs, const struct s
 	hit->ip = regs[REG_IP];
 	hit->frame = regs[REG_SP];
 	hit->result = regs[REG_RESULT];
+#if PUSHED_BY_CALL
+	if (in_kernel)
+		hit->caller = read_kernel_word(hit->frame);
+	else if (site->reads_caller)
+		hit->caller = read_user_word(hit->frame);
+#else
+	hit->caller = in_kernel ? regs[REG_LINK] : regs[REG_LINK] & ADDRESS_BITS;
+#endif
+	hit->return_address = hit->caller;
 	if (site->go) {
 		hit->return_address = regs[REG_GO];
 		hit->frame -= read_user_word(hit->return_address + GO_STACK_TOP);
-		return;
 	}
-#if PUSHED_BY_CALL
-	if (in_kernel)
-		hit->return_address = read_kernel_word(hit->frame);
-	else if (site->reads_caller)
-		hit->return_address = read_user_word(hit->frame);
-#else
-	hit->return_address = in_kernel ? regs[REG_LINK] : regs[REG_LINK] & ADDRESS_BITS;
-#endif
 }
 
 /* `regs` is NULL for a hit that is not in code. */
@@ -312,7 +313,7 @@ INLINE void fire(void *context, const __u64 *regs, __u64 cookie)
 	if (regs)
 		describe_code_hit(&thread->hit, regs, site);
 	else if (shape.by_caller)
-		thread->hit.return_address = read_kernel_word(
+		thread->hit.caller = read_kernel_word(
 			(__u64)bpf_task_pt_regs(bpf_get_current_task_btf()) + 8 * REG_IP);
 	guards = thread->guards;
 

@@ -199,6 +199,7 @@ struct action {
 	__u64 every; /* acts on every Nth hit; 0 for each */
 	__u8 verb;
 	__u8 rejoined;
+	__u8 inside; /* not at a function's entry, so the function around it is the caller */
 	__s16 shift; /* instructions from the site to the point that it stands for */
 };
 
@@ -245,10 +246,10 @@ struct target {
 /* The hit that a thread is in. */
 struct hit {
 	__u64 context; /* struct pt_regs, or a tracepoint's record */
-	__u64 ip, frame, return_address, result;
+	__u64 ip, frame, return_address, caller, result;
 	__u32 site, cpu, operands;
 	__s32 shift;
-	__u8 trap, may_open;
+	__u8 trap, may_open, inside;
 	__u8 passed; /* a return closed a span that had later ones still open above it */
 };
 

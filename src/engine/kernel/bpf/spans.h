@@ -76,7 +76,7 @@ HOT int begin_span(struct thread *thread, struct span *span, struct span_key *ke
 	span->cpu = thread->hit.cpu;
 	span->paused = span->sampled = false;
 	if (shape.by_caller) {
-		span->caller = thread->hit.return_address;
+		span->caller = thread->hit.inside ? thread->hit.ip + 1 : thread->hit.caller;
 		span->site = thread->hit.site;
 		span->site_ip = thread->hit.ip;
 	}
