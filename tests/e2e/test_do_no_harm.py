@@ -1,5 +1,6 @@
 """The target's output and exit status are what they are without gateprof."""
 
+import os
 import random
 import re
 import signal
@@ -138,3 +139,14 @@ def test_a_bystander_is_not_counted_and_takes_no_trap(stat, machine, workload, e
     target = re.search(r"started as (\d+)", running.process.stdout)[1]
     machine.run(["sh", "-c", f"kill -USR1 {target}"]).check()
     assert running.result().spans == 3 * SPANS_A_ROUND
+
+
+@pytest.mark.engines("kernel")
+@pytest.mark.needs("x86_64")
+def test_code_that_is_patched_already_is_not_probed(gateprof, workload, engine):
+    first = gateprof.start("stat --engine inline --in branch --", workload("witness"))
+    pid = int(re.search(r"started as (\d+)", first.wait_for("started").stdout)[1])
+    second = gateprof(f"stat --in branch -p {pid}", engine=engine)
+    os.kill(pid, signal.SIGUSR1)
+    assert "patched" in second.check(125).stderr
+    assert "finished" in first.wait().check().stdout

@@ -157,7 +157,7 @@ def test_an_event_switches_itself_off(play):
     terms = "-e page-faults/name=few,period=10,off=few/,switch_on/on=few/"
     gate = play("", "on faults:100 on faults:100", events=terms).gate("few")
     assert gate.spans == 2
-    assert 2 <= gate.events.few.total <= 20
+    assert gate.events.few.total == 20
 
 
 @kernel_only

@@ -206,14 +206,15 @@ static struct gp_tally_key key_of(const struct kernel *kernel, const struct name
 
 /*
  * The whole run's duration is the clock on the wall, which no CPU's fold gives. Probes on several
- * CPUs cost their time side by side, so only their share of the busiest possible path comes off.
+ * CPUs run side by side, so their CPU time is shared out before it comes off. Time in which a
+ * thread was held stays in, since others may have worked meanwhile.
  */
 static void set_wall_time(const struct kernel *kernel, const struct sums *whole, uint64_t wall_ns,
 			  struct gp_tally *tally)
 {
 	const struct column_sum *cpu_time = &whole->columns[COLUMN_CPU_TIME];
 	double busy_cpus = (double)(cpu_time->total + cpu_time->cost) / (double)MAX(wall_ns, 1);
-	double cost = (double)MAX(whole->columns[COLUMN_DURATION].cost, 0) / MAX(busy_cpus, 1);
+	double cost = (double)MAX(cpu_time->cost, 0) / MAX(busy_cpus, 1);
 	uint64_t total = wall_ns - MIN((uint64_t)cost, wall_ns);
 
 	if (!(kernel->plan->contexts & 1 << GP_CONTEXT_TASK))

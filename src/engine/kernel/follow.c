@@ -9,7 +9,6 @@
 
 #include <bpf/bpf.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <unistd.h>
 
 #define MAX_RESUMES 1024 /* in one process */
@@ -440,7 +439,11 @@ static struct gp_error *follow_running(struct kernel *kernel, pid_t id, bool who
 	} else {
 		GP_TRY(add_target(kernel, whole_process ? pid : id, true));
 	}
-	return kernel->config.frames ? scan(kernel, process_of(kernel, pid), &new_gates) : NULL;
+	if (!kernel->config.frames)
+		return NULL;
+	GP_TRY(read_mappings(kernel, process_of(kernel, pid)));
+	GP_TRY(kernel_check_unpatched(kernel, process_of(kernel, pid)));
+	return scan(kernel, process_of(kernel, pid), &new_gates);
 }
 
 static struct gp_error *follow_machine(struct kernel *kernel)

@@ -27,7 +27,8 @@
 #include <unistd.h>
 
 #define SYSCALL_STOP (SIGTRAP | 0x80)
-#define MAX_STOPS_TO_FORK 128
+#define ERESTARTNOINTR 513 /* a signal came first, and the call will be made again */
+#define MAX_STOPS_TO_FORK 1024
 #define WORKER_STACK_BYTES (256 << 10)
 
 struct holder {
@@ -104,23 +105,30 @@ static bool is_fork_event(int status)
 	       event == PTRACE_EVENT_CLONE;
 }
 
-static bool enters_fork(pid_t tid)
+static bool is_fork_call(uint64_t number)
+{
+#ifdef SYS_fork
+	if (number == SYS_fork || number == SYS_vfork)
+		return true;
+#endif
+	/* Not clone3: where that is refused, clone is tried next. */
+	return number == SYS_clone;
+}
+
+/* At a system call's entry or exit: whether a fork has just failed for good. */
+static bool fork_has_failed(pid_t tid, bool *forking)
 {
 	struct __ptrace_syscall_info info;
 
-	if (ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof(info), &info) <= 0 ||
-	    info.op != PTRACE_SYSCALL_INFO_ENTRY)
-		return false;
-#ifdef SYS_fork
-	if (info.entry.nr == SYS_fork || info.entry.nr == SYS_vfork)
+	if (ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof(info), &info) <= 0)
 		return true;
-#endif
-	/* clone3 may be refused, and clone tried next. */
-	return info.entry.nr == SYS_clone;
+	if (info.op == PTRACE_SYSCALL_INFO_EXIT)
+		return *forking && info.exit.rval != -ERESTARTNOINTR;
+	*forking = is_fork_call(info.entry.nr);
+	return false;
 }
 
-/* Runs a stopped thread until it has forked or failed to, and lets it go. Returns the child, or 0.
- */
+/* Runs a stopped thread until it has forked or failed to, and lets it go. Returns the child. */
 static pid_t run_to_fork(pid_t tid, int status)
 {
 	unsigned long child = 0;
@@ -131,9 +139,9 @@ static pid_t run_to_fork(pid_t tid, int status)
 
 		if (is_fork_event(status))
 			ptrace(PTRACE_GETEVENTMSG, tid, NULL, &child);
-		if (child || job_control || (forking && status == SYSCALL_STOP))
+		if (child || job_control ||
+		    (status == SYSCALL_STOP && fork_has_failed(tid, &forking)))
 			break;
-		forking = status == SYSCALL_STOP && enters_fork(tid);
 		resume(PTRACE_SYSCALL, tid, status);
 		status = wait_for_stop(tid);
 	}

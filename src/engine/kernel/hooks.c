@@ -110,14 +110,26 @@ struct gp_error *kernel_calibrate_on(struct kernel *kernel, const char *system, 
 	return attach_tracepoint(kernel, tracepoint->id, draft);
 }
 
-/* The column that counts a tracepoint, or 0. */
-static unsigned column_counting(const struct kernel *kernel, uint64_t id)
+/*
+ * The column that counts the same occurrences as `trigger`, or 0. The trigger's program runs before
+ * that counter rises, and event:EVENT@N fires after the Nth.
+ */
+static unsigned column_counting(const struct kernel *kernel, const struct gp_event *trigger)
 {
+	const struct perf_event_attr *fired = &gp_event_part(trigger, 0)->attr;
+
 	for (unsigned i = 0; i < kernel->plan->events->len; i++) {
 		const struct gp_event *event = kernel_event(kernel, i);
+		const struct perf_event_attr *counted;
 
-		if (event->kind == GP_EVENT_TRACEPOINT && !event->filter && id_of(event) == id &&
-		    kernel->column_of[i] != NO_COLUMN)
+		if (kernel->column_of[i] < COLUMN_COUNTERS || event->kind == GP_EVENT_CORE ||
+		    event->filter)
+			continue;
+		counted = &gp_event_part(event, 0)->attr;
+		if (counted->type == fired->type && counted->config == fired->config &&
+		    counted->config1 == fired->config1 &&
+		    counted->exclude_user <= fired->exclude_user &&
+		    counted->exclude_kernel <= fired->exclude_kernel)
 			return kernel->column_of[i];
 	}
 	return 0;
@@ -153,9 +165,8 @@ static void draft_tracepoint(struct kernel *kernel, const struct gp_hook *hook)
 		kernel_draft_action(kernel, tracepoint_draft(kernel, id_of(hook->end_event)), leave,
 				    true);
 	}
-	/* The program runs before perf counts the event, and event:X@N fires after the Nth. */
 	if (hook->point->kind == GP_POINT_EVENT)
-		draft->site.own_column = column_counting(kernel, id_of(hook->event));
+		draft->site.own_column = column_counting(kernel, hook->event);
 	kernel_draft_action(kernel, draft, action, false);
 }
 
@@ -251,6 +262,7 @@ static struct gp_error *attach_counted_event(struct kernel *kernel, const struct
 	EACH_HOOK(hook, kernel->plan)
 		if (coincide(first, hook))
 			kernel_draft_action(kernel, draft, action_of(hook), false);
+	draft->site.own_column = column_counting(kernel, first->event);
 	attr.freq = 0;
 	attr.sample_period = overflows(first->event) ? first->point->every : 1;
 	error = kernel_commit(kernel, draft);

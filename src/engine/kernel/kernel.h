@@ -230,6 +230,11 @@ struct gp_object *kernel_object_at(struct kernel *kernel, pid_t pid, uint64_t ad
 GArray *kernel_threads_of(pid_t pid);
 void kernel_let_go(struct kernel *kernel);
 
+/* ---- patched.c */
+
+/* Refuses a running process whose code, where probes would go, is not what its files hold. */
+struct gp_error *kernel_check_unpatched(struct kernel *kernel, const struct process *process);
+
 /* ---- watch.c */
 
 struct watch {

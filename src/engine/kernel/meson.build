@@ -46,6 +46,7 @@ lib_sources += files(
   'links.c',
   'load.c',
   'notices.c',
+  'patched.c',
   'reader.c',
   'sampling.c',
   'stubs.c',
