@@ -122,13 +122,24 @@ def test_calls_before_main_are_counted(unharmed, workload):
 
 
 @pytest.mark.parametrize(
-    "case, spans", [("closes_everything", 40), ("forks_strangely", 50), ("churns_threads", 7000)]
+    "case, spans",
+    [
+        ("closes_everything", 40),
+        ("forks_strangely", 50),
+        ("churns_threads", 7000),
+        ("churns_processes", 2000),
+    ],
 )
 def test_every_thread_and_child_gets_its_counters(unharmed, workload, case, spans):
     gate = unharmed(TOUCH, workload("unruly", case))
     assert faults(gate) == (spans, 5)
     assert gate.events["page-faults"].per_span.min == 5
     assert "reason" not in gate.events["page-faults"]
+
+
+def test_a_thread_may_be_cancelled_anywhere(unharmed, workload):
+    result = unharmed("--in waits --in read --in tiny", workload("unruly", "cancels_threads"))
+    assert (result.gate("waits").spans, result.gate("waits").unclosed) == (0, 20)
 
 
 def test_libraries_come_and_go_while_threads_run(unharmed, workload):
@@ -181,6 +192,13 @@ def test_the_agent_calls_nothing_that_is_gated(unharmed):
     for name in ("malloc", "memcpy", "pthread_mutex_lock"):
         assert result.gate(name).spans > 0
         assert (result.gate(name).unclosed, result.gate(name).missed) == (0, 0)
+
+
+def test_all_of_libc_and_the_loader_can_be_gated_at_once(unharmed):
+    """Some of their symbols are no functions: the top of the stack is no return address there."""
+    options = "--in libc.so.6:* --in ld-linux-x86-64.so.2:* -e duration_time"
+    script = 'trap "echo trapped" USR1; kill -USR1 $$; echo "$# $(echo a | tr a b)"'
+    assert unharmed(options, ["bash", "-c", script, "bash", "1", "2"]).gate("fork").spans > 0
 
 
 @pytest.mark.parametrize("sanitizer", ["address", "undefined"])

@@ -118,6 +118,56 @@ static void forks_strangely(void)
 	touch_10(NULL);
 }
 
+GATED void waits(int fd)
+{
+	char byte;
+
+	sink = read(fd, &byte, 1);
+	BARRIER();
+}
+
+static void *wait_forever(void *unused)
+{
+	int ends[2];
+
+	REQUIRE(pipe(ends) == 0);
+	waits(ends[0]);
+	return NULL;
+}
+
+static void *spin_until_cancelled(void *unused)
+{
+	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, NULL); /* NOLINT */
+	for (;;)
+		sink = tiny(sink);
+	return NULL;
+}
+
+static void cancels_threads(void)
+{
+	for (int i = 0; i < 40; i++) {
+		pthread_t thread;
+		void *result;
+
+		pthread_create(&thread, NULL, i % 2 ? wait_forever : spin_until_cancelled, NULL);
+		usleep(i % 2 ? 0 : 2000);
+		pthread_cancel(thread);
+		REQUIRE(pthread_join(thread, &result) == 0 &&
+			result == PTHREAD_CANCELED); /* NOLINT */
+	}
+}
+
+static void churns_processes(void)
+{
+	for (int i = 0; i < 200; i++) {
+		pid_t child = fork();
+
+		if (!child)
+			_exit(cloned(NULL));
+		reap(child);
+	}
+}
+
 static void churns_threads(void)
 {
 	for (int i = 0; i < 700; i++)
@@ -302,6 +352,8 @@ int main(int argc, char **argv)
 		{ "fails_to_exec", fails_to_exec },
 		{ "forks_strangely", forks_strangely },
 		{ "churns_threads", churns_threads },
+		{ "churns_processes", churns_processes },
+		{ "cancels_threads", cancels_threads },
 		{ "takes_signals", takes_signals },
 		{ "jumps_from_signals", jumps_from_signals },
 		{ "filters_then_execs", filters_then_execs },

@@ -197,15 +197,19 @@ static bool describe_segments(Elf *elf, const GArray *patches, struct gp_image *
 	size_t count = 0;
 	GElf_Phdr header;
 
-	image->start = UINT64_MAX;
+	image->start = image->text_start = UINT64_MAX;
 	elf_getphdrnum(elf, &count);
 	for (size_t i = 0; i < count; i++) {
-		struct gp_code_segment *segment = &image->segments[image->n_segments];
+		struct gp_code_segment *segment = image->segments + image->n_segments;
 
 		if (!gelf_getphdr(elf, (int)i, &header) || header.p_type != PT_LOAD)
 			continue;
 		image->start = MIN(image->start, header.p_vaddr);
 		image->end = MAX(image->end, header.p_vaddr + header.p_memsz);
+		if (header.p_flags & PF_X) {
+			image->text_start = MIN(image->text_start, header.p_vaddr);
+			image->text_end = MAX(image->text_end, header.p_vaddr + header.p_memsz);
+		}
 		if (!holds_patch(&header, patches))
 			continue;
 		if (image->n_segments++ == GP_CODE_SEGMENTS || !(header.p_flags & PF_R))

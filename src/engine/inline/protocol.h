@@ -143,8 +143,9 @@ enum gp_entry {
  * written as if both lay at address 0.
  */
 struct gp_image {
-	uint32_t object;     /* gateprof's number for it, from 1 */
-	uint64_t start, end; /* of its segments */
+	uint32_t object;	       /* gateprof's number for it, from 1 */
+	uint64_t start, end;	       /* of its segments */
+	uint64_t text_start, text_end; /* of those that are executable */
 	uint32_t code, code_bytes;
 	uint32_t fixups, n_fixups; /* uint32_t: where in the code a displacement to the object is */
 	uint32_t patches, n_patches;

@@ -140,7 +140,7 @@ struct r_debug;
 void modules_start(const struct r_debug *debug);
 /* Patches what the loader has added, and forgets what it has removed. */
 void modules_update(void);
-/* An address as a cell keeps a caller. */
+/* An address in an object's code as a cell keeps a caller; any other as it is. */
 uint64_t modules_name_address(uint64_t address);
 
 /* exec.c: returns only if the program was not replaced. */
@@ -148,7 +148,7 @@ void follow_exec(int directory, uint64_t path, uint64_t argv, uint64_t envp, int
 void release_exec_memory(void);
 
 /* divert.c */
-/* The stub that stands for a return address from now on; 0 if all are taken. */
+/* The stub that stands for a return address from now on; 0 if it is none, or all are taken. */
 uint64_t stub_for(uint64_t return_address);
 /* The real return address, if `address` is a stub's; else `address`. */
 uint64_t undiverted(uint64_t address);

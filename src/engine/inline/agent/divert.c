@@ -8,9 +8,28 @@
 #include "offsets.h"
 
 #define MOST_TRIES 64
+#define LONGEST_CALL 7
 
 extern const char stubs[] __attribute__((visibility("hidden")));
 uint64_t stub_returns[STUBS];
+
+/*
+ * Not every symbol is reached by a call: at a program's entry, the top of the stack is argc. Code
+ * that belongs to no object (a JIT's) must end in something like a call.
+ */
+static bool is_return_address(uint64_t address)
+{
+	uint8_t before[LONGEST_CALL];
+
+	if (modules_name_address(address) != address)
+		return true;
+	if (read_safely(before, address - sizeof(before), sizeof(before)) != sizeof(before))
+		return false;
+	for (unsigned i = 0; i + 1 < sizeof(before); i++)
+		if (before[i] == 0xff && (before[i + 1] & 0x38) == 0x10)
+			return true;
+	return before[sizeof(before) - 5] == 0xe8;
+}
 
 uint64_t stub_for(uint64_t return_address)
 {
@@ -19,8 +38,11 @@ uint64_t stub_for(uint64_t return_address)
 	for (unsigned i = 0; i < MOST_TRIES; i++) {
 		uint64_t stub = (hash + i) % STUBS;
 
-		if (!LOAD(stub_returns[stub]))
+		if (!LOAD(stub_returns[stub])) {
+			if (!is_return_address(return_address))
+				return 0;
 			SWAP_IF(stub_returns[stub], 0, return_address);
+		}
 		if (LOAD(stub_returns[stub]) == return_address)
 			return (uintptr_t)stubs + stub * STUB_BYTES;
 	}

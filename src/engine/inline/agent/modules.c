@@ -274,7 +274,7 @@ uint64_t modules_name_address(uint64_t address)
 		const struct gp_image *image = LOAD(modules[i].image);
 		uint64_t in_file = address - modules[i].bias;
 
-		if (image && in_file >= image->start && in_file < image->end)
+		if (image && in_file >= image->text_start && in_file <= image->text_end)
 			return (uint64_t)image->object << GP_CALLER_OBJECT_SHIFT | in_file;
 	}
 	return address;
