@@ -52,16 +52,17 @@ def reported(function: str, *arguments: str) -> float:
 
 
 def bare(steps: int) -> float:
-    return float(frame.run([LEAVES, "spins", f"steps={steps}", "calls=5000"]).stdout)
+    return float(frame.run([LEAVES, "spins", f"count={steps}", "calls=5000"]).stdout)
 
 
 print("What is reported, at p50")
-short = statistics.median(reported("pushes", CALLS) for _ in range(5))
-frame.goal("a 2 ns function", short, "ns", at_most=300)
+for function, trap in (("pushes", "emulated"), ("steps", "single-stepped")):
+    short = statistics.median(reported(function, "calls=10000") for _ in range(5))
+    frame.goal(f"a 2 ns function, {trap}", short, "ns", at_most=300)
 steps = round(20000 * 10000 / bare(10000))
 figures = frame.interleave(
     {
-        "a 20 us function, gated": partial(reported, "spins", f"steps={steps}", "calls=5000"),
+        "a 20 us function, gated": partial(reported, "spins", f"count={steps}", "calls=5000"),
         "timed alone": partial(bare, steps),
     }
 )

@@ -88,3 +88,14 @@ def test_one_function_opens_a_gate_and_another_closes_it(stat, workload, engine)
     gate = stat(engine, "--on nap%return --off work -e task-clock", workload("timed", us=4000))
     assert (gate.spans, gate.unclosed) == (20, 0)
     assert gate.events["task-clock"].per_span.p50 == pytest.approx(4 * MS, rel=0.1)
+
+
+@pytest.mark.engines("kernel")
+@pytest.mark.needs("x86_64")
+@pytest.mark.parametrize("function", ["pushes", "moves", "steps"])
+@pytest.mark.parametrize("end", ["--in {0}", "--on {0} --off {0}%return"])
+def test_every_kind_of_trap_is_taken_off(stat, workload, engine, function, end):
+    """The function does next to nothing, so most of what the clock read is the probes' cost."""
+    gate = stat(engine, end.format(function), workload("leaves", function, calls=3030))
+    duration = gate.events["duration_time"]
+    assert duration.per_span.p50 < duration.probe_cost

@@ -1,12 +1,13 @@
 /*
  * Calls a function `calls` times and prints the nanoseconds that a call took, probes and all.
- * pushes() starts with an instruction that the kernel emulates; moves() has one second; spins()
- * takes `steps` multiplications.
+ * pushes() starts with an instruction that the kernel emulates; moves() has one second; steps()
+ * has none; spins() takes `count` multiplications.
  */
 #include "workload.h"
 
 long pushes(long value);
 long moves(long value);
+long steps(long value);
 
 #define LEAF(name, code)                                                                           \
 	__asm__(".text\n.globl " #name "\n.type " #name ", @function\n.balign 16\n" #name ":\n"    \
@@ -18,12 +19,14 @@ long moves(long value);
 LEAF(pushes, BODY);
 LEAF(moves, "mov %rdi, %rax\n" BODY);
 
-/* A chain of multiplications, which takes the same time whatever ran before it. */
-GATED long spins(long steps)
-{
-	long value = steps;
+LEAF(steps, "lea 1(%rdi, %rdi, 2), %rax");
 
-	while (steps--)
+/* A chain of multiplications, which takes the same time whatever ran before it. */
+GATED long spins(long count)
+{
+	long value = count;
+
+	while (count--)
 		__asm__ volatile("imul %0, %0" : "+r"(value));
 	return value;
 }
@@ -40,18 +43,22 @@ int main(int argc, char **argv)
 		BATCHES = 101
 	};
 	long batch = parameter(argv, "calls", 100000) / BATCHES;
-	long steps = parameter(argv, "steps", 0);
+	long count = parameter(argv, "count", 0);
 	long (*volatile function)(long) = pushes;
 	double times[BATCHES];
 
 	REQUIRE(argc > 1 && batch > 0);
-	if (strcmp(argv[1], "pushes") != 0)
-		function = strcmp(argv[1], "moves") == 0 ? moves : spins;
+	if (strcmp(argv[1], "moves") == 0)
+		function = moves;
+	else if (strcmp(argv[1], "steps") == 0)
+		function = steps;
+	else if (strcmp(argv[1], "spins") == 0)
+		function = spins;
 	for (int i = 0; i < BATCHES; i++) {
 		long long start_ns = clock_ns(CLOCK_MONOTONIC);
 
 		for (long j = 0; j < batch; j++)
-			function(steps);
+			function(count);
 		times[i] = (double)(clock_ns(CLOCK_MONOTONIC) - start_ns) / (double)batch;
 	}
 	/* The median batch is one that nothing preempted. */

@@ -166,7 +166,6 @@ static void run_hijacked(struct kernel *kernel)
 
 static struct gp_error *calibrate_uprobes(struct kernel *kernel, GArray *fds)
 {
-	struct trap_cost *costs = kernel->costs;
 	struct log log;
 
 	GP_TRY(probe_stubs(kernel, fds));
@@ -177,11 +176,6 @@ static struct gp_error *calibrate_uprobes(struct kernel *kernel, GArray *fds)
 	learn(log, TRAP_EMULATED, 1, STUB_EMULATED_LENGTH + 1);
 	learn(log, TRAP_STEPPED, 3, STUB_STEPPED_LENGTH + 1);
 	learn(log, TRAP_STEPPED_RETURN, 7, 2);
-	/* A nop that has become a system call comes in by another way. */
-	learn(log, TRAP_LONG_NOP, 4, STUB_EMULATED_LENGTH + 1);
-	for (unsigned column = 0; column < kernel->config.columns; column++)
-		costs[TRAP_LONG_NOP].before[column] =
-			costs[TRAP_LONG_NOP].after[column] - costs[TRAP_EMULATED].after[column];
 	learn(log, TRAP_LONG_NOP, 5, STUB_STEPPED_LENGTH + 1);
 
 	kernel->return_probes = return_probes_are_harmless();
@@ -296,10 +290,8 @@ struct gp_error *kernel_calibrate(struct kernel *kernel)
 
 	/* A counter's time off the PMU is no cost of a probe's. */
 	for (unsigned column = 0; column < kernel->config.columns; column++)
-		for (int trap = 0; trap < TRAPS && kernel->config.idle_column[column]; trap++) {
-			kernel->costs[trap].before[kernel->config.idle_column[column]] = 0;
+		for (int trap = 0; trap < TRAPS && kernel->config.idle_column[column]; trap++)
 			kernel->costs[trap].after[kernel->config.idle_column[column]] = 0;
-		}
 	memcpy(board->costs, kernel->costs, sizeof(board->costs));
 	return error;
 }

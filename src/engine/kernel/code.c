@@ -44,6 +44,12 @@ static const struct gp_isa *native_isa(void)
 #endif
 }
 
+/* endbr64, or on arm64 any hint but the nop itself: these do nothing, and are still stepped. */
+static bool is_landing_mark(const uint8_t *code)
+{
+	return native_isa()->pushed_by_call ? code[0] == 0xf3 : code[0] != 0x1f || code[1] != 0x20;
+}
+
 enum trap kernel_trap_at(struct gp_object *object, uint64_t address)
 {
 	const struct gp_isa *isa = native_isa();
@@ -60,10 +66,10 @@ enum trap kernel_trap_at(struct gp_object *object, uint64_t address)
 		return TRAP_STEPPED;
 	if (instruction.flow == GP_FLOW_RETURN)
 		return TRAP_STEPPED_RETURN;
-	if (instruction.operation == GP_OP_NOP &&
-	    (isa->pushed_by_call ? instruction.length == 5 : !memcmp(code, "\x1f\x20\x03\xd5", 4)))
-		return TRAP_LONG_NOP;
-	return instruction.emulated ? TRAP_EMULATED : TRAP_STEPPED;
+	if (instruction.emulated)
+		return TRAP_EMULATED;
+	return instruction.operation == GP_OP_NOP && !is_landing_mark(code) ? TRAP_LONG_NOP
+									    : TRAP_STEPPED;
 }
 
 bool kernel_may_hijack(const struct gp_plan *plan, const struct gp_copy *copy)

@@ -27,7 +27,7 @@ static bool is_patched(int memory, const struct gp_mapping *mapping, uint64_t fi
 	/* Another tool's uprobes are no obstacle. */
 	for (size_t i = 0; i < sizeof(live); i++)
 		if (live[i] != stored[i] && live[i] != X86_BREAKPOINT)
-			return kernel_trap_at(mapping->object, address) != TRAP_LONG_NOP;
+			return true;
 	return false;
 }
 

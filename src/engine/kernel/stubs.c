@@ -2,8 +2,8 @@
 
 #ifdef __x86_64__
 #define EMULATED "push %rax; pop %rax"
-#define STEPPED "mov %rax, %rax"
-#define LONG_NOP ".byte 0x0f, 0x1f, 0x44, 0x00, 0x00"
+#define STEPPED "lea 1(%rax), %rax"
+#define LONG_NOP "nopl (%rax)"
 #define CALL(name) "call gp_stub_" #name "\n"
 #define ENTER ""
 #define LEAVE ""

@@ -189,14 +189,13 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 	if (reread && !read_thread(thread, cpu, later, shape.bracketed))
 		return 0;
 	EACH_COLUMN(column) {
-		__s64 owed = cost->before[column] + cost->after[column];
+		__s64 owed = cost->after[column];
 
 		if (HAS(shape.bracketed, column) && !reread)
 			owed += ran_ns;
 		else if (HAS(shape.bracketed, column))
 			owed += (AT(later, 0, column).raw - AT(later, 0, column).cost) -
-				(AT(now, 0, column).raw - AT(now, 0, column).cost) -
-				cost->before[column];
+				(AT(now, 0, column).raw - AT(now, 0, column).cost);
 		if (owed)
 			bill(cpu, 0, column, owed);
 		if (lane)
@@ -207,11 +206,11 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 	return 0;
 }
 
-/* Reads THREAD_NOW, as of the moment before the trap. */
+/* Reads THREAD_NOW. */
 HOT int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_columns)
 {
 	struct vector *now;
-	__u64 trap, lane;
+	__u64 lane;
 
 	if (!thread || !cpu)
 		return false;
@@ -219,18 +218,12 @@ HOT int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_columns)
 	bill_probe_page(thread, cpu, thread->hit.trap);
 	if (!read_thread(thread, cpu, now, ALL_COLUMNS))
 		return false;
-	trap = thread->hit.trap;
 	lane = lane_of_hit(cpu);
 	fence();
-	if (trap >= TRAPS || lane >= shape.lanes)
-		return false;
+	if (!shape.ticks || lane >= shape.lanes)
+		return true;
 	EACH_COLUMN(column) {
-		__s64 before = board.costs[trap].before[column];
-
-		AT(now, 0, column).cost += before;
-		if (lane)
-			AT(now, lane, column).cost += before;
-		if (shape.ticks && column && HAS(own_columns, column)) {
+		if (column && HAS(own_columns, column)) {
 			AT(now, 0, column).raw++;
 			AT(now, lane, column).raw += lane != 0;
 		}

@@ -197,7 +197,6 @@ SEC("?uprobe.s") int on_hold_site(__u64 *regs)
 	for (__u64 column = 0; column < COLUMN_COUNTERS; column++)
 		bill(cpu, 0, column, after[column] - before[column]);
 	EACH_COLUMN(column)
-		bill(cpu, 0, column,
-		     board.costs[trap].before[column] + board.costs[trap].after[column]);
+		bill(cpu, 0, column, board.costs[trap].after[column]);
 	return 0;
 }

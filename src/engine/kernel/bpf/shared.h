@@ -38,7 +38,7 @@ enum trap {
 	TRAP_EMULATED,
 	TRAP_STEPPED,
 	TRAP_STEPPED_RETURN,
-	TRAP_LONG_NOP,	      /* recent x86 kernels turn it into a system call */
+	TRAP_LONG_NOP,	      /* stepped by older kernels, emulated by newer ones */
 	TRAP_EMULATED_HIJACK, /* an entry that also plants a return probe */
 	TRAP_STEPPED_HIJACK,
 	TRAP_RETURN_PROBE,
@@ -52,9 +52,9 @@ enum trap {
 	TRAPS
 };
 
-/* What a trap adds to a column before the program reads it, and after. */
+/* What a trap adds to each column, from the end of its program to the start of the next. */
 struct trap_cost {
-	__s64 before[MAX_COLUMNS], after[MAX_COLUMNS];
+	__s64 after[MAX_COLUMNS];
 };
 
 /* The same numbers as enum gp_scope and enum gp_context, which need GLib. */

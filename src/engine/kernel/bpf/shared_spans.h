@@ -52,8 +52,7 @@ INLINE bool read_edge(struct thread *thread, struct gate *gate, __u32 pool, bool
 	fence();
 	if (trap >= TRAPS || !read_pool(thread, gate->scope, pool, pool == own_pool(thread, gate)))
 		return false;
-	duration->cost = opening ? -board.costs[trap].after[COLUMN_DURATION]
-				 : board.costs[trap].before[COLUMN_DURATION];
+	duration->cost = opening ? -board.costs[trap].after[COLUMN_DURATION] : 0;
 	return true;
 }
 
