@@ -3,13 +3,18 @@
 
 #include <string.h>
 
+enum {
+	SEARCHES_BEFORE_INDEX = 8
+};
+
 struct search {
 	struct gp_object *object;
 	struct gp_pattern *pattern;
 	const char *name, *version;
 	struct gp_lookup *lookup;
 	GHashTable *by_name;
-	enum gp_fit best, least;
+	enum gp_lookup_depth depth;
+	enum gp_fit best;
 	bool found_internal; /* a function that the object does not export */
 };
 
@@ -40,6 +45,13 @@ static struct gp_candidate *candidate_named(struct search *search, const char *n
 	return candidate;
 }
 
+/* `write` is libc's, not some class's method, in a library or in a program that calls libc's. */
+static bool takes_lone_word(const struct search *search)
+{
+	return search->depth != GP_LOOKUP_USUAL ||
+	       (search->object->is_program && !gp_object_imports(search->object, search->name));
+}
+
 /* The candidate that a symbol belongs to, if it fits as well as the best so far; or NULL. */
 static struct gp_candidate *offer(struct search *search, const char *symbol)
 {
@@ -47,7 +59,7 @@ static struct gp_candidate *offer(struct search *search, const char *symbol)
 	g_autofree char *name = NULL;
 	g_autofree char *brief = NULL;
 
-	if (fit < search->least || fit < search->best)
+	if (!fit || fit < search->best || (fit == GP_FIT_TAIL && !takes_lone_word(search)))
 		return NULL;
 	if (fit > search->best) {
 		g_hash_table_remove_all(search->by_name);
@@ -90,13 +102,63 @@ static bool is_entry(const struct search *search, const struct gp_symbol *symbol
 	       (!g_str_has_suffix(symbol->name, ".resolver") || strstr(search->name, ".resolver"));
 }
 
+static GHashTable *index_words(const GArray *items, size_t name_offset, bool is_go)
+{
+	GHashTable *places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+						   (GDestroyNotify)g_array_unref);
+	size_t item_size = g_array_get_element_size((GArray *)items);
+
+	for (size_t i = 0; i < items->len; i++) {
+		g_autofree char *word = gp_symbol_last_word(
+			G_STRUCT_MEMBER(const char *, items->data + i * item_size, name_offset),
+			is_go);
+		GArray *list = g_hash_table_lookup(places, word);
+
+		if (!list)
+			g_hash_table_insert(places, g_steal_pointer(&word),
+					    list = gp_addresses_new());
+		gp_addresses_add(list, i);
+	}
+	return places;
+}
+
+/* Which items of a list can fit: `count` of them, at `places`, or if that is NULL the first. */
+struct shortlist {
+	const uint64_t *places;
+	size_t count;
+};
+
+/* One search is quickest as a scan, and a file of a thousand gates needs an index. */
+static struct shortlist shortlist(const struct search *search, struct gp_word_index *index,
+				  const GArray *items, size_t name_offset)
+{
+	const char *word = search->lookup->globbed ? NULL : gp_pattern_last_word(search->pattern);
+	const GArray *list;
+
+	if (!word || index->searches++ < SEARCHES_BEFORE_INDEX)
+		return (struct shortlist){ NULL, items->len };
+	if (!index->places)
+		index->places = index_words(items, name_offset, search->object->is_go);
+	list = g_hash_table_lookup(index->places, word);
+	return (struct shortlist){ list ? (const uint64_t *)list->data : NULL,
+				   list ? list->len : 0 };
+}
+
 static void match_symbols(struct search *search)
 {
-	GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(search->object))
-		if (strstr(symbol->name, gp_pattern_key(search->pattern, false)) &&
-		    is_entry(search, symbol) &&
+	const GArray *symbols = gp_object_symbols(search->object);
+	struct shortlist list = shortlist(search, &search->object->symbol_words, symbols,
+					  offsetof(struct gp_symbol, name));
+	const char *key = gp_pattern_key(search->pattern, false);
+
+	for (size_t i = 0; i < list.count; i++) {
+		const struct gp_symbol *symbol =
+			&g_array_index(symbols, struct gp_symbol, list.places ? list.places[i] : i);
+
+		if (strstr(symbol->name, key) && is_entry(search, symbol) &&
 		    (!search->version || !g_strcmp0(symbol->version, search->version)))
 			add_symbol(search, offer(search, symbol->name), symbol);
+	}
 }
 
 /* Of a function's aliases, the one that people know: exported, with few underscores, short. */
@@ -128,7 +190,7 @@ static void glob_symbols(struct search *search)
 	}
 }
 
-static void match_inlined(struct search *search, enum gp_lookup_depth depth)
+static void match_inlined(struct search *search)
 {
 	struct gp_object *object = search->object;
 	bool globbed = search->lookup->globbed;
@@ -137,10 +199,11 @@ static void match_inlined(struct search *search, enum gp_lookup_depth depth)
 	 * exports means the calls made to it, and one that it lacks was hardly meant for its
 	 * insides.
 	 */
-	bool secretive = depth == GP_LOOKUP_USUAL && gp_is_system_library(object);
+	bool secretive = search->depth == GP_LOOKUP_USUAL && gp_is_system_library(object);
 	const GArray *inlines;
+	struct shortlist list;
 
-	if (depth == GP_LOOKUP_SYMBOLS || search->version)
+	if (search->depth == GP_LOOKUP_SYMBOLS || search->version)
 		return;
 	if (!search->found_internal && (secretive || (!globbed && search->lookup->candidates->len &&
 						      gp_is_system_library(object))))
@@ -148,7 +211,11 @@ static void match_inlined(struct search *search, enum gp_lookup_depth depth)
 	inlines = gp_object_inlines(object, gp_pattern_key(search->pattern, globbed));
 	if (!inlines)
 		return;
-	GP_EACH(const struct gp_inline, function, inlines) {
+	list = shortlist(search, &object->inline_words, inlines,
+			 offsetof(struct gp_inline, symbol));
+	for (size_t i = 0; i < list.count; i++) {
+		const struct gp_inline *function =
+			&g_array_index(inlines, struct gp_inline, list.places ? list.places[i] : i);
 		struct gp_candidate *candidate;
 
 		if (globbed && secretive &&
@@ -161,14 +228,6 @@ static void match_inlined(struct search *search, enum gp_lookup_depth depth)
 	}
 }
 
-/* `write` is libc's, not some class's method, in a library or in a program that calls libc's. */
-static enum gp_fit least_fit(struct gp_object *object, const char *name, enum gp_lookup_depth depth)
-{
-	if (depth != GP_LOOKUP_USUAL || (object->is_program && !gp_object_imports(object, name)))
-		return GP_FIT_TAIL;
-	return GP_FIT_QUALIFIED_TAIL;
-}
-
 struct gp_lookup *gp_lookup_new(struct gp_object *object, const char *name,
 				enum gp_lookup_depth depth)
 {
@@ -177,23 +236,18 @@ struct gp_lookup *gp_lookup_new(struct gp_object *object, const char *name,
 	g_autoptr(gp_pattern) pattern = gp_pattern_new(bare);
 	g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
 	struct gp_lookup *lookup = g_new0(struct gp_lookup, 1);
-	struct search search = { object,
-				 pattern,
-				 name,
-				 at ? at + strspn(at, "@") : NULL,
-				 lookup,
-				 by_name,
-				 .least = least_fit(object, bare, depth) };
+	struct search search = { object, pattern, name, at ? at + strspn(at, "@") : NULL,
+				 lookup, by_name, depth };
 
 	lookup->candidates = g_ptr_array_new_with_free_func(candidate_free);
 	if (!gp_name_is_glob(name) || strpbrk(name, "(<[") || strstr(name, "operator")) {
 		match_symbols(&search);
-		match_inlined(&search, depth);
+		match_inlined(&search);
 	}
 	if (!lookup->candidates->len && gp_name_is_glob(name)) {
 		lookup->globbed = true;
 		glob_symbols(&search);
-		match_inlined(&search, depth);
+		match_inlined(&search);
 	}
 	for (unsigned i = 0; i < lookup->candidates->len; i++) {
 		struct gp_candidate *candidate = lookup->candidates->pdata[i];

@@ -283,6 +283,25 @@ const char *gp_pattern_key(const struct gp_pattern *pattern, bool as_glob)
 	return as_glob ? pattern->glob_key : pattern->key;
 }
 
+char *gp_symbol_last_word(const char *symbol, bool is_go)
+{
+	g_autofree char *name = gp_source_name(symbol, is_go);
+	g_autofree char *brief = strpbrk(name, "<[") ? gp_short_name(name) : g_steal_pointer(&name);
+	const char *start = brief + strlen(brief);
+
+	while (start > brief && is_word(start[-1]))
+		start--;
+	return g_strdup(start);
+}
+
+const char *gp_pattern_last_word(const struct gp_pattern *pattern)
+{
+	bool plain = *pattern->key && !strpbrk(pattern->text, "(.") &&
+		     !gp_symbol_is_mangled(pattern->text);
+
+	return plain ? pattern->key : NULL;
+}
+
 static enum gp_fit fit_spelling(const struct gp_pattern *pattern, const char *spelling)
 {
 	const char *wanted = pattern->canonical;

@@ -35,6 +35,10 @@ enum gp_fit {
 enum gp_fit gp_pattern_fit(const struct gp_pattern *pattern, const char *symbol, bool is_go);
 /* Whether it fits when the pattern is read as a glob. */
 bool gp_pattern_globs(const struct gp_pattern *pattern, const char *symbol, bool is_go);
+/* The word that any plain way of typing the symbol's name ends in. */
+char *gp_symbol_last_word(const char *symbol, bool is_go);
+/* That word of the pattern; NULL where it is not typed plainly. */
+const char *gp_pattern_last_word(const struct gp_pattern *pattern);
 /* A word that every symbol which fits holds; it may be empty. */
 const char *gp_pattern_key(const struct gp_pattern *pattern, bool as_glob);
 

@@ -232,6 +232,8 @@ struct gp_error *gp_object_new(int fd, const char *path, struct gp_object **out)
 
 void gp_object_free(struct gp_object *object)
 {
+	g_clear_pointer(&object->symbol_words.places, g_hash_table_unref);
+	g_clear_pointer(&object->inline_words.places, g_hash_table_unref);
 	g_clear_pointer(&object->graph, gp_graph_free);
 	g_clear_pointer(&object->inlines, gp_inlines_free);
 	g_clear_pointer(&object->summaries, g_hash_table_unref);

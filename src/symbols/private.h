@@ -56,6 +56,12 @@ struct gp_symbol {
 	uint8_t binding;     /* STB_ */
 };
 
+/* Names by their last word, made once an object has been searched often. */
+struct gp_word_index {
+	unsigned searches;
+	GHashTable *places; /* a word -> a GArray of uint64_t */
+};
+
 struct gp_object {
 	char *path;
 	char *real_path;  /* with no symbolic links, in the target's root */
@@ -85,6 +91,7 @@ struct gp_object {
 	GArray *functions;   /* struct gp_function */
 	GArray *relocations; /* struct gp_relocation */
 	bool has_symtab;
+	struct gp_word_index symbol_words, inline_words;
 	struct gp_targets *targets;
 	GHashTable *summaries; /* struct gp_function -> struct gp_summary */
 	struct gp_inlines *inlines;

@@ -60,8 +60,11 @@ static void names_fit_as_they_are_written(void **state)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
 		g_autoptr(gp_pattern) pattern = gp_pattern_new(cases[i].typed);
+		g_autofree char *word = gp_symbol_last_word(cases[i].symbol, cases[i].is_go);
 		enum gp_fit fit = gp_pattern_fit(pattern, cases[i].symbol, cases[i].is_go);
 
+		if (fit && gp_pattern_last_word(pattern))
+			assert_string_equal(gp_pattern_last_word(pattern), word);
 		if (fit != cases[i].fit)
 			fail_msg("'%s' fits %s by %d", cases[i].typed, cases[i].symbol, fit);
 	}
