@@ -114,7 +114,7 @@ static struct gp_error *add_entry(struct gp_object *object, struct gp_function *
 
 	if (!body->instructions)
 		return refuse(object, function->address, NULL, "its code cannot be decoded");
-	entry = body->instructions + (copy->go ? gp_go_entry(body) : 0);
+	entry = body->instructions + (copy->go ? gp_go_entry(object->isa, body) : 0);
 	if (flags & GP_LOCATE_ARGUMENTS) {
 		gp_site_take_arguments(object, copy, &arguments);
 		if (!copy->go)

@@ -82,28 +82,30 @@ bool gp_is_go_function(struct gp_object *object, const struct gp_function *funct
 						       !gp_symbol_is_clone(function->symbol)));
 }
 
-/* Whether the code from `start` on calls something, then starts the function again. */
+/* Whether the code at `start` makes one call and starts again. A panic before it makes two. */
 static bool restarts(const struct gp_body *body, const struct gp_instruction *start)
 {
-	bool called = false;
+	unsigned calls = 0;
 
 	for (const struct gp_instruction *at = start; at && at < body->instructions + body->count;
 	     at++) {
 		if (at->flow != GP_FLOW_NEXT && at->flow != GP_FLOW_CALL)
-			return called && at->flow == GP_FLOW_JUMP &&
+			return calls == 1 && at->flow == GP_FLOW_JUMP &&
 			       at->target == body->function->address;
-		called |= at->flow == GP_FLOW_CALL;
+		calls += at->flow == GP_FLOW_CALL;
 	}
 	return false;
 }
 
-size_t gp_go_entry(const struct gp_body *body)
+size_t gp_go_entry(const struct gp_isa *isa, const struct gp_body *body)
 {
 	size_t entry = 0;
 
 	for (size_t i = 0; i + 1 < body->count && i < LONGEST_STACK_CHECK; i++) {
 		const struct gp_instruction *at = &body->instructions[i];
 
+		if (at->writes & 1U << isa->stack_pointer)
+			break;
 		if (at->flow == GP_FLOW_NEXT)
 			continue;
 		if (at->flow != GP_FLOW_BRANCH || !restarts(body, gp_body_find(body, at->target)))

@@ -183,7 +183,7 @@ bool gp_object_cfa(struct gp_object *object, uint64_t address, uint8_t *reg, int
 bool gp_add_go_symbols(struct gp_object *object, GArray *symbols);
 bool gp_is_go_function(struct gp_object *object, const struct gp_function *function);
 /* The first instruction that runs once a call: a stack that has grown restarts the function. */
-size_t gp_go_entry(const struct gp_body *body);
+size_t gp_go_entry(const struct gp_isa *isa, const struct gp_body *body);
 
 /* kernel.c */
 

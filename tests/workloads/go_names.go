@@ -6,7 +6,12 @@ type Cart struct{ total int }
 var sink int
 
 //go:noinline
-func (cart *Cart) Add(n int) { cart.total += n }
+func (cart *Cart) Add(n int) {
+	if n < 0 {
+		panic("its code lies just before that which grows the stack")
+	}
+	cart.total += n
+}
 
 //go:noinline
 func (cart Cart) Total() int { return cart.total }
