@@ -3,6 +3,7 @@
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import Callable
 
 import frame
 
@@ -35,7 +36,7 @@ def main(output: Path) -> None:
 
     for label, (our_flags, perf_flags) in STACKS.items():
         print(f"the target's run time, sampled 10,000 times a second: {label}")
-        cases = {
+        cases: dict[str, Callable[[], float]] = {
             "alone": target_ms,
             "gateprof": partial(target_ms, *ours, RATE, our_flags, "--"),
             "perf": partial(target_ms, *perf, RATE, perf_flags, "--"),
@@ -46,7 +47,10 @@ def main(output: Path) -> None:
         frame.ratio(figures, "gateprof", "perf", at_most=1.02)
 
     print("record -- true")
-    cases = {"gateprof": partial(wall_ms, *ours, "-- true"), "perf": partial(wall_ms, *perf, "true")}
+    cases = {
+        "gateprof": partial(wall_ms, *ours, "-- true"),
+        "perf": partial(wall_ms, *perf, "-- true"),
+    }
     figures = frame.interleave(cases)
     frame.show(figures, "ms")
     frame.ratio(figures, "perf", "gateprof", at_least=3)

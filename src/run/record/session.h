@@ -123,7 +123,7 @@ struct gp_error *gp_feed_new(struct gp_session *session, struct gp_subscription 
 			     struct gp_feed **out);
 void gp_feed_remove(struct gp_feed *feed);
 void gp_feed_free(void *feed);
-void gp_sampler_free(void *sampler);
+void gp_sampler_free(void *data);
 void gp_sampler_tick(struct gp_session *session, struct gp_sampler *sampler, struct gp_tick *tick);
 void gp_sampler_forget_thread(struct gp_sampler *sampler, uint32_t tid);
 /* Whether a gate measures the feed's event. */

@@ -98,7 +98,7 @@ static void write_gate(struct gp_session *session, unsigned index, const struct 
 	if (row->undelivered)
 		gp_journal_notice(journal,
 				  "%s: %" PRIu64 " spans came too fast to be told apart, so "
-				  "samples may be missing",
+				  "samples may be missing or misplaced",
 				  gate->name, row->undelivered);
 }
 
