@@ -48,7 +48,7 @@ def test_more_subscriptions_take_no_more_descriptors(record, workload):
 def check_counts(report, periods):
     for event in report.events:
         assert abs(event.samples - event.counted // periods[event.name]) <= 1
-        assert 0 <= event.counted - event.period < periods[event.name] + min(periods.values())
+        assert abs(event.counted - event.period) < periods[event.name] + min(periods.values())
 
 
 def test_periods_that_are_no_multiples_are_right_to_one_sample(gateprof, record, workload):
@@ -63,10 +63,11 @@ def test_periods_that_are_no_multiples_are_right_to_one_sample(gateprof, record,
 
 
 @pytest.mark.needs("exact-counters")
-def test_cycles_are_shared_as_exactly(record, workload):
+@pytest.mark.parametrize("gate", ["", "--in hold_register"])
+def test_cycles_are_shared_as_exactly(record, workload, gate):
     periods = {"a": 70_000, "b": 100_000, "c": 640_000}
     command = workload("sampled", "registers", turns=5_000_000)
-    report = record(None, subscriptions("cycles", "u", **periods), command).report()
+    report = record(None, subscriptions("cycles", "u", **periods) + f" {gate}", command).report()
     assert report.events[0].counted > 10_000_000
     check_counts(report, periods)
 

@@ -121,6 +121,24 @@ static const struct gp_tap *leader_of(const struct gp_session *session,
 	return NULL;
 }
 
+/*
+ * The kernel engine counts the same events on the whole CPU, and so would get the pick of the
+ * counters. The best, such as the cycle counter, should go to the sampler. One always fits.
+ */
+static bool goes_first(const struct gp_session *session, const struct gp_sampler *sampler,
+		       const struct gp_feed *feed)
+{
+	if (!gp_filter_of(session) || feed->subscription->event->kind != GP_EVENT_CORE)
+		return false;
+	for (unsigned i = 0; i < session->feeds->len; i++) {
+		const struct gp_feed *other = session->feeds->pdata[i];
+
+		if (other->subscription->event->kind == GP_EVENT_CORE)
+			return other->sampler == sampler;
+	}
+	return false;
+}
+
 struct gp_error *gp_open_output(struct gp_session *session, const struct perf_event_attr *attr,
 				struct gp_tap **out)
 {
@@ -240,6 +258,7 @@ struct gp_error *gp_sampler_program(struct gp_session *session, struct gp_sample
 
 	tap->owner = sampler;
 	tap->leader = first->late ? NULL : leader_of(session, sampler, tap->event);
+	tap->attr.pinned = goes_first(session, sampler, first);
 	tap->traced = first->subscription->traced;
 	choose_fields(session, sampler, tap);
 	if (first->readings)

@@ -77,7 +77,7 @@ static struct perf_event_attr combine(const struct perf_event_attr *use,
 	attr.config2 = encoding->config2;
 	attr.bp_type = encoding->bp_type;
 	attr.precise_ip = encoding->precise_ip;
-	attr.pinned = encoding->pinned;
+	attr.pinned |= encoding->pinned;
 	attr.exclusive = encoding->exclusive;
 	attr.exclude_user = encoding->exclude_user;
 	attr.exclude_kernel = encoding->exclude_kernel;
@@ -188,7 +188,7 @@ static struct gp_error *open_at(struct gp_taps *taps, struct gp_tap *tap, const 
 	/* Early, since unwinding a full ring takes a while. */
 	if (attr.watermark)
 		attr.wakeup_watermark = MIN(ring_bytes_on(taps, spot->cpu) / 4, LATEST_WAKEUP);
-	if (group_fd >= 0)
+	if (group_fd >= 0 && !attr.pinned)
 		gp_error_free(
 			open_stream(taps, tap, tap->event, &attr, spot, group_fd, &descriptor.fd));
 	if (descriptor.fd < 0)

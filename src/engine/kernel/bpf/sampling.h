@@ -241,6 +241,8 @@ SEC("?tracepoint") int mark_tracepoint(void *record)
 		bpf_probe_read_kernel(&address, sizeof(address), &record);
 		size = (__u32)record_size(address, layout);
 		head = mark_size(draft);
+		/* Older verifiers must see the very register that is used being compared. */
+		asm volatile("" : "+r"(size));
 		if (size > GP_MARK_PAYLOAD)
 			size = GP_MARK_PAYLOAD;
 		bpf_probe_read_kernel((void *)draft + head, size, (void *)address);
