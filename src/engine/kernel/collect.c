@@ -263,6 +263,11 @@ static void add_gates(struct kernel *kernel, GHashTable *all, struct gp_tally *t
 			gp_tally_note(tally, i,
 				      "spans came too fast to be read: one of the longest "
 				      "may be missing from the list");
+		if (gate->lost)
+			gp_tally_note(tally, i,
+				      "some spans were left by a way that no probe sees, such as a "
+				      "switch "
+				      "of coroutines: they are unclosed, and add nothing");
 		if (gate->held && counts_waits)
 			gp_tally_note(
 				tally, i,

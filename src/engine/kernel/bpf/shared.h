@@ -137,6 +137,7 @@ struct gate {
 
 	__u64 opened __attribute__((aligned(64)));
 	__u64 eligible, taken, missed, rejected, undelivered;
+	__u64 lost; /* unclosed spans whose cut no probe saw */
 	__u64 held; /* times that an open span waited for gateprof */
 };
 

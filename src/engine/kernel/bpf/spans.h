@@ -185,6 +185,7 @@ VERIFIED_ONCE int finish_span(struct thread *thread, struct span *span, struct s
 		shift(span, thread->hit.shift);
 		outcome = judge(thread, gate, span, key);
 	} else if (outcome == OUTCOME_LOST) {
+		atomic_add(&gate->lost, 1);
 		for (__u64 i = 0; i < shape.width; i++)
 			span->vectors[i] = (struct amount){ 0 };
 	}
