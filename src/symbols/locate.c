@@ -197,15 +197,29 @@ struct gp_error *gp_locate(struct gp_object *object, const struct gp_point *poin
 	}
 }
 
+/* Where an x86-64 signal handler returns to: mov $SYS_rt_sigreturn, %rax; syscall. */
+static bool is_signal_return(struct gp_object *object, uint64_t address)
+{
+	static const uint8_t restorer[] = { 0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05 };
+	const uint8_t *code = gp_object_bytes(object, address, sizeof(restorer));
+
+	return object->isa == &gp_isa_x86_64 && code && !memcmp(code, restorer, sizeof(restorer));
+}
+
 bool gp_locate_return_address(struct gp_object *object, uint64_t file_offset, struct gp_site *site)
 {
 	g_autoptr(gp_body) body = NULL;
 	const struct gp_instruction *at;
+	struct gp_instruction restorer;
 	struct gp_function *function;
 	uint64_t address;
 
 	if (!gp_object_address_of(object, file_offset, &address))
 		return false;
+	if (is_signal_return(object, address) && gp_object_decode(object, address, &restorer)) {
+		*site = gp_site_at(object, GP_SITE_HIT, &restorer);
+		return true;
+	}
 	function = gp_function_at(object, address);
 	body = function ? gp_body_new(object, function) : NULL;
 	at = body ? gp_body_find(body, address) : NULL;

@@ -139,3 +139,15 @@ def test_arguments_are_the_sources_even_in_a_clone(stat, workload, cc):
     )
     result = stat("auto", flags, workload("shapes", cc=cc))
     assert spans(result) == {"specialised": 10, "typed": CALLS}
+
+
+@pytest.mark.needs("root", "x86_64")
+def test_a_signal_handler_may_end_in_a_tail_call(stat, workload, tmp_path):
+    source = tmp_path / "signals.c"
+    source.write_text(
+        """#include "workload.h"
+        GATED void handler(int number) { getppid(); }
+        int main(void) { signal(SIGUSR1, handler); for (int i = 0; i < 9; i++) raise(SIGUSR1); }
+        """
+    )
+    check_spans(stat, "kernel", {"handler": 9}, workload.build(source))
