@@ -123,6 +123,38 @@ static void fill_gaps(struct analysis *analysis)
 	}
 }
 
+/* Clang gives what it adds at the head of a loop line 0. */
+static bool is_nobodys(const struct analysis *analysis, unsigned node)
+{
+	const struct gp_node *at = &analysis->graph->nodes[node];
+	struct gp_source_frame place;
+
+	return !analysis->states[node].inside && !analysis->states[node].claimed &&
+	       at->edges == 1 && !at->leaves && !gp_instruction_is_call(at->instruction) &&
+	       gp_source_line_at(analysis->object, at->address, &place) && !place.line;
+}
+
+/* Takes in the code of no line from `start` on, if it leads back into the region. */
+static void bridge(struct analysis *analysis, unsigned start)
+{
+	const struct gp_graph *graph = analysis->graph;
+	unsigned path[LONGEST_GAP], length = 0, node = start;
+
+	for (; length < LONGEST_GAP && is_nobodys(analysis, node);
+	     node = graph->edges[graph->nodes[node].first_edge])
+		path[length++] = node;
+	while (analysis->states[node].inside && length)
+		analysis->states[path[--length]].inside = true;
+}
+
+static void bridge_loops(struct analysis *analysis)
+{
+	for (unsigned node = 0; node < analysis->graph->count; node++)
+		GP_EACH_SUCCESSOR(next, analysis->graph, node)
+			if (analysis->states[node].inside)
+				bridge(analysis, *next);
+}
+
 static unsigned piece_of(struct state *states, unsigned node)
 {
 	while (states[node].piece != node)
@@ -324,6 +356,7 @@ struct gp_copy *gp_add_region(struct gp_object *object, const struct gp_region *
 	}
 	mark_own(&analysis, region);
 	fill_gaps(&analysis);
+	bridge_loops(&analysis);
 	drop_strays(&analysis);
 	find_borders(&analysis);
 	move_borders(&analysis);
