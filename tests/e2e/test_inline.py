@@ -208,9 +208,11 @@ def test_a_sanitizer_runs_beside_the_agent(unharmed, workload, sanitizer):
 
 
 @pytest.mark.needs("root")
-def test_a_static_child_goes_to_the_kernel_engine_or_is_marked(stat, workload, engine):
+@pytest.mark.parametrize("second", ["{static}", "ulimit -v 100000; {dynamic}"])
+def test_an_unfit_child_goes_to_the_kernel_engine_or_is_marked(stat, workload, engine, second):
     dynamic, static = (workload.build("unruly", flags=flags) for flags in ("-O2", "-O2 -static"))
-    gate = stat(engine, f"--pending {TOUCH}", ["sh", "-c", f"{dynamic} plain; {static} plain"])
+    script = f"{dynamic} plain; {second.format(static=static, dynamic=dynamic)} plain"
+    gate = stat(engine, f"--pending {TOUCH}", ["sh", "-c", script])
     if engine == "inline":
         assert faults(gate) == (20, 5)
     else:

@@ -38,6 +38,8 @@ struct gp_error *gp_inline_check_machine(void)
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < sizeof(struct gp_arena))
 		return REFUSE(
 			"the limit on file size (ulimit -f) leaves the inline engine no room");
+	if (gp_program_is_cramped(0))
+		return REFUSE("the inline engine needs 1 GiB of address space (ulimit -v)");
 	if (access("/proc/self/fd", X_OK))
 		return REFUSE("the inline engine needs /proc");
 	return NULL;

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <gelf.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/xattr.h>
@@ -12,6 +13,7 @@
 
 #define SCRIPT_LINE_BYTES 256 /* the kernel's limits */
 #define MOST_INTERPRETERS 5
+#define LEAST_ADDRESS_SPACE (UINT64_C(1) << 30)
 #define NUMBER_TO_SYSCALL_BYTES 48
 
 static Elf_Data *next_section(Elf *elf, Elf_Scn **section, unsigned type, GElf_Shdr *header)
@@ -162,6 +164,13 @@ struct gp_program gp_program_vet(pid_t pid, const char *path)
 	program.runs &= !next;
 	g_free(next);
 	return program;
+}
+
+bool gp_program_is_cramped(pid_t pid)
+{
+	struct rlimit limit;
+
+	return !prlimit(pid, RLIMIT_AS, NULL, &limit) && limit.rlim_cur < LEAST_ADDRESS_SPACE;
 }
 
 const char *gp_program_unpatchable(Elf *elf)

@@ -15,6 +15,9 @@ struct gp_program {
 /* `path` is in our own view. A script's interpreter is looked up as process `pid` would. */
 struct gp_program gp_program_vet(pid_t pid, const char *path);
 
+/* Whether the agent's mappings would take much of the address space that a process is allowed. */
+bool gp_program_is_cramped(pid_t pid);
+
 /* Why no code of this object may be patched, or NULL. */
 const char *gp_program_unpatchable(Elf *elf);
 

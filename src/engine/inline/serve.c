@@ -159,6 +159,8 @@ static void decide_exec(struct gp_inline *session, const struct gp_request *requ
 	if (!program.obstacle && (!request->can_follow || asker->changes_identity))
 		program.obstacle = "was started under another user, /proc, seccomp filter or "
 				   "loader setting, which keeps the agent out";
+	if (!program.obstacle && gp_program_is_cramped(asker->pid))
+		program.obstacle = "has too little address space (ulimit -v) for the agent";
 	if (program.obstacle) {
 		hand_over(session, asker->pid, name, program.obstacle);
 		return;

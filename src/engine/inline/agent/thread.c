@@ -95,12 +95,13 @@ static void notice_fork(void)
 	local.token = process->token;
 }
 
-static bool reads_counters(void)
+/* Counters and rings are scarce, and a thread needs system calls to get them or free them. */
+static bool takes_resources(void)
 {
 	for (unsigned event = 1; event < control->n_events; event++)
 		if (control->meters[event].kind != GP_METER_NONE)
 			return true;
-	return false;
+	return control->delivers;
 }
 
 struct identity {
@@ -114,7 +115,7 @@ static struct identity identify(uint32_t tid, bool borrowed)
 	struct gp_request *request = NULL;
 
 	if (!process->pid || process->renumbered || borrowed || control->by_thread ||
-	    reads_counters())
+	    takes_resources())
 		request = request_new(GP_ASK_IDENTITY);
 	if (!request || !request_send(request, &reply))
 		reply.pid = 0;
@@ -159,7 +160,7 @@ static struct thread *inherit_state(void)
 		    SWAP_IF(thread->local_tid, tid, 0))
 			return thread;
 	}
-	for (unsigned i = 0; i < CHECKED_FOR_DEATH && reads_counters(); i++) {
+	for (unsigned i = 0; i < CHECKED_FOR_DEATH && takes_resources(); i++) {
 		thread = LOAD(process->next_to_check);
 		thread = thread ? thread : LOAD(process->threads);
 		if (!thread)
