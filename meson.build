@@ -56,6 +56,7 @@ subdir('src/sampler')
 subdir('src/plan')
 subdir('src/engine')
 subdir('src/run')
+subdir('src/self')
 
 core = static_library('gateprof-core', lib_sources,
   include_directories: private_include,
@@ -69,6 +70,25 @@ core_dep = declare_dependency(
   dependencies: lib_deps,
 )
 
+if not get_option('fuzz')
+  version_script = meson.project_source_root() / 'packaging/libgateprof.map'
+  libgateprof = shared_library('gateprof',
+    link_whole: core,
+    link_args: '-Wl,--version-script=' + version_script,
+    link_depends: version_script,
+    version: meson.project_version(),
+    soversion: 0,
+    install: true,
+  )
+  install_subdir('include/gateprof', install_dir: get_option('includedir'))
+  # Named by flags, since the target would bring along its libraries, which no header needs.
+  import('pkgconfig').generate(
+    name: 'gateprof',
+    description: 'Measure exactly the part of a program that you point at',
+    libraries: ['-L${libdir}', '-lgateprof'],
+  )
+endif
+
 # The program sees the public headers only.
 cli_sources = []
 cli_deps = [glib]
@@ -81,6 +101,7 @@ gateprof = executable('gateprof', cli_sources,
   install: true,
 )
 
+subdir('packaging')
 if get_option('tests')
   subdir('tests/unit')
 endif

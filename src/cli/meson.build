@@ -1,5 +1,7 @@
 cli_sources += files(
   'cli.c',
+  'complete.c',
+  'complete_values.c',
   'diff.c',
   'export.c',
   'list.c',

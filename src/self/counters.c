@@ -1,0 +1,158 @@
+#include "self/counters.h"
+
+#include "pmu/group.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* What one read() gives. */
+struct group {
+	unsigned count;
+	int fds[GP_MAX_EVENTS];
+	unsigned events[GP_MAX_EVENTS];
+	bool takes_turns; /* it needs hardware counters */
+	bool uncore;
+};
+
+struct gp_own_counters {
+	unsigned n_events;
+	GArray *groups;	     /* struct group */
+	uint32_t from_usage; /* 1 << each event that getrusage() counts */
+};
+
+static struct group *group_at(const struct gp_own_counters *counters, unsigned index)
+{
+	return &g_array_index(counters->groups, struct group, index);
+}
+
+static struct group *add_group(struct gp_own_counters *counters, bool uncore)
+{
+	g_array_append_vals(counters->groups, &(struct group){ .uncore = uncore }, 1);
+	return group_at(counters, counters->groups->len - 1);
+}
+
+static struct gp_error *join(struct gp_own_counters *counters, struct group *group,
+			     const GPtrArray *events, struct gp_group_member member, int cpu)
+{
+	const struct gp_event *event = events->pdata[member.event];
+	struct perf_event_attr attr = member.part->attr;
+
+	/* A switch happens in the kernel, which this user's counter may not see. */
+	if (event->kind == GP_EVENT_SWITCHES && event->user_only) {
+		counters->from_usage |= 1U << member.event;
+		return NULL;
+	}
+	attr.disabled = !group->count;
+	attr.read_format =
+		PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+	GP_TRY(gp_event_open(event, &attr, group->uncore ? -1 : 0, cpu,
+			     group->count ? group->fds[0] : -1, 0, &group->fds[group->count]));
+	group->events[group->count++] = member.event;
+	group->takes_turns |= !member.part->joins_any;
+	return NULL;
+}
+
+static struct gp_group_member member_at(const struct gp_kernel_group *wanted, unsigned index)
+{
+	return g_array_index(wanted->members, struct gp_group_member, index);
+}
+
+/* Software events that stand alone lose nothing by sharing the first group, and its read(). */
+static bool may_share(const struct gp_kernel_group *wanted)
+{
+	const struct gp_event_part *part = member_at(wanted, 0).part;
+
+	return wanted->members->len == 1 && part->joins_any && !part->attr.pinned &&
+	       !part->attr.exclusive;
+}
+
+static struct gp_error *open_group(struct gp_own_counters *counters, const GPtrArray *events,
+				   const struct gp_kernel_group *wanted)
+{
+	for (unsigned owner = 0; owner < (wanted->uncore ? wanted->cpus->len : 1); owner++) {
+		int cpu = wanted->uncore ? g_array_index(wanted->cpus, int, owner) : -1;
+		struct group *group = may_share(wanted) ? group_at(counters, 0)
+							: add_group(counters, wanted->uncore);
+
+		for (unsigned i = 0; i < wanted->members->len; i++)
+			GP_TRY(join(counters, group, events, member_at(wanted, i), cpu));
+	}
+	return NULL;
+}
+
+struct gp_error *gp_own_counters_new(const GPtrArray *events, struct gp_own_counters **out)
+{
+	g_autoptr(GPtrArray) wanted = gp_events_split(events);
+	g_autoptr(gp_own_counters) counters = g_new0(struct gp_own_counters, 1);
+
+	counters->n_events = events->len;
+	counters->groups = g_array_new(FALSE, FALSE, sizeof(struct group));
+	add_group(counters, false);
+	for (unsigned i = 0; i < wanted->len; i++)
+		GP_TRY(open_group(counters, events, wanted->pdata[i]));
+	for (unsigned i = counters->groups->len; i-- > 0;) {
+		const struct group *group = group_at(counters, i);
+
+		if (!group->count)
+			g_array_remove_index(counters->groups, i);
+		else if (ioctl(group->fds[0], PERF_EVENT_IOC_ENABLE, 0) != 0)
+			return gp_error_errno(errno, NULL, "cannot start this thread's counters");
+	}
+	*out = g_steal_pointer(&counters);
+	return NULL;
+}
+
+void gp_own_counters_free(struct gp_own_counters *counters)
+{
+	if (!counters)
+		return;
+	for (unsigned i = 0; i < counters->groups->len; i++)
+		for (unsigned member = 0; member < group_at(counters, i)->count; member++)
+			close(group_at(counters, i)->fds[member]);
+	g_array_unref(counters->groups);
+	g_free(counters);
+}
+
+static uint32_t read_group(const struct group *group, struct gp_own_count *counts)
+{
+	struct {
+		uint64_t members, enabled_ns, running_ns, values[GP_MAX_EVENTS];
+	} got = { 0 };
+	bool whole = read(group->fds[0], &got, sizeof(got)) > 0 && got.members == group->count;
+	uint32_t failed = 0;
+
+	for (unsigned i = 0; i < group->count; i++) {
+		struct gp_own_count *count = &counts[group->events[i]];
+
+		failed |= (uint32_t)!whole << group->events[i];
+		count->count += got.values[i];
+		if (!group->takes_turns)
+			continue;
+		/* A hybrid CPU's parts are all enabled all the time, and run in turn. */
+		count->enabled_ns = got.enabled_ns + (group->uncore ? count->enabled_ns : 0);
+		count->running_ns += got.running_ns;
+	}
+	return failed;
+}
+
+uint32_t gp_own_counters_read(const struct gp_own_counters *counters,
+			      struct gp_own_count counts[GP_MAX_EVENTS])
+{
+	uint32_t failed = 0;
+	struct rusage usage;
+
+	memset(counts, 0, counters->n_events * sizeof(*counts));
+	for (unsigned i = 0; i < counters->groups->len; i++)
+		failed |= read_group(group_at(counters, i), counts);
+	if (!counters->from_usage)
+		return failed;
+	if (getrusage(RUSAGE_THREAD, &usage) != 0)
+		return failed | counters->from_usage;
+	for (unsigned event = 0; event < counters->n_events; event++)
+		if (counters->from_usage >> event & 1)
+			counts[event].count = usage.ru_nvcsw + usage.ru_nivcsw;
+	return failed;
+}

@@ -1,0 +1,4 @@
+lib_sources += files(
+  'counters.c',
+  'self.c',
+)
