@@ -197,3 +197,19 @@ def test_the_first_release_s_recording_still_opens(gateprof):
     assert [sample.gates["parent"] for sample in samples] == [1] * 12 + [2] * 12
     assert all(sample.context == "task" for sample in samples)
     assert recording.report().events[0].counted == 24
+
+
+@pytest.mark.guests("6.1")
+def test_throttling_is_reported(record, gateprof, workload, machine):
+    if machine.name == "host":
+        pytest.skip("it changes a sysctl, which only a guest may have done to it")
+    sysctl = "/proc/sys/kernel/perf_event_max_sample_rate"
+    before = machine.read(sysctl).strip()
+    machine.run(["sh", "-c", f"echo 250 > {sysctl}"]).check()
+    try:
+        recording = record(None, "-e cpu-clock -c 200000", workload("sampled", "paths", calls=50))
+    finally:
+        machine.run(["sh", "-c", f"echo {before} > {sysctl}"]).check()
+    assert "throttled" in recording.run.stderr
+    report = gateprof("report -i", recording.path).check()
+    assert "throttled" in report.stdout + report.stderr

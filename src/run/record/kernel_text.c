@@ -114,13 +114,16 @@ struct gp_kernel_text *gp_kernel_text_new(void)
 	const char *name;
 	FILE *file = gp_kernel_text_start(&name) ? fopen("/proc/kallsyms", "re") : NULL;
 	struct boundary last = { 0, ORDINARY }, next;
-	char line[1024];
+	char line[1024], buffer[16384];
 
 	text->boundaries = g_array_new(false, false, sizeof(struct boundary));
 	if (!file)
 		return text;
-	/* The kernel's own symbols come first, and in order. */
-	while (next_symbol(file, line, sizeof(line), &next.address, &name) && !strchr(name, '\t')) {
+	/* /proc suggests a kilobyte, which makes for thousands of reads. */
+	setvbuf(file, buffer, _IOFBF, sizeof(buffer));
+	/* The kernel's own code comes first, and in order. */
+	while (next_symbol(file, line, sizeof(line), &next.address, &name) &&
+	       strcmp(name, "_etext") != 0 && !strchr(name, '\t')) {
 		next.role = role_of(name);
 		if (next.role == last.role || (next.address == last.address && !next.role))
 			continue;
