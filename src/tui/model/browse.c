@@ -252,7 +252,8 @@ static void follow_line(struct tui_model *model)
 		remember(model);
 		jump_to(model, tui_listing_line_at(listing, exit->target));
 	} else if (exit->target || exit->target_name) {
-		callee.name = tui_intern(exit->target_name ? exit->target_name : TUI_UNNAMED);
+		callee.name = exit->target_name ? tui_intern(exit->target_name)
+						: tui_address_name(exit->target);
 		callee.address = exit->target;
 		open_function(model, &callee);
 	} else {

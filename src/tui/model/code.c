@@ -61,13 +61,15 @@ void tui_code_add_kernel(struct tui_code *code)
 	gp_error_free(gp_symbols_add_kernel(code->symbols, &code->kernel));
 }
 
+/* A profile knows a library by the file that was mapped, and not by a link to it. */
 static struct tui_function in_object(const struct tui_code *code, size_t object)
 {
 	const char *path = gp_symbols_object_path(code->symbols, object);
+	g_autofree char *real = realpath(path, NULL);
 
 	if (object == code->kernel)
 		return (struct tui_function){ .object = tui_intern(TUI_KERNEL), .kernel = true };
-	return (struct tui_function){ .object = tui_intern(tui_file_name(path)),
+	return (struct tui_function){ .object = tui_object_name(real ? real : path),
 				      .file = tui_intern(path) };
 }
 
@@ -240,7 +242,7 @@ struct gp_error *tui_code_open(struct tui_code *code, const struct tui_function 
 	info = info_of(code, object, index);
 	body = g_new0(struct tui_body, 1);
 	body->function = in_object(code, object);
-	body->function.name = tui_intern(info.name ? info.name : TUI_UNNAMED);
+	body->function.name = info.name ? tui_intern(info.name) : tui_address_name(info.address);
 	body->function.address = info.address;
 	body->end = info.address + info.length;
 	body->file = tui_intern(gp_listing_file(listing));

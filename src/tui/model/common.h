@@ -23,7 +23,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(gp_spec, gp_spec_free)
 /* A function, from a profile or a symbol table. Its texts are interned, so it can be copied. */
 struct tui_function {
 	const char *name;   /* NULL for no function */
-	const char *object; /* a file's name without its directory, or TUI_KERNEL */
+	const char *object; /* tui_object_name(), or TUI_KERNEL */
 	const char *file;   /* where the object can be read, or NULL */
 	uint64_t address;   /* somewhere within it; 0 to look it up by name */
 	bool kernel, inlined;
@@ -33,6 +33,10 @@ struct tui_function {
 const char *tui_intern(const char *text);
 /* What follows the last slash. */
 const char *tui_file_name(const char *path);
+/* An object as it is shown and typed, interned: no directory, and no version after ".so". */
+const char *tui_object_name(const char *path);
+/* A function that was stripped of its name goes by its address; interned. */
+const char *tui_address_name(uint64_t address);
 /* An error's message and remedy, a line each. */
 char *tui_explain(const struct gp_error *error);
 

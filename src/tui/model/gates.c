@@ -1,7 +1,6 @@
 /* Placing gates, changing them, and narrowing the profile to one. */
 #include "actions.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #define ROW(model, i) (&g_array_index((model)->gate_rows, struct tui_gate_row, i))
@@ -126,19 +125,14 @@ static GArray *gate_to_change(struct tui_model *model)
 /* A command's own functions need no prefix. With no one target, an object needs its path. */
 const char *tui_function_point(const struct tui_model *model, const struct tui_function *function)
 {
-	bool in_program = function->object == model->program;
-	const char *object = model->program || !function->file ? function->object : function->file;
+	bool by_path = !model->program && !function->kernel;
 	g_autofree char *point = NULL;
 
-	if (!function->kernel && !function->file)
+	if ((!function->kernel && !function->file) || g_str_equal(function->name, TUI_UNNAMED))
 		return NULL;
-	if (!g_str_equal(function->name, TUI_UNNAMED))
-		point = g_strconcat(in_program	       ? ""
-				    : function->kernel ? TUI_KERNEL
-						       : object,
-				    in_program ? "" : ":", function->name, NULL);
-	else if (model->view == TUI_LISTING && !function->kernel)
-		point = g_strdup_printf("%s:0x%" PRIx64, object, function->address);
+	if (function->object == model->program && !g_str_has_prefix(function->name, "0x"))
+		return tui_intern(function->name);
+	point = g_strconcat(by_path ? function->file : function->object, ":", function->name, NULL);
 	return tui_intern(point);
 }
 
@@ -147,14 +141,9 @@ static const char *current_function_point(struct tui_model *model)
 	const struct tui_function *function = tui_current_function(model);
 	const char *point = function ? tui_function_point(model, function) : NULL;
 
-	if (function && !point && function->file)
+	if (function && !point)
 		tui_refuse(model,
-			   "this stands for all the unnamed code of %s\nopen it, and gate the "
-			   "function that is listed",
-			   function->object);
-	else if (function && !point)
-		tui_refuse(model, "%s is no file, so nothing in it can be probed",
-			   function->object);
+			   "this code cannot be probed: it is in no function of a known file");
 	return point;
 }
 

@@ -71,7 +71,8 @@ const char *tui_narrowed(const struct tui_model *model)
 
 bool tui_command_runs(const struct tui_model *model)
 {
-	return gp_spec_command(model->setup->base) && model->snapshot->state != TUI_ENDED;
+	return gp_spec_command(model->setup->base) &&
+	       (model->starting || model->snapshot->state != TUI_ENDED);
 }
 
 static gboolean refresh_is_due(void *data)
@@ -126,6 +127,7 @@ static void snapshot_taken(void *data)
 
 	model->refreshing = false;
 	adopt(model, job->snapshot);
+	model->quitting |= model->view == TUI_LEAVING && !tui_command_runs(model);
 	if (first_sight)
 		tui_load_symbols(model);
 	plan_refresh(model);
@@ -226,12 +228,16 @@ static void started(void *data)
 		model->quitting = true;
 	}
 	model->started = true;
+	model->starting = false;
+	if (!model->input)
+		model->snapshot->state = TUI_STARTING;
 	model->warnings_told = 0;
 	settle(model, job);
 }
 
 void tui_start(struct tui_model *model)
 {
+	model->starting = true;
 	send_setup(model, start, started);
 	tui_refresh(model);
 }
@@ -262,7 +268,7 @@ static const char *program_of(const struct gp_spec *spec)
 	else if (command && !gp_spec_get(spec, "all-cpus"))
 		path = g_find_program_in_path(command[0]);
 	real = path ? realpath(path, NULL) : NULL;
-	return real ? tui_intern(tui_file_name(real)) : NULL;
+	return real ? tui_object_name(real) : NULL;
 }
 
 static void describe_stdin(struct tui_model *model, int fd)

@@ -89,7 +89,8 @@ struct tui_model {
 	GPtrArray *narrowed;		   /* gates' names, the one in force last */
 
 	struct tui_snapshot *snapshot;
-	bool refreshing, stale, started;
+	bool refreshing, stale;
+	bool starting, started; /* a start is on its way; the first one is over */
 	unsigned refresh_timer, event;
 	unsigned warnings_told;
 

@@ -40,9 +40,10 @@ static struct tui_function function_of(const struct gp_frame *frame)
 	const struct gp_frame_function *function = frame->function;
 
 	return (struct tui_function){
-		.name = tui_intern(function->name),
-		.object =
-			tui_intern(function->kernel ? TUI_KERNEL : tui_file_name(function->object)),
+		.name = function->known
+				? tui_intern(function->name)
+				: tui_address_name(function->kernel ? 0 : function->address),
+		.object = tui_object_name(function->kernel ? TUI_KERNEL : function->object),
 		.file = tui_intern(function->file),
 		/* A recording's kernel lay elsewhere than today's. */
 		.address = function->kernel ? 0 : frame->address,

@@ -171,7 +171,6 @@ TUI_ACTION(tui_run_again)
 		if (model->stdin_is_pipe)
 			tui_say(model,
 				"Its input was a pipe, which cannot be read twice. Use < FILE.");
-		model->snapshot->state = TUI_STARTING;
 		tui_start(model);
 	}
 }

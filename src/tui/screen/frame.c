@@ -125,7 +125,7 @@ static char *state_text(const struct tui_model *model, enum tui_style *style)
 	const struct tui_snapshot *snapshot = model->snapshot;
 
 	*style = TUI_WARNING;
-	if (snapshot->state == TUI_STARTING)
+	if (snapshot->state == TUI_STARTING || (model->starting && !model->input))
 		return g_strdup("starting");
 	if (snapshot->state == TUI_READING)
 		return g_strdup_printf("reading %.0f%%", 100 * snapshot->progress);

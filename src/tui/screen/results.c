@@ -114,7 +114,9 @@ static void draw_table(const struct tui_model *model, struct tui_area area,
 
 static char *rate_of(const struct tui_model *model, double spans)
 {
-	double rate = spans / MAX(model->snapshot->counted_s, 1e-6);
+	double whole_ns = value_of(gp_result_whole(model->snapshot->result), "duration_time").total;
+	double rate =
+		spans / (whole_ns > 0 ? whole_ns / 1e9 : MAX(model->snapshot->counted_s, 1e-6));
 
 	return rate < 100 ? g_strdup_printf("%.1f", rate) : tui_quantity(round(rate), "", CELL - 1);
 }
@@ -132,7 +134,7 @@ static char *why_no_numbers(const struct tui_model *model, const struct tui_gate
 	if (gate->recorded)
 		return g_strdup_printf("%s spans were recorded; %s narrows the profile to them",
 				       spans, narrow);
-	if (model->snapshot->state != TUI_ENDED && !model->input)
+	if ((model->snapshot->state != TUI_ENDED || model->starting) && !model->input)
 		return g_strdup("attaching...");
 	if (gp_spec_command(model->setup->base))
 		return g_strdup_printf("the command has ended; press %s to run it with this gate",
@@ -268,27 +270,42 @@ static void draw_gate_row(const struct tui_model *model, struct tui_pen *pen, in
 	tui_printf(pen, TUI_WARNING, "  %s", rules);
 }
 
-/* Of the charted event; a span's duration has no split, so then of the first event that has. */
-static void draw_contexts(struct tui_area *area, const struct gp_row *row, const GPtrArray *events,
-			  const char *event)
+static void draw_contexts(struct tui_area *area, const struct gp_row *row, const char *event)
 {
-	const struct gp_row *part = gp_row_part(row, 0);
-	struct tui_pen pen;
+	struct tui_pen pen = tui_pen_at(tui_cut_top(area, 1), 0);
+	const struct gp_row *part;
 
-	if (!part || !gp_row_key(part, "context"))
-		return;
-	if (g_str_equal(event, "duration_time") && events->len > 1)
-		event = events->pdata[events->pdata[0] == event];
-	pen = tui_pen_at(tui_cut_top(area, 1), 0);
 	tui_printf(&pen, TUI_DIM, " %s by context:", event);
 	for (size_t i = 0; (part = gp_row_part(row, i)); i++) {
 		double share = value_of(part, event).share;
 
-		tui_printf(&pen, TUI_PLAIN, "  %s ", info_of(part).name);
+		tui_printf(&pen, TUI_PLAIN, "  %s ", gp_row_key(part, "context"));
 		if (isnan(share))
 			tui_put(&pen, TUI_DIM, "-");
 		else
 			tui_printf(&pen, TUI_STRONG, "%.1f%%", 100 * share);
+	}
+}
+
+/* The split is the usual one by context, unless the command line had a --by of its own. */
+static void draw_parts(const struct tui_model *model, struct tui_area *area,
+		       const struct gp_row *row, const char *event)
+{
+	const struct gp_row *part = gp_row_part(row, 0);
+	int room = MAX(area->rows / 2, 1);
+
+	if (part && gp_row_key(part, "context") && !gp_spec_get(model->setup->base, "by")) {
+		draw_contexts(area, row, event);
+		return;
+	}
+	for (int i = 0; i < room && (part = gp_row_part(row, i)); i++) {
+		struct tui_pen pen = tui_pen_at(tui_cut_top(area, 1), 0);
+		struct gp_value_info value = value_of(part, event);
+		g_autofree char *spans = tui_quantity(info_of(part).spans, "", CELL);
+
+		put_cell(&pen, TUI_PLAIN, &value, value.total);
+		tui_printf(&pen, TUI_DIM, " of %s in %s spans: ", event, spans);
+		tui_put(&pen, TUI_PLAIN, info_of(part).name);
 	}
 }
 
@@ -345,7 +362,7 @@ static void draw_details(const struct tui_model *model, struct tui_area area,
 	draw_table(model, table, row, events);
 	draw_derived(&area, row);
 	if (charted)
-		draw_contexts(&area, row, events, charted);
+		draw_parts(model, &area, row, charted);
 	draw_notes(model, &area, row, events);
 	if (!charted || area.rows < 3)
 		return;
