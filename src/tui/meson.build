@@ -11,6 +11,7 @@ cli_sources += files(
   'model/model.c',
   'model/output.c',
   'model/prompt.c',
+  'model/search.c',
   'model/setup.c',
   'model/snapshot.c',
   'model/takeaway.c',

@@ -375,10 +375,9 @@ static void search_listing(struct tui_model *model, const char *text)
 		tui_say(model, "No line of this function holds '%s'.", text);
 }
 
-static void open_match(struct tui_model *model, const char *text)
+/* The matches stay listed until the search is dropped. */
+static void keep_search(struct tui_model *model, const char *text)
 {
-	if (!model->functions->len)
-		tui_say(model, "No function matches '%s'.", text);
 }
 
 TUI_ACTION(tui_search)
@@ -393,8 +392,9 @@ TUI_ACTION(tui_search)
 	}
 	tui_go_to_view(model, TUI_FUNCTIONS);
 	tui_ask(model,
-		(struct tui_prompt){ "Search", "part of a name; 'libc mem' also names the object",
-				     .change = tui_search_functions, .accept = open_match },
+		(struct tui_prompt){ "Search", "any part of a name; or as in 'libc mem'",
+				     .change = tui_search_functions, .accept = keep_search,
+				     .enter = "keep the matches" },
 		"");
 	tui_load_symbols(model);
 }

@@ -8,7 +8,8 @@
 
 struct tui_code {
 	struct gp_symbols *symbols;
-	size_t kernel, catalogued;
+	size_t kernel;
+	GPtrArray *catalogs; /* by object */
 	GHashTable *sources; /* struct tui_source, by interned path */
 };
 
@@ -28,6 +29,7 @@ struct tui_code *tui_code_new(void)
 
 	code->symbols = gp_symbols_new();
 	code->kernel = NO_OBJECT;
+	code->catalogs = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
 	code->sources = g_hash_table_new_full(NULL, NULL, NULL, free_source);
 	return code;
 }
@@ -35,6 +37,7 @@ struct tui_code *tui_code_new(void)
 void tui_code_free(struct tui_code *code)
 {
 	g_hash_table_unref(code->sources);
+	g_ptr_array_unref(code->catalogs);
 	gp_symbols_free(code->symbols);
 	g_free(code);
 }
@@ -81,15 +84,19 @@ static struct gp_function_info info_of(struct tui_code *code, size_t object, siz
 	return info;
 }
 
-GArray *tui_code_next_catalog(struct tui_code *code)
+const GPtrArray *tui_code_catalogs(const struct tui_code *code)
 {
-	size_t object = code->catalogued;
+	return code->catalogs;
+}
+
+bool tui_code_catalog_next(struct tui_code *code)
+{
+	size_t object = code->catalogs->len;
 	struct tui_function function;
 	GArray *catalog;
 
 	if (object == gp_symbols_objects(code->symbols))
-		return NULL;
-	code->catalogued++;
+		return false;
 	function = in_object(code, object);
 	catalog = g_array_new(FALSE, FALSE, sizeof(function));
 	for (size_t i = 0, count = gp_symbols_functions(code->symbols, object); i < count; i++) {
@@ -101,7 +108,8 @@ GArray *tui_code_next_catalog(struct tui_code *code)
 		function.address = info.address;
 		g_array_append_val(catalog, function);
 	}
-	return catalog;
+	g_ptr_array_add(code->catalogs, catalog);
+	return true;
 }
 
 static void split_lines(struct tui_source *source)

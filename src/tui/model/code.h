@@ -39,8 +39,10 @@ void tui_code_add_command(struct tui_code *code, const char *program);
 void tui_code_add_process(struct tui_code *code, int pid);
 void tui_code_add_file(struct tui_code *code, const char *path);
 void tui_code_add_kernel(struct tui_code *code);
-/* The struct tui_function of an object that was not handed out before; NULL once all were. */
-GArray *tui_code_next_catalog(struct tui_code *code);
+/* Lists the functions of one more object. Returns false once there is none left. */
+bool tui_code_catalog_next(struct tui_code *code);
+/* Those lists so far, each a GArray of struct tui_function. */
+const GPtrArray *tui_code_catalogs(const struct tui_code *code);
 
 /* A stub that calls a library leads to the library's function. */
 struct gp_error *tui_code_open(struct tui_code *code, const struct tui_function *function,

@@ -1,81 +1,7 @@
-/* The list of functions: the profile, the search over every symbol, and callers and callees. */
+/* The list of functions: the profile, what a search adds to it, and callers and callees. */
 #include "actions.h"
 
-#include <string.h>
-
 #define ENTRY(array, i) (&g_array_index(array, struct tui_entry, i))
-
-enum {
-	MOST_MATCHES = 2000
-};
-
-enum rank {
-	EXACT,
-	PREFIX,
-	WITHIN,
-	NO_MATCH
-};
-
-/* Each word must occur in the name or, if there are several, in the object's. */
-static enum rank rank_of(const struct tui_function *function, char **words)
-{
-	const char *first = NULL;
-
-	for (char **word = words; *word; word++) {
-		const char *found = strcasestr(function->name, *word);
-
-		if (!found && !(words[1] && strcasestr(function->object, *word)))
-			return NO_MATCH;
-		first = word == words ? found : first;
-	}
-	if (first != function->name)
-		return WITHIN;
-	return first[strlen(*words)] ? PREFIX : EXACT;
-}
-
-/* NULL for no search. "libc:mem*" is read as it would be in a point. */
-static char **search_words(const struct tui_model *model)
-{
-	g_auto(GStrv) parts = g_strsplit_set(model->search ? model->search : "", " :*", -1);
-	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
-	bool any = false;
-
-	for (char **part = parts; *part; part++) {
-		if (**part)
-			g_strv_builder_add(words, *part);
-		any |= **part != '\0';
-	}
-	return any ? g_strv_builder_end(words) : NULL;
-}
-
-static void find_matches(struct tui_model *model)
-{
-	g_auto(GStrv) words = search_words(model);
-	GArray *ranked[NO_MATCH];
-
-	model->match_count = 0;
-	for (int rank = 0; rank < NO_MATCH; rank++)
-		ranked[rank] = g_array_new(FALSE, FALSE, sizeof(struct tui_function));
-	for (unsigned i = 0; words && i < model->catalogs->len; i++) {
-		const GArray *catalog = model->catalogs->pdata[i];
-
-		for (unsigned j = 0; j < catalog->len; j++) {
-			const struct tui_function *function =
-				&g_array_index(catalog, struct tui_function, j);
-			enum rank rank = rank_of(function, words);
-
-			model->match_count += rank != NO_MATCH;
-			if (rank != NO_MATCH && ranked[rank]->len < MOST_MATCHES)
-				g_array_append_vals(ranked[rank], function, 1);
-		}
-	}
-	g_array_set_size(model->matches, 0);
-	for (int rank = 0; rank < NO_MATCH; rank++) {
-		g_array_append_vals(model->matches, ranked[rank]->data,
-				    MIN(ranked[rank]->len, MOST_MATCHES - model->matches->len));
-		g_array_unref(ranked[rank]);
-	}
-}
 
 static unsigned hash_function(const void *key)
 {
@@ -96,7 +22,7 @@ static int by_self(const void *a, const void *b)
 
 static int exact_first(const void *a, const void *b, void *words)
 {
-	return (rank_of(b, words) == EXACT) - (rank_of(a, words) == EXACT);
+	return (tui_rank(b, words) == TUI_EXACT) - (tui_rank(a, words) == TUI_EXACT);
 }
 
 /* The profile comes by total, and both sorts are stable. */
@@ -104,13 +30,13 @@ static void fill_functions(struct tui_model *model)
 {
 	g_autoptr(GHashTable) listed = g_hash_table_new(hash_function, equal_functions);
 	const GArray *profile = model->snapshot->functions;
-	g_auto(GStrv) words = search_words(model);
+	g_auto(GStrv) words = tui_search_words(model->search);
 
 	g_array_set_size(model->functions, 0);
 	for (unsigned i = 0; i < profile->len; i++) {
 		struct tui_entry *entry = ENTRY(profile, i);
 
-		if (words && rank_of(&entry->function, words) == NO_MATCH)
+		if (words && tui_rank(&entry->function, words) == TUI_NO_MATCH)
 			continue;
 		g_array_append_vals(model->functions, entry, 1);
 		if (words)
@@ -123,7 +49,7 @@ static void fill_functions(struct tui_model *model)
 	for (unsigned i = 0; i < model->matches->len; i++) {
 		struct tui_function *match = &g_array_index(model->matches, struct tui_function, i);
 
-		if (!g_hash_table_contains(listed, match))
+		if (tui_rank(match, words) != TUI_NO_MATCH && !g_hash_table_contains(listed, match))
 			g_array_append_vals(model->functions, &(struct tui_entry){ *match }, 1);
 	}
 	g_array_sort_with_data(model->functions, exact_first, words);
@@ -194,7 +120,7 @@ void tui_search_functions(struct tui_model *model, const char *text)
 	model->search = *text ? g_strdup(text) : NULL;
 	if (*text)
 		model->cursors[TUI_FUNCTIONS] = (struct tui_cursor){ 0 };
-	find_matches(model);
+	tui_find_matches(model);
 	tui_list_functions(model);
 }
 
@@ -225,79 +151,4 @@ TUI_ACTION(tui_cycle_sampled)
 	}
 	model->event = (model->event + 1) % model->snapshot->events;
 	tui_refresh(model);
-}
-
-/* One object a job, so that a listing never waits for more than one symbol table. */
-struct loading {
-	struct tui_model *model;
-	const char *program;
-	int pid;
-	GPtrArray *files;
-	bool wants_kernel;
-	GArray *catalog;
-};
-
-static void load(void *data)
-{
-	struct loading *job = data;
-	struct tui_code *code = job->model->code;
-
-	if (job->program)
-		tui_code_add_command(code, g_steal_pointer(&job->program));
-	if (job->pid)
-		tui_code_add_process(code, job->pid);
-	job->pid = 0;
-	while (!(job->catalog = tui_code_next_catalog(code)) && job->files->len)
-		tui_code_add_file(code, g_ptr_array_steal_index(job->files, job->files->len - 1));
-	if (!job->catalog && job->wants_kernel) {
-		tui_code_add_kernel(code);
-		job->wants_kernel = false;
-		job->catalog = tui_code_next_catalog(code);
-	}
-}
-
-static void loaded(void *data)
-{
-	struct loading *job = data;
-	struct tui_model *model = job->model;
-
-	if (job->catalog) {
-		g_ptr_array_add(model->catalogs, job->catalog);
-		tui_worker_submit(model->reader, G_PRIORITY_LOW, load, loaded, job);
-	} else {
-		model->loading--;
-		g_ptr_array_unref(job->files);
-		g_free(job);
-	}
-	if (model->search) {
-		find_matches(model);
-		tui_list_functions(model);
-		model->changed(model->context);
-	}
-}
-
-/* The kernel's table is large, and waits until somebody searches. */
-void tui_load_symbols(struct tui_model *model)
-{
-	const char *const *command = gp_spec_command(model->setup->base);
-	const struct tui_snapshot *snapshot = model->snapshot;
-	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-	struct loading *job = g_new0(struct loading, 1);
-
-	job->model = model;
-	job->program = command ? tui_intern(command[0]) : NULL;
-	job->wants_kernel = model->prompt.label && !snapshot->foreign_kernel;
-	/* A command that has just started may not have come to its exec. */
-	if (snapshot->state == TUI_RUNNING && (!command || model->prompt.label))
-		job->pid = snapshot->pid;
-	job->files = g_ptr_array_new();
-	for (unsigned i = 0; model->prompt.label && i < snapshot->functions->len; i++) {
-		const struct tui_function *function = &ENTRY(snapshot->functions, i)->function;
-
-		if (function->file && !function->kernel &&
-		    g_hash_table_add(seen, (void *)function->file))
-			g_ptr_array_add(job->files, (void *)function->file);
-	}
-	model->loading++;
-	tui_worker_submit(model->reader, G_PRIORITY_LOW, load, loaded, job);
 }

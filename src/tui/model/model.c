@@ -17,6 +17,7 @@ struct job {
 	struct tui_snapshot *snapshot;
 	struct tui_setup *setup;
 	struct gp_error *error;
+	char *deferred;
 	int signal;
 };
 
@@ -183,12 +184,17 @@ static void change(void *data)
 {
 	struct job *job = data;
 
-	job->error = tui_target_change(job->model->target, job->setup);
+	job->error = tui_target_change(job->model->target, job->setup, &job->deferred);
 }
 
 static void changed(void *data)
 {
 	g_autofree struct job *job = data;
+
+	job->model->deferred = job->deferred || (job->error && job->model->deferred);
+	if (job->deferred)
+		tui_say(job->model, "Kept for the next run: %s", job->deferred);
+	g_free(job->deferred);
 
 	settle(job->model, job);
 }
@@ -238,6 +244,7 @@ static void started(void *data)
 void tui_start(struct tui_model *model)
 {
 	model->starting = true;
+	model->deferred = false;
 	send_setup(model, start, started);
 	tui_refresh(model);
 }
@@ -305,7 +312,6 @@ struct tui_model *tui_model_new(const struct tui_model_options *options)
 	model->snapshot = tui_snapshot_new();
 	model->history = g_array_new(FALSE, FALSE, sizeof(struct tui_place));
 	model->functions = g_array_new(FALSE, FALSE, sizeof(struct tui_entry));
-	model->catalogs = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
 	model->matches = g_array_new(FALSE, FALSE, sizeof(struct tui_function));
 	model->calls = g_array_new(FALSE, FALSE, sizeof(struct tui_entry));
 	model->gate_rows = g_array_new(FALSE, FALSE, sizeof(struct tui_gate_row));
@@ -351,7 +357,6 @@ void tui_model_free(struct tui_model *model)
 	for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
 		g_free(texts[i]);
 	g_ptr_array_unref(model->narrowed);
-	g_ptr_array_unref(model->catalogs);
 	g_clear_pointer(&model->chosen, g_ptr_array_unref);
 	g_string_free(model->prompt.text, TRUE);
 	g_free(model);

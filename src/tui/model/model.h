@@ -3,7 +3,8 @@
  *
  *	main thread      the model, keys and drawing; never waits for anything
  *	runner thread    the target (target.h): stepping the run, attaching gates, snapshots
- *	reader thread    the code (code.h): symbol tables, listings, checks; the list of events
+ *	reader thread    the code (code.h): symbol tables, searches, listings, checks; the list of
+ *events
  *
  * The threads share no data. A job carries copies there, and its answer back.
  */
@@ -85,6 +86,7 @@ struct tui_model {
 
 	struct tui_setup *setup, *applied; /* as the user wants it; as the target has it */
 	unsigned applying;		   /* changes on their way */
+	bool deferred;			   /* the running command could not take the last one */
 	const char *on, *off;		   /* half of a gate; interned */
 	GPtrArray *narrowed;		   /* gates' names, the one in force last */
 
@@ -103,8 +105,8 @@ struct tui_model {
 	GArray *functions; /* struct tui_entry: the profile, then other matches of the search */
 	bool by_total;
 	char *search;
-	GPtrArray *catalogs; /* each a GArray of struct tui_function */
-	GArray *matches;     /* struct tui_function, best first */
+	bool searching, search_stale;
+	GArray *matches; /* struct tui_function, best first */
 	unsigned match_count, loading;
 
 	struct tui_function focus;
@@ -169,9 +171,24 @@ void tui_refuse(struct tui_model *model, const char *format, ...) G_GNUC_PRINTF(
 /* Frees the error. */
 void tui_refuse_with(struct tui_model *model, struct gp_error *error);
 
-/* functions.c: the list of functions, its search, and callers and callees. */
+/* search.c: every symbol. */
 
+enum tui_rank {
+	TUI_EXACT,
+	TUI_PREFIX,
+	TUI_WITHIN,
+	TUI_NO_MATCH
+};
+
+/* NULL where the text has none. */
+char **tui_search_words(const char *text);
+enum tui_rank tui_rank(const struct tui_function *function, char **words);
+/* These two return at once; `matches` follows. */
 void tui_load_symbols(struct tui_model *model);
+void tui_find_matches(struct tui_model *model);
+
+/* functions.c: the list of functions, and callers and callees. */
+
 void tui_list_functions(struct tui_model *model);
 void tui_search_functions(struct tui_model *model, const char *text);
 /* The function that the cursor is on or in, or NULL. */

@@ -8,7 +8,7 @@
 
 char *tui_command_line(const struct tui_model *model, enum gp_purpose purpose)
 {
-	struct tui_setup *setup = tui_setup_copy(model->applied);
+	struct tui_setup *setup = tui_setup_copy(model->setup);
 	bool records = purpose == GP_FOR_RECORD;
 	g_autoptr(gp_spec) spec = NULL;
 	g_autofree char *options = NULL;
@@ -28,7 +28,7 @@ char *tui_command_line(const struct tui_model *model, enum gp_purpose purpose)
 	g_string_append(line, options);
 	if (model->input) {
 		g_string_append(line, *options ? " -- COMMAND" : "-- COMMAND");
-	} else if (model->stdin_path && gp_spec_command(model->applied->base)) {
+	} else if (model->stdin_path && gp_spec_command(model->setup->base)) {
 		g_autofree char *quoted = g_shell_quote(model->stdin_path);
 
 		g_string_append_printf(line, " < %s", quoted);
@@ -166,7 +166,7 @@ TUI_ACTION(tui_run_again)
 		tui_refuse(model,
 			   "there is no command to run\nstart with 'gateprof tui -- COMMAND'");
 	} else if (tui_command_runs(model)) {
-		tui_refuse(model, "the command is still running, and has the gates already");
+		tui_refuse(model, "the command is still running");
 	} else {
 		if (model->stdin_is_pipe)
 			tui_say(model,

@@ -6,7 +6,7 @@
 #include <signal.h>
 
 /* Enough for a profile that settles in seconds, at well under 3% of a CPU for unwinding. */
-#define DEFAULT_FREQUENCY "499"
+#define DEFAULT_FREQUENCY "997"
 #define LARGEST_RECORDING (512u << 20)
 
 struct tui_target {
@@ -189,21 +189,29 @@ static struct gp_error *check(struct tui_target *target, const struct gp_spec *s
 	return target->has_command ? gp_run_describe(spec, false, &plan) : NULL;
 }
 
-struct gp_error *tui_target_change(struct tui_target *target, struct tui_setup *setup)
+struct gp_error *tui_target_change(struct tui_target *target, struct tui_setup *setup,
+				   char **deferred)
 {
-	if (target->state == TUI_RUNNING) {
-		g_autoptr(gp_error) error = try_with_contexts(target, setup, replace);
+	g_autoptr(gp_error) error = NULL;
+	enum gp_error_code code;
 
-		if (!error) {
-			start_counting(target, setup);
-			return NULL;
-		}
-		/* It may have ended meanwhile, which is no fault of the gates. */
-		step(-1, G_IO_IN, target);
-		if (target->state == TUI_RUNNING)
-			return g_steal_pointer(&error);
+	if (target->state != TUI_RUNNING)
+		return try_with_contexts(target, setup, check);
+	error = try_with_contexts(target, setup, replace);
+	if (!error) {
+		start_counting(target, setup);
+		return NULL;
 	}
-	return try_with_contexts(target, setup, check);
+	/* It may have ended meanwhile, which is no fault of the gates. */
+	step(-1, G_IO_IN, target);
+	code = gp_error_code(error);
+	if (target->state == TUI_RUNNING &&
+	    (!target->has_command || (code != GP_ERROR_PERMISSION && code != GP_ERROR_UNSUPPORTED)))
+		return g_steal_pointer(&error);
+	TUI_TRY(try_with_contexts(target, setup, check));
+	if (target->state == TUI_RUNNING)
+		*deferred = g_strdup(gp_error_message(error));
+	return NULL;
 }
 
 static void show_progress(void *context, uint64_t bytes, uint64_t total_bytes)

@@ -102,8 +102,8 @@ static void explain_no_functions(const struct tui_model *model, struct tui_area 
 			*search = tui_key_for(tui_search, 0);
 
 	if (model->search)
-		tui_draw_notice(area,
-				model->loading ? "Reading symbols..." : "No function matches.");
+		tui_draw_notice(area, model->loading || model->searching ? "Reading symbols..."
+									 : "No function matches.");
 	else if (tui_narrowed(model) && state == TUI_ENDED && gate && !gate->row)
 		tui_draw_notice(area, "Press %s to run the command again with this gate.", again);
 	else if (tui_narrowed(model))
@@ -122,7 +122,7 @@ static char *list_title(const struct tui_model *model)
 		return g_strdup("Function");
 	return g_strdup_printf("%s%s matching '%s'%s",
 			       model->match_count > model->matches->len ? "First " : "", shown,
-			       model->search, model->loading ? " so far" : "");
+			       model->search, model->loading || model->searching ? " so far" : "");
 }
 
 void tui_draw_functions(struct tui_model *model, struct tui_area area)

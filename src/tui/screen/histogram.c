@@ -15,6 +15,10 @@ char *tui_quantity(double value, const char *unit, int width)
 	const char *prefix = "kMGTPE";
 	char *text = isnan(value) ? g_strdup("-") : gp_format_quantity(value, unit);
 
+	if (fabs(value) > 0 && fabs(value) < 0.01 && !*unit) {
+		g_free(text);
+		return g_strdup("<0.01");
+	}
 	if ((int)strlen(text) <= width)
 		return text;
 	g_free(text);

@@ -125,6 +125,7 @@ static char *rate_of(const struct tui_model *model, double spans)
 static char *why_no_numbers(const struct tui_model *model, const struct tui_gate_row *gate)
 {
 	g_autofree char *again = tui_key_for(tui_run_again, 0);
+	g_autofree char *end = tui_key_for(tui_end_command, 0);
 	g_autofree char *narrow = tui_key_for(tui_narrow, 0);
 	g_autofree char *command = tui_key_for(tui_go_to_view, TUI_COMMAND);
 	g_autofree char *spans = gp_format_quantity((double)gate->recorded_spans, "");
@@ -134,6 +135,9 @@ static char *why_no_numbers(const struct tui_model *model, const struct tui_gate
 	if (gate->recorded)
 		return g_strdup_printf("%s spans were recorded; %s narrows the profile to them",
 				       spans, narrow);
+	if (model->deferred && !model->applying && tui_command_runs(model))
+		return g_strdup_printf(
+			"it needs a new run: press %s to end the command, and then %s", end, again);
 	if ((model->snapshot->state != TUI_ENDED || model->starting) && !model->input)
 		return g_strdup("attaching...");
 	if (gp_spec_command(model->setup->base))
@@ -373,6 +377,23 @@ static void draw_details(const struct tui_model *model, struct tui_area area,
 	tui_draw_histogram(tui_cut_right(&area, area.columns - 1), row, charted);
 }
 
+static void draw_whole(const struct tui_model *model, struct tui_area *area)
+{
+	const struct gp_row *whole = gp_result_whole(model->snapshot->result);
+	g_autoptr(GPtrArray) events = events_of(model, whole, false);
+	struct tui_pen pen = tui_heading(area);
+
+	tui_put(&pen, TUI_BAND, "     Total  in the whole run");
+	for (unsigned i = 0; i < events->len; i++) {
+		struct gp_value_info value = value_of(whole, events->pdata[i]);
+
+		pen = tui_pen_at(tui_cut_top(area, 1), 0);
+		tui_put(&pen, TUI_PLAIN, " ");
+		put_cell(&pen, TUI_PLAIN, &value, value.total);
+		tui_printf(&pen, TUI_PLAIN, "  %s", (const char *)events->pdata[i]);
+	}
+}
+
 void tui_draw_gates(struct tui_model *model, struct tui_area area)
 {
 	const struct tui_gate_row *gate = tui_selected_gate(model);
@@ -383,6 +404,8 @@ void tui_draw_gates(struct tui_model *model, struct tui_area area)
 	struct tui_pen pen;
 
 	if (!gate) {
+		if (model->snapshot->result)
+			draw_whole(model, &area);
 		tui_draw_notice(area,
 				"No gates yet.\n\nPress %s on a function, %s and %s on two lines "
 				"of its listing,\nor %s to type a point.",
