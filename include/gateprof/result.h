@@ -34,7 +34,7 @@ GP_API const struct gp_row *gp_result_whole(const struct gp_result *result);
 GP_API const struct gp_row *gp_row_part(const struct gp_row *row, size_t index);
 /* Something that the reader of these numbers must know. */
 GP_API const char *gp_row_note(const struct gp_row *row, size_t index);
-/* A part's value of one --by key, such as "context". */
+/* A part's value of one --by key, such as "context"; "comm" names its thread or process. */
 GP_API const char *gp_row_key(const struct gp_row *row, const char *key);
 
 struct gp_row_info {

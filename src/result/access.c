@@ -70,7 +70,7 @@ const char *gp_row_key(const struct gp_row *row, const char *key)
 	for (unsigned i = 0; i < row->key->len; i++)
 		if (g_str_equal(gp_label_at(row->key, i)->name, key))
 			return gp_label_at(row->key, i)->text;
-	return NULL;
+	return g_str_equal(key, "comm") ? row->comm : NULL;
 }
 
 void gp_row_describe(const struct gp_row *row, struct gp_row_info *info)

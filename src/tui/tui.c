@@ -66,22 +66,24 @@ static void click(struct tui_model *model, const struct tui_input *input)
 static gboolean keys_arrived(int fd, GIOCondition condition, void *data)
 {
 	struct session *session = data;
+	struct tui_model *model = session->model;
 	struct tui_input input;
 
 	if (condition & (G_IO_HUP | G_IO_ERR)) {
 		session->signal = SIGHUP;
-		session->model->quitting = true;
+		model->quitting = true;
 	}
-	while (!session->model->quitting && tui_terminal_read(&input)) {
-		if (!*input.key)
-			click(session->model, &input);
-		else if (g_str_equal(input.key, "^Z"))
-			tui_terminal_suspend();
-		else if (g_str_equal(input.key, "^L"))
-			tui_terminal_repaint();
+	while (!model->quitting && tui_terminal_read(&input)) {
+		if (*input.key)
+			tui_press(model, input.key);
 		else
-			tui_press(session->model, input.key);
+			click(model, &input);
 	}
+	if (model->suspending)
+		tui_terminal_suspend();
+	if (model->repainting)
+		tui_terminal_repaint();
+	model->suspending = model->repainting = false;
 	draw(session);
 	return G_SOURCE_CONTINUE;
 }

@@ -1,5 +1,6 @@
 """`gateprof tui` on a pseudo-terminal, driven by keys and read as a user reads it."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -9,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from harness.machine import wait_until
-from harness.program import parse_json
+from harness.machine import AS_NOBODY, wait_until
+from harness.program import parse_json, public_copy
 from harness.terminal import LEAVES_SCREEN, GuestTerminal, Terminal
 
+PARANOID = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
 pytestmark = pytest.mark.needs("root")
 
 
@@ -195,14 +197,14 @@ def test_running_again_and_saving(tui, workload, gateprof, stat, tmp_path):
     find(screen, "stages").press("g").see("press r")
     screen.press("r").see("100 spans")
     screen.see("exited 3")
-    samples = screen.see(r"(\d+) samples")[1]
+    samples = screen.see(r"([\d,]+) samples")[1]
     screen.press("s", "Enter").see("Saved the gates")
     screen.press("s", "Enter").see("It exists")
     screen.press("Esc").see_no("It exists")
     screen.press("w", "Enter").see("Saved the recording")
     assert screen.press("q").wait() == 3
     assert stat(None, "--gates gates.txt", command, status=3).events["page-faults"].total == 6700
-    assert parse_json(gateprof("report --json").check().stdout).samples == int(samples)
+    assert parse_json(gateprof("report --json").check().stdout).samples == int(samples.replace(",", ""))
 
     screen = tui("-i perf.data")
     screen.see(f"recorded  {samples} samples")
@@ -279,6 +281,18 @@ def test_every_way_out_restores_the_terminal_and_spares_the_command(
     (tmp_path / "stop").touch()
     wait_until(lambda: "turns" in screen.update().printed, "the command's last words")
     assert_right_sum(screen.printed)
+
+
+@pytest.mark.needs("x86_64")
+@pytest.mark.skipif(PARANOID > 2, reason="needs perf_event_paranoid 2 or less")
+def test_without_root_gates_wait_for_the_next_run(workload, machine, tmp_path):
+    program = [*AS_NOBODY, public_copy(machine), "tui", "--", *workload("watched")]
+    with contextlib.closing(Terminal(program, cwd=tmp_path)) as screen:
+        screen.see("running")
+        find(screen, "stages").press("g").see("needs a new run")
+        screen.press("K").see("exited 143")
+        screen.press("r")
+        see_faults(screen, 67)
 
 
 def test_ascii_without_colour(tui, workload):

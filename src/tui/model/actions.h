@@ -17,6 +17,8 @@ TUI_ACTION(tui_back);
 TUI_ACTION(tui_cycle_modes);
 TUI_ACTION(tui_search);
 TUI_ACTION(tui_next_match);
+TUI_ACTION(tui_shift);
+TUI_ACTION(tui_repaint);
 
 /* functions.c */
 TUI_ACTION(tui_sort);
@@ -51,5 +53,6 @@ TUI_ACTION(tui_run_again);
 TUI_ACTION(tui_zero);
 TUI_ACTION(tui_type_to_command);
 TUI_ACTION(tui_end_command);
+TUI_ACTION(tui_suspend);
 TUI_ACTION(tui_quit);
 TUI_ACTION(tui_leave); /* 1 to end the command too */

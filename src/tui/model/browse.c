@@ -135,6 +135,7 @@ static void show_body(struct tui_model *model, struct opening *job)
 	model->listing = tui_listing_new(job->body, model->mode);
 	model->cursors[TUI_LISTING] = (struct tui_cursor){ 0 };
 	model->seeks_heat = !job->exactly;
+	model->shift = 0;
 	if (job->exactly)
 		put_cursor(model, tui_listing_line_at(model->listing, job->place.function.address),
 			   job->place.rows_above);
@@ -318,6 +319,25 @@ TUI_ACTION(tui_back)
 	}
 }
 
+/* Of a source line's instructions, the one that a reader came for. */
+static uint64_t hottest_address(const struct tui_model *model, uint64_t otherwise)
+{
+	const GArray *heat = model->snapshot->heat;
+	double most = 0;
+
+	for (unsigned i = 0; i < heat->len; i++) {
+		const struct tui_heat *at = &g_array_index(heat, struct tui_heat, i);
+
+		if (at->self + at->below > most &&
+		    tui_listing_line_at(model->listing, at->address) ==
+			    model->cursors[TUI_LISTING].at) {
+			most = at->self + at->below;
+			otherwise = at->address;
+		}
+	}
+	return otherwise;
+}
+
 TUI_ACTION(tui_cycle_modes)
 {
 	struct tui_place place = here(model);
@@ -328,6 +348,7 @@ TUI_ACTION(tui_cycle_modes)
 		tui_refuse(model, "%s", model->listing->body->source->missing);
 		return;
 	}
+	place.function.address = hottest_address(model, place.function.address);
 	model->mode = (model->listing->mode + 1) % TUI_MODES;
 	tui_listing_lay_out(model->listing, model->mode);
 	model->cursors[TUI_LISTING] = (struct tui_cursor){ 0 };
@@ -413,4 +434,14 @@ TUI_ACTION(tui_next_match)
 	}
 	line = tui_listing_next_hot(model->listing, at, direction);
 	jump_to(model, line < 0 ? tui_listing_next_hot(model->listing, -1, 1) : line);
+}
+
+TUI_ACTION(tui_shift)
+{
+	model->shift = MAX(model->shift + argument, 0);
+}
+
+TUI_ACTION(tui_repaint)
+{
+	model->repainting = true;
 }

@@ -149,6 +149,6 @@ TUI_ACTION(tui_cycle_sampled)
 		tui_say(model, "Only one event was sampled.");
 		return;
 	}
-	model->event = (model->event + 1) % model->snapshot->events;
+	model->event++;
 	tui_refresh(model);
 }

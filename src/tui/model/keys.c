@@ -137,6 +137,8 @@ static const struct tui_key keys[] = {
 	{ SECTION, "^U", ALL, tui_turn_page, -1, "Half a page up" },
 	{ SECTION, "Home H", ALL, tui_go_to_end, -1, "The first row" },
 	{ SECTION, "End G", ALL, tui_go_to_end, 1, "The last row" },
+	{ SECTION, ")", LISTING, tui_shift, 16, "Scroll the code to the right" },
+	{ SECTION, "(", LISTING, tui_shift, -16, "And back" },
 	{ SECTION, "Tab", TABS, tui_cycle_views, 1, "The next view" },
 	{ SECTION, "BackTab", TABS, tui_cycle_views, -1, "The previous view" },
 	{ SECTION, "1", TABS | TEXT, tui_go_to_view, TUI_FUNCTIONS, "Functions" },
@@ -144,6 +146,7 @@ static const struct tui_key keys[] = {
 	{ SECTION, "3", TABS | TEXT, tui_go_to_view, TUI_LISTING, "Listing" },
 	{ SECTION, "4", TABS | TEXT, tui_go_to_view, TUI_GATES, "Gates, with all their numbers" },
 	{ SECTION, "5", TABS | TEXT, tui_go_to_view, TUI_OUTPUT, "The command's output" },
+	{ SECTION, "^L", ALL, tui_repaint, 0, "Repaint the screen" },
 #undef SECTION
 #define SECTION "Leaving"
 	{ SECTION, "q y Enter", LEAVING, tui_leave, 1, NULL, "end it and quit", LEAVING },
@@ -152,6 +155,7 @@ static const struct tui_key keys[] = {
 	{ SECTION, "? F1", TABS | TEXT, tui_go_to_view, TUI_HELP, "This help", "help", TABS },
 	{ SECTION, "q", TABS, tui_quit, 0, "Quit, and print the results and the command line",
 	  "quit", TABS },
+	{ SECTION, "^Z", ALL, tui_suspend, 0, "Suspend" },
 	{ SECTION, "^C", ALL, tui_leave, 1,
 	  "Quit at once, and end a command that was started here" },
 #undef SECTION

@@ -64,7 +64,7 @@ static unsigned heading_of(const struct tui_source *source, unsigned first)
 	for (; top > 1 && first - top < LONGEST_HEADING; top--) {
 		const char *above = source_text(source, top - 1);
 
-		if (!*above || *above == '}' || g_str_has_suffix(above, "*/") ||
+		if (!*above || *above == '}' || *above == '#' || g_str_has_suffix(above, "*/") ||
 		    g_str_has_suffix(above, "}"))
 			break;
 	}

@@ -120,6 +120,7 @@ struct tui_model {
 	const char *unreadable; /* that of the last one that failed */
 	bool seeks_heat;	/* the cursor goes to the hottest line once that is known */
 	char *listing_search;
+	int shift; /* columns of code that are scrolled out to the left */
 
 	GArray *gate_rows; /* struct tui_gate_row */
 	const char *gate;  /* the name of the selected one */
@@ -136,6 +137,7 @@ struct tui_model {
 	char *message;
 	bool message_is_refusal;
 
+	bool suspending, repainting; /* for the screen to do, and to clear */
 	bool quitting, ends_command;
 	struct gp_error *failure; /* that ends the program */
 };

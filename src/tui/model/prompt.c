@@ -87,11 +87,11 @@ static bool edit(struct tui_prompt *prompt, const char *key)
 
 bool tui_prompt_key(struct tui_model *model, const char *key)
 {
-	static const char *const for_the_list[] = { "Up",      "Down",	    "PgUp", "PgDn",
-						    "WheelUp", "WheelDown", NULL };
+	static const char *const passed_on[] = { "Up",	      "Down", "PgUp", "PgDn", "WheelUp",
+						 "WheelDown", "^L",   "^Z",   NULL };
 	struct tui_prompt *prompt = &model->prompt;
 
-	if (!prompt->label || g_strv_contains(for_the_list, key))
+	if (!prompt->label || g_strv_contains(passed_on, key))
 		return false;
 	if (g_str_equal(key, "Enter")) {
 		g_autofree char *text = g_strdup(prompt->text->str);

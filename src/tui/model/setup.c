@@ -48,9 +48,9 @@ void tui_gate_remove(GArray *gate, const char *name, const char *value)
 bool tui_gate_is_in(const GArray *gate, const char *point)
 {
 	const char *chain = tui_gate_get(gate, "in");
-	const char *last = chain ? g_strrstr(chain, NESTS) : NULL;
+	g_autofree char *nested = g_strconcat(NESTS, point, NULL);
 
-	return chain && g_str_equal(last ? last + strlen(NESTS) : chain, point);
+	return chain && (g_str_equal(chain, point) || g_str_has_suffix(chain, nested));
 }
 
 static bool is_point(const struct tui_option *option)

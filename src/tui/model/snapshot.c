@@ -58,7 +58,8 @@ static void copy_entries(const struct gp_profile_view *view, uint64_t whole, GAr
 
 	for (size_t i = 0; (row = gp_profile_view_row(view, i)); i++) {
 		struct tui_entry entry = { function_of(row->frame), share(row->self.period, whole),
-					   share(row->total.period, whole), row->self.samples };
+					   share(row->total.period, whole), row->self.samples,
+					   row->total.samples };
 
 		g_array_append_val(entries, entry);
 	}
@@ -130,18 +131,31 @@ static bool find_gate(const struct gp_recording *recording, const char *name, ui
 	return !name || *number != GP_ANY_GATE;
 }
 
+static uint32_t choose_event(struct tui_snapshot *snapshot, const struct gp_recording *recording)
+{
+	g_autoptr(GArray) sampled = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+	const struct gp_recording_event *event;
+	uint32_t chosen;
+
+	for (uint32_t i = 0; (event = gp_recording_event(recording, i)); i++)
+		if (event->samples)
+			g_array_append_val(sampled, i);
+	chosen = sampled->len
+			 ? g_array_index(sampled, uint32_t, snapshot->query.event % sampled->len)
+			 : 0;
+	event = gp_recording_event(recording, chosen);
+	snapshot->event = event ? tui_intern(event->name) : NULL;
+	snapshot->events = sampled->len;
+	return chosen;
+}
+
 static void describe(struct tui_snapshot *snapshot, const struct gp_recording *recording)
 {
 	const struct gp_recording_info *info = gp_recording_info(recording);
-	const struct gp_recording_event *event =
-		gp_recording_event(recording, snapshot->query.event);
 	const struct gp_recording_gate *gate;
 	const char *warning;
 	struct utsname here;
 
-	snapshot->event = event ? tui_intern(event->name) : NULL;
-	snapshot->events = info->n_events;
-	snapshot->command = tui_intern(info->command);
 	snapshot->lost = info->lost;
 	snapshot->foreign_kernel =
 		info->kernel && uname(&here) == 0 && !g_str_equal(here.release, info->kernel);
@@ -159,8 +173,8 @@ void tui_snapshot_profile(struct tui_snapshot *snapshot, const struct gp_profile
 			  const struct gp_recording *recording)
 {
 	const struct tui_query *asked = &snapshot->query;
-	struct gp_profile_query query = { sizeof(query), .event = asked->event, .children = true,
-					  .fold_inlined = true };
+	struct gp_profile_query query = { sizeof(query), .event = choose_event(snapshot, recording),
+					  .children = true, .fold_inlined = true };
 	const struct gp_profile_row *row;
 	struct gp_profile_view *rows;
 	struct gp_weight whole;

@@ -8,7 +8,7 @@
 
 struct tui_query {
 	const char *gate;	    /* interned; NULL for every sample */
-	unsigned event;		    /* of those that were sampled */
+	unsigned event;		    /* counts, round and round, among those that have samples */
 	struct tui_function focus;  /* whose callers and callees are wanted */
 	struct tui_function listed; /* whose instructions are, from `low` up to `high` */
 	uint64_t low, high;
@@ -18,7 +18,7 @@ struct tui_query {
 struct tui_entry {
 	struct tui_function function;
 	double self, total;
-	uint64_t samples; /* taken in it */
+	uint64_t samples, all_samples; /* taken in it; with it on the stack */
 };
 
 /* Shares are of the function's total. */
@@ -48,9 +48,11 @@ struct tui_snapshot {
 	double counted_s;     /* how long `result` has been counting */
 	int64_t cost_us;      /* of making this */
 
-	const char *event, *command; /* interned; each may be NULL */
-	unsigned events;
+	const char *event; /* interned, or NULL */
+	unsigned events;   /* that have samples */
 	uint64_t samples, lost;
+	double probe_share;  /* of the samples since the gates changed; the profile leaves those out
+			      */
 	bool foreign_kernel; /* the samples are of another kernel than the one that runs */
 	GArray *functions, *callers, *callees; /* struct tui_entry */
 	GArray *heat;			       /* struct tui_heat */

@@ -227,6 +227,11 @@ TUI_ACTION(tui_end_command)
 		tui_refuse(model, "no command that was started here is running");
 }
 
+TUI_ACTION(tui_suspend)
+{
+	model->suspending = true;
+}
+
 TUI_ACTION(tui_quit)
 {
 	if (tui_command_runs(model))

@@ -22,6 +22,7 @@ struct tui_target {
 	bool has_command;
 	off_t input_offset; /* where a file on stdin began, for the next run; or -1 */
 	int64_t counting_since_us, ended_us;
+	struct gp_recorder_summary before; /* at that time */
 
 	struct gp_recording *recording;
 	double progress;
@@ -164,6 +165,7 @@ static void start_counting(struct tui_target *target, const struct tui_setup *se
 	tui_setup_free(target->setup);
 	target->setup = tui_setup_copy(setup);
 	target->counting_since_us = g_get_monotonic_time();
+	target->before = *gp_recorder_summary(target->recorder);
 }
 
 struct gp_error *tui_target_start(struct tui_target *target, struct tui_setup *setup)
@@ -241,6 +243,16 @@ void tui_target_interrupt(struct tui_target *target)
 	g_atomic_int_set(&target->interrupted, TRUE);
 }
 
+/* 0 until there are enough samples to tell. */
+static double probe_share(struct tui_target *target)
+{
+	const struct gp_recorder_summary *now = gp_recorder_summary(target->recorder);
+	uint64_t in_probes = now->probe_samples - target->before.probe_samples;
+	uint64_t all = in_probes + now->samples - target->before.samples;
+
+	return all < 100 ? 0 : (double)in_probes / (double)all;
+}
+
 static void describe_run(struct tui_target *target, struct tui_snapshot *snapshot)
 {
 	bool running = target->state == TUI_RUNNING;
@@ -251,6 +263,7 @@ static void describe_run(struct tui_target *target, struct tui_snapshot *snapsho
 	snapshot->counted_s = (double)(until_us - target->counting_since_us) / G_USEC_PER_SEC;
 	for (unsigned i = 0; i < target->setup->gates->len; i++)
 		g_ptr_array_add(snapshot->gates, tui_gate_text(target->setup->gates->pdata[i]));
+	snapshot->probe_share = probe_share(target);
 	snapshot->pid = gp_run_pid(target->run);
 	if (target->has_command)
 		snapshot->exit_status = gp_run_exit_status(target->run);

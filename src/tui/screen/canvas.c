@@ -207,7 +207,8 @@ void tui_put(struct tui_pen *pen, enum tui_style style, const char *text)
 
 		if (pen->column + width > pen->end)
 			break;
-		mvaddnwstr(pen->row, pen->column, &character, 1);
+		if (pen->column >= pen->start)
+			mvaddnwstr(pen->row, pen->column, &character, 1);
 	}
 }
 

@@ -33,6 +33,7 @@ struct tui_area {
 struct tui_pen {
 	int row, column, end;
 	bool selected;
+	int start; /* tui_put() hides what falls before this column */
 };
 
 /* After the terminal is opened. */

@@ -3,12 +3,15 @@
 
 #include <string.h>
 
+#define NOTABLE_PROBE_SHARE 0.05
+
 enum {
 	FEWEST_ROWS = 12,
 	FEWEST_COLUMNS = 40,
 	SCROLL_MARGIN = 2,
 	LEGEND_ROWS = 2,
 	OUTPUT_PANEL_ROWS = 4,
+	LONG_NAME = 30,
 };
 
 static const struct {
@@ -109,7 +112,7 @@ static char *target_text(const struct tui_model *model)
 	g_autofree char *words = command ? g_strjoinv(" ", (char **)command + 1) : NULL;
 
 	if (model->input)
-		return g_strdup(model->input);
+		return g_strdup(tui_file_name(model->input));
 	if (gp_spec_get(spec, "pid"))
 		return g_strdup_printf("%s (process %s)", model->program ? model->program : "",
 				       gp_spec_get(spec, "pid"));
@@ -144,23 +147,28 @@ static void draw_title(const struct tui_model *model, struct tui_area area)
 {
 	const struct tui_snapshot *snapshot = model->snapshot;
 	g_autofree char *count = gp_format_quantity((double)snapshot->samples, "");
-	g_autoptr(GString) samples = g_string_new(NULL);
+	g_autoptr(GString) samples = g_string_new(NULL), cautions = g_string_new(NULL);
 	g_autofree char *target = target_text(model);
 	struct tui_pen pen = tui_pen_at(area, 0);
 	enum tui_style style;
 	g_autofree char *state = state_text(model, &style);
 
-	g_string_printf(samples, "  %s samples", count);
+	g_string_printf(samples, "  %s sample%s", count, snapshot->samples == 1 ? "" : "s");
 	if (snapshot->event)
 		g_string_append_printf(samples, " of %.24s", snapshot->event);
 	if (snapshot->lost)
-		g_string_append_printf(samples, ", %" G_GUINT64_FORMAT " lost", snapshot->lost);
+		g_string_append_printf(cautions, "  %" G_GUINT64_FORMAT " lost", snapshot->lost);
+	if (snapshot->probe_share >= NOTABLE_PROBE_SHARE)
+		g_string_append_printf(cautions, "  %.0f%% in probes", 100 * snapshot->probe_share);
 	tui_put(&pen, TUI_TITLE, " gateprof ");
 	tui_put(&pen, TUI_PLAIN, " ");
 	tui_field(&pen, TUI_STRONG,
-		  MAX(pen.end - pen.column - tui_width(state) - tui_width(samples->str) - 3, 8),
+		  MAX(pen.end - pen.column - tui_width(state) - tui_width(samples->str) -
+			      (int)cautions->len - 3,
+		      8),
 		  target);
 	tui_printf(&pen, style, "  %s", state);
+	tui_put(&pen, TUI_WARNING, cautions->str);
 	tui_put(&pen, TUI_DIM, samples->str);
 }
 
@@ -173,6 +181,17 @@ static void draw_tab(const struct tui_model *model, struct tui_pen *pen, enum tu
 	tui_printf(pen, front ? TUI_TAB : TUI_ACCENT, " %s ", key);
 	tui_printf(pen, front ? TUI_TAB : TUI_PLAIN, "%s ", views[view].name);
 	tui_add_zone((struct tui_zone){ pen->row, from, pen->column, tui_intern(key) });
+}
+
+static void draw_notes_sign(const struct tui_model *model, struct tui_pen *pen)
+{
+	unsigned notes = model->snapshot->warnings->len;
+	g_autofree char *key = tui_key_for(tui_go_to_view, TUI_COMMAND);
+	g_autofree char *text =
+		g_strdup_printf("%u note%s: press %s ", notes, notes == 1 ? "" : "s", key);
+
+	if (notes)
+		tui_field(pen, TUI_WARNING, pen->column - pen->end, text);
 }
 
 static void draw_tabs(const struct tui_model *model, struct tui_area area)
@@ -188,8 +207,10 @@ static void draw_tabs(const struct tui_model *model, struct tui_area area)
 		tui_printf(&pen, TUI_TAB, " %s ", views[model->view].name);
 		return;
 	}
-	if (!narrowed)
+	if (!narrowed) {
+		draw_notes_sign(model, &pen);
 		return;
+	}
 	if (last && tui_width(narrowed) + 9 > pen.end - pen.column)
 		narrowed = last + 1;
 	inside = g_strdup_printf(" inside %s ", narrowed);
@@ -222,7 +243,7 @@ static void add_to_legend(struct legend *legend, const char *key, const char *la
 static bool is_essential(const struct tui_key *key)
 {
 	return key->action == tui_quit ||
-	       (key->action == tui_go_to_view && key->argument == TUI_HELP);
+	       (key->action == tui_go_to_view && key->argument >= TUI_TABS);
 }
 
 static void draw_legend(const struct tui_model *model, struct tui_area area)
@@ -241,8 +262,9 @@ static void draw_legend(const struct tui_model *model, struct tui_area area)
 		g_autofree char *name = g_strndup(key->names, strcspn(key->names, " "));
 
 		if (tui_key_in_legend(model, key))
-			add_to_legend(&legend, name, key->legend,
-				      is_essential(key) ? 0 : (int)strlen(" ? help  q quit"));
+			add_to_legend(
+				&legend, name, key->legend,
+				is_essential(key) ? 0 : (int)strlen(" c command  ? help  q quit"));
 	}
 }
 
@@ -318,10 +340,23 @@ static void draw_panel(const struct tui_model *model, struct tui_area *area)
 				      tui_cut_bottom(area, MIN(lines + 1, OUTPUT_PANEL_ROWS)));
 }
 
+/* It carries the selected function's name, where a list may have cut that. */
+static void draw_last_rule(const struct tui_model *model, struct tui_area area)
+{
+	const struct tui_function *function = tui_current_function(model);
+	struct tui_pen pen = tui_pen_at(area, 0);
+
+	if (function && tui_width(function->name) > LONG_NAME) {
+		pen = tui_rule(area, function->name);
+		tui_put(&pen, TUI_PLAIN, " ");
+	}
+	tui_fill(&pen, TUI_DIM, tui_glyph("─", "-"));
+}
+
 void tui_draw(struct tui_model *model)
 {
 	struct tui_area area = tui_canvas_begin();
-	struct tui_pen rule, caret = { 0 };
+	struct tui_pen caret = { 0 };
 
 	if (area.rows < FEWEST_ROWS || area.columns < FEWEST_COLUMNS) {
 		tui_draw_notice(area, "The terminal is too small.");
@@ -333,8 +368,7 @@ void tui_draw(struct tui_model *model)
 	draw_legend(model, tui_cut_bottom(&area, LEGEND_ROWS - (model->prompt.label != NULL)));
 	if (model->prompt.label)
 		caret = draw_prompt(&model->prompt, tui_cut_bottom(&area, 1));
-	rule = tui_pen_at(tui_cut_bottom(&area, 1), 0);
-	tui_fill(&rule, TUI_DIM, tui_glyph("─", "-"));
+	draw_last_rule(model, tui_cut_bottom(&area, 1));
 	draw_message(model, &area);
 	draw_panel(model, &area);
 	views[model->view].draw(model, area);

@@ -156,15 +156,14 @@ static void draw_call(const struct tui_model *model, struct tui_pen *pen, int ro
 	tui_bar(pen, tui_heat_style(entry->total), BAR_WIDTH, whole > 0 ? entry->total / whole : 0);
 	if (row < model->centre)
 		tui_put(pen, TUI_DIM,
-			row ? tui_glyph(" caller ├─", " caller +-")
-			    : tui_glyph(" caller ┌─", " caller ,-"));
+			row ? tui_glyph(" caller ├", " caller +")
+			    : tui_glyph(" caller ╭", " caller ,"));
 	else if (row == model->centre)
 		tui_put(pen, TUI_ACCENT, tui_glyph("        ●", "        o"));
 	else
 		tui_put(pen, TUI_DIM,
-			row + 1 < (int)model->calls->len
-				? tui_glyph(" callee ├───", " callee +---")
-				: tui_glyph(" callee └───", " callee `---"));
+			row + 1 < (int)model->calls->len ? tui_glyph(" callee ├", " callee +")
+							 : tui_glyph(" callee ╰", " callee `"));
 	put_function(model, pen, &entry->function, row == model->centre ? TUI_ACCENT : TUI_PLAIN);
 }
 

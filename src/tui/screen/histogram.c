@@ -80,6 +80,23 @@ static void draw_axis(struct tui_pen pen, const struct chart *chart, int bin_wid
 	}
 }
 
+/* Each bar's spans where there is room for that, and otherwise those of the tallest. */
+static void draw_counts(struct tui_pen pen, const struct chart *chart, int bin_width)
+{
+	int left = pen.column;
+
+	for (int i = 0; i < chart->count; i++) {
+		uint64_t spans = chart->bins[i].spans;
+		g_autofree char *label = tui_quantity((double)spans, "", MAX(bin_width - 1, 5));
+		int column = MIN(left + i * bin_width, pen.end - tui_width(label));
+
+		if (!spans || column < pen.column || (bin_width < 6 && spans < chart->tallest))
+			continue;
+		pen.column = column;
+		tui_printf(&pen, TUI_DIM, "%s ", label);
+	}
+}
+
 void tui_draw_histogram(struct tui_area area, const struct gp_row *row, const char *event)
 {
 	struct gp_value_info value = { sizeof(value) };
@@ -92,6 +109,8 @@ void tui_draw_histogram(struct tui_area area, const struct gp_row *row, const ch
 	if (!chart.count)
 		return;
 	bin_width = CLAMP(area.columns / chart.count, 1, WIDEST_BIN);
+	if (area.rows > 4)
+		draw_counts(tui_pen_at(tui_cut_top(&area, 1), 0), &chart, bin_width);
 	for (int i = 0; i < area.rows; i++) {
 		struct tui_pen pen = tui_pen_at(area, area.rows - 1 - i);
 

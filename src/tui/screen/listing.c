@@ -24,6 +24,7 @@ struct layout {
 	int n_marks;
 	int from, to;	  /* the lines between the selected gate's marks */
 	int number_width; /* of line numbers and offsets */
+	double hottest;
 	bool wide;
 };
 
@@ -70,7 +71,7 @@ static void mark_gate(const struct tui_model *model, const GArray *gate, struct 
 	int off = line_of(listing, tui_gate_get(gate, "off"));
 
 	if ((point && tui_gate_is_in(gate, point)) || tui_gate_is_in(gate, function->name))
-		add_mark(layout, 0, "in", TUI_GOOD);
+		add_mark(layout, listing->line_of[0], "in", TUI_GOOD);
 	add_mark(layout, line_of(listing, tui_gate_get(gate, "in")), "in", TUI_GOOD);
 	add_mark(layout, on, "on", TUI_GOOD);
 	add_mark(layout, off, "off", TUI_BAD);
@@ -92,8 +93,10 @@ static void plan_layout(const struct tui_model *model, struct layout *layout)
 	add_mark(layout, line_of(listing, model->off), "off", TUI_WARNING);
 	for (unsigned i = 0; i < MIN(model->setup->gates->len, MOST_MARKS); i++)
 		mark_gate(model, model->setup->gates->pdata[i], layout);
-	for (int i = 0; (line = tui_listing_line(listing, i)); i++)
+	for (int i = 0; (line = tui_listing_line(listing, i)); i++) {
 		highest = MAX(highest, line->number);
+		layout->hottest = MAX(layout->hottest, line->self + line->below);
+	}
 	layout->number_width = MAX(snprintf(NULL, 0, "%u", highest), 4);
 	if (listing->mode != TUI_SOURCE)
 		layout->number_width =
@@ -150,15 +153,12 @@ static void put_arrows(const struct tui_model *model, struct tui_pen *pen, int r
 		tui_put(pen, style, joint(false, false, across, false));
 }
 
-/* Writes at the right end, if that leaves the code its room; else right after the code. */
+/* At the right end, in what room the code has left. */
 static void annotate(struct tui_pen *pen, enum tui_style style, const char *text)
 {
-	int room = pen->end - pen->column - 2;
-
-	if (room < 8)
-		return;
-	pen->column += 2;
-	tui_field(pen, style, -room, text);
+	pen->column = MAX(pen->column + 2, pen->start);
+	if (pen->end - pen->column >= 8)
+		tui_field(pen, style, pen->column - pen->end, text);
 }
 
 static void put_inlined(struct tui_pen *pen, const struct tui_line *line)
@@ -234,7 +234,8 @@ static void draw_line(const struct tui_model *model, struct tui_pen *pen, int ro
 	tui_share(pen, line->self);
 	tui_share(pen, line->below);
 	tui_put(pen, TUI_PLAIN, " ");
-	tui_bar(pen, tui_heat_style(heat), layout->wide ? BAR_WIDTH : 1, heat * 4);
+	tui_bar(pen, tui_heat_style(heat), layout->wide ? BAR_WIDTH : 1,
+		heat > 0 ? heat / layout->hottest : 0);
 	if (line->is_source)
 		g_snprintf(label, sizeof(label), "%u", line->number);
 	else
@@ -247,6 +248,8 @@ static void draw_line(const struct tui_model *model, struct tui_pen *pen, int ro
 	if (listing->mode != TUI_SOURCE)
 		put_arrows(model, pen, row);
 	tui_put(pen, TUI_PLAIN, " ");
+	pen->start = pen->column;
+	pen->column -= model->shift;
 	if (line->is_source)
 		put_source_line(listing, pen, row);
 	else
@@ -267,7 +270,9 @@ static void draw_heading(const struct tui_model *model, struct tui_area *area)
 		const struct tui_entry *entry = &g_array_index(profile, struct tui_entry, i);
 
 		if (tui_same_function(&entry->function, &body->function))
-			g_string_append_printf(about, "  %.1f%% of all", 100 * entry->total);
+			g_string_append_printf(
+				about, "  %" PRIu64 " sample%s, %.1f%%", entry->all_samples,
+				entry->all_samples == 1 ? "" : "s", 100 * entry->total);
 	}
 	tui_put(&pen, TUI_BAND, "      Self Calls  ");
 	tui_field(&pen, TUI_BAND,

@@ -310,6 +310,8 @@ static void draw_parts(const struct tui_model *model, struct tui_area *area,
 		put_cell(&pen, TUI_PLAIN, &value, value.total);
 		tui_printf(&pen, TUI_DIM, " of %s in %s spans: ", event, spans);
 		tui_put(&pen, TUI_PLAIN, info_of(part).name);
+		if (gp_row_key(part, "comm"))
+			tui_printf(&pen, TUI_PLAIN, " %s", gp_row_key(part, "comm"));
 	}
 }
 
