@@ -204,7 +204,8 @@ def test_running_again_and_saving(tui, workload, gateprof, stat, tmp_path):
     screen.press("w", "Enter").see("Saved the recording")
     assert screen.press("q").wait() == 3
     assert stat(None, "--gates gates.txt", command, status=3).events["page-faults"].total == 6700
-    assert parse_json(gateprof("report --json").check().stdout).samples == int(samples.replace(",", ""))
+    report = parse_json(gateprof("report --json").check().stdout)
+    assert report.samples == int(samples.replace(",", ""))
 
     screen = tui("-i perf.data")
     screen.see(f"recorded  {samples} samples")
