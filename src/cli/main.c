@@ -30,6 +30,16 @@ static void print_help(FILE *out)
 	      out);
 }
 
+static int refuse(const char *name)
+{
+	g_autoptr(GString) remedy = g_string_new("the commands are");
+
+	for (const struct cli_command *const *command = commands; *command; command++)
+		g_string_append_printf(remedy, " %s,", (*command)->name);
+	g_string_append(remedy, " as 'gateprof --help' describes");
+	return cli_fail(gp_error_new(GP_ERROR_USAGE, remedy->str, "no command '%s'", name));
+}
+
 int main(int argc, char **argv)
 {
 	setlocale(LC_CTYPE, "");
@@ -48,6 +58,5 @@ int main(int argc, char **argv)
 	for (const struct cli_command *const *command = commands; *command; command++)
 		if (g_ascii_strcasecmp(argv[1], (*command)->name) == 0)
 			return (*command)->run(argc - 1, argv + 1);
-	return cli_fail(
-		gp_error_new(GP_ERROR_USAGE, "see 'gateprof --help'", "no command '%s'", argv[1]));
+	return refuse(argv[1]);
 }

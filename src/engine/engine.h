@@ -18,9 +18,9 @@ struct gp_span_record {
 	uint64_t span; /* numbered per gate, from 1, as they open */
 	uint32_t pid, tid, cpu;
 	uint64_t open_ns, close_ns;
-	const uint64_t *counts;	  /* by the plan's events, the probes' cost taken off */
-	const uint64_t *captured; /* by slot */
-	const char *strings[GP_MAX_STRINGS];
+	const uint64_t *counts;		     /* by the plan's events, the probes' cost taken off */
+	const uint64_t *captured;	     /* by slot */
+	const char *strings[GP_MAX_STRINGS]; /* NULL where it could not be read */
 	/* An opening that replaced a return address: where on the stack, and what was there. */
 	uint64_t return_slot, return_address;
 };

@@ -312,3 +312,11 @@ def test_200_threads_asleep_in_one_kernel_function(stat, workload, engine):
     flags = "--in kernel:ksys_read --if 'arg2 == 77' -e task-clock"
     gate = stat(engine, flags, workload("sleepers", threads=200))
     assert gate.spans + gate.missed == 200
+
+
+def test_a_string_that_cannot_be_read_is_not_an_empty_one(stat, gateprof, workload, engine):
+    flags = "--in use --show 'str(arg0)' --top 3"
+    top = sorted(stat(engine, flags, workload("pointers")).top, key=lambda span: span.span)
+    assert [span.show["str(arg0)"] for span in top] == ["word", "", None]
+    table = gateprof("stat", flags, workload("pointers"), engine=engine).check().stderr
+    assert "str(arg0)=?" in table

@@ -158,12 +158,14 @@ static void draft_tracepoint(struct kernel *kernel, const struct gp_hook *hook)
 	struct draft *draft = tracepoint_draft(kernel, id_of(hook->event));
 	struct action action = action_of(hook);
 
+	draft->site.system_call = strstr(hook->event->tracepoint, "syscalls:") != NULL;
 	if (hook->effect == GP_EFFECT_SPAN) {
 		struct action leave = { .gate = hook->gate, .verb = VERB_POP };
+		struct draft *exit = tracepoint_draft(kernel, id_of(hook->end_event));
 
 		action.verb = VERB_CALL;
-		kernel_draft_action(kernel, tracepoint_draft(kernel, id_of(hook->end_event)), leave,
-				    true);
+		exit->site.system_call = true;
+		kernel_draft_action(kernel, exit, leave, true);
 	}
 	if (hook->point->kind == GP_POINT_EVENT)
 		draft->site.own_column = column_counting(kernel, hook->event);

@@ -50,7 +50,8 @@ static void take_span(struct kernel *kernel, const struct span_notice *notice)
 	if (kernel->config.rules)
 		memcpy(&kept, &notice->counts[kernel->config.columns], sizeof(kept));
 	for (int i = 0; i < GP_MAX_STRINGS; i++)
-		span.strings[i] = kept.strings[i];
+		if (kept.strings[i][0] || kept.strings[i][1] != UNREADABLE)
+			span.strings[i] = kept.strings[i];
 	for (unsigned i = 0; i < kernel->plan->events->len; i++)
 		if (kernel->column_of[i] != NO_COLUMN)
 			counts[i] = MAX((int64_t)notice->counts[kernel->column_of[i]], 0);

@@ -301,6 +301,8 @@ INLINE void fire(void *context, const __u64 *regs, __u64 cookie)
 	}
 	thread->hit.context = (__u64)context;
 	thread->hit.site = cookie;
+	if (shape.strings)
+		thread->hit.in_system_call = site->system_call;
 	thread->hit.cpu = bpf_get_smp_processor_id();
 	thread->hit.may_open = board.enabled & cpu->measured;
 	if (regs)

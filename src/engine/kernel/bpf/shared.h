@@ -230,8 +230,9 @@ struct site {
 	__u32 typical_ns, times_timed; /* how long its program runs: see time_hit() */
 	__u8 actions, trap, step, hold;
 	__u8 go, reads_caller;
-	__u8 shared;	 /* a hold whose address has a site of the other program too */
-	__u8 own_column; /* a column that is about to count this very hit; or 0 */
+	__u8 system_call; /* its tracepoint's fields are a program's values */
+	__u8 shared;	  /* a hold whose address has a site of the other program too */
+	__u8 own_column;  /* a column that is about to count this very hit; or 0 */
 };
 
 /* A cookie is the site, under the process that the probe was placed for (0: any). */
@@ -250,7 +251,7 @@ struct hit {
 	__u64 ip, frame, return_address, caller, result;
 	__u32 site, cpu, operands;
 	__s32 shift;
-	__u8 trap, may_open, inside;
+	__u8 trap, may_open, inside, in_system_call;
 	__u8 passed; /* a return closed a span that had later ones still open above it */
 };
 
@@ -363,6 +364,7 @@ struct span {
 	struct amount vectors[MAX_WIDTH]; /* at the opening; while paused, the sum so far */
 };
 
+#define UNREADABLE 1 /* in the second byte of an empty string */
 struct kept {
 	__u64 slots[GP_MAX_CAPTURES];
 	char strings[GP_MAX_STRINGS][GP_STRING_BYTES];

@@ -52,12 +52,15 @@ INLINE struct kept *kept_by(const struct span_key *key)
 	return bpf_map_lookup_elem(&kept, &(struct span_key){ key->owner, key->gate });
 }
 
-INLINE void read_string(char *out, __u64 address)
+/* A program's own pointer is never followed into the kernel. */
+INLINE void read_string(char *out, __u64 address, bool in_kernel)
 {
-	if ((__s64)address < 0)
-		bpf_probe_read_kernel_str(out, GP_STRING_BYTES, (void *)address);
-	else
-		bpf_probe_read_user_str(out, GP_STRING_BYTES, (void *)address);
+	long size = in_kernel && (__s64)address < 0
+			    ? bpf_probe_read_kernel_str(out, GP_STRING_BYTES, (void *)address)
+			    : bpf_probe_read_user_str(out, GP_STRING_BYTES, (void *)address);
+
+	if (size <= 1)
+		out[1] = size < 0 ? UNREADABLE : 0;
 }
 
 /* False where the value is not available at this site. */
@@ -66,6 +69,7 @@ VERIFIED_ONCE int capture(struct hit *hit, struct capture *what, struct kept *in
 {
 	__u64 string;
 	__u64 *value;
+	bool in_kernel;
 
 	fence();
 	if (!hit || !what || !into || slot >= GP_MAX_CAPTURES)
@@ -81,6 +85,7 @@ VERIFIED_ONCE int capture(struct hit *hit, struct capture *what, struct kept *in
 	else if (!read_operand(hit->context, hit->operands, what->argument, value))
 		return false;
 
+	in_kernel = hit->trap >= TRAP_TRACEPOINT && !hit->in_system_call;
 	string = what->string_slot;
 	fence();
 	if (!shape.strings || what->string == STRING_NONE || string >= GP_MAX_STRINGS)
@@ -88,13 +93,14 @@ VERIFIED_ONCE int capture(struct hit *hit, struct capture *what, struct kept *in
 	if (what->at_close != at_close) {
 		/* A probe cannot take a page fault: by now the function has brought the page in. */
 		if (at_close && what->string == STRING_POINTER && !into->strings[string][0])
-			read_string(into->strings[string], *value);
+			read_string(into->strings[string], *value, in_kernel);
 	} else if (what->string == STRING_POINTER) {
-		read_string(into->strings[string], *value);
+		read_string(into->strings[string], *value, in_kernel);
 	} else {
 		read_string(into->strings[string],
 			    hit->context + (what->string == STRING_ARRAY ? what->field_offset
-									 : (__u16)*value));
+									 : (__u16)*value),
+			    true);
 	}
 	return true;
 }
