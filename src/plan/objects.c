@@ -1,14 +1,10 @@
 /* The objects that a target is known to load, before it is started or attached to. */
 #include "plan/target.h"
 
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
-enum {
-	MOST_ARGUMENTS = 256,
-	LONGEST_SHEBANG = 256,
-};
+#define MOST_ARGUMENTS 256
 
 static void know(struct gp_plan *plan, struct gp_object *object)
 {
@@ -29,21 +25,6 @@ static struct gp_error *know_program(struct gp_plan *plan, const char *path)
 	return NULL;
 }
 
-/* A script's first line, without its "#!" if it has one; NULL for an ELF or unreadable file. */
-static char *script_line(const char *path)
-{
-	char head[LONGEST_SHEBANG] = "";
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	ssize_t size = fd < 0 ? -1 : read(fd, head, sizeof(head) - 1);
-
-	if (fd >= 0)
-		close(fd);
-	if (size < 0 || g_str_has_prefix(head, "\177ELF"))
-		return NULL;
-	return g_str_has_prefix(head, "#!") ? g_strndup(head + 2, strcspn(head + 2, "\r\n"))
-					    : g_strdup("");
-}
-
 /* Most words name no program, and that is no error. Returns whether this one names a script. */
 static bool know_word(struct gp_plan *plan, const char *word)
 {
@@ -55,7 +36,7 @@ static bool know_word(struct gp_plan *plan, const char *word)
 
 	if (nowhere)
 		return false;
-	line = script_line(path);
+	line = gp_script_line(path);
 	if (!line)
 		gp_error_free(know_program(plan, path));
 	return line && *line && !not_here;
@@ -73,10 +54,20 @@ static bool know_words(struct gp_plan *plan, const char *text)
 	return scripted;
 }
 
+/* Whether the program's -c takes a line of shell; python's does not. */
+static bool takes_shell_text(const char *program)
+{
+	static const char *const others[] = { "su", "sg", "runuser", "flock", "script", NULL };
+	g_autofree char *name = g_path_get_basename(program);
+
+	return g_str_has_suffix(name, "sh") || g_strv_contains(others, name);
+}
+
 static struct gp_error *know_command(struct gp_plan *plan, bool *scripted)
 {
 	char **arguments = plan->target.command;
-	g_autofree char *line = script_line(plan->target.program);
+	g_autofree char *line = gp_script_line(plan->target.program);
+	bool has_shell = false;
 
 	if (line) {
 		*scripted = true;
@@ -85,9 +76,10 @@ static struct gp_error *know_command(struct gp_plan *plan, bool *scripted)
 		GP_TRY(know_program(plan, plan->target.program));
 	}
 	for (unsigned i = 1; i < MOST_ARGUMENTS && arguments[i]; i++) {
-		bool is_shell_text =
-			arguments[i - 1][0] == '-' && g_str_has_suffix(arguments[i - 1], "c");
+		const char *before = arguments[i - 1];
+		bool is_shell_text = has_shell && before[0] == '-' && g_str_has_suffix(before, "c");
 
+		has_shell |= takes_shell_text(before);
 		*scripted |= know_word(plan, arguments[i]);
 		if (is_shell_text || g_str_has_prefix(arguments[i], "LD_PRELOAD="))
 			*scripted |= know_words(plan, arguments[i]);

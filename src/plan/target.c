@@ -3,11 +3,14 @@
 #include "pmu/topology.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <mntent.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define LONGEST_SHEBANG 256
 
 /* 0 if the file can be executed, else why not. */
 static int executable(const char *path)
@@ -56,6 +59,38 @@ struct gp_error *gp_find_program(const char *name, char **path)
 			failure = EACCES;
 	}
 	return cannot_run(name, failure);
+}
+
+char *gp_script_line(const char *path)
+{
+	char head[LONGEST_SHEBANG] = "";
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	ssize_t size = fd < 0 ? -1 : read(fd, head, sizeof(head) - 1);
+
+	if (fd >= 0)
+		close(fd);
+	if (size < 0 || g_str_has_prefix(head, "\177ELF"))
+		return NULL;
+	return g_str_has_prefix(head, "#!") ? g_strndup(head + 2, strcspn(head + 2, "\n"))
+					    : g_strdup("");
+}
+
+/* Known before an engine is chosen, so that no engine's refusal stands in for the real cause. */
+static struct gp_error *check_interpreter(const char *name, const char *path)
+{
+	g_autofree char *line = gp_script_line(path);
+	char *interpreter = line ? line + strspn(line, " \t") : NULL;
+
+	if (!interpreter || !*interpreter)
+		return NULL;
+	interpreter[strcspn(interpreter, " \t")] = '\0';
+	if (executable(interpreter) != ENOENT)
+		return NULL;
+	if (g_str_has_suffix(interpreter, "\r"))
+		return gp_error_new(GP_ERROR_NO_COMMAND, "save it with Unix line ends",
+				    "cannot run %s: its #! line ends in a carriage return", name);
+	return gp_error_new(GP_ERROR_NO_COMMAND, NULL,
+			    "cannot run %s: its interpreter %s does not exist", name, interpreter);
 }
 
 /* The process that a thread belongs to; 0 if there is no such thread. */
@@ -181,8 +216,10 @@ struct gp_error *gp_target_init(struct gp_target *target, const struct gp_spec *
 		.machine = spec->all_cpus || spec->cpus->len || spec->cgroup,
 		.inherit = !spec->no_inherit,
 	};
-	if (spec->command)
+	if (spec->command) {
 		GP_TRY(gp_find_program(spec->command[0], &target->program));
+		GP_TRY(check_interpreter(spec->command[0], target->program));
+	}
 	if (spec->cgroup)
 		GP_TRY(find_cgroup(target, spec->cgroup));
 	GP_TRY(find_tasks(target, spec));

@@ -15,6 +15,8 @@ static inline bool gp_target_is_command(const struct gp_target *target)
 
 /* As execvp() would find it. The error is a shell's 126 or 127. */
 struct gp_error *gp_find_program(const char *name, char **path);
+/* A script's first line, without its "#!" if it has one; NULL for an ELF or unreadable file. */
+char *gp_script_line(const char *path);
 
 /* Fills plan->known_objects. `scripted`: a script will start programs that cannot be foreseen. */
 struct gp_error *gp_plan_find_objects(struct gp_plan *plan, bool *scripted);

@@ -99,6 +99,21 @@ def test_a_command_that_cannot_run_gives_a_shells_status(gateprof, tmp_path, tex
     assert "program" in gateprof("stat ./program").check(status).stderr
 
 
+@pytest.mark.parametrize(
+    "line, cause", [("#!/bin/sh\r\n", "carriage return"), ("#! /absent -x\n", "/absent does not")]
+)
+def test_a_bad_interpreter_is_named_whatever_the_engine(gateprof, engine, tmp_path, line, cause):
+    (tmp_path / "program").write_bytes(line.encode())
+    (tmp_path / "program").chmod(0o755)
+    assert cause in gateprof("stat --in main ./program", engine=engine).check(127).stderr
+
+
+def test_only_a_shells_text_is_searched_for_programs(gateprof, workload):
+    text = f"{workload('faults')[0]} 1"
+    gateprof("stat --dry-run --in touch --", ["env", "sh", "-ec", text]).check()
+    gateprof("stat --dry-run --in touch --", ["grep", "-c", text]).check(125)
+
+
 def test_a_signal_gives_128_and_its_number(stat):
     assert stat(None, "", ["sh", "-c", "kill -9 $$"], status=137).exit_status == 137
 
