@@ -184,7 +184,7 @@ static char *complete(struct completion *completion, unsigned cursor)
 			continue;
 		if (cursor == 1)
 			cli_offer(completion, row[1], row[2]);
-		else if (g_str_equal(row[1], completion->words[1]))
+		else if (g_strcmp0(row[1], completion->words[1]) == 0)
 			return complete_arguments(completion, cursor);
 	}
 	if (cursor == 1 && completion->word[0] == '-') {

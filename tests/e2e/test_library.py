@@ -123,6 +123,15 @@ def test_a_regions_own_system_calls_are_taken_off(regions):
     assert outer.total == 0 < outer.raw
 
 
+@pytest.mark.needs("exact-counters")
+def test_a_regions_own_instructions_are_taken_off(machine, workload):
+    linking = f"-L{machine.build} -lgateprof -Wl,-rpath,{machine.build},--allow-shlib-undefined"
+    result = result_of(machine.run(workload("self_regions", "instructions:u", flags=linking)))
+    empty = result.gate("empty").events["instructions:u"]
+    # What is left is the workload's look at errno, and its call of getpagesize().
+    assert empty.per_span.p50 == empty.per_span.min < 40 < empty.raw / 50 - 100
+
+
 def test_a_span_in_another_thread_or_process_is_missed(regions):
     gate = result_of(regions("page-faults", "foreign"))
     assert (gate.spans, gate.missed) == (0, 1)
