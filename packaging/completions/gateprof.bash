@@ -4,7 +4,7 @@
 _gateprof() {
 	# shellcheck disable=SC2034 # _init_completion sets them all.
 	local cur prev words cword
-	local program=${1/#\~\//$HOME/} lines kind rest line added
+	local program=${1/#\~\//$HOME/} lines kind rest line added quotes
 	_init_completion -n =: || return
 	words[cword]=$cur
 	mapfile -t lines < <("$program" complete "$cword" "${words[@]}" 2>/dev/null)
@@ -22,11 +22,12 @@ _gateprof() {
 		_filedir
 		;;
 	words)
-		# $2 is as much of the word as readline will replace.
+		# $2 is as much of the word as readline will replace. An open quote needs no escapes.
+		quotes=${cur//[^\'\"]/}
 		for line in "${lines[@]:1}"; do
 			line=${line%%$'\t'*}
 			added=${line:${#rest}}
-			[[ -z $added || $cur =~ (^|=)[\'\"] ]] || printf -v added %q "$added"
+			((!${#added} || ${#quotes} % 2)) || printf -v added %q "$added"
 			COMPREPLY+=("$2$added")
 		done
 		[[ ${COMPREPLY[0]-} != *: ]] || compopt -o nospace

@@ -147,9 +147,8 @@ static char *complete_list(struct completion *completion, unsigned operands)
 }
 
 /* Returns what the shell should offer: see gateprof-complete(1). */
-static char *complete_arguments(struct completion *completion, unsigned cursor)
+static char *complete_arguments(struct completion *completion, const char *command, unsigned cursor)
 {
-	const char *command = completion->words[1];
 	bool lists = g_str_equal(command, "list");
 	g_autoptr(GPtrArray) usage = search_help(command, NULL, "^Usage:.* \\[COMMAND ");
 	g_autoptr(GPtrArray) rows =
@@ -185,7 +184,7 @@ static char *complete(struct completion *completion, unsigned cursor)
 		if (cursor == 1)
 			cli_offer(completion, row[1], row[2]);
 		else if (g_strcmp0(row[1], completion->words[1]) == 0)
-			return complete_arguments(completion, cursor);
+			return complete_arguments(completion, row[1], cursor);
 	}
 	if (cursor == 1 && completion->word[0] == '-') {
 		cli_offer(completion, "--help", "Show the commands");
