@@ -85,3 +85,10 @@ def test_an_exception_leaves_a_span_unclosed(stat, workload, engine):
 
 def test_an_exception_caught_inside_does_not_end_the_span(stat, workload, engine):
     check_spans(stat(engine, "--in shop::recover -e page-faults", workload("throws"), status=3), 30)
+
+
+@pytest.mark.engines("kernel")
+def test_the_return_from_a_signal_is_a_span_like_any_system_call(stat, engine):
+    script = "trap : USR1; kill -USR1 $$; kill -USR1 $$; kill -USR1 $$"
+    gate = stat(engine, "--in syscall:rt_sigreturn -e page-faults", ["sh", "-c", script])
+    assert (gate.spans, gate.unclosed) == (3, 0)

@@ -167,10 +167,11 @@ static struct gp_error *scan(struct kernel *kernel, struct process *process, uns
 		holds_exec |= kernel_probe_set(kernel, object)->holds_exec;
 		g_ptr_array_add(objects, object);
 	}
+	GP_TRY(attach_objects(kernel, process, objects, new_gates));
 	/* Nothing will hold this one at an exec, so it is ready for the likeliest. */
 	if (!holds_exec)
-		g_ptr_array_extend(objects, kernel->plan->known_objects, NULL, NULL);
-	GP_TRY(attach_objects(kernel, process, objects, new_gates));
+		GP_TRY(attach_objects(kernel, process, kernel->plan->known_objects,
+				      &(unsigned){ 0 }));
 	return kernel_arm_watches(kernel, process, NULL);
 }
 

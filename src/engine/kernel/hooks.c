@@ -153,6 +153,16 @@ static struct action action_of(const struct gp_hook *hook)
 	return action;
 }
 
+/* rt_sigreturn forgets its own number, so only the tracepoint of all calls sees it return. */
+static uint64_t exit_of(const struct gp_hook *system_call)
+{
+	g_autoptr(gp_tracepoint) any = NULL;
+
+	if (g_str_has_suffix(system_call->end_event->tracepoint, "sigreturn"))
+		gp_error_free(gp_tracepoint_open("raw_syscalls", "sys_exit", &any));
+	return any ? any->id : id_of(system_call->end_event);
+}
+
 static void draft_tracepoint(struct kernel *kernel, const struct gp_hook *hook)
 {
 	struct draft *draft = tracepoint_draft(kernel, id_of(hook->event));
@@ -161,7 +171,7 @@ static void draft_tracepoint(struct kernel *kernel, const struct gp_hook *hook)
 	draft->site.system_call = strstr(hook->event->tracepoint, "syscalls:") != NULL;
 	if (hook->effect == GP_EFFECT_SPAN) {
 		struct action leave = { .gate = hook->gate, .verb = VERB_POP };
-		struct draft *exit = tracepoint_draft(kernel, id_of(hook->end_event));
+		struct draft *exit = tracepoint_draft(kernel, exit_of(hook));
 
 		action.verb = VERB_CALL;
 		exit->site.system_call = true;
