@@ -61,6 +61,7 @@ def cost() -> None:
             "two threads": lambda: call_ns(gated("--in tiny -e duration_time", threads=2)),
             "with counters": lambda: call_ns(gated(f"--in tiny -e {COUNTERS}")),
             "with --if": lambda: call_ns(gated("--in tiny -e duration_time --if arg0")),
+            "a 30 ns function": lambda: call_ns(gated("--in chain -e duration_time", steps=30)),
             "uftrace": lambda: uftrace("", CALLS // 4),
             "uftrace with faults": lambda: uftrace("-T tiny@read=page-fault", CALLS // 20),
             "bpftrace": bpftrace,
@@ -99,7 +100,6 @@ def start() -> None:
     )
     added = statistics.median(a - b for a, b in zip(figures["gated"], figures["bare"]))
     frame.goal("added to a run, start to finish", added, "ms", at_most=30)
-    # A child's peak includes its parent's at the fork, so two crowds are compared.
     few, many = (memory_kib(gated("--in tiny", calls=1000, threads=n)) for n in (128, 256))
     frame.goal("memory for each thread, its own stack included", (many - few) / 128, "KiB", 1024)
 

@@ -137,6 +137,11 @@ def test_every_thread_and_child_gets_its_counters(unharmed, workload, case, span
     assert "reason" not in gate.events["page-faults"]
 
 
+def test_a_rejected_span_makes_no_row(stat, workload, engine):
+    gate = stat(engine, "--in twice --if 'arg0 > 7' --by arg0", workload("awkward"))
+    assert (gate.spans, gate.rejected, [row.spans for row in gate.by]) == (4, 16, [2, 2])
+
+
 def test_a_thread_may_be_cancelled_anywhere(unharmed, workload):
     result = unharmed("--in waits --in read --in tiny", workload("unruly", "cancels_threads"))
     assert (result.gate("waits").spans, result.gate("waits").unclosed) == (0, 20)
@@ -212,7 +217,7 @@ def test_a_sanitizer_runs_beside_the_agent(unharmed, workload, sanitizer):
 def test_an_unfit_child_goes_to_the_kernel_engine_or_is_marked(stat, workload, engine, second):
     dynamic, static = (workload.build("unruly", flags=flags) for flags in ("-O2", "-O2 -static"))
     script = f"{dynamic} plain; {second.format(static=static, dynamic=dynamic)} plain"
-    gate = stat(engine, f"--pending {TOUCH}", ["sh", "-c", script])
+    gate = stat(engine, f"--pending {TOUCH}", "sh", stdin=script)
     if engine == "inline":
         assert faults(gate) == (20, 5)
     else:

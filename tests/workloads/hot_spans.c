@@ -5,7 +5,6 @@
 #include "workload.h"
 
 #include <pthread.h>
-#include <sys/resource.h>
 
 enum {
 	PARTS = 10,
@@ -65,12 +64,26 @@ static void *run(void *result)
 	return NULL;
 }
 
+/* Unlike getrusage(), this forgets what the process held before exec(). */
+static long peak_kib(void)
+{
+	FILE *status = fopen("/proc/self/status", "r");
+	char line[256];
+	long kib = 0;
+
+	REQUIRE(status);
+	while (fgets(line, sizeof(line), status))
+		if (strncmp(line, "VmHWM:", 6) == 0)
+			kib = strtol(line + 6, NULL, 10);
+	(void)fclose(status);
+	return kib;
+}
+
 int main(int argc, char **argv)
 {
 	long count = parameter(argv, "threads", 1);
 	static pthread_t threads[MOST_THREADS];
 	static double best[MOST_THREADS];
-	struct rusage usage;
 	double worst = 0;
 
 	calls = parameter(argv, "calls", 1000000);
@@ -84,7 +97,6 @@ int main(int argc, char **argv)
 		pthread_join(threads[i], NULL);
 		worst = best[i] > worst ? best[i] : worst;
 	}
-	getrusage(RUSAGE_SELF, &usage);
-	printf("%.2f ns a call, %ld KiB\n", worst, usage.ru_maxrss);
+	printf("%.2f ns a call, %ld KiB\n", worst, peak_kib());
 	return 0;
 }

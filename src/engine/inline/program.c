@@ -160,6 +160,7 @@ struct gp_program gp_program_vet(pid_t pid, const char *path)
 		g_autofree char *current = next;
 
 		next = vet_one(pid, current, &program);
+		program.is_script |= next != NULL;
 	}
 	program.runs &= !next;
 	g_free(next);

@@ -8,7 +8,8 @@
 struct gp_program {
 	const char *obstacle; /* why the agent cannot be loaded into it ("is static"); or NULL */
 	bool is_static;	      /* and that is the only obstacle */
-	bool runs;	      /* false: exec() is bound to fail */
+	bool is_script;
+	bool runs;			   /* false: exec() is bound to fail */
 	char first[GP_LIBRARY_NAME_BYTES]; /* a sanitizer's runtime, which must come first; or "" */
 };
 

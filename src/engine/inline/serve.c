@@ -123,7 +123,27 @@ static struct gp_error *open_kernel_engine(struct gp_inline *session)
 	return NULL;
 }
 
-/* The process waits for our reply, just before exec(): as a command does for attach(). */
+/*
+ * The process waits for our reply just before exec(), as a command does for attach(). A static
+ * program has no loader to stop in, so the engine must be told which one is coming.
+ */
+static struct gp_error *attach_kernel_engine(struct gp_inline *session, pid_t pid,
+					     const char *program)
+{
+	struct gp_target *target = &session->plan->target;
+	g_autofree char *coming = g_strdup(program);
+	char *command = target->program;
+	struct gp_object *object;
+	struct gp_error *error;
+
+	target->program = coming;
+	error = gp_kernel_engine.attach(session->kernel, pid);
+	target->program = command;
+	if (error || gp_program_vet(pid, program).is_script)
+		return error;
+	return gp_objects_open(session->plan->objects, pid, program, &object);
+}
+
 static void hand_over(struct gp_inline *session, pid_t pid, const char *program, const char *why)
 {
 	g_autoptr(gp_error) error = NULL;
@@ -134,7 +154,7 @@ static void hand_over(struct gp_inline *session, pid_t pid, const char *program,
 		session->kernel_refusal = refusal ? g_strdup(gp_error_message(refusal)) : NULL;
 	}
 	if (pid && session->kernel) {
-		error = gp_kernel_engine.attach(session->kernel, pid);
+		error = attach_kernel_engine(session, pid, program);
 		gp_kernel_engine.enable(session->kernel, session->channel->control->enabled);
 		if (!error)
 			return;

@@ -110,6 +110,11 @@ static enum verdict judge_opening(struct track *track, const struct gp_action *a
 	return TAKEN;
 }
 
+HOT bool keyed_by_span(void)
+{
+	return control->by_caller || control->by_value;
+}
+
 bool account_opening(struct thread *thread, struct track *track, const struct gp_action *action,
 		     const struct hit *hit)
 {
@@ -118,14 +123,11 @@ bool account_opening(struct thread *thread, struct track *track, const struct gp
 
 	if (UNLIKELY(gate->delivers))
 		track->number = FETCH_ADD(arena->gates[gate->index].numbered, 1) + 1;
-	if (UNLIKELY(!track->outcomes || control->by_caller || control->by_value)) {
-		struct gp_cell *outcomes = row_find(thread, track, false);
-
-		if (!outcomes) {
-			FETCH_ADD(arena->gates[gate->index].missed, 1);
-			return false;
-		}
-		track->outcomes = outcomes;
+	if (UNLIKELY(!track->outcomes) &&
+	    !(track->outcomes =
+		      row_find(thread, track, keyed_by_span() ? NO_KEYS : OPENING_KEYS))) {
+		FETCH_ADD(arena->gates[gate->index].missed, 1);
+		return false;
 	}
 	if (UNLIKELY(verdict != TAKEN)) {
 		track->outcomes->outcomes.rejected += verdict == REJECTED;
@@ -259,15 +261,19 @@ HOT bool add_span(struct thread *thread, struct track *track, uint32_t row)
 	return true;
 }
 
-static void add_cut_span(struct thread *thread, const struct track *track)
+static void add_cut_span(struct thread *thread, const struct track *track, bool counted)
 {
-	for (uint32_t events = track->gate->events; events; events &= events - 1) {
+	struct gp_cell *outcomes = keyed_by_span() ? row_find(thread, track, OPENING_KEYS) : NULL;
+
+	outcomes = outcomes ? outcomes : track->outcomes;
+	outcomes->outcomes.unclosed++;
+	for (uint32_t events = counted ? track->gate->events : 0; events; events &= events - 1) {
 		unsigned event = __builtin_ctz(events);
 		uint64_t unused = 0;
 
-		add_rest(thread, track, track->outcomes->row, event);
+		add_rest(thread, track, outcomes->row, event);
 		if (thread->meters.times_lanes[event])
-			cover(thread, track, track->outcomes->row, event, &unused);
+			cover(thread, track, outcomes->row, event, &unused);
 	}
 }
 
@@ -314,8 +320,8 @@ static enum gp_outcome account_return(struct thread *thread, struct track *track
 	struct gp_cell *outcomes = track->outcomes;
 	bool taken = LIKELY(!track->gate->rules) || judge_closing(thread, track, hit);
 
-	if (UNLIKELY(control->by_value))
-		outcomes = row_find(thread, track, true);
+	if (UNLIKELY(keyed_by_span()) && taken)
+		outcomes = row_find(thread, track, ALL_KEYS);
 	if (UNLIKELY(!outcomes) || (LIKELY(taken) && !add_span(thread, track, outcomes->row))) {
 		track->outcomes->outcomes.missed++;
 		return GP_REJECTED;
@@ -337,9 +343,7 @@ void account_closing(struct thread *thread, struct track *track, const struct hi
 	} else if (ending == LOST) {
 		track->outcomes->outcomes.missed++;
 	} else {
-		track->outcomes->outcomes.unclosed++;
-		if (ending == CUT_NOW)
-			add_cut_span(thread, track);
+		add_cut_span(thread, track, ending == CUT_NOW);
 	}
 	if (UNLIKELY(track->gate->delivers))
 		deliver_closing(thread, track, outcome, ending != CUT_EARLIER);

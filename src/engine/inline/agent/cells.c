@@ -88,7 +88,7 @@ struct gp_cell *bucket_find(struct cells *cells, uint32_t row, unsigned event, u
 			(struct gp_cell){ .head = head, .key = floor, .bucket.min = UINT64_MAX });
 }
 
-static void add_values(struct gp_cell *row, const struct track *track, bool closed)
+static void add_values(struct gp_cell *row, const struct track *track, bool returned)
 {
 	const struct gp_agent_rules *rules = in_control(track->gate->rules);
 
@@ -97,14 +97,14 @@ static void add_values(struct gp_cell *row, const struct track *track, bool clos
 
 		if (slot == GP_NO_SLOT)
 			continue;
-		row->identity.keyless |= rules->captures[slot].is_return && !closed;
+		row->identity.keyless |= rules->captures[slot].is_return && !returned;
 		row->identity.values[i] =
 			gp_extend(track->captured->slots[slot], rules->captures[slot].size,
 				  rules->captures[slot].is_signed);
 	}
 }
 
-struct gp_cell *row_find(struct thread *thread, const struct track *track, bool closed)
+static struct gp_cell *keyed_row(struct thread *thread, const struct track *track, bool returned)
 {
 	struct gp_cell model = { .kind = GP_CELL_ROW, .gate = track->gate->index };
 	uint64_t caller = control->by_caller ? track->return_address : 0;
@@ -112,19 +112,30 @@ struct gp_cell *row_find(struct thread *thread, const struct track *track, bool 
 
 	model.identity.pid = control->by_process || control->by_thread ? thread->pid : 0;
 	model.identity.tid = control->by_thread ? thread->tid : 0;
-	add_values(&model, track, closed);
+	add_values(&model, track, returned);
+	if (model.identity.keyless)
+		return NULL;
 	model.key = mix(mix(mix(mix(1, model.identity.tid), caller), model.identity.values[0]),
 			model.identity.values[1]);
-	row = model.identity.keyless ? NULL : known_cell(&thread->cells, model.head, model.key);
-	if (!row && !model.identity.keyless && ++thread->cells.keyed_rows > MOST_KEYED_ROWS) {
+	row = known_cell(&thread->cells, model.head, model.key);
+	if (row)
+		return row;
+	if (++thread->cells.keyed_rows > MOST_KEYED_ROWS) {
 		report_trouble(GP_TROUBLE_ROWS);
-		model.identity.keyless = true;
+		return NULL;
 	}
-	if (!row) {
-		model.key = model.identity.keyless ? 0 : model.key;
-		model.identity.caller = caller ? modules_name_address(caller) : 0;
-		row = cell_find(&thread->cells, model);
-	}
+	model.identity.caller = caller ? modules_name_address(caller) : 0;
+	return add_cell(&thread->cells, model);
+}
+
+struct gp_cell *row_find(struct thread *thread, const struct track *track, enum keys keys)
+{
+	struct gp_cell *row = keys == NO_KEYS ? NULL : keyed_row(thread, track, keys == ALL_KEYS);
+
+	if (!row)
+		row = cell_find(&thread->cells, (struct gp_cell){ .kind = GP_CELL_ROW,
+								  .gate = track->gate->index,
+								  .identity.keyless = true });
 	if (!row)
 		return NULL;
 	return cell_find(&thread->cells,

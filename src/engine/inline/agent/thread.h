@@ -33,7 +33,7 @@ struct process {
 /* One gate in one thread. */
 struct track {
 	struct gp_cell **quiet;	  /* `cache`, while quick.S may open it; else NULL */
-	struct gp_cell *outcomes; /* of its row; NULL until that is known */
+	struct gp_cell *outcomes; /* of its row, or the gate's where spans differ in theirs */
 	uint8_t fenced;		  /* for how many more short spans quick.S uses fences */
 	unsigned spans;
 	struct gp_cell **cache;
@@ -210,8 +210,13 @@ void quick_take_over(struct thread *thread);
 /* cells.c. Each returns NULL when memory has run out. */
 struct gp_cell *cell_find(struct cells *cells, struct gp_cell model);
 struct gp_cell *bucket_find(struct cells *cells, uint32_t row, unsigned event, uint64_t floor);
-/* The outcomes of the row that the track's span belongs in, by what is known of it so far. */
-struct gp_cell *row_find(struct thread *thread, const struct track *track, bool closed);
+enum keys {
+	NO_KEYS,
+	OPENING_KEYS,
+	ALL_KEYS
+};
+/* The outcomes of the row that the track's span belongs in; the gate's own if it lacks a key. */
+struct gp_cell *row_find(struct thread *thread, const struct track *track, enum keys keys);
 
 /* span.c */
 struct track *spare_track(struct thread *thread);
