@@ -12,7 +12,7 @@
 
 #define URGENT (-10) /* as a nice value */
 
-extern const struct cli_command cli_record;
+extern const struct cli_command cli_list, cli_record;
 
 static int describe(const struct gp_spec *spec)
 {
@@ -148,7 +148,17 @@ static int run_record(int argc, char **argv)
 	if (error)
 		return cli_fail(error);
 
-	int status = gp_spec_get(spec, "dry-run") ? describe(spec) : open_and_record(spec, argv);
+	char *list_regs[] = { "list", "regs", NULL };
+	int status;
+
+	/* As in perf. */
+	if (!g_strcmp0(gp_spec_get(spec, "user-regs"), "?") ||
+	    !g_strcmp0(gp_spec_get(spec, "intr-regs"), "?"))
+		status = cli_list.run(2, list_regs);
+	else if (gp_spec_get(spec, "dry-run"))
+		status = describe(spec);
+	else
+		status = open_and_record(spec, argv);
 
 	gp_spec_free(spec);
 	return status;

@@ -12,8 +12,9 @@ struct gp_mark_span {
 
 /* Only `n_spans` of the spans are written. Then comes the record of a tracepoint, if it has one. */
 struct gp_mark {
-	unsigned long long stepped; /* the probed instruction being stepped out of line, or 0 */
-	unsigned char wanted;	    /* 0: the sample is outside every gate */
+	unsigned long long stepped;  /* the probed instruction being stepped out of line, or 0 */
+	unsigned long long just_hit; /* the probe that the thread was in a moment ago, or 0 */
+	unsigned char wanted;	     /* 0: the sample is outside every gate */
 	unsigned char knows_context, in_softirq, in_hardirq;
 	unsigned char after_breakpoint; /* the user's instruction pointer follows one */
 	unsigned char n_spans;

@@ -121,6 +121,8 @@ static struct gp_error *choose_stacks(struct gp_subscription *s)
 {
 	if (s->event->call_graph)
 		GP_TRY(gp_sampling_read_call_graph(s->event->call_graph, s));
+	if (s->event->max_stack)
+		s->max_stack = MIN(s->event->max_stack, UINT16_MAX);
 	if (s->event->stack_size && s->stack_bytes)
 		s->stack_bytes = (MIN(s->event->stack_size, GP_MAX_STACK_BYTES) + 7) & ~7u;
 	return NULL;
@@ -234,6 +236,11 @@ static struct gp_error *check_source(const struct gp_event *event)
 static struct gp_error *complete(struct gp_sampling *sampling, struct gp_subscription *s)
 {
 	GP_TRY(check_source(s->event));
+	if (s->event->user_only)
+		notice(sampling,
+		       "%s: only user code is sampled; the kernel takes root, CAP_PERFMON or "
+		       "kernel.perf_event_paranoid below 2",
+		       s->event->name);
 	s->traced = is_spe(s->event);
 	s->shared = gp_event_is_ibs(s->event) || s->traced || sampling->plan->spec->share_sampler;
 	GP_TRY(choose_rate(sampling, s));
@@ -358,6 +365,10 @@ struct gp_error *gp_sampling_new(const struct gp_plan *plan, struct gp_sampling 
 	sampling->notices = g_ptr_array_new_with_free_func(g_free);
 	sampling->own_events = g_ptr_array_new_with_free_func((GDestroyNotify)gp_event_free);
 	GP_TRY(gp_sampling_read_flags(sampling, plan->spec));
+	if (!sampling->keeps_all && (plan->spec->keys || plan->spec->by_values->len ||
+				     plan->spec->top || (plan->spec->json && !plan->spec->dry_run)))
+		notice(sampling, "--by, --top and --json do not change a recording: 'gateprof "
+				 "report' sorts it, lists the slowest spans and writes JSON");
 	GP_TRY(sampling->keeps_all ? subscribe_default(sampling) : subscribe_events(sampling));
 	if (sampling->keeps_all ? plan->spec->off_cpu : wants_off_cpu(plan->spec))
 		GP_TRY(subscribe_off_cpu(sampling));

@@ -21,6 +21,7 @@ struct gp_subscription {
 	bool ended;		    /* it no longer samples */
 	enum gp_stacks stacks;
 	uint32_t stack_bytes;
+	uint16_t max_stack; /* frames that the kernel follows; 0 for as many as it will */
 	uint64_t user_regs, intr_regs;
 	GArray *readings; /* unsigned: the plan's events whose values its samples carry */
 };
@@ -61,7 +62,7 @@ void gp_sampling_describe(const struct gp_sampling *sampling, GString *out);
 /* Reads -F, -c, -g, --call-graph, -d, -W and -m. For gp_sampling_new(). */
 struct gp_error *gp_sampling_read_flags(struct gp_sampling *sampling, const struct gp_spec *spec);
 struct gp_error *gp_sampling_read_registers(const struct gp_spec *spec, struct gp_subscription *s);
-/* "fp", "dwarf" or "dwarf,SIZE". */
+/* "fp[,FRAMES]", "dwarf[,BYTES]" or "auto[,BYTES]". */
 struct gp_error *gp_sampling_read_call_graph(const char *text, struct gp_subscription *into);
 /* The most samples a second that the kernel allows one sampler. */
 uint64_t gp_max_sample_rate(void);

@@ -55,10 +55,16 @@ struct gp_error *gp_sampling_read_call_graph(const char *text, struct gp_subscri
 	if (method > GP_STACKS_WHOLE)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "use -g, or --call-graph fp or dwarf",
 				    "call stacks from branch records are not supported");
-	if (words[1] && (words[2] || method < GP_STACKS_DWARF))
-		return gp_error_new(GP_ERROR_USAGE, "write fp, dwarf[,BYTES] or auto[,BYTES]",
+	if (words[1] && (words[2] || method == GP_STACKS_NONE))
+		return gp_error_new(GP_ERROR_USAGE,
+				    "write fp[,FRAMES], dwarf[,BYTES] or auto[,BYTES]",
 				    "too much in the call-graph method '%s'", text);
-	if (words[1]) {
+	if (words[1] && method == GP_STACKS_FP) {
+		uint64_t frames;
+
+		GP_TRY(gp_parse_count(words[1], 1, UINT16_MAX, &frames));
+		into->max_stack = frames;
+	} else if (words[1]) {
 		struct gp_error *error = gp_parse_count(words[1], 8, 65528, &bytes);
 
 		if (error)

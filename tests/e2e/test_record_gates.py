@@ -242,3 +242,11 @@ def test_a_timer_samples_the_context_beneath_it(record, workload, engine):
     samples = record(engine, "-e cpu-clock -g --context softirq", command).samples()
     assert len(samples) > 10
     assert all(s.context == "softirq" and any("softirq" in f for f in s.stack) for s in samples)
+
+
+@pytest.mark.engines("kernel")
+def test_no_span_of_a_running_target_comes_before_the_samplers(record, workload, machine, engine):
+    target = machine.start(workload("sampled", "pages", calls=10**9, pages=10, wait=1))
+    target.wait_for("ready").kill(signal.SIGUSR1)
+    recording = record(engine, f"{EVERY_FAULT} --in touch --calls 3 -p {target.pid}")
+    assert faults_by_function(recording)["touch"] == 30

@@ -51,15 +51,18 @@ def check_counts(report, periods):
         assert abs(event.counted - event.period) < periods[event.name] + min(periods.values())
 
 
-def test_periods_that_are_no_multiples_are_right_to_one_sample(gateprof, record, workload):
+@pytest.mark.parametrize("gate", ["", pytest.param("--in touch", marks=pytest.mark.needs("root"))])
+def test_periods_that_are_no_multiples_are_right_to_one_sample(record, workload, machine, gate):
     periods = {"a": 7, "b": 10, "c": 64}
-    command = workload("sampled", "pages", calls=20, pages=1000)
+    command = workload("sampled", "pages", calls=20, pages=1000, wait=1)
+    target = machine.start(ONE_CPU, command).wait_for("ready")
     flags = subscriptions("page-faults", "u", **periods)
-    report = record(None, f"{flags} --in touch", ONE_CPU, command).report()
-    assert report.events[0].counted >= 20000
-    for event in report.events:
-        assert abs(event.samples - 20000 / periods[event.name]) <= 1
-        assert abs(event.period - 20000) <= periods[event.name] + 7
+    running = record.start(None, f"{flags} {gate} -p {target.pid}")
+    wait_until(running.path.exists, "the recording")
+    target.kill(signal.SIGUSR1)
+    report = running.result().report()
+    assert 20000 <= report.events[0].counted < 20100
+    check_counts(report, periods)
 
 
 @pytest.mark.needs("exact-counters")

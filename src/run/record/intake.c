@@ -2,7 +2,6 @@
  */
 #include "run/record/readings.h"
 
-#include "perfdata/images.h"
 #include "run/record/kernel_text.h"
 #include "run/record/synthesize.h"
 
@@ -89,18 +88,13 @@ static const struct gp_mark *claim_mark(struct gp_intake *intake,
 	return &cpu->marks[cpu->count].mark;
 }
 
-static bool in_user_code(const struct gp_perf_sample *sample)
-{
-	return (sample->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER;
-}
-
 static struct gp_kernel_place place_in_kernel(struct gp_intake *intake,
 					      const struct gp_perf_sample *sample)
 {
 	const uint64_t *chain = (const uint64_t *)sample->callchain.at;
 	size_t end = 1;
 
-	if (in_user_code(sample))
+	if (gp_in_user_code(sample))
 		return (struct gp_kernel_place){ GP_CONTEXT_TASK };
 	if (!sample->callchain.count || chain[0] != PERF_CONTEXT_KERNEL)
 		return (struct gp_kernel_place){ GP_CONTEXTS };
@@ -111,64 +105,11 @@ static struct gp_kernel_place place_in_kernel(struct gp_intake *intake,
 	return gp_kernel_text_place(intake->kernel, chain + 1, end - 1);
 }
 
-/* Whether it samples by an ordinary interrupt, which is then no part of what it interrupted. */
-static bool samples_by_hardirq(const struct gp_event *event)
-{
-	return event->kind == GP_EVENT_CLOCK ||
-	       (event->kind == GP_EVENT_CORE && gp_registers_native() == &gp_registers_arm64);
-}
-
 static enum gp_context context_of_mark(const struct gp_mark *mark, const struct gp_event *event)
 {
-	if (mark->in_hardirq && !samples_by_hardirq(event))
+	if (mark->in_hardirq && !gp_samples_by_hardirq(event))
 		return GP_CONTEXT_HARDIRQ;
 	return mark->in_softirq ? GP_CONTEXT_SOFTIRQ : GP_CONTEXT_TASK;
-}
-
-static bool is_in_agent(struct gp_engine *engine, const struct gp_perf_sample *sample)
-{
-	uint64_t ip = sample->ip;
-
-	return (in_user_code(sample) ||
-		gp_perf_regs_get(&sample->user_regs, gp_registers_native()->ip, &ip)) &&
-	       engine->ops->is_probe(engine, (pid_t)sample->pid, ip);
-}
-
-/* The kernel's unwinder may get no further than a program's frame, so that is the chain's last. */
-static bool is_in_program(struct gp_engine *engine, const struct gp_words *chain)
-{
-	size_t end = 1;
-
-	while (end < chain->count && gp_word(chain, end) < PERF_CONTEXT_MAX)
-		end++;
-	return end > 1 && engine->ops->filter->owns(engine, gp_word(chain, end - 1));
-}
-
-/*
- * Time and cycles that pass in a probe are the probe's, and so is a fault or a wait in the agent.
- * What an interrupt does meanwhile still happens, as does the fault of an instruction that the
- * kernel runs out of line.
- */
-static bool is_in_probe(struct gp_session *session, const struct gp_event *event,
-			const struct gp_tick *tick, const struct gp_kernel_place *place)
-{
-	const struct gp_perf_sample *sample = &tick->sample;
-	bool is_occurrence = event->kind == GP_EVENT_SOFTWARE || event->kind == GP_EVENT_TRACEPOINT;
-	enum gp_context context = tick->placement.context;
-
-	if (!session->engine ||
-	    (is_occurrence && (context == GP_CONTEXT_SOFTIRQ || context == GP_CONTEXT_HARDIRQ)))
-		return false;
-	if (session->engine->ops->is_probe)
-		return is_in_agent(session->engine, sample);
-	if (!gp_filter_of(session) || is_occurrence || event->kind == GP_EVENT_SWITCHES)
-		return false;
-	if (!in_user_code(sample))
-		return place->in_probe || is_in_program(session->engine, &sample->callchain);
-
-	const struct gp_map *map = gp_tasks_map_at(session->tasks, sample->pid, sample->ip);
-
-	return map && gp_is_probe_path(map->path);
 }
 
 /* The probed instruction has not run yet, though its breakpoint has moved the thread past it. */
@@ -201,12 +142,12 @@ static void place_and_hand_on(struct gp_session *session, struct gp_sampler *sam
 	struct gp_kernel_place place = place_in_kernel(session->intake, &tick->sample);
 
 	placement->context = place.context;
-	if (mark && mark->knows_context && !in_user_code(&tick->sample))
+	if (mark && mark->knows_context && !gp_in_user_code(&tick->sample))
 		placement->context = context_of_mark(mark, event);
 	/* A thread is switched out as a task, whatever it was doing. */
 	if (event->kind == GP_EVENT_SWITCHES)
 		placement->context = GP_CONTEXT_TASK;
-	tick->in_probe = is_in_probe(session, event, tick, &place);
+	tick->in_probe = gp_is_in_probe(session, event, tick, mark, place.in_probe);
 	if (mark && mark->after_breakpoint && place.in_breakpoint)
 		step_back(session->intake, &tick->sample.user_regs);
 	tick->chain = session->intake->chain;

@@ -4,6 +4,7 @@ lib_sources += files(
   'journal.c',
   'keeper.c',
   'kernel_text.c',
+  'probes.c',
   'program.c',
   'readings.c',
   'recorder.c',

@@ -2,6 +2,7 @@
 #include "run/record/session.h"
 
 #include "base/output.h"
+#include "plan/target.h"
 #include "pmu/sampling.h"
 #include "run/run.h"
 
@@ -27,6 +28,7 @@ struct shift {
 	struct gp_session *session;
 	int epoll_fd, timer_fd;
 	bool watching, shut, hurried;
+	bool holds_engine; /* until the samplers are ready */
 };
 
 static const struct gp_listener listener;
@@ -47,8 +49,13 @@ static struct gp_error *on_replace(void *context, struct gp_run *run)
 
 static struct gp_error *on_plan(void *context, struct gp_run *run, struct gp_plan *plan)
 {
-	struct gp_session *session = ((struct shift *)context)->session;
+	struct shift *shift = context;
+	struct gp_session *session = shift->session;
 
+	/* A target that is already running would have spans before there is a sampler. */
+	shift->holds_engine = !gp_target_is_command(&plan->target) && !plan->starts_disabled &&
+			      !plan->spec->dry_run;
+	plan->starts_disabled |= shift->holds_engine;
 	plan->samples = true;
 	session->plan = plan;
 	return gp_sampling_new(plan, &session->sampling);
@@ -157,6 +164,11 @@ static struct gp_error *on_attach(void *context, pid_t child)
 	GP_TRY(watch(shift));
 	if (last)
 		gp_session_enable(last->session, false);
+	if (shift->holds_engine) {
+		gp_run_plan(shift->run)->starts_disabled = false;
+		gp_session_enable(session, true);
+		gp_run_enable(shift->run, true);
+	}
 	recorder->current = shift;
 	recorder->journal->summary.gated |= session->sampling->gated;
 	return NULL;

@@ -212,6 +212,7 @@ static bool select_tick(const struct gp_session *session, const struct gp_feed *
 static void give(struct gp_session *session, struct gp_feed *feed, struct gp_tick *tick,
 		 const struct gp_placement *selected, uint64_t period)
 {
+	feed->given++;
 	if (tick->in_probe) {
 		feed->probe_samples++;
 		feed->probe_period += period;

@@ -23,7 +23,7 @@ struct gp_feed {
 	struct gp_sampler *sampler;
 	struct gp_readings *readings; /* or NULL */
 	bool removed, late;	      /* by --control */
-	uint64_t probe_samples, probe_period, dropped, stacks, cut_stacks;
+	uint64_t given, probe_samples, probe_period, dropped, stacks, cut_stacks;
 };
 
 /* One source of ticks, and the feeds that it serves. */
@@ -83,6 +83,18 @@ static inline const struct gp_filter_ops *gp_filter_of(const struct gp_session *
 	return session->engine ? session->engine->ops->filter : NULL;
 }
 
+static inline bool gp_in_user_code(const struct gp_perf_sample *sample)
+{
+	return (sample->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER;
+}
+
+/* Whether it samples by an ordinary interrupt, which is then no part of what it interrupted. */
+static inline bool gp_samples_by_hardirq(const struct gp_event *event)
+{
+	return event->kind == GP_EVENT_CLOCK ||
+	       (event->kind == GP_EVENT_CORE && gp_registers_native() == &gp_registers_arm64);
+}
+
 /* Takes the error over, if there is one. */
 static inline void gp_session_fail(struct gp_session *session, struct gp_error *error)
 {
@@ -112,6 +124,11 @@ struct gp_intake *gp_intake_new(bool reads_kernel_now);
 void gp_intake_free(struct gp_intake *intake);
 /* Takes any record of the kernel's, or a synthesised one. `session` is a struct gp_session. */
 void gp_intake_record(void *session, const struct perf_event_header *record);
+
+/* probes.c */
+/* `mark` may be NULL. `in_trap` is what the kernel's stack says. */
+bool gp_is_in_probe(struct gp_session *session, const struct gp_event *event,
+		    const struct gp_tick *tick, const struct gp_mark *mark, bool in_trap);
 
 /* trace.c */
 /* Makes samples of the part of a hardware trace that a PERF_RECORD_AUX announces. */

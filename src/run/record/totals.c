@@ -16,6 +16,10 @@ static void write_count(struct gp_session *session, enum gp_count_kind kind, uin
 static void write_exact(struct gp_session *session, const struct gp_feed *feed, uint32_t gate,
 			uint64_t value, bool partial)
 {
+	/* A clock counts all the time, even where it may sample only user code or only the kernel.
+	 */
+	partial |= feed->subscription->event->kind == GP_EVENT_CLOCK &&
+		   (feed->attr.exclude_kernel || feed->attr.exclude_user);
 	partial |= feed->removed || feed->sampler->throttled || session->resumed;
 	gp_journal_count(session->journal,
 			 (struct gp_fact_count){ GP_COUNT_EXACT, gate, feed->event,
@@ -116,6 +120,10 @@ static void write_left_out(struct gp_session *session, const struct gp_feed *fee
 		write_count(session, GP_COUNT_DROPPED, GP_FACT_ALL, feed->event, feed->dropped);
 		session->journal->summary.lost += feed->dropped;
 	}
+	if ((feed->subscription->event->pid || feed->subscription->event->thread) && !feed->given)
+		gp_journal_notice(session->journal,
+				  "%s: no samples; its pid= or thread= may match nothing that ran",
+				  name);
 	/* A few always are: a process has no stack to speak of while it starts. */
 	if (feed->cut_stacks > FEW_CUT_STACKS + feed->stacks / 100)
 		gp_journal_notice(

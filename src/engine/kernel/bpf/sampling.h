@@ -5,6 +5,7 @@
 #include "gates.h"
 #include "targets.h"
 
+#define A_MOMENT_NS 20000 /* for the rest of a trap, and then an interrupt */
 #define BREAKPOINT 0xcc
 
 const volatile bool samples_are_gated;
@@ -101,6 +102,9 @@ INLINE void mark_spans(struct draft *draft)
 
 	for (__u32 i = 0; thread && i < config.max_open && next != NO_GATE; i++)
 		next = mark_span(draft, thread->key, next);
+	if (thread && bpf_ktime_get_ns() - AT(VECTOR(thread, THREAD_NOW), 0, COLUMN_DURATION).raw <
+			      A_MOMENT_NS)
+		draft->mark.just_hit = thread->hit.ip;
 	if (config.shared_scopes) {
 		struct pool_search search = { draft, pid_of(current) };
 
