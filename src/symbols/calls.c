@@ -209,9 +209,10 @@ static struct gp_error *add_function(struct gp_object *object, uint64_t address,
 
 	if (!function || !gp_object_is_code(object, address))
 		return refuse(object, address, NULL, "the file holds no code there");
-	if (function->address != address || (function->is_cold && !object->is_go) ||
-	    function->is_stub ||
-	    (!function->symbol && gp_stack_is_as_entered(object, address) == GP_NO))
+	/* Whatever its name, code that starts inside a frame has no return address to probe. */
+	if (function->address != address || function->is_cold || function->is_stub ||
+	    ((!function->symbol || flags & GP_LOCATE_SPAN) &&
+	     gp_stack_is_as_entered(object, address) == GP_NO))
 		return refuse(object, address, "name the function that it is part of",
 			      "no call starts there");
 	copy = gp_match_add_copy(match, object, function);

@@ -23,7 +23,7 @@ static bool is_better(const struct gp_symbol *a, const struct gp_symbol *b)
 	return strlen(a->name) > strlen(b->name);
 }
 
-static void add_symbols(const GArray *symbols, GArray *functions)
+static void add_symbols(const GArray *symbols, bool is_go, GArray *functions)
 {
 	const struct gp_symbol *all = (const struct gp_symbol *)symbols->data;
 	uint64_t covered = 0;
@@ -40,7 +40,7 @@ static void add_symbols(const GArray *symbols, GArray *functions)
 		if (!function.size && function.address < covered)
 			continue; /* a label inside a function */
 		function.symbol = best->name;
-		function.is_cold = gp_symbol_is_cold(best->name);
+		function.is_cold = !is_go && gp_symbol_is_cold(best->name);
 		covered = MAX(covered, function.address + function.size);
 		g_array_append_val(functions, function);
 	}
@@ -112,7 +112,7 @@ struct gp_function *gp_object_functions(struct gp_object *object, size_t *count)
 	if (!object->functions) {
 		g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(struct gp_function));
 
-		add_symbols(gp_object_symbols(object), all);
+		add_symbols(gp_object_symbols(object), object->is_go, all);
 		gp_add_stubs(object, all);
 		gp_add_fdes(object, all);
 		g_array_sort(all, by_address); /* which is stable */

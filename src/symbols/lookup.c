@@ -98,7 +98,7 @@ static bool is_entry(const struct search *search, const struct gp_symbol *symbol
 {
 	if (search->object->is_go || !strchr(symbol->name, '.'))
 		return true;
-	return (!gp_symbol_is_cold(symbol->name) || strstr(search->name, ".cold")) &&
+	return (!gp_symbol_is_cold(symbol->name) || gp_symbol_is_cold(search->name)) &&
 	       (!g_str_has_suffix(symbol->name, ".resolver") || strstr(search->name, ".resolver"));
 }
 

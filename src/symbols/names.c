@@ -48,7 +48,8 @@ static bool has_suffix(const char *symbol, const char *suffix)
 
 bool gp_symbol_is_cold(const char *symbol)
 {
-	return has_suffix(symbol, ".cold");
+	return has_suffix(symbol, ".cold") || has_suffix(symbol, ".warm") ||
+	       has_suffix(symbol, ".__part") || has_suffix(symbol, ".eh");
 }
 
 bool gp_symbol_is_clone(const char *symbol)

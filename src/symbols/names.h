@@ -13,6 +13,7 @@ char *gp_source_name(const char *symbol, bool is_go);
 char *gp_short_name(const char *name);
 
 bool gp_symbol_is_mangled(const char *symbol);
+/* A piece that was split off a function, which jumps to it: GCC's, BOLT's or clang's. */
 bool gp_symbol_is_cold(const char *symbol);
 /* A clone, whose parameters the compiler may have changed. */
 bool gp_symbol_is_clone(const char *symbol);

@@ -13,6 +13,7 @@ BUILDS = {
     "unoptimised": ("gcc", "-O0"),
     "endbr-lto": ("gcc", "-fcf-protection -flto -fno-plt"),
     "clang-lld": ("clang", "-Os -fuse-ld=lld"),
+    "clang-block-sections": ("clang", "-fbasic-block-sections=all"),
 }
 
 
@@ -151,3 +152,19 @@ def test_a_signal_handler_may_end_in_a_tail_call(stat, workload, tmp_path):
         """
     )
     check_spans(stat, "kernel", {"handler": 9}, workload.build(source))
+
+
+@pytest.mark.needs("x86_64")
+def test_a_symbol_that_starts_inside_a_frame_is_no_function(gateprof, workload, tmp_path):
+    source = tmp_path / "halves.c"
+    source.write_text(
+        r"""__asm__(".text; .type head, @function; .type rest, @function\n"
+            "head: .cfi_startproc; push %rbx; .cfi_def_cfa_offset 16; jmp rest; .cfi_endproc\n"
+            "rest: .cfi_startproc; .cfi_def_cfa_offset 16; xor %eax, %eax; pop %rbx\n"
+            ".cfi_def_cfa_offset 8; ret; .cfi_endproc");
+        int head(void);
+        int main(void) { return head(); }
+        """
+    )
+    refused = gateprof("stat --in rest --", workload.build(source)).check(125)
+    assert "no call starts there" in refused.stderr

@@ -78,6 +78,7 @@ static void suffixes_survive_demangling(void **state)
 	assert_string_equal(cold, "shop::Cart::add.cold");
 	assert_string_equal(stub, "operator new@plt");
 	assert_true(gp_symbol_is_cold("f.part.0.cold.1"));
+	assert_true(gp_symbol_is_cold("f.__part.3"));
 	assert_false(gp_symbol_is_cold("_ZN9app..cold4work17h0123456789abcdefE"));
 }
 
