@@ -34,6 +34,10 @@ FUNCTION(table_near_exit, "and $3, %edi; lea 9f(%rip), %rdx; movslq (%rdx,%rdi,4
 			  "1: inc %eax; 2: inc %eax; 3: inc %eax; 4: ret;"
 			  ".pushsection .rodata; .p2align 2; 9: .long 1b-9b, 2b-9b, 3b-9b, 4b-9b;"
 			  ".popsection");
+/* Three bytes, with room for a long jump only before them. */
+FUNCTION(lender, "ret");
+__asm__(".nops 7");
+FUNCTION(borrower, "mov %edi, %eax; ret");
 /* These two cannot be patched. */
 FUNCTION(too_short, "ret");
 FUNCTION(entered_from_outside, "nop; side_door: lea 3(%rdi), %rax; ret");
@@ -71,6 +75,7 @@ int main(void)
 	RUN(lone_ret_targeted);
 	RUN(PADDED);
 	RUN(table_near_exit);
+	RUN(borrower);
 	RUN(TOO_SHORT);
 	RUN(entered_from_outside);
 	RUN(intruder);

@@ -20,6 +20,7 @@
 
 #include "engine/inline/reach.h"
 
+#include <gelf.h>
 #include <string.h>
 
 #define SHORT_REACH 127
@@ -88,6 +89,28 @@ static bool is_frozen(const struct gp_layout *layout, const struct gp_instructio
 		instruction->base == STACK_POINTER);
 }
 
+/* The linker leaves a few bytes between one section of code and the next. */
+static uint64_t end_of_gap(struct gp_object *object, uint64_t address)
+{
+	uint64_t next = address + MOST_PADDING;
+	Elf_Scn *section = NULL;
+	bool is_code = false, ends_here = false;
+	GElf_Shdr header;
+
+	while ((section = elf_nextscn(gp_object_elf(object), section))) {
+		if (!gelf_getshdr(section, &header) || !(header.sh_flags & SHF_ALLOC))
+			continue;
+		ends_here |= header.sh_addr + header.sh_size == address;
+		if (header.sh_addr >= address && header.sh_addr < next) {
+			next = header.sh_addr;
+			is_code = header.sh_flags & SHF_EXECINSTR;
+		}
+	}
+	return ends_here && is_code && gp_object_bytes(object, address - 1, next - address + 1)
+		       ? next
+		       : address;
+}
+
 /* Filler counts only if it runs up to the next function, or to where one would be aligned. */
 static uint64_t find_padding(const struct gp_layout *layout)
 {
@@ -97,6 +120,8 @@ static uint64_t find_padding(const struct gp_layout *layout)
 
 	if (!layout->body->whole || gp_instruction_falls_through(last))
 		return start;
+	if (!gp_function_at(layout->object, start) && end_of_gap(layout->object, start) > start)
+		return end_of_gap(layout->object, start);
 	while (next - start < MOST_PADDING && !gp_function_at(layout->object, next) &&
 	       gp_object_decode(layout->object, next, &filler) && is_filler(layout, &filler))
 		next += filler.length;
@@ -138,6 +163,7 @@ struct gp_layout *gp_layout_new(struct gp_object *object, struct gp_function *fu
 			is_filler(layout, at(layout, i)) && at(layout, i - 1)->flow != GP_FLOW_STOP;
 		step->pinned = !step->dead;
 	}
+	layout->start = function->address;
 	layout->end = find_padding(layout);
 	return layout;
 }
@@ -274,7 +300,7 @@ static bool in_short_reach(const struct gp_layout *layout, int door, uint64_t ad
 /* One flag for each byte of the function and its padding: whether an island may take it. */
 static char *spare_bytes(const struct gp_layout *layout)
 {
-	uint64_t start = at(layout, 0)->address;
+	uint64_t start = layout->start;
 	char *spare = g_malloc(layout->end - start);
 	int blocker;
 
@@ -292,7 +318,7 @@ static char *spare_bytes(const struct gp_layout *layout)
 
 static bool find_island(struct gp_layout *layout, int door, char *spare)
 {
-	uint64_t start = at(layout, 0)->address, from = at(layout, door)->address;
+	uint64_t start = layout->start, from = at(layout, door)->address;
 
 	for (uint64_t place = from - MIN(from - start, SHORT_REACH);
 	     place + GP_JUMP_BYTES <= layout->end && place <= from + SHORT_REACH; place++) {
@@ -355,6 +381,29 @@ static bool place_islands(struct gp_layout *layout)
 		return false;
 	}
 	return true;
+}
+
+bool gp_layout_borrow(struct gp_layout *layout, const struct gp_layout *before)
+{
+	uint64_t address = layout->body->function->address, unused;
+	struct gp_function *previous = NULL;
+	g_autoptr(gp_layout) unprobed = NULL;
+
+	for (uint64_t back = 1; !previous && back <= MOST_PADDING; back++)
+		previous = gp_function_at(layout->object, address - back);
+	if (!previous || !layout->count)
+		return false;
+	if (!before || before->body->function != previous)
+		before = unprobed = gp_layout_new(layout->object, previous);
+	if (!before->count || before->end != address)
+		return false;
+	unused = gp_instruction_end(at(before, before->count - 1));
+	for (int i = 0; i < before->count; i++)
+		if (gp_layout_is_door(before, i))
+			unused = MAX(unused, MAX(at(before, i)->address, before->steps[i].island) +
+						     GP_JUMP_BYTES);
+	layout->start = MIN(unused, address);
+	return layout->start < address;
 }
 
 static void reset(struct gp_layout *layout)

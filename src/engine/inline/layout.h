@@ -29,8 +29,9 @@ struct gp_layout {
 	struct gp_body *body;
 	struct gp_step *steps; /* one for each of the body's instructions */
 	int count;
-	uint64_t end; /* of the padding after the function */
-	bool proven;  /* every way into it is known */
+	uint64_t start; /* of any padding before the function that it has borrowed */
+	uint64_t end;	/* of the padding after the function */
+	bool proven;	/* every way into it is known */
 };
 
 struct gp_layout *gp_layout_new(struct gp_object *object, struct gp_function *function);
@@ -40,6 +41,12 @@ GP_AUTOPTR(gp_layout)
 /* Moves the instructions at `addresses` (uint64_t), and what that takes. Returns why not, or NULL.
  */
 const char *gp_layout_solve(struct gp_layout *layout, const GArray *addresses);
+
+/*
+ * Lets islands lie in what the function before leaves of its padding. `before` is the last layout
+ * that was solved, or NULL. False if there is nothing to borrow.
+ */
+bool gp_layout_borrow(struct gp_layout *layout, const struct gp_layout *before);
 
 /* Whether a moved instruction is still reached at its old address, and so leaves a jump there. */
 bool gp_layout_is_door(const struct gp_layout *layout, int index);

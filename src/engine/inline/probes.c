@@ -22,8 +22,9 @@ enum tier {
 struct builder {
 	struct gp_plan *plan;
 	struct gp_probes *probes;
-	GArray *list;	      /* struct gp_probe */
-	GHashTable *diverted; /* the copies that lost an exit */
+	GArray *list;			/* struct gp_probe */
+	GHashTable *diverted;		/* the copies that lost an exit */
+	const struct gp_layout *solved; /* the last, by address */
 };
 
 static bool lies_in(const struct gp_copy *copy, const struct gp_site *site)
@@ -162,6 +163,8 @@ static void fit(struct builder *builder, struct gp_probed_function *function)
 			if (survives(&probes[i], tier))
 				g_array_append_val(addresses, probes[i].address);
 		why = gp_layout_solve(function->layout, addresses);
+		if (why && tier == TIER_ALL && gp_layout_borrow(function->layout, builder->solved))
+			why = gp_layout_solve(function->layout, addresses);
 		if (!why)
 			break;
 		obstacle = why;
@@ -173,6 +176,8 @@ static void fit(struct builder *builder, struct gp_probed_function *function)
 			give_up(builder, &probes[i], obstacle);
 	}
 	g_array_set_size(function->probes, kept);
+	if (function->layout)
+		builder->solved = function->layout;
 }
 
 /* What one function gave up changes the probes of others. Having fewer never spoils a layout. */
