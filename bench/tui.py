@@ -1,5 +1,6 @@
 """The terminal interface on a binary of 60,000 functions: its start, its keys, and its own CPU."""
 
+import contextlib
 import shutil
 import statistics
 import tempfile
@@ -54,32 +55,30 @@ def answer_ms(tui: Any, key: str) -> float:
     return (last - start) * 1000
 
 
-def cpu_percent(terminal: Any) -> float:
-    def used_ns() -> int:
-        tasks = Path(f"/proc/{terminal.pid}/task").glob("*/schedstat")
-        return sum(int(task.read_text().split()[0]) for task in tasks)
-
-    before, start = used_ns(), time.perf_counter()
-    while time.perf_counter() - start < WATCH_S:
-        terminal.read(0.5)
-    return (used_ns() - before) / 1e7 / (time.perf_counter() - start)
+def used_ns(pid: int) -> int:
+    tasks = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(task.read_text().split()[0]) for task in tasks)
 
 
-def watch(command: list[Any], text: str) -> float:
-    terminal = Terminal(command)
-    try:
+def watch(label: str, command: list[Any], text: str, target: int, at_most: float | None) -> None:
+    """The work follows the samples, so the figure means most when the target has a whole CPU."""
+    with contextlib.closing(Terminal(command)) as terminal:
         terminal.see(text)
         time.sleep(2)
-        return cpu_percent(terminal)
-    finally:
-        terminal.close()
+        before, start = (used_ns(terminal.pid), used_ns(target)), time.perf_counter()
+        while time.perf_counter() - start < WATCH_S:
+            terminal.read(0.5)
+        percent_ns = (time.perf_counter() - start) * 1e7
+        own, its = used_ns(terminal.pid) - before[0], used_ns(target) - before[1]
+    label = f"{label} a target at {its / percent_ns:.0f}%"
+    frame.goal(label, own / percent_ns, "% of a CPU", at_most=at_most)
 
 
 def main() -> None:
     frame.require("gcc", "perf", root=True)
     folder = Path(tempfile.mkdtemp())
     target = Terminal(build(folder))
-    perf_top = ["perf", "top", "-g", "-F", "997", "-p", target.pid]
+    perf_top = ["perf", "top", "-g", "-F", "701", "-p", target.pid]
     attached = [frame.GATEPROF, "tui", "-p", target.pid]
     try:
         starts = frame.interleave(
@@ -101,10 +100,9 @@ def main() -> None:
         frame.goal("a key, median", statistics.median(answers), "ms")
         frame.goal("a key, slowest", max(answers), "ms", at_most=50)
 
-        frame.goal("watching", watch(attached, "batch"), "% of a CPU", at_most=3)
-        gated = watch([*attached, "--in", "batch"], "spans")
-        frame.goal("watching, with a gate", gated, "% of a CPU", at_most=3)
-        frame.goal("perf top, watching", watch(perf_top, "batch"), "% of a CPU")
+        watch("watching", attached, "batch", target.pid, at_most=3)
+        watch("with a gate, watching", [*attached, "--in", "batch"], "spans", target.pid, at_most=3)
+        watch("perf top, watching", perf_top, "batch", target.pid, at_most=None)
     finally:
         target.close()
         shutil.rmtree(folder)

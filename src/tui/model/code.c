@@ -10,6 +10,7 @@ struct tui_code {
 	struct gp_symbols *symbols;
 	size_t kernel;
 	GPtrArray *catalogs; /* by object */
+	GHashTable *paths;   /* what the target calls a file that is read here; both interned */
 	GHashTable *sources; /* struct tui_source, by interned path */
 };
 
@@ -29,6 +30,7 @@ struct tui_code *tui_code_new(void)
 
 	code->symbols = gp_symbols_new();
 	code->kernel = NO_OBJECT;
+	code->paths = g_hash_table_new(NULL, NULL);
 	code->catalogs = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
 	code->sources = g_hash_table_new_full(NULL, NULL, NULL, free_source);
 	return code;
@@ -37,6 +39,7 @@ struct tui_code *tui_code_new(void)
 void tui_code_free(struct tui_code *code)
 {
 	g_hash_table_unref(code->sources);
+	g_hash_table_unref(code->paths);
 	g_ptr_array_unref(code->catalogs);
 	gp_symbols_free(code->symbols);
 	g_free(code);
@@ -52,11 +55,22 @@ void tui_code_add_process(struct tui_code *code, int pid)
 	gp_error_free(gp_symbols_add_process(code->symbols, pid));
 }
 
-void tui_code_add_file(struct tui_code *code, const char *path)
+static struct gp_error *add_object_of(struct tui_code *code, const struct tui_function *function,
+				      size_t *object)
+{
+	g_hash_table_insert(code->paths, (void *)function->file, (void *)function->path);
+	/* One that came from a process may be in another mount namespace, or deleted. */
+	for (*object = 0; *object < gp_symbols_objects(code->symbols); ++*object)
+		if (g_str_equal(gp_symbols_object_path(code->symbols, *object), function->file))
+			return NULL;
+	return gp_symbols_add_file(code->symbols, function->file, object);
+}
+
+void tui_code_add_object_of(struct tui_code *code, const struct tui_function *function)
 {
 	size_t object;
 
-	gp_error_free(gp_symbols_add_file(code->symbols, path, &object));
+	gp_error_free(add_object_of(code, function, &object));
 }
 
 void tui_code_add_kernel(struct tui_code *code)
@@ -64,16 +78,18 @@ void tui_code_add_kernel(struct tui_code *code)
 	gp_error_free(gp_symbols_add_kernel(code->symbols, &code->kernel));
 }
 
-/* A profile knows a library by the file that was mapped, and not by a link to it. */
+/* A profile knows a library by the file that was mapped, and not by a link or a copy. */
 static struct tui_function in_object(const struct tui_code *code, size_t object)
 {
-	const char *path = gp_symbols_object_path(code->symbols, object);
-	g_autofree char *real = realpath(path, NULL);
+	const char *file = tui_intern(gp_symbols_object_path(code->symbols, object));
+	const char *path = g_hash_table_lookup(code->paths, file);
+	g_autofree char *real = path ? NULL : realpath(file, NULL);
 
 	if (object == code->kernel)
 		return (struct tui_function){ .object = tui_intern(TUI_KERNEL), .kernel = true };
-	return (struct tui_function){ .object = tui_object_name(real ? real : path),
-				      .file = tui_intern(path) };
+	if (!path)
+		path = real ? tui_intern(real) : file;
+	return (struct tui_function){ .object = tui_object_name(path), .path = path, .file = file };
 }
 
 static struct gp_function_info info_of(struct tui_code *code, size_t object, size_t index)
@@ -196,11 +212,7 @@ static struct gp_error *find_object(struct tui_code *code, const struct tui_func
 		return gp_error_new(GP_ERROR_NOT_FOUND, NULL,
 				    "%s is no file, or not the one that was sampled any more",
 				    function->object);
-	/* One that came from a process may be in another mount namespace, or deleted. */
-	for (*object = 0; *object < gp_symbols_objects(code->symbols); ++*object)
-		if (g_str_equal(gp_symbols_object_path(code->symbols, *object), function->file))
-			return NULL;
-	return gp_symbols_add_file(code->symbols, function->file, object);
+	return add_object_of(code, function, object);
 }
 
 static bool find_anywhere(struct tui_code *code, const char *name, size_t *object, size_t *index)

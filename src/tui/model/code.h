@@ -37,7 +37,7 @@ void tui_code_free(struct tui_code *code);
 /* Each makes more objects known. What cannot be read is left out of searches, and that is all. */
 void tui_code_add_command(struct tui_code *code, const char *program);
 void tui_code_add_process(struct tui_code *code, int pid);
-void tui_code_add_file(struct tui_code *code, const char *path);
+void tui_code_add_object_of(struct tui_code *code, const struct tui_function *function);
 void tui_code_add_kernel(struct tui_code *code);
 /* Lists the functions of one more object. Returns false once there is none left. */
 bool tui_code_catalog_next(struct tui_code *code);

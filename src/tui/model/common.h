@@ -24,7 +24,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(gp_spec, gp_spec_free)
 struct tui_function {
 	const char *name;   /* NULL for no function */
 	const char *object; /* tui_object_name(), or TUI_KERNEL */
-	const char *file;   /* where the object can be read, or NULL */
+	const char *path;   /* the object, as the target knows it */
+	const char *file;   /* where it can be read: that, a copy, or NULL */
 	uint64_t address;   /* somewhere within it; 0 to look it up by name */
 	bool kernel, inlined;
 };

@@ -132,7 +132,7 @@ const char *tui_function_point(const struct tui_model *model, const struct tui_f
 		return NULL;
 	if (function->object == model->program && !g_str_has_prefix(function->name, "0x"))
 		return tui_intern(function->name);
-	point = g_strconcat(by_path ? function->file : function->object, ":", function->name, NULL);
+	point = g_strconcat(by_path ? function->path : function->object, ":", function->name, NULL);
 	return tui_intern(point);
 }
 

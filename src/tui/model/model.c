@@ -17,6 +17,8 @@ struct job {
 	struct tui_snapshot *snapshot;
 	struct tui_setup *setup;
 	struct gp_error *error;
+	int number; /* of a change */
+	bool skipped;
 	char *deferred;
 	int signal;
 };
@@ -200,13 +202,20 @@ static void change(void *data)
 {
 	struct job *job = data;
 
-	job->error = tui_target_change(job->model->target, job->setup, &job->deferred);
+	job->skipped = job->number != g_atomic_int_get(&job->model->newest_change);
+	if (!job->skipped)
+		job->error = tui_target_change(job->model->target, job->setup, &job->deferred);
 }
 
 static void changed(void *data)
 {
 	g_autofree struct job *job = data;
 
+	if (job->skipped) {
+		job->model->applying--;
+		tui_setup_free(job->setup);
+		return;
+	}
 	job->model->deferred = job->deferred || (job->error && job->model->deferred);
 	if (job->deferred)
 		tui_say(job->model, "Kept for the next run: %s", job->deferred);
@@ -220,6 +229,7 @@ static void send_setup(struct tui_model *model, tui_job_fn *work, tui_job_fn *do
 	struct job *job = job_for(model);
 
 	job->setup = tui_setup_copy(model->setup);
+	job->number = g_atomic_int_add(&model->newest_change, 1) + 1;
 	model->applying++;
 	tui_worker_submit(model->runner, G_PRIORITY_DEFAULT, work, done, job);
 	tui_list_gates(model);

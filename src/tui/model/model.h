@@ -6,7 +6,7 @@
  *	reader thread    the code (code.h): symbol tables, searches, listings, checks; the list of
  *events
  *
- * The threads share no data. A job carries copies there, and its answer back.
+ * The threads share no data but one counter. A job carries copies there, and its answer back.
  */
 #pragma once
 
@@ -86,6 +86,7 @@ struct tui_model {
 
 	struct tui_setup *setup, *applied; /* as the user wants it; as the target has it */
 	unsigned applying;		   /* changes on their way */
+	gint newest_change;		   /* atomic: the runner skips any that is older */
 	bool deferred;			   /* the running command could not take the last one */
 	const char *on, *off;		   /* half of a gate; interned */
 	GPtrArray *narrowed;		   /* gates' names, the one in force last */

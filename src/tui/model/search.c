@@ -113,7 +113,7 @@ struct loading {
 	struct tui_model *model;
 	const char *program;
 	int pid;
-	GPtrArray *files;
+	GArray *sampled; /* struct tui_function: one of each object */
 	bool wants_kernel, grew;
 };
 
@@ -127,8 +127,10 @@ static void load(void *data)
 	if (job->pid)
 		tui_code_add_process(code, job->pid);
 	job->pid = 0;
-	while (!(job->grew = tui_code_catalog_next(code)) && job->files->len)
-		tui_code_add_file(code, g_ptr_array_steal_index(job->files, job->files->len - 1));
+	while (!(job->grew = tui_code_catalog_next(code)) && job->sampled->len) {
+		tui_code_add_object_of(code, &g_array_index(job->sampled, struct tui_function, 0));
+		g_array_remove_index(job->sampled, 0);
+	}
 	if (!job->grew && job->wants_kernel) {
 		tui_code_add_kernel(code);
 		job->wants_kernel = false;
@@ -148,7 +150,7 @@ static void loaded(void *data)
 		return;
 	}
 	model->loading--;
-	g_ptr_array_unref(job->files);
+	g_array_unref(job->sampled);
 	g_free(job);
 }
 
@@ -167,13 +169,13 @@ void tui_load_symbols(struct tui_model *model)
 	/* A command that has just started may not have come to its exec. */
 	if (snapshot->state == TUI_RUNNING && (!command || searches))
 		job->pid = snapshot->pid;
-	job->files = g_ptr_array_new();
+	job->sampled = g_array_new(FALSE, FALSE, sizeof(struct tui_function));
 	for (unsigned i = 0; searches && i < snapshot->functions->len; i++) {
 		const struct tui_function *function = &ENTRY(snapshot->functions, i)->function;
 
 		if (function->file && !function->kernel &&
 		    g_hash_table_add(seen, (void *)function->file))
-			g_ptr_array_add(job->files, (void *)function->file);
+			g_array_append_vals(job->sampled, function, 1);
 	}
 	model->loading++;
 	tui_worker_submit(model->reader, G_PRIORITY_LOW, load, loaded, job);

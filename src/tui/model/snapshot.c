@@ -44,6 +44,7 @@ static struct tui_function function_of(const struct gp_frame *frame)
 				? tui_intern(function->name)
 				: tui_address_name(function->kernel ? 0 : function->address),
 		.object = tui_object_name(function->kernel ? TUI_KERNEL : function->object),
+		.path = tui_intern(function->object),
 		.file = tui_intern(function->file),
 		/* A recording's kernel lay elsewhere than today's. */
 		.address = function->kernel ? 0 : frame->address,

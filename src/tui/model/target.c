@@ -6,7 +6,7 @@
 #include <signal.h>
 
 /* Enough for a profile that settles in seconds, at well under 3% of a CPU for unwinding. */
-#define DEFAULT_FREQUENCY "997"
+#define DEFAULT_FREQUENCY "701"
 #define LARGEST_RECORDING (512u << 20)
 
 struct tui_target {
@@ -110,7 +110,7 @@ typedef struct gp_error *attempt_fn(struct tui_target *target, const struct gp_s
 static struct gp_error *try_with_contexts(struct tui_target *target, struct tui_setup *setup,
 					  attempt_fn *attempt)
 {
-	setup->split = setup->gates->len && !gp_spec_get(setup->base, "by");
+	setup->split = setup->gates->len && !target->recording && !gp_spec_get(setup->base, "by");
 	for (;;) {
 		g_autoptr(gp_spec) spec = NULL;
 		struct gp_error *error;

@@ -268,11 +268,13 @@ static void draw_heading(const struct tui_model *model, struct tui_area *area)
 			body->file ? tui_file_name(body->file) : body->function.object);
 	for (unsigned i = 0; i < profile->len; i++) {
 		const struct tui_entry *entry = &g_array_index(profile, struct tui_entry, i);
+		g_autofree char *samples = NULL;
 
-		if (tui_same_function(&entry->function, &body->function))
-			g_string_append_printf(
-				about, "  %" PRIu64 " sample%s, %.1f%%", entry->all_samples,
-				entry->all_samples == 1 ? "" : "s", 100 * entry->total);
+		if (!tui_same_function(&entry->function, &body->function))
+			continue;
+		samples = gp_format_quantity((double)entry->all_samples, "");
+		g_string_append_printf(about, "  %s sample%s, %.1f%%", samples,
+				       entry->all_samples == 1 ? "" : "s", 100 * entry->total);
 	}
 	tui_put(&pen, TUI_BAND, "      Self Calls  ");
 	tui_field(&pen, TUI_BAND,
