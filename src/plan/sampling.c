@@ -245,6 +245,9 @@ static struct gp_error *complete(struct gp_sampling *sampling, struct gp_subscri
 	s->shared = gp_event_is_ibs(s->event) || s->traced || sampling->plan->spec->share_sampler;
 	GP_TRY(choose_rate(sampling, s));
 	GP_TRY(choose_stacks(s));
+	/* perf's unwinder reads a file's tables through them. */
+	sampling->data_maps |=
+		s->stacks == GP_STACKS_DWARF || s->traced || sampling->fields & PERF_SAMPLE_ADDR;
 	GP_TRY(gp_sampling_read_registers(sampling->plan->spec, s));
 	GP_TRY(s->traced ? check_trace(sampling, s) : check_gates(sampling, s));
 	/* An event that is added later may name a process that the target has started. */

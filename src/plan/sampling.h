@@ -31,6 +31,7 @@ struct gp_sampling {
 	GPtrArray *subscriptions; /* struct gp_subscription */
 	uint64_t fields;	  /* PERF_SAMPLE_ bits that the user asked for */
 	bool gated;
+	bool data_maps; /* the recording needs the maps that hold no code, too */
 	/*
 	 * For the TUI: one default event samples the whole target, and gates only label its
 	 * samples. The plan's events are just counted.

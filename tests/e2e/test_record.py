@@ -33,10 +33,11 @@ def test_every_fault_is_sampled_where_it_happened(record, workload, unprivileged
 
 
 @pytest.mark.needs("tool:perf")
-def test_perf_reads_symbols_stacks_and_build_ids(record, workload, machine):
+@pytest.mark.parametrize("flags", ["-g", "--call-graph dwarf"])
+def test_perf_reads_symbols_stacks_and_build_ids(record, workload, machine, flags):
     command = workload("sampled", "pages", calls=2, pages=50)
-    recording = record(None, f"{EVERY_FAULT} -g", command)
-    stacks = recording.perf("script -F ip,sym").strip().split("\n\n")
+    recording = record(None, f"{EVERY_FAULT} {flags}", command)
+    stacks = recording.perf("script --no-inline -F ip,sym").strip().split("\n\n")
     assert len(stacks) == len(recording.samples())
     assert sum(bool(re.search(r"(?s) touch\n.* main\n", stack)) for stack in stacks) == 100
     assert re.search(r"\[\.\] touch", recording.perf("report --stdio -g none"))

@@ -24,7 +24,7 @@ struct perf_event_attr gp_feed_attr(const struct gp_sampling *sampling,
 	attr.sample_id_all = attr.use_clockid = 1;
 	attr.clockid = CLOCK_MONOTONIC;
 	attr.mmap = attr.mmap2 = attr.build_id = attr.comm = attr.task = 1;
-	attr.mmap_data = !!(sampling->fields & PERF_SAMPLE_ADDR);
+	attr.mmap_data = sampling->data_maps;
 	if (subscription->off_cpu) {
 		attr.config = PERF_COUNT_SW_BPF_OUTPUT;
 	} else {

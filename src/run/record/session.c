@@ -46,7 +46,7 @@ static struct gp_taps_options choose_rings(const struct gp_sampling *sampling)
 {
 	struct gp_taps_options options = { .ring_may_shrink = !sampling->ring_bytes };
 
-	options.data_maps = sampling->fields & PERF_SAMPLE_ADDR;
+	options.data_maps = sampling->data_maps;
 	for (unsigned i = 0; i < sampling->subscriptions->len; i++) {
 		const struct gp_subscription *s = sampling->subscriptions->pdata[i];
 
@@ -111,8 +111,8 @@ static void synthesize(struct gp_session *session, bool running)
 {
 	const struct gp_target *target = &session->plan->target;
 	g_autoptr(gp_objects) objects = gp_objects_new();
-	struct gp_synthesis synthesis = { objects, session->sampling->fields & PERF_SAMPLE_ADDR,
-					  gp_intake_record, session };
+	struct gp_synthesis synthesis = { objects, session->sampling->data_maps, gp_intake_record,
+					  session };
 
 	if (!session->resumed)
 		gp_synthesize_kernel(&synthesis);
