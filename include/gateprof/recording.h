@@ -104,6 +104,7 @@ struct gp_recording_event {
 	bool off_cpu;
 	bool has_stacks;
 	bool has_memory; /* data addresses, sources or latencies */
+	uint32_t type;	 /* as in perf_event_attr */
 };
 
 struct gp_recording_gate {

@@ -30,8 +30,14 @@ static struct gp_error *compare(const struct request *request, struct gp_diff **
 		error = gp_parse_percent(request->drift, &options.drift);
 		options.drift = MAX(options.drift, G_MINDOUBLE);
 	}
+	for (int i = 0; !error && i < 2; i++)
+		error = cli_spare_input(request->paths[i], request->output);
 	if (!error)
 		error = gp_diff_files(request->paths[0], request->paths[1], &options, diff);
+	/* With a limit, that is a check which fails; without, it is a slip. */
+	if (!error && request->gate && !request->limits && !gp_diff_change(*diff, 0))
+		return gp_error_new(GP_ERROR_NOT_FOUND, NULL,
+				    "neither file has anything in a gate '%s'", request->gate);
 	for (char **limit = request->limits; !error && limit && *limit; limit++)
 		error = gp_diff_check(*diff, *limit);
 	return error;

@@ -1,4 +1,5 @@
 #include "cli.h"
+#include "view.h"
 
 #include <gateprof/export.h>
 #include <stdio.h>
@@ -67,6 +68,10 @@ static struct gp_error *export(const struct request *request)
 		return gp_error_new(GP_ERROR_USAGE, "give -o FILE", "%s is not text for a terminal",
 				    format->name);
 	error = choose_files(request, &options);
+	if (!error)
+		error = cli_spare_input(options.input, request->output);
+	if (!error)
+		error = cli_spare_input(options.baseline, request->output);
 	if (!error)
 		error = gp_output_open(request->output ? request->output : "-", 0, &output);
 	if (!error)

@@ -1,6 +1,7 @@
 #include "cli.h"
 #include "view.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 extern const struct cli_command cli_merge;
@@ -27,6 +28,25 @@ static struct gp_error *add_file(struct gp_result **sum, GPtrArray *runs, const 
 	return named;
 }
 
+/* Both are what a glob does unasked, and neither shows in a sum. */
+static void warn_of_repeats(char **paths, const char *output)
+{
+	g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+	for (; *paths; paths++) {
+		bool repeated = !g_hash_table_add(seen, g_canonicalize_filename(*paths, NULL));
+
+		if (repeated || cli_same_file(*paths, output)) {
+			g_autofree char *name = gp_printable(*paths);
+
+			fprintf(stderr, "gateprof: warning: %s is %s\n", name,
+				repeated ? "named more than once, and counts each time"
+					 : "the output, and what it held is added in too");
+			return;
+		}
+	}
+}
+
 static struct gp_error *merge(char **paths, bool mean, const char *output,
 			      const struct gp_view_options *view)
 {
@@ -38,6 +58,7 @@ static struct gp_error *merge(char **paths, bool mean, const char *output,
 	if (!paths)
 		return gp_error_new(GP_ERROR_USAGE, "see 'gateprof merge --help'",
 				    "merge needs the results to add up");
+	warn_of_repeats(paths, output);
 	for (; *paths && !error; paths++)
 		error = add_file(&sum, runs, *paths);
 	/* The sum has then served only to show that the results go together. */

@@ -18,6 +18,7 @@ cli_sources += files(
   'report_json.c',
   'report_text.c',
   'script.c',
+  'script_fields.c',
   'script_json.c',
   'script_text.c',
   'tui.c',

@@ -1,12 +1,15 @@
 #include "reading.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define PROGRESS_AFTER_US 500000
 #define PROGRESS_EVERY_US 100000
+#define PIPE_PATIENCE_MS 2000
 
 static struct {
 	int64_t next_us;
@@ -14,6 +17,28 @@ static struct {
 } progress;
 
 static int write_failure;
+
+/* It takes nothing from the pipe, which may be meant for another reader. */
+static bool pipe_brings_recording(void)
+{
+	struct pollfd input = { STDIN_FILENO, POLLIN };
+	char magic[8];
+	int copy[2];
+	bool found;
+
+	if (poll(&input, 1, PIPE_PATIENCE_MS) == 0)
+		fputs("gateprof: stdin is a silent pipe, so perf.data is read; -i chooses\n",
+		      stderr);
+	if (pipe2(copy, O_CLOEXEC) < 0)
+		return false;
+	found = tee(STDIN_FILENO, copy[1], sizeof(magic), SPLICE_F_NONBLOCK) == sizeof(magic) &&
+		read(copy[0], magic, sizeof(magic)) == sizeof(magic) &&
+		(!memcmp(magic, "PERFILE2", sizeof(magic)) ||
+		 !memcmp(magic, "2ELIFREP", sizeof(magic)));
+	close(copy[0]);
+	close(copy[1]);
+	return found;
+}
 
 struct gp_error *cli_open_recording(const char *input, int argc, char **argv,
 				    struct gp_recording **out)
@@ -28,9 +53,9 @@ struct gp_error *cli_open_recording(const char *input, int argc, char **argv,
 					    "unexpected argument '%s'", argv[i]);
 		input = argv[i];
 	}
-	/* perf reads a pipe unasked. A script's idle stdin must not hide a perf.data, though. */
-	if (!input && access("perf.data", F_OK) != 0 && fstat(STDIN_FILENO, &status) == 0 &&
-	    S_ISFIFO(status.st_mode))
+	/* perf reads a pipe unasked. A script's own stdin must not hide a perf.data, though. */
+	if (!input && fstat(STDIN_FILENO, &status) == 0 && S_ISFIFO(status.st_mode) &&
+	    (access("perf.data", F_OK) != 0 || pipe_brings_recording()))
 		input = "-";
 	return gp_recording_open(input ? input : "perf.data", out);
 }

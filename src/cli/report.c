@@ -7,7 +7,7 @@
 
 static const struct {
 	const char *names; /* ours first, then perf's */
-	unsigned key;
+	unsigned keys;
 } sort_keys[] = {
 	{ "symbol sym function", GP_KEY_FUNCTION },
 	{ "object dso", GP_KEY_OBJECT },
@@ -16,7 +16,9 @@ static const struct {
 	{ "gate", GP_KEY_GATE },
 	{ "context", GP_KEY_CONTEXT },
 	{ "comm", GP_KEY_COMM },
-	{ "pid process tgid", GP_KEY_PROCESS },
+	{ "process tgid", GP_KEY_PROCESS },
+	/* perf's key of this name makes a row of each thread. */
+	{ "pid", GP_KEY_PROCESS | GP_KEY_THREAD },
 	{ "tid thread", GP_KEY_THREAD },
 	{ "cpu", GP_KEY_CPU },
 	{ "variable symbol_daddr data_symbol", GP_KEY_VARIABLE },
@@ -42,15 +44,16 @@ static struct gp_error *add_column(struct report *report, const char *name)
 
 	for (size_t i = 0; i < G_N_ELEMENTS(sort_keys); i++) {
 		g_auto(GStrv) names = g_strsplit(sort_keys[i].names, " ", -1);
-		unsigned key = sort_keys[i].key;
+		unsigned keys = sort_keys[i].keys;
 
 		if (g_strv_contains((const char *const *)names, name)) {
-			if (key & ~report->keys)
-				report->columns[__builtin_popcount(report->keys)] = key;
-			report->keys |= key;
+			for (keys &= ~report->keys; keys; keys &= keys - 1) {
+				report->columns[__builtin_popcount(report->keys)] = keys & -keys;
+				report->keys |= keys & -keys;
+			}
 			return NULL;
 		}
-		if (key)
+		if (keys)
 			g_string_append_printf(remedy, "%s %s", i ? "," : "", names[0]);
 	}
 	return gp_error_new(GP_ERROR_USAGE, remedy->str, "--sort has no key '%s'", name);
@@ -71,8 +74,12 @@ static struct gp_error *add_columns(struct report *report, const char *list)
 static struct gp_error *configure(struct report *report, const struct options *options)
 {
 	g_autofree char *sort = options->sort ? g_strjoinv(",", options->sort) : g_strdup("");
-	struct gp_error *error = add_columns(report, sort);
+	const char *usual = report->memory ? "variable,level" : "symbol,object";
+	bool adds = *g_strchug(sort) == '+';
+	struct gp_error *error = adds ? add_columns(report, usual) : NULL;
 
+	if (!error)
+		error = add_columns(report, sort + adds);
 	if (error)
 		return error;
 	if (!(options->percent_limit >= 0 && options->percent_limit <= 100))
@@ -86,9 +93,7 @@ static struct gp_error *configure(struct report *report, const struct options *o
 	report->children = !options->no_children && !report->memory;
 	/* A line belongs to the code that was inlined, not to the call that brought it in. */
 	report->inlined |= (report->keys & GP_KEY_LINE) != 0;
-	if (!report->keys)
-		return add_columns(report, report->memory ? "variable,level" : "symbol,object");
-	return NULL;
+	return report->keys ? NULL : add_columns(report, usual);
 }
 
 static bool take_sample(void *context, const struct gp_sample *sample)
@@ -186,7 +191,7 @@ static struct gp_error *parse(struct report *report, struct options *options, in
 		{ "gate", 0, 0, G_OPTION_ARG_FILENAME, &options->gate,
 		  "Only the samples inside this gate", "NAME" },
 		{ "sort", 's', 0, G_OPTION_ARG_FILENAME_ARRAY, &options->sort,
-		  "Group by these (default: symbol,object)", "KEYS" },
+		  "Group by these (default: symbol,object); +KEYS adds to those", "KEYS" },
 		{ "no-children", 0, 0, G_OPTION_ARG_NONE, &options->no_children,
 		  "Count only where samples fell, not in callers", NULL },
 		{ "children", 0, 0, G_OPTION_ARG_NONE, &report->by_children,
@@ -209,6 +214,10 @@ static struct gp_error *parse(struct report *report, struct options *options, in
 		  "One JSON document, with every row", NULL },
 		/* What fingers that know perf type. */
 		{ "stdio", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &options->unused, NULL,
+		  NULL },
+		{ "show-nr-samples", 'n', G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &options->unused,
+		  NULL, NULL },
+		{ "force", 'f', G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &options->unused, NULL,
 		  NULL },
 		{ NULL },
 	};

@@ -65,11 +65,14 @@ static void print_heading(const struct report *report, uint32_t index, uint32_t 
 	if (!check.disagrees)
 		return;
 	report_line(report, indent + 2,
-		    "warning: the estimate and the exact count disagree beyond chance. A sample "
-		    "stands");
-	report_line(report, indent + 2,
-		    "for all events since the last, which may have fallen outside the gate or "
-		    "context.");
+		    "warning: the estimate and the exact count disagree beyond chance.");
+	report_line(
+		report, indent + 2, "%s",
+		weight.period < check.count &&
+				(gp_recording_info(report->recording)->lost || event->skipped)
+			? "The estimate lacks the samples that were lost or skipped."
+			: "A sample stands for all events since the last, which may have fallen "
+			  "outside the gate or context.");
 }
 
 static void print_rows(const struct report *report, const struct gp_profile_query *query,
@@ -238,7 +241,10 @@ static void print_gate_heading(const struct report *report, uint32_t index)
 	g_autofree char *spans = report_count(gate->spans);
 	g_autoptr(GString) line = g_string_new(NULL);
 
-	g_string_printf(line, "gate '%s': %s span%s", gate->name, spans, plural(gate->spans));
+	/* The totals come at the end of a file. Without them, only spans with samples are known. */
+	g_string_printf(line, "gate '%s': %s%s span%s", gate->name,
+			gp_recording_info(report->recording)->cut_short ? "at least " : "", spans,
+			plural(gate->spans));
 	for (size_t i = 0; i < G_N_ELEMENTS(others); i++) {
 		g_autofree char *count = report_count(others[i].count);
 

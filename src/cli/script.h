@@ -3,6 +3,8 @@
 
 #include "reading.h"
 
+#include <linux/perf_event.h>
+
 enum script_field {
 	SCRIPT_COMM = 1 << 0,
 	SCRIPT_PID = 1 << 1,
@@ -27,7 +29,25 @@ enum script_field {
 	SCRIPT_READ = 1 << 20,
 	SCRIPT_RAW = 1 << 21,
 	SCRIPT_BRANCHES = 1 << 22,
+	/* How the text shows them. */
+	SCRIPT_AS_PERF = 1 << 23, /* without labels: whoever named the fields knows what they are */
+	SCRIPT_NANOSECONDS = 1 << 24,
 };
+
+#define SCRIPT_TYPES (PERF_TYPE_BREAKPOINT + 1)
+
+struct script_fields {
+	unsigned by_type[SCRIPT_TYPES];
+	unsigned asked;	  /* by name */
+	unsigned sampled; /* enum gp_sample_has, of the samples so far */
+};
+
+/* `lists` are the values of -F, or NULL. It writes into them. */
+struct gp_error *script_parse_fields(char **lists, struct script_fields *out);
+/* Those to print of a sample whose event has this type; 0 leaves the sample out. */
+unsigned script_fields_of(struct script_fields *fields, uint32_t type,
+			  const struct gp_sample *sample);
+void script_warn_of_unsampled(const struct script_fields *fields);
 
 /* `fields` has only those that the sample has, where that is known without working them out. */
 void script_append_text(GString *out, const struct gp_recording *recording,

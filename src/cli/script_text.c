@@ -5,6 +5,8 @@
 
 static void append_origin(GString *out, const struct gp_sample *sample, unsigned fields)
 {
+	bool fine = fields & SCRIPT_NANOSECONDS;
+
 	if (fields & SCRIPT_COMM) {
 		if (sample->comm)
 			cli_append_printable(out, sample->comm);
@@ -20,9 +22,9 @@ static void append_origin(GString *out, const struct gp_sample *sample, unsigned
 	if (fields & SCRIPT_CPU)
 		g_string_append_printf(out, "[%03u] ", sample->cpu);
 	if (fields & SCRIPT_TIME)
-		g_string_append_printf(out, "%5" PRIu64 ".%06" PRIu64 ": ",
-				       sample->time_ns / 1000000000,
-				       sample->time_ns % 1000000000 / 1000);
+		g_string_append_printf(out, "%5" PRIu64 ".%0*" PRIu64 ": ",
+				       sample->time_ns / 1000000000, fine ? 9 : 6,
+				       sample->time_ns % 1000000000 / (fine ? 1 : 1000));
 	if (fields & SCRIPT_PERIOD)
 		g_string_append_printf(out, "%10" PRIu64 " ", sample->period);
 }
@@ -94,7 +96,7 @@ static void append_branches(GString *out, const struct gp_sample *sample)
 	size_t count = gp_sample_fields(sample, GP_PART_BRANCHES, &fields);
 
 	for (size_t i = 0; i < count; i += GP_BRANCH_FIELDS)
-		g_string_append_printf(out, "0x%" PRIx64 "/0x%" PRIx64 "/%c/%" PRIu64 " ",
+		g_string_append_printf(out, "0x%" PRIx64 "/0x%" PRIx64 "/%c/-/-/%" PRIu64 " ",
 				       fields[i].number, fields[i + 1].number,
 				       fields[i + 2].number ? 'M' : 'P', fields[i + 3].number);
 }
@@ -113,6 +115,30 @@ static void append_memory(GString *out, const struct gp_sample *sample, unsigned
 		g_string_append_printf(out, "[%s] ", sample->data_source);
 }
 
+/* perf's columns, which come before the instruction's. */
+static void append_memory_as_perf(GString *out, const struct gp_sample *sample, unsigned fields)
+{
+	const char *mapping = NULL;
+	const char *variable =
+		fields & SCRIPT_ADDR ? gp_sample_data_symbol(sample, &mapping) : NULL;
+
+	if (fields & SCRIPT_ADDR)
+		g_string_append_printf(out, "%16" PRIx64 " ", sample->addr);
+	if (fields & SCRIPT_ADDR && fields & SCRIPT_SYMBOL) {
+		cli_append_printable(out, variable ? variable : "[unknown]");
+		g_string_append_c(out, ' ');
+	}
+	if (fields & SCRIPT_ADDR && fields & SCRIPT_OBJECT) {
+		g_string_append_c(out, '(');
+		cli_append_printable(out, mapping ? mapping : "[unknown]");
+		g_string_append(out, ") ");
+	}
+	if (fields & SCRIPT_SOURCE && sample->data_source)
+		g_string_append_printf(out, "[%s] ", sample->data_source);
+	if (fields & SCRIPT_LATENCY)
+		g_string_append_printf(out, "%16" PRIu64 " ", sample->latency);
+}
+
 static void append_details(GString *out, const struct gp_recording *recording,
 			   const struct gp_sample *sample, unsigned fields)
 {
@@ -129,7 +155,8 @@ static void append_details(GString *out, const struct gp_recording *recording,
 	}
 	if (fields & SCRIPT_CONTEXT && sample->context)
 		append_pair(out, "context", sample->context);
-	append_memory(out, sample, fields);
+	if (!(fields & SCRIPT_AS_PERF))
+		append_memory(out, sample, fields);
 	if (fields & SCRIPT_USER_REGS)
 		append_part(out, "regs", sample, GP_PART_USER_REGS);
 	if (fields & SCRIPT_INTR_REGS)
@@ -155,6 +182,8 @@ void script_append_text(GString *out, const struct gp_recording *recording,
 		cli_append_printable(out, gp_recording_event(recording, sample->event)->name);
 		g_string_append(out, ": ");
 	}
+	if (fields & SCRIPT_AS_PERF)
+		append_memory_as_perf(out, sample, fields);
 	if (!(fields & SCRIPT_STACK)) {
 		append_frame(out, script_real_frame(sample), sample->ip, fields);
 		append_line(out, sample->frames[0], fields);

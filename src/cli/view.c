@@ -1,6 +1,7 @@
 #include "view.h"
 
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 
 #define ROWS_ON_A_TERMINAL 40
 #define WIDEST 120
@@ -28,4 +29,21 @@ struct gp_error *cli_deliver(const char *pattern, const char *text)
 	error = gp_output_commit(output);
 	gp_output_free(output);
 	return error;
+}
+
+bool cli_same_file(const char *path, const char *other)
+{
+	struct stat first, second;
+
+	return path && other && stat(path, &first) == 0 && stat(other, &second) == 0 &&
+	       S_ISREG(first.st_mode) && first.st_dev == second.st_dev &&
+	       first.st_ino == second.st_ino;
+}
+
+struct gp_error *cli_spare_input(const char *input, const char *output)
+{
+	if (!cli_same_file(input, output))
+		return NULL;
+	return gp_error_new(GP_ERROR_USAGE, "-o names the file to write; choose another",
+			    "%s is an input, and would be lost", output);
 }

@@ -106,6 +106,7 @@ struct gp_file_event *gp_metadata_add_event(struct gp_metadata *metadata, struct
 	if (attr.swap)
 		swap_attr(&event->attr);
 	event->index = metadata->events->len;
+	event->info.type = event->attr.type;
 	event->info.is_time = event->attr.type == PERF_TYPE_SOFTWARE &&
 			      event->attr.config <= PERF_COUNT_SW_TASK_CLOCK;
 	if (!event->attr.freq)

@@ -270,6 +270,9 @@ struct gp_error *gp_result_merge(struct gp_result **sum, const struct gp_result 
 		(*sum)->merged += MAX(from->merged, 1);
 	}
 	blend_origin(*sum, from);
+	if (from->runs->len > 1)
+		gp_row_add_note((*sum)->whole, "a mean of runs counts once in the totals, but with "
+					       "every run's spans in percentiles and histograms");
 	if (from->rank >= 0 && !g_hash_table_add((*sum)->hosts, (void *)from->host))
 		drop_shared_counts(*sum, from);
 	return NULL;

@@ -266,8 +266,7 @@ static struct gp_error *compare_results(struct gp_diff *diff, const struct gp_re
 	const char *gate = diff->options.gate;
 
 	if (gate && !gp_result_find_gate(old, gate) && !gp_result_find_gate(new, gate))
-		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "neither result has a gate '%s'",
-				    gate);
+		gp_diff_warn(diff, "neither result has a gate '%s'", gate);
 	describe_side(diff, &diff->old, old, "old");
 	describe_side(diff, &diff->new, new, "new");
 	compare_machines(diff);

@@ -94,12 +94,18 @@ static struct gp_error *read_side(struct gp_diff *diff, GPtrArray *events, unsig
 	g_autoptr(GPtrArray) own = g_ptr_array_new();
 	struct reading reading = { diff, events, own, which };
 	const struct gp_recording_info *info;
+	struct gp_error *error;
 
-	GP_TRY(gp_stacks_load(side->path, diff->options.gate, &stacks));
+	GP_TRY(gp_stacks_load(side->path, NULL, &stacks));
 	if (!stacks->recording)
 		return gp_error_new(GP_ERROR_FORMAT, "give two results or two recordings",
 				    "%s is a recording and %s is a result", diff->old.path,
 				    side->path);
+	/* A gate that is gone has no samples, which a limit must be able to fail on. */
+	error = gp_stacks_narrow(stacks, diff->options.gate);
+	if (error)
+		gp_diff_warn(diff, "%s", gp_error_message(error));
+	gp_error_free(error);
 	for (unsigned i = 0; i < stacks->events->len; i++) {
 		struct event *event = event_named(&reading, gp_stacks_event(stacks, i));
 

@@ -38,6 +38,17 @@ char *gp_stack_frame_name(const struct gp_frame *frame)
 	return object[0] == '[' ? g_strdup(object) : g_strdup_printf("[%s]", object);
 }
 
+struct gp_error *gp_stacks_narrow(struct gp_stacks *stacks, const char *gate)
+{
+	uint32_t number = GP_ANY_GATE;
+	struct gp_error *error =
+		gate ? gp_recording_find_gate(stacks->recording, gate, &number) : NULL;
+
+	stacks->gate = gate;
+	stacks->gate_number = error ? GP_ANY_GATE : number;
+	return error;
+}
+
 static struct gp_error *load_recording(struct gp_stacks *stacks)
 {
 	const struct gp_profile_options options = { sizeof(options), GP_KEY_COMM };
@@ -47,9 +58,7 @@ static struct gp_error *load_recording(struct gp_stacks *stacks)
 	GP_TRY(gp_recording_open(stacks->path, &stacks->recording));
 	stacks->profile = gp_profile_new(&options);
 	GP_TRY(gp_profile_load(stacks->profile, stacks->recording));
-	if (stacks->gate)
-		GP_TRY(gp_recording_find_gate(stacks->recording, stacks->gate,
-					      &stacks->gate_number));
+	GP_TRY(gp_stacks_narrow(stacks, stacks->gate));
 	for (uint32_t i = 0; (event = gp_recording_event(stacks->recording, i)); i++)
 		g_array_append_vals(stacks->events,
 				    &(struct gp_stack_event){ event->name,

@@ -43,6 +43,8 @@ bool gp_is_recording(const char *path);
 
 /* With a `gate`, only its stacks. Both strings must outlive the stacks. */
 struct gp_error *gp_stacks_load(const char *path, const char *gate, struct gp_stacks **out);
+/* Keeps a recording to one gate, unless that is NULL. After an error, it has no stacks. */
+struct gp_error *gp_stacks_narrow(struct gp_stacks *stacks, const char *gate);
 void gp_stacks_free(struct gp_stacks *stacks);
 GP_AUTOPTR(gp_stacks)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.program import parse_json
+from perf_file import PerfFile, gated_example
 
 STORED = Path(__file__).parent.parent / "formats" / "result-1.json"
 
@@ -92,3 +93,30 @@ def test_recordings_are_compared_by_symbol(gateprof, machine, workload, tmp_path
     assert (change.symbol, change.verdict) == ("multiply", "higher") and change.change > 1
     gateprof("diff --fail-above cpu-clock=0% old.data old.data").check(0)
     assert "a recording" in gateprof("diff old.data", STORED).check(125).stderr
+
+
+def test_a_chosen_gate_that_is_missing_fails_a_limit(gateprof, tmp_path):
+    gateprof("diff --gate absent --fail-above page-faults=5%", STORED, STORED).check(1)
+    assert "absent" in gateprof("diff --gate absent", STORED, STORED).check(125).stderr
+    ungated = PerfFile()
+    ungated.sample(event=ungated.event("cpu-clock"))
+    (tmp_path / "old.data").write_bytes(gated_example().file())
+    (tmp_path / "new.data").write_bytes(ungated.file())
+    check = "diff --gate parse --fail-above cpu-clock=5% old.data"
+    gateprof(check, "old.data").check(0)
+    assert "no gate 'parse'" in gateprof(check, "new.data").check(1).stdout
+
+
+@pytest.mark.parametrize("command", ["diff edited.json", "export --format html"])
+def test_an_input_is_not_written_over(gateprof, edited, command):
+    path = edited(dict)
+    before = path.read_text()
+    assert "would be lost" in gateprof(command, "-o edited.json", path).check(125).stderr
+    assert path.read_text() == before
+
+
+def test_merge_says_what_a_glob_may_have_counted_twice(gateprof, edited):
+    path = edited(dict)
+    assert not gateprof("merge", STORED, path).check().stderr
+    assert "more than once" in gateprof("merge edited.json", path).check().stderr
+    assert "the output" in gateprof("merge -o edited.json", STORED, path).check().stderr

@@ -484,3 +484,40 @@ def test_untagged_user_code_is_the_tasks_only_in_our_own_files(read):
     file.sample(mode=pf.KERNEL)
     assert [line.get("context") for line in samples(read("script --json", file))] == ["task", None]
     assert "context" not in samples(read("script --json", plain()))[0]
+
+
+def test_sort_by_pid_has_a_row_for_each_thread_as_in_perf(read):
+    file = plain(0)
+    for tid in (7, 8, 8):
+        file.record(9, file.pack("QQIIQQ", 100, 0x1000, 7, tid, file.tick(None), 1000), pf.USER)
+    rows = document(read("report --json --sort pid", file)).events[0].rows
+    assert [(row.pid, row.tid, row.samples) for row in rows] == [(7, 8, 2), (7, 7, 1)]
+    (row,) = document(read("report --json --sort process", file)).events[0].rows
+    assert (row.pid, row.samples) == (7, 3)
+    rows = document(read("report --json --sort +tid", file)).events[0].rows
+    assert [(row.symbol, row.tid) for row in rows] == [("[unknown]", 8), ("[unknown]", 7)]
+
+
+def test_script_fields_can_be_chosen_for_one_type_of_event(read):
+    file = plain(1)
+    file.sample(event=file.event("cycles", type=0), period=5)
+    assert read("script -F tid -F hw:period", file).check().stdout.split() == ["7", "5"]
+    assert read("script -F period -F sw:", file).check().stdout.split() == ["5"]
+    assert read("script --ns -F time -F hw:", file).check().stdout.split() == ["0.000002000:"]
+    assert "the types are" in read("script -F soft:tid", file).check(125).stderr
+    assert "no sample has the field 'cpu'" in read("script -F tid,cpu", file).check().stderr
+
+
+def test_a_piped_recording_wins_over_an_old_perf_data(gateprof, machine, tmp_path):
+    (tmp_path / "perf.data").write_bytes(plain(3).file())
+    (tmp_path / "piped").write_bytes(plain(5).pipe())
+    for writer, count in ("cat piped", 5), ("echo other input", 3), ("true", 3):
+        command = ["sh", "-c", f'{writer} | "$0" report --json', gateprof.path]
+        assert document(machine.run(command, cwd=tmp_path)).samples == count
+
+
+def test_a_file_that_is_cut_short_has_at_least_its_spans(read):
+    assert "'parse': 3 spans" in read("report", gated_example()).check().stdout
+    file = gated_example()
+    file.records.pop()
+    assert "'parse': at least 3 spans" in read("report", file.file(finished=False)).check().stdout

@@ -231,3 +231,10 @@ def test_stacks_cross_a_probes_stepping_slot_and_trampoline(gateprof, machine, w
     file.end()
     (tmp_path / "perf.data").write_bytes(file.file())
     assert script(gateprof)[0].stack == ["leaf", "outer"]
+
+
+def test_named_fields_are_laid_out_as_perfs(gateprof, machine, workload, record):
+    path = record(f"{FAULTS} -d", workload("stacks", table=1))
+    flags = "script --ns -F tid,time,event,addr,ip"
+    theirs = machine.run("perf", flags, "-i", path).check().stdout
+    assert gateprof(flags).check().stdout.split() == theirs.split()
