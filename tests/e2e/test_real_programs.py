@@ -3,6 +3,7 @@
 import random
 import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,14 @@ def test_read_in_zstd(machine, stat, engine, tmp_path):
     expected = bpftrace_count(machine, script + " { @calls = count(); }", command)
     assert expected > 50
     assert stat(engine, "--in syscall:read", command).spans == expected
+
+
+@pytest.mark.engines("kernel")
+@pytest.mark.needs("tool:strace")
+def test_every_system_call_of_ls_is_one_that_strace_sees(stat, machine, engine, tmp_path):
+    machine.run("strace -qq -o", tmp_path / "calls", "ls /").check()
+    seen = Counter(line.split("(")[0] for line in (tmp_path / "calls").read_text().splitlines())
+    result = stat(engine, "--in syscall:* -e page-faults", ["ls", "/"])
+    gated = {gate.name.split(":")[1]: gate.spans + gate.unclosed for gate in result.gates}
+    # strace starts a moment sooner, inside the exec.
+    assert Counter(gated) == seen - Counter(["execve"])

@@ -297,6 +297,8 @@ struct gp_error *kernel_attach_hooks(struct kernel *kernel)
 	GHashTableIter tracepoints;
 	void *id, *draft;
 
+	if (kernel_dispatches_system_calls(kernel->plan))
+		GP_TRY(kernel_attach_system_calls(kernel));
 	g_hash_table_iter_init(&tracepoints, kernel->tracepoints);
 	while (g_hash_table_iter_next(&tracepoints, &id, &draft))
 		GP_TRY(attach_tracepoint(kernel, GPOINTER_TO_UINT(id), draft));

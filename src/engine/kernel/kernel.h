@@ -204,6 +204,12 @@ struct gp_error *kernel_attach_hooks(struct kernel *kernel);
 struct gp_error *kernel_calibrate_on(struct kernel *kernel, const char *system, const char *name);
 struct perf_event_attr kernel_breakpoint(uint64_t address, uint64_t size);
 
+/* ---- system_calls.c */
+
+bool kernel_dispatches_system_calls(const struct gp_plan *plan);
+/* Marks the drafts that it takes as attached. */
+struct gp_error *kernel_attach_system_calls(struct kernel *kernel);
+
 /* ---- follow.c: the target's processes, and the objects that each has loaded */
 
 struct process {

@@ -85,6 +85,8 @@ static struct gp_error *keep_link(int link, GArray *fds, const char *what)
 	const char *remedy = link == -EMFILE ? "raise the limit on open files (ulimit -n)"
 					     : "see 'gateprof doctor'";
 
+	if (link == -EACCES)
+		remedy = "run as root: older kernels want CAP_SYS_ADMIN for a probe";
 	if (link < 0)
 		return gp_error_errno(-link, remedy, "cannot attach to %s", what);
 	g_array_append_val(fds, link);

@@ -243,6 +243,7 @@ static void choose_programs(struct kernel *kernel)
 		{ bpf->progs.on_hold_site, config->frames },
 		{ bpf->progs.on_kernel_site, kinds & 1 << GP_POINT_KERNEL },
 		{ bpf->progs.on_tracepoint, config->hooks },
+		{ bpf->progs.on_system_call, kernel_dispatches_system_calls(kernel->plan) },
 		{ bpf->progs.on_event, kinds & 1 << GP_POINT_EVENT },
 		{ bpf->progs.on_watch, kinds & 1 << GP_POINT_WATCH },
 		{ bpf->progs.on_line_entry, lanes },

@@ -33,6 +33,15 @@ foreach name : ['gates', 'plain', 'reader']
   )
 endforeach
 
+lib_sources += custom_target('system_call_names.h',
+  output: 'system_call_names.h',
+  capture: true,
+  command: [
+    'sh', '-c', '"$@" -E -dM -include asm/unistd.h -x c /dev/null | grep -o "^#define __NR_[a-z0-9_]*" | sort | sed "s/.*__NR_/SYSTEM_CALL(/; s/$/)/"',
+    'sh', cc.cmd_array(),
+  ],
+)
+
 lib_sources += files(
   'calibrate.c',
   'code.c',
@@ -50,6 +59,7 @@ lib_sources += files(
   'reader.c',
   'sampling.c',
   'stubs.c',
+  'system_calls.c',
   'tables.c',
   'watch.c',
 )

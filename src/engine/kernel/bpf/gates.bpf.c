@@ -29,6 +29,21 @@ SEC("?tracepoint") int on_tracepoint(void *record)
 	return 1;
 }
 
+/* On raw_syscalls, whose fields lie where those of each call's own tracepoints do. */
+SEC("?tracepoint") int on_system_call(__u64 *record)
+{
+	struct task_struct *task = current;
+	__u64 number = record[1];
+	__u32 site;
+
+	if (number >= MAX_SYSTEM_CALLS)
+		return 1;
+	site = board.system_call_sites[bpf_get_attach_cookie(record) & 1][number];
+	if (site && !in_32_bit_call(task))
+		fire(record, NULL, site - 1);
+	return 1;
+}
+
 SEC("?perf_event") int on_event(void *context)
 {
 	fire(context, NULL, bpf_get_attach_cookie(context));

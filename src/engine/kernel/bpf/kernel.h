@@ -22,6 +22,7 @@ enum {
 	REG_WORDS = 21
 };
 #define PUSHED_BY_CALL 8
+#define in_32_bit_call(task) (BPF_CORE_READ(task, thread_info.status) & 0x2)
 #else
 enum {
 	REG_RESULT = 0,
@@ -32,6 +33,7 @@ enum {
 	REG_WORDS = 34
 };
 #define PUSHED_BY_CALL 0
+#define in_32_bit_call(task) (BPF_CORE_READ(task, thread_info.flags) & 1 << 22)
 #endif
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -84,7 +86,13 @@ struct css_set {
 	struct cgroup *dfl_cgrp;
 };
 
+struct thread_info {
+	unsigned long flags;
+	__u32 status;
+};
+
 struct task_struct {
+	struct thread_info thread_info;
 	unsigned int flags, ptrace;
 	__u32 pid, tgid;
 	struct task_struct *parent, *group_leader;

@@ -29,6 +29,7 @@ struct amount {
 #define MAX_ACTIONS_AT_SITE 64
 #define MAX_OPEN_SPANS 256 /* of different gates, on one thread */
 #define MAX_PAUSED_SHARED 16
+#define MAX_SYSTEM_CALLS 512
 #define MAX_HOLDS 1024
 #define HOLD_PATH_BYTES 1024
 #define CALIBRATION_HITS 1024
@@ -439,6 +440,7 @@ struct board {
 	__u64 kernel_trampoline;
 	__u32 paused_shared[MAX_PAUSED_SHARED], n_paused_shared;
 	__u32 hard_sources[IRQ_LANES]; /* 1 + a line's number, or HARD_VECTOR | a vector's */
+	__u32 system_call_sites[2][MAX_SYSTEM_CALLS]; /* 1 + the site of its entry, of its exit */
 	struct trap_cost costs[TRAPS];
 
 	__u32 next_row __attribute__((aligned(64)));
