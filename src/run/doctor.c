@@ -225,9 +225,6 @@ static struct gp_error *check_memory_sampling(struct answer *answer)
 
 	GP_TRY(gp_memory_events(&text));
 	GP_TRY(gp_events_from_text(text, events));
-	if (g_str_has_prefix(text, "arm_spe"))
-		return gp_error_new(GP_ERROR_UNSUPPORTED, "record it with 'perf mem record'",
-				    "SPE writes a hardware trace, which gateprof does not record");
 	/* Only the first: on some CPUs the load event opens under that one alone. */
 	GP_TRY(gp_event_probe(events->pdata[0], false));
 	g_string_printf(answer->detail, "record --mem uses %s", text);
