@@ -91,7 +91,9 @@ class Guest(Machine):
         command = words(
             "setpriv --pdeathsig KILL",
             ARM64 if arm64 else X86,
-            "-accel tcg -nodefaults -nic none -display none -serial stdio -no-reboot",
+            # With a thread for each CPU, one may run kernel code that another has since patched.
+            "-accel tcg,thread=single",
+            "-nodefaults -nic none -display none -serial stdio -no-reboot",
             ["-kernel", files / "vmlinuz", "-initrd", files / "initrd.cpio", "-append", boot],
             ["-virtfs", f"{export},mount_tag=host,path=/,readonly=on"],
             ["-virtfs", f"{export},mount_tag=scratch,path={scratch}"],

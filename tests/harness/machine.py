@@ -140,8 +140,9 @@ class HostProcess(Process):
             open(streams / "stdout", "a") as stdout,
             open(streams / "stderr", "a") as stderr,
         ):
+            # As a background job, pytest ignores SIGINT, and so would every command.
             self.child = subprocess.Popen(
-                argv,
+                ["env", "--default-signal", *argv],
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,

@@ -41,8 +41,9 @@ static inline __attribute__((always_inline)) void take_faults(long pages)
 
 	if (pages == 0)
 		return;
-	memory = (char *)mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
-			      0);
+	/* The flag keeps it from merging with a thread's stack, whose huge page could fill it. */
+	memory = (char *)mmap(NULL, size, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	REQUIRE(memory != MAP_FAILED);
 	madvise(memory, size, MADV_NOHUGEPAGE);
 	for (size_t at = 0; at < size; at += page)
