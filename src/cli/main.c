@@ -1,6 +1,7 @@
 #include "cli.h"
 
 #include <locale.h>
+#include <malloc.h>
 #include <stdio.h>
 
 #define COMMAND(name) extern const struct cli_command cli_##name;
@@ -42,6 +43,9 @@ static int refuse(const char *name)
 
 int main(int argc, char **argv)
 {
+	/* Tables that come and go while a run starts reuse pages, instead of faulting in new ones. */
+	mallopt(M_MMAP_THRESHOLD, 4 << 20);
+	mallopt(M_TOP_PAD, 1 << 20);
 	setlocale(LC_CTYPE, "");
 	if (argc < 2) {
 		print_help(stderr);

@@ -1,7 +1,6 @@
 /* An event's life: making, opening and explaining why the kernel would not. */
 #include "pmu/event.h"
 
-#include "pmu/pmu.h"
 #include "pmu/sysfs.h"
 #include "pmu/topology.h"
 
@@ -123,13 +122,11 @@ static struct gp_error *forbidden(const struct perf_event_attr *attr, bool whole
 static struct gp_error *unsupported(const struct gp_event *event,
 				    const struct perf_event_attr *attr, int number)
 {
-	g_autoptr(GPtrArray) pmus = gp_pmus_load();
-	g_autoptr(GPtrArray) cores = gp_pmus_of_role(pmus, GP_PMU_CORE);
 	bool excludes = attr->exclude_user || attr->exclude_kernel;
 	const char *remedy = "see 'gateprof list events'";
 	const char *cause = "this machine cannot count it";
 
-	if (event->kind == GP_EVENT_CORE && !cores->len && !gp_event_part(event, 0)->joins_any) {
+	if (event->parts->len && gp_event_part(event, 0)->lacks_pmu) {
 		cause = "this machine exposes no hardware counters";
 		remedy = "a virtual machine must be given a PMU; task-clock needs none";
 	} else if (attr->precise_ip && number != ENOENT) {

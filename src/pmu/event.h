@@ -23,6 +23,7 @@ struct gp_event_part {
 	char *pmu;
 	GArray *cpus;	/* int: the online CPUs that own it */
 	bool joins_any; /* it takes no hardware counter, so the kernel lets it into any group */
+	bool lacks_pmu; /* it needs a hardware counter, and sysfs lists none */
 };
 
 struct gp_event {

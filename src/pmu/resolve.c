@@ -40,6 +40,7 @@ static void add_part(struct gp_event *event, const struct perf_event_attr *attr,
 		.pmu = g_strdup(pmu ? pmu->name : fallback),
 		.cpus = pmu ? g_array_ref(pmu->cpus) : gp_cpus_online(),
 		.joins_any = pmu ? pmu->role == GP_PMU_OTHER : event->kind != GP_EVENT_CORE,
+		.lacks_pmu = !pmu && event->kind == GP_EVENT_CORE,
 	};
 
 	part.attr.size = sizeof(part.attr);
