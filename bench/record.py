@@ -19,7 +19,7 @@ PERIODS = [100_000 + 30_000 * n for n in range(16)]
 
 def target_ms(*recorder: object) -> float:
     """The target times itself, so that neither tool's start and end are in the figure."""
-    command = frame.workload("sampled", "timed", turns=1_000_000_000)
+    command = frame.workload("sampled", "timed", turns=400_000_000)
     return float(frame.run(*recorder, command).stdout.split()[0]) / 1e6
 
 

@@ -177,11 +177,16 @@ static void registers(char **argv)
 	hold_register(parameter(argv, "turns", 1000000));
 }
 
+/* Each turn waits for the last, so a busy sibling of the CPU hardly changes the pace. */
 static void timed(char **argv)
 {
 	long long start_ns = clock_ns(CLOCK_MONOTONIC);
+	unsigned long value = 1;
 
-	registers(argv);
+	for (long turns = parameter(argv, "turns", 1000000); turns > 0; turns--) {
+		value *= value;
+		__asm__ volatile("" : "+r"(value));
+	}
 	printf("%lld\n", clock_ns(CLOCK_MONOTONIC) - start_ns);
 }
 
