@@ -43,7 +43,7 @@ static int refuse(const char *name)
 
 int main(int argc, char **argv)
 {
-	/* Tables that come and go while a run starts reuse pages, instead of faulting in new ones. */
+	/* Tables that come and go as a run starts then reuse pages, and fault less. */
 	mallopt(M_MMAP_THRESHOLD, 4 << 20);
 	mallopt(M_TOP_PAD, 1 << 20);
 	setlocale(LC_CTYPE, "");
