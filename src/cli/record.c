@@ -78,6 +78,16 @@ static void print_summary(const struct gp_recorder_summary *summary)
 	fprintf(stderr, "%s\n", line->str);
 }
 
+/* A nice value belongs to one thread, and the recorder has several. */
+static void hurry(void)
+{
+	int nice = MIN(getpriority(PRIO_PROCESS, 0), URGENT);
+	g_autoptr(GDir) threads = g_dir_open("/proc/self/task", 0, NULL);
+
+	for (const char *tid; threads && (tid = g_dir_read_name(threads));)
+		setpriority(PRIO_PROCESS, (id_t)g_ascii_strtoull(tid, NULL, 10), nice);
+}
+
 static int record(struct gp_recorder *recorder, const struct gp_spec *spec, bool to_stdout)
 {
 	/* The command's own output must not get into the recording. */
@@ -98,7 +108,7 @@ static int record(struct gp_recorder *recorder, const struct gp_spec *spec, bool
 	 * samples.
 	 */
 	signal(SIGXFSZ, SIG_IGN);
-	setpriority(PRIO_PROCESS, 0, MIN(getpriority(PRIO_PROCESS, 0), URGENT));
+	hurry();
 	print_notices(recorder, &said);
 	error = cli_drive(run, NULL);
 	if (error)

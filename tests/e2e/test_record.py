@@ -166,6 +166,13 @@ def test_kept_and_lost_samples_add_up(record, workload):
     assert bool(report.lost) == ("lost" in recording.run.stderr)
 
 
+def test_a_buffer_is_emptied_as_it_fills(record, workload):
+    """It holds 30 ms of samples, so emptying it by the clock alone would lose two in three."""
+    command = workload("sampled", "paths", calls=100)
+    report = record(None, "-e cpu-clock -F 2000 -g -m 2M", command).report()
+    assert report.lost < report.samples / 3
+
+
 def test_a_period_that_cannot_be_had_is_rounded_with_a_notice(record):
     assert "rounded to 10000" in record(None, "-e cpu-clock -c 500", "true").run.stderr
 

@@ -7,8 +7,10 @@
 #include "run/run.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -26,7 +28,9 @@ struct shift {
 	struct gp_recorder *recorder;
 	struct gp_run *run;
 	struct gp_session *session;
-	int epoll_fd, timer_fd;
+	int timer_fd;	       /* the run drains the rings when it expires */
+	int rings_fd, stop_fd; /* what the lookout waits for */
+	GThread *lookout;
 	bool watching, shut, hurried;
 	bool holds_engine; /* until the samplers are ready */
 };
@@ -37,7 +41,7 @@ static struct gp_error *listen_to(void *recorder, struct gp_run *run)
 {
 	struct shift *shift = g_new0(struct shift, 1);
 
-	*shift = (struct shift){ recorder, run, g_new0(struct gp_session, 1), -1, -1 };
+	*shift = (struct shift){ recorder, run, g_new0(struct gp_session, 1), -1, -1, -1 };
 	gp_run_listen(run, &listener, shift);
 	return NULL;
 }
@@ -90,11 +94,8 @@ static void shut_if_done(struct shift *shift)
 static struct gp_error *on_ready(void *context, int fd)
 {
 	struct shift *shift = context;
-	struct epoll_event events[64];
 	uint64_t expirations;
 
-	while (epoll_wait(shift->epoll_fd, events, G_N_ELEMENTS(events), 0) == G_N_ELEMENTS(events))
-		;
 	if (read(shift->timer_fd, &expirations, sizeof(expirations)) < 0 && errno != EAGAIN)
 		return gp_error_errno(errno, NULL, "cannot read a timer");
 	if (gp_run_done(shift->run))
@@ -105,26 +106,55 @@ static struct gp_error *on_ready(void *context, int fd)
 	return NULL;
 }
 
+/*
+ * A perf descriptor says only once that its ring is filling, to whoever asks first. In the run's
+ * epoll set that would be the caller's poll() of gp_run_fd(), and gp_run_step() would then find
+ * nothing to do. So a thread asks, and makes the timer expire, which stays so until it is read.
+ */
+static void *look_out(void *context)
+{
+	struct shift *shift = context;
+	struct epoll_event event = { 0 };
+	sigset_t all;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, NULL);
+	while (!event.data.ptr)
+		if (epoll_wait(shift->rings_fd, &event, 1, -1) > 0)
+			set_timer(shift, 1);
+	return NULL;
+}
+
 static struct gp_error *watch(struct shift *shift)
 {
-	struct epoll_event readable = { EPOLLIN };
+	struct epoll_event stop = { EPOLLIN, { .ptr = shift } };
+	g_autoptr(GError) refusal = NULL;
 
-	shift->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	shift->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-	if (shift->epoll_fd < 0 || shift->timer_fd < 0 ||
-	    epoll_ctl(shift->epoll_fd, EPOLL_CTL_ADD, shift->timer_fd, &readable))
+	shift->rings_fd = epoll_create1(EPOLL_CLOEXEC);
+	shift->stop_fd = eventfd(0, EFD_CLOEXEC);
+	if (shift->timer_fd < 0 || shift->rings_fd < 0 || shift->stop_fd < 0 ||
+	    epoll_ctl(shift->rings_fd, EPOLL_CTL_ADD, shift->stop_fd, &stop))
 		return gp_error_errno(errno, NULL, "cannot wait for samples");
 	set_timer(shift, DRAIN_EVERY_NS);
-	GP_TRY(gp_taps_watch(shift->session->taps, shift->epoll_fd));
-	GP_TRY(gp_run_watch(shift->run, shift->epoll_fd, on_ready, shift));
+	GP_TRY(gp_taps_watch(shift->session->taps, shift->rings_fd));
+	shift->lookout = g_thread_try_new("gateprof-rings", look_out, shift, &refusal);
+	if (!shift->lookout)
+		return gp_error_new(GP_ERROR_SYSTEM, NULL, "cannot wait for samples: %s",
+				    refusal->message);
+	GP_TRY(gp_run_watch(shift->run, shift->timer_fd, on_ready, shift));
 	shift->watching = true;
 	return NULL;
 }
 
 static void unwatch(struct shift *shift)
 {
+	if (shift->lookout) {
+		eventfd_write(shift->stop_fd, 1);
+		g_thread_join(g_steal_pointer(&shift->lookout));
+	}
 	if (shift->watching)
-		gp_run_unwatch(shift->run, shift->epoll_fd);
+		gp_run_unwatch(shift->run, shift->timer_fd);
 	shift->watching = false;
 }
 
@@ -246,12 +276,12 @@ static struct gp_error *on_stop(void *context)
 static void on_close(void *context)
 {
 	struct shift *shift = context;
+	const int fds[] = { shift->timer_fd, shift->rings_fd, shift->stop_fd };
 
 	unwatch(shift);
-	if (shift->epoll_fd >= 0)
-		close(shift->epoll_fd);
-	if (shift->timer_fd >= 0)
-		close(shift->timer_fd);
+	for (size_t i = 0; i < G_N_ELEMENTS(fds); i++)
+		if (fds[i] >= 0)
+			close(fds[i]);
 	if (shift->recorder->current == shift)
 		shift->recorder->current = NULL;
 	gp_session_free(shift->session);

@@ -54,7 +54,7 @@ struct gp_error *gp_taps_new(const struct gp_target *target, const GArray *tasks
 			     const struct gp_taps_options *options, struct gp_taps **out);
 void gp_taps_free(struct gp_taps *taps);
 
-/* Makes an epoll instance wake when a ring fills. */
+/* Makes an epoll instance wake, with no data, when a ring fills. */
 struct gp_error *gp_taps_watch(struct gp_taps *taps, int epoll_fd);
 
 /* A closed tap with what every one has in its attr. It lasts as long as `taps`. */
