@@ -179,6 +179,14 @@ def test_a_long_span_spills_and_loses_nothing(record, workload, engine):
     assert report.events[0].samples + report.lost >= 120000 >= report.events[0].samples - 3
 
 
+@pytest.mark.engines("kernel")
+def test_a_lost_sample_is_counted_once(record, workload, engine):
+    command = workload("sampled", "pages", calls=20)
+    report = record(engine, f"{EVERY_FAULT} -m 1 --in touch", command).report()
+    # A few of the lost records may have been of maps and threads.
+    assert 0 <= report.samples + report.lost + report.events[0].skipped - 20000 < 200
+
+
 def test_the_probes_own_samples_are_counted_apart(record, workload, engine):
     calls = 100_000 if engine == "kernel" else 300_000
     command = workload("sampled", "hot", calls=calls)

@@ -321,6 +321,9 @@ static void take_trouble(struct gp_session *session, const struct perf_event_hea
 
 	if (record->type == PERF_RECORD_LOST) {
 		body[0] = id;
+		/* At most every other one was a mark. The recording's end makes up the rest. */
+		if (session->marks)
+			body[1] /= 2;
 		session->lost += body[1];
 		journal->summary.lost += body[1];
 	} else if (record->type == PERF_RECORD_LOST_SAMPLES) {
