@@ -214,6 +214,18 @@ def test_running_again_and_saving(tui, workload, gateprof, stat, tmp_path):
     screen.press("4").see("100 spans were recorded")
 
 
+def test_every_gate_has_its_own_row_and_numbers(tui, workload, tmp_path):
+    (tmp_path / "stop").touch()
+    gates = "--in fault --if 'arg0 == 40' --in fault --if 'arg0 < 4' --in 'watched:s[et]*'"
+    switch = "-e page-faults/name=part/,mix/on=part/,mix%return/off=part/"
+    screen = tui(gates, switch, "--", workload("watched"), rows=40, columns=100)
+    screen.see("exited 0")
+    screen.press("4")
+    for spans, name in (20, "fault"), (41, "fault#2"), (20, "stages"), (21, "seventeen"):
+        screen.see(rf"^. +{spans} .*s  {name} ")
+    screen.see("^. +20 .*s  part ")
+
+
 def test_a_file_on_stdin_is_read_again(tui, tmp_path):
     (tmp_path / "in put").write_text("once\n")
     screen = tui("-- cat", stdin=tmp_path / "in put")

@@ -36,6 +36,38 @@ static bool is_applied(const struct tui_model *model, const GArray *gate)
 	return g_ptr_array_find_with_equal_func((GPtrArray *)applied, text, g_str_equal, NULL);
 }
 
+static bool is_placed(const struct tui_model *model, const char *name)
+{
+	for (unsigned i = 0; i < model->setup->gates->len; i++)
+		if (tui_gate_name(model->setup->gates->pdata[i]) == name)
+			return true;
+	return false;
+}
+
+static bool is_matched(const struct tui_model *model, const char *name)
+{
+	for (unsigned i = 0; i < model->setup->gates->len; i++)
+		if (tui_gate_is_glob(model->setup->gates->pdata[i]) &&
+		    tui_gate_matches(model->setup->gates->pdata[i], name))
+			return true;
+	return false;
+}
+
+/* With `leftovers`, those that look like no glob's: a symbol may match by another of its names. */
+static void list_matches(struct tui_model *model, int index, bool leftovers)
+{
+	const GArray *gate = model->setup->gates->pdata[index];
+	const struct gp_row *row;
+
+	for (size_t i = 0; (row = gp_result_gate(model->snapshot->result, i)); i++) {
+		const char *name = tui_intern(name_of(row));
+
+		if ((leftovers ? !is_matched(model, name) : tui_gate_matches(gate, name)) &&
+		    !is_placed(model, name) && find_row(model, name) < 0)
+			add_row(model, name, index, row);
+	}
+}
+
 /* Numbers are shown only beside the very gate that they were counted with. */
 static void list_gate(struct tui_model *model, int index)
 {
@@ -45,13 +77,10 @@ static void list_gate(struct tui_model *model, int index)
 	const struct gp_row *row = result ? gp_result_find_gate(result, name) : NULL;
 	unsigned before = model->gate_rows->len;
 
-	if (result && !row && strpbrk(name, "*?")) {
-		g_autoptr(GPatternSpec) glob = g_pattern_spec_new(name);
-		const struct gp_row *match;
-
-		for (size_t i = 0; (match = gp_result_gate(result, i)); i++)
-			if (g_pattern_spec_match_string(glob, name_of(match)))
-				add_row(model, name_of(match), index, match);
+	if (result && !row && tui_gate_is_glob(gate)) {
+		list_matches(model, index, false);
+		if (model->gate_rows->len == before)
+			list_matches(model, index, true);
 	}
 	if (model->gate_rows->len == before)
 		add_row(model, name, index, row);
@@ -62,7 +91,7 @@ static void list_other_gates(struct tui_model *model)
 {
 	const struct tui_snapshot *snapshot = model->snapshot;
 	bool current = !model->applying && snapshot->gates->len == model->setup->gates->len &&
-		       snapshot->state == TUI_RUNNING;
+		       snapshot->result && !snapshot->outdated;
 	const struct gp_row *row;
 
 	for (unsigned i = 0; i < model->gate_rows->len; i++)
@@ -151,6 +180,7 @@ static void commit(struct tui_model *model, GArray *gate)
 {
 	if (!g_ptr_array_find(model->setup->gates, gate, NULL))
 		g_ptr_array_add(model->setup->gates, gate);
+	tui_setup_name_apart(model->setup);
 	model->gate = tui_gate_name(gate);
 	tui_apply(model);
 }

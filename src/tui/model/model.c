@@ -174,6 +174,7 @@ static void forget_removed_gates(struct tui_snapshot *snapshot, const struct tui
 		if (g_ptr_array_find_with_equal_func(snapshot->gates, text, g_str_equal, NULL))
 			g_ptr_array_add(kept, g_steal_pointer(&text));
 	}
+	snapshot->outdated |= kept->len < snapshot->gates->len;
 	g_ptr_array_unref(snapshot->gates);
 	snapshot->gates = kept;
 }

@@ -1,5 +1,6 @@
 #include "setup.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #define OPTION(gate, i) (&g_array_index(gate, struct tui_option, i))
@@ -89,6 +90,39 @@ const char *tui_gate_name(const GArray *gate)
 	return tui_intern(name->str);
 }
 
+bool tui_gate_is_glob(const GArray *gate)
+{
+	return tui_gate_get(gate, "in") && strpbrk(tui_gate_get(gate, "in"), "*?[");
+}
+
+/*
+ * A match is named NAME:FUNCTION, or else as the chain with the function in place of the glob and
+ * its object. The function comes with its namespaces, and with "#2" if its name was taken.
+ */
+bool tui_gate_matches(const GArray *gate, const char *name)
+{
+	const char *chain = tui_gate_name(gate), *nest = g_strrstr(chain, NESTS);
+	const char *inner = nest ? nest + strlen(NESTS) : chain, *colon = strchr(inner, ':');
+	g_autofree char *function = NULL;
+	char *number;
+
+	if (tui_gate_get(gate, "name") || !g_str_equal(chain, tui_gate_get(gate, "in")))
+		return g_str_has_prefix(name, chain) && name[strlen(chain)] == ':';
+	if (strncmp(name, chain, inner - chain) != 0)
+		return false;
+	function = g_strdup(name + (inner - chain));
+	number = strrchr(function, '#');
+	if (number && !number[1 + strspn(number + 1, G_CSET_DIGITS)])
+		*number = '\0';
+	inner = colon && colon[1] != ':' ? colon + 1 : inner;
+	for (const char *rest = function; rest; rest = strchr(rest, ':')) {
+		rest += strspn(rest, ":");
+		if (fnmatch(inner, rest, 0) == 0)
+			return true;
+	}
+	return false;
+}
+
 static char *spell(const GArray *gate, bool with_points)
 {
 	static const char plain[] = G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-+=%@:,./";
@@ -176,11 +210,30 @@ static struct tui_setup *setup_on(const struct gp_spec *base)
 	return setup;
 }
 
+void tui_setup_name_apart(struct tui_setup *setup)
+{
+	g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
+
+	for (unsigned i = 0; i < setup->gates->len; i++) {
+		GArray *gate = setup->gates->pdata[i];
+		const char *name = tui_gate_name(gate);
+
+		for (unsigned use = 2; !g_hash_table_add(taken, (void *)tui_gate_name(gate));
+		     use++) {
+			g_autofree char *numbered = g_strdup_printf("%s#%u", name, use);
+
+			tui_gate_remove(gate, "name", NULL);
+			tui_gate_add(gate, "name", numbered);
+		}
+	}
+}
+
 struct tui_setup *tui_setup_new(const struct gp_spec *spec)
 {
 	struct tui_setup *setup = setup_on(spec);
 
 	take_gates(spec, setup->gates);
+	tui_setup_name_apart(setup);
 	while (gp_spec_gate_count(setup->base))
 		gp_spec_remove_gate(setup->base, gp_spec_gate_count(setup->base) - 1);
 	gp_spec_unset(setup->base, "input");

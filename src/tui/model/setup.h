@@ -20,6 +20,8 @@ struct tui_setup {
 struct tui_setup *tui_setup_new(const struct gp_spec *spec);
 struct tui_setup *tui_setup_copy(const struct tui_setup *setup);
 void tui_setup_free(struct tui_setup *setup);
+/* Rows are found by name, so the second gate of a name gets "NAME#2", as it would in a result. */
+void tui_setup_name_apart(struct tui_setup *setup);
 
 struct gp_error *tui_setup_spec(const struct tui_setup *setup, enum gp_purpose purpose,
 				struct gp_spec **out);
@@ -44,6 +46,9 @@ const char *tui_gate_name(const GArray *gate);
 char *tui_gate_rules(const GArray *gate);
 /* Whether it is --in this point, alone or as the last of a chain. */
 bool tui_gate_is_in(const GArray *gate, const char *point);
+bool tui_gate_is_glob(const GArray *gate);
+/* Whether a result's gate of this name looks like one that the glob made. */
+bool tui_gate_matches(const GArray *gate, const char *name);
 
 /* A point without the directory of its file. */
 const char *tui_short_point(const char *point);

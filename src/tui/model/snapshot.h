@@ -60,6 +60,7 @@ struct tui_snapshot {
 	GPtrArray *warnings;		       /* char * */
 	GPtrArray *gates; /* char *: tui_gate_text() of those that `result` was counted with */
 	struct gp_result *result; /* NULL for a recording */
+	bool outdated;		  /* it also holds gates that have been removed since */
 };
 
 struct tui_snapshot *tui_snapshot_new(void);
