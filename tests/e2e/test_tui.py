@@ -257,6 +257,16 @@ def test_escape_sequences_are_shown_as_text(tui, workload, tmp_path):
     assert b"\033]" not in screen.raw and not screen.screen.title
 
 
+def test_a_long_name_keeps_its_end(tui, workload, tmp_path):
+    method = "_ZN4shop4CartIiSt6vectorIiSaIiEEE8checkoutEv"
+    renames = f"--redefine-sym=stages={method}", f"--redefine-sym=mix={'package/' * 9}Total"
+    subprocess.run(["objcopy", "-g", *renames, workload.build("watched"), tmp_path / "app"])
+    (tmp_path / "stop").touch()
+    screen = tui("-- ./app")
+    screen.press("/checkout").see_selected("shop::Cart<…>::checkout ")
+    screen.press("\x15package/").see_selected(r"…\S+/Total ")
+
+
 def test_without_a_terminal(gateprof):
     assert re.search("needs a terminal(.|\n)*report", gateprof("tui -- true").check(125).stderr)
 

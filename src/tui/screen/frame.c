@@ -198,8 +198,7 @@ static void draw_tabs(const struct tui_model *model, struct tui_area area)
 {
 	struct tui_pen pen = tui_pen_at(area, 0);
 	const char *narrowed = tui_narrowed(model);
-	const char *last = narrowed ? g_strrstr(narrowed, " > ") : NULL;
-	g_autofree char *inside = NULL;
+	g_autofree char *inside = NULL, *name = NULL;
 
 	for (int view = 0; view < TUI_TABS; view++)
 		draw_tab(model, &pen, view);
@@ -211,9 +210,8 @@ static void draw_tabs(const struct tui_model *model, struct tui_area area)
 		draw_notes_sign(model, &pen);
 		return;
 	}
-	if (last && tui_width(narrowed) + 9 > pen.end - pen.column)
-		narrowed = last + 1;
-	inside = g_strdup_printf(" inside %s ", narrowed);
+	name = tui_fit_name(narrowed, pen.end - pen.column - 9);
+	inside = g_strdup_printf(" inside %s ", name);
 	pen.column = MAX(pen.column, pen.end - tui_width(inside));
 	tui_field(&pen, TUI_NARROWED, pen.end - pen.column, inside);
 }
@@ -347,7 +345,9 @@ static void draw_last_rule(const struct tui_model *model, struct tui_area area)
 	struct tui_pen pen = tui_pen_at(area, 0);
 
 	if (function && tui_width(function->name) > LONG_NAME) {
-		pen = tui_rule(area, function->name);
+		g_autofree char *name = tui_fit_name(function->name, area.columns - 3);
+
+		pen = tui_rule(area, name);
 		tui_put(&pen, TUI_PLAIN, " ");
 	}
 	tui_fill(&pen, TUI_DIM, tui_glyph("─", "-"));

@@ -32,8 +32,7 @@ static void put_function(const struct tui_model *model, struct tui_pen *pen,
 
 	name.end -= object_width(pen) + 1;
 	tui_put(&name, TUI_GOOD, is_gated(model, function) ? tui_glyph("◆ ", "* ") : "  ");
-	tui_field(&name, style, MIN(tui_width(function->name), name.end - name.column),
-		  function->name);
+	tui_name(&name, style, name.end - name.column, function->name);
 	if (function->inlined)
 		tui_put(&name, TUI_INLINED, " inlined");
 	pen->column = name.end + 1;
@@ -74,7 +73,7 @@ static void draw_relatives(struct tui_area area, const char *title, const GArray
 		pen = tui_pen_at(area, i);
 		tui_share(&pen, ENTRY(entries, i)->total);
 		tui_put(&pen, TUI_PLAIN, " ");
-		tui_field(&pen, TUI_PLAIN, area.columns, ENTRY(entries, i)->function.name);
+		tui_name(&pen, TUI_PLAIN, area.columns, ENTRY(entries, i)->function.name);
 	}
 }
 

@@ -263,8 +263,9 @@ static void draw_heading(const struct tui_model *model, struct tui_area *area)
 	const GArray *profile = model->snapshot->functions;
 	g_autoptr(GString) about = g_string_new(NULL);
 	struct tui_pen pen = tui_heading(area);
+	int mode_width = (int)strlen(modes[model->listing->mode]) + 2;
 
-	g_string_printf(about, "%s  %s", body->function.name,
+	g_string_printf(about, "  %s",
 			body->file ? tui_file_name(body->file) : body->function.object);
 	for (unsigned i = 0; i < profile->len; i++) {
 		const struct tui_entry *entry = &g_array_index(profile, struct tui_entry, i);
@@ -277,8 +278,9 @@ static void draw_heading(const struct tui_model *model, struct tui_area *area)
 				       entry->all_samples == 1 ? "" : "s", 100 * entry->total);
 	}
 	tui_put(&pen, TUI_BAND, "      Self Calls  ");
-	tui_field(&pen, TUI_BAND,
-		  pen.end - pen.column - (int)strlen(modes[model->listing->mode]) - 2, about->str);
+	tui_name(&pen, TUI_BAND, MAX(pen.end - pen.column - mode_width - tui_width(about->str), 30),
+		 body->function.name);
+	tui_field(&pen, TUI_BAND, MAX(pen.end - pen.column - mode_width, 0), about->str);
 	tui_printf(&pen, TUI_BAND, " %s", modes[model->listing->mode]);
 }
 

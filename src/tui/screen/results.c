@@ -186,9 +186,7 @@ static struct tui_pen draw_gate_rule(const struct tui_model *model, struct tui_a
 	if (model->gate_rows->len > 1)
 		tui_printf(&pen, TUI_DIM, "%d/%u ", model->cursors[TUI_GATES].at + 1,
 			   model->gate_rows->len);
-	tui_field(&pen, TUI_GOOD,
-		  MIN(tui_width(gate->name), MAX(pen.end - pen.column - tui_width(spans) - 2, 12)),
-		  gate->name);
+	tui_name(&pen, TUI_GOOD, MAX(pen.end - pen.column - tui_width(spans) - 2, 12), gate->name);
 	if (*spans)
 		tui_printf(&pen, TUI_STRONG, "  %s", spans);
 	if (*rules)
@@ -270,7 +268,8 @@ static void draw_gate_row(const struct tui_model *model, struct tui_pen *pen, in
 	} else {
 		tui_field(pen, TUI_PLAIN, 5 * CELL, "");
 	}
-	tui_printf(pen, TUI_GOOD, "  %s", gate->name);
+	tui_put(pen, TUI_PLAIN, "  ");
+	tui_name(pen, TUI_GOOD, pen->end - pen->column, gate->name);
 	tui_printf(pen, TUI_WARNING, "  %s", rules);
 }
 
