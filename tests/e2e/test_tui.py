@@ -267,6 +267,18 @@ def test_a_long_name_keeps_its_end(tui, workload, tmp_path):
     screen.press("\x15package/").see_selected(r"…\S+/Total ")
 
 
+def test_each_overload_can_be_opened(tui, workload):
+    screen = tui("--", workload("overloads"))
+    screen.see("exited 0")
+    screen.press("/overloads twin", "Enter").see("3 matching")
+    opened = set()
+    for _ in range(2):
+        screen.press("j").update(0.2).press("Enter").see(r"\d% of the samples are in other code")
+        opened.add(screen.see("OF (INT|LONG)")[1])
+        screen.press("Esc").see("3 matching")
+    assert len(opened) == 2
+
+
 def test_without_a_terminal(gateprof):
     assert re.search("needs a terminal(.|\n)*report", gateprof("tui -- true").check(125).stderr)
 

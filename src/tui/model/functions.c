@@ -25,6 +25,25 @@ static int exact_first(const void *a, const void *b, void *words)
 	return (tui_rank(b, words) == TUI_EXACT) - (tui_rank(a, words) == TUI_EXACT);
 }
 
+/* A profile adds up overloads and other namesakes in one row, and each must be within reach. */
+static void add_matches(struct tui_model *model, GHashTable *sampled, char **words)
+{
+	g_autoptr(GHashTable) seen = g_hash_table_new(hash_function, equal_functions);
+	GArray *matches = model->matches;
+
+	for (unsigned i = 0; i < matches->len; i++)
+		if (!g_hash_table_add(seen, &g_array_index(matches, struct tui_function, i)))
+			g_hash_table_remove(sampled,
+					    &g_array_index(matches, struct tui_function, i));
+	for (unsigned i = 0; i < matches->len; i++) {
+		struct tui_function *match = &g_array_index(matches, struct tui_function, i);
+
+		if (tui_rank(match, words) != TUI_NO_MATCH &&
+		    !g_hash_table_contains(sampled, match))
+			g_array_append_vals(model->functions, &(struct tui_entry){ *match }, 1);
+	}
+}
+
 /* The profile comes by total, and both sorts are stable. */
 static void fill_functions(struct tui_model *model)
 {
@@ -46,12 +65,7 @@ static void fill_functions(struct tui_model *model)
 		g_array_sort(model->functions, by_self);
 	if (!words)
 		return;
-	for (unsigned i = 0; i < model->matches->len; i++) {
-		struct tui_function *match = &g_array_index(model->matches, struct tui_function, i);
-
-		if (tui_rank(match, words) != TUI_NO_MATCH && !g_hash_table_contains(listed, match))
-			g_array_append_vals(model->functions, &(struct tui_entry){ *match }, 1);
-	}
+	add_matches(model, listed, words);
 	g_array_sort_with_data(model->functions, exact_first, words);
 }
 
@@ -86,10 +100,18 @@ static struct tui_function function_at(const GArray *entries, int row)
 static int follow(const GArray *entries, const struct tui_function *function, int from, int step,
 		  int otherwise)
 {
-	for (int i = from; i >= 0 && i < (int)entries->len; i += step)
-		if (tui_same_function(&ENTRY(entries, i)->function, function))
-			return i;
-	return CLAMP(otherwise, 0, MAX((int)entries->len - 1, 0));
+	int found = -1, best = 0;
+
+	for (int i = from; i >= 0 && i < (int)entries->len; i += step) {
+		const struct tui_function *candidate = &ENTRY(entries, i)->function;
+		int fit = 1 + 2 * (candidate->address == function->address) + (i == otherwise);
+
+		if (tui_same_function(candidate, function) && fit > best) {
+			found = i;
+			best = fit;
+		}
+	}
+	return found >= 0 ? found : CLAMP(otherwise, 0, MAX((int)entries->len - 1, 0));
 }
 
 void tui_list_functions(struct tui_model *model)

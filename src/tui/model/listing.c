@@ -214,6 +214,7 @@ void tui_listing_set_heat(struct tui_listing *listing, const GArray *heat)
 
 	for (int i = 0; (line = tui_listing_line(listing, i)); i++)
 		line->self = line->below = 0;
+	listing->elsewhere = 0;
 	for (unsigned i = 0; i < heat->len; i++) {
 		const struct tui_heat *at = &g_array_index(heat, struct tui_heat, i);
 
@@ -221,6 +222,9 @@ void tui_listing_set_heat(struct tui_listing *listing, const GArray *heat)
 		if (line) {
 			line->self += at->self;
 			line->below += at->below;
+		} else if (at->address < listing->body->function.address ||
+			   at->address >= listing->body->end) {
+			listing->elsewhere += at->self + at->below;
 		}
 	}
 }

@@ -33,6 +33,7 @@ struct tui_listing {
 	GArray *lines; /* struct tui_line */
 	int *line_of;  /* by instruction; -1 where it has none */
 	unsigned lanes;
+	double elsewhere; /* the heat of overloads and other functions of the same name */
 };
 
 /* Takes the body. Without its source, every mode gives assembly. */

@@ -311,5 +311,13 @@ void tui_draw_listing(struct tui_model *model, struct tui_area area)
 	draw_heading(model, &area);
 	if (model->listing->body->source->missing)
 		draw_missing_source(model->listing->body->source->missing, &area);
+	if (model->listing->elsewhere >= 0.005) {
+		struct tui_pen pen = tui_pen_at(tui_cut_top(&area, 1), 0);
+
+		tui_printf(
+			&pen, TUI_WARNING,
+			" %.0f%% of the samples are in other code of this name; a search lists it.",
+			100 * MIN(model->listing->elsewhere, 1));
+	}
 	tui_draw_rows(model, area, draw_line, &layout);
 }
