@@ -211,7 +211,7 @@ def test_running_again_and_saving(tui, workload, gateprof, stat, tmp_path):
     screen.see(f"recorded  {samples} samples")
     open_function(screen, "innermost")
     screen.see_selected("HOT")
-    screen.press("4").see("100 spans were recorded")
+    screen.press("4").see(r"100 +stages *\n.*\n 100 spans were recorded")
 
 
 def test_every_gate_has_its_own_row_and_numbers(tui, workload, tmp_path):

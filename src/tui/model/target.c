@@ -272,10 +272,19 @@ static void describe_run(struct tui_target *target, struct tui_snapshot *snapsho
 		g_ptr_array_add(snapshot->warnings, g_strdup(notice));
 }
 
+/* On a busy machine, a wait for the CPU would pass for cost, and put the next snapshot off. */
+static int64_t cpu_time_us(void)
+{
+	struct timespec used;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+	return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
+}
+
 struct tui_snapshot *tui_target_snapshot(struct tui_target *target, const struct tui_query *query)
 {
 	struct tui_snapshot *snapshot = tui_snapshot_new();
-	int64_t start_us = g_get_monotonic_time();
+	int64_t start_us = cpu_time_us();
 
 	snapshot->query = *query;
 	snapshot->state = target->state;
@@ -286,7 +295,7 @@ struct tui_snapshot *tui_target_snapshot(struct tui_target *target, const struct
 		tui_snapshot_profile(snapshot, target->profile, target->recording);
 	for (unsigned i = 0; i < target->failures->len; i++)
 		g_ptr_array_add(snapshot->warnings, g_strdup(target->failures->pdata[i]));
-	snapshot->cost_us = g_get_monotonic_time() - start_us;
+	snapshot->cost_us = cpu_time_us() - start_us;
 	return snapshot;
 }
 

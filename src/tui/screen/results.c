@@ -266,7 +266,10 @@ static void draw_gate_row(const struct tui_model *model, struct tui_pen *pen, in
 		put_cell(pen, TUI_STRONG, &time, time.p50);
 		put_cell(pen, TUI_PLAIN, &time, time.p99);
 	} else {
-		tui_field(pen, TUI_PLAIN, 5 * CELL, "");
+		g_autofree char *spans = tui_quantity((double)gate->recorded_spans, "", CELL);
+
+		tui_field(pen, TUI_PLAIN, -CELL, gate->recorded ? spans : "");
+		tui_field(pen, TUI_PLAIN, 4 * CELL, "");
 	}
 	tui_put(pen, TUI_PLAIN, "  ");
 	tui_name(pen, TUI_GOOD, pen->end - pen->column, gate->name);
