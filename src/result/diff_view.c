@@ -41,6 +41,12 @@ static char *value_text(double value, const struct gp_change *change)
 			   NULL);
 }
 
+/* Its interval is at most what rounding needs. */
+static bool is_exact(const struct gp_change *change)
+{
+	return change->high - change->low <= 1e-11 * change->old_value;
+}
+
 struct gp_change_text gp_change_describe(const struct gp_diff *diff, const struct gp_change *change)
 {
 	struct gp_change_text text = {
@@ -63,9 +69,9 @@ struct gp_change_text gp_change_describe(const struct gp_diff *diff, const struc
 	text.name = g_string_free(name, FALSE);
 	text.change =
 		missing ? g_strdup("") : signed_text(change->new_value - change->old_value, change);
-	text.interval = missing			      ? g_strdup("")
-			: change->low == change->high ? g_strdup("exact")
-						      : g_strconcat(low, " to ", high, NULL);
+	text.interval = missing		   ? g_strdup("")
+			: is_exact(change) ? g_strdup("exact")
+					   : g_strconcat(low, " to ", high, NULL);
 	return text;
 }
 

@@ -47,10 +47,15 @@ static bool selects(const struct gp_diff *diff, const char *text, const struct g
 	return names_both(text, change->subject ? change->subject : WHOLE, change->event);
 }
 
+static const char *subject_of(const struct gp_change *change)
+{
+	return change->subject ? change->subject : "the whole run";
+}
+
 static void fail(struct gp_diff *diff, struct gp_change *change, const char *limit)
 {
 	g_auto(gp_change_text) text = gp_change_describe(diff, change);
-	const char *subject = change->subject ? change->subject : "the whole run";
+	const char *subject = subject_of(change);
 
 	change->failed = true;
 	if (change->verdict == GP_VERDICT_MISSING)
@@ -64,11 +69,31 @@ static void fail(struct gp_diff *diff, struct gp_change *change, const char *lim
 					text.change, limit));
 }
 
+/* Of an event's two comparisons in one gate, the sharper counts. */
+static void warn_of_noise(struct gp_diff *diff, const GPtrArray *subjects, GHashTable *resolved,
+			  const char *limit, const char *percent)
+{
+	g_autofree char *others = NULL;
+	const char *first = NULL;
+	unsigned count = 0;
+
+	for (unsigned i = 0; i < subjects->len; i++)
+		if (g_hash_table_add(resolved, subjects->pdata[i]) && !count++)
+			first = subjects->pdata[i];
+	if (!count)
+		return;
+	others = count > 1 ? g_strdup_printf(" and %u more", count - 1) : g_strdup("");
+	gp_diff_warn(diff,
+		     "in %s%s, noise is wider than the limit of %s on %s, so a rise just above it "
+		     "would pass; 'stat -r 5' narrows it, and so does --drift on a quiet machine",
+		     first, others, percent, limit);
+}
+
 static struct gp_error *check_one(struct gp_diff *diff, char *limit)
 {
 	char *equals = strrchr(limit, '=');
-	bool checked = false;
-	bool resolved = false;
+	g_autoptr(GPtrArray) subjects = g_ptr_array_new();
+	g_autoptr(GHashTable) resolved = g_hash_table_new(g_str_hash, g_str_equal);
 	double share = 0;
 
 	if (!equals || equals == limit)
@@ -83,32 +108,29 @@ static struct gp_error *check_one(struct gp_diff *diff, char *limit)
 
 		if (!selects(diff, limit, change))
 			continue;
-		checked = true;
+		g_ptr_array_add(subjects, (void *)subject_of(change));
 		if (change->verdict == GP_VERDICT_MISSING ||
 		    (change->verdict == GP_VERDICT_MORE &&
 		     rise > share * change->old_value * (1 + 1e-9)))
 			fail(diff, change, g_strstrip(equals + 1));
-		resolved |= change->failed || change->high <= share * change->old_value ||
-			    change->high - rise <= MAX(share, 0.001) * change->old_value;
+		if (change->failed || change->high <= share * change->old_value ||
+		    change->high - rise <= MAX(share, 0.001) * change->old_value)
+			g_hash_table_add(resolved, (void *)subject_of(change));
 	}
-	if (!checked)
+	if (!subjects->len)
 		g_ptr_array_add(diff->failures,
 				g_strdup_printf("'%s' is missing: no gate with spans, event or "
 						"symbol has that name",
 						limit));
-	else if (!resolved)
-		gp_diff_warn(diff,
-			     "noise is wider than the limit of %s on %s, so a rise just above it "
-			     "would pass; "
-			     "'stat -r 5' narrows it, and so does --drift on a quiet machine",
-			     g_strstrip(equals + 1), limit);
+	warn_of_noise(diff, subjects, resolved, limit, g_strstrip(equals + 1));
 	return NULL;
 }
 
 struct gp_error *gp_diff_check(struct gp_diff *diff, const char *limits)
 {
-	/* An event's terms have commas too, but never after a percent sign. */
-	g_auto(GStrv) each = g_regex_split_simple("(?<=%)\\s*,", limits, G_REGEX_RAW, 0);
+	/* An event's terms have commas too, but never after a percent sign; a bare 0 has none. */
+	g_auto(GStrv) each = g_regex_split_simple(
+		"(?<=%)\\s*,|(?<==0)\\s*,(?![^/%]*/[a-zA-Z]*\\s*=)", limits, G_REGEX_RAW, 0);
 
 	if (!each || !*each)
 		return gp_error_new(GP_ERROR_USAGE, EXAMPLE, "the limit is empty");

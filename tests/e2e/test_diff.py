@@ -40,7 +40,13 @@ def test_one_more_fault_a_call_is_caught(gateprof, workload):
 
 @pytest.mark.parametrize(
     "limit",
-    ["page-faults=5%", " Page-Faults = 5 % ", "step:page-faults=0", "spans=0%, task-clock=1%"],
+    [
+        "page-faults=5%",
+        " Page-Faults = 5 % ",
+        "step:page-faults=0",
+        "spans=0%, task-clock=1%",
+        "spans=0,page-faults=0",
+    ],
 )
 def test_a_result_passes_against_itself(gateprof, limit):
     assert "passed" in gateprof("diff --fail-above", [limit, STORED, STORED]).check(0).stdout
@@ -120,3 +126,13 @@ def test_merge_says_what_a_glob_may_have_counted_twice(gateprof, edited):
     assert not gateprof("merge", STORED, path).check().stderr
     assert "more than once" in gateprof("merge edited.json", path).check().stderr
     assert "the output" in gateprof("merge -o edited.json", STORED, path).check().stderr
+
+
+def test_noise_wider_than_a_limit_is_told_for_each_gate(gateprof, edited):
+    def add_a_vague_gate(result):
+        faults = {"total": 4, "unit": "", "coverage": 1.0}
+        result["gates"].append({"name": "vague", "spans": 1, "events": {"page-faults": faults}})
+
+    path = edited(add_a_vague_gate)
+    run = gateprof("diff --json --fail-above page-faults=5%", path, path).check()
+    assert [text for text in parse_json(run.stdout).warnings if "in vague, noise is wider" in text]
