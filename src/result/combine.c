@@ -213,6 +213,19 @@ static void add_result(struct gp_result *sum, const struct gp_result *from)
 			 gp_result_gate(from, i));
 }
 
+/* Ranks may well run different code, so the sum stands; but it must not pass for that of all. */
+static void note_uneven_gates(struct gp_result *sum, const struct gp_result *from,
+			      unsigned gates_before)
+{
+	for (unsigned i = 0; i < sum->gates->len; i++) {
+		struct gp_row *gate = sum->gates->pdata[i];
+
+		if (i >= gates_before || !gp_result_find_gate(from, gate->name))
+			gp_row_add_note(gate, "only some of the results have this gate; the others "
+					      "count as 0");
+	}
+}
+
 struct gp_error *gp_result_accumulate(struct gp_result *sum, const struct gp_result *from)
 {
 	unsigned events = sum->events->len;
@@ -266,7 +279,10 @@ struct gp_error *gp_result_merge(struct gp_result **sum, const struct gp_result 
 		(*sum)->merged = MAX(from->merged, 1);
 		add_result(*sum, from);
 	} else {
+		unsigned gates = (*sum)->gates->len;
+
 		GP_TRY(gp_result_accumulate(*sum, from));
+		note_uneven_gates(*sum, from, gates);
 		(*sum)->merged += MAX(from->merged, 1);
 	}
 	blend_origin(*sum, from);
@@ -318,7 +334,11 @@ struct gp_result *gp_result_mean(struct gp_result **runs, size_t count)
 	g_autoptr(GPtrArray) rows = NULL;
 
 	for (size_t i = 0; i < count; i++) {
+		unsigned gates = mean->gates->len;
+
 		add_result(mean, runs[i]);
+		if (i)
+			note_uneven_gates(mean, runs[i], gates);
 		g_ptr_array_add(mean->runs, runs[i]);
 	}
 	rows = gp_result_rows(mean);

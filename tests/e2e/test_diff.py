@@ -136,3 +136,11 @@ def test_noise_wider_than_a_limit_is_told_for_each_gate(gateprof, edited):
     path = edited(add_a_vague_gate)
     run = gateprof("diff --json --fail-above page-faults=5%", path, path).check()
     assert [text for text in parse_json(run.stdout).warnings if "in vague, noise is wider" in text]
+
+
+@pytest.mark.parametrize("flags", ["", "--mean"])
+def test_merge_notes_a_gate_that_only_some_results_have(gateprof, edited, flags):
+    other = edited(lambda result: result["gates"][0].update(name="renamed"))
+    gates = json.loads(gateprof("merge", flags, STORED, other).check().stdout)["gates"]
+    noted = {gate["name"] for gate in gates if "only some" in str(gate.get("notes"))}
+    assert noted == {"step", "renamed"}
