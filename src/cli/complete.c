@@ -124,6 +124,7 @@ static struct place find_place(struct completion *completion, unsigned cursor,
 		}
 	}
 	completion->target = place.target ? words[place.target] : NULL;
+	completion->arguments = place.target ? words + place.target + 1 : NULL;
 	return place;
 }
 

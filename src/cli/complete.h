@@ -8,6 +8,7 @@ struct completion {
 	const char *word;   /* the one under the cursor */
 	const char *rest;   /* the end of it, which an offer replaces */
 	const char *target; /* the command to be measured, or NULL */
+	char **arguments;   /* its arguments, or NULL */
 	const char *pids;   /* the value of -p or -t, or NULL */
 	GHashTable *offered;
 	GString *offers;

@@ -86,6 +86,11 @@ static void add_target(struct gp_symbols *symbols, const struct completion *comp
 		gp_error_free(gp_symbols_add_file(symbols, completion->target, &object));
 	else if (completion->target)
 		gp_error_free(gp_symbols_add_command(symbols, completion->target));
+	/* As in `taskset -c 0 ./app`. */
+	for (char **word = completion->arguments; word && *word; word++)
+		if (!strchr(*word, '/') || (g_file_test(*word, G_FILE_TEST_IS_REGULAR) &&
+					    g_file_test(*word, G_FILE_TEST_IS_EXECUTABLE)))
+			gp_error_free(gp_symbols_add_command(symbols, *word));
 }
 
 static void offer_code(struct completion *completion)

@@ -35,6 +35,7 @@ COMPLETIONS = [
     ("export -f flame|", "export -f flamegraph"),
     ("stat --in sqlite3_wal_autoch| -- sqlite3", "stat --in sqlite3_wal_autocheckpoint -- sqlite3"),
     ("record -g --in=touc| ./app", "record -g --in=touch ./app"),
+    ("stat --in touc| -- taskset -c 0 ./app", "stat --in touch -- taskset -c 0 ./app"),
     ("stat --in libc:posix_memal|", "stat --in libc:posix_memalign"),
     ("stat --in 'main > touc|' ./app", "stat --in 'main > touch' ./app"),
     ("stat -p {pid} --in touc|", "stat -p {pid} --in touch"),
