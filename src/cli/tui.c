@@ -39,6 +39,9 @@ static int run_tui(int argc, char **argv)
 	gp_spec_free(spec);
 	if (error)
 		return cli_fail(error);
+	if (outcome.survivor)
+		fprintf(stderr, "gateprof: the command, process %d, still runs after SIGTERM\n",
+			outcome.survivor);
 	if (outcome.results)
 		printf("%s\n", outcome.results);
 	if (outcome.command_line) {

@@ -165,6 +165,7 @@ struct gp_error *tui_run(const struct gp_spec *spec, const struct gp_view_option
 {
 	struct session session = { 0 };
 	struct tui_terminal *terminal = &session.terminal;
+	const struct tui_snapshot *last;
 	struct gp_error *failure;
 
 	TUI_TRY(tui_terminal_open(terminal, gp_spec_command(spec)));
@@ -179,6 +180,11 @@ struct gp_error *tui_run(const struct gp_spec *spec, const struct gp_view_option
 	serve(&session);
 	tui_terminal_close(terminal);
 	tui_model_finish(session.model);
+	last = session.model->snapshot;
+	/* Or its output would come after the results, and push them off the screen. */
+	if (session.model->ends_command && gp_spec_command(spec) && last->pid > 0 &&
+	    last->exit_status < 0 && !tui_terminal_see_off(terminal, last->pid))
+		outcome->survivor = last->pid;
 	failure = session.model->failure;
 	if (!failure)
 		sum_up(&session, table, outcome);

@@ -8,6 +8,7 @@
 struct tui_outcome {
 	char *results; /* NULL without gates */
 	char *command_line;
+	int survivor;	 /* the command, where SIGTERM has not ended it; else 0 */
 	int exit_status; /* that of a command that ended by itself, else 0; 128 + N for signal N */
 };
 

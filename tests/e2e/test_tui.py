@@ -235,6 +235,13 @@ def test_a_file_on_stdin_is_read_again(tui, tmp_path):
     assert screen.printed.endswith(f"-- cat < '{tmp_path}/in put'\n")
 
 
+def test_the_command_line_comes_after_a_command_s_last_output(tui):
+    screen = tui("-- yes")
+    screen.see("^ y")
+    screen.press("qq").wait()
+    assert screen.update(0.2).printed.splitlines()[-1] == "gateprof stat -- yes"
+
+
 def test_a_command_can_be_typed_to(tui):
     screen = tui("-- tr a-z A-Z")
     screen.see("running")

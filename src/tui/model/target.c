@@ -269,7 +269,9 @@ static void describe_run(struct tui_target *target, struct tui_snapshot *snapsho
 		snapshot->exit_status = gp_run_exit_status(target->run);
 	tui_snapshot_profile(snapshot, target->profile, gp_recorder_recording(target->recorder));
 	for (size_t i = 0; (notice = gp_recorder_notice(target->recorder, i)); i++)
-		g_ptr_array_add(snapshot->warnings, g_strdup(notice));
+		if (!g_ptr_array_find_with_equal_func(snapshot->warnings, notice, g_str_equal,
+						      NULL))
+			g_ptr_array_add(snapshot->warnings, g_strdup(notice));
 }
 
 /* On a busy machine, a wait for the CPU would pass for cost, and put the next snapshot off. */

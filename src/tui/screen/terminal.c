@@ -11,6 +11,7 @@
 #include <curses.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pty.h>
 #include <signal.h>
 #include <string.h>
@@ -26,6 +27,8 @@
 
 enum {
 	ESCAPE_DELAY_MS = 25,
+	LAST_WORDS_MS = 1000,
+	LAST_WORDS_POLL_MS = 10,
 	ESCAPE = 0x1b,
 	DELETE = 0x7f,
 };
@@ -197,6 +200,30 @@ void tui_terminal_close(struct tui_terminal *terminal)
 	delscreen(given.screen);
 	given.sequence[0] = '\0';
 	write_all(given.keeper_fd, "", 1);
+}
+
+bool tui_terminal_see_off(const struct tui_terminal *terminal, pid_t command)
+{
+	int64_t deadline_us = g_get_monotonic_time() + LAST_WORDS_MS * G_TIME_SPAN_MILLISECOND;
+	bool ended = false;
+	char last = '\n';
+
+	while (g_get_monotonic_time() < deadline_us) {
+		char bytes[4096];
+		ssize_t size;
+
+		ended = ended || waitpid(command, NULL, WNOHANG) != 0;
+		poll(&(struct pollfd){ terminal->pane_fd, POLLIN }, 1, LAST_WORDS_POLL_MS);
+		size = read(terminal->pane_fd, bytes, sizeof(bytes));
+		if (size <= 0 && ended)
+			break;
+		if (size > 0) {
+			write_all(STDOUT_FILENO, bytes, size);
+			last = bytes[size - 1];
+		}
+	}
+	write_all(STDOUT_FILENO, "\n", last != '\n');
+	return ended;
 }
 
 void tui_terminal_resize(const struct tui_terminal *terminal)

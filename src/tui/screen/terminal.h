@@ -19,6 +19,8 @@ struct tui_input {
 struct gp_error *tui_terminal_open(struct tui_terminal *terminal, bool with_command);
 /* What a command writes after this goes to the user's terminal. */
 void tui_terminal_close(struct tui_terminal *terminal);
+/* After that, passes on the last words of a command that was told to end. False if it has not. */
+bool tui_terminal_see_off(const struct tui_terminal *terminal, pid_t command);
 
 /* Returns false when nothing more has been typed. */
 bool tui_terminal_read(struct tui_input *input);
