@@ -40,7 +40,9 @@ struct gp_weight report_weight(const struct report *report, uint32_t event, uint
 struct report_check {
 	bool counted;
 	uint64_t count;
-	bool disagrees; /* with the samples' estimate, beyond chance */
+	bool partial;	     /* the samples were not meant to cover all of the count */
+	uint64_t difference; /* from the samples' estimate; 0 unless it is beyond chance */
+	bool disagrees;	     /* there is such a difference, and `partial` does not explain it */
 };
 
 struct report_check report_check(const struct report *report, uint32_t event, uint32_t gate);

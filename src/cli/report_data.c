@@ -85,12 +85,16 @@ struct report_check report_check(const struct report *report, uint32_t event, ui
 	period = weight.samples
 			 ? (double)weight.period / (double)weight.samples
 			 : (double)gp_recording_event(report->recording, event)->usual_period;
-	if (!check.counted || !comparable || period == 0)
+	check.partial = check.counted && !comparable;
+	if (!check.counted || period == 0)
 		return check;
 	larger = (double)MAX(check.count, weight.period);
 	difference = larger - (double)MIN(check.count, weight.period);
-	check.disagrees = difference * difference > SIGMAS * SIGMAS * larger * period &&
-			  difference > LEAST_DIFFERENCE * larger;
+	if (difference * difference > SIGMAS * SIGMAS * larger * period &&
+	    difference > LEAST_DIFFERENCE * larger)
+		check.difference =
+			MAX(check.count, weight.period) - MIN(check.count, weight.period);
+	check.disagrees = check.difference && !check.partial;
 	return check;
 }
 

@@ -119,6 +119,7 @@ static void open_event(const struct report *report, uint32_t event, uint32_t gat
 	if (check.counted) {
 		cli_json_number(out, "counted", check.count);
 		cli_json_bool(out, "disagrees", check.disagrees);
+		cli_json_bool(out, "partial", check.partial);
 	} else {
 		cli_json_string(out, "counted", NULL);
 	}

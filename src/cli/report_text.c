@@ -46,6 +46,23 @@ static void print_summary(const struct report *report)
 			    strlen(info->command) > (size_t)2 * LINE_WIDTH ? " ..." : "");
 }
 
+static const char *explain_difference(const struct report *report,
+				      const struct gp_recording_event *event,
+				      struct report_check check, uint64_t estimate)
+{
+	if (check.partial)
+		return "The samples cover only part of that count: sampling stopped early, was "
+		       "throttled, or left out user or kernel code.";
+	if (estimate < check.count &&
+	    (gp_recording_info(report->recording)->lost || event->skipped))
+		return "The estimate lacks the samples that were lost or skipped.";
+	if (event->probe_period >= check.difference)
+		return "The probes cost more than the difference, which blurs both figures: gate "
+		       "longer spans, or use --engine inline.";
+	return "A sample stands for all events since the last, which may have fallen outside the "
+	       "gate or context.";
+}
+
 static void print_heading(const struct report *report, uint32_t index, uint32_t gate, int indent)
 {
 	const struct gp_recording_event *event = gp_recording_event(report->recording, index);
@@ -62,17 +79,12 @@ static void print_heading(const struct report *report, uint32_t index, uint32_t 
 		report_line(report, indent, "%s: %s sample%s, an estimated %s%s%s", event->name,
 			    samples, plural(weight.samples), estimate,
 			    check.counted ? "; counted exactly: " : "", check.counted ? exact : "");
-	if (!check.disagrees)
-		return;
-	report_line(report, indent + 2,
-		    "warning: the estimate and the exact count disagree beyond chance.");
-	report_line(
-		report, indent + 2, "%s",
-		weight.period < check.count &&
-				(gp_recording_info(report->recording)->lost || event->skipped)
-			? "The estimate lacks the samples that were lost or skipped."
-			: "A sample stands for all events since the last, which may have fallen "
-			  "outside the gate or context.");
+	if (check.disagrees)
+		report_line(report, indent + 2,
+			    "warning: the estimate and the exact count disagree beyond chance.");
+	if (check.difference)
+		report_line(report, indent + 2, "%s",
+			    explain_difference(report, event, check, weight.period));
 }
 
 static void print_rows(const struct report *report, const struct gp_profile_query *query,

@@ -173,6 +173,18 @@ def test_a_buffer_is_emptied_as_it_fills(record, workload):
     assert report.lost < report.samples / 3
 
 
+@pytest.mark.needs("root")
+def test_a_profile_that_lacks_the_kernel_says_so(record, gateprof, workload):
+    command = workload("sampled", "reads", calls=2000, us=0)
+    recording = record(None, "-e cpu-clock", command, unprivileged=True)
+    event = recording.report().events[0]
+    if event.period > event.counted / 2:
+        pytest.skip("needs kernel.perf_event_paranoid at 2")
+    assert "only user code is sampled" in recording.run.stderr
+    assert event.partial and not event.disagrees
+    assert "cover only part of that count" in gateprof("report -i", recording.path).stdout
+
+
 def test_a_period_that_cannot_be_had_is_rounded_with_a_notice(record):
     assert "rounded to 10000" in record(None, "-e cpu-clock -c 500", "true").run.stderr
 

@@ -4,7 +4,9 @@
 #include "base/clock.h"
 #include "run/record/synthesize.h"
 
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #define SLOW_RATE 4000 /* samples a second */
 #define ALL_RINGS_BYTES (256u << 20)
@@ -135,6 +137,29 @@ static void pass_on_notices(struct gp_session *session)
 		gp_journal_notice(session->journal, "%s", (const char *)notices->pdata[i]);
 }
 
+/* The plan tells of any other event. A clock still counts the kernel, and only its samples do not.
+ */
+static void tell_if_kernel_is_barred(struct gp_session *session, const struct gp_event *event)
+{
+	struct perf_event_attr attr = gp_event_part(event, 0)->attr;
+
+	if (event->kind != GP_EVENT_CLOCK || !attr.exclude_kernel)
+		return;
+	attr.size = sizeof(attr);
+	attr.disabled = 1;
+	attr.exclude_kernel = 0;
+
+	int fd = gp_perf_open(&attr, 0, -1, -1, 0);
+
+	if (fd >= 0)
+		close(fd);
+	else if (fd == -EACCES)
+		gp_journal_notice(session->journal,
+				  "%s: only user code is sampled; the kernel takes root, "
+				  "CAP_PERFMON or kernel.perf_event_paranoid below 2",
+				  event->name);
+}
+
 struct gp_error *gp_session_start(struct gp_session *session, pid_t child, const char *folder)
 {
 	const struct gp_target *target = &session->plan->target;
@@ -151,8 +176,10 @@ struct gp_error *gp_session_start(struct gp_session *session, pid_t child, const
 	session->tasks = gp_tasks_new(true);
 	session->intake = gp_intake_new(cannot_wait(session->sampling));
 	gp_keeper_new(session, folder);
-	for (unsigned i = 0; i < subscriptions->len; i++)
+	for (unsigned i = 0; i < subscriptions->len; i++) {
 		GP_TRY(gp_feed_new(session, subscriptions->pdata[i], &feed));
+		tell_if_kernel_is_barred(session, feed->subscription->event);
+	}
 	gp_keeper_name_gates(session->keeper);
 	pass_on_notices(session);
 
