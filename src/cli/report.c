@@ -71,6 +71,30 @@ static struct gp_error *add_columns(struct report *report, const char *list)
 	return error;
 }
 
+/* A callback, as only that can have an optional value; GLib gives it no context. */
+static bool hides_tree;
+
+/* perf's words for the one tree that there is, and for none. */
+static gboolean choose_tree(const char *flag, const char *list, void *unused, GError **error)
+{
+	static const char *const ours[] = {
+		"graph", "caller", "function", "percent", "none", NULL
+	};
+	g_auto(GStrv) words = g_strsplit(list ? list : "", ",", -1);
+
+	hides_tree = g_strv_contains((const char *const *)words, "none");
+	for (char **word = words; *word; word++) {
+		if (g_strv_contains(ours, *word))
+			continue;
+		g_set_error(error, G_OPTION_ERROR, G_OPTION_ERROR_BAD_VALUE,
+			    "%s takes graph or none, not '%s': --percent-limit prunes the tree, "
+			    "--callers FUNC looks up it, and 'gateprof export' folds it",
+			    flag, *word);
+		return FALSE;
+	}
+	return TRUE;
+}
+
 static struct gp_error *configure(struct report *report, const struct options *options)
 {
 	g_autofree char *sort = options->sort ? g_strjoinv(",", options->sort) : g_strdup("");
@@ -89,6 +113,7 @@ static struct gp_error *configure(struct report *report, const struct options *o
 	if (options->annotate && (options->callers || options->callees))
 		return gp_error_new(GP_ERROR_USAGE, "run one report for each",
 				    "--annotate does not go with --callers or --callees");
+	report->tree = !hides_tree;
 	report->least = options->percent_limit / 100;
 	report->children = !options->no_children && !report->memory;
 	/* A line belongs to the code that was inlined, not to the call that brought it in. */
@@ -196,6 +221,8 @@ static struct gp_error *parse(struct report *report, struct options *options, in
 		  "Count only where samples fell, not in callers", NULL },
 		{ "children", 0, 0, G_OPTION_ARG_NONE, &report->by_children,
 		  "Order rows by their share with callees", NULL },
+		{ "call-graph", 'g', G_OPTION_FLAG_OPTIONAL_ARG, G_OPTION_ARG_CALLBACK, choose_tree,
+		  "With none, leave the call tree out", "graph|none" },
 		{ "inline", 0, 0, G_OPTION_ARG_NONE, &report->inlined,
 		  "Give inlined functions their own samples", NULL },
 		{ "callers", 0, 0, G_OPTION_ARG_FILENAME, &options->callers,

@@ -21,7 +21,7 @@ struct report {
 	uint32_t gate; /* or GP_ANY_GATE */
 	unsigned keys;
 	unsigned columns[REPORT_MAX_COLUMNS]; /* the keys, in the order given; 0 ends them */
-	gboolean children, by_children, inlined, memory, json;
+	gboolean children, tree, by_children, inlined, memory, json;
 	double least;	 /* the smallest share that the text shows */
 	GArray *span_ns; /* uint64_t, by gate: the sum of its spans' durations */
 	GPtrArray

@@ -186,7 +186,7 @@ static void print_event(const struct report *report, uint32_t index)
 	print_rows(report, &query, (struct report_table){ report->columns });
 	if (report->memory && event->has_memory) {
 		print_memory(report, query);
-	} else if (event->has_stacks && report->keys & GP_KEY_FUNCTION &&
+	} else if (report->tree && event->has_stacks && report->keys & GP_KEY_FUNCTION &&
 		   (report->children || event->off_cpu)) {
 		blank_line(report);
 		report_line(report, 2, "call tree");

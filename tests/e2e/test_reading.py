@@ -235,6 +235,14 @@ def test_the_exact_count_is_shown_and_warned_of_only_beyond_chance(read):
     assert (event.samples, event.period, event.counted, event.disagrees) == (3, 3e6, 9e7, True)
 
 
+def test_perfs_habitual_flags_work_or_say_what_does(read):
+    assert "call tree" in read("report --stdio -g graph,caller", gated_example()).check().stdout
+    assert "call tree" in read("report -g --stdio", gated_example()).check().stdout
+    flat = read("report --stdio -g none", gated_example()).check().stdout
+    assert "call tree" not in flat and "children" in flat
+    assert "--callers" in read("report -g callee", gated_example()).check(125).stderr
+
+
 def test_self_and_children_agree_with_a_plain_count(read):
     chance = random.Random(1)
     file = PerfFile()
