@@ -43,6 +43,14 @@ static const struct gp_tally_count *exact_in(const struct gp_tally_row *row,
 	return count->counted && count->running_ns == count->enabled_ns ? count : NULL;
 }
 
+static void tell_of_doubt(struct gp_session *session, const struct gp_feed *feed,
+			  const struct gp_tally_count *count)
+{
+	if (count && count->reason)
+		gp_journal_notice(session->journal, "%s: its count may not be exact: %s",
+				  feed->subscription->event->name, count->reason);
+}
+
 static void write_ungated(struct gp_session *session, const struct gp_feed *feed,
 			  struct gp_tally *tally)
 {
@@ -50,6 +58,7 @@ static void write_ungated(struct gp_session *session, const struct gp_feed *feed
 	const struct gp_sampler *sampler = feed->sampler;
 	bool spent = gp_keeper_spent(session->keeper, GP_WHOLE);
 
+	tell_of_doubt(session, feed, count);
 	if (count)
 		write_exact(session, feed, GP_FACT_ALL, count->total, spent);
 	/* A sampler counts too, but not while it is throttled or takes turns with another. */
@@ -73,6 +82,7 @@ static void write_gated(struct gp_session *session, const struct gp_feed *feed,
 		const struct gp_tally_count *count = exact_in(gp_tally_row(tally, i, NULL), feed);
 		bool spent = gp_keeper_spent(session->keeper, i);
 
+		tell_of_doubt(session, feed, count);
 		adds_up &= count != NULL;
 		partial |= spent;
 		sum += count ? count->total : 0;
