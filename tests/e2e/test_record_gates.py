@@ -223,6 +223,14 @@ def test_a_tracepoint_keeps_its_filter_period_and_strings(record, workload, engi
     assert samples[-1].raw.fields.filename == "/bin/true"
 
 
+@pytest.mark.engines("kernel")
+def test_a_tracepoint_is_still_sampled_after_a_child_has_ended(record, engine):
+    events = "-e sched:sched_process_exec -e sched:sched_process_exit --filter 'pid > 0'"
+    gates = "--in syscall:execve --in syscall:exit_group"
+    recording = record(engine, f"{events} {gates}", ["sh", "-c", "/bin/true; /bin/true; exit"])
+    assert [event.samples for event in recording.report().events] == [2, 3]
+
+
 @pytest.mark.needs("tool:perf")
 @pytest.mark.engines("kernel")
 def test_a_gated_tracepoint_is_not_hidden_from_perf(record, workload, engine):

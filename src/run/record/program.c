@@ -207,6 +207,29 @@ static bool comes_as_marks(const struct gp_session *session, const struct gp_tap
 	       !first->readings;
 }
 
+/*
+ * The program hangs on a descriptor of its own, which its link keeps open. The sampler's is
+ * inherited, and since Linux 6.10 the first copy to end takes the program off for all.
+ */
+static struct gp_error *attach_program(struct gp_session *session, struct gp_sampler *sampler,
+				       unsigned slot, const struct gp_mark_layout *layout)
+{
+	const struct gp_event *event = sampler->tap->event;
+	struct perf_event_attr attr = gp_event_part(event, 0)->attr;
+	int fd, cpu = g_array_index(sampler->tap->descriptors, struct gp_descriptor, 0).cpu;
+
+	attr.size = sizeof(attr);
+	attr.disabled = 1;
+	attr.inherit = 0;
+	GP_TRY(gp_event_open(event, &attr, -1, cpu, -1, 0, &fd));
+
+	struct gp_error *error = gp_filter_of(session)->attach_tracepoint(session->engine, fd, slot,
+									  layout, &sampler->link);
+
+	close(fd);
+	return error;
+}
+
 static struct gp_error *mark_tracepoint(struct gp_session *session, struct gp_sampler *sampler,
 					const struct perf_event_attr *fields)
 {
@@ -220,10 +243,7 @@ static struct gp_error *mark_tracepoint(struct gp_session *session, struct gp_sa
 		GP_TRY(open_slot(session, fields, slot, &sampler->carrier));
 		sampler->carrier->owner = sampler;
 	}
-	return gp_filter_of(session)->attach_tracepoint(
-		session->engine,
-		g_array_index(sampler->tap->descriptors, struct gp_descriptor, 0).fd, slot,
-		fields ? &layout : NULL, &sampler->link);
+	return attach_program(session, sampler, slot, fields ? &layout : NULL);
 }
 
 static struct gp_error *open_tap(struct gp_session *session, struct gp_tap *tap,
