@@ -130,11 +130,14 @@ static bool take_sample(void *context, const struct gp_sample *sample)
 static void take_span(void *context, const struct gp_recorded_span *span)
 {
 	struct report *report = context;
+	struct report_spans *spans;
 
 	gp_profile_add_span(report->profile, span);
-	if (span->id.gate >= report->span_ns->len)
-		g_array_set_size(report->span_ns, span->id.gate + 1);
-	g_array_index(report->span_ns, uint64_t, span->id.gate) += span->duration_ns;
+	if (span->id.gate >= report->spans->len)
+		g_array_set_size(report->spans, span->id.gate + 1);
+	spans = &g_array_index(report->spans, struct report_spans, span->id.gate);
+	spans->count++;
+	spans->duration_ns += span->duration_ns;
 }
 
 static struct gp_error *load(struct report *report, const struct options *options)
@@ -261,7 +264,7 @@ static void clear(struct report *report, struct options *options)
 		g_free(strings[i]);
 	g_strfreev(options->sort);
 	g_string_free(report->out, TRUE);
-	g_array_unref(report->span_ns);
+	g_array_unref(report->spans);
 	g_ptr_array_unref(report->by_gate);
 	gp_profile_free(report->profile);
 	gp_recording_free(report->recording);
@@ -274,7 +277,7 @@ static int run(int argc, char **argv)
 	struct report report = {
 		.out = g_string_new(NULL),
 		.gate = GP_ANY_GATE,
-		.span_ns = g_array_new(FALSE, TRUE, sizeof(uint64_t)),
+		.spans = g_array_new(FALSE, TRUE, sizeof(struct report_spans)),
 		.by_gate = g_ptr_array_new_with_free_func(g_free),
 	};
 	struct gp_error *error = parse(&report, &options, &argc, &argv);

@@ -13,6 +13,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(report_view, gp_profile_view_free)
 	"A memory event samples loads (or all accesses, or faults): it is no count of all cache "  \
 	"misses."
 
+/* A gate's spans that are in the file: those that have samples. */
+struct report_spans {
+	uint64_t count, duration_ns;
+};
+
 struct report {
 	struct gp_recording *recording;
 	struct gp_profile *profile;
@@ -22,8 +27,8 @@ struct report {
 	unsigned keys;
 	unsigned columns[REPORT_MAX_COLUMNS]; /* the keys, in the order given; 0 ends them */
 	gboolean children, tree, by_children, inlined, memory, json;
-	double least;	 /* the smallest share that the text shows */
-	GArray *span_ns; /* uint64_t, by gate: the sum of its spans' durations */
+	double least;  /* the smallest share that the text shows */
+	GArray *spans; /* struct report_spans, by gate */
 	GPtrArray
 		*by_gate; /* by event: its rows by GP_KEY_GATE, as an array of gp_weight by gate */
 };
@@ -49,8 +54,9 @@ struct report_check report_check(const struct report *report, uint32_t event, ui
 
 /* How a gate's or a span's time divides. */
 struct report_time {
-	bool known;	 /* off-CPU time was recorded */
-	bool on_sampled; /* else `on_ns` is what is left of the duration */
+	bool known; /* off-CPU time was recorded */
+	bool on_known;
+	bool on_sampled; /* else `on_ns` was counted, or is what is left of the duration */
 	uint64_t on_ns, off_ns;
 };
 

@@ -109,27 +109,45 @@ static uint64_t period_in(const struct report *report, uint32_t event, uint32_t 
 		    : report_weight(report, event, gate).period;
 }
 
+/* False where some of the gate's spans have no samples, and so are not in the file. */
+static bool duration_of(const struct report *report, uint32_t index, uint64_t *duration_ns)
+{
+	const struct gp_recording_gate *gate = gp_recording_gate(report->recording, index);
+	struct report_spans spans = { 0 };
+
+	if (index < report->spans->len)
+		spans = g_array_index(report->spans, struct report_spans, index);
+	*duration_ns = spans.duration_ns;
+	return spans.count == gate->spans + gate->unclosed;
+}
+
 struct report_time report_time(const struct report *report, uint32_t gate,
 			       const struct gp_recorded_span *span)
 {
-	uint64_t duration_ns =
-		gate < report->span_ns->len ? g_array_index(report->span_ns, uint64_t, gate) : 0;
 	const struct gp_recording_event *event;
 	struct report_time time = { false };
+	uint64_t duration_ns = span ? span->duration_ns : 0;
 
 	for (uint32_t i = 0; (event = gp_recording_event(report->recording, i)); i++) {
+		struct report_check check = report_check(report, i, gate);
+
+		/* A clock with no count here samples another gate, or only some threads. */
 		if (event->off_cpu) {
 			time.known = true;
 			time.off_ns += period_in(report, i, gate, span);
-		} else if (event->is_time && !time.on_sampled) {
-			time.on_sampled = true;
-			time.on_ns = period_in(report, i, gate, span);
+		} else if (event->is_time && !time.on_known && check.counted &&
+			   !(span && check.partial)) {
+			time.on_known = true;
+			time.on_sampled = !check.partial;
+			time.on_ns = check.partial ? check.count : period_in(report, i, gate, span);
 		}
 	}
-	if (span)
-		duration_ns = span->duration_ns;
-	if (!time.on_sampled)
-		time.on_ns = duration_ns - MIN(duration_ns, time.off_ns);
+	/* More time off than there was: it is the sum of several threads'. */
+	if (!time.on_known && (span || duration_of(report, gate, &duration_ns)) &&
+	    time.off_ns <= duration_ns) {
+		time.on_known = true;
+		time.on_ns = duration_ns - time.off_ns;
+	}
 	return time;
 }
 

@@ -145,7 +145,10 @@ static void append_time(GString *out, struct report_time time)
 {
 	if (!time.known)
 		return;
-	cli_json_number(out, "on_cpu", time.on_ns);
+	if (time.on_known)
+		cli_json_number(out, "on_cpu", time.on_ns);
+	else
+		cli_json_string(out, "on_cpu", NULL);
 	cli_json_number(out, "off_cpu", time.off_ns);
 }
 

@@ -198,7 +198,9 @@ static void append_time(GString *line, struct report_time time)
 {
 	g_autofree char *on = report_duration(time.on_ns), *off = report_duration(time.off_ns);
 
-	if (time.known)
+	if (time.known && !time.on_known)
+		g_string_append_printf(line, "; %s off the CPU", off);
+	else if (time.known)
 		g_string_append_printf(line, "; %s%s on the CPU, %s off it",
 				       time.on_sampled ? "about " : "", on, off);
 }

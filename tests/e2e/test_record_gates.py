@@ -172,6 +172,18 @@ def test_time_on_and_off_the_cpu_adds_up_to_the_spans(record, workload, engine, 
     assert on.counted + off.period == pytest.approx(whole, rel=0.02)
 
 
+@pytest.mark.engines("inline-user")
+def test_time_on_the_cpu_is_not_what_a_few_samples_show(record, workload, engine):
+    command = workload("sampled", "requests", calls=100, us=100, sleep_us=1000)
+    gate = record(engine, "-e page-faults --off-cpu --in request", command).report().gates[0]
+    assert gate.on_cpu is None, "most spans have no sample, and so no duration in the file"
+    # Most of this is spent in the kernel, which this user may not sample.
+    command = workload("sampled", "pages", calls=1, pages=20000)
+    gate = record(engine, "-e cpu-clock --off-cpu --in touch", command).report().gates[0]
+    assert gate.on_cpu == gate.events[0].counted
+    assert gate.top[0].on_cpu + gate.top[0].off_cpu == gate.top[0].duration
+
+
 def test_a_long_span_spills_and_loses_nothing(record, workload, engine):
     command = workload("sampled", "pages", calls=1, pages=120000)
     recording = record(engine, f"{EVERY_FAULT} -m 2M --in touch --slower-than 1us", command)

@@ -181,6 +181,14 @@ static void write_note(struct gp_session *session, const struct gp_tally_note *n
 			  note->text);
 }
 
+static bool limit_was_reached(const struct gp_session *session)
+{
+	for (unsigned i = 0; i < session->plan->gates->len; i++)
+		if (gp_keeper_spent(session->keeper, i))
+			return true;
+	return gp_keeper_spent(session->keeper, GP_WHOLE);
+}
+
 void gp_write_totals(struct gp_session *session, struct gp_tally *tally)
 {
 	gp_keeper_name_gates(session->keeper);
@@ -194,6 +202,11 @@ void gp_write_totals(struct gp_session *session, struct gp_tally *tally)
 			write_gated(session, feed, tally);
 		else if (is_counted(feed))
 			write_ungated(session, feed, tally);
+		if (feed->subscription->off_cpu && limit_was_reached(session))
+			gp_journal_notice(session->journal,
+					  "%s: --limit was reached, so later time off the CPU is "
+					  "missing",
+					  feed->subscription->event->name);
 		write_left_out(session, feed);
 	}
 	for (unsigned i = 0; i < tally->notes->len; i++)
