@@ -142,31 +142,40 @@ static bool may_be_case(struct gp_object *object, const struct gp_body *body, ui
 		     : gp_object_is_code(object, target);
 }
 
-static bool read_entry(struct gp_object *object, uint64_t table, size_t index, bool relative,
+/* What a table holds. Distances are from its own start. */
+enum entries {
+	ADDRESSES,
+	DISTANCES_32,
+	DISTANCES_64,
+	KINDS_OF_ENTRIES
+};
+
+static bool read_entry(struct gp_object *object, uint64_t table, size_t index, enum entries kind,
 		       uint64_t *target)
 {
+	size_t size = kind == DISTANCES_32 ? sizeof(int32_t) : sizeof(int64_t);
 	const uint8_t *bytes;
-	int32_t distance;
+	int64_t distance = 0;
 
-	if (!relative)
-		return gp_object_pointer(object, table + index * sizeof(*target), target);
-	bytes = gp_object_bytes(object, table + index * sizeof(distance), sizeof(distance));
+	if (kind == ADDRESSES)
+		return gp_object_pointer(object, table + index * size, target);
+	bytes = gp_object_bytes(object, table + index * size, size);
 	if (!bytes)
 		return false;
-	memcpy(&distance, bytes, sizeof(distance));
-	*target = table + distance;
+	memcpy(&distance, bytes, size);
+	*target = table + (kind == DISTANCES_32 ? (int32_t)distance : distance);
 	return true;
 }
 
 /* Appends the entries of what may be a table, if any of them is in the function. */
 static void read_table(struct gp_object *object, const struct gp_body *body, uint64_t table,
-		       bool relative, GArray *targets)
+		       enum entries kind, GArray *targets)
 {
 	unsigned before = targets->len;
 	bool inside = false;
 	uint64_t target;
 
-	for (size_t i = 0; i < LARGEST_TABLE && read_entry(object, table, i, relative, &target) &&
+	for (size_t i = 0; i < LARGEST_TABLE && read_entry(object, table, i, kind, &target) &&
 			   may_be_case(object, body, target);
 	     i++) {
 		inside |= gp_function_holds(body->function, target) &&
@@ -207,6 +216,41 @@ static void add_scaled_cases(const struct gp_body *body, const struct gp_instruc
 			gp_addresses_add(targets, body->instructions[i].address);
 }
 
+/* Whether the jump goes through a label whose distance to the others no table here explains. */
+static bool adds_to_label(const struct gp_body *body, const struct gp_instruction *sum)
+{
+	const uint8_t registers[] = { sum->source, sum->index };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(registers); i++) {
+		const struct gp_instruction *origin = writer(body, sum, registers[i]);
+
+		if (origin && origin->operation == GP_OP_ADDRESS &&
+		    gp_function_holds(body->function, origin->displacement))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * A switch adds an entry of its table. The large code model and relative vtables make a function's
+ * address a sum too, but of a constant or of a field.
+ */
+static bool adds_table_entry(const struct gp_body *body, const struct gp_instruction *sum)
+{
+	const uint8_t registers[] = { sum->source, sum->index };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(registers); i++) {
+		const struct gp_instruction *origin = writer(body, sum, registers[i]);
+
+		/* An entry may be widened after it is loaded. */
+		if (origin && !origin->has_memory && origin->reads & 1U << registers[i])
+			origin = writer(body, origin, registers[i]);
+		if (origin && origin->has_memory && origin->index != GP_NO_REGISTER)
+			return true;
+	}
+	return false;
+}
+
 /* Whether the jump surely stays in the function or its cold part. */
 static bool is_switch(struct gp_object *object, const struct gp_body *body,
 		      const struct gp_instruction *jump)
@@ -216,8 +260,14 @@ static bool is_switch(struct gp_object *object, const struct gp_body *body,
 	const struct gp_instruction *base = origin ? writer(body, origin, origin->base) : NULL;
 	uint64_t table, first;
 
-	/* No function's address is a sum, and `notrack` is for tables alone. */
-	if ((origin && origin->operation == GP_OP_ADD) || (!jump->probeable && !object->isa->pages))
+	/* `notrack` is for tables alone. */
+	if (!jump->probeable && !object->isa->pages)
+		return true;
+	if (origin && origin->operation == GP_OP_ADD)
+		return adds_table_entry(body, origin) || adds_to_label(body, origin);
+	/* An entry that is added straight from its table. */
+	if (origin && origin != jump && origin->operation == GP_OP_OTHER && origin->has_memory &&
+	    origin->index != GP_NO_REGISTER)
 		return true;
 	if (origin && origin->has_memory && origin->index != GP_NO_REGISTER &&
 	    (origin->base == GP_NO_REGISTER || (base && base->operation == GP_OP_ADDRESS))) {
@@ -237,26 +287,11 @@ static GArray *find_cases(struct gp_object *object, const struct gp_body *body)
 	GP_EACH(const uint64_t, reference, references) {
 		if (*reference != body->function->address && starts_instruction(body, *reference))
 			gp_addresses_add(targets, *reference);
-		read_table(object, body, *reference, true, targets);
-		read_table(object, body, *reference, false, targets);
+		for (enum entries kind = 0; kind < KINDS_OF_ENTRIES; kind++)
+			read_table(object, body, *reference, kind, targets);
 	}
 	gp_addresses_sort(targets);
 	return targets;
-}
-
-/* Whether the jump goes through a label whose distance to the others no table here explains. */
-static bool adds_to_label(const struct gp_body *body, const struct gp_instruction *sum)
-{
-	const uint8_t registers[] = { sum->source, sum->index };
-
-	for (size_t i = 0; i < G_N_ELEMENTS(registers); i++) {
-		const struct gp_instruction *origin = writer(body, sum, registers[i]);
-
-		if (origin && origin->operation == GP_OP_ADDRESS &&
-		    gp_function_holds(body->function, origin->displacement))
-			return true;
-	}
-	return false;
 }
 
 static void classify(struct gp_object *object, struct gp_body *body,

@@ -45,6 +45,13 @@ def test_a_tail_call_belongs_to_the_span(measure, case):
     check_nothing_leaks_in(gate)
 
 
+@pytest.mark.needs("x86_64")
+def test_a_tail_call_may_go_to_a_computed_address(measure):
+    gate = measure("tail_direct", flags="-mcmodel=large")
+    check_spans(gate, 10)
+    check_nothing_leaks_in(gate)
+
+
 @pytest.mark.parametrize("case", ["preempted", "signalled", "jumps_within"])
 def test_an_interruption_does_not_end_the_span(measure, case):
     gate = measure(case)
@@ -92,3 +99,12 @@ def test_the_return_from_a_signal_is_a_span_like_any_system_call(stat, engine):
     script = "trap : USR1; kill -USR1 $$; kill -USR1 $$; kill -USR1 $$"
     gate = stat(engine, "--in syscall:rt_sigreturn -e page-faults", ["sh", "-c", script])
     assert (gate.spans, gate.unclosed) == (3, 0)
+
+
+@pytest.mark.needs("x86_64")
+@pytest.mark.engines("auto")
+@pytest.mark.parametrize("function", ["added", "hidden"])
+def test_no_patch_covers_a_case_whose_table_is_not_found(stat, workload, engine, function):
+    gate = stat(engine, f"--in {function} -e page-faults", workload("tables"))
+    assert gate.run.stdout == "12 12 11 11 10 10 0 0 "
+    assert (gate.spans, gate.unclosed) == (4, 0)

@@ -106,6 +106,31 @@ static bool is_tail_call(const struct gp_body *body, const struct gp_instruction
 	return false;
 }
 
+/* Code that no known way leads to: what was taken for a tail call may be a switch after all. */
+static bool has_orphans(const struct gp_body *body, const bool *pinned)
+{
+	g_autofree bool *jumped_to = g_new0(bool, body->count);
+	bool reached = true;
+
+	for (size_t i = 0; i < body->count; i++) {
+		const struct gp_instruction *at = &body->instructions[i];
+		const struct gp_instruction *target =
+			gp_instruction_jumps_directly(at) ? gp_body_find(body, at->target) : NULL;
+
+		if (target)
+			jumped_to[target - body->instructions] = true;
+	}
+	for (size_t i = 0; i < body->count; i++) {
+		const struct gp_instruction *at = &body->instructions[i];
+
+		reached |= pinned[i] || jumped_to[i];
+		if (!reached && at->operation != GP_OP_NOP && at->flow != GP_FLOW_STOP)
+			return true;
+		reached &= gp_instruction_falls_through(at);
+	}
+	return false;
+}
+
 /* Whether it had anything to pin. */
 static bool pin_for_jumps(struct gp_object *object, const struct gp_body *body, bool *pinned)
 {
@@ -145,6 +170,12 @@ bool gp_reach_pin(struct gp_object *object, const struct gp_body *body, bool *pi
 	if (!gp_body_pinned(object, &as_if_known, pinned)) {
 		memset(pinned, true, body->count * sizeof(*pinned));
 		return false;
+	}
+	if (body->tails->len && has_orphans(body, pinned)) {
+		g_autoptr(GArray) none = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+
+		as_if_known.tails = none;
+		return !pin_for_jumps(object, &as_if_known, pinned);
 	}
 	return !body->cases_unknown || !pin_for_jumps(object, body, pinned);
 }
