@@ -88,6 +88,15 @@ static bool has_arguments(const struct gp_end *end)
 	return end->tracepoint || (gp_point_in_code(point) && point->kind != GP_POINT_MARKER);
 }
 
+static struct gp_error *mixed_types(const struct gp_point *point, const char *value)
+{
+	return gp_error_new(
+		GP_ERROR_USAGE,
+		"name one, as in 'f(int)' or 'f<int>', or give its address: see --dry-run",
+		"%s stands for several functions, which differ in the type of %s", point->text,
+		value);
+}
+
 static struct gp_error *argument(const struct gp_end *open, int number, struct gp_capture *capture)
 {
 	if (number >= GP_ARGUMENTS)
@@ -100,6 +109,8 @@ static struct gp_error *argument(const struct gp_end *open, int number, struct g
 				    "%s has no arguments", open->point->text);
 	if (open->tracepoint)
 		return field_argument(open, number, capture);
+	if (open->typed && open->signature.mixed_arguments >> number & 1)
+		return mixed_types(open->point, "this argument");
 	if (open->typed && open->signature.n_arguments >= 0 &&
 	    number >= open->signature.n_arguments)
 		return too_few(open->point, open->signature.n_arguments, number);
@@ -141,7 +152,9 @@ static struct gp_error *result(const struct maker *maker, struct gp_capture *cap
 		return gp_error_new(GP_ERROR_USAGE,
 				    "ret is known where a function or a system call returns",
 				    "the gate of %s has no return value", end->point->text);
-	if (end->typed && end->signature.returns_nothing)
+	if (end->typed && end->signature.mixed_result)
+		return mixed_types(end->point, "their result");
+	if (end->typed && (end->signature.returns_nothing || end->signature.returns_floating))
 		return gp_error_new(GP_ERROR_NOT_FOUND, NULL,
 				    "%s returns no integer or pointer, so there is no ret",
 				    end->point->text);

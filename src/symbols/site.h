@@ -117,6 +117,9 @@ struct gp_signature {
 	struct gp_type arguments[GP_ARGUMENTS], result;
 	int n_arguments; /* -1 where it is not known, or variable */
 	bool returns_nothing, returns_floating;
+	/* The name covers functions that differ in these: a bit for each argument. */
+	uint8_t mixed_arguments;
+	bool mixed_result;
 };
 
 /* The types of a function that gp_locate() matched. False where there is no DWARF for it. */

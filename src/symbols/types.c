@@ -130,16 +130,15 @@ static enum class classify_result(Dwarf_Die *concrete, bool is_go, struct gp_typ
 		return classify(&function, out);
 }
 
-bool gp_locate_signature(struct gp_object *object, const struct gp_match *match,
+static bool signature_of(struct gp_object *object, const struct gp_copy *copy,
 			 struct gp_signature *out)
 {
-	const struct gp_copy *copy = match->copies->len ? match->copies->pdata[0] : NULL;
 	struct parameters parameters;
 	Dwarf_Die function;
 
-	if (copy && copy->instance)
+	if (copy->instance)
 		function = *gp_inlined_die(object, copy->instance - 1);
-	else if (!copy || !copy->sites->len ||
+	else if (!copy->sites->len ||
 		 g_array_index(copy->sites, struct gp_site, 0).role != GP_SITE_ENTER ||
 		 !gp_subprogram_at(object, copy->address, &function))
 		return false;
@@ -157,6 +156,38 @@ bool gp_locate_signature(struct gp_object *object, const struct gp_match *match,
 	default:
 		break;
 	}
+	return true;
+}
+
+static bool types_differ(struct gp_type a, struct gp_type b)
+{
+	return a.size != b.size || a.is_signed != b.is_signed;
+}
+
+/* Overloads, instances of a template and static functions share a name, but not their types. */
+static void compare_signatures(struct gp_signature *first, const struct gp_signature *other)
+{
+	bool both_whole = first->n_arguments >= 0 && other->n_arguments >= 0;
+
+	for (unsigned i = 0; i < GP_ARGUMENTS; i++)
+		if ((both_whole || (first->arguments[i].size && other->arguments[i].size)) &&
+		    types_differ(first->arguments[i], other->arguments[i]))
+			first->mixed_arguments |= 1U << i;
+	if ((both_whole || (first->result.size && other->result.size)) &&
+	    types_differ(first->result, other->result))
+		first->mixed_result = true;
+}
+
+bool gp_locate_signature(struct gp_object *object, const struct gp_match *match,
+			 struct gp_signature *out)
+{
+	struct gp_signature other;
+
+	if (!match->copies->len || !signature_of(object, match->copies->pdata[0], out))
+		return false;
+	for (unsigned i = 1; i < match->copies->len; i++)
+		if (signature_of(object, match->copies->pdata[i], &other))
+			compare_signatures(out, &other);
 	return true;
 }
 

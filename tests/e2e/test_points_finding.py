@@ -124,6 +124,14 @@ def test_each_refusal_names_its_cause_and_remedy(gateprof, workload, split):
         assert all(word in message for word in words), message
 
 
+def test_a_value_of_no_one_integer_type_is_refused(gateprof, workload):
+    for flags, cause in [
+        ("--in Cart::add --if 'arg1 > 1'", "differ in the type of this argument"),
+        ("--in shop::Cart::weight --if 'ret > 1'", "there is no ret"),
+    ]:
+        assert cause in gateprof("stat", flags, "--", workload("cxx_names")).check(125).stderr
+
+
 @pytest.mark.needs("root", "x86_64")
 def test_an_offset_must_start_an_instruction_that_can_be_probed(gateprof, workload, tmp_path):
     source = tmp_path / "atomic.c"

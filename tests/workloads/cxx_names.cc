@@ -25,6 +25,10 @@ struct Cart {
 	{
 		sink = *text != 0;
 	}
+	__attribute__((used)) GATED double weight() const
+	{
+		return sink;
+	}
 	GATED long total() const
 	{
 		return sink;
