@@ -37,6 +37,12 @@ def test_a_child_is_followed(stat, workload, engine, how):
     check_spans(stat(engine, GATE, workload("family", how)), 11)
 
 
+@pytest.mark.parametrize("how", ["raw-fork", "counters-off"])
+def test_a_count_that_may_be_short_is_marked(stat, workload, engine, how):
+    faults = stat(engine, GATE, workload("family", how)).events["page-faults"]
+    assert faults.total >= 11 * 20 or faults.estimated
+
+
 def test_no_inherit_leaves_a_child_out(stat, workload, engine):
     check_spans(stat(engine, f"--no-inherit {GATE}", workload("family", "fork")), 6)
 

@@ -7,6 +7,8 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 GATED void touch(void)
@@ -50,6 +52,21 @@ static void by_fork(char **again)
 	if (child == 0)
 		_exit(relative(NULL) != NULL);
 	reap(child);
+}
+
+static void by_raw_fork(char **again)
+{
+	pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+
+	if (child == 0)
+		_exit(relative(NULL) != NULL);
+	reap(child);
+}
+
+static void by_switching_off(char **again)
+{
+	REQUIRE(prctl(PR_TASK_PERF_EVENTS_DISABLE) == 0);
+	relative(NULL);
 }
 
 static void by_grandchild(char **again)
@@ -114,9 +131,11 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*start)(char **again);
 	} ways[] = {
-		{ "thread", by_thread },	 { "fork", by_fork },	  { "vfork", by_vfork },
-		{ "fork-exec", by_fork_exec },	 { "spawn", by_spawn },	  { "exec", by_exec },
+		{ "thread", by_thread },	 { "fork", by_fork },
+		{ "vfork", by_vfork },		 { "fork-exec", by_fork_exec },
+		{ "spawn", by_spawn },		 { "exec", by_exec },
 		{ "grandchild", by_grandchild }, { "dlopen", by_dlopen },
+		{ "raw-fork", by_raw_fork },	 { "counters-off", by_switching_off },
 	};
 	char *again[] = { argv[0], "relative", argv[2], NULL };
 

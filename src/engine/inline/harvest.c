@@ -122,7 +122,7 @@ static void add_cell(struct gp_tally_row *row, const struct gp_cell *cell, bool 
 		if (cell->rest.unmeasured)
 			count->reason =
 				"some threads could not use this counter: a seccomp filter, "
-				"a closed descriptor, or the limit on locked memory";
+				"a closed descriptor, prctl(), or the limit on locked memory";
 	}
 }
 

@@ -315,6 +315,47 @@ static uint64_t skipped_runs(const struct kernel *kernel)
 	return skipped;
 }
 
+static bool lost_first_thread(const struct kernel *kernel)
+{
+	return kernel->board->headless && kernel->plan->probes_code && !kernel->config.machine;
+}
+
+/* A system call or a kernel function is seen in every process, however late its code is probed. */
+static bool needs_code(const struct gp_plan *plan, unsigned index)
+{
+	const struct gp_gate *gate = plan->gates->pdata[index];
+
+	for (unsigned i = 0; i < plan->hooks->len && !gate->needs && !gate->paused_by; i++) {
+		const struct gp_hook *hook = &g_array_index(plan->hooks, struct gp_hook, i);
+
+		if (hook->gate == index && hook->effect == GP_EFFECT_SPAN)
+			return false;
+	}
+	return plan->probes_code;
+}
+
+/* Where code ran unprobed, a gate's counts are a lower bound, and none at all is no zero. */
+static void doubt_gates(const struct kernel *kernel, struct gp_tally *tally)
+{
+	if (!kernel->probed_late && !lost_first_thread(kernel) && !kernel->board->lost_notices &&
+	    !kernel->board->timeouts)
+		return;
+	for (unsigned i = 0; i < tally->rows->len; i++) {
+		struct gp_tally_row *row = g_ptr_array_index(tally->rows, i);
+
+		if (row->gate == GP_WHOLE || !needs_code(kernel->plan, row->gate))
+			continue;
+		for (unsigned j = 0; j < kernel->plan->events->len; j++) {
+			struct gp_tally_count *count = &row->counts[j];
+
+			if (!count->counted || count->reason)
+				continue;
+			count->reason = "some spans may have gone unseen";
+			count->counted = row->keyed || row->spans || row->unclosed;
+		}
+	}
+}
+
 static void add_notes(const struct kernel *kernel, struct gp_tally *tally)
 {
 	const struct board *board = kernel->board;
@@ -332,7 +373,7 @@ static void add_notes(const struct kernel *kernel, struct gp_tally *tally)
 			      "the kernel skipped %" G_GUINT64_FORMAT
 			      " hits, somewhere on the machine, that came while BPF was running",
 			      skipped);
-	if (board->headless && kernel->plan->probes_code && !kernel->config.machine)
+	if (lost_first_thread(kernel))
 		gp_tally_note(tally, GP_WHOLE,
 			      "spans may be missing: a process ran on after its first thread had "
 			      "ended, and the kernel ties its probes to that thread");
@@ -375,7 +416,9 @@ void kernel_collect(struct kernel *kernel, uint64_t wall_ns, struct gp_tally *ta
 	}
 	set_wall_time(kernel, whole, wall_ns, tally);
 	contain_gates(kernel, tally);
+	doubt_whole(kernel, tally);
 	add_notes(kernel, tally);
+	doubt_gates(kernel, tally);
 
 	g_hash_table_iter_init(&each, all);
 	while (g_hash_table_iter_next(&each, NULL, &value))

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define MAX_RESUMES 1024 /* in one process */
+#define AFTER_ITS_START " could be probed only after it had started"
 
 static GArray *new_array(size_t item_size)
 {
@@ -282,14 +283,19 @@ static void follow_tail_call(struct kernel *kernel, struct process *process, uin
 			"missed or unclosed");
 }
 
+static void note_unseen(struct kernel *kernel, const char *what, const char *why)
+{
+	kernel->probed_late = true;
+	gp_tally_note(kernel->notes, GP_WHOLE, "spans may be missing: %s%s", what, why);
+}
+
 /* A process that has gone needs no probes; any other failure leaves a hole in the counts. */
 static void note_failure(struct kernel *kernel, struct gp_error *failure)
 {
 	g_autoptr(gp_error) error = failure;
 
 	if (error && gp_error_code(error) != GP_ERROR_NOT_FOUND)
-		gp_tally_note(kernel->notes, GP_WHOLE, "spans may be missing: %s",
-			      gp_error_message(error));
+		note_unseen(kernel, "", gp_error_message(error));
 }
 
 void kernel_serve_hold(struct kernel *kernel, const struct hold_request *request, pid_t child)
@@ -316,9 +322,7 @@ static void scan_late(struct kernel *kernel, struct process *process, const char
 
 	note_failure(kernel, scan(kernel, process, &new_gates));
 	if (new_gates)
-		gp_tally_note(kernel->notes, GP_WHOLE,
-			      "spans may be missing: %s could be probed only after it had started",
-			      what);
+		note_unseen(kernel, what, AFTER_ITS_START);
 }
 
 /* The shared spans of a process end with it. */
@@ -366,9 +370,7 @@ static void follow_exec(struct kernel *kernel, struct process *process, bool sam
 		note_failure(kernel, attach_objects(kernel, process, objects, &new_gates));
 	}
 	if (new_gates)
-		gp_tally_note(
-			kernel->notes, GP_WHOLE,
-			"spans may be missing: a library could be probed only after it was loaded");
+		note_unseen(kernel, "a library", " could be probed only after it was loaded");
 }
 
 void kernel_follow_notice(struct kernel *kernel, const struct process_notice *notice)
@@ -393,10 +395,7 @@ void kernel_follow_notice(struct kernel *kernel, const struct process_notice *no
 		process = find_process(kernel, (pid_t)notice->parent);
 		/* It may well be gone by now, having run unprobed from first to last. */
 		if (process && process->has_gates)
-			gp_tally_note(
-				kernel->notes, GP_WHOLE,
-				"spans may be missing: a child process could be probed only after "
-				"it had started");
+			note_unseen(kernel, "a child process", AFTER_ITS_START);
 		scan_late(kernel, process_of(kernel, pid), "a child process");
 	}
 }

@@ -55,6 +55,7 @@ struct kernel {
 	GHashTable *rows;	/* a keyed row's number -> struct named_row */
 	GHashTable *longest;	/* gate -> GSequence of its longest durations */
 	struct gp_tally *notes; /* only its notes are used */
+	bool probed_late;	/* some code may have run without its probes */
 
 	GArray *code; /* where the programs are in the kernel, once a recording has asked */
 

@@ -165,6 +165,18 @@ void meters_close(struct meters *meters)
 	meters->count = 0;
 }
 
+void meters_give_up(struct thread *thread)
+{
+	for (unsigned i = 0; i < thread->meters.count; i++)
+		thread->meters.missing |= 1U << thread->meters.list[i].lane;
+	if (!thread->meters.missing)
+		return;
+	thread->quick.possible = false;
+	for (uint32_t i = 0; i < thread->n_tracks; i++)
+		if (thread->tracks[i])
+			thread->tracks[i]->quiet = NULL;
+}
+
 HOT uint64_t read_pmc(uint32_t index)
 {
 	uint64_t low, high;

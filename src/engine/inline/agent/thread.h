@@ -192,6 +192,8 @@ void threads_forbid_clock(void);
 /* meter.c */
 void meters_open(struct meters *meters);
 void meters_close(struct meters *meters);
+/* The thread has switched off all the counters that it opened, which includes ours. */
+void meters_give_up(struct thread *thread);
 void meters_note_switches(struct meters *meters);
 void meter_read_counter(struct thread *thread, struct meter *meter, bool counts);
 void calibrate(struct thread *thread);

@@ -38,6 +38,8 @@ static void watch_prctl(struct thread *thread, const uint64_t *arguments)
 		if (thread)
 			spans_cut_all(thread, true);
 		threads_forbid_clock();
+	} else if (option == PR_TASK_PERF_EVENTS_DISABLE && thread) {
+		meters_give_up(thread);
 	}
 }
 
