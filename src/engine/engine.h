@@ -68,6 +68,8 @@ struct gp_engine_ops {
 	bool (*spent)(struct gp_engine *engine);
 	/* Adds all that was counted since attach() to an empty tally. */
 	void (*snapshot)(struct gp_engine *engine, struct gp_tally *tally);
+	/* Optional. Takes its probes' cost off a whole run that another engine has counted. */
+	void (*correct_whole)(struct gp_engine *engine, struct gp_tally *tally);
 
 	/* Stops counting. Spans still open become unclosed; snapshot() still works. */
 	void (*stop)(struct gp_engine *engine);

@@ -5,6 +5,8 @@
 #include "plan/plan.h"
 
 #define GP_WHOLE UINT32_MAX /* as a gate: the ungated run */
+/* As the reason of one of the whole run's counts. */
+#define GP_ROUGH_COST "the probes' cost was a large part of it, and is known only roughly"
 
 struct gp_tally_count {
 	bool counted;	     /* false: nothing is known, and `reason` may say why */

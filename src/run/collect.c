@@ -268,10 +268,10 @@ static void subtract(struct gp_tally_count *whole, const struct gp_tally_count *
 	if (!part->counted)
 		*whole = (struct gp_tally_count){ .reason = part->reason,
 						  .per_span = whole->per_span };
-	whole->total -= MIN(whole->total, part->raw);
+	whole->total -= MIN(whole->total, part->total);
 }
 
-/* --not-in with no gate. The whole run holds the probes' cost too, so it loses the raw count. */
+/* --not-in with no gate. */
 static void leave_out(const struct collector *collector, struct gp_tally *tally)
 {
 	for (unsigned i = 0; i < tally->rows->len; i++) {

@@ -191,6 +191,9 @@ struct gp_tally *gp_measurement_tally(struct gp_measurement *measurement)
 
 	for (int i = 0; i < ENGINES && measurement->engines[i]; i++)
 		measurement->engines[i]->ops->snapshot(measurement->engines[i], tally);
+	for (int i = 0; i < ENGINES && measurement->engines[i]; i++)
+		if (measurement->engines[i]->ops->correct_whole)
+			measurement->engines[i]->ops->correct_whole(measurement->engines[i], tally);
 	gp_uncore_snapshot(measurement->uncore, tally);
 	for (unsigned i = 0; i < measurement->listeners->len; i++) {
 		const struct gp_listening *to = gp_listening_at(measurement, i);

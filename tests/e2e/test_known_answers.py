@@ -99,3 +99,13 @@ def test_every_kind_of_trap_is_taken_off(stat, workload, engine, function, end):
     gate = stat(engine, end.format(function), workload("leaves", function, calls=3030))
     duration = gate.events["duration_time"]
     assert duration.per_span.p50 < duration.probe_cost
+
+
+@pytest.mark.engines("inline", "inline-user")
+@pytest.mark.parametrize("option", ["", "--skip 1"])
+def test_the_probes_cost_comes_off_the_whole_run(stat, workload, engine, option):
+    """Ten times as long goes on the probes as on the program."""
+    program = workload("hot_spans", calls=1_000_000)
+    clock = stat(engine, f"--in tiny {option} -e task-clock", program).whole.events["task-clock"]
+    assert clock.estimated
+    assert clock.total < 0.6 * clock.raw

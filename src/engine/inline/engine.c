@@ -317,6 +317,11 @@ static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 		add_kernel_counts(session, tally);
 }
 
+static void correct_whole(struct gp_engine *engine, struct gp_tally *tally)
+{
+	gp_inline_correct_whole(session_of(engine), tally);
+}
+
 static void stop(struct gp_engine *engine)
 {
 	struct gp_inline *session = session_of(engine);
@@ -365,6 +370,7 @@ const struct gp_engine_ops gp_inline_engine = {
 	.enable = enable,
 	.spent = spent,
 	.snapshot = snapshot,
+	.correct_whole = correct_whole,
 	.stop = stop,
 	.close = close_engine,
 	.is_probe = is_probe,

@@ -21,6 +21,7 @@ struct reader {
 	bool ended; /* so what is open will never close */
 	uint32_t row;
 	struct gp_tally_row *rows[2]; /* of that cell: the gate's own, and the keyed one or NULL */
+	uint64_t quick_ns;
 };
 
 static struct gp_cell copy_cell(const struct gp_inline *session, uint32_t index)
@@ -201,6 +202,9 @@ static void read_chunk(struct reader *reader, uint32_t chunk)
 					"some counts were unreadable");
 			continue;
 		}
+		/* A span holds the inner half of each of its two probes. */
+		if (cell.kind == GP_CELL_QUIET)
+			reader->quick_ns += whole_part(2 * cell.quiet.count * cell.quiet.cost);
 		for (unsigned row = 0; row < 2 && reader->rows[row]; row++) {
 			if (cell.kind == GP_CELL_QUIET)
 				add_quiet(reader->session, reader->rows[row], &cell);
@@ -265,6 +269,7 @@ void gp_inline_reap(struct gp_inline *session, bool all)
 		if (!all)
 			g_array_append_val(freed, chunk);
 	}
+	session->retired_quick_ns += reader.quick_ns;
 	for (unsigned i = 0; i < freed->len; i++) {
 		size_t chunk = g_array_index(freed, uint32_t, i);
 
@@ -375,6 +380,7 @@ void gp_inline_harvest(struct gp_inline *session, struct gp_tally *tally)
 	     chunk++)
 		if (GP_PEEK(arena->chunk_owners[chunk]))
 			read_chunk(&reader, chunk);
+	session->quick_ns = session->retired_quick_ns + reader.quick_ns;
 	add_notes(session, tally);
 	for (unsigned i = 0; i < session->plan->gates->len; i++) {
 		const char *obstacle = obstacle_of(session, i);

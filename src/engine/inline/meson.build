@@ -16,6 +16,7 @@ agent_sources = files(
   'agent/memory.c',
   'agent/meter.c',
   'agent/modules.c',
+  'agent/overhead.c',
   'agent/probe.c',
   'agent/quick.S',
   'agent/quick.c',
@@ -77,4 +78,5 @@ lib_sources += files(
   'surcharge.c',
   'traps.c',
   'watched.c',
+  'whole.c',
 )

@@ -325,13 +325,20 @@ struct gp_shared_gate {
 	uint64_t missed; /* by threads that have no cells to say so in */
 } __attribute__((aligned(64)));
 
+/* What the agent has added to the whole run. */
+struct gp_overhead {
+	uint64_t wall_ns, cpu_ns, faults, switches;
+};
+
 struct gp_arena {
 	uint32_t doorbell; /* a futex */
 	uint32_t tickets;
 	uint32_t narrowed; /* events that some thread could count only at user level */
 	uint32_t troubles; /* 1 << enum gp_trouble */
 	uint64_t costs[GP_AGENT_EVENTS]; /* of one span, with GP_FRACTION_BITS */
-	struct gp_mailbox mailboxes[GP_MAILBOXES];
+	struct gp_overhead overhead __attribute__((aligned(64)));
+	uint32_t threads; /* that have met a gate */
+	struct gp_mailbox mailboxes[GP_MAILBOXES] __attribute__((aligned(64)));
 	/* Processes, by pid; 0 is free. Owners are taken from the front. */
 	uint32_t chunks_used, rings_used;
 	uint32_t ring_owners[GP_RINGS], chunk_owners[GP_CHUNKS];

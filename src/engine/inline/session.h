@@ -41,6 +41,9 @@ struct gp_inline {
 
 	/* harvest.c, drain.c */
 	struct gp_tally *retired; /* of processes that have ended */
+	/* All that the spans of quick.S have cost: as of the last harvest, and in those processes.
+	 */
+	uint64_t quick_ns, retired_quick_ns;
 	uint64_t tails[GP_RINGS];
 	uint64_t next_reaping_ns;
 	GPtrArray *notes;  /* char *: what every gate's reader must know */
@@ -94,6 +97,10 @@ void gp_inline_doubt(struct gp_inline *session, const char *reason, const char *
 
 /* surcharge.c */
 uint64_t gp_inline_surcharge_ns(void);
+
+/* whole.c */
+/* After a harvest, and once the tally has the whole run. */
+void gp_inline_correct_whole(struct gp_inline *session, struct gp_tally *tally);
 
 /* drain.c */
 void gp_inline_drain(struct gp_inline *session);

@@ -299,6 +299,21 @@ static void contain_gates(const struct kernel *kernel, struct gp_tally *tally)
 	}
 }
 
+/* The traps' variation stays in, and what is left of a run of little but traps is mostly that. */
+static void doubt_whole(const struct kernel *kernel, struct gp_tally *tally)
+{
+	struct gp_tally_row *whole = gp_tally_row(tally, GP_WHOLE, NULL);
+
+	for (unsigned i = 0; i < kernel->plan->events->len && !kernel->plan->samples; i++) {
+		struct gp_tally_count *count = &whole->counts[i];
+		int column = kernel->column_of[i];
+
+		if (column != NO_COLUMN && kernel->config.times >> column & 1 && !count->reason &&
+		    count->total < count->raw / 2)
+			count->reason = GP_ROUGH_COST;
+	}
+}
+
 /* The kernel does not run a program inside itself, nor a point's while it serves a BPF map. */
 static uint64_t skipped_runs(const struct kernel *kernel)
 {

@@ -255,10 +255,14 @@ static void update(void)
 
 void modules_update(void)
 {
+	struct chore chore;
+
 	for (const struct r_debug *space = loader; space; space = next_namespace(space))
 		if (space->r_state != RT_CONSISTENT)
 			return;
+	chore = chore_begin(false);
 	update();
+	chore_end(&chore);
 }
 
 void modules_start(const struct r_debug *debug)

@@ -121,12 +121,17 @@ void probe_fires(struct hit *hit, uint32_t site)
 {
 	const struct gp_action *action = in_control(site);
 	struct thread *thread = ready_thread();
+	uint64_t timed_from = 0;
 
 	if (UNLIKELY(!thread) && !(thread = find_thread(hit, action))) {
 		act_without_thread(hit, action);
 		return;
 	}
 	come_in(thread, hit);
+	if (site && UNLIKELY(++thread->untimed_hits == TIMED_EVERY)) {
+		thread->untimed_hits = 0;
+		timed_from = read_ticks();
+	}
 	for (; action->kind; action++) {
 		if (UNLIKELY(action->kind >= GP_ACTION_PROCESS ||
 			     action->kind == GP_ACTION_UNDIVERT))
@@ -134,6 +139,8 @@ void probe_fires(struct hit *hit, uint32_t site)
 		else
 			act_on_spans(thread, action, hit);
 	}
+	if (UNLIKELY(timed_from))
+		overhead_add_hit(thread, timed_from);
 	go_out(thread);
 }
 

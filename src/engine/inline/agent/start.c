@@ -72,6 +72,7 @@ static void start(char **environment)
 {
 	char **end = environment;
 	const struct r_debug *loader;
+	struct chore chore;
 	const char *text;
 	int fds[GP_FILES];
 
@@ -95,8 +96,12 @@ static void start(char **environment)
 	if (!loader)
 		return;
 	rename_agent(loader);
-	if (arena && threads_start())
+	if (!arena)
+		return;
+	chore = chore_begin(control->n_events > 1);
+	if (threads_start())
 		modules_start(loader);
+	chore_end(&chore);
 }
 
 static void nothing(void)

@@ -197,9 +197,14 @@ static void touch_code(void)
 static struct thread *set_up(bool borrowed)
 {
 	uint32_t tid = own_tid();
+	struct chore chore = chore_begin(false);
 	struct identity identity = identify(tid, borrowed);
-	struct thread *thread = borrowed ? local.borrower : inherit_state();
+	struct thread *thread;
 
+	/* Only now are all the thread's seccomp filters known. */
+	chore_end(&chore);
+	chore = chore_begin(takes_resources());
+	thread = borrowed ? local.borrower : inherit_state();
 	if (thread)
 		wind_up(thread);
 	else if (!(thread = new_state(!borrowed)))
@@ -212,6 +217,8 @@ static struct thread *set_up(bool borrowed)
 	touch_code();
 	meters_open(&thread->meters);
 	calibrate(thread);
+	FETCH_ADD(arena->threads, 1);
+	chore_end(&chore);
 	thread->state = thread->token;
 	STORE(thread->local_tid, tid);
 	return thread;

@@ -138,6 +138,7 @@ struct thread {
 	/* A signal handler that interrupts the agent gets a state of its own. */
 	struct thread *inner, *outer;
 	struct thread *sibling;
+	unsigned untimed_hits;
 };
 
 struct local {
@@ -199,6 +200,19 @@ void meter_read_counter(struct thread *thread, struct meter *meter, bool counts)
 void calibrate(struct thread *thread);
 void restart_stretch(struct thread *thread);
 void insert_sorted(uint64_t *values, unsigned count, uint64_t value);
+
+/* overhead.c */
+#define TIMED_EVERY 251 /* hits; a prime, so that no pattern of probes keeps step */
+/* Slow work that is measured each time: a start, or new libraries. */
+struct chore {
+	uint64_t ticks;
+	bool has_usage;
+	struct gp_overhead usage;
+};
+/* Without `may_call` it makes no system call, and learns only the time on the wall. */
+struct chore chore_begin(bool may_call);
+void chore_end(const struct chore *chore);
+void overhead_add_hit(const struct thread *thread, uint64_t since_ticks);
 
 /* quick.c */
 void quick_calibrate(struct thread *thread);

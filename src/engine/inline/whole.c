@@ -1,0 +1,100 @@
+/*
+ * Taking the agent's cost off the whole run, so that a gate's share is of the program's own work.
+ *
+ * The whole run is counted from outside, agent and all. The agent measures its chores, and times a
+ * sample of its general probes; quick.S is known by its calibration. That is less exact than what
+ * comes off a span, so a count is marked where the agent was a noticeable part of it.
+ */
+#include "engine/inline/session.h"
+
+#define NOTICEABLE 0.1
+#define LEFT_IN "it includes the probes' cost"
+
+static bool is_software(const struct gp_event *event, uint64_t config)
+{
+	return event->parts->len && gp_event_part(event, 0)->attr.type == PERF_TYPE_SOFTWARE &&
+	       gp_event_part(event, 0)->attr.config == config;
+}
+
+/* Probes on several CPUs run side by side, so the clock on the wall loses only a part. */
+static double busy_cpus(const struct gp_inline *session, const struct gp_tally_row *whole)
+{
+	const GPtrArray *events = session->plan->events;
+	uint32_t threads = GP_PEEK(session->channel->arena->threads);
+
+	for (unsigned i = 1; i < events->len; i++)
+		if (((const struct gp_event *)events->pdata[i])->kind == GP_EVENT_CLOCK &&
+		    whole->counts[i].counted)
+			return MAX((double)whole->counts[i].raw / (double)whole->counts[0].raw, 1);
+	return CLAMP(threads, 1, g_get_num_processors());
+}
+
+/* The whole run must still hold each of its gates. */
+static uint64_t largest_gate(const struct gp_tally *tally, unsigned event)
+{
+	uint64_t largest = 0;
+
+	for (unsigned i = 0; i < tally->rows->len; i++) {
+		const struct gp_tally_row *row = tally->rows->pdata[i];
+
+		if (row->gate != GP_WHOLE)
+			largest = MAX(largest, row->counts[event].total);
+	}
+	return largest;
+}
+
+static void mark(struct gp_tally *tally, unsigned event, const char *reason)
+{
+	for (unsigned i = 0; i < tally->rows->len; i++) {
+		struct gp_tally_row *row = tally->rows->pdata[i];
+
+		if (row->gate == GP_WHOLE && row->counts[event].counted &&
+		    !row->counts[event].reason)
+			row->counts[event].reason = reason;
+	}
+}
+
+static void take_off(const struct gp_inline *session, struct gp_tally *tally, unsigned event,
+		     uint64_t cost)
+{
+	struct gp_tally_count *count = &gp_tally_row(tally, GP_WHOLE, NULL)->counts[event];
+	uint64_t floor = MIN(largest_gate(tally, event), count->total);
+	/* The cost is not known by thread, and the rows must add up. */
+	bool stays = event && session->plan->by & (GP_BY_THREAD | GP_BY_PROCESS);
+
+	if ((double)cost > NOTICEABLE * (double)count->raw)
+		mark(tally, event, stays ? LEFT_IN : GP_ROUGH_COST);
+	if (!stays)
+		count->total -= MIN(cost, count->total - floor);
+}
+
+void gp_inline_correct_whole(struct gp_inline *session, struct gp_tally *tally)
+{
+	const struct gp_overhead *shared = &session->channel->arena->overhead;
+	const struct gp_tally_row *whole = gp_tally_find(tally, GP_WHOLE, NULL);
+	uint64_t cpu_ns = GP_PEEK(shared->cpu_ns) + session->quick_ns;
+	uint64_t wall_ns = GP_PEEK(shared->wall_ns) + session->quick_ns;
+	double cpus;
+
+	if (!whole || !whole->counts[0].raw || session->plan->samples)
+		return;
+	cpus = busy_cpus(session, whole);
+	take_off(session, tally, 0, (uint64_t)((double)MIN(wall_ns, INT64_MAX) / cpus));
+	for (unsigned i = 1; i < session->plan->events->len; i++) {
+		const struct gp_event *event = session->plan->events->pdata[i];
+
+		if (event->kind == GP_EVENT_CLOCK)
+			take_off(session, tally, i, cpu_ns);
+		else if (event->kind == GP_EVENT_SWITCHES)
+			take_off(session, tally, i, GP_PEEK(shared->switches));
+		else if (is_software(event, PERF_COUNT_SW_PAGE_FAULTS) ||
+			 is_software(event, PERF_COUNT_SW_PAGE_FAULTS_MIN))
+			take_off(session, tally, i,
+				 gp_event_part(event, 0)->attr.exclude_user
+					 ? 0
+					 : GP_PEEK(shared->faults));
+		else if (session->channel->control->meters[i].kind == GP_METER_COUNTER &&
+			 (double)cpu_ns > NOTICEABLE * cpus * (double)whole->counts[0].raw)
+			mark(tally, i, LEFT_IN);
+	}
+}
