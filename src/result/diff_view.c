@@ -179,6 +179,14 @@ static void print_table(GString *out, const struct gp_diff *diff,
 	gp_page_paragraph(&page, GP_BOLD, "%s", summary);
 }
 
+/* The colon of an address, or of an emoji such as the one in std::thread::id. */
+static bool is_live_colon(const char *at)
+{
+	size_t word = *at == ':' ? strspn(at + 1, G_CSET_a_2_z G_CSET_DIGITS "_+-") : 0;
+
+	return g_str_has_prefix(at, "://") || (word && at[1 + word] == ':');
+}
+
 /* Names are not to become markup, links or mentions of people. */
 static void append_markdown(GString *out, const char *before, const char *text, const char *after)
 {
@@ -191,7 +199,7 @@ static void append_markdown(GString *out, const char *before, const char *text, 
 
 		if (strchr("<>&", *at))
 			g_string_append(out, *at == '<' ? "&lt;" : *at == '>' ? "&gt;" : "&amp;");
-		else if (strchr("@#", *at))
+		else if (strchr("@#", *at) || is_live_colon(at))
 			g_string_append_printf(out, "%c&#8203;", *at);
 		else if (strchr("\\`*[]|~$", *at) || (*at == '_' && !inside_word))
 			g_string_append_printf(out, "\\%c", *at);

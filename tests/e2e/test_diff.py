@@ -82,9 +82,11 @@ def test_different_machines_are_warned_of(gateprof, edited, form):
 
 
 def test_names_do_not_become_markdown(gateprof, edited):
-    odd = edited(lambda result: result["gates"][0].update(name="operator|<b>*\n@all"))
+    name = "operator|<b>*\n@all std::thread::id http://host"
+    odd = edited(lambda result: result["gates"][0].update(name=name))
     text = gateprof("diff --markdown", odd, odd).check().stdout
-    assert "operator\\|&lt;b&gt;\\*" in text and "@all" not in text
+    assert "operator\\|&lt;b&gt;\\*" in text
+    assert not [live for live in ("@all", ":thread:", "://") if live in text]
     table = [line.replace("\\|", "") for line in text.splitlines() if line.startswith("|")]
     assert {line.count("|") for line in table} == {7}
 
