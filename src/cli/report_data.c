@@ -142,11 +142,11 @@ struct report_time report_time(const struct report *report, uint32_t gate,
 			time.on_ns = check.partial ? check.count : period_in(report, i, gate, span);
 		}
 	}
-	/* More time off than there was: it is the sum of several threads'. */
+	/* Clearly more time off than there was is the sum of several threads'. */
 	if (!time.on_known && (span || duration_of(report, gate, &duration_ns)) &&
-	    time.off_ns <= duration_ns) {
+	    (double)time.off_ns <= (double)duration_ns * (1 + LEAST_DIFFERENCE)) {
 		time.on_known = true;
-		time.on_ns = duration_ns - time.off_ns;
+		time.on_ns = duration_ns - MIN(duration_ns, time.off_ns);
 	}
 	return time;
 }

@@ -46,7 +46,17 @@ static void print_summary(const struct report *report)
 			    strlen(info->command) > (size_t)2 * LINE_WIDTH ? " ..." : "");
 }
 
-static const char *explain_difference(const struct report *report,
+static bool has_unclosed(const struct report *report, uint32_t index)
+{
+	const struct gp_recording_gate *gate;
+
+	for (uint32_t i = 0; (gate = gp_recording_gate(report->recording, i)); i++)
+		if (gate->unclosed && (index == GP_ANY_GATE || index == i))
+			return true;
+	return false;
+}
+
+static const char *explain_difference(const struct report *report, uint32_t gate,
 				      const struct gp_recording_event *event,
 				      struct report_check check, uint64_t estimate)
 {
@@ -56,6 +66,12 @@ static const char *explain_difference(const struct report *report,
 	if (estimate < check.count &&
 	    (gp_recording_info(report->recording)->lost || event->skipped))
 		return "The estimate lacks the samples that were lost or skipped.";
+	if (estimate > check.count && has_unclosed(report, gate))
+		return "The count may lack what happened in unclosed spans, whose samples are "
+		       "kept.";
+	if (estimate < check.count && gp_recording_info(report->recording)->n_gates == 0)
+		return "Events after a thread's last sample have none, so short-lived threads are "
+		       "underestimated; with --context, a sample may also stand for another's.";
 	if (event->probe_period >= check.difference)
 		return "The probes cost more than the difference, which blurs both figures: gate "
 		       "longer spans, or use --engine inline.";
@@ -84,7 +100,7 @@ static void print_heading(const struct report *report, uint32_t index, uint32_t 
 			    "warning: the estimate and the exact count disagree beyond chance.");
 	if (check.difference)
 		report_line(report, indent + 2, "%s",
-			    explain_difference(report, event, check, weight.period));
+			    explain_difference(report, gate, event, check, weight.period));
 }
 
 static void print_rows(const struct report *report, const struct gp_profile_query *query,

@@ -184,6 +184,16 @@ def test_time_on_the_cpu_is_not_what_a_few_samples_show(record, workload, engine
     assert gate.top[0].on_cpu + gate.top[0].off_cpu == gate.top[0].duration
 
 
+@pytest.mark.engines("kernel", "inline")
+def test_a_call_that_hangs_until_it_is_killed_keeps_its_samples(record, workload, engine):
+    command = workload("sampled", "requests", calls=50, us=1, sleep_us=60_000_000)
+    flags = f"{CLOCK} -g --in nap --slower-than 10ms"
+    recording = record(engine, flags, "timeout --foreground 0.6", command, status=124)
+    assert any("nap" in sample.stack for sample in recording.samples("offcpu-time"))
+    assert recording.report().gates[0].top[0].unclosed
+    assert "lost" not in recording.run.stderr
+
+
 def test_a_long_span_spills_and_loses_nothing(record, workload, engine):
     command = workload("sampled", "pages", calls=1, pages=120000)
     recording = record(engine, f"{EVERY_FAULT} -m 2M --in touch --slower-than 1us", command)

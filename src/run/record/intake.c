@@ -299,6 +299,8 @@ static void follow_threads(struct gp_session *session, const struct perf_event_h
 			memcpy(thread->name, parent->name, sizeof(thread->name));
 	} else if (record->type == PERF_RECORD_EXIT) {
 		g_hash_table_remove(session->threads, GUINT_TO_POINTER(task->tid));
+		if (!gp_filter_of(session))
+			gp_spans_cut_short(session->spans, task->tid, gp_trailer_of(record)->time);
 		for (unsigned i = 0; i < session->samplers->len; i++)
 			gp_sampler_forget_thread(session->samplers->pdata[i], task->tid);
 	}

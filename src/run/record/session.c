@@ -309,6 +309,8 @@ void gp_session_end(struct gp_session *session, struct gp_tally *tally)
 	gp_taps_drain(session->taps, UINT64_MAX, gp_intake_record, session);
 	gp_keeper_wake(session->keeper, 0, end_ns);
 	gp_spans_advance(session->spans, UINT64_MAX);
+	if (!gp_filter_of(session))
+		gp_spans_cut_short(session->spans, 0, end_ns);
 	gp_spans_abandon(session->spans);
 	for (unsigned i = 0; i < session->samplers->len; i++)
 		gp_sampler_close(session->samplers->pdata[i]);

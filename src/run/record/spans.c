@@ -17,8 +17,8 @@ struct change {
 };
 
 struct opening {
-	uint32_t gate;
-	uint64_t number;
+	uint32_t gate, pid, cpu;
+	uint64_t number, time_ns;
 	struct gp_hidden_return hidden;
 };
 
@@ -209,7 +209,8 @@ static void close_sampled(struct gp_spans *spans, uint32_t tid, struct change *c
 
 static void apply(struct gp_spans *spans, struct thread *thread, struct change *change)
 {
-	struct opening opening = { change->gate, change->number, change->hidden };
+	struct opening opening = { change->gate,   change->pid,	    change->cpu,
+				   change->number, change->time_ns, change->hidden };
 
 	/* A thread has one span of a gate at a time, even if the end of the last went untold. */
 	for (unsigned i = thread->open->len; i--;) {
@@ -250,6 +251,41 @@ void gp_spans_advance(struct gp_spans *spans, uint64_t until_ns)
 		thread->next = 0;
 		if (!thread->changes->len && !thread->open->len)
 			g_hash_table_iter_remove(&next);
+	}
+}
+
+static void cut_short(struct gp_spans *spans, struct thread *thread, uint64_t time_ns)
+{
+	replay(spans, thread, time_ns);
+	while (thread->open->len) {
+		const struct opening *last =
+			&g_array_index(thread->open, struct opening, thread->open->len - 1);
+		struct change change = {
+			.outcome = GP_SPAN_UNCLOSED,
+			.gate = last->gate,
+			.pid = last->pid,
+			.cpu = last->cpu,
+			.number = last->number,
+			.open_ns = last->time_ns,
+			.time_ns = time_ns,
+			.duration_ns = time_ns - MIN(last->time_ns, time_ns),
+		};
+
+		apply(spans, thread, &change);
+	}
+}
+
+void gp_spans_cut_short(struct gp_spans *spans, uint32_t tid, uint64_t time_ns)
+{
+	struct thread *thread = g_hash_table_lookup(spans->threads, GUINT_TO_POINTER(tid));
+	GHashTableIter next;
+
+	if (thread) {
+		cut_short(spans, thread, time_ns);
+	} else if (!tid) {
+		g_hash_table_iter_init(&next, spans->threads);
+		while (g_hash_table_iter_next(&next, NULL, (void **)&thread))
+			cut_short(spans, thread, time_ns);
 	}
 }
 

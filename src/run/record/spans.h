@@ -47,6 +47,11 @@ size_t gp_spans_queue(struct gp_spans *spans, const struct gp_span_record *recor
 void gp_spans_advance(struct gp_spans *spans, uint64_t until_ns);
 /* Ends the spans whose end the engine never told. */
 void gp_spans_abandon(struct gp_spans *spans);
+/*
+ * Ends a thread's open spans as unclosed; with a tid of 0, every thread's. An engine in the target
+ * cannot tell of that when the thread is killed, or outlasts the run.
+ */
+void gp_spans_cut_short(struct gp_spans *spans, uint32_t tid, uint64_t time_ns);
 
 /* Fills in a placement's spans, which last until the next call but of gp_spans_queue(). */
 void gp_spans_place_by_time(struct gp_spans *spans, uint32_t tid, uint64_t time_ns,
