@@ -323,9 +323,8 @@ static void take_trouble(struct gp_session *session, const struct perf_event_hea
 
 	if (record->type == PERF_RECORD_LOST) {
 		body[0] = id;
-		/* At most every other one was a mark. The recording's end makes up the rest. */
-		if (session->marks)
-			body[1] /= 2;
+		/* At least so many were samples. The recording's end makes up the rest. */
+		body[1] /= 1 + session->descriptions;
 		session->lost += body[1];
 		journal->summary.lost += body[1];
 	} else if (record->type == PERF_RECORD_LOST_SAMPLES) {

@@ -155,6 +155,8 @@ struct gp_error *gp_open_output(struct gp_session *session, const struct perf_ev
 	tap->attr.sample_period = 1;
 	tap->attr.sample_type = (tap->attr.sample_type | PERF_SAMPLE_RAW) & ~PERF_SAMPLE_PERIOD;
 	tap->every_task = true;
+	tap->describes = !attr;
+	session->descriptions += tap->describes;
 	GP_TRY(gp_tap_open(session->taps, tap, NULL, false));
 	gp_tap_enable(tap, true);
 	return NULL;

@@ -70,6 +70,7 @@ struct gp_session {
 	struct gp_intake *intake;
 	struct gp_tap *marks; /* the tap of slot 0, where the engine filters */
 	unsigned slots;
+	unsigned descriptions; /* the most records that may come with one sample, to describe it */
 	struct gp_spans *spans;
 	struct gp_keeper *keeper;
 	uint32_t first_gate; /* the number in the recording of the plan's gate 0 */
@@ -152,7 +153,7 @@ struct gp_error *gp_sampler_program(struct gp_session *session, struct gp_sample
 				    const GArray *tasks, bool on_exec);
 void gp_sampler_enable(struct gp_sampler *sampler, bool on);
 void gp_sampler_close(struct gp_sampler *sampler);
-/* A tap on every CPU for what BPF programs write, with `attr`'s fields if it is not NULL. */
+/* A tap on every CPU for what BPF programs write, with `attr`'s fields; NULL for descriptions. */
 struct gp_error *gp_open_output(struct gp_session *session, const struct perf_event_attr *attr,
 				struct gp_tap **out);
 

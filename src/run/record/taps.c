@@ -390,8 +390,10 @@ uint64_t gp_taps_lost(struct gp_taps *taps)
 	uint64_t lost = 0;
 
 	for (unsigned i = 0; i < taps->all->len; i++) {
-		gp_tap_close(taps->all->pdata[i]);
-		lost += ((struct gp_tap *)taps->all->pdata[i])->lost;
+		struct gp_tap *tap = taps->all->pdata[i];
+
+		gp_tap_close(tap);
+		lost += tap->describes ? 0 : tap->lost;
 	}
 	return lost;
 }

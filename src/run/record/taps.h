@@ -23,6 +23,7 @@ struct gp_tap {
 	int program;		     /* BPF, to run on each overflow; or -1 */
 	bool every_task;	     /* it is opened on the CPUs, so it sees strangers too */
 	bool traced;		     /* its samples come in a hardware trace */
+	bool describes;		     /* its records only describe another tap's samples */
 	void *owner;
 
 	GArray *descriptors; /* struct gp_descriptor; none once it is closed */
@@ -66,7 +67,7 @@ void gp_tap_enable(struct gp_tap *tap, bool on);
 /* Its samples that are still in the rings can be read afterwards. */
 void gp_tap_close(struct gp_tap *tap);
 
-/* How many records the rings have had no room for. Closes every tap. */
+/* How many records the rings have had no room for, but for descriptions. Closes every tap. */
 uint64_t gp_taps_lost(struct gp_taps *taps);
 
 /* NULL for a CPU that is not online. */

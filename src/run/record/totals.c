@@ -157,9 +157,6 @@ static void write_untold_losses(struct gp_session *session)
 	struct gp_journal *journal = session->journal;
 	uint64_t lost = gp_taps_lost(session->taps), id = gp_journal_id(journal, 0);
 
-	/* A mark only describes a sample, whose loss is counted by itself. */
-	if (session->marks)
-		lost -= session->marks->lost;
 	if (lost <= session->lost)
 		return;
 
