@@ -185,6 +185,10 @@ def test_a_profile_that_lacks_the_kernel_says_so(record, gateprof, workload):
     assert "cover only part of that count" in gateprof("report -i", recording.path).stdout
 
 
+def test_more_frames_than_the_kernel_follows_are_lowered_with_a_notice(record):
+    assert "perf_event_max_stack" in record(None, "--call-graph fp,65535", "true").run.stderr
+
+
 def test_a_period_that_cannot_be_had_is_rounded_with_a_notice(record):
     assert "rounded to 10000" in record(None, "-e cpu-clock -c 500", "true").run.stderr
 

@@ -2,6 +2,7 @@
 #include "run/record/readings.h"
 
 #include "pmu/sampling.h"
+#include "pmu/sysfs.h"
 #include "pmu/tracefs.h"
 
 #include <string.h>
@@ -58,6 +59,21 @@ static void choose_fields(const struct gp_session *session, const struct gp_samp
 	/* Batched PEBS records would go past the filter. */
 	if (gp_filter_of(session) && gp_event_is_pebs(tap->event))
 		attr->wakeup_events = 1;
+}
+
+/* The kernel refuses more with an error that names nothing. */
+static void limit_frames(struct gp_session *session, struct gp_tap *tap)
+{
+	g_autofree char *text = gp_sysfs_read("/proc/sys/kernel/perf_event_max_stack");
+	uint64_t most;
+
+	if (!text || !g_ascii_string_to_unsigned(text, 10, 0, UINT16_MAX, &most, NULL) ||
+	    tap->attr.sample_max_stack <= most)
+		return;
+	gp_journal_notice(session->journal,
+			  "%s: %u frames lowered to %s, the sysctl kernel.perf_event_max_stack",
+			  tap->event->name, tap->attr.sample_max_stack, text);
+	tap->attr.sample_max_stack = most;
 }
 
 static bool same_request(const struct gp_tap *a, const struct gp_tap *b)
@@ -283,6 +299,7 @@ struct gp_error *gp_sampler_program(struct gp_session *session, struct gp_sample
 	tap->attr.pinned = goes_first(session, sampler, first);
 	tap->traced = first->subscription->traced;
 	choose_fields(session, sampler, tap);
+	limit_frames(session, tap);
 	if (first->readings)
 		gp_readings_choose_members(first->readings, tap);
 	if (sampler->tap && same_request(tap, sampler->tap))

@@ -52,6 +52,8 @@ static struct gp_taps_options choose_rings(const struct gp_sampling *sampling)
 	for (unsigned i = 0; i < sampling->subscriptions->len; i++) {
 		const struct gp_subscription *s = sampling->subscriptions->pdata[i];
 
+		if (i == 0)
+			options.event_name = s->event->name;
 		options.switches |= s->off_cpu;
 		options.ring_bytes = MAX(options.ring_bytes, ring_bytes_for(s));
 	}

@@ -303,6 +303,8 @@ static struct gp_error *open_tracker(struct gp_taps *taps, const GArray *tasks, 
 				     const struct gp_taps_options *options)
 {
 	GP_TRY(gp_event_from_text("dummy:u", &taps->dummy));
+	g_free(taps->dummy->name);
+	taps->dummy->name = g_strdup(options->event_name);
 	taps->tracker = gp_taps_add(taps, taps->dummy);
 
 	struct perf_event_attr *attr = &taps->tracker->attr;

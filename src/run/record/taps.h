@@ -42,6 +42,7 @@ struct gp_stream {
 };
 
 struct gp_taps_options {
+	const char *event_name; /* for errors: the user never asked for the rings' own event */
 	size_t ring_bytes;
 	bool ring_may_shrink; /* to what this user may lock */
 	bool data_maps, switches;
