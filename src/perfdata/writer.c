@@ -3,11 +3,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib/gstdio.h>
+#include <limits.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define BUFFER_BYTES (256u << 10)
+#define MOST_UNREAD_BYTES (32u << 20)
+#define READER_PATIENCE_US 20000
 #define FEATURES 64
 #define UPDATE_NAME 2 /* of GP_RECORD_EVENT_UPDATE */
 
@@ -20,7 +24,7 @@ struct event {
 struct gp_writer {
 	char *path, *temporary;
 	int fd;
-	bool is_file, begun, events_changed;
+	bool is_file, begun, events_changed, stalled;
 	int failure;	      /* errno */
 	uint64_t written;     /* before the buffer */
 	GByteArray *buffer;   /* what follows it */
@@ -239,13 +243,32 @@ void gp_writer_set_feature(struct gp_writer *writer, enum gp_perf_feature featur
 		pipe_feature(writer, feature);
 }
 
+/*
+ * How many of `left` bytes to write now. A reader that has paused must not stop the recorder,
+ * for the target waits for that at each exec and dlopen.
+ */
+static size_t wait_for_room(struct gp_writer *writer, size_t left, int64_t deadline_us)
+{
+	struct pollfd output = { writer->fd, POLLOUT };
+	int64_t patience_ms = writer->stalled ? 0 : (deadline_us - g_get_monotonic_time()) / 1000;
+
+	if (writer->is_file || writer->finished_at)
+		return left;
+	writer->stalled = poll(&output, 1, (int)MAX(patience_ms, 0)) <= 0;
+	return writer->stalled ? 0 : MIN(left, PIPE_BUF);
+}
+
 static void empty_buffer(struct gp_writer *writer)
 {
+	int64_t deadline_us = g_get_monotonic_time() + READER_PATIENCE_US;
+	GByteArray *buffer = writer->buffer;
+	size_t done = 0, size;
+
 	if (writer->fd < 0 && !writer->failure)
 		open_temporary(writer);
-	for (size_t done = 0; done < writer->buffer->len && !writer->failure;) {
-		ssize_t count =
-			write(writer->fd, writer->buffer->data + done, writer->buffer->len - done);
+	while (done < buffer->len && !writer->failure &&
+	       (size = wait_for_room(writer, buffer->len - done, deadline_us))) {
+		ssize_t count = write(writer->fd, buffer->data + done, size);
 
 		if (count > 0) {
 			done += count;
@@ -254,7 +277,13 @@ static void empty_buffer(struct gp_writer *writer)
 			writer->failure = count ? errno : ENOSPC;
 		}
 	}
-	g_byte_array_set_size(writer->buffer, 0);
+	if (done || writer->failure)
+		g_byte_array_remove_range(buffer, 0, writer->failure ? buffer->len : done);
+}
+
+bool gp_writer_is_behind(const struct gp_writer *writer)
+{
+	return writer->buffer->len > MOST_UNREAD_BYTES;
 }
 
 void gp_writer_write(struct gp_writer *writer, const void *records, size_t size)

@@ -26,6 +26,8 @@ void gp_writer_set_feature(struct gp_writer *writer, enum gp_perf_feature featur
 /* Buffered. After a failure nothing more is written, and the calls below return it. */
 void gp_writer_write(struct gp_writer *writer, const void *records, size_t size);
 struct gp_error *gp_writer_flush(struct gp_writer *writer);
+/* What a pipe's reader does not take waits in memory. This says that no more should. */
+bool gp_writer_is_behind(const struct gp_writer *writer);
 /* Gives the file its name. What had that name, if anything worth keeping, becomes NAME.old. */
 struct gp_error *gp_writer_publish(struct gp_writer *writer);
 /* Writes the last records, and marks the file whole. */

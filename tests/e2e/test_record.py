@@ -189,6 +189,18 @@ def test_more_frames_than_the_kernel_follows_are_lowered_with_a_notice(record):
     assert "perf_event_max_stack" in record(None, "--call-graph fp,65535", "true").run.stderr
 
 
+def test_a_reader_that_pauses_does_not_hold_the_target_up(gateprof, workload, machine, tmp_path):
+    """The reader starts only when the target has ended, which needs gateprof at each exec."""
+    command = " ".join(map(str, workload("sampled", "pages", calls=2, pages=2000)))
+    target = f"{command}; sleep 0.2; {command}; touch ended"
+    pipe = (
+        f'"$0" record {EVERY_FAULT} --in touch -o - -- sh -c "$1" | '
+        "{ timeout 5 sh -c 'until [ -e ended ]; do sleep 0.05; done' && cat > piped; }"
+    )
+    run = machine.run(["sh", "-c", pipe, gateprof.path, target], cwd=tmp_path).check()
+    assert len(in_function(Recording(gateprof, tmp_path / "piped", run).samples(), "touch")) == 8000
+
+
 def test_a_period_that_cannot_be_had_is_rounded_with_a_notice(record):
     assert "rounded to 10000" in record(None, "-e cpu-clock -c 500", "true").run.stderr
 

@@ -150,6 +150,22 @@ static void release_spans(struct gp_keeper *keeper, struct parcel *parcel)
 		gp_spans_release(keeper->session->spans, parcel->spans[i]);
 }
 
+/* Whether the sample has to be given up, since a pipe's reader is too far behind. */
+static bool finds_no_room(struct gp_keeper *keeper, struct parcel *parcel)
+{
+	struct gp_journal *journal = keeper->session->journal;
+	bool wanted = !keeper->session->sampling->gated;
+
+	if (!journal->writer || !gp_writer_is_behind(journal->writer))
+		return false;
+	for (unsigned i = 0; i < parcel->n_spans; i++)
+		wanted |= keeps_samples(keeper, parcel->spans[i]);
+	parcel->feed->dropped += wanted;
+	gp_journal_notice(journal,
+			  "the reader of the recording fell behind, so samples were left out");
+	return true;
+}
+
 static void settle(struct gp_keeper *keeper, struct parcel *parcel)
 {
 	struct gp_session *session = keeper->session;
@@ -158,6 +174,10 @@ static void settle(struct gp_keeper *keeper, struct parcel *parcel)
 	unsigned count = 0;
 
 	gp_keeper_name_gates(keeper);
+	if (finds_no_room(keeper, parcel)) {
+		release_spans(keeper, parcel);
+		return;
+	}
 	for (unsigned i = 0; i < parcel->n_spans; i++) {
 		struct gp_sampled_span *span = parcel->spans[i];
 
