@@ -101,6 +101,14 @@ def test_a_running_process_is_attached_to(record, workload, machine):
     assert all("fault_rounds" in s.stack and s.comm.startswith("sampled") for s in faults)
 
 
+def test_a_process_whose_first_thread_has_ended_still_has_names(record, workload, machine):
+    target = machine.start(workload("sampled", "orphan", calls=50))
+    running = record.start(None, f"{EVERY_FAULT} -p {target.wait_for('ready').pid}")
+    wait_until(running.path.exists, "the recording")
+    target.kill(signal.SIGUSR1)
+    assert len(in_function(running.result().samples(), "touch")) == 50
+
+
 @pytest.mark.needs("root")
 def test_samples_know_their_context(record, workload):
     samples = record(None, "-e cpu-clock", workload("sampled", "reads", calls=500, us=50)).samples()

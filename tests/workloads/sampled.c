@@ -266,6 +266,23 @@ static void delegate(char **argv)
 	touch(calls);
 }
 
+static void *outlive(void *first)
+{
+	pthread_join((pthread_t)first, NULL);
+	announce_and_wait("ready");
+	touch(calls);
+	exit(0);
+}
+
+/* The first thread ends, and another does the work. */
+static void orphan(char **argv)
+{
+	pthread_t worker;
+
+	REQUIRE(pthread_create(&worker, NULL, outlive, (void *)pthread_self()) == 0);
+	pthread_exit(NULL);
+}
+
 GATED void hot_loop(void)
 {
 	for (long i = 0; i < calls; i++)
@@ -302,20 +319,11 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*run)(char **argv);
 	} programs[] = {
-		{ "paths", paths },
-		{ "requests", requests },
-		{ "faults", faults },
-		{ "pages", pages },
-		{ "reads", reads },
-		{ "writes", writes },
-		{ "registers", registers },
-		{ "deep", deep },
-		{ "library", library },
-		{ "named", named },
-		{ "steps", steps },
-		{ "delegate", delegate },
-		{ "hot", hot },
-		{ "timed", timed },
+		{ "paths", paths },	    { "requests", requests }, { "faults", faults },
+		{ "pages", pages },	    { "reads", reads },	      { "writes", writes },
+		{ "registers", registers }, { "deep", deep },	      { "library", library },
+		{ "named", named },	    { "steps", steps },	      { "delegate", delegate },
+		{ "orphan", orphan },	    { "hot", hot },	      { "timed", timed },
 		{ "packets", packets },
 	};
 

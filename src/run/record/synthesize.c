@@ -112,12 +112,11 @@ static const char *parse_map(char *line, struct gp_mmap2_record *map)
 }
 
 static void add_build_id(const struct gp_synthesis *synthesis, struct gp_mmap2_record *map,
-			 const char *path)
+			 pid_t tid, const char *path)
 {
 	struct gp_object *object;
 	const uint8_t *id;
-	g_autoptr(gp_error) error =
-		gp_objects_open(synthesis->objects, (pid_t)map->pid, path, &object);
+	g_autoptr(gp_error) error = gp_objects_open(synthesis->objects, tid, path, &object);
 	size_t size = error ? 0 : gp_object_build_id(object, &id);
 
 	if (!size || size > sizeof(map->build_id))
@@ -128,9 +127,11 @@ static void add_build_id(const struct gp_synthesis *synthesis, struct gp_mmap2_r
 	memcpy(map->build_id, id, size);
 }
 
-static void synthesize_maps(const struct gp_synthesis *synthesis, pid_t pid)
+/* As one thread sees them. Returns false if it has none: the first may have ended before the rest.
+ */
+static bool synthesize_maps(const struct gp_synthesis *synthesis, pid_t pid, pid_t tid)
 {
-	g_autofree char *file = g_strdup_printf("/proc/%d/maps", pid);
+	g_autofree char *file = g_strdup_printf("/proc/%d/maps", tid);
 	g_auto(GStrv) lines = read_lines(file);
 
 	for (char **line = lines; *line; line++) {
@@ -145,13 +146,14 @@ static void synthesize_maps(const struct gp_synthesis *synthesis, pid_t pid)
 		if (!is_code)
 			map.header.misc |= PERF_RECORD_MISC_MMAP_DATA;
 		else if (map.inode)
-			add_build_id(synthesis, &map, path);
+			add_build_id(synthesis, &map, tid, path);
 		/* The kernel gives an anonymous map its address for an offset, and JIT maps need
 		 * it. */
 		if (!strcmp(path, "//anon"))
 			map.file_offset = map.start;
 		emit(synthesis, &map, sizeof(map), path, pid, pid);
 	}
+	return *lines;
 }
 
 void gp_list_tasks(const char *folder, GArray *ids)
@@ -202,7 +204,9 @@ void gp_synthesize_process(const struct gp_synthesis *synthesis, pid_t pid, pid_
 		gp_list_tasks(folder, tids);
 	for (unsigned i = 0; i < tids->len; i++)
 		synthesize_name(synthesis, pid, g_array_index(tids, pid_t, i));
-	synthesize_maps(synthesis, pid);
+	for (unsigned i = 0; i < tids->len; i++)
+		if (synthesize_maps(synthesis, pid, g_array_index(tids, pid_t, i)))
+			break;
 }
 
 void gp_synthesize_machine(const struct gp_synthesis *synthesis)
