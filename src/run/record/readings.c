@@ -119,6 +119,12 @@ struct gp_error *gp_readings_new(struct gp_session *session, struct gp_feed *fee
 		GP_TRY(add_member(
 			readings,
 			session->plan->events->pdata[g_array_index(indices, unsigned, i)]));
+	if (readings->by_thread && session->journal->writer &&
+	    !gp_writer_is_file(session->journal->writer))
+		gp_journal_notice(session->journal,
+				  "%s: perf cannot read this group from a pipe, since its samples "
+				  "wait for their spans; gateprof can, and perf can from a file",
+				  feed->subscription->event->name);
 	/* Now, so that perf knows them in a pipe, and in a file that is cut short. */
 	for (unsigned i = 0; i < readings->count; i++)
 		for (unsigned at = 0; at < cpus->len; at++)
