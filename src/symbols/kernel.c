@@ -53,7 +53,7 @@ static void add_line(struct gp_object *object, char *line)
 		symbol.version = module + 1;
 	}
 	/* The padding before each function has a symbol too. */
-	if (g_str_has_prefix(symbol.name, "__pfx_"))
+	if (g_str_has_prefix(symbol.name, "__pfx_") || g_str_has_prefix(symbol.name, "__cfi_"))
 		return;
 	if (type == 't' || type == 'w')
 		g_array_append_val(object->symbols, symbol);
