@@ -73,6 +73,8 @@ struct gp_engine_ops {
 
 	/* Stops counting. Spans still open become unclosed; snapshot() still works. */
 	void (*stop)(struct gp_engine *engine);
+	/* Optional, after stop(): starts to detach, without waiting. True once that is done. */
+	bool (*withdraw)(struct gp_engine *engine);
 	/* Detaches and frees. The target runs on. */
 	void (*close)(struct gp_engine *engine);
 

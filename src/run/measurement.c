@@ -5,7 +5,8 @@
 #include <string.h>
 
 enum {
-	ENGINES = 2
+	ENGINES = 2,
+	RETIRING_STEP_MS = 5,
 };
 
 static void take_span(void *context, const struct gp_span_record *span)
@@ -39,24 +40,44 @@ struct gp_measurement *gp_measurement_new(struct gp_plan *plan, struct gp_loop *
 	return measurement;
 }
 
-void gp_measurement_free(struct gp_measurement *measurement)
+static void leave_loop(struct gp_measurement *measurement)
 {
-	if (!measurement)
-		return;
 	for (unsigned i = 0; i < measurement->listeners->len; i++) {
 		const struct gp_listening *to = gp_listening_at(measurement, i);
 
 		if (to->listener->close)
 			to->listener->close(to->context);
 	}
+	g_array_set_size(measurement->listeners, 0);
 	for (int i = 0; i < ENGINES; i++) {
 		struct gp_engine *engine = measurement->engines[i];
 
 		if (engine && measurement->attached)
 			gp_loop_unwatch(measurement->loop, engine->ops->fd(engine));
-		if (engine)
-			engine->ops->close(engine);
 	}
+	measurement->attached = false;
+}
+
+struct gp_error *gp_measurement_retire(struct gp_measurement *measurement)
+{
+	leave_loop(measurement);
+	for (int i = 0; i < ENGINES; i++) {
+		struct gp_engine *engine = measurement->engines[i];
+
+		while (engine && engine->ops->withdraw && !engine->ops->withdraw(engine))
+			GP_TRY(gp_loop_step(measurement->loop, RETIRING_STEP_MS));
+	}
+	return NULL;
+}
+
+void gp_measurement_free(struct gp_measurement *measurement)
+{
+	if (!measurement)
+		return;
+	leave_loop(measurement);
+	for (int i = 0; i < ENGINES; i++)
+		if (measurement->engines[i])
+			measurement->engines[i]->ops->close(measurement->engines[i]);
 	gp_uncore_free(measurement->uncore);
 	gp_span_log_free(measurement->spans);
 	g_array_unref(measurement->listeners);

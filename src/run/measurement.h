@@ -31,6 +31,11 @@ struct gp_measurement {
 struct gp_measurement *gp_measurement_new(struct gp_plan *plan, struct gp_loop *loop);
 void gp_measurement_free(struct gp_measurement *measurement);
 GP_AUTOPTR(gp_measurement)
+/*
+ * Detaches one that has stopped. That can take seconds, so the loop goes on meanwhile: its
+ * successor may be holding a thread of the target.
+ */
+struct gp_error *gp_measurement_retire(struct gp_measurement *measurement);
 
 /* In this order. prepare() lets the listeners see the plan, and chooses the engines. */
 struct gp_error *gp_measurement_prepare(struct gp_measurement *measurement, struct gp_run *run);

@@ -359,7 +359,7 @@ struct gp_error *gp_run_replace(struct gp_run *run, const struct gp_spec *spec)
 	error = gp_measurement_stop(old);
 	run->measurement = retired;
 	retired = old;
-	return error;
+	return error ? error : gp_measurement_retire(old);
 }
 
 static bool lacks_a_point(const struct gp_plan *plan)

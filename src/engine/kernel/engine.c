@@ -60,6 +60,12 @@ static void detach_all(struct kernel *kernel)
 	kernel_close_later(kernel, kernel->fds);
 }
 
+static bool withdraw(struct gp_engine *engine)
+{
+	detach_all(kernel_of(engine));
+	return kernel_close_soon(kernel_of(engine));
+}
+
 static void close_engine(struct gp_engine *engine)
 {
 	struct kernel *kernel = kernel_of(engine);
@@ -283,6 +289,7 @@ const struct gp_engine_ops gp_kernel_engine = {
 	.spent = spent,
 	.snapshot = snapshot,
 	.stop = stop,
+	.withdraw = withdraw,
 	.close = close_engine,
 	.filter = &kernel_filter,
 };

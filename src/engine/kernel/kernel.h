@@ -41,6 +41,7 @@ struct kernel {
 	GArray *readers; /* struct reader: the counters again, by column */
 	GThreadPool *closer;
 	GArray *to_close; /* int */
+	gint closing;	  /* atomic: descriptors that the closer has yet to finish */
 
 	GHashTable *probe_sets;	 /* struct gp_object -> struct probe_set */
 	GHashTable *tracepoints; /* id -> struct draft */
@@ -167,6 +168,8 @@ struct gp_error *kernel_attach_raw(struct bpf_program *program, const char *trac
 				   GArray *fds);
 /* Takes the descriptors out of `fds`, and closes them without making the caller wait. */
 void kernel_close_later(struct kernel *kernel, GArray *fds);
+/* Hurries what was left for later. Returns whether all of it is closed. */
+bool kernel_close_soon(struct kernel *kernel);
 void kernel_close_now(struct kernel *kernel);
 
 /* ---- code.c: the probes in one object */

@@ -182,15 +182,18 @@ struct gp_error *kernel_attach_uprobes(struct kernel *kernel, struct bpf_program
 	return NULL;
 }
 
-static void close_one(void *fd, void *unused)
+static void close_one(void *fd, void *closing)
 {
 	close(GPOINTER_TO_INT(fd) - 1);
+	g_atomic_int_add((gint *)closing, -1);
 }
 
 static void close_in_background(struct kernel *kernel)
 {
 	if (!kernel->closer)
-		kernel->closer = g_thread_pool_new(close_one, NULL, CLOSING_THREADS, FALSE, NULL);
+		kernel->closer = g_thread_pool_new(close_one, &kernel->closing, CLOSING_THREADS,
+						   FALSE, NULL);
+	g_atomic_int_add(&kernel->closing, kernel->to_close->len);
 	for (unsigned i = 0; i < kernel->to_close->len; i++)
 		g_thread_pool_push(kernel->closer,
 				   GINT_TO_POINTER(g_array_index(kernel->to_close, int, i) + 1),
@@ -206,6 +209,12 @@ void kernel_close_later(struct kernel *kernel, GArray *fds)
 	 */
 	if (kernel->multi_links || kernel->to_close->len >= DEFERRED_CLOSES)
 		close_in_background(kernel);
+}
+
+bool kernel_close_soon(struct kernel *kernel)
+{
+	close_in_background(kernel);
+	return g_atomic_int_get(&kernel->closing) == 0;
 }
 
 void kernel_close_now(struct kernel *kernel)
