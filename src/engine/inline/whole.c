@@ -62,7 +62,7 @@ static void take_off(const struct gp_inline *session, struct gp_tally *tally, un
 	/* The cost is not known by thread, and the rows must add up. */
 	bool stays = event && session->plan->by & (GP_BY_THREAD | GP_BY_PROCESS);
 
-	if ((double)cost > NOTICEABLE * (double)count->raw)
+	if (count->raw && (double)cost > NOTICEABLE * (double)count->raw)
 		mark(tally, event, stays ? LEFT_IN : GP_ROUGH_COST);
 	if (!stays)
 		count->total -= MIN(cost, count->total - floor);
