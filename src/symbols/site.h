@@ -82,6 +82,17 @@ struct gp_copy {
 	GArray *sites;
 };
 
+/*
+ * A range that is no more than a `ret` or a tail call ends on the instruction where it begins.
+ * Any other END fires before whatever else begins at its address.
+ */
+static inline bool gp_site_ends_at_once(const struct gp_copy *copy, const struct gp_site *site)
+{
+	return site->role == GP_SITE_END &&
+	       site != &g_array_index(copy->sites, struct gp_site, 0) &&
+	       site[-1].role == GP_SITE_BEGIN && site[-1].address == site->address;
+}
+
 /* All that one name stands for in one object. */
 struct gp_match {
 	char *name;	   /* as written in source: what a glob's gate is called */

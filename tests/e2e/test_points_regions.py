@@ -105,3 +105,12 @@ def test_every_site_of_a_usdt_probe_fires_once_its_semaphore_is_raised(stat, wor
     chosen = f"{switches} --if 'arg0 < -9 && arg1 == 42 && arg2 == 77' --name chosen"
     result = stat("auto", f"-e page-faults {switches} {chosen}", workload("regions", flags=flags))
     assert [measured(gate) for gate in result.gates] == [(20, 6), (5, 6)]
+
+
+def test_points_that_share_an_instruction_fire_in_order(stat, workload, engine):
+    gates = "--in step --on step --off step%return --on step%return --off touch --in forward"
+    result = stat(engine, f"-e page-faults {gates}", workload("copies"))
+    inside, switched, after, lone = result.gates
+    assert measured(inside) == measured(switched) == (35, 2)
+    assert after.spans == 35
+    assert measured(lone) == (10, 0)

@@ -135,10 +135,15 @@ static void add_action(struct gp_inline *session, const struct gp_probe *probe, 
 		action.operands = write_operands(session, probe);
 	}
 	/* One RETURN closes every span of its frame, whichever gate asked for it. */
-	for (unsigned i = 0; i < actions->len && action.kind != GP_ACTION_WRAPPER; i++)
-		if (g_array_index(actions, struct gp_action, i).kind == action.kind &&
-		    g_array_index(actions, struct gp_action, i).gate == action.gate)
+	for (unsigned i = actions->len; i-- > 0 && action.kind != GP_ACTION_WRAPPER;) {
+		const struct gp_action *earlier = &g_array_index(actions, struct gp_action, i);
+
+		if (earlier->gate == action.gate && earlier->kind == action.kind)
 			return;
+		if (earlier->gate == action.gate && earlier->kind == GP_ACTION_BEGIN &&
+		    action.kind == GP_ACTION_END)
+			break;
+	}
 	g_array_append_val(actions, action);
 }
 

@@ -56,6 +56,8 @@ static int rank_of(const struct gp_plan *plan, const struct gp_probe *probe)
 	int guard = gate ? gate->guard : -1;
 	int within = 0;
 
+	if (probe->site && gp_site_ends_at_once(probe->copy, probe->site))
+		return GP_ACTION_DIVERT * (GP_MAX_GUARDS + 1);
 	if (probe->action.kind == GP_ACTION_ENTER)
 		within = guard < 0 ? 0 : GP_MAX_GUARDS - guard;
 	else if (probe->action.kind == GP_ACTION_BEGIN || probe->action.kind == GP_ACTION_ON)
@@ -79,11 +81,12 @@ static void add_site(struct builder *builder, struct gp_probe probe)
 		probe.placement->tail_calls = true;
 	if (binding->effect == GP_EFFECT_SPAN) {
 		probe.action.kind = span_action(site);
-	} else if (!at_return || site->role == GP_SITE_END) {
+	} else if (!at_return) {
 		probe.action.kind = effect;
-	} else if (site->role != GP_SITE_BEGIN) {
+	} else {
+		/* The place after an inlined copy may be reached without passing through it. */
 		probe.action.kind = span_action(site);
-		probe.follows = site->role == GP_SITE_ENTER;
+		probe.follows = !is_exit(site);
 	}
 	if (probe.action.kind)
 		g_array_append_val(builder->list, probe);

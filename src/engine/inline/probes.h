@@ -19,7 +19,7 @@ struct gp_probe {
 	const struct gp_site *site; /* NULL for the agent's own */
 	struct gp_placement *placement;
 	const struct gp_copy *copy;
-	bool follows;	    /* an ENTER of a switch at FUNC%return, which only follows FUNC */
+	bool follows;	    /* of a switch at FUNC%return: it only follows FUNC */
 	const char *needed; /* the function that the agent cannot do without watching; or NULL */
 	int rank;	    /* among the probes at one address */
 };

@@ -153,7 +153,7 @@ static void draft_span_site(struct survey *survey, uint32_t gate, const struct g
 	action.inside = site->role != GP_SITE_ENTER;
 	action.shift = (int16_t)-site->slid_instructions;
 	action.operands = kernel_operands(kernel, site);
-	kernel_draft_action(kernel, draft, action, false);
+	kernel_draft_action(kernel, draft, action, gp_site_ends_at_once(copy, site));
 }
 
 static void draft_switch_site(struct survey *survey, const struct gp_binding *binding,

@@ -106,6 +106,7 @@ void kernel_refresh(struct kernel *kernel);
 
 /* The order of actions at one site. */
 enum phase {
+	PHASE_END,
 	PHASE_OFF,
 	PHASE_GUARD,
 	PHASE_OPEN,

@@ -52,6 +52,8 @@ void kernel_draft_action(struct kernel *kernel, struct draft *draft, struct acti
 
 	if (at_return)
 		drafted.phase = PHASE_RETURN;
+	else if (action.verb == VERB_END)
+		drafted.phase = PHASE_END;
 	else if (action.verb == VERB_OFF)
 		drafted.phase = PHASE_OFF;
 	else if (gate_at(kernel, action.gate)->kind == GATE_GUARD)
@@ -62,7 +64,8 @@ void kernel_draft_action(struct kernel *kernel, struct draft *draft, struct acti
 			&g_array_index(draft->actions, struct drafted_action, i);
 
 		/* Two names for one function, or two functions with one tail. */
-		if (other->action.gate == action.gate && other->action.verb == action.verb)
+		if (other->action.gate == action.gate && other->action.verb == action.verb &&
+		    (action.verb != VERB_END || other->phase == drafted.phase))
 			return;
 		if (other->phase <= drafted.phase)
 			place = i + 1;

@@ -206,8 +206,8 @@ VERIFIED_ONCE int heed_shared(struct thread *thread, __u32 gate_id, __u64 guards
 	return 0;
 }
 
-/* What follows from a hit's closings, left until now because BPF has no recursion. */
-INLINE void settle(struct thread *thread, __u64 guards_before)
+/* What follows from closings is left until now because BPF has no recursion. */
+INLINE void fire_trackers(struct thread *thread)
 {
 	if (shape.frames && thread->n_deferred) {
 		for (__u64 i = 0; i < MAX_DEFERRED && i < thread->n_deferred; i++) {
@@ -218,6 +218,11 @@ INLINE void settle(struct thread *thread, __u64 guards_before)
 		}
 		thread->n_deferred = 0;
 	}
+}
+
+INLINE void settle(struct thread *thread, __u64 guards_before)
+{
+	fire_trackers(thread);
 	if (shape.pauses && shape.shared_scopes)
 		for (__u64 i = 0; i < MAX_PAUSED_SHARED && i < board.n_paused_shared; i++)
 			heed_shared(thread, board.paused_shared[i], guards_before);

@@ -58,6 +58,7 @@ VERIFIED_ONCE int act(struct thread *thread, __u32 index)
 		switch_gate(thread, action->gate, action->verb);
 	} else if (action->verb == VERB_END || action->verb == VERB_POP) {
 		leave(thread, action);
+		fire_trackers(thread);
 	} else {
 		enter(thread, action);
 	}
