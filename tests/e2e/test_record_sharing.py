@@ -172,6 +172,15 @@ def test_samples_carry_their_group(record, workload, gate):
     assert Counter(members)[100] >= len(members) - 3
 
 
+@pytest.mark.needs("root")
+def test_a_groups_readings_add_up_over_several_threads(record, workload):
+    flags = "-c 5 -e '{page-faults:u,minor-faults:u}:S'"
+    command = workload("sampled", "faults", calls=20, threads=8)
+    leader, member = record(None, flags, ONE_CPU, command).report().events
+    assert leader.period == 5 * leader.samples >= 8 * 20 * 15
+    assert member.period == pytest.approx(leader.period, rel=0.02)
+
+
 def rate_per_us(samples, name):
     first, last = samples[0], samples[-1]
     return (last.read[name] - first.read[name]) / (last.time - first.time) * 1000

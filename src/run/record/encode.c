@@ -48,6 +48,8 @@ struct perf_event_attr gp_feed_attr(const struct gp_sampling *sampling,
 	if (subscription->readings->len) {
 		attr.sample_type |= PERF_SAMPLE_READ;
 		attr.read_format |= PERF_FORMAT_GROUP;
+		/* Readers would take each thread's values to start at 0: see readings.c. */
+		attr.inherit = 0;
 	}
 	attr.sample_type |= attr.sample_regs_user ? PERF_SAMPLE_REGS_USER : 0;
 	attr.sample_type |= attr.sample_regs_intr ? PERF_SAMPLE_REGS_INTR : 0;
