@@ -3,6 +3,7 @@
 #include "result/result.h"
 
 #include <math.h>
+#include <string.h>
 
 #define SPARE_BINS 5 /* for rounding and for the tails */
 
@@ -118,6 +119,11 @@ size_t gp_row_histogram(const struct gp_row *row, const char *event, struct gp_b
 			bin++;
 		bins[bin].spans += bucket->count;
 		bins[bin].total += (double)bucket->sum * about->scale;
+	}
+	/* The least value's bucket may mostly lie past the first bound. */
+	while (count > 1 && !bins[0].spans) {
+		bins[1].low = bins[0].low;
+		memmove(bins, bins + 1, --count * sizeof(*bins));
 	}
 	return count;
 }

@@ -68,6 +68,7 @@ static void bins_hold_every_span_within_their_bounds(void **state)
 		gp_row_value(gp_result_gate(result, 0), GP_DURATION, &info);
 		assert_in_range(count, 1, room);
 		assert_true(bins[0].low <= info.min && info.max < bins[count - 1].high);
+		assert_true(bins[0].spans > 0);
 		for (size_t i = 0; i < count; i++) {
 			assert_true(bins[i].low < bins[i].high &&
 				    (!i || bins[i].low == bins[i - 1].high));
