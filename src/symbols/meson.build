@@ -23,6 +23,7 @@ lib_sources += files(
   'objects.c',
   'region.c',
   'relocations.c',
+  'signals.c',
   'sites.c',
   'source.c',
   'summary.c',

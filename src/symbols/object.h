@@ -68,6 +68,10 @@ bool gp_object_is_fixed(const struct gp_object *object);
 /* The dynamic loader that it asks for; NULL for a static program and for most libraries. */
 const char *gp_object_interpreter(const struct gp_object *object);
 bool gp_object_is_go(const struct gp_object *object);
+/* Whether it could throw, walk the stack or be cancelled from a signal, so at any instruction. */
+bool gp_object_may_unwind_from_signals(struct gp_object *object);
+/* Whether it is known to turn faults into exceptions: Ada, gccgo, or -fnon-call-exceptions. */
+bool gp_object_throws_on_faults(struct gp_object *object);
 /* Returns its size, 0 where there is none. */
 size_t gp_object_build_id(const struct gp_object *object, const uint8_t **id);
 

@@ -38,6 +38,21 @@ def test_cpp_throws_from_the_gated_function(unharmed, workload):
     assert (gate.spans, gate.unclosed) == (20, 40)
 
 
+@pytest.mark.engines("kernel", "auto")
+@pytest.mark.needs("root", "x86_64")
+@pytest.mark.parametrize("function, spans, unclosed", [("load", 2, 2), ("spin", 0, 1)])
+def test_a_signal_handler_unwinds_through_the_gate(unharmed, workload, function, spans, unclosed):
+    gate = unharmed(function, workload("faulting", flags="-fnon-call-exceptions"))
+    assert (gate.spans, gate.unclosed) == (spans, unclosed)
+
+
+@pytest.mark.needs("x86_64")
+def test_code_that_throws_on_faults_is_not_patched(gateprof, workload):
+    program = workload("faulting", flags="-fnon-call-exceptions")
+    run = gateprof("stat --engine inline --in load --", program).check(125)
+    assert "turns faults into exceptions" in run.stderr
+
+
 @pytest.mark.needs("tool:rustc")
 def test_rust_unwinds_through_the_gate(unharmed, workload):
     gate = unharmed("panics::order", workload("panics"))

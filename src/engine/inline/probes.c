@@ -248,6 +248,7 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 	struct gp_probes *probes = g_new0(struct gp_probes, 1);
 	struct builder builder = { plan, probes, list, diverted };
 	const char *obstacle = gp_program_unpatchable(gp_object_elf(object));
+	bool throws = bindings->len && gp_object_throws_on_faults(object);
 
 	probes->object = object;
 	probes->functions = g_ptr_array_new_with_free_func(free_function);
@@ -256,7 +257,10 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 	for (unsigned i = 0; i < bindings->len; i++) {
 		probes->placements[i].binding = &g_array_index(bindings, struct gp_binding, i);
 		probes->placements[i].obstacle = obstacle;
-		if (!obstacle)
+		if (!obstacle && throws)
+			probes->placements[i].obstacle =
+				"it turns faults into exceptions, which cannot pass a trampoline";
+		else if (!obstacle)
 			add_binding(&builder, &probes->placements[i]);
 	}
 	if (!obstacle)

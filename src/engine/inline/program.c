@@ -273,6 +273,8 @@ const char *gp_program_doubt(struct gp_object *object)
 
 	if (!elf || doubt)
 		return doubt;
+	if (gp_object_throws_on_faults(object))
+		return "turns faults into exceptions, which cannot pass through a trampoline";
 	while ((data = next_section(elf, &section, SHT_PROGBITS, &header)))
 		if (header.sh_flags & SHF_EXECINSTR && data->d_buf &&
 		    makes_bare_call(data->d_buf, data->d_size))

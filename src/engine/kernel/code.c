@@ -77,7 +77,7 @@ bool kernel_may_hijack(const struct gp_plan *plan, const struct gp_copy *copy)
 	const struct gp_site *sites = (const struct gp_site *)copy->sites->data;
 
 	if (copy->inlined || copy->go || plan->samples ||
-	    !(copy->return_probe_safe || plan->fast_returns))
+	    !((copy->return_probe_safe && !plan->unwinds_anywhere) || plan->fast_returns))
 		return false;
 	for (unsigned i = 0; i < copy->sites->len; i++) {
 		if (sites[i].role != GP_SITE_ENTER)
