@@ -194,6 +194,14 @@ def test_a_call_that_hangs_until_it_is_killed_keeps_its_samples(record, workload
     assert "lost" not in recording.run.stderr
 
 
+@pytest.mark.needs("root")
+@pytest.mark.engines("inline")
+def test_spans_that_the_inline_engine_cannot_sample_are_told_of(record, workload, engine):
+    static = " ".join(map(str, workload("sampled", "paths", calls=3, flags="-O2 -g -static")))
+    recording = record(engine, f"{CLOCK} --in inside", ["sh", "-c", f"{static}; exit"])
+    assert "spans have no samples" in recording.run.stderr
+
+
 def test_a_long_span_spills_and_loses_nothing(record, workload, engine):
     command = workload("sampled", "pages", calls=1, pages=120000)
     recording = record(engine, f"{EVERY_FAULT} -m 2M --in touch --slower-than 1us", command)

@@ -176,6 +176,12 @@ static void write_note(struct gp_session *session, const struct gp_tally_note *n
 
 	gp_journal_notice(session->journal, "%s%s%s", gate ? gate->name : "", gate ? ": " : "",
 			  note->text);
+	/* The inline engine's only word of it. That engine neither marks samples nor tells of
+	 * spans. */
+	if (!gp_filter_of(session) && g_str_has_prefix(note->text, "the kernel engine measured"))
+		gp_journal_notice(
+			session->journal,
+			"those programs' spans have no samples: record with --engine kernel");
 }
 
 static bool limit_was_reached(const struct gp_session *session)
