@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define SMALL_RECORD_BYTES 256
+
 struct gp_ring {
 	struct perf_event_mmap_page *page;
 	const uint8_t *data;
@@ -84,6 +86,11 @@ void gp_ring_take_trace(struct gp_ring *ring, uint64_t offset, uint64_t size, GB
 void gp_ring_refresh(struct gp_ring *ring)
 {
 	ring->head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+}
+
+bool gp_ring_full(const struct gp_ring *ring)
+{
+	return ring->head - ring->tail + SMALL_RECORD_BYTES > ring->bytes;
 }
 
 const struct perf_event_header *gp_ring_peek(struct gp_ring *ring)

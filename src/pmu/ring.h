@@ -22,6 +22,11 @@ void gp_ring_take_trace(struct gp_ring *ring, uint64_t offset, uint64_t size, GB
 
 /* Learns what the kernel has written so far. Nothing later is seen until the next call. */
 void gp_ring_refresh(struct gp_ring *ring);
+/*
+ * Whether it then had no room for a small record. The kernel tells of a loss only with the next
+ * record that it writes, and there may never be one.
+ */
+bool gp_ring_full(const struct gp_ring *ring);
 /* The oldest record, in one piece, or NULL. The caller may read it until gp_ring_pop(). */
 const struct perf_event_header *gp_ring_peek(struct gp_ring *ring);
 /* Gives the record that was peeked at back to the kernel. */

@@ -117,6 +117,14 @@ static struct gp_error *service(void *context, int fd)
 	return engine->ops->service(engine);
 }
 
+struct gp_error *gp_measurement_serve(struct gp_measurement *measurement)
+{
+	for (int i = 0; i < ENGINES && measurement->engines[i]; i++)
+		if (measurement->attached && !measurement->halted_ns)
+			GP_TRY(service(measurement->engines[i], -1));
+	return NULL;
+}
+
 struct gp_error *gp_measurement_attach(struct gp_measurement *measurement, pid_t child)
 {
 	for (int i = 0; i < ENGINES && measurement->engines[i]; i++)

@@ -48,6 +48,12 @@ void gp_measurement_enable(struct gp_measurement *measurement, bool on);
 struct gp_error *gp_measurement_halt(struct gp_measurement *measurement);
 struct gp_error *gp_measurement_stop(struct gp_measurement *measurement);
 
+/*
+ * Serves the engines, ready or not. A perf descriptor says only once that its ring is filling, and
+ * a caller's poll() of gp_run_fd() may have been the one to hear it.
+ */
+struct gp_error *gp_measurement_serve(struct gp_measurement *measurement);
+
 struct gp_tally *gp_measurement_tally(struct gp_measurement *measurement);
 
 /* Sets `chosen` and `why_chosen`, or says why no engine can do the plan. */

@@ -263,6 +263,8 @@ struct gp_error *gp_run_step(struct gp_run *run, int timeout_ms)
 	if (!run->begun)
 		GP_TRY(let_go(run));
 	error = gp_loop_step(&run->loop, timeout_ms);
+	if (!error)
+		error = gp_measurement_serve(run->measurement);
 	gp_span_log_flush(run->measurement->spans);
 	return error;
 }

@@ -139,6 +139,14 @@ def test_an_ordinary_user_gets_context_switches(stat, workload):
 
 
 @users_may_count
+def test_more_context_switches_than_a_ring_holds(stat):
+    program = ["/usr/bin/python3", "-c", "import time\nfor _ in range(15000): time.sleep(1e-5)"]
+    switches = stat(None, "-e cs", program, unprivileged=True).whole.events["cs"]
+    # A CPU's ring holds 5,461 switches. A sleep that short can end before its thread has left.
+    assert switches.total > 13000 and "estimated" not in switches
+
+
+@users_may_count
 @pytest.mark.parametrize("flags", ["-a", "-e page-faults:k", "-e cpu-migrations"])
 def test_what_an_ordinary_user_may_not_count_is_refused(gateprof, flags):
     run = gateprof("stat", flags, "-- true", unprivileged=True).check(125)

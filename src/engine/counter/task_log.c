@@ -266,6 +266,7 @@ void gp_task_log_drain(struct gp_task_log *log)
 		const struct perf_event_header *header;
 
 		gp_ring_refresh(channel->ring);
+		log->lost |= gp_ring_full(channel->ring);
 		for (; (header = gp_ring_peek(channel->ring)); gp_ring_pop(channel->ring))
 			take_record(log, channel->source, header);
 	}

@@ -17,6 +17,7 @@
 #define RING_BYTES (256 << 10)
 #define MOST_DESCRIPTORS 4096
 #define CALIBRATION_HITS 64
+#define OVERRUN "breakpoints fired faster than gateprof could read them"
 
 struct hit {
 	struct perf_event_header header;
@@ -371,7 +372,7 @@ static void take_record(struct gp_trapper *trapper, const struct perf_event_head
 	if (header->type == PERF_RECORD_SAMPLE) {
 		take_hit(trapper, (const struct hit *)header, enabled);
 	} else if (header->type == PERF_RECORD_LOST) {
-		trapper->doubt = "breakpoints fired faster than gateprof could read them";
+		trapper->doubt = OVERRUN;
 	} else if (header->type == PERF_RECORD_EXIT) {
 		end_thread(NULL, g_hash_table_lookup(trapper->threads, GUINT_TO_POINTER(ids[2])),
 			   trapper);
@@ -400,9 +401,13 @@ void gp_trapper_read(struct gp_trapper *trapper, bool enabled, bool last)
 {
 	uint64_t horizon_ns = gp_now_ns();
 
-	for (int cpu = 0; cpu < trapper->n_cpus; cpu++)
-		if (trapper->rings[cpu])
-			gp_ring_refresh(trapper->rings[cpu]);
+	for (int cpu = 0; cpu < trapper->n_cpus; cpu++) {
+		if (!trapper->rings[cpu])
+			continue;
+		gp_ring_refresh(trapper->rings[cpu]);
+		if (gp_ring_full(trapper->rings[cpu]))
+			trapper->doubt = OVERRUN;
+	}
 	for (;;) {
 		struct gp_ring *earliest = NULL;
 		uint64_t earliest_ns = horizon_ns;
