@@ -5,7 +5,7 @@
 #include "plan/plan.h"
 
 #define GP_WHOLE UINT32_MAX /* as a gate: the ungated run */
-/* As the reason of one of the whole run's counts. */
+/* As the reason of a count. */
 #define GP_ROUGH_COST "the probes' cost was a large part of it, and is known only roughly"
 
 struct gp_tally_count {
@@ -63,6 +63,12 @@ struct gp_tally_row *gp_tally_find(const struct gp_tally *tally, uint32_t gate,
 
 /* Adds every figure of `from` to `into`. */
 void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from);
+
+/*
+ * Marks a gate's times where its spans were mostly the probes nested in them: each leaves its
+ * variation behind. `hit_ns` is about what one probe costs.
+ */
+void gp_tally_row_doubt_nested(struct gp_tally_row *row, const struct gp_plan *plan, double hit_ns);
 
 /* Something that the reader of a gate's numbers, or of GP_WHOLE's, must know. Said once. */
 void gp_tally_note(struct gp_tally *tally, uint32_t gate, const char *format, ...)

@@ -332,6 +332,7 @@ static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
 			row->cost[event] = (double)GP_PEEK(session->channel->arena->costs[event]) /
 					   (1U << GP_FRACTION_BITS);
 	}
+	gp_tally_row_doubt_nested(row, session->plan, row->cost[0]);
 }
 
 void gp_inline_note_troubles(struct gp_inline *session)

@@ -314,6 +314,16 @@ static void doubt_whole(const struct kernel *kernel, struct gp_tally *tally)
 	}
 }
 
+static void doubt_nested(const struct kernel *kernel, struct gp_tally *tally)
+{
+	int64_t hit_ns = 0;
+
+	for (unsigned trap = 0; trap < TRAPS; trap++)
+		hit_ns = MAX(hit_ns, kernel->costs[trap].after[COLUMN_DURATION]);
+	for (unsigned i = 0; i < tally->rows->len; i++)
+		gp_tally_row_doubt_nested(tally->rows->pdata[i], kernel->plan, (double)hit_ns);
+}
+
 /* The kernel does not run a program inside itself, nor a point's while it serves a BPF map. */
 static uint64_t skipped_runs(const struct kernel *kernel)
 {
@@ -434,6 +444,7 @@ void kernel_collect(struct kernel *kernel, uint64_t wall_ns, struct gp_tally *ta
 	doubt_whole(kernel, tally);
 	add_notes(kernel, tally);
 	doubt_gates(kernel, tally);
+	doubt_nested(kernel, tally);
 
 	g_hash_table_iter_init(&each, all);
 	while (g_hash_table_iter_next(&each, NULL, &value))
