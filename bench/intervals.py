@@ -30,7 +30,7 @@ with tempfile.TemporaryDirectory() as folder:
                 readings.append(resident_kib(stat.pid))
             spans = re.findall(r'gateprof_spans_total{.*gate="step"} (\d+)', metrics.read_text())[0]
         finally:
-            os.killpg(stat.pid, signal.SIGINT)
+            os.killpg(stat.pid, signal.SIGTERM)
 
 print(f"{SECONDS} s of -I 100, {int(spans):,} spans a gate; resident KiB: {readings}")
 frame.goal("growth after the first tenth", readings[-1] - readings[0], "KiB", at_most=512)
