@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 
+#include <fnmatch.h>
 #include <gateprof/recording.h>
 
 /* 32-bit ARM is only ever read from a recording, so names are all that it needs. */
@@ -35,7 +36,7 @@ const struct gp_register_set *gp_registers_for(const char *machine)
 	g_autofree char *name = g_ascii_strdown(machine, -1);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(machines); i++)
-		if (g_pattern_match_simple(machines[i].pattern, name))
+		if (fnmatch(machines[i].pattern, name, 0) == 0)
 			return machines[i].set;
 	return NULL;
 }

@@ -164,6 +164,15 @@ struct gp_error *report_check_memory(const struct report *report)
 			    "the recording has no data addresses, cache levels or latencies");
 }
 
+/* GLib aborts on text that is not UTF-8, and fnmatch() would misread operator[]. */
+static bool matches_glob(const char *glob, const char *name)
+{
+	g_autofree char *valid_glob = g_utf8_make_valid(glob, -1);
+	g_autofree char *valid_name = g_utf8_make_valid(name, -1);
+
+	return g_pattern_match_simple(valid_glob, valid_name);
+}
+
 static bool is_named(const struct gp_frame_function *function, const char *name)
 {
 	const char *object = report_short_path(function->object), *colon = strchr(name, ':');
@@ -180,7 +189,7 @@ static bool is_named(const struct gp_frame_function *function, const char *name)
 	length = strlen(name);
 	return (strncmp(function->name, name, length) == 0 &&
 		strchr(".", function->name[length])) ||
-	       g_pattern_match_simple(name, function->name);
+	       matches_glob(name, function->name);
 }
 
 struct gp_error *report_find_functions(const struct report *report, const char *name,

@@ -22,6 +22,7 @@
  */
 #include "result/noise.h"
 
+#include <fnmatch.h>
 #include <math.h>
 
 #define QUIET_SHARE 0.02
@@ -98,7 +99,7 @@ static enum nature nature_of(const struct side *old, const struct side *new)
 	if (*old->event->unit || MIN(old->value->coverage, new->value->coverage) < 1)
 		return MACHINE;
 	for (size_t i = 0; i < G_N_ELEMENTS(natures); i++)
-		if (g_pattern_match_simple(natures[i].pattern, old->event->name))
+		if (fnmatch(natures[i].pattern, old->event->name, 0) == 0)
 			return natures[i].nature;
 	return is_uniform(old) && is_uniform(new) ? REPEATABLE : MACHINE;
 }
