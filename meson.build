@@ -24,7 +24,8 @@ glib = dependency('glib-2.0')
 lib_deps = [
   glib,
   dependency('threads'),
-  dependency('capstone', include_type: 'system'),
+  # Loaded at its first use.
+  dependency('capstone', include_type: 'system').partial_dependency(compile_args: true, includes: true),
   dependency('json-c'),
   dependency('libbpf'),
   dependency('libdw'),

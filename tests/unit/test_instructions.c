@@ -144,12 +144,22 @@ static void a_far_jump_is_found_wherever_it_lies(void **state)
 	}
 }
 
+static void arm64_code_has_its_text(void **state)
+{
+	static const uint8_t add[] = { 0x20, 0x00, 0x02, 0x8b };
+	char text[64];
+
+	gp_isa_arm64.format(add, sizeof(add), 0x1000, text, sizeof(text));
+	assert_string_equal(text, "add x0, x1, x2");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_prestate(every_instruction_agrees_with_objdump, (void *)&x86_64),
 		cmocka_unit_test_prestate(every_instruction_agrees_with_objdump, (void *)&arm64),
 		cmocka_unit_test(a_far_jump_is_found_wherever_it_lies),
+		cmocka_unit_test(arm64_code_has_its_text),
 		cmocka_unit_test(probes_know_what_the_kernel_can_run),
 	};
 

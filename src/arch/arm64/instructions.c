@@ -5,6 +5,7 @@
 #include "arch/instruction.h"
 
 #include <capstone/capstone.h>
+#include <dlfcn.h>
 #include <glib.h>
 #include <string.h>
 
@@ -241,22 +242,45 @@ static bool decode(const uint8_t *code, size_t size, uint64_t address, struct gp
 	return true;
 }
 
+static struct {
+	typeof(cs_open) *open;
+	typeof(cs_disasm) *disasm;
+	typeof(cs_free) *free;
+	typeof(cs_close) *close;
+} capstone;
+
+/* Only a listing needs it, and relocating its tables would be a tenth of every run's start. */
+static void *load_capstone(void *unused)
+{
+	void *library = dlopen("libcapstone.so." G_STRINGIFY(CS_API_MAJOR), RTLD_NOW);
+
+	if (library) {
+		capstone.open = dlsym(library, "cs_open");
+		capstone.disasm = dlsym(library, "cs_disasm");
+		capstone.free = dlsym(library, "cs_free");
+		capstone.close = dlsym(library, "cs_close");
+	}
+	return library;
+}
+
 static void format(const uint8_t *code, size_t size, uint64_t address, char *text, size_t text_size)
 {
+	static GOnce loaded = G_ONCE_INIT;
 	cs_insn *decoded = NULL;
 	uint32_t word = 0;
 	csh handle;
 
 	memcpy(&word, code, MIN(size, LENGTH));
 	g_snprintf(text, text_size, ".inst 0x%08x", word);
-	if (cs_open(CS_ARCH_ARM64, CS_MODE_ARM, &handle) != CS_ERR_OK)
+	if (!g_once(&loaded, load_capstone, NULL) ||
+	    capstone.open(CS_ARCH_ARM64, CS_MODE_ARM, &handle) != CS_ERR_OK)
 		return;
-	if (cs_disasm(handle, code, size, address, 1, &decoded)) {
+	if (capstone.disasm(handle, code, size, address, 1, &decoded)) {
 		g_snprintf(text, text_size, "%s %s", decoded->mnemonic, decoded->op_str);
 		g_strchomp(text);
-		cs_free(decoded, 1);
+		capstone.free(decoded, 1);
 	}
-	cs_close(&handle);
+	capstone.close(&handle);
 }
 
 static void scan_far_jumps(const uint8_t *code, size_t size, uint64_t address,
