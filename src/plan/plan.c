@@ -92,9 +92,6 @@ struct gp_error *gp_plan_new(const struct gp_spec *spec, struct gp_plan **out)
 	GP_TRY(gp_plan_gates(plan, switches));
 	GP_TRY(gp_plan_look_up(plan));
 	GP_TRY(gp_plan_check_events(plan));
-	for (unsigned i = 0; i < plan->known_objects->len && !plan->unwinds_anywhere; i++)
-		plan->unwinds_anywhere =
-			gp_object_may_unwind_from_signals(plan->known_objects->pdata[i]);
 	*out = g_steal_pointer(&plan);
 	return NULL;
 }

@@ -120,8 +120,7 @@ struct gp_plan {
 	struct gp_objects *objects;
 	GPtrArray *known_objects; /* struct gp_object: what the target is known to load */
 	bool probes_code;	  /* some point is in a program's code */
-	bool unwinds_anywhere; /* a known object may, from a signal: no return address may change */
-	bool may_grow;	       /* a glob may yet find more functions */
+	bool may_grow;		  /* a glob may yet find more functions */
 
 	bool starts_disabled; /* -D */
 	bool fast_returns;

@@ -91,6 +91,7 @@ struct gp_object {
 	GArray *functions;   /* struct gp_function */
 	GArray *relocations; /* struct gp_relocation */
 	bool has_symtab;
+	unsigned habits; /* signals.c; 0 until it has looked */
 	struct gp_word_index symbol_words, inline_words;
 	struct gp_targets *targets;
 	GHashTable *summaries; /* struct gp_function -> struct gp_summary */

@@ -9,6 +9,7 @@ enum {
 	WALKS = 1 << 2,
 	CANCELS = 1 << 3,
 	THROWS_ON_FAULTS = 1 << 4,
+	SCANNED = 1 << 5,
 };
 
 static const struct {
@@ -26,29 +27,17 @@ static const struct {
 	{ "__gccgo_personality_v0", THROWS_ON_FAULTS },
 };
 
-static Elf_Data *find_section(Elf *elf, const char *name, GElf_Shdr *header)
-{
-	Elf_Scn *section = NULL;
-	size_t names;
-
-	while (elf && !elf_getshdrstrndx(elf, &names) && (section = elf_nextscn(elf, section)))
-		if (gelf_getshdr(section, header) &&
-		    !g_strcmp0(elf_strptr(elf, names, header->sh_name), name))
-			return elf_getdata(section, NULL);
-	return NULL;
-}
-
 /* By what it imports; for a static program, by what was linked into it. */
-static unsigned habits_of(Elf *elf)
+static unsigned scan(Elf *elf)
 {
 	GElf_Shdr header;
-	Elf_Data *data = find_section(elf, ".dynsym", &header);
+	Elf_Data *data = elf_getdata(gp_elf_section(elf, ".dynsym", &header), NULL);
 	bool is_static = !data || data->d_size <= sizeof(Elf64_Sym);
 	unsigned found = 0;
 	GElf_Sym symbol;
 
 	if (is_static)
-		data = find_section(elf, ".symtab", &header);
+		data = elf_getdata(gp_elf_section(elf, ".symtab", &header), NULL);
 	for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
 		const char *name = is_static || symbol.st_shndx == SHN_UNDEF
 					   ? elf_strptr(elf, header.sh_link, symbol.st_name)
@@ -61,11 +50,18 @@ static unsigned habits_of(Elf *elf)
 	return found;
 }
 
+static unsigned habits_of(struct gp_object *object)
+{
+	if (!object->habits)
+		object->habits = SCANNED | scan(gp_object_elf(object));
+	return object->habits;
+}
+
 /* GCC lists its options in the debug information. */
 static bool was_built_with(Elf *elf, const char *option)
 {
 	GElf_Shdr header;
-	const Elf_Data *strings = find_section(elf, ".debug_str", &header);
+	const Elf_Data *strings = elf_getdata(gp_elf_section(elf, ".debug_str", &header), NULL);
 
 	return strings && strings->d_buf &&
 	       memmem(strings->d_buf, strings->d_size, option, strlen(option));
@@ -73,7 +69,7 @@ static bool was_built_with(Elf *elf, const char *option)
 
 bool gp_object_may_unwind_from_signals(struct gp_object *object)
 {
-	unsigned found = habits_of(gp_object_elf(object));
+	unsigned found = habits_of(object);
 
 	return found & (CANCELS | THROWS_ON_FAULTS) ||
 	       (found & HANDLES && found & (THROWS | WALKS));
@@ -81,7 +77,7 @@ bool gp_object_may_unwind_from_signals(struct gp_object *object)
 
 bool gp_object_throws_on_faults(struct gp_object *object)
 {
-	unsigned found = habits_of(gp_object_elf(object));
+	unsigned found = habits_of(object);
 
 	return found & THROWS_ON_FAULTS ||
 	       (found & HANDLES && found & THROWS &&

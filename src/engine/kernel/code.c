@@ -72,12 +72,21 @@ enum trap kernel_trap_at(struct gp_object *object, uint64_t address)
 									    : TRAP_STEPPED;
 }
 
+/* From a signal, so at any instruction: no return address may then change. */
+static bool unwinds_anywhere(const struct gp_plan *plan)
+{
+	for (unsigned i = 0; i < plan->known_objects->len; i++)
+		if (gp_object_may_unwind_from_signals(plan->known_objects->pdata[i]))
+			return true;
+	return false;
+}
+
 bool kernel_may_hijack(const struct gp_plan *plan, const struct gp_copy *copy)
 {
 	const struct gp_site *sites = (const struct gp_site *)copy->sites->data;
 
 	if (copy->inlined || copy->go || plan->samples ||
-	    !((copy->return_probe_safe && !plan->unwinds_anywhere) || plan->fast_returns))
+	    !((copy->return_probe_safe && !unwinds_anywhere(plan)) || plan->fast_returns))
 		return false;
 	for (unsigned i = 0; i < copy->sites->len; i++) {
 		if (sites[i].role != GP_SITE_ENTER)
