@@ -5,8 +5,13 @@
 #include "plan/plan.h"
 
 #define GP_WHOLE UINT32_MAX /* as a gate: the ungated run */
-/* As the reason of a count. */
+/* As reasons of a count. */
+#define GP_SPANS_UNSEEN "some spans may have gone unseen"
 #define GP_ROUGH_COST "the probes' cost was a large part of it, and is known only roughly"
+/* A note of the inline engine's. A recorder looks for it: those programs' spans have no samples. */
+#define GP_HANDED_OVER                                                                             \
+	"the kernel engine measured the programs that the agent cannot be loaded into; it "        \
+	"numbers their spans, and applies --skip, --every and --calls, apart"
 
 struct gp_tally_count {
 	bool counted;	     /* false: nothing is known, and `reason` may say why */

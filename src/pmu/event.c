@@ -50,6 +50,16 @@ void gp_event_free(struct gp_event *event)
 	g_free(event);
 }
 
+bool gp_event_counts_user_faults(const struct gp_event *event)
+{
+	const struct perf_event_attr *attr =
+		event->parts->len ? &gp_event_part(event, 0)->attr : NULL;
+
+	return attr && attr->type == PERF_TYPE_SOFTWARE && !attr->exclude_user &&
+	       (attr->config == PERF_COUNT_SW_PAGE_FAULTS ||
+		attr->config == PERF_COUNT_SW_PAGE_FAULTS_MIN);
+}
+
 const struct gp_event_part *gp_event_part_on(const struct gp_event *event, int cpu)
 {
 	for (unsigned i = 0; i < event->parts->len; i++)

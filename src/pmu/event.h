@@ -63,6 +63,9 @@ static inline struct gp_event_part *gp_event_part(const struct gp_event *event, 
 	return &g_array_index(event->parts, struct gp_event_part, index);
 }
 
+/* Whether it counts the minor faults of user code, which is what a probe can cause. */
+bool gp_event_counts_user_faults(const struct gp_event *event);
+
 /* The part that `cpu` owns, or NULL. */
 const struct gp_event_part *gp_event_part_on(const struct gp_event *event, int cpu);
 

@@ -249,7 +249,7 @@ static struct {
 	typeof(cs_close) *close;
 } capstone;
 
-/* Only a listing needs it, and relocating its tables would be a tenth of every run's start. */
+/* Only a listing needs it, and relocating its tables would slow every run's start. */
 static void *load_capstone(void *unused)
 {
 	void *library = dlopen("libcapstone.so." G_STRINGIFY(CS_API_MAJOR), RTLD_NOW);

@@ -239,7 +239,7 @@ static void read_traps(struct gp_inline *session, bool last)
 	gp_trapper_read(session->trapper, session->channel->control->enabled, last);
 	doubt = gp_trapper_doubt(session->trapper);
 	if (doubt)
-		gp_inline_doubt(session, "some spans may have gone unseen", "%s", doubt);
+		gp_inline_doubt(session, GP_SPANS_UNSEEN, "%s", doubt);
 }
 
 static struct gp_error *service(struct gp_engine *engine)
@@ -301,10 +301,7 @@ static void add_kernel_counts(struct gp_inline *session, struct gp_tally *tally)
 
 		gp_tally_note(tally, note->gate, "%s", note->text);
 	}
-	gp_tally_note(
-		tally, GP_WHOLE,
-		"the kernel engine measured the programs that the agent cannot be loaded "
-		"into; it numbers their spans, and applies --skip, --every and --calls, apart");
+	gp_tally_note(tally, GP_WHOLE, GP_HANDED_OVER);
 }
 
 static void snapshot(struct gp_engine *engine, struct gp_tally *tally)

@@ -347,8 +347,7 @@ void gp_inline_note_troubles(struct gp_inline *session)
 
 	for (unsigned i = 0; i < GP_TROUBLES; i++)
 		if (reported >> i & 1 && troubles[i])
-			gp_inline_doubt(session, "some spans may have gone unseen", "%s",
-					troubles[i]);
+			gp_inline_doubt(session, GP_SPANS_UNSEEN, "%s", troubles[i]);
 }
 
 static void add_notes(struct gp_inline *session, struct gp_tally *tally)

@@ -10,12 +10,6 @@
 #define NOTICEABLE 0.1
 #define LEFT_IN "it includes the probes' cost"
 
-static bool is_software(const struct gp_event *event, uint64_t config)
-{
-	return event->parts->len && gp_event_part(event, 0)->attr.type == PERF_TYPE_SOFTWARE &&
-	       gp_event_part(event, 0)->attr.config == config;
-}
-
 /* Probes on several CPUs run side by side, so the clock on the wall loses only a part. */
 static double busy_cpus(const struct gp_inline *session, const struct gp_tally_row *whole)
 {
@@ -87,12 +81,8 @@ void gp_inline_correct_whole(struct gp_inline *session, struct gp_tally *tally)
 			take_off(session, tally, i, cpu_ns);
 		else if (event->kind == GP_EVENT_SWITCHES)
 			take_off(session, tally, i, GP_PEEK(shared->switches));
-		else if (is_software(event, PERF_COUNT_SW_PAGE_FAULTS) ||
-			 is_software(event, PERF_COUNT_SW_PAGE_FAULTS_MIN))
-			take_off(session, tally, i,
-				 gp_event_part(event, 0)->attr.exclude_user
-					 ? 0
-					 : GP_PEEK(shared->faults));
+		else if (gp_event_counts_user_faults(event))
+			take_off(session, tally, i, GP_PEEK(shared->faults));
 		else if (session->channel->control->meters[i].kind == GP_METER_COUNTER &&
 			 (double)cpu_ns > NOTICEABLE * cpus * (double)whole->counts[0].raw)
 			mark(tally, i, LEFT_IN);

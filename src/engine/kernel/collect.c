@@ -375,7 +375,7 @@ static void doubt_gates(const struct kernel *kernel, struct gp_tally *tally)
 
 			if (!count->counted || count->reason)
 				continue;
-			count->reason = "some spans may have gone unseen";
+			count->reason = GP_SPANS_UNSEEN;
 			count->counted = row->keyed || row->spans || row->unclosed;
 		}
 	}

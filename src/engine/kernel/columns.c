@@ -33,13 +33,6 @@ static bool counts_user_instructions(const struct gp_event *event)
 	return false;
 }
 
-static bool counts_user_faults(const struct perf_event_attr *attr)
-{
-	return attr->type == PERF_TYPE_SOFTWARE && !attr->exclude_user &&
-	       (attr->config == PERF_COUNT_SW_PAGE_FAULTS ||
-		attr->config == PERF_COUNT_SW_PAGE_FAULTS_MIN);
-}
-
 static int add_counter(struct config *config, const struct gp_event *event)
 {
 	const struct perf_event_attr *attr = attr_of(event);
@@ -48,7 +41,7 @@ static int add_counter(struct config *config, const struct gp_event *event)
 	config->counters |= BIT(column);
 	if (counts_user_instructions(event))
 		config->instructions |= BIT(column);
-	if (counts_user_faults(attr))
+	if (gp_event_counts_user_faults(event))
 		config->faults |= BIT(column);
 	if (event->kind != GP_EVENT_CORE) {
 		config->occurrences |= config->shared_scopes ? BIT(column) : 0;

@@ -176,9 +176,8 @@ static void write_note(struct gp_session *session, const struct gp_tally_note *n
 
 	gp_journal_notice(session->journal, "%s%s%s", gate ? gate->name : "", gate ? ": " : "",
 			  note->text);
-	/* The inline engine's only word of it. That engine neither marks samples nor tells of
-	 * spans. */
-	if (!gp_filter_of(session) && g_str_has_prefix(note->text, "the kernel engine measured"))
+	/* The engine that took them over neither marks samples nor tells of spans. */
+	if (!gp_filter_of(session) && g_str_equal(note->text, GP_HANDED_OVER))
 		gp_journal_notice(
 			session->journal,
 			"those programs' spans have no samples: record with --engine kernel");
