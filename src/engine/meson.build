@@ -1,5 +1,7 @@
 lib_sources += files(
   'tally.c',
+  'uncore/timeline.c',
+  'uncore/uncore.c',
   'counter/engine.c',
   'counter/task_log.c',
   'counter/totals.c',

@@ -200,11 +200,11 @@ static struct gp_error *read_file_header(struct gp_input *input, bool swap,
 }
 
 struct gp_error *gp_header_read(struct gp_input *input, struct gp_metadata *metadata,
-				struct gp_layout *layout)
+				struct gp_header_layout *layout)
 {
 	struct gp_perf_header header = { 0 };
 
-	*layout = (struct gp_layout){ .data_end = UINT64_MAX };
+	*layout = (struct gp_header_layout){ .data_end = UINT64_MAX };
 	GP_TRY(read_magic(input, &metadata->swap, &header.size));
 	if (header.size == PIPE_HEADER_BYTES) {
 		gp_input_skip(input, header.size, NULL);

@@ -2,7 +2,7 @@
  * addresses. */
 #pragma once
 
-#include "symbols/unwind.h"
+#include "unwind/unwind.h"
 
 #include <gateprof/recording.h>
 

@@ -56,7 +56,7 @@ bool gp_metadata_take_event_type(struct gp_metadata *metadata, struct gp_cursor 
 char *gp_attr_name(const struct perf_event_attr *attr, const char *pmu);
 
 /* How far the header was to be trusted. */
-struct gp_layout {
+struct gp_header_layout {
 	uint64_t data_end; /* UINT64_MAX: the records go on to the end of the input */
 	bool unfinished;   /* the recorder never came back to complete the header */
 	bool lacks_features;
@@ -64,4 +64,4 @@ struct gp_layout {
 
 /* Reads a file's or a pipe's header, and leaves the input at the first record. */
 struct gp_error *gp_header_read(struct gp_input *input, struct gp_metadata *metadata,
-				struct gp_layout *layout);
+				struct gp_header_layout *layout);

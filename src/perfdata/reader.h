@@ -64,7 +64,7 @@ struct gp_recording {
 	struct gp_recording_info info;
 	struct gp_recording_visitor visitor;
 	struct gp_metadata metadata;
-	struct gp_layout layout;
+	struct gp_header_layout layout;
 	struct gp_facts facts;
 	struct gp_tasks *tasks;
 	struct gp_order *order; /* NULL when live */

@@ -154,7 +154,7 @@ static const char *option_of_spans(const struct gp_spec *spec)
 			return *option;
 	if (spec->defaults->not_in->len && spec->purpose != GP_FOR_STAT)
 		return "not-in";
-	if (spec->keys & GP_KEY_CALLER)
+	if (spec->keys & GP_SPLIT_CALLER)
 		return "by caller";
 	if (spec->defaults->scope != GP_SCOPE_THREAD)
 		return "scope";

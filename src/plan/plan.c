@@ -26,12 +26,12 @@ static unsigned engine_keys(const struct gp_spec *spec)
 	static const struct {
 		unsigned keys, by;
 	} table[] = {
-		{ GP_KEY_CONTEXT, GP_BY_CONTEXT },
-		{ GP_KEY_IRQ, GP_BY_IRQ },
-		{ GP_KEY_THREAD, GP_BY_THREAD },
-		{ GP_KEY_PROCESS, GP_BY_PROCESS },
-		{ GP_KEY_CPU | GP_KEY_CORE | GP_KEY_SOCKET, GP_BY_CPU },
-		{ GP_KEY_CALLER, GP_BY_CALLER },
+		{ GP_SPLIT_CONTEXT, GP_BY_CONTEXT },
+		{ GP_SPLIT_IRQ, GP_BY_IRQ },
+		{ GP_SPLIT_THREAD, GP_BY_THREAD },
+		{ GP_SPLIT_PROCESS, GP_BY_PROCESS },
+		{ GP_SPLIT_CPU | GP_SPLIT_CORE | GP_SPLIT_SOCKET, GP_BY_CPU },
+		{ GP_SPLIT_CALLER, GP_BY_CALLER },
 	};
 	unsigned by = spec->by_values->len ? GP_BY_VALUE : 0;
 

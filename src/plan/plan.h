@@ -1,11 +1,11 @@
 /* A plan: a spec, checked against this machine and this target. It is all that an engine reads. */
 #pragma once
 
+#include "gate/predicate.h"
+#include "locate/site.h"
 #include "pmu/event.h"
-#include "spec/predicate.h"
 #include "spec/spec.h"
 #include "symbols/object.h"
-#include "symbols/site.h"
 
 #define GP_MAX_EVENTS 24 /* in one run, duration_time included */
 

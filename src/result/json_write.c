@@ -1,6 +1,6 @@
 /* `stat --json` and --spans. docs/results.md describes every key. */
 #include "result/json.h"
-#include "result/view.h"
+#include "view/view.h"
 
 #include <inttypes.h>
 #include <math.h>

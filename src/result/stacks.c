@@ -1,6 +1,6 @@
 #include "result/stacks.h"
 
-#include "result/view.h"
+#include "view/view.h"
 
 #include <fcntl.h>
 #include <math.h>

@@ -124,12 +124,12 @@ static void add_place(const struct collector *collector, GArray *labels, uint32_
 		g_hash_table_insert(collector->places, GUINT_TO_POINTER(cpu), place);
 	}
 	g_snprintf(text, sizeof(text), "S%d", place->socket);
-	if (keys & GP_KEY_SOCKET)
+	if (keys & GP_SPLIT_SOCKET)
 		gp_labels_add(labels, "socket", text);
 	g_snprintf(text, sizeof(text), "S%d-D%d-C%d", place->socket, place->die, place->core);
-	if (keys & GP_KEY_CORE)
+	if (keys & GP_SPLIT_CORE)
 		gp_labels_add(labels, "core", text);
-	if (keys & GP_KEY_CPU)
+	if (keys & GP_SPLIT_CPU)
 		gp_labels_add_number(labels, "cpu", cpu);
 }
 
@@ -140,17 +140,17 @@ static GArray *labels_of(const struct collector *collector, const struct gp_gate
 	const char *context = gp_context_names[MIN(key->context, GP_CONTEXTS - 1)];
 	GArray *labels = gp_labels_new();
 
-	if (spec->keys & GP_KEY_PROCESS)
+	if (spec->keys & GP_SPLIT_PROCESS)
 		gp_labels_add_number(labels, "process", key->pid);
-	if (spec->keys & GP_KEY_THREAD)
+	if (spec->keys & GP_SPLIT_THREAD)
 		gp_labels_add_number(labels, "thread", key->tid);
 	if (collector->plan->by & GP_BY_CPU)
 		add_place(collector, labels, key->cpu);
-	if (spec->keys & GP_KEY_CONTEXT)
+	if (spec->keys & GP_SPLIT_CONTEXT)
 		gp_labels_add(labels, "context", context);
-	if (spec->keys & GP_KEY_IRQ)
+	if (spec->keys & GP_SPLIT_IRQ)
 		gp_labels_add(labels, "irq", key->irq ? key->irq : context);
-	if (gate && spec->keys & GP_KEY_CALLER)
+	if (gate && spec->keys & GP_SPLIT_CALLER)
 		gp_labels_add(labels, "caller", key->caller);
 	for (unsigned i = 0; gate && i < spec->by_values->len; i++) {
 		const struct gp_value_spec *value = spec->by_values->pdata[i];

@@ -1,9 +1,9 @@
 /* One plan at work: its engines and all that listens to them. gp_run_replace() swaps it whole. */
 #pragma once
 
+#include "engine/uncore/uncore.h"
 #include "run/loop.h"
 #include "run/spans.h"
-#include "run/uncore.h"
 
 struct gp_listening {
 	const struct gp_listener *listener;

@@ -1,7 +1,7 @@
 /* The conditions of --if, and the lists of values in --show and --by. */
 #pragma once
 
-#include "spec/predicate.h"
+#include "gate/predicate.h"
 #include "spec/spec.h"
 
 /* An integer type of C. A pointer is unsigned. */

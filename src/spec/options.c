@@ -209,7 +209,7 @@ SETTER(add_key)
 
 SETTER(add_keys)
 {
-	/* In the order of enum gp_key, and then the values. */
+	/* In the order of enum gp_split, and then the values. */
 	static const char *const keys[] = {
 		"context", "irq",  "thread", "process", "cpu",	"core", "socket", "caller",
 		"arg0",	   "arg1", "arg2",   "arg3",	"arg4", "arg5", "ret",	  NULL,
@@ -222,7 +222,7 @@ SETTER(add_keys)
 
 	for (char **word = words; *word; word++) {
 		GP_TRY(gp_parse_keyword(*word, keys, "key", &key));
-		if (1U << key <= GP_KEY_CALLER)
+		if (1U << key <= GP_SPLIT_CALLER)
 			wanted |= 1U << key;
 		else
 			GP_TRY(gp_values_parse(keys[key], values));
@@ -341,13 +341,13 @@ static const struct gp_option_row rows[] = {
 		 "Split by context, irq, thread, process, cpu, core, socket, caller, argN, ret"),
 	  add_keys, GP_OF_COMMAND, 0, .in_files = true },
 	{ OPTION("no-aggr", 'A', NULL, STAT, "The same as --by cpu"), add_key, IN_SPEC(keys),
-	  GP_KEY_CPU },
+	  GP_SPLIT_CPU },
 	{ OPTION("per-core", 0, NULL, STAT, "The same as --by core"), add_key, IN_SPEC(keys),
-	  GP_KEY_CORE },
+	  GP_SPLIT_CORE },
 	{ OPTION("per-socket", 0, NULL, STAT, "The same as --by socket"), add_key, IN_SPEC(keys),
-	  GP_KEY_SOCKET },
+	  GP_SPLIT_SOCKET },
 	{ OPTION("per-thread", 0, NULL, STAT, "The same as --by thread"), add_key, IN_SPEC(keys),
-	  GP_KEY_THREAD },
+	  GP_SPLIT_THREAD },
 	{ OPTION("top", 0, "N", ALL, "List each gate's N longest spans"), set_count, IN_SPEC(top),
 	  1, 100000, .in_files = true },
 	{ OPTION("spans", 0, "FILE", STAT | RECORD, "Write every span to FILE as a JSON line"),

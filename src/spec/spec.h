@@ -62,15 +62,15 @@ struct gp_gate_spec {
 };
 
 /* The keys of --by, --per-core and the like. */
-enum gp_key {
-	GP_KEY_CONTEXT = 1 << 0,
-	GP_KEY_IRQ = 1 << 1,
-	GP_KEY_THREAD = 1 << 2,
-	GP_KEY_PROCESS = 1 << 3,
-	GP_KEY_CPU = 1 << 4,
-	GP_KEY_CORE = 1 << 5,
-	GP_KEY_SOCKET = 1 << 6,
-	GP_KEY_CALLER = 1 << 7,
+enum gp_split {
+	GP_SPLIT_CONTEXT = 1 << 0,
+	GP_SPLIT_IRQ = 1 << 1,
+	GP_SPLIT_THREAD = 1 << 2,
+	GP_SPLIT_PROCESS = 1 << 3,
+	GP_SPLIT_CPU = 1 << 4,
+	GP_SPLIT_CORE = 1 << 5,
+	GP_SPLIT_SOCKET = 1 << 6,
+	GP_SPLIT_CALLER = 1 << 7,
 };
 
 struct gp_spec {
@@ -84,7 +84,7 @@ struct gp_spec {
 
 	GArray *events;	      /* struct gp_event_text */
 	GPtrArray *metrics;   /* char *: NAME=EXPRESSION */
-	unsigned keys;	      /* enum gp_key */
+	unsigned keys;	      /* enum gp_split */
 	GPtrArray *by_values; /* struct gp_value_spec */
 	uint64_t top;
 	char *spans_path;

@@ -1,7 +1,7 @@
 /* The inside of an object, shared by the files of this folder alone. */
 #pragma once
 
-#include "symbols/body.h"
+#include "locate/body.h"
 #include "symbols/names.h"
 
 #include <gelf.h>

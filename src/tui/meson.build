@@ -14,7 +14,7 @@ cli_sources += files(
   'model/search.c',
   'model/setup.c',
   'model/snapshot.c',
-  'model/takeaway.c',
+  'model/save.c',
   'model/target.c',
   'model/worker.c',
   'screen/canvas.c',

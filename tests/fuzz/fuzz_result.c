@@ -1,5 +1,5 @@
 /* Any bytes as a result: read, shown in every view, merged and compared. */
-#include "result/diff.h"
+#include "diff/diff.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "sampler/deadline.h"
+#include "record/deadline.h"
 #include "unit.h"
 
 #define SUBSCRIBERS 40

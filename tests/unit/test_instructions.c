@@ -1,5 +1,5 @@
 /* The decoders and the analysis of functions, held against objdump on real libraries. */
-#include "symbols/body.h"
+#include "locate/body.h"
 #include "unit.h"
 
 #include <string.h>

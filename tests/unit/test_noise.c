@@ -1,6 +1,6 @@
 /* diff's verdicts, on a simulated machine that drifts between runs and preempts within them. */
+#include "diff/diff.h"
 #include "made_results.h"
-#include "result/diff.h"
 
 #include <math.h>
 

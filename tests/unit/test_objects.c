@@ -1,6 +1,6 @@
 /* Objects, held against the dynamic loader and addr2line; and files that are not what they seem. */
+#include "locate/site.h"
 #include "symbols/function.h"
-#include "symbols/site.h"
 #include "symbols/source.h"
 #include "unit.h"
 
@@ -99,7 +99,7 @@ static void inlined_frames_agree_with_addr2line(void **state)
 	assert_null(gp_symbols_add_file(symbols, fixture->path, &object));
 	assert_true(gp_symbols_function_named(symbols, object, "gp_add_region", &function));
 	assert_null(gp_listing_open(symbols, object, function, &listing));
-	assert_true(g_str_has_suffix(gp_listing_file(listing), "src/symbols/region.c"));
+	assert_true(g_str_has_suffix(gp_listing_file(listing), "src/locate/region.c"));
 	/* That of binutils misses the inlined frames of Clang's DWARF 5. */
 	g_string_printf(command, "llvm-addr2line -i -e '%s'", fixture->path);
 	for (size_t i = 0; i < gp_listing_rows(listing); i++) {

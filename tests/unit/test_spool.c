@@ -1,4 +1,4 @@
-#include "run/record/spool.h"
+#include "record/spool.h"
 #include "unit.h"
 
 #define SPOOLS 3

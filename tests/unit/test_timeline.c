@@ -1,4 +1,4 @@
-#include "run/timeline.h"
+#include "engine/uncore/timeline.h"
 #include "unit.h"
 
 #include <math.h>

@@ -225,7 +225,7 @@ static void take_record(struct gp_task_log *log, unsigned source,
 		task_of(log, words[1])->shares++;
 		add_share(&log->exits,
 			  (struct gp_task_share){ words[0], words[1], source,
-						  *(const struct gp_reading *)&words[2] });
+						  *(const struct gp_counter_value *)&words[2] });
 		break;
 	case PERF_RECORD_SWITCH:
 		if (log->on && (header->misc & PERF_RECORD_MISC_SWITCH_OUT))

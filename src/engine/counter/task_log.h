@@ -10,7 +10,7 @@
 #include <sys/types.h>
 
 /* A counter's value, as read() gives it with both of its times. */
-struct gp_reading {
+struct gp_counter_value {
 	uint64_t value, enabled_ns, running_ns;
 };
 
@@ -18,7 +18,7 @@ struct gp_reading {
 struct gp_task_share {
 	uint32_t pid, tid;
 	unsigned source; /* the counter's number, or the CPU */
-	struct gp_reading reading;
+	struct gp_counter_value reading;
 };
 
 struct gp_task_log;

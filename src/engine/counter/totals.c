@@ -37,7 +37,7 @@ static struct gp_tally_row *row_of(const struct totals *totals, uint32_t pid, ui
 	return gp_tally_row(totals->tally, GP_WHOLE, &key);
 }
 
-static void add(struct gp_tally_row *row, unsigned event, struct gp_reading reading,
+static void add(struct gp_tally_row *row, unsigned event, struct gp_counter_value reading,
 		const char *doubt)
 {
 	struct gp_tally_count *count = row ? &row->counts[event] : NULL;
@@ -58,7 +58,7 @@ static void add(struct gp_tally_row *row, unsigned event, struct gp_reading read
  * PMUs of a hybrid CPU are both enabled all along, so only the first brings that time.
  */
 static void add_counter(const struct totals *totals, struct gp_tally_row *row, unsigned number,
-			struct gp_reading reading, const char *doubt)
+			struct gp_counter_value reading, const char *doubt)
 {
 	const struct gp_counter *counter = counter_at(totals->counters, number);
 	bool repeats = false;
@@ -71,8 +71,8 @@ static void add_counter(const struct totals *totals, struct gp_tally_row *row, u
 			if (user->cpu != counter->cpu || user->subject.tid != counter->subject.tid)
 				break;
 			if (user->reference == (int)number)
-				add(row, user->event, (struct gp_reading){ 0, reading.running_ns },
-				    NULL);
+				add(row, user->event,
+				    (struct gp_counter_value){ 0, reading.running_ns }, NULL);
 		}
 		return;
 	}
@@ -96,13 +96,13 @@ static uint64_t less(uint64_t value, uint64_t taken)
 }
 
 /* Gives each thread that exited its share, and takes that off its counter's reading. */
-static void add_exits(const struct totals *totals, struct gp_reading *readings)
+static void add_exits(const struct totals *totals, struct gp_counter_value *readings)
 {
 	const GPtrArray *exits = gp_task_log_exits(totals->counters->log);
 
 	for (unsigned i = 0; i < exits->len; i++) {
 		const struct gp_task_share *share = exits->pdata[i];
-		struct gp_reading *rest = &readings[share->source];
+		struct gp_counter_value *rest = &readings[share->source];
 		int cpu = counter_at(totals->counters, share->source)->cpu;
 
 		add_counter(totals, row_of(totals, share->pid, share->tid, cpu), share->source,
@@ -113,7 +113,7 @@ static void add_exits(const struct totals *totals, struct gp_reading *readings)
 	}
 }
 
-static void add_rows(const struct totals *totals, struct gp_reading *readings)
+static void add_rows(const struct totals *totals, struct gp_counter_value *readings)
 {
 	const struct gp_task_log *log = totals->counters->log;
 	bool by_task = totals->counters->plan->by & (GP_BY_THREAD | GP_BY_PROCESS);
@@ -153,7 +153,7 @@ static void add_switches(const struct totals *totals, unsigned event)
 	}
 	for (unsigned i = 0; i < rows->len; i++)
 		if (((struct gp_tally_row *)rows->pdata[i])->gate == GP_WHOLE)
-			add(rows->pdata[i], event, (struct gp_reading){ 0 },
+			add(rows->pdata[i], event, (struct gp_counter_value){ 0 },
 			    gp_task_log_complete(log) ? NULL : LOST);
 }
 
@@ -177,13 +177,14 @@ static void settle(const struct gp_plan *plan, struct gp_tally_row *row)
 void gp_counters_total(struct gp_counters *counters, struct gp_tally *tally)
 {
 	struct totals totals = { counters, tally, gp_tally_row(tally, GP_WHOLE, NULL) };
-	g_autofree struct gp_reading *readings = g_new0(struct gp_reading, counters->counters->len);
+	g_autofree struct gp_counter_value *readings =
+		g_new0(struct gp_counter_value, counters->counters->len);
 
 	/* Back to back, so that a group's members differ by as little as can be. */
 	for (unsigned i = 0; i < counters->counters->len; i++)
 		if (read(counter_at(counters, i)->fd, &readings[i], sizeof(*readings)) <= 0)
 			readings[i].enabled_ns = counters->elapsed_ns; /* pinned, and put off */
-	add(totals.whole, 0, (struct gp_reading){ counters->elapsed_ns }, NULL);
+	add(totals.whole, 0, (struct gp_counter_value){ counters->elapsed_ns }, NULL);
 	for (unsigned i = 0; i < counters->counters->len; i++)
 		add_counter(&totals, totals.whole, i, readings[i], NULL);
 	add_rows(&totals, readings);

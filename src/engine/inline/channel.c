@@ -85,7 +85,7 @@ struct gp_error *gp_channel_new(bool delivers, struct gp_channel **out)
 
 	memset(channel->fds, -1, sizeof(channel->fds));
 	channel->first = now();
-	channel->control_used = sizeof(struct gp_control);
+	channel->control_used = sizeof(struct gp_control_file);
 	channel->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (channel->ready_fd < 0)
 		return failure("make an eventfd");

@@ -12,7 +12,7 @@ struct gp_moment {
 
 struct gp_channel {
 	int fds[GP_FILES];
-	struct gp_control *control;
+	struct gp_control_file *control;
 	struct gp_arena *arena; /* any target may write to it at any time */
 	size_t control_used;
 	int ready_fd; /* an eventfd: there may be requests or spans */

@@ -18,7 +18,7 @@ struct forward {
 };
 
 struct emitter {
-	struct gp_code *code;
+	struct gp_machine_code *code;
 	const struct gp_layout *layout;
 	uint32_t *copies; /* where each moved instruction's probes start */
 	GArray *forwards;
@@ -199,7 +199,8 @@ static void patch_door(struct emitter *emitter, int index)
 	add_patch(emitter, jump, emitter->copies[index]);
 }
 
-void gp_code_add(struct gp_code *code, const struct gp_layout *layout, const GArray *calls)
+void gp_machine_code_add(struct gp_machine_code *code, const struct gp_layout *layout,
+			 const GArray *calls)
 {
 	g_autofree uint32_t *copies = g_new0(uint32_t, layout->count);
 	g_autoptr(GArray) forwards = g_array_new(FALSE, FALSE, sizeof(struct forward));
@@ -220,10 +221,10 @@ void gp_code_add(struct gp_code *code, const struct gp_layout *layout, const GAr
 	}
 }
 
-struct gp_code *gp_code_new(void)
+struct gp_machine_code *gp_machine_code_new(void)
 {
 	static const uint8_t entries[GP_ENTRIES * sizeof(uint64_t)];
-	struct gp_code *code = g_new0(struct gp_code, 1);
+	struct gp_machine_code *code = g_new0(struct gp_machine_code, 1);
 
 	code->bytes = g_byte_array_append(g_byte_array_new(), entries, sizeof(entries));
 	code->fixups = g_array_new(FALSE, FALSE, sizeof(uint32_t));
@@ -231,7 +232,7 @@ struct gp_code *gp_code_new(void)
 	return code;
 }
 
-void gp_code_free(struct gp_code *code)
+void gp_machine_code_free(struct gp_machine_code *code)
 {
 	if (!code)
 		return;

@@ -4,8 +4,8 @@
 #include "engine/inline/layout.h"
 #include "engine/inline/protocol.h"
 
-/* As struct gp_image describes them. */
-struct gp_code {
+/* As struct gp_patch_set describes them. */
+struct gp_machine_code {
 	GByteArray *bytes;
 	GArray *fixups;	 /* uint32_t */
 	GArray *patches; /* struct gp_patch */
@@ -18,9 +18,10 @@ struct gp_call {
 	uint32_t site;
 };
 
-struct gp_code *gp_code_new(void);
-void gp_code_free(struct gp_code *code);
-GP_AUTOPTR(gp_code)
+struct gp_machine_code *gp_machine_code_new(void);
+void gp_machine_code_free(struct gp_machine_code *code);
+GP_AUTOPTR(gp_machine_code)
 
 /* Adds a solved function. `calls` (struct gp_call) are by rising address. */
-void gp_code_add(struct gp_code *code, const struct gp_layout *layout, const GArray *calls);
+void gp_machine_code_add(struct gp_machine_code *code, const struct gp_layout *layout,
+			 const GArray *calls);

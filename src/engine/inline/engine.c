@@ -70,7 +70,7 @@ static uint64_t too_short_for_samples_ns(const struct gp_plan *plan)
 
 static void write_plan(struct gp_inline *session)
 {
-	struct gp_control *control = session->channel->control;
+	struct gp_control_file *control = session->channel->control;
 	const struct gp_plan *plan = session->plan;
 
 	control->enabled = !plan->starts_disabled;
@@ -120,7 +120,7 @@ static void close_engine(struct gp_engine *engine)
 	gp_trapper_free(session->trapper);
 	g_clear_pointer(&session->traps, g_array_unref);
 	gp_channel_free(session->channel);
-	gp_askers_free(session->askers);
+	gp_peers_free(session->peers);
 	gp_tally_free(session->retired);
 	g_hash_table_unref(session->images);
 	g_hash_table_unref(session->expected);
@@ -164,9 +164,9 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 	session->objects = g_ptr_array_new();
 	session->gates = g_array_new(FALSE, TRUE, sizeof(struct gp_inline_gate));
 	g_array_set_clear_func(session->gates, clear_gate);
-	session->askers = gp_askers_new(channel->control->files[GP_FILE_ARENA].inode);
+	session->peers = gp_peers_new(channel->control->files[GP_FILE_ARENA].inode);
 	session->expected = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	session->own_code = g_array_new(FALSE, FALSE, sizeof(struct gp_range));
+	session->own_code = g_array_new(FALSE, FALSE, sizeof(struct gp_own_code));
 	session->retired = gp_tally_new();
 	session->notes = g_ptr_array_new_with_free_func(g_free);
 	session->traps = gp_inline_traps(plan, &session->agentless);
@@ -309,7 +309,7 @@ static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 	struct gp_inline *session = session_of(engine);
 
 	read_traps(session, false);
-	gp_inline_harvest(session, tally);
+	gp_inline_collect(session, tally);
 	if (session->kernel)
 		add_kernel_counts(session, tally);
 }
@@ -329,7 +329,7 @@ static void stop(struct gp_engine *engine)
 	GP_POKE(session->channel->control->enabled, false);
 	gp_inline_drain(session);
 	gp_inline_reap(session, true);
-	gp_inline_mourn(session);
+	gp_inline_report_missing_agents(session);
 	gp_inline_note_troubles(session);
 	gp_channel_stop(session->channel);
 	session->stopped = true;
@@ -346,12 +346,12 @@ static bool is_probe(struct gp_engine *engine, pid_t pid, uint64_t address)
 	while (low < high) {
 		unsigned middle = (low + high) / 2;
 
-		if (g_array_index(ranges, struct gp_range, middle).start <= address)
+		if (g_array_index(ranges, struct gp_own_code, middle).start <= address)
 			low = middle + 1;
 		else
 			high = middle;
 	}
-	return low && address < g_array_index(ranges, struct gp_range, low - 1).end;
+	return low && address < g_array_index(ranges, struct gp_own_code, low - 1).end;
 }
 
 const struct gp_engine_ops gp_inline_engine = {

@@ -56,7 +56,7 @@ static bool pauses_any(const struct gp_plan *plan, uint64_t guard)
 
 static uint32_t write_gate(struct gp_inline *session, unsigned index)
 {
-	const struct gp_control *control = session->channel->control;
+	const struct gp_control_file *control = session->channel->control;
 	const struct gp_gate *gate = session->plan->gates->pdata[index];
 	struct gp_inline_gate *known = gp_inline_gate(session, index);
 	struct gp_agent_gate out = { .index = index,
@@ -165,7 +165,7 @@ static enum gp_entry choose_entry(const struct gp_inline *session, GArray *actio
 }
 
 static void write_function(struct gp_inline *session, const struct gp_probed_function *function,
-			   struct gp_code *code, GHashTable *followers)
+			   struct gp_machine_code *code, GHashTable *followers)
 {
 	g_autoptr(GArray) calls = g_array_new(FALSE, FALSE, sizeof(struct gp_call));
 	g_autoptr(GArray) actions = g_array_new(TRUE, TRUE, sizeof(struct gp_action));
@@ -184,7 +184,7 @@ static void write_function(struct gp_inline *session, const struct gp_probed_fun
 		g_array_set_size(actions, 0);
 	}
 	if (calls->len)
-		gp_code_add(code, function->layout, calls);
+		gp_machine_code_add(code, function->layout, calls);
 }
 
 static bool holds_patch(const GElf_Phdr *header, const GArray *patches)
@@ -197,7 +197,7 @@ static bool holds_patch(const GElf_Phdr *header, const GArray *patches)
 }
 
 /* False if the patches are spread over more segments than an image can name. */
-static bool describe_segments(Elf *elf, const GArray *patches, struct gp_image *image)
+static bool describe_segments(Elf *elf, const GArray *patches, struct gp_patch_set *image)
 {
 	size_t count = 0;
 	GElf_Phdr header;
@@ -259,9 +259,9 @@ static uint32_t write_image(struct gp_inline *session, struct gp_object *object)
 {
 	const struct gp_probes *probes = gp_probes_of(session->plan, object);
 	g_autoptr(GHashTable) followers = g_hash_table_new(NULL, NULL);
-	g_autoptr(gp_code) code = gp_code_new();
+	g_autoptr(gp_machine_code) code = gp_machine_code_new();
 	struct gp_channel *channel = session->channel;
-	struct gp_image image = { 0 };
+	struct gp_patch_set image = { 0 };
 
 	note_placements(session, probes);
 	for (unsigned i = 0; i < probes->functions->len; i++)

@@ -1,7 +1,7 @@
 /* Which instructions of a function move to a trampoline, so that probes can go between them. */
 #pragma once
 
-#include "symbols/body.h"
+#include "locate/body.h"
 
 #define GP_JUMP_BYTES 5
 #define GP_SHORT_JUMP_BYTES 2

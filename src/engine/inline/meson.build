@@ -37,7 +37,7 @@ agent_headers = files(
   'agent/thread.h',
   'protocol.h',
   '../../base/bucket.h',
-  '../../spec/predicate.h',
+  '../../gate/predicate.h',
 )
 agent = custom_target('agent',
   input: agent_sources,
@@ -62,13 +62,13 @@ lib_sources += custom_target('embedded agent',
   command: [cc.cmd_array(), '-c', '-DAGENT_FILE="@INPUT1@"', '@INPUT0@', '-o', '@OUTPUT@'],
 )
 lib_sources += files(
-  'askers.c',
+  'peer_identity.c',
   'channel.c',
   'check.c',
   'drain.c',
   'emit.c',
   'engine.c',
-  'harvest.c',
+  'collect.c',
   'image.c',
   'layout.c',
   'probes.c',
@@ -76,7 +76,7 @@ lib_sources += files(
   'reach.c',
   'serve.c',
   'surcharge.c',
-  'traps.c',
+  '../breakpoint/traps.c',
   'watched.c',
   'whole.c',
 )

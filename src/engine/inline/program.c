@@ -1,6 +1,6 @@
 #include "engine/inline/program.h"
 
-#include "symbols/body.h"
+#include "locate/body.h"
 
 #include <fcntl.h>
 #include <gelf.h>

@@ -13,7 +13,7 @@
  */
 #pragma once
 
-#include "spec/predicate.h"
+#include "gate/predicate.h"
 
 #include <linux/perf_event.h>
 #include <stdbool.h>
@@ -142,7 +142,7 @@ enum gp_entry {
  * All that the agent does to one object. Displacements between the object and its trampolines are
  * written as if both lay at address 0.
  */
-struct gp_image {
+struct gp_patch_set {
 	uint32_t object;	       /* gateprof's number for it, from 1 */
 	uint64_t start, end;	       /* of its segments */
 	uint64_t text_start, text_end; /* of those that are executable */
@@ -204,7 +204,7 @@ struct gp_reply {
 	uint32_t images[GP_BATCH];
 };
 
-/* `ticket` is 0 while it is free, GP_CLAIMED while it is being filled, then the asker's own. */
+/* `ticket` is 0 while it is free, GP_CLAIMED while it is being filled, then the peer's own. */
 #define GP_CLAIMED 1
 struct gp_mailbox {
 	uint32_t ticket;
@@ -356,7 +356,7 @@ enum gp_shared_file {
 	GP_FILES
 };
 
-struct gp_control {
+struct gp_control_file {
 	struct gp_action nothing; /* site 0, for calibration */
 	uint64_t ns_per_tick;	  /* with 32 bits of fraction */
 	bool enabled;

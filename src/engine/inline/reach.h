@@ -1,7 +1,7 @@
 /* Where in a function control can arrive by ways that cannot be changed. */
 #pragma once
 
-#include "symbols/body.h"
+#include "locate/body.h"
 
 /*
  * As gp_body_pinned(), but it also copes with an indirect jump whose table is unknown: only the

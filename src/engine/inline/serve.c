@@ -44,7 +44,7 @@ void gp_inline_expect(struct gp_inline *session, pid_t pid, const char *program)
 	g_hash_table_insert(session->expected, GINT_TO_POINTER(pid), arrival);
 }
 
-void gp_inline_mourn(struct gp_inline *session)
+void gp_inline_report_missing_agents(struct gp_inline *session)
 {
 	GHashTableIter next;
 	struct gp_arrival *arrival;
@@ -167,34 +167,34 @@ static void hand_over(struct gp_inline *session, pid_t pid, const char *program,
 }
 
 static void decide_exec(struct gp_inline *session, const struct gp_request *request,
-			const struct gp_asker *asker, struct gp_reply *reply)
+			const struct gp_peer *peer, struct gp_reply *reply)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%d/fd/%d", asker->tid, request->fd);
+	g_autofree char *path = g_strdup_printf("/proc/%d/fd/%d", peer->tid, request->fd);
 	g_autofree char *link = g_file_read_link(path, NULL);
-	struct gp_program program = gp_program_vet(asker->tid, path);
+	struct gp_program program = gp_program_vet(peer->tid, path);
 	const char *name = link ? link : "a program";
 
 	if (!program.runs)
 		return;
-	if (!program.obstacle && (!request->can_follow || asker->changes_identity))
+	if (!program.obstacle && (!request->can_follow || peer->changes_identity))
 		program.obstacle = "was started under another user, /proc, seccomp filter or "
 				   "loader setting, which keeps the agent out";
-	if (!program.obstacle && gp_program_is_cramped(asker->pid))
+	if (!program.obstacle && gp_program_is_cramped(peer->pid))
 		program.obstacle = "has too little address space (ulimit -v) for the agent";
 	if (program.obstacle) {
-		hand_over(session, asker->pid, name, program.obstacle);
+		hand_over(session, peer->pid, name, program.obstacle);
 		return;
 	}
 	reply->follow = true;
 	g_strlcpy(reply->first, program.first, sizeof(reply->first));
-	gp_inline_expect(session, asker->pid, name);
+	gp_inline_expect(session, peer->pid, name);
 }
 
-static void add_own_code(GArray *ranges, struct gp_range range)
+static void add_own_code(GArray *ranges, struct gp_own_code range)
 {
 	unsigned place = ranges->len;
 
-	while (place && g_array_index(ranges, struct gp_range, place - 1).start > range.start)
+	while (place && g_array_index(ranges, struct gp_own_code, place - 1).start > range.start)
 		place--;
 	if (ranges->len < MOST_RANGES)
 		g_array_insert_val(ranges, place, range);
@@ -203,21 +203,21 @@ static void add_own_code(GArray *ranges, struct gp_range range)
 static void answer(struct gp_inline *session, const struct gp_request *request,
 		   struct gp_reply *reply)
 {
-	struct gp_asker asker = gp_askers_find(session->askers, request->tid,
-					       request->first || request->kind == GP_ASK_EXEC,
-					       session->plan->by & (GP_BY_THREAD | GP_BY_PROCESS));
+	struct gp_peer peer = gp_peers_find(session->peers, request->tid,
+					    request->first || request->kind == GP_ASK_EXEC,
+					    session->plan->by & (GP_BY_THREAD | GP_BY_PROCESS));
 
-	*reply = (struct gp_reply){ asker.pid, asker.tid, asker.filters };
+	*reply = (struct gp_reply){ peer.pid, peer.tid, peer.filters };
 	if (request->kind == GP_ASK_IMAGES)
 		send_images(session, request, reply);
 	else if (request->kind == GP_ASK_EXEC)
-		decide_exec(session, request, &asker, reply);
+		decide_exec(session, request, &peer, reply);
 	else if (request->kind == GP_TELL_EXEC_FAILED)
-		g_hash_table_remove(session->expected, GINT_TO_POINTER(asker.pid));
+		g_hash_table_remove(session->expected, GINT_TO_POINTER(peer.pid));
 	else if (request->kind == GP_TELL_OWN_CODE)
 		add_own_code(session->own_code,
-			     (struct gp_range){ request->biases[0],
-						request->biases[0] + request->count });
+			     (struct gp_own_code){ request->biases[0],
+						   request->biases[0] + request->count });
 }
 
 void gp_inline_serve(struct gp_inline *session)

@@ -1,9 +1,9 @@
 /* The inline engine's state, and what its files ask of each other. */
 #pragma once
 
+#include "engine/breakpoint/traps.h"
 #include "engine/inline/channel.h"
 #include "engine/inline/inline.h"
-#include "engine/inline/traps.h"
 
 /* What is known of one of the plan's gates. */
 struct gp_inline_gate {
@@ -31,17 +31,18 @@ struct gp_inline {
 	uint32_t tracks;
 
 	/* serve.c */
-	struct gp_askers *askers;
+	struct gp_peers *peers;
 	uint64_t seen_ns[GP_MAILBOXES]; /* when each mailbox took its present ticket */
 	uint32_t seen_tickets[GP_MAILBOXES];
 	GHashTable *expected;	  /* pid -> struct gp_arrival: its agent has yet to speak */
-	GArray *own_code;	  /* struct gp_range, by rising start */
+	GArray *own_code;	  /* struct gp_own_code, by rising start */
 	struct gp_engine *kernel; /* for the processes that the agent cannot live in */
 	char *kernel_refusal;
 
-	/* harvest.c, drain.c */
+	/* collect.c, drain.c */
 	struct gp_tally *retired; /* of processes that have ended */
-	/* All that the spans of quick.S have cost: as of the last harvest, and in those processes.
+	/* All that the spans of quick.S have cost: as of the last collection, and in those
+	 * processes.
 	 */
 	uint64_t quick_ns, retired_quick_ns;
 	uint64_t tails[GP_RINGS];
@@ -50,7 +51,7 @@ struct gp_inline {
 	const char *doubt; /* why every gate's counts may be too low; or NULL */
 };
 
-struct gp_range {
+struct gp_own_code {
 	uint64_t start, end;
 };
 
@@ -69,26 +70,26 @@ enum gp_meter_kind gp_inline_meter(const struct gp_event *event, const char **re
 
 /* image.c */
 struct gp_inline_gate *gp_inline_gate(struct gp_inline *session, unsigned index);
-/* The offset of the object's struct gp_image, made on first use; 0 where there is no room. */
+/* The offset of the object's struct gp_patch_set, made on first use; 0 where there is no room. */
 uint32_t gp_inline_image(struct gp_inline *session, struct gp_object *object);
 
-/* askers.c */
-struct gp_asker {
+/* peer_identity.c */
+struct gp_peer {
 	pid_t pid, tid; /* 0 if no such thread belongs to the target */
 	unsigned filters;
 	bool changes_identity; /* its real and effective ids differ, so the loader trusts nothing */
 };
-struct gp_askers *gp_askers_new(uint64_t arena_inode);
-void gp_askers_free(struct gp_askers *askers);
+struct gp_peers *gp_peers_new(uint64_t arena_inode);
+void gp_peers_free(struct gp_peers *peers);
 /* Finds the thread that says it is `tid`. With `prove`, nothing is taken from earlier answers. */
-struct gp_asker gp_askers_find(struct gp_askers *askers, uint32_t tid, bool prove, bool remember);
+struct gp_peer gp_peers_find(struct gp_peers *peers, uint32_t tid, bool prove, bool remember);
 /* The interned name that a remembered thread had when it asked, or NULL. */
-const char *gp_askers_name(const struct gp_askers *askers, uint32_t tid);
+const char *gp_peers_name(const struct gp_peers *peers, uint32_t tid);
 
 /* serve.c */
 void gp_inline_serve(struct gp_inline *session);
 void gp_inline_expect(struct gp_inline *session, pid_t pid, const char *program);
-void gp_inline_mourn(struct gp_inline *session);
+void gp_inline_report_missing_agents(struct gp_inline *session);
 /* Takes the note over. */
 void gp_inline_note(struct gp_inline *session, char *note);
 /* Marks every gate: some of its spans may have gone unseen. `reason` is static. */
@@ -99,16 +100,16 @@ void gp_inline_doubt(struct gp_inline *session, const char *reason, const char *
 uint64_t gp_inline_surcharge_ns(void);
 
 /* whole.c */
-/* After a harvest, and once the tally has the whole run. */
+/* After a collection, and once the tally has the whole run. */
 void gp_inline_correct_whole(struct gp_inline *session, struct gp_tally *tally);
 
 /* drain.c */
 void gp_inline_drain(struct gp_inline *session);
 
-/* harvest.c */
+/* collect.c */
 /* Marks the result with what the agents say they could not do. */
 void gp_inline_note_troubles(struct gp_inline *session);
 /* Takes back the chunks and rings of processes that have ended, or with `all`, the counts of all.
  */
 void gp_inline_reap(struct gp_inline *session, bool all);
-void gp_inline_harvest(struct gp_inline *session, struct gp_tally *tally);
+void gp_inline_collect(struct gp_inline *session, struct gp_tally *tally);

@@ -28,7 +28,7 @@
 /* Keeps the order of what a signal handler on this thread may see. */
 #define IN_ORDER() __atomic_signal_fence(__ATOMIC_SEQ_CST)
 
-extern const struct gp_control *control;
+extern const struct gp_control_file *control;
 extern struct gp_arena *arena;
 
 /* The linker's names for the ends of the agent's code and constants. */

@@ -17,7 +17,7 @@
 struct module {
 	const struct link_map *map; /* NULL: a free place */
 	uint64_t bias;
-	const struct gp_image *image;
+	const struct gp_patch_set *image;
 	void *trampolines;
 	bool present;
 };
@@ -94,7 +94,7 @@ static bool build_trampolines(struct module *module)
 		[GP_ENTRY_OPEN] = enter_open,
 		[GP_ENTRY_CLOSE] = enter_close,
 	};
-	const struct gp_image *image = module->image;
+	const struct gp_patch_set *image = module->image;
 	const uint32_t *fixups = in_control(image->fixups);
 	char *code =
 		map_near(module->bias + image->start, module->bias + image->end, image->code_bytes);
@@ -112,7 +112,7 @@ static bool build_trampolines(struct module *module)
 /* The code never loses PROT_EXEC: a policy that refuses the first change would refuse it back. */
 static bool protect(const struct module *module, int also)
 {
-	const struct gp_image *image = module->image;
+	const struct gp_patch_set *image = module->image;
 
 	for (unsigned i = 0; i < image->n_segments; i++)
 		if (SYSCALL(mprotect, (long)(module->bias + image->segments[i].start),
@@ -275,7 +275,7 @@ void modules_start(const struct r_debug *debug)
 uint64_t modules_name_address(uint64_t address)
 {
 	for (unsigned i = 0; i < LOAD(n_modules); i++) {
-		const struct gp_image *image = LOAD(modules[i].image);
+		const struct gp_patch_set *image = LOAD(modules[i].image);
 		uint64_t in_file = address - modules[i].bias;
 
 		if (image && in_file >= image->text_start && in_file <= image->text_end)

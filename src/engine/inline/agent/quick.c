@@ -42,7 +42,7 @@ CHECK(TRACK_FENCED, struct track, fenced);
 CHECK(TRACK_QUIET, struct track, quiet);
 CHECK(TRACK_OUTCOMES, struct track, outcomes);
 CHECK(ACTION_TRACK, struct gp_action, track);
-CHECK(CONTROL_ENABLED, struct gp_control, enabled);
+CHECK(CONTROL_ENABLED, struct gp_control_file, enabled);
 CHECK(CELL_KEY, struct gp_cell, key);
 CHECK(CELL_OPEN, struct gp_cell, outcomes.open);
 CHECK(CELL_COUNT, struct gp_cell, quiet.count);

@@ -7,7 +7,7 @@
 #include <link.h>
 #include <sys/mman.h>
 
-const struct gp_control *control;
+const struct gp_control_file *control;
 struct gp_arena *arena;
 uint64_t main_stack;
 

@@ -3,7 +3,7 @@
 
 #include <linux/types.h>
 
-#include "spec/predicate.h"
+#include "gate/predicate.h"
 
 /*
  * Everything that is counted is a vector of lanes x columns. A column is a clock or a counter.

@@ -1,0 +1,73 @@
+/* A comparison, as its makers and its views see it. */
+#pragma once
+
+#include "diff/noise.h"
+
+/* One of the two things compared. Its text belongs to the diff. */
+struct gp_diff_side {
+	const char *path; /* NULL for a result in memory */
+	const char *command, *host;
+	struct gp_result_machine machine;
+	const struct gp_result *result; /* NULL for a recording */
+};
+
+/* Changes that are shown together: a gate's, or those of one event of two recordings. */
+struct gp_section {
+	const char *title, *summary;
+	unsigned first, count;
+	const struct gp_row *old, *new; /* each may be NULL */
+};
+
+struct gp_diff {
+	struct gp_diff_side old, new;
+	struct gp_diff_options options;
+	GArray *changes;     /* struct gp_change */
+	GArray *sections;    /* struct gp_section */
+	GPtrArray *warnings; /* char * */
+	GPtrArray *failures; /* char * */
+	GPtrArray *limits;   /* char *: those that were checked */
+	GPtrArray *owned;    /* struct gp_result */
+	GStringChunk *text;
+};
+
+GP_AUTOPTR(gp_diff)
+
+static inline struct gp_change *gp_diff_at(const struct gp_diff *diff, unsigned index)
+{
+	return &g_array_index(diff->changes, struct gp_change, index);
+}
+
+static inline struct gp_section *gp_diff_section(const struct gp_diff *diff, unsigned index)
+{
+	return &g_array_index(diff->sections, struct gp_section, index);
+}
+
+/* A copy that lasts as long as the diff. NULL stays NULL. */
+const char *gp_diff_keep(struct gp_diff *diff, const char *text);
+void gp_diff_warn(struct gp_diff *diff, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
+void gp_diff_begin_section(struct gp_diff *diff, const char *title, const char *summary);
+/* To the last section. */
+void gp_diff_add(struct gp_diff *diff, const struct gp_change *change);
+/* A change of which nothing is known yet. */
+struct gp_change gp_change_unknown(const char *subject, const char *event, const char *unit);
+
+/* Fills the diff from the recordings at its two paths. */
+struct gp_error *gp_diff_recordings(struct gp_diff *diff);
+
+/* A change in words, for any view. Text from the inputs is not yet made safe. */
+struct gp_change_text {
+	char *name, *old, *new, *change, *interval;
+	const char *verdict; /* "" where it is the same */
+};
+
+struct gp_change_text gp_change_describe(const struct gp_diff *diff,
+					 const struct gp_change *change);
+void gp_change_text_clear(struct gp_change_text *text);
+typedef struct gp_change_text gp_change_text;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(gp_change_text, gp_change_text_clear)
+
+/* "2 higher, 1 lower, 9 within noise" */
+char *gp_diff_summary(const struct gp_diff *diff);
+/* Whether people are shown it: not if neither side measured it, or both are 0. */
+bool gp_change_is_notable(const struct gp_change *change);

@@ -1,0 +1,6 @@
+lib_sources += files(
+  'diff.c',
+  'limits.c',
+  'noise.c',
+  'recordings.c',
+)

@@ -1,0 +1,399 @@
+/* Adds up the arena's cells. Each is copied, then checked: the target can write anything there. */
+#include "engine/inline/session.h"
+
+#include "base/bucket.h"
+#include "base/clock.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <string.h>
+
+#define REAPING_NS 200000000
+#define MOST_KEYED_ROWS 65536
+#define CELLS ((uint32_t)GP_CHUNKS * GP_CHUNK_CELLS)
+#define CALLER_ADDRESS ((UINT64_C(1) << GP_CALLER_OBJECT_SHIFT) - 1)
+
+/* Until finish_row(), a tally's `raw` and `total` are signed, and have GP_FRACTION_BITS. */
+struct reader {
+	struct gp_inline *session;
+	struct gp_tally *tally;
+	bool ended; /* so what is open will never close */
+	uint32_t row;
+	struct gp_tally_row *rows[2]; /* of that cell: the gate's own, and the keyed one or NULL */
+	uint64_t quick_ns;
+};
+
+static struct gp_cell copy_cell(const struct gp_inline *session, uint32_t index)
+{
+	const struct gp_cell *shared = &session->channel->arena->cells[index];
+	uint64_t head = GP_PEEK(shared->head);
+	struct gp_cell cell = *shared;
+
+	__atomic_signal_fence(__ATOMIC_SEQ_CST); /* only the copy is looked at */
+	cell.head = head;
+	return cell;
+}
+
+static const char *caller_name(const struct gp_inline *session, uint64_t caller)
+{
+	uint64_t number = caller >> GP_CALLER_OBJECT_SHIFT, address = caller & CALLER_ADDRESS;
+	struct gp_object *object =
+		number - 1 < session->objects->len ? session->objects->pdata[number - 1] : NULL;
+	/* A call that does not return can be its function's last instruction. */
+	const char *function = object ? gp_object_function_at(object, address - 1, NULL) : NULL;
+	g_autofree char *file = object ? g_path_get_basename(gp_object_path(object)) : NULL;
+	g_autofree char *place = file ? g_strdup_printf("%s:0x%" PRIx64, file, address) : NULL;
+
+	return g_intern_string(function ? function : place ? place : "[unknown]");
+}
+
+static struct gp_tally_row *keyed_row(struct reader *reader, const struct gp_cell *row)
+{
+	const struct gp_inline *session = reader->session;
+	unsigned by = session->plan->by;
+	struct gp_tally_key key = { 0 };
+
+	if (!by || row->identity.keyless)
+		return NULL;
+	if (reader->tally->rows->len >= GP_MAX_GATES + MOST_KEYED_ROWS) {
+		__atomic_fetch_or(&session->channel->arena->troubles, 1U << GP_TROUBLE_ROWS,
+				  __ATOMIC_RELAXED);
+		return NULL;
+	}
+	key.pid = by & GP_BY_PROCESS ? row->identity.pid : 0;
+	key.tid = by & GP_BY_THREAD ? row->identity.tid : 0;
+	key.comm = gp_peers_name(session->peers, key.tid ? key.tid : key.pid);
+	key.caller = by & GP_BY_CALLER ? caller_name(session, row->identity.caller) : NULL;
+	if (by & GP_BY_VALUE)
+		memcpy(key.values, row->identity.values, sizeof(key.values));
+	return gp_tally_row(reader->tally, row->gate, &key);
+}
+
+static bool find_rows(struct reader *reader, uint32_t index)
+{
+	const GPtrArray *gates = reader->session->plan->gates;
+	struct gp_cell row;
+
+	if (reader->rows[0] && index == reader->row)
+		return true;
+	if (index >= CELLS)
+		return false;
+	row = copy_cell(reader->session, index);
+	if (row.kind != GP_CELL_ROW || row.gate >= gates->len ||
+	    ((const struct gp_gate *)gates->pdata[row.gate])->guard >= 0)
+		return false;
+	reader->row = index;
+	reader->rows[0] = gp_tally_row(reader->tally, row.gate, NULL);
+	reader->rows[1] = keyed_row(reader, &row);
+	return true;
+}
+
+static void add_bucket(struct gp_tally_row *row, const struct gp_cell *cell)
+{
+	struct gp_tally_count *count = &row->counts[cell->event];
+
+	row->spans += cell->event ? 0 : cell->bucket.count;
+	count->raw += cell->bucket.raw;
+	count->total += cell->bucket.net;
+	if (!count->per_span)
+		count->per_span = gp_histogram_new();
+	gp_histogram_add(count->per_span,
+			 (struct gp_bucket){ cell->key, cell->bucket.count, cell->bucket.sum },
+			 cell->bucket.min, cell->bucket.max);
+}
+
+static void add_cell(struct gp_tally_row *row, const struct gp_cell *cell, bool ended)
+{
+	struct gp_tally_count *count = &row->counts[cell->event];
+
+	count->counted = true;
+	if (cell->kind == GP_CELL_BUCKET) {
+		add_bucket(row, cell);
+	} else if (cell->kind == GP_CELL_OUTCOMES) {
+		row->unclosed += cell->outcomes.unclosed + (ended && cell->outcomes.open);
+		row->missed += cell->outcomes.missed;
+		row->rejected += cell->outcomes.rejected;
+		row->undelivered += cell->outcomes.undelivered;
+	} else {
+		count->raw += cell->rest.raw;
+		count->total += cell->rest.net;
+		count->enabled_ns += cell->rest.enabled_ns;
+		count->running_ns += cell->rest.running_ns;
+		if (cell->rest.unmeasured)
+			count->reason =
+				"some threads could not use this counter: a seccomp filter, "
+				"a closed descriptor, prctl(), or the limit on locked memory";
+	}
+}
+
+static uint64_t whole_part(uint64_t sum)
+{
+	return (int64_t)sum < 0 ? 0 : (sum + (1U << (GP_FRACTION_BITS - 1))) >> GP_FRACTION_BITS;
+}
+
+static uint64_t ticks_to_work(const struct gp_inline *session, uint64_t ticks)
+{
+	return (unsigned __int128)ticks * session->channel->control->ns_per_tick >>
+	       (32 - GP_FRACTION_BITS);
+}
+
+/* Its spans differ by less than a bucket's width, so they go in the bucket of their mean. */
+static void add_quiet(const struct gp_inline *session, struct gp_tally_row *row,
+		      const struct gp_cell *quiet)
+{
+	const struct gp_gate *gate = session->plan->gates->pdata[row->gate];
+	uint64_t count = quiet->quiet.count, cost = quiet->quiet.cost;
+	uint64_t raw = ticks_to_work(session, quiet->quiet.sum), net = raw - count * cost;
+	struct gp_cell time = { .bucket = { count, whole_part(net), .raw = (int64_t)raw,
+					    .net = (int64_t)net } };
+	uint64_t mean;
+
+	time.bucket.min = whole_part(ticks_to_work(session, quiet->quiet.min) - cost);
+	time.bucket.max = whole_part(ticks_to_work(session, quiet->quiet.max) - cost);
+	mean = CLAMP(time.bucket.sum / count, time.bucket.min, time.bucket.max);
+	time.key = gp_bucket_floor(mean, GP_EXACT_TIMES);
+	if (time.bucket.min == time.bucket.max)
+		time.bucket.sum = mean * count;
+	for (unsigned event = 0; event < session->plan->events->len; event++) {
+		enum gp_meter_kind kind = session->channel->control->meters[event].kind;
+		bool is_time = !event || kind == GP_METER_CLOCK;
+		struct gp_cell cell = is_time ? time : (struct gp_cell){ .bucket = { count } };
+
+		if (event && (kind == GP_METER_NONE || !(gate->rules.events >> event & 1)))
+			continue;
+		cell.event = event;
+		row->counts[event].counted = true;
+		add_bucket(row, &cell);
+		if (is_time && count >= row->spans / 2)
+			row->cost[event] = (double)cost / (1U << GP_FRACTION_BITS);
+	}
+}
+
+/* Whether there is anything in it. A cell that is being updated can be a span out of step. */
+static bool is_empty(const struct gp_cell *cell)
+{
+	const struct gp_cell nothing = { 0 };
+
+	if (cell->kind == GP_CELL_BUCKET || cell->kind == GP_CELL_QUIET)
+		return !cell->bucket.count;
+	return cell->kind == GP_CELL_FREE || cell->kind == GP_CELL_ROW ||
+	       !memcmp(&cell->bucket, &nothing.bucket, sizeof(cell->bucket));
+}
+
+static bool is_sound(const struct gp_inline *session, const struct gp_cell *cell)
+{
+	if (cell->kind > GP_CELL_REST || cell->event >= session->plan->events->len)
+		return false;
+	return cell->kind != GP_CELL_BUCKET ||
+	       (cell->key == gp_bucket_floor(cell->key, GP_EXACT_COUNTS) &&
+		cell->key <= cell->bucket.min && cell->bucket.min <= cell->bucket.max);
+}
+
+static void read_chunk(struct reader *reader, uint32_t chunk)
+{
+	for (uint32_t i = chunk * GP_CHUNK_CELLS; i < (chunk + 1) * GP_CHUNK_CELLS; i++) {
+		struct gp_cell cell = copy_cell(reader->session, i);
+
+		if (is_empty(&cell))
+			continue;
+		if (!is_sound(reader->session, &cell) || !find_rows(reader, cell.row)) {
+			gp_inline_doubt(reader->session, "the target wrote over the agent's memory",
+					"some counts were unreadable");
+			continue;
+		}
+		/* A span holds the inner half of each of its two probes. */
+		if (cell.kind == GP_CELL_QUIET)
+			reader->quick_ns += whole_part(2 * cell.quiet.count * cell.quiet.cost);
+		for (unsigned row = 0; row < 2 && reader->rows[row]; row++) {
+			if (cell.kind == GP_CELL_QUIET)
+				add_quiet(reader->session, reader->rows[row], &cell);
+			else
+				add_cell(reader->rows[row], &cell, reader->ended);
+		}
+	}
+}
+
+static uint32_t used(const uint32_t *count, uint32_t most)
+{
+	uint32_t claimed = GP_PEEK(*count);
+
+	return MIN(claimed, most);
+}
+
+/* Decided once for each process, so that all its chunks go together. */
+static bool has_ended(GHashTable *verdicts, uint32_t owner)
+{
+	void *verdict;
+
+	if (!owner || owner > INT32_MAX)
+		return false;
+	if (!g_hash_table_lookup_extended(verdicts, GUINT_TO_POINTER(owner), NULL, &verdict)) {
+		verdict = GINT_TO_POINTER(kill((pid_t)owner, 0) && errno == ESRCH);
+		g_hash_table_insert(verdicts, GUINT_TO_POINTER(owner), verdict);
+	}
+	return verdict;
+}
+
+static void reap_rings(struct gp_inline *session, GHashTable *verdicts)
+{
+	struct gp_arena *arena = session->channel->arena;
+
+	for (uint32_t i = 0; i < used(&arena->rings_used, GP_RINGS); i++) {
+		if (!has_ended(verdicts, GP_PEEK(arena->ring_owners[i])) ||
+		    (GP_PEEK(arena->rings[i].head) & ~GP_HEAD_SEEN) != session->tails[i])
+			continue;
+		arena->rings[i].head = arena->rings[i].tail = session->tails[i] = 0;
+		GP_POKE(arena->ring_owners[i], 0);
+	}
+}
+
+void gp_inline_reap(struct gp_inline *session, bool all)
+{
+	struct gp_arena *arena = session->channel->arena;
+	struct reader reader = { session, session->retired, true };
+	g_autoptr(GHashTable) verdicts = NULL;
+	g_autoptr(GArray) freed = NULL;
+
+	if (!all && gp_now_ns() < session->next_reaping_ns)
+		return;
+	session->next_reaping_ns = gp_now_ns() + REAPING_NS;
+	verdicts = g_hash_table_new(NULL, NULL);
+	freed = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+	for (uint32_t chunk = 0; chunk < used(&arena->chunks_used, GP_CHUNKS); chunk++) {
+		uint32_t owner = GP_PEEK(arena->chunk_owners[chunk]);
+
+		if (all ? !owner : !has_ended(verdicts, owner))
+			continue;
+		read_chunk(&reader, chunk);
+		if (!all)
+			g_array_append_val(freed, chunk);
+	}
+	session->retired_quick_ns += reader.quick_ns;
+	for (unsigned i = 0; i < freed->len; i++) {
+		size_t chunk = g_array_index(freed, uint32_t, i);
+
+		memset(&arena->cells[chunk * GP_CHUNK_CELLS], 0,
+		       GP_CHUNK_CELLS * sizeof(struct gp_cell));
+		GP_POKE(arena->chunk_owners[chunk], 0);
+	}
+	if (session->channel->control->delivers)
+		reap_rings(session, verdicts);
+}
+
+/* The patches that a gate lacks, or a guard that it depends on does. */
+static const char *obstacle_of(struct gp_inline *session, unsigned index)
+{
+	const GPtrArray *gates = session->plan->gates;
+	const struct gp_gate *gate = gates->pdata[index];
+	const char *obstacle = gp_inline_gate(session, index)->obstacle;
+	uint64_t guards = gate->needs | gate->paused_by;
+
+	for (unsigned i = 0; guards && !obstacle && i < gates->len; i++) {
+		int guard = ((const struct gp_gate *)gates->pdata[i])->guard;
+
+		if (guard >= 0 && guards >> guard & 1)
+			obstacle = gp_inline_gate(session, i)->obstacle;
+	}
+	return obstacle;
+}
+
+/* Gives each count its standing. Where spans may have gone unseen, none at all is no zero. */
+static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
+{
+	const struct gp_gate *gate = session->plan->gates->pdata[row->gate];
+	const char *obstacle = obstacle_of(session, row->gate);
+	const char *doubt = obstacle ? obstacle : session->doubt;
+	bool trapped = gp_traps_hold(session->traps, NULL, row->gate);
+	bool fired = row->spans || row->unclosed;
+
+	for (unsigned event = 0; event < session->plan->events->len; event++) {
+		struct gp_tally_count *count = &row->counts[event];
+		const char *reason = NULL;
+		bool metered =
+			!event || gp_inline_meter(session->plan->events->pdata[event], &reason);
+
+		if (event && !(gate->rules.events >> event & 1))
+			continue;
+		if (event && metered && trapped) {
+			metered = false;
+			reason = "it cannot be patched, and a breakpoint gives only spans and time";
+		}
+		count->raw = whole_part(count->raw);
+		count->total = whole_part(count->total);
+		count->counted = metered && (fired || !doubt) &&
+				 (!count->reason || count->per_span || count->raw);
+		count->reason = !metered ? reason : count->reason ? count->reason : doubt;
+		if (!count->reason && GP_PEEK(session->channel->arena->narrowed) >> event & 1)
+			count->reason =
+				"the target dropped its privilege, and then counted only at "
+				"user level";
+		if (row->cost[event] == 0)
+			row->cost[event] = (double)GP_PEEK(session->channel->arena->costs[event]) /
+					   (1U << GP_FRACTION_BITS);
+	}
+	gp_tally_row_doubt_nested(row, session->plan, row->cost[0]);
+}
+
+void gp_inline_note_troubles(struct gp_inline *session)
+{
+	static const char *const troubles[GP_TROUBLES] = {
+		[GP_TROUBLE_PATCH] = "some code was forbidden to patch, or changed by a debugger",
+		[GP_TROUBLE_NO_ANSWER] = "gateprof did not answer the agent in time",
+		[GP_TROUBLE_NO_CLOCK] =
+			"the target gave up the time stamp counter (strict seccomp)",
+	};
+	uint32_t reported = GP_PEEK(session->channel->arena->troubles);
+
+	for (unsigned i = 0; i < GP_TROUBLES; i++)
+		if (reported >> i & 1 && troubles[i])
+			gp_inline_doubt(session, GP_SPANS_UNSEEN, "%s", troubles[i]);
+}
+
+static void add_notes(struct gp_inline *session, struct gp_tally *tally)
+{
+	if (!session->stopped)
+		gp_inline_note_troubles(session);
+	if (GP_PEEK(session->channel->arena->troubles) >> GP_TROUBLE_ROWS & 1)
+		gp_tally_note(tally, GP_WHOLE, "--by met more than %d keys; the rest are in no row",
+			      MOST_KEYED_ROWS);
+	for (unsigned i = 0; i < session->notes->len; i++)
+		gp_tally_note(tally, GP_WHOLE, "%s", (const char *)session->notes->pdata[i]);
+}
+
+static void add_rows(struct gp_tally *into, const struct gp_tally *from)
+{
+	for (unsigned i = 0; i < from->rows->len; i++) {
+		const struct gp_tally_row *row = from->rows->pdata[i];
+
+		gp_tally_row_add(gp_tally_row(into, row->gate, row->keyed ? &row->key : NULL), row);
+	}
+}
+
+void gp_inline_collect(struct gp_inline *session, struct gp_tally *tally)
+{
+	const struct gp_arena *arena = session->channel->arena;
+	struct reader reader = { session, tally };
+
+	add_rows(tally, session->retired);
+	for (uint32_t chunk = 0; !session->stopped && chunk < used(&arena->chunks_used, GP_CHUNKS);
+	     chunk++)
+		if (GP_PEEK(arena->chunk_owners[chunk]))
+			read_chunk(&reader, chunk);
+	session->quick_ns = session->retired_quick_ns + reader.quick_ns;
+	add_notes(session, tally);
+	for (unsigned i = 0; i < session->plan->gates->len; i++) {
+		const char *obstacle = obstacle_of(session, i);
+
+		if (((const struct gp_gate *)session->plan->gates->pdata[i])->guard >= 0)
+			continue;
+		gp_tally_row(tally, i, NULL)->missed += GP_PEEK(arena->gates[i].missed);
+		if (obstacle)
+			gp_tally_note(tally, i, "%s", obstacle);
+		if (session->traps && !gp_traps_hold(session->traps, NULL, i))
+			gp_tally_note(tally, i,
+				      "its times include the traps of another gate's breakpoints");
+	}
+	for (unsigned i = 0; i < tally->rows->len; i++)
+		finish_row(session, tally->rows->pdata[i]);
+}

@@ -1,0 +1,3 @@
+lib_sources += files(
+  'grid.c',
+)

@@ -1,0 +1,170 @@
+#include "locate/graph.h"
+
+enum {
+	MOST_EDGES = 1 << 24
+};
+
+void gp_graph_free(struct gp_graph *graph)
+{
+	g_ptr_array_unref(graph->bodies);
+	g_free(graph->nodes);
+	g_free(graph->edges);
+	g_free(graph->order);
+	g_free(graph);
+}
+
+unsigned gp_graph_from(const struct gp_graph *graph, uint64_t address)
+{
+	return gp_first_from(graph->nodes, graph->count, sizeof(*graph->nodes), address);
+}
+
+unsigned gp_graph_node(const struct gp_graph *graph, uint64_t address)
+{
+	unsigned node = gp_graph_from(graph, address);
+
+	return node < graph->count && graph->nodes[node].address == address ? node : GP_NO_NODE;
+}
+
+static void add_nodes(struct gp_object *object, struct gp_graph *graph, const GArray *parts)
+{
+	GArray *nodes = g_array_new(FALSE, FALSE, sizeof(struct gp_node));
+	uint64_t covered = 0;
+
+	GP_EACH(const uint64_t, part, parts) {
+		struct gp_body *body;
+
+		if (*part < covered)
+			continue;
+		body = gp_body_new(object, gp_function_at(object, *part));
+		covered = body->function->address + body->function->size;
+		graph->whole &= body->whole;
+		g_ptr_array_add(graph->bodies, body);
+		for (size_t i = 0; i < body->count; i++) {
+			struct gp_node node = { body->instructions[i].address,
+						&body->instructions[i], body };
+
+			g_array_append_val(nodes, node);
+		}
+	}
+	graph->count = nodes->len;
+	graph->nodes = (struct gp_node *)g_array_free(nodes, FALSE);
+}
+
+static bool add_edge(const struct gp_graph *graph, GArray *edges, uint64_t target)
+{
+	unsigned node = gp_graph_node(graph, target);
+
+	if (node != GP_NO_NODE && edges->len < MOST_EDGES)
+		g_array_append_val(edges, node);
+	return node != GP_NO_NODE;
+}
+
+static void add_edges(struct gp_graph *graph)
+{
+	GArray *edges = g_array_sized_new(FALSE, FALSE, sizeof(unsigned), graph->count + 1);
+
+	for (struct gp_node *node = graph->nodes; node < graph->nodes + graph->count; node++) {
+		const struct gp_instruction *at = node->instruction;
+
+		node->first_edge = edges->len;
+		node->leaves = at->flow == GP_FLOW_RETURN ||
+			       gp_addresses_contain(node->body->tails, at->address);
+		if (gp_instruction_falls_through(at))
+			add_edge(graph, edges, gp_instruction_end(at));
+		if (gp_instruction_jumps_directly(at))
+			node->leaves = !add_edge(graph, edges, at->target);
+		if (at->flow == GP_FLOW_JUMP_INDIRECT) {
+			GP_EACH(const uint64_t, target, node->body->cases)
+				add_edge(graph, edges, *target);
+		}
+		node->edges = edges->len - node->first_edge;
+	}
+	graph->whole &= edges->len < MOST_EDGES;
+	graph->edges = (unsigned *)g_array_free(edges, FALSE);
+}
+
+/* Depth first from `root`, filling `order` from its end. `tried` counts from 1. */
+static void rank_from(struct gp_graph *graph, unsigned root, unsigned *tried, unsigned *stack,
+		      unsigned *unranked)
+{
+	unsigned depth = 0;
+
+	if (tried[root])
+		return;
+	tried[stack[depth++] = root] = 1;
+	while (depth) {
+		unsigned top = stack[depth - 1], next;
+		struct gp_node *node = &graph->nodes[top];
+
+		if (tried[top] > node->edges) {
+			graph->order[node->rank = --*unranked] = stack[--depth];
+			continue;
+		}
+		next = graph->edges[node->first_edge + tried[top]++ - 1];
+		if (!tried[next])
+			tried[stack[depth++] = next] = 1;
+	}
+}
+
+static void rank_nodes(struct gp_graph *graph)
+{
+	g_autofree unsigned *tried = g_new0(unsigned, graph->count);
+	g_autofree unsigned *stack = g_new(unsigned, graph->count);
+	unsigned unranked = graph->count;
+
+	graph->order = g_new(unsigned, graph->count);
+	rank_from(graph, graph->entry, tried, stack, &unranked);
+	graph->unreached = unranked;
+	for (unsigned node = 0; node < graph->count; node++)
+		rank_from(graph, node, tried, stack, &unranked);
+}
+
+/* DWARF lists the parts of a function, the one with the entry first. */
+static GArray *parts_of(struct gp_object *object, Dwarf_Die *subprogram, struct gp_graph *graph)
+{
+	GArray *parts = gp_addresses_new();
+	Dwarf_Addr base, start, end;
+
+	gp_addresses_add(parts, graph->function->address);
+	for (ptrdiff_t at = 0, first = 1;
+	     subprogram && (at = dwarf_ranges(subprogram, at, &base, &start, &end)) > 0;
+	     first = 0) {
+		struct gp_function *part = gp_function_at(object, start);
+
+		if (part)
+			gp_addresses_add(parts, part->address);
+		if (part && first)
+			graph->function = part;
+	}
+	gp_addresses_sort(parts);
+	return parts;
+}
+
+const struct gp_graph *gp_graph_at(struct gp_object *object, uint64_t address)
+{
+	struct gp_function *function = gp_function_at(object, address);
+	g_autoptr(GArray) parts = NULL;
+	struct gp_graph *graph = object->graph;
+	Dwarf_Die subprogram;
+
+	if (!function || !gp_object_is_code(object, address))
+		return NULL;
+	if (graph && gp_graph_node(graph, address) != GP_NO_NODE)
+		return graph;
+	g_clear_pointer(&object->graph, gp_graph_free);
+	graph = g_new0(struct gp_graph, 1);
+	graph->function = function;
+	graph->whole = true;
+	graph->bodies = g_ptr_array_new_with_free_func((GDestroyNotify)gp_body_free);
+	parts = parts_of(
+		object, gp_subprogram_at(object, address, &subprogram) ? &subprogram : NULL, graph);
+	add_nodes(object, graph, parts);
+	graph->entry = gp_graph_node(graph, graph->function->address);
+	if (graph->entry == GP_NO_NODE) {
+		gp_graph_free(graph);
+		return NULL;
+	}
+	add_edges(graph);
+	rank_nodes(graph);
+	return object->graph = graph;
+}

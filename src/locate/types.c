@@ -1,0 +1,310 @@
+/* A function's parameters, by DWARF: their types, and where their values are. */
+#include "locate/locate.h"
+#include "symbols/dies.h"
+
+#include <dwarf.h>
+
+enum class {
+	NOTHING,
+	INTEGER,
+	FLOATING,
+	AGGREGATE /* its registers depend on too much, so what follows it is not known */
+};
+
+struct parameters {
+	Dwarf_Die dies[GP_ARGUMENTS]; /* an `addr` of NULL: the hidden pointer to the result */
+	struct gp_type types[GP_ARGUMENTS];
+	unsigned count;
+	bool complete;
+};
+
+static Dwarf_Word number_of(Dwarf_Die *die, unsigned name)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Word number;
+
+	return dwarf_formudata(dwarf_attr_integrate(die, name, &attribute), &number) ? 0 : number;
+}
+
+static bool type_of(Dwarf_Die *die, Dwarf_Die *type)
+{
+	Dwarf_Attribute attribute;
+
+	return dwarf_formref_die(dwarf_attr_integrate(die, DW_AT_type, &attribute), type) &&
+	       !dwarf_peel_type(type, type);
+}
+
+static enum class classify(Dwarf_Die *die, struct gp_type *out) {
+	Dwarf_Die type,
+	underlying; Dwarf_Word size,
+	encoding;
+
+		if (!type_of(die, &type)) return NOTHING;
+		if (dwarf_tag(&type) == DW_TAG_enumeration_type && type_of(&type, &underlying))
+			type = underlying;
+		size = number_of(&type, DW_AT_byte_size);
+		encoding = number_of(&type, DW_AT_encoding); switch (dwarf_tag(&type)){
+			case DW_TAG_pointer_type : case DW_TAG_reference_type : case
+			DW_TAG_rvalue_reference_type : *out =
+				(struct gp_type){ .size = 8, .is_pointer = true };
+			return INTEGER;
+			case DW_TAG_base_type : case DW_TAG_enumeration_type :
+				if (encoding == DW_ATE_float ||
+				    encoding == DW_ATE_complex_float) return FLOATING;
+			if (!size || size > 8) return AGGREGATE;
+			*out = (struct gp_type){ size, encoding == DW_ATE_signed ||
+							       encoding == DW_ATE_signed_char };
+			return INTEGER;
+			default : return AGGREGATE;
+}
+}
+
+/* The entry that has the parameters as the source has them. */
+static Dwarf_Die declared(Dwarf_Die function)
+{
+	for (int steps = 0;
+	     steps < 4 && gp_die_follow(&function, DW_AT_abstract_origin, &function);)
+		steps++;
+	return function;
+}
+
+/* On x86-64 a result that does not fit in registers takes the first argument. False: not known. */
+static bool add_hidden_pointer(struct gp_object *object, Dwarf_Die *function,
+			       struct parameters *out)
+{
+	struct gp_type unused;
+	Dwarf_Die type, unit;
+
+	if (object->isa != &gp_isa_x86_64 || classify(function, &unused) != AGGREGATE ||
+	    !type_of(function, &type))
+		return true;
+	if (number_of(&type, DW_AT_byte_size) <= 16)
+		return dwarf_diecu(function, &unit, NULL, NULL) && gp_unit_is_c(&unit);
+	out->types[out->count++] = (struct gp_type){ .size = 8, .is_pointer = true };
+	return true;
+}
+
+static struct parameters parameters_of(struct gp_object *object, Dwarf_Die *concrete)
+{
+	Dwarf_Die function = declared(*concrete), child;
+	struct parameters out = { 0 };
+
+	if (!add_hidden_pointer(object, &function, &out))
+		return out;
+	for (int end = dwarf_child(&function, &child); !end;
+	     end = dwarf_siblingof(&child, &child)) {
+		int tag = dwarf_tag(&child);
+		enum class class;
+
+		if (tag == DW_TAG_unspecified_parameters || tag == DW_TAG_GNU_formal_parameter_pack)
+			return out;
+		/* Go lists results as parameters, and GCC a destructor's flag that is never passed.
+		 */
+		if (tag != DW_TAG_formal_parameter ||
+		    gp_die_flag(&child, DW_AT_variable_parameter) ||
+		    !g_strcmp0(dwarf_diename(&child), "__in_chrg"))
+			continue;
+		if (out.count == GP_ARGUMENTS)
+			break;
+		class = classify(&child, &out.types[out.count]);
+		if (class == INTEGER)
+			out.dies[out.count++] = child;
+		else if (class != FLOATING)
+			return out;
+	}
+	/* Assembly, and debug information without types, list no parameters at all. */
+	out.complete = out.count || gp_die_flag(&function, DW_AT_prototyped);
+	return out;
+}
+
+static enum class classify_result(Dwarf_Die *concrete, bool is_go, struct gp_type *out) {
+	Dwarf_Die function = declared(*concrete),
+	child;
+
+		for (int end = dwarf_child(&function, &child); is_go && !end;
+		     end = dwarf_siblingof(
+			     &child,
+			     &child)) if (gp_die_flag(&child,
+						      DW_AT_variable_parameter)) return classify(&child,
+												 out);
+		return classify(&function, out);
+}
+
+static bool signature_of(struct gp_object *object, const struct gp_copy *copy,
+			 struct gp_signature *out)
+{
+	struct parameters parameters;
+	Dwarf_Die function;
+
+	if (copy->instance)
+		function = *gp_inlined_die(object, copy->instance - 1);
+	else if (!copy->sites->len ||
+		 g_array_index(copy->sites, struct gp_site, 0).role != GP_SITE_ENTER ||
+		 !gp_subprogram_at(object, copy->address, &function))
+		return false;
+	parameters = parameters_of(object, &function);
+	*out = (struct gp_signature){ .n_arguments =
+					      parameters.complete ? (int)parameters.count : -1 };
+	memcpy(out->arguments, parameters.types, sizeof(out->arguments));
+	switch (classify_result(&function, copy->go, &out->result)) {
+	case NOTHING:
+		out->returns_nothing = parameters.complete && !copy->go;
+		break;
+	case FLOATING:
+		out->returns_floating = true;
+		break;
+	default:
+		break;
+	}
+	return true;
+}
+
+static bool types_differ(struct gp_type a, struct gp_type b)
+{
+	return a.size != b.size || a.is_signed != b.is_signed;
+}
+
+/* Overloads, instances of a template and static functions share a name, but not their types. */
+static void compare_signatures(struct gp_signature *first, const struct gp_signature *other)
+{
+	bool both_whole = first->n_arguments >= 0 && other->n_arguments >= 0;
+
+	for (unsigned i = 0; i < GP_ARGUMENTS; i++)
+		if ((both_whole || (first->arguments[i].size && other->arguments[i].size)) &&
+		    types_differ(first->arguments[i], other->arguments[i]))
+			first->mixed_arguments |= 1U << i;
+	if ((both_whole || (first->result.size && other->result.size)) &&
+	    types_differ(first->result, other->result))
+		first->mixed_result = true;
+}
+
+bool gp_locate_signature(struct gp_object *object, const struct gp_match *match,
+			 struct gp_signature *out)
+{
+	struct gp_signature other;
+
+	if (!match->copies->len || !signature_of(object, match->copies->pdata[0], out))
+		return false;
+	for (unsigned i = 1; i < match->copies->len; i++)
+		if (signature_of(object, match->copies->pdata[i], &other))
+			compare_signatures(out, &other);
+	return true;
+}
+
+static bool frame_base(struct gp_object *object, uint64_t address, struct gp_operand *out)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Die function;
+	Dwarf_Op *operations;
+	size_t count;
+
+	if (!gp_subprogram_at(object, address, &function) ||
+	    dwarf_getlocation_addr(dwarf_attr(&function, DW_AT_frame_base, &attribute), address,
+				   &operations, &count, 1) != 1 ||
+	    count != 1)
+		return false;
+	if (operations->atom == DW_OP_call_frame_cfa)
+		return gp_object_cfa(object, address, &out->reg, &out->offset);
+	out->reg = operations->atom - DW_OP_reg0;
+	return operations->atom >= DW_OP_reg0 && operations->atom <= DW_OP_reg31;
+}
+
+/* The kind of operand that a one-step expression gives. */
+static unsigned read_operation(struct gp_object *object, const Dwarf_Op *operation, bool is_value,
+			       uint64_t address, struct gp_operand *out)
+{
+	unsigned atom = operation->atom;
+
+	if (atom >= DW_OP_reg0 && atom <= DW_OP_reg31) {
+		out->reg = atom - DW_OP_reg0;
+		return GP_OPERAND_REGISTER;
+	}
+	if ((atom >= DW_OP_lit0 && atom <= DW_OP_lit31) ||
+	    (atom >= DW_OP_const1u && atom <= DW_OP_consts)) {
+		out->offset = atom >= DW_OP_lit0 ? atom - DW_OP_lit0 : (int64_t)operation->number;
+		return is_value ? GP_OPERAND_CONSTANT : GP_OPERAND_NONE;
+	}
+	if (atom >= DW_OP_breg0 && atom <= DW_OP_breg31) {
+		out->reg = atom - DW_OP_breg0;
+	} else if (atom == DW_OP_addr) {
+		out->reg = GP_REGISTER_SITE;
+		out->offset = (int64_t)-address;
+	} else if (atom != DW_OP_fbreg || !frame_base(object, address, out)) {
+		return GP_OPERAND_NONE;
+	}
+	out->offset = (int64_t)(out->offset + operation->number);
+	return is_value ? GP_OPERAND_REGISTER : GP_OPERAND_MEMORY;
+}
+
+/* `parameter` is the declared one; the function's own entry for it has the location. */
+static struct gp_operand operand_of(struct gp_object *object, Dwarf_Die *function,
+				    const Dwarf_Die *parameter, struct gp_type type,
+				    uint64_t address)
+{
+	struct gp_operand operand = { .size = type.size, .is_signed = type.is_signed };
+	Dwarf_Attribute attribute;
+	Dwarf_Op *operations;
+	Dwarf_Die child;
+	size_t count;
+	int end;
+
+	for (end = dwarf_child(function, &child); !end && declared(child).addr != parameter->addr;)
+		end = dwarf_siblingof(&child, &child);
+	if (end)
+		return operand;
+	if (dwarf_attr(&child, DW_AT_const_value, &attribute)) {
+		/* The fixed-size forms hold bits; the operand's own size and sign then apply. */
+		if (!dwarf_formudata(&attribute, (Dwarf_Word *)&operand.offset))
+			operand.kind = GP_OPERAND_CONSTANT;
+	} else if (dwarf_getlocation_addr(dwarf_attr(&child, DW_AT_location, &attribute), address,
+					  &operations, &count, 1) == 1 &&
+		   (count == 1 || (count == 2 && operations[1].atom == DW_OP_stack_value))) {
+		operand.kind = read_operation(object, operations, count == 2, address, &operand);
+	}
+	if (operand.reg != GP_REGISTER_SITE && operand.reg >= object->isa->registers)
+		operand.kind = GP_OPERAND_NONE;
+	return operand;
+}
+
+void gp_inlined_arguments(struct gp_object *object, Dwarf_Die *copy, struct gp_site *site)
+{
+	struct parameters parameters = parameters_of(object, copy);
+
+	for (unsigned i = 0; i < parameters.count; i++)
+		if (parameters.dies[i].addr)
+			site->arguments[i] = operand_of(object, copy, &parameters.dies[i],
+							parameters.types[i], site->address);
+}
+
+static bool is_passed_in(const struct gp_isa *isa, const struct gp_operand *operand)
+{
+	return operand->kind == GP_OPERAND_CONSTANT ||
+	       (operand->kind == GP_OPERAND_REGISTER &&
+		(operand->reg == GP_REGISTER_SITE ||
+		 memchr(isa->arguments, operand->reg, GP_ARGUMENTS)));
+}
+
+void gp_correct_arguments(struct gp_object *object, const struct gp_function *function,
+			  struct gp_site *site)
+{
+	bool changed = function->symbol && gp_symbol_is_clone(function->symbol);
+	struct gp_site described = { .address = function->address };
+	struct parameters parameters = { 0 };
+	Dwarf_Die die;
+
+	if (gp_subprogram_at(object, function->address, &die) &&
+	    (changed || !gp_die_flag(&die, DW_AT_external))) {
+		parameters = parameters_of(object, &die);
+		gp_inlined_arguments(object, &die, &described);
+	}
+	/* LLVM drops a static function's unused and constant parameters, and keeps its name. */
+	for (unsigned i = 0; i < parameters.count; i++)
+		changed |= parameters.dies[i].addr &&
+			   (described.arguments[i].kind == GP_OPERAND_CONSTANT ||
+			    (is_passed_in(object->isa, &described.arguments[i]) &&
+			     described.arguments[i].reg != site->arguments[i].reg));
+	for (unsigned i = 0; changed && i < GP_ARGUMENTS; i++)
+		site->arguments[i] = is_passed_in(object->isa, &described.arguments[i])
+					     ? described.arguments[i]
+					     : (struct gp_operand){ 0 };
+}

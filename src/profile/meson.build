@@ -1,0 +1,6 @@
+lib_sources += files(
+  'keyset.c',
+  'profile.c',
+  'rows.c',
+  'tree.c',
+)

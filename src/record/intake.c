@@ -1,0 +1,377 @@
+/* Takes the kernel's records, in order of time: follows the target's threads, and places samples.
+ */
+#include "record/readings.h"
+
+#include "record/kernel_text.h"
+#include "record/synthesize.h"
+
+#include <string.h>
+
+#define NS_PER_S 1000000000
+
+struct waiting_mark {
+	uint32_t tid;
+	struct gp_mark mark;
+};
+
+struct cpu {
+	unsigned count;
+	struct waiting_mark marks[GP_MARKS_IN_HAND]; /* the newest last */
+};
+
+struct gp_intake {
+	GArray *cpus; /* struct cpu */
+	struct gp_kernel_text *kernel;
+	uint64_t chain[GP_MAX_STACK], registers[64];
+	uint8_t payload[GP_MARK_PAYLOAD];
+};
+
+struct gp_intake *gp_intake_new(bool reads_kernel_now)
+{
+	struct gp_intake *intake = g_new0(struct gp_intake, 1);
+
+	intake->cpus = g_array_new(false, true, sizeof(struct cpu));
+	intake->kernel = reads_kernel_now ? gp_kernel_text_new() : NULL;
+	return intake;
+}
+
+void gp_intake_free(struct gp_intake *intake)
+{
+	if (!intake)
+		return;
+	gp_kernel_text_free(intake->kernel);
+	g_array_unref(intake->cpus);
+	g_free(intake);
+}
+
+static struct cpu *cpu_at(struct gp_intake *intake, unsigned number)
+{
+	if (number >= intake->cpus->len)
+		g_array_set_size(intake->cpus, number + 1);
+	return &g_array_index(intake->cpus, struct cpu, number);
+}
+
+/* Returns how many bytes of the payload it was, or 0 if it is none. */
+static size_t read_mark(const struct gp_perf_sample *sample, struct gp_mark *mark)
+{
+	if (sample->raw_size < GP_MARK_HEAD)
+		return 0;
+	memcpy(mark, sample->raw, GP_MARK_HEAD);
+
+	size_t size = GP_MARK_HEAD + mark->n_spans * sizeof(*mark->spans);
+
+	if (size > sizeof(*mark) || size + mark->payload_size > sample->raw_size)
+		return 0;
+	memcpy(mark, sample->raw, size);
+	return size;
+}
+
+static void keep_mark(struct gp_intake *intake, const struct gp_perf_sample *sample)
+{
+	struct cpu *cpu = cpu_at(intake, sample->cpu);
+
+	/* The oldest then belongs to a sample that was lost, or that --filter turned down. */
+	if (cpu->count == GP_MARKS_IN_HAND)
+		memmove(cpu->marks, cpu->marks + 1, --cpu->count * sizeof(*cpu->marks));
+	cpu->marks[cpu->count].tid = sample->tid;
+	if (read_mark(sample, &cpu->marks[cpu->count].mark))
+		cpu->count++;
+}
+
+static const struct gp_mark *claim_mark(struct gp_intake *intake,
+					const struct gp_perf_sample *sample)
+{
+	struct cpu *cpu = cpu_at(intake, sample->cpu);
+
+	if (!cpu->count || cpu->marks[--cpu->count].tid != sample->tid)
+		return NULL;
+	return &cpu->marks[cpu->count].mark;
+}
+
+static struct gp_kernel_place place_in_kernel(struct gp_intake *intake,
+					      const struct gp_perf_sample *sample)
+{
+	const uint64_t *chain = (const uint64_t *)sample->callchain.at;
+	size_t end = 1;
+
+	if (gp_in_user_code(sample))
+		return (struct gp_kernel_place){ GP_CONTEXT_TASK };
+	if (!sample->callchain.count || chain[0] != PERF_CONTEXT_KERNEL)
+		return (struct gp_kernel_place){ GP_CONTEXTS };
+	while (end < sample->callchain.count && chain[end] < PERF_CONTEXT_MAX)
+		end++;
+	if (!intake->kernel)
+		intake->kernel = gp_kernel_text_new();
+	return gp_kernel_text_place(intake->kernel, chain + 1, end - 1);
+}
+
+static enum gp_context context_of_mark(const struct gp_mark *mark, const struct gp_event *event)
+{
+	if (mark->in_hardirq && !gp_samples_by_hardirq(event))
+		return GP_CONTEXT_HARDIRQ;
+	return mark->in_softirq ? GP_CONTEXT_SOFTIRQ : GP_CONTEXT_TASK;
+}
+
+/* The probed instruction has not run yet, though its breakpoint has moved the thread past it. */
+static void step_back(struct gp_intake *intake, struct gp_perf_regs *regs)
+{
+	uint64_t ip_bit = 1ull << gp_registers_native()->ip;
+
+	if (!regs->abi || !(regs->mask & ip_bit))
+		return;
+	memcpy(intake->registers, regs->values.at, 8ul * regs->values.count);
+	intake->registers[__builtin_popcountll(regs->mask & (ip_bit - 1))]--;
+	regs->values.at = (const uint8_t *)intake->registers;
+}
+
+static void place_and_hand_on(struct gp_session *session, struct gp_sampler *sampler,
+			      struct gp_tick *tick, const struct gp_mark *mark)
+{
+	const struct gp_event *event = sampler->tap->event;
+	struct gp_sample_place *placement = &tick->placement;
+
+	placement->n_spans = placement->n_returns = placement->stepped = 0;
+	if (mark)
+		gp_spans_place_by_mark(session->spans, mark, placement);
+	else if (session->sampling->gated)
+		gp_spans_place_by_time(session->spans, tick->sample.tid, tick->sample.time,
+				       placement);
+	if (session->sampling->gated && !session->sampling->keeps_all && !placement->n_spans)
+		return;
+
+	struct gp_kernel_place place = place_in_kernel(session->intake, &tick->sample);
+
+	placement->context = place.context;
+	if (mark && mark->knows_context && !gp_in_user_code(&tick->sample))
+		placement->context = context_of_mark(mark, event);
+	/* A thread is switched out as a task, whatever it was doing. */
+	if (event->kind == GP_EVENT_SWITCHES)
+		placement->context = GP_CONTEXT_TASK;
+	tick->in_probe = gp_is_in_probe(session, event, tick, mark, place.in_probe);
+	if (mark && mark->after_breakpoint && place.in_breakpoint)
+		step_back(session->intake, &tick->sample.user_regs);
+	tick->chain = session->intake->chain;
+	tick->chain_length = tick->chain_is_cut = 0;
+	gp_sampler_tick(session, sampler, tick);
+}
+
+/* A tracepoint's marks come for every hit, so its period is kept here. Returns it, or 0. */
+static uint64_t thin_out(struct gp_sampler *sampler, uint64_t time_ns)
+{
+	const struct perf_event_attr *rate = &sampler->rate;
+	uint64_t period = ++sampler->unsampled;
+
+	if (rate->freq ? time_ns - sampler->last_ns < NS_PER_S / rate->sample_freq
+		       : period < rate->sample_period)
+		return 0;
+	sampler->unsampled = 0;
+	sampler->last_ns = time_ns;
+	return period;
+}
+
+static void take_carried(struct gp_session *session, struct gp_sampler *sampler,
+			 struct gp_tick *tick)
+{
+	struct gp_perf_sample *sample = &tick->sample;
+	/* The kernel fills these in only after the program has run. */
+	struct {
+		uint16_t type;
+		uint8_t flags, preempt_count;
+		uint32_t tid;
+	} common = { gp_event_part(sampler->tap->event, 0)->attr.config, .tid = sample->tid };
+	uint8_t *payload = session->intake->payload;
+	struct gp_mark mark;
+	size_t size = read_mark(sample, &mark);
+
+	if (!size || mark.payload_size > GP_MARK_PAYLOAD)
+		return;
+	sample->period = thin_out(sampler, sample->time);
+	memcpy(payload, sample->raw + size, mark.payload_size);
+	memcpy(payload, &common, sizeof(common));
+	sample->raw = payload;
+	sample->raw_size = mark.payload_size;
+	if (sample->period)
+		place_and_hand_on(session, sampler, tick, &mark);
+}
+
+static bool is_target(const struct gp_session *session, uint32_t tid)
+{
+	return session->plan->target.machine ||
+	       g_hash_table_contains(session->threads, GUINT_TO_POINTER(tid));
+}
+
+static void take_sample(struct gp_session *session, const struct perf_event_header *record)
+{
+	const struct gp_sample_head *head = (const void *)record;
+	const struct gp_tap_stream *stream = gp_taps_stream(session->taps, head->id);
+	const struct gp_mark *mark = NULL;
+	struct gp_tick tick;
+
+	if (!stream ||
+	    !gp_perf_sample_parse(&stream->tap->attr, record, record->size, false, &tick.sample))
+		return;
+	tick.tap = stream->tap;
+	if (tick.tap == session->marks) {
+		keep_mark(session->intake, &tick.sample);
+		return;
+	}
+
+	struct gp_sampler *sampler = tick.tap->owner;
+
+	if (!sampler->feeds->len)
+		return;
+
+	struct gp_feed *first = sampler->feeds->pdata[0];
+
+	if (first->readings && !gp_readings_take(first->readings, &tick))
+		return;
+	if (gp_filter_of(session) && !sampler->carrier) {
+		mark = claim_mark(session->intake, &tick.sample);
+		first->dropped += !mark;
+		if (!mark || (!mark->wanted && !session->sampling->keeps_all))
+			return;
+	}
+	if ((tick.tap->every_task && !is_target(session, head->tid)) ||
+	    (first->subscription->off_cpu && !head->tid))
+		return;
+	if (sampler->carrier)
+		take_carried(session, sampler, &tick);
+	else
+		place_and_hand_on(session, sampler, &tick, mark);
+}
+
+/* A user who may not sample the kernel gets no sample at a switch, only the record of it. */
+static void sleep_without_stack(struct gp_session *session, const struct gp_trailer *trailer)
+{
+	for (unsigned i = 0; session->enabled && i < session->feeds->len; i++) {
+		const struct gp_feed *feed = session->feeds->pdata[i];
+		struct gp_tick tick = {
+			.sample = { .misc = PERF_RECORD_MISC_KERNEL,
+				    .pid = trailer->pid,
+				    .tid = trailer->tid,
+				    .cpu = trailer->cpu,
+				    .time = trailer->time },
+			.tap = feed->sampler->tap,
+		};
+
+		if (feed->subscription->off_cpu && feed->subscription->event->user_only &&
+		    !feed->removed)
+			place_and_hand_on(session, feed->sampler, &tick, NULL);
+	}
+}
+
+static void take_switch(struct gp_session *session, const struct perf_event_header *record)
+{
+	const struct gp_trailer *trailer = gp_trailer_of(record);
+
+	if (!trailer->tid)
+		return;
+	if (record->misc & PERF_RECORD_MISC_SWITCH_OUT)
+		sleep_without_stack(session, trailer);
+	else
+		gp_keeper_wake(session->keeper, trailer->tid, trailer->time);
+}
+
+static struct gp_thread *add_thread(struct gp_session *session, uint32_t pid, uint32_t tid)
+{
+	struct gp_thread *thread = g_new0(struct gp_thread, 1);
+
+	thread->pid = pid;
+	g_hash_table_insert(session->threads, GUINT_TO_POINTER(tid), thread);
+	return thread;
+}
+
+static void follow_threads(struct gp_session *session, const struct perf_event_header *record)
+{
+	const struct gp_task_record *task = (const void *)record;
+	const struct gp_comm_record *comm = (const void *)record;
+
+	if (record->type == PERF_RECORD_COMM) {
+		struct gp_thread *thread = add_thread(session, comm->pid, comm->tid);
+
+		g_strlcpy(thread->name, comm->comm, sizeof(thread->name));
+	} else if (record->type == PERF_RECORD_FORK && session->plan->target.inherit) {
+		struct gp_thread *thread = add_thread(session, task->pid, task->tid);
+		const struct gp_thread *parent =
+			g_hash_table_lookup(session->threads, GUINT_TO_POINTER(task->parent_tid));
+
+		if (parent && parent != thread)
+			memcpy(thread->name, parent->name, sizeof(thread->name));
+	} else if (record->type == PERF_RECORD_EXIT) {
+		g_hash_table_remove(session->threads, GUINT_TO_POINTER(task->tid));
+		if (!gp_filter_of(session))
+			gp_spans_cut_short(session->spans, task->tid, gp_trailer_of(record)->time);
+		for (unsigned i = 0; i < session->samplers->len; i++)
+			gp_sampler_forget_thread(session->samplers->pdata[i], task->tid);
+	}
+}
+
+/* These name their event in their body too. */
+static void take_trouble(struct gp_session *session, const struct perf_event_header *record)
+{
+	const struct gp_tap_stream *stream =
+		gp_taps_stream(session->taps, gp_trailer_of(record)->id);
+	struct gp_sampler *sampler = stream ? stream->tap->owner : NULL;
+	const struct gp_feed *feed = sampler && sampler->feeds->len ? sampler->feeds->pdata[0]
+								    : session->feeds->pdata[0];
+	struct gp_journal *journal = session->journal;
+	uint64_t id = gp_journal_id(journal, feed->event);
+	size_t start = journal->pending->len;
+
+	gp_journal_copy(journal, record, id);
+
+	uint64_t *body = (uint64_t *)(journal->pending->data + start + sizeof(*record));
+
+	if (record->type == PERF_RECORD_LOST) {
+		body[0] = id;
+		/* At least so many were samples. The recording's end makes up the rest. */
+		body[1] /= 1 + session->descriptions;
+		session->lost += body[1];
+		journal->summary.lost += body[1];
+	} else if (record->type == PERF_RECORD_LOST_SAMPLES) {
+		journal->summary.lost += body[0];
+	} else {
+		body[1] = body[2] = id;
+		journal->summary.throttled += record->type == PERF_RECORD_THROTTLE;
+		if (sampler)
+			sampler->throttled = true;
+	}
+}
+
+static void take_sideband(struct gp_session *session, const struct perf_event_header *record)
+{
+	const struct gp_mmap2_record *map = (const void *)record;
+
+	follow_threads(session, record);
+	gp_tasks_apply(session->tasks, record, record->size, false);
+	if (record->type == PERF_RECORD_MMAP2 && record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID)
+		gp_journal_build_id(session->journal, PERF_RECORD_MISC_USER, map->path,
+				    map->build_id, map->build_id_size);
+	gp_journal_copy(session->journal, record, gp_journal_id(session->journal, 0));
+}
+
+void gp_intake_record(void *session, const struct perf_event_header *record)
+{
+	switch (record->type) {
+	case PERF_RECORD_SAMPLE:
+		take_sample(session, record);
+		break;
+	case PERF_RECORD_AUX:
+		gp_take_trace(session, record);
+		break;
+	case PERF_RECORD_ITRACE_START:
+		break;
+	case PERF_RECORD_SWITCH:
+	case PERF_RECORD_SWITCH_CPU_WIDE:
+		take_switch(session, record);
+		break;
+	case PERF_RECORD_LOST:
+	case PERF_RECORD_LOST_SAMPLES:
+	case PERF_RECORD_THROTTLE:
+	case PERF_RECORD_UNTHROTTLE:
+		take_trouble(session, record);
+		break;
+	default:
+		take_sideband(session, record);
+	}
+}

@@ -1,0 +1,336 @@
+/* Starting, draining, changing and ending the sampling of one plan. */
+#include "record/session.h"
+
+#include "base/clock.h"
+#include "record/synthesize.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#define SLOW_RATE 4000 /* samples a second */
+#define ALL_RINGS_BYTES (256u << 20)
+#define LEAST_RING_BYTES (512u << 10)
+
+static bool is_slow(const struct gp_subscription *s)
+{
+	if (s->event->kind == GP_EVENT_CLOCK)
+		return s->period >= 1000000000 / SLOW_RATE;
+	return s->frequency && s->frequency <= SLOW_RATE;
+}
+
+/* A steady rate gets room for a tenth of a second. Occurrences come in bursts. */
+static size_t ring_bytes_for(const struct gp_subscription *s)
+{
+	bool bursts =
+		s->period && !s->off_cpu &&
+		(s->event->kind == GP_EVENT_SOFTWARE || s->event->kind == GP_EVENT_TRACEPOINT);
+
+	if (s->stack_bytes)
+		return bursts ? 64u << 20 : 16u << 20;
+	return is_slow(s) ? 1u << 20 : 8u << 20;
+}
+
+/* Whether samples in the kernel could fill a ring while its symbols are being read. */
+static bool cannot_wait(const struct gp_sampling *sampling)
+{
+	for (unsigned i = 0; i < sampling->subscriptions->len; i++) {
+		const struct gp_subscription *s = sampling->subscriptions->pdata[i];
+
+		if ((s->stack_bytes || !is_slow(s)) &&
+		    !gp_event_part(s->event, 0)->attr.exclude_kernel)
+			return true;
+	}
+	return false;
+}
+
+static struct gp_taps_options choose_rings(const struct gp_sampling *sampling)
+{
+	struct gp_taps_options options = { .ring_may_shrink = !sampling->ring_bytes };
+
+	options.data_maps = sampling->data_maps;
+	for (unsigned i = 0; i < sampling->subscriptions->len; i++) {
+		const struct gp_subscription *s = sampling->subscriptions->pdata[i];
+
+		if (i == 0)
+			options.event_name = s->event->name;
+		options.switches |= s->off_cpu;
+		options.ring_bytes = MAX(options.ring_bytes, ring_bytes_for(s));
+	}
+	while (options.ring_bytes > LEAST_RING_BYTES &&
+	       options.ring_bytes * sampling->plan->target.cpus->len > ALL_RINGS_BYTES)
+		options.ring_bytes /= 2;
+	if (sampling->ring_bytes)
+		options.ring_bytes = sampling->ring_bytes;
+	return options;
+}
+
+static bool names_tasks(const struct gp_target *target)
+{
+	return (target->pids && target->pids->len) || (target->tids && target->tids->len);
+}
+
+/* The threads to open events on; NULL for the machine. */
+static GArray *first_tasks(const struct gp_target *target, pid_t child)
+{
+	if (target->machine && !names_tasks(target))
+		return NULL;
+
+	GArray *tasks = g_array_new(false, false, sizeof(pid_t));
+
+	for (unsigned i = 0; target->pids && i < target->pids->len; i++) {
+		g_autofree char *folder =
+			g_strdup_printf("/proc/%d/task", g_array_index(target->pids, pid_t, i));
+
+		gp_list_tasks(folder, tasks);
+	}
+	if (target->tids)
+		g_array_append_vals(tasks, target->tids->data, target->tids->len);
+	if (child && !names_tasks(target))
+		g_array_append_val(tasks, child);
+	return tasks;
+}
+
+static GArray *live_tasks(const struct gp_session *session)
+{
+	const struct gp_target *target = &session->plan->target;
+	GHashTableIter next;
+	void *key;
+
+	if (target->machine && !names_tasks(target))
+		return NULL;
+
+	GArray *tasks = g_array_new(false, false, sizeof(pid_t));
+
+	g_hash_table_iter_init(&next, session->threads);
+	while (g_hash_table_iter_next(&next, &key, NULL)) {
+		pid_t tid = GPOINTER_TO_INT(key);
+
+		g_array_append_val(tasks, tid);
+	}
+	return tasks;
+}
+
+static void synthesize(struct gp_session *session, bool running)
+{
+	const struct gp_target *target = &session->plan->target;
+	g_autoptr(gp_objects) objects = gp_objects_new();
+	struct gp_synthesis synthesis = { objects, session->sampling->data_maps, gp_intake_record,
+					  session };
+
+	if (!session->resumed)
+		gp_synthesize_kernel(&synthesis);
+	if (running && !names_tasks(target))
+		gp_synthesize_machine(&synthesis);
+	for (unsigned i = 0; target->pids && i < target->pids->len; i++)
+		gp_synthesize_process(&synthesis, g_array_index(target->pids, pid_t, i), 0);
+	for (unsigned i = 0; target->tids && i < target->tids->len; i++) {
+		pid_t tid = g_array_index(target->tids, pid_t, i);
+
+		gp_synthesize_process(&synthesis, gp_process_of(tid), tid);
+	}
+}
+
+static void pass_on_notices(struct gp_session *session)
+{
+	const GPtrArray *notices = session->sampling->notices;
+
+	for (unsigned i = 0; i < notices->len; i++)
+		gp_journal_notice(session->journal, "%s", (const char *)notices->pdata[i]);
+}
+
+/* The plan tells of any other event. A clock still counts the kernel, and only its samples do not.
+ */
+static void tell_if_kernel_is_barred(struct gp_session *session, const struct gp_event *event)
+{
+	struct perf_event_attr attr = gp_event_part(event, 0)->attr;
+
+	if (event->kind != GP_EVENT_CLOCK || !attr.exclude_kernel)
+		return;
+	attr.size = sizeof(attr);
+	attr.disabled = 1;
+	attr.exclude_kernel = 0;
+
+	int fd = gp_perf_open(&attr, 0, -1, -1, 0);
+
+	if (fd >= 0)
+		close(fd);
+	else if (fd == -EACCES)
+		gp_journal_notice(session->journal,
+				  "%s: only user code is sampled; the kernel takes root, "
+				  "CAP_PERFMON or kernel.perf_event_paranoid below 2",
+				  event->name);
+}
+
+struct gp_error *gp_session_start(struct gp_session *session, pid_t child, const char *folder)
+{
+	const struct gp_target *target = &session->plan->target;
+	const GPtrArray *subscriptions = session->sampling->subscriptions;
+	struct gp_taps_options options = choose_rings(session->sampling);
+	g_autoptr(GArray) tasks = first_tasks(target, child);
+	bool on_exec = tasks && child && !names_tasks(target);
+	struct gp_feed *feed;
+
+	session->enabled = !session->plan->starts_disabled;
+	session->feeds = g_ptr_array_new_with_free_func(gp_feed_free);
+	session->samplers = g_ptr_array_new_with_free_func(gp_sampler_free);
+	session->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	session->tasks = gp_tasks_new(true);
+	session->intake = gp_intake_new(cannot_wait(session->sampling));
+	gp_keeper_new(session, folder);
+	for (unsigned i = 0; i < subscriptions->len; i++) {
+		GP_TRY(gp_feed_new(session, subscriptions->pdata[i], &feed));
+		tell_if_kernel_is_barred(session, feed->subscription->event);
+	}
+	gp_keeper_name_gates(session->keeper);
+	pass_on_notices(session);
+
+	GP_TRY(gp_taps_new(target, tasks, on_exec, &options, &session->taps));
+	/* After the rings, so that no map is missed; before the samplers, which would fill them. */
+	synthesize(session, !on_exec);
+	for (unsigned i = 0; i < session->samplers->len; i++)
+		GP_TRY(gp_sampler_program(session, session->samplers->pdata[i], tasks, on_exec));
+	return NULL;
+}
+
+void gp_session_enable(struct gp_session *session, bool on)
+{
+	session->enabled = on;
+	for (unsigned i = 0; i < session->samplers->len; i++)
+		gp_sampler_enable(session->samplers->pdata[i], on);
+}
+
+/* At the end of a round, readers take all that came before the last one to be complete. */
+static void end_round(struct gp_session *session, uint64_t until_ns)
+{
+	struct gp_journal *journal = session->journal;
+
+	/* A trace's samples are known only long after they were taken. */
+	for (unsigned i = 0; i < session->feeds->len; i++)
+		if (((struct gp_feed *)session->feeds->pdata[i])->subscription->traced)
+			return;
+	if (!journal->pending->len || gp_spans_held_since(session->spans) < session->round_ns)
+		return;
+	gp_journal_end(journal, gp_journal_start(journal, GP_RECORD_FINISHED_ROUND, 0));
+	session->round_ns = until_ns;
+}
+
+static void drain_until(struct gp_session *session, uint64_t until_ns)
+{
+	gp_taps_drain(session->taps, until_ns, gp_intake_record, session);
+	gp_spans_advance(session->spans, until_ns);
+	end_round(session, until_ns);
+	gp_session_fail(session, gp_journal_flush(session->journal, true));
+}
+
+struct gp_error *gp_session_drain(struct gp_session *session)
+{
+	/* First, so that the engine has then told of every span that a sample before it is in. */
+	uint64_t until_ns = gp_now_ns();
+
+	if (session->engine)
+		GP_TRY(session->engine->ops->service(session->engine));
+	drain_until(session, until_ns);
+	return NULL;
+}
+
+static struct gp_feed *feed_named(const struct gp_session *session, const char *name)
+{
+	for (unsigned i = 0; i < session->feeds->len; i++) {
+		struct gp_feed *feed = session->feeds->pdata[i];
+
+		if (!feed->removed && !strcmp(feed->subscription->event->name, name))
+			return feed;
+	}
+	return NULL;
+}
+
+static struct gp_error *reprogram(struct gp_session *session, struct gp_sampler *sampler)
+{
+	g_autoptr(GArray) tasks = live_tasks(session);
+
+	return gp_sampler_program(session, sampler, tasks, false);
+}
+
+static struct gp_error *subscribe(struct gp_session *session, struct gp_subscription *subscription,
+				  struct gp_feed **feed)
+{
+	const struct gp_event *event = subscription->event;
+	bool gate_known = !event->gate;
+
+	if (feed_named(session, event->name))
+		return gp_error_new(GP_ERROR_USAGE, "give it another with name=",
+				    "there is already an event named '%s'", event->name);
+	for (unsigned i = 0; i < session->plan->gates->len && !gate_known; i++)
+		gate_known = !strcmp(((struct gp_gate *)session->plan->gates->pdata[i])->name,
+				     event->gate);
+	if (!gate_known)
+		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "there is no gate named '%s'",
+				    event->gate);
+	GP_TRY(gp_feed_new(session, subscription, feed));
+	(*feed)->late = true;
+	return reprogram(session, (*feed)->sampler);
+}
+
+struct gp_error *gp_session_add(struct gp_session *session, const char *text)
+{
+	struct gp_subscription *subscription;
+	struct gp_feed *feed = NULL;
+
+	GP_TRY(gp_session_drain(session));
+	GP_TRY(gp_sampling_add(session->sampling, text, &subscription));
+
+	struct gp_error *error = subscribe(session, subscription, &feed);
+
+	subscription->ended = error;
+	if (error && feed)
+		gp_feed_remove(feed);
+	pass_on_notices(session);
+	return error;
+}
+
+struct gp_error *gp_session_remove(struct gp_session *session, const char *name)
+{
+	struct gp_feed *feed = feed_named(session, name);
+
+	if (!feed)
+		return gp_error_new(GP_ERROR_NOT_FOUND,
+				    "use its name=, or the event as it was typed",
+				    "no event named '%s' is being sampled", name);
+	GP_TRY(gp_session_drain(session));
+	gp_feed_remove(feed);
+	feed->subscription->ended = true;
+	return reprogram(session, feed->sampler);
+}
+
+void gp_session_end(struct gp_session *session, struct gp_tally *tally)
+{
+	uint64_t end_ns = gp_now_ns();
+
+	gp_session_enable(session, false);
+	gp_taps_drain(session->taps, UINT64_MAX, gp_intake_record, session);
+	gp_keeper_wake(session->keeper, 0, end_ns);
+	gp_spans_advance(session->spans, UINT64_MAX);
+	if (!gp_filter_of(session))
+		gp_spans_cut_short(session->spans, 0, end_ns);
+	gp_spans_abandon(session->spans);
+	for (unsigned i = 0; i < session->samplers->len; i++)
+		gp_sampler_close(session->samplers->pdata[i]);
+	gp_write_totals(session, tally);
+}
+
+void gp_session_free(struct gp_session *session)
+{
+	if (!session)
+		return;
+	gp_keeper_free(session->keeper);
+	g_clear_pointer(&session->samplers, g_ptr_array_unref);
+	gp_taps_free(session->taps);
+	g_clear_pointer(&session->feeds, g_ptr_array_unref);
+	g_clear_pointer(&session->threads, g_hash_table_unref);
+	g_clear_pointer(&session->tasks, gp_tasks_free);
+	gp_intake_free(session->intake);
+	gp_sampling_free(session->sampling);
+	gp_error_free(session->failure);
+	g_free(session);
+}

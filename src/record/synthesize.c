@@ -1,0 +1,219 @@
+#include "record/synthesize.h"
+
+#include "record/kernel_text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+struct mmap_record {
+	struct perf_event_header header;
+	uint32_t pid, tid;
+	uint64_t start, length, file_offset;
+};
+
+static void emit(const struct gp_synthesis *synthesis, const void *head, size_t size,
+		 const char *text, pid_t pid, pid_t tid)
+{
+	g_autoptr(GByteArray) record = g_byte_array_new();
+	struct gp_trailer trailer = { pid, tid };
+
+	g_byte_array_append(record, head, size);
+	g_byte_array_append(record, (const void *)text, strnlen(text, PATH_MAX));
+	g_byte_array_append(record, (const void *)"", 1);
+	gp_end_record(record, 0);
+	g_byte_array_append(record, (const void *)&trailer, sizeof(trailer));
+	gp_end_record(record, 0);
+	synthesis->take(synthesis->context, (const void *)record->data);
+}
+
+static char **read_lines(const char *path)
+{
+	g_autofree char *text = NULL;
+	GPtrArray *lines = g_ptr_array_new();
+	char *rest = NULL;
+
+	if (g_file_get_contents(path, &text, NULL, NULL))
+		for (char *line = strtok_r(text, "\n", &rest); line;
+		     line = strtok_r(NULL, "\n", &rest))
+			g_ptr_array_add(lines, g_strdup(line));
+	g_ptr_array_add(lines, NULL);
+	return (char **)g_ptr_array_free(lines, false);
+}
+
+static void emit_kernel_map(const struct gp_synthesis *synthesis, uint64_t start, uint64_t end,
+			    uint64_t file_offset, const char *name)
+{
+	struct mmap_record map = { { PERF_RECORD_MMAP, PERF_RECORD_MISC_KERNEL },
+				   -1,
+				   0,
+				   start,
+				   end - start,
+				   file_offset };
+
+	emit(synthesis, &map, sizeof(map), name, -1, 0);
+}
+
+/* A line of /proc/modules: "NAME SIZE USERS NEEDED_BY STATE ADDRESS". */
+static char *parse_module(const char *line, uint64_t *start, uint64_t *size)
+{
+	g_auto(GStrv) words = g_strsplit(line, " ", 7);
+
+	if (g_strv_length(words) < 6)
+		return NULL;
+	*size = g_ascii_strtoull(words[1], NULL, 10);
+	*start = g_ascii_strtoull(words[5], NULL, 16);
+	return *start ? g_strdup_printf("[%s]", words[0]) : NULL;
+}
+
+void gp_synthesize_kernel(const struct gp_synthesis *synthesis)
+{
+	const char *symbol = NULL;
+	uint64_t text = gp_kernel_text_start(&symbol), end = UINT64_MAX, start, size;
+
+	if (!text)
+		return;
+
+	g_auto(GStrv) modules = read_lines("/proc/modules");
+	g_autofree char *name = g_strconcat("[kernel.kallsyms]", symbol, NULL);
+
+	for (char **line = modules; *line; line++) {
+		g_autofree char *module = parse_module(*line, &start, &size);
+
+		if (module && start > text)
+			end = MIN(end, start);
+	}
+	emit_kernel_map(synthesis, text, end, text, name);
+	for (char **line = modules; *line; line++) {
+		g_autofree char *module = parse_module(*line, &start, &size);
+
+		if (module)
+			emit_kernel_map(synthesis, start, start + size, 0, module);
+	}
+}
+
+/* A line of /proc/PID/maps: "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH". */
+static const char *parse_map(char *line, struct gp_mmap2_record *map)
+{
+	map->start = strtoull(line, &line, 16);
+	map->length = strtoull(line + 1, &line, 16) - map->start;
+	if (strlen(line) < 6)
+		return NULL;
+	map->protection = (line[1] == 'r' ? PROT_READ : 0) | (line[2] == 'w' ? PROT_WRITE : 0) |
+			  (line[3] == 'x' ? PROT_EXEC : 0);
+	map->flags = line[4] == 's' ? MAP_SHARED : MAP_PRIVATE;
+	map->file_offset = strtoull(line + 5, &line, 16);
+	map->major = strtoul(line, &line, 16);
+	map->minor = strtoul(line + (*line == ':'), &line, 16);
+	map->inode = strtoull(line, &line, 10);
+	line += strspn(line, " ");
+	return *line ? line : "//anon";
+}
+
+static void add_build_id(const struct gp_synthesis *synthesis, struct gp_mmap2_record *map,
+			 pid_t tid, const char *path)
+{
+	struct gp_object *object;
+	const uint8_t *id;
+	g_autoptr(gp_error) error = gp_objects_open(synthesis->objects, tid, path, &object);
+	size_t size = error ? 0 : gp_object_build_id(object, &id);
+
+	if (!size || size > sizeof(map->build_id))
+		return;
+	map->major = map->minor = map->inode = 0;
+	map->header.misc |= PERF_RECORD_MISC_MMAP_BUILD_ID;
+	map->build_id_size = size;
+	memcpy(map->build_id, id, size);
+}
+
+/* As one thread sees them. Returns false if it has none: the first may have ended before the rest.
+ */
+static bool synthesize_maps(const struct gp_synthesis *synthesis, pid_t pid, pid_t tid)
+{
+	g_autofree char *file = g_strdup_printf("/proc/%d/maps", tid);
+	g_auto(GStrv) lines = read_lines(file);
+
+	for (char **line = lines; *line; line++) {
+		struct gp_mmap2_record map = { { PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER },
+					       pid,
+					       pid };
+		const char *path = parse_map(*line, &map);
+		bool is_code = map.protection & PROT_EXEC;
+
+		if (!path || (!is_code && !synthesis->data_maps))
+			continue;
+		if (!is_code)
+			map.header.misc |= PERF_RECORD_MISC_MMAP_DATA;
+		else if (map.inode)
+			add_build_id(synthesis, &map, tid, path);
+		/* The kernel gives an anonymous map its address for an offset, and JIT maps need
+		 * it. */
+		if (!strcmp(path, "//anon"))
+			map.file_offset = map.start;
+		emit(synthesis, &map, sizeof(map), path, pid, pid);
+	}
+	return *lines;
+}
+
+void gp_list_tasks(const char *folder, GArray *ids)
+{
+	g_autoptr(GDir) dir = g_dir_open(folder, 0, NULL);
+
+	for (const char *name; dir && (name = g_dir_read_name(dir));) {
+		pid_t id = (pid_t)g_ascii_strtoll(name, NULL, 10);
+
+		if (id > 0)
+			g_array_append_val(ids, id);
+	}
+}
+
+pid_t gp_process_of(pid_t tid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/status", tid);
+	g_auto(GStrv) lines = read_lines(path);
+
+	for (char **line = lines; *line; line++)
+		if (g_str_has_prefix(*line, "Tgid:"))
+			return (pid_t)g_ascii_strtoll(*line + strlen("Tgid:"), NULL, 10);
+	return 0;
+}
+
+static void synthesize_name(const struct gp_synthesis *synthesis, pid_t pid, pid_t tid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/task/%d/comm", pid, tid);
+	struct gp_comm_record record = { { PERF_RECORD_COMM }, pid, tid };
+	g_autofree char *name = NULL;
+	size_t length;
+
+	if (!g_file_get_contents(path, &name, &length, NULL) || !length)
+		return;
+	/* Without the newline. /proc adds to a kernel worker's name, past what a record holds. */
+	name[MIN(length - 1, 15)] = '\0';
+	emit(synthesis, &record, sizeof(record), name, pid, tid);
+}
+
+void gp_synthesize_process(const struct gp_synthesis *synthesis, pid_t pid, pid_t only)
+{
+	g_autofree char *folder = g_strdup_printf("/proc/%d/task", pid);
+	g_autoptr(GArray) tids = g_array_new(false, false, sizeof(pid_t));
+
+	if (only)
+		g_array_append_val(tids, only);
+	else
+		gp_list_tasks(folder, tids);
+	for (unsigned i = 0; i < tids->len; i++)
+		synthesize_name(synthesis, pid, g_array_index(tids, pid_t, i));
+	for (unsigned i = 0; i < tids->len; i++)
+		if (synthesize_maps(synthesis, pid, g_array_index(tids, pid_t, i)))
+			break;
+}
+
+void gp_synthesize_machine(const struct gp_synthesis *synthesis)
+{
+	g_autoptr(GArray) pids = g_array_new(false, false, sizeof(pid_t));
+
+	gp_list_tasks("/proc", pids);
+	for (unsigned i = 0; i < pids->len; i++)
+		gp_synthesize_process(synthesis, g_array_index(pids, pid_t, i), 0);
+}

@@ -1,3 +1,0 @@
-lib_sources += files(
-  'deadline.c',
-)

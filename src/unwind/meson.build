@@ -1,0 +1,4 @@
+lib_sources += files(
+  'rules.c',
+  'unwind.c',
+)
