@@ -67,7 +67,7 @@ static uint32_t write_gate(struct gp_inline *session, unsigned index)
 
 	if (known->offset)
 		return known->offset;
-	out.track = ++session->tracks;
+	out.span_index = ++session->span_indexes;
 	out.rules = write_rules(session, &gate->rules);
 	if (gate->guard >= 0) {
 		out.guard = UINT64_C(1) << gate->guard;
@@ -91,7 +91,7 @@ static uint32_t write_follower(struct gp_inline *session, const struct gp_bindin
 		return offset;
 	out.target = write_gate(session, binding->gate);
 	out.then = binding->effect == GP_EFFECT_ON ? GP_ACTION_ON : GP_ACTION_OFF;
-	out.track = ++session->tracks;
+	out.span_index = ++session->span_indexes;
 	offset = gp_channel_add(session->channel, &out, sizeof(out));
 	g_hash_table_insert(followers, (void *)binding, GUINT_TO_POINTER(offset));
 	return offset;
@@ -160,7 +160,7 @@ static enum gp_entry choose_entry(const struct gp_inline *session, GArray *actio
 		return GP_ENTRY_CLOSE;
 	if (action->kind != GP_ACTION_ENTER || !action->gate || !gate->plain)
 		return GP_ENTRY_GENERAL;
-	action->track = gate->track;
+	action->span_index = gate->span_index;
 	return GP_ENTRY_OPEN;
 }
 

@@ -89,7 +89,7 @@ struct gp_action {
 	bool at_entry; /* of a function, so the return address is on top of the stack */
 	uint32_t gate;
 	uint32_t operands;
-	uint32_t track; /* the gate's, once more, for GP_ENTRY_OPEN */
+	uint32_t span_index; /* the gate's, once more, for GP_ENTRY_OPEN */
 };
 
 struct gp_agent_capture {
@@ -107,10 +107,10 @@ struct gp_agent_rules {
 };
 
 struct gp_agent_gate {
-	uint32_t track; /* its place in each thread's table, from 1 */
-	uint16_t index; /* in the plan */
-	bool delivers;	/* its spans go to the sink */
-	bool plain;	/* it has no options, and its spans all go in one row */
+	uint32_t span_index; /* its place in each thread's table, from 1 */
+	uint16_t index;	     /* in the plan */
+	bool delivers;	     /* its spans go to the sink */
+	bool plain;	     /* it has no options, and its spans all go in one row */
 	uint32_t events;
 	uint32_t rules;
 	uint64_t guard, needs, paused_by;

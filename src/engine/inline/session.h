@@ -28,7 +28,7 @@ struct gp_inline {
 	GHashTable *images; /* struct gp_object -> its image's offset */
 	GPtrArray *objects; /* by their numbers, less one */
 	GArray *gates;	    /* struct gp_inline_gate */
-	uint32_t tracks;
+	uint32_t span_indexes;
 
 	/* serve.c */
 	struct gp_peers *peers;

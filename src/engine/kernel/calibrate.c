@@ -265,7 +265,7 @@ static void run_reading(struct kernel *kernel)
 
 static struct gp_error *calibrate_all(struct kernel *kernel, GArray *fds)
 {
-	if (kernel->config.lanes > 1)
+	if (kernel->config.n_contexts > 1)
 		learn(run(kernel, run_reading, 1), TRAP_INTERRUPT, 0, 0);
 	if (kernel->plan->probes_code)
 		GP_TRY(calibrate_uprobes(kernel, fds));

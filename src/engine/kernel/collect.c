@@ -192,15 +192,15 @@ static struct gp_tally_key key_of(const struct kernel *kernel, const struct name
 		"IRQ_POLL", "TASKLET", "SCHED",	 "HRTIMER", "RCU",
 	};
 	struct gp_tally_key key = row->key;
-	bool hard = row->lane >= kernel->config.first_hard_lane;
+	bool hard = row->context >= kernel->config.first_hard_context;
 
-	if (!row->lane)
+	if (!row->context)
 		return key;
 	key.context = hard ? GP_CONTEXT_HARDIRQ : GP_CONTEXT_SOFTIRQ;
-	if (kernel->config.lanes == IRQ_LANES)
-		key.irq =
-			g_intern_string(hard ? hardirq_name(kernel->board->hard_sources[row->lane])
-					     : softirqs[row->lane - 1]);
+	if (kernel->config.n_contexts == IRQ_CONTEXTS)
+		key.irq = g_intern_string(
+			hard ? hardirq_name(kernel->board->hard_sources[row->context])
+			     : softirqs[row->context - 1]);
 	return key;
 }
 
@@ -292,7 +292,7 @@ static void contain_gates(const struct kernel *kernel, struct gp_tally *tally)
 
 			if (row->counts[j].total <= count->total || row->counts[j].raw > count->raw)
 				continue;
-			if (of_task && kernel->config.by_lane)
+			if (of_task && kernel->config.by_context)
 				of_task->counts[j].total += row->counts[j].total - count->total;
 			count->total = row->counts[j].total;
 		}
@@ -385,7 +385,7 @@ static void add_notes(const struct kernel *kernel, struct gp_tally *tally)
 {
 	const struct board *board = kernel->board;
 	uint64_t skipped =
-		kernel->config.hooks || kernel->config.lanes > 1 ? skipped_runs(kernel) : 0;
+		kernel->config.hooks || kernel->config.n_contexts > 1 ? skipped_runs(kernel) : 0;
 
 	for (unsigned i = 0; i < kernel->notes->notes->len; i++) {
 		const struct gp_tally_note *note =

@@ -84,7 +84,7 @@ struct gp_error *kernel_lay_out_columns(struct kernel *kernel)
 				GP_ERROR_UNSUPPORTED, "use --scope thread, or no --filter",
 				"a filtered event such as '%s' can only be gated by thread",
 				event->name);
-		if ((config->columns + 2) * config->lanes > MAX_WIDTH ||
+		if ((config->columns + 2) * config->n_contexts > MAX_WIDTH ||
 		    config->columns + 2 > MAX_COLUMNS)
 			return gp_error_new(GP_ERROR_LIMIT, "count them in two runs",
 					    "too many events for one run, from '%s' on",
@@ -92,9 +92,9 @@ struct gp_error *kernel_lay_out_columns(struct kernel *kernel)
 		kernel->column_of[i] = column_for(config, event);
 	}
 	/* A column that counts nothing gives a plan of clocks alone the plain shape. */
-	if (config->lanes == 1)
+	if (config->n_contexts == 1)
 		config->columns = MAX(config->columns, COLUMN_COUNTERS + 1);
-	config->width = config->columns * config->lanes;
+	config->width = config->columns * config->n_contexts;
 	config->whole_columns = kernel_columns_for(kernel, UINT32_MAX) | BIT(COLUMN_CPU_TIME);
 	return NULL;
 }

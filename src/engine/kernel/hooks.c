@@ -61,9 +61,10 @@ struct gp_error *kernel_attach_scheduler(struct kernel *kernel)
 	gp_error_free(kernel_attach_raw(bpf->progs.on_task, "sched_exit_tp", kernel->fds));
 	if (config->cgroup)
 		GP_TRY(kernel_attach_raw(bpf->progs.on_task, "cgroup_attach_task", kernel->fds));
-	if (config->lanes > 1)
+	if (config->n_contexts > 1)
 		GP_TRY(attach_contexts(kernel));
-	if (config->shared_scopes && (config->counters & ~config->occurrences || config->lanes > 1))
+	if (config->shared_scopes &&
+	    (config->counters & ~config->occurrences || config->n_contexts > 1))
 		GP_TRY(attach_on_each_cpu(kernel, bpf->progs.on_tick, tick, 0));
 	return NULL;
 }

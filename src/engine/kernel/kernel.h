@@ -273,7 +273,7 @@ struct gp_error *kernel_calibrate(struct kernel *kernel);
 /* ---- notices.c: what the programs send to user space */
 
 struct named_row {
-	uint32_t gate, lane;
+	uint32_t gate, context;
 	struct gp_tally_key key;
 };
 

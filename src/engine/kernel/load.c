@@ -63,20 +63,20 @@ static bool configure_gates(struct config *config, const struct gp_plan *plan)
 
 static void configure_splits(struct config *config, const struct gp_plan *plan, bool narrows)
 {
-	config->by_lane = (plan->by & (GP_BY_CONTEXT | GP_BY_IRQ)) != 0;
+	config->by_context = (plan->by & (GP_BY_CONTEXT | GP_BY_IRQ)) != 0;
 	config->by_thread = (plan->by & GP_BY_THREAD) != 0;
 	config->by_process = (plan->by & GP_BY_PROCESS) != 0;
 	config->by_cpu = (plan->by & GP_BY_CPU) != 0;
 	config->by_caller = (plan->by & GP_BY_CALLER) != 0;
 	config->by_value = (plan->by & GP_BY_VALUE) != 0;
 	config->whole_contexts = plan->contexts;
-	config->lanes = 1;
-	config->first_hard_lane = 2;
+	config->n_contexts = 1;
+	config->first_hard_context = 2;
 	if (plan->by & GP_BY_IRQ) {
-		config->lanes = IRQ_LANES;
-		config->first_hard_lane = 1 + SOFTIRQ_KINDS;
-	} else if (config->by_lane || narrows || plan->contexts != GP_ALL_CONTEXTS) {
-		config->lanes = GP_CONTEXTS;
+		config->n_contexts = IRQ_CONTEXTS;
+		config->first_hard_context = 1 + SOFTIRQ_KINDS;
+	} else if (config->by_context || narrows || plan->contexts != GP_ALL_CONTEXTS) {
+		config->n_contexts = GP_CONTEXTS;
 	}
 }
 
@@ -230,7 +230,7 @@ static void choose_programs(struct kernel *kernel)
 {
 	const struct config *config = &kernel->config;
 	struct gates_bpf *bpf = kernel->bpf;
-	bool lanes = config->lanes > 1, pools = config->shared_scopes;
+	bool contexts = config->n_contexts > 1, pools = config->shared_scopes;
 	unsigned kinds = 0;
 
 	EACH_HOOK(hook, kernel->plan)
@@ -246,11 +246,11 @@ static void choose_programs(struct kernel *kernel)
 		{ bpf->progs.on_system_call, kernel_dispatches_system_calls(kernel->plan) },
 		{ bpf->progs.on_event, kinds & 1 << GP_POINT_EVENT },
 		{ bpf->progs.on_watch, kinds & 1 << GP_POINT_WATCH },
-		{ bpf->progs.on_line_entry, lanes },
-		{ bpf->progs.on_vector_entry, lanes },
-		{ bpf->progs.on_hardirq_exit, lanes },
-		{ bpf->progs.on_softirq_entry, lanes },
-		{ bpf->progs.on_softirq_exit, lanes },
+		{ bpf->progs.on_line_entry, contexts },
+		{ bpf->progs.on_vector_entry, contexts },
+		{ bpf->progs.on_hardirq_exit, contexts },
+		{ bpf->progs.on_softirq_entry, contexts },
+		{ bpf->progs.on_softirq_exit, contexts },
 		{ bpf->progs.on_tick, pools },
 		{ bpf->progs.on_pooled_event, pools },
 		{ bpf->progs.on_pooled_tracepoint, pools },

@@ -107,7 +107,7 @@ static void take_row(struct kernel *kernel, const struct row_notice *notice)
 	g_autofree char *comm = g_strndup(notice->comm, sizeof(notice->comm));
 
 	row->gate = notice->key.gate;
-	row->lane = notice->key.lane;
+	row->context = notice->key.context;
 	row->key.tid = notice->key.tid;
 	row->key.cpu = notice->key.cpu;
 	memcpy(row->key.values, notice->key.values, sizeof(row->key.values));

@@ -82,12 +82,12 @@ enum verdict {
 	MISSED
 };
 
-static enum verdict judge_opening(struct track *track, const struct gp_action *action,
+static enum verdict judge_opening(struct span *span, const struct gp_action *action,
 				  const struct hit *hit)
 {
-	const struct gp_agent_rules *rules = in_control(track->gate->rules);
-	struct gp_shared_gate *shared = &arena->gates[track->gate->index];
-	unsigned long long *slots = track->captured->slots;
+	const struct gp_agent_rules *rules = in_control(span->gate->rules);
+	struct gp_shared_gate *shared = &arena->gates[span->gate->index];
+	unsigned long long *slots = span->captured->slots;
 
 	for (unsigned slot = 0; slot < rules->n_captures; slot++) {
 		slots[slot] = 0;
@@ -106,7 +106,7 @@ static enum verdict judge_opening(struct track *track, const struct gp_action *a
 	if (rules->calls && LOAD(shared->taken) >= rules->calls)
 		return REJECTED;
 	if (rules->n_strings)
-		read_strings(rules, track->captured, false);
+		read_strings(rules, span->captured, false);
 	return TAKEN;
 }
 
@@ -115,62 +115,61 @@ HOT bool keyed_by_span(void)
 	return control->by_caller || control->by_value;
 }
 
-bool account_opening(struct thread *thread, struct track *track, const struct gp_action *action,
+bool account_opening(struct thread *thread, struct span *span, const struct gp_action *action,
 		     const struct hit *hit)
 {
-	const struct gp_agent_gate *gate = track->gate;
-	enum verdict verdict = UNLIKELY(gate->rules) ? judge_opening(track, action, hit) : TAKEN;
+	const struct gp_agent_gate *gate = span->gate;
+	enum verdict verdict = UNLIKELY(gate->rules) ? judge_opening(span, action, hit) : TAKEN;
 
 	if (UNLIKELY(gate->delivers))
-		track->number = FETCH_ADD(arena->gates[gate->index].numbered, 1) + 1;
-	if (UNLIKELY(!track->outcomes) &&
-	    !(track->outcomes =
-		      row_find(thread, track, keyed_by_span() ? NO_KEYS : OPENING_KEYS))) {
+		span->number = FETCH_ADD(arena->gates[gate->index].numbered, 1) + 1;
+	if (UNLIKELY(!span->outcomes) &&
+	    !(span->outcomes = row_find(thread, span, keyed_by_span() ? NO_KEYS : OPENING_KEYS))) {
 		FETCH_ADD(arena->gates[gate->index].missed, 1);
 		return false;
 	}
 	if (UNLIKELY(verdict != TAKEN)) {
-		track->outcomes->outcomes.rejected += verdict == REJECTED;
-		track->outcomes->outcomes.missed += verdict == MISSED;
+		span->outcomes->outcomes.rejected += verdict == REJECTED;
+		span->outcomes->outcomes.missed += verdict == MISSED;
 		return false;
 	}
-	track->outcomes->outcomes.open = 1;
-	track->paused = false;
-	track->stretches = thread->stretches;
-	for (unsigned lane = 0; lane < thread->meters.n_lanes; lane++)
-		track->lanes[lane].start = thread->lanes[lane].work;
+	span->outcomes->outcomes.open = 1;
+	span->paused = false;
+	span->stretches = thread->stretches;
+	for (unsigned event = 0; event < thread->meters.n_events; event++)
+		span->events[event].start = thread->events[event].work;
 	if (UNLIKELY(gate->delivers)) {
 		if (control->delivers_all_outcomes)
-			deliver(thread, track, GP_OPENED, NULL);
+			deliver(thread, span, GP_OPENED, NULL);
 		else
-			track->open_ticks = read_ticks();
+			span->open_ticks = read_ticks();
 	}
 	return true;
 }
 
-HOT int64_t raw_of(const struct thread *thread, const struct track *track, unsigned lane)
+HOT int64_t raw_of(const struct thread *thread, const struct span *span, unsigned event)
 {
-	uint64_t start = track->lanes[lane].start;
+	uint64_t start = span->events[event].start;
 
-	return (int64_t)(UNLIKELY(track->paused) ? start : thread->lanes[lane].work - start);
+	return (int64_t)(UNLIKELY(span->paused) ? start : thread->events[event].work - start);
 }
 
-HOT int64_t net_of(const struct thread *thread, const struct track *track, unsigned event)
+HOT int64_t net_of(const struct thread *thread, const struct span *span, unsigned event)
 {
-	return raw_of(thread, track, event) -
-	       (int64_t)(track->stretches * thread->lanes[event].cost +
-			 (control->clocks >> event & 1 ? track->surcharge : 0));
+	return raw_of(thread, span, event) -
+	       (int64_t)(span->stretches * thread->events[event].cost +
+			 (control->clocks >> event & 1 ? span->surcharge : 0));
 }
 
 /* Works out what net_of() takes off. */
-HOT void settle_costs(const struct thread *thread, struct track *track)
+HOT void settle_costs(const struct thread *thread, struct span *span)
 {
-	if (LIKELY(!track->paused))
-		track->stretches = thread->stretches - track->stretches;
-	track->surcharge = 0;
+	if (LIKELY(!span->paused))
+		span->stretches = thread->stretches - span->stretches;
+	span->surcharge = 0;
 	for (uint32_t rings = control->rings; rings; rings &= rings - 1)
-		track->surcharge +=
-			raw_of(thread, track, __builtin_ctz(rings)) * control->surcharge_ns;
+		span->surcharge +=
+			raw_of(thread, span, __builtin_ctz(rings)) * control->surcharge_ns;
 }
 
 HOT uint64_t rounded(int64_t net)
@@ -185,7 +184,7 @@ static struct gp_cell *rest_of(struct thread *thread, uint32_t row, unsigned eve
 }
 
 /* Counts that belong in no histogram. */
-static void add_rest(struct thread *thread, const struct track *track, uint32_t row, unsigned event)
+static void add_rest(struct thread *thread, const struct span *span, uint32_t row, unsigned event)
 {
 	struct gp_cell *rest = rest_of(thread, row, event);
 
@@ -194,18 +193,18 @@ static void add_rest(struct thread *thread, const struct track *track, uint32_t 
 	if (thread->meters.missing >> event & 1) {
 		rest->rest.unmeasured++;
 	} else {
-		rest->rest.raw += raw_of(thread, track, event);
-		rest->rest.net += net_of(thread, track, event);
+		rest->rest.raw += raw_of(thread, span, event);
+		rest->rest.net += net_of(thread, span, event);
 	}
 }
 
 /* Notes how long a counter ran, and scales its value; false if it never did. */
-static bool cover(struct thread *thread, const struct track *track, uint32_t row, unsigned event,
+static bool cover(struct thread *thread, const struct span *span, uint32_t row, unsigned event,
 		  uint64_t *value)
 {
-	unsigned lane = thread->meters.times_lanes[event];
-	uint64_t enabled_ns = rounded(raw_of(thread, track, lane));
-	uint64_t running_ns = rounded(raw_of(thread, track, lane + 1));
+	unsigned times = thread->meters.times_events[event];
+	uint64_t enabled_ns = rounded(raw_of(thread, span, times));
+	uint64_t running_ns = rounded(raw_of(thread, span, times + 1));
 	struct gp_cell *rest = rest_of(thread, row, event);
 
 	if (rest) {
@@ -219,10 +218,10 @@ static bool cover(struct thread *thread, const struct track *track, uint32_t row
 	return running_ns;
 }
 
-HOT bool add_to_bucket(struct thread *thread, struct track *track, uint32_t row, unsigned event,
+HOT bool add_to_bucket(struct thread *thread, struct span *span, uint32_t row, unsigned event,
 		       uint64_t value)
 {
-	struct gp_cell *cell = track->lanes[event].last;
+	struct gp_cell *cell = span->events[event].last;
 	uint64_t floor = gp_bucket_floor(value, control->clocks >> event & 1 ? GP_EXACT_TIMES
 									     : GP_EXACT_COUNTS);
 
@@ -230,100 +229,100 @@ HOT bool add_to_bucket(struct thread *thread, struct track *track, uint32_t row,
 		cell = bucket_find(&thread->cells, row, event, floor);
 		if (UNLIKELY(!cell))
 			return false;
-		track->lanes[event].last = cell;
+		span->events[event].last = cell;
 	}
 	cell->bucket.sum += value;
 	cell->bucket.min = value < cell->bucket.min ? value : cell->bucket.min;
 	cell->bucket.max = value > cell->bucket.max ? value : cell->bucket.max;
-	cell->bucket.raw += raw_of(thread, track, event);
-	cell->bucket.net += net_of(thread, track, event);
+	cell->bucket.raw += raw_of(thread, span, event);
+	cell->bucket.net += net_of(thread, span, event);
 	IN_ORDER(); /* a reader skips a cell that counts nothing yet */
 	cell->bucket.count++;
 	return true;
 }
 
 /* A span is counted by its duration's bucket; false if there is no room for that. */
-HOT bool add_span(struct thread *thread, struct track *track, uint32_t row)
+HOT bool add_span(struct thread *thread, struct span *span, uint32_t row)
 {
-	for (uint32_t events = track->gate->events; events; events &= events - 1) {
+	for (uint32_t events = span->gate->events; events; events &= events - 1) {
 		unsigned event = __builtin_ctz(events);
-		uint64_t value = rounded(net_of(thread, track, event));
+		uint64_t value = rounded(net_of(thread, span, event));
 
 		if (LIKELY(!(thread->meters.missing >> event & 1)) &&
-		    (LIKELY(!thread->meters.times_lanes[event]) ||
-		     cover(thread, track, row, event, &value)) &&
-		    LIKELY(add_to_bucket(thread, track, row, event, value)))
+		    (LIKELY(!thread->meters.times_events[event]) ||
+		     cover(thread, span, row, event, &value)) &&
+		    LIKELY(add_to_bucket(thread, span, row, event, value)))
 			continue;
 		if (!event)
 			return false;
-		add_rest(thread, track, row, event);
+		add_rest(thread, span, row, event);
 	}
 	return true;
 }
 
-static void add_cut_span(struct thread *thread, const struct track *track, bool counted)
+static void add_cut_span(struct thread *thread, const struct span *span, bool counted)
 {
-	struct gp_cell *outcomes = keyed_by_span() ? row_find(thread, track, OPENING_KEYS) : NULL;
+	struct gp_cell *outcomes = keyed_by_span() ? row_find(thread, span, OPENING_KEYS) : NULL;
 
-	outcomes = outcomes ? outcomes : track->outcomes;
+	outcomes = outcomes ? outcomes : span->outcomes;
 	outcomes->outcomes.unclosed++;
-	for (uint32_t events = counted ? track->gate->events : 0; events; events &= events - 1) {
+	for (uint32_t events = counted ? span->gate->events : 0; events; events &= events - 1) {
 		unsigned event = __builtin_ctz(events);
 		uint64_t unused = 0;
 
-		add_rest(thread, track, outcomes->row, event);
-		if (thread->meters.times_lanes[event])
-			cover(thread, track, outcomes->row, event, &unused);
+		add_rest(thread, span, outcomes->row, event);
+		if (thread->meters.times_events[event])
+			cover(thread, span, outcomes->row, event, &unused);
 	}
 }
 
-static bool judge_closing(struct thread *thread, struct track *track, const struct hit *hit)
+static bool judge_closing(struct thread *thread, struct span *span, const struct hit *hit)
 {
-	const struct gp_agent_rules *rules = in_control(track->gate->rules);
-	unsigned long long *slots = track->captured->slots;
+	const struct gp_agent_rules *rules = in_control(span->gate->rules);
+	unsigned long long *slots = span->captured->slots;
 
 	for (unsigned slot = 0; slot < rules->n_captures; slot++)
 		if (rules->captures[slot].is_return)
 			slots[slot] = hit->registers[RAX];
 	if (!gp_predicate_holds(&rules->at_close, slots))
 		return false;
-	if (rules->slower_than_ns && rounded(net_of(thread, track, 0)) <= rules->slower_than_ns)
+	if (rules->slower_than_ns && rounded(net_of(thread, span, 0)) <= rules->slower_than_ns)
 		return false;
-	if (rules->calls && FETCH_ADD(arena->gates[track->gate->index].taken, 1) >= rules->calls)
+	if (rules->calls && FETCH_ADD(arena->gates[span->gate->index].taken, 1) >= rules->calls)
 		return false;
 	if (rules->n_strings)
-		read_strings(rules, track->captured, true);
+		read_strings(rules, span->captured, true);
 	return true;
 }
 
-static void deliver_closing(struct thread *thread, struct track *track, enum gp_outcome outcome,
+static void deliver_closing(struct thread *thread, struct span *span, enum gp_outcome outcome,
 			    bool counted)
 {
 	uint64_t counts[GP_AGENT_EVENTS];
 
 	if (!control->delivers_all_outcomes &&
 	    (outcome != GP_CLOSED ||
-	     rounded(net_of(thread, track, 0)) < control->deliver_from_ns[track->gate->index]))
+	     rounded(net_of(thread, span, 0)) < control->deliver_from_ns[span->gate->index]))
 		return;
 	if (counted &&
-	    (uint64_t)raw_of(thread, track, 0) < control->too_short_ns << GP_FRACTION_BITS &&
-	    retract(thread, track))
+	    (uint64_t)raw_of(thread, span, 0) < control->too_short_ns << GP_FRACTION_BITS &&
+	    retract(thread, span))
 		return;
 	for (unsigned event = 0; event < control->n_events; event++)
-		counts[event] = counted ? rounded(net_of(thread, track, event)) : 0;
-	deliver(thread, track, outcome, counts);
+		counts[event] = counted ? rounded(net_of(thread, span, event)) : 0;
+	deliver(thread, span, outcome, counts);
 }
 
-static enum gp_outcome account_return(struct thread *thread, struct track *track,
+static enum gp_outcome account_return(struct thread *thread, struct span *span,
 				      const struct hit *hit)
 {
-	struct gp_cell *outcomes = track->outcomes;
-	bool taken = LIKELY(!track->gate->rules) || judge_closing(thread, track, hit);
+	struct gp_cell *outcomes = span->outcomes;
+	bool taken = LIKELY(!span->gate->rules) || judge_closing(thread, span, hit);
 
 	if (UNLIKELY(keyed_by_span()) && taken)
-		outcomes = row_find(thread, track, ALL_KEYS);
-	if (UNLIKELY(!outcomes) || (LIKELY(taken) && !add_span(thread, track, outcomes->row))) {
-		track->outcomes->outcomes.missed++;
+		outcomes = row_find(thread, span, ALL_KEYS);
+	if (UNLIKELY(!outcomes) || (LIKELY(taken) && !add_span(thread, span, outcomes->row))) {
+		span->outcomes->outcomes.missed++;
 		return GP_REJECTED;
 	}
 	if (UNLIKELY(!taken))
@@ -331,20 +330,20 @@ static enum gp_outcome account_return(struct thread *thread, struct track *track
 	return taken ? GP_CLOSED : GP_REJECTED;
 }
 
-void account_closing(struct thread *thread, struct track *track, const struct hit *hit,
+void account_closing(struct thread *thread, struct span *span, const struct hit *hit,
 		     enum ending ending)
 {
 	enum gp_outcome outcome = GP_UNCLOSED;
 
-	track->outcomes->outcomes.open = 0;
-	settle_costs(thread, track);
+	span->outcomes->outcomes.open = 0;
+	settle_costs(thread, span);
 	if (LIKELY(ending == RETURNED)) {
-		outcome = account_return(thread, track, hit);
+		outcome = account_return(thread, span, hit);
 	} else if (ending == LOST) {
-		track->outcomes->outcomes.missed++;
+		span->outcomes->outcomes.missed++;
 	} else {
-		add_cut_span(thread, track, ending == CUT_NOW);
+		add_cut_span(thread, span, ending == CUT_NOW);
 	}
-	if (UNLIKELY(track->gate->delivers))
-		deliver_closing(thread, track, outcome, ending != CUT_EARLIER);
+	if (UNLIKELY(span->gate->delivers))
+		deliver_closing(thread, span, outcome, ending != CUT_EARLIER);
 }

@@ -88,31 +88,31 @@ struct gp_cell *bucket_find(struct cells *cells, uint32_t row, unsigned event, u
 			(struct gp_cell){ .head = head, .key = floor, .bucket.min = UINT64_MAX });
 }
 
-static void add_values(struct gp_cell *row, const struct track *track, bool returned)
+static void add_values(struct gp_cell *row, const struct span *span, bool returned)
 {
-	const struct gp_agent_rules *rules = in_control(track->gate->rules);
+	const struct gp_agent_rules *rules = in_control(span->gate->rules);
 
-	for (unsigned i = 0; track->captured && i < COUNT(rules->by_slots); i++) {
+	for (unsigned i = 0; span->captured && i < COUNT(rules->by_slots); i++) {
 		unsigned slot = rules->by_slots[i];
 
 		if (slot == GP_NO_SLOT)
 			continue;
 		row->identity.keyless |= rules->captures[slot].is_return && !returned;
 		row->identity.values[i] =
-			gp_extend(track->captured->slots[slot], rules->captures[slot].size,
+			gp_extend(span->captured->slots[slot], rules->captures[slot].size,
 				  rules->captures[slot].is_signed);
 	}
 }
 
-static struct gp_cell *keyed_row(struct thread *thread, const struct track *track, bool returned)
+static struct gp_cell *keyed_row(struct thread *thread, const struct span *span, bool returned)
 {
-	struct gp_cell model = { .kind = GP_CELL_ROW, .gate = track->gate->index };
-	uint64_t caller = control->by_caller ? track->return_address : 0;
+	struct gp_cell model = { .kind = GP_CELL_ROW, .gate = span->gate->index };
+	uint64_t caller = control->by_caller ? span->return_address : 0;
 	struct gp_cell *row;
 
 	model.identity.pid = control->by_process || control->by_thread ? thread->pid : 0;
 	model.identity.tid = control->by_thread ? thread->tid : 0;
-	add_values(&model, track, returned);
+	add_values(&model, span, returned);
 	if (model.identity.keyless)
 		return NULL;
 	model.key = mix(mix(mix(mix(1, model.identity.tid), caller), model.identity.values[0]),
@@ -128,13 +128,13 @@ static struct gp_cell *keyed_row(struct thread *thread, const struct track *trac
 	return add_cell(&thread->cells, model);
 }
 
-struct gp_cell *row_find(struct thread *thread, const struct track *track, enum keys keys)
+struct gp_cell *row_find(struct thread *thread, const struct span *span, enum keys keys)
 {
-	struct gp_cell *row = keys == NO_KEYS ? NULL : keyed_row(thread, track, keys == ALL_KEYS);
+	struct gp_cell *row = keys == NO_KEYS ? NULL : keyed_row(thread, span, keys == ALL_KEYS);
 
 	if (!row)
 		row = cell_find(&thread->cells, (struct gp_cell){ .kind = GP_CELL_ROW,
-								  .gate = track->gate->index,
+								  .gate = span->gate->index,
 								  .identity.keyless = true });
 	if (!row)
 		return NULL;

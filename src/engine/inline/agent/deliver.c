@@ -46,39 +46,39 @@ static bool find_ring(struct thread *thread)
 	return thread->ring;
 }
 
-static struct gp_span_head describe(const struct thread *thread, struct track *track,
+static struct gp_span_head describe(const struct thread *thread, struct span *span,
 				    enum gp_outcome outcome)
 {
-	const struct gp_agent_rules *rules = in_control(track->gate->rules);
+	const struct gp_agent_rules *rules = in_control(span->gate->rules);
 	struct gp_span_head head = { .outcome = outcome,
-				     .gate = track->gate->index,
+				     .gate = span->gate->index,
 				     .pid = thread->pid,
 				     .tid = thread->tid,
 				     .missing = thread->meters.missing,
-				     .span = track->number };
+				     .span = span->number };
 	unsigned processor;
 	uint64_t now = __builtin_ia32_rdtscp(&processor);
 
 	head.cpu = processor & 0xfff;
 	if (outcome == GP_OPENED)
-		track->open_ticks = now;
-	head.open_ticks = track->open_ticks;
+		span->open_ticks = now;
+	head.open_ticks = span->open_ticks;
 	if (outcome == GP_DIVERTED) {
 		head.open_ticks = now;
-		head.return_slot = track->frame - 8;
-		head.return_address = track->return_address;
+		head.return_slot = span->frame - 8;
+		head.return_address = span->return_address;
 	} else if (outcome != GP_OPENED) {
-		head.close_ticks = track->gate->guard ? now : thread->lanes[0].last;
-		head.n_captures = track->captured ? rules->n_captures : 0;
-		head.n_strings = track->captured && outcome == GP_CLOSED ? rules->n_strings : 0;
+		head.close_ticks = span->gate->guard ? now : thread->events[0].last;
+		head.n_captures = span->captured ? rules->n_captures : 0;
+		head.n_strings = span->captured && outcome == GP_CLOSED ? rules->n_strings : 0;
 	}
 	return head;
 }
 
-void deliver(struct thread *thread, struct track *track, enum gp_outcome outcome,
+void deliver(struct thread *thread, struct span *span, enum gp_outcome outcome,
 	     const uint64_t *counts)
 {
-	struct gp_span_head head = describe(thread, track, outcome);
+	struct gp_span_head head = describe(thread, span, outcome);
 	uint64_t position = thread->ring_head;
 	size_t words;
 
@@ -88,14 +88,14 @@ void deliver(struct thread *thread, struct track *track, enum gp_outcome outcome
 	if ((!thread->ring && !find_ring(thread)) ||
 	    (!has_room(thread, words) && !wait_for_room(thread, words))) {
 		if (counts)
-			track->outcomes->outcomes.undelivered++;
+			span->outcomes->outcomes.undelivered++;
 		return;
 	}
 	position = put(thread->ring, position, &head, sizeof(head) / 8);
 	position = put(thread->ring, position, counts, head.n_counts);
-	if (track->captured) {
-		position = put(thread->ring, position, track->captured->slots, head.n_captures);
-		position = put(thread->ring, position, track->captured->strings,
+	if (span->captured) {
+		position = put(thread->ring, position, span->captured->slots, head.n_captures);
+		position = put(thread->ring, position, span->captured->strings,
 			       head.n_strings * GP_STRING_BYTES / 8);
 	}
 	STORE(thread->ring->head, position);
@@ -105,14 +105,14 @@ void deliver(struct thread *thread, struct track *track, enum gp_outcome outcome
 		ring_doorbell();
 	}
 	thread->ring_head = position;
-	thread->last_opened = outcome == GP_OPENED ? track : NULL;
+	thread->last_opened = outcome == GP_OPENED ? span : NULL;
 }
 
-bool retract(struct thread *thread, const struct track *track)
+bool retract(struct thread *thread, const struct span *span)
 {
 	uint64_t before = thread->ring_head - sizeof(struct gp_span_head) / 8;
 
-	if (thread->last_opened != track || !SWAP_IF(thread->ring->head, thread->ring_head, before))
+	if (thread->last_opened != span || !SWAP_IF(thread->ring->head, thread->ring_head, before))
 		return false;
 	thread->ring_head = before;
 	thread->last_opened = NULL;

@@ -97,8 +97,8 @@ static bool open_meter(struct meter *meter, const struct gp_meter *wanted, int *
 
 	if (fd == -EACCES && wanted->attr.type != PERF_TYPE_TRACEPOINT &&
 	    !wanted->attr.exclude_user)
-		fd = open_user_level(wanted->attr, leader, meter->lane);
-	fds[meter->lane] = fd < 0 ? -1 : fd;
+		fd = open_user_level(wanted->attr, leader, meter->event);
+	fds[meter->event] = fd < 0 ? -1 : fd;
 	if (fd < 0 || (wanted->filter && SYSCALL(ioctl, fd, PERF_EVENT_IOC_SET_FILTER,
 						 (long)in_control(wanted->filter))))
 		return false;
@@ -117,18 +117,18 @@ void meters_open(struct meters *meters)
 
 	memset(meters, 0, sizeof(*meters));
 	memset(fds, -1, sizeof(fds));
-	meters->n_lanes = control->n_events;
+	meters->n_events = control->n_events;
 	for (unsigned event = 1; event < control->n_events; event++) {
 		const struct gp_meter *wanted = &control->meters[event];
-		struct meter meter = { .kind = wanted->kind, .lane = event, .fd = -1 };
+		struct meter meter = { .kind = wanted->kind, .event = event, .fd = -1 };
 		bool from_switches =
 			meter.kind == GP_METER_SWITCHES || meter.kind == GP_METER_CLOCK;
 
 		if (meter.kind == GP_METER_NONE)
 			continue;
 		if (meter.kind == GP_METER_COUNTER) {
-			meter.times_lane = meters->times_lanes[event] = meters->n_lanes;
-			meters->n_lanes += 2;
+			meter.times_event = meters->times_events[event] = meters->n_events;
+			meters->n_events += 2;
 		}
 		if (from_switches && !meters->switches)
 			open_switches(meters);
@@ -168,13 +168,13 @@ void meters_close(struct meters *meters)
 void meters_give_up(struct thread *thread)
 {
 	for (unsigned i = 0; i < thread->meters.count; i++)
-		thread->meters.missing |= 1U << thread->meters.list[i].lane;
+		thread->meters.missing |= 1U << thread->meters.list[i].event;
 	if (!thread->meters.missing)
 		return;
 	thread->quick.possible = false;
-	for (uint32_t i = 0; i < thread->n_tracks; i++)
-		if (thread->tracks[i])
-			thread->tracks[i]->quiet = NULL;
+	for (uint32_t i = 0; i < thread->n_spans; i++)
+		if (thread->spans[i])
+			thread->spans[i]->quiet = NULL;
 }
 
 HOT uint64_t read_pmc(uint32_t index)
@@ -185,11 +185,11 @@ HOT uint64_t read_pmc(uint32_t index)
 	return low | high << 32;
 }
 
-HOT void advance(struct lane *lane, uint64_t now, bool counts)
+HOT void advance(struct counter *counter, uint64_t now, bool counts)
 {
 	/* No branch: a stretch must hold the same instructions whichever end this is. */
-	lane->work += ((now - lane->last) << GP_FRACTION_BITS) & -(uint64_t)counts;
-	lane->last = now;
+	counter->work += ((now - counter->last) << GP_FRACTION_BITS) & -(uint64_t)counts;
+	counter->last = now;
 }
 
 void meter_read_counter(struct thread *thread, struct meter *meter, bool counts)
@@ -199,12 +199,12 @@ void meter_read_counter(struct thread *thread, struct meter *meter, bool counts)
 	if (!counter_page_read(meter->page, read_pmc, read_ticks, &reading) &&
 	    (!still_ours(meter) ||
 	     SYSCALL(read, meter->fd, (long)&reading, sizeof(reading)) != sizeof(reading))) {
-		thread->meters.missing |= 1U << meter->lane;
+		thread->meters.missing |= 1U << meter->event;
 		return;
 	}
-	advance(&thread->lanes[meter->lane], reading.count, counts);
-	advance(&thread->lanes[meter->times_lane], reading.enabled_ns, counts);
-	advance(&thread->lanes[meter->times_lane + 1], reading.running_ns, counts);
+	advance(&thread->events[meter->event], reading.count, counts);
+	advance(&thread->events[meter->times_event], reading.enabled_ns, counts);
+	advance(&thread->events[meter->times_event + 1], reading.running_ns, counts);
 }
 
 void restart_stretch(struct thread *thread)
@@ -219,29 +219,29 @@ void insert_sorted(uint64_t *values, unsigned count, uint64_t value)
 	values[count] = value;
 }
 
-static uint64_t work_of(struct thread *thread, unsigned lane, unsigned probes)
+static uint64_t work_of(struct thread *thread, unsigned event, unsigned probes)
 {
-	uint64_t before = thread->lanes[lane].work;
+	uint64_t before = thread->events[event].work;
 	uint64_t state = thread->state;
 
 	restart_stretch(thread);
 	STORE(thread->state, process->token);
 	run_empty_probes(probes);
 	STORE(thread->state, state);
-	return thread->lanes[lane].work - before;
+	return thread->events[event].work - before;
 }
 
 /*
  * A round takes the mean of many stretches, since the clock may tick more slowly than one lasts.
  * The median round is free of interrupts.
  */
-static uint64_t stretch_cost(struct thread *thread, unsigned lane)
+static uint64_t stretch_cost(struct thread *thread, unsigned event)
 {
 	uint64_t rounds[CALIBRATION_ROUNDS];
 
 	for (unsigned round = 0; round < CALIBRATION_ROUNDS; round++) {
-		uint64_t first = work_of(thread, lane, 1);
-		uint64_t all = work_of(thread, lane, 1 + CALIBRATION_STRETCHES);
+		uint64_t first = work_of(thread, event, 1);
+		uint64_t all = work_of(thread, event, 1 + CALIBRATION_STRETCHES);
 
 		insert_sorted(rounds, round, (all - first) / CALIBRATION_STRETCHES);
 	}
@@ -251,18 +251,18 @@ static uint64_t stretch_cost(struct thread *thread, unsigned lane)
 void calibrate(struct thread *thread)
 {
 	struct thread *current = local.current;
-	bool has_counters = thread->meters.n_lanes > control->n_events;
+	bool has_counters = thread->meters.n_events > control->n_events;
 
 	local.current = thread;
 	thread->measuring++;
-	for (unsigned lane = 0; lane < control->n_events; lane++) {
-		enum gp_meter_kind kind = control->meters[lane].kind;
-		uint64_t cost = kind == GP_METER_CLOCK ? thread->lanes[0].cost : 0;
+	for (unsigned event = 0; event < control->n_events; event++) {
+		enum gp_meter_kind kind = control->meters[event].kind;
+		uint64_t cost = kind == GP_METER_CLOCK ? thread->events[0].cost : 0;
 
 		/* Reading a counter may take system calls, which a tracepoint would count. */
-		if (!lane || kind == GP_METER_COUNTER || (kind == GP_METER_RING && has_counters))
-			cost = stretch_cost(thread, lane);
-		arena->costs[lane] = thread->lanes[lane].cost = cost;
+		if (!event || kind == GP_METER_COUNTER || (kind == GP_METER_RING && has_counters))
+			cost = stretch_cost(thread, event);
+		arena->costs[event] = thread->events[event].cost = cost;
 	}
 	thread->measuring--;
 	quick_calibrate(thread);

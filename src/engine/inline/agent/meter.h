@@ -40,7 +40,7 @@ HOT void read_meters(struct thread *thread, bool counts, uint64_t elapsed)
 	struct meters *meters = &thread->meters;
 
 	for (struct meter *meter = meters->list; meter < meters->list + meters->count; meter++) {
-		struct lane *lane = &thread->lanes[meter->lane];
+		struct counter *counter = &thread->events[meter->event];
 		uint64_t now;
 
 		if (meter->kind == GP_METER_RING) {
@@ -51,17 +51,17 @@ HOT void read_meters(struct thread *thread, bool counts, uint64_t elapsed)
 		} else if (!counts) {
 			continue;
 		} else if (meter->kind == GP_METER_SWITCHES) {
-			lane->work += (meters->switches_head - meters->start_head) / SWITCH_BYTES
-				      << GP_FRACTION_BITS;
+			counter->work += (meters->switches_head - meters->start_head) / SWITCH_BYTES
+					 << GP_FRACTION_BITS;
 			continue;
 		} else {
-			lane->work += elapsed - ((meters->switched_out_ns - meters->start_out_ns)
-						 << GP_FRACTION_BITS);
+			counter->work += elapsed - ((meters->switched_out_ns - meters->start_out_ns)
+						    << GP_FRACTION_BITS);
 			continue;
 		}
 		if (counts)
-			lane->work += (now - lane->last) << GP_FRACTION_BITS;
-		lane->last = now;
+			counter->work += (now - counter->last) << GP_FRACTION_BITS;
+		counter->last = now;
 	}
 }
 
@@ -71,7 +71,7 @@ HOT void start_stretch(struct thread *thread)
 	struct meters *meters = &thread->meters;
 
 	read_meters(thread, false, 0);
-	thread->lanes[0].last = read_clock(meters);
+	thread->events[0].last = read_clock(meters);
 	meters->start_head = meters->switches_head;
 	meters->start_out_ns = meters->switched_out_ns;
 	fence();
@@ -80,10 +80,10 @@ HOT void start_stretch(struct thread *thread)
 HOT void end_stretch(struct thread *thread)
 {
 	uint64_t ticks = read_clock(&thread->meters);
-	uint64_t elapsed = ticks_to_work(ticks - thread->lanes[0].last);
+	uint64_t elapsed = ticks_to_work(ticks - thread->events[0].last);
 
 	read_meters(thread, true, elapsed);
-	thread->lanes[0].work += elapsed;
-	thread->lanes[0].last = ticks;
+	thread->events[0].work += elapsed;
+	thread->events[0].last = ticks;
 	thread->stretches++;
 }

@@ -53,7 +53,7 @@ void chore_end(const struct chore *chore)
 /* The way in and the way out, which were not timed, are together what a stretch holds. */
 void overhead_add_hit(const struct thread *thread, uint64_t since_ticks)
 {
-	uint64_t hit_ns = ns_since(since_ticks) + (thread->lanes[0].cost >> GP_FRACTION_BITS);
+	uint64_t hit_ns = ns_since(since_ticks) + (thread->events[0].cost >> GP_FRACTION_BITS);
 
 	if (hit_ns > LONGEST_HIT_NS || !control->enabled)
 		return;

@@ -16,9 +16,9 @@ HOT void come_in(struct thread *thread, const struct hit *hit)
 {
 	thread->state = (uintptr_t)hit & -2UL;
 	IN_ORDER();
-	if (thread->measuring || thread->quick.track)
+	if (thread->measuring || thread->quick.span)
 		end_stretch(thread);
-	if (thread->quick.track)
+	if (thread->quick.span)
 		quick_take_over(thread);
 }
 

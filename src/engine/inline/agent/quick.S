@@ -90,17 +90,17 @@ function enter_open
 	arrive	3f
 	mov	control(%rip), %rdx
 	mov	SITE(%rsp), %esi
-	mov	ACTION_TRACK(%rdx, %rsi), %esi
-	cmp	THREAD_N_TRACKS(%rcx), %esi
+	mov	ACTION_SPAN_INDEX(%rdx, %rsi), %esi
+	cmp	THREAD_N_SPANS(%rcx), %esi
 	jae	2f
-	mov	THREAD_TRACKS(%rcx), %rax
+	mov	THREAD_SPANS(%rcx), %rax
 	mov	(%rax, %rsi, 8), %rsi
 	mov	THREAD_OPEN(%rcx), %rax
-	or	QUICK_TRACK(%rcx), %rax
+	or	QUICK_SPAN(%rcx), %rax
 	jnz	2f
 	test	%rsi, %rsi
 	jz	2f
-	cmp	%rax, TRACK_QUIET(%rsi)
+	cmp	%rax, SPAN_QUIET(%rsi)
 	je	2f
 	cmp	%al, CONTROL_ENABLED(%rdx)
 	je	2f
@@ -108,10 +108,10 @@ function enter_open
 	mov	%rax, QUICK_FRAME(%rcx)
 	mov	-8(%rax), %rax
 	mov	%rax, QUICK_RETURN(%rcx)
-	mov	TRACK_OUTCOMES(%rsi), %rax
+	mov	SPAN_OUTCOMES(%rsi), %rax
 	movb	$1, CELL_OPEN(%rax)
-	mov	%rsi, QUICK_TRACK(%rcx)
-	cmpb	$0, TRACK_FENCED(%rsi)
+	mov	%rsi, QUICK_SPAN(%rcx)
+	cmpb	$0, SPAN_FENCED(%rsi)
 	jne	4f
 	rdtsc
 0:	join_halves
@@ -124,9 +124,9 @@ function enter_open
 	rdtsc
 	lfence
 	jmp	0b
-1:	mov	QUICK_TRACK(%rcx), %rsi
-	movq	$0, QUICK_TRACK(%rcx)
-	mov	TRACK_OUTCOMES(%rsi), %rax
+1:	mov	QUICK_SPAN(%rcx), %rsi
+	movq	$0, QUICK_SPAN(%rcx)
+	mov	SPAN_OUTCOMES(%rsi), %rax
 	movb	$0, CELL_OPEN(%rax)
 2:	release
 3:	depart	jmp enter_general
@@ -155,18 +155,18 @@ end enter_open
 	lea	\mode * QUIET_FENCED(%rdx, %rcx), %edx
 	mov	%rsi, %rcx
 
-	mov	QUICK_TRACK(%rcx), %rsi
+	mov	QUICK_SPAN(%rcx), %rsi
 	.if	\mode
-	decb	TRACK_FENCED(%rsi)
+	decb	SPAN_FENCED(%rsi)
 	.endif
 	cmp	QUICK_SHORT + 8 * \mode(%rcx), %rax
 	jbe	.Lcount
-	movb	$FENCED_SPANS, TRACK_FENCED(%rsi)
+	movb	$FENCED_SPANS, SPAN_FENCED(%rsi)
 .endm
 
 function enter_close
 	arrive	.Lnot_ready
-	mov	QUICK_TRACK(%rcx), %rsi
+	mov	QUICK_SPAN(%rcx), %rsi
 	test	%rsi, %rsi
 	jz	.Lnot_quick
 	lea	TARGET_SP + 8(%rsp), %rax
@@ -175,14 +175,14 @@ function enter_close
 	mov	-8(%rax), %rax
 	cmp	%rax, QUICK_RETURN(%rcx)
 	jne	.Lgeneral
-	cmpb	$0, TRACK_FENCED(%rsi)
+	cmpb	$0, SPAN_FENCED(%rsi)
 	jne	.Lfenced
 	time_span 0
 .Lcount:
 	save	%rdi
-	mov	TRACK_OUTCOMES(%rsi), %rdi
+	mov	SPAN_OUTCOMES(%rsi), %rdi
 	movb	$0, CELL_OPEN(%rdi)
-	mov	TRACK_QUIET(%rsi), %rsi
+	mov	SPAN_QUIET(%rsi), %rsi
 	movzbl	%dl, %edi
 	mov	(%rsi, %rdi, 8), %rsi
 	restore	%rdi
@@ -195,7 +195,7 @@ function enter_close
 	cmp	CELL_MAX(%rsi), %rax
 	ja	.Llongest
 .Lcounted:
-	movq	$0, QUICK_TRACK(%rcx)
+	movq	$0, QUICK_SPAN(%rcx)
 .Ldone:
 	release
 	depart	ret

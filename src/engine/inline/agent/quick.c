@@ -4,7 +4,7 @@
  * Its spans are *quiet*: every counter stood still, and the time on the CPU is the duration. So one
  * cell stands for all events. The cells are kept in ticks, which gateprof converts: a key is the
  * highest QUIET_BITS bits of the ticks and their position, which is finer than any bucket. Each
- * track has a small cache of them, by the key's low byte.
+ * span has a small cache of them, by the key's low byte.
  *
  * rdtsc does not wait for the instructions around it, so up to 40 ns of a function can hide behind
  * the two readings. Fences prevent that, but cost as much as the readings do. They are dropped only
@@ -26,10 +26,10 @@ CHECK(HIT_BYTES, struct hit, resume);
 CHECK(THREAD_STATE, struct thread, state);
 CHECK(THREAD_TOKEN, struct thread, token);
 CHECK(THREAD_OPEN, struct thread, open);
-CHECK(THREAD_TRACKS, struct thread, tracks);
-CHECK(THREAD_N_TRACKS, struct thread, n_tracks);
-CHECK(THREAD_LAST_TICKS, struct thread, lanes[0].last);
-CHECK(QUICK_TRACK, struct thread, quick.track);
+CHECK(THREAD_SPANS, struct thread, spans);
+CHECK(THREAD_N_SPANS, struct thread, n_spans);
+CHECK(THREAD_LAST_TICKS, struct thread, events[0].last);
+CHECK(QUICK_SPAN, struct thread, quick.span);
 CHECK(QUICK_FRAME, struct thread, quick.frame);
 CHECK(QUICK_RETURN, struct thread, quick.return_address);
 CHECK(QUICK_TICKS, struct thread, quick.ticks);
@@ -38,10 +38,10 @@ CHECK(QUICK_HEADS_SUM, struct thread, quick.heads_sum);
 CHECK(QUICK_N_HEADS, struct thread, quick.n_heads);
 CHECK(QUICK_HEADS, struct thread, quick.heads);
 CHECK(QUICK_SHORT, struct thread, quick.short_ticks);
-CHECK(TRACK_FENCED, struct track, fenced);
-CHECK(TRACK_QUIET, struct track, quiet);
-CHECK(TRACK_OUTCOMES, struct track, outcomes);
-CHECK(ACTION_TRACK, struct gp_action, track);
+CHECK(SPAN_FENCED, struct span, fenced);
+CHECK(SPAN_QUIET, struct span, quiet);
+CHECK(SPAN_OUTCOMES, struct span, outcomes);
+CHECK(ACTION_SPAN_INDEX, struct gp_action, span_index);
 CHECK(CONTROL_ENABLED, struct gp_control_file, enabled);
 CHECK(CELL_KEY, struct gp_cell, key);
 CHECK(CELL_OPEN, struct gp_cell, outcomes.open);
@@ -87,72 +87,73 @@ void quick_rest(struct thread *thread)
 	uint64_t sum = meters->switches_head;
 
 	for (unsigned i = 0; i < meters->count; i++) {
-		struct lane *lane = &thread->lanes[meters->list[i].lane];
+		struct counter *counter = &thread->events[meters->list[i].event];
 
-		sum += meters->list[i].kind == GP_METER_RING ? lane->last * EMPTY_RECORD_BYTES : 0;
-		lane->work = 0;
+		sum += meters->list[i].kind == GP_METER_RING ? counter->last * EMPTY_RECORD_BYTES
+							     : 0;
+		counter->work = 0;
 	}
 	thread->quick.heads_sum = sum;
-	thread->lanes[0].work = thread->stretches = 0;
+	thread->events[0].work = thread->stretches = 0;
 	meters->start_head = meters->switches_head;
 	meters->start_out_ns = meters->switched_out_ns;
 }
 
-void quick_allow(struct thread *thread, struct track *track)
+void quick_allow(struct thread *thread, struct span *span)
 {
 	struct gp_cell **cache;
 
-	if (++track->spans < SPANS_BEFORE_CACHE || !thread->quick.possible)
+	if (++span->closings < SPANS_BEFORE_CACHE || !thread->quick.possible)
 		return;
-	if (!track->cache)
-		track->cache = allocate(CACHED_CELLS * sizeof(void *));
-	cache = track->cache;
+	if (!span->cache)
+		span->cache = allocate(CACHED_CELLS * sizeof(void *));
+	cache = span->cache;
 	if (cache)
 		clear_cache(cache);
-	track->fenced = FENCED_SPANS;
+	span->fenced = FENCED_SPANS;
 	IN_ORDER();
-	track->quiet = cache;
+	span->quiet = cache;
 }
 
 void quick_take_over(struct thread *thread)
 {
-	struct track *track = thread->quick.track;
+	struct span *span = thread->quick.span;
 	/* The first stretch had one quick end, and is charged as if it had none. */
 	uint64_t saved =
-		((int64_t)thread->lanes[0].cost - (int64_t)thread->quick.cost[!!track->fenced]) / 2;
+		((int64_t)thread->events[0].cost - (int64_t)thread->quick.cost[!!span->fenced]) / 2;
 
-	track->opener = BY_CALL;
-	track->frame = thread->quick.frame;
-	track->return_address = undiverted(thread->quick.return_address);
-	track->paused = track->exposed = false;
-	track->stretches = 0;
-	for (unsigned lane = 0; lane < control->n_events; lane++)
-		track->lanes[lane].start = control->clocks >> lane & 1 ? -saved : 0;
-	track->next = NULL;
-	track->state = MEASURED;
+	span->opener = BY_CALL;
+	span->frame = thread->quick.frame;
+	span->return_address = undiverted(thread->quick.return_address);
+	span->paused = span->exposed = false;
+	span->stretches = 0;
+	for (unsigned event = 0; event < control->n_events; event++)
+		span->events[event].start = control->clocks >> event & 1 ? -saved : 0;
+	span->next = NULL;
+	span->state = MEASURED;
 	IN_ORDER();
-	thread->quick.track = NULL;
+	thread->quick.span = NULL;
 	IN_ORDER();
-	thread->open = track;
+	thread->open = span;
 	thread->measuring = 1;
 }
 
-static void add_quiet_span(struct thread *thread, struct track *track, uint64_t ticks)
+static void add_quiet_span(struct thread *thread, struct span *span, uint64_t ticks)
 {
 	uint64_t cost = thread->quick.cost[thread->quick.key >= QUIET_FENCED];
 	struct gp_cell *cell = cell_find(
 		&thread->cells,
 		(struct gp_cell){ .kind = GP_CELL_QUIET,
 				  .gate = thread->quick.generation,
-				  .row = track->outcomes->row,
+				  .row = span->outcomes->row,
 				  .key = thread->quick.key,
 				  .quiet = { .min = ticks, .max = ticks, .cost = cost } });
 
 	if (!cell) {
-		track->outcomes->outcomes.missed++;
+		span->outcomes->outcomes.missed++;
 		return;
 	}
-	track->quiet[thread->quick.key % CACHED_CELLS] = cell;
+	span->quiet[thread->quick.key % CACHED_CELLS] = cell;
 	cell->quiet.min = ticks < cell->quiet.min ? ticks : cell->quiet.min;
 	cell->quiet.max = ticks > cell->quiet.max ? ticks : cell->quiet.max;
 	cell->quiet.sum += ticks;
@@ -163,69 +164,69 @@ static void add_quiet_span(struct thread *thread, struct track *track, uint64_t 
 void quick_missed(void)
 {
 	struct thread *thread = local.current;
-	struct track *track;
+	struct span *span;
 
 	/* A signal handler may have called vfork() meanwhile. */
 	thread = thread ? thread : local.own;
-	track = thread->quick.track;
-	thread->quick.track = NULL;
+	span = thread->quick.span;
+	thread->quick.span = NULL;
 	if ((int64_t)thread->quick.ticks < 0) /* two CPUs' clocks may differ by a few ticks */
 		thread->quick.ticks = thread->quick.key = 0;
-	if (track->gate->plain)
-		add_quiet_span(thread, track, thread->quick.ticks);
+	if (span->gate->plain)
+		add_quiet_span(thread, span, thread->quick.ticks);
 	IN_ORDER();
 	thread->state = thread->token;
 }
 
 /* Of spans of the empty function. One that left quick.S counts as the one before it. */
-static uint64_t ticks_of_round(struct thread *thread, struct track *track, bool fenced)
+static uint64_t ticks_of_round(struct thread *thread, struct span *span, bool fenced)
 {
 	uint64_t state = thread->state, total = 0;
 
 	restart_stretch(thread);
 	quick_rest(thread);
 	for (unsigned i = 0; i < CALIBRATION_SPANS; i++) {
-		track->fenced = fenced;
+		span->fenced = fenced;
 		STORE(thread->state, thread->token);
 		empty_function();
 		STORE(thread->state, state);
 		total += thread->quick.ticks;
-		thread->quick.track = thread->open = NULL;
+		thread->quick.span = thread->open = NULL;
 		thread->measuring = 0;
 	}
 	return total;
 }
 
-static void calibrate_mode(struct thread *thread, struct track *track, bool fenced)
+static void calibrate_mode(struct thread *thread, struct span *span, bool fenced)
 {
 	uint64_t rounds[CALIBRATION_ROUNDS], ticks;
 
 	for (unsigned round = 0; round < CALIBRATION_ROUNDS; round++)
-		insert_sorted(rounds, round, ticks_of_round(thread, track, fenced));
+		insert_sorted(rounds, round, ticks_of_round(thread, span, fenced));
 	ticks = rounds[CALIBRATION_ROUNDS / 2];
 	thread->quick.cost[fenced] = ticks_to_work(ticks) / CALIBRATION_SPANS;
 	thread->quick.short_ticks[fenced] =
 		ticks / CALIBRATION_SPANS + (SHORT_NS << 32) / control->ns_per_tick;
 }
 
-/* Track 0 belongs to no gate, and its cache never hits. */
+/* Span 0 belongs to no gate, and its cache never hits. */
 void quick_calibrate(struct thread *thread)
 {
 	static struct gp_cell *cache[CACHED_CELLS];
 	static struct gp_cell outcomes;
 	static const struct gp_agent_gate no_gate;
-	struct track *track;
+	struct span *span;
 
 	thread->quick.generation++;
 	thread->quick.possible = list_heads(thread);
-	track = thread->quick.possible ? spare_track(thread) : NULL;
-	thread->quick.possible = track;
-	if (!track)
+	span = thread->quick.possible ? spare_span(thread) : NULL;
+	thread->quick.possible = span;
+	if (!span)
 		return;
 	clear_cache(cache);
-	track->gate = &no_gate;
-	track->outcomes = &outcomes;
-	track->quiet = cache;
-	calibrate_mode(thread, track, false);
-	calibrate_mode(thread, track, true);
+	span->gate = &no_gate;
+	span->outcomes = &outcomes;
+	span->quiet = cache;
+	calibrate_mode(thread, span, false);
+	calibrate_mode(thread, span, true);
 }

@@ -4,67 +4,67 @@
  */
 #include "thread.h"
 
-#define FIRST_TRACKS 16U
+#define FIRST_SPANS 16U
 /* The kernel maps nothing else so near the main stack, which never shrinks. */
 #define MAIN_STACK_BYTES (64UL << 20)
 /* Frames further apart than this are taken to be on different stacks. */
 #define STACK_REACH (1L << 30)
 
-static bool grow_tracks(struct thread *thread, uint32_t needed)
+static bool grow_spans(struct thread *thread, uint32_t needed)
 {
-	uint32_t count = needed < FIRST_TRACKS ? FIRST_TRACKS : 2 * needed;
-	struct track **tracks = allocate(count * sizeof(void *));
+	uint32_t count = needed < FIRST_SPANS ? FIRST_SPANS : 2 * needed;
+	struct span **spans = allocate(count * sizeof(void *));
 
-	if (!tracks)
+	if (!spans)
 		return false;
-	memcpy(tracks, thread->tracks, thread->n_tracks * sizeof(void *));
-	thread->tracks = tracks;
+	memcpy(spans, thread->spans, thread->n_spans * sizeof(void *));
+	thread->spans = spans;
 	IN_ORDER();
-	thread->n_tracks = count;
+	thread->n_spans = count;
 	return true;
 }
 
-static __attribute__((noinline)) struct track *make_track(struct thread *thread,
-							  const struct gp_agent_gate *gate)
+static __attribute__((noinline)) struct span *make_span(struct thread *thread,
+							const struct gp_agent_gate *gate)
 {
 	const struct gp_agent_rules *rules = gate->rules ? in_control(gate->rules) : NULL;
-	struct track *track = NULL;
+	struct span *span = NULL;
 
-	if (gate->track < thread->n_tracks || grow_tracks(thread, gate->track))
-		track = allocate(sizeof(*track) + thread->meters.n_lanes * sizeof(track->lanes[0]));
-	if (track && rules)
-		track->captured = allocate(offsetof(struct captured, strings) +
-					   (size_t)rules->n_strings * GP_STRING_BYTES);
-	if (!track || (rules && !track->captured)) {
+	if (gate->span_index < thread->n_spans || grow_spans(thread, gate->span_index))
+		span = allocate(sizeof(*span) + thread->meters.n_events * sizeof(span->events[0]));
+	if (span && rules)
+		span->captured = allocate(offsetof(struct captured, strings) +
+					  (size_t)rules->n_strings * GP_STRING_BYTES);
+	if (!span || (rules && !span->captured)) {
 		FETCH_ADD(arena->gates[gate->index].missed, 1);
 		return NULL;
 	}
-	track->gate = gate;
+	span->gate = gate;
 	IN_ORDER();
-	return thread->tracks[gate->track] = track;
+	return thread->spans[gate->span_index] = span;
 }
 
-/* Track 0, which calibration uses. */
-struct track *spare_track(struct thread *thread)
+/* Span 0, which calibration uses. */
+struct span *spare_span(struct thread *thread)
 {
-	if (!thread->n_tracks && !grow_tracks(thread, 0))
+	if (!thread->n_spans && !grow_spans(thread, 0))
 		return NULL;
-	if (!thread->tracks[0])
-		thread->tracks[0] = allocate(sizeof(struct track) +
-					     MOST_LANES * sizeof(thread->tracks[0]->lanes[0]));
-	return thread->tracks[0];
+	if (!thread->spans[0])
+		thread->spans[0] = allocate(sizeof(struct span) +
+					    MOST_EVENTS * sizeof(thread->spans[0]->events[0]));
+	return thread->spans[0];
 }
 
-HOT struct track *existing_track(const struct thread *thread, const struct gp_agent_gate *gate)
+HOT struct span *existing_span(const struct thread *thread, const struct gp_agent_gate *gate)
 {
-	return gate->track < thread->n_tracks ? thread->tracks[gate->track] : NULL;
+	return gate->span_index < thread->n_spans ? thread->spans[gate->span_index] : NULL;
 }
 
-HOT struct track *track_of(struct thread *thread, const struct gp_agent_gate *gate)
+HOT struct span *span_of(struct thread *thread, const struct gp_agent_gate *gate)
 {
-	struct track *track = existing_track(thread, gate);
+	struct span *span = existing_span(thread, gate);
 
-	return LIKELY(track) ? track : make_track(thread, gate);
+	return LIKELY(span) ? span : make_span(thread, gate);
 }
 
 static uint64_t open_guards(const struct thread *thread)
@@ -81,16 +81,16 @@ static void follow_guards(struct thread *thread)
 {
 	uint64_t guards = open_guards(thread);
 
-	for (struct track *track = thread->open; track; track = track->next) {
-		bool paused = track->gate->paused_by & guards;
+	for (struct span *span = thread->open; span; span = span->next) {
+		bool paused = span->gate->paused_by & guards;
 
-		if (track->state != MEASURED || paused == track->paused)
+		if (span->state != MEASURED || paused == span->paused)
 			continue;
-		for (unsigned lane = 0; lane < thread->meters.n_lanes; lane++)
-			track->lanes[lane].start =
-				thread->lanes[lane].work - track->lanes[lane].start;
-		track->stretches = thread->stretches - track->stretches;
-		track->paused = paused;
+		for (unsigned event = 0; event < thread->meters.n_events; event++)
+			span->events[event].start =
+				thread->events[event].work - span->events[event].start;
+		span->stretches = thread->stretches - span->stretches;
+		span->paused = paused;
 	}
 }
 
@@ -98,28 +98,28 @@ static void switch_gate(struct thread *thread, const struct gp_agent_gate *gate,
 			const struct gp_action *action, const struct hit *hit);
 
 /* NOLINTNEXTLINE(misc-no-recursion): a switched gate switches no other. */
-static void close_track(struct thread *thread, struct track *track, const struct hit *hit,
-			enum ending ending)
+static void close_span(struct thread *thread, struct span *span, const struct hit *hit,
+		       enum ending ending)
 {
-	const struct gp_agent_gate *gate = track->gate;
-	bool measured = track->state == MEASURED;
-	struct track **link = &thread->open;
+	const struct gp_agent_gate *gate = span->gate;
+	bool measured = span->state == MEASURED;
+	struct span **link = &thread->open;
 
-	track->state = CLOSED;
-	while (*link && *link != track)
+	span->state = CLOSED;
+	while (*link && *link != span)
 		link = &(*link)->next;
 	if (*link)
-		*link = track->next;
+		*link = span->next;
 	if (measured) {
 		thread->measuring--;
-		account_closing(thread, track, hit, ending);
-		if (gate->plain && !track->quiet && !thread->open && ending == RETURNED)
-			quick_allow(thread, track);
+		account_closing(thread, span, hit, ending);
+		if (gate->plain && !span->quiet && !thread->open && ending == RETURNED)
+			quick_allow(thread, span);
 	} else if (gate->guard) {
 		thread->guards &= ~gate->guard;
 		follow_guards(thread);
 		if (gate->delivers)
-			deliver(thread, track, GP_CLOSED, NULL);
+			deliver(thread, span, GP_CLOSED, NULL);
 	} else if (gate->then && ending == RETURNED) {
 		switch_gate(thread, in_control(gate->target), gate->then == GP_ACTION_ON, NULL,
 			    hit);
@@ -130,75 +130,74 @@ static void close_track(struct thread *thread, struct track *track, const struct
 static bool open_underneath(const struct thread *thread, const struct gp_agent_gate *gate)
 {
 	while ((thread = thread->outer)) {
-		const struct track *track = existing_track(thread, gate);
+		const struct span *span = existing_span(thread, gate);
 
-		if (track && (track->state != CLOSED || track == thread->quick.track))
+		if (span && (span->state != CLOSED || span == thread->quick.span))
 			return true;
 	}
 	return false;
 }
 
-HOT void open_track(struct thread *thread, struct track *track, const struct gp_action *action,
-		    const struct hit *hit)
+HOT void open_span(struct thread *thread, struct span *span, const struct gp_action *action,
+		   const struct hit *hit)
 {
-	const struct gp_agent_gate *gate = track->gate;
+	const struct gp_agent_gate *gate = span->gate;
 	bool measured;
 
 	if (UNLIKELY(gate->needs || thread->outer) &&
 	    ((open_guards(thread) & gate->needs) != gate->needs || open_underneath(thread, gate)))
 		return;
 	measured = !gate->guard && !gate->then && LOAD(control->enabled) &&
-		   account_opening(thread, track, action, hit);
-	track->next = thread->open;
+		   account_opening(thread, span, action, hit);
+	span->next = thread->open;
 	IN_ORDER();
-	thread->open = track;
+	thread->open = span;
 	IN_ORDER();
-	track->state = measured ? MEASURED : IGNORED;
+	span->state = measured ? MEASURED : IGNORED;
 	thread->measuring += measured;
 	thread->guards |= gate->guard;
 	if (UNLIKELY(gate->guard || gate->paused_by))
 		follow_guards(thread);
 	if (UNLIKELY(gate->guard && gate->delivers))
-		deliver(thread, track, GP_OPENED, NULL);
+		deliver(thread, span, GP_OPENED, NULL);
 }
 
 /*
  * False only where an open call's return address is known to have been written over. Its stack may
  * be a coroutine's that has been freed, so only what is sure to be mapped is looked at.
  */
-static bool is_intact(const struct track *track, uint64_t frame)
+static bool is_intact(const struct span *span, uint64_t frame)
 {
-	uint64_t slot = track->frame - 8;
+	uint64_t slot = span->frame - 8;
 
-	if (track->opener != BY_CALL ||
+	if (span->opener != BY_CALL ||
 	    (slot / PAGE != (frame - 8) / PAGE && main_stack - slot > MAIN_STACK_BYTES))
 		return true;
-	return undiverted(*(const uint64_t *)as_pointer(slot)) == track->return_address;
+	return undiverted(*(const uint64_t *)as_pointer(slot)) == span->return_address;
 }
 
 void span_enter(struct thread *thread, const struct gp_action *action, const struct hit *hit)
 {
-	struct track *track = track_of(thread, in_control(action->gate));
+	struct span *span = span_of(thread, in_control(action->gate));
 	uint64_t frame = hit->registers[RSP] + 8;
 	uint64_t on_stack = *(const uint64_t *)as_pointer(frame - 8);
 	uint64_t return_address = undiverted(on_stack);
 
-	if (UNLIKELY(!track))
+	if (UNLIKELY(!span))
 		return;
-	if (UNLIKELY(track->state != CLOSED)) {
-		bool tail_called = action->rejoined || on_stack != return_address || track->exposed;
+	if (UNLIKELY(span->state != CLOSED)) {
+		bool tail_called = action->rejoined || on_stack != return_address || span->exposed;
 
-		if (frame == track->frame
-			    ? tail_called && return_address == track->return_address
-			    : is_deeper(frame, track->frame) && is_intact(track, frame))
+		if (frame == span->frame ? tail_called && return_address == span->return_address
+					 : is_deeper(frame, span->frame) && is_intact(span, frame))
 			return;
-		close_track(thread, track, hit, CUT_EARLIER);
+		close_span(thread, span, hit, CUT_EARLIER);
 	}
-	track->opener = BY_CALL;
-	track->frame = frame;
-	track->return_address = return_address;
-	track->exposed = false;
-	open_track(thread, track, action, hit);
+	span->opener = BY_CALL;
+	span->frame = frame;
+	span->return_address = return_address;
+	span->exposed = false;
+	open_span(thread, span, action, hit);
 }
 
 /* The frame of the function that a range lies in; 0 for a marker, which has none. */
@@ -211,38 +210,38 @@ static uint64_t frame_at(const struct gp_action *action, const struct hit *hit)
 
 void span_begin(struct thread *thread, const struct gp_action *action, const struct hit *hit)
 {
-	struct track *track = track_of(thread, in_control(action->gate));
+	struct span *span = span_of(thread, in_control(action->gate));
 	uint64_t frame = frame_at(action, hit);
 
-	if (!track)
+	if (!span)
 		return;
-	if (track->state != CLOSED) {
-		track->depth += !frame;
-		if (!frame || !is_deeper(track->frame, frame))
+	if (span->state != CLOSED) {
+		span->depth += !frame;
+		if (!frame || !is_deeper(span->frame, frame))
 			return;
-		close_track(thread, track, hit, CUT_EARLIER);
+		close_span(thread, span, hit, CUT_EARLIER);
 	}
-	track->opener = frame ? BY_RANGE : BY_MARKER;
-	track->frame = frame ? frame : hit->registers[RSP] + 8;
-	track->return_address = 0;
-	track->depth = 1;
-	open_track(thread, track, action, hit);
+	span->opener = frame ? BY_RANGE : BY_MARKER;
+	span->frame = frame ? frame : hit->registers[RSP] + 8;
+	span->return_address = 0;
+	span->depth = 1;
+	open_span(thread, span, action, hit);
 }
 
 void span_end(struct thread *thread, const struct gp_action *action, const struct hit *hit)
 {
-	struct track *track = existing_track(thread, in_control(action->gate));
+	struct span *span = existing_span(thread, in_control(action->gate));
 	uint64_t frame = frame_at(action, hit);
 
-	if (!track || track->state == CLOSED)
+	if (!span || span->state == CLOSED)
 		return;
-	if (track->opener == BY_MARKER || !frame) {
-		if (track->opener != BY_CALL && !--track->depth)
-			close_track(thread, track, hit, RETURNED);
-	} else if (is_deeper(track->frame, frame)) {
-		close_track(thread, track, hit, CUT_EARLIER);
-	} else if (frame == track->frame && track->opener == BY_RANGE) {
-		close_track(thread, track, hit, RETURNED);
+	if (span->opener == BY_MARKER || !frame) {
+		if (span->opener != BY_CALL && !--span->depth)
+			close_span(thread, span, hit, RETURNED);
+	} else if (is_deeper(span->frame, frame)) {
+		close_span(thread, span, hit, CUT_EARLIER);
+	} else if (frame == span->frame && span->opener == BY_RANGE) {
+		close_span(thread, span, hit, RETURNED);
 	}
 }
 
@@ -250,21 +249,21 @@ void span_end(struct thread *thread, const struct gp_action *action, const struc
 static void switch_gate(struct thread *thread, const struct gp_agent_gate *gate, bool on,
 			const struct gp_action *action, const struct hit *hit)
 {
-	struct track *track = on ? track_of(thread, gate) : existing_track(thread, gate);
+	struct span *span = on ? span_of(thread, gate) : existing_span(thread, gate);
 
-	if (!track || on == (track->state != CLOSED))
+	if (!span || on == (span->state != CLOSED))
 		return;
 	if (!on) {
-		close_track(thread, track, hit, RETURNED);
+		close_span(thread, span, hit, RETURNED);
 		return;
 	}
-	track->opener = BY_SWITCH;
-	track->frame = 0;
-	track->return_address = 0;
+	span->opener = BY_SWITCH;
+	span->frame = 0;
+	span->return_address = 0;
 	if (action && action->at_entry)
-		track->return_address =
+		span->return_address =
 			undiverted(*(const uint64_t *)as_pointer(hit->registers[RSP]));
-	open_track(thread, track, action, hit);
+	open_span(thread, span, action, hit);
 }
 
 void span_switch(struct thread *thread, const struct gp_action *action, const struct hit *hit)
@@ -275,13 +274,13 @@ void span_switch(struct thread *thread, const struct gp_action *action, const st
 /* Cuts the spans whose frames lie under `sp`. */
 static void sweep(struct thread *thread, uint64_t sp, enum ending ending)
 {
-	for (struct track *track = thread->open, *next; track; track = next) {
-		bool far = (int64_t)(sp - track->frame) > STACK_REACH &&
-			   !on_signal_stack(track->frame);
+	for (struct span *span = thread->open, *next; span; span = next) {
+		bool far =
+			(int64_t)(sp - span->frame) > STACK_REACH && !on_signal_stack(span->frame);
 
-		next = track->next;
-		if (track->opener != BY_SWITCH && !is_deeper(sp, track->frame) && !far)
-			close_track(thread, track, NULL, ending);
+		next = span->next;
+		if (span->opener != BY_SWITCH && !is_deeper(sp, span->frame) && !far)
+			close_span(thread, span, NULL, ending);
 	}
 }
 
@@ -291,16 +290,16 @@ void spans_return(struct thread *thread, const struct hit *hit, uint64_t frame,
 {
 	bool passed = false;
 
-	for (struct track *track = thread->open, *next; track; track = next) {
-		next = track->next;
-		if (track->opener != BY_CALL || track->frame != frame)
+	for (struct span *span = thread->open, *next; span; span = next) {
+		next = span->next;
+		if (span->opener != BY_CALL || span->frame != frame)
 			continue;
-		passed |= track != thread->open;
-		close_track(thread, track, hit,
-			    LIKELY(track->return_address == return_address) ||
-					    track->return_address == undiverted(return_address)
-				    ? RETURNED
-				    : CUT_EARLIER);
+		passed |= span != thread->open;
+		close_span(thread, span, hit,
+			   LIKELY(span->return_address == return_address) ||
+					   span->return_address == undiverted(return_address)
+				   ? RETURNED
+				   : CUT_EARLIER);
 	}
 	if (UNLIKELY(passed))
 		sweep(thread, frame - 8, CUT_EARLIER);
@@ -320,21 +319,21 @@ void spans_divert(struct thread *thread, const struct hit *hit)
 	uint64_t *slot = as_pointer(hit->registers[RSP]);
 	uint64_t return_address = undiverted(*slot);
 
-	for (struct track *track = thread->open, *next; track; track = next) {
+	for (struct span *span = thread->open, *next; span; span = next) {
 		uint64_t stub;
 
-		next = track->next;
-		if (track->frame != (uintptr_t)(slot + 1) || track->opener != BY_CALL ||
-		    track->return_address != return_address)
+		next = span->next;
+		if (span->frame != (uintptr_t)(slot + 1) || span->opener != BY_CALL ||
+		    span->return_address != return_address)
 			continue;
 		stub = has_shadow_stack() ? 0 : stub_for(return_address);
 		if (!stub) {
-			close_track(thread, track, hit, LOST);
+			close_span(thread, span, hit, LOST);
 			continue;
 		}
-		if (control->delivers_all_outcomes && track->gate->delivers &&
-		    (track->state == MEASURED || track->gate->guard))
-			deliver(thread, track, GP_DIVERTED, NULL);
+		if (control->delivers_all_outcomes && span->gate->delivers &&
+		    (span->state == MEASURED || span->gate->guard))
+			deliver(thread, span, GP_DIVERTED, NULL);
 		*slot = stub;
 	}
 }
@@ -347,8 +346,8 @@ void spans_undivert(struct thread *thread, const struct hit *hit)
 	if (*slot == undiverted(*slot))
 		return;
 	*slot = undiverted(*slot);
-	for (struct track *track = thread ? thread->open : NULL; track; track = track->next)
-		track->exposed |= track->frame == (uintptr_t)(slot + 1);
+	for (struct span *span = thread ? thread->open : NULL; span; span = span->next)
+		span->exposed |= span->frame == (uintptr_t)(slot + 1);
 }
 
 void spans_land(struct thread *thread, uint64_t sp)
@@ -358,8 +357,8 @@ void spans_land(struct thread *thread, uint64_t sp)
 
 void spans_cut_all(struct thread *thread, bool now)
 {
-	if (thread->quick.track)
+	if (thread->quick.span)
 		quick_take_over(thread);
 	while (thread->open)
-		close_track(thread, thread->open, NULL, now ? CUT_NOW : CUT_EARLIER);
+		close_span(thread, thread->open, NULL, now ? CUT_NOW : CUT_EARLIER);
 }

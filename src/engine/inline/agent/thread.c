@@ -136,10 +136,10 @@ static void wind_up(struct thread *thread)
 		spans_cut_all(level, false);
 		level->measuring = 0;
 		level->guards = 0;
-		for (uint32_t i = 0; i < level->n_tracks; i++) {
-			if (level->tracks[i]) {
-				level->tracks[i]->quiet = NULL;
-				level->tracks[i]->outcomes = NULL;
+		for (uint32_t i = 0; i < level->n_spans; i++) {
+			if (level->spans[i]) {
+				level->spans[i]->quiet = NULL;
+				level->spans[i]->outcomes = NULL;
 			}
 		}
 		if (level != thread)
@@ -239,8 +239,8 @@ static struct thread *inner_state(struct thread *outer, bool make)
 	inner->meters = outer->meters;
 	if (inner->meters.switches && inner->meters.switches_head)
 		meters_note_switches(&inner->meters);
-	for (unsigned lane = 0; lane < control->n_events; lane++)
-		inner->lanes[lane].cost = outer->lanes[lane].cost;
+	for (unsigned event = 0; event < control->n_events; event++)
+		inner->events[event].cost = outer->events[event].cost;
 	inner->tid = outer->tid;
 	IN_ORDER();
 	return outer->inner = inner;
@@ -295,10 +295,10 @@ void thread_recover(uint64_t sp)
 			continue;
 		/* It was left at any instruction. The list is sound; what follows from it may not
 		 * be. */
-		if (thread->quick.track)
+		if (thread->quick.span)
 			quick_take_over(thread);
 		thread->measuring = 0;
-		for (struct track **link = &thread->open; *link;) {
+		for (struct span **link = &thread->open; *link;) {
 			thread->measuring += (*link)->state == MEASURED;
 			if ((*link)->state == CLOSED)
 				*link = (*link)->next;

@@ -18,8 +18,8 @@
 
 #pragma GCC visibility push(hidden)
 
-/* A lane for each event; then two more, for its times, for each that can be multiplexed. */
-#define MOST_LANES (3 * GP_AGENT_EVENTS)
+/* The events of the plan, and the enabled and running times of each that can be multiplexed. */
+#define MOST_EVENTS (3 * GP_AGENT_EVENTS)
 
 /* On a page that fork() wipes, however it was called. */
 struct process {
@@ -30,12 +30,12 @@ struct process {
 	struct thread *threads, *next_to_check;
 };
 
-/* One gate in one thread. */
-struct track {
+/* The current or last span of one gate in one thread. */
+struct span {
 	struct gp_cell **quiet;	  /* `cache`, while quick.S may open it; else NULL */
 	struct gp_cell *outcomes; /* of its row, or the gate's where spans differ in theirs */
 	uint8_t fenced;		  /* for how many more short spans quick.S uses fences */
-	unsigned spans;
+	unsigned closings;
 	struct gp_cell **cache;
 	enum {
 		CLOSED,
@@ -50,7 +50,7 @@ struct track {
 	} opener;
 	uint64_t frame; /* the stack pointer once the function has returned */
 	uint64_t return_address;
-	struct track *next; /* the one that opened before it */
+	struct span *next; /* the one that opened before it */
 	const struct gp_agent_gate *gate;
 	bool paused;
 	bool exposed;	/* it was diverted, and has its return address back */
@@ -62,7 +62,7 @@ struct track {
 	struct {
 		uint64_t start;	      /* while paused, less what has been counted */
 		struct gp_cell *last; /* the bucket that the last span fell in */
-	} lanes[];
+	} events[];
 };
 
 struct captured {
@@ -72,7 +72,7 @@ struct captured {
 
 struct meter {
 	enum gp_meter_kind kind;
-	uint8_t lane, times_lane;
+	uint8_t event, times_event;
 	int fd; /* kept only where the page cannot tell the count; else -1 */
 	uint64_t id;
 	const volatile struct perf_event_mmap_page *page;
@@ -82,13 +82,13 @@ struct meters {
 	const volatile struct perf_event_mmap_page *switches;
 	uint64_t switches_head, switched_out_ns;
 	uint64_t start_head, start_out_ns; /* the same, when the stretch began */
-	unsigned count, n_lanes;
+	unsigned count, n_events;
 	uint32_t missing; /* events that could not be opened, or were lost */
-	uint8_t times_lanes[GP_AGENT_EVENTS];
+	uint8_t times_events[GP_AGENT_EVENTS];
 	struct meter list[GP_AGENT_EVENTS];
 };
 
-struct lane {
+struct counter {
 	uint64_t last; /* reading */
 	uint64_t work; /* over all stretches, with GP_FRACTION_BITS */
 	uint64_t cost; /* of the probes in one stretch, likewise */
@@ -102,10 +102,10 @@ struct cells {
 
 /* See quick.c. */
 struct quick {
-	struct track *track; /* that quick.S has open; or NULL */
+	struct span *span; /* that quick.S has open; or NULL */
 	uint64_t frame, return_address;
 	uint64_t ticks, key; /* of the span that it closed last */
-	uint64_t heads_sum;  /* when no span was open, and the lanes were read last */
+	uint64_t heads_sum;  /* when no span was open, and the events were read last */
 	uint32_t n_heads;
 	uint16_t generation; /* a state is used by one thread after another, each with its cost */
 	bool possible;
@@ -118,14 +118,14 @@ struct quick {
 struct thread {
 	/* The process's token while the agent is not running; else the address of its hit. */
 	uint64_t state, token;
-	struct track *open;
-	struct track **tracks;
-	uint32_t n_tracks;
-	uint32_t measuring; /* open tracks that are MEASURED */
+	struct span *open;
+	struct span **spans;
+	uint32_t n_spans;
+	uint32_t measuring; /* open spans that are MEASURED */
 	uint64_t guards;
 	uint64_t stretches;
 	struct quick quick;
-	struct lane lanes[MOST_LANES];
+	struct counter events[MOST_EVENTS];
 	struct meters meters;
 	struct cells cells;
 
@@ -134,7 +134,7 @@ struct thread {
 	uint64_t control_block;
 	struct gp_span_ring *ring;
 	uint64_t ring_head, ring_stuck_at, ring_rung_at;
-	const struct track *last_opened; /* if the ring's last record is its opening */
+	const struct span *last_opened; /* if the ring's last record is its opening */
 	/* A signal handler that interrupts the agent gets a state of its own. */
 	struct thread *inner, *outer;
 	struct thread *sibling;
@@ -217,7 +217,7 @@ void overhead_add_hit(const struct thread *thread, uint64_t since_ticks);
 /* quick.c */
 void quick_calibrate(struct thread *thread);
 /* A span of a gate that quick.S could handle has closed. */
-void quick_allow(struct thread *thread, struct track *track);
+void quick_allow(struct thread *thread, struct span *span);
 /* Nothing is open. quick.S can open a span for as long as no counter moves. */
 void quick_rest(struct thread *thread);
 /* Makes an ordinary span of the one that quick.S has open. */
@@ -231,11 +231,11 @@ enum keys {
 	OPENING_KEYS,
 	ALL_KEYS
 };
-/* The outcomes of the row that the track's span belongs in; the gate's own if it lacks a key. */
-struct gp_cell *row_find(struct thread *thread, const struct track *track, enum keys keys);
+/* The outcomes of the row that the span belongs in; the gate's own if it lacks a key. */
+struct gp_cell *row_find(struct thread *thread, const struct span *span, enum keys keys);
 
 /* span.c */
-struct track *spare_track(struct thread *thread);
+struct span *spare_span(struct thread *thread);
 void span_enter(struct thread *thread, const struct gp_action *action, const struct hit *hit);
 void span_begin(struct thread *thread, const struct gp_action *action, const struct hit *hit);
 void span_end(struct thread *thread, const struct gp_action *action, const struct hit *hit);
@@ -258,9 +258,9 @@ enum ending {
 	LOST,
 };
 /* Whether the gate's options take this span. */
-bool account_opening(struct thread *thread, struct track *track, const struct gp_action *action,
+bool account_opening(struct thread *thread, struct span *span, const struct gp_action *action,
 		     const struct hit *hit);
-void account_closing(struct thread *thread, struct track *track, const struct hit *hit,
+void account_closing(struct thread *thread, struct span *span, const struct hit *hit,
 		     enum ending ending);
 uint64_t operand_value(const struct gp_agent_operand *operand, const struct hit *hit);
 
@@ -269,9 +269,9 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, const struct 
 
 /* deliver.c */
 /* Takes back the opening of a span, if nothing has followed it and gateprof has not seen it. */
-bool retract(struct thread *thread, const struct track *track);
+bool retract(struct thread *thread, const struct span *span);
 /* `counts` may be NULL. */
-void deliver(struct thread *thread, struct track *track, enum gp_outcome outcome,
+void deliver(struct thread *thread, struct span *span, enum gp_outcome outcome,
 	     const uint64_t *counts);
 
 #pragma GCC visibility pop

@@ -120,15 +120,15 @@ INLINE bool add_multiplexed(__u64 place, struct amount amount, __u64 cpu_ns, __u
 	return true;
 }
 
-/* Adds one lane of `delta` to a row. */
-HOT int add_lane(struct entry *entry, struct vector *delta, __u64 lane, __u32 row)
+/* Adds one context of `delta` to a row. */
+HOT int add_context(struct entry *entry, struct vector *delta, __u64 context, __u32 row)
 {
 	struct amount *amounts;
 
 	fence();
-	if (!entry || !delta || lane >= shape.lanes || row == NO_ROW)
+	if (!entry || !delta || context >= shape.n_contexts || row == NO_ROW)
 		return 0;
-	amounts = &AT(delta, lane, 0);
+	amounts = &AT(delta, context, 0);
 	EACH_COLUMN(column) {
 		__u64 place = PLACE(row, column, entry->kind);
 		__u64 idle = shape.multiplexed ? config.idle_column[column] : 0;
@@ -186,15 +186,16 @@ VERIFIED_ONCE int keyed_row(struct entry *entry)
 	return row;
 }
 
-/* Turns lane 0 from all contexts into the task's own. No lane of a span goes below zero. */
-HOT int separate_lanes(struct vector *delta, int clamp)
+/* Turns context 0 from all contexts into the task's own. No context of a span goes below zero. */
+HOT int separate_contexts(struct vector *delta, int clamp)
 {
 	if (!delta)
 		return 0;
-	EACH_IRQ_LANE(lane) {
+	EACH_IRQ_CONTEXT(context)
+	{
 		EACH_COLUMN(column) {
-			AT(delta, 0, column).raw -= AT(delta, lane, column).raw;
-			AT(delta, 0, column).cost -= AT(delta, lane, column).cost;
+			AT(delta, 0, column).raw -= AT(delta, context, column).raw;
+			AT(delta, 0, column).cost -= AT(delta, context, column).cost;
 		}
 	}
 	if (!clamp)
@@ -208,34 +209,35 @@ HOT int separate_lanes(struct vector *delta, int clamp)
 	return 0;
 }
 
-/* The row of one lane alone. Every context has one, but of the many interrupts only those that
+/* The row of one context alone. Every context has one, but of the many interrupts only those that
  * came. */
-VERIFIED_ONCE int row_of_lane(struct entry *entry, struct vector *delta, __u64 lane)
+VERIFIED_ONCE int row_of_context(struct entry *entry, struct vector *delta, __u64 context)
 {
 	fence();
-	if (!entry || !delta || lane >= shape.lanes || !HAS(entry->contexts, context_of_lane(lane)))
+	if (!entry || !delta || context >= shape.n_contexts ||
+	    !HAS(entry->contexts, kind_of_context(context)))
 		return NO_ROW;
-	if (shape.lanes == IRQ_LANES && lane && !AT(delta, lane, COLUMN_CPU_TIME).raw)
+	if (shape.n_contexts == IRQ_CONTEXTS && context && !AT(delta, context, COLUMN_CPU_TIME).raw)
 		return NO_ROW;
-	entry->key.lane = lane;
+	entry->key.context = context;
 	return keyed_row(entry);
 }
 
-/* Adds a lane to lane 0 if its context is wanted. */
-VERIFIED_ONCE int gather_lane(struct vector *delta, __u64 lane, __u32 contexts)
+/* Adds a context to context 0 if its context is wanted. */
+VERIFIED_ONCE int gather_context(struct vector *delta, __u64 context, __u32 contexts)
 {
 	struct amount *amounts;
 	bool wanted;
 
 	fence();
-	if (!delta || lane >= shape.lanes)
+	if (!delta || context >= shape.n_contexts)
 		return 0;
-	amounts = &AT(delta, lane, 0);
-	wanted = HAS(contexts, context_of_lane(lane));
-	if (!lane && !wanted) {
+	amounts = &AT(delta, context, 0);
+	wanted = HAS(contexts, kind_of_context(context));
+	if (!context && !wanted) {
 		EACH_COLUMN(column)
 			AT(delta, 0, column) = (struct amount){ 0 };
-	} else if (lane && wanted) {
+	} else if (context && wanted) {
 		EACH_COLUMN(column) {
 			AT(delta, 0, column).raw += amounts[column].raw;
 			AT(delta, 0, column).cost += amounts[column].cost;
@@ -250,20 +252,20 @@ INLINE bool splits(void)
 	       shape.by_value;
 }
 
-/* Adds `delta` to the entry's rows, and leaves in lane 0 the sum of the wanted contexts. */
+/* Adds `delta` to the entry's rows, and leaves in context 0 the sum of the wanted contexts. */
 INLINE void account(struct entry *entry, struct vector *delta)
 {
 	bool whole = entry->key.gate == WHOLE_ROW;
 
-	separate_lanes(delta, !whole);
-	for (__u64 lane = 0; shape.lanes > 1 && lane < shape.lanes; lane++) {
-		if (shape.by_lane)
-			add_lane(entry, delta, lane, row_of_lane(entry, delta, lane));
-		gather_lane(delta, lane, entry->contexts);
+	separate_contexts(delta, !whole);
+	for (__u64 context = 0; shape.n_contexts > 1 && context < shape.n_contexts; context++) {
+		if (shape.by_context)
+			add_context(entry, delta, context, row_of_context(entry, delta, context));
+		gather_context(delta, context, entry->contexts);
 	}
-	add_lane(entry, delta, 0, entry->key.gate);
-	if (splits() && !shape.by_lane)
-		add_lane(entry, delta, 0, keyed_row(entry));
+	add_context(entry, delta, 0, entry->key.gate);
+	if (splits() && !shape.by_context)
+		add_context(entry, delta, 0, keyed_row(entry));
 }
 
 INLINE void key_by_place(struct entry *entry, __u32 pid, __u32 tid, __u32 cpu)

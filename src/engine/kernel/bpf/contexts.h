@@ -1,6 +1,6 @@
 /*
- * What interrupts count, lane by lane. Lane 0 runs on regardless, and the task's share is what the
- * others leave of it, so the three contexts add up to the whole by construction.
+ * What interrupts count, context by context. Context 0 runs on regardless, and the task's share is
+ * what the others leave of it, so the three contexts add up to the whole by construction.
  *
  * A hardirq can cut in on any of the softirq code here, so each level has its own state, and a
  * softirq measures itself on counters from which all hardirqs have been taken.
@@ -10,14 +10,14 @@
 #include "counters.h"
 
 /* Half of each of the two readings falls inside the interrupt, and half outside. */
-INLINE void bill_readings(struct cpu *cpu, __u64 lane, __u64 column, bool hard)
+INLINE void bill_readings(struct cpu *cpu, __u64 context, __u64 column, bool hard)
 {
 	__s64 cost = board.costs[TRAP_INTERRUPT].after[column];
 	struct vector *pending = VECTOR(cpu, CPU_PENDING);
 
 	if (!HAS(shape.bracketed, column))
 		return;
-	AT(pending, lane, column).cost += cost;
+	AT(pending, context, column).cost += cost;
 	/* A hardirq can come between a softirq's load and its store. */
 	if (hard)
 		AT(pending, 0, column).cost += 2 * cost;
@@ -25,20 +25,20 @@ INLINE void bill_readings(struct cpu *cpu, __u64 lane, __u64 column, bool hard)
 		atomic_add(&AT(pending, 0, column).cost, 2 * cost);
 }
 
-/* A source's lane, given out at first sight. The last lane takes all that come too late. */
-VERIFIED_ONCE int hard_lane_of(__u32 source)
+/* A source's context, given out at first sight. The last context takes all that come too late. */
+VERIFIED_ONCE int hard_context_of(__u32 source)
 {
-	if (shape.lanes < IRQ_LANES)
-		return shape.first_hard_lane;
-	for (__u64 lane = 1 + SOFTIRQ_KINDS; lane < IRQ_LANES - 1; lane++) {
-		__u32 owner = ONCE(board.hard_sources[lane])
-				      ?: __sync_val_compare_and_swap(&board.hard_sources[lane], 0,
-								     source);
+	if (shape.n_contexts < IRQ_CONTEXTS)
+		return shape.first_hard_context;
+	for (__u64 context = 1 + SOFTIRQ_KINDS; context < IRQ_CONTEXTS - 1; context++) {
+		__u32 owner = ONCE(board.hard_sources[context])
+				      ?: __sync_val_compare_and_swap(&board.hard_sources[context],
+								     0, source);
 
 		if (!owner || owner == source)
-			return lane;
+			return context;
 	}
-	return IRQ_LANES - 1;
+	return IRQ_CONTEXTS - 1;
 }
 
 INLINE int enter_hardirq(__u32 source)
@@ -47,7 +47,7 @@ INLINE int enter_hardirq(__u32 source)
 
 	if (!cpu || !cpu->measured || cpu->hard_depth++)
 		return 0;
-	cpu->hard_lane = hard_lane_of(source);
+	cpu->hard_context = hard_context_of(source);
 	read_cpu(cpu, VECTOR(cpu, CPU_HARD_START), ALL_COLUMNS);
 	return 0;
 }
@@ -65,14 +65,14 @@ SEC("?raw_tp") int on_vector_entry(__u64 *arguments)
 SEC("?raw_tp") int on_hardirq_exit(__u64 *arguments)
 {
 	struct cpu *cpu = this_cpu();
-	__u64 lane;
+	__u64 context;
 
 	if (!cpu || !cpu->hard_depth || --cpu->hard_depth)
 		return 0;
-	lane = cpu->hard_lane;
-	cpu->hard_lane = 0;
+	context = cpu->hard_context;
+	cpu->hard_context = 0;
 	fence();
-	if (lane < shape.first_hard_lane || lane >= shape.lanes)
+	if (context < shape.first_hard_context || context >= shape.n_contexts)
 		return 0;
 	read_cpu(cpu, VECTOR(cpu, CPU_HARD_READ), ALL_COLUMNS);
 	EACH_COLUMN(column) {
@@ -80,8 +80,8 @@ SEC("?raw_tp") int on_hardirq_exit(__u64 *arguments)
 				AT(VECTOR(cpu, CPU_HARD_START), 0, column).raw;
 
 		AT(VECTOR(cpu, CPU_HARD_SUM), 0, column).raw += counted;
-		AT(VECTOR(cpu, CPU_PENDING), lane, column).raw += counted;
-		bill_readings(cpu, lane, column, true);
+		AT(VECTOR(cpu, CPU_PENDING), context, column).raw += counted;
+		bill_readings(cpu, context, column, true);
 	}
 	cpu->seq++;
 	return 0;
@@ -117,30 +117,30 @@ SEC("?raw_tp") int on_softirq_entry(__u64 *arguments)
 		return 0;
 	read_beneath_hardirqs(cpu, VECTOR(cpu, CPU_SOFT_START));
 	fence();
-	cpu->soft_lane = shape.lanes == IRQ_LANES && kind < SOFTIRQ_KINDS ? 1 + kind : 1;
+	cpu->soft_context = shape.n_contexts == IRQ_CONTEXTS && kind < SOFTIRQ_KINDS ? 1 + kind : 1;
 	return 0;
 }
 
 SEC("?raw_tp") int on_softirq_exit(__u64 *arguments)
 {
 	struct cpu *cpu = this_cpu();
-	__u64 lane;
+	__u64 context;
 
 	if (!cpu)
 		return 0;
-	lane = cpu->soft_lane;
+	context = cpu->soft_context;
 	fence();
-	if (!lane || lane >= shape.first_hard_lane)
+	if (!context || context >= shape.first_hard_context)
 		return 0;
-	cpu->soft_lane = 0;
+	cpu->soft_context = 0;
 	read_beneath_hardirqs(cpu, VECTOR(cpu, CPU_SOFT_READ));
 	ONCE(cpu->soft_busy) = 1;
 	fence();
 	EACH_COLUMN(column) {
-		AT(VECTOR(cpu, CPU_PENDING), lane, column).raw +=
+		AT(VECTOR(cpu, CPU_PENDING), context, column).raw +=
 			AT(VECTOR(cpu, CPU_SOFT_READ), 0, column).raw -
 			AT(VECTOR(cpu, CPU_SOFT_START), 0, column).raw;
-		bill_readings(cpu, lane, column, false);
+		bill_readings(cpu, context, column, false);
 	}
 	fence();
 	ONCE(cpu->soft_busy) = 0;

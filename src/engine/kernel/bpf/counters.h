@@ -46,7 +46,7 @@ HOT int read_counter(struct vector *out, __u64 column, __u32 cpu)
 	return 0;
 }
 
-/* Reads this CPU's clocks, and the counters in `columns`, into the raw counts of lane 0. */
+/* Reads this CPU's clocks, and the counters in `columns`, into the raw counts of context 0. */
 INLINE void read_cpu(struct cpu *cpu, struct vector *out, __u64 columns)
 {
 	__u64 now = bpf_ktime_get_ns();
@@ -59,17 +59,17 @@ INLINE void read_cpu(struct cpu *cpu, struct vector *out, __u64 columns)
 			read_counter(out, column, bpf_get_smp_processor_id());
 }
 
-/* For a point inside an interrupt: sets the interrupt's lane to what it has counted so far. */
+/* For a point inside an interrupt: sets the interrupt's context to what it has counted so far. */
 VERIFIED_ONCE int add_open_interrupts(struct cpu *cpu, struct vector *out)
 {
 	__u64 hard, soft;
 
 	if (!cpu || !out)
 		return 0;
-	hard = cpu->hard_lane;
-	soft = cpu->soft_lane;
+	hard = cpu->hard_context;
+	soft = cpu->soft_context;
 	fence();
-	if (hard >= shape.lanes || soft >= shape.lanes)
+	if (hard >= shape.n_contexts || soft >= shape.n_contexts)
 		return 0;
 	if (hard)
 		EACH_COLUMN(column)
@@ -105,7 +105,7 @@ HOT int try_read_thread(struct thread *thread, struct cpu *cpu, struct vector *o
 		out->vectors[i].raw = total->vectors[i].raw + pending->vectors[i].raw;
 		out->vectors[i].cost = total->vectors[i].cost + pending->vectors[i].cost;
 	}
-	if (shape.hooks && shape.lanes > 1)
+	if (shape.hooks && shape.n_contexts > 1)
 		add_open_interrupts(cpu, out);
 	EACH_COLUMN(column) {
 		struct amount *amount = &AT(out, 0, column);
@@ -119,7 +119,7 @@ HOT int try_read_thread(struct thread *thread, struct cpu *cpu, struct vector *o
 	return thread->seq == ONCE(cpu->seq);
 }
 
-/* The running thread's counts, in every lane. Columns outside `columns` hold nothing of use. */
+/* The running thread's counts, in every context. Columns outside `columns` hold nothing of use. */
 INLINE bool read_thread(struct thread *thread, struct cpu *cpu, struct vector *out, __u64 columns)
 {
 #pragma nounroll
@@ -130,7 +130,7 @@ INLINE bool read_thread(struct thread *thread, struct cpu *cpu, struct vector *o
 }
 
 /* Adds to the running thread's cost. Atomic, since a fold can come at any instruction. */
-INLINE void bill(struct cpu *cpu, __u64 lane, __u64 column, __s64 cost)
+INLINE void bill(struct cpu *cpu, __u64 context, __u64 column, __s64 cost)
 {
-	atomic_add(&AT(VECTOR(cpu, CPU_PENDING), lane, column).cost, cost);
+	atomic_add(&AT(VECTOR(cpu, CPU_PENDING), context, column).cost, cost);
 }

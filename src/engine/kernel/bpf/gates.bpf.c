@@ -44,9 +44,9 @@ SEC("?tracepoint") int on_system_call(__u64 *record)
 	return 1;
 }
 
-SEC("?perf_event") int on_event(void *context)
+SEC("?perf_event") int on_event(void *ctx)
 {
-	fire(context, NULL, bpf_get_attach_cookie(context));
+	fire(ctx, NULL, bpf_get_attach_cookie(ctx));
 	return 0;
 }
 
@@ -57,13 +57,13 @@ struct sample_context {
 };
 
 /* A breakpoint that a new thread inherits has no cookie. */
-SEC("?perf_event") int on_watch(struct sample_context *context)
+SEC("?perf_event") int on_watch(struct sample_context *ctx)
 {
-	__u64 address = context->address;
+	__u64 address = ctx->address;
 	__u32 *site = bpf_map_lookup_elem(&watches, &address);
 
 	if (site)
-		fire(context, NULL, *site);
+		fire(ctx, NULL, *site);
 	return 0;
 }
 
@@ -75,9 +75,9 @@ INLINE void occur(__u64 column)
 		count_occurrence(cpu, column);
 }
 
-SEC("?perf_event") int on_pooled_event(void *context)
+SEC("?perf_event") int on_pooled_event(void *ctx)
 {
-	occur(bpf_get_attach_cookie(context));
+	occur(bpf_get_attach_cookie(ctx));
 	return 0;
 }
 

@@ -52,8 +52,7 @@ VERIFIED_ONCE int act(struct thread *thread, __u32 index)
 	thread->hit.inside = action->inside;
 	entry_frame = thread->hit.frame;
 	if (shape.frames && (action->verb == VERB_BEGIN || action->verb == VERB_END))
-		read_operand(thread->hit.context, action->operands, FRAME_OPERAND,
-			     &thread->hit.frame);
+		read_operand(thread->hit.ctx, action->operands, FRAME_OPERAND, &thread->hit.frame);
 	if (action->verb == VERB_ON || action->verb == VERB_OFF) {
 		switch_gate(thread, action->gate, action->verb);
 	} else if (action->verb == VERB_END || action->verb == VERB_POP) {
@@ -86,9 +85,9 @@ VERIFIED_ONCE int calibrate(struct thread *thread)
 	return 0;
 }
 
-INLINE __u64 lane_of_hit(struct cpu *cpu)
+INLINE __u64 context_of_hit(struct cpu *cpu)
 {
-	return shape.hooks && shape.lanes > 1 ? cpu->hard_lane ?: cpu->soft_lane : 0;
+	return shape.hooks && shape.n_contexts > 1 ? cpu->hard_context ?: cpu->soft_context : 0;
 }
 
 enum {
@@ -120,20 +119,21 @@ INLINE void bill_probe_page(struct thread *thread, struct cpu *cpu, __u64 trap)
 	thread->probe_page = PROBE_PAGE_PRESENT;
 }
 
-/* An interrupt that came during a hit is in the hit's cost, so its lane must lose it too. */
-VERIFIED_ONCE int bill_interrupts_within(struct thread *thread, struct cpu *cpu, __u64 own_lane)
+/* An interrupt that came during a hit is in the hit's cost, so its context must lose it too. */
+VERIFIED_ONCE int bill_interrupts_within(struct thread *thread, struct cpu *cpu, __u64 own_context)
 {
 	if (!thread || !cpu)
 		return 0;
-	EACH_IRQ_LANE(lane) {
-		if (lane == own_lane)
+	EACH_IRQ_CONTEXT(context)
+	{
+		if (context == own_context)
 			continue;
 		EACH_COLUMN(column) {
-			struct amount now = AT(VECTOR(thread, THREAD_NOW), lane, column);
-			struct amount later = AT(VECTOR(thread, THREAD_SPARE), lane, column);
+			struct amount now = AT(VECTOR(thread, THREAD_NOW), context, column);
+			struct amount later = AT(VECTOR(thread, THREAD_SPARE), context, column);
 
 			if (HAS(shape.bracketed, column))
-				bill(cpu, lane, column,
+				bill(cpu, context, column,
 				     (later.raw - later.cost) - (now.raw - now.cost));
 		}
 	}
@@ -170,7 +170,7 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 {
 	struct vector *now, *later;
 	struct trap_cost *cost;
-	__u64 trap, lane, ran_ns;
+	__u64 trap, context, ran_ns;
 	bool reread;
 
 	if (!thread || !cpu || !site)
@@ -178,9 +178,9 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 	now = VECTOR(thread, THREAD_NOW);
 	later = VECTOR(thread, THREAD_SPARE);
 	trap = thread->hit.trap;
-	lane = lane_of_hit(cpu);
+	context = context_of_hit(cpu);
 	fence();
-	if (trap >= TRAPS || lane >= shape.lanes)
+	if (trap >= TRAPS || context >= shape.n_contexts)
 		return 0;
 	cost = &board.costs[trap];
 
@@ -199,11 +199,11 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 				(AT(now, 0, column).raw - AT(now, 0, column).cost);
 		if (owed)
 			bill(cpu, 0, column, owed);
-		if (lane)
-			bill(cpu, lane, column, owed);
+		if (context)
+			bill(cpu, context, column, owed);
 	}
-	if (shape.lanes > 1 && reread)
-		bill_interrupts_within(thread, cpu, lane);
+	if (shape.n_contexts > 1 && reread)
+		bill_interrupts_within(thread, cpu, context);
 	return 0;
 }
 
@@ -211,7 +211,7 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 HOT int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_columns)
 {
 	struct vector *now;
-	__u64 lane;
+	__u64 context;
 
 	if (!thread || !cpu)
 		return false;
@@ -219,14 +219,14 @@ HOT int read_hit(struct thread *thread, struct cpu *cpu, __u64 own_columns)
 	bill_probe_page(thread, cpu, thread->hit.trap);
 	if (!read_thread(thread, cpu, now, ALL_COLUMNS))
 		return false;
-	lane = lane_of_hit(cpu);
+	context = context_of_hit(cpu);
 	fence();
-	if (!shape.ticks || lane >= shape.lanes)
+	if (!shape.ticks || context >= shape.n_contexts)
 		return true;
 	EACH_COLUMN(column) {
 		if (column && HAS(own_columns, column)) {
 			AT(now, 0, column).raw++;
-			AT(now, lane, column).raw += lane != 0;
+			AT(now, context, column).raw += context != 0;
 		}
 	}
 	return true;
@@ -239,8 +239,7 @@ INLINE void take_step(struct thread *thread, struct site *site)
 		thread->hit.frame -= PUSHED_BY_CALL;
 		return_from_frame(thread, true);
 	} else if (site->step == STEP_LAND) {
-		read_operand(thread->hit.context, site->operands, FRAME_OPERAND,
-			     &thread->hit.frame);
+		read_operand(thread->hit.ctx, site->operands, FRAME_OPERAND, &thread->hit.frame);
 		sweep_spans(thread, SWEEP_LANDED);
 	} else if (site->step == STEP_EXIT) {
 		sweep_spans(thread, SWEEP_FRAMES);
@@ -271,7 +270,7 @@ INLINE void describe_code_hit(struct hit *hit, const __u64 *regs, const struct s
 }
 
 /* `regs` is NULL for a hit that is not in code. */
-INLINE void fire(void *context, const __u64 *regs, __u64 cookie)
+INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie)
 {
 	struct site *site = element(sites, cookie);
 	struct cpu *cpu = this_cpu();
@@ -300,7 +299,7 @@ INLINE void fire(void *context, const __u64 *regs, __u64 cookie)
 		ONCE(thread->busy) = false;
 		return;
 	}
-	thread->hit.context = (__u64)context;
+	thread->hit.ctx = (__u64)ctx;
 	thread->hit.site = cookie;
 	if (shape.strings)
 		thread->hit.in_system_call = site->system_call;

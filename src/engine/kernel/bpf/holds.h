@@ -177,10 +177,10 @@ SEC("?uprobe.s") int on_hold_site(__u64 *regs)
 	if (!thread || (cookie >> 32 && cookie >> 32 != thread->pid))
 		return 0;
 	read_clocks(thread, cpu, before);
-	thread->hit.context = (__u64)regs;
+	thread->hit.ctx = (__u64)regs;
 	fence();
 	if (site->hold == HOLD_EXEC || site->hold == HOLD_CLONE)
-		read_operand(thread->hit.context, site->operands, 0, &argument);
+		read_operand(thread->hit.ctx, site->operands, 0, &argument);
 
 	if (site->hold == HOLD_TAIL)
 		follow_tail_call(thread, regs, site->shared);

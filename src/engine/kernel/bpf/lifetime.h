@@ -66,7 +66,7 @@ INLINE void arrive(struct cpu *cpu)
 		end_traced_stop(cpu);
 }
 
-SEC("?perf_event") int on_tick(void *context)
+SEC("?perf_event") int on_tick(void *ctx)
 {
 	struct cpu *cpu = this_cpu();
 
@@ -258,7 +258,7 @@ SEC("raw_tp") int on_task(__u64 *arguments)
 	else if (first == COMMAND_CUT_SHARED)
 		return shape.shared_scopes ? cut_shared(rest[0], rest[1]) : 0;
 	else if (first == COMMAND_TIME_READ)
-		return shape.lanes > 1 ? time_read(cpu) : 0;
+		return shape.n_contexts > 1 ? time_read(cpu) : 0;
 	else /* COMMAND_REFRESH, or cgroup_attach_task */
 		refresh(cpu, is_measured((__u64)task));
 	return 0;

@@ -86,23 +86,24 @@ struct {
 	})
 
 /* In assembly, since older verifiers keep a product's bounds only if the constant comes second. */
-INLINE __u64 start_of_lane(__u64 lane)
+INLINE __u64 start_of_context(__u64 context)
 {
-	if (__builtin_constant_p(lane) && lane == 0)
+	if (__builtin_constant_p(context) && context == 0)
 		return 0;
-	if (__builtin_constant_p(shape.lanes) && shape.lanes == 1)
+	if (__builtin_constant_p(shape.n_contexts) && shape.n_contexts == 1)
 		return 0;
-	asm("%0 *= %1" : "+r"(lane) : "r"((__u64)shape.columns));
-	return lane;
+	asm("%0 *= %1" : "+r"(context) : "r"((__u64)shape.columns));
+	return context;
 }
 
 /* The Nth of a structure's vectors. */
 #define VECTOR(owner, n) ((struct vector *)&(owner)->vectors[(n)*shape.width])
-#define AT(vector, lane, column) ((vector)->vectors[start_of_lane(lane) + (column)])
+#define AT(vector, context, column) ((vector)->vectors[start_of_context(context) + (column)])
 #define HAS(mask, bit) (((mask) >> (bit)) & 1)
 
 #define EACH_COLUMN(column) for (__u64(column) = 0; (column) < shape.columns; (column)++)
-#define EACH_IRQ_LANE(lane) for (__u64(lane) = 1; (lane) < shape.lanes; (lane)++)
+#define EACH_IRQ_CONTEXT(context)                                                                  \
+	for (__u64(context) = 1; (context) < shape.n_contexts; (context)++)
 
 /* Finds an entry, or makes one of zeroes. NULL where the map is full. */
 INLINE void *find_or_add(void *map, const void *key)
@@ -124,9 +125,9 @@ INLINE struct cpu *this_cpu(void)
 	return element(cpus, bpf_get_smp_processor_id());
 }
 
-INLINE __u32 context_of_lane(__u64 lane)
+INLINE __u32 kind_of_context(__u64 context)
 {
-	if (lane == 0)
+	if (context == 0)
 		return CONTEXT_TASK;
-	return lane < shape.first_hard_lane ? CONTEXT_SOFTIRQ : CONTEXT_HARDIRQ;
+	return context < shape.first_hard_context ? CONTEXT_SOFTIRQ : CONTEXT_HARDIRQ;
 }

@@ -62,14 +62,15 @@ VERIFIED_ONCE int add_to_pool(struct cpu *cpu, __u32 scope, struct vector *delta
 	pool = running_pool(cpu, scope);
 	if (!pool)
 		return 0;
-	for (__u64 lane = 0; lane < shape.lanes; lane++) {
+	for (__u64 context = 0; context < shape.n_contexts; context++) {
 		EACH_COLUMN(column) {
-			if (!HAS(config.occurrences, column) && (lane || column > COLUMN_CPU_TIME))
-				atomic_add(&AT(pool, lane, column).raw,
-					   AT(delta, lane, column).raw);
+			if (!HAS(config.occurrences, column) &&
+			    (context || column > COLUMN_CPU_TIME))
+				atomic_add(&AT(pool, context, column).raw,
+					   AT(delta, context, column).raw);
 			if (column != COLUMN_DURATION)
-				atomic_add(&AT(pool, lane, column).cost,
-					   AT(delta, lane, column).cost);
+				atomic_add(&AT(pool, context, column).cost,
+					   AT(delta, context, column).cost);
 		}
 	}
 	return 0;
@@ -77,10 +78,10 @@ VERIFIED_ONCE int add_to_pool(struct cpu *cpu, __u32 scope, struct vector *delta
 
 INLINE void count_occurrence(struct cpu *cpu, __u64 column)
 {
-	__u64 lane = cpu->hard_lane ?: cpu->soft_lane;
+	__u64 context = cpu->hard_context ?: cpu->soft_context;
 
 	fence();
-	if (column >= shape.columns || lane >= shape.lanes)
+	if (column >= shape.columns || context >= shape.n_contexts)
 		return;
 	EACH_SHARED_SCOPE(scope) {
 		struct pool *pool = running_pool(cpu, scope);
@@ -88,8 +89,8 @@ INLINE void count_occurrence(struct cpu *cpu, __u64 column)
 		if (!pool)
 			continue;
 		atomic_add(&AT(pool, 0, column).raw, 1);
-		if (lane)
-			atomic_add(&AT(pool, lane, column).raw, 1);
+		if (context)
+			atomic_add(&AT(pool, context, column).raw, 1);
 	}
 }
 
@@ -110,16 +111,16 @@ VERIFIED_ONCE int read_pool(struct thread *thread, __u32 scope, __u32 id, int ow
 	out = VECTOR(thread, THREAD_SPARE);
 	now = VECTOR(thread, THREAD_NOW);
 	total = VECTOR(thread, THREAD_TOTAL);
-	for (__u64 lane = 0; lane < shape.lanes; lane++) {
+	for (__u64 context = 0; context < shape.n_contexts; context++) {
 		EACH_COLUMN(column) {
-			struct amount mine = AT(now, lane, column);
+			struct amount mine = AT(now, context, column);
 
-			AT(out, lane, column) = AT(pool, lane, column);
+			AT(out, context, column) = AT(pool, context, column);
 			if (!HAS(config.occurrences, column))
-				AT(out, lane, column).raw +=
-					(mine.raw - AT(total, lane, column).raw) & unfolded;
-			AT(out, lane, column).cost +=
-				(mine.cost - AT(total, lane, column).cost) & unfolded;
+				AT(out, context, column).raw +=
+					(mine.raw - AT(total, context, column).raw) & unfolded;
+			AT(out, context, column).cost +=
+				(mine.cost - AT(total, context, column).cost) & unfolded;
 		}
 	}
 	now_ns = AT(now, 0, COLUMN_DURATION).raw;

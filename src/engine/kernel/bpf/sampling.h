@@ -142,10 +142,10 @@ VERIFIED_ONCE int draw_mark(struct draft *draft)
 	mark = &draft->mark;
 	__builtin_memset(mark, 0, GP_MARK_HEAD);
 	draft->contexts = 1 << CONTEXT_TASK | 1 << CONTEXT_SOFTIRQ | 1 << CONTEXT_HARDIRQ;
-	if (config.lanes > 1) {
+	if (config.n_contexts > 1) {
 		mark->knows_context = true;
-		mark->in_softirq = cpu->soft_lane != 0;
-		mark->in_hardirq = cpu->hard_lane != 0;
+		mark->in_softirq = cpu->soft_context != 0;
+		mark->in_hardirq = cpu->hard_context != 0;
 		/* The hardirq may be the sampler's own, which only the recorder knows. */
 		draft->contexts = 1 << (mark->in_softirq ? CONTEXT_SOFTIRQ : CONTEXT_TASK) |
 				  mark->in_hardirq << CONTEXT_HARDIRQ;
@@ -168,16 +168,16 @@ INLINE __u64 mark_size(const struct draft *draft)
 	       (count < GP_MARK_SPANS ? count : GP_MARK_SPANS) * sizeof(struct gp_mark_span);
 }
 
-INLINE void send_draft(void *context, struct draft *draft, __u64 slot, __u64 size)
+INLINE void send_draft(void *ctx, struct draft *draft, __u64 slot, __u64 size)
 {
 	__u32 output = slot * config.cpus + bpf_get_smp_processor_id();
 
 	if (samples_are_gated)
 		mark_trap(&draft->mark);
-	bpf_perf_event_output(context, &mark_outputs, output, draft, size);
+	bpf_perf_event_output(ctx, &mark_outputs, output, draft, size);
 }
 
-INLINE int mark_overflow(void *context, bool drop)
+INLINE int mark_overflow(void *ctx, bool drop)
 {
 	struct draft *draft = take_draft();
 	bool keep;
@@ -186,20 +186,20 @@ INLINE int mark_overflow(void *context, bool drop)
 		return 1;
 	keep = draw_mark(draft) || !drop;
 	if (keep)
-		send_draft(context, draft, 0, mark_size(draft));
+		send_draft(ctx, draft, 0, mark_size(draft));
 	fence();
 	ONCE(draft->taken) = 0;
 	return keep;
 }
 
-SEC("?perf_event") int filter_overflow(void *context)
+SEC("?perf_event") int filter_overflow(void *ctx)
 {
-	return mark_overflow(context, true);
+	return mark_overflow(ctx, true);
 }
 
-SEC("?perf_event") int mark_every_overflow(void *context)
+SEC("?perf_event") int mark_every_overflow(void *ctx)
 {
-	return mark_overflow(context, false);
+	return mark_overflow(ctx, false);
 }
 
 /* A record ends with its last dynamic field's data. */

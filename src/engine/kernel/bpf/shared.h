@@ -6,13 +6,13 @@
 #include "gate/predicate.h"
 
 /*
- * Everything that is counted is a vector of lanes x columns. A column is a clock or a counter.
- * Lane 0 is all contexts together; the others, where the plan splits by context, are interrupts.
+ * Everything that is counted is a vector of contexts x columns. A column is a clock or a counter.
+ * Context 0 is all contexts together; the others, where the plan splits by context, are interrupts.
  */
 #define MAX_COLUMNS 48
 #define MAX_WIDTH 1024
 #define SOFTIRQ_KINDS 10
-#define IRQ_LANES 32 /* lane 0, each softirq, then hardirq lines as they are first seen */
+#define IRQ_CONTEXTS 32 /* context 0, each softirq, then hardirq lines as they are first seen */
 
 enum {
 	COLUMN_DURATION,
@@ -74,8 +74,8 @@ enum {
 
 /* Constant once loaded, so that the verifier removes what the plan does not use. */
 struct config {
-	__u32 columns, lanes, width;
-	__u32 first_hard_lane;
+	__u32 columns, n_contexts, width;
+	__u32 first_hard_context;
 	__u32 cpus;
 	__u32 max_open, max_actions;
 	__u32 cell_mask, shards, rows;
@@ -98,7 +98,7 @@ struct config {
 	__u8 guards, pauses, rules, strings, counted_rules, ticks;
 	__u8 frames, hooks;
 	__u8 numbers, delivers;
-	__u8 by_lane, by_thread, by_process, by_cpu, by_caller, by_value;
+	__u8 by_context, by_thread, by_process, by_cpu, by_caller, by_value;
 };
 
 /*
@@ -108,10 +108,10 @@ struct config {
  */
 /* clang-format off */
 #define PLAIN_SHAPE(X) \
-	X(columns, 4) X(lanes, 1) X(width, 4) X(first_hard_lane, 2) X(frames, 1) X(hooks, 0) \
+	X(columns, 4) X(n_contexts, 1) X(width, 4) X(first_hard_context, 2) X(frames, 1) X(hooks, 0) \
 	X(times, 3) X(bracketed, 3) X(instructions, 0) X(multiplexed, 0) X(shared_scopes, 0) \
 	X(guards, 0) X(pauses, 0) X(rules, 0) X(strings, 0) X(counted_rules, 0) X(ticks, 0) \
-	X(numbers, 0) X(delivers, 0) X(by_lane, 0) X(by_thread, 0) X(by_process, 0) X(by_cpu, 0) \
+	X(numbers, 0) X(delivers, 0) X(by_context, 0) X(by_thread, 0) X(by_process, 0) X(by_cpu, 0) \
 	X(by_caller, 0) X(by_value, 0)
 /* clang-format on */
 
@@ -248,7 +248,7 @@ struct target {
 
 /* The hit that a thread is in. */
 struct hit {
-	__u64 context; /* struct pt_regs, or a tracepoint's record */
+	__u64 ctx; /* struct pt_regs, or a tracepoint's record */
 	__u64 ip, frame, return_address, caller, result;
 	__u32 site, cpu, operands;
 	__s32 shift;
@@ -260,7 +260,7 @@ struct hit {
  */
 struct row_key {
 	__u64 caller, values[2];
-	__u32 gate, lane, pid, tid, cpu, unused;
+	__u32 gate, context, pid, tid, cpu, unused;
 };
 
 /* One account in the making: a span's counts, or a stretch of the whole run. */
@@ -315,7 +315,7 @@ struct cpu {
 		    */
 	__u32 measured; /* whether the running thread is part of the target */
 	__u32 key, pid, tid;
-	__u32 hard_lane, soft_lane, soft_busy;
+	__u32 hard_context, soft_context, soft_busy;
 	__u32 hard_depth, folding;
 	struct amount vectors[CPU_VECTORS * MAX_WIDTH];
 };
@@ -439,7 +439,7 @@ struct board {
 	__u64 started_ns; /* when the command exec'd */
 	__u64 kernel_trampoline;
 	__u32 paused_shared[MAX_PAUSED_SHARED], n_paused_shared;
-	__u32 hard_sources[IRQ_LANES]; /* 1 + a line's number, or HARD_VECTOR | a vector's */
+	__u32 hard_sources[IRQ_CONTEXTS]; /* 1 + a line's number, or HARD_VECTOR | a vector's */
 	__u32 system_call_sites[2][MAX_SYSTEM_CALLS]; /* 1 + the site of its entry, of its exit */
 	struct trap_cost costs[TRAPS];
 

@@ -80,9 +80,9 @@ VERIFIED_ONCE int capture(struct hit *hit, struct capture *what, struct kept *in
 	else if (what->source == FROM_RETURN)
 		*value = hit->result;
 	else if (what->source == FROM_FIELD)
-		*value = gp_extend(read_kernel_word(hit->context + what->field_offset), what->size,
+		*value = gp_extend(read_kernel_word(hit->ctx + what->field_offset), what->size,
 				   what->is_signed);
-	else if (!read_operand(hit->context, hit->operands, what->argument, value))
+	else if (!read_operand(hit->ctx, hit->operands, what->argument, value))
 		return false;
 
 	in_kernel = hit->trap >= TRAP_TRACEPOINT && !hit->in_system_call;
@@ -98,8 +98,8 @@ VERIFIED_ONCE int capture(struct hit *hit, struct capture *what, struct kept *in
 		read_string(into->strings[string], *value, in_kernel);
 	} else {
 		read_string(into->strings[string],
-			    hit->context + (what->string == STRING_ARRAY ? what->field_offset
-									 : (__u16)*value),
+			    hit->ctx + (what->string == STRING_ARRAY ? what->field_offset
+								     : (__u16)*value),
 			    true);
 	}
 	return true;
