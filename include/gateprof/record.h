@@ -32,7 +32,7 @@ struct gp_recorder_options {
 	const struct gp_recording_visitor *visitor;
 	/* Kept in the file, to say how it was made. NULL-terminated, or NULL. */
 	const char *const *command_line;
-	/* Past this size the file stops growing, with a notice; the visitor goes on. 0: no limit.
+	/* Past this size the file stops growing, with a note; the visitor goes on. 0: no limit.
 	 */
 	uint64_t max_bytes;
 };

@@ -48,10 +48,10 @@ GP_API bool gp_symbols_function_named(struct gp_symbols *symbols, size_t object,
 
 /*
  * Why `point`, spelt as on the command line, cannot be probed in these objects; or NULL. With
- * `span` it is judged as for --in. `caveat`, unless NULL, gets a warning to free(), or NULL.
+ * `span` it is judged as for --in. `note`, unless NULL, gets a warning to free(), or NULL.
  */
 GP_API struct gp_error *gp_symbols_check_point(struct gp_symbols *symbols, const char *point,
-					       bool span, char **caveat);
+					       bool span, char **note);
 
 struct gp_point_info {
 	size_t size;

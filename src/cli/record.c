@@ -26,10 +26,10 @@ static int describe(const struct gp_spec *spec)
 }
 
 /* Prints those from `*said` on. */
-static void print_notices(const struct gp_recorder *recorder, size_t *said)
+static void print_notes(const struct gp_recorder *recorder, size_t *said)
 {
-	for (const char *notice; (notice = gp_recorder_notice(recorder, *said)); ++*said) {
-		g_autofree char *text = gp_printable(notice);
+	for (const char *note; (note = gp_recorder_notice(recorder, *said)); ++*said) {
+		g_autofree char *text = gp_printable(note);
 
 		fprintf(stderr, "gateprof: %s\n", text);
 	}
@@ -109,12 +109,12 @@ static int record(struct gp_recorder *recorder, const struct gp_spec *spec, bool
 	 */
 	signal(SIGXFSZ, SIG_IGN);
 	hurry();
-	print_notices(recorder, &said);
+	print_notes(recorder, &said);
 	error = cli_drive(run, NULL);
 	if (error)
 		status = cli_fail(error);
 	error = gp_run_stop(run);
-	print_notices(recorder, &said);
+	print_notes(recorder, &said);
 	print_warnings(gp_recorder_summary(recorder));
 	if (error)
 		status = cli_fail(error);

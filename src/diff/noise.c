@@ -32,7 +32,7 @@
 #define MEAN_DRIFT_FACTOR 6 /* of one run's mean over its quiet spans' */
 #define RUNS_MEAN_DRIFT_FACTOR 2
 #define ENOUGH_RUNS 3
-#define COST_DOUBT 0.25
+#define COST_UNCERTAINTY 0.25
 #define TIME_SLICE_NS 1e6
 #define RANK_PAIRS 200
 #define Z_95 1.959964
@@ -352,7 +352,7 @@ static double unexplained_wait(const struct side *side)
 /* What a difference must exceed, however tight the data are. */
 static double floor_of(const struct side *side, enum nature nature, bool is_mean)
 {
-	double least = side->value->cost * side->event->scale * COST_DOUBT;
+	double least = side->value->cost * side->event->scale * COST_UNCERTAINTY;
 
 	if (nature == SCHEDULED) {
 		double slices = gp_row_duration(side->row) / TIME_SLICE_NS;

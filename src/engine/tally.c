@@ -141,7 +141,7 @@ void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from
 	}
 }
 
-void gp_tally_row_doubt_nested(struct gp_tally_row *row, const struct gp_plan *plan, double hit_ns)
+void gp_tally_row_mark_nested(struct gp_tally_row *row, const struct gp_plan *plan, double hit_ns)
 {
 	double many_hits_ns = MANY_HITS * hit_ns * (double)(row->spans + row->unclosed);
 
@@ -157,16 +157,31 @@ void gp_tally_row_doubt_nested(struct gp_tally_row *row, const struct gp_plan *p
 	}
 }
 
+void gp_tally_note_as(struct gp_tally *tally, uint32_t gate, enum gp_note_code code,
+		      const char *text)
+{
+	if (g_hash_table_add(tally->noted, g_strdup_printf("%u %s", gate, text)))
+		g_array_append_vals(tally->notes,
+				    &(struct gp_tally_note){ gate, code, g_strdup(text) }, 1);
+}
+
 void gp_tally_note(struct gp_tally *tally, uint32_t gate, const char *format, ...)
 {
-	struct gp_tally_note note = { .gate = gate };
+	g_autofree char *text = NULL;
 	va_list args;
 
 	va_start(args, format);
-	note.text = g_strdup_vprintf(format, args);
+	text = g_strdup_vprintf(format, args);
 	va_end(args);
-	if (g_hash_table_add(tally->noted, g_strdup_printf("%u %s", gate, note.text)))
-		g_array_append_val(tally->notes, note);
-	else
-		g_free(note.text);
+	gp_tally_note_as(tally, gate, GP_NOTE_OTHER, text);
+}
+
+void gp_tally_add_notes(struct gp_tally *into, const struct gp_tally *from)
+{
+	for (unsigned i = 0; i < from->notes->len; i++) {
+		const struct gp_tally_note *note =
+			&g_array_index(from->notes, struct gp_tally_note, i);
+
+		gp_tally_note_as(into, note->gate, note->code, note->text);
+	}
 }

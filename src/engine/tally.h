@@ -8,10 +8,6 @@
 /* As reasons of a count. */
 #define GP_SPANS_UNSEEN "some spans may have gone unseen"
 #define GP_ROUGH_COST "the probes' cost was a large part of it, and is known only roughly"
-/* A note of the inline engine's. A recorder looks for it: those programs' spans have no samples. */
-#define GP_HANDED_OVER                                                                             \
-	"the kernel engine measured the programs that the agent cannot be loaded into; it "        \
-	"numbers their spans, and applies --skip, --every and --calls, apart"
 
 struct gp_tally_count {
 	bool counted;	     /* false: nothing is known, and `reason` may say why */
@@ -45,6 +41,7 @@ struct gp_tally_row {
 
 struct gp_tally_note {
 	uint32_t gate;
+	enum gp_note_code code;
 	char *text;
 };
 
@@ -73,8 +70,13 @@ void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from
  * Marks a gate's times where its spans were mostly the probes nested in them: each leaves its
  * variation behind. `hit_ns` is about what one probe costs.
  */
-void gp_tally_row_doubt_nested(struct gp_tally_row *row, const struct gp_plan *plan, double hit_ns);
+void gp_tally_row_mark_nested(struct gp_tally_row *row, const struct gp_plan *plan, double hit_ns);
 
 /* Something that the reader of a gate's numbers, or of GP_WHOLE's, must know. Said once. */
 void gp_tally_note(struct gp_tally *tally, uint32_t gate, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
+/* The same, for a note that code acts on. */
+void gp_tally_note_as(struct gp_tally *tally, uint32_t gate, enum gp_note_code code,
+		      const char *text);
+/* Adds every note of `from`. */
+void gp_tally_add_notes(struct gp_tally *into, const struct gp_tally *from);

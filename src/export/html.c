@@ -250,7 +250,7 @@ static struct gp_error *write_result(struct gp_export_job *job)
 	g_autoptr(gp_result) result = NULL;
 	g_autoptr(GPtrArray) gates = NULL;
 	g_autoptr(GPtrArray) rows = NULL;
-	g_autoptr(GPtrArray) caveats = NULL;
+	g_autoptr(GPtrArray) legend = NULL;
 	g_autofree char *command = NULL;
 	g_autofree char *run = NULL;
 
@@ -261,7 +261,7 @@ static struct gp_error *write_result(struct gp_export_job *job)
 	command = gp_format_command(result);
 	run = gp_format_run(result);
 	rows = gp_result_rows(result);
-	caveats = gp_caveats(rows);
+	legend = gp_mark_legend(rows);
 	gates = gp_gates_by_duration(result);
 	begin_page(job->text, command);
 	append_origin(job->text, run, result->host, &result->machine);
@@ -273,7 +273,7 @@ static struct gp_error *write_result(struct gp_export_job *job)
 		gp_export_flush(job);
 	}
 	append_gate(job->text, result->whole, true);
-	append_lines(job->text, "origin", caveats);
+	append_lines(job->text, "origin", legend);
 	end_page(job->text);
 	return NULL;
 }

@@ -150,15 +150,15 @@ bool gp_symbols_function_named(struct gp_symbols *symbols, size_t index, const c
 }
 
 struct gp_error *gp_symbols_check_point(struct gp_symbols *symbols, const char *text, bool span,
-					char **caveat)
+					char **note)
 {
 	g_autoptr(GPtrArray) matches =
 		g_ptr_array_new_with_free_func((GDestroyNotify)gp_match_free);
 	g_autoptr(GPtrArray) files = g_ptr_array_new();
 	g_autoptr(gp_point) point = NULL;
 
-	if (caveat)
-		*caveat = NULL;
+	if (note)
+		*note = NULL;
 	GP_TRY(gp_point_parse(text, &point));
 	if (!gp_point_in_code(point))
 		return NULL;
@@ -169,8 +169,8 @@ struct gp_error *gp_symbols_check_point(struct gp_symbols *symbols, const char *
 			g_ptr_array_add(files, object);
 		GP_TRY(gp_locate(object, point, span ? GP_LOCATE_SPAN : 0, matches));
 	}
-	for (unsigned i = 0; caveat && !*caveat && i < matches->len; i++)
-		*caveat = g_strdup(((const struct gp_match *)matches->pdata[i])->caveat);
+	for (unsigned i = 0; note && !*note && i < matches->len; i++)
+		*note = g_strdup(((const struct gp_match *)matches->pdata[i])->note);
 	return matches->len ? NULL : gp_locate_explain(files, point);
 }
 
@@ -221,8 +221,8 @@ static void list_notes(struct gp_object *object, enum gp_point_kind kind, const 
 {
 	g_autoptr(GArray) notes = gp_object_notes(object, kind);
 
-	GP_EACH(const struct gp_note, note, notes) {
-		g_autofree char *point = gp_note_point(note);
+	GP_EACH(const struct gp_static_point, note, notes) {
+		g_autofree char *point = gp_static_point_name(note);
 
 		if (!note->is_end &&
 		    (!glob || !fnmatch(glob, point, 0) || !fnmatch(glob, note->name, 0)))

@@ -191,16 +191,16 @@ static struct gp_error *explain_lines(const GPtrArray *objects, const struct gp_
 static struct gp_error *explain_note(const GPtrArray *objects, const struct gp_point *point,
 				     const char *where)
 {
-	g_autofree char *typed =
-		gp_note_point(&(struct gp_note){ .provider = point->group, .name = point->name });
+	g_autofree char *typed = gp_static_point_name(
+		&(struct gp_static_point){ .provider = point->group, .name = point->name });
 	g_autoptr(gp_nearest) nearest = gp_nearest_new(typed);
 	g_autofree char *hint = NULL;
 
 	for (unsigned i = 0; i < objects->len; i++) {
 		g_autoptr(GArray) notes = gp_object_notes(objects->pdata[i], point->kind);
 
-		GP_EACH(const struct gp_note, note, notes) {
-			g_autofree char *name = gp_note_point(note);
+		GP_EACH(const struct gp_static_point, note, notes) {
+			g_autofree char *name = gp_static_point_name(note);
 
 			if (!g_str_equal(name, typed))
 				gp_nearest_offer(nearest, name,

@@ -298,9 +298,9 @@ static struct gp_error *add_matches(struct search *search, unsigned flags, GPtrA
 
 		gp_add_region(search->object, &region, flags, match);
 	}
-	if (!match->copies->len && match->caveat)
+	if (!match->copies->len && match->note)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "choose another line",
-				    "cannot probe %s: %s", match->name, match->caveat);
+				    "cannot probe %s: %s", match->name, match->note);
 	if (match->copies->len)
 		g_ptr_array_add(matches, g_steal_pointer(&match));
 	return NULL;

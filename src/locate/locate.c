@@ -143,8 +143,8 @@ static struct gp_error *locate_function(struct gp_object *object, const struct g
 			return g_steal_pointer(&error);
 		if (error) {
 			g_ptr_array_set_size(match->copies, 0);
-			g_free(match->caveat);
-			match->caveat = g_strdup(gp_error_message(error));
+			g_free(match->note);
+			match->note = g_strdup(gp_error_message(error));
 		}
 		match->globbed = lookup->globbed;
 		if (error || match->copies->len)

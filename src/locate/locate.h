@@ -96,7 +96,7 @@ struct gp_region {
 	bool is_copy;	  /* of an inlined function */
 };
 
-/* Returns the copy that it added; or NULL, having given the match a caveat. */
+/* Returns the copy that it added; or NULL, having given the match a note. */
 struct gp_copy *gp_add_region(struct gp_object *object, const struct gp_region *region,
 			      unsigned flags, struct gp_match *match);
 
@@ -121,16 +121,16 @@ struct gp_error *gp_locate_lines(struct gp_object *object, const struct gp_point
 
 /* notes.c */
 
-struct gp_note {
+struct gp_static_point {
 	uint64_t address, semaphore;
 	const char *provider; /* NULL for a marker */
 	const char *name, *arguments;
 	bool is_end;
 };
 
-/* The USDT probes or the markers (struct gp_note). */
+/* The USDT probes or the markers (struct gp_static_point). */
 GArray *gp_object_notes(struct gp_object *object, enum gp_point_kind kind);
 /* As it would be typed. */
-char *gp_note_point(const struct gp_note *note);
+char *gp_static_point_name(const struct gp_static_point *note);
 struct gp_error *gp_locate_note(struct gp_object *object, const struct gp_point *point,
 				unsigned flags, GPtrArray *matches);

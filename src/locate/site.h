@@ -97,7 +97,7 @@ static inline bool gp_site_ends_at_once(const struct gp_copy *copy, const struct
 struct gp_match {
 	char *name;	   /* as written in source: what a glob's gate is called */
 	GPtrArray *copies; /* struct gp_copy */
-	char *caveat;	   /* why its numbers are not the whole truth; or NULL */
+	char *note;	   /* why its numbers are not the whole truth; or NULL */
 	bool globbed;	   /* the name was read as a glob: `operator*` need not be */
 };
 
@@ -112,7 +112,7 @@ enum gp_locate_flags {
  * none where the object lacks the point. Without GP_LOCATE_SPAN a function gives ENTER and BEGIN
  * sites, and FUNC%return gives what GP_LOCATE_SPAN does, since a return is known by its entry.
  * An error means that the point is there and cannot be probed faithfully; a glob gives such a
- * function a caveat and no copies instead.
+ * function a note and no copies instead.
  */
 struct gp_error *gp_locate(struct gp_object *object, const struct gp_point *point, unsigned flags,
 			   GPtrArray *matches);

@@ -30,7 +30,7 @@ void gp_match_free(struct gp_match *match)
 		return;
 	g_ptr_array_unref(match->copies);
 	g_free(match->name);
-	g_free(match->caveat);
+	g_free(match->note);
 	g_free(match);
 }
 
@@ -53,10 +53,10 @@ void gp_match_warn(struct gp_match *match, const char *format, ...)
 {
 	va_list arguments;
 
-	if (match->caveat)
+	if (match->note)
 		return;
 	va_start(arguments, format);
-	match->caveat = g_strdup_vprintf(format, arguments);
+	match->note = g_strdup_vprintf(format, arguments);
 	va_end(arguments);
 }
 

@@ -11,7 +11,8 @@ enum {
 };
 
 /* The note has the base's address as it was linked; prelinking can have moved it since. */
-static void read_usdt(struct gp_object *object, struct gp_cursor *cursor, struct gp_note *note)
+static void read_usdt(struct gp_object *object, struct gp_cursor *cursor,
+		      struct gp_static_point *note)
 {
 	uint64_t base = gp_cursor_u64(cursor);
 	GElf_Shdr section;
@@ -29,7 +30,7 @@ static void read_usdt(struct gp_object *object, struct gp_cursor *cursor, struct
 GArray *gp_object_notes(struct gp_object *object, enum gp_point_kind kind)
 {
 	bool is_usdt = kind == GP_POINT_USDT;
-	GArray *notes = g_array_new(FALSE, FALSE, sizeof(struct gp_note));
+	GArray *notes = g_array_new(FALSE, FALSE, sizeof(struct gp_static_point));
 	GElf_Shdr section;
 	Elf_Data *data = elf_getdata(
 		gp_elf_section(object->elf, is_usdt ? ".note.stapsdt" : ".note.gateprof", &section),
@@ -40,8 +41,8 @@ GArray *gp_object_notes(struct gp_object *object, enum gp_point_kind kind)
 	for (size_t at = 0; data && (at = gelf_getnote(data, at, &header, &owner, &contents));) {
 		struct gp_cursor cursor =
 			gp_cursor((char *)data->d_buf + contents, header.n_descsz, false);
-		struct gp_note note = { gp_cursor_u64(&cursor),
-					.is_end = header.n_type == NOTE_END };
+		struct gp_static_point note = { gp_cursor_u64(&cursor),
+						.is_end = header.n_type == NOTE_END };
 
 		if (is_usdt && header.n_type == NOTE_USDT)
 			read_usdt(object, &cursor, &note);
@@ -174,7 +175,7 @@ static void read_arguments(struct gp_object *object, const char *text, struct gp
 	}
 }
 
-static struct gp_error *add_note(struct gp_object *object, const struct gp_note *note,
+static struct gp_error *add_note(struct gp_object *object, const struct gp_static_point *note,
 				 enum gp_site_role role, struct gp_match *match)
 {
 	struct gp_instruction nop;
@@ -211,14 +212,15 @@ static bool fits(const char *typed, const char *name, bool as_glob)
 	return g_str_equal(typed, name) || g_str_equal(declared->str, name);
 }
 
-static bool note_fits(const struct gp_note *note, const struct gp_point *point, bool as_glob)
+static bool note_fits(const struct gp_static_point *note, const struct gp_point *point,
+		      bool as_glob)
 {
 	return fits(point->name, note->name, as_glob) &&
 	       (!note->provider ||
 		fits(point->group, note->provider, gp_name_is_glob(point->group)));
 }
 
-char *gp_note_point(const struct gp_note *note)
+char *gp_static_point_name(const struct gp_static_point *note)
 {
 	return note->provider ? g_strdup_printf("usdt:%s:%s", note->provider, note->name)
 			      : g_strconcat("marker:", note->name, NULL);
@@ -232,11 +234,11 @@ struct gp_error *gp_locate_note(struct gp_object *object, const struct gp_point 
 	bool spans = flags & GP_LOCATE_SPAN && point->kind == GP_POINT_MARKER && !point->is_return;
 	bool as_glob = true;
 
-	GP_EACH(const struct gp_note, note, notes)
+	GP_EACH(const struct gp_static_point, note, notes)
 		as_glob &= !note_fits(note, point, false);
-	GP_EACH(const struct gp_note, note, notes) {
+	GP_EACH(const struct gp_static_point, note, notes) {
 		enum gp_site_role side = note->is_end ? GP_SITE_END : GP_SITE_BEGIN;
-		g_autofree char *name = gp_note_point(note);
+		g_autofree char *name = gp_static_point_name(note);
 		struct gp_match *match = g_hash_table_lookup(by_name, name);
 
 		if (!note_fits(note, point, as_glob) ||

@@ -34,7 +34,8 @@ static void object_to(const struct search *search, unsigned gate, struct gp_erro
 
 	if (!error)
 		return;
-	gp_gate_warn(search->plan->gates->pdata[gate], gp_error_message(error));
+	gp_notes_add(&((struct gp_gate *)search->plan->gates->pdata[gate])->notes, GP_NOTE_OTHER,
+		     gp_error_message(error));
 	if (binder->refusal)
 		gp_error_free(error);
 	else
@@ -100,7 +101,7 @@ static struct gp_error *check_value(const struct gp_match *match, struct gp_gate
 				    "the compiler left no %s to read at %s", name, match->name);
 	warning = g_strdup_printf("%s cannot be read in %u of the %u copies of %s", name, lacking,
 				  match->copies->len, match->name);
-	gp_gate_warn(gate, warning);
+	gp_notes_add(&gate->notes, GP_NOTE_VALUES, warning);
 	return NULL;
 }
 
@@ -149,19 +150,21 @@ static void bind_match(const struct search *search, const struct gp_match *match
 	}
 	gate = search->plan->gates->pdata[binding.gate];
 	gate->unprobed = !match->copies->len && (gate->unprobed || !gate->resolved);
-	gp_gate_warn(gate, match->caveat);
+	gp_notes_add(&gate->notes, match->copies->len ? GP_NOTE_LAYOUT : GP_NOTE_UNPROBED,
+		     match->note);
 	typed = find_signature(search, match, &signature);
 	error = gp_family_found(search->plan, search->family, search->wanted, binding.gate,
 				typed ? &signature : NULL);
 	if (!typed && !search->family->open.typed && !search->family->close.typed &&
 	    (tests_sign(&gate->rules.at_open) || tests_sign(&gate->rules.at_close)))
-		gp_gate_warn(gate, "with no debug information, --if reads each value as a long: "
-				   "cast one that is an int, as in (int)ret < 0");
+		gp_notes_add(&gate->notes, GP_NOTE_VALUES,
+			     "with no debug information, --if reads each value as a long: "
+			     "cast one that is an int, as in (int)ret < 0");
 	if (!error)
 		error = check_values(search, match, gate);
 	if (error && match->globbed && search->family->prefix) {
 		/* One function that lacks an argument does not stop the rest of a glob. */
-		gp_gate_warn(gate, gp_error_message(error));
+		gp_notes_add(&gate->notes, GP_NOTE_UNPROBED, gp_error_message(error));
 		gp_error_free(error);
 		gate->unprobed = true;
 		return;
@@ -194,8 +197,8 @@ static void bind_code(const struct search *search, unsigned flags, GArray *bindi
 		flags |= GP_LOCATE_ARGUMENTS;
 	error = gp_locate(search->object, search->wanted->point, flags, matches);
 	if (error) {
-		g_free(search->wanted->obstacle);
-		search->wanted->obstacle = g_strdup(gp_error_message(error));
+		g_free(search->wanted->refusal);
+		search->wanted->refusal = g_strdup(gp_error_message(error));
 		object_to(search, g_array_index(search->family->gates, unsigned, 0),
 			  gp_wanted_blame(search->wanted, error));
 		return;
@@ -305,8 +308,8 @@ static char *why_unresolved(const struct gp_family *family)
 
 		if (wanted->found)
 			continue;
-		if (wanted->obstacle)
-			return g_strdup(wanted->obstacle);
+		if (wanted->refusal)
+			return g_strdup(wanted->refusal);
 		if (wanted->point->object && !wanted->searched)
 			return g_strdup_printf(
 				"'%s' was never found: the target loaded nothing named %s",

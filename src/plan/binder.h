@@ -14,7 +14,7 @@ struct gp_wanted {
 	enum gp_effect effect;
 	const char *option; /* that it was typed after */
 	bool searched, found;
-	char *obstacle; /* why it could not be probed where it was seen; or NULL */
+	char *refusal; /* why it could not be probed where it was seen; or NULL */
 };
 
 struct gp_family {
@@ -70,9 +70,6 @@ struct gp_error *gp_family_found(struct gp_plan *plan, struct gp_family *family,
 				 const struct gp_signature *signature);
 /* Puts the caret under the point. */
 struct gp_error *gp_wanted_blame(const struct gp_wanted *wanted, struct gp_error *error);
-
-/* Adds to its caveat what that does not say already. */
-void gp_gate_warn(struct gp_gate *gate, const char *text);
 
 /* Makes the families of the spec's gates, and of on= and off= terms (struct gp_switch). */
 struct gp_error *gp_plan_gates(struct gp_plan *plan, const GArray *switches);

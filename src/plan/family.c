@@ -5,16 +5,12 @@
 #include <bpf/btf.h>
 #include <string.h>
 
-enum {
-	LONGEST_CAVEAT = 1000
-};
-
 static void clear_wanted(void *pointer)
 {
 	struct gp_wanted *wanted = pointer;
 
 	gp_point_free(wanted->point);
-	g_free(wanted->obstacle);
+	g_free(wanted->refusal);
 }
 
 static void free_family(void *pointer)
@@ -116,17 +112,6 @@ struct gp_error *gp_wanted_blame(const struct gp_wanted *wanted, struct gp_error
 			   strlen(point->name));
 }
 
-void gp_gate_warn(struct gp_gate *gate, const char *text)
-{
-	g_autofree char *earlier = NULL;
-
-	if (!text ||
-	    (gate->caveat && (strstr(gate->caveat, text) || strlen(gate->caveat) > LONGEST_CAVEAT)))
-		return;
-	earlier = gate->caveat;
-	gate->caveat = earlier ? g_strconcat(earlier, "; ", text, NULL) : g_strdup(text);
-}
-
 /* Results know a gate by its name, so a second `--in parse` is "parse#2". */
 static char *unique_name(struct gp_binder *binder, const char *name)
 {
@@ -204,7 +189,7 @@ struct gp_error *gp_family_set_rules(struct gp_plan *plan, const struct gp_famil
 		return NULL;
 	GP_TRY(gp_rules_make(family->options, plan->spec->by_values, &family->open, &family->close,
 			     &gate->rules, &warning));
-	gp_gate_warn(gate, warning);
+	gp_notes_add(&gate->notes, GP_NOTE_VALUES, warning);
 	return NULL;
 }
 

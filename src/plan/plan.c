@@ -9,7 +9,7 @@ static void free_gate(void *pointer)
 	struct gp_gate *gate = pointer;
 
 	g_free(gate->name);
-	g_free(gate->caveat);
+	g_clear_pointer(&gate->notes, g_ptr_array_unref);
 	g_free(gate);
 }
 

@@ -1,6 +1,7 @@
 /* A plan: a spec, checked against this machine and this target. It is all that an engine reads. */
 #pragma once
 
+#include "base/note.h"
 #include "gate/predicate.h"
 #include "locate/site.h"
 #include "pmu/event.h"
@@ -67,8 +68,8 @@ struct gp_gate {
 	uint64_t needs;	    /* guards that must all be open for it to open */
 	uint64_t paused_by; /* guards that pause it while any is open */
 	bool resolved;	    /* each of its points was found somewhere */
-	char *caveat;	    /* why its numbers are not the whole truth; or NULL */
-	bool unprobed;	    /* found, with nowhere to put a probe: `caveat` says why */
+	GPtrArray *notes;   /* struct gp_note; NULL until it has one */
+	bool unprobed;	    /* found, with nowhere to put a probe: see GP_NOTE_UNPROBED */
 	bool left_out;	    /* --not-in with no gate: its counts are taken off the whole run's */
 };
 
@@ -141,7 +142,7 @@ GP_AUTOPTR(gp_plan)
 /*
  * The plan's points in one object (struct gp_binding), owned by the plan; looked up once, then
  * remembered. Engines call it for every object that the target loads. A point that is there and
- * cannot be probed becomes its gate's caveat. `flags` may be GP_LOCATE_SLIDE.
+ * cannot be probed becomes a note of its gate. `flags` may be GP_LOCATE_SLIDE.
  * When a gate is first found, the types in its rules can change; its slots do not.
  */
 const GArray *gp_plan_bind(struct gp_plan *plan, struct gp_object *object, unsigned flags);

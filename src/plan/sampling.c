@@ -10,12 +10,12 @@
 #define SHORTEST_TIMER_NS 10000 /* the kernel stretches anything shorter, and does not say */
 #define NS_PER_S 1000000000
 
-static G_GNUC_PRINTF(2, 3) void notice(struct gp_sampling *sampling, const char *format, ...)
+static G_GNUC_PRINTF(2, 3) void note(struct gp_sampling *sampling, const char *format, ...)
 {
 	va_list arguments;
 
 	va_start(arguments, format);
-	g_ptr_array_add(sampling->notices, g_strdup_vprintf(format, arguments));
+	g_ptr_array_add(sampling->notes, g_strdup_vprintf(format, arguments));
 	va_end(arguments);
 }
 
@@ -90,10 +90,10 @@ static struct gp_error *choose_rate(struct gp_sampling *sampling, struct gp_subs
 			s->frequency = MIN(DEFAULT_FREQUENCY, most);
 	}
 	if (s->frequency > most) {
-		notice(sampling,
-		       "%s: %" PRIu64 " samples a second lowered to %" PRIu64
-		       ", the sysctl kernel.perf_event_max_sample_rate",
-		       event->name, s->frequency, most);
+		note(sampling,
+		     "%s: %" PRIu64 " samples a second lowered to %" PRIu64
+		     ", the sysctl kernel.perf_event_max_sample_rate",
+		     event->name, s->frequency, most);
 		s->frequency = most;
 	}
 	if (event->kind == GP_EVENT_CLOCK && s->frequency) {
@@ -106,14 +106,13 @@ static struct gp_error *choose_rate(struct gp_sampling *sampling, struct gp_subs
 		return gp_error_new(GP_ERROR_LIMIT, NULL, "%s: a period must be below 2^63",
 				    event->name);
 	if (event->kind == GP_EVENT_CLOCK && s->period < SHORTEST_TIMER_NS) {
-		notice(sampling,
-		       "%s: period %" PRIu64 " rounded to %d, the kernel's shortest timer",
-		       event->name, s->period, SHORTEST_TIMER_NS);
+		note(sampling, "%s: period %" PRIu64 " rounded to %d, the kernel's shortest timer",
+		     event->name, s->period, SHORTEST_TIMER_NS);
 		s->period = SHORTEST_TIMER_NS;
 	}
 	GP_TRY(gp_event_fit_period(event, &s->period, &rounded));
 	if (rounded)
-		notice(sampling, "%s", rounded);
+		note(sampling, "%s", rounded);
 	return NULL;
 }
 
@@ -147,8 +146,8 @@ static struct gp_error *check_contexts(struct gp_sampling *sampling, const struc
 			"%s cannot sample the hardirq context: it is driven by a timer, "
 			"which never interrupts a hardirq",
 			event->name);
-	notice(sampling, "%s: a timer never interrupts a hardirq, so that context gets no samples",
-	       event->name);
+	note(sampling, "%s: a timer never interrupts a hardirq, so that context gets no samples",
+	     event->name);
 	return NULL;
 }
 
@@ -237,10 +236,10 @@ static struct gp_error *complete(struct gp_sampling *sampling, struct gp_subscri
 {
 	GP_TRY(check_source(s->event));
 	if (s->event->user_only)
-		notice(sampling,
-		       "%s: only user code is sampled; the kernel takes root, CAP_PERFMON or "
-		       "kernel.perf_event_paranoid below 2",
-		       s->event->name);
+		note(sampling,
+		     "%s: only user code is sampled; the kernel takes root, CAP_PERFMON or "
+		     "kernel.perf_event_paranoid below 2",
+		     s->event->name);
 	s->traced = is_spe(s->event);
 	s->shared = gp_event_is_ibs(s->event) || s->traced || sampling->plan->spec->share_sampler;
 	GP_TRY(choose_rate(sampling, s));
@@ -331,8 +330,8 @@ static struct gp_error *subscribe_off_cpu(struct gp_sampling *sampling)
 	g_ptr_array_add(sampling->own_events, event);
 	GP_TRY(gp_event_probe(event, sampling->plan->target.machine));
 	if (event->user_only)
-		notice(sampling, "time off the CPU has no stacks: a thread sleeps in the kernel, "
-				 "which this user may not sample");
+		note(sampling, "time off the CPU has no stacks: a thread sleeps in the kernel, "
+			       "which this user may not sample");
 
 	struct gp_subscription *s = append(sampling, event, -1);
 
@@ -342,7 +341,7 @@ static struct gp_error *subscribe_off_cpu(struct gp_sampling *sampling)
 	return s->stacks ? NULL : gp_sampling_read_call_graph("auto", s);
 }
 
-static void notice_shared_rate(struct gp_sampling *sampling, const struct gp_subscription *s)
+static void note_shared_rate(struct gp_sampling *sampling, const struct gp_subscription *s)
 {
 	if (!s->shared || !sampling->plan->target.machine || (!s->event->pid && !s->event->thread))
 		return;
@@ -353,8 +352,8 @@ static void notice_shared_rate(struct gp_sampling *sampling, const struct gp_sub
 		    !other->event->pid && !other->event->thread)
 			return;
 	}
-	notice(sampling, "%s: its period sets the interrupt rate for everything on the CPUs",
-	       s->event->name);
+	note(sampling, "%s: its period sets the interrupt rate for everything on the CPUs",
+	     s->event->name);
 }
 
 struct gp_error *gp_sampling_new(const struct gp_plan *plan, struct gp_sampling **out)
@@ -365,18 +364,18 @@ struct gp_error *gp_sampling_new(const struct gp_plan *plan, struct gp_sampling 
 	sampling->keeps_all = plan->spec->purpose != GP_FOR_RECORD;
 	sampling->gated = plan->spec->gates->len || plan->gates->len;
 	sampling->subscriptions = g_ptr_array_new_with_free_func(subscription_free);
-	sampling->notices = g_ptr_array_new_with_free_func(g_free);
+	sampling->notes = g_ptr_array_new_with_free_func(g_free);
 	sampling->own_events = g_ptr_array_new_with_free_func((GDestroyNotify)gp_event_free);
 	GP_TRY(gp_sampling_read_flags(sampling, plan->spec));
 	if (!sampling->keeps_all && (plan->spec->keys || plan->spec->by_values->len ||
 				     plan->spec->top || (plan->spec->json && !plan->spec->dry_run)))
-		notice(sampling, "--by, --top and --json do not change a recording: 'gateprof "
-				 "report' sorts it, lists the slowest spans and writes JSON");
+		note(sampling, "--by, --top and --json do not change a recording: 'gateprof "
+			       "report' sorts it, lists the slowest spans and writes JSON");
 	GP_TRY(sampling->keeps_all ? subscribe_default(sampling) : subscribe_events(sampling));
 	if (sampling->keeps_all ? plan->spec->off_cpu : wants_off_cpu(plan->spec))
 		GP_TRY(subscribe_off_cpu(sampling));
 	for (unsigned i = 0; i < sampling->subscriptions->len; i++)
-		notice_shared_rate(sampling, sampling->subscriptions->pdata[i]);
+		note_shared_rate(sampling, sampling->subscriptions->pdata[i]);
 	*out = g_steal_pointer(&sampling);
 	return NULL;
 }
@@ -386,7 +385,7 @@ void gp_sampling_free(struct gp_sampling *sampling)
 	if (!sampling)
 		return;
 	g_ptr_array_unref(sampling->subscriptions);
-	g_ptr_array_unref(sampling->notices);
+	g_ptr_array_unref(sampling->notes);
 	g_ptr_array_unref(sampling->own_events);
 	g_free(sampling);
 }
@@ -407,6 +406,6 @@ struct gp_error *gp_sampling_add(struct gp_sampling *sampling, const char *text,
 	if (error)
 		g_ptr_array_remove(sampling->subscriptions, *out);
 	else
-		notice_shared_rate(sampling, *out);
+		note_shared_rate(sampling, *out);
 	return error;
 }

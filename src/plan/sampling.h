@@ -37,8 +37,8 @@ struct gp_sampling {
 	 * samples. The plan's events are just counted.
 	 */
 	bool keeps_all;
-	size_t ring_bytes;  /* of each CPU; 0 leaves it to the recorder */
-	GPtrArray *notices; /* char *: what was rounded or assumed */
+	size_t ring_bytes; /* of each CPU; 0 leaves it to the recorder */
+	GPtrArray *notes;  /* char *: what was rounded or assumed */
 
 	/* What an event without terms of its own gets. */
 	struct gp_subscription defaults;

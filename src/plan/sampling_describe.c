@@ -89,8 +89,8 @@ void gp_sampling_describe(const struct gp_sampling *sampling, GString *out)
 	if (sampling->ring_bytes)
 		g_string_append_printf(out, "  %zu KiB of buffer on each CPU\n",
 				       sampling->ring_bytes / 1024);
-	for (unsigned i = 0; i < sampling->notices->len; i++) {
-		g_autofree char *shown = gp_printable(sampling->notices->pdata[i]);
+	for (unsigned i = 0; i < sampling->notes->len; i++) {
+		g_autofree char *shown = gp_printable(sampling->notes->pdata[i]);
 
 		g_string_append_printf(out, "  note: %s\n", shown);
 	}

@@ -21,7 +21,7 @@ struct walk {
 };
 
 /* Why the event cannot be counted, or NULL. */
-static char *obstacle(const struct walk *walk, const char *name)
+static char *refusal(const struct walk *walk, const char *name)
 {
 	g_autoptr(GPtrArray) events = g_ptr_array_new_with_free_func((GDestroyNotify)gp_event_free);
 	g_autoptr(gp_event_list) list = NULL;
@@ -46,7 +46,7 @@ static void offer(const struct walk *walk, struct gp_event_info info, bool probe
 	if (!matches(walk, info.name) && !matches(walk, info.alias) && !matches(walk, info.source))
 		return;
 	if (probe && walk->probes)
-		info.unavailable = why = obstacle(walk, info.name);
+		info.unavailable = why = refusal(walk, info.name);
 	info.size = sizeof(info);
 	if (!info.description)
 		info.description = "";
@@ -124,7 +124,7 @@ static struct gp_error *walk_all(struct walk *walk)
 	for (unsigned i = 0; i < caches->len; i++)
 		offer(walk, (struct gp_event_info){ 0, caches->pdata[i], NULL, "cache" }, true);
 	walk_pmus(walk);
-	walk->no_counters = walk->probes ? obstacle(walk, "cycles") : NULL;
+	walk->no_counters = walk->probes ? refusal(walk, "cycles") : NULL;
 	gp_vendor_events(offer_vendor, walk);
 	g_clear_pointer(&walk->no_counters, g_free);
 	GP_TRY(gp_tracepoint_list("*", "*", &tracepoints));

@@ -29,12 +29,12 @@ bool gp_event_is_ibs(const struct gp_event *event)
 	return g_str_has_prefix(pmu_of(event), "ibs_");
 }
 
-struct gp_error *gp_event_fit_period(const struct gp_event *event, uint64_t *period, char **notice)
+struct gp_error *gp_event_fit_period(const struct gp_event *event, uint64_t *period, char **note)
 {
 	const struct period_rule *rule = event->kind == GP_EVENT_CLOCK ? &clock_rule : NULL;
 	uint64_t fitted;
 
-	*notice = NULL;
+	*note = NULL;
 	for (size_t i = 0; i < G_N_ELEMENTS(period_rules); i++)
 		if (fnmatch(period_rules[i].pmu, pmu_of(event), 0) == 0)
 			rule = &period_rules[i];
@@ -47,9 +47,9 @@ struct gp_error *gp_event_fit_period(const struct gp_event *event, uint64_t *per
 				    event->name, *period, rule->least);
 	fitted = (*period + rule->step / 2) / rule->step * rule->step;
 	if (fitted != *period)
-		*notice = g_strdup_printf("the period of '%s' is rounded from %" PRIu64
-					  " to %" PRIu64 ", a multiple of %" PRIu64,
-					  event->name, *period, fitted, rule->step);
+		*note = g_strdup_printf("the period of '%s' is rounded from %" PRIu64 " to %" PRIu64
+					", a multiple of %" PRIu64,
+					event->name, *period, fitted, rule->step);
 	*period = fitted;
 	return NULL;
 }

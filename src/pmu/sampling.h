@@ -7,10 +7,10 @@
 bool gp_event_is_ibs(const struct gp_event *event);
 
 /*
- * Rounds `*period` to one that the event's hardware can do, with a `*notice` (the caller's to
+ * Rounds `*period` to one that the event's hardware can do, with a `*note` (the caller's to
  * free; else NULL) where that changed it. A period below the hardware's least is refused.
  */
-struct gp_error *gp_event_fit_period(const struct gp_event *event, uint64_t *period, char **notice);
+struct gp_error *gp_event_fit_period(const struct gp_event *event, uint64_t *period, char **note);
 
 /* Whether samples are written by Intel's PEBS, which keeps no segment registers. */
 bool gp_event_is_pebs(const struct gp_event *event);

@@ -28,7 +28,7 @@ struct gp_error *gp_journal_new(const char *path, const struct gp_recording_visi
 	journal->writer = writer;
 	journal->live = visitor ? gp_recording_new_live(visitor) : NULL;
 	journal->pending = g_byte_array_new();
-	journal->notices = g_ptr_array_new_with_free_func(g_free);
+	journal->notes = g_ptr_array_new_with_free_func(g_free);
 	journal->events = g_array_new(false, false, sizeof(struct event));
 	journal->build_ids = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
 						   (GDestroyNotify)g_bytes_unref, NULL);
@@ -46,7 +46,7 @@ void gp_journal_free(struct gp_journal *journal)
 	if (journal->live)
 		gp_recording_free(journal->live);
 	g_byte_array_unref(journal->pending);
-	g_ptr_array_unref(journal->notices);
+	g_ptr_array_unref(journal->notes);
 	g_array_unref(journal->events);
 	g_hash_table_unref(journal->build_ids);
 	g_ptr_array_unref(journal->tracepoints);
@@ -181,7 +181,7 @@ void gp_journal_feature(struct gp_journal *journal, enum gp_perf_feature feature
 	}
 }
 
-void gp_journal_notice(struct gp_journal *journal, const char *format, ...)
+void gp_journal_note(struct gp_journal *journal, const char *format, ...)
 {
 	g_autofree char *text = NULL;
 	va_list arguments;
@@ -189,14 +189,14 @@ void gp_journal_notice(struct gp_journal *journal, const char *format, ...)
 	va_start(arguments, format);
 	text = g_strdup_vprintf(format, arguments);
 	va_end(arguments);
-	if (g_ptr_array_find_with_equal_func(journal->notices, text, g_str_equal, NULL))
+	if (g_ptr_array_find_with_equal_func(journal->notes, text, g_str_equal, NULL))
 		return;
 
 	size_t start = gp_journal_start_fact(journal, GP_FACT_NOTE, NULL, 0);
 
 	gp_journal_text(journal, text);
 	gp_journal_end(journal, start);
-	g_ptr_array_add(journal->notices, g_steal_pointer(&text));
+	g_ptr_array_add(journal->notes, g_steal_pointer(&text));
 }
 
 struct gp_error *gp_journal_flush(struct gp_journal *journal, bool all)
@@ -211,10 +211,10 @@ struct gp_error *gp_journal_flush(struct gp_journal *journal, bool all)
 		     gp_writer_bytes(journal->writer) + pending->len > journal->max_bytes;
 
 	if (fills)
-		gp_journal_notice(journal,
-				  "the file reached its limit of %" G_GUINT64_FORMAT
-				  " bytes, and holds only the start of the run",
-				  journal->max_bytes);
+		gp_journal_note(journal,
+				"the file reached its limit of %" G_GUINT64_FORMAT
+				" bytes, and holds only the start of the run",
+				journal->max_bytes);
 	if (journal->live && pending->len)
 		error = gp_recording_feed(journal->live, pending->data, pending->len);
 	if (journal->writer) {

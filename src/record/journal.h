@@ -34,7 +34,7 @@ struct gp_journal {
 	struct gp_writer *writer;  /* or NULL */
 	struct gp_recording *live; /* or NULL */
 	GByteArray *pending;	   /* whole records, not yet passed on */
-	GPtrArray *notices;	   /* char * */
+	GPtrArray *notes;	   /* char * */
 	GArray *events;
 	uint64_t last_id;
 	GHashTable *build_ids;	/* of the files that were mapped: GBytes, each a whole record */
@@ -72,7 +72,7 @@ void gp_journal_count(struct gp_journal *journal, struct gp_fact_count count);
 void gp_journal_feature(struct gp_journal *journal, enum gp_perf_feature feature,
 			const GByteArray *section);
 /* For the user now, and for the recording's readers. Each is said once. */
-void gp_journal_notice(struct gp_journal *journal, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void gp_journal_note(struct gp_journal *journal, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* Passes `pending` on; with `all`, as far as the disk. Every event comes before the first call. */
 struct gp_error *gp_journal_flush(struct gp_journal *journal, bool all);

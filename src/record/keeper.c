@@ -161,8 +161,8 @@ static bool finds_no_room(struct gp_keeper *keeper, struct parcel *parcel)
 	for (unsigned i = 0; i < parcel->n_spans; i++)
 		wanted |= keeps_samples(keeper, parcel->spans[i]);
 	parcel->feed->dropped += wanted;
-	gp_journal_notice(journal,
-			  "the reader of the recording fell behind, so samples were left out");
+	gp_journal_note(journal,
+			"the reader of the recording fell behind, so samples were left out");
 	return true;
 }
 

@@ -70,9 +70,9 @@ static void limit_frames(struct gp_session *session, struct gp_tap *tap)
 	if (!text || !g_ascii_string_to_unsigned(text, 10, 0, UINT16_MAX, &most, NULL) ||
 	    tap->attr.sample_max_stack <= most)
 		return;
-	gp_journal_notice(session->journal,
-			  "%s: %u frames lowered to %s, the sysctl kernel.perf_event_max_stack",
-			  tap->event->name, tap->attr.sample_max_stack, text);
+	gp_journal_note(session->journal,
+			"%s: %u frames lowered to %s, the sysctl kernel.perf_event_max_stack",
+			tap->event->name, tap->attr.sample_max_stack, text);
 	tap->attr.sample_max_stack = most;
 }
 
@@ -110,17 +110,16 @@ static void choose_reach(struct gp_session *session, struct gp_tap *tap)
 		return;
 	if (opens(tap, false, true)) {
 		tap->every_task = true;
-		gp_journal_notice(
-			session->journal,
-			"%s: this kernel cannot make it follow the target, so it runs for "
-			"every task, and the others' samples are dropped",
-			tap->event->name);
+		gp_journal_note(session->journal,
+				"%s: this kernel cannot make it follow the target, so it runs for "
+				"every task, and the others' samples are dropped",
+				tap->event->name);
 	} else if (tap->attr.inherit && opens(tap, false, false)) {
 		tap->attr.inherit = 0;
-		gp_journal_notice(session->journal,
-				  "%s: new threads and children are not sampled; on this kernel "
-				  "that takes privilege",
-				  tap->event->name);
+		gp_journal_note(session->journal,
+				"%s: new threads and children are not sampled; on this kernel "
+				"that takes privilege",
+				tap->event->name);
 	}
 }
 

@@ -121,10 +121,10 @@ struct gp_error *gp_readings_new(struct gp_session *session, struct gp_feed *fee
 			session->plan->events->pdata[g_array_index(indices, unsigned, i)]));
 	if (readings->by_thread && session->journal->writer &&
 	    !gp_writer_is_file(session->journal->writer))
-		gp_journal_notice(session->journal,
-				  "%s: perf cannot read this group from a pipe, since its samples "
-				  "wait for their spans; gateprof can, and perf can from a file",
-				  feed->subscription->event->name);
+		gp_journal_note(session->journal,
+				"%s: perf cannot read this group from a pipe, since its samples "
+				"wait for their spans; gateprof can, and perf can from a file",
+				feed->subscription->event->name);
 	/* Now, so that perf knows them in a pipe, and in a file that is cut short. */
 	for (unsigned i = 0; i < readings->count; i++)
 		for (unsigned at = 0; at < cpus->len; at++)
@@ -173,10 +173,10 @@ static struct gp_error *open_uncore(struct gp_readings *readings, unsigned index
 				GP_TRY(gp_uncore_reader_add(readings->reader, event, part, cpu,
 							    index));
 			else
-				gp_journal_notice(readings->session->journal,
-						  "%s: only samples on CPU %d can carry it, and -C "
-						  "leaves that out",
-						  event->name, cpu);
+				gp_journal_note(readings->session->journal,
+						"%s: only samples on CPU %d can carry it, and -C "
+						"leaves that out",
+						event->name, cpu);
 		}
 	}
 	return NULL;
@@ -315,18 +315,17 @@ void gp_readings_report(struct gp_readings *readings)
 		if (!is_uncore(m))
 			continue;
 		if (m->enabled_ns)
-			gp_journal_notice(
-				journal,
-				"%s: counts the whole socket, ran %.1f%% of the time, and "
-				"was read within %" PRIu64 " ns of each sample",
-				m->event->name,
-				100.0 * (double)m->running_ns / (double)m->enabled_ns,
-				readings->skew_ns);
+			gp_journal_note(journal,
+					"%s: counts the whole socket, ran %.1f%% of the time, and "
+					"was read within %" PRIu64 " ns of each sample",
+					m->event->name,
+					100.0 * (double)m->running_ns / (double)m->enabled_ns,
+					readings->skew_ns);
 		else
-			gp_journal_notice(journal, "%s: no sample was taken on a CPU that owns it",
-					  m->event->name);
+			gp_journal_note(journal, "%s: no sample was taken on a CPU that owns it",
+					m->event->name);
 	}
 	if (readings->unread)
-		gp_journal_notice(journal, "%" PRIu64 " samples lack an uncore reading that failed",
-				  readings->unread);
+		gp_journal_note(journal, "%" PRIu64 " samples lack an uncore reading that failed",
+				readings->unread);
 }

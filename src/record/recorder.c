@@ -401,9 +401,9 @@ const struct gp_recorder_summary *gp_recorder_summary(struct gp_recorder *record
 
 const char *gp_recorder_notice(const struct gp_recorder *recorder, size_t index)
 {
-	const GPtrArray *notices = recorder->journal->notices;
+	const GPtrArray *notes = recorder->journal->notes;
 
-	return index < notices->len ? notices->pdata[index] : NULL;
+	return index < notes->len ? notes->pdata[index] : NULL;
 }
 
 const struct gp_recording *gp_recorder_recording(const struct gp_recorder *recorder)

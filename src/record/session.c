@@ -131,12 +131,12 @@ static void synthesize(struct gp_session *session, bool running)
 	}
 }
 
-static void pass_on_notices(struct gp_session *session)
+static void pass_on_notes(struct gp_session *session)
 {
-	const GPtrArray *notices = session->sampling->notices;
+	const GPtrArray *notes = session->sampling->notes;
 
-	for (unsigned i = 0; i < notices->len; i++)
-		gp_journal_notice(session->journal, "%s", (const char *)notices->pdata[i]);
+	for (unsigned i = 0; i < notes->len; i++)
+		gp_journal_note(session->journal, "%s", (const char *)notes->pdata[i]);
 }
 
 /* The plan tells of any other event. A clock still counts the kernel, and only its samples do not.
@@ -156,10 +156,10 @@ static void tell_if_kernel_is_barred(struct gp_session *session, const struct gp
 	if (fd >= 0)
 		close(fd);
 	else if (fd == -EACCES)
-		gp_journal_notice(session->journal,
-				  "%s: only user code is sampled; the kernel takes root, "
-				  "CAP_PERFMON or kernel.perf_event_paranoid below 2",
-				  event->name);
+		gp_journal_note(session->journal,
+				"%s: only user code is sampled; the kernel takes root, "
+				"CAP_PERFMON or kernel.perf_event_paranoid below 2",
+				event->name);
 }
 
 struct gp_error *gp_session_start(struct gp_session *session, pid_t child, const char *folder)
@@ -183,7 +183,7 @@ struct gp_error *gp_session_start(struct gp_session *session, pid_t child, const
 		tell_if_kernel_is_barred(session, feed->subscription->event);
 	}
 	gp_keeper_name_gates(session->keeper);
-	pass_on_notices(session);
+	pass_on_notes(session);
 
 	GP_TRY(gp_taps_new(target, tasks, on_exec, &options, &session->taps));
 	/* After the rings, so that no map is missed; before the samplers, which would fill them. */
@@ -285,7 +285,7 @@ struct gp_error *gp_session_add(struct gp_session *session, const char *text)
 	subscription->ended = error;
 	if (error && feed)
 		gp_feed_remove(feed);
-	pass_on_notices(session);
+	pass_on_notes(session);
 	return error;
 }
 

@@ -43,12 +43,12 @@ static const struct gp_tally_count *exact_in(const struct gp_tally_row *row,
 	return count->counted && count->running_ns == count->enabled_ns ? count : NULL;
 }
 
-static void tell_of_doubt(struct gp_session *session, const struct gp_feed *feed,
-			  const struct gp_tally_count *count)
+static void note_inexact_count(struct gp_session *session, const struct gp_feed *feed,
+			       const struct gp_tally_count *count)
 {
 	if (count && count->reason)
-		gp_journal_notice(session->journal, "%s: its count may not be exact: %s",
-				  feed->subscription->event->name, count->reason);
+		gp_journal_note(session->journal, "%s: its count may not be exact: %s",
+				feed->subscription->event->name, count->reason);
 }
 
 static void write_ungated(struct gp_session *session, const struct gp_feed *feed,
@@ -58,7 +58,7 @@ static void write_ungated(struct gp_session *session, const struct gp_feed *feed
 	const struct gp_sampler *sampler = feed->sampler;
 	bool spent = gp_keeper_spent(session->keeper, GP_WHOLE);
 
-	tell_of_doubt(session, feed, count);
+	note_inexact_count(session, feed, count);
 	if (count)
 		write_exact(session, feed, GP_FACT_ALL, count->total, spent);
 	/* A sampler counts too, but not while it is throttled or takes turns with another. */
@@ -82,7 +82,7 @@ static void write_gated(struct gp_session *session, const struct gp_feed *feed,
 		const struct gp_tally_count *count = exact_in(gp_tally_row(tally, i, NULL), feed);
 		bool spent = gp_keeper_spent(session->keeper, i);
 
-		tell_of_doubt(session, feed, count);
+		note_inexact_count(session, feed, count);
 		adds_up &= count != NULL;
 		partial |= spent;
 		sum += count ? count->total : 0;
@@ -106,14 +106,14 @@ static void write_gate(struct gp_session *session, unsigned index, const struct 
 	journal->summary.spans += row->spans + row->unclosed;
 	journal->summary.rejected_spans += row->rejected;
 	if (!gate->resolved)
-		gp_journal_notice(journal, "%s: never found in the target", gate->name);
-	if (gate->caveat)
-		gp_journal_notice(journal, "%s: %s", gate->name, gate->caveat);
+		gp_journal_note(journal, "%s: never found in the target", gate->name);
+	for (unsigned i = 0; gp_notes_text(gate->notes, i); i++)
+		gp_journal_note(journal, "%s: %s", gate->name, gp_notes_text(gate->notes, i));
 	if (row->undelivered)
-		gp_journal_notice(journal,
-				  "%s: %" PRIu64 " spans came too fast to be told apart, so "
-				  "samples may be missing or misplaced",
-				  gate->name, row->undelivered);
+		gp_journal_note(journal,
+				"%s: %" PRIu64 " spans came too fast to be told apart, so "
+				"samples may be missing or misplaced",
+				gate->name, row->undelivered);
 }
 
 static void write_left_out(struct gp_session *session, const struct gp_feed *feed)
@@ -131,22 +131,22 @@ static void write_left_out(struct gp_session *session, const struct gp_feed *fee
 		session->journal->summary.lost += feed->dropped;
 	}
 	if ((feed->subscription->event->pid || feed->subscription->event->thread) && !feed->given)
-		gp_journal_notice(session->journal,
-				  "%s: no samples; its pid= or thread= may match nothing that ran",
-				  name);
+		gp_journal_note(session->journal,
+				"%s: no samples; its pid= or thread= may match nothing that ran",
+				name);
 	/* A few always are: a process has no stack to speak of while it starts. */
 	if (feed->cut_stacks > FEW_CUT_STACKS + feed->stacks / 100)
-		gp_journal_notice(
+		gp_journal_note(
 			session->journal,
 			"%s: %" PRIu64 " of %" PRIu64 " stacks lack their outermost callers: "
 			"they reach past the %u bytes copied (see --call-graph auto,BYTES) or "
 			"an untouched page, or through code that cannot be unwound",
 			name, feed->cut_stacks, feed->stacks, feed->subscription->stack_bytes);
 	if (feed->sampler->tap && feed->sampler->tap->multiplexed)
-		gp_journal_notice(session->journal,
-				  "%s took turns with other events for a counter, and was blind "
-				  "part of the time",
-				  name);
+		gp_journal_note(session->journal,
+				"%s took turns with other events for a counter, and was blind "
+				"part of the time",
+				name);
 	if (feed->readings)
 		gp_readings_report(feed->readings);
 }
@@ -174,11 +174,11 @@ static void write_note(struct gp_session *session, const struct gp_tally_note *n
 	const GPtrArray *gates = session->plan->gates;
 	const struct gp_gate *gate = note->gate < gates->len ? gates->pdata[note->gate] : NULL;
 
-	gp_journal_notice(session->journal, "%s%s%s", gate ? gate->name : "", gate ? ": " : "",
-			  note->text);
+	gp_journal_note(session->journal, "%s%s%s", gate ? gate->name : "", gate ? ": " : "",
+			note->text);
 	/* The engine that took them over neither marks samples nor tells of spans. */
-	if (!gp_filter_of(session) && g_str_equal(note->text, GP_HANDED_OVER))
-		gp_journal_notice(
+	if (!gp_filter_of(session) && note->code == GP_NOTE_HANDED_OVER)
+		gp_journal_note(
 			session->journal,
 			"those programs' spans have no samples: record with --engine kernel");
 }
@@ -205,10 +205,10 @@ void gp_write_totals(struct gp_session *session, struct gp_tally *tally)
 		else if (is_counted(feed))
 			write_ungated(session, feed, tally);
 		if (feed->subscription->off_cpu && limit_was_reached(session))
-			gp_journal_notice(session->journal,
-					  "%s: --limit was reached, so later time off the CPU is "
-					  "missing",
-					  feed->subscription->event->name);
+			gp_journal_note(session->journal,
+					"%s: --limit was reached, so later time off the CPU is "
+					"missing",
+					feed->subscription->event->name);
 		write_left_out(session, feed);
 	}
 	for (unsigned i = 0; i < tally->notes->len; i++)

@@ -71,9 +71,9 @@ void gp_take_trace(struct gp_session *session, const struct perf_event_header *r
 		return;
 	gp_ring_take_trace(ring, aux->offset, aux->size, bytes);
 	if (aux->flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_COLLISION))
-		gp_journal_notice(session->journal,
-				  "%s: the hardware dropped some samples; use a longer period",
-				  stream->event->name);
+		gp_journal_note(session->journal,
+				"%s: the hardware dropped some samples; use a longer period",
+				stream->event->name);
 	for (struct gp_cursor trace = gp_cursor(bytes->data, bytes->len, false);
 	     gp_spe_next(&trace, &operation);) {
 		struct gp_tick tick = {

@@ -337,16 +337,16 @@ void gp_value_add_spans(struct gp_value *value, const struct gp_histogram *per_s
 	gp_histogram_merge(value->per_span, per_span);
 }
 
-void gp_value_judge(struct gp_value *value, const char *doubt)
+void gp_value_judge(struct gp_value *value, const char *reason)
 {
 	static const char shared[] = "the counter was shared with other events";
 	bool partial = value->running_ns < value->enabled_ns;
 
-	if (!g_strcmp0(doubt, shared))
-		doubt = NULL;
+	if (!g_strcmp0(reason, shared))
+		reason = NULL;
 	value->coverage = partial ? (double)value->running_ns / (double)value->enabled_ns : 1;
-	value->standing = partial || doubt ? GP_ESTIMATED : GP_MEASURED;
-	value->reason = g_intern_string(partial && !doubt ? shared : doubt);
+	value->standing = partial || reason ? GP_ESTIMATED : GP_MEASURED;
+	value->reason = g_intern_string(partial && !reason ? shared : reason);
 	if (partial && !value->running_ns) {
 		value->standing = GP_NOT_COUNTED;
 		value->reason = "its counter was never scheduled";
@@ -356,7 +356,7 @@ void gp_value_judge(struct gp_value *value, const char *doubt)
 struct gp_value *gp_row_count(struct gp_row *row, unsigned event, const struct gp_reading *reading)
 {
 	struct gp_value *value = gp_row_slot(row, event);
-	const char *doubt = value->standing == GP_ESTIMATED ? value->reason : NULL;
+	const char *reason = value->standing == GP_ESTIMATED ? value->reason : NULL;
 	long double total = reading->total;
 
 	if (reading->running_ns && reading->running_ns < reading->enabled_ns)
@@ -368,7 +368,7 @@ struct gp_value *gp_row_count(struct gp_row *row, unsigned event, const struct g
 	value->skew_ns = MAX(value->skew_ns, reading->skew_ns);
 	value->cost = MAX(value->cost, reading->cost);
 	gp_value_add_spans(value, reading->per_span);
-	gp_value_judge(value, reading->reason ? reading->reason : doubt);
+	gp_value_judge(value, reading->reason ? reading->reason : reason);
 	return value;
 }
 

@@ -49,8 +49,8 @@ static inline bool gp_value_known(const struct gp_value *value)
 
 /* Drops its numbers. */
 void gp_value_forget(struct gp_value *value, enum gp_standing standing, const char *reason);
-/* Sets standing and coverage from its times. `doubt` is any other cause to call it an estimate. */
-void gp_value_judge(struct gp_value *value, const char *doubt);
+/* Sets standing and coverage from its times. `reason` is any other cause to call it an estimate. */
+void gp_value_judge(struct gp_value *value, const char *reason);
 void gp_value_add_spans(struct gp_value *value, const struct gp_histogram *per_span);
 
 /* A --by key or a --show value. */

@@ -102,7 +102,7 @@ static struct gp_error *load_result(struct gp_stacks *stacks)
 			event.has_weight |= gp_value_known(gp_row_at(rows->pdata[row], (int)i));
 		g_array_append_val(stacks->events, event);
 	}
-	g_ptr_array_extend_and_steal(stacks->warnings, gp_caveats(rows));
+	g_ptr_array_extend_and_steal(stacks->warnings, gp_mark_legend(rows));
 	stacks->command = gp_format_command(stacks->result);
 	return NULL;
 }

@@ -20,7 +20,7 @@ static struct gp_error *take(struct gp_measurement *measurement, const struct gp
 }
 
 /* Some kernels never report an ended thread's share of an inherited counter. */
-static struct gp_error *counter_reservation(const struct gp_plan *plan)
+static struct gp_error *counter_drawback(const struct gp_plan *plan)
 {
 	if (!(plan->by & (GP_BY_THREAD | GP_BY_PROCESS)) || !plan->target.inherit)
 		return NULL;
@@ -32,19 +32,19 @@ static struct gp_error *choose_without_probes(struct gp_measurement *measurement
 {
 	struct gp_plan *plan = measurement->plan;
 	g_autoptr(gp_error) no_counters = NULL;
-	g_autoptr(gp_error) doubt = NULL;
+	g_autoptr(gp_error) drawback = NULL;
 	g_autoptr(gp_error) no_kernel = NULL;
 
 	/* A recording's samplers count for themselves. */
 	if (plan->spec->purpose == GP_FOR_RECORD)
 		return NULL;
 	no_counters = gp_counter_engine.check(plan);
-	doubt = no_counters ? NULL : counter_reservation(plan);
-	if (!no_counters && !doubt)
+	drawback = no_counters ? NULL : counter_drawback(plan);
+	if (!no_counters && !drawback)
 		return take(measurement, &gp_counter_engine, NULL);
 	no_kernel = gp_kernel_engine.check(plan);
 	if (!no_kernel)
-		return take(measurement, &gp_kernel_engine, no_counters ? no_counters : doubt);
+		return take(measurement, &gp_kernel_engine, no_counters ? no_counters : drawback);
 	return no_counters ? g_steal_pointer(&no_counters)
 			   : take(measurement, &gp_counter_engine, no_kernel);
 }
@@ -53,20 +53,20 @@ static struct gp_error *choose_freely(struct gp_measurement *measurement)
 {
 	struct gp_plan *plan = measurement->plan;
 	g_autoptr(gp_error) no_inline = gp_inline_engine.check(plan);
-	g_autoptr(gp_error) doubt = no_inline ? NULL : gp_inline_reservation(plan);
+	g_autoptr(gp_error) drawback = no_inline ? NULL : gp_inline_drawback(plan);
 	g_autoptr(gp_error) no_kernel = NULL;
 
-	if (!no_inline && !doubt && plan->spec->purpose == GP_FOR_TUI)
-		doubt = gp_error_new(
+	if (!no_inline && !drawback && plan->spec->purpose == GP_FOR_TUI)
+		drawback = gp_error_new(
 			GP_ERROR_UNSUPPORTED, NULL,
 			"the inline engine cannot change the gates of a running target");
-	if (!no_inline && !doubt)
-		doubt = gp_counter_engine.check(plan);
-	if (!no_inline && !doubt)
+	if (!no_inline && !drawback)
+		drawback = gp_counter_engine.check(plan);
+	if (!no_inline && !drawback)
 		return take(measurement, &gp_inline_engine, NULL);
 	no_kernel = gp_kernel_engine.check(plan);
 	if (!no_kernel)
-		return take(measurement, &gp_kernel_engine, no_inline ? no_inline : doubt);
+		return take(measurement, &gp_kernel_engine, no_inline ? no_inline : drawback);
 	if (!no_inline)
 		return take(measurement, &gp_inline_engine, no_kernel);
 	if (gp_error_code(no_kernel) != GP_ERROR_PERMISSION)

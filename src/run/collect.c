@@ -197,9 +197,10 @@ static struct gp_row *add_gate(const struct collector *collector, unsigned index
 	g_autofree char *why = gp_plan_why_missing(collector->plan, index);
 	struct gp_row *row = gp_result_gate_named(collector->result, gate->name);
 
-	row->missing = g_intern_string(gate->unprobed ? gate->caveat : why);
-	if (gate->caveat && !row->missing)
-		gp_row_add_note(row, "%s", gate->caveat);
+	row->missing = g_intern_string(gate->unprobed ? gp_notes_find(gate->notes, GP_NOTE_UNPROBED)
+						      : why);
+	for (unsigned i = 0; !row->missing && gp_notes_text(gate->notes, i); i++)
+		gp_row_add_note(row, "%s", gp_notes_text(gate->notes, i));
 	if (shows_in_vain(collector->plan, gate))
 		gp_row_add_note(row, "the values of --show are listed by --top N or --spans FILE");
 	fill(collector, row, gate, gp_tally_find(tally, index, NULL));
@@ -232,8 +233,11 @@ static void add_notes(const struct collector *collector, const struct gp_tally *
 		g_autofree char *why =
 			gate->left_out ? gp_plan_why_missing(collector->plan, i) : NULL;
 
-		if (!row_of(collector, i) && (why || gate->caveat))
-			add_note(collector, i, why ? why : gate->caveat);
+		if (why)
+			add_note(collector, i, why);
+		for (unsigned j = 0; !why && !row_of(collector, i) && gp_notes_text(gate->notes, j);
+		     j++)
+			add_note(collector, i, gp_notes_text(gate->notes, j));
 	}
 	for (unsigned i = 0; i < tally->notes->len; i++)
 		add_note(collector, g_array_index(tally->notes, struct gp_tally_note, i).gate,

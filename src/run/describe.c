@@ -87,8 +87,8 @@ static void append_gate(GString *out, const struct gp_plan *plan, const struct g
 	append_guards(out, plan, "paused in", gate->paused_by);
 	if (!gate->resolved)
 		g_string_append(out, "    not found yet: waited for\n");
-	if (gate->caveat)
-		g_string_append_printf(out, "    note: %s\n", gate->caveat);
+	for (unsigned i = 0; gp_notes_text(gate->notes, i); i++)
+		g_string_append_printf(out, "    note: %s\n", gp_notes_text(gate->notes, i));
 }
 
 /* Names come from the target's files. */
@@ -183,11 +183,15 @@ static struct json_object *json_gates(struct gp_plan *plan)
 	for (unsigned i = 0; i < plan->gates->len; i++) {
 		const struct gp_gate *gate = plan->gates->pdata[i];
 		struct json_object *entry = json_object_new_object();
+		g_autoptr(GString) notes = g_string_new(NULL);
 
+		for (unsigned j = 0; gp_notes_text(gate->notes, j); j++)
+			g_string_append_printf(notes, "%s%s", j ? "; " : "",
+					       gp_notes_text(gate->notes, j));
 		json_object_object_add(entry, "name", json_text(gate->name));
 		json_object_object_add(entry, "guard", json_object_new_boolean(gate->guard >= 0));
 		json_object_object_add(entry, "resolved", json_object_new_boolean(gate->resolved));
-		json_object_object_add(entry, "note", json_text(gate->caveat));
+		json_object_object_add(entry, "note", json_text(notes->len ? notes->str : NULL));
 		json_object_object_add(entry, "sites", json_object_new_array());
 		json_object_array_add(gates, entry);
 	}

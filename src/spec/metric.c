@@ -272,7 +272,7 @@ struct gp_metric_value gp_metric_evaluate(const struct gp_metric *metric,
 {
 	g_autofree double *stack = g_new0(double, metric->steps->len + 1);
 	const struct gp_metric_input *first = NULL;
-	const char *obstacle = NULL;
+	const char *refusal = NULL;
 	double coverage = 1;
 	unsigned top = 0;
 
@@ -286,18 +286,18 @@ struct gp_metric_value gp_metric_evaluate(const struct gp_metric *metric,
 			if (!input->known)
 				return withheld("one of its events was not counted");
 			if (first && first != input && !gp_metric_same_time(first, input))
-				obstacle = "its events did not cover the same time";
+				refusal = "its events did not cover the same time";
 			first = first ? first : input;
 			coverage = MIN(coverage, input->coverage);
 			stack[++top] = input->value;
 		} else {
-			if (step->operation == '/' && stack[top] == 0 && !obstacle)
-				obstacle = "it would divide by zero";
+			if (step->operation == '/' && stack[top] == 0 && !refusal)
+				refusal = "it would divide by zero";
 			top--;
 			stack[top] = combine(step->operation, stack[top], stack[top + 1]);
 		}
 	}
-	if (obstacle || !isfinite(stack[1]))
-		return withheld(obstacle ? obstacle : "it is too large");
+	if (refusal || !isfinite(stack[1]))
+		return withheld(refusal ? refusal : "it is too large");
 	return (struct gp_metric_value){ true, stack[1], coverage };
 }

@@ -337,15 +337,15 @@ static void print_many_gates(const struct gp_page *page, const struct gp_result 
 	}
 }
 
-static void print_caveats(const struct gp_page *page, const struct gp_result *result)
+static void print_legend(const struct gp_page *page, const struct gp_result *result)
 {
 	g_autoptr(GPtrArray) rows = gp_result_rows(result);
-	g_autoptr(GPtrArray) caveats = gp_caveats(rows);
+	g_autoptr(GPtrArray) legend = gp_mark_legend(rows);
 
-	if (!result->is_interval && (caveats->len || result->whole->notes->len))
+	if (!result->is_interval && (legend->len || result->whole->notes->len))
 		g_string_append_c(page->out, '\n');
-	for (unsigned i = 0; i < caveats->len; i++)
-		gp_page_paragraph(page, GP_DIM, "%s", (char *)caveats->pdata[i]);
+	for (unsigned i = 0; i < legend->len; i++)
+		gp_page_paragraph(page, GP_DIM, "%s", (char *)legend->pdata[i]);
 	print_notes(page, result->whole, false);
 }
 
@@ -406,7 +406,7 @@ static void print_interval(const struct gp_page *page, const struct gp_result *r
 	if (page->options->continued)
 		print_notes(page, result->whole, false);
 	else
-		print_caveats(page, result);
+		print_legend(page, result);
 	gp_grid_print(grid, !page->options->continued);
 	for (unsigned i = 0; i < result->gates->len; i++) {
 		const struct gp_row *gate = gp_result_gate(result, i);
@@ -456,5 +456,5 @@ void gp_view_table(GString *out, const struct gp_result *result,
 	print_parts(&page, result->whole);
 	if (!result->gates->len)
 		print_slowest(&page, result->whole);
-	print_caveats(&page, result);
+	print_legend(&page, result);
 }

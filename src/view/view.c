@@ -222,30 +222,30 @@ char *gp_format_part(const struct gp_row *part)
 }
 
 /* Names that share a mark and a reason, which are said in one line. */
-struct caveat {
+struct legend_line {
 	const char *mark;
 	char *reason;
 	GPtrArray *names;
 };
 
-static void add_caveat(GArray *all, const char *mark, const char *name, const char *reason)
+static void add_mark(GArray *all, const char *mark, const char *name, const char *reason)
 {
-	struct caveat *caveat = NULL;
+	struct legend_line *line = NULL;
 
-	for (unsigned i = 0; !caveat && i < all->len; i++)
-		if (g_str_equal(g_array_index(all, struct caveat, i).mark, mark) &&
-		    !g_strcmp0(g_array_index(all, struct caveat, i).reason, reason))
-			caveat = &g_array_index(all, struct caveat, i);
-	if (!caveat && all->len < GP_MAX_NOTES) {
+	for (unsigned i = 0; !line && i < all->len; i++)
+		if (g_str_equal(g_array_index(all, struct legend_line, i).mark, mark) &&
+		    !g_strcmp0(g_array_index(all, struct legend_line, i).reason, reason))
+			line = &g_array_index(all, struct legend_line, i);
+	if (!line && all->len < GP_MAX_NOTES) {
 		g_array_append_vals(
-			all, &(struct caveat){ mark, g_strdup(reason), g_ptr_array_new() }, 1);
-		caveat = &g_array_index(all, struct caveat, all->len - 1);
+			all, &(struct legend_line){ mark, g_strdup(reason), g_ptr_array_new() }, 1);
+		line = &g_array_index(all, struct legend_line, all->len - 1);
 	}
-	if (caveat && !g_ptr_array_find(caveat->names, name, NULL))
-		g_ptr_array_add(caveat->names, (void *)name);
+	if (line && !g_ptr_array_find(line->names, name, NULL))
+		g_ptr_array_add(line->names, (void *)name);
 }
 
-static void add_row_caveats(GArray *all, const struct gp_row *row)
+static void add_row_marks(GArray *all, const struct gp_row *row)
 {
 	g_autoptr(GArray) derived = gp_row_derive(row);
 
@@ -255,43 +255,42 @@ static void add_row_caveats(GArray *all, const struct gp_row *row)
 		g_autofree char *wider = NULL;
 
 		if (value->standing == GP_ESTIMATED)
-			add_caveat(all, "~ estimated", name, value->reason);
+			add_mark(all, "~ estimated", name, value->reason);
 		else if (!gp_value_known(value) && value->standing != GP_ABSENT)
-			add_caveat(all, missing_word(value->standing), name, value->reason);
+			add_mark(all, missing_word(value->standing), name, value->reason);
 		if (!gp_value_known(value) || !gp_row_covers(row, i))
 			continue;
 		wider = g_strdup_printf("counts the whole %s, not one thread",
 					gp_row_covers(row, i));
-		add_caveat(all, "*", name, wider);
+		add_mark(all, "*", name, wider);
 	}
 	for (unsigned i = 0; i < derived->len; i++) {
 		const struct gp_derived_info *figure =
 			&g_array_index(derived, struct gp_derived_info, i);
 
 		if (figure->standing < GP_ESTIMATED)
-			add_caveat(all, missing_word(figure->standing), figure->name,
-				   figure->reason);
+			add_mark(all, missing_word(figure->standing), figure->name, figure->reason);
 	}
 }
 
-GPtrArray *gp_caveats(const GPtrArray *rows)
+GPtrArray *gp_mark_legend(const GPtrArray *rows)
 {
-	g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(struct caveat));
+	g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(struct legend_line));
 	GPtrArray *lines = g_ptr_array_new_with_free_func(g_free);
 
 	for (unsigned i = 0; i < rows->len; i++)
 		if (!((const struct gp_row *)rows->pdata[i])->missing)
-			add_row_caveats(all, rows->pdata[i]);
+			add_row_marks(all, rows->pdata[i]);
 	for (unsigned i = 0; i < all->len; i++) {
-		struct caveat *caveat = &g_array_index(all, struct caveat, i);
+		struct legend_line *line = &g_array_index(all, struct legend_line, i);
 		g_autofree char *names = NULL;
 
-		g_ptr_array_add(caveat->names, NULL);
-		names = g_strjoinv(", ", (char **)caveat->names->pdata);
+		g_ptr_array_add(line->names, NULL);
+		names = g_strjoinv(", ", (char **)line->names->pdata);
 		g_ptr_array_add(lines,
-				g_strconcat(caveat->mark, " ", names, ": ", caveat->reason, NULL));
-		g_ptr_array_unref(caveat->names);
-		g_free(caveat->reason);
+				g_strconcat(line->mark, " ", names, ": ", line->reason, NULL));
+		g_ptr_array_unref(line->names);
+		g_free(line->reason);
 	}
 	return lines;
 }

@@ -36,4 +36,4 @@ GPtrArray *gp_gates_by_duration(const struct gp_result *result);
 /* A part's keys and its thread's name: "softirq", "1234 worker". */
 char *gp_format_part(const struct gp_row *part);
 /* What must be said beside these rows' numbers: what is estimated, missing or wider, and why. */
-GPtrArray *gp_caveats(const GPtrArray *rows);
+GPtrArray *gp_mark_legend(const GPtrArray *rows);

@@ -193,7 +193,7 @@ def test_a_profile_that_lacks_the_kernel_says_so(record, gateprof, workload):
     assert "cover only part of that count" in gateprof("report -i", recording.path).stdout
 
 
-def test_more_frames_than_the_kernel_follows_are_lowered_with_a_notice(record):
+def test_more_frames_than_the_kernel_follows_are_lowered_with_a_note(record):
     assert "perf_event_max_stack" in record(None, "--call-graph fp,65535", "true").run.stderr
 
 
@@ -209,7 +209,7 @@ def test_a_reader_that_pauses_does_not_hold_the_target_up(gateprof, workload, ma
     assert len(in_function(Recording(gateprof, tmp_path / "piped", run).samples(), "touch")) == 8000
 
 
-def test_a_period_that_cannot_be_had_is_rounded_with_a_notice(record):
+def test_a_period_that_cannot_be_had_is_rounded_with_a_note(record):
     assert "rounded to 10000" in record(None, "-e cpu-clock -c 500", "true").run.stderr
 
 

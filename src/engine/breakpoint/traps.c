@@ -52,7 +52,7 @@ struct gp_trapper {
 	GHashTable *strangers; /* processes that went on to run other code at those addresses */
 	pid_t awaited;	       /* its next exec is the one that the breakpoints are for */
 	uint64_t cost_ns;      /* of one hit */
-	const char *doubt;
+	const char *reason;
 };
 
 static const struct gp_trap *trap_at(const GArray *traps, unsigned index)
@@ -154,7 +154,7 @@ GArray *gp_traps_choose(struct gp_plan *plan, bool agentless)
 			const struct gp_placement *placement = &probes->placements[j];
 
 			if (!agentless &&
-			    (!placement->obstacle || gp_point_is_glob(placement->binding->point)))
+			    (!placement->refusal || gp_point_is_glob(placement->binding->point)))
 				continue;
 			/* Only the agent can tell where the loader puts an object, in time. */
 			if (agentless && (i || !gp_object_is_fixed(object)))
@@ -276,7 +276,7 @@ void gp_trapper_arm(struct gp_trapper *trapper, pid_t pid, const struct gp_objec
 					 : -EMFILE;
 
 			if (fd != -ENODEV && (fd < 0 || !connect_event(trapper, fd, cpu, trap)))
-				trapper->doubt = "a breakpoint could not be set in every process";
+				trapper->reason = "a breakpoint could not be set in every process";
 		}
 		attr.task = attr.comm = attr.comm_exec = 0;
 	}
@@ -372,7 +372,7 @@ static void take_record(struct gp_trapper *trapper, const struct perf_event_head
 	if (header->type == PERF_RECORD_SAMPLE) {
 		take_hit(trapper, (const struct hit *)header, enabled);
 	} else if (header->type == PERF_RECORD_LOST) {
-		trapper->doubt = OVERRUN;
+		trapper->reason = OVERRUN;
 	} else if (header->type == PERF_RECORD_EXIT) {
 		end_thread(NULL, g_hash_table_lookup(trapper->threads, GUINT_TO_POINTER(ids[2])),
 			   trapper);
@@ -383,7 +383,7 @@ static void take_record(struct gp_trapper *trapper, const struct perf_event_head
 	} else if (header->type == PERF_RECORD_COMM && header->misc & PERF_RECORD_MISC_COMM_EXEC) {
 		if ((pid_t)ids[0] != trapper->awaited) {
 			g_hash_table_add(trapper->strangers, GUINT_TO_POINTER(ids[0]));
-			trapper->doubt = "breakpoints do not follow a static program through exec";
+			trapper->reason = "breakpoints do not follow a static program through exec";
 		}
 		trapper->awaited = 0;
 	}
@@ -406,7 +406,7 @@ void gp_trapper_read(struct gp_trapper *trapper, bool enabled, bool last)
 			continue;
 		gp_ring_refresh(trapper->rings[cpu]);
 		if (gp_ring_full(trapper->rings[cpu]))
-			trapper->doubt = OVERRUN;
+			trapper->reason = OVERRUN;
 	}
 	for (;;) {
 		struct gp_ring *earliest = NULL;
@@ -430,7 +430,7 @@ void gp_trapper_read(struct gp_trapper *trapper, bool enabled, bool last)
 		g_hash_table_foreach_remove(trapper->threads, end_thread, trapper);
 }
 
-const char *gp_trapper_doubt(const struct gp_trapper *trapper)
+const char *gp_trapper_reason(const struct gp_trapper *trapper)
 {
-	return trapper->doubt;
+	return trapper->reason;
 }

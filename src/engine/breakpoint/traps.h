@@ -39,4 +39,4 @@ void gp_trapper_arm(struct gp_trapper *trapper, pid_t pid, const struct gp_objec
 /* Reads the hits so far. After the `last` time, what is still open is unclosed. */
 void gp_trapper_read(struct gp_trapper *trapper, bool enabled, bool last);
 /* Why some spans may have gone unseen, or NULL. */
-const char *gp_trapper_doubt(const struct gp_trapper *trapper);
+const char *gp_trapper_reason(const struct gp_trapper *trapper);

@@ -38,7 +38,7 @@ static struct gp_tally_row *row_of(const struct totals *totals, uint32_t pid, ui
 }
 
 static void add(struct gp_tally_row *row, unsigned event, struct gp_counter_value reading,
-		const char *doubt)
+		const char *reason)
 {
 	struct gp_tally_count *count = row ? &row->counts[event] : NULL;
 
@@ -49,8 +49,8 @@ static void add(struct gp_tally_row *row, unsigned event, struct gp_counter_valu
 	count->total += reading.value;
 	count->enabled_ns += reading.enabled_ns;
 	count->running_ns += reading.running_ns;
-	if (doubt)
-		count->reason = doubt;
+	if (reason)
+		count->reason = reason;
 }
 
 /*
@@ -58,7 +58,7 @@ static void add(struct gp_tally_row *row, unsigned event, struct gp_counter_valu
  * PMUs of a hybrid CPU are both enabled all along, so only the first brings that time.
  */
 static void add_counter(const struct totals *totals, struct gp_tally_row *row, unsigned number,
-			struct gp_counter_value reading, const char *doubt)
+			struct gp_counter_value reading, const char *reason)
 {
 	const struct gp_counter *counter = counter_at(totals->counters, number);
 	bool repeats = false;
@@ -87,7 +87,7 @@ static void add_counter(const struct totals *totals, struct gp_tally_row *row, u
 		reading.enabled_ns = 0;
 	if (!counter->takes_turns)
 		reading.running_ns = 0;
-	add(row, counter->event, reading, doubt);
+	add(row, counter->event, reading, reason);
 }
 
 static uint64_t less(uint64_t value, uint64_t taken)
@@ -125,16 +125,16 @@ static void add_rows(const struct totals *totals, struct gp_counter_value *readi
 	for (unsigned i = 0; i < totals->counters->counters->len; i++) {
 		const struct gp_counter *counter = counter_at(totals->counters, i);
 		struct gp_subject subject = counter->subject;
-		const char *doubt = NULL;
+		const char *reason = NULL;
 
 		if (ancestors && g_hash_table_contains(ancestors, GINT_TO_POINTER(subject.tid)))
-			doubt = UNSPLIT;
+			reason = UNSPLIT;
 		if (ancestors && !gp_task_log_complete(log))
-			doubt = LOST;
+			reason = LOST;
 		add_counter(
 			totals,
 			row_of(totals, (uint32_t)subject.pid, (uint32_t)subject.tid, counter->cpu),
-			i, readings[i], doubt);
+			i, readings[i], reason);
 	}
 }
 

@@ -157,23 +157,23 @@ static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *obj
 			return REFUSE("the loader runs its own %s before the agent starts",
 				      binding->match->name);
 	}
-	if (strict && probes->doubt)
-		return REFUSE("%s %s", gp_object_path(object), probes->doubt);
+	if (strict && probes->hazard)
+		return REFUSE("%s %s", gp_object_path(object), probes->hazard);
 	return NULL;
 }
 
 /* With `strict`, whatever the kernel engine does better is refused too. */
 static struct gp_error *check_code(struct gp_plan *plan, bool strict)
 {
-	const char *obstacle = gp_program_vet(0, plan->target.program).obstacle;
+	const char *refusal = gp_program_vet(0, plan->target.program).refusal;
 	bool agentless = false;
 	g_autoptr(GArray) traps = strict ? NULL : gp_inline_traps(plan, &agentless);
 
 	if (agentless && traps)
 		return NULL;
-	if (obstacle)
+	if (refusal)
 		return REFUSE("the inline engine cannot load its agent: %s %s",
-			      plan->target.program, obstacle);
+			      plan->target.program, refusal);
 	for (unsigned i = 0; i < plan->known_objects->len; i++)
 		GP_TRY(check_object(plan, plan->known_objects->pdata[i], traps, strict));
 	return NULL;
@@ -191,7 +191,7 @@ struct gp_error *gp_inline_check(struct gp_plan *plan)
 	return check_code(plan, false);
 }
 
-struct gp_error *gp_inline_reservation(struct gp_plan *plan)
+struct gp_error *gp_inline_drawback(struct gp_plan *plan)
 {
 	struct rlimit limit;
 
@@ -220,10 +220,10 @@ static void describe_placement(const struct gp_probes *probes, const struct gp_p
 	g_string_append_printf(out, "  %s in %s: ", name, path);
 	if (gp_traps_hold(traps, probes->object, placement->binding->gate))
 		g_string_append_printf(out, "execute breakpoints, for spans and time only: %s\n",
-				       placement->obstacle ? placement->obstacle
-							   : "the program is statically linked");
-	else if (placement->obstacle)
-		g_string_append_printf(out, "not patched: %s\n", placement->obstacle);
+				       placement->refusal ? placement->refusal
+							  : "the program is statically linked");
+	else if (placement->refusal)
+		g_string_append_printf(out, "not patched: %s\n", placement->refusal);
 	else if (placement->diverted)
 		g_string_append(out,
 				"patched; returns through a stub, since an exit has no room\n");
@@ -245,10 +245,10 @@ void gp_inline_describe(struct gp_plan *plan, GString *out)
 		for (unsigned j = 0; j < probes->n_placements; j++) {
 			const struct gp_placement *placement = &probes->placements[j];
 
-			patched += !placement->obstacle;
-			diverted += !placement->obstacle &&
+			patched += !placement->refusal;
+			diverted += !placement->refusal &&
 				    (placement->diverted || placement->tail_calls);
-			if (all++ < MOST_DESCRIBED || placement->obstacle)
+			if (all++ < MOST_DESCRIBED || placement->refusal)
 				describe_placement(probes, placement, traps, out);
 		}
 	}

@@ -198,8 +198,8 @@ static void read_chunk(struct reader *reader, uint32_t chunk)
 		if (is_empty(&cell))
 			continue;
 		if (!is_sound(reader->session, &cell) || !find_rows(reader, cell.row)) {
-			gp_inline_doubt(reader->session, "the target wrote over the agent's memory",
-					"some counts were unreadable");
+			gp_inline_mark(reader->session, "the target wrote over the agent's memory",
+				       "some counts were unreadable");
 			continue;
 		}
 		/* A span holds the inner half of each of its two probes. */
@@ -282,28 +282,28 @@ void gp_inline_reap(struct gp_inline *session, bool all)
 }
 
 /* The patches that a gate lacks, or a guard that it depends on does. */
-static const char *obstacle_of(struct gp_inline *session, unsigned index)
+static const char *refusal_of(struct gp_inline *session, unsigned index)
 {
 	const GPtrArray *gates = session->plan->gates;
 	const struct gp_gate *gate = gates->pdata[index];
-	const char *obstacle = gp_inline_gate(session, index)->obstacle;
+	const char *refusal = gp_inline_gate(session, index)->refusal;
 	uint64_t guards = gate->needs | gate->paused_by;
 
-	for (unsigned i = 0; guards && !obstacle && i < gates->len; i++) {
+	for (unsigned i = 0; guards && !refusal && i < gates->len; i++) {
 		int guard = ((const struct gp_gate *)gates->pdata[i])->guard;
 
 		if (guard >= 0 && guards >> guard & 1)
-			obstacle = gp_inline_gate(session, i)->obstacle;
+			refusal = gp_inline_gate(session, i)->refusal;
 	}
-	return obstacle;
+	return refusal;
 }
 
 /* Gives each count its standing. Where spans may have gone unseen, none at all is no zero. */
 static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
 {
 	const struct gp_gate *gate = session->plan->gates->pdata[row->gate];
-	const char *obstacle = obstacle_of(session, row->gate);
-	const char *doubt = obstacle ? obstacle : session->doubt;
+	const char *refusal = refusal_of(session, row->gate);
+	const char *unseen = refusal ? refusal : session->mark_reason;
 	bool trapped = gp_traps_hold(session->traps, NULL, row->gate);
 	bool fired = row->spans || row->unclosed;
 
@@ -321,9 +321,9 @@ static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
 		}
 		count->raw = whole_part(count->raw);
 		count->total = whole_part(count->total);
-		count->counted = metered && (fired || !doubt) &&
+		count->counted = metered && (fired || !unseen) &&
 				 (!count->reason || count->per_span || count->raw);
-		count->reason = !metered ? reason : count->reason ? count->reason : doubt;
+		count->reason = !metered ? reason : count->reason ? count->reason : unseen;
 		if (!count->reason && GP_PEEK(session->channel->arena->narrowed) >> event & 1)
 			count->reason =
 				"the target dropped its privilege, and then counted only at "
@@ -332,7 +332,7 @@ static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
 			row->cost[event] = (double)GP_PEEK(session->channel->arena->costs[event]) /
 					   (1U << GP_FRACTION_BITS);
 	}
-	gp_tally_row_doubt_nested(row, session->plan, row->cost[0]);
+	gp_tally_row_mark_nested(row, session->plan, row->cost[0]);
 }
 
 void gp_inline_note_troubles(struct gp_inline *session)
@@ -347,7 +347,7 @@ void gp_inline_note_troubles(struct gp_inline *session)
 
 	for (unsigned i = 0; i < GP_TROUBLES; i++)
 		if (reported >> i & 1 && troubles[i])
-			gp_inline_doubt(session, GP_SPANS_UNSEEN, "%s", troubles[i]);
+			gp_inline_mark(session, GP_SPANS_UNSEEN, "%s", troubles[i]);
 }
 
 static void add_notes(struct gp_inline *session, struct gp_tally *tally)
@@ -383,13 +383,13 @@ void gp_inline_collect(struct gp_inline *session, struct gp_tally *tally)
 	session->quick_ns = session->retired_quick_ns + reader.quick_ns;
 	add_notes(session, tally);
 	for (unsigned i = 0; i < session->plan->gates->len; i++) {
-		const char *obstacle = obstacle_of(session, i);
+		const char *refusal = refusal_of(session, i);
 
 		if (((const struct gp_gate *)session->plan->gates->pdata[i])->guard >= 0)
 			continue;
 		gp_tally_row(tally, i, NULL)->missed += GP_PEEK(arena->gates[i].missed);
-		if (obstacle)
-			gp_tally_note(tally, i, "%s", obstacle);
+		if (refusal)
+			gp_tally_note(tally, i, "%s", refusal);
 		if (session->traps && !gp_traps_hold(session->traps, NULL, i))
 			gp_tally_note(tally, i,
 				      "its times include the traps of another gate's breakpoints");

@@ -121,8 +121,8 @@ void gp_inline_drain(struct gp_inline *session)
 		if (end == session->tails[i])
 			continue;
 		if (read_ring(session, ring, session->tails[i], end) != end)
-			gp_inline_doubt(session, "the target wrote over the agent's memory",
-					"some single spans were unreadable");
+			gp_inline_mark(session, "the target wrote over the agent's memory",
+				       "some single spans were unreadable");
 		session->tails[i] = end;
 		GP_POKE(ring->tail, end);
 		gp_channel_wake(&ring->tail);

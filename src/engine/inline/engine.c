@@ -231,15 +231,15 @@ static int fd(struct gp_engine *engine)
 static void read_traps(struct gp_inline *session, bool last)
 {
 	struct epoll_event edges[64];
-	const char *doubt;
+	const char *unseen;
 
 	if (!session->trapper || session->stopped)
 		return;
 	epoll_wait(session->epoll_fd, edges, G_N_ELEMENTS(edges), 0);
 	gp_trapper_read(session->trapper, session->channel->control->enabled, last);
-	doubt = gp_trapper_doubt(session->trapper);
-	if (doubt)
-		gp_inline_doubt(session, GP_SPANS_UNSEEN, "%s", doubt);
+	unseen = gp_trapper_reason(session->trapper);
+	if (unseen)
+		gp_inline_mark(session, GP_SPANS_UNSEEN, "%s", unseen);
 }
 
 static struct gp_error *service(struct gp_engine *engine)
@@ -295,13 +295,11 @@ static void add_kernel_counts(struct gp_inline *session, struct gp_tally *tally)
 			gp_tally_row_add(
 				gp_tally_row(tally, row->gate, row->keyed ? &row->key : NULL), row);
 	}
-	for (unsigned i = 0; i < theirs->notes->len; i++) {
-		const struct gp_tally_note *note =
-			&g_array_index(theirs->notes, struct gp_tally_note, i);
-
-		gp_tally_note(tally, note->gate, "%s", note->text);
-	}
-	gp_tally_note(tally, GP_WHOLE, GP_HANDED_OVER);
+	gp_tally_add_notes(tally, theirs);
+	gp_tally_note_as(
+		tally, GP_WHOLE, GP_NOTE_HANDED_OVER,
+		"the kernel engine measured the programs that the agent cannot be loaded into; it "
+		"numbers their spans, and applies --skip, --every and --calls, apart");
 }
 
 static void snapshot(struct gp_engine *engine, struct gp_tally *tally)

@@ -236,23 +236,23 @@ static void note_placements(struct gp_inline *session, const struct gp_probes *p
 		struct gp_inline_gate *gate = gp_inline_gate(session, placement->binding->gate);
 		g_autofree char *why = NULL;
 
-		if (!placement->obstacle ||
+		if (!placement->refusal ||
 		    gp_traps_hold(session->traps, probes->object, placement->binding->gate))
 			continue;
 		why = gp_placement_refusal(probes, placement);
-		gate->obstacle = g_intern_string(why);
+		gate->refusal = g_intern_string(why);
 	}
-	if (probes->doubt)
+	if (probes->hazard)
 		gp_inline_note(session, g_strdup_printf("%s %s", gp_object_path(probes->object),
-							probes->doubt));
+							probes->hazard));
 	if (probes->is_loader && probes->n_placements)
 		gp_inline_note(
 			session,
 			g_strdup("what the loader does before the agent starts is in no span"));
 	if (probes->unwatched)
-		gp_inline_doubt(session, "the agent could not follow the target everywhere",
-				"%s in %s could not be patched", probes->unwatched,
-				gp_object_path(probes->object));
+		gp_inline_mark(session, "the agent could not follow the target everywhere",
+			       "%s in %s could not be patched", probes->unwatched,
+			       gp_object_path(probes->object));
 }
 
 static uint32_t write_image(struct gp_inline *session, struct gp_object *object)
@@ -293,9 +293,9 @@ uint32_t gp_inline_image(struct gp_inline *session, struct gp_object *object)
 	offset = write_image(session, object);
 	gp_probes_forget(session->plan, object);
 	if (!offset)
-		gp_inline_doubt(session, "some code could not be patched",
-				"the inline engine has no room for the patches of %s",
-				gp_object_path(object));
+		gp_inline_mark(session, "some code could not be patched",
+			       "the inline engine has no room for the patches of %s",
+			       gp_object_path(object));
 	g_hash_table_insert(session->images, object, GUINT_TO_POINTER(offset));
 	return offset;
 }

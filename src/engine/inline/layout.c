@@ -450,11 +450,11 @@ static const char *solve(struct gp_layout *layout, const GArray *addresses)
 
 const char *gp_layout_solve(struct gp_layout *layout, const GArray *addresses)
 {
-	const char *obstacle;
+	const char *refusal;
 
 	reset(layout);
-	obstacle = solve(layout, addresses);
-	if (obstacle)
+	refusal = solve(layout, addresses);
+	if (refusal)
 		reset(layout);
-	return obstacle;
+	return refusal;
 }

@@ -76,7 +76,7 @@ static void add_site(struct builder *builder, struct gp_probe probe)
 	probe.action.rejoined = site->rejoined;
 	probe.action.at_entry = site->role == GP_SITE_ENTER;
 	if (site->semaphore_offset)
-		probe.placement->obstacle = "the probe has a semaphore";
+		probe.placement->refusal = "the probe has a semaphore";
 	if (site->role == GP_SITE_TAIL)
 		probe.placement->tail_calls = true;
 	if (binding->effect == GP_EFFECT_SPAN) {
@@ -105,7 +105,7 @@ static void add_binding(struct builder *builder, struct gp_placement *placement)
 		struct gp_probe probe = { .placement = placement, .copy = copies->pdata[i] };
 
 		if (probe.copy->go)
-			placement->obstacle = "Go moves its stacks, and keeps them too small";
+			placement->refusal = "Go moves its stacks, and keeps them too small";
 		for (unsigned j = 0; j < probe.copy->sites->len; j++) {
 			probe.site = &g_array_index(probe.copy->sites, struct gp_site, j);
 			add_site(builder, probe);
@@ -132,21 +132,21 @@ static void sort_probes(const struct gp_plan *plan, GArray *list)
 
 static bool survives(const struct gp_probe *probe, enum tier tier)
 {
-	if (probe->placement && probe->placement->obstacle)
+	if (probe->placement && probe->placement->refusal)
 		return false;
 	return tier == TIER_ALL || (tier < TIERS && probe->needed) ||
 	       (tier == TIER_NO_EXITS && probe->site && !is_exit(probe->site));
 }
 
-static void give_up(struct builder *builder, const struct gp_probe *probe, const char *obstacle)
+static void give_up(struct builder *builder, const struct gp_probe *probe, const char *refusal)
 {
 	if (probe->needed) {
 		builder->probes->unwatched = probe->needed;
 	} else if (is_exit(probe->site)) {
 		g_hash_table_add(builder->diverted, (void *)probe->copy);
 		probe->placement->diverted = true;
-	} else if (probe->placement && !probe->placement->obstacle) {
-		probe->placement->obstacle = obstacle;
+	} else if (probe->placement && !probe->placement->refusal) {
+		probe->placement->refusal = refusal;
 	}
 }
 
@@ -154,7 +154,7 @@ static void fit(struct builder *builder, struct gp_probed_function *function)
 {
 	g_autoptr(GArray) addresses = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	struct gp_probe *probes = (struct gp_probe *)function->probes->data;
-	const char *obstacle = "it lies in no function whose extent is known";
+	const char *refusal = "it lies in no function whose extent is known";
 	enum tier tier = function->layout ? TIER_ALL : TIERS;
 	unsigned kept = 0;
 
@@ -170,13 +170,13 @@ static void fit(struct builder *builder, struct gp_probed_function *function)
 			why = gp_layout_solve(function->layout, addresses);
 		if (!why)
 			break;
-		obstacle = why;
+		refusal = why;
 	}
 	for (unsigned i = 0; i < function->probes->len; i++) {
 		if (survives(&probes[i], tier))
 			probes[kept++] = probes[i];
 		else
-			give_up(builder, &probes[i], obstacle);
+			give_up(builder, &probes[i], refusal);
 	}
 	g_array_set_size(function->probes, kept);
 	if (function->layout)
@@ -192,7 +192,7 @@ static void settle(struct builder *builder, struct gp_probed_function *function)
 		struct gp_probe probe = g_array_index(function->probes, struct gp_probe, i);
 		bool diverted = g_hash_table_contains(builder->diverted, probe.copy);
 
-		if ((probe.placement && probe.placement->obstacle) ||
+		if ((probe.placement && probe.placement->refusal) ||
 		    (diverted && is_exit(probe.site)))
 			continue;
 		g_array_append_val(settled, probe);
@@ -247,7 +247,7 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 	g_autoptr(GHashTable) diverted = g_hash_table_new(NULL, NULL);
 	struct gp_probes *probes = g_new0(struct gp_probes, 1);
 	struct builder builder = { plan, probes, list, diverted };
-	const char *obstacle = gp_program_unpatchable(gp_object_elf(object));
+	const char *refusal = gp_program_unpatchable(gp_object_elf(object));
 	bool throws = bindings->len && gp_object_throws_on_faults(object);
 
 	probes->object = object;
@@ -256,18 +256,18 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 	probes->placements = g_new0(struct gp_placement, bindings->len);
 	for (unsigned i = 0; i < bindings->len; i++) {
 		probes->placements[i].binding = &g_array_index(bindings, struct gp_binding, i);
-		probes->placements[i].obstacle = obstacle;
-		if (!obstacle && throws)
-			probes->placements[i].obstacle =
+		probes->placements[i].refusal = refusal;
+		if (!refusal && throws)
+			probes->placements[i].refusal =
 				"it turns faults into exceptions, which cannot pass a trampoline";
-		else if (!obstacle)
+		else if (!refusal)
 			add_binding(&builder, &probes->placements[i]);
 	}
-	if (!obstacle)
+	if (!refusal)
 		gp_probes_add_watched(probes, list);
 	if (!probes->is_libc && !probes->is_loader &&
 	    g_ptr_array_find(plan->known_objects, object, NULL))
-		probes->doubt = gp_program_doubt(object);
+		probes->hazard = gp_program_hazard(object);
 	sort_probes(plan, list);
 	group_by_function(&builder);
 	for (unsigned i = 0; i < probes->functions->len; i++)
@@ -311,9 +311,9 @@ void gp_probes_forget(struct gp_plan *plan, struct gp_object *object)
 
 char *gp_placement_refusal(const struct gp_probes *probes, const struct gp_placement *placement)
 {
-	if (!placement->obstacle)
+	if (!placement->refusal)
 		return NULL;
 	return g_strdup_printf("the inline engine cannot patch %s in %s: %s",
 			       placement->binding->match->name, gp_object_path(probes->object),
-			       placement->obstacle);
+			       placement->refusal);
 }

@@ -8,9 +8,9 @@
 /* How one of the plan's bindings fares. */
 struct gp_placement {
 	const struct gp_binding *binding;
-	const char *obstacle; /* why it cannot be patched at all; or NULL */
-	bool tail_calls;      /* code that cannot be followed, which then returns through a stub */
-	bool diverted;	      /* some exit has no room for a probe, so that copy always does */
+	const char *refusal; /* why it cannot be patched at all; or NULL */
+	bool tail_calls;     /* code that cannot be followed, which then returns through a stub */
+	bool diverted;	     /* some exit has no room for a probe, so that copy always does */
 };
 
 struct gp_probe {
@@ -35,7 +35,7 @@ struct gp_probes {
 	unsigned n_placements;
 	GPtrArray *functions;  /* struct gp_probed_function, solved */
 	const char *unwatched; /* a `needed` function that cannot be patched; or NULL */
-	const char *doubt;     /* see gp_program_doubt() */
+	const char *hazard;    /* see gp_program_hazard() */
 	bool is_loader, is_libc;
 };
 
@@ -51,7 +51,7 @@ static inline bool gp_rules_are_given(const struct gp_rules *rules)
 	       rules->n_captures || rules->at_open.count || rules->at_close.count;
 }
 
-/* The obstacle as a sentence, to free; NULL if there is none. */
+/* Its refusal as a sentence, to free; NULL if there is none. */
 char *gp_placement_refusal(const struct gp_probes *probes, const struct gp_placement *placement);
 
 /* watched.c: appends the agent's own probes (struct gp_probe) to `list`. */

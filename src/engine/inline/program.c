@@ -86,13 +86,13 @@ static void vet_elf(Elf *elf, struct gp_program *program)
 	uint64_t unused;
 
 	if (!is_x86_64(elf))
-		program->obstacle = "is not an x86-64 program";
+		program->refusal = "is not an x86-64 program";
 	else if (has_section(elf, ".go.buildinfo") || has_section(elf, ".note.go.buildid"))
-		program->obstacle = "is a Go program";
+		program->refusal = "is a Go program";
 	else if ((program->is_static = !interpreter))
-		program->obstacle = "is statically linked";
+		program->refusal = "is statically linked";
 	else if (!g_str_has_suffix(interpreter, "/ld-linux-x86-64.so.2"))
-		program->obstacle = "does not use glibc's loader";
+		program->refusal = "does not use glibc's loader";
 	else if (find_dynamic(elf, DT_NEEDED, &unused, &first) && g_str_has_prefix(first, "lib") &&
 		 strstr(first, "san") && !strpbrk(first, ": "))
 		g_strlcpy(program->first, first, sizeof(program->first));
@@ -120,9 +120,9 @@ static void vet_file(int fd, const struct stat *status, struct gp_program *progr
 	elf_version(EV_CURRENT);
 	elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
 	if (status->st_mode & (S_ISUID | S_ISGID))
-		program->obstacle = "is setuid or setgid";
+		program->refusal = "is setuid or setgid";
 	else if (fgetxattr(fd, "security.capability", NULL, 0) > 0)
-		program->obstacle = "has file capabilities";
+		program->refusal = "has file capabilities";
 	else if (elf_kind(elf) == ELF_K_ELF)
 		vet_elf(elf, program);
 	elf_end(elf);
@@ -141,7 +141,7 @@ static char *vet_one(pid_t pid, const char *path, struct gp_program *program)
 		fd = program->runs ? open(same, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
 	}
 	if (fd < 0)
-		program->obstacle = "cannot be read";
+		program->refusal = "cannot be read";
 	else if (!(interpreter = script_interpreter(pid, fd)))
 		vet_file(fd, &status, program);
 	if (fd >= 0)
@@ -186,11 +186,11 @@ const char *gp_program_unpatchable(Elf *elf)
 	return NULL;
 }
 
-static const char *doubt_symbols(Elf *elf)
+static const char *hazard_in_symbols(Elf *elf)
 {
 	static const struct {
-		const char *symbol, *doubt;
-	} doubts[] = {
+		const char *symbol, *hazard;
+	} hazards[] = {
 		{ "__asan_init", "uses a sanitizer, which takes charge of the address space" },
 		{ "__tsan_init", "uses a sanitizer, which takes charge of the address space" },
 		{ "__msan_init", "uses a sanitizer, which takes charge of the address space" },
@@ -205,9 +205,9 @@ static const char *doubt_symbols(Elf *elf)
 	for (int i = 0; data && gelf_getsym(data, i, &symbol); i++) {
 		const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
 
-		for (size_t j = 0; name && j < G_N_ELEMENTS(doubts); j++)
-			if (!strcmp(name, doubts[j].symbol))
-				return doubts[j].doubt;
+		for (size_t j = 0; name && j < G_N_ELEMENTS(hazards); j++)
+			if (!strcmp(name, hazards[j].symbol))
+				return hazards[j].hazard;
 	}
 	return NULL;
 }
@@ -263,16 +263,16 @@ static bool has_busy_resolver(struct gp_object *object, Elf *elf)
 	return false;
 }
 
-const char *gp_program_doubt(struct gp_object *object)
+const char *gp_program_hazard(struct gp_object *object)
 {
 	Elf *elf = gp_object_elf(object);
-	const char *doubt = elf ? doubt_symbols(elf) : NULL;
+	const char *hazard = elf ? hazard_in_symbols(elf) : NULL;
 	Elf_Scn *section = NULL;
 	GElf_Shdr header;
 	Elf_Data *data;
 
-	if (!elf || doubt)
-		return doubt;
+	if (!elf || hazard)
+		return hazard;
 	if (gp_object_throws_on_faults(object))
 		return "turns faults into exceptions, which cannot pass through a trampoline";
 	while ((data = next_section(elf, &section, SHT_PROGBITS, &header)))

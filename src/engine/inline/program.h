@@ -6,8 +6,8 @@
 #define GP_LIBRARY_NAME_BYTES 64
 
 struct gp_program {
-	const char *obstacle; /* why the agent cannot be loaded into it ("is static"); or NULL */
-	bool is_static;	      /* and that is the only obstacle */
+	const char *refusal; /* why the agent cannot be loaded into it ("is static"); or NULL */
+	bool is_static;	     /* and that is the only refusal */
 	bool is_script;
 	bool runs;			   /* false: exec() is bound to fail */
 	char first[GP_LIBRARY_NAME_BYTES]; /* a sanitizer's runtime, which must come first; or "" */
@@ -23,4 +23,4 @@ bool gp_program_is_cramped(pid_t pid);
 const char *gp_program_unpatchable(Elf *elf);
 
 /* Something that the object does which the agent would not see or would disturb; or NULL. */
-const char *gp_program_doubt(struct gp_object *object);
+const char *gp_program_hazard(struct gp_object *object);

@@ -165,7 +165,7 @@ bool gp_reach_pin(struct gp_object *object, const struct gp_body *body, bool *pi
 {
 	struct gp_body as_if_known = *body;
 
-	/* With a table of landing pads, the doubt may be about that. */
+	/* With a table of landing pads, the uncertainty may be about that. */
 	as_if_known.cases_unknown &= body->function->lsda != 0;
 	if (!gp_body_pinned(object, &as_if_known, pinned)) {
 		memset(pinned, true, body->count * sizeof(*pinned));

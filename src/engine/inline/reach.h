@@ -5,7 +5,7 @@
 
 /*
  * As gp_body_pinned(), but it also copes with an indirect jump whose table is unknown: only the
- * instructions that such a jump could reach are pinned for it. False if there was any such doubt;
+ * instructions that such a jump could reach are pinned for it. False if there was any such jump;
  * `pinned` is filled in either way.
  */
 bool gp_reach_pin(struct gp_object *object, const struct gp_body *body, bool *pinned);

@@ -25,14 +25,14 @@ void gp_inline_note(struct gp_inline *session, char *note)
 		g_ptr_array_add(session->notes, note);
 }
 
-void gp_inline_doubt(struct gp_inline *session, const char *reason, const char *format, ...)
+void gp_inline_mark(struct gp_inline *session, const char *reason, const char *format, ...)
 {
 	va_list arguments;
 
 	va_start(arguments, format);
 	gp_inline_note(session, g_strdup_vprintf(format, arguments));
 	va_end(arguments);
-	session->doubt = reason;
+	session->mark_reason = reason;
 }
 
 void gp_inline_expect(struct gp_inline *session, pid_t pid, const char *program)
@@ -53,8 +53,8 @@ void gp_inline_report_missing_agents(struct gp_inline *session)
 	g_hash_table_iter_init(&next, session->expected);
 	while (g_hash_table_iter_next(&next, &pid, (void **)&arrival))
 		if (kill(GPOINTER_TO_INT(pid), 0) || gp_now_ns() - arrival->since_ns > OVERDUE_NS)
-			gp_inline_doubt(session, UNFOLLOWED, "the agent never started in %s",
-					arrival->program);
+			gp_inline_mark(session, UNFOLLOWED, "the agent never started in %s",
+				       arrival->program);
 }
 
 static bool is_loaded_at(const struct gp_mapping *mapping, uint64_t bias)
@@ -81,9 +81,9 @@ static void set_traps(struct gp_inline *session, pid_t pid, const struct gp_mapp
 		gp_trapper_arm(session->trapper, pid, mapping->object, bias);
 	for (unsigned i = 0; !starting && i < session->traps->len; i++)
 		if (g_array_index(session->traps, struct gp_trap, i).object == mapping->object)
-			gp_inline_doubt(session, "some code could not be patched",
-					"%s was loaded too late for breakpoints",
-					gp_object_path(mapping->object));
+			gp_inline_mark(session, "some code could not be patched",
+				       "%s was loaded too late for breakpoints",
+				       gp_object_path(mapping->object));
 }
 
 static void send_images(struct gp_inline *session, const struct gp_request *request,
@@ -107,8 +107,8 @@ static void send_images(struct gp_inline *session, const struct gp_request *requ
 		if (left)
 			reply->images[i] = gp_inline_image(session, mapping->object);
 		else
-			gp_inline_doubt(session, "some code could not be patched",
-					"the target loaded a library that gateprof cannot read");
+			gp_inline_mark(session, "some code could not be patched",
+				       "the target loaded a library that gateprof cannot read");
 	}
 }
 
@@ -159,11 +159,11 @@ static void hand_over(struct gp_inline *session, pid_t pid, const char *program,
 		if (!error)
 			return;
 	}
-	gp_inline_doubt(session, UNFOLLOWED, "%s was not measured: it %s%s%s", program, why,
-			error || session->kernel_refusal ? "; and for the kernel engine, " : "",
-			error			  ? gp_error_message(error)
-			: session->kernel_refusal ? session->kernel_refusal
-						  : "");
+	gp_inline_mark(session, UNFOLLOWED, "%s was not measured: it %s%s%s", program, why,
+		       error || session->kernel_refusal ? "; and for the kernel engine, " : "",
+		       error			 ? gp_error_message(error)
+		       : session->kernel_refusal ? session->kernel_refusal
+						 : "");
 }
 
 static void decide_exec(struct gp_inline *session, const struct gp_request *request,
@@ -176,13 +176,13 @@ static void decide_exec(struct gp_inline *session, const struct gp_request *requ
 
 	if (!program.runs)
 		return;
-	if (!program.obstacle && (!request->can_follow || peer->changes_identity))
-		program.obstacle = "was started under another user, /proc, seccomp filter or "
-				   "loader setting, which keeps the agent out";
-	if (!program.obstacle && gp_program_is_cramped(peer->pid))
-		program.obstacle = "has too little address space (ulimit -v) for the agent";
-	if (program.obstacle) {
-		hand_over(session, peer->pid, name, program.obstacle);
+	if (!program.refusal && (!request->can_follow || peer->changes_identity))
+		program.refusal = "was started under another user, /proc, seccomp filter or "
+				  "loader setting, which keeps the agent out";
+	if (!program.refusal && gp_program_is_cramped(peer->pid))
+		program.refusal = "has too little address space (ulimit -v) for the agent";
+	if (program.refusal) {
+		hand_over(session, peer->pid, name, program.refusal);
 		return;
 	}
 	reply->follow = true;

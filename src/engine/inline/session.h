@@ -7,9 +7,9 @@
 
 /* What is known of one of the plan's gates. */
 struct gp_inline_gate {
-	uint32_t offset;      /* of its struct gp_agent_gate, once it has one */
-	const char *obstacle; /* why some point of it was not patched; or NULL */
-	GArray *longest;      /* --top: uint64_t, the longest durations so far, rising */
+	uint32_t offset;     /* of its struct gp_agent_gate, once it has one */
+	const char *refusal; /* why some point of it was not patched; or NULL */
+	GArray *longest;     /* --top: uint64_t, the longest durations so far, rising */
 };
 
 struct gp_inline {
@@ -47,8 +47,8 @@ struct gp_inline {
 	uint64_t quick_ns, retired_quick_ns;
 	uint64_t tails[GP_RINGS];
 	uint64_t next_reaping_ns;
-	GPtrArray *notes;  /* char *: what every gate's reader must know */
-	const char *doubt; /* why every gate's counts may be too low; or NULL */
+	GPtrArray *notes;	 /* char *: what every gate's reader must know */
+	const char *mark_reason; /* why every gate's counts may be too low; or NULL */
 };
 
 struct gp_own_code {
@@ -93,7 +93,7 @@ void gp_inline_report_missing_agents(struct gp_inline *session);
 /* Takes the note over. */
 void gp_inline_note(struct gp_inline *session, char *note);
 /* Marks every gate: some of its spans may have gone unseen. `reason` is static. */
-void gp_inline_doubt(struct gp_inline *session, const char *reason, const char *format, ...)
+void gp_inline_mark(struct gp_inline *session, const char *reason, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
 
 /* surcharge.c */

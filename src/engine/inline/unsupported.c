@@ -7,7 +7,7 @@ struct gp_error *gp_inline_check_machine(void)
 			    "the inline engine patches x86-64 code only");
 }
 
-struct gp_error *gp_inline_reservation(struct gp_plan *plan)
+struct gp_error *gp_inline_drawback(struct gp_plan *plan)
 {
 	return gp_inline_check_machine();
 }

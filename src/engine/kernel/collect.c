@@ -300,7 +300,7 @@ static void contain_gates(const struct kernel *kernel, struct gp_tally *tally)
 }
 
 /* The traps' variation stays in, and what is left of a run of little but traps is mostly that. */
-static void doubt_whole(const struct kernel *kernel, struct gp_tally *tally)
+static void mark_whole(const struct kernel *kernel, struct gp_tally *tally)
 {
 	struct gp_tally_row *whole = gp_tally_row(tally, GP_WHOLE, NULL);
 
@@ -314,14 +314,14 @@ static void doubt_whole(const struct kernel *kernel, struct gp_tally *tally)
 	}
 }
 
-static void doubt_nested(const struct kernel *kernel, struct gp_tally *tally)
+static void mark_nested(const struct kernel *kernel, struct gp_tally *tally)
 {
 	int64_t hit_ns = 0;
 
 	for (unsigned trap = 0; trap < TRAPS; trap++)
 		hit_ns = MAX(hit_ns, kernel->costs[trap].after[COLUMN_DURATION]);
 	for (unsigned i = 0; i < tally->rows->len; i++)
-		gp_tally_row_doubt_nested(tally->rows->pdata[i], kernel->plan, (double)hit_ns);
+		gp_tally_row_mark_nested(tally->rows->pdata[i], kernel->plan, (double)hit_ns);
 }
 
 /* The kernel does not run a program inside itself, nor a point's while it serves a BPF map. */
@@ -360,7 +360,7 @@ static bool needs_code(const struct gp_plan *plan, unsigned index)
 }
 
 /* Where code ran unprobed, a gate's counts are a lower bound, and none at all is no zero. */
-static void doubt_gates(const struct kernel *kernel, struct gp_tally *tally)
+static void mark_gates(const struct kernel *kernel, struct gp_tally *tally)
 {
 	if (!kernel->probed_late && !lost_first_thread(kernel) && !kernel->board->lost_notices &&
 	    !kernel->board->timeouts)
@@ -441,10 +441,10 @@ void kernel_collect(struct kernel *kernel, uint64_t wall_ns, struct gp_tally *ta
 	}
 	set_wall_time(kernel, whole, wall_ns, tally);
 	contain_gates(kernel, tally);
-	doubt_whole(kernel, tally);
+	mark_whole(kernel, tally);
 	add_notes(kernel, tally);
-	doubt_gates(kernel, tally);
-	doubt_nested(kernel, tally);
+	mark_gates(kernel, tally);
+	mark_nested(kernel, tally);
 
 	g_hash_table_iter_init(&each, all);
 	while (g_hash_table_iter_next(&each, NULL, &value))

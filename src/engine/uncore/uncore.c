@@ -378,7 +378,7 @@ void gp_uncore_span(struct gp_uncore *uncore, const struct gp_span_record *span,
 }
 
 static void add_count(struct gp_tally_count *count, struct gate_channel amount, uint64_t skew_ns,
-		      const char *doubt)
+		      const char *reason)
 {
 	count->raw += whole_number(amount.raw.value);
 	count->total += whole_number(amount.total);
@@ -386,21 +386,22 @@ static void add_count(struct gp_tally_count *count, struct gate_channel amount, 
 	count->running_ns += whole_number(amount.raw.running_ns);
 	count->skew_ns = skew_ns;
 	count->counted = count->running_ns || !count->enabled_ns;
-	count->reason = count->counted ? doubt : "it never got a hardware counter";
+	count->reason = count->counted ? reason : "it never got a hardware counter";
 }
 
 /* Adds a channel to a gate's own row and, where rows are CPUs, to its owner's. */
 static void add_to_rows(const struct gp_uncore *uncore, struct gp_tally *tally, uint32_t gate,
 			const struct channel *channel, struct gate_channel amount, uint64_t skew_ns,
-			const char *doubt)
+			const char *reason)
 {
 	struct gp_tally_key owner = { .cpu = (uint32_t)channel->cpu };
 	unsigned by = uncore->plan->by;
 
-	add_count(&gp_tally_row(tally, gate, NULL)->counts[channel->event], amount, skew_ns, doubt);
+	add_count(&gp_tally_row(tally, gate, NULL)->counts[channel->event], amount, skew_ns,
+		  reason);
 	if (gate == GP_WHOLE ? by & GP_BY_CPU : by == GP_BY_CPU)
 		add_count(&gp_tally_row(tally, gate, &owner)->counts[channel->event], amount,
-			  skew_ns, doubt);
+			  skew_ns, reason);
 }
 
 /*
@@ -429,7 +430,7 @@ static void snapshot_whole(const struct gp_uncore *uncore, struct gp_tally *tall
 	}
 }
 
-static const char *doubt_about(const struct gate *gate, const struct gp_tally_row *row)
+static const char *reason_to_mark(const struct gate *gate, const struct gp_tally_row *row)
 {
 	if (row->undelivered || row->unclosed)
 		return "it leaves out spans that were cut short or not delivered";
@@ -457,7 +458,7 @@ static void snapshot_gate(struct gp_uncore *uncore, struct gp_tally *tally, uint
 			continue;
 		}
 		add_to_rows(uncore, tally, index, channel, gate->channels[i], gate->skew_ns,
-			    doubt_about(gate, row));
+			    reason_to_mark(gate, row));
 		if (gate->per_span[channel->event] && !count->per_span) {
 			count->per_span = gp_histogram_new();
 			gp_histogram_merge(count->per_span, gate->per_span[channel->event]);

@@ -282,7 +282,7 @@ void tui_body_free(struct tui_body *body)
 	g_free(body);
 }
 
-struct gp_error *tui_code_check(struct tui_code *code, const char *point, char **caveat)
+struct gp_error *tui_code_check(struct tui_code *code, const char *point, char **note)
 {
-	return gp_symbols_check_point(code->symbols, point, false, caveat);
+	return gp_symbols_check_point(code->symbols, point, false, note);
 }

@@ -49,5 +49,5 @@ struct gp_error *tui_code_open(struct tui_code *code, const struct tui_function 
 			       struct tui_body **out);
 void tui_body_free(struct tui_body *body);
 
-/* Why the point cannot be probed, or NULL. `caveat` gets a warning to free, or NULL. */
-struct gp_error *tui_code_check(struct tui_code *code, const char *point, char **caveat);
+/* Why the point cannot be probed, or NULL. `note` gets a warning to free, or NULL. */
+struct gp_error *tui_code_check(struct tui_code *code, const char *point, char **note);

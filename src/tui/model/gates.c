@@ -298,7 +298,7 @@ struct marking {
 	struct tui_model *model;
 	const char *point;
 	bool on;
-	char *caveat;
+	char *note;
 	struct gp_error *error;
 };
 
@@ -306,7 +306,7 @@ static void check_mark(void *data)
 {
 	struct marking *job = data;
 
-	job->error = tui_code_check(job->model->code, job->point, &job->caveat);
+	job->error = tui_code_check(job->model->code, job->point, &job->note);
 }
 
 static void set_mark(struct tui_model *model, const struct marking *job)
@@ -314,8 +314,8 @@ static void set_mark(struct tui_model *model, const struct marking *job)
 	GArray *gate;
 
 	*(job->on ? &model->on : &model->off) = job->point;
-	if (job->caveat)
-		tui_say(model, "Note: %s", job->caveat);
+	if (job->note)
+		tui_say(model, "Note: %s", job->note);
 	if (!model->on || !model->off)
 		return;
 	gate = tui_gate_new();
@@ -332,7 +332,7 @@ static void mark_checked(void *data)
 		tui_refuse_with(job->model, job->error);
 	else
 		set_mark(job->model, job);
-	g_free(job->caveat);
+	g_free(job->note);
 	job->model->changed(job->model->context);
 }
 

@@ -257,7 +257,7 @@ static void describe_run(struct tui_target *target, struct tui_snapshot *snapsho
 {
 	bool running = target->state == TUI_RUNNING;
 	int64_t until_us = running ? g_get_monotonic_time() : target->ended_us;
-	const char *notice;
+	const char *note;
 
 	snapshot->result = gp_run_snapshot(target->run);
 	snapshot->counted_s = (double)(until_us - target->counting_since_us) / G_USEC_PER_SEC;
@@ -268,10 +268,9 @@ static void describe_run(struct tui_target *target, struct tui_snapshot *snapsho
 	if (target->has_command)
 		snapshot->exit_status = gp_run_exit_status(target->run);
 	tui_snapshot_profile(snapshot, target->profile, gp_recorder_recording(target->recorder));
-	for (size_t i = 0; (notice = gp_recorder_notice(target->recorder, i)); i++)
-		if (!g_ptr_array_find_with_equal_func(snapshot->warnings, notice, g_str_equal,
-						      NULL))
-			g_ptr_array_add(snapshot->warnings, g_strdup(notice));
+	for (size_t i = 0; (note = gp_recorder_notice(target->recorder, i)); i++)
+		if (!g_ptr_array_find_with_equal_func(snapshot->warnings, note, g_str_equal, NULL))
+			g_ptr_array_add(snapshot->warnings, g_strdup(note));
 }
 
 /* On a busy machine, a wait for the CPU would pass for cost, and put the next snapshot off. */

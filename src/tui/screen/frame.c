@@ -38,7 +38,7 @@ struct tui_pen tui_heading(struct tui_area *area)
 	return pen;
 }
 
-void tui_draw_notice(struct tui_area area, const char *format, ...)
+void tui_draw_message(struct tui_area area, const char *format, ...)
 {
 	g_autoptr(GPtrArray) lines = NULL;
 	g_autofree char *text = NULL;
@@ -359,7 +359,7 @@ void tui_draw(struct tui_model *model)
 	struct tui_pen caret = { 0 };
 
 	if (area.rows < FEWEST_ROWS || area.columns < FEWEST_COLUMNS) {
-		tui_draw_notice(area, "The terminal is too small.");
+		tui_draw_message(area, "The terminal is too small.");
 		tui_canvas_end(NULL);
 		return;
 	}

@@ -101,16 +101,16 @@ static void explain_no_functions(const struct tui_model *model, struct tui_area 
 			*search = tui_key_for(tui_search, 0);
 
 	if (model->search)
-		tui_draw_notice(area, model->loading || model->searching ? "Reading symbols..."
-									 : "No function matches.");
+		tui_draw_message(area, model->loading || model->searching ? "Reading symbols..."
+									  : "No function matches.");
 	else if (tui_narrowed(model) && state == TUI_ENDED && gate && !gate->row)
-		tui_draw_notice(area, "Press %s to run the command again with this gate.", again);
+		tui_draw_message(area, "Press %s to run the command again with this gate.", again);
 	else if (tui_narrowed(model))
-		tui_draw_notice(area, "No sample has fallen inside %s%s.", tui_narrowed(model),
-				state == TUI_RUNNING ? " yet" : "");
+		tui_draw_message(area, "No sample has fallen inside %s%s.", tui_narrowed(model),
+				 state == TUI_RUNNING ? " yet" : "");
 	else if (state != TUI_STARTING)
-		tui_draw_notice(area, "No samples%s. Press %s to find any function by its name.",
-				state == TUI_RUNNING ? " yet" : "", search);
+		tui_draw_message(area, "No samples%s. Press %s to find any function by its name.",
+				 state == TUI_RUNNING ? " yet" : "", search);
 }
 
 static char *list_title(const struct tui_model *model)
@@ -173,5 +173,5 @@ void tui_draw_calls(struct tui_model *model, struct tui_area area)
 	tui_put(&pen, TUI_BAND, "  Total  of all samples, through each call");
 	tui_draw_rows(model, area, draw_call, NULL);
 	if (!model->calls->len)
-		tui_draw_notice(area, "Select a function first.");
+		tui_draw_message(area, "Select a function first.");
 }

@@ -304,7 +304,7 @@ void tui_draw_listing(struct tui_model *model, struct tui_area area)
 	struct layout layout = { .wide = area.columns >= WIDE };
 
 	if (!model->listing) {
-		tui_draw_notice(area, "Select a function first.");
+		tui_draw_message(area, "Select a function first.");
 		return;
 	}
 	plan_layout(model, &layout);

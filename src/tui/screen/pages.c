@@ -53,10 +53,10 @@ void tui_draw_output(struct tui_model *model, struct tui_area area)
 			   length);
 	draw_output_from(&model->output, area, first);
 	if (!length)
-		tui_draw_notice(area,
-				gp_spec_command(model->setup->base)
-					? "The command has written nothing."
-					: "Only a command that was started here writes here.");
+		tui_draw_message(area,
+				 gp_spec_command(model->setup->base)
+					 ? "The command has written nothing."
+					 : "Only a command that was started here writes here.");
 }
 
 static void draw_event(const struct tui_model *model, struct tui_pen *pen, int row, void *unused)
@@ -200,7 +200,7 @@ void tui_draw_leaving(struct tui_model *model, struct tui_area area)
 {
 	g_autofree char *end = tui_key_for(tui_leave, 1), *detach = tui_key_for(tui_leave, 0);
 
-	tui_draw_notice(
+	tui_draw_message(
 		area,
 		"The command is still running.\n\nPress %s to end it with SIGTERM,\nor %s to "
 		"take the gates off and leave it running.",

@@ -410,10 +410,10 @@ void tui_draw_gates(struct tui_model *model, struct tui_area area)
 	if (!gate) {
 		if (model->snapshot->result)
 			draw_whole(model, &area);
-		tui_draw_notice(area,
-				"No gates yet.\n\nPress %s on a function, %s and %s on two lines "
-				"of its listing,\nor %s to type a point.",
-				toggle, on, off, add);
+		tui_draw_message(area,
+				 "No gates yet.\n\nPress %s on a function, %s and %s on two lines "
+				 "of its listing,\nor %s to type a point.",
+				 toggle, on, off, add);
 		return;
 	}
 	pen = tui_heading(&area);

@@ -14,7 +14,7 @@ void tui_draw(struct tui_model *model);
 typedef void tui_row_fn(const struct tui_model *model, struct tui_pen *pen, int row, void *context);
 void tui_draw_rows(struct tui_model *model, struct tui_area area, tui_row_fn *draw, void *context);
 /* Text in the middle of an area that has nothing else to show. */
-void tui_draw_notice(struct tui_area area, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void tui_draw_message(struct tui_area area, const char *format, ...) G_GNUC_PRINTF(2, 3);
 /* A pen on the area's first row, which is taken off it and tinted. */
 struct tui_pen tui_heading(struct tui_area *area);
 
