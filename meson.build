@@ -47,6 +47,7 @@ private_include = include_directories('include', 'src')
 # A folder uses only those before it.
 lib_sources = []
 subdir('src/base')
+subdir('src/linux')
 subdir('src/format')
 subdir('src/arch')
 subdir('src/spec')

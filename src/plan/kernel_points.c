@@ -1,6 +1,7 @@
 #include "plan/kernel_points.h"
 
 #include "base/text.h"
+#include "linux/kallsyms.h"
 #include "pmu/tracefs.h"
 
 #include <bpf/btf.h>
@@ -86,17 +87,15 @@ static struct gp_error *tracepoints(const struct gp_point *point, GPtrArray *poi
 	return found->len ? NULL : gp_tracepoint_open(point->group, point->name, &exact);
 }
 
-/* The function's name in a line of kallsyms, cut out in place; NULL for any other symbol. */
-static char *function_in(char *line)
+/* The name of the next function that can be probed, or NULL at the end. */
+static const char *next_function(struct gp_kallsyms *symbols)
 {
-	char *type = strchr(line, ' ');
+	struct gp_kallsym symbol;
 
-	if (!type || g_ascii_tolower(type[1]) != 't' || type[2] != ' ')
-		return NULL;
-	type[3 + strcspn(type + 3, "\t\n ")] = '\0';
-	if (strstr(type, ".cold") || g_str_has_prefix(type + 3, "__pfx_"))
-		return NULL;
-	return type + 3;
+	while (gp_kallsyms_next(symbols, &symbol))
+		if (g_ascii_tolower(symbol.type) == 't' && !strstr(symbol.name, ".cold"))
+			return symbol.name;
+	return NULL;
 }
 
 static bool is_clone_of(const char *symbol, const char *name)
@@ -104,39 +103,27 @@ static bool is_clone_of(const char *symbol, const char *name)
 	return g_str_has_prefix(symbol, name) && symbol[strlen(name)] == '.';
 }
 
-static struct gp_error *no_such_function(const struct gp_point *point, FILE *symbols)
+static struct gp_error *no_such_function(const struct gp_point *point, struct gp_kallsyms *symbols)
 {
 	g_autoptr(gp_nearest) nearest = gp_nearest_new(point->name);
-	g_autofree char *line = NULL;
 	g_autofree char *hint = NULL;
-	size_t room = 0;
 
-	rewind(symbols);
-	while (getline(&line, &room, symbols) > 0) {
-		const char *name = function_in(line);
-
-		if (name)
-			gp_nearest_offer(nearest, name, NULL);
-	}
+	gp_kallsyms_rewind(symbols);
+	for (const char *name; (name = next_function(symbols));)
+		gp_nearest_offer(nearest, name, NULL);
 	hint = gp_nearest_hint(nearest);
 	return gp_error_new(GP_ERROR_NOT_FOUND,
 			    hint ? hint : "it may be inlined, or in a module that is not loaded",
 			    "the kernel has no function '%s'", point->name);
 }
 
-static struct gp_error *match_functions(const struct gp_point *point, FILE *symbols,
+static struct gp_error *match_functions(const struct gp_point *point, struct gp_kallsyms *symbols,
 					GPtrArray *points)
 {
 	g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	bool glob = gp_point_is_glob(point);
-	g_autofree char *line = NULL;
-	size_t room = 0;
 
-	while (getline(&line, &room, symbols) > 0) {
-		const char *name = function_in(line);
-
-		if (!name)
-			continue;
+	for (const char *name; (name = next_function(symbols));) {
 		/* An offset means something in one symbol only. */
 		if ((glob ? fnmatch(point->name, name, 0) == 0
 			  : g_str_equal(name, point->name) ||
@@ -149,20 +136,15 @@ static struct gp_error *match_functions(const struct gp_point *point, FILE *symb
 
 static struct gp_error *functions(const struct gp_point *point, GPtrArray *points)
 {
-	struct gp_error *error;
-	FILE *symbols;
+	g_autoptr(gp_kallsyms) symbols = NULL;
 
 	if (!g_file_test("/sys/bus/event_source/devices/kprobe", G_FILE_TEST_EXISTS))
 		return gp_error_new(GP_ERROR_UNSUPPORTED,
 				    "use a syscall: or tracepoint: point, or a kernel built with "
 				    "CONFIG_KPROBE_EVENTS",
 				    "this kernel has no kprobes, which a kernel: point needs");
-	symbols = fopen("/proc/kallsyms", "re");
-	if (!symbols)
-		return gp_error_errno(errno, NULL, "cannot read /proc/kallsyms");
-	error = match_functions(point, symbols, points);
-	fclose(symbols);
-	return error;
+	GP_TRY(gp_kallsyms_open(&symbols));
+	return match_functions(point, symbols, points);
 }
 
 struct gp_error *gp_kernel_points(const struct gp_point *point, GPtrArray *points)

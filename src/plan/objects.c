@@ -1,4 +1,6 @@
 /* The objects that a target is known to load, before it is started or attached to. */
+#include "base/array.h"
+#include "linux/proc.h"
 #include "plan/target.h"
 
 #include <string.h>
@@ -105,21 +107,18 @@ static struct gp_error *know_tasks(struct gp_plan *plan, const GArray *ids)
 }
 
 /* A process may end, or be closed to this user, while the list is read. */
-static void know_listed(struct gp_plan *plan, const char *number)
+static void know_listed(struct gp_plan *plan, pid_t pid)
 {
-	guint64 pid;
-
-	if (g_ascii_string_to_unsigned(number, 10, 1, G_MAXINT, &pid, NULL) &&
-	    (pid_t)pid != getpid())
-		gp_error_free(know_process(plan, (pid_t)pid));
+	if (pid > 0 && pid != getpid())
+		gp_error_free(know_process(plan, pid));
 }
 
 static void know_machine(struct gp_plan *plan)
 {
-	g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
+	g_autoptr(GArray) pids = gp_proc_processes();
 
-	for (const char *name; processes && (name = g_dir_read_name(processes));)
-		know_listed(plan, name);
+	GP_EACH(pid_t, pid, pids)
+		know_listed(plan, *pid);
 }
 
 static void know_cgroup(struct gp_plan *plan, const char *folder)
@@ -133,7 +132,7 @@ static void know_cgroup(struct gp_plan *plan, const char *folder)
 		return;
 	members = g_strsplit(text, "\n", -1);
 	for (char **member = members; *member; member++)
-		know_listed(plan, *member);
+		know_listed(plan, (pid_t)g_ascii_strtoll(*member, NULL, 10));
 	for (const char *name; (name = g_dir_read_name(children));) {
 		g_autofree char *child = g_build_filename(folder, name, NULL);
 

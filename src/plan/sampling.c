@@ -1,5 +1,6 @@
 #include "plan/sampling.h"
 
+#include "linux/proc.h"
 #include "pmu/sampling.h"
 
 #include <inttypes.h>
@@ -175,11 +176,9 @@ static struct gp_error *check_gates(struct gp_sampling *sampling, const struct g
 static struct gp_error *check_selection(const struct gp_target *target,
 					const struct gp_event *event)
 {
-	g_autofree char *folder = g_strdup_printf("/proc/%d", event->pid);
-
 	if (!event->pid)
 		return NULL;
-	if (!g_file_test(folder, G_FILE_TEST_EXISTS))
+	if (!gp_proc_process_of(event->pid))
 		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "%s: there is no process %d",
 				    event->name, event->pid);
 	for (unsigned i = 0; target->pids && i < target->pids->len; i++)

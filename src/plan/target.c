@@ -1,5 +1,6 @@
 #include "plan/target.h"
 
+#include "linux/proc.h"
 #include "pmu/topology.h"
 
 #include <errno.h>
@@ -93,19 +94,6 @@ static struct gp_error *check_interpreter(const char *name, const char *path)
 			    "cannot run %s: its interpreter %s does not exist", name, interpreter);
 }
 
-/* The process that a thread belongs to; 0 if there is no such thread. */
-static pid_t process_of(pid_t tid)
-{
-	g_autofree char *path = g_strdup_printf("/proc/%d/status", tid);
-	g_autofree char *status = NULL;
-	const char *line;
-
-	if (!g_file_get_contents(path, &status, NULL, NULL))
-		return 0;
-	line = strstr(status, "\nTgid:");
-	return line ? (pid_t)g_ascii_strtoll(line + strlen("\nTgid:"), NULL, 10) : 0;
-}
-
 static bool holds(const GArray *ids, pid_t id)
 {
 	for (unsigned i = 0; i < ids->len; i++)
@@ -119,7 +107,7 @@ static struct gp_error *find_tasks(struct gp_target *target, const struct gp_spe
 {
 	for (unsigned i = 0; i < spec->pids->len; i++) {
 		pid_t typed = g_array_index(spec->pids, int, i);
-		pid_t pid = process_of(typed);
+		pid_t pid = gp_proc_process_of(typed);
 
 		if (!pid)
 			return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "there is no process %d",
@@ -129,7 +117,7 @@ static struct gp_error *find_tasks(struct gp_target *target, const struct gp_spe
 	}
 	for (unsigned i = 0; i < spec->tids->len; i++) {
 		pid_t tid = g_array_index(spec->tids, int, i);
-		pid_t pid = process_of(tid);
+		pid_t pid = gp_proc_process_of(tid);
 
 		if (!pid)
 			return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "there is no thread %d", tid);

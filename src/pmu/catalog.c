@@ -1,9 +1,9 @@
 #include "pmu/catalog.h"
 
 #include "base/text.h"
+#include "linux/sysfs.h"
 #include "pmu/builtin.h"
 #include "pmu/resolve.h"
-#include "pmu/sysfs.h"
 #include "pmu/tracefs.h"
 #include "pmu/vendor.h"
 

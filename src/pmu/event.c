@@ -1,7 +1,7 @@
 /* An event's life: making, opening and explaining why the kernel would not. */
 #include "pmu/event.h"
 
-#include "pmu/sysfs.h"
+#include "linux/sysfs.h"
 #include "pmu/topology.h"
 
 #include <errno.h>

@@ -9,7 +9,6 @@ lib_sources += files(
   'resolve.c',
   'sampling.c',
   'settings.c',
-  'sysfs.c',
   'topology.c',
   'tracefs.c',
   'vendor.c',

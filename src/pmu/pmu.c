@@ -1,8 +1,8 @@
 #include "pmu/pmu.h"
 
 #include "base/text.h"
+#include "linux/sysfs.h"
 #include "pmu/builtin.h"
-#include "pmu/sysfs.h"
 #include "pmu/topology.h"
 
 #include <fnmatch.h>

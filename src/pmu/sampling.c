@@ -1,7 +1,7 @@
 #include "pmu/sampling.h"
 
+#include "linux/sysfs.h"
 #include "pmu/pmu.h"
-#include "pmu/sysfs.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "pmu/topology.h"
 
-#include "pmu/sysfs.h"
+#include "linux/sysfs.h"
 
 #include <string.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #include "pmu/tracefs.h"
 
 #include "base/text.h"
-#include "pmu/sysfs.h"
+#include "linux/sysfs.h"
 
 #include <errno.h>
 #include <event-parse.h>

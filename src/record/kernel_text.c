@@ -1,7 +1,6 @@
 #include "record/kernel_text.h"
 
-#include <stdio.h>
-#include <string.h>
+#include "linux/kallsyms.h"
 
 enum role {
 	ORDINARY,
@@ -58,42 +57,6 @@ struct gp_kernel_text {
 	GArray *boundaries; /* struct boundary, rising */
 };
 
-/* A line of kallsyms: "ADDRESS TYPE NAME", and for a module a tab and its name. */
-static bool next_symbol(FILE *file, char *line, int size, uint64_t *address, const char **name)
-{
-	char *end;
-
-	if (!fgets(line, size, file))
-		return false;
-	*address = strtoull(line, &end, 16);
-	*name = strlen(end) > 3 ? end + 3 : "";
-	line[strcspn(line, "\n")] = '\0';
-	return true;
-}
-
-uint64_t gp_kernel_text_start(const char **symbol)
-{
-	FILE *file = fopen("/proc/kallsyms", "re");
-	uint64_t address, start = 0;
-	const char *name;
-	char line[1024];
-
-	if (!file)
-		return 0;
-	while (next_symbol(file, line, sizeof(line), &address, &name)) {
-		if (start && address != start)
-			break;
-		if (strcmp(name, "_text") != 0 && strcmp(name, "_stext") != 0)
-			continue;
-		*symbol = name[1] == 't' ? "_text" : "_stext";
-		start = address;
-		if (!start || name[1] == 't')
-			break;
-	}
-	fclose(file);
-	return start;
-}
-
 static enum role role_of(const char *name)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(landmarks); i++) {
@@ -111,26 +74,22 @@ static enum role role_of(const char *name)
 struct gp_kernel_text *gp_kernel_text_new(void)
 {
 	struct gp_kernel_text *text = g_new0(struct gp_kernel_text, 1);
-	const char *name;
-	FILE *file = gp_kernel_text_start(&name) ? fopen("/proc/kallsyms", "re") : NULL;
-	struct boundary last = { 0, ORDINARY }, next;
-	char line[1024], buffer[16384];
+	struct boundary last = { 0, ORDINARY };
+	g_autoptr(gp_kallsyms) symbols = NULL;
+	struct gp_kallsym symbol;
 
 	text->boundaries = g_array_new(false, false, sizeof(struct boundary));
-	if (!file)
-		return text;
-	/* /proc suggests a kilobyte, which makes for thousands of reads. */
-	setvbuf(file, buffer, _IOFBF, sizeof(buffer));
-	/* The kernel's own code comes first, and in order. */
-	while (next_symbol(file, line, sizeof(line), &next.address, &name) &&
-	       strcmp(name, "_etext") != 0 && !strchr(name, '\t')) {
-		next.role = role_of(name);
+	if (gp_kallsyms_text_start(&symbol.name))
+		gp_error_free(gp_kallsyms_open(&symbols));
+	while (symbols && gp_kallsyms_next(symbols, &symbol) && !symbol.module &&
+	       !g_str_equal(symbol.name, "_etext")) {
+		struct boundary next = { symbol.address, role_of(symbol.name) };
+
 		if (next.role == last.role || (next.address == last.address && !next.role))
 			continue;
 		g_array_append_val(text->boundaries, next);
 		last = next;
 	}
-	fclose(file);
 	return text;
 }
 

@@ -3,9 +3,6 @@
 
 #include "spec/spec.h"
 
-/* Where the kernel's code starts, and the symbol there; 0 if this user may not know. Quick. */
-uint64_t gp_kernel_text_start(const char **symbol);
-
 /* Reads every kernel symbol, which takes a tenth of a second. */
 struct gp_kernel_text *gp_kernel_text_new(void);
 void gp_kernel_text_free(struct gp_kernel_text *text);

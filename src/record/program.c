@@ -1,8 +1,8 @@
 /* Programming a sampler: what to ask of the kernel so that every feed gets what it needs. */
 #include "record/readings.h"
 
+#include "linux/sysfs.h"
 #include "pmu/sampling.h"
-#include "pmu/sysfs.h"
 #include "pmu/tracefs.h"
 
 #include <string.h>

@@ -2,6 +2,7 @@
 #include "record/session.h"
 
 #include "base/clock.h"
+#include "linux/proc.h"
 #include "record/synthesize.h"
 
 #include <errno.h>
@@ -79,10 +80,9 @@ static GArray *first_tasks(const struct gp_target *target, pid_t child)
 	GArray *tasks = g_array_new(false, false, sizeof(pid_t));
 
 	for (unsigned i = 0; target->pids && i < target->pids->len; i++) {
-		g_autofree char *folder =
-			g_strdup_printf("/proc/%d/task", g_array_index(target->pids, pid_t, i));
+		g_autoptr(GArray) threads = gp_proc_threads(g_array_index(target->pids, pid_t, i));
 
-		gp_list_tasks(folder, tasks);
+		g_array_append_vals(tasks, threads->data, threads->len);
 	}
 	if (target->tids)
 		g_array_append_vals(tasks, target->tids->data, target->tids->len);
@@ -127,7 +127,7 @@ static void synthesize(struct gp_session *session, bool running)
 	for (unsigned i = 0; target->tids && i < target->tids->len; i++) {
 		pid_t tid = g_array_index(target->tids, pid_t, i);
 
-		gp_synthesize_process(&synthesis, gp_process_of(tid), tid);
+		gp_synthesize_process(&synthesis, gp_proc_process_of(tid), tid);
 	}
 }
 

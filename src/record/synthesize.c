@@ -1,6 +1,10 @@
 #include "record/synthesize.h"
 
-#include "record/kernel_text.h"
+#include "base/array.h"
+#include "linux/kallsyms.h"
+#include "linux/maps.h"
+#include "linux/proc.h"
+#include "linux/sysfs.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -26,20 +30,6 @@ static void emit(const struct gp_synthesis *synthesis, const void *head, size_t 
 	g_byte_array_append(record, (const void *)&trailer, sizeof(trailer));
 	gp_end_record(record, 0);
 	synthesis->take(synthesis->context, (const void *)record->data);
-}
-
-static char **read_lines(const char *path)
-{
-	g_autofree char *text = NULL;
-	GPtrArray *lines = g_ptr_array_new();
-	char *rest = NULL;
-
-	if (g_file_get_contents(path, &text, NULL, NULL))
-		for (char *line = strtok_r(text, "\n", &rest); line;
-		     line = strtok_r(NULL, "\n", &rest))
-			g_ptr_array_add(lines, g_strdup(line));
-	g_ptr_array_add(lines, NULL);
-	return (char **)g_ptr_array_free(lines, false);
 }
 
 static void emit_kernel_map(const struct gp_synthesis *synthesis, uint64_t start, uint64_t end,
@@ -70,12 +60,13 @@ static char *parse_module(const char *line, uint64_t *start, uint64_t *size)
 void gp_synthesize_kernel(const struct gp_synthesis *synthesis)
 {
 	const char *symbol = NULL;
-	uint64_t text = gp_kernel_text_start(&symbol), end = UINT64_MAX, start, size;
+	uint64_t text = gp_kallsyms_text_start(&symbol), end = UINT64_MAX, start, size;
 
 	if (!text)
 		return;
 
-	g_auto(GStrv) modules = read_lines("/proc/modules");
+	g_autofree char *listed = gp_sysfs_read("/proc/modules");
+	g_auto(GStrv) modules = g_strsplit(listed ? listed : "", "\n", -1);
 	g_autofree char *name = g_strconcat("[kernel.kallsyms]", symbol, NULL);
 
 	for (char **line = modules; *line; line++) {
@@ -91,24 +82,6 @@ void gp_synthesize_kernel(const struct gp_synthesis *synthesis)
 		if (module)
 			emit_kernel_map(synthesis, start, start + size, 0, module);
 	}
-}
-
-/* A line of /proc/PID/maps: "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH". */
-static const char *parse_map(char *line, struct gp_mmap2_record *map)
-{
-	map->start = strtoull(line, &line, 16);
-	map->length = strtoull(line + 1, &line, 16) - map->start;
-	if (strlen(line) < 6)
-		return NULL;
-	map->protection = (line[1] == 'r' ? PROT_READ : 0) | (line[2] == 'w' ? PROT_WRITE : 0) |
-			  (line[3] == 'x' ? PROT_EXEC : 0);
-	map->flags = line[4] == 's' ? MAP_SHARED : MAP_PRIVATE;
-	map->file_offset = strtoull(line + 5, &line, 16);
-	map->major = strtoul(line, &line, 16);
-	map->minor = strtoul(line + (*line == ':'), &line, 16);
-	map->inode = strtoull(line, &line, 10);
-	line += strspn(line, " ");
-	return *line ? line : "//anon";
 }
 
 static void add_build_id(const struct gp_synthesis *synthesis, struct gp_mmap2_record *map,
@@ -131,17 +104,28 @@ static void add_build_id(const struct gp_synthesis *synthesis, struct gp_mmap2_r
  */
 static bool synthesize_maps(const struct gp_synthesis *synthesis, pid_t pid, pid_t tid)
 {
-	g_autofree char *file = g_strdup_printf("/proc/%d/maps", tid);
-	g_auto(GStrv) lines = read_lines(file);
+	g_autoptr(GArray) maps = gp_proc_maps(tid);
 
-	for (char **line = lines; *line; line++) {
-		struct gp_mmap2_record map = { { PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER },
-					       pid,
-					       pid };
-		const char *path = parse_map(*line, &map);
+	if (!maps)
+		return false;
+	GP_EACH(const struct gp_vma, vma, maps) {
+		struct gp_mmap2_record map = {
+			.header = { PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER },
+			.pid = pid,
+			.tid = pid,
+			.start = vma->start,
+			.length = vma->end - vma->start,
+			.file_offset = vma->file_offset,
+			.major = vma->major,
+			.minor = vma->minor,
+			.inode = vma->inode,
+			.protection = vma->protection,
+			.flags = vma->shared ? MAP_SHARED : MAP_PRIVATE,
+		};
+		const char *path = *vma->path ? vma->path : "//anon";
 		bool is_code = map.protection & PROT_EXEC;
 
-		if (!path || (!is_code && !synthesis->data_maps))
+		if (!is_code && !synthesis->data_maps)
 			continue;
 		if (!is_code)
 			map.header.misc |= PERF_RECORD_MISC_MMAP_DATA;
@@ -153,55 +137,27 @@ static bool synthesize_maps(const struct gp_synthesis *synthesis, pid_t pid, pid
 			map.file_offset = map.start;
 		emit(synthesis, &map, sizeof(map), path, pid, pid);
 	}
-	return *lines;
-}
-
-void gp_list_tasks(const char *folder, GArray *ids)
-{
-	g_autoptr(GDir) dir = g_dir_open(folder, 0, NULL);
-
-	for (const char *name; dir && (name = g_dir_read_name(dir));) {
-		pid_t id = (pid_t)g_ascii_strtoll(name, NULL, 10);
-
-		if (id > 0)
-			g_array_append_val(ids, id);
-	}
-}
-
-pid_t gp_process_of(pid_t tid)
-{
-	g_autofree char *path = g_strdup_printf("/proc/%d/status", tid);
-	g_auto(GStrv) lines = read_lines(path);
-
-	for (char **line = lines; *line; line++)
-		if (g_str_has_prefix(*line, "Tgid:"))
-			return (pid_t)g_ascii_strtoll(*line + strlen("Tgid:"), NULL, 10);
-	return 0;
+	return maps->len;
 }
 
 static void synthesize_name(const struct gp_synthesis *synthesis, pid_t pid, pid_t tid)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%d/task/%d/comm", pid, tid);
 	struct gp_comm_record record = { { PERF_RECORD_COMM }, pid, tid };
-	g_autofree char *name = NULL;
-	size_t length;
+	g_autofree char *name = gp_proc_name(tid);
 
-	if (!g_file_get_contents(path, &name, &length, NULL) || !length)
+	if (!name)
 		return;
-	/* Without the newline. /proc adds to a kernel worker's name, past what a record holds. */
-	name[MIN(length - 1, 15)] = '\0';
+	/* /proc adds to a kernel worker's name, past what a record holds. */
+	name[strnlen(name, 15)] = '\0';
 	emit(synthesis, &record, sizeof(record), name, pid, tid);
 }
 
 void gp_synthesize_process(const struct gp_synthesis *synthesis, pid_t pid, pid_t only)
 {
-	g_autofree char *folder = g_strdup_printf("/proc/%d/task", pid);
-	g_autoptr(GArray) tids = g_array_new(false, false, sizeof(pid_t));
+	g_autoptr(GArray) tids = only ? GP_ARRAY_OF(pid_t) : gp_proc_threads(pid);
 
 	if (only)
 		g_array_append_val(tids, only);
-	else
-		gp_list_tasks(folder, tids);
 	for (unsigned i = 0; i < tids->len; i++)
 		synthesize_name(synthesis, pid, g_array_index(tids, pid_t, i));
 	for (unsigned i = 0; i < tids->len; i++)
@@ -211,9 +167,8 @@ void gp_synthesize_process(const struct gp_synthesis *synthesis, pid_t pid, pid_
 
 void gp_synthesize_machine(const struct gp_synthesis *synthesis)
 {
-	g_autoptr(GArray) pids = g_array_new(false, false, sizeof(pid_t));
+	g_autoptr(GArray) pids = gp_proc_processes();
 
-	gp_list_tasks("/proc", pids);
 	for (unsigned i = 0; i < pids->len; i++)
 		gp_synthesize_process(synthesis, g_array_index(pids, pid_t, i), 0);
 }

@@ -46,8 +46,3 @@ void gp_synthesize_kernel(const struct gp_synthesis *synthesis);
 /* A process's maps, and its threads' names. `only`, unless 0, is the one thread to name. */
 void gp_synthesize_process(const struct gp_synthesis *synthesis, pid_t pid, pid_t only);
 void gp_synthesize_machine(const struct gp_synthesis *synthesis);
-
-/* Appends the names in a folder of /proc that are numbers (pid_t). */
-void gp_list_tasks(const char *folder, GArray *ids);
-/* 0 if the thread is gone. */
-pid_t gp_process_of(pid_t tid);

@@ -1,8 +1,9 @@
 /* What can be measured here. Wherever a facility can be tried, it is, in the way that a run would.
  */
+#include "linux/kallsyms.h"
+#include "linux/sysfs.h"
 #include "pmu/pmu.h"
 #include "pmu/sampling.h"
-#include "pmu/sysfs.h"
 #include "pmu/tracefs.h"
 
 #include <bpf/btf.h>
@@ -233,17 +234,9 @@ static struct gp_error *check_memory_sampling(struct answer *answer)
 
 static struct gp_error *check_kernel_symbols(struct answer *answer)
 {
-	FILE *symbols = fopen("/proc/kallsyms", "re");
-	bool has_address = false;
-	char line[1024];
+	const char *symbol;
 
-	/* Where they are hidden, every address reads 0; so do those of the per-CPU variables. */
-	for (int i = 0; symbols && !has_address && i < 4096 && fgets(line, sizeof(line), symbols);
-	     i++)
-		has_address = strtoull(line, NULL, 16) != 0;
-	if (symbols)
-		fclose(symbols);
-	if (!has_address)
+	if (!gp_kallsyms_text_start(&symbol))
 		return gp_error_new(
 			GP_ERROR_PERMISSION,
 			"run as root or with CAP_SYSLOG, with kernel.kptr_restrict below 2",

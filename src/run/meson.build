@@ -9,5 +9,4 @@ lib_sources += files(
   'measurement.c',
   'run.c',
   'spans.c',
-  'tasks.c',
 )

@@ -2,12 +2,12 @@
 #include "run/run.h"
 
 #include "base/clock.h"
+#include "linux/proc.h"
 #include "plan/target.h"
 #include "run/child.h"
 #include "run/collect.h"
 #include "run/control.h"
 #include "run/measurement.h"
-#include "run/tasks.h"
 
 #include <errno.h>
 #include <string.h>
@@ -96,7 +96,7 @@ static struct gp_error *tick(void *context, int fd)
 	bool lives = run->live_processes || plan->target.machine;
 
 	for (unsigned i = 0; !lives && i < plan->target.tids->len; i++)
-		lives = gp_thread_lives(g_array_index(plan->target.tids, pid_t, i));
+		lives = gp_proc_thread_lives(g_array_index(plan->target.tids, pid_t, i));
 	/* In the TUI, more gates may follow those that are spent. */
 	if (!lives || (engine && plan->gates->len && run->spec->purpose != GP_FOR_TUI &&
 		       engine->ops->spent(engine)))
@@ -304,9 +304,9 @@ static struct gp_error *retarget(const struct gp_run *run, struct gp_spec *spec)
 					    : gp_spec_set(spec, "all-cpus", NULL);
 	if (gp_target_is_command(target))
 		g_array_append_val(pids, run->child.pid);
-	gp_processes_update(pids, target->inherit);
+	gp_proc_update_processes(pids, target->inherit);
 	for (unsigned i = tids->len; i-- > 0;)
-		if (!gp_thread_lives(g_array_index(tids, pid_t, i)))
+		if (!gp_proc_thread_lives(g_array_index(tids, pid_t, i)))
 			g_array_remove_index(tids, i);
 	if (!pids->len && !tids->len)
 		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "the target has ended");

@@ -1,5 +1,6 @@
 /* The kernel as an object: its names from kallsyms, its code from /proc/kcore or a vmlinux. */
 #include "base/cursor.h"
+#include "linux/kallsyms.h"
 #include "symbols/private.h"
 
 #include <errno.h>
@@ -32,29 +33,25 @@ void gp_kernel_free(struct gp_kernel *kernel)
 	g_free(kernel);
 }
 
-/* "ADDRESS TYPE NAME", then a tab and "[MODULE]". A symbol's version holds its module. */
+/* A symbol's version holds its module. */
 static void add_line(struct gp_object *object, char *line)
 {
-	struct gp_symbol symbol = { .address = g_ascii_strtoull(line, &line, 16),
-				    .type = STT_FUNC };
-	char *module;
-	char type;
+	struct gp_kallsym found;
 
-	if (!symbol.address || line[0] != ' ' || !line[1] || line[2] != ' ' || line[3] == '$')
+	if (!gp_kallsyms_parse(line, &found) || !found.address)
 		return;
-	type = g_ascii_tolower(line[1]);
-	symbol.name = line + 3;
-	symbol.binding = type == 'w' ? STB_WEAK : type == line[1] ? STB_LOCAL : STB_GLOBAL;
-	line += 3 + strcspn(line + 3, " \t\r");
-	module = strchr(line, '[');
-	*line = '\0';
-	if (module) {
-		module[strcspn(module, "]")] = '\0';
-		symbol.version = module + 1;
-	}
-	/* The padding before each function has a symbol too. */
-	if (g_str_has_prefix(symbol.name, "__pfx_") || g_str_has_prefix(symbol.name, "__cfi_"))
-		return;
+
+	char type = g_ascii_tolower(found.type);
+	struct gp_symbol symbol = {
+		.name = found.name,
+		.version = found.module,
+		.address = found.address,
+		.type = STT_FUNC,
+		.binding = type == found.type ? STB_LOCAL : STB_GLOBAL,
+	};
+
+	if (type == 'w')
+		symbol.binding = STB_WEAK;
 	if (type == 't' || type == 'w')
 		g_array_append_val(object->symbols, symbol);
 	else if (type != 'a')
@@ -101,7 +98,7 @@ static GBytes *running_build_id(void)
 
 struct gp_error *gp_kernel_new(const char *kallsyms, struct gp_object **out)
 {
-	const char *path = kallsyms ? kallsyms : "/proc/kallsyms";
+	const char *path = kallsyms ? kallsyms : GP_KALLSYMS_PATH;
 	char *text = gp_read_file(gp_open_as(0, path), LARGEST_KALLSYMS, NULL);
 	struct gp_object *object;
 

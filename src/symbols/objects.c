@@ -1,4 +1,6 @@
 /* The cache of objects, and opening files as another process sees them. */
+#include "linux/maps.h"
+#include "linux/proc.h"
 #include "symbols/private.h"
 
 #include <errno.h>
@@ -33,17 +35,10 @@ void gp_objects_free(struct gp_objects *objects)
 	g_free(objects);
 }
 
-static char *process_link(pid_t pid, const char *name)
-{
-	g_autofree char *link = g_strdup_printf("/proc/%d/%s", pid, name);
-
-	return g_file_read_link(link, NULL);
-}
-
 /* /proc shows the paths of a process in a chroot as we see them; this is how it sees them. */
 static const char *below_root(pid_t pid, const char *path)
 {
-	g_autofree char *root = pid ? process_link(pid, "root") : NULL;
+	g_autofree char *root = pid ? gp_proc_link(pid, "root") : NULL;
 
 	if (root && root[1] && g_str_has_prefix(path, root) && path[strlen(root)] == '/')
 		return path + strlen(root);
@@ -57,7 +52,7 @@ static char *absolute_path(pid_t pid, const char *path)
 
 	if (g_path_is_absolute(path))
 		return g_strdup(path);
-	directory = pid ? process_link(pid, "cwd") : g_get_current_dir();
+	directory = pid ? gp_proc_link(pid, "cwd") : g_get_current_dir();
 	while (g_str_has_prefix(path, "./"))
 		path += 2;
 	joined = g_build_filename(directory ? directory : "/", path, NULL);
@@ -90,14 +85,12 @@ int gp_open_as(pid_t pid, const char *path)
 	struct open_how how = { .flags = O_PATH | O_CLOEXEC,
 				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
 	g_autofree char *absolute = NULL;
-	char root_path[32];
 	int root, handle, number;
 
 	if (!pid)
 		return reopen_regular(open(path, O_PATH | O_CLOEXEC));
 	absolute = absolute_path(pid, path);
-	g_snprintf(root_path, sizeof(root_path), "/proc/%d/root", pid);
-	root = open(root_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	root = gp_proc_open(pid, "root", O_PATH | O_DIRECTORY);
 	if (root < 0)
 		return -1;
 	/* A rename anywhere on the machine can make the kernel ask for another try. */
@@ -198,24 +191,19 @@ static int open_mapped(pid_t pid, const struct gp_mapping *mapping, const char *
 	return -1;
 }
 
-static void add_mapping(struct gp_objects *objects, pid_t pid, char *line, GArray *mappings)
+static void add_mapping(struct gp_objects *objects, pid_t pid, struct gp_vma *vma, GArray *mappings)
 {
-	g_auto(GStrv) fields = g_strsplit(line, " ", 6);
+	struct gp_mapping mapping = { .start = vma->start,
+				      .end = vma->end,
+				      .file_offset = vma->file_offset };
 	g_autoptr(gp_error) error = NULL;
-	struct gp_mapping mapping;
 	const char *path;
-	char *rest;
 	int fd;
 
-	if (g_strv_length(fields) < 6 || !strchr(fields[1], 'x') || *g_strchug(fields[5]) != '/')
-		return;
-	if (g_str_has_suffix(fields[5], " (deleted)"))
-		*strrchr(fields[5], ' ') = '\0';
-	path = below_root(pid, fields[5]);
-	mapping.start = g_ascii_strtoull(fields[0], &rest, 16);
-	mapping.end = g_ascii_strtoull(rest + 1, NULL, 16);
-	mapping.file_offset = g_ascii_strtoull(fields[2], NULL, 16);
-	fd = open_mapped(pid, &mapping, path, g_ascii_strtoull(fields[4], NULL, 10));
+	if (g_str_has_suffix(vma->path, " (deleted)"))
+		*strrchr(vma->path, ' ') = '\0';
+	path = below_root(pid, vma->path);
+	fd = open_mapped(pid, &mapping, path, vma->inode);
 	if (fd < 0)
 		return;
 	error = adopt(objects, pid, fd, path, &mapping.object);
@@ -225,19 +213,14 @@ static void add_mapping(struct gp_objects *objects, pid_t pid, char *line, GArra
 
 struct gp_error *gp_objects_mapped(struct gp_objects *objects, pid_t pid, GArray *mappings)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%d/maps", pid);
-	FILE *maps = fopen(path, "re");
-	g_autofree char *line = NULL;
-	size_t capacity = 0;
+	g_autoptr(GArray) maps = gp_proc_maps(pid);
 
 	if (!maps)
 		return gp_error_errno(errno, errno == EACCES ? "run as root or as its owner" : NULL,
 				      "cannot read the mappings of process %d", pid);
-	while (getline(&line, &capacity, maps) > 0) {
-		line[strcspn(line, "\n")] = '\0';
-		add_mapping(objects, pid, line, mappings);
-	}
-	(void)fclose(maps);
+	GP_EACH(struct gp_vma, vma, maps)
+		if ((vma->protection & PROT_EXEC) && *vma->path == '/')
+			add_mapping(objects, pid, vma, mappings);
 	return NULL;
 }
 

@@ -1,18 +1,12 @@
 /* The inside of an object, shared by the files of this folder alone. */
 #pragma once
 
+#include "base/array.h"
 #include "locate/body.h"
 #include "symbols/names.h"
 
 #include <gelf.h>
 #include <sys/stat.h>
-
-/* Walks a GArray that does not grow meanwhile. */
-/* NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type */
-#define GP_EACH(type, item, array)                                                                 \
-	for (type *item = (type *)(array)->data;                                                   \
-	     item && item < (type *)(array)->data + (array)->len; item++)
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define GP_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 

@@ -1,9 +1,10 @@
 /* Counting without gates: ordinary perf events on threads, CPUs or a cgroup. */
 #include "engine/counter/counter.h"
 
+#include "base/array.h"
 #include "base/clock.h"
+#include "linux/proc.h"
 #include "pmu/group.h"
-#include "pmu/sysfs.h"
 #include "pmu/topology.h"
 
 #include <errno.h>
@@ -90,14 +91,6 @@ static void add_subject(GArray *subjects, GHashTable *seen, pid_t pid, pid_t tid
 		g_array_append_vals(subjects, &(struct gp_subject){ pid, tid }, 1);
 }
 
-static pid_t process_of(pid_t tid)
-{
-	g_autofree char *status = gp_sysfs_read("/proc/%d/status", tid);
-	const char *line = status ? strstr(status, "\nTgid:") : NULL;
-
-	return line ? (pid_t)strtol(line + strlen("\nTgid:"), NULL, 10) : tid;
-}
-
 /* Threads are listed once, before any is counted: one listed later might have inherited too. */
 static GArray *list_subjects(const struct gp_target *target, pid_t child)
 {
@@ -109,16 +102,16 @@ static GArray *list_subjects(const struct gp_target *target, pid_t child)
 	else if (!names_tasks(target))
 		add_subject(subjects, seen, child, child);
 	for (unsigned i = 0; target->pids && i < target->pids->len; i++) {
-		pid_t pid = process_of(g_array_index(target->pids, pid_t, i));
-		g_autoptr(GPtrArray) tids = gp_sysfs_list("/proc/%d/task", pid);
+		pid_t pid = g_array_index(target->pids, pid_t, i);
+		g_autoptr(GArray) tids = gp_proc_threads(pid);
 
-		for (unsigned j = 0; j < tids->len; j++)
-			add_subject(subjects, seen, pid, (pid_t)strtol(tids->pdata[j], NULL, 10));
+		GP_EACH(pid_t, tid, tids)
+			add_subject(subjects, seen, pid, *tid);
 	}
 	for (unsigned i = 0; target->tids && i < target->tids->len; i++) {
 		pid_t tid = g_array_index(target->tids, pid_t, i);
 
-		add_subject(subjects, seen, process_of(tid), tid);
+		add_subject(subjects, seen, gp_proc_process_of(tid) ?: tid, tid);
 	}
 	return subjects;
 }

@@ -1,8 +1,8 @@
 #include "engine/counter/task_log.h"
 
+#include "linux/proc.h"
 #include "pmu/event.h"
 #include "pmu/ring.h"
-#include "pmu/sysfs.h"
 
 #include <errno.h>
 #include <sys/epoll.h>
@@ -151,7 +151,7 @@ static bool add_channel(struct gp_task_log *log, int fd, size_t bytes, unsigned 
 struct gp_error *gp_task_log_follow(struct gp_task_log *log, pid_t tid, const GArray *cpus,
 				    bool inherit, bool from_exec)
 {
-	g_autofree char *name = gp_sysfs_read("/proc/%d/comm", tid);
+	g_autofree char *name = gp_proc_name(tid);
 	struct perf_event_attr attr = {
 		.type = PERF_TYPE_SOFTWARE,
 		.config = PERF_COUNT_SW_DUMMY,

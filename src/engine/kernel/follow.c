@@ -6,6 +6,7 @@
  * is held until the new code has them. What slips past the holds is probed late, and marked.
  */
 #include "engine/kernel/kernel.h"
+#include "linux/proc.h"
 
 #include <bpf/bpf.h>
 #include <errno.h>
@@ -49,41 +50,6 @@ void kernel_process_free(struct process *process)
 	g_array_unref(process->mappings);
 	g_array_unref(process->resumes);
 	g_free(process);
-}
-
-/* pid_t: the entries of a directory that are numbers. */
-static GArray *numbers_in(const char *path)
-{
-	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
-	GArray *numbers = new_array(sizeof(pid_t));
-	const char *name;
-
-	while (directory && (name = g_dir_read_name(directory))) {
-		pid_t number = (pid_t)strtol(name, NULL, 10);
-
-		if (number > 0)
-			g_array_append_val(numbers, number);
-	}
-	return numbers;
-}
-
-GArray *kernel_threads_of(pid_t pid)
-{
-	g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
-
-	return numbers_in(path);
-}
-
-static pid_t process_of_thread(pid_t tid)
-{
-	g_autofree char *path = g_strdup_printf("/proc/%d/status", tid);
-	g_autofree char *status = NULL;
-	const char *line;
-
-	if (!g_file_get_contents(path, &status, NULL, NULL))
-		return tid;
-	line = strstr(status, "\nTgid:");
-	return line ? (pid_t)strtol(line + strlen("\nTgid:"), NULL, 10) : tid;
 }
 
 static struct gp_error *attach_object(struct kernel *kernel, struct process *process,
@@ -351,7 +317,6 @@ static void detach(struct kernel *kernel, struct process *process)
 static void follow_exec(struct kernel *kernel, struct process *process, bool same_task)
 {
 	g_autoptr(GPtrArray) objects = g_ptr_array_new();
-	g_autofree char *path = g_strdup_printf("/proc/%d/exe", process->pid);
 	g_autofree char *program = NULL;
 	unsigned new_gates = 0;
 
@@ -363,7 +328,7 @@ static void follow_exec(struct kernel *kernel, struct process *process, bool sam
 	process->expects_exec = false;
 	scan_late(kernel, process, "a new program");
 	/* On a whole machine no loader is held, so look ahead at what this one will load. */
-	program = kernel->config.machine ? g_file_read_link(path, NULL) : NULL;
+	program = kernel->config.machine ? gp_proc_link(process->pid, "exe") : NULL;
 	if (program && open_in(kernel, process->pid, program)) {
 		gp_objects_needed(kernel->plan->objects, process->pid,
 				  open_in(kernel, process->pid, program), objects);
@@ -428,11 +393,11 @@ static struct gp_error *follow_command(struct kernel *kernel, pid_t child)
 
 static struct gp_error *follow_running(struct kernel *kernel, pid_t id, bool whole_process)
 {
-	pid_t pid = process_of_thread(id);
+	pid_t pid = gp_proc_process_of(id) ?: id;
 	unsigned new_gates = 0;
 
 	if (whole_process && kernel->config.by_tid) {
-		g_autoptr(GArray) threads = kernel_threads_of(pid);
+		g_autoptr(GArray) threads = gp_proc_threads(pid);
 
 		for (unsigned i = 0; i < threads->len; i++)
 			GP_TRY(add_target(kernel, g_array_index(threads, pid_t, i), true));

@@ -237,8 +237,6 @@ void kernel_follow_notice(struct kernel *kernel, const struct process_notice *no
 /* The object that a process has at an address, and the offset there; or NULL. */
 struct gp_object *kernel_object_at(struct kernel *kernel, pid_t pid, uint64_t address,
 				   uint64_t *file_offset);
-/* pid_t: the threads of a process. */
-GArray *kernel_threads_of(pid_t pid);
 void kernel_let_go(struct kernel *kernel);
 
 /* ---- patched.c */

@@ -1,5 +1,6 @@
 /* watch: points, which are hardware breakpoints at an address that each process has its own of. */
 #include "engine/kernel/kernel.h"
+#include "linux/proc.h"
 
 #include <bpf/bpf.h>
 #include <gelf.h>
@@ -102,7 +103,7 @@ static struct gp_error *arm(struct kernel *kernel, struct process *process,
 	/* Threads inherit it. A child process gets its own, as it does of every probe. */
 	attr.inherit = attr.inherit_thread = true;
 	attr.remove_on_exec = true;
-	threads = kernel_threads_of(process->pid);
+	threads = gp_proc_threads(process->pid);
 	for (unsigned i = 0; i < threads->len; i++) {
 		g_autoptr(gp_error) error = kernel_attach_event(
 			program, attr, g_array_index(threads, pid_t, i), -1, 0, process->image_fds);

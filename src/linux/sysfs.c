@@ -1,4 +1,4 @@
-#include "pmu/sysfs.h"
+#include "linux/sysfs.h"
 
 #include <linux/capability.h>
 #include <string.h>

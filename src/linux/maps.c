@@ -1,0 +1,52 @@
+#include "linux/maps.h"
+
+#include "base/array.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+/* "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH" */
+static bool parse_line(char *line, struct gp_vma *vma)
+{
+	vma->start = strtoull(line, &line, 16);
+	vma->end = strtoull(line + (*line == '-'), &line, 16);
+	if (strlen(line) < strlen(" rwxp "))
+		return false;
+	vma->protection = (line[1] == 'r' ? PROT_READ : 0) | (line[2] == 'w' ? PROT_WRITE : 0) |
+			  (line[3] == 'x' ? PROT_EXEC : 0);
+	vma->shared = line[4] == 's';
+	vma->file_offset = strtoull(line + 5, &line, 16);
+	vma->major = strtoul(line, &line, 16);
+	vma->minor = strtoul(line + (*line == ':'), &line, 16);
+	vma->inode = strtoull(line, &line, 10);
+	line += strspn(line, " ");
+	vma->path = g_strndup(line, strcspn(line, "\n"));
+	return true;
+}
+
+static void clear_vma(void *vma)
+{
+	g_free(((struct gp_vma *)vma)->path);
+}
+
+GArray *gp_proc_maps(pid_t tid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/maps", tid);
+	g_autofree char *line = NULL;
+	FILE *file = fopen(path, "re");
+	size_t capacity = 0;
+	struct gp_vma vma;
+	GArray *vmas;
+
+	if (!file)
+		return NULL;
+	vmas = GP_ARRAY_OF(struct gp_vma);
+	g_array_set_clear_func(vmas, clear_vma);
+	while (getline(&line, &capacity, file) > 0)
+		if (parse_line(line, &vma))
+			g_array_append_val(vmas, vma);
+	(void)fclose(file);
+	return vmas;
+}

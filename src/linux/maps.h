@@ -1,0 +1,21 @@
+/* A process's address space, from /proc/PID/maps. */
+#pragma once
+
+#include "base/error.h"
+
+#include <sys/types.h>
+
+struct gp_vma {
+	uint64_t start, end, file_offset, inode;
+	uint32_t major, minor;
+	int protection; /* PROT_READ and so on */
+	bool shared;
+	/* As the kernel prints it: perhaps with " (deleted)", or "[stack]"; "" if anonymous. */
+	char *path;
+};
+
+/*
+ * The mappings (struct gp_vma) that a thread sees, in rising order. A thread that has ended has
+ * none. Returns NULL, with errno set, if they cannot be read.
+ */
+GArray *gp_proc_maps(pid_t tid);

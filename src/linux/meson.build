@@ -1,0 +1,6 @@
+lib_sources += files(
+  'kallsyms.c',
+  'maps.c',
+  'proc.c',
+  'sysfs.c',
+)
