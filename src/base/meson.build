@@ -1,4 +1,5 @@
 lib_sources += files(
+  'array.c',
   'error.c',
   'histogram.c',
   'note.c',

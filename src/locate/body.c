@@ -5,99 +5,18 @@
  * Every address that the function mentions is tried as a table, for as long as the entries land on
  * its instructions. That finds too many cases and never too few, which is the safe side.
  */
-#include "symbols/private.h"
+#include "locate/body.h"
+
+#include "symbols/eh_frame.h"
+#include "symbols/relocations.h"
 
 #include <string.h>
 
 enum {
-	LARGEST_FUNCTION = 16 << 20,
 	LARGEST_TABLE = 1 << 16,
 	LOOK_BACK = 12,
 	REGISTERS = 32
 };
-
-static int by_value(const void *a, const void *b)
-{
-	return GP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
-void gp_addresses_sort(GArray *addresses)
-{
-	uint64_t *all = (uint64_t *)addresses->data;
-	unsigned kept = 0;
-
-	g_array_sort(addresses, by_value);
-	for (unsigned i = 0; i < addresses->len; i++)
-		if (!kept || all[kept - 1] != all[i])
-			all[kept++] = all[i];
-	g_array_set_size(addresses, kept);
-}
-
-bool gp_addresses_contain(const GArray *addresses, uint64_t address)
-{
-	size_t at = gp_first_from(addresses->data, addresses->len, sizeof(address), address);
-
-	return at < addresses->len && g_array_index(addresses, uint64_t, at) == address;
-}
-
-bool gp_object_decode(struct gp_object *object, uint64_t address, struct gp_instruction *out)
-{
-	for (size_t size = GP_LONGEST_INSTRUCTION; object->isa && size; size--) {
-		const uint8_t *code = gp_object_bytes(object, address, size);
-
-		if (code)
-			return object->isa->decode(code, size, address, out);
-	}
-	return false;
-}
-
-bool gp_decode_function(struct gp_object *object, const struct gp_function *function,
-			GArray *instructions)
-{
-	const uint8_t *code = object->isa && function->size <= LARGEST_FUNCTION
-				      ? gp_object_bytes(object, function->address, function->size)
-				      : NULL;
-	struct gp_instruction next;
-	uint64_t at = 0;
-
-	for (; code && at < function->size; at += next.length) {
-		if (!object->isa->decode(code + at, function->size - at, function->address + at,
-					 &next))
-			return false;
-		g_array_append_val(instructions, next);
-	}
-	return code && at;
-}
-
-GArray *gp_references(const struct gp_object *object, const struct gp_instruction *instructions,
-		      size_t count)
-{
-	GArray *references = gp_addresses_new();
-	bool has_addresses = count && gp_object_is_fixed(object) && !object->isa->pages;
-	const struct gp_instruction *pages[REGISTERS] = { 0 };
-
-	for (const struct gp_instruction *at = instructions; count--; at++) {
-		uint64_t address = at->displacement;
-
-		if (at->is_page) {
-			pages[at->destination] = at;
-			continue;
-		}
-		if (at->base < REGISTERS && pages[at->base])
-			address += pages[at->base]->displacement;
-		else if (!at->pc_relative && !has_addresses)
-			continue;
-		if (gp_object_segment_at(object, address))
-			gp_addresses_add(references, address);
-		/* A whole address in the register: what is read through it is not a new reference.
-		 */
-		if (at->operation == GP_OP_ADDRESS && at->destination == at->base &&
-		    at->base < REGISTERS)
-			pages[at->base] = NULL;
-	}
-	gp_addresses_sort(references);
-	return references;
-}
 
 const struct gp_instruction *gp_body_find(const struct gp_body *body, uint64_t address)
 {
@@ -116,8 +35,10 @@ enum gp_answer gp_stack_is_as_entered(struct gp_object *object, uint64_t address
 
 	if (!gp_object_cfa(object, address, &reg, &offset))
 		return GP_UNKNOWN;
-	return reg == object->isa->stack_pointer && offset == object->isa->pushed_by_call ? GP_YES
-											  : GP_NO;
+	return reg == gp_object_isa(object)->stack_pointer &&
+			       offset == gp_object_isa(object)->pushed_by_call
+		       ? GP_YES
+		       : GP_NO;
 }
 
 static bool starts_instruction(const struct gp_body *body, uint64_t address)
@@ -261,7 +182,7 @@ static bool is_switch(struct gp_object *object, const struct gp_body *body,
 	uint64_t table, first;
 
 	/* `notrack` is for tables alone. */
-	if (!jump->probeable && !object->isa->pages)
+	if (!jump->probeable && !gp_object_isa(object)->pages)
 		return true;
 	if (origin && origin->operation == GP_OP_ADD)
 		return adds_table_entry(body, origin) || adds_to_label(body, origin);

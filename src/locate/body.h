@@ -1,12 +1,7 @@
 /* A function's instructions, and the ways into them. */
 #pragma once
 
-#include "arch/instruction.h"
-#include "symbols/function.h"
-
-/* The decoder for the object's architecture, or NULL. */
-const struct gp_isa *gp_object_isa(const struct gp_object *object);
-bool gp_object_decode(struct gp_object *object, uint64_t address, struct gp_instruction *out);
+#include "symbols/decode.h"
 
 struct gp_body {
 	struct gp_function *function;
@@ -31,6 +26,9 @@ enum gp_answer {
 	GP_YES,
 	GP_UNKNOWN
 };
+
+/* Whether the stack pointer at an address is the one at the function's entry. */
+enum gp_answer gp_stack_is_as_entered(struct gp_object *object, uint64_t address);
 
 /*
  * Whether control can arrive at an instruction in [from, to) other than from the one before it or

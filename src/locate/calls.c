@@ -10,10 +10,14 @@
  *
  * g's exits also fire when g was called by someone else. The engine tells by the stack pointer.
  */
-#include "locate/locate.h"
+#include "locate/calls.h"
+
+#include "locate/summary.h"
+#include "locate/types.h"
 
 enum {
 	LONGEST_SLIDE = 8,
+	LONGEST_STACK_CHECK = 12,
 	MOST_FOLLOWED = 32,
 	MOST_PARTS = 4096
 };
@@ -75,7 +79,7 @@ static const struct gp_instruction *slide(struct gp_object *object, const struct
 	     at++) {
 		if (at->emulated && stays(body, at))
 			return nothing_enters(object, body, entry, at) ? at : NULL;
-		if (!keeps_frame(object->isa, at) || at->may_fault || at->writes & kept)
+		if (!keeps_frame(gp_object_isa(object), at) || at->may_fault || at->writes & kept)
 			break;
 	}
 	return NULL;
@@ -87,9 +91,9 @@ const struct gp_instruction *gp_next_probeable(struct gp_object *object, const s
 	const struct gp_instruction *end = body->instructions + body->count;
 
 	for (const struct gp_instruction *at = entry; at < end && at - entry < UINT8_MAX; at++) {
-		if (!gp_refusal(body, at))
+		if (!gp_why_unprobeable(body, at))
 			return nothing_enters(object, body, entry, at) ? at : NULL;
-		if (!keeps_frame(object->isa, at))
+		if (!keeps_frame(gp_object_isa(object), at))
 			break;
 	}
 	return NULL;
@@ -105,6 +109,40 @@ static void forget_overwritten(struct gp_site *site, const struct gp_instruction
 				site->arguments[i].kind = GP_OPERAND_NONE;
 }
 
+/* Whether the code at `start` makes one call and starts again. A panic before it makes two. */
+static bool restarts(const struct gp_body *body, const struct gp_instruction *start)
+{
+	unsigned calls = 0;
+
+	for (const struct gp_instruction *at = start; at && at < body->instructions + body->count;
+	     at++) {
+		if (at->flow != GP_FLOW_NEXT && at->flow != GP_FLOW_CALL)
+			return calls == 1 && at->flow == GP_FLOW_JUMP &&
+			       at->target == body->function->address;
+		calls += at->flow == GP_FLOW_CALL;
+	}
+	return false;
+}
+
+/* The first instruction that runs once a call: Go restarts a function whose stack has grown. */
+static size_t go_entry(const struct gp_isa *isa, const struct gp_body *body)
+{
+	size_t entry = 0;
+
+	for (size_t i = 0; i + 1 < body->count && i < LONGEST_STACK_CHECK; i++) {
+		const struct gp_instruction *at = &body->instructions[i];
+
+		if (at->writes & 1U << isa->stack_pointer)
+			break;
+		if (at->flow == GP_FLOW_NEXT)
+			continue;
+		if (at->flow != GP_FLOW_BRANCH || !restarts(body, gp_body_find(body, at->target)))
+			break;
+		entry = i + 1;
+	}
+	return entry;
+}
+
 static struct gp_error *add_entry(struct gp_object *object, struct gp_function *function,
 				  unsigned flags, struct gp_copy *copy)
 {
@@ -114,7 +152,7 @@ static struct gp_error *add_entry(struct gp_object *object, struct gp_function *
 
 	if (!body->instructions)
 		return refuse(object, function->address, NULL, "its code cannot be decoded");
-	entry = body->instructions + (copy->go ? gp_go_entry(object->isa, body) : 0);
+	entry = body->instructions + (copy->go ? go_entry(gp_object_isa(object), body) : 0);
 	if (flags & GP_LOCATE_ARGUMENTS) {
 		gp_site_take_arguments(object, copy, &arguments);
 		if (!copy->go)
@@ -125,7 +163,8 @@ static struct gp_error *add_entry(struct gp_object *object, struct gp_function *
 	if (!at)
 		at = gp_next_probeable(object, body, entry);
 	if (!at)
-		return refuse(object, entry->address, "gate its caller", gp_refusal(body, entry));
+		return refuse(object, entry->address, "gate its caller",
+			      gp_why_unprobeable(body, entry));
 	site = gp_site_at(object, GP_SITE_ENTER, at);
 	site.slid_instructions = at - body->instructions;
 	memcpy(site.arguments, arguments.arguments, sizeof(site.arguments));

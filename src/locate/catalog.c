@@ -1,7 +1,9 @@
-/* The public face of this folder: a list of objects, their functions and their points. */
 #include "locate/catalog.h"
 
-#include "locate/locate.h"
+#include "locate/inlined.h"
+#include "locate/lookup.h"
+#include "locate/static_points.h"
+#include "symbols/kernel.h"
 
 #include <fnmatch.h>
 
@@ -165,7 +167,7 @@ struct gp_error *gp_symbols_check_point(struct gp_symbols *symbols, const char *
 	for (unsigned i = 0; i < symbols->objects->len; i++) {
 		struct gp_object *object = symbols->objects->pdata[i];
 
-		if (!object->kernel)
+		if (!gp_object_is_kernel(object))
 			g_ptr_array_add(files, object);
 		GP_TRY(gp_locate(object, point, span ? GP_LOCATE_SPAN : 0, matches));
 	}
@@ -208,7 +210,8 @@ static void list_functions(struct gp_object *object, const char *glob, GArray *l
 			copies += gp_inlined_address(object, *copy) != 0;
 		if (address)
 			list(listed,
-			     g_strconcat(object->kernel ? "kernel:" : "", found->name, NULL),
+			     g_strconcat(gp_object_is_kernel(object) ? "kernel:" : "", found->name,
+					 NULL),
 			     found->resolvers->len ? "ifunc"
 			     : found->entries->len ? "function"
 						   : "inlined",
@@ -216,10 +219,10 @@ static void list_functions(struct gp_object *object, const char *glob, GArray *l
 	}
 }
 
-static void list_notes(struct gp_object *object, enum gp_point_kind kind, const char *glob,
-		       GArray *listed)
+static void list_static_points(struct gp_object *object, enum gp_point_kind kind, const char *glob,
+			       GArray *listed)
 {
-	g_autoptr(GArray) notes = gp_object_notes(object, kind);
+	g_autoptr(GArray) notes = gp_static_points(object, kind);
 
 	GP_EACH(const struct gp_static_point, note, notes) {
 		g_autofree char *point = gp_static_point_name(note);
@@ -239,8 +242,8 @@ void gp_symbols_list_points(struct gp_symbols *symbols, size_t index, const char
 	struct gp_object *object = symbols->objects->pdata[index];
 
 	list_functions(object, glob, listed);
-	list_notes(object, GP_POINT_MARKER, glob, listed);
-	list_notes(object, GP_POINT_USDT, glob, listed);
+	list_static_points(object, GP_POINT_MARKER, glob, listed);
+	list_static_points(object, GP_POINT_USDT, glob, listed);
 	g_array_sort(listed, by_kind_and_name);
 	for (unsigned i = 0; i < listed->len; i++) {
 		struct listed *entry = &g_array_index(listed, struct listed, i);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "symbols/function.h"
+#include "symbols/objects.h"
 
 #include <gateprof/symbols.h>
 

@@ -1,6 +1,11 @@
 /* Why a point was not found, and what to do about it. */
 #include "base/text.h"
-#include "locate/locate.h"
+#include "locate/inlined.h"
+#include "locate/lines.h"
+#include "locate/lookup.h"
+#include "locate/static_points.h"
+#include "symbols/names.h"
+#include "symbols/symtab.h"
 
 #define DEBUG_REMEDY "install its debug symbols, set DEBUGINFOD_URLS, or rebuild it with -g"
 
@@ -10,7 +15,7 @@ static char *describe(const GPtrArray *objects)
 	unsigned programs = 0;
 
 	for (unsigned i = 1; i < objects->len; i++)
-		programs += ((const struct gp_object *)objects->pdata[i])->is_program;
+		programs += gp_object_is_program(objects->pdata[i]);
 	if (objects->len == 1)
 		return g_strdup(first);
 	if (objects->len == 2)
@@ -21,21 +26,15 @@ static char *describe(const GPtrArray *objects)
 }
 
 /* The program, or else the sole object, that `lacks` something; or NULL. */
-static const char *deprived(const GPtrArray *objects, bool (*lacks)(struct gp_object *object))
+static const char *lacking(const GPtrArray *objects, bool (*lacks)(struct gp_object *object))
 {
 	for (unsigned i = objects->len; i--;) {
 		struct gp_object *object = objects->pdata[i];
 
-		if ((object->is_program || objects->len == 1) && lacks(object))
+		if ((gp_object_is_program(object) || objects->len == 1) && lacks(object))
 			return gp_object_file_name(object);
 	}
 	return NULL;
-}
-
-static bool lacks_symbols(struct gp_object *object)
-{
-	gp_object_symbols(object);
-	return !object->has_symtab;
 }
 
 static bool lacks_dwarf(struct gp_object *object)
@@ -46,14 +45,14 @@ static bool lacks_dwarf(struct gp_object *object)
 static void offer_name(struct gp_nearest *nearest, struct gp_object *object, const char *symbol,
 		       bool qualified)
 {
-	g_autofree char *name = gp_source_name(symbol, object->is_go);
+	g_autofree char *name = gp_source_name(symbol, gp_object_is_go(object));
 	g_autofree char *brief = gp_short_name(name);
 	const char *last = brief + strlen(brief);
 
 	while (last > brief && !strchr(":.", last[-1]))
 		last--;
 	gp_nearest_offer(nearest, brief, gp_object_file_name(object));
-	if (!qualified && last > brief && object->is_program)
+	if (!qualified && last > brief && gp_object_is_program(object))
 		gp_nearest_offer(nearest, last, gp_object_file_name(object));
 }
 
@@ -64,7 +63,8 @@ static char *nearest_functions(const GPtrArray *objects, const char *name)
 
 	for (unsigned i = 0; i < objects->len; i++) {
 		struct gp_object *object = objects->pdata[i];
-		const GArray *inlines = object->is_program ? gp_object_inlines(object, "") : NULL;
+		const GArray *inlines =
+			gp_object_is_program(object) ? gp_object_inlines(object, "") : NULL;
 
 		GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(object))
 			offer_name(nearest, object, symbol->name, qualified);
@@ -91,7 +91,8 @@ static struct gp_error *explain_namesake(struct gp_object *object, const struct 
 				    "rebuild it with __attribute__((noinline)), or gate its caller",
 				    "'%s' was inlined in %s, and no code of its own is left",
 				    found->name, file);
-	if (object->is_program && gp_object_find_variable(object, point->name, &address, &size)) {
+	if (gp_object_is_program(object) &&
+	    gp_object_find_variable(object, point->name, &address, &size)) {
 		remedy = g_strdup_printf("watch:%s fires when it is written", point->name);
 		return gp_error_new(GP_ERROR_NOT_FOUND, remedy,
 				    "'%s' in %s is a variable, not a function", point->name, file);
@@ -118,8 +119,8 @@ static char *hidden_in_library(const GPtrArray *objects, const char *name)
 static struct gp_error *explain_function(const GPtrArray *objects, const struct gp_point *point,
 					 const char *where)
 {
-	const char *stripped = deprived(objects, lacks_symbols);
-	const char *undescribed = deprived(objects, lacks_dwarf);
+	const char *stripped = lacking(objects, gp_object_is_stripped);
+	const char *without_dwarf = lacking(objects, lacks_dwarf);
 	g_autofree char *hint = NULL;
 	g_autofree char *cause = NULL;
 	g_autofree char *remedy = NULL;
@@ -133,11 +134,11 @@ static struct gp_error *explain_function(const GPtrArray *objects, const struct 
 		cause = g_strdup_printf(
 			"%s is stripped, so only what it exports has a name: " DEBUG_REMEDY,
 			stripped);
-	else if (undescribed)
+	else if (without_dwarf)
 		cause = g_strdup_printf(
 			"if it was inlined, rebuild %s with -g so that its copies can be "
 			"found, or with __attribute__((noinline))",
-			undescribed);
+			without_dwarf);
 	else if (!hint)
 		cause = g_strdup("see 'gateprof list points OBJECT'; --pending waits for a library "
 				 "that is loaded later");
@@ -165,7 +166,7 @@ static struct gp_error *explain_bare_lines(const struct gp_point *point,
 static struct gp_error *explain_lines(const GPtrArray *objects, const struct gp_point *point,
 				      const char *where)
 {
-	const char *undescribed = deprived(objects, lacks_dwarf);
+	const char *without_dwarf = lacking(objects, lacks_dwarf);
 	g_autofree char *remedy = NULL;
 
 	for (unsigned i = 0; i < objects->len; i++) {
@@ -179,17 +180,17 @@ static struct gp_error *explain_lines(const GPtrArray *objects, const struct gp_
 			remedy = g_strdup_printf("did you mean %s:%s?", gp_object_file_name(object),
 						 point->text);
 	}
-	if (undescribed && !remedy)
+	if (without_dwarf && !remedy)
 		return gp_error_new(GP_ERROR_NOT_FOUND, DEBUG_REMEDY,
 				    "%s has no debug information, so %s cannot be found",
-				    undescribed, point->text);
+				    without_dwarf, point->text);
 	return gp_error_new(GP_ERROR_NOT_FOUND,
 			    remedy ? remedy : "write the file's name as it was compiled",
 			    "no code of %s comes from a file %s", where, point->name);
 }
 
-static struct gp_error *explain_note(const GPtrArray *objects, const struct gp_point *point,
-				     const char *where)
+static struct gp_error *explain_static_point(const GPtrArray *objects, const struct gp_point *point,
+					     const char *where)
 {
 	g_autofree char *typed = gp_static_point_name(
 		&(struct gp_static_point){ .provider = point->group, .name = point->name });
@@ -197,7 +198,7 @@ static struct gp_error *explain_note(const GPtrArray *objects, const struct gp_p
 	g_autofree char *hint = NULL;
 
 	for (unsigned i = 0; i < objects->len; i++) {
-		g_autoptr(GArray) notes = gp_object_notes(objects->pdata[i], point->kind);
+		g_autoptr(GArray) notes = gp_static_points(objects->pdata[i], point->kind);
 
 		GP_EACH(const struct gp_static_point, note, notes) {
 			g_autofree char *name = gp_static_point_name(note);
@@ -235,7 +236,7 @@ struct gp_error *gp_locate_explain(GPtrArray *objects, const struct gp_point *po
 			g_ptr_array_add(named, objects->pdata[i]);
 	if (!named->len)
 		return explain_object(objects, point->object ? point->object : point->text);
-	if (!((const struct gp_object *)named->pdata[0])->isa)
+	if (!gp_object_isa(named->pdata[0]))
 		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
 				    "%s is not 64-bit code for x86-64 or arm64",
 				    gp_object_file_name(named->pdata[0]));
@@ -247,7 +248,7 @@ struct gp_error *gp_locate_explain(GPtrArray *objects, const struct gp_point *po
 		return explain_lines(named, point, where);
 	case GP_POINT_USDT:
 	case GP_POINT_MARKER:
-		return explain_note(named, point, where);
+		return explain_static_point(named, point, where);
 	default:
 		return gp_error_new(
 			GP_ERROR_NOT_FOUND, "a variable needs a symbol: do not strip the program",

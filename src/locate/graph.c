@@ -1,16 +1,20 @@
 #include "locate/graph.h"
 
+#include "symbols/dies.h"
+
 enum {
 	MOST_EDGES = 1 << 24
 };
 
-void gp_graph_free(struct gp_graph *graph)
+static void clear_graph(void *state)
 {
-	g_ptr_array_unref(graph->bodies);
+	struct gp_graph *graph = state;
+
+	g_clear_pointer(&graph->bodies, g_ptr_array_unref);
 	g_free(graph->nodes);
 	g_free(graph->edges);
 	g_free(graph->order);
-	g_free(graph);
+	*graph = (struct gp_graph){ 0 };
 }
 
 unsigned gp_graph_from(const struct gp_graph *graph, uint64_t address)
@@ -144,15 +148,15 @@ const struct gp_graph *gp_graph_at(struct gp_object *object, uint64_t address)
 {
 	struct gp_function *function = gp_function_at(object, address);
 	g_autoptr(GArray) parts = NULL;
-	struct gp_graph *graph = object->graph;
+	static const struct gp_state_type last = { sizeof(struct gp_graph), NULL, clear_graph };
+	struct gp_graph *graph = gp_object_state(object, &last);
 	Dwarf_Die subprogram;
 
 	if (!function || !gp_object_is_code(object, address))
 		return NULL;
-	if (graph && gp_graph_node(graph, address) != GP_NO_NODE)
+	if (gp_graph_node(graph, address) != GP_NO_NODE)
 		return graph;
-	g_clear_pointer(&object->graph, gp_graph_free);
-	graph = g_new0(struct gp_graph, 1);
+	clear_graph(graph);
 	graph->function = function;
 	graph->whole = true;
 	graph->bodies = g_ptr_array_new_with_free_func((GDestroyNotify)gp_body_free);
@@ -161,10 +165,10 @@ const struct gp_graph *gp_graph_at(struct gp_object *object, uint64_t address)
 	add_nodes(object, graph, parts);
 	graph->entry = gp_graph_node(graph, graph->function->address);
 	if (graph->entry == GP_NO_NODE) {
-		gp_graph_free(graph);
+		clear_graph(graph);
 		return NULL;
 	}
 	add_edges(graph);
 	rank_nodes(graph);
-	return object->graph = graph;
+	return graph;
 }

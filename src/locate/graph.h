@@ -1,7 +1,7 @@
 /* The flow of control through one function and its cold parts, instruction by instruction. */
 #pragma once
 
-#include "symbols/dies.h"
+#include "locate/body.h"
 
 #define GP_NO_NODE UINT_MAX
 

@@ -3,7 +3,10 @@
  * it would run a stranger's code, so every function whose address it takes is probed instead: only
  * the chosen one ever fires.
  */
-#include "locate/locate.h"
+#include "locate/ifunc.h"
+
+#include "locate/summary.h"
+#include "symbols/relocations.h"
 
 enum {
 	MOST_HELPERS = 16

@@ -1,6 +1,7 @@
-/* The inlined copies of functions. */
-#include "locate/locate.h"
-#include "symbols/dies.h"
+#include "locate/inlined.h"
+
+#include "locate/region.h"
+#include "locate/types.h"
 
 #include <dwarf.h>
 
@@ -14,7 +15,7 @@ struct instance {
 	Dwarf_Die subprogram; /* the real function around it */
 };
 
-struct gp_inlines {
+struct inlines {
 	Elf *elf; /* our own handle, so that only .debug_str is decompressed */
 	Elf_Data *strings;
 	GArray *functions; /* struct gp_inlined_function */
@@ -29,8 +30,10 @@ struct walk {
 	const void *enclosing[DEEPEST_ENTRY]; /* the origins of the copies that we are in */
 };
 
-void gp_inlines_free(struct gp_inlines *inlines)
+static void clear_inlines(void *state)
 {
+	struct inlines *inlines = state;
+
 	if (inlines->functions) {
 		GP_EACH(struct gp_inlined_function, function, inlines->functions)
 			g_array_unref(function->copies);
@@ -38,12 +41,18 @@ void gp_inlines_free(struct gp_inlines *inlines)
 		g_array_unref(inlines->instances);
 	}
 	elf_end(inlines->elf);
-	g_free(inlines);
+}
+
+static struct inlines *inlines_of(struct gp_object *object)
+{
+	static const struct gp_state_type type = { sizeof(struct inlines), NULL, clear_inlines };
+
+	return gp_object_state(object, &type);
 }
 
 static struct gp_inlined_function *function_of(struct walk *walk, Dwarf_Die *origin)
 {
-	GArray *functions = walk->object->inlines->functions;
+	GArray *functions = inlines_of(walk->object)->functions;
 	unsigned place = GPOINTER_TO_UINT(g_hash_table_lookup(walk->by_origin, origin->addr));
 
 	if (!place) {
@@ -59,7 +68,7 @@ static struct gp_inlined_function *function_of(struct walk *walk, Dwarf_Die *ori
 
 static void add_instance(struct walk *walk, Dwarf_Die *die, Dwarf_Die *subprogram, unsigned depth)
 {
-	GArray *instances = walk->object->inlines->instances;
+	GArray *instances = inlines_of(walk->object)->instances;
 	struct instance instance = { *die, *subprogram };
 	Dwarf_Die origin;
 
@@ -79,7 +88,7 @@ static const char *inner_scope(struct walk *walk, Dwarf_Die *die, const char *sc
 	const char *name = dwarf_diename(die);
 	g_autofree char *inner = name ? g_strconcat(scope, name, "::", NULL) : NULL;
 
-	return inner ? g_string_chunk_insert_const(walk->object->strings, inner) : scope;
+	return inner ? gp_object_intern(walk->object, inner) : scope;
 }
 
 /* `scope` is NULL in a language that has none. */
@@ -141,7 +150,7 @@ static const char *name_of(struct walk *walk, Dwarf_Die origin)
 	if (!name || !scope)
 		return name ? name : "";
 	qualified = g_strconcat(scope, name, NULL);
-	return g_string_chunk_insert_const(walk->object->strings, qualified);
+	return gp_object_intern(walk->object, qualified);
 }
 
 static void walk_units(struct walk *walk, Dwarf *dwarf)
@@ -161,7 +170,7 @@ static void build_index(struct gp_object *object)
 	g_autoptr(GHashTable) scopes = g_hash_table_new(NULL, NULL);
 	g_autoptr(GArray) origins = g_array_new(FALSE, FALSE, sizeof(Dwarf_Die));
 	struct walk walk = { object, by_origin, scopes, origins };
-	struct gp_inlines *inlines = object->inlines;
+	struct inlines *inlines = inlines_of(object);
 	Dwarf *dwarf = gp_object_dwarf(object);
 
 	inlines->functions = g_array_new(FALSE, FALSE, sizeof(struct gp_inlined_function));
@@ -175,7 +184,7 @@ static void build_index(struct gp_object *object)
 
 static bool may_mention(struct gp_object *object, const char *word)
 {
-	struct gp_inlines *inlines = object->inlines;
+	struct inlines *inlines = inlines_of(object);
 	GElf_Shdr header;
 
 	if (!inlines->elf) {
@@ -189,7 +198,7 @@ static bool may_mention(struct gp_object *object, const char *word)
 	}
 	/* In these cases, names are kept elsewhere too. */
 	if (!inlines->strings || !inlines->strings->d_buf || strlen(word) < SHORTEST_POOLED ||
-	    object->is_go || gp_elf_section(inlines->elf, ".gnu_debugaltlink", &header))
+	    gp_object_is_go(object) || gp_elf_section(inlines->elf, ".gnu_debugaltlink", &header))
 		return true;
 	return memmem(inlines->strings->d_buf, inlines->strings->d_size, word, strlen(word)) ||
 	       memmem(inlines->strings->d_buf, inlines->strings->d_size, ".dwo", sizeof(".dwo"));
@@ -199,22 +208,20 @@ const GArray *gp_object_inlines(struct gp_object *object, const char *word)
 {
 	if (gp_debug_fd(object) < 0)
 		return NULL;
-	if (!object->inlines)
-		object->inlines = g_new0(struct gp_inlines, 1);
-	if (!object->inlines->functions && may_mention(object, word))
+	if (!inlines_of(object)->functions && may_mention(object, word))
 		build_index(object);
-	return object->inlines->functions;
+	return inlines_of(object)->functions;
 }
 
 Dwarf_Die *gp_inlined_die(struct gp_object *object, uint64_t copy)
 {
-	return &g_array_index(object->inlines->instances, struct instance, copy).die;
+	return &g_array_index(inlines_of(object)->instances, struct instance, copy).die;
 }
 
 uint64_t gp_inlined_address(struct gp_object *object, uint64_t copy)
 {
 	struct instance *instance =
-		&g_array_index(object->inlines->instances, struct instance, copy);
+		&g_array_index(inlines_of(object)->instances, struct instance, copy);
 	Dwarf_Addr base, start, end;
 	Dwarf_Die subprogram;
 
@@ -231,7 +238,7 @@ uint64_t gp_inlined_address(struct gp_object *object, uint64_t copy)
 static bool was_optimised_away(struct gp_object *object, uint64_t copy)
 {
 	Dwarf_Die *outer =
-		&g_array_index(object->inlines->instances, struct instance, copy).subprogram;
+		&g_array_index(inlines_of(object)->instances, struct instance, copy).subprogram;
 	Dwarf_Addr base, start, end;
 	Dwarf_Die kept;
 

@@ -3,7 +3,9 @@
  * after the stack pointer was given a value from elsewhere. The functions that do it are internal,
  * and so have no names in a stripped library; they are found from the exported ones.
  */
-#include "locate/locate.h"
+#include "locate/match.h"
+#include "locate/summary.h"
+#include "symbols/symtab.h"
 
 enum {
 	DEEPEST_CALL = 3,
@@ -41,14 +43,15 @@ static void add_landings(struct gp_object *object, struct gp_function *function,
 		const struct gp_instruction *at = &body->instructions[i];
 		struct gp_site site = gp_site_at(object, GP_SITE_LANDING, at);
 
-		switched |= gp_switches_stack(object->isa, at);
+		switched |= gp_switches_stack(gp_object_isa(object), at);
 		if (at->flow == GP_FLOW_NEXT || at->flow == GP_FLOW_BRANCH)
 			continue;
 		site.frame = (struct gp_operand){
 			.kind = GP_OPERAND_REGISTER,
-			.reg = object->isa->stack_pointer,
+			.reg = gp_object_isa(object)->stack_pointer,
 			.size = 8,
-			.offset = at->flow == GP_FLOW_RETURN ? object->isa->pushed_by_call : 0,
+			.offset = at->flow == GP_FLOW_RETURN ? gp_object_isa(object)->pushed_by_call
+							     : 0,
 		};
 		if (switched && at->probeable &&
 		    (at->flow == GP_FLOW_JUMP_INDIRECT || at->flow == GP_FLOW_RETURN))
@@ -102,14 +105,14 @@ void gp_locate_landings(struct gp_object *object, GArray *sites)
 {
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
 
-	if (!object->isa)
+	if (!gp_object_isa(object))
 		return;
 	GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(object)) {
 		for (size_t i = 0; i < G_N_ELEMENTS(roots); i++)
 			if (*symbol->name == *roots[i].name &&
 			    g_str_equal(symbol->name, roots[i].name))
 				search(object, symbol->address, roots[i].depth, seen, sites);
-		for (size_t i = 0; !object->has_symtab && i < G_N_ELEMENTS(resumers); i++)
+		for (size_t i = 0; gp_object_is_stripped(object) && i < G_N_ELEMENTS(resumers); i++)
 			if (g_str_equal(symbol->name, resumers[i]))
 				search_whole(object, seen, sites);
 	}

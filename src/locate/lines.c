@@ -1,6 +1,9 @@
-/* FILE:LINE and FILE:FIRST-LAST. */
+#include "locate/lines.h"
+
+#include "locate/calls.h"
 #include "locate/graph.h"
-#include "locate/locate.h"
+#include "locate/region.h"
+#include "symbols/dies.h"
 
 #include <dwarf.h>
 
@@ -38,7 +41,7 @@ static const char *wanted_path(struct search *search, const char *file)
 	before = strlen(path) - MIN(strlen(search->tail), strlen(path));
 	if (g_str_equal(path, search->absolute) ||
 	    (before && path[before - 1] == '/' && g_str_equal(path + before, search->tail)))
-		verdict = g_string_chunk_insert_const(search->object->strings, path);
+		verdict = (void *)gp_object_intern(search->object, path);
 	g_hash_table_insert(search->verdicts, (void *)file, verdict);
 	return verdict;
 }

@@ -1,7 +1,10 @@
 /* A function's instructions as text, each with its source line and its spelling as a point. */
 #include "locate/catalog.h"
-#include "locate/locate.h"
+#include "locate/lookup.h"
+#include "locate/match.h"
 #include "symbols/dies.h"
+#include "symbols/kernel.h"
+#include "symbols/relocations.h"
 
 #include <inttypes.h>
 
@@ -21,7 +24,7 @@ static char *unique_name(struct gp_object *object, struct gp_function *function)
 {
 	const char *names[] = { gp_function_name(function), function->symbol };
 
-	if (object->kernel)
+	if (gp_object_is_kernel(object))
 		return g_strconcat("kernel:", function->symbol, NULL);
 	for (size_t i = 0; function->symbol && i < G_N_ELEMENTS(names); i++) {
 		g_autoptr(gp_lookup) lookup = gp_lookup_new(object, names[i], GP_LOOKUP_SYMBOLS);
@@ -31,9 +34,10 @@ static char *unique_name(struct gp_object *object, struct gp_function *function)
 		if (found && !lookup->globbed && found->entries->len == 1 &&
 		    !found->resolvers->len &&
 		    gp_addresses_contain(found->entries, function->address))
-			return object->is_program ? g_strdup(names[i])
-						  : g_strconcat(gp_object_file_name(object), ":",
-								names[i], NULL);
+			return gp_object_is_program(object)
+				       ? g_strdup(names[i])
+				       : g_strconcat(gp_object_file_name(object), ":", names[i],
+						     NULL);
 	}
 	return NULL;
 }
@@ -81,14 +85,14 @@ static void add_row(struct gp_listing *listing, const struct gp_body *body, cons
 		.target = at->target,
 		.target_name = target_name(object, body, at),
 		.point = g_string_chunk_insert(listing->strings, point),
-		.refusal = gp_refusal(body, at),
+		.refusal = gp_why_unprobeable(body, at),
 	};
 	char text[160];
 
 	/* Kprobes have rules of their own, and take much that uprobes do not. */
-	if (object->kernel && at->flow != GP_FLOW_STOP)
+	if (gp_object_is_kernel(object) && at->flow != GP_FLOW_STOP)
 		row.refusal = NULL;
-	object->isa->format(code + offset, at->length, at->address, text, sizeof(text));
+	gp_object_isa(object)->format(code + offset, at->length, at->address, text, sizeof(text));
 	row.text = g_string_chunk_insert_const(listing->strings, text);
 	add_source(listing, &row);
 	g_array_append_val(listing->rows, row);
@@ -102,7 +106,7 @@ struct gp_error *gp_listing_new(struct gp_object *object, struct gp_function *fu
 	g_autofree char *name = NULL;
 	struct gp_listing *listing;
 
-	if (!body->count && object->kernel)
+	if (!body->count && gp_object_is_kernel(object))
 		return gp_error_new(
 			GP_ERROR_UNSUPPORTED,
 			"run as root on a kernel with /proc/kcore, or install its vmlinux",
@@ -160,13 +164,13 @@ const char *gp_listing_file(const struct gp_listing *listing)
 /* Where it was compiled; then under this directory, by ever shorter ends of its path. */
 static int open_source(struct gp_object *object, const char *file)
 {
-	int fd = object->pid ? gp_open_as(object->pid, file) : -1;
+	int fd = gp_object_pid(object) ? gp_open_as(gp_object_pid(object), file) : -1;
 
 	for (const char *rest = file; fd < 0 && rest;
 	     rest = strchr(rest, '/') ? strchr(rest, '/') + 1 : NULL)
 		fd = gp_open_as(0, rest);
 	return fd >= 0 ? fd
-		       : gp_debuginfod_open(g_path_is_absolute(file) ? object->build_id : NULL,
+		       : gp_debuginfod_open(g_path_is_absolute(file) ? gp_object_id(object) : NULL,
 					    file);
 }
 

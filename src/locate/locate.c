@@ -1,5 +1,12 @@
 /* From a point to its sites in one object: functions, offsets and addresses. */
-#include "locate/locate.h"
+#include "locate/calls.h"
+#include "locate/ifunc.h"
+#include "locate/inlined.h"
+#include "locate/lines.h"
+#include "locate/lookup.h"
+#include "locate/static_points.h"
+#include "symbols/kernel.h"
+#include "symbols/names.h"
 
 #include <inttypes.h>
 
@@ -15,16 +22,16 @@ static struct gp_error *refuse_instruction(struct gp_object *object, const struc
 	g_autofree char *remedy = NULL;
 	char text[128];
 
-	while (next < end && gp_refusal(body, next))
+	while (next < end && gp_why_unprobeable(body, next))
 		next++;
 	if (next < end)
 		remedy = g_strdup_printf("the next that can be probed is at +0x%" PRIx64
 					 " (address 0x%" PRIx64 ")",
 					 next->address - body->function->address, next->address);
-	object->isa->format(gp_object_bytes(object, at->address, at->length), at->length,
-			    at->address, text, sizeof(text));
+	gp_object_isa(object)->format(gp_object_bytes(object, at->address, at->length), at->length,
+				      at->address, text, sizeof(text));
 	return gp_error_new(GP_ERROR_UNSUPPORTED, remedy, "cannot probe %s (%s): %s", place, text,
-			    gp_refusal(body, at));
+			    gp_why_unprobeable(body, at));
 }
 
 static struct gp_error *add_instruction(struct gp_object *object, struct gp_function *function,
@@ -47,7 +54,7 @@ static struct gp_error *add_instruction(struct gp_object *object, struct gp_func
 					 gp_instruction_end(at) - function->address);
 		return gp_error_new(GP_ERROR_USAGE, remedy, "%s is inside an instruction", place);
 	}
-	if (gp_refusal(body, at))
+	if (gp_why_unprobeable(body, at))
 		return refuse_instruction(object, body, at);
 	copy = gp_match_add_copy(match, object, function);
 	site = gp_site_at(object, GP_SITE_HIT, at);
@@ -177,7 +184,7 @@ static struct gp_error *locate_address(struct gp_object *object, const struct gp
 struct gp_error *gp_locate(struct gp_object *object, const struct gp_point *point, unsigned flags,
 			   GPtrArray *matches)
 {
-	if (!object->isa || object->kernel ||
+	if (!gp_object_isa(object) || gp_object_is_kernel(object) ||
 	    (point->object && !gp_object_is_named(object, point->object)))
 		return NULL;
 	if (point->is_return && point->kind == GP_POINT_FUNCTION)
@@ -191,7 +198,7 @@ struct gp_error *gp_locate(struct gp_object *object, const struct gp_point *poin
 		return gp_locate_lines(object, point, flags, matches);
 	case GP_POINT_USDT:
 	case GP_POINT_MARKER:
-		return gp_locate_note(object, point, flags, matches);
+		return gp_locate_static_point(object, point, flags, matches);
 	default:
 		return NULL;
 	}
@@ -203,7 +210,8 @@ static bool is_signal_return(struct gp_object *object, uint64_t address)
 	static const uint8_t restorer[] = { 0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05 };
 	const uint8_t *code = gp_object_bytes(object, address, sizeof(restorer));
 
-	return object->isa == &gp_isa_x86_64 && code && !memcmp(code, restorer, sizeof(restorer));
+	return gp_object_isa(object) == &gp_isa_x86_64 && code &&
+	       !memcmp(code, restorer, sizeof(restorer));
 }
 
 bool gp_locate_return_address(struct gp_object *object, uint64_t file_offset, struct gp_site *site)

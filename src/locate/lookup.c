@@ -1,11 +1,30 @@
-/* From a typed name or glob to the functions of an object that it means. */
-#include "locate/locate.h"
+#include "locate/lookup.h"
+
+#include "locate/inlined.h"
+#include "symbols/names.h"
+#include "symbols/symtab.h"
 
 #include <string.h>
 
 enum {
 	SEARCHES_BEFORE_INDEX = 8
 };
+
+/* Names by their last word, made once an object has been searched often. */
+struct word_index {
+	unsigned searches;
+	GHashTable *places; /* a word -> a GArray of uint64_t */
+};
+
+static void clear_word_index(void *state)
+{
+	g_clear_pointer(&((struct word_index *)state)->places, g_hash_table_unref);
+}
+
+static const struct gp_state_type symbol_words = { sizeof(struct word_index), NULL,
+						   clear_word_index };
+static const struct gp_state_type inline_words = { sizeof(struct word_index), NULL,
+						   clear_word_index };
 
 struct search {
 	struct gp_object *object;
@@ -15,7 +34,7 @@ struct search {
 	GHashTable *by_name;
 	enum gp_lookup_depth depth;
 	enum gp_fit best;
-	bool found_internal; /* a function that the object does not export */
+	bool found_local; /* a function that the object does not export */
 };
 
 static void candidate_free(void *data)
@@ -49,13 +68,14 @@ static struct gp_candidate *candidate_named(struct search *search, const char *n
 static bool takes_lone_word(const struct search *search)
 {
 	return search->depth != GP_LOOKUP_USUAL ||
-	       (search->object->is_program && !gp_object_imports(search->object, search->name));
+	       (gp_object_is_program(search->object) &&
+		!gp_object_imports(search->object, search->name));
 }
 
 /* The candidate that a symbol belongs to, if it fits as well as the best so far; or NULL. */
 static struct gp_candidate *offer(struct search *search, const char *symbol)
 {
-	enum gp_fit fit = gp_pattern_fit(search->pattern, symbol, search->object->is_go);
+	enum gp_fit fit = gp_pattern_fit(search->pattern, symbol, gp_object_is_go(search->object));
 	g_autofree char *name = NULL;
 	g_autofree char *brief = NULL;
 
@@ -68,7 +88,7 @@ static struct gp_candidate *offer(struct search *search, const char *symbol)
 	}
 	if (fit == GP_FIT_WHOLE)
 		return candidate_named(search, search->name);
-	name = gp_source_name(symbol, search->object->is_go);
+	name = gp_source_name(symbol, gp_object_is_go(search->object));
 	brief = gp_short_name(name);
 	return candidate_named(search, brief);
 }
@@ -77,9 +97,9 @@ static struct gp_candidate *offer_to_glob(struct search *search, const char *sym
 {
 	g_autofree char *name = NULL;
 
-	if (!gp_pattern_globs(search->pattern, symbol, search->object->is_go))
+	if (!gp_pattern_globs(search->pattern, symbol, gp_object_is_go(search->object)))
 		return NULL;
-	name = gp_source_name(symbol, search->object->is_go);
+	name = gp_source_name(symbol, gp_object_is_go(search->object));
 	return candidate_named(search, name);
 }
 
@@ -90,13 +110,13 @@ static void add_symbol(struct search *search, struct gp_candidate *candidate,
 		return;
 	gp_addresses_add(symbol->type == STT_GNU_IFUNC ? candidate->resolvers : candidate->entries,
 			 symbol->address);
-	search->found_internal |= symbol->binding == STB_LOCAL;
+	search->found_local |= symbol->binding == STB_LOCAL;
 }
 
 /* A cold part and the resolver that GCC writes for target_clones are found by their own names. */
 static bool is_entry(const struct search *search, const struct gp_symbol *symbol)
 {
-	if (search->object->is_go || !strchr(symbol->name, '.'))
+	if (gp_object_is_go(search->object) || !strchr(symbol->name, '.'))
 		return true;
 	return (!gp_symbol_is_cold(symbol->name) || gp_symbol_is_cold(search->name)) &&
 	       (!g_str_has_suffix(symbol->name, ".resolver") || strstr(search->name, ".resolver"));
@@ -129,16 +149,17 @@ struct shortlist {
 };
 
 /* One search is quickest as a scan, and a file of a thousand gates needs an index. */
-static struct shortlist shortlist(const struct search *search, struct gp_word_index *index,
+static struct shortlist shortlist(const struct search *search, const struct gp_state_type *words,
 				  const GArray *items, size_t name_offset)
 {
 	const char *word = search->lookup->globbed ? NULL : gp_pattern_last_word(search->pattern);
+	struct word_index *index = gp_object_state(search->object, words);
 	const GArray *list;
 
 	if (!word || index->searches++ < SEARCHES_BEFORE_INDEX)
 		return (struct shortlist){ NULL, items->len };
 	if (!index->places)
-		index->places = index_words(items, name_offset, search->object->is_go);
+		index->places = index_words(items, name_offset, gp_object_is_go(search->object));
 	list = g_hash_table_lookup(index->places, word);
 	return (struct shortlist){ list ? (const uint64_t *)list->data : NULL,
 				   list ? list->len : 0 };
@@ -147,8 +168,8 @@ static struct shortlist shortlist(const struct search *search, struct gp_word_in
 static void match_symbols(struct search *search)
 {
 	const GArray *symbols = gp_object_symbols(search->object);
-	struct shortlist list = shortlist(search, &search->object->symbol_words, symbols,
-					  offsetof(struct gp_symbol, name));
+	struct shortlist list =
+		shortlist(search, &symbol_words, symbols, offsetof(struct gp_symbol, name));
 	const char *key = gp_pattern_key(search->pattern, false);
 
 	for (size_t i = 0; i < list.count; i++) {
@@ -183,7 +204,8 @@ static void glob_symbols(struct search *search)
 		for (uint64_t address = all[i].address;
 		     i < symbols->len && all[i].address == address; i++)
 			if ((!best || is_plainer(&all[i], best)) && is_entry(search, &all[i]) &&
-			    gp_pattern_globs(search->pattern, all[i].name, search->object->is_go))
+			    gp_pattern_globs(search->pattern, all[i].name,
+					     gp_object_is_go(search->object)))
 				best = &all[i];
 		if (best)
 			add_symbol(search, offer_to_glob(search, best->name), best);
@@ -195,30 +217,29 @@ static void match_inlined(struct search *search)
 	struct gp_object *object = search->object;
 	bool globbed = search->lookup->globbed;
 	/*
-	 * A system library's DWARF takes longer to unpack than many runs last. A name that it
-	 * exports means the calls made to it, and one that it lacks was hardly meant for its
-	 * insides.
+	 * A system library's DWARF takes longer to unpack than many runs last, so it is read only
+	 * for a function that the library does not export, or when the point names the library.
 	 */
-	bool secretive = search->depth == GP_LOOKUP_USUAL && gp_is_system_library(object);
+	bool symbols_only = search->depth == GP_LOOKUP_USUAL && gp_is_system_library(object);
 	const GArray *inlines;
 	struct shortlist list;
 
 	if (search->depth == GP_LOOKUP_SYMBOLS || search->version)
 		return;
-	if (!search->found_internal && (secretive || (!globbed && search->lookup->candidates->len &&
+	if (!search->found_local && (symbols_only || (!globbed && search->lookup->candidates->len &&
 						      gp_is_system_library(object))))
 		return;
 	inlines = gp_object_inlines(object, gp_pattern_key(search->pattern, globbed));
 	if (!inlines)
 		return;
-	list = shortlist(search, &object->inline_words, inlines,
+	list = shortlist(search, &inline_words, inlines,
 			 offsetof(struct gp_inlined_function, symbol));
 	for (size_t i = 0; i < list.count; i++) {
 		const struct gp_inlined_function *function = &g_array_index(
 			inlines, struct gp_inlined_function, list.places ? list.places[i] : i);
 		struct gp_candidate *candidate;
 
-		if (globbed && secretive &&
+		if (globbed && symbols_only &&
 		    !g_hash_table_contains(search->by_name, function->symbol))
 			continue;
 		candidate = (globbed ? offer_to_glob : offer)(search, function->symbol);
@@ -231,7 +252,7 @@ static void match_inlined(struct search *search)
 struct gp_lookup *gp_lookup_new(struct gp_object *object, const char *name,
 				enum gp_lookup_depth depth)
 {
-	const char *at = object->is_go ? NULL : strchr(name, '@');
+	const char *at = gp_object_is_go(object) ? NULL : strchr(name, '@');
 	g_autofree char *bare = at ? g_strndup(name, at - name) : g_strdup(name);
 	g_autoptr(gp_pattern) pattern = gp_pattern_new(bare);
 	g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);

@@ -15,8 +15,11 @@
  * can arrive from inside. If one pass can still come in twice, or real work was dropped, the
  * region is scattered, and the match says so.
  */
+#include "locate/region.h"
+
 #include "locate/graph.h"
-#include "locate/locate.h"
+#include "symbols/dies.h"
+#include "symbols/eh_frame.h"
 
 enum {
 	LONGEST_GAP = 24, /* instructions */
@@ -124,7 +127,7 @@ static void fill_gaps(struct analysis *analysis)
 }
 
 /* Clang gives what it adds at the head of a loop line 0. */
-static bool is_nobodys(const struct analysis *analysis, unsigned node)
+static bool has_no_line(const struct analysis *analysis, unsigned node)
 {
 	const struct gp_node *at = &analysis->graph->nodes[node];
 	struct gp_source_frame place;
@@ -140,7 +143,7 @@ static void bridge(struct analysis *analysis, unsigned start)
 	const struct gp_graph *graph = analysis->graph;
 	unsigned path[LONGEST_GAP], length = 0, node = start;
 
-	for (; length < LONGEST_GAP && is_nobodys(analysis, node);
+	for (; length < LONGEST_GAP && has_no_line(analysis, node);
 	     node = graph->edges[graph->nodes[node].first_edge])
 		path[length++] = node;
 	while (analysis->states[node].inside && length)
@@ -170,7 +173,7 @@ struct piece {
 static void measure(const struct analysis *analysis, unsigned node, struct piece *piece)
 {
 	const struct gp_instruction *at = analysis->graph->nodes[node].instruction;
-	const struct gp_isa *isa = analysis->object->isa;
+	const struct gp_isa *isa = gp_object_isa(analysis->object);
 
 	if (!analysis->states[node].own || at->operation == GP_OP_NOP)
 		return;
@@ -306,7 +309,7 @@ static void move_borders(struct analysis *analysis)
 		struct state *state = &analysis->states[node];
 
 		if ((!state->begins && !state->ends) ||
-		    !gp_refusal(graph->nodes[node].body, graph->nodes[node].instruction))
+		    !gp_why_unprobeable(graph->nodes[node].body, graph->nodes[node].instruction))
 			continue;
 		GP_EACH_SUCCESSOR(next, graph, node) {
 			struct state *to = &analysis->states[*next];

@@ -1,6 +1,8 @@
-/* The points that a program declares in ELF notes: USDT probes and markers. */
+#include "locate/static_points.h"
+
 #include "base/cursor.h"
-#include "locate/locate.h"
+#include "symbols/names.h"
+#include "symbols/symtab.h"
 
 #include <fnmatch.h>
 
@@ -16,8 +18,9 @@ static void read_usdt(struct gp_object *object, struct gp_cursor *cursor,
 {
 	uint64_t base = gp_cursor_u64(cursor);
 	GElf_Shdr section;
-	uint64_t moved =
-		gp_elf_section(object->elf, ".stapsdt.base", &section) ? section.sh_addr - base : 0;
+	uint64_t moved = gp_elf_section(gp_object_elf(object), ".stapsdt.base", &section)
+				 ? section.sh_addr - base
+				 : 0;
 
 	note->address += moved;
 	note->semaphore = gp_cursor_u64(cursor);
@@ -27,14 +30,15 @@ static void read_usdt(struct gp_object *object, struct gp_cursor *cursor,
 	note->arguments = gp_cursor_string(cursor);
 }
 
-GArray *gp_object_notes(struct gp_object *object, enum gp_point_kind kind)
+GArray *gp_static_points(struct gp_object *object, enum gp_point_kind kind)
 {
 	bool is_usdt = kind == GP_POINT_USDT;
 	GArray *notes = g_array_new(FALSE, FALSE, sizeof(struct gp_static_point));
 	GElf_Shdr section;
-	Elf_Data *data = elf_getdata(
-		gp_elf_section(object->elf, is_usdt ? ".note.stapsdt" : ".note.gateprof", &section),
-		NULL);
+	Elf_Data *data =
+		elf_getdata(gp_elf_section(gp_object_elf(object),
+					   is_usdt ? ".note.stapsdt" : ".note.gateprof", &section),
+			    NULL);
 	size_t owner, contents;
 	GElf_Nhdr header;
 
@@ -103,11 +107,11 @@ static bool read_att_memory(struct gp_object *object, char *text, uint64_t site,
 	}
 	if (count > 3) {
 		operand->scale = count > 4 ? g_ascii_strtoull(parts[3], NULL, 10) : 1;
-		if (!read_register(object->isa, parts[2], &operand->index))
+		if (!read_register(gp_object_isa(object), parts[2], &operand->index))
 			return false;
 	}
 	if (*parts[1])
-		return read_register(object->isa, parts[1], &operand->reg);
+		return read_register(gp_object_isa(object), parts[1], &operand->reg);
 	operand->reg = GP_REGISTER_SITE; /* a table at a fixed address */
 	operand->offset = (int64_t)(operand->offset - site);
 	return gp_object_is_fixed(object);
@@ -119,7 +123,7 @@ static bool read_arm_memory(struct gp_object *object, char *text, struct gp_oper
 	g_auto(GStrv) parts = g_strsplit_set(g_strdelimit(text, "[]#", ' '), ",", 3);
 	char *end;
 
-	if (!read_register(object->isa, parts[0], &operand->reg))
+	if (!read_register(gp_object_isa(object), parts[0], &operand->reg))
 		return false;
 	if (!parts[1])
 		return true;
@@ -130,7 +134,7 @@ static bool read_arm_memory(struct gp_object *object, char *text, struct gp_oper
 	if (parts[2] && !g_str_has_prefix(g_strstrip(parts[2]), "lsl"))
 		return false;
 	operand->scale = parts[2] ? 1U << (g_ascii_strtoull(parts[2] + 3, NULL, 10) & 3) : 1;
-	return read_register(object->isa, parts[1], &operand->index);
+	return read_register(gp_object_isa(object), parts[1], &operand->index);
 }
 
 /* "SIZE@OPERAND", in the assembler's syntax; a negative size is signed. */
@@ -149,7 +153,7 @@ static struct gp_operand read_argument(struct gp_object *object, char *text, uin
 	} else if (strchr(place, '(')) {
 		if (read_att_memory(object, place, site, &operand))
 			operand.kind = GP_OPERAND_MEMORY;
-	} else if (read_register(object->isa, place, &operand.reg)) {
+	} else if (read_register(gp_object_isa(object), place, &operand.reg)) {
 		operand.kind = GP_OPERAND_REGISTER;
 	} else {
 		operand.reg = 0;
@@ -226,10 +230,10 @@ char *gp_static_point_name(const struct gp_static_point *note)
 			      : g_strconcat("marker:", note->name, NULL);
 }
 
-struct gp_error *gp_locate_note(struct gp_object *object, const struct gp_point *point,
-				unsigned flags, GPtrArray *matches)
+struct gp_error *gp_locate_static_point(struct gp_object *object, const struct gp_point *point,
+					unsigned flags, GPtrArray *matches)
 {
-	g_autoptr(GArray) notes = gp_object_notes(object, point->kind);
+	g_autoptr(GArray) notes = gp_static_points(object, point->kind);
 	g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
 	bool spans = flags & GP_LOCATE_SPAN && point->kind == GP_POINT_MARKER && !point->is_return;
 	bool as_glob = true;

@@ -1,8 +1,20 @@
-/* How control leaves each function, remembered; and whether a return probe is safe on it. */
-#include "symbols/private.h"
+#include "locate/summary.h"
+
+#include "symbols/eh_frame.h"
+#include "symbols/go.h"
 
 enum {
 	DEEPEST_CALL_GRAPH = 16
+};
+
+struct summary {
+	struct gp_summary public;
+	enum {
+		UNJUDGED,
+		JUDGING,
+		HARMLESS,
+		HARMFUL
+	} verdict; /* of gp_function_is_harmless() */
 };
 
 bool gp_switches_stack(const struct gp_isa *isa, const struct gp_instruction *instruction)
@@ -32,8 +44,8 @@ static void add_exit(struct gp_summary *summary, const struct gp_instruction *in
 	g_array_append_val(summary->exits, exit);
 }
 
-static void note_target(struct gp_summary *summary, const struct gp_function *function,
-			const struct gp_instruction *jump, uint64_t target)
+static void add_jump(struct gp_summary *summary, const struct gp_function *function,
+		     const struct gp_instruction *jump, uint64_t target)
 {
 	if (!gp_function_holds(function, target))
 		add_exit(summary, jump, target);
@@ -41,8 +53,8 @@ static void note_target(struct gp_summary *summary, const struct gp_function *fu
 }
 
 /* Assembly can run on into the next function. A call at the very end does not come back. */
-static void note_falling_off(struct gp_object *object, struct gp_summary *summary,
-			     const struct gp_body *body)
+static void add_falling_off(struct gp_object *object, struct gp_summary *summary,
+			    const struct gp_body *body)
 {
 	const struct gp_instruction *last = &body->instructions[body->count - 1];
 	uint64_t next = gp_instruction_end(last);
@@ -59,23 +71,23 @@ static void note_falling_off(struct gp_object *object, struct gp_summary *summar
 		add_exit(summary, last, next);
 }
 
-static void note_instruction(struct gp_object *object, struct gp_summary *summary,
-			     const struct gp_body *body, const struct gp_instruction *at)
+static void add_instruction(struct gp_object *object, struct gp_summary *summary,
+			    const struct gp_body *body, const struct gp_instruction *at)
 {
 	summary->calls |= gp_instruction_is_call(at);
 	summary->opaque |= at->flow == GP_FLOW_CALL_INDIRECT || at->operation == GP_OP_SYSCALL ||
-			   gp_switches_stack(object->isa, at);
+			   gp_switches_stack(gp_object_isa(object), at);
 	if (at->flow == GP_FLOW_CALL)
 		gp_addresses_add(summary->callees, at->target);
 	else if (gp_instruction_jumps_directly(at))
-		note_target(summary, body->function, at, at->target);
+		add_jump(summary, body->function, at, at->target);
 	else if (at->flow == GP_FLOW_RETURN || gp_addresses_contain(body->tails, at->address))
 		add_exit(summary, at, 0);
 }
 
 /* Past the function's end lie cases that are never taken; other functions' entries are no cases. */
-static void note_cases(struct gp_object *object, struct gp_summary *summary,
-		       const struct gp_body *body)
+static void add_cases(struct gp_object *object, struct gp_summary *summary,
+		      const struct gp_body *body)
 {
 	GP_EACH(const uint64_t, target, body->cases) {
 		const struct gp_function *other = gp_function_at(object, *target);
@@ -96,36 +108,57 @@ static void summary_free(void *data)
 	g_free(summary);
 }
 
-struct gp_summary *gp_summary_of(struct gp_object *object, struct gp_function *function)
+static void init_summaries(struct gp_object *object, void *state)
 {
-	g_autoptr(gp_body) body = NULL;
-	struct gp_summary *summary;
+	*(GHashTable **)state = g_hash_table_new_full(NULL, NULL, NULL, summary_free);
+}
 
-	if (!object->summaries)
-		object->summaries = g_hash_table_new_full(NULL, NULL, NULL, summary_free);
-	summary = g_hash_table_lookup(object->summaries, function);
-	if (summary)
-		return summary;
-	body = gp_body_new(object, function);
-	summary = g_new0(struct gp_summary, 1);
+static void clear_summaries(void *state)
+{
+	g_hash_table_unref(*(GHashTable **)state);
+}
+
+static void summarise(struct gp_object *object, struct gp_function *function,
+		      struct gp_summary *summary)
+{
+	g_autoptr(gp_body) body = gp_body_new(object, function);
+
 	summary->exits = g_array_new(FALSE, FALSE, sizeof(struct gp_exit));
 	summary->callees = gp_addresses_new();
 	summary->outer_cases = gp_addresses_new();
 	summary->whole = body->whole;
 	summary->opaque = body->cases_unknown || body->tails->len;
 	for (size_t i = 0; i < body->count; i++)
-		note_instruction(object, summary, body, &body->instructions[i]);
+		add_instruction(object, summary, body, &body->instructions[i]);
 	if (body->whole)
-		note_falling_off(object, summary, body);
-	note_cases(object, summary, body);
+		add_falling_off(object, summary, body);
+	add_cases(object, summary, body);
 	gp_addresses_sort(summary->callees);
-	g_hash_table_insert(object->summaries, function, summary);
+}
+
+static struct summary *summary_of(struct gp_object *object, struct gp_function *function)
+{
+	static const struct gp_state_type type = { sizeof(GHashTable *), init_summaries,
+						   clear_summaries };
+	GHashTable *by_function = *(GHashTable **)gp_object_state(object, &type);
+	struct summary *summary = g_hash_table_lookup(by_function, function);
+
+	if (!summary) {
+		summary = g_new0(struct summary, 1);
+		summarise(object, function, &summary->public);
+		g_hash_table_insert(by_function, function, summary);
+	}
 	return summary;
+}
+
+const struct gp_summary *gp_summary_of(struct gp_object *object, struct gp_function *function)
+{
+	return &summary_of(object, function)->public;
 }
 
 static bool touches_return_address(struct gp_object *object, const struct gp_instruction *at)
 {
-	const struct gp_isa *isa = object->isa;
+	const struct gp_isa *isa = gp_object_isa(object);
 	int64_t offset;
 	uint8_t reg;
 
@@ -159,17 +192,19 @@ static bool reads_return_address(struct gp_object *object, struct gp_function *f
 /* NOLINTNEXTLINE(misc-no-recursion): DEEPEST_CALL_GRAPH bounds it */
 static bool is_harmless(struct gp_object *object, struct gp_function *function, unsigned depth)
 {
-	struct gp_summary *summary;
+	const struct gp_summary *summary;
+	struct summary *judged;
 	bool harmless;
 
 	if (!function || function->is_stub || depth > DEEPEST_CALL_GRAPH ||
 	    gp_is_go_function(object, function))
 		return false;
-	summary = gp_summary_of(object, function);
+	judged = summary_of(object, function);
+	summary = &judged->public;
 	/* Recursion counts as harm: the kernel keeps only 64 return probes for a thread. */
-	if (summary->verdict != GP_UNJUDGED)
-		return summary->verdict == GP_HARMLESS;
-	summary->verdict = GP_JUDGING;
+	if (judged->verdict != UNJUDGED)
+		return judged->verdict == HARMLESS;
+	judged->verdict = JUDGING;
 	harmless = summary->whole && !summary->opaque && !summary->outer_cases->len;
 	GP_EACH(const uint64_t, callee, summary->callees)
 		harmless =
@@ -179,7 +214,7 @@ static bool is_harmless(struct gp_object *object, struct gp_function *function, 
 			   (!exit->target ||
 			    is_harmless(object, gp_function_at(object, exit->target), depth + 1));
 	harmless = harmless && !reads_return_address(object, function);
-	summary->verdict = harmless ? GP_HARMLESS : GP_HARMFUL;
+	judged->verdict = harmless ? HARMLESS : HARMFUL;
 	return harmless;
 }
 

@@ -1,10 +1,12 @@
-/* A function's parameters, by DWARF: their types, and where their values are. */
-#include "locate/locate.h"
-#include "symbols/dies.h"
+#include "locate/types.h"
+
+#include "locate/inlined.h"
+#include "symbols/eh_frame.h"
+#include "symbols/names.h"
 
 #include <dwarf.h>
 
-enum class {
+enum passing {
 	NOTHING,
 	INTEGER,
 	FLOATING,
@@ -34,29 +36,35 @@ static bool type_of(Dwarf_Die *die, Dwarf_Die *type)
 	       !dwarf_peel_type(type, type);
 }
 
-static enum class classify(Dwarf_Die *die, struct gp_type *out) {
-	Dwarf_Die type,
-	underlying; Dwarf_Word size,
-	encoding;
+static enum passing classify(Dwarf_Die *die, struct gp_type *out)
+{
+	Dwarf_Die type, underlying;
+	Dwarf_Word size, encoding;
 
-		if (!type_of(die, &type)) return NOTHING;
-		if (dwarf_tag(&type) == DW_TAG_enumeration_type && type_of(&type, &underlying))
-			type = underlying;
-		size = number_of(&type, DW_AT_byte_size);
-		encoding = number_of(&type, DW_AT_encoding); switch (dwarf_tag(&type)){
-			case DW_TAG_pointer_type : case DW_TAG_reference_type : case
-			DW_TAG_rvalue_reference_type : *out =
-				(struct gp_type){ .size = 8, .is_pointer = true };
-			return INTEGER;
-			case DW_TAG_base_type : case DW_TAG_enumeration_type :
-				if (encoding == DW_ATE_float ||
-				    encoding == DW_ATE_complex_float) return FLOATING;
-			if (!size || size > 8) return AGGREGATE;
-			*out = (struct gp_type){ size, encoding == DW_ATE_signed ||
-							       encoding == DW_ATE_signed_char };
-			return INTEGER;
-			default : return AGGREGATE;
-}
+	if (!type_of(die, &type))
+		return NOTHING;
+	if (dwarf_tag(&type) == DW_TAG_enumeration_type && type_of(&type, &underlying))
+		type = underlying;
+	size = number_of(&type, DW_AT_byte_size);
+	encoding = number_of(&type, DW_AT_encoding);
+	switch (dwarf_tag(&type)) {
+	case DW_TAG_pointer_type:
+	case DW_TAG_reference_type:
+	case DW_TAG_rvalue_reference_type:
+		*out = (struct gp_type){ .size = 8, .is_pointer = true };
+		return INTEGER;
+	case DW_TAG_base_type:
+	case DW_TAG_enumeration_type:
+		if (encoding == DW_ATE_float || encoding == DW_ATE_complex_float)
+			return FLOATING;
+		if (!size || size > 8)
+			return AGGREGATE;
+		*out = (struct gp_type){ size, encoding == DW_ATE_signed ||
+						       encoding == DW_ATE_signed_char };
+		return INTEGER;
+	default:
+		return AGGREGATE;
+	}
 }
 
 /* The entry that has the parameters as the source has them. */
@@ -75,7 +83,7 @@ static bool add_hidden_pointer(struct gp_object *object, Dwarf_Die *function,
 	struct gp_type unused;
 	Dwarf_Die type, unit;
 
-	if (object->isa != &gp_isa_x86_64 || classify(function, &unused) != AGGREGATE ||
+	if (gp_object_isa(object) != &gp_isa_x86_64 || classify(function, &unused) != AGGREGATE ||
 	    !type_of(function, &type))
 		return true;
 	if (number_of(&type, DW_AT_byte_size) <= 16)
@@ -94,7 +102,7 @@ static struct parameters parameters_of(struct gp_object *object, Dwarf_Die *conc
 	for (int end = dwarf_child(&function, &child); !end;
 	     end = dwarf_siblingof(&child, &child)) {
 		int tag = dwarf_tag(&child);
-		enum class class;
+		enum passing passing;
 
 		if (tag == DW_TAG_unspecified_parameters || tag == DW_TAG_GNU_formal_parameter_pack)
 			return out;
@@ -106,10 +114,10 @@ static struct parameters parameters_of(struct gp_object *object, Dwarf_Die *conc
 			continue;
 		if (out.count == GP_ARGUMENTS)
 			break;
-		class = classify(&child, &out.types[out.count]);
-		if (class == INTEGER)
+		passing = classify(&child, &out.types[out.count]);
+		if (passing == INTEGER)
 			out.dies[out.count++] = child;
-		else if (class != FLOATING)
+		else if (passing != FLOATING)
 			return out;
 	}
 	/* Assembly, and debug information without types, list no parameters at all. */
@@ -117,17 +125,15 @@ static struct parameters parameters_of(struct gp_object *object, Dwarf_Die *conc
 	return out;
 }
 
-static enum class classify_result(Dwarf_Die *concrete, bool is_go, struct gp_type *out) {
-	Dwarf_Die function = declared(*concrete),
-	child;
+static enum passing classify_result(Dwarf_Die *concrete, bool is_go, struct gp_type *out)
+{
+	Dwarf_Die function = declared(*concrete), child;
 
-		for (int end = dwarf_child(&function, &child); is_go && !end;
-		     end = dwarf_siblingof(
-			     &child,
-			     &child)) if (gp_die_flag(&child,
-						      DW_AT_variable_parameter)) return classify(&child,
-												 out);
-		return classify(&function, out);
+	for (int end = dwarf_child(&function, &child); is_go && !end;
+	     end = dwarf_siblingof(&child, &child))
+		if (gp_die_flag(&child, DW_AT_variable_parameter))
+			return classify(&child, out);
+	return classify(&function, out);
 }
 
 static bool signature_of(struct gp_object *object, const struct gp_copy *copy,
@@ -261,7 +267,7 @@ static struct gp_operand operand_of(struct gp_object *object, Dwarf_Die *functio
 		   (count == 1 || (count == 2 && operations[1].atom == DW_OP_stack_value))) {
 		operand.kind = read_operation(object, operations, count == 2, address, &operand);
 	}
-	if (operand.reg != GP_REGISTER_SITE && operand.reg >= object->isa->registers)
+	if (operand.reg != GP_REGISTER_SITE && operand.reg >= gp_object_isa(object)->registers)
 		operand.kind = GP_OPERAND_NONE;
 	return operand;
 }
@@ -301,10 +307,10 @@ void gp_correct_arguments(struct gp_object *object, const struct gp_function *fu
 	for (unsigned i = 0; i < parameters.count; i++)
 		changed |= parameters.dies[i].addr &&
 			   (described.arguments[i].kind == GP_OPERAND_CONSTANT ||
-			    (is_passed_in(object->isa, &described.arguments[i]) &&
+			    (is_passed_in(gp_object_isa(object), &described.arguments[i]) &&
 			     described.arguments[i].reg != site->arguments[i].reg));
 	for (unsigned i = 0; changed && i < GP_ARGUMENTS; i++)
-		site->arguments[i] = is_passed_in(object->isa, &described.arguments[i])
+		site->arguments[i] = is_passed_in(gp_object_isa(object), &described.arguments[i])
 					     ? described.arguments[i]
 					     : (struct gp_operand){ 0 };
 }

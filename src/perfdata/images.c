@@ -2,6 +2,8 @@
 #include "perfdata/image.h"
 
 #include "symbols/object.h"
+#include "symbols/objects.h"
+#include "symbols/symtab.h"
 
 #include <elf.h>
 #include <sys/stat.h>

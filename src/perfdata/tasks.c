@@ -2,6 +2,7 @@
 
 #include "perfdata/stream.h"
 #include "symbols/function.h"
+#include "symbols/symtab.h"
 
 #include <sys/mman.h>
 

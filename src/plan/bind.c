@@ -2,6 +2,7 @@
 #include "plan/binder.h"
 
 #include "plan/target.h"
+#include "symbols/symtab.h"
 
 /* One point, looked for in one object. */
 struct search {

@@ -6,7 +6,7 @@
 #include "locate/site.h"
 #include "pmu/event.h"
 #include "spec/spec.h"
-#include "symbols/object.h"
+#include "symbols/objects.h"
 
 #define GP_MAX_EVENTS 24 /* in one run, duration_time included */
 

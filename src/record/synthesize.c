@@ -5,6 +5,7 @@
 #include "linux/maps.h"
 #include "linux/proc.h"
 #include "linux/sysfs.h"
+#include "symbols/objects.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,5 +1,6 @@
-/* Finding an object's debug information: in the file, beside it, by build id, or on a server. */
-#include "symbols/private.h"
+#include "symbols/debug.h"
+
+#include "symbols/objects.h"
 
 #include <dlfcn.h>
 #include <elfutils/debuginfod.h>
@@ -15,28 +16,26 @@ enum {
 
 #define SYSTEM_DEBUG "/usr/lib/debug"
 
-struct gp_debug {
+struct debug {
 	int fd, shared_fd; /* the separate file, and the one that dwz moved common parts to */
 	char *path;
 	Elf *elf, *mini_elf;
 	GByteArray *mini;
 	Dwarf *dwarf, *shared_dwarf;
-	Dwarf_CFI *eh_frame;
 	bool sought, dwarf_tried, mini_tried, is_systems;
 };
 
-static struct gp_debug *debug_of(struct gp_object *object)
+static void init_debug(struct gp_object *object, void *state)
 {
-	if (!object->debug) {
-		object->debug = g_new0(struct gp_debug, 1);
-		object->debug->fd = object->debug->shared_fd = -1;
-	}
-	return object->debug;
+	struct debug *debug = state;
+
+	debug->fd = debug->shared_fd = -1;
 }
 
-void gp_debug_free(struct gp_debug *debug)
+static void clear_debug(void *state)
 {
-	dwarf_cfi_end(debug->eh_frame);
+	struct debug *debug = state;
+
 	dwarf_end(debug->dwarf);
 	dwarf_end(debug->shared_dwarf);
 	elf_end(debug->elf);
@@ -47,7 +46,13 @@ void gp_debug_free(struct gp_debug *debug)
 	if (debug->shared_fd >= 0)
 		close(debug->shared_fd);
 	g_free(debug->path);
-	g_free(debug);
+}
+
+static struct debug *debug_of(struct gp_object *object)
+{
+	static const struct gp_state_type type = { sizeof(struct debug), init_debug, clear_debug };
+
+	return gp_object_state(object, &type);
 }
 
 char *gp_build_id_path(GBytes *build_id, const char *root, const char *suffix)
@@ -118,12 +123,13 @@ static bool has_dwarf(Elf *elf)
 /* Takes `fd` over, and keeps it if it is of the same build: a stale file would mislead. */
 static bool accept(struct gp_object *object, int fd, const char *path, GElf_Word crc)
 {
-	struct gp_debug *debug = object->debug;
+	struct debug *debug = debug_of(object);
 	Elf *elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ, NULL);
 	GElf_Shdr header;
 
 	if (elf && (has_dwarf(elf) || gp_elf_section(elf, ".symtab", &header)) &&
-	    (object->build_id ? has_build_id(elf, object->build_id) : file_crc(fd) == crc)) {
+	    (gp_object_id(object) ? has_build_id(elf, gp_object_id(object))
+				  : file_crc(fd) == crc)) {
 		debug->fd = fd;
 		debug->elf = elf;
 		debug->path = g_strdup(path);
@@ -139,7 +145,8 @@ static bool accept(struct gp_object *object, int fd, const char *path, GElf_Word
 /* In the target's root, then in ours: a container's debug files are often kept outside it. */
 static bool try_path(struct gp_object *object, const char *path, GElf_Word crc)
 {
-	return (object->pid && accept(object, gp_open_as(object->pid, path), path, crc)) ||
+	return (gp_object_pid(object) &&
+		accept(object, gp_open_as(gp_object_pid(object), path), path, crc)) ||
 	       accept(object, gp_open_as(0, path), path, crc);
 }
 
@@ -149,14 +156,16 @@ static bool try_debuglink(struct gp_object *object)
 						 { "", ".debug" },
 						 { SYSTEM_DEBUG, "" } };
 	GElf_Word crc;
-	const char *name = object->real_path ? dwelf_elf_gnu_debuglink(object->elf, &crc) : NULL;
-	g_autofree char *directory = name ? g_path_get_dirname(object->real_path) : NULL;
+	const char *name = gp_object_real_path(object)
+				   ? dwelf_elf_gnu_debuglink(gp_object_elf(object), &crc)
+				   : NULL;
+	g_autofree char *directory = name ? g_path_get_dirname(gp_object_real_path(object)) : NULL;
 
 	for (size_t i = 0; name && !strchr(name, '/') && i < G_N_ELEMENTS(places); i++) {
 		g_autofree char *path =
 			g_build_filename(places[i][0], directory, places[i][1], name, NULL);
 
-		if (!g_str_equal(path, object->real_path) && try_path(object, path, crc))
+		if (!g_str_equal(path, gp_object_real_path(object)) && try_path(object, path, crc))
 			return true;
 	}
 	return false;
@@ -164,29 +173,30 @@ static bool try_debuglink(struct gp_object *object)
 
 Elf *gp_debug_elf(struct gp_object *object)
 {
-	struct gp_debug *debug = debug_of(object);
+	struct debug *debug = debug_of(object);
 	g_autofree char *path = NULL;
 
-	if (debug->sought || !object->elf || has_dwarf(object->elf))
+	if (debug->sought || !gp_object_elf(object) || has_dwarf(gp_object_elf(object)))
 		return debug->elf;
 	debug->sought = true;
-	if (object->build_id)
-		path = gp_build_id_path(object->build_id, SYSTEM_DEBUG, ".debug");
+	if (gp_object_id(object))
+		path = gp_build_id_path(gp_object_id(object), SYSTEM_DEBUG, ".debug");
 	if (!(path && try_path(object, path, 0)) && !try_debuglink(object))
-		accept(object, gp_debuginfod_open(object->build_id, "debuginfo"), NULL, 0);
+		accept(object, gp_debuginfod_open(gp_object_id(object), "debuginfo"), NULL, 0);
 	return debug->elf;
 }
 
 int gp_debug_fd(struct gp_object *object)
 {
 	if (gp_debug_elf(object))
-		return has_dwarf(object->debug->elf) ? object->debug->fd : -1;
-	return has_dwarf(object->elf) ? object->fd : -1;
+		return has_dwarf(debug_of(object)->elf) ? debug_of(object)->fd : -1;
+	return has_dwarf(gp_object_elf(object)) ? gp_object_fd(object) : -1;
 }
 
 bool gp_is_system_library(struct gp_object *object)
 {
-	return !object->is_program && gp_debug_elf(object) && object->debug->is_systems;
+	return !gp_object_is_program(object) && gp_debug_elf(object) &&
+	       debug_of(object)->is_systems;
 }
 
 static GByteArray *unxz(const Elf_Data *data)
@@ -209,21 +219,21 @@ static GByteArray *unxz(const Elf_Data *data)
 
 Elf *gp_debug_mini_elf(struct gp_object *object)
 {
-	struct gp_debug *debug = debug_of(object);
+	struct debug *debug = debug_of(object);
 	GElf_Shdr header;
 	Elf_Data *data;
 
 	if (debug->mini_tried)
 		return debug->mini_elf;
 	debug->mini_tried = true;
-	data = elf_getdata(gp_elf_section(object->elf, ".gnu_debugdata", &header), NULL);
+	data = elf_getdata(gp_elf_section(gp_object_elf(object), ".gnu_debugdata", &header), NULL);
 	debug->mini = data ? unxz(data) : NULL;
 	if (debug->mini)
 		debug->mini_elf = elf_memory((char *)debug->mini->data, debug->mini->len);
 	return debug->mini_elf;
 }
 
-static bool accept_shared(struct gp_debug *debug, int fd, GBytes *id)
+static bool accept_shared(struct debug *debug, int fd, GBytes *id)
 {
 	Dwarf *dwarf = fd < 0 ? NULL : dwarf_begin(fd, DWARF_C_READ);
 
@@ -241,7 +251,7 @@ static bool accept_shared(struct gp_debug *debug, int fd, GBytes *id)
 /* Left to itself, libdw would open whatever path the file names, in our root. */
 static bool open_shared(struct gp_object *object)
 {
-	struct gp_debug *debug = object->debug;
+	struct debug *debug = debug_of(object);
 	const char *name;
 	const void *bytes;
 	ssize_t size = dwelf_dwarf_gnu_debugaltlink(debug->dwarf, &name, &bytes);
@@ -253,10 +263,10 @@ static bool open_shared(struct gp_object *object)
 	if (size <= 0)
 		return true;
 	id = g_bytes_new(bytes, size);
-	directory = g_path_get_dirname(debug->path ? debug->path : object->path);
+	directory = g_path_get_dirname(debug->path ? debug->path : gp_object_path(object));
 	named = g_canonicalize_filename(name, g_path_is_absolute(directory) ? directory : NULL);
 	by_id = gp_build_id_path(id, SYSTEM_DEBUG, ".debug");
-	if (!accept_shared(debug, gp_open_as(object->pid, named), id) &&
+	if (!accept_shared(debug, gp_open_as(gp_object_pid(object), named), id) &&
 	    !accept_shared(debug, gp_open_as(0, named), id) &&
 	    !accept_shared(debug, gp_open_as(0, by_id), id) &&
 	    !accept_shared(debug, gp_debuginfod_open(id, "debuginfo"), id))
@@ -283,38 +293,15 @@ static bool strings_end(Dwarf *dwarf)
 
 Dwarf *gp_object_dwarf(struct gp_object *object)
 {
-	struct gp_debug *debug = debug_of(object);
+	struct debug *debug = debug_of(object);
 
 	if (debug->dwarf_tried)
 		return debug->dwarf;
 	debug->dwarf_tried = true;
 	if (gp_debug_fd(object) >= 0)
-		debug->dwarf =
-			dwarf_begin_elf(debug->elf ? debug->elf : object->elf, DWARF_C_READ, NULL);
+		debug->dwarf = dwarf_begin_elf(debug->elf ? debug->elf : gp_object_elf(object),
+					       DWARF_C_READ, NULL);
 	if (debug->dwarf && !(strings_end(debug->dwarf) && open_shared(object)))
 		g_clear_pointer(&debug->dwarf, dwarf_end);
 	return debug->dwarf;
-}
-
-static bool has_debug_frame(Elf *elf)
-{
-	GElf_Shdr header;
-
-	return gp_elf_section(elf, ".debug_frame", &header) ||
-	       gp_elf_section(elf, ".zdebug_frame", &header);
-}
-
-Dwarf_Frame *gp_object_frame_at(struct gp_object *object, uint64_t address)
-{
-	struct gp_debug *debug = debug_of(object);
-	Dwarf_Frame *frame = NULL;
-
-	if (!debug->eh_frame && object->elf)
-		debug->eh_frame = dwarf_getcfi_elf(object->elf);
-	if (!dwarf_cfi_addrframe(debug->eh_frame, address, &frame))
-		return frame;
-	if ((has_debug_frame(object->elf) || has_debug_frame(gp_debug_elf(object))) &&
-	    !dwarf_cfi_addrframe(dwarf_getcfi(gp_object_dwarf(object)), address, &frame))
-		return frame;
-	return NULL;
 }

@@ -1,5 +1,6 @@
-/* Small questions about one DWARF entry. */
 #include "symbols/dies.h"
+
+#include "symbols/names.h"
 
 #include <dwarf.h>
 

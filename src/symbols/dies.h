@@ -1,7 +1,7 @@
-/* Finding the way in DWARF, for the files of this folder. */
+/* Finding the way among DWARF entries: units, functions, inlined copies and their addresses. */
 #pragma once
 
-#include "symbols/private.h"
+#include "symbols/debug.h"
 #include "symbols/source.h"
 
 #define GP_DEEPEST_SCOPE 256

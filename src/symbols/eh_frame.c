@@ -1,6 +1,7 @@
-/* What the unwinding tables tell of code: function bounds, landing pads and frames. */
+#include "symbols/eh_frame.h"
+
 #include "base/cursor.h"
-#include "symbols/private.h"
+#include "symbols/debug.h"
 
 #include <dwarf.h>
 
@@ -85,13 +86,14 @@ static void add_fde(struct reader *reader, const struct encodings *encodings, GA
 void gp_add_fdes(struct gp_object *object, GArray *functions)
 {
 	GElf_Shdr header;
-	Elf_Data *data = elf_rawdata(gp_elf_section(object->elf, ".eh_frame", &header), NULL);
-	const unsigned char *ident = object->header.e_ident;
+	Elf_Data *data =
+		elf_rawdata(gp_elf_section(gp_object_elf(object), ".eh_frame", &header), NULL);
+	const unsigned char *ident = gp_object_header(object)->e_ident;
 	Dwarf_Off offset = 0, next, known_cie = (Dwarf_Off)-1;
 	struct encodings encodings = { 0 };
 	Dwarf_CFI_Entry entry, cie;
 
-	if (!data || !data->d_buf || !object->isa)
+	if (!data || !data->d_buf || !gp_object_isa(object))
 		return;
 	for (; !dwarf_next_cfi(ident, data, true, offset, &next, &entry); offset = next) {
 		struct reader reader = { .start = data->d_buf, .address = header.sh_addr };
@@ -156,6 +158,39 @@ bool gp_add_landing_pads(struct gp_object *object, const struct gp_function *fun
 			gp_addresses_add(pads, (base ? base : function->address) + pad);
 	}
 	return !cursor->overrun;
+}
+
+static void open_cfi(struct gp_object *object, void *state)
+{
+	*(Dwarf_CFI **)state =
+		gp_object_elf(object) ? dwarf_getcfi_elf(gp_object_elf(object)) : NULL;
+}
+
+static void close_cfi(void *state)
+{
+	dwarf_cfi_end(*(Dwarf_CFI **)state);
+}
+
+static bool has_debug_frame(Elf *elf)
+{
+	GElf_Shdr header;
+
+	return gp_elf_section(elf, ".debug_frame", &header) ||
+	       gp_elf_section(elf, ".zdebug_frame", &header);
+}
+
+Dwarf_Frame *gp_object_frame_at(struct gp_object *object, uint64_t address)
+{
+	static const struct gp_state_type type = { sizeof(Dwarf_CFI *), open_cfi, close_cfi };
+	Dwarf_CFI **cfi = gp_object_state(object, &type);
+	Dwarf_Frame *frame = NULL;
+
+	if (!dwarf_cfi_addrframe(*cfi, address, &frame))
+		return frame;
+	if ((has_debug_frame(gp_object_elf(object)) || has_debug_frame(gp_debug_elf(object))) &&
+	    !dwarf_cfi_addrframe(dwarf_getcfi(gp_object_dwarf(object)), address, &frame))
+		return frame;
+	return NULL;
 }
 
 bool gp_object_cfa(struct gp_object *object, uint64_t address, uint8_t *reg, int64_t *offset)

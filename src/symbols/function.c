@@ -1,5 +1,9 @@
-/* One list of functions, merged from the symbols, the PLT and the unwinding tables. */
-#include "symbols/private.h"
+#include "symbols/function.h"
+
+#include "symbols/eh_frame.h"
+#include "symbols/names.h"
+#include "symbols/relocations.h"
+#include "symbols/symtab.h"
 
 #include <string.h>
 
@@ -46,13 +50,6 @@ static void add_symbols(const GArray *symbols, bool is_go, GArray *functions)
 	}
 }
 
-static int by_address(const void *a, const void *b)
-{
-	const struct gp_function *first = a, *second = b;
-
-	return GP_COMPARE(first->address, second->address);
-}
-
 /* At one address the first in `all` wins, and takes from the others what it lacks. */
 static void merge(const GArray *all, GArray *functions)
 {
@@ -76,7 +73,7 @@ static uint64_t end_of_section(struct gp_object *object, uint64_t address)
 	Elf_Scn *section = NULL;
 	GElf_Shdr header;
 
-	while ((section = elf_nextscn(object->elf, section)))
+	while ((section = elf_nextscn(gp_object_elf(object), section)))
 		if (gelf_getshdr(section, &header) && header.sh_flags & SHF_EXECINSTR &&
 		    address - header.sh_addr < header.sh_size)
 			return header.sh_addr + header.sh_size;
@@ -107,22 +104,29 @@ static void clear_function(void *function)
 	g_free(((struct gp_function *)function)->name);
 }
 
+static void list_functions(struct gp_object *object, void *state)
+{
+	g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(struct gp_function));
+	GArray *functions = *(GArray **)state =
+		g_array_new(FALSE, FALSE, sizeof(struct gp_function));
+
+	add_symbols(gp_object_symbols(object), gp_object_is_go(object), all);
+	gp_add_stubs(object, all);
+	gp_add_fdes(object, all);
+	gp_sort_by_address(all);
+	g_array_set_clear_func(functions, clear_function);
+	merge(all, functions);
+	settle_sizes(object, functions);
+}
+
 struct gp_function *gp_object_functions(struct gp_object *object, size_t *count)
 {
-	if (!object->functions) {
-		g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(struct gp_function));
+	static const struct gp_state_type type = { sizeof(GArray *), list_functions,
+						   gp_array_clear };
+	const GArray *functions = *(GArray **)gp_object_state(object, &type);
 
-		add_symbols(gp_object_symbols(object), object->is_go, all);
-		gp_add_stubs(object, all);
-		gp_add_fdes(object, all);
-		g_array_sort(all, by_address); /* which is stable */
-		object->functions = g_array_new(FALSE, FALSE, sizeof(struct gp_function));
-		g_array_set_clear_func(object->functions, clear_function);
-		merge(all, object->functions);
-		settle_sizes(object, object->functions);
-	}
-	*count = object->functions->len;
-	return (struct gp_function *)object->functions->data;
+	*count = functions->len;
+	return (struct gp_function *)functions->data;
 }
 
 struct gp_function *gp_function_at(struct gp_object *object, uint64_t address)

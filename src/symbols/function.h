@@ -1,6 +1,7 @@
-/* An object's functions and variables, by address. All that is returned is the object's. */
+/* An object's functions, by address. All that is returned is the object's. */
 #pragma once
 
+#include "base/array.h"
 #include "symbols/object.h"
 
 struct gp_function {
@@ -19,6 +20,10 @@ struct gp_function *gp_object_functions(struct gp_object *object, size_t *count)
 struct gp_function *gp_function_at(struct gp_object *object, uint64_t address);
 /* Its symbol demangled, without parameters, with any clone suffix; NULL if it has none. */
 const char *gp_function_name(struct gp_function *function);
+/* That name for the function around an address; or NULL. `start` may be NULL. */
+const char *gp_object_function_at(struct gp_object *object, uint64_t address, uint64_t *start);
 
-/* The variable around a virtual address, demangled; or NULL. `start` may be NULL. */
-const char *gp_object_variable_at(struct gp_object *object, uint64_t address, uint64_t *start);
+static inline bool gp_function_holds(const struct gp_function *function, uint64_t address)
+{
+	return address - function->address < function->size;
+}

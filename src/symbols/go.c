@@ -1,12 +1,14 @@
-/* Go: the runtime's table of functions, which survives stripping, and the stack check. */
+#include "symbols/go.h"
+
 #include "base/cursor.h"
-#include "symbols/private.h"
+#include "symbols/names.h"
+#include "symbols/relocations.h"
+#include "symbols/symtab.h"
 
 enum {
 	MAGIC_1_16 = 0xa,
 	MAGIC_1_18 = 0,
-	MAGIC_1_20 = 1,
-	LONGEST_STACK_CHECK = 12
+	MAGIC_1_20 = 1
 };
 
 static struct gp_cursor from(struct gp_cursor whole, uint64_t offset)
@@ -51,9 +53,9 @@ bool gp_add_go_symbols(struct gp_object *object, GArray *symbols)
 	const uint8_t *bytes;
 	uint32_t version;
 
-	if (!object->isa || !gp_elf_section(object->elf, ".text", &code) ||
-	    !(gp_elf_section(object->elf, ".gopclntab", &section) ||
-	      gp_elf_section(object->elf, ".data.rel.ro.gopclntab", &section)))
+	if (!gp_object_isa(object) || !gp_elf_section(gp_object_elf(object), ".text", &code) ||
+	    !(gp_elf_section(gp_object_elf(object), ".gopclntab", &section) ||
+	      gp_elf_section(gp_object_elf(object), ".data.rel.ro.gopclntab", &section)))
 		return false;
 	bytes = gp_object_bytes(object, section.sh_addr, section.sh_size);
 	whole = header = gp_cursor(bytes, bytes ? section.sh_size : 0, false);
@@ -78,39 +80,7 @@ bool gp_add_go_symbols(struct gp_object *object, GArray *symbols)
 bool gp_is_go_function(struct gp_object *object, const struct gp_function *function)
 {
 	/* C that cgo linked in has no package before its name. */
-	return object->is_go && (!function->symbol || (strchr(function->symbol, '.') &&
-						       !gp_symbol_is_clone(function->symbol)));
-}
-
-/* Whether the code at `start` makes one call and starts again. A panic before it makes two. */
-static bool restarts(const struct gp_body *body, const struct gp_instruction *start)
-{
-	unsigned calls = 0;
-
-	for (const struct gp_instruction *at = start; at && at < body->instructions + body->count;
-	     at++) {
-		if (at->flow != GP_FLOW_NEXT && at->flow != GP_FLOW_CALL)
-			return calls == 1 && at->flow == GP_FLOW_JUMP &&
-			       at->target == body->function->address;
-		calls += at->flow == GP_FLOW_CALL;
-	}
-	return false;
-}
-
-size_t gp_go_entry(const struct gp_isa *isa, const struct gp_body *body)
-{
-	size_t entry = 0;
-
-	for (size_t i = 0; i + 1 < body->count && i < LONGEST_STACK_CHECK; i++) {
-		const struct gp_instruction *at = &body->instructions[i];
-
-		if (at->writes & 1U << isa->stack_pointer)
-			break;
-		if (at->flow == GP_FLOW_NEXT)
-			continue;
-		if (at->flow != GP_FLOW_BRANCH || !restarts(body, gp_body_find(body, at->target)))
-			break;
-		entry = i + 1;
-	}
-	return entry;
+	return gp_object_is_go(object) &&
+	       (!function->symbol ||
+		(strchr(function->symbol, '.') && !gp_symbol_is_clone(function->symbol)));
 }

@@ -1,7 +1,11 @@
-/* The kernel as an object: its names from kallsyms, its code from /proc/kcore or a vmlinux. */
+#include "symbols/kernel.h"
+
+#include "arch/instruction.h"
+#include "base/array.h"
 #include "base/cursor.h"
 #include "linux/kallsyms.h"
-#include "symbols/private.h"
+#include "symbols/objects.h"
+#include "symbols/symtab.h"
 
 #include <errno.h>
 #include <sys/utsname.h>
@@ -12,7 +16,7 @@ enum {
 	LARGEST_READ = 1 << 20
 };
 
-struct gp_kernel {
+struct kernel {
 	char *text; /* of kallsyms, which the names point into */
 	bool is_running, code_sought;
 	int core_fd;
@@ -22,19 +26,32 @@ struct gp_kernel {
 	GHashTable *read; /* "address size" -> bytes of the core */
 };
 
-void gp_kernel_free(struct gp_kernel *kernel)
+static void clear_kernel(void *state)
 {
+	struct kernel *kernel = state;
+
 	g_clear_pointer(&kernel->vmlinux, gp_object_free);
 	elf_end(kernel->core);
-	if (kernel->core_fd >= 0)
+	if (kernel->code_sought && kernel->core_fd >= 0)
 		close(kernel->core_fd);
-	g_hash_table_unref(kernel->read);
+	g_clear_pointer(&kernel->read, g_hash_table_unref);
 	g_free(kernel->text);
-	g_free(kernel);
+}
+
+static struct kernel *kernel_of(struct gp_object *object)
+{
+	static const struct gp_state_type type = { sizeof(struct kernel), NULL, clear_kernel };
+
+	return gp_object_state(object, &type);
+}
+
+bool gp_object_is_kernel(struct gp_object *object)
+{
+	return kernel_of(object)->read;
 }
 
 /* A symbol's version holds its module. */
-static void add_line(struct gp_object *object, char *line)
+static void add_line(char *line, GArray *functions, GArray *variables)
 {
 	struct gp_kallsym found;
 
@@ -53,9 +70,9 @@ static void add_line(struct gp_object *object, char *line)
 	if (type == 'w')
 		symbol.binding = STB_WEAK;
 	if (type == 't' || type == 'w')
-		g_array_append_val(object->symbols, symbol);
+		g_array_append_val(functions, symbol);
 	else if (type != 'a')
-		g_array_append_val(object->variables, symbol);
+		g_array_append_val(variables, symbol);
 }
 
 /* kallsyms has no sizes: a symbol reaches to the next, or at the end of a module to its page's. */
@@ -63,7 +80,7 @@ static void guess_sizes(GArray *symbols)
 {
 	const struct gp_symbol *next = NULL;
 
-	gp_symbols_sort(symbols);
+	gp_sort_by_address(symbols);
 	for (size_t i = symbols->len; i--;) {
 		struct gp_symbol *symbol = &g_array_index(symbols, struct gp_symbol, i);
 
@@ -96,48 +113,12 @@ static GBytes *running_build_id(void)
 	return NULL;
 }
 
-struct gp_error *gp_kernel_new(const char *kallsyms, struct gp_object **out)
-{
-	const char *path = kallsyms ? kallsyms : GP_KALLSYMS_PATH;
-	char *text = gp_read_file(gp_open_as(0, path), LARGEST_KALLSYMS, NULL);
-	struct gp_object *object;
-
-	if (!text)
-		return gp_error_errno(errno, NULL, "cannot read %s", path);
-	object = gp_object_new_empty("[kernel.kallsyms]");
-	object->kernel = g_new0(struct gp_kernel, 1);
-	*object->kernel = (struct gp_kernel){
-		.text = text,
-		.is_running = !kallsyms,
-		.core_fd = -1,
-		.read = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
-	};
-	object->symbols = g_array_new(FALSE, FALSE, sizeof(struct gp_symbol));
-	object->variables = g_array_new(FALSE, FALSE, sizeof(struct gp_symbol));
-	object->has_symtab = true;
-	while (text)
-		add_line(object, strsep(&text, "\n"));
-	if (!object->symbols->len) {
-		gp_object_free(object);
-		return gp_error_new(GP_ERROR_PERMISSION,
-				    "run as root, or lower kernel.kptr_restrict",
-				    "%s shows no addresses", path);
-	}
-	guess_sizes(object->symbols);
-	guess_sizes(object->variables);
-	if (!kallsyms) {
-		object->isa = GP_NATIVE_ISA;
-		object->build_id = running_build_id();
-	}
-	*out = object;
-	return NULL;
-}
-
 const char *gp_kernel_module_at(struct gp_object *kernel, uint64_t address)
 {
-	size_t after = gp_symbols_from(kernel->symbols, address + 1);
+	const GArray *symbols = gp_object_symbols(kernel);
+	size_t after = gp_symbols_from(symbols, address + 1);
 
-	return after ? g_array_index(kernel->symbols, struct gp_symbol, after - 1).version : NULL;
+	return after ? g_array_index(symbols, struct gp_symbol, after - 1).version : NULL;
 }
 
 static uint64_t start_of_text(struct gp_object *object)
@@ -151,12 +132,12 @@ static uint64_t start_of_text(struct gp_object *object)
 static bool try_vmlinux(struct gp_object *object, int fd, const char *path)
 {
 	struct gp_object *vmlinux = NULL;
-	g_autoptr(gp_error) error = fd < 0 ? NULL : gp_object_new(fd, path, &vmlinux);
+	g_autoptr(gp_error) error = fd < 0 ? NULL : gp_object_new(fd, 0, path, NULL, &vmlinux);
 
-	if (vmlinux && vmlinux->build_id && g_bytes_equal(vmlinux->build_id, object->build_id) &&
-	    start_of_text(vmlinux)) {
-		object->kernel->vmlinux = vmlinux;
-		object->kernel->slide = start_of_text(object) - start_of_text(vmlinux);
+	if (vmlinux && gp_object_id(vmlinux) &&
+	    g_bytes_equal(gp_object_id(vmlinux), gp_object_id(object)) && start_of_text(vmlinux)) {
+		kernel_of(object)->vmlinux = vmlinux;
+		kernel_of(object)->slide = start_of_text(object) - start_of_text(vmlinux);
 		return true;
 	}
 	g_clear_pointer(&vmlinux, gp_object_free);
@@ -171,7 +152,7 @@ static void seek_code(struct gp_object *object)
 		{ "/boot/vmlinux-", "" },
 		{ "/lib/modules/", "/build/vmlinux" },
 	};
-	struct gp_kernel *kernel = object->kernel;
+	struct kernel *kernel = kernel_of(object);
 	struct utsname system;
 
 	if (kernel->code_sought || !kernel->is_running)
@@ -182,7 +163,7 @@ static void seek_code(struct gp_object *object)
 	if (kernel->core_fd >= 0)
 		kernel->core = elf_begin(kernel->core_fd, ELF_C_READ, NULL);
 	uname(&system);
-	for (size_t i = 0; object->build_id && i < G_N_ELEMENTS(places); i++) {
+	for (size_t i = 0; gp_object_id(object) && i < G_N_ELEMENTS(places); i++) {
 		g_autofree char *path =
 			g_strconcat(places[i][0], system.release, places[i][1], NULL);
 
@@ -194,11 +175,11 @@ static void seek_code(struct gp_object *object)
 struct gp_object *gp_kernel_vmlinux(struct gp_object *object, uint64_t *slide)
 {
 	seek_code(object);
-	*slide = object->kernel->slide;
-	return object->kernel->vmlinux;
+	*slide = kernel_of(object)->slide;
+	return kernel_of(object)->vmlinux;
 }
 
-static const uint8_t *read_core(struct gp_kernel *kernel, uint64_t address, uint64_t size)
+static const uint8_t *read_core(struct kernel *kernel, uint64_t address, uint64_t size)
 {
 	g_autofree char *key = g_strdup_printf("%jx %jx", (uintmax_t)address, (uintmax_t)size);
 	uint8_t *bytes = g_hash_table_lookup(kernel->read, key);
@@ -219,9 +200,9 @@ static const uint8_t *read_core(struct gp_kernel *kernel, uint64_t address, uint
 }
 
 /* The core comes first: the kernel patches its own code as it boots. */
-const uint8_t *gp_kernel_bytes(struct gp_object *object, uint64_t address, uint64_t size)
+static const uint8_t *kernel_bytes(struct gp_object *object, uint64_t address, uint64_t size)
 {
-	struct gp_kernel *kernel = object->kernel;
+	struct kernel *kernel = kernel_of(object);
 	const uint8_t *bytes;
 
 	seek_code(object);
@@ -229,4 +210,36 @@ const uint8_t *gp_kernel_bytes(struct gp_object *object, uint64_t address, uint6
 	if (!bytes && kernel->vmlinux)
 		bytes = gp_object_bytes(kernel->vmlinux, address - kernel->slide, size);
 	return bytes;
+}
+
+struct gp_error *gp_kernel_new(const char *kallsyms, struct gp_object **out)
+{
+	const char *path = kallsyms ? kallsyms : GP_KALLSYMS_PATH;
+	g_autofree char *text = gp_read_file(gp_open_as(0, path), LARGEST_KALLSYMS, NULL);
+	g_autoptr(GArray) functions = g_array_new(FALSE, FALSE, sizeof(struct gp_symbol));
+	g_autoptr(GArray) variables = g_array_new(FALSE, FALSE, sizeof(struct gp_symbol));
+	struct gp_fileless source = { .bytes = kernel_bytes };
+
+	if (!text)
+		return gp_error_errno(errno, NULL, "cannot read %s", path);
+	for (char *rest = text; rest;)
+		add_line(strsep(&rest, "\n"), functions, variables);
+	if (!functions->len)
+		return gp_error_new(GP_ERROR_PERMISSION,
+				    "run as root, or lower kernel.kptr_restrict",
+				    "%s shows no addresses", path);
+	guess_sizes(functions);
+	guess_sizes(variables);
+	if (!kallsyms) {
+		source.isa = GP_NATIVE_ISA;
+		source.build_id = running_build_id();
+	}
+	*out = gp_object_new_fileless("[kernel.kallsyms]", &source);
+	gp_object_set_symbols(*out, g_steal_pointer(&functions), g_steal_pointer(&variables));
+	*kernel_of(*out) = (struct kernel){
+		.text = g_steal_pointer(&text),
+		.is_running = !kallsyms,
+		.read = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+	};
+	return NULL;
 }

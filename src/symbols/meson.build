@@ -1,5 +1,6 @@
 lib_sources += files(
   'debug.c',
+  'decode.c',
   'dies.c',
   'eh_frame.c',
   'function.c',
@@ -10,6 +11,7 @@ lib_sources += files(
   'object.c',
   'objects.c',
   'relocations.c',
+  'signals.c',
   'source.c',
   'symtab.c',
 )

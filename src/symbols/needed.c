@@ -1,5 +1,6 @@
 /* The libraries that a program would load, found as ld.so finds them but with nothing run. */
-#include "symbols/private.h"
+#include "arch/instruction.h"
+#include "symbols/objects.h"
 
 #include <string.h>
 
@@ -33,13 +34,13 @@ static struct gp_object *try_path(struct search *search, const char *path)
 	if (error)
 		return NULL;
 	if (!search->program)
-		return object->isa == GP_NATIVE_ISA ? object : NULL;
-	return object->header.e_machine == search->program->header.e_machine ? object : NULL;
+		return gp_object_isa(object) == GP_NATIVE_ISA ? object : NULL;
+	return gp_object_machine(object) == gp_object_machine(search->program) ? object : NULL;
 }
 
 static const char *multiarch(const struct search *search)
 {
-	const struct gp_isa *isa = search->program ? search->program->isa : GP_NATIVE_ISA;
+	const struct gp_isa *isa = search->program ? gp_object_isa(search->program) : GP_NATIVE_ISA;
 
 	return isa == &gp_isa_arm64 ? "lib/aarch64-linux-gnu" : "lib/x86_64-linux-gnu";
 }
@@ -48,9 +49,10 @@ static char *expand(const struct search *search, const char *path, const struct 
 {
 	/* The kernel resolves the program's links; ld.so keeps the name that it found a library by.
 	 */
-	g_autofree char *origin = g_path_get_dirname(!owner			? "."
-						     : owner == search->program ? owner->real_path
-										: owner->path);
+	g_autofree char *origin =
+		g_path_get_dirname(!owner		      ? "."
+				   : owner == search->program ? gp_object_real_path(owner)
+							      : gp_object_path(owner));
 	GString *text = g_string_new(path);
 
 	g_string_replace(text, "${ORIGIN}", origin, 0);
@@ -128,7 +130,7 @@ static struct gp_object *try_system(struct search *search, const char *name)
 
 static struct gp_object *resolve(struct search *search, struct gp_object *owner, const char *name)
 {
-	const char *runpath = owner->runpath;
+	const char *runpath = gp_object_dynamic(owner)->runpath;
 	struct gp_object *object = NULL;
 
 	if (strchr(name, '/')) {
@@ -138,8 +140,9 @@ static struct gp_object *resolve(struct search *search, struct gp_object *owner,
 	}
 	for (struct gp_object *above = runpath ? NULL : owner; above && !object;
 	     above = g_hash_table_lookup(search->loaded_by, above))
-		if (!above->runpath)
-			object = try_directories(search, above->rpath, above, name);
+		if (!gp_object_dynamic(above)->runpath)
+			object = try_directories(search, gp_object_dynamic(above)->rpath, above,
+						 name);
 	if (!object)
 		object =
 			try_directories(search, g_getenv("LD_LIBRARY_PATH"), search->program, name);
@@ -160,8 +163,8 @@ static void load(struct search *search, struct gp_object *owner, const char *nam
 		return;
 	g_ptr_array_add(search->found, object);
 	g_hash_table_insert(search->loaded_by, object, owner);
-	if (object->soname)
-		g_hash_table_add(search->asked, g_strdup(object->soname));
+	if (gp_object_dynamic(object)->soname)
+		g_hash_table_add(search->asked, g_strdup(gp_object_dynamic(object)->soname));
 }
 
 static void preload(struct search *search, const char *list)
@@ -181,19 +184,19 @@ void gp_objects_needed(struct gp_objects *objects, pid_t pid, struct gp_object *
 	struct search search = { objects, pid, program, found, loaded_by, asked };
 
 	g_ptr_array_add(found, program);
-	if (program->interpreter) {
+	if (gp_object_interpreter(program)) {
 		g_autofree char *listed =
 			gp_read_file(gp_open_as(pid, "/etc/ld.so.preload"), LARGEST_FILE, NULL);
 
-		load(&search, program, program->interpreter);
+		load(&search, program, gp_object_interpreter(program));
 		preload(&search, g_getenv("LD_PRELOAD"));
 		preload(&search, listed);
 	}
 	for (unsigned i = 0; i < found->len; i++) {
 		struct gp_object *owner = found->pdata[i];
 
-		for (unsigned j = 0; j < owner->needed->len; j++)
-			load(&search, owner, owner->needed->pdata[j]);
+		for (unsigned j = 0; j < gp_object_dynamic(owner)->needed->len; j++)
+			load(&search, owner, gp_object_dynamic(owner)->needed->pdata[j]);
 		if (i && !g_ptr_array_find(loaded, owner, NULL))
 			g_ptr_array_add(loaded, owner);
 	}

@@ -1,16 +1,67 @@
-/* One ELF file: its headers, segments and bytes. */
-#include "symbols/private.h"
+#include "symbols/object.h"
+
+#include "arch/instruction.h"
+#include "base/array.h"
 
 #include <elfutils/libdwelf.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
 	PIECE = 1 << 16,
 	LONGEST_STRING = 1 << 16
 };
+
+struct state {
+	const struct gp_state_type *type;
+	void *data;
+};
+
+struct gp_object {
+	char *path, *real_path;
+	GPtrArray *names; /* every path that it was opened by */
+	pid_t pid;
+	int fd;
+	struct stat status;
+	Elf *elf;
+	GElf_Ehdr header;
+	const struct gp_isa *isa;
+	GArray *segments;
+	GBytes *build_id;
+	struct gp_dynamic dynamic;
+	const char *interpreter;
+	bool is_program, is_go;
+
+	/* The file's bytes, read piece by piece: a mapping would kill us if the file shrank. */
+	uint8_t *image;
+	uint8_t *pieces_read;
+	const uint8_t *(*fileless_bytes)(struct gp_object *object, uint64_t address, uint64_t size);
+
+	GStringChunk *strings;
+	GArray *states; /* struct state */
+};
+
+void *gp_object_state(struct gp_object *object, const struct gp_state_type *type)
+{
+	struct state added = { type };
+
+	GP_EACH(const struct state, state, object->states)
+		if (state->type == type)
+			return state->data;
+	added.data = g_malloc0(type->size);
+	g_array_append_val(object->states, added);
+	if (type->init)
+		type->init(object, added.data);
+	return added.data;
+}
+
+const char *gp_object_intern(struct gp_object *object, const char *text)
+{
+	return g_string_chunk_insert_const(object->strings, text);
+}
 
 /* Where `size` bytes at a file offset are in memory; NULL if the file does not have them. */
 static const uint8_t *file_bytes(struct gp_object *object, uint64_t offset, uint64_t size)
@@ -55,8 +106,8 @@ const uint8_t *gp_object_bytes(struct gp_object *object, uint64_t address, uint6
 {
 	const struct gp_segment *segment = gp_object_segment_at(object, address);
 
-	if (object->kernel)
-		return gp_kernel_bytes(object, address, size);
+	if (object->fileless_bytes)
+		return object->fileless_bytes(object, address, size);
 	if (!segment || size > segment->size - (address - segment->address))
 		return NULL;
 	return file_bytes(object, segment->offset + (address - segment->address), size);
@@ -115,16 +166,17 @@ static void read_dynamic_entry(struct gp_object *object, const GElf_Dyn *entry, 
 	switch (entry->d_tag) {
 	case DT_NEEDED:
 		if (gp_object_string(object, string))
-			g_ptr_array_add(object->needed, (void *)gp_object_string(object, string));
+			g_ptr_array_add(object->dynamic.needed,
+					(void *)gp_object_string(object, string));
 		break;
 	case DT_SONAME:
-		object->soname = gp_object_string(object, string);
+		object->dynamic.soname = gp_object_string(object, string);
 		break;
 	case DT_RPATH:
-		object->rpath = gp_object_string(object, string);
+		object->dynamic.rpath = gp_object_string(object, string);
 		break;
 	case DT_RUNPATH:
-		object->runpath = gp_object_string(object, string);
+		object->dynamic.runpath = gp_object_string(object, string);
 		break;
 	case DT_FLAGS_1:
 		object->is_program |= (entry->d_un.d_val & DF_1_PIE) != 0;
@@ -166,7 +218,7 @@ static void read_program_headers(struct gp_object *object)
 			read_dynamic(object, &header);
 	}
 	object->is_program |=
-		gp_object_is_fixed(object) || (object->interpreter && !object->soname);
+		gp_object_is_fixed(object) || (object->interpreter && !object->dynamic.soname);
 }
 
 static struct gp_error *read_headers(struct gp_object *object)
@@ -202,26 +254,42 @@ static struct gp_error *read_headers(struct gp_object *object)
 	return NULL;
 }
 
-struct gp_object *gp_object_new_empty(const char *path)
+static struct gp_object *new_empty(const char *path)
 {
 	struct gp_object *object = g_new0(struct gp_object, 1);
 
 	object->fd = -1;
 	object->path = g_strdup(path);
 	object->names = g_ptr_array_new_with_free_func(g_free);
-	object->needed = g_ptr_array_new();
+	object->dynamic.needed = g_ptr_array_new();
 	object->segments = g_array_new(FALSE, FALSE, sizeof(struct gp_segment));
 	object->strings = g_string_chunk_new(4096);
-	g_ptr_array_add(object->names, g_strdup(path));
+	object->states = g_array_new(FALSE, FALSE, sizeof(struct state));
+	gp_object_add_name(object, path);
 	return object;
 }
 
-struct gp_error *gp_object_new(int fd, const char *path, struct gp_object **out)
+struct gp_object *gp_object_new_fileless(const char *name, const struct gp_fileless *source)
 {
-	struct gp_object *object = gp_object_new_empty(path);
+	struct gp_object *object = new_empty(name);
+
+	object->isa = source->isa;
+	object->build_id = source->build_id;
+	object->fileless_bytes = source->bytes;
+	return object;
+}
+
+struct gp_error *gp_object_new(int fd, pid_t pid, const char *path, const char *real_path,
+			       struct gp_object **out)
+{
+	struct gp_object *object = new_empty(path);
 	struct gp_error *error;
 
 	object->fd = fd;
+	object->pid = pid;
+	object->real_path = g_strdup(real_path);
+	if (real_path)
+		gp_object_add_name(object, real_path);
 	error = read_headers(object);
 	if (error)
 		gp_object_free(object);
@@ -232,20 +300,12 @@ struct gp_error *gp_object_new(int fd, const char *path, struct gp_object **out)
 
 void gp_object_free(struct gp_object *object)
 {
-	g_clear_pointer(&object->symbol_words.places, g_hash_table_unref);
-	g_clear_pointer(&object->inline_words.places, g_hash_table_unref);
-	g_clear_pointer(&object->graph, gp_graph_free);
-	g_clear_pointer(&object->inlines, gp_inlines_free);
-	g_clear_pointer(&object->summaries, g_hash_table_unref);
-	g_clear_pointer(&object->subprograms, g_hash_table_unref);
-	g_clear_pointer(&object->units, g_array_unref);
-	g_clear_pointer(&object->targets, gp_targets_free);
-	g_clear_pointer(&object->relocations, g_array_unref);
-	g_clear_pointer(&object->functions, g_array_unref);
-	g_clear_pointer(&object->variables, g_array_unref);
-	g_clear_pointer(&object->symbols, g_array_unref);
-	g_clear_pointer(&object->kernel, gp_kernel_free);
-	g_clear_pointer(&object->debug, gp_debug_free);
+	GP_EACH(const struct state, state, object->states) {
+		if (state->type->clear)
+			state->type->clear(state->data);
+		g_free(state->data);
+	}
+	g_array_unref(object->states);
 	g_clear_pointer(&object->build_id, g_bytes_unref);
 	elf_end(object->elf);
 	if (object->image)
@@ -254,12 +314,18 @@ void gp_object_free(struct gp_object *object)
 		close(object->fd);
 	g_string_chunk_free(object->strings);
 	g_array_unref(object->segments);
-	g_ptr_array_unref(object->needed);
+	g_ptr_array_unref(object->dynamic.needed);
 	g_ptr_array_unref(object->names);
 	g_free(object->pieces_read);
 	g_free(object->real_path);
 	g_free(object->path);
 	g_free(object);
+}
+
+void gp_object_add_name(struct gp_object *object, const char *path)
+{
+	if (!g_ptr_array_find_with_equal_func(object->names, path, g_str_equal, NULL))
+		g_ptr_array_add(object->names, g_strdup(path));
 }
 
 static const char *last_component(const char *path)
@@ -301,7 +367,7 @@ bool gp_object_is_named(const struct gp_object *object, const char *name)
 			return true;
 	}
 	if (!is_path)
-		return object->soname && gp_names_file(name, object->soname);
+		return object->dynamic.soname && gp_names_file(name, object->dynamic.soname);
 	return !stat(name, &status) && status.st_dev == object->status.st_dev &&
 	       status.st_ino == object->status.st_ino;
 }
@@ -357,4 +423,39 @@ size_t gp_object_build_id(const struct gp_object *object, const uint8_t **id)
 Elf *gp_object_elf(struct gp_object *object)
 {
 	return object->elf;
+}
+
+const char *gp_object_real_path(const struct gp_object *object)
+{
+	return object->real_path;
+}
+
+pid_t gp_object_pid(const struct gp_object *object)
+{
+	return object->pid;
+}
+
+const GElf_Ehdr *gp_object_header(const struct gp_object *object)
+{
+	return &object->header;
+}
+
+bool gp_object_is_program(const struct gp_object *object)
+{
+	return object->is_program;
+}
+
+GBytes *gp_object_id(const struct gp_object *object)
+{
+	return object->build_id;
+}
+
+const struct gp_dynamic *gp_object_dynamic(const struct gp_object *object)
+{
+	return &object->dynamic;
+}
+
+const GArray *gp_object_segments(const struct gp_object *object)
+{
+	return object->segments;
 }

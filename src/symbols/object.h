@@ -1,85 +1,100 @@
-/* An ELF file that a target maps, with its debug information. Nothing in it is trusted. */
+/* One ELF file that a target maps: its headers, segments and bytes. Nothing in it is trusted. */
 #pragma once
 
 #include "base/error.h"
 
-#include <elfutils/libdw.h>
+#include <gelf.h>
 #include <sys/types.h>
 
-/* A cache of objects by device and inode. It owns them. Not thread-safe. */
-struct gp_objects *gp_objects_new(void);
-void gp_objects_free(struct gp_objects *objects);
-GP_AUTOPTR(gp_objects)
-
 struct gp_object;
+struct gp_isa;
 
-/* Opens `path` as process `pid` sees it, in its root and from its directory; 0 for our own view. */
-struct gp_error *gp_objects_open(struct gp_objects *objects, pid_t pid, const char *path,
-				 struct gp_object **out);
+/* Takes `fd` over, also on failure. `path` is as process `pid` (0: this one) knows the file. */
+struct gp_error *gp_object_new(int fd, pid_t pid, const char *path, const char *real_path,
+			       struct gp_object **out);
 
-/* Opens a file by its build id: from perf's cache in ~/.debug, /usr/lib/debug or debuginfod. */
-struct gp_error *gp_objects_open_build_id(struct gp_objects *objects, const uint8_t *id,
-					  size_t size, struct gp_object **out);
-/* The vDSO of the running kernel. */
-struct gp_error *gp_objects_open_vdso(struct gp_objects *objects, struct gp_object **out);
-/*
- * A kernel with its modules, from a kallsyms file; NULL for the running one, which alone has code
- * and a build id. Its addresses are those at run time.
- */
-struct gp_error *gp_objects_open_kernel(struct gp_objects *objects, const char *kallsyms,
-					struct gp_object **out);
-/* The module around an address of that kernel, or NULL for the kernel proper. */
-const char *gp_kernel_module_at(struct gp_object *kernel, uint64_t address);
-
-/* Appends to `loaded` the interpreter and libraries that `program` would load, running nothing. */
-void gp_objects_needed(struct gp_objects *objects, pid_t pid, struct gp_object *program,
-		       GPtrArray *loaded);
-
-struct gp_mapping {
-	uint64_t start, end, file_offset;
-	struct gp_object *object;
+/* Code that is in no one file, such as the running kernel's. Any member may be NULL. */
+struct gp_fileless {
+	const struct gp_isa *isa;
+	GBytes *build_id; /* taken over */
+	const uint8_t *(*bytes)(struct gp_object *object, uint64_t address, uint64_t size);
 };
 
-/* Appends the executable ELF mappings (struct gp_mapping) of a live process, deleted files too. */
-struct gp_error *gp_objects_mapped(struct gp_objects *objects, pid_t pid, GArray *mappings);
+struct gp_object *gp_object_new_fileless(const char *name, const struct gp_fileless *source);
+void gp_object_free(struct gp_object *object);
 
-/* The path as the target knows it. */
+/*
+ * What a module has worked out about an object stays with that object, and only the module knows
+ * its type. The module defines one of these, and its address is the key.
+ */
+struct gp_state_type {
+	size_t size;
+	void (*init)(struct gp_object *object, void *state); /* at first use, on zeroes; or NULL */
+	void (*clear)(void *state); /* it may not use the object; or NULL */
+};
+
+void *gp_object_state(struct gp_object *object, const struct gp_state_type *type);
+/* A copy of the text that lasts as long as the object. Equal texts share one. */
+const char *gp_object_intern(struct gp_object *object, const char *text);
+
+/* The path as the target knows it, and that path's last part. */
 const char *gp_object_path(const struct gp_object *object);
+const char *gp_object_file_name(const struct gp_object *object);
+/* The path with no symbolic links, in the target's root; or NULL. */
+const char *gp_object_real_path(const struct gp_object *object);
+/* The process in whose root its debug files and sources are looked for; 0 for our own. */
+pid_t gp_object_pid(const struct gp_object *object);
 /* An open descriptor: /proc/self/fd/N names the very file that was read, in any namespace. */
 int gp_object_fd(const struct gp_object *object);
+/* Remembers another path that it was opened by. */
+void gp_object_add_name(struct gp_object *object, const char *path);
 /* Whether OBJECT: names it: by path, file name or soname, or without "lib" and ".so.N". */
 bool gp_object_is_named(const struct gp_object *object, const char *name);
+/* Whether `name` is that file name, or short for it: "z" and "libz" for "libz.so.1". */
+bool gp_names_file(const char *name, const char *file);
 
-/* Finds a function by its symbol's exact name, without reading debug information. */
-bool gp_object_find_function(struct gp_object *object, const char *symbol, uint64_t *file_offset);
-/* Finds a variable, for watch:. `address` is virtual, as the ELF file has it. */
-bool gp_object_find_variable(struct gp_object *object, const char *name, uint64_t *address,
-			     uint64_t *size);
+/* The object owns it. NULL where there is no file. */
+Elf *gp_object_elf(struct gp_object *object);
+const GElf_Ehdr *gp_object_header(const struct gp_object *object);
+/* The ELF header's e_machine. */
+unsigned gp_object_machine(const struct gp_object *object);
+/* The decoder for its code; NULL unless that is 64-bit x86-64 or arm64. */
+const struct gp_isa *gp_object_isa(const struct gp_object *object);
+/* Whether it is loaded at the addresses that it was linked for: not PIE, not a library. */
+bool gp_object_is_fixed(const struct gp_object *object);
+bool gp_object_is_program(const struct gp_object *object);
+bool gp_object_is_go(const struct gp_object *object);
+/* The dynamic loader that it asks for; NULL for a static program and for most libraries. */
+const char *gp_object_interpreter(const struct gp_object *object);
+/* Returns its size, 0 where there is none. */
+size_t gp_object_build_id(const struct gp_object *object, const uint8_t **id);
+/* The same, or NULL. */
+GBytes *gp_object_id(const struct gp_object *object);
+
+/* What its dynamic section tells the loader. Each string may be NULL. */
+struct gp_dynamic {
+	GPtrArray *needed; /* the names of libraries */
+	const char *soname, *rpath, *runpath;
+};
+
+const struct gp_dynamic *gp_object_dynamic(const struct gp_object *object);
+
+struct gp_segment {
+	uint64_t address, offset, size; /* of the part that is in the file */
+	bool executable;
+};
+
+/* The loaded ones (struct gp_segment). */
+const GArray *gp_object_segments(const struct gp_object *object);
+const struct gp_segment *gp_object_segment_at(const struct gp_object *object, uint64_t address);
+bool gp_object_is_code(const struct gp_object *object, uint64_t address);
 /* Between the ELF file's virtual addresses and offsets in the file. */
 bool gp_object_address_of(const struct gp_object *object, uint64_t file_offset, uint64_t *address);
 bool gp_object_offset_of(const struct gp_object *object, uint64_t address, uint64_t *file_offset);
-/* The function around an address, by the name that its source gives it; or NULL. */
-const char *gp_object_function_at(struct gp_object *object, uint64_t address, uint64_t *start);
-
-/* The ELF header's e_machine. */
-unsigned gp_object_machine(const struct gp_object *object);
-/* Whether it is loaded at the addresses that it was linked for: not PIE, not a library. */
-bool gp_object_is_fixed(const struct gp_object *object);
-/* The dynamic loader that it asks for; NULL for a static program and for most libraries. */
-const char *gp_object_interpreter(const struct gp_object *object);
-bool gp_object_is_go(const struct gp_object *object);
-/* Whether it could throw, walk the stack or be cancelled from a signal, so at any instruction. */
-bool gp_object_may_unwind_from_signals(struct gp_object *object);
-/* Whether it is known to turn faults into exceptions: Ada, gccgo, or -fnon-call-exceptions. */
-bool gp_object_throws_on_faults(struct gp_object *object);
-/* Returns its size, 0 where there is none. */
-size_t gp_object_build_id(const struct gp_object *object, const uint8_t **id);
-
 /* `size` bytes at a virtual address, which last as long as the object; NULL if not in the file. */
 const uint8_t *gp_object_bytes(struct gp_object *object, uint64_t address, uint64_t size);
+/* The string at a virtual address, or NULL. */
+const char *gp_object_string(struct gp_object *object, uint64_t address);
 
-/* Handles that the object owns. Each may be NULL. DWARF may come from a separate file. */
-Elf *gp_object_elf(struct gp_object *object);
-Dwarf *gp_object_dwarf(struct gp_object *object);
-/* The unwinding rules at an address, from .eh_frame or .debug_frame, to free(); or NULL. */
-Dwarf_Frame *gp_object_frame_at(struct gp_object *object, uint64_t address);
+/* The section of that name, if it has contents; or NULL. `elf` may be NULL. */
+Elf_Scn *gp_elf_section(Elf *elf, const char *name, GElf_Shdr *header);

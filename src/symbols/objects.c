@@ -1,7 +1,10 @@
-/* The cache of objects, and opening files as another process sees them. */
+#include "symbols/objects.h"
+
+#include "base/array.h"
 #include "linux/maps.h"
 #include "linux/proc.h"
-#include "symbols/private.h"
+#include "symbols/debug.h"
+#include "symbols/kernel.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +14,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -123,12 +127,6 @@ char *gp_read_file(int fd, size_t limit, size_t *size)
 	return g_string_free(g_steal_pointer(&text), FALSE);
 }
 
-static void add_name(struct gp_object *object, const char *path)
-{
-	if (!g_ptr_array_find_with_equal_func(object->names, path, g_str_equal, NULL))
-		g_ptr_array_add(object->names, g_strdup(path));
-}
-
 /* Takes `fd` over. A file that was rewritten in place is another object. */
 static struct gp_error *adopt(struct gp_objects *objects, pid_t pid, int fd, const char *path,
 			      struct gp_object **out)
@@ -147,15 +145,13 @@ static struct gp_error *adopt(struct gp_objects *objects, pid_t pid, int fd, con
 	if (object) {
 		close(fd);
 	} else {
-		GP_TRY(gp_object_new(fd, path, &object));
 		real = g_file_read_link(link, NULL);
-		object->pid = pid;
-		object->real_path =
-			g_strdup(real && status.st_nlink ? below_root(pid, real) : path);
-		add_name(object, object->real_path);
+		GP_TRY(gp_object_new(fd, pid, path,
+				     real && status.st_nlink ? below_root(pid, real) : path,
+				     &object));
 		g_hash_table_insert(objects->by_identity, g_steal_pointer(&identity), object);
 	}
-	add_name(object, path);
+	gp_object_add_name(object, path);
 	*out = object;
 	return NULL;
 }
@@ -232,7 +228,7 @@ static bool adopt_if_built_as(struct gp_objects *objects, int fd, const char *pa
 
 	if (fd >= 0)
 		error = adopt(objects, 0, fd, path, &object);
-	if (!object || !object->build_id || !g_bytes_equal(object->build_id, id))
+	if (!object || !gp_object_id(object) || !g_bytes_equal(gp_object_id(object), id))
 		return false;
 	*out = object;
 	return true;
@@ -277,7 +273,7 @@ struct gp_error *gp_objects_open_vdso(struct gp_objects *objects, struct gp_obje
 		close(fd);
 		return gp_error_new(GP_ERROR_SYSTEM, NULL, "cannot copy the vDSO");
 	}
-	GP_TRY(gp_object_new(fd, "[vdso]", out));
+	GP_TRY(gp_object_new(fd, 0, "[vdso]", NULL, out));
 	g_hash_table_insert(objects->by_identity, g_strdup("vdso"), *out);
 	return NULL;
 }

@@ -1,11 +1,14 @@
-/* What the dynamic loader will write into an object, and the PLT stubs that jump through it. */
-#include "symbols/private.h"
+#include "symbols/relocations.h"
+
+#include "symbols/decode.h"
+#include "symbols/symtab.h"
 
 #include <string.h>
 
-static void read_section(struct gp_object *object, Elf_Scn *section, const GElf_Shdr *header)
+static void read_section(struct gp_object *object, Elf_Scn *section, const GElf_Shdr *header,
+			 GArray *relocations)
 {
-	Elf_Scn *table = elf_getscn(object->elf, header->sh_link);
+	Elf_Scn *table = elf_getscn(gp_object_elf(object), header->sh_link);
 	Elf_Data *data = elf_getdata(section, NULL);
 	Elf_Data *symbols = elf_getdata(table, NULL);
 	GElf_Shdr table_header = { 0 };
@@ -18,35 +21,34 @@ static void read_section(struct gp_object *object, Elf_Scn *section, const GElf_
 		GElf_Sym symbol;
 
 		if (index && gelf_getsym(symbols, index, &symbol)) {
-			relocation.symbol =
-				elf_strptr(object->elf, table_header.sh_link, symbol.st_name);
+			relocation.symbol = elf_strptr(gp_object_elf(object), table_header.sh_link,
+						       symbol.st_name);
 			relocation.value = symbol.st_shndx ? symbol.st_value + entry.r_addend : 0;
 		}
-		g_array_append_val(object->relocations, relocation);
+		g_array_append_val(relocations, relocation);
 	}
 }
 
-static int by_address(const void *a, const void *b)
+static void read_relocations(struct gp_object *object, void *state)
 {
-	const struct gp_relocation *first = a, *second = b;
+	GArray *relocations = *(GArray **)state =
+		g_array_new(FALSE, FALSE, sizeof(struct gp_relocation));
+	Elf_Scn *section = NULL;
+	GElf_Shdr header;
 
-	return GP_COMPARE(first->address, second->address);
+	while (gp_object_elf(object) && (section = elf_nextscn(gp_object_elf(object), section)))
+		if (gelf_getshdr(section, &header) && header.sh_type == SHT_RELA &&
+		    header.sh_flags & SHF_ALLOC)
+			read_section(object, section, &header, relocations);
+	gp_sort_by_address(relocations);
 }
 
 const GArray *gp_object_relocations(struct gp_object *object)
 {
-	Elf_Scn *section = NULL;
-	GElf_Shdr header;
+	static const struct gp_state_type type = { sizeof(GArray *), read_relocations,
+						   gp_array_clear };
 
-	if (object->relocations)
-		return object->relocations;
-	object->relocations = g_array_new(FALSE, FALSE, sizeof(struct gp_relocation));
-	while (object->elf && (section = elf_nextscn(object->elf, section)))
-		if (gelf_getshdr(section, &header) && header.sh_type == SHT_RELA &&
-		    header.sh_flags & SHF_ALLOC)
-			read_section(object, section, &header);
-	g_array_sort(object->relocations, by_address);
-	return object->relocations;
+	return *(GArray **)gp_object_state(object, &type);
 }
 
 static const struct gp_relocation *relocation_at(struct gp_object *object, uint64_t address)
@@ -103,7 +105,7 @@ static void name_stub(struct gp_object *object, struct gp_function *stub)
 		if (name) {
 			g_autofree char *symbol = g_strconcat(name, "@plt", NULL);
 
-			stub->symbol = g_string_chunk_insert(object->strings, symbol);
+			stub->symbol = gp_object_intern(object, symbol);
 		}
 	}
 }
@@ -115,18 +117,20 @@ static uint64_t stub_size(struct gp_object *object, const GElf_Shdr *section)
 	if (section->sh_entsize >= 8)
 		return section->sh_entsize;
 	/* GNU ld's stubs that are never bound lazily: an indirect jump and a two-byte nop. */
-	return object->isa == &gp_isa_x86_64 && code && code[6] == 0x66 && code[7] == 0x90 ? 8 : 16;
+	return gp_object_isa(object) == &gp_isa_x86_64 && code && code[6] == 0x66 && code[7] == 0x90
+		       ? 8
+		       : 16;
 }
 
 void gp_add_stubs(struct gp_object *object, GArray *functions)
 {
 	static const char *const names[] = { ".plt", ".plt.sec", ".plt.got", ".iplt" };
 
-	for (size_t i = 0; object->isa && i < G_N_ELEMENTS(names); i++) {
+	for (size_t i = 0; gp_object_isa(object) && i < G_N_ELEMENTS(names); i++) {
 		GElf_Shdr section;
 		uint64_t size;
 
-		if (!gp_elf_section(object->elf, names[i], &section) ||
+		if (!gp_elf_section(gp_object_elf(object), names[i], &section) ||
 		    !gp_object_bytes(object, section.sh_addr, section.sh_size))
 			continue;
 		size = stub_size(object, &section);
@@ -143,5 +147,6 @@ bool gp_object_in_got(struct gp_object *object, uint64_t address)
 {
 	GElf_Shdr got;
 
-	return gp_elf_section(object->elf, ".got", &got) && address - got.sh_addr < got.sh_size;
+	return gp_elf_section(gp_object_elf(object), ".got", &got) &&
+	       address - got.sh_addr < got.sh_size;
 }

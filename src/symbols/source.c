@@ -1,7 +1,9 @@
-/* From an address to its source line and the inlined functions around it. */
 #include "symbols/source.h"
 
+#include "base/array.h"
 #include "symbols/dies.h"
+#include "symbols/kernel.h"
+#include "symbols/names.h"
 
 #include <dwarf.h>
 
@@ -10,17 +12,16 @@ struct unit_range {
 	Dwarf_Die unit;
 };
 
-static int by_start(const void *a, const void *b)
-{
-	const struct unit_range *first = a, *second = b;
-
-	return GP_COMPARE(first->start, second->start);
-}
+struct index {
+	GArray *units;	       /* struct unit_range */
+	GHashTable *functions; /* a unit's entry -> a GArray of struct function_range */
+};
 
 /* Clang writes no .debug_aranges, so the units' own ranges are indexed. */
-static GArray *index_units(struct gp_object *object)
+static void index_units(struct gp_object *object, void *state)
 {
-	GArray *ranges = g_array_new(FALSE, FALSE, sizeof(struct unit_range));
+	struct index *index = state;
+	GArray *ranges = index->units = g_array_new(FALSE, FALSE, sizeof(struct unit_range));
 	Dwarf *dwarf = gp_object_dwarf(object);
 	struct unit_range range;
 	Dwarf_CU *unit = NULL;
@@ -33,19 +34,31 @@ static GArray *index_units(struct gp_object *object)
 			if (range.start && range.start < range.end)
 				g_array_append_val(ranges, range);
 	}
-	g_array_sort(ranges, by_start);
-	return ranges;
+	gp_sort_by_address(ranges);
+	index->functions = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+}
+
+static void clear_index(void *state)
+{
+	struct index *index = state;
+
+	g_array_unref(index->units);
+	g_hash_table_unref(index->functions);
+}
+
+static struct index *index_of(struct gp_object *object)
+{
+	static const struct gp_state_type type = { sizeof(struct index), index_units, clear_index };
+
+	return gp_object_state(object, &type);
 }
 
 bool gp_unit_at(struct gp_object *object, uint64_t address, Dwarf_Die *unit)
 {
-	const struct unit_range *ranges;
-	size_t after;
+	const GArray *units = index_of(object)->units;
+	const struct unit_range *ranges = (const struct unit_range *)units->data;
+	size_t after = gp_first_from(ranges, units->len, sizeof(*ranges), address + 1);
 
-	if (!object->units)
-		object->units = index_units(object);
-	ranges = (const struct unit_range *)object->units->data;
-	after = gp_first_from(ranges, object->units->len, sizeof(*ranges), address + 1);
 	if (!after || address >= ranges[after - 1].end)
 		return false;
 	*unit = ranges[after - 1].unit;
@@ -62,7 +75,7 @@ const char *gp_unit_path(struct gp_object *object, Dwarf_Die *unit, const char *
 	    (!g_path_is_absolute(directory) && g_str_has_prefix(file, directory)))
 		return file;
 	path = g_build_filename(directory, file, NULL);
-	return g_string_chunk_insert_const(object->strings, path);
+	return gp_object_intern(object, path);
 }
 
 /* The object that has the debug information, and the address as that one has it. */
@@ -70,7 +83,7 @@ static struct gp_object *described_by(struct gp_object *object, uint64_t *addres
 {
 	uint64_t slide = 0;
 
-	if (object->kernel)
+	if (gp_object_is_kernel(object))
 		object = gp_kernel_vmlinux(object, &slide);
 	*address -= slide;
 	return object;
@@ -127,16 +140,13 @@ bool gp_subprogram_at(struct gp_object *object, uint64_t address, Dwarf_Die *fun
 
 	if (!gp_unit_at(object, address, &unit))
 		return false;
-	if (!object->subprograms)
-		object->subprograms =
-			g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
-	ranges = g_hash_table_lookup(object->subprograms, unit.addr);
+	ranges = g_hash_table_lookup(index_of(object)->functions, unit.addr);
 	if (!ranges) {
 		ranges = g_array_new(FALSE, FALSE, sizeof(struct function_range));
 		gp_unit_contents(&unit, &contents);
 		index_functions(&contents, 0, ranges);
-		g_array_sort(ranges, by_start);
-		g_hash_table_insert(object->subprograms, unit.addr, ranges);
+		gp_sort_by_address(ranges);
+		g_hash_table_insert(index_of(object)->functions, unit.addr, ranges);
 	}
 	first = (const struct function_range *)ranges->data;
 	after = gp_first_from(first, ranges->len, sizeof(*first), address + 1);
@@ -170,7 +180,7 @@ static const char *function_name(struct gp_object *object, Dwarf_Die *die)
 	const char *symbol = gp_die_linkage_name(die);
 	g_autofree char *name = symbol ? gp_demangle(symbol) : NULL;
 
-	return name ? g_string_chunk_insert_const(object->strings, name) : dwarf_diename(die);
+	return name ? gp_object_intern(object, name) : dwarf_diename(die);
 }
 
 struct gp_source_frame gp_call_site(struct gp_object *object, Dwarf_Die *copy)

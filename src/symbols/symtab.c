@@ -1,9 +1,18 @@
-/* An object's symbols, gathered from every table that it has. */
-#include "symbols/private.h"
+#include "symbols/symtab.h"
+
+#include "symbols/debug.h"
+#include "symbols/go.h"
+#include "symbols/names.h"
 
 #include <string.h>
 
+struct symtab {
+	GArray *functions, *variables; /* struct gp_symbol */
+	bool has_locals;
+};
+
 struct table {
+	struct symtab *symtab;
 	Elf *elf;
 	Elf_Data *symbols, *versions;
 	size_t strings;
@@ -66,27 +75,28 @@ static void add_symbol(struct gp_object *object, const struct table *table, int 
 	if (!symbol.name || !*symbol.name || entry->st_shndx == SHN_UNDEF ||
 	    entry->st_shndx == SHN_ABS)
 		return;
-	if (at && !object->is_go) {
+	if (at && !gp_object_is_go(object)) {
+		g_autofree char *bare = g_strndup(symbol.name, at - symbol.name);
+
 		symbol.version = at + strspn(at, "@");
-		symbol.name =
-			g_string_chunk_insert_len(object->strings, symbol.name, at - symbol.name);
+		symbol.name = gp_object_intern(object, bare);
 	} else if (gelf_getversym(table->versions, index, &version)) {
 		symbol.version = g_hash_table_lookup(table->version_names,
 						     GUINT_TO_POINTER(version & 0x7fff));
 	}
-	if (object->header.e_machine == EM_ARM && symbol.type == STT_FUNC)
+	if (gp_object_machine(object) == EM_ARM && symbol.type == STT_FUNC)
 		symbol.address &= ~1ULL; /* the bit says Thumb */
 	if (symbol.type == STT_FUNC || symbol.type == STT_GNU_IFUNC ||
 	    is_code_label(table, entry, symbol.name))
-		g_array_append_val(object->symbols, symbol);
+		g_array_append_val(table->symtab->functions, symbol);
 	else if (symbol.type == STT_OBJECT)
-		g_array_append_val(object->variables, symbol);
+		g_array_append_val(table->symtab->variables, symbol);
 }
 
-static bool read_table(struct gp_object *object, Elf *elf, GElf_Word type)
+static bool read_table(struct gp_object *object, struct symtab *symtab, Elf *elf, GElf_Word type)
 {
 	g_autoptr(GHashTable) version_names = g_hash_table_new(NULL, NULL);
-	struct table table = { .elf = elf, .version_names = version_names };
+	struct table table = { .symtab = symtab, .elf = elf, .version_names = version_names };
 	GElf_Shdr header = { 0 };
 	GElf_Sym entry;
 
@@ -103,49 +113,71 @@ static bool read_table(struct gp_object *object, Elf *elf, GElf_Word type)
 	return true;
 }
 
-static int by_address(const void *a, const void *b)
-{
-	const struct gp_symbol *first = a, *second = b;
-
-	return GP_COMPARE(first->address, second->address);
-}
-
-void gp_symbols_sort(GArray *symbols)
-{
-	g_array_sort(symbols, by_address);
-}
-
 size_t gp_symbols_from(const GArray *symbols, uint64_t address)
 {
 	return gp_first_from(symbols->data, symbols->len, sizeof(struct gp_symbol), address);
 }
 
+static void read_symtab(struct gp_object *object, void *state)
+{
+	struct symtab *symtab = state;
+	Elf *elf = gp_object_elf(object);
+
+	symtab->functions = g_array_new(FALSE, FALSE, sizeof(struct gp_symbol));
+	symtab->variables = g_array_new(FALSE, FALSE, sizeof(struct gp_symbol));
+	read_table(object, symtab, elf, SHT_DYNSYM);
+	symtab->has_locals =
+		read_table(object, symtab, elf, SHT_SYMTAB) ||
+		read_table(object, symtab, gp_debug_elf(object), SHT_SYMTAB) ||
+		read_table(object, symtab, gp_debug_mini_elf(object), SHT_SYMTAB) ||
+		(gp_object_is_go(object) && gp_add_go_symbols(object, symtab->functions));
+	gp_sort_by_address(symtab->functions);
+	gp_sort_by_address(symtab->variables);
+}
+
+static void clear_symtab(void *state)
+{
+	struct symtab *symtab = state;
+
+	g_array_unref(symtab->functions);
+	g_array_unref(symtab->variables);
+}
+
+static struct symtab *symtab_of(struct gp_object *object)
+{
+	static const struct gp_state_type type = { sizeof(struct symtab), read_symtab,
+						   clear_symtab };
+
+	return gp_object_state(object, &type);
+}
+
 const GArray *gp_object_symbols(struct gp_object *object)
 {
-	if (object->symbols)
-		return object->symbols;
-	object->symbols = g_array_new(FALSE, FALSE, sizeof(struct gp_symbol));
-	object->variables = g_array_new(FALSE, FALSE, sizeof(struct gp_symbol));
-	read_table(object, object->elf, SHT_DYNSYM);
-	object->has_symtab = read_table(object, object->elf, SHT_SYMTAB) ||
-			     read_table(object, gp_debug_elf(object), SHT_SYMTAB) ||
-			     read_table(object, gp_debug_mini_elf(object), SHT_SYMTAB);
-	if (!object->has_symtab && object->is_go)
-		object->has_symtab = gp_add_go_symbols(object, object->symbols);
-	gp_symbols_sort(object->symbols);
-	gp_symbols_sort(object->variables);
-	return object->symbols;
+	return symtab_of(object)->functions;
+}
+
+void gp_object_set_symbols(struct gp_object *object, GArray *functions, GArray *variables)
+{
+	clear_symtab(symtab_of(object));
+	*symtab_of(object) = (struct symtab){ functions, variables, true };
+}
+
+bool gp_object_is_stripped(struct gp_object *object)
+{
+	return !symtab_of(object)->has_locals;
 }
 
 bool gp_object_imports(struct gp_object *object, const char *name)
 {
 	GElf_Shdr header = { 0 };
-	Elf_Data *data = elf_getdata(section_of_type(object->elf, SHT_DYNSYM, &header), NULL);
+	Elf_Data *data =
+		elf_getdata(section_of_type(gp_object_elf(object), SHT_DYNSYM, &header), NULL);
 	GElf_Sym entry;
 
 	for (int i = 1; gelf_getsym(data, i, &entry); i++)
 		if (entry.st_shndx == SHN_UNDEF &&
-		    !g_strcmp0(elf_strptr(object->elf, header.sh_link, entry.st_name), name))
+		    !g_strcmp0(elf_strptr(gp_object_elf(object), header.sh_link, entry.st_name),
+			       name))
 			return true;
 	return false;
 }
@@ -165,11 +197,10 @@ bool gp_object_find_variable(struct gp_object *object, const char *name, uint64_
 	g_autoptr(gp_pattern) pattern = gp_pattern_new(name);
 	enum gp_fit best = GP_FIT_NONE;
 
-	gp_object_symbols(object);
-	GP_EACH(const struct gp_symbol, symbol, object->variables) {
-		enum gp_fit fit = gp_pattern_fit(pattern, symbol->name, object->is_go);
+	GP_EACH(const struct gp_symbol, symbol, symtab_of(object)->variables) {
+		enum gp_fit fit = gp_pattern_fit(pattern, symbol->name, gp_object_is_go(object));
 
-		if (fit > best && (fit > GP_FIT_TAIL || object->is_program)) {
+		if (fit > best && (fit > GP_FIT_TAIL || gp_object_is_program(object))) {
 			best = fit;
 			*address = symbol->address;
 			*size = symbol->size;
@@ -180,19 +211,18 @@ bool gp_object_find_variable(struct gp_object *object, const char *name, uint64_
 
 const char *gp_object_variable_at(struct gp_object *object, uint64_t address, uint64_t *start)
 {
+	const GArray *variables = symtab_of(object)->variables;
+	size_t after = gp_symbols_from(variables, address + 1);
 	const struct gp_symbol *symbol;
 	g_autofree char *name = NULL;
-	size_t after;
 
-	gp_object_symbols(object);
-	after = gp_symbols_from(object->variables, address + 1);
 	if (!after)
 		return NULL;
-	symbol = &g_array_index(object->variables, struct gp_symbol, after - 1);
+	symbol = &g_array_index(variables, struct gp_symbol, after - 1);
 	if (address - symbol->address >= MAX(symbol->size, 1))
 		return NULL;
 	if (start)
 		*start = symbol->address;
 	name = gp_demangle(symbol->name);
-	return name ? g_string_chunk_insert_const(object->strings, name) : symbol->name;
+	return name ? gp_object_intern(object, name) : symbol->name;
 }

@@ -1,7 +1,7 @@
 /* How to get from a frame to its caller's, at one address: call frame information, digested. */
 #pragma once
 
-#include "symbols/object.h"
+#include "symbols/eh_frame.h"
 #include "unwind/unwind.h"
 
 /* A frame's registers, and the stack copy that they point into. */

@@ -1,5 +1,6 @@
 /* The decoders and the analysis of functions, held against objdump on real libraries. */
 #include "locate/body.h"
+#include "symbols/objects.h"
 #include "unit.h"
 
 #include <string.h>

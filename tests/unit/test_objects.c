@@ -1,7 +1,10 @@
 /* Objects, held against the dynamic loader and addr2line; and files that are not what they seem. */
 #include "locate/site.h"
 #include "symbols/function.h"
+#include "symbols/kernel.h"
+#include "symbols/objects.h"
 #include "symbols/source.h"
+#include "symbols/symtab.h"
 #include "unit.h"
 
 #include <gateprof/symbols.h>

@@ -8,6 +8,7 @@
 #include "engine/inline/probes.h"
 
 #include "engine/inline/program.h"
+#include "symbols/signals.h"
 
 #include <string.h>
 

@@ -1,6 +1,7 @@
 #include "engine/inline/program.h"
 
 #include "locate/body.h"
+#include "symbols/signals.h"
 
 #include <fcntl.h>
 #include <gelf.h>

@@ -6,6 +6,8 @@
  */
 #include "engine/inline/reach.h"
 
+#include "symbols/eh_frame.h"
+
 #include <Zydis/Zydis.h>
 #include <dwarf.h>
 #include <stdlib.h>

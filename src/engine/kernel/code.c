@@ -1,6 +1,8 @@
 /* From the plan's points in one object to the uprobes that stand for them. */
 #include "arch/instruction.h"
 #include "engine/kernel/kernel.h"
+#include "symbols/signals.h"
+#include "symbols/symtab.h"
 
 /* An instruction that gets a probe. */
 struct spot {

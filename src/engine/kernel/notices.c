@@ -1,5 +1,6 @@
 /* What the programs send to user space: single spans, new --by rows, and the lives of processes. */
 #include "engine/kernel/kernel.h"
+#include "symbols/function.h"
 
 #include <errno.h>
 

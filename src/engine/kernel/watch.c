@@ -1,6 +1,7 @@
 /* watch: points, which are hardware breakpoints at an address that each process has its own of. */
 #include "engine/kernel/kernel.h"
 #include "linux/proc.h"
+#include "symbols/symtab.h"
 
 #include <bpf/bpf.h>
 #include <gelf.h>

@@ -1,5 +1,6 @@
-/* Making matches, copies and sites. */
-#include "locate/locate.h"
+#include "locate/match.h"
+
+#include "symbols/go.h"
 
 #include <inttypes.h>
 
@@ -77,7 +78,8 @@ struct gp_site gp_site_at(struct gp_object *object, enum gp_site_role role,
 void gp_site_take_arguments(struct gp_object *object, const struct gp_copy *copy,
 			    struct gp_site *site)
 {
-	const uint8_t *registers = copy->go ? object->isa->go_arguments : object->isa->arguments;
+	const uint8_t *registers =
+		copy->go ? gp_object_isa(object)->go_arguments : gp_object_isa(object)->arguments;
 
 	for (size_t i = 0; i < GP_ARGUMENTS; i++)
 		site->arguments[i] = (struct gp_operand){ .kind = GP_OPERAND_REGISTER,
@@ -100,7 +102,7 @@ static bool is_in_exclusive_sequence(const struct gp_body *body, const struct gp
 	return false;
 }
 
-const char *gp_refusal(const struct gp_body *body, const struct gp_instruction *instruction)
+const char *gp_why_unprobeable(const struct gp_body *body, const struct gp_instruction *instruction)
 {
 	if (!instruction->probeable)
 		return "the kernel cannot run this instruction safely under a probe";

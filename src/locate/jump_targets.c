@@ -5,11 +5,13 @@
  * as if a far jump started there, which can only find too many targets. Short jumps and tables
  * come from decoding the few functions near enough, and the function's own cold parts.
  */
-#include "symbols/private.h"
+#include "locate/summary.h"
+#include "symbols/relocations.h"
+#include "symbols/symtab.h"
 
 #include <unistd.h>
 
-struct gp_targets {
+struct targets {
 	uint64_t start, size; /* of all the code */
 	uint8_t *bits;
 	const struct gp_function *scanning;
@@ -20,15 +22,14 @@ enum {
 	WINDOW = 1 << 17
 };
 
-void gp_targets_free(struct gp_targets *targets)
+static void clear_targets(void *state)
 {
-	g_free(targets->bits);
-	g_free(targets);
+	g_free(((struct targets *)state)->bits);
 }
 
 static void mark(void *context, uint64_t target)
 {
-	struct gp_targets *targets = context;
+	struct targets *targets = context;
 	uint64_t at = target - targets->start;
 
 	if (at < targets->size &&
@@ -39,6 +40,7 @@ static void mark(void *context, uint64_t target)
 /* A view of a segment that moves forward: the object would keep all the bytes that it is asked for.
  */
 struct window {
+	struct targets *targets;
 	const struct gp_segment *segment;
 	uint64_t start, size;
 	uint8_t bytes[WINDOW];
@@ -53,7 +55,7 @@ static const uint8_t *view(struct gp_object *object, struct window *window, uint
 	if (to - from > WINDOW)
 		return gp_object_bytes(object, from, to - from);
 	if (to > window->start + window->size) {
-		got = pread(object->fd, window->bytes, WINDOW,
+		got = pread(gp_object_fd(object), window->bytes, WINDOW,
 			    (off_t)(segment->offset + (from - segment->address)));
 		window->start = from;
 		window->size = MAX(got, 0);
@@ -65,17 +67,18 @@ static bool scan(struct gp_object *object, struct window *window, uint64_t from,
 		 const struct gp_function *function)
 {
 	const uint8_t *code = view(object, window, from, to);
-	struct gp_targets *targets = object->targets;
+	struct targets *targets = window->targets;
 
 	targets->scanning = function;
 	if (code)
-		object->isa->scan_far_jumps(code, to - from, from, mark, targets);
+		gp_object_isa(object)->scan_far_jumps(code, to - from, from, mark, targets);
 	targets->scanning = NULL;
 	return code || from == to;
 }
 
 /* Function by function, so that each one's jumps within itself are left out. */
-static bool scan_segment(struct gp_object *object, const struct gp_segment *segment)
+static bool scan_segment(struct gp_object *object, const struct gp_segment *segment,
+			 struct targets *targets)
 {
 	size_t count;
 	const struct gp_function *all = gp_object_functions(object, &count);
@@ -83,6 +86,7 @@ static bool scan_segment(struct gp_object *object, const struct gp_segment *segm
 	g_autofree struct window *window = g_new0(struct window, 1);
 	bool read = true;
 
+	window->targets = targets;
 	window->segment = segment;
 	for (size_t i = gp_first_from(all, count, sizeof(*all), at);
 	     i < count && all[i].address < end; i++) {
@@ -97,33 +101,29 @@ static bool scan_segment(struct gp_object *object, const struct gp_segment *segm
 	return read && scan(object, window, at, end, NULL);
 }
 
-static const struct gp_targets *targets_of(struct gp_object *object)
+static void find_targets(struct gp_object *object, void *state)
 {
-	struct gp_targets *targets = object->targets;
+	struct targets *targets = state;
 	uint64_t end = 0;
 
-	if (targets)
-		return targets;
-	targets = object->targets = g_new0(struct gp_targets, 1);
 	targets->start = UINT64_MAX;
-	GP_EACH(const struct gp_segment, segment, object->segments) {
+	GP_EACH(const struct gp_segment, segment, gp_object_segments(object)) {
 		if (segment->executable) {
 			targets->start = MIN(targets->start, segment->address);
 			end = MAX(end, segment->address + segment->size);
 		}
 	}
 	if (end <= targets->start || end - targets->start > LARGEST_CODE)
-		return targets;
+		return;
 	targets->size = end - targets->start;
 	targets->bits = g_malloc0(targets->size / 8 + 1);
-	GP_EACH(const struct gp_segment, segment, object->segments)
-		if (segment->executable && !scan_segment(object, segment))
+	GP_EACH(const struct gp_segment, segment, gp_object_segments(object))
+		if (segment->executable && !scan_segment(object, segment, targets))
 			targets->size = 0;
 	GP_EACH(const struct gp_relocation, relocation, gp_object_relocations(object))
 		mark(targets, relocation->value);
 	GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(object))
 		mark(targets, symbol->address);
-	return targets;
 }
 
 static void pin(const struct gp_body *body, uint64_t address, bool *pinned)
@@ -157,7 +157,7 @@ static void pin_from(struct gp_object *object, const struct gp_body *body,
 static void pin_from_neighbours(struct gp_object *object, const struct gp_body *body, bool *pinned)
 {
 	const struct gp_function *function = body->function;
-	uint64_t reach = object->isa->near_reach;
+	uint64_t reach = gp_object_isa(object)->near_reach;
 	size_t count;
 	struct gp_function *all = gp_object_functions(object, &count);
 	size_t first = gp_first_from(all, count, sizeof(*all),
@@ -185,12 +185,14 @@ static void pin_from_other_parts(struct gp_object *object, const struct gp_body 
 
 bool gp_body_pinned(struct gp_object *object, const struct gp_body *body, bool *pinned)
 {
-	const struct gp_targets *targets;
+	static const struct gp_state_type type = { sizeof(struct targets), find_targets,
+						   clear_targets };
+	const struct targets *targets;
 	g_autoptr(GArray) references = NULL;
 
 	if (!body->whole || body->cases_unknown)
 		return false;
-	targets = targets_of(object);
+	targets = gp_object_state(object, &type);
 	if (!targets->size || !gp_object_is_code(object, body->function->address))
 		return false;
 	for (size_t i = 0; i < body->count; i++) {

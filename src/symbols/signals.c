@@ -1,5 +1,4 @@
-/* Whether an object may unwind the stack from a signal handler, judged by what it calls. */
-#include "symbols/private.h"
+#include "symbols/signals.h"
 
 #include <string.h>
 
@@ -9,13 +8,12 @@ enum {
 	WALKS = 1 << 2,
 	CANCELS = 1 << 3,
 	THROWS_ON_FAULTS = 1 << 4,
-	SCANNED = 1 << 5,
 };
 
 static const struct {
 	const char *symbol;
-	unsigned habit;
-} habits[] = {
+	unsigned ability;
+} signs[] = {
 	{ "sigaction", HANDLES },
 	{ "signal", HANDLES },
 	{ "__sysv_signal", HANDLES },
@@ -43,18 +41,23 @@ static unsigned scan(Elf *elf)
 					   ? elf_strptr(elf, header.sh_link, symbol.st_name)
 					   : NULL;
 
-		for (size_t j = 0; name && j < G_N_ELEMENTS(habits); j++)
-			if (!strcmp(name, habits[j].symbol))
-				found |= habits[j].habit;
+		for (size_t j = 0; name && j < G_N_ELEMENTS(signs); j++)
+			if (!strcmp(name, signs[j].symbol))
+				found |= signs[j].ability;
 	}
 	return found;
 }
 
-static unsigned habits_of(struct gp_object *object)
+static void scan_object(struct gp_object *object, void *state)
 {
-	if (!object->habits)
-		object->habits = SCANNED | scan(gp_object_elf(object));
-	return object->habits;
+	*(unsigned *)state = scan(gp_object_elf(object));
+}
+
+static unsigned abilities_of(struct gp_object *object)
+{
+	static const struct gp_state_type type = { sizeof(unsigned), scan_object };
+
+	return *(unsigned *)gp_object_state(object, &type);
 }
 
 /* GCC lists its options in the debug information. */
@@ -69,7 +72,7 @@ static bool was_built_with(Elf *elf, const char *option)
 
 bool gp_object_may_unwind_from_signals(struct gp_object *object)
 {
-	unsigned found = habits_of(object);
+	unsigned found = abilities_of(object);
 
 	return found & (CANCELS | THROWS_ON_FAULTS) ||
 	       (found & HANDLES && found & (THROWS | WALKS));
@@ -77,7 +80,7 @@ bool gp_object_may_unwind_from_signals(struct gp_object *object)
 
 bool gp_object_throws_on_faults(struct gp_object *object)
 {
-	unsigned found = habits_of(object);
+	unsigned found = abilities_of(object);
 
 	return found & THROWS_ON_FAULTS ||
 	       (found & HANDLES && found & THROWS &&

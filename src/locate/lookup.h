@@ -1,0 +1,31 @@
+/* From a typed name or glob to the functions of an object that it means. */
+#pragma once
+
+#include "symbols/object.h"
+
+/* What one name stands for, before any code is looked at. */
+struct gp_candidate {
+	char *name;
+	GArray *entries;   /* uint64_t: functions and clones */
+	GArray *resolvers; /* uint64_t: of IFUNCs */
+	GArray *inlined;   /* uint64_t: the numbers of inlined copies */
+};
+
+struct gp_lookup {
+	GPtrArray *candidates; /* struct gp_candidate */
+	bool globbed;
+};
+
+enum gp_lookup_depth {
+	GP_LOOKUP_SYMBOLS,
+	GP_LOOKUP_USUAL, /* inlined copies too, except in a system library */
+	GP_LOOKUP_EVERYTHING,
+};
+
+/* Several candidates without `globbed` mean that the name is ambiguous. */
+struct gp_lookup *gp_lookup_new(struct gp_object *object, const char *name,
+				enum gp_lookup_depth depth);
+void gp_lookup_free(struct gp_lookup *lookup);
+GP_AUTOPTR(gp_lookup)
+/* Where its first copy is; 0 if the compiler left none. */
+uint64_t gp_candidate_address(struct gp_object *object, const struct gp_candidate *candidate);

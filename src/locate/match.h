@@ -1,0 +1,22 @@
+/* Making matches, copies and sites. */
+#pragma once
+
+#include "locate/body.h"
+#include "locate/site.h"
+
+GP_AUTOPTR(gp_match)
+
+struct gp_match *gp_match_new(const char *name);
+struct gp_copy *gp_match_add_copy(struct gp_match *match, struct gp_object *object,
+				  const struct gp_function *function);
+void gp_match_warn(struct gp_match *match, const char *format, ...) G_GNUC_PRINTF(2, 3);
+struct gp_site gp_site_at(struct gp_object *object, enum gp_site_role role,
+			  const struct gp_instruction *instruction);
+/* The arguments where the calling convention puts them. */
+void gp_site_take_arguments(struct gp_object *object, const struct gp_copy *copy,
+			    struct gp_site *site);
+/* Why no probe can go on this instruction of the body, or NULL. */
+const char *gp_why_unprobeable(const struct gp_body *body,
+			       const struct gp_instruction *instruction);
+/* "NAME+0x12 in OBJECT", for messages. */
+char *gp_place_name(struct gp_object *object, uint64_t address);
