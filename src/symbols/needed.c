@@ -26,6 +26,14 @@ struct search {
 	size_t cache_size;
 };
 
+/* The loader passes over a library of another class, byte order or machine: x32's, for one. */
+static bool has_same_abi(const GElf_Ehdr *library, const GElf_Ehdr *program)
+{
+	return library->e_ident[EI_CLASS] == program->e_ident[EI_CLASS] &&
+	       library->e_ident[EI_DATA] == program->e_ident[EI_DATA] &&
+	       library->e_machine == program->e_machine;
+}
+
 static struct gp_object *try_path(struct search *search, const char *path)
 {
 	struct gp_object *object = NULL;
@@ -35,7 +43,8 @@ static struct gp_object *try_path(struct search *search, const char *path)
 		return NULL;
 	if (!search->program)
 		return gp_object_isa(object) == GP_NATIVE_ISA ? object : NULL;
-	return gp_object_machine(object) == gp_object_machine(search->program) ? object : NULL;
+	return has_same_abi(gp_object_header(object), gp_object_header(search->program)) ? object
+											 : NULL;
 }
 
 static const char *multiarch(const struct search *search)
