@@ -1,7 +1,7 @@
-/* From the kernel's sample to the recording's: its fields, and its whole stack. */
-#include "record/readings.h"
+#include "record/encode.h"
 
 #include "pmu/sampling.h"
+#include "record/readings.h"
 
 #include <string.h>
 #include <time.h>
@@ -67,7 +67,7 @@ static size_t user_part(const struct gp_words *chain)
 }
 
 /* Appends the frames that frame pointers gave, from `at` on, as they would be without probes. */
-static void follow_frame_pointers(struct gp_session *session, struct gp_tick *tick, size_t at)
+static void follow_frame_pointers(struct gp_engine *engine, struct gp_tick *tick, size_t at)
 {
 	const struct gp_words *chain = &tick->sample.callchain;
 	const struct gp_sample_place *placement = &tick->placement;
@@ -79,8 +79,7 @@ static void follow_frame_pointers(struct gp_session *session, struct gp_tick *ti
 		if (at == first && placement->stepped)
 			address = placement->stepped;
 		else if (at > first && hidden < placement->n_returns &&
-			 session->engine->ops->is_probe(session->engine, (pid_t)tick->sample.pid,
-							address))
+			 engine->ops->is_probe(engine, (pid_t)tick->sample.pid, address))
 			address = placement->returns[hidden++].address;
 		tick->chain[tick->chain_length++] = address;
 	}
@@ -90,7 +89,8 @@ static void follow_frame_pointers(struct gp_session *session, struct gp_tick *ti
  * The copy of the stack ended before the stack did. Frame pointers, where the code keeps them,
  * reach further: go on with theirs from the last frame that both have.
  */
-static bool splice(struct gp_session *session, struct gp_tick *tick, size_t unwound)
+static bool splice(struct gp_engine *engine, struct gp_tasks *tasks, struct gp_tick *tick,
+		   size_t unwound)
 {
 	const struct gp_words *chain = &tick->sample.callchain;
 	size_t first = user_part(chain) + 1;
@@ -102,34 +102,34 @@ static bool splice(struct gp_session *session, struct gp_tick *tick, size_t unwo
 
 		/* Where the code keeps none, what the kernel took for a frame is data. */
 		const struct gp_map *map =
-			gp_tasks_map_at(session->tasks, tick->sample.pid, gp_word(chain, at + 1));
+			gp_tasks_map_at(tasks, tick->sample.pid, gp_word(chain, at + 1));
 
 		if (!map || !map->executable)
 			return false;
-		follow_frame_pointers(session, tick, at + 1);
+		follow_frame_pointers(engine, tick, at + 1);
 		return true;
 	}
 	return false;
 }
 
-static void unwind(struct gp_session *session, struct gp_tick *tick)
+static void unwind(struct gp_engine *engine, struct gp_tasks *tasks, struct gp_tick *tick)
 {
 	const struct gp_sample_place *placement = &tick->placement;
 	struct gp_probe_state probes = { placement->stepped, placement->returns,
 					 placement->n_returns };
 	bool whole = false;
-	size_t count = gp_tasks_unwind(session->tasks, &tick->sample, &probes,
-				       tick->chain + tick->chain_length,
-				       GP_MAX_STACK - tick->chain_length, &whole);
+	size_t count =
+		gp_tasks_unwind(tasks, &tick->sample, &probes, tick->chain + tick->chain_length,
+				GP_MAX_STACK - tick->chain_length, &whole);
 
 	tick->chain_length += count;
 	if (!count)
-		follow_frame_pointers(session, tick, user_part(&tick->sample.callchain) + 1);
-	else if (!whole && !splice(session, tick, count))
+		follow_frame_pointers(engine, tick, user_part(&tick->sample.callchain) + 1);
+	else if (!whole && !splice(engine, tasks, tick, count))
 		tick->chain_is_cut = true;
 }
 
-static void make_chain(struct gp_session *session, struct gp_tick *tick)
+static void make_chain(struct gp_engine *engine, struct gp_tasks *tasks, struct gp_tick *tick)
 {
 	const struct gp_words *chain = &tick->sample.callchain;
 	size_t user = user_part(chain);
@@ -141,19 +141,19 @@ static void make_chain(struct gp_session *session, struct gp_tick *tick)
 		return;
 	tick->chain[tick->chain_length++] = PERF_CONTEXT_USER;
 	if (tick->sample.stack_size)
-		unwind(session, tick);
+		unwind(engine, tasks, tick);
 	else
-		follow_frame_pointers(session, tick, user + 1);
+		follow_frame_pointers(engine, tick, user + 1);
 }
 
-size_t gp_encode(struct gp_session *session, struct gp_feed *feed, struct gp_tick *tick,
-		 uint64_t period, GByteArray *out)
+size_t gp_encode(const struct gp_record_setup *setup, struct gp_tasks *tasks, struct gp_feed *feed,
+		 struct gp_tick *tick, uint64_t period, GByteArray *out)
 {
 	const struct gp_subscription *subscription = feed->subscription;
 	struct gp_perf_sample sample = tick->sample;
 	uint64_t readings[GP_READINGS_WORDS];
 
-	sample.id = gp_journal_id(session->journal, feed->event);
+	sample.id = gp_journal_id(setup->journal, feed->event);
 	sample.period = period;
 	if (tick->placement.stepped &&
 	    (sample.misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER)
@@ -163,7 +163,7 @@ size_t gp_encode(struct gp_session *session, struct gp_feed *feed, struct gp_tic
 		sample.stack_size = MIN(sample.stack_size, subscription->stack_bytes);
 	} else if (subscription->stacks) {
 		if (!tick->chain_length)
-			make_chain(session, tick);
+			make_chain(setup->engine, tasks, tick);
 		sample.callchain = (struct gp_words){ (void *)tick->chain, tick->chain_length };
 		feed->stacks++;
 		feed->cut_stacks += tick->chain_is_cut;

@@ -1,9 +1,11 @@
-/* Takes the kernel's records, in order of time: follows the target's threads, and places samples.
- */
-#include "record/readings.h"
+#include "record/intake.h"
 
+#include "base/clock.h"
 #include "record/kernel_text.h"
+#include "record/probes.h"
+#include "record/readings.h"
 #include "record/synthesize.h"
+#include "record/trace.h"
 
 #include <string.h>
 
@@ -20,25 +22,43 @@ struct cpu {
 };
 
 struct gp_intake {
-	GArray *cpus; /* struct cpu */
+	const struct gp_record_setup *setup;
+	struct gp_intake_parts parts;
+	struct gp_spans *spans;
+	uint64_t lost; /* as the kernel's records have said */
+	GArray *cpus;  /* struct cpu */
 	struct gp_kernel_text *kernel;
 	uint64_t chain[GP_MAX_STACK], registers[64];
 	uint8_t payload[GP_MARK_PAYLOAD];
 };
 
-struct gp_intake *gp_intake_new(bool reads_kernel_now)
+/* Whether samples in the kernel could fill a ring while its symbols are being read. */
+static bool cannot_wait(const struct gp_sampling *sampling)
+{
+	for (unsigned i = 0; i < sampling->subscriptions->len; i++) {
+		const struct gp_subscription *s = sampling->subscriptions->pdata[i];
+
+		if ((s->stack_bytes || !gp_subscription_is_slow(s)) &&
+		    !gp_event_part(s->event, 0)->attr.exclude_kernel)
+			return true;
+	}
+	return false;
+}
+
+struct gp_intake *gp_intake_new(const struct gp_intake_parts *parts)
 {
 	struct gp_intake *intake = g_new0(struct gp_intake, 1);
 
 	intake->cpus = g_array_new(false, true, sizeof(struct cpu));
-	intake->kernel = reads_kernel_now ? gp_kernel_text_new() : NULL;
+	intake->setup = parts->setup;
+	intake->parts = *parts;
+	intake->spans = gp_keeper_spans(parts->keeper);
+	intake->kernel = cannot_wait(parts->setup->sampling) ? gp_kernel_text_new() : NULL;
 	return intake;
 }
 
 void gp_intake_free(struct gp_intake *intake)
 {
-	if (!intake)
-		return;
 	gp_kernel_text_free(intake->kernel);
 	g_array_unref(intake->cpus);
 	g_free(intake);
@@ -124,7 +144,7 @@ static void step_back(struct gp_intake *intake, struct gp_perf_regs *regs)
 	regs->values.at = (const uint8_t *)intake->registers;
 }
 
-static void place_and_hand_on(struct gp_session *session, struct gp_sampler *sampler,
+static void place_and_hand_on(struct gp_intake *intake, struct gp_sampler *sampler,
 			      struct gp_tick *tick, const struct gp_mark *mark)
 {
 	const struct gp_event *event = sampler->tap->event;
@@ -132,14 +152,15 @@ static void place_and_hand_on(struct gp_session *session, struct gp_sampler *sam
 
 	placement->n_spans = placement->n_returns = placement->stepped = 0;
 	if (mark)
-		gp_spans_place_by_mark(session->spans, mark, placement);
-	else if (session->sampling->gated)
-		gp_spans_place_by_time(session->spans, tick->sample.tid, tick->sample.time,
+		gp_spans_place_by_mark(intake->spans, mark, placement);
+	else if (intake->setup->sampling->gated)
+		gp_spans_place_by_time(intake->spans, tick->sample.tid, tick->sample.time,
 				       placement);
-	if (session->sampling->gated && !session->sampling->keeps_all && !placement->n_spans)
+	if (intake->setup->sampling->gated && !intake->setup->sampling->keeps_all &&
+	    !placement->n_spans)
 		return;
 
-	struct gp_kernel_place place = place_in_kernel(session->intake, &tick->sample);
+	struct gp_kernel_place place = place_in_kernel(intake, &tick->sample);
 
 	placement->context = place.context;
 	if (mark && mark->knows_context && !gp_in_user_code(&tick->sample))
@@ -147,12 +168,13 @@ static void place_and_hand_on(struct gp_session *session, struct gp_sampler *sam
 	/* A thread is switched out as a task, whatever it was doing. */
 	if (event->kind == GP_EVENT_SWITCHES)
 		placement->context = GP_CONTEXT_TASK;
-	tick->in_probe = gp_is_in_probe(session, event, tick, mark, place.in_probe);
+	tick->in_probe = gp_is_in_probe(intake->setup, intake->parts.tasks, event, tick, mark,
+					place.in_probe);
 	if (mark && mark->after_breakpoint && place.in_breakpoint)
-		step_back(session->intake, &tick->sample.user_regs);
-	tick->chain = session->intake->chain;
+		step_back(intake, &tick->sample.user_regs);
+	tick->chain = intake->chain;
 	tick->chain_length = tick->chain_is_cut = 0;
-	gp_sampler_tick(session, sampler, tick);
+	gp_samplers_tick(intake->parts.samplers, sampler, tick);
 }
 
 /* A tracepoint's marks come for every hit, so its period is kept here. Returns it, or 0. */
@@ -169,8 +191,7 @@ static uint64_t thin_out(struct gp_sampler *sampler, uint64_t time_ns)
 	return period;
 }
 
-static void take_carried(struct gp_session *session, struct gp_sampler *sampler,
-			 struct gp_tick *tick)
+static void take_carried(struct gp_intake *intake, struct gp_sampler *sampler, struct gp_tick *tick)
 {
 	struct gp_perf_sample *sample = &tick->sample;
 	/* The kernel fills these in only after the program has run. */
@@ -179,7 +200,7 @@ static void take_carried(struct gp_session *session, struct gp_sampler *sampler,
 		uint8_t flags, preempt_count;
 		uint32_t tid;
 	} common = { gp_event_part(sampler->tap->event, 0)->attr.config, .tid = sample->tid };
-	uint8_t *payload = session->intake->payload;
+	uint8_t *payload = intake->payload;
 	struct gp_mark mark;
 	size_t size = read_mark(sample, &mark);
 
@@ -191,19 +212,18 @@ static void take_carried(struct gp_session *session, struct gp_sampler *sampler,
 	sample->raw = payload;
 	sample->raw_size = mark.payload_size;
 	if (sample->period)
-		place_and_hand_on(session, sampler, tick, &mark);
+		place_and_hand_on(intake, sampler, tick, &mark);
 }
 
-static bool is_target(const struct gp_session *session, uint32_t tid)
+static bool is_target(const struct gp_intake *intake, uint32_t tid)
 {
-	return session->plan->target.machine ||
-	       g_hash_table_contains(session->threads, GUINT_TO_POINTER(tid));
+	return intake->setup->plan->target.machine || gp_threads_find(intake->parts.threads, tid);
 }
 
-static void take_sample(struct gp_session *session, const struct perf_event_header *record)
+static void take_sample(struct gp_intake *intake, const struct perf_event_header *record)
 {
 	const struct gp_sample_head *head = (const void *)record;
-	const struct gp_tap_stream *stream = gp_taps_stream(session->taps, head->id);
+	const struct gp_tap_stream *stream = gp_taps_stream(intake->parts.taps, head->id);
 	const struct gp_mark *mark = NULL;
 	struct gp_tick tick;
 
@@ -211,8 +231,9 @@ static void take_sample(struct gp_session *session, const struct perf_event_head
 	    !gp_perf_sample_parse(&stream->tap->attr, record, record->size, false, &tick.sample))
 		return;
 	tick.tap = stream->tap;
-	if (tick.tap == session->marks) {
-		keep_mark(session->intake, &tick.sample);
+	/* Only the tap of the engine's marks belongs to no sampler. */
+	if (!tick.tap->owner) {
+		keep_mark(intake, &tick.sample);
 		return;
 	}
 
@@ -225,26 +246,28 @@ static void take_sample(struct gp_session *session, const struct perf_event_head
 
 	if (first->readings && !gp_readings_take(first->readings, &tick))
 		return;
-	if (gp_filter_of(session) && !sampler->carrier) {
-		mark = claim_mark(session->intake, &tick.sample);
+	if (gp_filter_of(intake->setup) && !sampler->carrier) {
+		mark = claim_mark(intake, &tick.sample);
 		first->dropped += !mark;
-		if (!mark || (!mark->wanted && !session->sampling->keeps_all))
+		if (!mark || (!mark->wanted && !intake->setup->sampling->keeps_all))
 			return;
 	}
-	if ((tick.tap->every_task && !is_target(session, head->tid)) ||
+	if ((tick.tap->every_task && !is_target(intake, head->tid)) ||
 	    (first->subscription->off_cpu && !head->tid))
 		return;
 	if (sampler->carrier)
-		take_carried(session, sampler, &tick);
+		take_carried(intake, sampler, &tick);
 	else
-		place_and_hand_on(session, sampler, &tick, mark);
+		place_and_hand_on(intake, sampler, &tick, mark);
 }
 
 /* A user who may not sample the kernel gets no sample at a switch, only the record of it. */
-static void sleep_without_stack(struct gp_session *session, const struct gp_trailer *trailer)
+static void sleep_without_stack(struct gp_intake *intake, const struct gp_trailer *trailer)
 {
-	for (unsigned i = 0; session->enabled && i < session->feeds->len; i++) {
-		const struct gp_feed *feed = session->feeds->pdata[i];
+	const GPtrArray *feeds = gp_samplers_feeds(intake->parts.samplers);
+
+	for (unsigned i = 0; gp_samplers_enabled(intake->parts.samplers) && i < feeds->len; i++) {
+		const struct gp_feed *feed = feeds->pdata[i];
 		struct gp_tick tick = {
 			.sample = { .misc = PERF_RECORD_MISC_KERNEL,
 				    .pid = trailer->pid,
@@ -256,65 +279,32 @@ static void sleep_without_stack(struct gp_session *session, const struct gp_trai
 
 		if (feed->subscription->off_cpu && feed->subscription->event->user_only &&
 		    !feed->removed)
-			place_and_hand_on(session, feed->sampler, &tick, NULL);
+			place_and_hand_on(intake, feed->sampler, &tick, NULL);
 	}
 }
 
-static void take_switch(struct gp_session *session, const struct perf_event_header *record)
+static void take_switch(struct gp_intake *intake, const struct perf_event_header *record)
 {
 	const struct gp_trailer *trailer = gp_trailer_of(record);
 
 	if (!trailer->tid)
 		return;
 	if (record->misc & PERF_RECORD_MISC_SWITCH_OUT)
-		sleep_without_stack(session, trailer);
+		sleep_without_stack(intake, trailer);
 	else
-		gp_keeper_wake(session->keeper, trailer->tid, trailer->time);
-}
-
-static struct gp_thread *add_thread(struct gp_session *session, uint32_t pid, uint32_t tid)
-{
-	struct gp_thread *thread = g_new0(struct gp_thread, 1);
-
-	thread->pid = pid;
-	g_hash_table_insert(session->threads, GUINT_TO_POINTER(tid), thread);
-	return thread;
-}
-
-static void follow_threads(struct gp_session *session, const struct perf_event_header *record)
-{
-	const struct gp_task_record *task = (const void *)record;
-	const struct gp_comm_record *comm = (const void *)record;
-
-	if (record->type == PERF_RECORD_COMM) {
-		struct gp_thread *thread = add_thread(session, comm->pid, comm->tid);
-
-		g_strlcpy(thread->name, comm->comm, sizeof(thread->name));
-	} else if (record->type == PERF_RECORD_FORK && session->plan->target.inherit) {
-		struct gp_thread *thread = add_thread(session, task->pid, task->tid);
-		const struct gp_thread *parent =
-			g_hash_table_lookup(session->threads, GUINT_TO_POINTER(task->parent_tid));
-
-		if (parent && parent != thread)
-			memcpy(thread->name, parent->name, sizeof(thread->name));
-	} else if (record->type == PERF_RECORD_EXIT) {
-		g_hash_table_remove(session->threads, GUINT_TO_POINTER(task->tid));
-		if (!gp_filter_of(session))
-			gp_spans_cut_short(session->spans, task->tid, gp_trailer_of(record)->time);
-		for (unsigned i = 0; i < session->samplers->len; i++)
-			gp_sampler_forget_thread(session->samplers->pdata[i], task->tid);
-	}
+		gp_keeper_wake(intake->parts.keeper, trailer->tid, trailer->time);
 }
 
 /* These name their event in their body too. */
-static void take_trouble(struct gp_session *session, const struct perf_event_header *record)
+static void take_trouble(struct gp_intake *intake, const struct perf_event_header *record)
 {
 	const struct gp_tap_stream *stream =
-		gp_taps_stream(session->taps, gp_trailer_of(record)->id);
+		gp_taps_stream(intake->parts.taps, gp_trailer_of(record)->id);
 	struct gp_sampler *sampler = stream ? stream->tap->owner : NULL;
-	const struct gp_feed *feed = sampler && sampler->feeds->len ? sampler->feeds->pdata[0]
-								    : session->feeds->pdata[0];
-	struct gp_journal *journal = session->journal;
+	const struct gp_feed *feed = sampler && sampler->feeds->len
+					     ? sampler->feeds->pdata[0]
+					     : gp_samplers_feeds(intake->parts.samplers)->pdata[0];
+	struct gp_journal *journal = intake->setup->journal;
 	uint64_t id = gp_journal_id(journal, feed->event);
 	size_t start = journal->pending->len;
 
@@ -325,8 +315,8 @@ static void take_trouble(struct gp_session *session, const struct perf_event_hea
 	if (record->type == PERF_RECORD_LOST) {
 		body[0] = id;
 		/* At least so many were samples. The recording's end makes up the rest. */
-		body[1] /= 1 + session->descriptions;
-		session->lost += body[1];
+		body[1] /= 1 + gp_taps_descriptions(intake->parts.taps);
+		intake->lost += body[1];
 		journal->summary.lost += body[1];
 	} else if (record->type == PERF_RECORD_LOST_SAMPLES) {
 		journal->summary.lost += body[0];
@@ -338,40 +328,68 @@ static void take_trouble(struct gp_session *session, const struct perf_event_hea
 	}
 }
 
-static void take_sideband(struct gp_session *session, const struct perf_event_header *record)
+static void take_sideband(struct gp_intake *intake, const struct perf_event_header *record)
 {
 	const struct gp_mmap2_record *map = (const void *)record;
 
-	follow_threads(session, record);
-	gp_tasks_apply(session->tasks, record, record->size, false);
+	gp_threads_apply(intake->parts.threads, record);
+	if (record->type == PERF_RECORD_EXIT) {
+		uint32_t tid = ((const struct gp_task_record *)record)->tid;
+
+		if (!gp_filter_of(intake->setup))
+			gp_spans_cut_short(intake->spans, tid, gp_trailer_of(record)->time);
+		gp_samplers_forget_thread(intake->parts.samplers, tid);
+	}
+	gp_tasks_apply(intake->parts.tasks, record, record->size, false);
 	if (record->type == PERF_RECORD_MMAP2 && record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID)
-		gp_journal_build_id(session->journal, PERF_RECORD_MISC_USER, map->path,
+		gp_journal_build_id(intake->setup->journal, PERF_RECORD_MISC_USER, map->path,
 				    map->build_id, map->build_id_size);
-	gp_journal_copy(session->journal, record, gp_journal_id(session->journal, 0));
+	gp_journal_copy(intake->setup->journal, record, gp_journal_id(intake->setup->journal, 0));
 }
 
-void gp_intake_record(void *session, const struct perf_event_header *record)
+void gp_intake_record(void *context, const struct perf_event_header *record)
 {
+	struct gp_intake *intake = context;
+
 	switch (record->type) {
 	case PERF_RECORD_SAMPLE:
-		take_sample(session, record);
+		take_sample(intake, record);
 		break;
 	case PERF_RECORD_AUX:
-		gp_take_trace(session, record);
+		gp_take_trace(intake->setup, intake->parts.taps, intake->parts.threads,
+			      intake->parts.samplers, record);
 		break;
 	case PERF_RECORD_ITRACE_START:
 		break;
 	case PERF_RECORD_SWITCH:
 	case PERF_RECORD_SWITCH_CPU_WIDE:
-		take_switch(session, record);
+		take_switch(intake, record);
 		break;
 	case PERF_RECORD_LOST:
 	case PERF_RECORD_LOST_SAMPLES:
 	case PERF_RECORD_THROTTLE:
 	case PERF_RECORD_UNTHROTTLE:
-		take_trouble(session, record);
+		take_trouble(intake, record);
 		break;
 	default:
-		take_sideband(session, record);
+		take_sideband(intake, record);
 	}
+}
+
+/* The kernel tells of a loss only with the next record that fits, and there may have been none. */
+void gp_intake_finish(struct gp_intake *intake)
+{
+	struct gp_journal *journal = intake->setup->journal;
+	uint64_t lost = gp_taps_lost(intake->parts.taps), id = gp_journal_id(journal, 0);
+
+	if (lost <= intake->lost)
+		return;
+
+	size_t start = gp_journal_start(journal, PERF_RECORD_LOST, 0);
+
+	gp_put64(journal->pending, id);
+	gp_put64(journal->pending, lost - intake->lost);
+	gp_journal_trailer(journal, (struct gp_trailer){ .time = gp_now_ns(), .id = id });
+	gp_journal_end(journal, start);
+	journal->summary.lost += lost - intake->lost;
 }

@@ -43,6 +43,7 @@ void gp_journal_free(struct gp_journal *journal)
 	if (!journal)
 		return;
 	gp_writer_free(journal->writer);
+	gp_error_free(journal->failure);
 	if (journal->live)
 		gp_recording_free(journal->live);
 	g_byte_array_unref(journal->pending);
@@ -197,6 +198,14 @@ void gp_journal_note(struct gp_journal *journal, const char *format, ...)
 	gp_journal_text(journal, text);
 	gp_journal_end(journal, start);
 	g_ptr_array_add(journal->notes, g_steal_pointer(&text));
+}
+
+void gp_journal_fail(struct gp_journal *journal, struct gp_error *error)
+{
+	if (journal->failure)
+		gp_error_free(error);
+	else
+		journal->failure = error;
 }
 
 struct gp_error *gp_journal_flush(struct gp_journal *journal, bool all)

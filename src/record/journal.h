@@ -42,6 +42,7 @@ struct gp_journal {
 	struct gp_recorder_summary summary;
 	uint64_t max_bytes; /* of the file; or 0 */
 	bool full;
+	struct gp_error *failure; /* the first: the recording cannot go on */
 };
 
 struct gp_error *gp_journal_new(const char *path, const struct gp_recording_visitor *visitor,
@@ -73,6 +74,9 @@ void gp_journal_feature(struct gp_journal *journal, enum gp_perf_feature feature
 			const GByteArray *section);
 /* For the user now, and for the recording's readers. Each is said once. */
 void gp_journal_note(struct gp_journal *journal, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* Takes the error over, if there is one. */
+void gp_journal_fail(struct gp_journal *journal, struct gp_error *error);
 
 /* Passes `pending` on; with `all`, as far as the disk. Every event comes before the first call. */
 struct gp_error *gp_journal_flush(struct gp_journal *journal, bool all);

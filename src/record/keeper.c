@@ -5,9 +5,10 @@
  * samples are offered again, and either move on to another such span of theirs or are settled. So
  * a thread that sits in a span for ever holds back nothing but its own samples.
  */
-#include "record/readings.h"
+#include "record/keeper.h"
 
 #include "base/clock.h"
+#include "record/readings.h"
 
 #include <string.h>
 
@@ -29,7 +30,9 @@ struct sleep_sample {
 };
 
 struct gp_keeper {
-	struct gp_session *session;
+	const struct gp_record_setup *setup;
+	struct gp_tasks *tasks;
+	struct gp_spans *spans;
 	struct gp_spill *spill;
 	GByteArray *scratch;
 	GHashTable *asleep; /* by tid: a GByteArray with the parcel that waits for its length */
@@ -50,26 +53,26 @@ static struct gp_sample_head *record_of(struct parcel *parcel)
 
 static const struct gp_gate *gate_of(const struct gp_keeper *keeper, uint32_t gate)
 {
-	return keeper->session->plan->gates->pdata[gate];
+	return keeper->setup->plan->gates->pdata[gate];
 }
 
 void gp_keeper_name_gates(struct gp_keeper *keeper)
 {
-	struct gp_session *session = keeper->session;
+	const struct gp_record_setup *setup = keeper->setup;
 
-	for (unsigned i = keeper->kept->len; i < session->plan->gates->len; i++) {
-		struct gp_fact_gate body = { session->first_gate + i };
+	for (unsigned i = keeper->kept->len; i < setup->plan->gates->len; i++) {
+		struct gp_fact_gate body = { setup->first_gate + i };
 
 		if (gate_of(keeper, i)->guard >= 0)
 			continue;
 
 		size_t start =
-			gp_journal_start_fact(session->journal, GP_FACT_GATE, &body, sizeof(body));
+			gp_journal_start_fact(setup->journal, GP_FACT_GATE, &body, sizeof(body));
 
-		gp_journal_text(session->journal, gate_of(keeper, i)->name);
-		gp_journal_end(session->journal, start);
+		gp_journal_text(setup->journal, gate_of(keeper, i)->name);
+		gp_journal_end(setup->journal, start);
 	}
-	g_array_set_size(keeper->kept, session->plan->gates->len);
+	g_array_set_size(keeper->kept, setup->plan->gates->len);
 }
 
 static bool gate_spent(const struct gp_keeper *keeper, uint32_t gate)
@@ -82,13 +85,13 @@ static bool gate_spent(const struct gp_keeper *keeper, uint32_t gate)
 
 bool gp_keeper_spent(const struct gp_keeper *keeper, uint32_t gate)
 {
-	const struct gp_plan *plan = keeper->session->plan;
+	const struct gp_plan *plan = keeper->setup->plan;
 	uint64_t limit = plan->spec->defaults->limit;
 	bool any = false;
 
-	if (gate == GP_WHOLE && keeper->session->sampling->keeps_all)
+	if (gate == GP_WHOLE && keeper->setup->sampling->keeps_all)
 		return false;
-	if (!keeper->session->sampling->gated)
+	if (!keeper->setup->sampling->gated)
 		return limit && keeper->kept_ungated >= limit;
 	if (gate != GP_WHOLE)
 		return gate_spent(keeper, gate);
@@ -123,7 +126,7 @@ static bool keeps_samples(const struct gp_keeper *keeper, const struct gp_sample
 static void write_tag(struct gp_keeper *keeper, struct parcel *parcel,
 		      const struct gp_tag_span *spans, unsigned n_spans)
 {
-	struct gp_journal *journal = keeper->session->journal;
+	struct gp_journal *journal = keeper->setup->journal;
 	struct gp_fact_tag tag = {
 		.context = parcel->context < GP_CONTEXTS ? parcel->context : GP_TAG_NO_CONTEXT,
 		.n_spans = n_spans,
@@ -147,14 +150,14 @@ static void write_tag(struct gp_keeper *keeper, struct parcel *parcel,
 static void release_spans(struct gp_keeper *keeper, struct parcel *parcel)
 {
 	for (unsigned i = 0; i < parcel->n_spans; i++)
-		gp_spans_release(keeper->session->spans, parcel->spans[i]);
+		gp_spans_release(keeper->spans, parcel->spans[i]);
 }
 
 /* Whether the sample has to be given up, since a pipe's reader is too far behind. */
 static bool finds_no_room(struct gp_keeper *keeper, struct parcel *parcel)
 {
-	struct gp_journal *journal = keeper->session->journal;
-	bool wanted = !keeper->session->sampling->gated;
+	struct gp_journal *journal = keeper->setup->journal;
+	bool wanted = !keeper->setup->sampling->gated;
 
 	if (!journal->writer || !gp_writer_is_behind(journal->writer))
 		return false;
@@ -168,7 +171,7 @@ static bool finds_no_room(struct gp_keeper *keeper, struct parcel *parcel)
 
 static void settle(struct gp_keeper *keeper, struct parcel *parcel)
 {
-	struct gp_session *session = keeper->session;
+	const struct gp_record_setup *setup = keeper->setup;
 	struct gp_sample_head *record = record_of(parcel);
 	struct gp_tag_span tags[GP_MARK_SPANS];
 	unsigned count = 0;
@@ -186,19 +189,19 @@ static void settle(struct gp_keeper *keeper, struct parcel *parcel)
 		span->kept++;
 		g_array_index(keeper->kept, uint64_t, span->gate)++;
 		tags[count++] =
-			(struct gp_tag_span){ session->first_gate + span->gate, 0, span->number };
+			(struct gp_tag_span){ setup->first_gate + span->gate, 0, span->number };
 	}
-	if (count || session->sampling->keeps_all ||
-	    (!session->sampling->gated && !gp_keeper_spent(keeper, GP_WHOLE))) {
+	if (count || setup->sampling->keeps_all ||
+	    (!setup->sampling->gated && !gp_keeper_spent(keeper, GP_WHOLE))) {
 		keeper->kept_ungated++;
 		keeper->overlap |= count > 1;
 		if (parcel->feed->readings)
 			gp_readings_settle(parcel->feed->readings, record, parcel->read_at);
 		write_tag(keeper, parcel, tags, count);
-		g_byte_array_append(session->journal->pending, (const void *)record,
+		g_byte_array_append(setup->journal->pending, (const void *)record,
 				    record->header.size);
-		session->journal->summary.samples++;
-		gp_session_fail(session, gp_journal_flush(session->journal, false));
+		setup->journal->summary.samples++;
+		gp_journal_fail(setup->journal, gp_journal_flush(setup->journal, false));
 	}
 	release_spans(keeper, parcel);
 }
@@ -222,7 +225,7 @@ static void offer(void *context, void *item, size_t size)
 		struct gp_error *error = gp_spool_push(span->held, parcel, size);
 
 		if (error) {
-			gp_session_fail(keeper->session, error);
+			gp_journal_fail(keeper->setup->journal, error);
 			parcel->feed->dropped++;
 			release_spans(keeper, parcel);
 		}
@@ -245,16 +248,16 @@ static void span_ended(void *context, struct gp_sampled_span *span)
 	if (!judged)
 		span->outcome = GP_SPAN_REJECTED;
 	if (span->held)
-		gp_session_fail(keeper->session,
+		gp_journal_fail(keeper->setup->journal,
 				gp_spool_drain(g_steal_pointer(&span->held),
 					       judged ? offer : offer_unjudged, keeper));
 }
 
 static void span_forgotten(void *context, struct gp_sampled_span *span)
 {
-	struct gp_session *session = ((struct gp_keeper *)context)->session;
+	const struct gp_record_setup *setup = ((struct gp_keeper *)context)->setup;
 	struct gp_fact_span body = {
-		.gate = session->first_gate + span->gate,
+		.gate = setup->first_gate + span->gate,
 		.outcome = span->outcome,
 		.pid = span->pid,
 		.tid = span->tid,
@@ -269,12 +272,12 @@ static void span_forgotten(void *context, struct gp_sampled_span *span)
 	if (!span->kept || !span->close_ns)
 		return;
 
-	size_t start = gp_journal_start_fact(session->journal, GP_FACT_SPAN, &body, sizeof(body));
+	size_t start = gp_journal_start_fact(setup->journal, GP_FACT_SPAN, &body, sizeof(body));
 
 	if (span->shown)
-		g_byte_array_append(session->journal->pending, (const void *)span->shown->str,
+		g_byte_array_append(setup->journal->pending, (const void *)span->shown->str,
 				    span->shown->len);
-	gp_journal_end(session->journal, start);
+	gp_journal_end(setup->journal, start);
 }
 
 static void pack(struct gp_keeper *keeper, struct gp_feed *feed, struct gp_tick *tick,
@@ -298,7 +301,7 @@ static void pack(struct gp_keeper *keeper, struct gp_feed *feed, struct gp_tick 
 		placement->spans[i]->references++;
 
 	size_t start = out->len;
-	size_t read_at = gp_encode(keeper->session, feed, tick, period, out) - start;
+	size_t read_at = gp_encode(keeper->setup, keeper->tasks, feed, tick, period, out) - start;
 
 	((struct parcel *)out->data)->read_at = read_at;
 }
@@ -350,19 +353,26 @@ void gp_keeper_wake(struct gp_keeper *keeper, uint32_t tid, uint64_t time_ns)
 	}
 }
 
-void gp_keeper_new(struct gp_session *session, const char *folder)
+struct gp_keeper *gp_keeper_new(const struct gp_record_setup *setup, struct gp_tasks *tasks,
+				const char *folder)
 {
 	struct gp_keeper *keeper = g_new0(struct gp_keeper, 1);
 	struct gp_spans_listener listener = { keeper, span_ended, span_forgotten };
 
-	keeper->session = session;
+	keeper->setup = setup;
 	keeper->spill = gp_spill_new(folder, HELD_IN_MEMORY);
 	keeper->scratch = g_byte_array_new();
 	keeper->asleep =
 		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_byte_array_unref);
 	keeper->kept = g_array_new(false, true, sizeof(uint64_t));
-	session->keeper = keeper;
-	session->spans = gp_spans_new(session->plan, &listener);
+	keeper->tasks = tasks;
+	keeper->spans = gp_spans_new(setup->plan, &listener);
+	return keeper;
+}
+
+struct gp_spans *gp_keeper_spans(const struct gp_keeper *keeper)
+{
+	return keeper->spans;
 }
 
 void gp_keeper_free(struct gp_keeper *keeper)
@@ -370,7 +380,7 @@ void gp_keeper_free(struct gp_keeper *keeper)
 	if (!keeper)
 		return;
 	gp_keeper_wake(keeper, 0, gp_now_ns());
-	g_clear_pointer(&keeper->session->spans, gp_spans_free);
+	g_clear_pointer(&keeper->spans, gp_spans_free);
 	gp_spill_free(keeper->spill);
 	g_byte_array_unref(keeper->scratch);
 	g_hash_table_unref(keeper->asleep);

@@ -16,6 +16,7 @@ lib_sources += files(
   'spool.c',
   'synthesize.c',
   'taps.c',
+  'threads.c',
   'totals.c',
   'trace.c',
 )

@@ -1,5 +1,4 @@
-/* Telling the samples that are the probes' own from the target's. */
-#include "record/session.h"
+#include "record/probes.h"
 
 #include "arch/instruction.h"
 #include "locate/body.h"
@@ -51,24 +50,25 @@ static bool is_in_program(struct gp_engine *engine, const struct gp_words *chain
  * What an interrupt does meanwhile still happens, as does the fault of an instruction that the
  * kernel runs out of line.
  */
-bool gp_is_in_probe(struct gp_session *session, const struct gp_event *event,
-		    const struct gp_tick *tick, const struct gp_mark *mark, bool in_trap)
+bool gp_is_in_probe(const struct gp_record_setup *setup, struct gp_tasks *tasks,
+		    const struct gp_event *event, const struct gp_tick *tick,
+		    const struct gp_mark *mark, bool in_trap)
 {
 	const struct gp_perf_sample *sample = &tick->sample;
 	bool is_occurrence = event->kind == GP_EVENT_SOFTWARE || event->kind == GP_EVENT_TRACEPOINT;
 	enum gp_context context = tick->placement.context;
 
-	if (!session->engine ||
+	if (!setup->engine ||
 	    (is_occurrence && (context == GP_CONTEXT_SOFTIRQ || context == GP_CONTEXT_HARDIRQ)))
 		return false;
-	if (session->engine->ops->is_probe)
-		return is_in_agent(session->engine, sample);
-	if (!gp_filter_of(session) || is_occurrence || event->kind == GP_EVENT_SWITCHES)
+	if (setup->engine->ops->is_probe)
+		return is_in_agent(setup->engine, sample);
+	if (!gp_filter_of(setup) || is_occurrence || event->kind == GP_EVENT_SWITCHES)
 		return false;
 	if (!gp_in_user_code(sample))
-		return in_trap || is_in_program(session->engine, &sample->callchain);
+		return in_trap || is_in_program(setup->engine, &sample->callchain);
 
-	const struct gp_map *map = gp_tasks_map_at(session->tasks, sample->pid, sample->ip);
+	const struct gp_map *map = gp_tasks_map_at(tasks, sample->pid, sample->ip);
 
 	return map &&
 	       (gp_is_probe_path(map->path) || (mark && gp_samples_by_hardirq(event) &&

@@ -1,12 +1,29 @@
-/* Programming a sampler: what to ask of the kernel so that every feed gets what it needs. */
-#include "record/readings.h"
+#include "record/program.h"
 
 #include "linux/sysfs.h"
 #include "pmu/sampling.h"
 #include "pmu/tracefs.h"
+#include "record/readings.h"
 
 #include <string.h>
 #include <unistd.h>
+
+struct gp_programmer {
+	const struct gp_record_setup *setup;
+	struct gp_taps *taps;
+	const struct gp_samplers *samplers;
+	struct gp_tap *marks; /* the tap of slot 0, where the engine filters */
+	unsigned slots;
+};
+
+struct gp_programmer *gp_programmer_new(const struct gp_record_setup *setup, struct gp_taps *taps,
+					const struct gp_samplers *samplers)
+{
+	struct gp_programmer *programmer = g_new(struct gp_programmer, 1);
+
+	*programmer = (struct gp_programmer){ setup, taps, samplers };
+	return programmer;
+}
 
 static void add_needs(struct perf_event_attr *attr, const struct gp_feed *feed)
 {
@@ -28,7 +45,7 @@ static void add_needs(struct perf_event_attr *attr, const struct gp_feed *feed)
 		attr->sample_period = feed->attr.sample_period;
 }
 
-static void choose_fields(const struct gp_session *session, const struct gp_sampler *sampler,
+static void choose_fields(const struct gp_record_setup *setup, const struct gp_sampler *sampler,
 			  struct gp_tap *tap)
 {
 	struct perf_event_attr *attr = &tap->attr;
@@ -52,17 +69,17 @@ static void choose_fields(const struct gp_session *session, const struct gp_samp
 	/* The kernel's stack tells a sample's context, and whether it is a probe's. */
 	if (samples_kernel)
 		attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
-	if (samples_kernel && session->engine && session->engine->ops->is_probe)
+	if (samples_kernel && setup->engine && setup->engine->ops->is_probe)
 		attr->sample_regs_user |= 1ull << gp_registers_native()->ip;
 	if (attr->sample_regs_user)
 		attr->sample_type |= PERF_SAMPLE_REGS_USER;
 	/* Batched PEBS records would go past the filter. */
-	if (gp_filter_of(session) && gp_event_is_pebs(tap->event))
+	if (gp_filter_of(setup) && gp_event_is_pebs(tap->event))
 		attr->wakeup_events = 1;
 }
 
 /* The kernel refuses more with an error that names nothing. */
-static void limit_frames(struct gp_session *session, struct gp_tap *tap)
+static void limit_frames(const struct gp_record_setup *setup, struct gp_tap *tap)
 {
 	g_autofree char *text = gp_sysfs_read("/proc/sys/kernel/perf_event_max_stack");
 	uint64_t most;
@@ -70,7 +87,7 @@ static void limit_frames(struct gp_session *session, struct gp_tap *tap)
 	if (!text || !g_ascii_string_to_unsigned(text, 10, 0, UINT16_MAX, &most, NULL) ||
 	    tap->attr.sample_max_stack <= most)
 		return;
-	gp_journal_note(session->journal,
+	gp_journal_note(setup->journal,
 			"%s: %u frames lowered to %s, the sysctl kernel.perf_event_max_stack",
 			tap->event->name, tap->attr.sample_max_stack, text);
 	tap->attr.sample_max_stack = most;
@@ -104,31 +121,30 @@ static bool opens(const struct gp_tap *tap, bool inherit, bool whole_cpu)
 
 /* Before Linux 6.12 a sampler with readings cannot be inherited, nor before 6.2 IBS follow a task.
  */
-static void choose_reach(struct gp_session *session, struct gp_tap *tap)
+static void choose_reach(const struct gp_record_setup *setup, struct gp_tap *tap)
 {
 	if ((!tap->members && !gp_event_is_ibs(tap->event)) || opens(tap, tap->attr.inherit, false))
 		return;
 	if (opens(tap, false, true)) {
 		tap->every_task = true;
-		gp_journal_note(session->journal,
+		gp_journal_note(setup->journal,
 				"%s: this kernel cannot make it follow the target, so it runs for "
 				"every task, and the others' samples are dropped",
 				tap->event->name);
 	} else if (tap->attr.inherit && opens(tap, false, false)) {
 		tap->attr.inherit = 0;
-		gp_journal_note(session->journal,
+		gp_journal_note(setup->journal,
 				"%s: new threads and children are not sampled; on this kernel "
 				"that takes privilege",
 				tap->event->name);
 	}
 }
 
-static const struct gp_tap *leader_of(const struct gp_session *session,
-				      const struct gp_sampler *sampler,
+static const struct gp_tap *leader_of(const GPtrArray *samplers, const struct gp_sampler *sampler,
 				      const struct gp_event *event)
 {
-	for (unsigned i = 0; event->group >= 0 && session->samplers->pdata[i] != sampler; i++) {
-		const struct gp_sampler *earlier = session->samplers->pdata[i];
+	for (unsigned i = 0; event->group >= 0 && samplers->pdata[i] != sampler; i++) {
+		const struct gp_sampler *earlier = samplers->pdata[i];
 
 		if (earlier->tap && earlier->tap->event->group == event->group && !earlier->carrier)
 			return earlier->tap;
@@ -140,13 +156,15 @@ static const struct gp_tap *leader_of(const struct gp_session *session,
  * The kernel engine counts the same events on the whole CPU, and so would get the pick of the
  * counters. The best, such as the cycle counter, should go to the sampler. One always fits.
  */
-static bool goes_first(const struct gp_session *session, const struct gp_sampler *sampler,
+static bool goes_first(const struct gp_programmer *programmer, const struct gp_sampler *sampler,
 		       const struct gp_feed *feed)
 {
-	if (!gp_filter_of(session) || feed->subscription->event->kind != GP_EVENT_CORE)
+	const GPtrArray *feeds = gp_samplers_feeds(programmer->samplers);
+
+	if (!gp_filter_of(programmer->setup) || feed->subscription->event->kind != GP_EVENT_CORE)
 		return false;
-	for (unsigned i = 0; i < session->feeds->len; i++) {
-		const struct gp_feed *other = session->feeds->pdata[i];
+	for (unsigned i = 0; i < feeds->len; i++) {
+		const struct gp_feed *other = feeds->pdata[i];
 
 		if (other->subscription->event->kind == GP_EVENT_CORE)
 			return other->sampler == sampler;
@@ -154,42 +172,21 @@ static bool goes_first(const struct gp_session *session, const struct gp_sampler
 	return false;
 }
 
-struct gp_error *gp_open_output(struct gp_session *session, const struct perf_event_attr *attr,
-				struct gp_tap **out)
-{
-	struct gp_event *event;
-
-	GP_TRY(gp_event_from_text("bpf-output", &event));
-	g_ptr_array_add(session->sampling->own_events, event);
-
-	struct gp_tap *tap = *out = gp_taps_add(session->taps, event);
-
-	if (attr)
-		tap->attr = *attr;
-	tap->attr.freq = 0;
-	tap->attr.sample_period = 1;
-	tap->attr.sample_type = (tap->attr.sample_type | PERF_SAMPLE_RAW) & ~PERF_SAMPLE_PERIOD;
-	tap->every_task = true;
-	tap->describes = !attr;
-	session->descriptions += tap->describes;
-	GP_TRY(gp_tap_open(session->taps, tap, NULL, false));
-	gp_tap_enable(tap, true);
-	return NULL;
-}
-
-static struct gp_error *open_slot(struct gp_session *session, const struct perf_event_attr *attr,
-				  unsigned slot, struct gp_tap **out)
+static struct gp_error *open_slot(struct gp_programmer *programmer,
+				  const struct perf_event_attr *attr, unsigned slot,
+				  struct gp_tap **out)
 {
 	if (slot >= GP_MARK_SLOTS)
 		return gp_error_new(GP_ERROR_LIMIT, NULL,
 				    "more than %d tracepoints in one recording", GP_MARK_SLOTS - 1);
-	GP_TRY(gp_open_output(session, attr, out));
+	GP_TRY(gp_taps_open_output(programmer->taps, attr, out));
 	for (unsigned i = 0; i < (*out)->descriptors->len; i++) {
 		const struct gp_descriptor *descriptor =
 			&g_array_index((*out)->descriptors, struct gp_descriptor, i);
 
-		GP_TRY(gp_filter_of(session)->set_output(session->engine, slot, descriptor->cpu,
-							 descriptor->fd));
+		GP_TRY(gp_filter_of(programmer->setup)
+			       ->set_output(programmer->setup->engine, slot, descriptor->cpu,
+					    descriptor->fd));
 	}
 	return NULL;
 }
@@ -216,11 +213,11 @@ static struct gp_error *lay_out(const struct gp_event *event, struct gp_mark_lay
 }
 
 /* Only the kernel can apply --filter, or read a group: those samples are left to it. */
-static bool comes_as_marks(const struct gp_session *session, const struct gp_tap *tap)
+static bool comes_as_marks(const struct gp_record_setup *setup, const struct gp_tap *tap)
 {
 	const struct gp_feed *first = ((struct gp_sampler *)tap->owner)->feeds->pdata[0];
 
-	return tap->event->tracepoint && gp_filter_of(session) && !tap->event->filter &&
+	return tap->event->tracepoint && gp_filter_of(setup) && !tap->event->filter &&
 	       !first->readings;
 }
 
@@ -228,8 +225,9 @@ static bool comes_as_marks(const struct gp_session *session, const struct gp_tap
  * The program hangs on a descriptor of its own, which its link keeps open. The sampler's is
  * inherited, and since Linux 6.10 the first copy to end takes the program off for all.
  */
-static struct gp_error *attach_program(struct gp_session *session, struct gp_sampler *sampler,
-				       unsigned slot, const struct gp_mark_layout *layout)
+static struct gp_error *attach_program(const struct gp_record_setup *setup,
+				       struct gp_sampler *sampler, unsigned slot,
+				       const struct gp_mark_layout *layout)
 {
 	const struct gp_event *event = sampler->tap->event;
 	struct perf_event_attr attr = gp_event_part(event, 0)->attr;
@@ -240,49 +238,51 @@ static struct gp_error *attach_program(struct gp_session *session, struct gp_sam
 	attr.inherit = 0;
 	GP_TRY(gp_event_open(event, &attr, -1, cpu, -1, 0, &fd));
 
-	struct gp_error *error = gp_filter_of(session)->attach_tracepoint(session->engine, fd, slot,
-									  layout, &sampler->link);
+	struct gp_error *error = gp_filter_of(setup)->attach_tracepoint(setup->engine, fd, slot,
+									layout, &sampler->link);
 
 	close(fd);
 	return error;
 }
 
-static struct gp_error *mark_tracepoint(struct gp_session *session, struct gp_sampler *sampler,
+static struct gp_error *mark_tracepoint(struct gp_programmer *programmer,
+					struct gp_sampler *sampler,
 					const struct perf_event_attr *fields)
 {
 	struct gp_mark_layout layout = { 0 };
-	unsigned slot = fields ? ++session->slots : 0;
+	unsigned slot = fields ? ++programmer->slots : 0;
 
 	if (!sampler->tap->descriptors->len)
 		return NULL;
 	if (fields) {
 		GP_TRY(lay_out(sampler->tap->event, &layout));
-		GP_TRY(open_slot(session, fields, slot, &sampler->carrier));
+		GP_TRY(open_slot(programmer, fields, slot, &sampler->carrier));
 		sampler->carrier->owner = sampler;
 	}
-	return attach_program(session, sampler, slot, fields ? &layout : NULL);
+	return attach_program(programmer->setup, sampler, slot, fields ? &layout : NULL);
 }
 
-static struct gp_error *open_tap(struct gp_session *session, struct gp_tap *tap,
+static struct gp_error *open_tap(struct gp_programmer *programmer, struct gp_tap *tap,
 				 const GArray *tasks, bool on_exec)
 {
-	const struct gp_filter_ops *filter = gp_filter_of(session);
+	const struct gp_filter_ops *filter = gp_filter_of(programmer->setup);
 	const struct gp_feed *first = ((struct gp_sampler *)tap->owner)->feeds->pdata[0];
 
-	if (filter && !session->marks)
-		GP_TRY(open_slot(session, NULL, 0, &session->marks));
+	if (filter && !programmer->marks)
+		GP_TRY(open_slot(programmer, NULL, 0, &programmer->marks));
 	/* A reading stands for the time since the last overflow, so that one must be seen. */
 	if (filter && !tap->event->tracepoint)
 		tap->program = filter->overflow_program(
-			session->engine, !tap->members && !session->sampling->keeps_all);
+			programmer->setup->engine,
+			!tap->members && !programmer->setup->sampling->keeps_all);
 	if (first->readings)
 		GP_TRY(gp_readings_attach(first->readings, tap));
 	if (tasks)
-		choose_reach(session, tap);
-	return gp_tap_open(session->taps, tap, tasks, on_exec);
+		choose_reach(programmer->setup, tap);
+	return gp_tap_open(programmer->taps, tap, tasks, on_exec);
 }
 
-struct gp_error *gp_sampler_program(struct gp_session *session, struct gp_sampler *sampler,
+struct gp_error *gp_program_sampler(struct gp_programmer *programmer, struct gp_sampler *sampler,
 				    const GArray *tasks, bool on_exec)
 {
 	if (!sampler->feeds->len) {
@@ -291,26 +291,29 @@ struct gp_error *gp_sampler_program(struct gp_session *session, struct gp_sample
 	}
 
 	const struct gp_feed *first = sampler->feeds->pdata[0];
-	struct gp_tap *tap = gp_taps_add(session->taps, first->subscription->event);
+	bool enabled = gp_samplers_enabled(programmer->samplers);
+	struct gp_tap *tap = gp_taps_add(programmer->taps, first->subscription->event);
 
 	tap->owner = sampler;
-	tap->leader = first->late ? NULL : leader_of(session, sampler, tap->event);
-	tap->attr.pinned = goes_first(session, sampler, first);
+	tap->leader =
+		first->late ? NULL
+			    : leader_of(gp_samplers_all(programmer->samplers), sampler, tap->event);
+	tap->attr.pinned = goes_first(programmer, sampler, first);
 	tap->traced = first->subscription->traced;
-	choose_fields(session, sampler, tap);
-	limit_frames(session, tap);
+	choose_fields(programmer->setup, sampler, tap);
+	limit_frames(programmer->setup, tap);
 	if (first->readings)
 		gp_readings_choose_members(first->readings, tap);
 	if (sampler->tap && same_request(tap, sampler->tap))
 		return NULL;
 
 	struct perf_event_attr fields = tap->attr;
-	bool as_marks = comes_as_marks(session, tap);
+	bool as_marks = comes_as_marks(programmer->setup, tap);
 
 	if (as_marks)
 		tap->attr.sample_period = tap->attr.freq = 0;
 
-	struct gp_error *error = open_tap(session, tap, tasks, on_exec && session->enabled);
+	struct gp_error *error = open_tap(programmer, tap, tasks, on_exec && enabled);
 
 	if (error) {
 		gp_tap_close(tap);
@@ -321,29 +324,9 @@ struct gp_error *gp_sampler_program(struct gp_session *session, struct gp_sample
 	gp_sampler_close(sampler);
 	sampler->tap = tap;
 	sampler->rate = fields;
-	if (tap->event->tracepoint && gp_filter_of(session))
-		GP_TRY(mark_tracepoint(session, sampler, as_marks ? &fields : NULL));
-	if (!on_exec || tap->every_task || !session->enabled)
-		gp_sampler_enable(sampler, session->enabled);
+	if (tap->event->tracepoint && gp_filter_of(programmer->setup))
+		GP_TRY(mark_tracepoint(programmer, sampler, as_marks ? &fields : NULL));
+	if (!on_exec || tap->every_task || !enabled)
+		gp_sampler_enable(sampler, enabled);
 	return NULL;
-}
-
-void gp_sampler_enable(struct gp_sampler *sampler, bool on)
-{
-	if (sampler->carrier)
-		gp_tap_enable(sampler->carrier, on);
-	else if (sampler->tap)
-		gp_tap_enable(sampler->tap, on);
-}
-
-void gp_sampler_close(struct gp_sampler *sampler)
-{
-	gp_sampler_enable(sampler, false);
-	if (sampler->link >= 0)
-		close(sampler->link);
-	sampler->link = -1;
-	if (sampler->carrier)
-		gp_tap_close(sampler->carrier);
-	if (sampler->tap)
-		gp_tap_close(sampler->tap);
 }

@@ -27,7 +27,8 @@ struct total {
 };
 
 struct gp_readings {
-	struct gp_session *session;
+	const struct gp_record_setup *setup;
+	struct gp_taps *taps;
 	struct gp_feed *feed;
 	unsigned count;
 	struct member members[GP_MAX_EVENTS]; /* the leader first */
@@ -63,7 +64,7 @@ static struct total *written(struct gp_readings *readings, unsigned member, uint
 	struct total *total = total_in(readings->written, member, place);
 
 	if (!total->id)
-		total->id = gp_journal_new_id(readings->session->journal,
+		total->id = gp_journal_new_id(readings->setup->journal,
 					      readings->members[member].number);
 	return total;
 }
@@ -83,7 +84,7 @@ static bool holds_samples(const struct gp_plan *plan)
 
 static struct gp_error *add_member(struct gp_readings *readings, const struct gp_event *event)
 {
-	struct gp_journal *journal = readings->session->journal;
+	struct gp_journal *journal = readings->setup->journal;
 	const struct perf_event_attr *encoding = &gp_event_part(event, 0)->attr;
 	struct perf_event_attr attr = readings->feed->attr;
 
@@ -101,27 +102,27 @@ static struct gp_error *add_member(struct gp_readings *readings, const struct gp
 	return NULL;
 }
 
-struct gp_error *gp_readings_new(struct gp_session *session, struct gp_feed *feed,
-				 struct gp_readings **out)
+struct gp_error *gp_readings_new(const struct gp_record_setup *setup, struct gp_taps *taps,
+				 struct gp_feed *feed, struct gp_readings **out)
 {
-	const GArray *indices = feed->subscription->readings, *cpus = session->plan->target.cpus;
+	const GArray *indices = feed->subscription->readings, *cpus = setup->plan->target.cpus;
 	struct gp_readings *readings = *out = g_new0(struct gp_readings, 1);
 
-	readings->session = session;
+	readings->setup = setup;
+	readings->taps = taps;
 	readings->feed = feed;
 	readings->read = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	readings->written = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	readings->waiting = g_array_new(false, true, sizeof(struct gp_uncore_reading));
-	readings->by_thread = holds_samples(session->plan);
+	readings->by_thread = holds_samples(setup->plan);
 	readings->members[readings->count++] =
 		(struct member){ feed->subscription->event, feed->event };
 	for (unsigned i = 0; i < indices->len; i++)
-		GP_TRY(add_member(
-			readings,
-			session->plan->events->pdata[g_array_index(indices, unsigned, i)]));
-	if (readings->by_thread && session->journal->writer &&
-	    !gp_writer_is_file(session->journal->writer))
-		gp_journal_note(session->journal,
+		GP_TRY(add_member(readings,
+				  setup->plan->events->pdata[g_array_index(indices, unsigned, i)]));
+	if (readings->by_thread && setup->journal->writer &&
+	    !gp_writer_is_file(setup->journal->writer))
+		gp_journal_note(setup->journal,
 				"%s: perf cannot read this group from a pipe, since its samples "
 				"wait for their spans; gateprof can, and perf can from a file",
 				feed->subscription->event->name);
@@ -160,7 +161,7 @@ void gp_readings_choose_members(struct gp_readings *readings, struct gp_tap *tap
 static struct gp_error *open_uncore(struct gp_readings *readings, unsigned index)
 {
 	const struct gp_event *event = readings->members[index].event;
-	const GArray *sampled = readings->session->plan->target.cpus;
+	const GArray *sampled = readings->setup->plan->target.cpus;
 
 	for (unsigned i = 0; i < event->parts->len; i++) {
 		const struct gp_event_part *part = gp_event_part(event, i);
@@ -173,7 +174,7 @@ static struct gp_error *open_uncore(struct gp_readings *readings, unsigned index
 				GP_TRY(gp_uncore_reader_add(readings->reader, event, part, cpu,
 							    index));
 			else
-				gp_journal_note(readings->session->journal,
+				gp_journal_note(readings->setup->journal,
 						"%s: only samples on CPU %d can carry it, and -C "
 						"leaves that out",
 						event->name, cpu);
@@ -190,7 +191,7 @@ struct gp_error *gp_readings_attach(struct gp_readings *readings, struct gp_tap 
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "let cycles or cpu-clock lead the group",
 				    "the samples of a tracepoint cannot carry an uncore counter");
 	GP_TRY(gp_uncore_reader_new(tap->program, &readings->reader));
-	GP_TRY(gp_open_output(readings->session, NULL, &readings->output));
+	GP_TRY(gp_taps_open_output(readings->taps, NULL, &readings->output));
 	readings->output->owner = tap->owner;
 	for (unsigned i = 0; i < readings->output->descriptors->len; i++) {
 		const struct gp_descriptor *descriptor =
@@ -211,11 +212,11 @@ static void take_group(struct gp_readings *readings, const struct gp_tick *tick)
 	const struct gp_perf_sample *sample = &tick->sample;
 	/* An inherited counter is read for the thread alone. */
 	bool per_thread = tick->tap->attr.inherit && !tick->tap->every_task &&
-			  !readings->session->plan->target.machine;
+			  !readings->setup->plan->target.machine;
 
 	for (unsigned i = 0; i < sample->n_read; i++) {
 		uint64_t id, value = gp_perf_sample_read(sample, i, &id);
-		const struct gp_tap_stream *stream = gp_taps_stream(readings->session->taps, id);
+		const struct gp_tap_stream *stream = gp_taps_stream(readings->taps, id);
 		struct total *last = total_in(readings->read, id, per_thread ? sample->tid : 0);
 
 		for (unsigned at = 0; stream && at < readings->count; at++) {
@@ -308,7 +309,7 @@ void gp_readings_settle(struct gp_readings *readings, struct gp_sample_head *rec
 
 void gp_readings_report(struct gp_readings *readings)
 {
-	struct gp_journal *journal = readings->session->journal;
+	struct gp_journal *journal = readings->setup->journal;
 
 	for (const struct member *m = readings->members; m < readings->members + readings->count;
 	     m++) {

@@ -6,13 +6,15 @@
  */
 #pragma once
 
-#include "record/session.h"
+#include "record/feed.h"
+#include "record/setup.h"
+#include "record/tick.h"
 
 #define GP_READINGS_WORDS (1 + 2 * GP_MAX_EVENTS)
 
 /* Makes the members' events in the recording. */
-struct gp_error *gp_readings_new(struct gp_session *session, struct gp_feed *feed,
-				 struct gp_readings **out);
+struct gp_error *gp_readings_new(const struct gp_record_setup *setup, struct gp_taps *taps,
+				 struct gp_feed *feed, struct gp_readings **out);
 void gp_readings_free(struct gp_readings *readings);
 
 /* Gives the leader's tap the members that the kernel can read. */

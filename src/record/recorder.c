@@ -20,16 +20,17 @@
 struct gp_recorder {
 	struct gp_journal *journal;
 	char *path, **command_line;
-	struct shift *current;	  /* the last one to attach */
-	struct gp_error *failure; /* of an earlier shift, to be returned when the run stops */
+	struct shift *current; /* the last one to attach */
 };
 
 struct shift {
 	struct gp_recorder *recorder;
 	struct gp_run *run;
-	struct gp_session *session;
-	int timer_fd;	       /* the run drains the rings when it expires */
-	int rings_fd, stop_fd; /* what the drain thread waits for */
+	struct gp_sampling *sampling;
+	struct gp_record_setup setup;
+	struct gp_session *session; /* from the time that it attaches */
+	int timer_fd;		    /* the run drains the rings when it expires */
+	int rings_fd, stop_fd;	    /* what the drain thread waits for */
 	GThread *drain_thread;
 	bool watching, shut, hurried;
 	bool holds_engine; /* until the samplers are ready */
@@ -41,7 +42,7 @@ static struct gp_error *listen_to(void *recorder, struct gp_run *run)
 {
 	struct shift *shift = g_new0(struct shift, 1);
 
-	*shift = (struct shift){ recorder, run, g_new0(struct gp_session, 1), -1, -1, -1 };
+	*shift = (struct shift){ recorder, run, .timer_fd = -1, .rings_fd = -1, .stop_fd = -1 };
 	gp_run_listen(run, &listener, shift);
 	return NULL;
 }
@@ -54,20 +55,18 @@ static struct gp_error *on_replace(void *context, struct gp_run *run)
 static struct gp_error *on_plan(void *context, struct gp_run *run, struct gp_plan *plan)
 {
 	struct shift *shift = context;
-	struct gp_session *session = shift->session;
 
 	/* A target that is already running would have spans before there is a sampler. */
 	shift->holds_engine = !gp_target_is_command(&plan->target) && !plan->starts_disabled &&
 			      !plan->spec->dry_run;
 	plan->starts_disabled |= shift->holds_engine;
 	plan->samples = true;
-	session->plan = plan;
-	return gp_sampling_new(plan, &session->sampling);
+	return gp_sampling_new(plan, &shift->sampling);
 }
 
 static void on_describe(void *context, GString *out)
 {
-	gp_sampling_describe(((struct shift *)context)->session->sampling, out);
+	gp_sampling_describe(((struct shift *)context)->sampling, out);
 }
 
 static void set_timer(struct shift *shift, long first_ns)
@@ -80,14 +79,14 @@ static void set_timer(struct shift *shift, long first_ns)
 /* A recording that is full or cannot go on is no reason to disturb the target. */
 static void shut_if_done(struct shift *shift)
 {
-	struct gp_session *session = shift->session;
+	struct gp_engine *engine = shift->setup.engine;
 
-	if (shift->shut || (!session->failure && !gp_keeper_spent(session->keeper, GP_WHOLE)))
+	if (shift->shut || (!shift->setup.journal->failure && !gp_session_spent(shift->session)))
 		return;
 	shift->shut = true;
-	gp_session_enable(session, false);
-	if (session->engine)
-		session->engine->ops->enable(session->engine, false);
+	gp_session_enable(shift->session, false);
+	if (engine)
+		engine->ops->enable(engine, false);
 	gp_run_spent(shift->run);
 }
 
@@ -137,7 +136,7 @@ static struct gp_error *watch(struct shift *shift)
 	    epoll_ctl(shift->rings_fd, EPOLL_CTL_ADD, shift->stop_fd, &stop))
 		return gp_error_errno(errno, NULL, "cannot wait for samples");
 	set_timer(shift, DRAIN_EVERY_NS);
-	GP_TRY(gp_taps_watch(shift->session->taps, shift->rings_fd));
+	GP_TRY(gp_session_watch(shift->session, shift->rings_fd));
 	shift->drain_thread = g_thread_try_new("gateprof-rings", drain_when_full, shift, &refusal);
 	if (!shift->drain_thread)
 		return gp_error_new(GP_ERROR_SYSTEM, NULL, "cannot wait for samples: %s",
@@ -174,33 +173,33 @@ static struct gp_error *on_attach(void *context, pid_t child)
 	struct shift *shift = context, *last = shift->recorder->current;
 	struct gp_recorder *recorder = shift->recorder;
 	struct gp_writer *writer = recorder->journal->writer;
-	struct gp_session *session = shift->session;
 	/* Beside the recording, since the folder for temporary files is often memory. */
 	g_autofree char *folder = writer && gp_writer_is_file(writer)
 					  ? g_path_get_dirname(recorder->path)
 					  : g_strdup(g_get_tmp_dir());
 
-	session->journal = recorder->journal;
-	session->engine = gp_run_engine(shift->run);
-	session->resumed = last;
+	shift->setup = (struct gp_record_setup){ gp_run_plan(shift->run), shift->sampling,
+						 recorder->journal, gp_run_engine(shift->run),
+						 .resumed = last };
 	if (last) {
 		GP_TRY(gp_session_drain(last->session));
-		session->first_gate = last->session->first_gate + last->session->plan->gates->len;
+		shift->setup.first_gate = last->setup.first_gate + last->setup.plan->gates->len;
 	} else {
-		begin_journal(recorder, session->engine);
+		begin_journal(recorder, shift->setup.engine);
 	}
-	GP_TRY(gp_session_start(session, child, folder));
+	shift->session = gp_session_new(&shift->setup, shift->sampling);
+	GP_TRY(gp_session_start(shift->session, child, folder));
 	GP_TRY(gp_journal_flush(recorder->journal, true));
 	GP_TRY(watch(shift));
 	if (last)
 		gp_session_enable(last->session, false);
 	if (shift->holds_engine) {
 		gp_run_plan(shift->run)->starts_disabled = false;
-		gp_session_enable(session, true);
+		gp_session_enable(shift->session, true);
 		gp_run_enable(shift->run, true);
 	}
 	recorder->current = shift;
-	recorder->journal->summary.gated |= session->sampling->gated;
+	recorder->journal->summary.gated |= shift->sampling->gated;
 	return NULL;
 }
 
@@ -208,7 +207,7 @@ static void on_span(void *context, const struct gp_span_record *span)
 {
 	struct shift *shift = context;
 
-	if (shift->watching && gp_spans_queue(shift->session->spans, span) > SPANS_BEFORE_DRAIN &&
+	if (shift->watching && gp_session_take_span(shift->session, span) > SPANS_BEFORE_DRAIN &&
 	    !shift->hurried) {
 		shift->hurried = true;
 		set_timer(shift, 1);
@@ -263,14 +262,12 @@ static struct gp_error *on_stop(void *context)
 
 	unwatch(shift);
 	gp_session_end(shift->session, tally);
-	if (!recorder->failure)
-		recorder->failure = g_steal_pointer(&shift->session->failure);
 	if (shift != recorder->current)
 		return NULL;
-	if (!recorder->failure)
+	if (!recorder->journal->failure)
 		return gp_journal_finish(recorder->journal);
 	gp_error_free(gp_journal_flush(recorder->journal, true));
-	return g_steal_pointer(&recorder->failure);
+	return g_steal_pointer(&recorder->journal->failure);
 }
 
 static void on_close(void *context)
@@ -284,7 +281,8 @@ static void on_close(void *context)
 			close(fds[i]);
 	if (shift->recorder->current == shift)
 		shift->recorder->current = NULL;
-	gp_session_free(shift->session);
+	g_clear_pointer(&shift->session, gp_session_free);
+	gp_sampling_free(shift->sampling);
 	g_free(shift);
 }
 
@@ -323,7 +321,6 @@ void gp_recorder_free(struct gp_recorder *recorder)
 	if (!recorder)
 		return;
 	gp_journal_free(recorder->journal);
-	gp_error_free(recorder->failure);
 	g_strfreev(recorder->command_line);
 	g_free(recorder->path);
 	g_free(recorder);

@@ -3,22 +3,30 @@
 
 #include "base/clock.h"
 #include "linux/proc.h"
+#include "record/intake.h"
+#include "record/program.h"
 #include "record/synthesize.h"
+#include "record/totals.h"
 
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
-#define SLOW_RATE 4000 /* samples a second */
 #define ALL_RINGS_BYTES (256u << 20)
 #define LEAST_RING_BYTES (512u << 10)
 
-static bool is_slow(const struct gp_subscription *s)
-{
-	if (s->event->kind == GP_EVENT_CLOCK)
-		return s->period >= 1000000000 / SLOW_RATE;
-	return s->frequency && s->frequency <= SLOW_RATE;
-}
+struct gp_session {
+	struct gp_record_setup setup;
+	struct gp_sampling *sampling;
+	struct gp_taps *taps;
+	struct gp_threads *threads;
+	struct gp_tasks *tasks; /* their maps */
+	struct gp_keeper *keeper;
+	struct gp_samplers *samplers;
+	struct gp_programmer *programmer;
+	struct gp_intake *intake;
+	uint64_t round_ns;
+};
 
 /* A steady rate gets room for a tenth of a second. Occurrences come in bursts. */
 static size_t ring_bytes_for(const struct gp_subscription *s)
@@ -29,20 +37,7 @@ static size_t ring_bytes_for(const struct gp_subscription *s)
 
 	if (s->stack_bytes)
 		return bursts ? 64u << 20 : 16u << 20;
-	return is_slow(s) ? 1u << 20 : 8u << 20;
-}
-
-/* Whether samples in the kernel could fill a ring while its symbols are being read. */
-static bool cannot_wait(const struct gp_sampling *sampling)
-{
-	for (unsigned i = 0; i < sampling->subscriptions->len; i++) {
-		const struct gp_subscription *s = sampling->subscriptions->pdata[i];
-
-		if ((s->stack_bytes || !is_slow(s)) &&
-		    !gp_event_part(s->event, 0)->attr.exclude_kernel)
-			return true;
-	}
-	return false;
+	return gp_subscription_is_slow(s) ? 1u << 20 : 8u << 20;
 }
 
 static struct gp_taps_options choose_rings(const struct gp_sampling *sampling)
@@ -91,34 +86,14 @@ static GArray *first_tasks(const struct gp_target *target, pid_t child)
 	return tasks;
 }
 
-static GArray *live_tasks(const struct gp_session *session)
-{
-	const struct gp_target *target = &session->plan->target;
-	GHashTableIter next;
-	void *key;
-
-	if (target->machine && !names_tasks(target))
-		return NULL;
-
-	GArray *tasks = g_array_new(false, false, sizeof(pid_t));
-
-	g_hash_table_iter_init(&next, session->threads);
-	while (g_hash_table_iter_next(&next, &key, NULL)) {
-		pid_t tid = GPOINTER_TO_INT(key);
-
-		g_array_append_val(tasks, tid);
-	}
-	return tasks;
-}
-
 static void synthesize(struct gp_session *session, bool running)
 {
-	const struct gp_target *target = &session->plan->target;
+	const struct gp_target *target = &session->setup.plan->target;
 	g_autoptr(gp_objects) objects = gp_objects_new();
 	struct gp_synthesis synthesis = { objects, session->sampling->data_maps, gp_intake_record,
-					  session };
+					  session->intake };
 
-	if (!session->resumed)
+	if (!session->setup.resumed)
 		gp_synthesize_kernel(&synthesis);
 	if (running && !names_tasks(target))
 		gp_synthesize_machine(&synthesis);
@@ -136,7 +111,7 @@ static void pass_on_notes(struct gp_session *session)
 	const GPtrArray *notes = session->sampling->notes;
 
 	for (unsigned i = 0; i < notes->len; i++)
-		gp_journal_note(session->journal, "%s", (const char *)notes->pdata[i]);
+		gp_journal_note(session->setup.journal, "%s", (const char *)notes->pdata[i]);
 }
 
 /* The plan tells of any other event. A clock still counts the kernel, and only its samples do not.
@@ -156,60 +131,93 @@ static void tell_if_kernel_is_barred(struct gp_session *session, const struct gp
 	if (fd >= 0)
 		close(fd);
 	else if (fd == -EACCES)
-		gp_journal_note(session->journal,
+		gp_journal_note(session->setup.journal,
 				"%s: only user code is sampled; the kernel takes root, "
 				"CAP_PERFMON or kernel.perf_event_paranoid below 2",
 				event->name);
 }
 
+struct gp_session *gp_session_new(const struct gp_record_setup *setup, struct gp_sampling *sampling)
+{
+	struct gp_session *session = g_new(struct gp_session, 1);
+
+	*session = (struct gp_session){ *setup, sampling };
+	return session;
+}
+
+static void connect_parts(struct gp_session *session, const char *folder)
+{
+	const struct gp_record_setup *setup = &session->setup;
+
+	session->threads = gp_threads_new(setup->plan->target.inherit);
+	session->tasks = gp_tasks_new(true);
+	session->keeper = gp_keeper_new(setup, session->tasks, folder);
+	session->samplers =
+		gp_samplers_new(setup, session->taps, session->threads, session->keeper);
+	session->programmer = gp_programmer_new(setup, session->taps, session->samplers);
+	session->intake = gp_intake_new(
+		&(struct gp_intake_parts){ setup, session->taps, session->threads, session->tasks,
+					   session->samplers, session->keeper });
+}
+
 struct gp_error *gp_session_start(struct gp_session *session, pid_t child, const char *folder)
 {
-	const struct gp_target *target = &session->plan->target;
-	const GPtrArray *subscriptions = session->sampling->subscriptions;
+	const struct gp_target *target = &session->setup.plan->target;
+	const GPtrArray *subscriptions = session->sampling->subscriptions, *samplers;
 	struct gp_taps_options options = choose_rings(session->sampling);
 	g_autoptr(GArray) tasks = first_tasks(target, child);
 	bool on_exec = tasks && child && !names_tasks(target);
 	struct gp_feed *feed;
 
-	session->enabled = !session->plan->starts_disabled;
-	session->feeds = g_ptr_array_new_with_free_func(gp_feed_free);
-	session->samplers = g_ptr_array_new_with_free_func(gp_sampler_free);
-	session->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	session->tasks = gp_tasks_new(true);
-	session->intake = gp_intake_new(cannot_wait(session->sampling));
-	gp_keeper_new(session, folder);
+	GP_TRY(gp_taps_new(target, tasks, on_exec, &options, &session->taps));
+	connect_parts(session, folder);
 	for (unsigned i = 0; i < subscriptions->len; i++) {
-		GP_TRY(gp_feed_new(session, subscriptions->pdata[i], &feed));
+		GP_TRY(gp_samplers_add_feed(session->samplers, subscriptions->pdata[i], &feed));
 		tell_if_kernel_is_barred(session, feed->subscription->event);
 	}
 	gp_keeper_name_gates(session->keeper);
 	pass_on_notes(session);
 
-	GP_TRY(gp_taps_new(target, tasks, on_exec, &options, &session->taps));
 	/* After the rings, so that no map is missed; before the samplers, which would fill them. */
 	synthesize(session, !on_exec);
-	for (unsigned i = 0; i < session->samplers->len; i++)
-		GP_TRY(gp_sampler_program(session, session->samplers->pdata[i], tasks, on_exec));
+	samplers = gp_samplers_all(session->samplers);
+	for (unsigned i = 0; i < samplers->len; i++)
+		GP_TRY(gp_program_sampler(session->programmer, samplers->pdata[i], tasks, on_exec));
 	return NULL;
 }
 
 void gp_session_enable(struct gp_session *session, bool on)
 {
-	session->enabled = on;
-	for (unsigned i = 0; i < session->samplers->len; i++)
-		gp_sampler_enable(session->samplers->pdata[i], on);
+	gp_samplers_enable(session->samplers, on);
+}
+
+struct gp_error *gp_session_watch(struct gp_session *session, int epoll_fd)
+{
+	return gp_taps_watch(session->taps, epoll_fd);
+}
+
+size_t gp_session_take_span(struct gp_session *session, const struct gp_span_record *span)
+{
+	return gp_spans_queue(gp_keeper_spans(session->keeper), span);
+}
+
+bool gp_session_spent(const struct gp_session *session)
+{
+	return gp_keeper_spent(session->keeper, GP_WHOLE);
 }
 
 /* At the end of a round, readers take all that came before the last one to be complete. */
 static void end_round(struct gp_session *session, uint64_t until_ns)
 {
-	struct gp_journal *journal = session->journal;
+	const GPtrArray *feeds = gp_samplers_feeds(session->samplers);
+	struct gp_journal *journal = session->setup.journal;
 
 	/* A trace's samples are known only long after they were taken. */
-	for (unsigned i = 0; i < session->feeds->len; i++)
-		if (((struct gp_feed *)session->feeds->pdata[i])->subscription->traced)
+	for (unsigned i = 0; i < feeds->len; i++)
+		if (((struct gp_feed *)feeds->pdata[i])->subscription->traced)
 			return;
-	if (!journal->pending->len || gp_spans_held_since(session->spans) < session->round_ns)
+	if (!journal->pending->len ||
+	    gp_spans_held_since(gp_keeper_spans(session->keeper)) < session->round_ns)
 		return;
 	gp_journal_end(journal, gp_journal_start(journal, GP_RECORD_FINISHED_ROUND, 0));
 	session->round_ns = until_ns;
@@ -217,10 +225,10 @@ static void end_round(struct gp_session *session, uint64_t until_ns)
 
 static void drain_until(struct gp_session *session, uint64_t until_ns)
 {
-	gp_taps_drain(session->taps, until_ns, gp_intake_record, session);
-	gp_spans_advance(session->spans, until_ns);
+	gp_taps_drain(session->taps, until_ns, gp_intake_record, session->intake);
+	gp_spans_advance(gp_keeper_spans(session->keeper), until_ns);
 	end_round(session, until_ns);
-	gp_session_fail(session, gp_journal_flush(session->journal, true));
+	gp_journal_fail(session->setup.journal, gp_journal_flush(session->setup.journal, true));
 }
 
 struct gp_error *gp_session_drain(struct gp_session *session)
@@ -228,16 +236,18 @@ struct gp_error *gp_session_drain(struct gp_session *session)
 	/* First, so that the engine has then told of every span that a sample before it is in. */
 	uint64_t until_ns = gp_now_ns();
 
-	if (session->engine)
-		GP_TRY(session->engine->ops->service(session->engine));
+	if (session->setup.engine)
+		GP_TRY(session->setup.engine->ops->service(session->setup.engine));
 	drain_until(session, until_ns);
 	return NULL;
 }
 
 static struct gp_feed *feed_named(const struct gp_session *session, const char *name)
 {
-	for (unsigned i = 0; i < session->feeds->len; i++) {
-		struct gp_feed *feed = session->feeds->pdata[i];
+	const GPtrArray *feeds = gp_samplers_feeds(session->samplers);
+
+	for (unsigned i = 0; i < feeds->len; i++) {
+		struct gp_feed *feed = feeds->pdata[i];
 
 		if (!feed->removed && !strcmp(feed->subscription->event->name, name))
 			return feed;
@@ -247,9 +257,11 @@ static struct gp_feed *feed_named(const struct gp_session *session, const char *
 
 static struct gp_error *reprogram(struct gp_session *session, struct gp_sampler *sampler)
 {
-	g_autoptr(GArray) tasks = live_tasks(session);
+	const struct gp_target *target = &session->setup.plan->target;
+	g_autoptr(GArray) tasks =
+		target->machine && !names_tasks(target) ? NULL : gp_threads_list(session->threads);
 
-	return gp_sampler_program(session, sampler, tasks, false);
+	return gp_program_sampler(session->programmer, sampler, tasks, false);
 }
 
 static struct gp_error *subscribe(struct gp_session *session, struct gp_subscription *subscription,
@@ -261,13 +273,13 @@ static struct gp_error *subscribe(struct gp_session *session, struct gp_subscrip
 	if (feed_named(session, event->name))
 		return gp_error_new(GP_ERROR_USAGE, "give it another with name=",
 				    "there is already an event named '%s'", event->name);
-	for (unsigned i = 0; i < session->plan->gates->len && !gate_known; i++)
-		gate_known = !strcmp(((struct gp_gate *)session->plan->gates->pdata[i])->name,
+	for (unsigned i = 0; i < session->setup.plan->gates->len && !gate_known; i++)
+		gate_known = !strcmp(((struct gp_gate *)session->setup.plan->gates->pdata[i])->name,
 				     event->gate);
 	if (!gate_known)
 		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "there is no gate named '%s'",
 				    event->gate);
-	GP_TRY(gp_feed_new(session, subscription, feed));
+	GP_TRY(gp_samplers_add_feed(session->samplers, subscription, feed));
 	(*feed)->late = true;
 	return reprogram(session, (*feed)->sampler);
 }
@@ -305,32 +317,33 @@ struct gp_error *gp_session_remove(struct gp_session *session, const char *name)
 
 void gp_session_end(struct gp_session *session, struct gp_tally *tally)
 {
+	const GPtrArray *samplers = gp_samplers_all(session->samplers);
 	uint64_t end_ns = gp_now_ns();
 
 	gp_session_enable(session, false);
-	gp_taps_drain(session->taps, UINT64_MAX, gp_intake_record, session);
+	gp_taps_drain(session->taps, UINT64_MAX, gp_intake_record, session->intake);
 	gp_keeper_wake(session->keeper, 0, end_ns);
-	gp_spans_advance(session->spans, UINT64_MAX);
-	if (!gp_filter_of(session))
-		gp_spans_cut_short(session->spans, 0, end_ns);
-	gp_spans_abandon(session->spans);
-	for (unsigned i = 0; i < session->samplers->len; i++)
-		gp_sampler_close(session->samplers->pdata[i]);
-	gp_write_totals(session, tally);
+	gp_spans_advance(gp_keeper_spans(session->keeper), UINT64_MAX);
+	if (!gp_filter_of(&session->setup))
+		gp_spans_cut_short(gp_keeper_spans(session->keeper), 0, end_ns);
+	gp_spans_abandon(gp_keeper_spans(session->keeper));
+	for (unsigned i = 0; i < samplers->len; i++)
+		gp_sampler_close(samplers->pdata[i]);
+	gp_write_totals(&session->setup, gp_samplers_feeds(session->samplers), session->keeper,
+			tally);
+	gp_intake_finish(session->intake);
 }
 
 void gp_session_free(struct gp_session *session)
 {
-	if (!session)
-		return;
-	gp_keeper_free(session->keeper);
-	g_clear_pointer(&session->samplers, g_ptr_array_unref);
-	gp_taps_free(session->taps);
-	g_clear_pointer(&session->feeds, g_ptr_array_unref);
-	g_clear_pointer(&session->threads, g_hash_table_unref);
-	g_clear_pointer(&session->tasks, gp_tasks_free);
-	gp_intake_free(session->intake);
-	gp_sampling_free(session->sampling);
-	gp_error_free(session->failure);
+	if (session->taps) {
+		gp_intake_free(session->intake);
+		g_free(session->programmer);
+		gp_keeper_free(session->keeper);
+		gp_samplers_free(session->samplers);
+		gp_taps_free(session->taps);
+		gp_threads_free(session->threads);
+		gp_tasks_free(session->tasks);
+	}
 	g_free(session);
 }

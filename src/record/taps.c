@@ -29,7 +29,8 @@ struct gp_taps {
 	GArray *cpus;	     /* struct cpu */
 	GPtrArray *all;	     /* struct gp_tap */
 	GHashTable *streams; /* by id */
-	struct gp_event *dummy;
+	struct gp_event *dummy, *output;
+	unsigned descriptions;
 	struct gp_tap *tracker;
 	size_t ring_bytes;
 };
@@ -370,9 +371,36 @@ void gp_taps_free(struct gp_taps *taps)
 	g_hash_table_unref(taps->streams);
 	g_array_unref(taps->cpus);
 	g_clear_pointer(&taps->dummy, gp_event_free);
+	g_clear_pointer(&taps->output, gp_event_free);
 	if (taps->cgroup_fd >= 0)
 		close(taps->cgroup_fd);
 	g_free(taps);
+}
+
+struct gp_error *gp_taps_open_output(struct gp_taps *taps, const struct perf_event_attr *attr,
+				     struct gp_tap **out)
+{
+	if (!taps->output)
+		GP_TRY(gp_event_from_text("bpf-output", &taps->output));
+
+	struct gp_tap *tap = *out = gp_taps_add(taps, taps->output);
+
+	if (attr)
+		tap->attr = *attr;
+	tap->attr.freq = 0;
+	tap->attr.sample_period = 1;
+	tap->attr.sample_type = (tap->attr.sample_type | PERF_SAMPLE_RAW) & ~PERF_SAMPLE_PERIOD;
+	tap->every_task = true;
+	tap->describes = !attr;
+	taps->descriptions += tap->describes;
+	GP_TRY(gp_tap_open(taps, tap, NULL, false));
+	gp_tap_enable(tap, true);
+	return NULL;
+}
+
+unsigned gp_taps_descriptions(const struct gp_taps *taps)
+{
+	return taps->descriptions;
 }
 
 struct gp_error *gp_taps_watch(struct gp_taps *taps, int epoll_fd)

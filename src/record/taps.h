@@ -68,6 +68,12 @@ void gp_tap_enable(struct gp_tap *tap, bool on);
 /* Its samples that are still in the rings can be read afterwards. */
 void gp_tap_close(struct gp_tap *tap);
 
+/* A tap on every CPU for what BPF programs write, with `attr`'s fields; NULL for descriptions. */
+struct gp_error *gp_taps_open_output(struct gp_taps *taps, const struct perf_event_attr *attr,
+				     struct gp_tap **out);
+/* The most records that may come with one sample, to describe it. */
+unsigned gp_taps_descriptions(const struct gp_taps *taps);
+
 /* How many records the rings have had no room for, but for descriptions. Closes every tap. */
 uint64_t gp_taps_lost(struct gp_taps *taps);
 

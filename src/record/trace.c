@@ -1,5 +1,4 @@
-/* Arm's SPE writes its samples to a trace. They become ordinary ones, which every reader knows. */
-#include "record/session.h"
+#include "record/trace.h"
 
 #include "arch/arm64/spe.h"
 #include "base/clock.h"
@@ -42,13 +41,12 @@ static uint64_t time_of(const struct gp_spe_operation *operation, const struct m
  * A task's event ends its piece of trace at each switch, so the record names the thread. A CPU's
  * does not, and only the hardware can tell: where it does not, the thread stays unknown.
  */
-static void attribute(const struct gp_session *session, const struct gp_trailer *trailer,
-		      uint32_t tid, struct gp_perf_sample *sample)
+static void attribute(const struct gp_plan *plan, const struct gp_threads *threads,
+		      const struct gp_trailer *trailer, uint32_t tid, struct gp_perf_sample *sample)
 {
-	const struct gp_thread *thread =
-		g_hash_table_lookup(session->threads, GUINT_TO_POINTER(tid));
+	const struct gp_thread *thread = gp_threads_find(threads, tid);
 
-	if (session->plan->target.machine) {
+	if (plan->target.machine) {
 		sample->pid = thread ? thread->pid : UINT32_MAX;
 		sample->tid = tid ? tid : UINT32_MAX;
 	} else {
@@ -57,12 +55,14 @@ static void attribute(const struct gp_session *session, const struct gp_trailer 
 	}
 }
 
-void gp_take_trace(struct gp_session *session, const struct perf_event_header *record)
+void gp_take_trace(const struct gp_record_setup *setup, struct gp_taps *taps,
+		   const struct gp_threads *threads, struct gp_samplers *samplers,
+		   const struct perf_event_header *record)
 {
 	const struct aux_record *aux = (const void *)record;
 	const struct gp_trailer *trailer = gp_trailer_of(record);
-	const struct gp_tap_stream *stream = gp_taps_stream(session->taps, trailer->id);
-	struct gp_ring *ring = gp_taps_ring(session->taps, (int)trailer->cpu);
+	const struct gp_tap_stream *stream = gp_taps_stream(taps, trailer->id);
+	struct gp_ring *ring = gp_taps_ring(taps, (int)trailer->cpu);
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
 	struct moment now = this_moment();
 	struct gp_spe_operation operation;
@@ -71,7 +71,7 @@ void gp_take_trace(struct gp_session *session, const struct perf_event_header *r
 		return;
 	gp_ring_take_trace(ring, aux->offset, aux->size, bytes);
 	if (aux->flags & (PERF_AUX_FLAG_TRUNCATED | PERF_AUX_FLAG_COLLISION))
-		gp_journal_note(session->journal,
+		gp_journal_note(setup->journal,
 				"%s: the hardware dropped some samples; use a longer period",
 				stream->event->name);
 	for (struct gp_cursor trace = gp_cursor(bytes->data, bytes->len, false);
@@ -90,10 +90,10 @@ void gp_take_trace(struct gp_session *session, const struct perf_event_header *r
 			.tap = stream->tap,
 		};
 
-		attribute(session, trailer, operation.tid, &tick.sample);
-		gp_sampler_tick(session, stream->tap->owner, &tick);
+		attribute(setup->plan, threads, trailer, operation.tid, &tick.sample);
+		gp_samplers_tick(samplers, stream->tap->owner, &tick);
 	}
 	/* The kernel switches off an event whose buffer is full. */
 	if (aux->flags & PERF_AUX_FLAG_TRUNCATED)
-		gp_tap_enable(stream->tap, session->enabled);
+		gp_tap_enable(stream->tap, gp_samplers_enabled(samplers));
 }

@@ -1,0 +1,21 @@
+/* What every part of a session is given. It does not change once the session has started. */
+#pragma once
+
+#include "engine/engine.h"
+#include "plan/sampling.h"
+#include "record/journal.h"
+
+struct gp_record_setup {
+	const struct gp_plan *plan;
+	const struct gp_sampling *sampling;
+	struct gp_journal *journal;
+	struct gp_engine *engine; /* or NULL */
+	uint32_t first_gate;	  /* the number in the recording of the plan's gate 0 */
+	bool resumed;		  /* an earlier plan's session has written to the journal */
+};
+
+/* NULL unless the engine drops the samples outside its gates itself. */
+static inline const struct gp_filter_ops *gp_filter_of(const struct gp_record_setup *setup)
+{
+	return setup->engine ? setup->engine->ops->filter : NULL;
+}
