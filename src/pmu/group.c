@@ -1,5 +1,6 @@
 #include "pmu/group.h"
 
+#include "base/array.h"
 #include "pmu/topology.h"
 
 #include <unistd.h>
@@ -134,27 +135,69 @@ GPtrArray *gp_events_split_all(const GPtrArray *events)
 	return split(events, true);
 }
 
+static struct perf_event_attr attr_for(const struct gp_event_part *part,
+				       const struct gp_group_use *use, bool leads)
+{
+	struct perf_event_attr attr = part->attr;
+
+	attr.sample_period = 0;
+	attr.freq = attr.precise_ip = 0;
+	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING |
+			   (use->read_together ? PERF_FORMAT_GROUP : 0);
+	/* The kernel leaves a disabled member out when it checks that a group has room. */
+	attr.disabled = leads && !use->starts_enabled;
+	attr.enable_on_exec = leads && use->enable_on_exec;
+	attr.pinned &= leads;
+	attr.exclusive &= leads;
+	attr.inherit = use->inherit;
+	attr.inherit_stat = attr.watermark = use->exit_wakeup_bytes != 0;
+	attr.wakeup_watermark = use->exit_wakeup_bytes;
+	return attr;
+}
+
+struct gp_error *gp_group_open(const GPtrArray *events, const struct gp_kernel_group *group,
+			       const struct gp_group_use *use, struct gp_open_group *opened)
+{
+	GP_EACH(const struct gp_group_member, member, group->members) {
+		struct perf_event_attr attr = attr_for(member->part, use, !opened->count);
+		struct gp_error *error;
+
+		if (member->event < 32 && use->skip >> member->event & 1)
+			continue;
+		if (opened->count == GP_GROUP_MAX_MEMBERS)
+			error = gp_error_new(GP_ERROR_LIMIT, "split the group",
+					     "a group has at most %d events", GP_GROUP_MAX_MEMBERS);
+		else
+			error = gp_event_open(events->pdata[member->event], &attr, use->pid,
+					      use->cpu, opened->count ? opened->members[0].fd : -1,
+					      use->flags, &opened->members[opened->count].fd);
+		if (error) {
+			gp_group_close(opened);
+			return error;
+		}
+		opened->members[opened->count++].event = member->event;
+		opened->takes_turns |= !member->part->joins_any;
+	}
+	return NULL;
+}
+
+void gp_group_close(struct gp_open_group *opened)
+{
+	while (opened->count)
+		close(opened->members[--opened->count].fd);
+}
+
 static bool fits(const GPtrArray *events, const struct gp_kernel_group *group)
 {
-	g_autoptr(GArray) fds = g_array_new(FALSE, FALSE, sizeof(int));
-	int cpu = group->cpus->len ? g_array_index(group->cpus, int, 0) : -1;
-	g_autoptr(gp_error) error = NULL;
+	struct gp_group_use use = {
+		.pid = group->uncore ? -1 : 0,
+		.cpu = group->cpus->len ? g_array_index(group->cpus, int, 0) : -1,
+		.enable_on_exec = true,
+	};
+	struct gp_open_group opened = { 0 };
+	g_autoptr(gp_error) error = gp_group_open(events, group, &use, &opened);
 
-	for (unsigned i = 0; i < group->members->len && !error; i++) {
-		struct gp_group_member member =
-			g_array_index(group->members, struct gp_group_member, i);
-		struct perf_event_attr attr = member.part->attr;
-		int fd;
-
-		/* The kernel leaves a disabled member out when it checks for room. */
-		attr.disabled = attr.enable_on_exec = i == 0;
-		error = gp_event_open(events->pdata[member.event], &attr, group->uncore ? -1 : 0,
-				      cpu, i ? g_array_index(fds, int, 0) : -1, 0, &fd);
-		if (!error)
-			g_array_append_val(fds, fd);
-	}
-	for (unsigned i = 0; i < fds->len; i++)
-		close(g_array_index(fds, int, i));
+	gp_group_close(&opened);
 	return !error;
 }
 

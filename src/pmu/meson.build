@@ -1,5 +1,6 @@
 lib_sources += files(
   'ring.c',
+  'rings.c',
   'builtin.c',
   'catalog.c',
   'describe.c',

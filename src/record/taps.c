@@ -1,32 +1,25 @@
 #include "record/taps.h"
 
+#include "pmu/rings.h"
 #include "pmu/topology.h"
 #include "record/journal.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
 
 #define LATEST_WAKEUP (4u << 20)
 #define SMALLEST_RING (64u << 10)
-#define UNSAMPLED_RING                                                                             \
-	(256u << 10) /* of a CPU outside -C, which only tells of maps and threads                  \
-		      */
-
-struct cpu {
-	int number;
-	int fd; /* the first of `tracker` there; -1 until then */
-	struct gp_ring *ring;
-	uint64_t next_ns; /* of its oldest record */
-};
+/* Of a CPU outside -C, which only tells of maps and threads. */
+#define UNSAMPLED_RING (256u << 10)
 
 struct gp_taps {
 	const struct gp_target *target;
 	int cgroup_fd;
-	GArray *cpus;	     /* struct cpu */
+	GArray *cpus; /* int: all that are online */
+	struct gp_rings *rings;
 	GPtrArray *all;	     /* struct gp_tap */
 	GHashTable *streams; /* by id */
 	struct gp_event *dummy, *output;
@@ -93,7 +86,7 @@ static struct perf_event_attr combine(const struct perf_event_attr *use,
 struct spot {
 	pid_t task; /* or -1, or a cgroup's descriptor */
 	unsigned long flags;
-	struct cpu *cpu;
+	int cpu;
 };
 
 static struct gp_error *open_stream(struct gp_taps *taps, struct gp_tap *tap,
@@ -103,8 +96,7 @@ static struct gp_error *open_stream(struct gp_taps *taps, struct gp_tap *tap,
 {
 	struct gp_tap_stream stream = { .tap = tap, .event = event };
 
-	GP_TRY(gp_event_open(event, attr, spot->task, spot->cpu->number, group_fd, spot->flags,
-			     fd));
+	GP_TRY(gp_event_open(event, attr, spot->task, spot->cpu, group_fd, spot->flags, fd));
 	ioctl(*fd, PERF_EVENT_IOC_ID, &stream.id);
 	g_hash_table_add(taps->streams, g_memdup2(&stream, sizeof(stream)));
 	return NULL;
@@ -120,7 +112,7 @@ static struct gp_error *open_members(struct gp_taps *taps, struct gp_tap *tap,
 
 	for (unsigned i = 0; tap->members && i < tap->members->len; i++) {
 		const struct gp_event *event = tap->members->pdata[i];
-		const struct gp_event_part *part = gp_event_part_on(event, spot->cpu->number);
+		const struct gp_event_part *part = gp_event_part_on(event, spot->cpu);
 		int fd;
 
 		if (!part)
@@ -141,41 +133,35 @@ static int leader_fd_at(const struct gp_tap *leader, const struct spot *spot)
 		const struct gp_descriptor *descriptor =
 			&g_array_index(leader->descriptors, struct gp_descriptor, i);
 
-		if (descriptor->task == spot->task && descriptor->cpu == spot->cpu->number)
+		if (descriptor->task == spot->task && descriptor->cpu == spot->cpu)
 			return descriptor->fd;
 	}
 	return -1;
 }
 
-static size_t ring_bytes_on(const struct gp_taps *taps, const struct cpu *cpu)
+static size_t ring_bytes_on(const struct gp_taps *taps, int cpu)
 {
-	if (gp_cpus_have(taps->target->cpus, cpu->number))
+	if (gp_cpus_have(taps->target->cpus, cpu))
 		return taps->ring_bytes;
 	return MIN(taps->ring_bytes, UNSAMPLED_RING);
 }
 
-static struct gp_error *connect_ring(struct gp_taps *taps, const struct gp_tap *tap,
-				     struct cpu *cpu, int fd)
+static struct gp_error *connect_ring(struct gp_taps *taps, const struct gp_tap *tap, int cpu,
+				     int fd)
 {
-	if (cpu->fd < 0) {
-		cpu->fd = fd;
-		return gp_ring_map(fd, ring_bytes_on(taps, cpu), &cpu->ring);
-	}
-	if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, cpu->fd))
-		return gp_error_errno(errno, NULL,
-				      "cannot send the samples of %s to CPU %d's buffer",
-				      tap->event->name, cpu->number);
+	GP_TRY(gp_rings_connect(taps->rings, cpu, fd, ring_bytes_on(taps, cpu)));
 	if (tap->program >= 0 && ioctl(fd, PERF_EVENT_IOC_SET_BPF, tap->program))
 		return gp_error_errno(errno, NULL, "cannot filter the samples of %s",
 				      tap->event->name);
-	return tap->traced ? gp_ring_map_trace(cpu->ring, fd, taps->ring_bytes / 2) : NULL;
+	return tap->traced ? gp_ring_map_trace(gp_taps_ring(taps, cpu), fd, taps->ring_bytes / 2)
+			   : NULL;
 }
 
 static struct gp_error *open_at(struct gp_taps *taps, struct gp_tap *tap, const struct spot *spot,
 				bool on_exec)
 {
-	const struct gp_event_part *part = gp_event_part_on(tap->event, spot->cpu->number);
-	struct gp_descriptor descriptor = { -1, spot->cpu->number, spot->task };
+	const struct gp_event_part *part = gp_event_part_on(tap->event, spot->cpu);
+	struct gp_descriptor descriptor = { -1, spot->cpu, spot->task };
 	int group_fd = leader_fd_at(tap->leader, spot);
 
 	if (!part)
@@ -203,8 +189,8 @@ static struct gp_error *open_on_cpus(struct gp_taps *taps, struct gp_tap *tap, s
 				     bool on_exec)
 {
 	for (unsigned i = 0; i < taps->cpus->len; i++) {
-		spot.cpu = &g_array_index(taps->cpus, struct cpu, i);
-		if (tap == taps->tracker || gp_cpus_have(taps->target->cpus, spot.cpu->number))
+		spot.cpu = g_array_index(taps->cpus, int, i);
+		if (tap == taps->tracker || gp_cpus_have(taps->target->cpus, spot.cpu))
 			GP_TRY(open_at(taps, tap, &spot, on_exec));
 	}
 	return NULL;
@@ -290,12 +276,7 @@ void gp_tap_close(struct gp_tap *tap)
 
 static void close_rings(struct gp_taps *taps)
 {
-	for (unsigned i = 0; i < taps->cpus->len; i++) {
-		struct cpu *cpu = &g_array_index(taps->cpus, struct cpu, i);
-
-		g_clear_pointer(&cpu->ring, gp_ring_free);
-		cpu->fd = -1;
-	}
+	g_clear_pointer(&taps->rings, gp_rings_free);
 	if (taps->tracker)
 		gp_tap_close(taps->tracker);
 }
@@ -324,9 +305,10 @@ static struct gp_error *open_tracker(struct gp_taps *taps, const GArray *tasks, 
 			return error;
 		gp_error_free(error);
 		close_rings(taps);
+		taps->rings = gp_rings_new();
 	}
 	for (unsigned i = 0; i < taps->cpus->len; i++)
-		if (g_array_index(taps->cpus, struct cpu, i).fd < 0)
+		if (!gp_taps_ring(taps, g_array_index(taps->cpus, int, i)))
 			return gp_error_new(GP_ERROR_NOT_FOUND, NULL,
 					    "the target has already ended");
 	if (!on_exec)
@@ -337,19 +319,14 @@ static struct gp_error *open_tracker(struct gp_taps *taps, const GArray *tasks, 
 struct gp_error *gp_taps_new(const struct gp_target *target, const GArray *tasks, bool on_exec,
 			     const struct gp_taps_options *options, struct gp_taps **out)
 {
-	g_autoptr(GArray) online = gp_cpus_online();
 	struct gp_taps *taps = g_new0(struct gp_taps, 1);
 	struct gp_error *error;
 
 	taps->target = target;
-	taps->cpus = g_array_new(false, false, sizeof(struct cpu));
+	taps->cpus = gp_cpus_online();
+	taps->rings = gp_rings_new();
 	taps->all = g_ptr_array_new_with_free_func(tap_free);
 	taps->streams = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-	for (unsigned i = 0; i < online->len; i++) {
-		struct cpu cpu = { g_array_index(online, int, i), -1 };
-
-		g_array_append_val(taps->cpus, cpu);
-	}
 	taps->cgroup_fd = target->cgroup ? open(target->cgroup, O_RDONLY | O_CLOEXEC) : -1;
 	if (target->cgroup && taps->cgroup_fd < 0)
 		error = gp_error_errno(errno, NULL, "cannot open the cgroup %s", target->cgroup);
@@ -405,14 +382,7 @@ unsigned gp_taps_descriptions(const struct gp_taps *taps)
 
 struct gp_error *gp_taps_watch(struct gp_taps *taps, int epoll_fd)
 {
-	/* By edge: a ring's descriptor stays hung up once its thread has ended. */
-	struct epoll_event wanted = { EPOLLIN | EPOLLET };
-
-	for (unsigned i = 0; i < taps->cpus->len; i++)
-		if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, g_array_index(taps->cpus, struct cpu, i).fd,
-			      &wanted))
-			return gp_error_errno(errno, NULL, "cannot wait for samples");
-	return NULL;
+	return gp_rings_watch(taps->rings, epoll_fd);
 }
 
 uint64_t gp_taps_lost(struct gp_taps *taps)
@@ -430,10 +400,7 @@ uint64_t gp_taps_lost(struct gp_taps *taps)
 
 struct gp_ring *gp_taps_ring(const struct gp_taps *taps, int cpu)
 {
-	for (unsigned i = 0; i < taps->cpus->len; i++)
-		if (g_array_index(taps->cpus, struct cpu, i).number == cpu)
-			return g_array_index(taps->cpus, struct cpu, i).ring;
-	return NULL;
+	return gp_rings_get(taps->rings, cpu);
 }
 
 const struct gp_tap_stream *gp_taps_stream(const struct gp_taps *taps, uint64_t id)
@@ -441,41 +408,28 @@ const struct gp_tap_stream *gp_taps_stream(const struct gp_taps *taps, uint64_t 
 	return g_hash_table_lookup(taps->streams, &id);
 }
 
-static void look_ahead(struct cpu *cpu)
+static uint64_t time_of(const struct perf_event_header *record)
 {
-	const struct perf_event_header *record = gp_ring_peek(cpu->ring);
+	return record->type == PERF_RECORD_SAMPLE ? ((const struct gp_sample_head *)record)->time
+						  : gp_trailer_of(record)->time;
+}
 
-	if (!record)
-		cpu->next_ns = UINT64_MAX;
-	else if (record->type == PERF_RECORD_SAMPLE)
-		cpu->next_ns = ((const struct gp_sample_head *)record)->time;
-	else
-		cpu->next_ns = gp_trailer_of(record)->time;
+struct receiver {
+	gp_record_fn *take;
+	void *context;
+};
+
+static void deliver(void *context, unsigned cpu, const struct perf_event_header *record)
+{
+	const struct receiver *receiver = context;
+
+	receiver->take(receiver->context, record);
 }
 
 void gp_taps_drain(struct gp_taps *taps, uint64_t until_ns, gp_record_fn *take, void *context)
 {
-	g_autofree struct cpu **busy = g_new(struct cpu *, taps->cpus->len);
-	unsigned count = 0;
+	struct receiver receiver = { take, context };
 
-	for (unsigned i = 0; i < taps->cpus->len; i++) {
-		struct cpu *cpu = &g_array_index(taps->cpus, struct cpu, i);
-
-		gp_ring_refresh(cpu->ring);
-		look_ahead(cpu);
-		if (cpu->next_ns < until_ns)
-			busy[count++] = cpu;
-	}
-	while (count) {
-		unsigned first = 0;
-
-		for (unsigned i = 1; i < count; i++)
-			if (busy[i]->next_ns < busy[first]->next_ns)
-				first = i;
-		take(context, gp_ring_peek(busy[first]->ring));
-		gp_ring_pop(busy[first]->ring);
-		look_ahead(busy[first]);
-		if (busy[first]->next_ns >= until_ns)
-			busy[first] = busy[--count];
-	}
+	gp_rings_drain(taps->rings,
+		       &(struct gp_ring_reader){ deliver, &receiver, time_of, until_ns });
 }

@@ -10,10 +10,7 @@
 
 /* What one read() gives. */
 struct group {
-	unsigned count;
-	int fds[GP_MAX_EVENTS];
-	unsigned events[GP_MAX_EVENTS];
-	bool takes_turns; /* it needs hardware counters */
+	struct gp_open_group open;
 	bool uncore;
 };
 
@@ -34,36 +31,11 @@ static struct group *add_group(struct gp_own_counters *counters, bool uncore)
 	return group_at(counters, counters->groups->len - 1);
 }
 
-static struct gp_error *join(struct gp_own_counters *counters, struct group *group,
-			     const GPtrArray *events, struct gp_group_member member, int cpu)
-{
-	const struct gp_event *event = events->pdata[member.event];
-	struct perf_event_attr attr = member.part->attr;
-
-	/* A switch happens in the kernel, which this user's counter may not see. */
-	if (event->kind == GP_EVENT_SWITCHES && event->user_only) {
-		counters->from_usage |= 1U << member.event;
-		return NULL;
-	}
-	attr.disabled = !group->count;
-	attr.read_format =
-		PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
-	GP_TRY(gp_event_open(event, &attr, group->uncore ? -1 : 0, cpu,
-			     group->count ? group->fds[0] : -1, 0, &group->fds[group->count]));
-	group->events[group->count++] = member.event;
-	group->takes_turns |= !member.part->joins_any;
-	return NULL;
-}
-
-static struct gp_group_member member_at(const struct gp_kernel_group *wanted, unsigned index)
-{
-	return g_array_index(wanted->members, struct gp_group_member, index);
-}
-
 /* Software events that stand alone lose nothing by sharing the first group, and its read(). */
 static bool may_share(const struct gp_kernel_group *wanted)
 {
-	const struct gp_event_part *part = member_at(wanted, 0).part;
+	const struct gp_event_part *part =
+		g_array_index(wanted->members, struct gp_group_member, 0).part;
 
 	return wanted->members->len == 1 && part->joins_any && !part->attr.pinned &&
 	       !part->attr.exclusive;
@@ -73,12 +45,16 @@ static struct gp_error *open_group(struct gp_own_counters *counters, const GPtrA
 				   const struct gp_kernel_group *wanted)
 {
 	for (unsigned owner = 0; owner < (wanted->uncore ? wanted->cpus->len : 1); owner++) {
-		int cpu = wanted->uncore ? g_array_index(wanted->cpus, int, owner) : -1;
+		struct gp_group_use use = {
+			.pid = wanted->uncore ? -1 : 0,
+			.cpu = wanted->uncore ? g_array_index(wanted->cpus, int, owner) : -1,
+			.skip = counters->from_usage,
+			.read_together = true,
+		};
 		struct group *group = may_share(wanted) ? group_at(counters, 0)
 							: add_group(counters, wanted->uncore);
 
-		for (unsigned i = 0; i < wanted->members->len; i++)
-			GP_TRY(join(counters, group, events, member_at(wanted, i), cpu));
+		GP_TRY(gp_group_open(events, wanted, &use, &group->open));
 	}
 	return NULL;
 }
@@ -91,14 +67,21 @@ struct gp_error *gp_own_counters_new(const GPtrArray *events, struct gp_own_coun
 	counters->n_events = events->len;
 	counters->groups = g_array_new(FALSE, FALSE, sizeof(struct group));
 	add_group(counters, false);
+	for (unsigned i = 0; i < events->len; i++) {
+		const struct gp_event *event = events->pdata[i];
+
+		/* A switch happens in the kernel, which this user's counter may not see. */
+		if (event->kind == GP_EVENT_SWITCHES && event->user_only && !event->missing)
+			counters->from_usage |= 1U << i;
+	}
 	for (unsigned i = 0; i < wanted->len; i++)
 		GP_TRY(open_group(counters, events, wanted->pdata[i]));
 	for (unsigned i = counters->groups->len; i-- > 0;) {
 		const struct group *group = group_at(counters, i);
 
-		if (!group->count)
+		if (!group->open.count)
 			g_array_remove_index(counters->groups, i);
-		else if (ioctl(group->fds[0], PERF_EVENT_IOC_ENABLE, 0) != 0)
+		else if (ioctl(group->open.members[0].fd, PERF_EVENT_IOC_ENABLE, 0) != 0)
 			return gp_error_errno(errno, NULL, "cannot start this thread's counters");
 	}
 	*out = g_steal_pointer(&counters);
@@ -110,8 +93,7 @@ void gp_own_counters_free(struct gp_own_counters *counters)
 	if (!counters)
 		return;
 	for (unsigned i = 0; i < counters->groups->len; i++)
-		for (unsigned member = 0; member < group_at(counters, i)->count; member++)
-			close(group_at(counters, i)->fds[member]);
+		gp_group_close(&group_at(counters, i)->open);
 	g_array_unref(counters->groups);
 	g_free(counters);
 }
@@ -121,15 +103,16 @@ static uint32_t read_group(const struct group *group, struct gp_own_count *count
 	struct {
 		uint64_t members, enabled_ns, running_ns, values[GP_MAX_EVENTS];
 	} got = { 0 };
-	bool whole = read(group->fds[0], &got, sizeof(got)) > 0 && got.members == group->count;
+	bool whole = read(group->open.members[0].fd, &got, sizeof(got)) > 0 &&
+		     got.members == group->open.count;
 	uint32_t failed = 0;
 
-	for (unsigned i = 0; i < group->count; i++) {
-		struct gp_own_count *count = &counts[group->events[i]];
+	for (unsigned i = 0; i < group->open.count; i++) {
+		struct gp_own_count *count = &counts[group->open.members[i].event];
 
-		failed |= (uint32_t)!whole << group->events[i];
+		failed |= (uint32_t)!whole << group->open.members[i].event;
 		count->count += got.values[i];
-		if (!group->takes_turns)
+		if (!group->open.takes_turns)
 			continue;
 		/* A hybrid CPU's parts are all enabled all the time, and run in turn. */
 		count->enabled_ns = got.enabled_ns + (group->uncore ? count->enabled_ns : 0);

@@ -2,13 +2,12 @@
 
 #include "base/bucket.h"
 #include "base/clock.h"
-#include "pmu/ring.h"
+#include "pmu/rings.h"
 #include "spec/spec.h"
 
 #include <asm/perf_regs.h>
 #include <errno.h>
 #include <linux/hw_breakpoint.h>
-#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
@@ -43,9 +42,9 @@ struct thread {
 struct gp_trapper {
 	const GArray *traps;
 	struct gp_tally *tally;
-	int epoll_fd, n_cpus;
-	struct gp_ring **rings;
-	int *ring_fds;
+	int n_cpus;
+	struct gp_rings *rings;
+	bool enabled; /* as the last reader said */
 	GArray *fds;
 	GHashTable *events;    /* an event's id -> the first trap at its address */
 	GHashTable *threads;   /* tid -> struct thread */
@@ -208,13 +207,13 @@ struct gp_error *gp_trapper_new(const GArray *traps, struct gp_tally *tally, int
 {
 	struct gp_trapper *trapper = *out = g_new0(struct gp_trapper, 1);
 
-	*trapper = (struct gp_trapper){ traps, tally, epoll_fd, get_nprocs_conf() };
-	trapper->rings = g_new0(struct gp_ring *, trapper->n_cpus);
-	trapper->ring_fds = g_new0(int, trapper->n_cpus);
+	*trapper = (struct gp_trapper){ traps, tally, get_nprocs_conf() };
+	trapper->rings = gp_rings_new();
 	trapper->fds = g_array_new(FALSE, FALSE, sizeof(int));
 	trapper->events = g_hash_table_new(NULL, NULL);
 	trapper->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	trapper->strangers = g_hash_table_new(NULL, NULL);
+	GP_TRY(gp_rings_watch(trapper->rings, epoll_fd));
 	return calibrate(trapper);
 }
 
@@ -222,37 +221,26 @@ void gp_trapper_free(struct gp_trapper *trapper)
 {
 	if (!trapper)
 		return;
-	for (int cpu = 0; cpu < trapper->n_cpus; cpu++)
-		g_clear_pointer(&trapper->rings[cpu], gp_ring_free);
+	gp_rings_free(trapper->rings);
 	for (unsigned i = 0; i < trapper->fds->len; i++)
 		close(g_array_index(trapper->fds, int, i));
 	g_array_unref(trapper->fds);
 	g_hash_table_unref(trapper->events);
 	g_hash_table_unref(trapper->threads);
 	g_hash_table_unref(trapper->strangers);
-	g_free(trapper->rings);
-	g_free(trapper->ring_fds);
 	g_free(trapper);
 }
 
 static bool connect_event(struct gp_trapper *trapper, int fd, int cpu, const struct gp_trap *trap)
 {
-	/* By its edge: an event whose process has ended stays readable. */
-	struct epoll_event readable = { .events = EPOLLIN | EPOLLET };
-	g_autoptr(gp_error) error = NULL;
+	g_autoptr(gp_error) error = gp_rings_connect(trapper->rings, cpu, fd, RING_BYTES);
 	uint64_t id;
 
 	g_array_append_val(trapper->fds, fd);
-	if (trapper->rings[cpu] && ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, trapper->ring_fds[cpu]))
-		return false;
-	if (!trapper->rings[cpu]) {
-		error = gp_ring_map(fd, RING_BYTES, &trapper->rings[cpu]);
-		trapper->ring_fds[cpu] = fd;
-	}
 	if (error || ioctl(fd, PERF_EVENT_IOC_ID, &id))
 		return false;
 	g_hash_table_insert(trapper->events, GSIZE_TO_POINTER(id), (void *)trap);
-	return !epoll_ctl(trapper->epoll_fd, EPOLL_CTL_ADD, fd, &readable);
+	return true;
 }
 
 void gp_trapper_arm(struct gp_trapper *trapper, pid_t pid, const struct gp_object *object,
@@ -363,14 +351,14 @@ static gboolean end_thread(void *tid, void *state, void *context)
 	return TRUE;
 }
 
-static void take_record(struct gp_trapper *trapper, const struct perf_event_header *header,
-			bool enabled)
+static void take_record(void *context, unsigned cpu, const struct perf_event_header *header)
 {
+	struct gp_trapper *trapper = context;
 	/* pid and tid; in a fork or an exit, each is followed by the parent's. */
 	const uint32_t *ids = (const uint32_t *)(header + 1);
 
 	if (header->type == PERF_RECORD_SAMPLE) {
-		take_hit(trapper, (const struct hit *)header, enabled);
+		take_hit(trapper, (const struct hit *)header, trapper->enabled);
 	} else if (header->type == PERF_RECORD_LOST) {
 		trapper->reason = OVERRUN;
 	} else if (header->type == PERF_RECORD_EXIT) {
@@ -399,33 +387,11 @@ static uint64_t time_of(const struct perf_event_header *header)
 /* A thread moves between CPUs, so the rings are merged, up to a time that all have reached. */
 void gp_trapper_read(struct gp_trapper *trapper, bool enabled, bool last)
 {
-	uint64_t horizon_ns = gp_now_ns();
+	struct gp_ring_reader reader = { take_record, trapper, time_of, gp_now_ns() };
 
-	for (int cpu = 0; cpu < trapper->n_cpus; cpu++) {
-		if (!trapper->rings[cpu])
-			continue;
-		gp_ring_refresh(trapper->rings[cpu]);
-		if (gp_ring_full(trapper->rings[cpu]))
-			trapper->reason = OVERRUN;
-	}
-	for (;;) {
-		struct gp_ring *earliest = NULL;
-		uint64_t earliest_ns = horizon_ns;
-
-		for (int cpu = 0; cpu < trapper->n_cpus; cpu++) {
-			const struct perf_event_header *header =
-				trapper->rings[cpu] ? gp_ring_peek(trapper->rings[cpu]) : NULL;
-
-			if (header && time_of(header) <= earliest_ns) {
-				earliest = trapper->rings[cpu];
-				earliest_ns = time_of(header);
-			}
-		}
-		if (!earliest)
-			break;
-		take_record(trapper, gp_ring_peek(earliest), enabled);
-		gp_ring_pop(earliest);
-	}
+	trapper->enabled = enabled;
+	if (!gp_rings_drain(trapper->rings, &reader))
+		trapper->reason = OVERRUN;
 	if (last)
 		g_hash_table_foreach_remove(trapper->threads, end_thread, trapper);
 }

@@ -134,74 +134,75 @@ static bool needs_each_cpu(const struct gp_plan *plan)
 	return false;
 }
 
-static struct gp_error *open_counter(struct gp_counters *counters, const struct place *place,
-				     struct gp_counter *counter, struct perf_event_attr attr,
-				     int leader)
+static void add_counter(struct gp_counters *counters, const struct place *place,
+			struct gp_counter counter)
 {
-	const struct gp_plan *plan = counters->plan;
-	bool in_cgroup = place->cgroup_fd >= 0;
-
-	counter->subject = place->subject;
-	counter->cpu = place->cpu;
-	counter->leads = leader < 0;
-	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
-	attr.disabled = counter->leads;
-	attr.enable_on_exec = counter->leads && place->from_exec && !plan->starts_disabled;
-	attr.pinned &= counter->leads;
-	attr.exclusive &= counter->leads;
-	attr.inherit = place->subject.tid > 0 && plan->target.inherit;
+	counter.subject = place->subject;
+	counter.cpu = place->cpu;
 	if (counters->splits_exits)
-		gp_task_log_prepare(&attr);
-	GP_TRY(gp_event_open(plan->events->pdata[counter->event], &attr,
-			     in_cgroup ? place->cgroup_fd : place->subject.tid, place->cpu, leader,
-			     in_cgroup ? PERF_FLAG_PID_CGROUP : 0, &counter->fd));
-	if (counters->splits_exits)
-		gp_task_log_collect(counters->log, counter->fd, counters->counters->len);
-	g_array_append_val(counters->counters, *counter);
-	return NULL;
+		gp_task_log_collect(counters->log, counter.fd, counters->counters->len);
+	g_array_append_val(counters->counters, counter);
 }
 
+static struct gp_group_use use_at(const struct gp_counters *counters, const struct place *place)
+{
+	bool in_cgroup = place->cgroup_fd >= 0;
+
+	return (struct gp_group_use){
+		.pid = in_cgroup ? place->cgroup_fd : place->subject.tid,
+		.cpu = place->cpu,
+		.flags = in_cgroup ? PERF_FLAG_PID_CGROUP : 0,
+		.skip = counters->logged,
+		.enable_on_exec = place->from_exec && !counters->plan->starts_disabled,
+		.inherit = place->subject.tid > 0 && counters->plan->target.inherit,
+		.exit_wakeup_bytes = counters->splits_exits ? GP_TASK_LOG_WAKEUP_BYTES : 0,
+	};
+}
+
+/* A dummy event, in the name of duration_time: see `reference` in struct gp_counter. */
 static struct gp_error *open_reference(struct gp_counters *counters, struct place *place)
 {
-	struct gp_counter counter = { .reference = -1 };
-	struct perf_event_attr attr = {
-		.type = PERF_TYPE_SOFTWARE,
-		.config = PERF_COUNT_SW_DUMMY,
-		.exclude_kernel = 1,
-		.exclude_hv = 1,
-	};
+	struct gp_event_part dummy = { .attr = { .type = PERF_TYPE_SOFTWARE,
+						 .config = PERF_COUNT_SW_DUMMY,
+						 .exclude_kernel = 1,
+						 .exclude_hv = 1 } };
+	g_autoptr(GArray) members = GP_ARRAY_OF(struct gp_group_member);
+	struct gp_group_use use = use_at(counters, place);
+	struct gp_open_group opened = { 0 };
 
 	if (place->reference >= 0 || place->cpu < 0 || place->subject.tid < 0)
 		return NULL;
+	g_array_append_vals(members, &(struct gp_group_member){ 0, &dummy }, 1);
+	GP_TRY(gp_group_open(counters->plan->events, &(struct gp_kernel_group){ members }, &use,
+			     &opened));
 	place->reference = (int)counters->counters->len;
-	return open_counter(counters, place, &counter, attr, -1);
+	add_counter(
+		counters, place,
+		(struct gp_counter){ .fd = opened.members[0].fd, .leads = true, .reference = -1 });
+	return NULL;
 }
 
 static struct gp_error *open_group(struct gp_counters *counters, struct place *place,
 				   const struct gp_kernel_group *group)
 {
-	const struct gp_group_member *members = (const void *)group->members->data;
-	bool takes_turns = false;
-	int leader = -1;
+	struct gp_group_use use = use_at(counters, place);
+	struct gp_open_group opened = { 0 };
+	struct gp_error *error;
 
-	for (unsigned i = 0; i < group->members->len; i++)
-		takes_turns |= !members[i].part->joins_any;
-	if (takes_turns)
-		GP_TRY(open_reference(counters, place));
-	for (unsigned i = 0; i < group->members->len; i++) {
-		struct gp_counter counter = {
-			.event = members[i].event,
-			.takes_turns = takes_turns,
-			.reference = takes_turns ? place->reference : -1,
-		};
-
-		if (counters->logged >> counter.event & 1)
-			continue;
-		GP_TRY(open_counter(counters, place, &counter, members[i].part->attr, leader));
-		if (leader < 0)
-			leader = counter.fd;
-	}
-	return NULL;
+	GP_TRY(gp_group_open(counters->plan->events, group, &use, &opened));
+	error = opened.takes_turns ? open_reference(counters, place) : NULL;
+	if (error)
+		gp_group_close(&opened);
+	for (unsigned i = 0; i < opened.count; i++)
+		add_counter(counters, place,
+			    (struct gp_counter){
+				    .fd = opened.members[i].fd,
+				    .event = opened.members[i].event,
+				    .leads = i == 0,
+				    .takes_turns = opened.takes_turns,
+				    .reference = opened.takes_turns ? place->reference : -1,
+			    });
+	return error;
 }
 
 static struct gp_error *open_place(struct gp_counters *counters, const GPtrArray *groups,

@@ -2,22 +2,15 @@
 
 #include "linux/proc.h"
 #include "pmu/event.h"
-#include "pmu/ring.h"
+#include "pmu/rings.h"
 
 #include <errno.h>
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define SIDE_RING_BYTES ((size_t)256 * 1024)
-#define EXIT_RING_BYTES ((size_t)MAX(32 * 1024, getpagesize()))
+#define EXIT_RING_BYTES ((size_t)MAX(4 * GP_TASK_LOG_WAKEUP_BYTES, getpagesize()))
 #define MAX_ANCESTORS 4096 /* thread ids are reused, so a line of parents could be a loop */
-
-struct channel {
-	int fd;
-	struct gp_ring *ring;
-	unsigned source; /* the CPU of side records, or the number of a counter */
-};
 
 struct task {
 	uint32_t parent;
@@ -34,10 +27,10 @@ struct shares {
 struct gp_task_log {
 	bool per_thread, wants_switches, on, lost;
 	int epoll_fd;
-	GArray *channels;    /* struct channel */
-	GArray *fds;	     /* int: every event that the log opened */
-	GHashTable *cpu_fds; /* CPU -> the event whose ring takes its side records */
-	GHashTable *tasks;   /* tid -> struct task */
+	struct gp_rings *side_rings; /* by CPU */
+	struct gp_rings *exit_rings; /* by the number of a counter */
+	GArray *fds;		     /* int: every event that the log opened */
+	GHashTable *tasks;	     /* tid -> struct task */
 	struct shares exits, switches;
 };
 
@@ -94,28 +87,27 @@ struct gp_error *gp_task_log_new(bool per_thread, bool switches, struct gp_task_
 		.per_thread = per_thread,
 		.wants_switches = switches,
 		.epoll_fd = epoll_fd,
-		.channels = g_array_new(FALSE, FALSE, sizeof(struct channel)),
+		.side_rings = gp_rings_new(),
+		.exit_rings = gp_rings_new(),
 		.fds = g_array_new(FALSE, FALSE, sizeof(int)),
-		.cpu_fds = g_hash_table_new(NULL, NULL),
 		.tasks = g_hash_table_new_full(NULL, NULL, NULL, g_free),
 		.exits = new_shares(),
 		.switches = new_shares(),
 	};
-	return NULL;
+	GP_TRY(gp_rings_watch((*out)->side_rings, epoll_fd));
+	return gp_rings_watch((*out)->exit_rings, epoll_fd);
 }
 
 void gp_task_log_free(struct gp_task_log *log)
 {
 	if (!log)
 		return;
-	for (unsigned i = 0; i < log->channels->len; i++)
-		gp_ring_free(g_array_index(log->channels, struct channel, i).ring);
+	gp_rings_free(log->side_rings);
+	gp_rings_free(log->exit_rings);
 	for (unsigned i = 0; i < log->fds->len; i++)
 		close(g_array_index(log->fds, int, i));
 	close(log->epoll_fd);
-	g_array_unref(log->channels);
 	g_array_unref(log->fds);
-	g_hash_table_unref(log->cpu_fds);
 	g_hash_table_unref(log->tasks);
 	g_hash_table_unref(log->exits.index);
 	g_ptr_array_unref(log->exits.list);
@@ -133,19 +125,6 @@ static struct task *task_of(struct gp_task_log *log, uint32_t tid)
 		g_hash_table_insert(log->tasks, GUINT_TO_POINTER(tid), task);
 	}
 	return task;
-}
-
-static bool add_channel(struct gp_task_log *log, int fd, size_t bytes, unsigned source)
-{
-	struct channel channel = { fd, NULL, source };
-	/* By edge: an event whose thread has exited stays hung up, while its ring goes on. */
-	struct epoll_event interest = { .events = EPOLLIN | EPOLLET };
-	g_autoptr(gp_error) error = gp_ring_map(fd, bytes, &channel.ring);
-
-	if (error)
-		return false;
-	g_array_append_val(log->channels, channel);
-	return epoll_ctl(log->epoll_fd, EPOLL_CTL_ADD, fd, &interest) == 0;
 }
 
 struct gp_error *gp_task_log_follow(struct gp_task_log *log, pid_t tid, const GArray *cpus,
@@ -174,38 +153,26 @@ struct gp_error *gp_task_log_follow(struct gp_task_log *log, pid_t tid, const GA
 	for (unsigned i = 0; i < cpus->len; i++) {
 		int cpu = g_array_index(cpus, int, i);
 		int fd = gp_perf_open(&attr, tid, cpu, -1, 0);
-		void *owner;
+		g_autoptr(gp_error) error = NULL;
 
 		if (fd < 0)
 			return gp_error_errno(-fd, "see 'gateprof doctor'",
 					      "cannot follow thread %d", tid);
 		g_array_append_val(log->fds, fd);
-		if (g_hash_table_lookup_extended(log->cpu_fds, GINT_TO_POINTER(cpu), NULL,
-						 &owner)) {
-			log->lost |=
-				ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, GPOINTER_TO_INT(owner)) != 0;
-			continue;
-		}
-		if (!add_channel(log, fd, SIDE_RING_BYTES, (unsigned)cpu))
+		error = gp_rings_connect(log->side_rings, cpu, fd, SIDE_RING_BYTES);
+		log->lost |= error != NULL;
+		if (!gp_rings_get(log->side_rings, cpu))
 			return gp_error_new(
 				GP_ERROR_LIMIT, "raise 'ulimit -l'",
 				"cannot lock the memory to follow the target's threads");
-		g_hash_table_insert(log->cpu_fds, GINT_TO_POINTER(cpu), GINT_TO_POINTER(fd));
 	}
 	return NULL;
-}
-
-void gp_task_log_prepare(struct perf_event_attr *attr)
-{
-	attr->inherit_stat = 1;
-	attr->watermark = 1;
-	attr->wakeup_watermark = (uint32_t)EXIT_RING_BYTES / 4;
 }
 
 /* A ring to itself: the kernel lets a counter's threads write one at a time, not those of two. */
 void gp_task_log_collect(struct gp_task_log *log, int fd, unsigned number)
 {
-	add_channel(log, fd, EXIT_RING_BYTES, number);
+	gp_error_free(gp_rings_connect(log->exit_rings, number, fd, EXIT_RING_BYTES));
 }
 
 int gp_task_log_fd(const struct gp_task_log *log)
@@ -213,9 +180,9 @@ int gp_task_log_fd(const struct gp_task_log *log)
 	return log->epoll_fd;
 }
 
-static void take_record(struct gp_task_log *log, unsigned source,
-			const struct perf_event_header *header)
+static void take_record(void *context, unsigned source, const struct perf_event_header *header)
 {
+	struct gp_task_log *log = context;
 	const struct sample_id *id = (const struct sample_id *)((char *)header + header->size) - 1;
 	const uint32_t *words = (const uint32_t *)(header + 1);
 	struct task *task;
@@ -257,19 +224,15 @@ static void take_record(struct gp_task_log *log, unsigned source,
 
 void gp_task_log_drain(struct gp_task_log *log)
 {
+	struct gp_ring_reader reader = { take_record, log };
 	struct epoll_event ready[64];
 
 	while (epoll_wait(log->epoll_fd, ready, G_N_ELEMENTS(ready), 0) == G_N_ELEMENTS(ready))
 		continue;
-	for (unsigned i = 0; i < log->channels->len; i++) {
-		const struct channel *channel = &g_array_index(log->channels, struct channel, i);
-		const struct perf_event_header *header;
-
-		gp_ring_refresh(channel->ring);
-		log->lost |= gp_ring_full(channel->ring);
-		for (; (header = gp_ring_peek(channel->ring)); gp_ring_pop(channel->ring))
-			take_record(log, channel->source, header);
-	}
+	if (!gp_rings_drain(log->side_rings, &reader))
+		log->lost = true;
+	if (!gp_rings_drain(log->exit_rings, &reader))
+		log->lost = true;
 }
 
 void gp_task_log_enable(struct gp_task_log *log, bool on)

@@ -31,9 +31,11 @@ void gp_task_log_free(struct gp_task_log *log);
 struct gp_error *gp_task_log_follow(struct gp_task_log *log, pid_t tid, const GArray *cpus,
 				    bool inherit, bool from_exec);
 
-/* Makes a counter's threads report their shares as they exit. It must be on one CPU. */
-void gp_task_log_prepare(struct perf_event_attr *attr);
-/* Collects the shares of `fd`, so prepared. Without the memory, some will be owed. */
+#define GP_TASK_LOG_WAKEUP_BYTES 8192
+/*
+ * Collects the shares that the threads of the counter `fd` report as they exit. It must be on one
+ * CPU, and opened with GP_TASK_LOG_WAKEUP_BYTES. Without the memory, some shares will be owed.
+ */
 void gp_task_log_collect(struct gp_task_log *log, int fd, unsigned number);
 
 /* Readable when it should be drained. */

@@ -118,31 +118,24 @@ uint64_t kernel_columns_for(const struct kernel *kernel, uint32_t events)
 static struct gp_error *open_group(struct kernel *kernel, const struct gp_kernel_group *group,
 				   int cpu)
 {
-	int leader = -1;
+	struct gp_group_use use = { .pid = -1, .cpu = cpu, .starts_enabled = true };
+	struct gp_open_group opened = { 0 };
 
-	for (unsigned i = 0; i < group->members->len; i++) {
-		const struct gp_group_member *member =
-			&g_array_index(group->members, struct gp_group_member, i);
-		const struct gp_event *event = kernel_event(kernel, member->event);
-		struct reader reader = { .column = kernel->column_of[member->event] };
-		struct perf_event_attr attr = member->part->attr;
+	for (unsigned i = 0; i < kernel->plan->events->len; i++)
+		use.skip |= (uint32_t)(kernel->column_of[i] < COLUMN_COUNTERS) << i;
+	GP_TRY(gp_group_open(kernel->plan->events, group, &use, &opened));
+	for (unsigned i = 0; i < opened.count; i++)
+		g_array_append_val(kernel->fds, opened.members[i].fd);
+	for (unsigned i = 0; i < opened.count; i++) {
+		unsigned event = opened.members[i].event;
+		struct reader reader = { kernel->column_of[event], opened.members[i].fd };
 		uint32_t index = reader.column * kernel->config.cpus + cpu;
 
-		if (reader.column < COLUMN_COUNTERS)
-			continue;
-		attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
-		attr.sample_period = 0;
-		attr.freq = attr.precise_ip = attr.disabled = 0;
-		GP_TRY(gp_event_open(event, &attr, -1, cpu, event->weak_group ? -1 : leader, 0,
-				     &reader.fd));
-		g_array_append_val(kernel->fds, reader.fd);
 		g_array_append_val(kernel->readers, reader);
-		if (leader < 0)
-			leader = reader.fd;
 		if (bpf_map_update_elem(bpf_map__fd(kernel->bpf->maps.counters), &index, &reader.fd,
 					BPF_ANY))
 			return gp_error_errno(errno, NULL, "cannot read '%s' from BPF",
-					      event->name);
+					      kernel_event(kernel, event)->name);
 	}
 	return NULL;
 }

@@ -173,23 +173,14 @@ static struct channel *channel_for(struct gp_uncore *uncore, unsigned event, int
 static struct gp_error *open_group(struct gp_uncore *uncore, const struct gp_kernel_group *group,
 				   int cpu)
 {
-	int leader = -1;
+	struct gp_group_use use = { .pid = -1, .cpu = cpu };
+	struct gp_open_group opened = { 0 };
 
-	for (unsigned i = 0; i < group->members->len; i++) {
-		struct gp_group_member member =
-			g_array_index(group->members, struct gp_group_member, i);
-		struct perf_event_attr attr = member.part->attr;
-		int fd;
-
-		attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
-		attr.disabled = leader < 0;
-		GP_TRY(gp_event_open(uncore->plan->events->pdata[member.event], &attr, -1, cpu,
-				     leader, 0, &fd));
-		g_array_append_val(channel_for(uncore, member.event, cpu)->fds, fd);
-		if (leader < 0)
-			leader = fd;
-	}
-	ioctl(leader, PERF_EVENT_IOC_ENABLE, 0);
+	GP_TRY(gp_group_open(uncore->plan->events, group, &use, &opened));
+	for (unsigned i = 0; i < opened.count; i++)
+		g_array_append_val(channel_for(uncore, opened.members[i].event, cpu)->fds,
+				   opened.members[i].fd);
+	ioctl(opened.members[0].fd, PERF_EVENT_IOC_ENABLE, 0);
 	return NULL;
 }
 
