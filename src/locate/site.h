@@ -78,20 +78,8 @@ struct gp_copy {
 	/* Its whole call graph is known, and never unwinds, switches or reads the stack. */
 	bool return_probe_safe;
 	uint64_t instance; /* for gp_locate_signature(): which inlined copy, from 1; or 0 */
-	/* struct gp_site. Two can share an address (a lone `ret`): they fire in this order. */
-	GArray *sites;
+	GArray *sites;	   /* struct gp_site. Two can share an address, as in a lone `ret`. */
 };
-
-/*
- * A range that is no more than a `ret` or a tail call ends on the instruction where it begins.
- * Any other END fires before whatever else begins at its address.
- */
-static inline bool gp_site_ends_at_once(const struct gp_copy *copy, const struct gp_site *site)
-{
-	return site->role == GP_SITE_END &&
-	       site != &g_array_index(copy->sites, struct gp_site, 0) &&
-	       site[-1].role == GP_SITE_BEGIN && site[-1].address == site->address;
-}
 
 /* All that one name stands for in one object. */
 struct gp_match {

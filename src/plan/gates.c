@@ -51,16 +51,6 @@ static struct gp_error *guard_inside(struct gp_plan *plan, const struct gp_point
 	return NULL;
 }
 
-/* Moves a family behind its guards: where two points share a site, they fire in this order. */
-static void put_last(GPtrArray *families, struct gp_family *family)
-{
-	unsigned index = families->len - 1;
-
-	while (families->pdata[index] != family)
-		index--;
-	g_ptr_array_add(families, g_ptr_array_steal_index(families, index));
-}
-
 struct gp_error *gp_plan_start_measured(struct gp_plan *plan, struct gp_family *family)
 {
 	const GPtrArray *pauses = family->options->not_in;
@@ -68,7 +58,6 @@ struct gp_error *gp_plan_start_measured(struct gp_plan *plan, struct gp_family *
 	for (unsigned i = 0; i < pauses->len; i++)
 		GP_TRY(guard_inside(plan, pauses->pdata[i], "--not-in", 0,
 				    &family->model.paused_by));
-	put_last(plan->binder->families, family);
 	return gp_family_start(plan, family);
 }
 

@@ -1,6 +1,7 @@
 lib_sources += files(
-  'events.c',
+  'actions.c',
   'bind.c',
+  'events.c',
   'family.c',
   'gates.c',
   'kernel_points.c',

@@ -1,6 +1,7 @@
 cmocka = dependency('cmocka')
 
 foreach name : [
+  'actions',
   'agent',
   'event_list',
   'metric',

@@ -5,33 +5,66 @@
  *	faults:N      take N page faults                         sleep:N sleep N ms
  *	write:N       write N bytes to /dev/null                 badfd   fail a write with EBADF
  *	on  off       call switch_on() or switch_off()           set     write to `watched`
- *	thread        run the words up to its ret:N in a thread  wait    print "ready"; await
- *SIGUSR1
+ *	thread        run the words up to its ret:N in a thread  wait    print "ready"; await USR1
+ *	via           reach the next call through forward()      jump:N  longjmp out of N calls
+ *
+ * a, b and c are also named same_as_a, same_as_b and same_as_c.
  */
 #include "workload.h"
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <setjmp.h>
 #include <sys/syscall.h>
 
 static char **next_word;
 static int null_fd;
 volatile long watched;
 
+/* Where each call of perform() that is under way can be jumped back to. */
+struct landing {
+	jmp_buf place;
+	struct landing *caller;
+};
+
+static struct landing *innermost;
+
+typedef int puppet_function(int number, const char *word);
+
+static puppet_function *volatile forwarded_to;
+
 static int perform(void);
 
+/* With this, a jump from elsewhere leads to each function's second byte, so no patch fits. */
+#ifdef UNPATCHABLE
+#define ENTRY __attribute__((patchable_function_entry(1)))
+GATED void never_called(void)
+{
+	__asm__ volatile("jmp a + 1; jmp b + 1; jmp c + 1");
+}
+#else
+#define ENTRY
+#endif
+
 #define PUPPET_FUNCTION(name)                                                                      \
-	GATED int name(int number, const char *word)                                               \
+	ENTRY GATED int name(int number, const char *word)                                         \
 	{                                                                                          \
 		int result = perform();                                                            \
                                                                                                    \
 		__asm__ volatile("" : : "r"(number), "r"(word) : "memory");                        \
 		return result;                                                                     \
-	}
+	}                                                                                          \
+	int same_as_##name(int number, const char *word) __attribute__((alias(#name)));
 
 PUPPET_FUNCTION(a)
 PUPPET_FUNCTION(b)
 PUPPET_FUNCTION(c)
+
+/* A tail call through a pointer: the callee's `ret` ends this call too. */
+GATED int forward(int number, const char *word)
+{
+	return forwarded_to(number, word);
+}
 
 GATED void switch_on(void)
 {
@@ -92,30 +125,55 @@ static int number_in(const char *word)
 	return strchr(word, ':') ? (int)strtol(strchr(word, ':') + 1, NULL, 0) : 0;
 }
 
+static __attribute__((noreturn)) void jump_out_of(int calls)
+{
+	while (calls--)
+		innermost = innermost->caller;
+	_longjmp(innermost->place, 1);
+}
+
+static void call_through_forward(const char *word)
+{
+	forwarded_to = is(word, "a") ? a : is(word, "b") ? b : c;
+	forward(number_in(word), word);
+	BARRIER();
+}
+
 static __attribute__((noinline)) int perform(void)
 {
-	while (*next_word) {
+	struct landing landing = { .caller = innermost };
+
+	innermost = &landing;
+	_setjmp(landing.place);
+	while (*next_word && !is(*next_word, "ret")) {
 		const char *word = *next_word++;
 
-		if (is(word, "ret"))
-			return number_in(word);
 		if (is(word, "a"))
 			a(number_in(word), word);
 		else if (is(word, "b"))
 			b(number_in(word), word);
 		else if (is(word, "c"))
 			c(number_in(word), word);
+		else if (is(word, "via"))
+			call_through_forward(*next_word++);
+		else if (is(word, "jump"))
+			jump_out_of(number_in(word));
 		else
 			act(word, number_in(word));
 	}
-	return 0;
+	innermost = landing.caller;
+	return *next_word ? number_in(*next_word++) : 0;
 }
 
 /* So that the only faults later are those that were asked for. */
-static __attribute__((noinline)) void warm_up(char **argv)
+static __attribute__((noinline)) void warm_up(char **volatile argv)
 {
 	volatile char stack[1 << 17];
+	jmp_buf place;
 
+	if (!_setjmp(place))
+		_longjmp(place, 1);
+	forwarded_to = a;
 	for (size_t i = 0; i < sizeof(stack); i += 1024)
 		stack[i] = 0;
 	for (; *argv; argv++)

@@ -104,45 +104,34 @@ static struct gp_agent_operand convert(const struct gp_operand *operand)
 					  operand->offset };
 }
 
-static uint32_t write_operands(struct gp_inline *session, const struct gp_probe *probe)
+static uint32_t write_operands(struct gp_inline *session, const struct gp_plan_action *action)
 {
-	const struct gp_gate *gate = session->plan->gates->pdata[probe->placement->binding->gate];
-	struct gp_agent_operands out = { convert(&probe->site->frame) };
+	const struct gp_gate *gate = session->plan->gates->pdata[action->gate];
+	struct gp_agent_operands out = { convert(&action->site->frame) };
 
 	if (out.frame.kind == GP_AT_NOWHERE && !gate->rules.n_captures)
 		return 0;
 	for (unsigned i = 0; i < GP_ARGUMENTS; i++)
-		out.arguments[i] = convert(&probe->site->arguments[i]);
+		out.arguments[i] = convert(&action->site->arguments[i]);
 	return gp_channel_add(session->channel, &out, sizeof(out));
-}
-
-static bool names_gate(uint8_t kind)
-{
-	return kind == GP_ACTION_ENTER || kind == GP_ACTION_BEGIN || kind == GP_ACTION_END ||
-	       kind == GP_ACTION_ON || kind == GP_ACTION_OFF;
 }
 
 static void add_action(struct gp_inline *session, const struct gp_probe *probe, GArray *actions,
 		       GHashTable *followers)
 {
+	const struct gp_plan_action *planned = probe->planned;
 	struct gp_action action = probe->action;
 
-	if (names_gate(action.kind)) {
-		const struct gp_binding *binding = probe->placement->binding;
-
-		action.gate = probe->follows ? write_follower(session, binding, followers)
-					     : write_gate(session, binding->gate);
-		action.operands = write_operands(session, probe);
-	}
-	/* One RETURN closes every span of its frame, whichever gate asked for it. */
-	for (unsigned i = actions->len; i-- > 0 && action.kind != GP_ACTION_WRAPPER;) {
-		const struct gp_action *earlier = &g_array_index(actions, struct gp_action, i);
-
-		if (earlier->gate == action.gate && earlier->kind == action.kind)
+	if (action.kind == GP_ACTION_RETURN || action.kind == GP_ACTION_DIVERT) {
+		/* One serves every span of its frame. */
+		if (actions->len &&
+		    g_array_index(actions, struct gp_action, actions->len - 1).kind == action.kind)
 			return;
-		if (earlier->gate == action.gate && earlier->kind == GP_ACTION_BEGIN &&
-		    action.kind == GP_ACTION_END)
-			break;
+	} else if (planned) {
+		action.gate = gp_action_follows(planned)
+				      ? write_follower(session, planned->binding, followers)
+				      : write_gate(session, planned->gate);
+		action.operands = write_operands(session, planned);
 	}
 	g_array_append_val(actions, action);
 }

@@ -21,114 +21,50 @@ enum tier {
 };
 
 struct builder {
-	struct gp_plan *plan;
 	struct gp_probes *probes;
 	GArray *list;			/* struct gp_probe */
 	GHashTable *diverted;		/* the copies that lost an exit */
 	const struct gp_layout *solved; /* the last, by address */
 };
 
-static bool lies_in(const struct gp_copy *copy, const struct gp_site *site)
+static bool is_exit(const struct gp_probe *probe)
 {
-	return site->address - copy->address < copy->size;
+	return probe->planned && (probe->planned->site->role == GP_SITE_RETURN ||
+				  probe->planned->site->role == GP_SITE_TAIL);
 }
 
-static uint8_t span_action(const struct gp_site *site)
+static void add_planned(struct builder *builder, const struct gp_plan_action *planned)
 {
-	static const uint8_t by_role[] = {
-		[GP_SITE_ENTER] = GP_ACTION_ENTER, [GP_SITE_RETURN] = GP_ACTION_RETURN,
-		[GP_SITE_TAIL] = GP_ACTION_DIVERT, [GP_SITE_BEGIN] = GP_ACTION_BEGIN,
-		[GP_SITE_END] = GP_ACTION_END,	   [GP_SITE_LANDING] = GP_ACTION_NONE,
+	static const uint8_t kinds[] = {
+		[GP_VERB_ENTER] = GP_ACTION_ENTER,   [GP_VERB_BEGIN] = GP_ACTION_BEGIN,
+		[GP_VERB_END] = GP_ACTION_END,	     [GP_VERB_ON] = GP_ACTION_ON,
+		[GP_VERB_OFF] = GP_ACTION_OFF,	     [GP_VERB_TAIL] = GP_ACTION_DIVERT,
+		[GP_VERB_RETURN] = GP_ACTION_RETURN,
+	};
+	struct gp_placement *placements = builder->probes->placements;
+	struct gp_placement *placement = placements + (planned->binding - placements->binding);
+	struct gp_probe probe = {
+		planned->address,
+		{ kinds[planned->verb], .rejoined = planned->site->rejoined,
+		  .at_entry = planned->site->role == GP_SITE_ENTER },
+		planned,
+		placement,
 	};
 
-	return by_role[site->role];
+	if (planned->copy->go)
+		placement->refusal = "Go moves its stacks, and keeps them too small";
+	if (planned->site->semaphore_offset)
+		placement->refusal = "the probe has a semaphore";
+	placement->tail_calls |= planned->verb == GP_VERB_TAIL;
+	g_array_append_val(builder->list, probe);
 }
 
-static bool is_exit(const struct gp_site *site)
-{
-	return site && (site->role == GP_SITE_RETURN || site->role == GP_SITE_TAIL);
-}
-
-/* A range of code ends before another starts, and a guard opens around the gate that needs it. */
-static int rank_of(const struct gp_plan *plan, const struct gp_probe *probe)
-{
-	const struct gp_gate *gate =
-		probe->placement ? plan->gates->pdata[probe->placement->binding->gate] : NULL;
-	int guard = gate ? gate->guard : -1;
-	int within = 0;
-
-	if (probe->site && gp_site_ends_at_once(probe->copy, probe->site))
-		return GP_ACTION_DIVERT * (GP_MAX_GUARDS + 1);
-	if (probe->action.kind == GP_ACTION_ENTER)
-		within = guard < 0 ? 0 : GP_MAX_GUARDS - guard;
-	else if (probe->action.kind == GP_ACTION_BEGIN || probe->action.kind == GP_ACTION_ON)
-		within = guard < 0 ? GP_MAX_GUARDS : guard;
-	return probe->action.kind * (GP_MAX_GUARDS + 1) + within;
-}
-
-static void add_site(struct builder *builder, struct gp_probe probe)
-{
-	const struct gp_binding *binding = probe.placement->binding;
-	const struct gp_site *site = probe.site;
-	uint8_t effect = binding->effect == GP_EFFECT_ON ? GP_ACTION_ON : GP_ACTION_OFF;
-	bool at_return = binding->point->is_return && binding->point->kind == GP_POINT_FUNCTION;
-
-	probe.address = site->address;
-	probe.action.rejoined = site->rejoined;
-	probe.action.at_entry = site->role == GP_SITE_ENTER;
-	if (site->semaphore_offset)
-		probe.placement->refusal = "the probe has a semaphore";
-	if (site->role == GP_SITE_TAIL)
-		probe.placement->tail_calls = true;
-	if (binding->effect == GP_EFFECT_SPAN) {
-		probe.action.kind = span_action(site);
-	} else if (!at_return) {
-		probe.action.kind = effect;
-	} else {
-		/* The place after an inlined copy may be reached without passing through it. */
-		probe.action.kind = span_action(site);
-		probe.follows = !is_exit(site);
-	}
-	if (probe.action.kind)
-		g_array_append_val(builder->list, probe);
-	/* Following sees only the outermost call; the function's own exits tell of the others. */
-	probe.action.kind = effect;
-	if (binding->effect != GP_EFFECT_SPAN && site->role == GP_SITE_RETURN &&
-	    lies_in(probe.copy, site))
-		g_array_append_val(builder->list, probe);
-}
-
-static void add_binding(struct builder *builder, struct gp_placement *placement)
-{
-	const GPtrArray *copies = placement->binding->match->copies;
-
-	for (unsigned i = 0; i < copies->len; i++) {
-		struct gp_probe probe = { .placement = placement, .copy = copies->pdata[i] };
-
-		if (probe.copy->go)
-			placement->refusal = "Go moves its stacks, and keeps them too small";
-		for (unsigned j = 0; j < probe.copy->sites->len; j++) {
-			probe.site = &g_array_index(probe.copy->sites, struct gp_site, j);
-			add_site(builder, probe);
-		}
-	}
-}
-
-static int compare_probes(const void *left, const void *right)
+/* g_array_sort() is stable, so the probes of one address keep the order that they came in. */
+static int compare_addresses(const void *left, const void *right)
 {
 	const struct gp_probe *a = left, *b = right;
 
-	if (a->address != b->address)
-		return a->address < b->address ? -1 : 1;
-	return a->rank - b->rank;
-}
-
-static void sort_probes(const struct gp_plan *plan, GArray *list)
-{
-	for (unsigned i = 0; i < list->len; i++)
-		g_array_index(list, struct gp_probe, i).rank =
-			rank_of(plan, &g_array_index(list, struct gp_probe, i));
-	g_array_sort(list, compare_probes);
+	return (a->address > b->address) - (a->address < b->address);
 }
 
 static bool survives(const struct gp_probe *probe, enum tier tier)
@@ -136,15 +72,15 @@ static bool survives(const struct gp_probe *probe, enum tier tier)
 	if (probe->placement && probe->placement->refusal)
 		return false;
 	return tier == TIER_ALL || (tier < TIERS && probe->needed) ||
-	       (tier == TIER_NO_EXITS && probe->site && !is_exit(probe->site));
+	       (tier == TIER_NO_EXITS && probe->planned && !is_exit(probe));
 }
 
 static void give_up(struct builder *builder, const struct gp_probe *probe, const char *refusal)
 {
 	if (probe->needed) {
 		builder->probes->unwatched = probe->needed;
-	} else if (is_exit(probe->site)) {
-		g_hash_table_add(builder->diverted, (void *)probe->copy);
+	} else if (is_exit(probe)) {
+		g_hash_table_add(builder->diverted, (void *)probe->planned->copy);
 		probe->placement->diverted = true;
 	} else if (probe->placement && !probe->placement->refusal) {
 		probe->placement->refusal = refusal;
@@ -188,20 +124,23 @@ static void fit(struct builder *builder, struct gp_probed_function *function)
 static void settle(struct builder *builder, struct gp_probed_function *function)
 {
 	GArray *settled = g_array_new(FALSE, FALSE, sizeof(struct gp_probe));
+	g_autoptr(GArray) tails = g_array_new(FALSE, FALSE, sizeof(struct gp_probe));
 
 	for (unsigned i = 0; i < function->probes->len; i++) {
 		struct gp_probe probe = g_array_index(function->probes, struct gp_probe, i);
-		bool diverted = g_hash_table_contains(builder->diverted, probe.copy);
+		bool diverted = probe.planned &&
+				g_hash_table_contains(builder->diverted, probe.planned->copy);
 
-		if ((probe.placement && probe.placement->refusal) ||
-		    (diverted && is_exit(probe.site)))
+		if (probe.planned && (probe.placement->refusal ||
+				      (diverted ? is_exit(&probe) : probe.planned->spare)))
 			continue;
 		g_array_append_val(settled, probe);
 		probe.action.kind = GP_ACTION_DIVERT;
-		if (diverted && probe.site->role == GP_SITE_ENTER)
-			g_array_append_val(settled, probe);
+		if (diverted && probe.planned->verb == GP_VERB_ENTER)
+			g_array_append_val(tails, probe);
 	}
-	sort_probes(builder->plan, settled);
+	g_array_append_vals(settled, tails->data, tails->len);
+	g_array_sort(settled, compare_addresses);
 	g_array_unref(function->probes);
 	function->probes = settled;
 }
@@ -247,7 +186,7 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 	g_autoptr(GArray) list = g_array_new(FALSE, FALSE, sizeof(struct gp_probe));
 	g_autoptr(GHashTable) diverted = g_hash_table_new(NULL, NULL);
 	struct gp_probes *probes = g_new0(struct gp_probes, 1);
-	struct builder builder = { plan, probes, list, diverted };
+	struct builder builder = { probes, list, diverted };
 	const char *refusal = gp_program_unpatchable(gp_object_elf(object));
 	bool throws = bindings->len && gp_object_throws_on_faults(object);
 
@@ -261,15 +200,16 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 		if (!refusal && throws)
 			probes->placements[i].refusal =
 				"it turns faults into exceptions, which cannot pass a trampoline";
-		else if (!refusal)
-			add_binding(&builder, &probes->placements[i]);
 	}
+	probes->actions = gp_plan_actions(plan, object, 0);
+	for (unsigned i = 0; i < probes->actions->len && !refusal && !throws; i++)
+		add_planned(&builder, &g_array_index(probes->actions, struct gp_plan_action, i));
 	if (!refusal)
 		gp_probes_add_watched(probes, list);
 	if (!probes->is_libc && !probes->is_loader &&
 	    g_ptr_array_find(plan->known_objects, object, NULL))
 		probes->hazard = gp_program_hazard(object);
-	sort_probes(plan, list);
+	g_array_sort(list, compare_addresses);
 	group_by_function(&builder);
 	for (unsigned i = 0; i < probes->functions->len; i++)
 		fit(&builder, probes->functions->pdata[i]);
@@ -283,6 +223,7 @@ static void free_probes(void *pointer)
 	struct gp_probes *probes = pointer;
 
 	g_ptr_array_unref(probes->functions);
+	g_array_unref(probes->actions);
 	g_free(probes->placements);
 	g_free(probes);
 }

@@ -3,7 +3,7 @@
 
 #include "engine/inline/layout.h"
 #include "engine/inline/protocol.h"
-#include "plan/plan.h"
+#include "plan/actions.h"
 
 /* How one of the plan's bindings fares. */
 struct gp_placement {
@@ -15,13 +15,11 @@ struct gp_placement {
 
 struct gp_probe {
 	uint64_t address;
-	struct gp_action action;    /* its `gate` and `operands` are not filled in */
-	const struct gp_site *site; /* NULL for the agent's own */
+	struct gp_action action; /* its `gate` and `operands` are not filled in */
+	/* These two are NULL for the agent's own. */
+	const struct gp_plan_action *planned;
 	struct gp_placement *placement;
-	const struct gp_copy *copy;
-	bool follows;	    /* of a switch at FUNC%return: it only follows FUNC */
 	const char *needed; /* the function that the agent cannot do without watching; or NULL */
-	int rank;	    /* among the probes at one address */
 };
 
 struct gp_probed_function {
@@ -31,6 +29,7 @@ struct gp_probed_function {
 
 struct gp_probes {
 	struct gp_object *object;
+	GArray *actions; /* struct gp_plan_action */
 	struct gp_placement *placements;
 	unsigned n_placements;
 	GPtrArray *functions;  /* struct gp_probed_function, solved */

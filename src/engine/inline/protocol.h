@@ -31,7 +31,7 @@
 /* Probes. */
 
 enum gp_action_kind {
-	GP_ACTION_NONE, /* ends a site's list, which is in this order; but see rank_of() */
+	GP_ACTION_NONE, /* ends a site's list */
 	GP_ACTION_END,
 	GP_ACTION_OFF,
 	GP_ACTION_UNDIVERT, /* the function reads its return address: put the real one back */

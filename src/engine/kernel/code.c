@@ -130,118 +130,50 @@ static struct draft *draft_at(struct survey *survey, struct spot *spot)
 	return spot->draft;
 }
 
-/* What one site of a span does for its gate. */
-static void draft_span_site(struct survey *survey, uint32_t gate, const struct gp_copy *copy,
-			    const struct gp_site *site, bool hijacked)
+static void draft_action(struct survey *survey, const struct gp_plan_action *action)
 {
 	struct kernel *kernel = survey->kernel;
-	bool counted = site->frame.kind == GP_OPERAND_NONE;
-	struct action action = { .gate = gate, .rejoined = site->rejoined };
+	const struct gp_copy *copy = action->copy;
+	bool switches = action->verb == GP_VERB_ON || action->verb == GP_VERB_OFF;
+	bool hijacked = !switches && kernel->return_probes && kernel_may_hijack(kernel->plan, copy);
 	struct spot *spot;
 	struct draft *draft;
 
-	if (hijacked && site->role != GP_SITE_ENTER)
+	if (action->spare || (hijacked && action->verb != GP_VERB_ENTER))
 		return;
-	spot = spot_at(survey, site->address, site->file_offset);
-	if (site->role == GP_SITE_TAIL) {
+	spot = spot_at(survey, action->address, action->file_offset);
+	if (action->verb == GP_VERB_TAIL) {
 		spot->hold = HOLD_TAIL;
 		return;
 	}
-	draft = draft_at(survey, spot);
-	draft->site.go |= copy->go && !copy->inlined;
-	draft->site.reads_caller |= !hijacked || kernel->config.by_caller;
-	if (site->role == GP_SITE_RETURN) {
-		draft->site.step = STEP_RETURN;
-		return;
-	}
+	if (!switches && copy->go && !copy->leaf)
+		gp_tally_note(
+			kernel->notes, action->gate,
+			"spans follow threads, not goroutines: a call that yields counts what "
+			"its thread ran meanwhile, or is unclosed if it changes threads");
+	if (action->site->semaphore_offset)
+		spot->uprobe.semaphore_offset = action->site->semaphore_offset;
 	spot->hijacks |= hijacked;
-	if (site->role == GP_SITE_ENTER)
-		action.verb = VERB_ENTER;
-	else if (site->role == GP_SITE_BEGIN)
-		action.verb = counted ? VERB_PUSH : VERB_BEGIN;
+	draft = draft_at(survey, spot);
+	draft->site.go |= !switches && copy->go && !copy->inlined;
+	draft->site.reads_caller |= (!switches && !hijacked) || kernel->config.by_caller;
+	if (action->verb == GP_VERB_RETURN)
+		draft->site.step = STEP_RETURN;
 	else
-		action.verb = counted ? VERB_POP : VERB_END;
-	action.inside = site->role != GP_SITE_ENTER;
-	action.shift = (int16_t)-site->slid_instructions;
-	action.operands = kernel_operands(kernel, site);
-	kernel_draft_action(kernel, draft, action, gp_site_ends_at_once(copy, site));
+		g_array_append_val(draft->actions, *action);
 }
 
-static void draft_switch_site(struct survey *survey, const struct gp_binding *binding,
-			      const struct gp_site *site)
-{
-	struct spot *spot = spot_at(survey, site->address, site->file_offset);
-	bool at_return = site->role == GP_SITE_RETURN;
-	struct draft *draft = draft_at(survey, spot);
-	struct action action = {
-		.gate = binding->gate,
-		.verb = binding->effect == GP_EFFECT_ON ? VERB_ON : VERB_OFF,
-		.shift = (int16_t)(at_return ? 1 : -site->slid_instructions),
-		.operands = kernel_operands(survey->kernel, site),
-		.inside = site->role != GP_SITE_ENTER && !at_return,
-	};
-
-	if (site->semaphore_offset)
-		spot->uprobe.semaphore_offset = site->semaphore_offset;
-	draft->site.reads_caller |= survey->kernel->config.by_caller;
-	kernel_draft_action(survey->kernel, draft, action, at_return);
-}
-
-/* Whether every return is a `ret` of the function's own, which no other code reaches. */
-static bool returns_by_itself(const struct gp_match *match)
-{
-	for (unsigned i = 0; i < match->copies->len; i++) {
-		const struct gp_copy *copy = g_ptr_array_index(match->copies, i);
-
-		for (unsigned j = 0; j < copy->sites->len; j++) {
-			const struct gp_site *site = &g_array_index(copy->sites, struct gp_site, j);
-
-			if (copy->inlined || site->role == GP_SITE_TAIL ||
-			    site->address - copy->address >= copy->size)
-				return false;
-		}
-	}
-	return true;
-}
-
-static void draft_binding(struct survey *survey, const struct gp_binding *binding)
+static void draft_actions(struct survey *survey)
 {
 	struct kernel *kernel = survey->kernel;
-	bool at_return = binding->point->kind == GP_POINT_FUNCTION && binding->point->is_return;
-	bool spans = binding->effect == GP_EFFECT_SPAN;
-	uint32_t gate = binding->gate;
+	g_autoptr(GArray) actions = gp_plan_actions(kernel->plan, survey->object, GP_LOCATE_SLIDE);
+	const GArray *bindings = gp_plan_bind(kernel->plan, survey->object, GP_LOCATE_SLIDE);
 
-	kernel_update_rules(kernel, gate);
-	if (!spans && at_return && !returns_by_itself(binding->match)) {
-		spans = true;
-		gate = kernel_tracker(kernel, gate,
-				      binding->effect == GP_EFFECT_ON ? VERB_ON : VERB_OFF);
-		if (gate == NO_GATE) {
-			gp_tally_note(kernel->notes, binding->gate,
-				      "'%s' is not probed: too many returns through tail calls",
-				      binding->point->text);
-			return;
-		}
-	}
-	for (unsigned i = 0; i < binding->match->copies->len; i++) {
-		const struct gp_copy *copy = g_ptr_array_index(binding->match->copies, i);
-		bool hijacked = kernel->return_probes && kernel_may_hijack(kernel->plan, copy);
-
-		if (spans && copy->go && !copy->leaf)
-			gp_tally_note(
-				kernel->notes, binding->gate,
-				"spans follow threads, not goroutines: a call that yields counts "
-				"what "
-				"its thread ran meanwhile, or is unclosed if it changes threads");
-		for (unsigned j = 0; j < copy->sites->len; j++) {
-			const struct gp_site *site = &g_array_index(copy->sites, struct gp_site, j);
-
-			if (spans)
-				draft_span_site(survey, gate, copy, site, hijacked);
-			else if (!at_return || site->role == GP_SITE_RETURN)
-				draft_switch_site(survey, binding, site);
-		}
-	}
+	kernel_sync_gates(kernel);
+	for (unsigned i = 0; i < bindings->len; i++)
+		kernel_update_rules(kernel, g_array_index(bindings, struct gp_binding, i).gate);
+	for (unsigned i = 0; i < actions->len; i++)
+		draft_action(survey, &g_array_index(actions, struct gp_plan_action, i));
 }
 
 static struct spot *spot_of_function(struct survey *survey, const char *symbol)
@@ -346,12 +278,7 @@ static struct gp_error *fill(struct survey *survey, struct probe_set *set)
 	void *spot;
 
 	if (kernel->plan->probes_code) {
-		const GArray *bindings =
-			gp_plan_bind(kernel->plan, survey->object, GP_LOCATE_SLIDE);
-
-		kernel_sync_gates(kernel);
-		for (unsigned i = 0; i < bindings->len; i++)
-			draft_binding(survey, &g_array_index(bindings, struct gp_binding, i));
+		draft_actions(survey);
 		set->has_gates = g_hash_table_size(survey->spots) > 0;
 		draft_cuts(survey);
 	}

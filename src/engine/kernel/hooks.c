@@ -136,22 +136,9 @@ static unsigned column_counting(const struct kernel *kernel, const struct gp_eve
 	return 0;
 }
 
-static bool overflows(const struct gp_event *event)
+bool kernel_overflows(const struct gp_event *event)
 {
 	return event->kind == GP_EVENT_CORE || event->kind == GP_EVENT_CLOCK;
-}
-
-static struct action action_of(const struct gp_hook *hook)
-{
-	struct action action = {
-		.gate = hook->gate,
-		.verb = hook->effect == GP_EFFECT_OFF ? VERB_OFF : VERB_ON,
-	};
-
-	if (hook->point->kind == GP_POINT_EVENT && !overflows(hook->event) &&
-	    hook->point->every > 1)
-		action.every = hook->point->every;
-	return action;
 }
 
 /* rt_sigreturn forgets its own number, so only the tracepoint of all calls sees it return. */
@@ -167,20 +154,17 @@ static uint64_t exit_of(const struct gp_hook *system_call)
 static void draft_tracepoint(struct kernel *kernel, const struct gp_hook *hook)
 {
 	struct draft *draft = tracepoint_draft(kernel, id_of(hook->event));
-	struct action action = action_of(hook);
 
 	draft->site.system_call = strstr(hook->event->tracepoint, "syscalls:") != NULL;
 	if (hook->effect == GP_EFFECT_SPAN) {
-		struct action leave = { .gate = hook->gate, .verb = VERB_POP };
 		struct draft *exit = tracepoint_draft(kernel, exit_of(hook));
 
-		action.verb = VERB_CALL;
 		exit->site.system_call = true;
-		kernel_draft_action(kernel, exit, leave, true);
+		gp_actions_add_hook(kernel->plan, exit->actions, hook, true);
 	}
 	if (hook->point->kind == GP_POINT_EVENT)
 		draft->site.own_column = column_counting(kernel, hook->event);
-	kernel_draft_action(kernel, draft, action, false);
+	gp_actions_add_hook(kernel->plan, draft->actions, hook, false);
 }
 
 struct gp_error *kernel_check_hooks(const struct gp_plan *plan)
@@ -208,7 +192,7 @@ struct gp_error *kernel_draft_hooks(struct kernel *kernel)
 		if (hook->point->kind == GP_POINT_EVENT && hook->effect == GP_EFFECT_ON)
 			TABLE_ITEM(kernel->gates, struct gate, hook->gate)->off_ticks_always = true;
 		if (hook->point->kind == GP_POINT_WATCH)
-			kernel_draft_watch(kernel, hook, action_of(hook));
+			kernel_draft_watch(kernel, hook);
 		else if (hook->event && hook->event->kind == GP_EVENT_TRACEPOINT)
 			draft_tracepoint(kernel, hook);
 	}
@@ -223,7 +207,7 @@ static bool coincide(const struct gp_hook *a, const struct gp_hook *b)
 	if (p->kind != q->kind || !g_str_equal(p->name, q->name))
 		return false;
 	return p->kind == GP_POINT_KERNEL ? p->offset == q->offset
-					  : !overflows(a->event) || p->every == q->every;
+					  : !kernel_overflows(a->event) || p->every == q->every;
 }
 
 static struct gp_error *attach_kprobes(struct kernel *kernel, const struct gp_hook *first)
@@ -237,18 +221,12 @@ static struct gp_error *attach_kprobes(struct kernel *kernel, const struct gp_ho
 	g_ptr_array_add(drafts, entry);
 	g_ptr_array_add(drafts, exit);
 	EACH_HOOK(hook, kernel->plan) {
-		struct action action = action_of(hook);
-
 		if (!coincide(first, hook))
 			continue;
-		action.operands = kernel_operands(kernel, NULL);
-		action.inside = point->offset != 0;
-		if (hook->effect == GP_EFFECT_SPAN) {
-			action.verb = VERB_POP;
-			kernel_draft_action(kernel, exit, action, true);
-			action.verb = VERB_PUSH;
-		}
-		kernel_draft_action(kernel, hook->point->is_return ? exit : entry, action, false);
+		if (hook->effect == GP_EFFECT_SPAN)
+			gp_actions_add_hook(kernel->plan, exit->actions, hook, true);
+		gp_actions_add_hook(kernel->plan, (hook->point->is_return ? exit : entry)->actions,
+				    hook, false);
 	}
 	if (exit->actions->len)
 		entry->site.trap = TRAP_KPROBE_HIJACK;
@@ -274,10 +252,10 @@ static struct gp_error *attach_counted_event(struct kernel *kernel, const struct
 
 	EACH_HOOK(hook, kernel->plan)
 		if (coincide(first, hook))
-			kernel_draft_action(kernel, draft, action_of(hook), false);
+			gp_actions_add_hook(kernel->plan, draft->actions, hook, false);
 	draft->site.own_column = column_counting(kernel, first->event);
 	attr.freq = 0;
-	attr.sample_period = overflows(first->event) ? first->point->every : 1;
+	attr.sample_period = kernel_overflows(first->event) ? first->point->every : 1;
 	error = kernel_commit(kernel, draft);
 	if (!error)
 		error = attach_on_each_cpu(kernel, kernel->bpf->progs.on_event, attr, draft->id);

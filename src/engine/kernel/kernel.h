@@ -4,6 +4,7 @@
 #include "engine/engine.h"
 #include "engine/kernel/bpf/shared.h"
 #include "engine/kernel/gates.skel.h"
+#include "plan/actions.h"
 
 #define NO_COLUMN (-1)
 #define ATTACH_UPROBE_MULTI 48 /* newer than our headers */
@@ -104,24 +105,10 @@ void kernel_refresh(struct kernel *kernel);
 
 /* ---- tables.c: gates, sites and actions, as the programs read them */
 
-/* The order of actions at one site. */
-enum phase {
-	PHASE_END,
-	PHASE_OFF,
-	PHASE_GUARD,
-	PHASE_OPEN,
-	PHASE_RETURN
-};
-
-struct drafted_action {
-	struct action action;
-	enum phase phase;
-};
-
 /* A site that is still gathering its actions. */
 struct draft {
 	struct site site;
-	GArray *actions; /* struct drafted_action */
+	GArray *actions; /* struct gp_plan_action, in order */
 	int id;		 /* -1 until it is committed */
 	bool attached;
 };
@@ -134,8 +121,6 @@ struct origin {
 
 struct draft *kernel_draft_new(enum trap trap);
 void kernel_draft_free(struct draft *draft);
-void kernel_draft_action(struct kernel *kernel, struct draft *draft, struct action action,
-			 bool at_return);
 struct gp_error *kernel_commit(struct kernel *kernel, struct draft *draft);
 /* A site with no actions. */
 struct gp_error *kernel_add_site(struct kernel *kernel, struct site site, int *id);
@@ -145,8 +130,6 @@ uint32_t kernel_operands(struct kernel *kernel, const struct gp_site *site);
 void kernel_sync_gates(struct kernel *kernel);
 /* A gate's types are known only once its function is found. */
 void kernel_update_rules(struct kernel *kernel, uint32_t gate);
-/* The tracker that does `verb` to a gate when a function returns; or NO_GATE. */
-uint32_t kernel_tracker(struct kernel *kernel, uint32_t gate, enum verb verb);
 
 /* ---- links.c: attaching and detaching */
 
@@ -201,6 +184,8 @@ void kernel_describe(struct gp_plan *plan, GString *out);
 
 /* ---- hooks.c: points that are not in a program's code, and the programs that always run */
 
+/* Whether an event: point fires on a counter's overflow, and not at each occurrence. */
+bool kernel_overflows(const struct gp_event *event);
 struct gp_error *kernel_check_hooks(const struct gp_plan *plan);
 struct gp_error *kernel_attach_scheduler(struct kernel *kernel);
 struct gp_error *kernel_draft_hooks(struct kernel *kernel);
@@ -251,7 +236,7 @@ struct watch {
 	struct draft *draft;
 };
 
-void kernel_draft_watch(struct kernel *kernel, const struct gp_hook *hook, struct action action);
+void kernel_draft_watch(struct kernel *kernel, const struct gp_hook *hook);
 /* Arms those that the process now has. With `program`, it is about to exec that. */
 struct gp_error *kernel_arm_watches(struct kernel *kernel, struct process *process,
 				    struct gp_object *program);

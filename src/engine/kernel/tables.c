@@ -28,7 +28,7 @@ struct draft *kernel_draft_new(enum trap trap)
 	struct draft *draft = g_new0(struct draft, 1);
 
 	draft->site.trap = trap;
-	draft->actions = g_array_new(FALSE, FALSE, sizeof(struct drafted_action));
+	draft->actions = g_array_new(FALSE, FALSE, sizeof(struct gp_plan_action));
 	draft->id = -1;
 	return draft;
 }
@@ -42,35 +42,6 @@ void kernel_draft_free(struct draft *draft)
 static struct gate *gate_at(struct kernel *kernel, uint32_t index)
 {
 	return TABLE_ITEM(kernel->gates, struct gate, index);
-}
-
-void kernel_draft_action(struct kernel *kernel, struct draft *draft, struct action action,
-			 bool at_return)
-{
-	struct drafted_action drafted = { action, PHASE_OPEN };
-	unsigned place = 0;
-
-	if (at_return)
-		drafted.phase = PHASE_RETURN;
-	else if (action.verb == VERB_END)
-		drafted.phase = PHASE_END;
-	else if (action.verb == VERB_OFF)
-		drafted.phase = PHASE_OFF;
-	else if (gate_at(kernel, action.gate)->kind == GATE_GUARD)
-		drafted.phase = PHASE_GUARD;
-
-	for (unsigned i = 0; i < draft->actions->len; i++) {
-		const struct drafted_action *other =
-			&g_array_index(draft->actions, struct drafted_action, i);
-
-		/* Two names for one function, or two functions with one tail. */
-		if (other->action.gate == action.gate && other->action.verb == action.verb &&
-		    (action.verb != VERB_END || other->phase == drafted.phase))
-			return;
-		if (other->phase <= drafted.phase)
-			place = i + 1;
-	}
-	g_array_insert_val(draft->actions, place, drafted);
 }
 
 static struct gp_error *too_many_sites(void)
@@ -88,6 +59,82 @@ struct gp_error *kernel_add_site(struct kernel *kernel, struct site site, int *i
 	return NULL;
 }
 
+/* The hidden gate that follows a call, and does `verb` to `gate` when it returns; or NO_GATE. */
+static uint32_t tracker_for(struct kernel *kernel, uint32_t gate, enum verb verb)
+{
+	unsigned most = kernel->plan->may_grow ? GP_MAX_GATES : kernel->plan->gates->len;
+	uint32_t index = kernel->gates.capacity;
+
+	for (unsigned i = 0; i < kernel->trackers; i++) {
+		const struct gate *tracker = gate_at(kernel, --index);
+
+		if (tracker->then_gate == gate && tracker->then_verb == verb)
+			return index;
+	}
+	if (index <= most)
+		return NO_GATE;
+	kernel->trackers++;
+	*gate_at(kernel, --index) =
+		(struct gate){ .kind = GATE_TRACKER, .then_gate = gate, .then_verb = verb };
+	return index;
+}
+
+/* Markers and kernel functions have no frame to go by, so their spans nest by count. */
+static enum verb verb_of(const struct gp_plan_action *action)
+{
+	bool has_frame = action->site && action->site->frame.kind != GP_OPERAND_NONE;
+
+	switch (action->verb) {
+	case GP_VERB_ENTER:
+		if (!action->hook)
+			return VERB_ENTER;
+		return action->hook->point->kind == GP_POINT_KERNEL ? VERB_PUSH : VERB_CALL;
+	case GP_VERB_BEGIN:
+		return has_frame ? VERB_BEGIN : VERB_PUSH;
+	case GP_VERB_END:
+		return has_frame ? VERB_END : VERB_POP;
+	default:
+		return action->verb == GP_VERB_ON ? VERB_ON : VERB_OFF;
+	}
+}
+
+static struct action encode_hook_action(struct kernel *kernel, const struct gp_plan_action *from)
+{
+	const struct gp_point *point = from->hook->point;
+	struct action action = { .gate = from->gate, .verb = verb_of(from) };
+
+	if (point->kind == GP_POINT_KERNEL) {
+		action.operands = kernel_operands(kernel, NULL);
+		action.inside = point->offset != 0;
+	}
+	if (point->kind == GP_POINT_EVENT && point->every > 1 &&
+	    !kernel_overflows(from->hook->event))
+		action.every = point->every;
+	return action;
+}
+
+static struct action encode_code_action(struct kernel *kernel, const struct gp_plan_action *from)
+{
+	bool at_ret = from->site->role == GP_SITE_RETURN;
+	struct action action = {
+		.gate = from->gate,
+		.operands = kernel_operands(kernel, from->site),
+		.verb = verb_of(from),
+		.rejoined = from->site->rejoined,
+		.inside = from->site->role != GP_SITE_ENTER && !at_ret,
+		.shift = (int16_t)(at_ret ? 1 : -(int)from->slid_instructions),
+	};
+
+	if (gp_action_follows(from))
+		action.gate = tracker_for(kernel, from->gate,
+					  from->effect == GP_EFFECT_ON ? VERB_ON : VERB_OFF);
+	if (action.gate == NO_GATE)
+		gp_tally_note(kernel->notes, from->gate,
+			      "'%s' is not probed: too many returns through tail calls",
+			      from->binding->point->text);
+	return action;
+}
+
 struct gp_error *kernel_commit(struct kernel *kernel, struct draft *draft)
 {
 	unsigned count = draft->actions->len;
@@ -101,10 +148,17 @@ struct gp_error *kernel_commit(struct kernel *kernel, struct draft *draft)
 	if (count > kernel->actions.capacity - kernel->actions.used)
 		return too_many_sites();
 	draft->site.first_action = kernel->actions.used;
-	draft->site.actions = count;
-	for (unsigned i = 0; i < count; i++)
-		*TABLE_ITEM(kernel->actions, struct action, kernel->actions.used++) =
-			g_array_index(draft->actions, struct drafted_action, i).action;
+	for (unsigned i = 0; i < count; i++) {
+		const struct gp_plan_action *from =
+			&g_array_index(draft->actions, struct gp_plan_action, i);
+		struct action action = from->hook ? encode_hook_action(kernel, from)
+						  : encode_code_action(kernel, from);
+
+		if (action.gate != NO_GATE)
+			*TABLE_ITEM(kernel->actions, struct action, kernel->actions.used++) =
+				action;
+	}
+	draft->site.actions = kernel->actions.used - draft->site.first_action;
 	return kernel_add_site(kernel, draft->site, &draft->id);
 }
 
@@ -229,23 +283,4 @@ void kernel_update_rules(struct kernel *kernel, uint32_t gate)
 	const struct gp_gate *from = g_ptr_array_index(kernel->plan->gates, gate);
 
 	gate_at(kernel, gate)->rules = add_rules(kernel, &from->rules);
-}
-
-uint32_t kernel_tracker(struct kernel *kernel, uint32_t gate, enum verb verb)
-{
-	unsigned most = kernel->plan->may_grow ? GP_MAX_GATES : kernel->plan->gates->len;
-	uint32_t index = kernel->gates.capacity;
-
-	for (unsigned i = 0; i < kernel->trackers; i++) {
-		const struct gate *tracker = gate_at(kernel, --index);
-
-		if (tracker->then_gate == gate && tracker->then_verb == verb)
-			return index;
-	}
-	if (index <= most)
-		return NO_GATE;
-	kernel->trackers++;
-	*gate_at(kernel, --index) =
-		(struct gate){ .kind = GATE_TRACKER, .then_gate = gate, .then_verb = verb };
-	return index;
 }

@@ -24,7 +24,7 @@ struct perf_event_attr kernel_breakpoint(uint64_t address, uint64_t size)
 	};
 }
 
-void kernel_draft_watch(struct kernel *kernel, const struct gp_hook *hook, struct action action)
+void kernel_draft_watch(struct kernel *kernel, const struct gp_hook *hook)
 {
 	struct watch fresh = { .point = hook->point };
 
@@ -33,12 +33,12 @@ void kernel_draft_watch(struct kernel *kernel, const struct gp_hook *hook, struc
 
 		if (!g_strcmp0(watch->point->name, hook->point->name) &&
 		    watch->point->offset == hook->point->offset) {
-			kernel_draft_action(kernel, watch->draft, action, false);
+			gp_actions_add_hook(kernel->plan, watch->draft->actions, hook, false);
 			return;
 		}
 	}
 	fresh.draft = kernel_draft_new(TRAP_BREAKPOINT);
-	kernel_draft_action(kernel, fresh.draft, action, false);
+	gp_actions_add_hook(kernel->plan, fresh.draft->actions, hook, false);
 	g_array_append_val(kernel->watches, fresh);
 }
 
