@@ -30,3 +30,12 @@ struct gp_error *gp_error_at(struct gp_error *error, const char *label, const ch
 /* Says where it happened: "PREFIX: message". */
 struct gp_error *gp_error_prefix(struct gp_error *error, const char *format, ...)
 	__attribute__((format(printf, 2, 3), returns_nonnull));
+
+/* Takes `error` over, and keeps it only if it is the first: for steps that must all be taken. */
+static inline void gp_error_keep_first(struct gp_error **first, struct gp_error *error)
+{
+	if (*first)
+		gp_error_free(error);
+	else
+		*first = error;
+}

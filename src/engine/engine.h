@@ -25,11 +25,28 @@ struct gp_span_record {
 	uint64_t return_slot, return_address;
 };
 
-/* Where an engine delivers, always from inside its service() or stop(). */
+/* An object that a process of the target has mapped, and is about to run. */
+struct gp_loaded_object {
+	struct gp_object *object;
+	uint64_t bias;
+	pid_t tid;     /* the thread that loaded it */
+	bool at_start; /* the program is starting, and has one thread */
+};
+
+/* What an engine asks of the run, always from inside its own attach(), service() or stop(). */
 struct gp_sink {
 	void *context;
+	/* Another engine comes first, so this one marks no samples: record needs its openings. */
+	bool is_second;
 	/* Closed spans as the plan asks; on plan->samples, every outcome. */
 	void (*span)(void *context, const struct gp_span_record *span);
+	/* Tells the other engines. */
+	void (*object_loaded)(void *context, const struct gp_loaded_object *loaded);
+	/*
+	 * Has another engine measure a process, and its descendants, from the exec of `program`
+	 * that it is waiting to make. NULL once the run is stopping.
+	 */
+	struct gp_error *(*hand_over)(void *context, pid_t pid, const char *program);
 };
 
 /* Each engine's own state starts with this. */
@@ -37,6 +54,7 @@ struct gp_engine {
 	const struct gp_engine_ops *ops;
 };
 
+/* Every engine has open(), enable(), snapshot(), stop() and close(). The rest may be NULL. */
 struct gp_engine_ops {
 	const char *name;
 	/* False where the run's `whole` is left to ordinary counters. */
@@ -50,13 +68,21 @@ struct gp_engine_ops {
 	/* Loads and calibrates. The plan and the sink outlive the engine. */
 	struct gp_error *(*open)(struct gp_plan *plan, const struct gp_sink *sink,
 				 struct gp_engine **out);
-	/* Optional: changes the environment (see g_environ_setenv) of the command to be started. */
+	/* Changes the environment (see g_environ_setenv) of the command to be started. */
 	void (*prepare)(struct gp_engine *engine, char ***environment);
 	/*
 	 * Starts measuring the plan's target. `child` is the command's process, forked and waiting
 	 * to exec, from which moment it counts; or 0.
 	 */
 	struct gp_error *(*attach)(struct gp_engine *engine, pid_t child);
+	/* The run's clock starts: a command is about to be let go. */
+	void (*start)(struct gp_engine *engine);
+
+	/* Hears what another engine has told its sink. */
+	void (*object_loaded)(struct gp_engine *engine, const struct gp_loaded_object *loaded);
+	/* Fills in its own events in `counts`, a copy of those of another engine's span. */
+	void (*add_to_span)(struct gp_engine *engine, const struct gp_span_record *span,
+			    uint64_t *counts);
 
 	/* Readable when service() has work. A target may be waiting for it, so call it at once. */
 	int (*fd)(struct gp_engine *engine);
@@ -66,21 +92,21 @@ struct gp_engine_ops {
 	void (*enable)(struct gp_engine *engine, bool on);
 	/* Whether every gate has taken its --calls. */
 	bool (*spent)(struct gp_engine *engine);
-	/* Adds all that was counted since attach() to an empty tally. */
+	/* Adds all that was counted since attach() to the tally of the engines before it. */
 	void (*snapshot)(struct gp_engine *engine, struct gp_tally *tally);
-	/* Optional. Takes its probes' cost off a whole run that another engine has counted. */
+	/* Takes its probes' cost off a whole run that another engine has counted. */
 	void (*correct_whole)(struct gp_engine *engine, struct gp_tally *tally);
 
 	/* Stops counting. Spans still open become unclosed; snapshot() still works. */
 	void (*stop)(struct gp_engine *engine);
-	/* Optional, after stop(): starts to detach, without waiting. True once that is done. */
+	/* After stop(): starts to detach, without waiting. True once that is done. */
 	bool (*withdraw)(struct gp_engine *engine);
 	/* Detaches and frees. The target runs on. */
 	void (*close)(struct gp_engine *engine);
 
-	/* Optional, for record: whether an address in process `pid` is the engine's own code. */
+	/* For record: whether an address in process `pid` is the engine's own code. */
 	bool (*is_probe)(struct gp_engine *engine, pid_t pid, uint64_t address);
-	/* Optional, for record. With it, the sink needs only the closings of spans with samples. */
+	/* For record. With it, the sink needs only the closings of spans with samples. */
 	const struct gp_filter_ops *filter;
 };
 
@@ -88,3 +114,8 @@ struct gp_engine_ops {
 extern const struct gp_engine_ops gp_counter_engine;
 extern const struct gp_engine_ops gp_kernel_engine;
 extern const struct gp_engine_ops gp_inline_engine;
+/* Spans and time, for a few functions that the inline engine cannot patch. */
+extern const struct gp_engine_ops gp_breakpoint_engine;
+/* Uncore events, for the whole run and inside another engine's spans. No other engine counts them.
+ */
+extern const struct gp_engine_ops gp_uncore_engine;

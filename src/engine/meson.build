@@ -1,5 +1,7 @@
 lib_sources += files(
   'tally.c',
+  'breakpoint/engine.c',
+  'breakpoint/places.c',
   'uncore/timeline.c',
   'uncore/uncore.c',
   'counter/engine.c',

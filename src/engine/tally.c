@@ -185,3 +185,23 @@ void gp_tally_add_notes(struct gp_tally *into, const struct gp_tally *from)
 		gp_tally_note_as(into, note->gate, note->code, note->text);
 	}
 }
+
+void gp_tally_add_gates(struct gp_tally *into, const struct gp_tally *from)
+{
+	for (unsigned i = 0; i < from->rows->len; i++) {
+		const struct gp_tally_row *row = from->rows->pdata[i];
+		const char *reasons[GP_MAX_EVENTS];
+		struct gp_tally_row *sum;
+
+		if (row->gate == GP_WHOLE ||
+		    !(row->spans || row->unclosed || row->missed || row->rejected))
+			continue;
+		sum = gp_tally_row(into, row->gate, row->keyed ? &row->key : NULL);
+		for (unsigned event = 0; event < GP_MAX_EVENTS; event++)
+			reasons[event] = sum->counts[event].reason ?: row->counts[event].reason;
+		gp_tally_row_add(sum, row);
+		for (unsigned event = 0; event < GP_MAX_EVENTS; event++)
+			sum->counts[event].reason = reasons[event];
+	}
+	gp_tally_add_notes(into, from);
+}

@@ -65,6 +65,8 @@ struct gp_tally_row *gp_tally_find(const struct gp_tally *tally, uint32_t gate,
 
 /* Adds every figure of `from` to `into`. */
 void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from);
+/* Adds another engine's notes, and its gates' rows that saw any span. Marks of either stay. */
+void gp_tally_add_gates(struct gp_tally *into, const struct gp_tally *from);
 
 /*
  * Marks a gate's times where its spans were mostly the probes nested in them: each leaves its

@@ -70,6 +70,7 @@ struct gp_gate {
 	bool resolved;	    /* each of its points was found somewhere */
 	GPtrArray *notes;   /* struct gp_note; NULL until it has one */
 	bool unprobed;	    /* found, with nowhere to put a probe: see GP_NOTE_UNPROBED */
+	bool delegated;	    /* what the inline engine cannot patch of it goes to another engine */
 	bool left_out;	    /* --not-in with no gate: its counts are taken off the whole run's */
 };
 
@@ -86,6 +87,13 @@ struct gp_binding {
 	enum gp_effect effect;
 	const struct gp_point *point;
 	const struct gp_match *match;
+};
+
+/* One that an engine cannot probe. */
+struct gp_refused_point {
+	struct gp_object *object;
+	const struct gp_binding *binding;
+	const char *reason; /* static */
 };
 
 /* A point that is not in a program's code: syscall:, kernel:, tracepoint:, watch: or event:. */

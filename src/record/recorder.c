@@ -79,14 +79,11 @@ static void set_timer(struct shift *shift, long first_ns)
 /* A recording that is full or cannot go on is no reason to disturb the target. */
 static void shut_if_done(struct shift *shift)
 {
-	struct gp_engine *engine = shift->setup.engine;
-
 	if (shift->shut || (!shift->setup.journal->failure && !gp_session_spent(shift->session)))
 		return;
 	shift->shut = true;
 	gp_session_enable(shift->session, false);
-	if (engine)
-		engine->ops->enable(engine, false);
+	gp_engines_enable(shift->setup.engines, false);
 	gp_run_spent(shift->run);
 }
 
@@ -178,8 +175,11 @@ static struct gp_error *on_attach(void *context, pid_t child)
 					  ? g_path_get_dirname(recorder->path)
 					  : g_strdup(g_get_tmp_dir());
 
-	shift->setup = (struct gp_record_setup){ gp_run_plan(shift->run), shift->sampling,
-						 recorder->journal, gp_run_engine(shift->run),
+	shift->setup = (struct gp_record_setup){ gp_run_plan(shift->run),
+						 shift->sampling,
+						 recorder->journal,
+						 gp_engines_first(gp_run_engines(shift->run)),
+						 .engines = gp_run_engines(shift->run),
 						 .resumed = last };
 	if (last) {
 		GP_TRY(gp_session_drain(last->session));

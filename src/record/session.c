@@ -236,8 +236,7 @@ struct gp_error *gp_session_drain(struct gp_session *session)
 	/* First, so that the engine has then told of every span that a sample before it is in. */
 	uint64_t until_ns = gp_now_ns();
 
-	if (session->setup.engine)
-		GP_TRY(session->setup.engine->ops->service(session->setup.engine));
+	GP_TRY(gp_engines_service(session->setup.engines));
 	drain_until(session, until_ns);
 	return NULL;
 }

@@ -1,21 +1,30 @@
-/* Which engine runs a plan: the cheapest that can do all of it. */
-#include "run/measurement.h"
+/* Which engines run a plan: the cheapest that can do all of it. */
+#include "run/engines.h"
 
+#include "engine/breakpoint/places.h"
 #include "engine/inline/inline.h"
 
-static struct gp_error *take(struct gp_measurement *measurement, const struct gp_engine_ops *engine,
+static void add(struct gp_choice *choice, const struct gp_engine_ops *engine)
+{
+	unsigned count = 0;
+
+	while (choice->engines[count])
+		count++;
+	choice->engines[count] = engine;
+}
+
+static bool passes(const struct gp_engine_ops *engine, struct gp_plan *plan)
+{
+	g_autoptr(gp_error) refusal = engine->check(plan);
+
+	return !refusal;
+}
+
+static struct gp_error *take(struct gp_choice *choice, const struct gp_engine_ops *engine,
 			     const struct gp_error *passed_over)
 {
-	g_autoptr(gp_error) no_counters = NULL;
-
-	measurement->chosen[0] = engine;
-	measurement->why_chosen = passed_over ? g_strdup(gp_error_message(passed_over)) : NULL;
-	if (engine->counts_whole || engine == &gp_counter_engine)
-		return NULL;
-	/* Without them the whole run's values are missing, and the gates' stand. */
-	no_counters = gp_counter_engine.check(measurement->plan);
-	if (!no_counters)
-		measurement->chosen[1] = &gp_counter_engine;
+	add(choice, engine);
+	choice->reason = passed_over ? g_strdup(gp_error_message(passed_over)) : NULL;
 	return NULL;
 }
 
@@ -28,9 +37,8 @@ static struct gp_error *counter_drawback(const struct gp_plan *plan)
 			    "plain counters may not tell apart the threads that end");
 }
 
-static struct gp_error *choose_without_probes(struct gp_measurement *measurement)
+static struct gp_error *choose_without_probes(struct gp_plan *plan, struct gp_choice *choice)
 {
-	struct gp_plan *plan = measurement->plan;
 	g_autoptr(gp_error) no_counters = NULL;
 	g_autoptr(gp_error) drawback = NULL;
 	g_autoptr(gp_error) no_kernel = NULL;
@@ -41,17 +49,32 @@ static struct gp_error *choose_without_probes(struct gp_measurement *measurement
 	no_counters = gp_counter_engine.check(plan);
 	drawback = no_counters ? NULL : counter_drawback(plan);
 	if (!no_counters && !drawback)
-		return take(measurement, &gp_counter_engine, NULL);
+		return take(choice, &gp_counter_engine, NULL);
 	no_kernel = gp_kernel_engine.check(plan);
 	if (!no_kernel)
-		return take(measurement, &gp_kernel_engine, no_counters ? no_counters : drawback);
+		return take(choice, &gp_kernel_engine, no_counters ? no_counters : drawback);
 	return no_counters ? g_steal_pointer(&no_counters)
-			   : take(measurement, &gp_counter_engine, no_kernel);
+			   : take(choice, &gp_counter_engine, no_kernel);
 }
 
-static struct gp_error *choose_freely(struct gp_measurement *measurement)
+/* The last resort: breakpoints where the inline engine cannot patch, and that engine elsewhere. */
+static bool choose_breakpoints(struct gp_plan *plan, struct gp_choice *choice,
+			       const struct gp_error *no_kernel)
 {
-	struct gp_plan *plan = measurement->plan;
+	bool without_agent = false;
+	g_autoptr(GArray) points = gp_inline_unpatchable(plan, &without_agent);
+
+	if (!points || !gp_breakpoints_place(plan, points, without_agent) ||
+	    (!without_agent && !passes(&gp_inline_engine, plan)))
+		return false;
+	if (!without_agent)
+		add(choice, &gp_inline_engine);
+	take(choice, &gp_breakpoint_engine, no_kernel);
+	return true;
+}
+
+static struct gp_error *choose_freely(struct gp_plan *plan, struct gp_choice *choice)
+{
 	g_autoptr(gp_error) no_inline = gp_inline_engine.check(plan);
 	g_autoptr(gp_error) drawback = no_inline ? NULL : gp_inline_drawback(plan);
 	g_autoptr(gp_error) no_kernel = NULL;
@@ -63,12 +86,14 @@ static struct gp_error *choose_freely(struct gp_measurement *measurement)
 	if (!no_inline && !drawback)
 		drawback = gp_counter_engine.check(plan);
 	if (!no_inline && !drawback)
-		return take(measurement, &gp_inline_engine, NULL);
+		return take(choice, &gp_inline_engine, NULL);
 	no_kernel = gp_kernel_engine.check(plan);
 	if (!no_kernel)
-		return take(measurement, &gp_kernel_engine, no_inline ? no_inline : drawback);
+		return take(choice, &gp_kernel_engine, no_inline ? no_inline : drawback);
 	if (!no_inline)
-		return take(measurement, &gp_inline_engine, no_kernel);
+		return take(choice, &gp_inline_engine, no_kernel);
+	if (choose_breakpoints(plan, choice, no_kernel))
+		return NULL;
 	if (gp_error_code(no_kernel) != GP_ERROR_PERMISSION)
 		return g_steal_pointer(&no_kernel);
 	return gp_error_new(GP_ERROR_PERMISSION, gp_error_remedy(no_kernel),
@@ -76,17 +101,41 @@ static struct gp_error *choose_freely(struct gp_measurement *measurement)
 			    gp_error_message(no_kernel), gp_error_message(no_inline));
 }
 
-struct gp_error *gp_choose_engines(struct gp_measurement *measurement)
+static struct gp_error *choose_for_gates(struct gp_plan *plan, struct gp_choice *choice)
 {
-	const char *asked = measurement->plan->spec->engine;
+	const char *asked = plan->spec->engine;
 	const struct gp_engine_ops *engine = g_strcmp0(asked, gp_inline_engine.name) == 0
 						     ? &gp_inline_engine
 						     : &gp_kernel_engine;
 
-	if (!gp_plan_needs_probes(measurement->plan))
-		return choose_without_probes(measurement);
+	if (!gp_plan_needs_probes(plan))
+		return choose_without_probes(plan, choice);
 	if (!asked)
-		return choose_freely(measurement);
-	GP_TRY(engine->check(measurement->plan));
-	return take(measurement, engine, NULL);
+		return choose_freely(plan, choice);
+	GP_TRY(engine->check(plan));
+	return take(choice, engine, NULL);
+}
+
+static bool has_uncore_event(const struct gp_plan *plan)
+{
+	for (unsigned i = 0; i < plan->events->len; i++) {
+		const struct gp_event *event = plan->events->pdata[i];
+
+		if (event->kind == GP_EVENT_UNCORE && !event->missing)
+			return true;
+	}
+	return false;
+}
+
+struct gp_error *gp_choose_engines(struct gp_plan *plan, struct gp_choice *choice)
+{
+	GP_TRY(choose_for_gates(plan, choice));
+	if (!choice->engines[0])
+		return NULL;
+	/* Without counters the whole run's values are missing, and the gates' stand. */
+	if (!choice->engines[0]->counts_whole && passes(&gp_counter_engine, plan))
+		add(choice, &gp_counter_engine);
+	if (has_uncore_event(plan))
+		add(choice, &gp_uncore_engine);
+	return NULL;
 }

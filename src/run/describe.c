@@ -1,5 +1,5 @@
 /* --dry-run: the plan, as text and as JSON. */
-#include "run/measurement.h"
+#include "run/describe.h"
 
 #include "plan/target.h"
 #include "pmu/describe.h"
@@ -34,22 +34,6 @@ static char *target_text(const struct gp_target *target)
 	if (target->program)
 		g_string_append_printf(text, text->len ? ", while %s runs" : "%s", target->program);
 	return g_string_free(text->len ? text : g_string_append(text, "none"), FALSE);
-}
-
-/* How the engine and the listeners say that they would probe, a line each. */
-static char *probes_text(struct gp_measurement *measurement)
-{
-	GString *text = g_string_new(NULL);
-
-	if (measurement->chosen[0] && measurement->chosen[0]->describe)
-		measurement->chosen[0]->describe(measurement->plan, text);
-	for (unsigned i = 0; i < measurement->listeners->len; i++) {
-		const struct gp_listening *to = gp_listening_at(measurement, i);
-
-		if (to->listener->describe)
-			to->listener->describe(to->context, text);
-	}
-	return g_string_free(text, FALSE);
 }
 
 static void append_guards(GString *out, const struct gp_plan *plan, const char *how, uint64_t bits)
@@ -104,12 +88,10 @@ static char *printable_lines(const char *text)
 	return g_strjoinv("\n", lines);
 }
 
-static char *as_text(struct gp_measurement *measurement, const char *engine, const char *why)
+static char *as_text(struct gp_plan *plan, const char *engine, const char *why, const char *probes)
 {
-	const struct gp_plan *plan = measurement->plan;
 	g_autofree char *target = target_text(&plan->target);
 	g_autofree char *cpus = gp_cpus_text(plan->target.cpus);
-	g_autofree char *probes = probes_text(measurement);
 	g_autoptr(GString) out = g_string_new(NULL);
 
 	g_string_append_printf(out, "target: %s\nCPUs: %s\nengine: %s\n", target, cpus, engine);
@@ -216,13 +198,13 @@ static struct json_object *json_gates(struct gp_plan *plan)
 	return gates;
 }
 
-static char *as_json(struct gp_measurement *measurement, const char *engine, const char *why)
+static char *as_json(struct gp_plan *plan, const char *engine, const char *why,
+		     const char *lines_of_probes)
 {
-	struct gp_plan *plan = measurement->plan;
 	struct json_object *root = json_object_new_object();
 	struct json_object *cpus = json_object_new_array();
 	g_autofree char *target = target_text(&plan->target);
-	g_autofree char *probes = probes_text(measurement);
+	g_autofree char *probes = g_strdup(lines_of_probes);
 	g_auto(GStrv) lines = g_strsplit(g_strchomp(probes), "\n", -1);
 	char *text;
 
@@ -247,11 +229,8 @@ static char *as_json(struct gp_measurement *measurement, const char *engine, con
 	return text;
 }
 
-char *gp_measurement_describe(struct gp_measurement *measurement, const struct gp_error *refusal,
-			      bool json)
+char *gp_plan_describe(struct gp_plan *plan, const char *engine, const char *reason,
+		       const char *probes, bool json)
 {
-	const char *engine = measurement->chosen[0] ? measurement->chosen[0]->name : "none";
-	const char *why = refusal ? gp_error_message(refusal) : measurement->why_chosen;
-
-	return json ? as_json(measurement, engine, why) : as_text(measurement, engine, why);
+	return (json ? as_json : as_text)(plan, engine, reason, probes);
 }

@@ -1,32 +1,26 @@
 #include "run/measurement.h"
 
-#include "base/clock.h"
+#include "run/collect.h"
+#include "run/describe.h"
 
-#include <string.h>
+#define RETIRING_STEP_MS 5
 
-enum {
-	ENGINES = 2,
-	RETIRING_STEP_MS = 5,
+struct gp_measurement {
+	struct gp_plan *plan;
+	struct gp_loop *loop;
+	struct gp_choice choice;
+	struct gp_engines *engines;
+	struct gp_listeners *listeners;
+	struct gp_span_log *spans;
+	bool attached, stopped;
 };
 
 static void take_span(void *context, const struct gp_span_record *span)
 {
 	struct gp_measurement *measurement = context;
-	struct gp_span_record whole = *span;
-	uint64_t counts[GP_MAX_EVENTS];
 
-	if (measurement->uncore && span->counts) {
-		memcpy(counts, span->counts, measurement->plan->events->len * sizeof(*counts));
-		gp_uncore_span(measurement->uncore, span, counts);
-		whole.counts = counts;
-	}
-	gp_span_log_add(measurement->spans, &whole);
-	for (unsigned i = 0; i < measurement->listeners->len; i++) {
-		const struct gp_listening *to = gp_listening_at(measurement, i);
-
-		if (to->listener->span)
-			to->listener->span(to->context, &whole);
-	}
+	gp_span_log_add(measurement->spans, span);
+	gp_listeners_span(measurement->listeners, span);
 }
 
 struct gp_measurement *gp_measurement_new(struct gp_plan *plan, struct gp_loop *loop)
@@ -35,200 +29,123 @@ struct gp_measurement *gp_measurement_new(struct gp_plan *plan, struct gp_loop *
 
 	measurement->plan = plan;
 	measurement->loop = loop;
-	measurement->listeners = g_array_new(FALSE, FALSE, sizeof(struct gp_listening));
-	measurement->sink = (struct gp_sink){ measurement, take_span };
+	measurement->engines = gp_engines_new(plan, loop, take_span, measurement);
+	measurement->listeners = gp_listeners_new();
 	return measurement;
-}
-
-static void leave_loop(struct gp_measurement *measurement)
-{
-	for (unsigned i = 0; i < measurement->listeners->len; i++) {
-		const struct gp_listening *to = gp_listening_at(measurement, i);
-
-		if (to->listener->close)
-			to->listener->close(to->context);
-	}
-	g_array_set_size(measurement->listeners, 0);
-	for (int i = 0; i < ENGINES; i++) {
-		struct gp_engine *engine = measurement->engines[i];
-
-		if (engine && measurement->attached)
-			gp_loop_unwatch(measurement->loop, engine->ops->fd(engine));
-	}
-	measurement->attached = false;
-}
-
-struct gp_error *gp_measurement_retire(struct gp_measurement *measurement)
-{
-	leave_loop(measurement);
-	for (int i = 0; i < ENGINES; i++) {
-		struct gp_engine *engine = measurement->engines[i];
-
-		while (engine && engine->ops->withdraw && !engine->ops->withdraw(engine))
-			GP_TRY(gp_loop_step(measurement->loop, RETIRING_STEP_MS));
-	}
-	return NULL;
 }
 
 void gp_measurement_free(struct gp_measurement *measurement)
 {
 	if (!measurement)
 		return;
-	leave_loop(measurement);
-	for (int i = 0; i < ENGINES; i++)
-		if (measurement->engines[i])
-			measurement->engines[i]->ops->close(measurement->engines[i]);
-	gp_uncore_free(measurement->uncore);
+	gp_listeners_close(measurement->listeners);
+	gp_engines_free(measurement->engines);
+	gp_listeners_free(measurement->listeners);
 	gp_span_log_free(measurement->spans);
-	g_array_unref(measurement->listeners);
-	g_free(measurement->why_chosen);
+	g_free(measurement->choice.reason);
 	gp_plan_free(measurement->plan);
 	g_free(measurement);
 }
 
-struct gp_error *gp_measurement_prepare(struct gp_measurement *measurement, struct gp_run *run)
+struct gp_plan *gp_measurement_plan(const struct gp_measurement *measurement)
 {
-	for (unsigned i = 0; i < measurement->listeners->len; i++) {
-		const struct gp_listening *to = gp_listening_at(measurement, i);
+	return measurement->plan;
+}
 
-		if (to->listener->plan)
-			GP_TRY(to->listener->plan(to->context, run, measurement->plan));
-	}
+struct gp_engines *gp_measurement_engines(const struct gp_measurement *measurement)
+{
+	return measurement->engines;
+}
+
+struct gp_listeners *gp_measurement_listeners(const struct gp_measurement *measurement)
+{
+	return measurement->listeners;
+}
+
+static const char *engine_name(const struct gp_measurement *measurement)
+{
+	return measurement->choice.engines[0] ? measurement->choice.engines[0]->name : "none";
+}
+
+struct gp_error *gp_measurement_describe(struct gp_measurement *measurement, struct gp_run *run,
+					 bool json, char **out)
+{
+	struct gp_choice *choice = &measurement->choice;
+	g_autoptr(GString) probes = g_string_new(NULL);
+	g_autoptr(gp_error) refusal = NULL;
+
+	GP_TRY(gp_listeners_plan(measurement->listeners, run, measurement->plan));
+	refusal = gp_choose_engines(measurement->plan, choice);
+	/* A plan can be read without the privilege to run it. */
+	if (refusal && gp_error_code(refusal) != GP_ERROR_PERMISSION)
+		return g_steal_pointer(&refusal);
+	for (unsigned i = 0; choice->engines[i]; i++)
+		if (choice->engines[i]->describe)
+			choice->engines[i]->describe(measurement->plan, probes);
+	gp_listeners_describe(measurement->listeners, probes);
+	*out = gp_plan_describe(measurement->plan, engine_name(measurement),
+				refusal ? gp_error_message(refusal) : choice->reason, probes->str,
+				json);
 	return NULL;
 }
 
-struct gp_error *gp_measurement_open(struct gp_measurement *measurement)
+struct gp_error *gp_measurement_open(struct gp_measurement *measurement, struct gp_run *run)
 {
-	struct gp_plan *plan = measurement->plan;
-
-	GP_TRY(gp_span_log_open(plan, &measurement->spans));
-	if (measurement->chosen[0])
-		GP_TRY(gp_uncore_open(plan, &measurement->uncore));
-	for (int i = 0; i < ENGINES && measurement->chosen[i]; i++)
-		GP_TRY(measurement->chosen[i]->open(plan, &measurement->sink,
-						    &measurement->engines[i]));
-	return NULL;
-}
-
-static struct gp_error *service(void *context, int fd)
-{
-	struct gp_engine *engine = context;
-
-	return engine->ops->service(engine);
-}
-
-struct gp_error *gp_measurement_serve(struct gp_measurement *measurement)
-{
-	for (int i = 0; i < ENGINES && measurement->engines[i]; i++)
-		if (measurement->attached && !measurement->halted_ns)
-			GP_TRY(service(measurement->engines[i], -1));
-	return NULL;
+	GP_TRY(gp_listeners_plan(measurement->listeners, run, measurement->plan));
+	GP_TRY(gp_choose_engines(measurement->plan, &measurement->choice));
+	GP_TRY(gp_span_log_open(measurement->plan, &measurement->spans));
+	return gp_engines_open(measurement->engines, &measurement->choice);
 }
 
 struct gp_error *gp_measurement_attach(struct gp_measurement *measurement, pid_t child)
 {
-	for (int i = 0; i < ENGINES && measurement->engines[i]; i++)
-		GP_TRY(measurement->engines[i]->ops->attach(measurement->engines[i], child));
+	GP_TRY(gp_engines_attach(measurement->engines, child));
 	measurement->attached = true;
-	for (int i = 0; i < ENGINES && measurement->engines[i]; i++) {
-		struct gp_engine *engine = measurement->engines[i];
-		int fd = engine->ops->fd(engine);
-
-		if (fd >= 0)
-			GP_TRY(gp_loop_watch(measurement->loop, fd, service, engine));
-	}
-	for (unsigned i = 0; i < measurement->listeners->len; i++) {
-		const struct gp_listening *to = gp_listening_at(measurement, i);
-
-		if (to->listener->attach)
-			GP_TRY(to->listener->attach(to->context, child));
-	}
-	return NULL;
+	return gp_listeners_attach(measurement->listeners, child);
 }
 
-void gp_measurement_start(struct gp_measurement *measurement)
+struct gp_error *gp_measurement_service(struct gp_measurement *measurement)
 {
-	measurement->started_ns = gp_now_ns();
-	if (!measurement->plan->starts_disabled)
-		gp_uncore_enable(measurement->uncore, true);
+	struct gp_error *error = gp_engines_service(measurement->engines);
+
+	gp_span_log_flush(measurement->spans);
+	return error;
 }
 
 void gp_measurement_enable(struct gp_measurement *measurement, bool on)
 {
-	if (measurement->halted_ns)
-		return;
-	for (int i = 0; i < ENGINES && measurement->engines[i]; i++)
-		measurement->engines[i]->ops->enable(measurement->engines[i], on);
-	gp_uncore_enable(measurement->uncore, on);
-	for (unsigned i = 0; i < measurement->listeners->len; i++) {
-		const struct gp_listening *to = gp_listening_at(measurement, i);
-
-		if (to->listener->enable)
-			to->listener->enable(to->context, on);
-	}
-}
-
-/* Keeps the first of several errors, so that every part still gets to stop. */
-static void keep_first(struct gp_error **first, struct gp_error *error)
-{
-	if (*first)
-		gp_error_free(error);
-	else
-		*first = error;
-}
-
-struct gp_error *gp_measurement_halt(struct gp_measurement *measurement)
-{
-	struct gp_error *error = NULL;
-
-	if (measurement->halted_ns || !measurement->attached)
-		return NULL;
-	measurement->halted_ns = gp_now_ns();
-	gp_uncore_enable(measurement->uncore, false);
-	/* The counters first: they are quick to stop, and they hold the run's duration. */
-	for (int i = ENGINES; i-- > 0;) {
-		struct gp_engine *engine = measurement->engines[i];
-
-		if (!engine)
-			continue;
-		keep_first(&error, engine->ops->service(engine));
-		engine->ops->stop(engine);
-	}
-	return error;
+	gp_engines_enable(measurement->engines, on);
+	gp_listeners_enable(measurement->listeners, on);
 }
 
 struct gp_error *gp_measurement_stop(struct gp_measurement *measurement)
 {
-	struct gp_error *error = gp_measurement_halt(measurement);
+	struct gp_error *error = gp_engines_stop(measurement->engines);
 
 	if (measurement->stopped || !measurement->attached)
 		return error;
 	measurement->stopped = true;
-	for (unsigned i = 0; i < measurement->listeners->len; i++) {
-		const struct gp_listening *to = gp_listening_at(measurement, i);
-
-		if (to->listener->stop)
-			keep_first(&error, to->listener->stop(to->context));
-	}
-	keep_first(&error, gp_span_log_finish(measurement->spans));
+	gp_error_keep_first(&error, gp_listeners_stop(measurement->listeners));
+	gp_error_keep_first(&error, gp_span_log_finish(measurement->spans));
 	return error;
 }
 
-struct gp_tally *gp_measurement_tally(struct gp_measurement *measurement)
+struct gp_error *gp_measurement_retire(struct gp_measurement *measurement)
 {
-	struct gp_tally *tally = gp_tally_new();
+	gp_listeners_close(measurement->listeners);
+	while (!gp_engines_withdraw(measurement->engines))
+		GP_TRY(gp_loop_step(measurement->loop, RETIRING_STEP_MS));
+	return NULL;
+}
 
-	for (int i = 0; i < ENGINES && measurement->engines[i]; i++)
-		measurement->engines[i]->ops->snapshot(measurement->engines[i], tally);
-	for (int i = 0; i < ENGINES && measurement->engines[i]; i++)
-		if (measurement->engines[i]->ops->correct_whole)
-			measurement->engines[i]->ops->correct_whole(measurement->engines[i], tally);
-	gp_uncore_snapshot(measurement->uncore, tally);
-	for (unsigned i = 0; i < measurement->listeners->len; i++) {
-		const struct gp_listening *to = gp_listening_at(measurement, i);
+struct gp_result *gp_measurement_result(const struct gp_measurement *measurement,
+					struct gp_tally *tally, char *const *command)
+{
+	struct gp_result *result =
+		gp_result_for(measurement->plan, engine_name(measurement), command);
 
-		if (to->listener->snapshot)
-			to->listener->snapshot(to->context, tally);
-	}
-	return tally;
+	gp_error_free(gp_result_add_metrics(result, measurement->plan->spec));
+	result->time_ns = gp_engines_elapsed_ns(measurement->engines);
+	gp_collect(result, measurement->plan, tally, measurement->spans);
+	return result;
 }

@@ -5,6 +5,8 @@ lib_sources += files(
   'control.c',
   'describe.c',
   'doctor.c',
+  'engines.c',
+  'listeners.c',
   'loop.c',
   'measurement.c',
   'run.c',

@@ -1,7 +1,6 @@
 /* A run's life: the target starts or is attached to, is measured, and ends. */
 #include "run/run.h"
 
-#include "base/clock.h"
 #include "linux/proc.h"
 #include "plan/target.h"
 #include "run/child.h"
@@ -25,7 +24,7 @@ struct gp_run {
 	struct gp_loop loop;
 	struct gp_measurement *measurement;
 	struct gp_control *control;
-	GPtrArray *notes; /* char *: the commands of --control that were refused */
+	GPtrArray *notes; /* struct gp_note: the commands of --control that were refused */
 	struct gp_child child;
 	unsigned live_processes; /* of -p */
 	bool begun, done;
@@ -45,7 +44,6 @@ struct gp_error *gp_run_new(const struct gp_spec *spec, const struct gp_run_opti
 	GP_TRY(gp_result_add_metrics(trial, spec));
 	run = g_new0(struct gp_run, 1);
 	run->spec = gp_spec_copy(spec, spec->purpose);
-	run->notes = g_ptr_array_new_with_free_func(g_free);
 	if (options)
 		memcpy(&run->options, options, MIN(options->size, sizeof(*options)));
 	run->measurement = gp_measurement_new(g_steal_pointer(&plan), &run->loop);
@@ -66,7 +64,7 @@ void gp_run_close(struct gp_run *run)
 	gp_measurement_free(run->measurement);
 	gp_control_free(run->control);
 	gp_loop_clear(&run->loop);
-	g_ptr_array_unref(run->notes);
+	g_clear_pointer(&run->notes, g_ptr_array_unref);
 	gp_spec_free(run->spec);
 	g_free(run);
 }
@@ -74,7 +72,7 @@ void gp_run_close(struct gp_run *run)
 static struct gp_error *finish(struct gp_run *run)
 {
 	run->done = true;
-	return gp_measurement_halt(run->measurement);
+	return gp_engines_stop(gp_run_engines(run));
 }
 
 static struct gp_error *command_ended(void *context, int fd)
@@ -91,15 +89,14 @@ static struct gp_error *command_ended(void *context, int fd)
 static struct gp_error *tick(void *context, int fd)
 {
 	struct gp_run *run = context;
-	struct gp_engine *engine = gp_run_engine(run);
 	const struct gp_plan *plan = gp_run_plan(run);
 	bool lives = run->live_processes || plan->target.machine;
 
 	for (unsigned i = 0; !lives && i < plan->target.tids->len; i++)
 		lives = gp_proc_thread_lives(g_array_index(plan->target.tids, pid_t, i));
 	/* In the TUI, more gates may follow those that are spent. */
-	if (!lives || (engine && plan->gates->len && run->spec->purpose != GP_FOR_TUI &&
-		       engine->ops->spent(engine)))
+	if (!lives || (plan->gates->len && run->spec->purpose != GP_FOR_TUI &&
+		       gp_engines_spent(gp_run_engines(run))))
 		return finish(run);
 	return NULL;
 }
@@ -132,24 +129,8 @@ static struct gp_error *watch_tasks(struct gp_run *run)
 	return gp_loop_timer(&run->loop, TICK_MS, true, tick, run);
 }
 
-static struct gp_error *pass_on(struct gp_run *run, const char *command)
-{
-	bool known = false;
-
-	for (unsigned i = 0; !known && i < run->measurement->listeners->len; i++) {
-		const struct gp_listening *to = gp_listening_at(run->measurement, i);
-
-		if (to->listener->control)
-			GP_TRY(to->listener->control(to->context, command, &known));
-	}
-	return known ? NULL : gp_error_new(GP_ERROR_USAGE, NULL, "there is no such command");
-}
-
 static struct gp_error *obey(void *context, const char *command)
 {
-	enum {
-		MOST_NOTES = 16
-	};
 	struct gp_run *run = context;
 	struct gp_error *error = NULL;
 
@@ -160,10 +141,13 @@ static struct gp_error *obey(void *context, const char *command)
 	else if (g_ascii_strcasecmp(command, "stop") == 0)
 		error = finish(run);
 	else if (g_ascii_strcasecmp(command, "ping") != 0)
-		error = pass_on(run, command);
-	if (error && run->notes->len < MOST_NOTES)
-		g_ptr_array_add(run->notes, g_strdup_printf("--control refused '%.200s': %s",
-							    command, gp_error_message(error)));
+		error = gp_listeners_control(gp_measurement_listeners(run->measurement), command);
+	if (error) {
+		g_autofree char *note = g_strdup_printf("--control refused '%.200s': %s", command,
+							gp_error_message(error));
+
+		gp_notes_add(&run->notes, GP_NOTE_OTHER, note);
+	}
 	return error;
 }
 
@@ -176,11 +160,10 @@ static struct gp_error *delay_over(void *context, int fd)
 static struct gp_error *fork_command(struct gp_run *run)
 {
 	const struct gp_target *target = &gp_run_plan(run)->target;
-	struct gp_engine *engine = gp_run_engine(run);
 	g_auto(GStrv) environment = g_get_environ();
 
-	if (engine && engine->ops->prepare && gp_target_is_command(target))
-		engine->ops->prepare(engine, &environment);
+	if (gp_target_is_command(target))
+		gp_engines_prepare(gp_run_engines(run), &environment);
 	GP_TRY(gp_child_fork(&run->child, target->program, target->command, environment,
 			     &run->options));
 	return gp_loop_watch(&run->loop, run->child.pidfd, command_ended, run);
@@ -191,7 +174,7 @@ static struct gp_error *let_go(struct gp_run *run)
 	if (run->spec->delay_ms > 0)
 		GP_TRY(gp_loop_timer(&run->loop, run->spec->delay_ms, false, delay_over, run));
 	run->begun = true;
-	gp_measurement_start(run->measurement);
+	gp_engines_start(gp_run_engines(run));
 	gp_child_release(&run->child);
 	return NULL;
 }
@@ -205,9 +188,7 @@ struct gp_error *gp_run_begin(struct gp_run *run)
 				    "a spec with --dry-run cannot be started");
 	if (run->spec->control)
 		GP_TRY(gp_control_open(run->spec->control, &run->loop, obey, run, &run->control));
-	GP_TRY(gp_measurement_prepare(run->measurement, run));
-	GP_TRY(gp_choose_engines(run->measurement));
-	GP_TRY(gp_measurement_open(run->measurement));
+	GP_TRY(gp_measurement_open(run->measurement, run));
 	GP_TRY(target->command ? fork_command(run) : watch_tasks(run));
 	GP_TRY(gp_measurement_attach(run->measurement,
 				     gp_target_is_command(target) ? run->child.pid : 0));
@@ -231,15 +212,7 @@ struct gp_error *gp_run_start(const struct gp_spec *spec, const struct gp_run_op
 
 struct gp_error *gp_run_dry(struct gp_run *run, bool json, char **out)
 {
-	g_autoptr(gp_error) refusal = NULL;
-
-	GP_TRY(gp_measurement_prepare(run->measurement, run));
-	refusal = gp_choose_engines(run->measurement);
-	/* A plan can be read without the privilege to run it. */
-	if (refusal && gp_error_code(refusal) != GP_ERROR_PERMISSION)
-		return g_steal_pointer(&refusal);
-	*out = gp_measurement_describe(run->measurement, refusal, json);
-	return NULL;
+	return gp_measurement_describe(run->measurement, run, json, out);
 }
 
 struct gp_error *gp_run_describe(const struct gp_spec *spec, bool json, char **out)
@@ -258,15 +231,10 @@ struct gp_error *gp_run_describe(const struct gp_spec *spec, bool json, char **o
 
 struct gp_error *gp_run_step(struct gp_run *run, int timeout_ms)
 {
-	struct gp_error *error;
-
 	if (!run->begun)
 		GP_TRY(let_go(run));
-	error = gp_loop_step(&run->loop, timeout_ms);
-	if (!error)
-		error = gp_measurement_serve(run->measurement);
-	gp_span_log_flush(run->measurement->spans);
-	return error;
+	GP_TRY(gp_loop_step(&run->loop, timeout_ms));
+	return gp_measurement_service(run->measurement);
 }
 
 struct gp_error *gp_run_stop(struct gp_run *run)
@@ -320,17 +288,10 @@ static struct gp_error *succeed(struct gp_run *run, const struct gp_measurement 
 	g_autoptr(gp_result) trial = gp_result_for(gp_run_plan(run), "", NULL);
 
 	GP_TRY(gp_result_add_metrics(trial, gp_run_plan(run)->spec));
-	for (unsigned i = 0; i < old->listeners->len; i++) {
-		const struct gp_listening *to = gp_listening_at(old, i);
-
-		if (to->listener->replace)
-			GP_TRY(to->listener->replace(to->context, run));
-	}
-	GP_TRY(gp_measurement_prepare(run->measurement, run));
-	GP_TRY(gp_choose_engines(run->measurement));
-	GP_TRY(gp_measurement_open(run->measurement));
+	GP_TRY(gp_listeners_replace(gp_measurement_listeners(old), run));
+	GP_TRY(gp_measurement_open(run->measurement, run));
 	GP_TRY(gp_measurement_attach(run->measurement, 0));
-	gp_measurement_start(run->measurement);
+	gp_engines_start(gp_run_engines(run));
 	return NULL;
 }
 
@@ -345,7 +306,7 @@ struct gp_error *gp_run_replace(struct gp_run *run, const struct gp_spec *spec)
 	if (run->done || !run->begun)
 		return gp_error_new(GP_ERROR_USAGE, NULL, "the target is not being measured");
 	/* A uprobe would step through the file's instruction, into the middle of a patch. */
-	if (old->chosen[0] == &gp_inline_engine)
+	if (gp_engines_find(gp_run_engines(run), &gp_inline_engine))
 		return gp_error_new(
 			GP_ERROR_UNSUPPORTED, "run the command again with the new gates",
 			"the inline engine cannot change the gates of a running target");
@@ -381,27 +342,22 @@ int gp_run_exit_status(const struct gp_run *run)
 
 struct gp_tally *gp_run_tally(struct gp_run *run)
 {
-	struct gp_tally *tally = gp_measurement_tally(run->measurement);
+	struct gp_tally *tally = gp_tally_new();
 
-	for (unsigned i = 0; i < run->notes->len; i++)
-		gp_tally_note(tally, GP_WHOLE, "%s", (const char *)run->notes->pdata[i]);
+	gp_engines_snapshot(gp_run_engines(run), tally);
+	for (unsigned i = 0; gp_notes_text(run->notes, i); i++)
+		gp_tally_note(tally, GP_WHOLE, "%s", gp_notes_text(run->notes, i));
 	return tally;
 }
 
 struct gp_result *gp_run_snapshot(struct gp_run *run)
 {
-	const struct gp_measurement *measurement = run->measurement;
-	const struct gp_engine_ops *engine = measurement->chosen[0];
-	uint64_t now_ns = measurement->halted_ns ? measurement->halted_ns : gp_now_ns();
 	g_autoptr(gp_tally) tally = gp_run_tally(run);
-	struct gp_result *result = gp_result_for(measurement->plan, engine ? engine->name : "none",
-						 run->spec->command);
+	struct gp_result *result =
+		gp_measurement_result(run->measurement, tally, run->spec->command);
 
-	gp_error_free(gp_result_add_metrics(result, measurement->plan->spec));
-	result->time_ns = run->begun ? now_ns - measurement->started_ns : 0;
 	result->exited = run->child.pid && run->child.exit_status >= 0;
 	result->exit_status = result->exited ? run->child.exit_status : 0;
-	gp_collect(result, measurement->plan, tally, measurement->spans);
 	return result;
 }
 
@@ -436,17 +392,7 @@ void gp_run_spent(struct gp_run *run)
 
 void gp_run_listen(struct gp_run *run, const struct gp_listener *listener, void *context)
 {
-	struct gp_listening listening = { listener, context };
-
-	g_array_append_val(run->measurement->listeners, listening);
-}
-
-void *gp_run_listener_context(const struct gp_run *run, const struct gp_listener *listener)
-{
-	for (unsigned i = 0; i < run->measurement->listeners->len; i++)
-		if (gp_listening_at(run->measurement, i)->listener == listener)
-			return gp_listening_at(run->measurement, i)->context;
-	return NULL;
+	gp_listeners_add(gp_measurement_listeners(run->measurement), listener, context);
 }
 
 struct gp_error *gp_run_watch(struct gp_run *run, int fd, gp_ready_fn *ready, void *context)
@@ -461,15 +407,15 @@ void gp_run_unwatch(struct gp_run *run, int fd)
 
 const struct gp_spec *gp_run_spec(const struct gp_run *run)
 {
-	return run->measurement->plan->spec;
+	return gp_run_plan(run)->spec;
 }
 
 struct gp_plan *gp_run_plan(const struct gp_run *run)
 {
-	return run->measurement->plan;
+	return gp_measurement_plan(run->measurement);
 }
 
-struct gp_engine *gp_run_engine(const struct gp_run *run)
+struct gp_engines *gp_run_engines(const struct gp_run *run)
 {
-	return run->measurement->engines[0];
+	return gp_measurement_engines(run->measurement);
 }

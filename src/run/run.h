@@ -1,5 +1,5 @@
 /*
- * A run from the inside, for the parts that work beside its engine: the recorder, uncore counters.
+ * A run from the inside, for the parts that work beside its engines, such as the recorder.
  *
  *	gp_run_new()  ->  gp_run_listen() ...  ->  gp_run_begin()  ->  the public API
  *
@@ -27,8 +27,6 @@ struct gp_listener {
 	void (*enable)(void *context, bool on);
 	/* A line of --control other than enable, disable, stop and ping. Sets `known` if it is. */
 	struct gp_error *(*control)(void *context, const char *line, bool *known);
-	/* Adds to, or corrects, what the engine has put in the tally. */
-	void (*snapshot)(void *context, struct gp_tally *tally);
 
 	/*
 	 * gp_run_replace() has made a new plan, which gp_run_plan() now gives: this is the moment
@@ -46,8 +44,6 @@ struct gp_listener {
 struct gp_error *gp_run_new(const struct gp_spec *spec, const struct gp_run_options *options,
 			    struct gp_run **out);
 void gp_run_listen(struct gp_run *run, const struct gp_listener *listener, void *context);
-/* The context that the listener was given, or NULL where it does not listen. */
-void *gp_run_listener_context(const struct gp_run *run, const struct gp_listener *listener);
 /* Chooses and opens the engine, attaches, and lets the command go. */
 struct gp_error *gp_run_begin(struct gp_run *run);
 /* In place of gp_run_begin(): the text of --dry-run. */
@@ -64,7 +60,6 @@ void gp_run_spent(struct gp_run *run);
 
 const struct gp_spec *gp_run_spec(const struct gp_run *run);
 struct gp_plan *gp_run_plan(const struct gp_run *run);
-/* The engine, once it is open; NULL for a recording that needs no probes. */
-struct gp_engine *gp_run_engine(const struct gp_run *run);
-/* All that the engines and listeners have counted so far, for gp_tally_free(). */
+struct gp_engines *gp_run_engines(const struct gp_run *run);
+/* All that the engines have counted so far, for gp_tally_free(). */
 struct gp_tally *gp_run_tally(struct gp_run *run);

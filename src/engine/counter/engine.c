@@ -53,10 +53,6 @@ static struct gp_error *check(struct gp_plan *plan)
 	return NULL;
 }
 
-static void describe(struct gp_plan *plan, GString *out)
-{
-}
-
 static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *sink,
 				    struct gp_engine **out)
 {
@@ -324,11 +320,6 @@ static struct gp_error *service(struct gp_engine *engine)
 	return NULL;
 }
 
-static bool spent(struct gp_engine *engine)
-{
-	return false;
-}
-
 static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 {
 	set_running(counters_of(engine), counters_of(engine)->on);
@@ -357,13 +348,11 @@ const struct gp_engine_ops gp_counter_engine = {
 	.name = "counter",
 	.counts_whole = true,
 	.check = check,
-	.describe = describe,
 	.open = open_engine,
 	.attach = attach,
 	.fd = ready_fd,
 	.service = service,
 	.enable = enable,
-	.spent = spent,
 	.snapshot = snapshot,
 	.stop = stop,
 	.close = close_engine,

@@ -112,10 +112,10 @@ static struct gp_error *check_gates(const struct gp_plan *plan)
 	return NULL;
 }
 
-GArray *gp_inline_traps(struct gp_plan *plan, bool *agentless)
+bool gp_inline_delegates(const struct gp_plan *plan, struct gp_object *object, unsigned gate)
 {
-	*agentless = gp_program_vet(0, plan->target.program).is_static;
-	return gp_traps_choose(plan, *agentless);
+	return ((const struct gp_gate *)plan->gates->pdata[gate])->delegated &&
+	       g_ptr_array_find(plan->known_objects, object, NULL);
 }
 
 static struct gp_error *check_target(const struct gp_target *target)
@@ -133,8 +133,7 @@ static struct gp_error *check_target(const struct gp_target *target)
 }
 
 /* A glob may match functions that cannot be patched: only their gates go unmeasured. */
-static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *object,
-				     const GArray *traps, bool strict)
+static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *object, bool strict)
 {
 	const struct gp_probes *probes = gp_probes_of(plan, object);
 
@@ -147,7 +146,7 @@ static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *obj
 		g_autofree char *why = gp_placement_refusal(probes, placement);
 
 		if (why && (strict || !gp_point_is_glob(binding->point)) &&
-		    !gp_traps_hold(traps, object, binding->gate))
+		    !gp_inline_delegates(plan, object, binding->gate))
 			return REFUSE("%s", why);
 		if (strict && placement->diverted)
 			return REFUSE("an exit of %s has no room for a probe, so the inline engine "
@@ -166,20 +165,16 @@ static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *obj
 static struct gp_error *check_code(struct gp_plan *plan, bool strict)
 {
 	const char *refusal = gp_program_vet(0, plan->target.program).refusal;
-	bool agentless = false;
-	g_autoptr(GArray) traps = strict ? NULL : gp_inline_traps(plan, &agentless);
 
-	if (agentless && traps)
-		return NULL;
 	if (refusal)
 		return REFUSE("the inline engine cannot load its agent: %s %s",
 			      plan->target.program, refusal);
 	for (unsigned i = 0; i < plan->known_objects->len; i++)
-		GP_TRY(check_object(plan, plan->known_objects->pdata[i], traps, strict));
+		GP_TRY(check_object(plan, plan->known_objects->pdata[i], strict));
 	return NULL;
 }
 
-struct gp_error *gp_inline_check(struct gp_plan *plan)
+static struct gp_error *check_all_but_code(struct gp_plan *plan)
 {
 	GP_TRY(gp_inline_check_machine());
 	GP_TRY(check_gates(plan));
@@ -188,7 +183,40 @@ struct gp_error *gp_inline_check(struct gp_plan *plan)
 	if (!plan->probes_code)
 		return REFUSE(
 			"there is no point in a program's code for the inline engine to patch");
+	return NULL;
+}
+
+struct gp_error *gp_inline_check(struct gp_plan *plan)
+{
+	GP_TRY(check_all_but_code(plan));
 	return check_code(plan, false);
+}
+
+GArray *gp_inline_unpatchable(struct gp_plan *plan, bool *without_agent)
+{
+	g_autoptr(gp_error) refusal = check_all_but_code(plan);
+	GArray *points;
+
+	if (refusal)
+		return NULL;
+	points = g_array_new(FALSE, FALSE, sizeof(struct gp_refused_point));
+	*without_agent = gp_program_vet(0, plan->target.program).is_static;
+	for (unsigned i = 0; i < plan->known_objects->len; i++) {
+		const struct gp_probes *probes = gp_probes_of(plan, plan->known_objects->pdata[i]);
+
+		for (unsigned j = 0; j < probes->n_placements; j++) {
+			const struct gp_placement *placement = &probes->placements[j];
+			struct gp_refused_point point = {
+				probes->object, placement->binding,
+				placement->refusal ?: "the program is statically linked"
+			};
+
+			if (*without_agent ||
+			    (placement->refusal && !gp_point_is_glob(placement->binding->point)))
+				g_array_append_val(points, point);
+		}
+	}
+	return points;
 }
 
 struct gp_error *gp_inline_drawback(struct gp_plan *plan)
@@ -208,7 +236,7 @@ struct gp_error *gp_inline_drawback(struct gp_plan *plan)
 }
 
 static void describe_placement(const struct gp_probes *probes, const struct gp_placement *placement,
-			       const GArray *traps, GString *out)
+			       GString *out)
 {
 	const struct gp_match *match = placement->binding->match;
 	g_autofree char *name = gp_printable(match->name);
@@ -218,11 +246,7 @@ static void describe_placement(const struct gp_probes *probes, const struct gp_p
 	for (unsigned i = 0; i < match->copies->len; i++)
 		sites += ((const struct gp_copy *)match->copies->pdata[i])->sites->len;
 	g_string_append_printf(out, "  %s in %s: ", name, path);
-	if (gp_traps_hold(traps, probes->object, placement->binding->gate))
-		g_string_append_printf(out, "execute breakpoints, for spans and time only: %s\n",
-				       placement->refusal ? placement->refusal
-							  : "the program is statically linked");
-	else if (placement->refusal)
+	if (placement->refusal)
 		g_string_append_printf(out, "not patched: %s\n", placement->refusal);
 	else if (placement->diverted)
 		g_string_append(out,
@@ -235,8 +259,6 @@ static void describe_placement(const struct gp_probes *probes, const struct gp_p
 
 void gp_inline_describe(struct gp_plan *plan, GString *out)
 {
-	bool agentless;
-	g_autoptr(GArray) traps = gp_inline_traps(plan, &agentless);
 	unsigned all = 0, patched = 0, diverted = 0;
 
 	for (unsigned i = 0; i < plan->known_objects->len; i++) {
@@ -249,10 +271,10 @@ void gp_inline_describe(struct gp_plan *plan, GString *out)
 			diverted += !placement->refusal &&
 				    (placement->diverted || placement->tail_calls);
 			if (all++ < MOST_DESCRIBED || placement->refusal)
-				describe_placement(probes, placement, traps, out);
+				describe_placement(probes, placement, out);
 		}
 	}
-	if (all > 1 && !agentless)
+	if (all > 1)
 		g_string_append_printf(out,
 				       "  %u of %u points patched; %u may return through a stub\n",
 				       patched, all, diverted);

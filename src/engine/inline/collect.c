@@ -304,7 +304,6 @@ static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
 	const struct gp_gate *gate = session->plan->gates->pdata[row->gate];
 	const char *refusal = refusal_of(session, row->gate);
 	const char *unseen = refusal ? refusal : session->mark_reason;
-	bool trapped = gp_traps_hold(session->traps, NULL, row->gate);
 	bool fired = row->spans || row->unclosed;
 
 	for (unsigned event = 0; event < session->plan->events->len; event++) {
@@ -315,10 +314,6 @@ static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
 
 		if (event && !(gate->rules.events >> event & 1))
 			continue;
-		if (event && metered && trapped) {
-			metered = false;
-			reason = "it cannot be patched, and a breakpoint gives only spans and time";
-		}
 		count->raw = whole_part(count->raw);
 		count->total = whole_part(count->total);
 		count->counted = metered && (fired || !unseen) &&
@@ -390,9 +385,6 @@ void gp_inline_collect(struct gp_inline *session, struct gp_tally *tally)
 		gp_tally_row(tally, i, NULL)->missed += GP_PEEK(arena->gates[i].missed);
 		if (refusal)
 			gp_tally_note(tally, i, "%s", refusal);
-		if (session->traps && !gp_traps_hold(session->traps, NULL, i))
-			gp_tally_note(tally, i,
-				      "its times include the traps of another gate's breakpoints");
 	}
 	for (unsigned i = 0; i < tally->rows->len; i++)
 		finish_row(session, tally->rows->pdata[i]);

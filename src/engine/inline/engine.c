@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -112,13 +111,7 @@ static void close_engine(struct gp_engine *engine)
 	struct gp_inline *session = session_of(engine);
 
 	GP_POKE(session->channel->control->enabled, false);
-	if (session->kernel)
-		gp_kernel_engine.close(session->kernel);
 	close_inherited(session);
-	if (session->epoll_fd >= 0)
-		close(session->epoll_fd);
-	gp_trapper_free(session->trapper);
-	g_clear_pointer(&session->traps, g_array_unref);
 	gp_channel_free(session->channel);
 	gp_peers_free(session->peers);
 	gp_tally_free(session->retired);
@@ -128,23 +121,19 @@ static void close_engine(struct gp_engine *engine)
 	g_ptr_array_unref(session->notes);
 	g_array_unref(session->gates);
 	g_array_unref(session->own_code);
-	g_free(session->kernel_refusal);
 	g_free(session);
 }
 
 /* The command inherits the files, so that it starts cleanly even if gateprof is killed first. */
 static bool open_descriptors(struct gp_inline *session)
 {
-	struct epoll_event readable = { .events = EPOLLIN };
 	bool opened = true;
 
 	for (unsigned file = 0; file < GP_FILES; file++) {
 		session->inherited[file] = fcntl(session->channel->fds[file], F_DUPFD_CLOEXEC, 3);
 		opened &= session->inherited[file] >= 0;
 	}
-	session->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	return opened && session->epoll_fd >= 0 &&
-	       !epoll_ctl(session->epoll_fd, EPOLL_CTL_ADD, session->channel->ready_fd, &readable);
+	return opened;
 }
 
 static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *sink,
@@ -169,12 +158,8 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 	session->own_code = g_array_new(FALSE, FALSE, sizeof(struct gp_own_code));
 	session->retired = gp_tally_new();
 	session->notes = g_ptr_array_new_with_free_func(g_free);
-	session->traps = gp_inline_traps(plan, &session->agentless);
 	if (!open_descriptors(session))
 		error = gp_error_errno(errno, NULL, "cannot open the inline engine's descriptors");
-	else if (session->traps)
-		error = gp_trapper_new(session->traps, session->retired, session->epoll_fd,
-				       &session->trapper);
 	if (error) {
 		close_engine(&session->engine);
 		return error;
@@ -193,8 +178,6 @@ static void prepare(struct gp_engine *engine, char ***environment)
 	const int *fds = session->inherited;
 	unsigned count = g_strv_length(*environment);
 
-	if (session->agentless)
-		return;
 	*environment = g_renew(char *, *environment, count + 3);
 	(*environment)[count] =
 		g_strdup_printf("LD_PRELOAD=%s:" GP_AGENT_PATH "%d",
@@ -213,10 +196,6 @@ static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 
 	close_inherited(session);
 	session->channel->control->only_tid = session->plan->target.inherit ? 0 : child;
-	if (session->agentless) {
-		gp_trapper_arm(session->trapper, child, NULL, 0);
-		return gp_channel_start(session->channel);
-	}
 	gp_inline_expect(session, child, session->plan->target.program);
 	for (unsigned i = 0; i < session->plan->known_objects->len; i++)
 		gp_inline_image(session, session->plan->known_objects->pdata[i]);
@@ -225,21 +204,7 @@ static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 
 static int fd(struct gp_engine *engine)
 {
-	return session_of(engine)->epoll_fd;
-}
-
-static void read_traps(struct gp_inline *session, bool last)
-{
-	struct epoll_event edges[64];
-	const char *unseen;
-
-	if (!session->trapper || session->stopped)
-		return;
-	epoll_wait(session->epoll_fd, edges, G_N_ELEMENTS(edges), 0);
-	gp_trapper_read(session->trapper, session->channel->control->enabled, last);
-	unseen = gp_trapper_reason(session->trapper);
-	if (unseen)
-		gp_inline_mark(session, GP_SPANS_UNSEEN, "%s", unseen);
+	return session_of(engine)->channel->ready_fd;
 }
 
 static struct gp_error *service(struct gp_engine *engine)
@@ -252,19 +217,15 @@ static struct gp_error *service(struct gp_engine *engine)
 		return NULL;
 	gp_inline_serve(session);
 	gp_inline_drain(session);
-	read_traps(session, false);
 	gp_inline_reap(session, false);
-	return session->kernel ? gp_kernel_engine.service(session->kernel) : NULL;
+	return NULL;
 }
 
 static void enable(struct gp_engine *engine, bool on)
 {
 	struct gp_inline *session = session_of(engine);
 
-	read_traps(session, false);
 	GP_POKE(session->channel->control->enabled, on && !session->stopped);
-	if (session->kernel)
-		gp_kernel_engine.enable(session->kernel, on);
 }
 
 static bool spent(struct gp_engine *engine)
@@ -282,34 +243,9 @@ static bool spent(struct gp_engine *engine)
 	return true;
 }
 
-static void add_kernel_counts(struct gp_inline *session, struct gp_tally *tally)
-{
-	g_autoptr(gp_tally) theirs = gp_tally_new();
-
-	gp_kernel_engine.snapshot(session->kernel, theirs);
-	for (unsigned i = 0; i < theirs->rows->len; i++) {
-		const struct gp_tally_row *row = theirs->rows->pdata[i];
-
-		if (row->gate != GP_WHOLE &&
-		    (row->spans || row->unclosed || row->missed || row->rejected))
-			gp_tally_row_add(
-				gp_tally_row(tally, row->gate, row->keyed ? &row->key : NULL), row);
-	}
-	gp_tally_add_notes(tally, theirs);
-	gp_tally_note_as(
-		tally, GP_WHOLE, GP_NOTE_HANDED_OVER,
-		"the kernel engine measured the programs that the agent cannot be loaded into; it "
-		"numbers their spans, and applies --skip, --every and --calls, apart");
-}
-
 static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 {
-	struct gp_inline *session = session_of(engine);
-
-	read_traps(session, false);
-	gp_inline_collect(session, tally);
-	if (session->kernel)
-		add_kernel_counts(session, tally);
+	gp_inline_collect(session_of(engine), tally);
 }
 
 static void correct_whole(struct gp_engine *engine, struct gp_tally *tally)
@@ -323,7 +259,6 @@ static void stop(struct gp_engine *engine)
 
 	if (session->stopped)
 		return;
-	read_traps(session, true);
 	GP_POKE(session->channel->control->enabled, false);
 	gp_inline_drain(session);
 	gp_inline_reap(session, true);
@@ -331,8 +266,6 @@ static void stop(struct gp_engine *engine)
 	gp_inline_note_troubles(session);
 	gp_channel_stop(session->channel);
 	session->stopped = true;
-	if (session->kernel)
-		gp_kernel_engine.stop(session->kernel);
 }
 
 /* A child has its parent's trampolines, and no other code comes to lie where they do. */

@@ -226,7 +226,7 @@ static void note_placements(struct gp_inline *session, const struct gp_probes *p
 		g_autofree char *why = NULL;
 
 		if (!placement->refusal ||
-		    gp_traps_hold(session->traps, probes->object, placement->binding->gate))
+		    gp_inline_delegates(session->plan, probes->object, placement->binding->gate))
 			continue;
 		why = gp_placement_refusal(probes, placement);
 		gate->refusal = g_intern_string(why);

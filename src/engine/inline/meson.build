@@ -76,7 +76,6 @@ lib_sources += files(
   'reach.c',
   'serve.c',
   'surcharge.c',
-  '../breakpoint/traps.c',
   'watched.c',
   'whole.c',
 )

@@ -7,7 +7,6 @@
 #include <gelf.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/epoll.h>
 
 #define ABANDONED_NS UINT64_C(10000000000) /* a mailbox, by a process that was killed */
 #define OVERDUE_NS UINT64_C(2000000000)
@@ -73,19 +72,6 @@ static bool is_loaded_at(const struct gp_mapping *mapping, uint64_t bias)
 	return false;
 }
 
-/* Threads inherit breakpoints only as they start. */
-static void set_traps(struct gp_inline *session, pid_t pid, const struct gp_mapping *mapping,
-		      uint64_t bias, bool starting)
-{
-	if (starting)
-		gp_trapper_arm(session->trapper, pid, mapping->object, bias);
-	for (unsigned i = 0; !starting && i < session->traps->len; i++)
-		if (g_array_index(session->traps, struct gp_trap, i).object == mapping->object)
-			gp_inline_mark(session, "some code could not be patched",
-				       "%s was loaded too late for breakpoints",
-				       gp_object_path(mapping->object));
-}
-
 static void send_images(struct gp_inline *session, const struct gp_request *request,
 			struct gp_reply *reply)
 {
@@ -101,9 +87,11 @@ static void send_images(struct gp_inline *session, const struct gp_request *requ
 
 		for (; left && !is_loaded_at(mapping, request->biases[i]); left--)
 			mapping++;
-		if (left && session->trapper)
-			set_traps(session, (pid_t)reply->tid, mapping, request->biases[i],
-				  starting);
+		if (left)
+			session->sink->object_loaded(
+				session->sink->context,
+				&(struct gp_loaded_object){ mapping->object, request->biases[i],
+							    (pid_t)reply->tid, starting });
 		if (left)
 			reply->images[i] = gp_inline_image(session, mapping->object);
 		else
@@ -112,58 +100,22 @@ static void send_images(struct gp_inline *session, const struct gp_request *requ
 	}
 }
 
-static struct gp_error *open_kernel_engine(struct gp_inline *session)
-{
-	struct epoll_event readable = { .events = EPOLLIN };
-
-	GP_TRY(gp_kernel_engine.check(session->plan));
-	GP_TRY(gp_kernel_engine.open(session->plan, session->sink, &session->kernel));
-	epoll_ctl(session->epoll_fd, EPOLL_CTL_ADD, gp_kernel_engine.fd(session->kernel),
-		  &readable);
-	return NULL;
-}
-
-/*
- * The process waits for our reply just before exec(), as a command does for attach(). A static
- * program has no loader to stop in, so the engine must be told which one is coming.
- */
-static struct gp_error *attach_kernel_engine(struct gp_inline *session, pid_t pid,
-					     const char *program)
-{
-	struct gp_target *target = &session->plan->target;
-	g_autofree char *coming = g_strdup(program);
-	char *command = target->program;
-	struct gp_object *object;
-	struct gp_error *error;
-
-	target->program = coming;
-	error = gp_kernel_engine.attach(session->kernel, pid);
-	target->program = command;
-	if (error || gp_program_vet(pid, program).is_script)
-		return error;
-	return gp_objects_open(session->plan->objects, pid, program, &object);
-}
-
 static void hand_over(struct gp_inline *session, pid_t pid, const char *program, const char *why)
 {
+	const struct gp_sink *sink = session->sink;
 	g_autoptr(gp_error) error = NULL;
+	struct gp_object *object;
 
-	if (pid && !session->kernel && !session->kernel_refusal) {
-		g_autoptr(gp_error) refusal = open_kernel_engine(session);
-
-		session->kernel_refusal = refusal ? g_strdup(gp_error_message(refusal)) : NULL;
-	}
-	if (pid && session->kernel) {
-		error = attach_kernel_engine(session, pid, program);
-		gp_kernel_engine.enable(session->kernel, session->channel->control->enabled);
-		if (!error)
-			return;
-	}
-	gp_inline_mark(session, UNFOLLOWED, "%s was not measured: it %s%s%s", program, why,
-		       error || session->kernel_refusal ? "; and for the kernel engine, " : "",
-		       error			 ? gp_error_message(error)
-		       : session->kernel_refusal ? session->kernel_refusal
-						 : "");
+	if (!sink->hand_over)
+		return;
+	if (pid)
+		error = sink->hand_over(sink->context, pid, program);
+	if (pid && !error && !gp_program_vet(pid, program).is_script)
+		error = gp_objects_open(session->plan->objects, pid, program, &object);
+	if (!pid || error)
+		gp_inline_mark(session, UNFOLLOWED, "%s was not measured: it %s%s%s", program, why,
+			       error ? "; and for the kernel engine, " : "",
+			       error ? gp_error_message(error) : "");
 }
 
 static void decide_exec(struct gp_inline *session, const struct gp_request *request,

@@ -1,9 +1,9 @@
 /* The inline engine's state, and what its files ask of each other. */
 #pragma once
 
-#include "engine/breakpoint/traps.h"
 #include "engine/inline/channel.h"
 #include "engine/inline/inline.h"
+#include "engine/inline/probes.h"
 
 /* What is known of one of the plan's gates. */
 struct gp_inline_gate {
@@ -17,12 +17,8 @@ struct gp_inline {
 	struct gp_plan *plan;
 	const struct gp_sink *sink;
 	struct gp_channel *channel;
-	int epoll_fd;
 	int inherited[GP_FILES]; /* the command's copies of the files, until it is forked */
 	bool stopped;
-	bool agentless; /* the command is static, and breakpoints do everything */
-	GArray *traps;
-	struct gp_trapper *trapper;
 
 	/* image.c */
 	GHashTable *images; /* struct gp_object -> its image's offset */
@@ -34,10 +30,8 @@ struct gp_inline {
 	struct gp_peers *peers;
 	uint64_t seen_ns[GP_MAILBOXES]; /* when each mailbox took its present ticket */
 	uint32_t seen_tickets[GP_MAILBOXES];
-	GHashTable *expected;	  /* pid -> struct gp_arrival: its agent has yet to speak */
-	GArray *own_code;	  /* struct gp_own_code, by rising start */
-	struct gp_engine *kernel; /* for the processes that the agent cannot live in */
-	char *kernel_refusal;
+	GHashTable *expected; /* pid -> struct gp_arrival: its agent has yet to speak */
+	GArray *own_code;     /* struct gp_own_code, by rising start */
 
 	/* collect.c, drain.c */
 	struct gp_tally *retired; /* of processes that have ended */
@@ -62,8 +56,8 @@ struct gp_arrival {
 
 /* check.c */
 struct gp_error *gp_inline_check(struct gp_plan *plan);
-/* The breakpoints that the plan needs, or NULL. */
-GArray *gp_inline_traps(struct gp_plan *plan, bool *agentless);
+/* Whether another engine has taken what cannot be patched of the gate in that object. */
+bool gp_inline_delegates(const struct gp_plan *plan, struct gp_object *object, unsigned gate);
 void gp_inline_describe(struct gp_plan *plan, GString *out);
 /* How the agent counts an event. With GP_METER_NONE, `reason` may say why it does not. */
 enum gp_meter_kind gp_inline_meter(const struct gp_event *event, const char **reason);

@@ -12,6 +12,11 @@ struct gp_error *gp_inline_drawback(struct gp_plan *plan)
 	return gp_inline_check_machine();
 }
 
+GArray *gp_inline_unpatchable(struct gp_plan *plan, bool *without_agent)
+{
+	return NULL;
+}
+
 static struct gp_error *check(struct gp_plan *plan)
 {
 	return gp_inline_check_machine();

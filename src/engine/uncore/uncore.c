@@ -10,10 +10,9 @@
  *
  * How far an edge lay from a real reading is its skew, and is reported.
  */
-#include "engine/uncore/uncore.h"
-
 #include "base/bucket.h"
 #include "base/clock.h"
+#include "engine/engine.h"
 #include "engine/uncore/timeline.h"
 #include "pmu/group.h"
 #include "pmu/topology.h"
@@ -53,6 +52,7 @@ struct gate {
 };
 
 struct gp_uncore {
+	struct gp_engine engine;
 	struct gp_plan *plan;
 	uint32_t events; /* 1 << each uncore event */
 	GArray *channels;
@@ -205,35 +205,10 @@ static void free_gate(void *data)
 	g_free(gate);
 }
 
-struct gp_error *gp_uncore_open(struct gp_plan *plan, struct gp_uncore **out)
+static void close_engine(struct gp_engine *engine)
 {
-	g_autoptr(GPtrArray) groups = gp_events_split(plan->events);
-	g_autoptr(gp_uncore) uncore = g_new0(struct gp_uncore, 1);
+	struct gp_uncore *uncore = (struct gp_uncore *)engine;
 
-	uncore->plan = plan;
-	uncore->channels = g_array_new(FALSE, FALSE, sizeof(struct channel));
-	g_array_set_clear_func(uncore->channels, clear_channel);
-	uncore->gates = g_hash_table_new_full(NULL, NULL, NULL, free_gate);
-	uncore->fresh = g_array_new(FALSE, FALSE, sizeof(struct gp_stretch));
-	for (unsigned i = 0; i < groups->len; i++) {
-		const struct gp_kernel_group *group = groups->pdata[i];
-		const struct gp_group_member *leader = (const void *)group->members->data;
-		g_autoptr(GArray) owners =
-			group->uncore ? gp_event_owners(leader->part, plan->target.cpus) : NULL;
-
-		for (unsigned j = 0; owners && j < owners->len; j++)
-			GP_TRY(open_group(uncore, group, g_array_index(owners, int, j)));
-	}
-	if (uncore->events && plan->wants_spans)
-		start_reader(uncore);
-	*out = uncore->events ? g_steal_pointer(&uncore) : NULL;
-	return NULL;
-}
-
-void gp_uncore_free(struct gp_uncore *uncore)
-{
-	if (!uncore)
-		return;
 	g_mutex_lock(&uncore->lock);
 	uncore->closing = true;
 	g_cond_signal(&uncore->changed);
@@ -245,15 +220,59 @@ void gp_uncore_free(struct gp_uncore *uncore)
 	g_free(uncore);
 }
 
-void gp_uncore_enable(struct gp_uncore *uncore, bool on)
+static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *sink,
+				    struct gp_engine **out)
 {
-	if (!uncore)
-		return;
+	g_autoptr(GPtrArray) groups = gp_events_split(plan->events);
+	struct gp_uncore *uncore = g_new0(struct gp_uncore, 1);
+	struct gp_error *error = NULL;
+
+	uncore->engine.ops = &gp_uncore_engine;
+	uncore->plan = plan;
+	uncore->channels = g_array_new(FALSE, FALSE, sizeof(struct channel));
+	g_array_set_clear_func(uncore->channels, clear_channel);
+	uncore->gates = g_hash_table_new_full(NULL, NULL, NULL, free_gate);
+	uncore->fresh = g_array_new(FALSE, FALSE, sizeof(struct gp_stretch));
+	for (unsigned i = 0; i < groups->len; i++) {
+		const struct gp_kernel_group *group = groups->pdata[i];
+		const struct gp_group_member *leader = (const void *)group->members->data;
+		g_autoptr(GArray) owners =
+			group->uncore ? gp_event_owners(leader->part, plan->target.cpus) : NULL;
+
+		for (unsigned j = 0; !error && owners && j < owners->len; j++)
+			error = open_group(uncore, group, g_array_index(owners, int, j));
+	}
+	if (error) {
+		close_engine(&uncore->engine);
+		return error;
+	}
+	if (uncore->events && plan->wants_spans)
+		start_reader(uncore);
+	*out = &uncore->engine;
+	return NULL;
+}
+
+static void enable(struct gp_engine *engine, bool on)
+{
+	struct gp_uncore *uncore = (struct gp_uncore *)engine;
+
 	g_mutex_lock(&uncore->lock);
 	sweep_edge(uncore);
 	uncore->on = on;
 	g_cond_signal(&uncore->changed);
 	g_mutex_unlock(&uncore->lock);
+}
+
+static void start(struct gp_engine *engine)
+{
+	if (!((struct gp_uncore *)engine)->plan->starts_disabled)
+		enable(engine, true);
+}
+
+/* Spans can still be added afterwards. */
+static void stop(struct gp_engine *engine)
+{
+	enable(engine, false);
 }
 
 static struct gate *gate_of(struct gp_uncore *uncore, uint32_t index)
@@ -359,9 +378,12 @@ static void add_span(struct gp_uncore *uncore, const struct gp_span_record *reco
 	}
 }
 
-void gp_uncore_span(struct gp_uncore *uncore, const struct gp_span_record *span, uint64_t *counts)
+static void add_to_span(struct gp_engine *engine, const struct gp_span_record *span,
+			uint64_t *counts)
 {
-	if (!uncore || span->outcome != GP_SPAN_CLOSED || !events_of(uncore, span->gate))
+	struct gp_uncore *uncore = (struct gp_uncore *)engine;
+
+	if (span->outcome != GP_SPAN_CLOSED || !events_of(uncore, span->gate))
 		return;
 	g_mutex_lock(&uncore->lock);
 	add_span(uncore, span, counts);
@@ -478,10 +500,10 @@ static void clear_rows(const struct gp_uncore *uncore, struct gp_tally *tally)
 	}
 }
 
-void gp_uncore_snapshot(struct gp_uncore *uncore, struct gp_tally *tally)
+static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 {
-	if (!uncore)
-		return;
+	struct gp_uncore *uncore = (struct gp_uncore *)engine;
+
 	g_mutex_lock(&uncore->lock);
 	if (uncore->on)
 		sweep_edge(uncore);
@@ -492,3 +514,14 @@ void gp_uncore_snapshot(struct gp_uncore *uncore, struct gp_tally *tally)
 		if (events_of(uncore, i))
 			snapshot_gate(uncore, tally, i);
 }
+
+const struct gp_engine_ops gp_uncore_engine = {
+	.name = "uncore",
+	.open = open_engine,
+	.start = start,
+	.add_to_span = add_to_span,
+	.enable = enable,
+	.snapshot = snapshot,
+	.stop = stop,
+	.close = close_engine,
+};

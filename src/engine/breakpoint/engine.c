@@ -1,18 +1,20 @@
-#include "engine/breakpoint/traps.h"
-
+/*
+ * The last resort, for a user without privilege: a function that cannot be patched gets the
+ * processor's execute breakpoints. The kernel samples each hit and gateprof pairs them up, so the
+ * target runs none of our code. That gives spans and their durations, and no other event.
+ */
+#include "engine/engine.h"
 #include "base/bucket.h"
 #include "base/clock.h"
+#include "engine/breakpoint/places.h"
 #include "pmu/rings.h"
-#include "spec/spec.h"
 
-#include <asm/perf_regs.h>
 #include <errno.h>
-#include <linux/hw_breakpoint.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#define DEBUG_REGISTERS 4
 #define RING_BYTES (256 << 10)
 #define MOST_DESCRIPTORS 4096
 #define CALIBRATION_HITS 64
@@ -39,153 +41,46 @@ struct thread {
 	} spans[]; /* by the first trap of each gate */
 };
 
-struct gp_trapper {
+struct trapper {
+	struct gp_engine engine;
+	struct gp_plan *plan;
 	const GArray *traps;
 	struct gp_tally *tally;
-	int n_cpus;
+	bool enabled, stopped;
+	uint64_t hits;
+	int epoll_fd, n_cpus;
 	struct gp_rings *rings;
-	bool enabled; /* as the last reader said */
 	GArray *fds;
 	GHashTable *events;    /* an event's id -> the first trap at its address */
 	GHashTable *threads;   /* tid -> struct thread */
 	GHashTable *strangers; /* processes that went on to run other code at those addresses */
 	pid_t awaited;	       /* its next exec is the one that the breakpoints are for */
 	uint64_t cost_ns;      /* of one hit */
-	const char *reason;
+	const char *reason;    /* why some spans may have gone unseen; or NULL */
 };
 
-static const struct gp_trap *trap_at(const GArray *traps, unsigned index)
+static const struct gp_breakpoint *trap_at(const GArray *traps, unsigned index)
 {
-	return &g_array_index(traps, struct gp_trap, index);
+	return &g_array_index(traps, struct gp_breakpoint, index);
 }
 
-static bool same_place(const struct gp_trap *a, const struct gp_trap *b)
+static bool same_place(const struct gp_breakpoint *a, const struct gp_breakpoint *b)
 {
 	return a->object == b->object && a->site->address == b->site->address;
 }
 
-static bool is_first_there(const GArray *traps, unsigned index)
-{
-	for (unsigned i = 0; i < index; i++)
-		if (same_place(trap_at(traps, i), trap_at(traps, index)))
-			return false;
-	return true;
-}
-
-static bool add_traps(const struct gp_plan *plan, struct gp_object *object,
-		      const struct gp_binding *binding, GArray *traps)
-{
-	const struct gp_gate *gate = plan->gates->pdata[binding->gate];
-
-	if (binding->effect != GP_EFFECT_SPAN || gate->guard >= 0 || gate->needs ||
-	    gate->paused_by || gp_rules_are_given(&gate->rules))
-		return false;
-	for (unsigned i = 0; i < binding->match->copies->len; i++) {
-		const struct gp_copy *copy = binding->match->copies->pdata[i];
-
-		for (unsigned j = 0; j < copy->sites->len; j++) {
-			struct gp_trap trap = { object,
-						&g_array_index(copy->sites, struct gp_site, j),
-						binding->gate };
-
-			if (copy->go ||
-			    (trap.site->role != GP_SITE_ENTER && trap.site->role != GP_SITE_RETURN))
-				return false;
-			g_array_append_val(traps, trap);
-		}
-	}
-	return true;
-}
-
-static int open_breakpoint(uint64_t address, pid_t pid, int cpu, struct perf_event_attr attr)
-{
-	attr.size = sizeof(attr);
-	attr.type = PERF_TYPE_BREAKPOINT;
-	attr.bp_type = HW_BREAKPOINT_X;
-	attr.bp_addr = address;
-	attr.bp_len = sizeof(long);
-	attr.sample_period = 1;
-	attr.sample_type =
-		PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_REGS_USER;
-	attr.sample_regs_user = 1 << PERF_REG_X86_SP;
-	attr.exclude_kernel = attr.exclude_hv = attr.sample_id_all = attr.use_clockid = 1;
-	attr.clockid = CLOCK_MONOTONIC;
-	attr.watermark = 1;
-	attr.wakeup_watermark = RING_BYTES / 8;
-	return gp_perf_open(&attr, pid, cpu, -1, 0);
-}
-
-static __attribute__((noinline)) void sprung(void)
-{
-	__asm__ volatile("");
-}
-
-static int open_own_breakpoint(void)
-{
-	return open_breakpoint((uintptr_t)sprung, 0, -1, (struct perf_event_attr){ 0 });
-}
-
-static bool fit_registers(const GArray *traps)
-{
-	unsigned places = 0;
-	int fd;
-
-	for (unsigned i = 0; i < traps->len && places <= DEBUG_REGISTERS; i++)
-		places += is_first_there(traps, i);
-	if (!places || places > DEBUG_REGISTERS || (fd = open_own_breakpoint()) < 0)
-		return false;
-	close(fd);
-	return true;
-}
-
-GArray *gp_traps_choose(struct gp_plan *plan, bool agentless)
-{
-	g_autoptr(GArray) traps = g_array_new(FALSE, FALSE, sizeof(struct gp_trap));
-
-	if (plan->spec->engine || plan->by || plan->wants_spans || plan->top || plan->samples ||
-	    !plan->target.inherit)
-		return NULL;
-	for (unsigned i = 0; i < plan->known_objects->len; i++) {
-		struct gp_object *object = plan->known_objects->pdata[i];
-		const struct gp_probes *probes = gp_probes_of(plan, object);
-
-		for (unsigned j = 0; j < probes->n_placements; j++) {
-			const struct gp_placement *placement = &probes->placements[j];
-
-			if (!agentless &&
-			    (!placement->refusal || gp_point_is_glob(placement->binding->point)))
-				continue;
-			/* Only the agent can tell where the loader puts an object, in time. */
-			if (agentless && (i || !gp_object_is_fixed(object)))
-				return NULL;
-			if (!add_traps(plan, object, placement->binding, traps))
-				return NULL;
-		}
-	}
-	return fit_registers(traps) ? g_steal_pointer(&traps) : NULL;
-}
-
-bool gp_traps_hold(const GArray *traps, const struct gp_object *object, unsigned gate)
-{
-	for (unsigned i = 0; traps && i < traps->len; i++)
-		if (trap_at(traps, i)->gate == gate &&
-		    (!object || trap_at(traps, i)->object == object))
-			return true;
-	return false;
-}
-
-static struct gp_error *calibrate(struct gp_trapper *trapper)
+static struct gp_error *calibrate(struct trapper *trapper)
 {
 	g_autoptr(gp_histogram) gaps = gp_histogram_new();
 	g_autoptr(gp_ring) ring = NULL;
-	int fd = open_own_breakpoint();
+	int fd = gp_breakpoint_open_decoy();
 	struct gp_error *error = fd < 0 ? gp_error_errno(-fd, NULL, "cannot set a breakpoint")
 					: gp_ring_map(fd, RING_BYTES / 8, &ring);
 	const struct hit *hit;
 	uint64_t last_ns = 0;
 
 	for (int i = 0; !error && i < CALIBRATION_HITS; i++)
-		sprung();
+		gp_breakpoint_decoy();
 	if (fd >= 0)
 		close(fd);
 	GP_TRY(error);
@@ -202,26 +97,14 @@ static struct gp_error *calibrate(struct gp_trapper *trapper)
 	return NULL;
 }
 
-struct gp_error *gp_trapper_new(const GArray *traps, struct gp_tally *tally, int epoll_fd,
-				struct gp_trapper **out)
+static void close_engine(struct gp_engine *engine)
 {
-	struct gp_trapper *trapper = *out = g_new0(struct gp_trapper, 1);
+	struct trapper *trapper = (struct trapper *)engine;
 
-	*trapper = (struct gp_trapper){ traps, tally, get_nprocs_conf() };
-	trapper->rings = gp_rings_new();
-	trapper->fds = g_array_new(FALSE, FALSE, sizeof(int));
-	trapper->events = g_hash_table_new(NULL, NULL);
-	trapper->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	trapper->strangers = g_hash_table_new(NULL, NULL);
-	GP_TRY(gp_rings_watch(trapper->rings, epoll_fd));
-	return calibrate(trapper);
-}
-
-void gp_trapper_free(struct gp_trapper *trapper)
-{
-	if (!trapper)
-		return;
 	gp_rings_free(trapper->rings);
+	if (trapper->epoll_fd >= 0)
+		close(trapper->epoll_fd);
+	gp_tally_free(trapper->tally);
 	for (unsigned i = 0; i < trapper->fds->len; i++)
 		close(g_array_index(trapper->fds, int, i));
 	g_array_unref(trapper->fds);
@@ -231,7 +114,37 @@ void gp_trapper_free(struct gp_trapper *trapper)
 	g_free(trapper);
 }
 
-static bool connect_event(struct gp_trapper *trapper, int fd, int cpu, const struct gp_trap *trap)
+static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *sink,
+				    struct gp_engine **out)
+{
+	struct trapper *trapper = g_new0(struct trapper, 1);
+	struct gp_error *error;
+
+	trapper->engine.ops = &gp_breakpoint_engine;
+	trapper->plan = plan;
+	trapper->traps = gp_breakpoints_of(plan)->list;
+	trapper->tally = gp_tally_new();
+	trapper->enabled = !plan->starts_disabled;
+	trapper->n_cpus = get_nprocs_conf();
+	trapper->rings = gp_rings_new();
+	trapper->fds = g_array_new(FALSE, FALSE, sizeof(int));
+	trapper->events = g_hash_table_new(NULL, NULL);
+	trapper->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	trapper->strangers = g_hash_table_new(NULL, NULL);
+	trapper->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	error = trapper->epoll_fd < 0 ? gp_error_errno(errno, NULL, "cannot wait for breakpoints")
+				      : gp_rings_watch(trapper->rings, trapper->epoll_fd);
+	if (!error)
+		error = calibrate(trapper);
+	if (error)
+		close_engine(&trapper->engine);
+	else
+		*out = &trapper->engine;
+	return error;
+}
+
+static bool connect_event(struct trapper *trapper, int fd, int cpu,
+			  const struct gp_breakpoint *trap)
 {
 	g_autoptr(gp_error) error = gp_rings_connect(trapper->rings, cpu, fd, RING_BYTES);
 	uint64_t id;
@@ -243,8 +156,11 @@ static bool connect_event(struct gp_trapper *trapper, int fd, int cpu, const str
 	return true;
 }
 
-void gp_trapper_arm(struct gp_trapper *trapper, pid_t pid, const struct gp_object *object,
-		    uint64_t bias)
+/*
+ * Sets the breakpoints of an object that lies at `bias`, in a process that has one thread so far.
+ * With a NULL object: of the program that the process is about to exec.
+ */
+static void arm(struct trapper *trapper, pid_t pid, const struct gp_object *object, uint64_t bias)
 {
 	struct perf_event_attr attr = { .inherit = 1, .task = 1, .remove_on_exec = object != NULL };
 
@@ -253,14 +169,14 @@ void gp_trapper_arm(struct gp_trapper *trapper, pid_t pid, const struct gp_objec
 		trapper->awaited = pid;
 	}
 	for (unsigned i = 0; i < trapper->traps->len; i++) {
-		const struct gp_trap *trap = trap_at(trapper->traps, i);
+		const struct gp_breakpoint *trap = trap_at(trapper->traps, i);
 
-		if ((object && trap->object != object) || !is_first_there(trapper->traps, i))
+		if ((object && trap->object != object) || !trap->first_there)
 			continue;
 		for (int cpu = 0; cpu < trapper->n_cpus; cpu++) {
 			int fd = trapper->fds->len < MOST_DESCRIPTORS
-					 ? open_breakpoint(bias + trap->site->address, pid, cpu,
-							   attr)
+					 ? gp_breakpoint_open(bias + trap->site->address, pid, cpu,
+							      attr)
 					 : -EMFILE;
 
 			if (fd != -ENODEV && (fd < 0 || !connect_event(trapper, fd, cpu, trap)))
@@ -270,7 +186,7 @@ void gp_trapper_arm(struct gp_trapper *trapper, pid_t pid, const struct gp_objec
 	}
 }
 
-static struct open_span *span_of(const struct gp_trapper *trapper, struct thread *thread,
+static struct open_span *span_of(const struct trapper *trapper, struct thread *thread,
 				 unsigned gate)
 {
 	unsigned first = 0;
@@ -280,13 +196,13 @@ static struct open_span *span_of(const struct gp_trapper *trapper, struct thread
 	return &thread->spans[first];
 }
 
-static void cut(struct gp_trapper *trapper, struct open_span *span, unsigned gate)
+static void cut(struct trapper *trapper, struct open_span *span, unsigned gate)
 {
 	gp_tally_row(trapper->tally, gate, NULL)->unclosed += span->frame && span->counts;
 	span->frame = 0;
 }
 
-static void add_span(struct gp_trapper *trapper, unsigned gate, uint64_t raw_ns, uint64_t hits)
+static void add_span(struct trapper *trapper, unsigned gate, uint64_t raw_ns, uint64_t hits)
 {
 	struct gp_tally_row *row = gp_tally_row(trapper->tally, gate, NULL);
 	struct gp_tally_count *count = &row->counts[0];
@@ -296,15 +212,15 @@ static void add_span(struct gp_trapper *trapper, unsigned gate, uint64_t raw_ns,
 	row->spans++;
 	row->cost[0] = hits ? (double)trapper->cost_ns : row->cost[0];
 	count->counted = true;
-	count->raw += raw_ns << GP_FRACTION_BITS;
-	count->total += net_ns << GP_FRACTION_BITS;
+	count->raw += raw_ns;
+	count->total += net_ns;
 	if (!count->per_span)
 		count->per_span = gp_histogram_new();
 	gp_histogram_add(count->per_span, bucket, net_ns, net_ns);
 }
 
-static void fire(struct gp_trapper *trapper, struct thread *thread, const struct gp_trap *trap,
-		 const struct hit *hit, bool enabled)
+static void fire(struct trapper *trapper, struct thread *thread, const struct gp_breakpoint *trap,
+		 const struct hit *hit)
 {
 	struct open_span *span = span_of(trapper, thread, trap->gate);
 	bool enters = trap->site->role == GP_SITE_ENTER;
@@ -312,7 +228,7 @@ static void fire(struct gp_trapper *trapper, struct thread *thread, const struct
 	if (hit->sp > span->frame || (hit->sp == span->frame && enters && !trap->site->rejoined))
 		cut(trapper, span, trap->gate);
 	if (enters && !span->frame) {
-		*span = (struct open_span){ hit->sp, hit->time_ns, thread->hits, enabled };
+		*span = (struct open_span){ hit->sp, hit->time_ns, thread->hits, trapper->enabled };
 	} else if (!enters && hit->sp == span->frame) {
 		if (span->counts)
 			add_span(trapper, trap->gate, hit->time_ns - span->time_ns,
@@ -321,9 +237,9 @@ static void fire(struct gp_trapper *trapper, struct thread *thread, const struct
 	}
 }
 
-static void take_hit(struct gp_trapper *trapper, const struct hit *hit, bool enabled)
+static void take_hit(struct trapper *trapper, const struct hit *hit)
 {
-	const struct gp_trap *place =
+	const struct gp_breakpoint *place =
 		g_hash_table_lookup(trapper->events, GSIZE_TO_POINTER(hit->id));
 	struct thread *thread = g_hash_table_lookup(trapper->threads, GUINT_TO_POINTER(hit->tid));
 
@@ -336,14 +252,15 @@ static void take_hit(struct gp_trapper *trapper, const struct hit *hit, bool ena
 		g_hash_table_insert(trapper->threads, GUINT_TO_POINTER(hit->tid), thread);
 	}
 	thread->hits++;
+	trapper->hits++;
 	for (unsigned i = 0; i < trapper->traps->len; i++)
 		if (same_place(trap_at(trapper->traps, i), place))
-			fire(trapper, thread, trap_at(trapper->traps, i), hit, enabled);
+			fire(trapper, thread, trap_at(trapper->traps, i), hit);
 }
 
 static gboolean end_thread(void *tid, void *state, void *context)
 {
-	struct gp_trapper *trapper = context;
+	struct trapper *trapper = context;
 	struct thread *thread = state;
 
 	for (unsigned i = 0; thread && i < trapper->traps->len; i++)
@@ -353,12 +270,12 @@ static gboolean end_thread(void *tid, void *state, void *context)
 
 static void take_record(void *context, unsigned cpu, const struct perf_event_header *header)
 {
-	struct gp_trapper *trapper = context;
+	struct trapper *trapper = context;
 	/* pid and tid; in a fork or an exit, each is followed by the parent's. */
 	const uint32_t *ids = (const uint32_t *)(header + 1);
 
 	if (header->type == PERF_RECORD_SAMPLE) {
-		take_hit(trapper, (const struct hit *)header, trapper->enabled);
+		take_hit(trapper, (const struct hit *)header);
 	} else if (header->type == PERF_RECORD_LOST) {
 		trapper->reason = OVERRUN;
 	} else if (header->type == PERF_RECORD_EXIT) {
@@ -385,18 +302,110 @@ static uint64_t time_of(const struct perf_event_header *header)
 }
 
 /* A thread moves between CPUs, so the rings are merged, up to a time that all have reached. */
-void gp_trapper_read(struct gp_trapper *trapper, bool enabled, bool last)
+static struct gp_error *service(struct gp_engine *engine)
 {
+	struct trapper *trapper = (struct trapper *)engine;
 	struct gp_ring_reader reader = { take_record, trapper, time_of, gp_now_ns() };
+	struct epoll_event edges[64];
 
-	trapper->enabled = enabled;
-	if (!gp_rings_drain(trapper->rings, &reader))
+	epoll_wait(trapper->epoll_fd, edges, G_N_ELEMENTS(edges), 0);
+	if (!trapper->stopped && !gp_rings_drain(trapper->rings, &reader))
 		trapper->reason = OVERRUN;
-	if (last)
-		g_hash_table_foreach_remove(trapper->threads, end_thread, trapper);
+	return NULL;
 }
 
-const char *gp_trapper_reason(const struct gp_trapper *trapper)
+static void describe(struct gp_plan *plan, GString *out)
 {
-	return trapper->reason;
+	g_string_append(out, gp_breakpoints_of(plan)->lines->str);
 }
+
+static struct gp_error *attach(struct gp_engine *engine, pid_t child)
+{
+	struct trapper *trapper = (struct trapper *)engine;
+
+	if (gp_breakpoints_of(trapper->plan)->alone)
+		arm(trapper, child, NULL, 0);
+	return NULL;
+}
+
+/* Threads inherit breakpoints only as they start. */
+static void object_loaded(struct gp_engine *engine, const struct gp_loaded_object *loaded)
+{
+	struct trapper *trapper = (struct trapper *)engine;
+
+	if (loaded->at_start)
+		arm(trapper, loaded->tid, loaded->object, loaded->bias);
+	for (unsigned i = 0; !loaded->at_start && i < trapper->traps->len; i++)
+		if (trap_at(trapper->traps, i)->object == loaded->object)
+			trapper->reason = "a library was loaded too late for breakpoints";
+}
+
+static int ready_fd(struct gp_engine *engine)
+{
+	return ((struct trapper *)engine)->epoll_fd;
+}
+
+static void enable(struct gp_engine *engine, bool on)
+{
+	service(engine);
+	((struct trapper *)engine)->enabled = on;
+}
+
+static void stop(struct gp_engine *engine)
+{
+	struct trapper *trapper = (struct trapper *)engine;
+
+	g_hash_table_foreach_remove(trapper->threads, end_thread, trapper);
+	trapper->stopped = true;
+}
+
+static void finish_gate(const struct trapper *trapper, struct gp_tally *tally, unsigned gate)
+{
+	struct gp_tally_row *row = gp_tally_row(tally, gate, NULL);
+
+	for (unsigned event = 1; event < trapper->plan->events->len; event++) {
+		g_clear_pointer(&row->counts[event].per_span, gp_histogram_free);
+		row->counts[event] = (struct gp_tally_count){
+			.reason = "it cannot be patched, and a breakpoint gives only spans and time"
+		};
+	}
+	if (trapper->reason) {
+		row->counts[0].reason = GP_SPANS_UNSEEN;
+		gp_tally_note(tally, gate, "%s", trapper->reason);
+	}
+	/* Where spans may have gone unseen, none at all is no zero. */
+	row->counts[0].counted = row->spans || row->unclosed || !row->counts[0].reason;
+}
+
+static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
+{
+	struct trapper *trapper = (struct trapper *)engine;
+	const GPtrArray *gates = trapper->plan->gates;
+
+	service(engine);
+	gp_tally_add_gates(tally, trapper->tally);
+	for (unsigned i = 0; i < gates->len; i++) {
+		const struct gp_gate *gate = gates->pdata[i];
+
+		if (gate->delegated)
+			finish_gate(trapper, tally, i);
+		else if (gate->guard < 0 && trapper->hits)
+			gp_tally_note(tally, i,
+				      "its times include the traps of another gate's breakpoints");
+	}
+}
+
+/* It has no check(): gp_breakpoints_place() decides what it takes. */
+const struct gp_engine_ops gp_breakpoint_engine = {
+	.name = "inline", /* to a user, it is part of the engine that needs no privilege */
+	.describe = describe,
+	.open = open_engine,
+	.attach = attach,
+	.object_loaded = object_loaded,
+	.fd = ready_fd,
+	.service = service,
+	.enable = enable,
+	.snapshot = snapshot,
+	.stop = stop,
+	.close = close_engine,
+};

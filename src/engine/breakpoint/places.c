@@ -1,0 +1,140 @@
+#include "engine/breakpoint/places.h"
+
+#include "arch/regs.h"
+
+#include <linux/hw_breakpoint.h>
+#include <time.h>
+#include <unistd.h>
+
+#define DEBUG_REGISTERS 4
+#define WAKE_AT_BYTES (32 << 10)
+#define MEMO "breakpoints"
+
+int gp_breakpoint_open(uint64_t address, pid_t pid, int cpu, struct perf_event_attr attr)
+{
+	attr.size = sizeof(attr);
+	attr.type = PERF_TYPE_BREAKPOINT;
+	attr.bp_type = HW_BREAKPOINT_X;
+	attr.bp_addr = address;
+	attr.bp_len = sizeof(long);
+	attr.sample_period = 1;
+	attr.sample_type =
+		PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_REGS_USER;
+	attr.sample_regs_user = UINT64_C(1) << gp_registers_native()->sp;
+	attr.exclude_kernel = attr.exclude_hv = attr.sample_id_all = attr.use_clockid = 1;
+	attr.clockid = CLOCK_MONOTONIC;
+	attr.watermark = 1;
+	attr.wakeup_watermark = WAKE_AT_BYTES;
+	return gp_perf_open(&attr, pid, cpu, -1, 0);
+}
+
+__attribute__((noinline)) void gp_breakpoint_decoy(void)
+{
+	__asm__ volatile("");
+}
+
+int gp_breakpoint_open_decoy(void)
+{
+	return gp_breakpoint_open((uintptr_t)gp_breakpoint_decoy, 0, -1,
+				  (struct perf_event_attr){ 0 });
+}
+
+static void add_breakpoint(GArray *list, struct gp_breakpoint added)
+{
+	added.first_there = true;
+	for (unsigned i = 0; i < list->len; i++) {
+		const struct gp_breakpoint *other = &g_array_index(list, struct gp_breakpoint, i);
+
+		if (other->object == added.object && other->site->address == added.site->address)
+			added.first_there = false;
+	}
+	g_array_append_val(list, added);
+}
+
+static bool add_point(const struct gp_plan *plan, const struct gp_refused_point *point,
+		      GArray *list)
+{
+	const struct gp_binding *binding = point->binding;
+	const struct gp_gate *gate = plan->gates->pdata[binding->gate];
+	const struct gp_rules *rules = &gate->rules;
+
+	if (binding->effect != GP_EFFECT_SPAN || gate->guard >= 0 || gate->needs ||
+	    gate->paused_by || rules->skip || rules->every || rules->calls ||
+	    rules->slower_than_ns || rules->n_captures || rules->at_open.count ||
+	    rules->at_close.count)
+		return false;
+	for (unsigned i = 0; i < binding->match->copies->len; i++) {
+		const struct gp_copy *copy = binding->match->copies->pdata[i];
+
+		for (unsigned j = 0; j < copy->sites->len; j++) {
+			const struct gp_site *site = &g_array_index(copy->sites, struct gp_site, j);
+
+			if (copy->go ||
+			    (site->role != GP_SITE_ENTER && site->role != GP_SITE_RETURN))
+				return false;
+			add_breakpoint(
+				list, (struct gp_breakpoint){ point->object, site, binding->gate });
+		}
+	}
+	return true;
+}
+
+static unsigned registers_needed(const GArray *list)
+{
+	unsigned count = 0;
+
+	for (unsigned i = 0; i < list->len; i++)
+		count += g_array_index(list, struct gp_breakpoint, i).first_there;
+	return count;
+}
+
+static bool machine_has_breakpoints(void)
+{
+	int fd = gp_breakpoint_open_decoy();
+
+	return fd >= 0 && close(fd) == 0;
+}
+
+static void free_breakpoints(void *pointer)
+{
+	struct gp_breakpoints *breakpoints = pointer;
+
+	g_array_unref(breakpoints->list);
+	g_string_free(breakpoints->lines, TRUE);
+	g_free(breakpoints);
+}
+
+bool gp_breakpoints_place(struct gp_plan *plan, const GArray *points, bool alone)
+{
+	const struct gp_refused_point *first = (const struct gp_refused_point *)points->data;
+	g_autoptr(GArray) list = g_array_new(FALSE, FALSE, sizeof(struct gp_breakpoint));
+	struct gp_breakpoints *breakpoints;
+
+	/* A thread inherits breakpoints only as it starts, so they cannot join a running target. */
+	if (plan->by || plan->wants_spans || plan->top || plan->samples || !plan->target.inherit ||
+	    plan->target.pids->len || plan->target.tids->len)
+		return false;
+	for (unsigned i = 0; i < points->len; i++)
+		if ((alone && !gp_object_is_fixed(first[i].object)) ||
+		    !add_point(plan, &first[i], list) || registers_needed(list) > DEBUG_REGISTERS)
+			return false;
+	if (!list->len || !machine_has_breakpoints())
+		return false;
+	breakpoints = g_new(struct gp_breakpoints, 1);
+	*breakpoints = (struct gp_breakpoints){ g_steal_pointer(&list), g_string_new(NULL), alone };
+	for (unsigned i = 0; i < points->len; i++) {
+		((struct gp_gate *)plan->gates->pdata[first[i].binding->gate])->delegated = true;
+		g_string_append_printf(
+			breakpoints->lines,
+			"  %s in %s: execute breakpoints, for spans and time only: %s\n",
+			first[i].binding->match->name, gp_object_path(first[i].object),
+			first[i].reason);
+	}
+	g_datalist_set_data_full(&plan->memos, MEMO, breakpoints, free_breakpoints);
+	return true;
+}
+
+const struct gp_breakpoints *gp_breakpoints_of(struct gp_plan *plan)
+{
+	return g_datalist_get_data(&plan->memos, MEMO);
+}
