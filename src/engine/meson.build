@@ -1,4 +1,5 @@
 lib_sources += files(
+  'live_code.c',
   'tally.c',
   'breakpoint/engine.c',
   'breakpoint/places.c',
