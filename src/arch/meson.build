@@ -7,3 +7,14 @@ lib_sources += files(
   'x86_64/instructions.c',
   'x86_64/regs.c',
 )
+
+has_rewriter = arch == 'x86_64'
+if has_rewriter
+  lib_sources += files(
+    'rewriter.c',
+    'x86_64/rewriter/emit.c',
+    'x86_64/rewriter/layout.c',
+    'x86_64/rewriter/reach.c',
+    'x86_64/rewriter/rewriter.c',
+  )
+endif

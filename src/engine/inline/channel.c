@@ -1,5 +1,6 @@
 #include "engine/inline/channel.h"
 
+#include "arch/rewriter.h"
 #include "base/clock.h"
 
 #include <errno.h>
@@ -12,7 +13,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-#include <x86intrin.h>
 
 #define BEAT_NS 20000000
 #define BEATS_PER_ROUND 25 /* service() also has chores that nobody rings for */
@@ -29,9 +29,9 @@ static struct gp_moment now(void)
 	uint64_t narrowest = UINT64_MAX;
 
 	for (int i = 0; i < 4; i++) {
-		uint64_t before = __rdtsc();
+		uint64_t before = gp_rewriter.read_ticks();
 		uint64_t ns = gp_now_ns();
-		uint64_t width = __rdtsc() - before;
+		uint64_t width = gp_rewriter.read_ticks() - before;
 
 		if (width < narrowest) {
 			narrowest = width;

@@ -2,37 +2,19 @@
 #include "engine/inline/program.h"
 #include "engine/inline/session.h"
 
-#include <cpuid.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #define USE_KERNEL "use --engine kernel"
 #define REFUSE(...) gp_error_new(GP_ERROR_UNSUPPORTED, USE_KERNEL, __VA_ARGS__)
-#define CPUID_POWER 0x80000007
-#define INVARIANT_TSC (1U << 8)
 #define MOST_DESCRIBED 40
-
-/* A hypervisor may hide the flag, and the kernel still find the counter sound. */
-static bool has_steady_clock(void)
-{
-	g_autofree char *sources = NULL;
-	unsigned unused, flags = 0;
-
-	__get_cpuid(CPUID_POWER, &unused, &unused, &unused, &flags);
-	g_file_get_contents("/sys/devices/system/clocksource/clocksource0/available_clocksource",
-			    &sources, NULL, NULL);
-	return sources ? strstr(sources, "tsc ") != NULL : flags & INVARIANT_TSC;
-}
 
 struct gp_error *gp_inline_check_machine(void)
 {
-	int mode = PR_TSC_ENABLE;
 	struct rlimit limit;
 
-	prctl(PR_GET_TSC, &mode);
-	if (mode != PR_TSC_ENABLE || !has_steady_clock())
+	if (!gp_rewriter.has_steady_ticks())
 		return REFUSE(
 			"the inline engine needs a time stamp counter that the kernel trusts");
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < sizeof(struct gp_arena))

@@ -1,5 +1,4 @@
 /* Writes an object's probes, and the gates that they act on, into the control file. */
-#include "engine/inline/emit.h"
 #include "engine/inline/session.h"
 
 #include <gelf.h>
@@ -173,7 +172,7 @@ static void write_function(struct gp_inline *session, const struct gp_probed_fun
 		g_array_set_size(actions, 0);
 	}
 	if (calls->len)
-		gp_machine_code_add(code, function->layout, calls);
+		gp_rewriter.emit(code, function->layout, calls);
 }
 
 static bool holds_patch(const GElf_Phdr *header, const GArray *patches)
@@ -268,6 +267,9 @@ static uint32_t write_image(struct gp_inline *session, struct gp_object *object)
 	image.n_patches = code->patches->len;
 	image.patches = gp_channel_add(channel, code->patches->data,
 				       image.n_patches * sizeof(struct gp_patch));
+	image.n_moved = code->moved->len;
+	image.moved =
+		gp_channel_add(channel, code->moved->data, image.n_moved * sizeof(struct gp_moved));
 	/* Once anything has not fitted, nothing does: so no image refers to what is not there. */
 	return gp_channel_add(channel, &image, sizeof(image));
 }

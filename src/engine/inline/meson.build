@@ -1,4 +1,4 @@
-if arch != 'x86_64'
+if not has_rewriter
   lib_sources += files('unsupported.c')
   subdir_done()
 endif
@@ -11,14 +11,12 @@ agent_sources = files(
   'agent/cells.c',
   'agent/deliver.c',
   'agent/divert.c',
-  'agent/entry.S',
   'agent/exec.c',
   'agent/memory.c',
   'agent/meter.c',
   'agent/modules.c',
   'agent/overhead.c',
   'agent/probe.c',
-  'agent/quick.S',
   'agent/quick.c',
   'agent/sandbox.c',
   'agent/span.c',
@@ -26,15 +24,19 @@ agent_sources = files(
   'agent/text.c',
   'agent/thread.c',
   'agent/wrappers.c',
+  'agent' / arch / 'entry.S',
+  'agent' / arch / 'quick.S',
 )
 agent_headers = files(
   'agent/agent.h',
   'agent/counter_page.h',
-  'agent/entry.inc',
   'agent/filter.h',
   'agent/meter.h',
-  'agent/offsets.h',
   'agent/thread.h',
+  'agent' / arch / 'entry.inc',
+  'agent' / arch / 'machine.h',
+  'agent' / arch / 'offsets.h',
+  '../../arch/patch.h',
   'protocol.h',
   '../../base/bucket.h',
   '../../gate/predicate.h',
@@ -66,14 +68,11 @@ lib_sources += files(
   'channel.c',
   'check.c',
   'drain.c',
-  'emit.c',
   'engine.c',
   'collect.c',
   'image.c',
-  'layout.c',
   'probes.c',
   'program.c',
-  'reach.c',
   'serve.c',
   'surcharge.c',
   'watched.c',

@@ -102,9 +102,7 @@ static void fit(struct builder *builder, struct gp_probed_function *function)
 		for (unsigned i = 0; i < function->probes->len; i++)
 			if (survives(&probes[i], tier))
 				g_array_append_val(addresses, probes[i].address);
-		why = gp_layout_solve(function->layout, addresses);
-		if (why && tier == TIER_ALL && gp_layout_borrow(function->layout, builder->solved))
-			why = gp_layout_solve(function->layout, addresses);
+		why = gp_rewriter.solve(function->layout, addresses, builder->solved);
 		if (!why)
 			break;
 		refusal = why;
@@ -149,7 +147,7 @@ static void free_function(void *pointer)
 {
 	struct gp_probed_function *function = pointer;
 
-	gp_layout_free(function->layout);
+	gp_rewriter.layout_free(function->layout);
 	g_array_unref(function->probes);
 	g_free(function);
 }
@@ -171,7 +169,8 @@ static void group_by_function(struct builder *builder)
 			function = NULL;
 		if (!group || !function || function != last) {
 			group = g_new0(struct gp_probed_function, 1);
-			group->layout = function ? gp_layout_new(probes->object, function) : NULL;
+			group->layout =
+				function ? gp_rewriter.layout_new(probes->object, function) : NULL;
 			group->probes = g_array_new(FALSE, FALSE, sizeof(struct gp_probe));
 			g_ptr_array_add(probes->functions, group);
 		}

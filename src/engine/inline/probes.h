@@ -1,7 +1,7 @@
 /* The probes that one object gets: the plan's, and those that the agent needs for itself. */
 #pragma once
 
-#include "engine/inline/layout.h"
+#include "arch/rewriter.h"
 #include "engine/inline/protocol.h"
 #include "plan/actions.h"
 

@@ -13,6 +13,7 @@
  */
 #pragma once
 
+#include "arch/patch.h"
 #include "gate/predicate.h"
 
 #include <linux/perf_event.h>
@@ -120,22 +121,6 @@ struct gp_agent_gate {
 	uint32_t target;
 };
 
-/* The bytes at `address` of an object, which must still be `before`, become `after`. */
-struct gp_patch {
-	uint64_t address;
-	uint8_t length;
-	uint8_t field; /* where a displacement to a trampoline starts, or GP_NO_SLOT */
-	uint8_t before[5], after[5];
-};
-
-/* The first bytes of the trampolines: the agent's entry points, which they call through. */
-enum gp_entry {
-	GP_ENTRY_GENERAL,
-	GP_ENTRY_OPEN,	/* for a lone ENTER of a plain gate */
-	GP_ENTRY_CLOSE, /* for a lone RETURN */
-	GP_ENTRIES
-};
-
 #define GP_CODE_SEGMENTS 4
 
 /*
@@ -149,6 +134,7 @@ struct gp_patch_set {
 	uint32_t code, code_bytes;
 	uint32_t fixups, n_fixups; /* uint32_t: where in the code a displacement to the object is */
 	uint32_t patches, n_patches;
+	uint32_t moved, n_moved; /* struct gp_moved */
 	unsigned n_segments;
 	struct gp_code_segment {
 		uint64_t start, bytes; /* whole pages */

@@ -1,5 +1,6 @@
 /* The functions of libc and the loader that the agent watches, whatever the plan. */
 #include "engine/inline/probes.h"
+#include "locate/body.h"
 #include "symbols/symtab.h"
 
 #include <string.h>

@@ -46,40 +46,14 @@ HOT void *as_pointer(uint64_t address)
 	return (void *)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-HOT uint64_t read_ticks(void)
-{
-	uint64_t low, high;
-
-	__asm__ volatile("rdtsc" : "=a"(low), "=d"(high) : : "memory");
-	return low | high << 32;
-}
+#ifdef __x86_64__
+#include "x86_64/machine.h"
+#endif
 
 HOT void report_trouble(enum gp_trouble trouble)
 {
 	__atomic_fetch_or(&arena->troubles, 1U << trouble, __ATOMIC_RELAXED);
 }
-
-/* By DWARF number. */
-enum {
-	RAX,
-	RDX,
-	RCX,
-	RBX,
-	RSI,
-	RDI,
-	RBP,
-	RSP,
-	R8,
-	R9,
-	REGISTERS = 16
-};
-
-/* The target's registers at a probe, as entry.S lays them out. */
-struct hit {
-	uint64_t registers[REGISTERS];
-	uint64_t flags;
-	uint64_t resume; /* where the agent returns to */
-};
 
 /* text.c */
 void *memcpy(void *to, const void *from, size_t size);

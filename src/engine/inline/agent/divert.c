@@ -5,7 +5,7 @@
  * stub is never reused, so no shadow stack has to follow longjmp(), coroutines or vfork().
  */
 #include "agent.h"
-#include "offsets.h"
+#include "x86_64/offsets.h"
 
 #define MOST_TRIES 64
 #define LONGEST_CALL 7

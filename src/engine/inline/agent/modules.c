@@ -133,7 +133,7 @@ static bool patch(struct module *module)
 		uint8_t *code = as_pointer(module->bias + patches[i].address);
 
 		memcpy(code, patches[i].after, patches[i].length);
-		if (patches[i].field != GP_NO_SLOT)
+		if (patches[i].field != GP_NO_FIELD)
 			shift(code + patches[i].field,
 			      (uintptr_t)module->trampolines - module->bias);
 	}

@@ -11,7 +11,7 @@
  * while they show that a gate's spans are too short to have anything to hide.
  */
 #include "meter.h"
-#include "offsets.h"
+#include "x86_64/offsets.h"
 
 #define CACHED_CELLS 256
 #define SPANS_BEFORE_CACHE 8 /* most gates of a glob are never hot */

@@ -9,7 +9,6 @@
 #include "filter.h"
 
 #include <errno.h>
-#include <linux/audit.h>
 #include <sys/mman.h>
 
 #define MOST_FILTERS 64
@@ -29,7 +28,7 @@ extern const char after_syscall[] __attribute__((visibility("hidden")));
 static bool allowed(long number, const long arguments[6])
 {
 	struct seccomp_data call = { .nr = (int)number,
-				     .arch = AUDIT_ARCH_X86_64,
+				     .arch = MACHINE_AUDIT_ARCH,
 				     .instruction_pointer = (uintptr_t)after_syscall };
 
 	if (LOAD(forbidden) || (LOAD(blind) && number != SYS_futex))

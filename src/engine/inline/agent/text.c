@@ -4,17 +4,13 @@
 /* The compiler calls these two of its own accord, after it has dropped what seems unused. */
 __attribute__((used)) void *memcpy(void *to, const void *from, size_t size)
 {
-	void *next = to;
-
-	__asm__ volatile("rep movsb" : "+D"(next), "+S"(from), "+c"(size) : : "memory");
+	copy_bytes(to, from, size);
 	return to;
 }
 
 __attribute__((used)) void *memset(void *to, int byte, size_t size)
 {
-	void *next = to;
-
-	__asm__ volatile("rep stosb" : "+D"(next), "+c"(size) : "a"(byte) : "memory");
+	fill_bytes(to, byte, size);
 	return to;
 }
 

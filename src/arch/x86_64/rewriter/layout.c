@@ -16,9 +16,9 @@
  * two bytes of room jumps to an *island*, five spare bytes nearby. Calls stay where they are if at
  * all possible, and push their old return address if not, so the stack never shows a trampoline.
  */
-#include "engine/inline/layout.h"
+#include "arch/x86_64/rewriter/layout.h"
 
-#include "engine/inline/reach.h"
+#include "arch/x86_64/rewriter/reach.h"
 
 #include <gelf.h>
 #include <string.h>
@@ -383,7 +383,8 @@ static bool place_islands(struct gp_layout *layout)
 	return true;
 }
 
-bool gp_layout_borrow(struct gp_layout *layout, const struct gp_layout *before)
+/* Lets islands lie in what the function before leaves of its padding. False if that is nothing. */
+static bool borrow_padding(struct gp_layout *layout, const struct gp_layout *before)
 {
 	uint64_t address = layout->body->function->address, unused;
 	struct gp_function *previous = NULL;
@@ -421,6 +422,7 @@ static void reset(struct gp_layout *layout)
 
 static const char *solve(struct gp_layout *layout, const GArray *addresses)
 {
+	reset(layout);
 	for (unsigned i = 0; i < addresses->len; i++) {
 		uint64_t address = g_array_index(addresses, uint64_t, i);
 		const struct gp_instruction *probed = gp_body_find(layout->body, address);
@@ -448,12 +450,14 @@ static const char *solve(struct gp_layout *layout, const GArray *addresses)
 	return NULL;
 }
 
-const char *gp_layout_solve(struct gp_layout *layout, const GArray *addresses)
+const char *gp_layout_solve(struct gp_layout *layout, const GArray *addresses,
+			    const struct gp_layout *before)
 {
-	const char *refusal;
+	const char *refusal = solve(layout, addresses);
 
-	reset(layout);
-	refusal = solve(layout, addresses);
+	if (refusal && layout->start == layout->body->function->address &&
+	    borrow_padding(layout, before))
+		refusal = solve(layout, addresses);
 	if (refusal)
 		reset(layout);
 	return refusal;

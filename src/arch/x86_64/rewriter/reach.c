@@ -4,7 +4,7 @@
  * unsigned number goes no lower than the label. And any other leaves the stack as it is, so it
  * goes only to instructions whose frame is described as its own is.
  */
-#include "engine/inline/reach.h"
+#include "arch/x86_64/rewriter/reach.h"
 
 #include "symbols/eh_frame.h"
 

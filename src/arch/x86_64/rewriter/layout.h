@@ -1,6 +1,7 @@
 /* Which instructions of a function move to a trampoline, so that probes can go between them. */
 #pragma once
 
+#include "arch/rewriter.h"
 #include "locate/body.h"
 
 #define GP_JUMP_BYTES 5
@@ -34,19 +35,12 @@ struct gp_layout {
 	bool proven;	/* every way into it is known */
 };
 
+/* These three are as struct gp_rewriter describes them. */
 struct gp_layout *gp_layout_new(struct gp_object *object, struct gp_function *function);
 void gp_layout_free(struct gp_layout *layout);
+const char *gp_layout_solve(struct gp_layout *layout, const GArray *addresses,
+			    const struct gp_layout *before);
 GP_AUTOPTR(gp_layout)
-
-/* Moves the instructions at `addresses` (uint64_t), and what that takes. Returns why not, or NULL.
- */
-const char *gp_layout_solve(struct gp_layout *layout, const GArray *addresses);
-
-/*
- * Lets islands lie in what the function before leaves of its padding. `before` is the last layout
- * that was solved, or NULL. False if there is nothing to borrow.
- */
-bool gp_layout_borrow(struct gp_layout *layout, const struct gp_layout *before);
 
 /* Whether a moved instruction is still reached at its old address, and so leaves a jump there. */
 bool gp_layout_is_door(const struct gp_layout *layout, int index);

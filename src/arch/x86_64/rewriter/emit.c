@@ -1,5 +1,5 @@
 /* Copies of moved instructions that do what the originals did, with the probes between them. */
-#include "engine/inline/emit.h"
+#include "arch/x86_64/rewriter/emit.h"
 
 #include <Zydis/Zydis.h>
 #include <string.h>
@@ -56,7 +56,7 @@ static void put_object_field(struct emitter *emitter, uint64_t address)
 	aim_at_object(emitter, here(emitter) - FIELD_BYTES, here(emitter), address);
 }
 
-/* See agent/entry.S. */
+/* See the agent's entry.S. */
 static void put_probe(struct emitter *emitter, const struct gp_call *call)
 {
 	PUT(emitter, 0x48, 0x8d, 0x64, 0x24, 0x80); /* lea -128(%rsp), %rsp */
@@ -123,6 +123,8 @@ static void put_instruction(struct emitter *emitter, int index)
 	const struct gp_instruction *instruction = &emitter->layout->body->instructions[index];
 	const uint8_t *bytes =
 		gp_object_bytes(emitter->layout->object, instruction->address, instruction->length);
+	struct gp_moved moved = { instruction->address, emitter->copies[index], here(emitter),
+				  instruction->length };
 	ZydisDecodedInstruction raw;
 	ZydisDecoder decoder;
 
@@ -130,6 +132,7 @@ static void put_instruction(struct emitter *emitter, int index)
 	ZydisDecoderDecodeInstruction(&decoder, NULL, bytes, instruction->length, &raw);
 	if (gp_instruction_is_call(instruction))
 		push_return_address(emitter, gp_instruction_end(instruction));
+	moved.pushed_at = here(emitter) - moved.copy;
 	if (instruction->flow == GP_FLOW_BRANCH) {
 		put_branch(emitter, &raw, bytes);
 		put_destination(emitter, index);
@@ -139,6 +142,8 @@ static void put_instruction(struct emitter *emitter, int index)
 	} else {
 		put_copy(emitter, instruction, &raw, bytes);
 	}
+	moved.copy_length = here(emitter) - moved.copy;
+	g_array_append_val(emitter->code->moved, moved);
 }
 
 static void put_copies(struct emitter *emitter, const GArray *calls)
@@ -181,7 +186,7 @@ static void add_patch(struct emitter *emitter, struct gp_patch patch, uint32_t c
 
 	memcpy(patch.before, gp_object_bytes(emitter->layout->object, patch.address, patch.length),
 	       patch.length);
-	if (patch.field != GP_NO_SLOT)
+	if (patch.field != GP_NO_FIELD)
 		memcpy(patch.after + patch.field, &distance, sizeof(distance));
 	g_array_append_val(emitter->code->patches, patch);
 }
@@ -190,7 +195,7 @@ static void patch_door(struct emitter *emitter, int index)
 {
 	uint64_t address = emitter->layout->body->instructions[index].address;
 	uint64_t island = emitter->layout->steps[index].island;
-	struct gp_patch hop = { address, GP_SHORT_JUMP_BYTES, GP_NO_SLOT,
+	struct gp_patch hop = { address, GP_SHORT_JUMP_BYTES, GP_NO_FIELD,
 				.after = { JMP_SHORT, island - address - GP_SHORT_JUMP_BYTES } };
 	struct gp_patch jump = { island ? island : address, GP_JUMP_BYTES, 1, .after = { JMP } };
 
@@ -199,8 +204,8 @@ static void patch_door(struct emitter *emitter, int index)
 	add_patch(emitter, jump, emitter->copies[index]);
 }
 
-void gp_machine_code_add(struct gp_machine_code *code, const struct gp_layout *layout,
-			 const GArray *calls)
+void gp_layout_emit(struct gp_machine_code *code, const struct gp_layout *layout,
+		    const GArray *calls)
 {
 	g_autofree uint32_t *copies = g_new0(uint32_t, layout->count);
 	g_autoptr(GArray) forwards = g_array_new(FALSE, FALSE, sizeof(struct forward));
@@ -219,25 +224,4 @@ void gp_machine_code_add(struct gp_machine_code *code, const struct gp_layout *l
 			 instruction->length >= GP_JUMP_BYTES)
 			add_patch(&emitter, aim, copies[step->target]);
 	}
-}
-
-struct gp_machine_code *gp_machine_code_new(void)
-{
-	static const uint8_t entries[GP_ENTRIES * sizeof(uint64_t)];
-	struct gp_machine_code *code = g_new0(struct gp_machine_code, 1);
-
-	code->bytes = g_byte_array_append(g_byte_array_new(), entries, sizeof(entries));
-	code->fixups = g_array_new(FALSE, FALSE, sizeof(uint32_t));
-	code->patches = g_array_new(FALSE, FALSE, sizeof(struct gp_patch));
-	return code;
-}
-
-void gp_machine_code_free(struct gp_machine_code *code)
-{
-	if (!code)
-		return;
-	g_byte_array_unref(code->bytes);
-	g_array_unref(code->fixups);
-	g_array_unref(code->patches);
-	g_free(code);
 }

@@ -1,0 +1,82 @@
+/* All that the agent's C knows of x86-64: the target's registers at a probe, and the clock. */
+#pragma once
+
+#include <linux/audit.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MACHINE_AUDIT_ARCH AUDIT_ARCH_X86_64
+/* So much below the stack pointer is the target's, and is sure to be mapped. */
+#define RED_ZONE_BYTES 128
+
+/* By DWARF number. */
+enum {
+	RAX,
+	RDX,
+	RCX,
+	RBX,
+	RSI,
+	RDI,
+	RBP,
+	RSP,
+	R8,
+	R9,
+	R10,
+	REGISTERS = 16,
+	STACK_POINTER = RSP
+};
+
+/* The target's registers at a probe, as entry.S lays them out. */
+struct hit {
+	uint64_t registers[REGISTERS];
+	uint64_t flags;
+	uint64_t resume; /* where the agent returns to */
+};
+
+HOT uint64_t hit_sp(const struct hit *hit)
+{
+	return hit->registers[RSP];
+}
+
+/* The next three hold at a function's entry. The first two also hold at its `ret` or tail call. */
+
+/* The stack pointer that the caller had, and will have again. */
+HOT uint64_t hit_frame(const struct hit *hit)
+{
+	return hit_sp(hit) + sizeof(uint64_t);
+}
+
+HOT uint64_t hit_return_address(const struct hit *hit)
+{
+	return *(const uint64_t *)as_pointer(hit_sp(hit));
+}
+
+HOT uint64_t hit_argument(const struct hit *hit, unsigned index)
+{
+	static const uint8_t registers[] = { RDI, RSI, RDX, RCX, R8, R9 };
+
+	return hit->registers[registers[index]];
+}
+
+HOT uint64_t hit_result(const struct hit *hit)
+{
+	return hit->registers[RAX];
+}
+
+HOT uint64_t read_ticks(void)
+{
+	uint64_t low, high;
+
+	__asm__ volatile("rdtsc" : "=a"(low), "=d"(high) : : "memory");
+	return low | high << 32;
+}
+
+HOT void copy_bytes(void *to, const void *from, size_t size)
+{
+	__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
+}
+
+HOT void fill_bytes(void *to, int byte, size_t size)
+{
+	__asm__ volatile("rep stosb" : "+D"(to), "+c"(size) : "a"(byte) : "memory");
+}
