@@ -4,23 +4,15 @@
 #include "engine/filter.h"
 #include "engine/tally.h"
 
-enum gp_span_outcome {
-	GP_SPAN_OPEN,
-	GP_SPAN_CLOSED,
-	GP_SPAN_UNCLOSED,
-	GP_SPAN_REJECTED
-};
-
 /* One span. The pointers last only for the call. */
 struct gp_span_record {
-	enum gp_span_outcome outcome;
+	enum gp_outcome outcome; /* see gp_outcome_reported() */
 	uint32_t gate;
 	uint64_t span; /* numbered per gate, from 1, as they open */
 	uint32_t pid, tid, cpu;
 	uint64_t open_ns, close_ns;
-	const uint64_t *counts;		     /* by the plan's events, the probes' cost taken off */
-	const uint64_t *captured;	     /* by slot */
-	const char *strings[GP_MAX_STRINGS]; /* NULL where it could not be read */
+	const uint64_t *counts;		    /* by the plan's events, the probes' cost taken off */
+	const struct gp_captured *captured; /* or NULL */
 	/* An opening that replaced a return address: where on the stack, and what was there. */
 	uint64_t return_slot, return_address;
 };
@@ -57,10 +49,13 @@ struct gp_engine {
 /* Every engine has open(), enable(), snapshot(), stop() and close(). The rest may be NULL. */
 struct gp_engine_ops {
 	const char *name;
+	unsigned features; /* enum gp_feature: all that it can do */
+	/* It counts only the whole run; any gates are left to an engine beside it. */
+	bool ignores_gates;
 	/* False where the run's `whole` is left to ordinary counters. */
 	bool counts_whole;
 
-	/* Why it cannot do the whole plan, or NULL. Touches nothing. */
+	/* For gp_engine_check(): what else keeps it from the plan, or NULL. Touches nothing. */
 	struct gp_error *(*check)(struct gp_plan *plan);
 	/* Appends, for --dry-run, lines that say how each point would be probed. */
 	void (*describe)(struct gp_plan *plan, GString *out);
@@ -109,6 +104,9 @@ struct gp_engine_ops {
 	/* For record. With it, the sink needs only the closings of spans with samples. */
 	const struct gp_filter_ops *filter;
 };
+
+/* Why the engine cannot do the whole plan, or NULL. Touches nothing. */
+struct gp_error *gp_engine_check(const struct gp_engine_ops *engine, struct gp_plan *plan);
 
 /* No gates: ordinary perf counters. It needs no privilege beyond perf's own. */
 extern const struct gp_engine_ops gp_counter_engine;

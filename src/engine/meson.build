@@ -1,5 +1,6 @@
 lib_sources += files(
   'live_code.c',
+  'engine.c',
   'tally.c',
   'breakpoint/engine.c',
   'breakpoint/places.c',

@@ -33,6 +33,7 @@ struct gp_tally_row {
 	bool keyed; /* one of its --by rows */
 	struct gp_tally_key key;
 	uint64_t spans, unclosed, missed, rejected;
+	uint64_t overlapped;  /* --on points that fired while the gate was open */
 	uint64_t undelivered; /* spans that the sink should have had */
 	struct gp_tally_count counts[GP_MAX_EVENTS];
 	/* What the probes add to one span of this gate, and was taken off, for each event. */
@@ -46,8 +47,9 @@ struct gp_tally_note {
 };
 
 struct gp_tally {
-	GPtrArray *rows; /* struct gp_tally_row, as they were first asked for */
-	GArray *notes;	 /* struct gp_tally_note */
+	GPtrArray *rows;      /* struct gp_tally_row, as they were first asked for */
+	GArray *notes;	      /* struct gp_tally_note */
+	uint64_t overhead_ns; /* CPU time that the engines added to the target, traps included */
 	GHashTable *index, *noted;
 };
 

@@ -7,10 +7,11 @@
  */
 #pragma once
 
+#include "gate/inline.h"
+
 #define GP_MAX_CAPTURES 12
 #define GP_MAX_COMPARISONS 16
 #define GP_MAX_STRINGS 2
-#define GP_STRING_BYTES 256
 
 #define GP_NO_SLOT 0xff
 #define GP_PASS 0xfe
@@ -39,10 +40,7 @@ struct gp_predicate {
 	struct gp_comparison comparisons[GP_MAX_COMPARISONS];
 };
 
-#define GP_PREDICATE_INLINE static inline __attribute__((always_inline))
-
-GP_PREDICATE_INLINE unsigned long long gp_extend(unsigned long long value, unsigned size,
-						 int is_signed)
+GP_INLINE unsigned long long gp_extend(unsigned long long value, unsigned size, int is_signed)
 {
 	unsigned unused = (64 - 8 * size) & 63;
 
@@ -50,8 +48,8 @@ GP_PREDICATE_INLINE unsigned long long gp_extend(unsigned long long value, unsig
 	return is_signed ? (unsigned long long)((long long)value >> unused) : value >> unused;
 }
 
-GP_PREDICATE_INLINE unsigned long long gp_term_value(const struct gp_term *term,
-						     const unsigned long long *slots)
+GP_INLINE unsigned long long gp_term_value(const struct gp_term *term,
+					   const unsigned long long *slots)
 {
 	unsigned long long slot = term->slot;
 
@@ -61,8 +59,8 @@ GP_PREDICATE_INLINE unsigned long long gp_term_value(const struct gp_term *term,
 }
 
 /* Returns what comes next. */
-GP_PREDICATE_INLINE unsigned gp_compare(const struct gp_comparison *comparison,
-					const unsigned long long *slots)
+GP_INLINE unsigned gp_compare(const struct gp_comparison *comparison,
+			      const unsigned long long *slots)
 {
 	unsigned long long bias = (unsigned long long)comparison->is_signed << 63;
 	unsigned long long left = gp_term_value(&comparison->left, slots) ^ bias;
@@ -72,8 +70,8 @@ GP_PREDICATE_INLINE unsigned gp_compare(const struct gp_comparison *comparison,
 	return comparison->outcomes & outcome ? comparison->if_true : comparison->if_false;
 }
 
-GP_PREDICATE_INLINE int gp_predicate_holds(const struct gp_predicate *predicate,
-					   const unsigned long long *slots)
+GP_INLINE int gp_predicate_holds(const struct gp_predicate *predicate,
+				 const unsigned long long *slots)
 {
 	unsigned next = predicate->count ? 0 : GP_PASS;
 

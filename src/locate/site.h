@@ -1,6 +1,7 @@
 /* From a point to the instructions of one object where it fires. */
 #pragma once
 
+#include "gate/operand.h"
 #include "spec/point.h"
 
 struct gp_object;
@@ -25,26 +26,6 @@ enum gp_site_role {
 	/* The last jump of longjmp or of the unwinder: the stack pointer is the landing frame's. */
 	GP_SITE_LANDING,
 };
-
-/* Where a value is, at a site. Registers have their DWARF numbers. */
-struct gp_operand {
-	enum {
-		GP_OPERAND_NONE,
-		GP_OPERAND_CONSTANT,
-		GP_OPERAND_REGISTER,
-		GP_OPERAND_MEMORY
-	} kind;
-	/* CONSTANT: offset. REGISTER: reg + offset. MEMORY: what is at reg + index * scale +
-	 * offset. */
-	uint8_t reg, index, scale; /* a scale of 0: no index */
-	uint8_t size;
-	bool is_signed;
-	int64_t offset;
-};
-
-/* As an operand's register: the address of the site itself. */
-#define GP_REGISTER_SITE 255
-#define GP_ARGUMENTS 6
 
 struct gp_site {
 	enum gp_site_role role;

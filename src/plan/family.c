@@ -188,7 +188,7 @@ struct gp_error *gp_family_set_rules(struct gp_plan *plan, const struct gp_famil
 	if (!family->options)
 		return NULL;
 	GP_TRY(gp_rules_make(family->options, plan->spec->by_values, &family->open, &family->close,
-			     &gate->rules, &warning));
+			     gate, &warning));
 	gp_notes_add(&gate->notes, GP_NOTE_VALUES, warning);
 	return NULL;
 }

@@ -1,5 +1,6 @@
 /* The spec's gates as families, with the guards that 'A > B' and --not-in need. */
 #include "plan/binder.h"
+#include "spec/options.h"
 
 #include "base/text.h"
 #include "plan/events.h"
@@ -134,10 +135,18 @@ static struct gp_error *leave_out(struct gp_plan *plan, const GArray *switches)
 /* The first option that is about spans, of which a run with no gate has none. */
 static const char *option_of_spans(const struct gp_spec *spec)
 {
-	static const char *const options[] = {
-		"name", "if", "skip", "every", "slower-than", "calls", "show", "top", "spans", NULL,
-	};
+	static const char *const options[] = { "name", "top", "spans", NULL };
+	const GArray *settings = spec->defaults->settings;
 
+	for (unsigned i = 0; i < settings->len; i++) {
+		const struct gp_option *option =
+			g_array_index(settings, struct gp_setting, i).option;
+
+		/* The whole run can be given these three: they are looked at below. */
+		if (gp_option_row(option)->needs &
+		    ~(GP_FEATURE_GUARDS | GP_FEATURE_SCOPES | GP_FEATURE_CONTEXTS))
+			return option->name;
+	}
 	for (const char *const *option = options; *option; option++)
 		if (gp_spec_get(spec, *option))
 			return *option;

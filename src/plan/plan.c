@@ -117,3 +117,26 @@ bool gp_plan_needs_probes(const struct gp_plan *plan)
 	return plan->gates->len || plan->by & (GP_BY_CONTEXT | GP_BY_IRQ) ||
 	       plan->contexts != GP_ALL_CONTEXTS;
 }
+
+unsigned gp_plan_features(const struct gp_plan *plan, bool with_gates)
+{
+	unsigned features = 0;
+
+	if (plan->by & (GP_BY_CONTEXT | GP_BY_IRQ) || plan->contexts != GP_ALL_CONTEXTS)
+		features |= GP_FEATURE_CONTEXTS;
+	if (plan->by & (GP_BY_THREAD | GP_BY_PROCESS))
+		features |= GP_FEATURE_BY_TASK;
+	if (plan->by & GP_BY_CPU)
+		features |= GP_FEATURE_BY_CPU;
+	if (!with_gates || !plan->gates->len)
+		return features;
+	for (unsigned i = 0; i < plan->gates->len; i++)
+		features |= gp_gate_features(plan->gates->pdata[i]);
+	if (plan->hooks->len)
+		features |= GP_FEATURE_HOOKS;
+	if (plan->by & GP_BY_CALLER)
+		features |= GP_FEATURE_BY_CALLER;
+	if (plan->wants_spans || plan->top || plan->samples)
+		features |= GP_FEATURE_SINGLE_SPANS;
+	return features;
+}

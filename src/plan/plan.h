@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/note.h"
-#include "gate/predicate.h"
+#include "gate/rules.h"
 #include "locate/site.h"
 #include "pmu/event.h"
 #include "spec/spec.h"
@@ -21,42 +21,6 @@ enum gp_by {
 	GP_BY_VALUE = 1 << 6, /* argN or ret: see gp_rules.by_slots */
 };
 
-/* A value that a span keeps, for --if, --show or --by. Its place in the list is its slot. */
-struct gp_capture {
-	enum {
-		GP_CAPTURE_ARGUMENT,
-		GP_CAPTURE_RETURN,
-		GP_CAPTURE_FIELD
-	} source;
-	bool at_close; /* ret, or a field of the closing tracepoint */
-	uint8_t argument;
-	/* The type. Engines keep whole registers; a field is read with this size. */
-	uint8_t size;
-	bool is_signed, is_pointer;
-	uint16_t field_offset; /* in the tracepoint's record */
-	/* Where its text is: behind the pointer, in the record, or at a __data_loc. */
-	enum {
-		GP_STRING_NONE,
-		GP_STRING_POINTER,
-		GP_STRING_ARRAY,
-		GP_STRING_DYNAMIC
-	} string;
-	uint8_t string_slot;
-	const char *shown_as; /* its key in --show, or NULL */
-};
-
-/* A gate's options. */
-struct gp_rules {
-	enum gp_scope scope;
-	uint64_t skip, every, calls, limit, slower_than_ns; /* 0: not given */
-	unsigned contexts;				    /* 1 << enum gp_context */
-	uint32_t events;				    /* 1 << its index in the plan */
-	unsigned n_captures;
-	struct gp_capture captures[GP_MAX_CAPTURES];
-	uint8_t by_slots[GP_MAX_BY_VALUES]; /* GP_NO_SLOT where unused */
-	struct gp_predicate at_open, at_close;
-};
-
 /*
  * The A of 'A > B' and the point of --not-in are guards: gates that count nothing and show in no
  * result, and that each thread keeps a bit for.
@@ -64,6 +28,8 @@ struct gp_rules {
 struct gp_gate {
 	char *name;
 	struct gp_rules rules;
+	const char *shown_as[GP_MAX_CAPTURES]; /* by slot: its key in --show, or NULL */
+	unsigned features;  /* enum gp_feature: what its options need of an engine */
 	int guard;	    /* its bit, or -1 for a gate that is measured */
 	uint64_t needs;	    /* guards that must all be open for it to open */
 	uint64_t paused_by; /* guards that pause it while any is open */
@@ -73,6 +39,14 @@ struct gp_gate {
 	bool delegated;	    /* what the inline engine cannot patch of it goes to another engine */
 	bool left_out;	    /* --not-in with no gate: its counts are taken off the whole run's */
 };
+
+/* All that one gate needs of an engine: enum gp_feature. */
+static inline unsigned gp_gate_features(const struct gp_gate *gate)
+{
+	bool guarded = gate->guard >= 0 || gate->needs || gate->paused_by;
+
+	return gate->features | (guarded ? GP_FEATURE_GUARDS : 0);
+}
 
 /* What a point does to a gate. */
 enum gp_effect {
@@ -157,6 +131,9 @@ const GArray *gp_plan_bind(struct gp_plan *plan, struct gp_object *object, unsig
 
 /* Why a gate that is not `resolved`, or a guard of it, measured nothing; else NULL. To free. */
 char *gp_plan_why_missing(const struct gp_plan *plan, unsigned index);
+
+/* What its whole run needs of an engine, and `with_gates` what they need: enum gp_feature. */
+unsigned gp_plan_features(const struct gp_plan *plan, bool with_gates);
 
 /* Whether it has any gate, or splits or limits the whole run by context. */
 bool gp_plan_needs_probes(const struct gp_plan *plan);

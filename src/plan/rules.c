@@ -8,7 +8,7 @@
 struct maker {
 	const struct gp_end *open, *close;
 	struct gp_rules rules;
-	unsigned n_strings;
+	const char *shown_as[GP_MAX_CAPTURES];
 };
 
 static void set_type(struct gp_capture *capture, struct gp_type type)
@@ -193,25 +193,27 @@ static struct gp_error *find_value(const struct maker *maker, const char *name,
 static bool same_capture(const struct gp_capture *a, const struct gp_capture *b)
 {
 	return a->source == b->source && a->at_close == b->at_close && a->argument == b->argument &&
-	       a->field_offset == b->field_offset && a->string == b->string &&
-	       !(a->shown_as && b->shown_as);
+	       a->field_offset == b->field_offset && a->string == b->string;
 }
 
-static struct gp_error *keep(struct maker *maker, struct gp_capture *capture, uint8_t *slot)
+/* A slot is shared, unless it is shown already and would be shown again under another key. */
+static struct gp_error *keep(struct maker *maker, struct gp_capture *capture, bool shown,
+			     uint8_t *slot)
 {
 	struct gp_rules *rules = &maker->rules;
 
 	for (*slot = 0; *slot < rules->n_captures; ++*slot)
-		if (same_capture(&rules->captures[*slot], capture))
+		if (same_capture(&rules->captures[*slot], capture) &&
+		    !(shown && maker->shown_as[*slot]))
 			return NULL;
 	if (rules->n_captures == GP_MAX_CAPTURES)
 		return gp_error_new(GP_ERROR_LIMIT, NULL, "a span keeps at most %d values",
 				    GP_MAX_CAPTURES);
-	if (capture->string && maker->n_strings == GP_MAX_STRINGS)
+	if (capture->string && rules->n_strings == GP_MAX_STRINGS)
 		return gp_error_new(GP_ERROR_LIMIT, NULL, "a span keeps at most %d strings",
 				    GP_MAX_STRINGS);
 	if (capture->string)
-		capture->string_slot = maker->n_strings++;
+		capture->string_slot = rules->n_strings++;
 	rules->captures[rules->n_captures++] = *capture;
 	return NULL;
 }
@@ -226,12 +228,12 @@ static struct gp_error *keep_integer(void *context, const char *name, struct gp_
 				    "'%s' is text, and an integer is needed", name);
 	out->type = (struct gp_c_type){ capture.size, capture.is_signed, capture.is_pointer };
 	out->at_close = capture.at_close;
-	return keep(context, &capture, &out->slot);
+	return keep(context, &capture, false, &out->slot);
 }
 
 static struct gp_error *keep_shown(struct maker *maker, const struct gp_value_spec *value)
 {
-	struct gp_capture capture = { .shown_as = value->text };
+	struct gp_capture capture = { 0 };
 	uint8_t slot;
 
 	GP_TRY(find_value(maker, value->name, &capture));
@@ -242,7 +244,9 @@ static struct gp_error *keep_shown(struct maker *maker, const struct gp_value_sp
 					    value->name, capture.size);
 		capture.string = GP_STRING_POINTER;
 	}
-	return keep(maker, &capture, &slot);
+	GP_TRY(keep(maker, &capture, true, &slot));
+	maker->shown_as[slot] = value->text;
+	return NULL;
 }
 
 static struct gp_error *under(struct gp_error *error, const char *option,
@@ -256,26 +260,34 @@ bool gp_rules_read_values(const struct gp_gate_spec *options, const GPtrArray *b
 	return options->conditions->len || options->shown->len || by_values->len;
 }
 
+/* An option that spells out the default, such as --scope thread, needs nothing. */
+static unsigned features_of(const struct gp_gate_spec *options, const struct gp_rules *rules)
+{
+	unsigned features = options->features;
+
+	if (rules->scope == GP_SCOPE_THREAD)
+		features &= ~GP_FEATURE_SCOPES;
+	if (rules->contexts == GP_ALL_CONTEXTS)
+		features &= ~GP_FEATURE_CONTEXTS;
+	return features | (gp_rules_use_values(rules) ? GP_FEATURE_VALUES : 0);
+}
+
 struct gp_error *gp_rules_make(const struct gp_gate_spec *options, const GPtrArray *by_values,
 			       const struct gp_end *open, const struct gp_end *close,
-			       struct gp_rules *rules, char **warning)
+			       struct gp_gate *gate, char **warning)
 {
 	struct maker maker = {
 		open,
 		close,
 		{ .scope = options->scope,
-		  .skip = options->skip,
-		  .every = options->every,
-		  .calls = options->calls,
+		  .selection = options->selection,
 		  .limit = options->limit,
-		  .slower_than_ns = options->slower_than_ns,
 		  .contexts = options->contexts,
-		  .events = rules->events,
+		  .events = gate->rules.events,
 		  .by_slots = { GP_NO_SLOT, GP_NO_SLOT } },
 	};
 
-	/* Shown values come first, so that their slots are in the order in which they were typed.
-	 */
+	/* Shown values come first, so that their slots are in the order of --show. */
 	for (unsigned i = 0; i < options->shown->len; i++)
 		GP_TRY(under(keep_shown(&maker, options->shown->pdata[i]), "--show",
 			     options->shown->pdata[i]));
@@ -289,6 +301,8 @@ struct gp_error *gp_rules_make(const struct gp_gate_spec *options, const GPtrArr
 	for (unsigned i = 0; i < options->conditions->len; i++)
 		GP_TRY(gp_condition_compile(options->conditions->pdata[i], keep_integer, &maker,
 					    &maker.rules.at_open, &maker.rules.at_close, warning));
-	*rules = maker.rules;
+	gate->rules = maker.rules;
+	memcpy(gate->shown_as, maker.shown_as, sizeof(gate->shown_as));
+	gate->features = features_of(options, &gate->rules);
 	return NULL;
 }

@@ -18,9 +18,9 @@ struct gp_end {
 bool gp_rules_read_values(const struct gp_gate_spec *options, const GPtrArray *by_values);
 
 /*
- * Sets all of `rules` but its events. It borrows text from `options`. `*warning` may be set to a
- * flaw in a condition, for the caller to free.
+ * Sets the gate's rules but for their events, its `shown_as` and its features. It borrows text from
+ * `options`. `*warning` may be set to a flaw in a condition, for the caller to free.
  */
 struct gp_error *gp_rules_make(const struct gp_gate_spec *options, const GPtrArray *by_values,
 			       const struct gp_end *open, const struct gp_end *close,
-			       struct gp_rules *rules, char **warning);
+			       struct gp_gate *gate, char **warning);

@@ -315,7 +315,7 @@ static struct gp_error *subscribe_default(struct gp_sampling *sampling)
 static bool wants_off_cpu(const struct gp_spec *spec)
 {
 	for (unsigned i = 0; i < spec->gates->len; i++)
-		if (((const struct gp_gate_spec *)spec->gates->pdata[i])->slower_than_ns)
+		if (((const struct gp_gate_spec *)spec->gates->pdata[i])->selection.slower_than_ns)
 			return true;
 	return spec->off_cpu;
 }

@@ -114,13 +114,8 @@ static bool keeps_samples(const struct gp_keeper *keeper, const struct gp_sample
 {
 	const struct gp_rules *rules = &gate_of(keeper, span->gate)->rules;
 
-	if (gate_spent(keeper, span->gate))
-		return false;
-	if (!span->may_be_rejected || span->outcome == GP_SPAN_CLOSED)
-		return true;
-	/* A call that hangs is the slowest of all. But it has no result for --if to pass. */
-	return span->outcome == GP_SPAN_UNCLOSED && !rules->at_close.count &&
-	       (!rules->slower_than_ns || span->duration_ns > rules->slower_than_ns);
+	return !gate_spent(keeper, span->gate) &&
+	       gp_rules_keep_samples(rules, span->outcome, span->duration_ns);
 }
 
 static void write_tag(struct gp_keeper *keeper, struct parcel *parcel,

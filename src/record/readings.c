@@ -72,13 +72,10 @@ static struct total *written(struct gp_readings *readings, unsigned member, uint
 /* Held samples reach the file in order of time only within a thread. */
 static bool holds_samples(const struct gp_plan *plan)
 {
-	for (unsigned i = 0; i < plan->spec->gates->len; i++) {
-		const struct gp_gate_spec *gate = plan->spec->gates->pdata[i];
-
-		if (gate->slower_than_ns || gate->calls ||
-		    (gate->conditions && gate->conditions->len))
+	for (unsigned i = 0; i < plan->gates->len; i++)
+		if (gp_rules_may_reject_at_close(
+			    &((const struct gp_gate *)plan->gates->pdata[i])->rules))
 			return true;
-	}
 	return false;
 }
 

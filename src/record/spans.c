@@ -9,7 +9,7 @@
 #include <string.h>
 
 struct change {
-	enum gp_span_outcome outcome;
+	enum gp_outcome outcome;
 	uint32_t gate, pid, cpu, n_shown;
 	uint64_t number, open_ns, time_ns, duration_ns;
 	struct gp_hidden_return hidden;
@@ -105,26 +105,13 @@ static const struct gp_gate *gate_of(const struct gp_spans *spans, uint32_t gate
 	return spans->plan->gates->pdata[gate];
 }
 
-static void keep_shown(const struct gp_rules *rules, const struct gp_span_record *record,
+static void keep_shown(const struct gp_gate *gate, const struct gp_span_record *record,
 		       struct change *change)
 {
-	g_autoptr(GArray) labels = NULL;
+	g_autoptr(GArray) labels = gp_labels_new();
 
-	for (unsigned slot = 0; record->captured && slot < rules->n_captures; slot++) {
-		const struct gp_capture *capture = &rules->captures[slot];
-
-		if (!capture->shown_as)
-			continue;
-		if (!labels)
-			labels = gp_labels_new();
-		if (capture->string)
-			gp_labels_add(labels, capture->shown_as,
-				      record->strings[capture->string_slot]);
-		else
-			gp_labels_add_captured(labels, capture->shown_as, capture,
-					       record->captured[slot]);
-	}
-	for (unsigned i = 0; labels && i < labels->len; i++) {
+	gp_labels_add_shown(labels, gate, record->captured);
+	for (unsigned i = 0; i < labels->len; i++) {
 		const struct gp_label *label = &g_array_index(labels, struct gp_label, i);
 
 		if (!label->text)
@@ -173,8 +160,9 @@ size_t gp_spans_queue(struct gp_spans *spans, const struct gp_span_record *recor
 		change.duration_ns = record->counts && record->counts[0] != GP_NOT_MEASURED
 					     ? record->counts[0]
 					     : record->close_ns - record->open_ns;
-	if (!opens && record->outcome != GP_SPAN_REJECTED)
-		keep_shown(&gate_of(spans, record->gate)->rules, record, &change);
+	if (!opens && record->outcome != GP_SPAN_REJECTED &&
+	    gate_of(spans, record->gate)->shown_as[0])
+		keep_shown(gate_of(spans, record->gate), record, &change);
 	g_array_append_val(thread_for(spans, record->tid)->changes, change);
 	return ++spans->queued;
 }
@@ -307,8 +295,7 @@ static void place_in(struct gp_spans *spans, struct gp_sampled_span key,
 
 		span = g_memdup2(&key, sizeof(key));
 		span->references = 1;
-		span->may_be_rejected =
-			rules->slower_than_ns || rules->at_close.count || rules->calls;
+		span->may_be_rejected = gp_rules_may_reject_at_close(rules);
 		g_hash_table_add(spans->sampled, span);
 	}
 	placement->spans[placement->n_spans++] = span;

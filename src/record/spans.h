@@ -10,7 +10,7 @@ struct gp_sampled_span {
 	uint32_t gate, owner; /* the owner is a thread, where numbers need not be unique; else 0 */
 	uint64_t number;
 	unsigned references;
-	enum gp_span_outcome outcome;
+	enum gp_outcome outcome;
 	bool may_be_rejected;
 	/* Known once it has ended. */
 	uint32_t pid, tid, cpu, n_shown;

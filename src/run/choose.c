@@ -15,7 +15,7 @@ static void add(struct gp_choice *choice, const struct gp_engine_ops *engine)
 
 static bool passes(const struct gp_engine_ops *engine, struct gp_plan *plan)
 {
-	g_autoptr(gp_error) refusal = engine->check(plan);
+	g_autoptr(gp_error) refusal = gp_engine_check(engine, plan);
 
 	return !refusal;
 }
@@ -46,11 +46,11 @@ static struct gp_error *choose_without_probes(struct gp_plan *plan, struct gp_ch
 	/* A recording's samplers count for themselves. */
 	if (plan->spec->purpose == GP_FOR_RECORD)
 		return NULL;
-	no_counters = gp_counter_engine.check(plan);
+	no_counters = gp_engine_check(&gp_counter_engine, plan);
 	drawback = no_counters ? NULL : counter_drawback(plan);
 	if (!no_counters && !drawback)
 		return take(choice, &gp_counter_engine, NULL);
-	no_kernel = gp_kernel_engine.check(plan);
+	no_kernel = gp_engine_check(&gp_kernel_engine, plan);
 	if (!no_kernel)
 		return take(choice, &gp_kernel_engine, no_counters ? no_counters : drawback);
 	return no_counters ? g_steal_pointer(&no_counters)
@@ -75,7 +75,7 @@ static bool choose_breakpoints(struct gp_plan *plan, struct gp_choice *choice,
 
 static struct gp_error *choose_freely(struct gp_plan *plan, struct gp_choice *choice)
 {
-	g_autoptr(gp_error) no_inline = gp_inline_engine.check(plan);
+	g_autoptr(gp_error) no_inline = gp_engine_check(&gp_inline_engine, plan);
 	g_autoptr(gp_error) drawback = no_inline ? NULL : gp_inline_drawback(plan);
 	g_autoptr(gp_error) no_kernel = NULL;
 
@@ -84,10 +84,10 @@ static struct gp_error *choose_freely(struct gp_plan *plan, struct gp_choice *ch
 			GP_ERROR_UNSUPPORTED, NULL,
 			"the inline engine cannot change the gates of a running target");
 	if (!no_inline && !drawback)
-		drawback = gp_counter_engine.check(plan);
+		drawback = gp_engine_check(&gp_counter_engine, plan);
 	if (!no_inline && !drawback)
 		return take(choice, &gp_inline_engine, NULL);
-	no_kernel = gp_kernel_engine.check(plan);
+	no_kernel = gp_engine_check(&gp_kernel_engine, plan);
 	if (!no_kernel)
 		return take(choice, &gp_kernel_engine, no_inline ? no_inline : drawback);
 	if (!no_inline)
@@ -112,7 +112,7 @@ static struct gp_error *choose_for_gates(struct gp_plan *plan, struct gp_choice 
 		return choose_without_probes(plan, choice);
 	if (!asked)
 		return choose_freely(plan, choice);
-	GP_TRY(engine->check(plan));
+	GP_TRY(gp_engine_check(engine, plan));
 	return take(choice, engine, NULL);
 }
 

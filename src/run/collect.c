@@ -40,8 +40,9 @@ struct gp_error *gp_result_add_metrics(struct gp_result *result, const struct gp
 	return NULL;
 }
 
-void gp_labels_add_captured(GArray *labels, const char *name, const struct gp_capture *capture,
-			    uint64_t value)
+/* Adds a captured value, cut to its type, in hexadecimal. */
+static void add_number_label(GArray *labels, const char *name, const struct gp_capture *capture,
+			     uint64_t value)
 {
 	uint64_t extended = gp_extend(value, capture->size, capture->is_signed);
 	bool negative = capture->is_signed && (int64_t)extended < 0;
@@ -50,6 +51,39 @@ void gp_labels_add_captured(GArray *labels, const char *name, const struct gp_ca
 	g_snprintf(text, sizeof(text), "%s0x%" PRIx64, negative ? "-" : "",
 		   negative ? -extended : extended);
 	gp_labels_add(labels, g_intern_string(name), text);
+}
+
+/* A string that was cut ends in an ellipsis, after its last whole character. */
+static void add_string_label(GArray *labels, const char *name, const struct gp_string *string)
+{
+	size_t length = strnlen(string->text, GP_STRING_BYTES + 1);
+	bool was_cut = length > GP_STRING_BYTES;
+	g_autofree char *text = NULL;
+
+	if (was_cut) {
+		length = GP_STRING_BYTES;
+		for (int i = 0; i < 3 && (string->text[length] & 0xc0) == 0x80; i++)
+			length--;
+	}
+	if (!string->unreadable)
+		text = g_strdup_printf("%.*s%s", (int)length, string->text, was_cut ? "…" : "");
+	gp_labels_add(labels, g_intern_string(name), text);
+}
+
+void gp_labels_add_shown(GArray *labels, const struct gp_gate *gate,
+			 const struct gp_captured *captured)
+{
+	for (unsigned slot = 0; captured && slot < GP_MAX_CAPTURES && gate->shown_as[slot];
+	     slot++) {
+		const struct gp_capture *capture = &gate->rules.captures[slot];
+
+		if (capture->string)
+			add_string_label(labels, gate->shown_as[slot],
+					 &captured->strings[capture->string_slot]);
+		else
+			add_number_label(labels, gate->shown_as[slot], capture,
+					 captured->slots[slot]);
+	}
 }
 
 static const struct gp_gate *gate_of(const struct collector *collector, uint32_t gate)
@@ -156,9 +190,9 @@ static GArray *labels_of(const struct collector *collector, const struct gp_gate
 		const struct gp_value_spec *value = spec->by_values->pdata[i];
 
 		if (gate->rules.by_slots[i] != GP_NO_SLOT)
-			gp_labels_add_captured(labels, value->text,
-					       &gate->rules.captures[gate->rules.by_slots[i]],
-					       key->values[i]);
+			add_number_label(labels, value->text,
+					 &gate->rules.captures[gate->rules.by_slots[i]],
+					 key->values[i]);
 	}
 	return labels;
 }
@@ -186,8 +220,8 @@ static void add_part(const struct collector *collector, const struct gp_tally_ro
 
 static bool shows_in_vain(const struct gp_plan *plan, const struct gp_gate *gate)
 {
-	return gate->rules.captures[0].shown_as && plan->spec->purpose == GP_FOR_STAT &&
-	       !plan->top && !plan->spec->spans_path;
+	return gate->shown_as[0] && plan->spec->purpose == GP_FOR_STAT && !plan->top &&
+	       !plan->spec->spans_path;
 }
 
 static struct gp_row *add_gate(const struct collector *collector, unsigned index,

@@ -15,6 +15,6 @@ struct gp_error *gp_result_add_metrics(struct gp_result *result, const struct gp
 void gp_collect(struct gp_result *result, const struct gp_plan *plan, struct gp_tally *tally,
 		const struct gp_span_log *spans);
 
-/* Adds a captured value, cut to its type, in hexadecimal. */
-void gp_labels_add_captured(GArray *labels, const char *name, const struct gp_capture *capture,
-			    uint64_t value);
+/* Adds the values that a span has for its gate's --show. */
+void gp_labels_add_shown(GArray *labels, const struct gp_gate *gate,
+			 const struct gp_captured *captured);

@@ -71,7 +71,7 @@ static struct gp_error *watch(struct gp_engines *engines, struct gp_engine *engi
 /* It joins right after the first engine, so that the whole run's engines still come last. */
 static struct gp_error *open_for_programs(struct gp_engines *engines)
 {
-	GP_TRY(gp_kernel_engine.check(engines->plan));
+	GP_TRY(gp_engine_check(&gp_kernel_engine, engines->plan));
 	GP_TRY(gp_kernel_engine.open(engines->plan, &engines->second_sink, &engines->for_programs));
 	for (unsigned i = engines->count++; i > 1; i--)
 		engines->list[i] = engines->list[i - 1];

@@ -66,16 +66,7 @@ static struct gp_result_span *describe(const struct gp_span_log *log,
 			gp_span_set(span, gp_result_event_index(log->legend, event->name),
 				    (double)record->counts[i] * event->scale);
 	}
-	for (unsigned slot = 0; slot < gate->rules.n_captures; slot++) {
-		const struct gp_capture *capture = &gate->rules.captures[slot];
-
-		if (capture->shown_as && capture->string)
-			gp_labels_add(span->show, g_intern_string(capture->shown_as),
-				      record->strings[capture->string_slot]);
-		else if (capture->shown_as)
-			gp_labels_add_captured(span->show, capture->shown_as, capture,
-					       record->captured[slot]);
-	}
+	gp_labels_add_shown(span->show, gate, record->captured);
 	return span;
 }
 

@@ -245,8 +245,8 @@ SETTER(add_keys)
 	{                                                                                          \
 		sizeof(struct gp_option), name, letter, argument, true, purposes, SECTION, help    \
 	}
-#define IN_SPEC(field) GP_OF_COMMAND, offsetof(struct gp_spec, field)
-#define IN_GATE(field) GP_OF_GATE, offsetof(struct gp_gate_spec, field)
+#define IN_SPEC(field) GP_OF_COMMAND, offsetof(struct gp_spec, field), GP_FEATURE_NONE
+#define IN_GATE(field, needs) GP_OF_GATE, offsetof(struct gp_gate_spec, field), GP_FEATURE_##needs
 #define NEW_GATE(field) GP_MAKES_GATE, offsetof(struct gp_gate_spec, field)
 
 static const struct gp_option_row rows[] = {
@@ -259,25 +259,28 @@ static const struct gp_option_row rows[] = {
 	  .verbatim = true },
 #undef SECTION
 #define SECTION "Options of the gate before them (before any gate: of all)"
-	{ OPTION("name", 0, "NAME", ALL, "The gate's name in results"), set_text, IN_GATE(name) },
+	{ OPTION("name", 0, "NAME", ALL, "The gate's name in results"), set_text,
+	  IN_GATE(name, NONE) },
 	{ OPTION("not-in", 0, "POINT", ALL, "Pause, the clock too, while inside POINT"), add_region,
-	  IN_GATE(not_in) },
+	  IN_GATE(not_in, GUARDS) },
 	{ OPTION("scope", 0, "SCOPE", ALL, "Whose events pass: thread, process, cpu or system"),
-	  set_scope, IN_GATE(scope) },
+	  set_scope, IN_GATE(scope, SCOPES) },
 	{ OPTION("if", 0, "CONDITION", ALL, "Keep the spans that pass, such as 'arg0 == 3'"),
-	  add_condition, IN_GATE(conditions) },
-	{ OPTION("skip", 0, "N", ALL, "Ignore the first N spans"), set_count, IN_GATE(skip) },
-	{ OPTION("every", 0, "N", ALL, "Take every Nth span"), set_count, IN_GATE(every), 1 },
+	  add_condition, IN_GATE(conditions, VALUES) },
+	{ OPTION("skip", 0, "N", ALL, "Ignore the first N spans"), set_count,
+	  IN_GATE(selection.skip, SELECTION) },
+	{ OPTION("every", 0, "N", ALL, "Take every Nth span"), set_count,
+	  IN_GATE(selection.every, SELECTION), 1 },
 	{ OPTION("slower-than", 0, "TIME", ALL, "Keep the spans that last longer: 500us, 2ms"),
-	  set_time, IN_GATE(slower_than_ns) },
-	{ OPTION("calls", 0, "N", ALL, "Stop after N spans are taken"), set_count, IN_GATE(calls),
-	  1 },
+	  set_time, IN_GATE(selection.slower_than_ns, SELECTION) },
+	{ OPTION("calls", 0, "N", ALL, "Stop after N spans are taken"), set_count,
+	  IN_GATE(selection.calls, SELECTION), 1 },
 	{ OPTION("limit", 0, "N", RECORD | TUI, "Keep exactly N samples, then shut off"), set_count,
-	  IN_GATE(limit), 1 },
+	  IN_GATE(limit, NONE), 1 },
 	{ OPTION("context", 0, "LIST", ALL, "Count only in these of task, softirq, hardirq"),
-	  set_contexts, IN_GATE(contexts) },
+	  set_contexts, IN_GATE(contexts, CONTEXTS) },
 	{ OPTION("show", 0, "VALUES", ALL, "Keep these with each span: 'arg0,str(arg1),ret'"),
-	  add_shown, IN_GATE(shown) },
+	  add_shown, IN_GATE(shown, VALUES) },
 #undef SECTION
 #define SECTION "Events"
 	{ OPTION("event", 'e', "EVENTS", ALL, "The events, in perf's syntax: see 'list events'"),

@@ -14,6 +14,7 @@ struct gp_option_row {
 		GP_READS_GATES /* --gates, which stands for the options in its file */
 	} place;
 	size_t offset;
+	enum gp_feature needs; /* of an engine, for an option of a gate */
 	uint64_t least, most;
 	bool in_files; /* an option of the whole command that a --gates file may hold */
 	bool verbatim; /* spaces around its value are part of it */

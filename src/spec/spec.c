@@ -165,6 +165,8 @@ static struct gp_error *store(void *owner, GArray *settings, const struct gp_opt
 	}
 	if (row->place == GP_MAKES_GATE)
 		relabel(owner);
+	if (row->place == GP_OF_GATE)
+		((struct gp_gate_spec *)owner)->features |= row->needs;
 	return NULL;
 }
 

@@ -1,28 +1,14 @@
 /* What the user asked for, parsed. Nothing here has been checked against a machine or a target. */
 #pragma once
 
+#include "gate/features.h"
+#include "gate/rules.h"
 #include "spec/point.h"
 
 #include <gateprof/spec.h>
 
 #define GP_MAX_GATES 16384
 #define GP_MAX_GUARDS 64
-#define GP_MAX_BY_VALUES 2
-
-enum gp_scope {
-	GP_SCOPE_THREAD,
-	GP_SCOPE_PROCESS,
-	GP_SCOPE_CPU,
-	GP_SCOPE_SYSTEM
-};
-
-enum gp_context {
-	GP_CONTEXT_TASK,
-	GP_CONTEXT_SOFTIRQ,
-	GP_CONTEXT_HARDIRQ,
-	GP_CONTEXTS
-};
-#define GP_ALL_CONTEXTS 7u
 
 /* NULL-terminated, in the order of their enums. */
 extern const char *const gp_scope_names[];
@@ -55,10 +41,12 @@ struct gp_gate_spec {
 	GPtrArray *in, *on, *off;
 	GPtrArray *not_in;
 	enum gp_scope scope;
-	uint64_t skip, every, calls, limit, slower_than_ns; /* 0: not given */
-	unsigned contexts;				    /* 1 << enum gp_context */
-	GPtrArray *conditions;				    /* struct gp_condition: all must hold */
-	GPtrArray *shown;				    /* struct gp_value_spec */
+	struct gp_selection selection;
+	uint64_t limit;	       /* or 0 */
+	unsigned contexts;     /* 1 << enum gp_context */
+	GPtrArray *conditions; /* struct gp_condition: all must hold */
+	GPtrArray *shown;      /* struct gp_value_spec */
+	unsigned features;     /* enum gp_feature: what its options need of an engine */
 };
 
 /* The keys of --by, --per-core and the like. */

@@ -41,7 +41,7 @@ static void a_command_line_is_written_back_as_it_means(void **state)
 
 	assert_line(spec, line);
 	assert_line(again, line);
-	assert_int_equal(((struct gp_gate_spec *)spec->gates->pdata[1])->skip, 2);
+	assert_int_equal(((struct gp_gate_spec *)spec->gates->pdata[1])->selection.skip, 2);
 }
 
 static void a_spec_can_be_edited(void **state)

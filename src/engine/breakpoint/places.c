@@ -1,6 +1,7 @@
 #include "engine/breakpoint/places.h"
 
 #include "arch/regs.h"
+#include "engine/engine.h"
 
 #include <linux/hw_breakpoint.h>
 #include <time.h>
@@ -56,12 +57,9 @@ static bool add_point(const struct gp_plan *plan, const struct gp_refused_point 
 {
 	const struct gp_binding *binding = point->binding;
 	const struct gp_gate *gate = plan->gates->pdata[binding->gate];
-	const struct gp_rules *rules = &gate->rules;
 
-	if (binding->effect != GP_EFFECT_SPAN || gate->guard >= 0 || gate->needs ||
-	    gate->paused_by || rules->skip || rules->every || rules->calls ||
-	    rules->slower_than_ns || rules->n_captures || rules->at_open.count ||
-	    rules->at_close.count)
+	if (binding->effect != GP_EFFECT_SPAN ||
+	    gp_gate_features(gate) & ~gp_breakpoint_engine.features)
 		return false;
 	for (unsigned i = 0; i < binding->match->copies->len; i++) {
 		const struct gp_copy *copy = binding->match->copies->pdata[i];

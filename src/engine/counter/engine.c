@@ -43,10 +43,6 @@ static bool counts_cpus(const struct gp_target *target)
 
 static struct gp_error *check(struct gp_plan *plan)
 {
-	if ((plan->by & (GP_BY_CONTEXT | GP_BY_IRQ)) ||
-	    (plan->contexts && plan->contexts != GP_ALL_CONTEXTS))
-		return gp_error_new(GP_ERROR_UNSUPPORTED, "that takes the kernel engine",
-				    "ordinary counters cannot tell contexts apart");
 	if ((plan->by & BY_TASK) && counts_cpus(&plan->target))
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "that takes the kernel engine",
 				    "ordinary counters cannot split a whole CPU by thread");
@@ -346,6 +342,8 @@ static void close_engine(struct gp_engine *engine)
 
 const struct gp_engine_ops gp_counter_engine = {
 	.name = "counter",
+	.features = GP_FEATURE_BY_TASK | GP_FEATURE_BY_CPU,
+	.ignores_gates = true,
 	.counts_whole = true,
 	.check = check,
 	.open = open_engine,

@@ -74,26 +74,6 @@ static struct gp_error *check_events(const struct gp_plan *plan)
 	return NULL;
 }
 
-static struct gp_error *check_gates(const struct gp_plan *plan)
-{
-	if (plan->hooks->len)
-		return REFUSE(
-			"the inline engine patches a program's own code, and '%s' is not in it",
-			g_array_index(plan->hooks, struct gp_hook, 0).point->text);
-	if (plan->by & (GP_BY_CONTEXT | GP_BY_IRQ | GP_BY_CPU) || plan->contexts != GP_ALL_CONTEXTS)
-		return REFUSE("only the kernel can split counts by context or by CPU");
-	for (unsigned i = 0; i < plan->gates->len; i++) {
-		const struct gp_gate *gate = plan->gates->pdata[i];
-
-		if (gate->guard < 0 && gate->rules.scope != GP_SCOPE_THREAD)
-			return REFUSE("the inline engine counts only the thread that opens '%s'",
-				      gate->name);
-		if (gate->guard < 0 && gate->rules.contexts != GP_ALL_CONTEXTS)
-			return REFUSE("only the kernel can split counts by context or by CPU");
-	}
-	return NULL;
-}
-
 bool gp_inline_delegates(const struct gp_plan *plan, struct gp_object *object, unsigned gate)
 {
 	return ((const struct gp_gate *)plan->gates->pdata[gate])->delegated &&
@@ -159,7 +139,6 @@ static struct gp_error *check_code(struct gp_plan *plan, bool strict)
 static struct gp_error *check_all_but_code(struct gp_plan *plan)
 {
 	GP_TRY(gp_inline_check_machine());
-	GP_TRY(check_gates(plan));
 	GP_TRY(check_target(&plan->target));
 	GP_TRY(check_events(plan));
 	if (!plan->probes_code)

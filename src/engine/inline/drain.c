@@ -5,8 +5,8 @@
 
 struct received {
 	struct gp_span_head head;
-	uint64_t counts[GP_MAX_EVENTS], captured[GP_MAX_CAPTURES];
-	char strings[GP_MAX_STRINGS][GP_STRING_BYTES];
+	uint64_t counts[GP_MAX_EVENTS];
+	struct gp_captured captured;
 };
 
 static uint64_t take(const struct gp_span_ring *ring, uint64_t position, void *to, size_t words)
@@ -21,7 +21,7 @@ static uint64_t take(const struct gp_span_ring *ring, uint64_t position, void *t
 
 static bool is_sound(const struct gp_inline *session, const struct gp_span_head *head)
 {
-	return head->outcome <= GP_DIVERTED && head->gate < session->plan->gates->len &&
+	return head->outcome < GP_OUTCOMES && head->gate < session->plan->gates->len &&
 	       head->n_counts <= GP_MAX_EVENTS && head->n_captures <= GP_MAX_CAPTURES &&
 	       head->n_strings <= GP_MAX_STRINGS;
 }
@@ -47,15 +47,10 @@ static void raise_threshold(struct gp_inline *session, unsigned index, uint64_t 
 
 static void pass_on(struct gp_inline *session, struct received *span)
 {
-	static const enum gp_span_outcome outcomes[] = {
-		[GP_OPENED] = GP_SPAN_OPEN,	  [GP_CLOSED] = GP_SPAN_CLOSED,
-		[GP_UNCLOSED] = GP_SPAN_UNCLOSED, [GP_REJECTED] = GP_SPAN_REJECTED,
-		[GP_DIVERTED] = GP_SPAN_OPEN,
-	};
 	const struct gp_span_head *head = &span->head;
 	const struct gp_gate *gate = session->plan->gates->pdata[head->gate];
 	struct gp_span_record record = {
-		.outcome = outcomes[head->outcome],
+		.outcome = gp_outcome_reported(head->outcome),
 		.gate = head->gate,
 		.span = head->span,
 		.pid = head->pid,
@@ -63,7 +58,7 @@ static void pass_on(struct gp_inline *session, struct received *span)
 		.cpu = head->cpu,
 		.open_ns = gp_channel_monotonic_ns(session->channel, head->open_ticks),
 		.counts = span->counts,
-		.captured = span->captured,
+		.captured = &span->captured,
 		.return_slot = head->return_slot,
 		.return_address = head->return_address,
 	};
@@ -76,9 +71,8 @@ static void pass_on(struct gp_inline *session, struct received *span)
 			span->counts[event] = UINT64_MAX;
 	if (record.outcome != GP_SPAN_OPEN)
 		record.close_ns = gp_channel_monotonic_ns(session->channel, head->close_ticks);
-	for (unsigned i = 0; i < head->n_strings; i++)
-		if (span->strings[i][GP_STRING_BYTES - 1] == '\0')
-			record.strings[i] = span->strings[i];
+	for (unsigned i = head->n_strings; i < GP_MAX_STRINGS; i++)
+		span->captured.strings[i] = (struct gp_string){ .unreadable = true };
 	if (!session->plan->wants_spans && !session->plan->samples)
 		raise_threshold(session, head->gate, span->counts[0]);
 	session->sink->span(session->sink->context, &record);
@@ -95,11 +89,11 @@ static uint64_t read_ring(struct gp_inline *session, const struct gp_span_ring *
 		if (!is_sound(session, &span.head) || gp_span_words(&span.head) > end - position)
 			break;
 		memset(span.counts, 0, sizeof(span.counts));
-		memset(span.captured, 0, sizeof(span.captured));
+		memset(span.captured.slots, 0, sizeof(span.captured.slots));
 		next = take(ring, next, span.counts, span.head.n_counts);
-		next = take(ring, next, span.captured, span.head.n_captures);
-		position =
-			take(ring, next, span.strings, span.head.n_strings * GP_STRING_BYTES / 8);
+		next = take(ring, next, span.captured.slots, span.head.n_captures);
+		position = take(ring, next, span.captured.strings,
+				span.head.n_strings * sizeof(struct gp_string) / 8);
 		pass_on(session, &span);
 	}
 	return position;

@@ -236,8 +236,9 @@ static bool spent(struct gp_engine *engine)
 		const struct gp_gate *gate = session->plan->gates->pdata[i];
 
 		if (gate->guard < 0 &&
-		    (!gate->rules.calls ||
-		     GP_PEEK(session->channel->arena->gates[i].taken) < gate->rules.calls))
+		    !gp_selection_is_spent(
+			    &gate->rules.selection,
+			    GP_PEEK(session->channel->arena->gates[i].selected.taken)))
 			return false;
 	}
 	return true;
@@ -287,6 +288,8 @@ static bool is_probe(struct gp_engine *engine, pid_t pid, uint64_t address)
 
 const struct gp_engine_ops gp_inline_engine = {
 	.name = "inline",
+	.features = GP_FEATURE_SELECTION | GP_FEATURE_VALUES | GP_FEATURE_GUARDS |
+		    GP_FEATURE_BY_TASK | GP_FEATURE_BY_CALLER | GP_FEATURE_SINGLE_SPANS,
 	.counts_whole = false,
 	.check = gp_inline_check,
 	.describe = gp_inline_describe,

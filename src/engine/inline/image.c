@@ -10,39 +10,12 @@
 
 _Static_assert(GP_AGENT_EVENTS == GP_MAX_EVENTS && GP_AGENT_GATES == GP_MAX_GATES,
 	       "the agent has room for any plan");
-_Static_assert((int)GP_AT_MEMORY == (int)GP_OPERAND_MEMORY, "operands are copied as they are");
 
 struct gp_inline_gate *gp_inline_gate(struct gp_inline *session, unsigned index)
 {
 	if (index >= session->gates->len)
 		g_array_set_size(session->gates, index + 1);
 	return &g_array_index(session->gates, struct gp_inline_gate, index);
-}
-
-static uint32_t write_rules(struct gp_inline *session, const struct gp_rules *rules)
-{
-	struct gp_agent_rules out = { rules->skip,
-				      rules->every,
-				      rules->calls,
-				      rules->slower_than_ns,
-				      rules->n_captures,
-				      .at_open = rules->at_open,
-				      .at_close = rules->at_close };
-
-	if (!gp_rules_are_given(rules))
-		return 0;
-	memcpy(out.by_slots, rules->by_slots, sizeof(out.by_slots));
-	for (unsigned i = 0; i < rules->n_captures; i++) {
-		const struct gp_capture *capture = &rules->captures[i];
-
-		out.captures[i] = (struct gp_agent_capture){
-			capture->source == GP_CAPTURE_RETURN, capture->is_signed, capture->argument,
-			capture->size, capture->string ? capture->string_slot : GP_NO_SLOT
-		};
-		if (capture->string)
-			out.n_strings = MAX(out.n_strings, capture->string_slot + 1U);
-	}
-	return gp_channel_add(session->channel, &out, sizeof(out));
 }
 
 static bool pauses_any(const struct gp_plan *plan, uint64_t guard)
@@ -67,7 +40,8 @@ static uint32_t write_gate(struct gp_inline *session, unsigned index)
 	if (known->offset)
 		return known->offset;
 	out.span_index = ++session->span_indexes;
-	out.rules = write_rules(session, &gate->rules);
+	if (gate->features & (GP_FEATURE_SELECTION | GP_FEATURE_VALUES))
+		out.rules = gp_channel_add(session->channel, &gate->rules, sizeof(gate->rules));
 	if (gate->guard >= 0) {
 		out.guard = UINT64_C(1) << gate->guard;
 		out.delivers = session->plan->samples && pauses_any(session->plan, out.guard);
@@ -96,22 +70,14 @@ static uint32_t write_follower(struct gp_inline *session, const struct gp_bindin
 	return offset;
 }
 
-static struct gp_agent_operand convert(const struct gp_operand *operand)
-{
-	return (struct gp_agent_operand){ (int)operand->kind, operand->reg,  operand->index,
-					  operand->scale,     operand->size, operand->is_signed,
-					  operand->offset };
-}
-
 static uint32_t write_operands(struct gp_inline *session, const struct gp_plan_action *action)
 {
 	const struct gp_gate *gate = session->plan->gates->pdata[action->gate];
-	struct gp_agent_operands out = { convert(&action->site->frame) };
+	struct gp_operands out = { .at[GP_FRAME_OPERAND] = action->site->frame };
 
-	if (out.frame.kind == GP_AT_NOWHERE && !gate->rules.n_captures)
+	if (action->site->frame.kind == GP_OPERAND_NONE && !gate->rules.n_captures)
 		return 0;
-	for (unsigned i = 0; i < GP_ARGUMENTS; i++)
-		out.arguments[i] = convert(&action->site->arguments[i]);
+	memcpy(out.at, action->site->arguments, sizeof(action->site->arguments));
 	return gp_channel_add(session->channel, &out, sizeof(out));
 }
 

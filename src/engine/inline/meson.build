@@ -39,7 +39,13 @@ agent_headers = files(
   '../../arch/patch.h',
   'protocol.h',
   '../../base/bucket.h',
+  '../../gate/frame.h',
+  '../../gate/inline.h',
+  '../../gate/operand.h',
+  '../../gate/outcome.h',
   '../../gate/predicate.h',
+  '../../gate/rules.h',
+  '../../gate/selection.h',
 )
 agent = custom_target('agent',
   input: agent_sources,

@@ -43,13 +43,6 @@ const struct gp_probes *gp_probes_of(struct gp_plan *plan, struct gp_object *obj
 /* Frees what the plan keeps: a large object's decoded functions take much memory. */
 void gp_probes_forget(struct gp_plan *plan, struct gp_object *object);
 
-/* Whether a gate has any option that the opening or closing of a span must look at. */
-static inline bool gp_rules_are_given(const struct gp_rules *rules)
-{
-	return rules->skip || rules->every || rules->calls || rules->slower_than_ns ||
-	       rules->n_captures || rules->at_open.count || rules->at_close.count;
-}
-
 /* Its refusal as a sentence, to free; NULL if there is none. */
 char *gp_placement_refusal(const struct gp_probes *probes, const struct gp_placement *placement);
 

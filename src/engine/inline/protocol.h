@@ -14,7 +14,8 @@
 #pragma once
 
 #include "arch/patch.h"
-#include "gate/predicate.h"
+#include "gate/operand.h"
+#include "gate/rules.h"
 
 #include <linux/perf_event.h>
 #include <stdbool.h>
@@ -62,23 +63,6 @@ enum gp_wrapper {
 	GP_WRAPPER_EXIT,
 };
 
-/* struct gp_operand, which the agent cannot include. */
-struct gp_agent_operand {
-	enum {
-		GP_AT_NOWHERE,
-		GP_AT_CONSTANT,
-		GP_AT_REGISTER,
-		GP_AT_MEMORY
-	} kind;
-	uint8_t reg, index, scale, size;
-	bool is_signed;
-	int64_t offset;
-};
-
-struct gp_agent_operands {
-	struct gp_agent_operand frame, arguments[6];
-};
-
 /* Every `uint32_t` that names a structure is its offset in the control file; 0 is none. */
 struct gp_action {
 	uint8_t kind;
@@ -91,20 +75,6 @@ struct gp_action {
 	uint32_t gate;
 	uint32_t operands;
 	uint32_t span_index; /* the gate's, once more, for GP_ENTRY_OPEN */
-};
-
-struct gp_agent_capture {
-	bool is_return, is_signed;
-	uint8_t argument, size;
-	uint8_t string_slot; /* or GP_NO_SLOT */
-};
-
-struct gp_agent_rules {
-	uint64_t skip, every, calls, slower_than_ns;
-	unsigned n_captures, n_strings;
-	struct gp_agent_capture captures[GP_MAX_CAPTURES];
-	uint8_t by_slots[2];
-	struct gp_predicate at_open, at_close;
 };
 
 struct gp_agent_gate {
@@ -263,24 +233,15 @@ struct gp_span_head {
 	uint16_t gate, cpu;
 	uint32_t pid, tid;
 	uint32_t missing; /* events that the thread could not count */
-	uint64_t span, open_ticks, close_ticks, return_slot, return_address;
+	uint64_t span, open_ticks, close_ticks;
+	uint64_t return_slot,
+		return_address; /* of an open span whose return was diverted; else 0 */
 };
-
-enum gp_outcome {
-	GP_OPENED,
-	GP_CLOSED,
-	GP_UNCLOSED,
-	GP_REJECTED,
-	GP_DIVERTED,
-};
-
-/* In a string's last byte: it could not be read. */
-#define GP_UNREADABLE 1
 
 static inline unsigned gp_span_words(const struct gp_span_head *head)
 {
 	return sizeof(*head) / 8 + head->n_counts + head->n_captures +
-	       head->n_strings * (GP_STRING_BYTES / 8);
+	       head->n_strings * (sizeof(struct gp_string) / 8);
 }
 
 #define GP_RINGS 256
@@ -307,7 +268,8 @@ enum gp_trouble {
 };
 
 struct gp_shared_gate {
-	uint64_t seen, taken, numbered;
+	struct gp_selection_state selected;
+	uint64_t numbered;
 	uint64_t missed; /* by threads that have no cells to say so in */
 } __attribute__((aligned(64)));
 

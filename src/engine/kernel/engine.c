@@ -219,7 +219,8 @@ static bool spent(struct gp_engine *engine)
 	for (unsigned i = 0; i < kernel->gates.used; i++) {
 		const struct gate *gate = TABLE_ITEM(kernel->gates, struct gate, i);
 
-		if (gate->kind == GATE_MEASURED && (!gate->calls || gate->taken < gate->calls))
+		if (gate->kind == GATE_MEASURED &&
+		    !gp_selection_is_spent(&gate->selection, gate->selected.taken))
 			return false;
 		any |= gate->kind == GATE_MEASURED;
 	}
@@ -278,6 +279,10 @@ static void stop(struct gp_engine *engine)
 
 const struct gp_engine_ops gp_kernel_engine = {
 	.name = "kernel",
+	.features = GP_FEATURE_SELECTION | GP_FEATURE_VALUES | GP_FEATURE_GUARDS |
+		    GP_FEATURE_SCOPES | GP_FEATURE_CONTEXTS | GP_FEATURE_HOOKS |
+		    GP_FEATURE_BY_TASK | GP_FEATURE_BY_CPU | GP_FEATURE_BY_CALLER |
+		    GP_FEATURE_SINGLE_SPANS,
 	.counts_whole = true,
 	.check = check,
 	.describe = kernel_describe,

@@ -294,12 +294,12 @@ static void scan_late(struct kernel *kernel, struct process *process, const char
 /* The shared spans of a process end with it. */
 static void end_pool(struct kernel *kernel, pid_t pid)
 {
-	struct pool_key pool = { SCOPE_PROCESS, pid };
+	struct pool_key pool = { GP_SCOPE_PROCESS, pid };
 
 	for (unsigned i = 0; i < kernel->gates.used; i++) {
 		struct span_key span = { pid, i | SHARED_SPAN };
 
-		if (TABLE_ITEM(kernel->gates, struct gate, i)->scope != SCOPE_PROCESS)
+		if (TABLE_ITEM(kernel->gates, struct gate, i)->scope != GP_SCOPE_PROCESS)
 			continue;
 		kernel_command(kernel, COMMAND_CUT_SHARED, pid, i);
 		bpf_map_delete_elem(bpf_map__fd(kernel->bpf->maps.spans), &span);
@@ -347,7 +347,7 @@ void kernel_follow_notice(struct kernel *kernel, const struct process_notice *no
 		return;
 	if (notice->kind == NOTICE_EXIT) {
 		process = find_process(kernel, pid);
-		if (kernel->config.shared_scopes & 1 << SCOPE_PROCESS)
+		if (kernel->config.shared_scopes & 1 << GP_SCOPE_PROCESS)
 			end_pool(kernel, pid);
 		if (process)
 			detach(kernel, process);

@@ -36,7 +36,7 @@ struct kernel {
 	struct table gates, rules, sites, actions, operands, cpu_list, cells, spills, calibration;
 	int resume_sites[TRAPS];  /* for return addresses, by how the instruction there traps */
 	unsigned trackers;	  /* they take the gate table's last places */
-	GHashTable *operand_sets; /* GBytes of struct operands -> its place */
+	GHashTable *operand_sets; /* GBytes of struct gp_operands -> its place */
 
 	GArray *fds;	 /* int: counters and links that last as long as the engine */
 	GArray *readers; /* struct reader: the counters again, by column */

@@ -51,11 +51,9 @@ static bool configure_gates(struct config *config, const struct gp_plan *plan)
 			config->shared_scopes |= 1 << rules->scope;
 		config->guards |= gate->guard >= 0;
 		config->pauses |= gate->paused_by != 0;
-		config->rules |= rules->n_captures || rules->at_open.count || rules->at_close.count;
-		config->counted_rules |=
-			rules->skip || rules->every || rules->calls || rules->slower_than_ns;
-		for (unsigned j = 0; j < rules->n_captures; j++)
-			config->strings |= rules->captures[j].string != GP_STRING_NONE;
+		config->rules |= gp_rules_use_values(rules);
+		config->selects |= gp_selection_is_given(&rules->selection);
+		config->strings |= rules->n_strings != 0;
 		narrows |= gate->guard < 0 && rules->contexts != GP_ALL_CONTEXTS;
 	}
 	return narrows;
@@ -117,7 +115,7 @@ struct gp_error *kernel_configure(struct kernel *kernel)
 	}
 	config->hooks = plan->hooks->len > 0;
 	config->frames = plan->probes_code || watches;
-	config->follows = config->frames || config->shared_scopes & 1 << SCOPE_PROCESS;
+	config->follows = config->frames || config->shared_scopes & 1 << GP_SCOPE_PROCESS;
 	config->numbers = config->delivers = plan->wants_spans || plan->top || plan->samples;
 	GP_TRY(kernel_lay_out_columns(kernel));
 	configure_sizes(config, plan);
@@ -196,12 +194,13 @@ static void size_maps(struct kernel *kernel)
 		  16 * MIB);
 	size_hash(bpf->maps.pools, fit_vectors(btf, "pool", width),
 		  config->shared_scopes ? 8192 : 1, 8 * MIB);
-	size_hash(bpf->maps.kept, sizeof(struct kept), config->rules ? MAX_THREADS : 1, 8 * MIB);
+	size_hash(bpf->maps.kept, sizeof(struct gp_captured), config->rules ? MAX_THREADS : 1,
+		  8 * MIB);
 	bpf_map__set_value_size(bpf->maps.cpus, cpu_size);
 	bpf_map__set_max_entries(bpf->maps.cpus, config->cpus);
 	bpf_map__set_value_size(bpf->maps.blank, cpu_size + sizeof(struct thread) -
 							 sizeof(((struct thread *)0)->vectors) +
-							 sizeof(struct kept));
+							 sizeof(struct gp_captured));
 
 	bpf_map__set_max_entries(bpf->maps.gates, MAX(gates, 1));
 	bpf_map__set_max_entries(bpf->maps.rules, config->rules ? MIN(gates, 2048) : 1);

@@ -10,7 +10,7 @@ foreach name : ['gates', 'plain', 'reader']
     output: name + '.bpf.o',
     depfile: name + '.bpf.d',
     command: [
-      clang, '-g', '-O2', '-target', 'bpf', '-mcpu=v3',
+      clang, '-g', '-O2', '-target', 'bpf', '-mcpu=v3', '-ffreestanding',
       '-Wall', '-Wextra', '-Wno-unused-parameter', '-Werror',
       '-D__TARGET_ARCH_' + bpf_arch,
       '-I', meson.project_source_root() / 'src',

@@ -28,15 +28,10 @@ static void raise_the_bar(struct kernel *kernel, uint32_t gate, uint64_t duratio
 
 static void take_span(struct kernel *kernel, const struct span_notice *notice)
 {
-	static const enum gp_span_outcome outcomes[] = {
-		[OUTCOME_CLOSED] = GP_SPAN_CLOSED,   [OUTCOME_CUT] = GP_SPAN_UNCLOSED,
-		[OUTCOME_LOST] = GP_SPAN_UNCLOSED,   [OUTCOME_REJECTED] = GP_SPAN_REJECTED,
-		[OUTCOME_MISSED] = GP_SPAN_REJECTED,
-	};
 	uint64_t counts[GP_MAX_EVENTS] = { 0 };
-	struct kept kept = { 0 };
+
 	struct gp_span_record span = {
-		.outcome = outcomes[notice->outcome],
+		.outcome = gp_outcome_reported(notice->outcome),
 		.gate = notice->gate,
 		.span = notice->number,
 		.pid = notice->pid,
@@ -45,14 +40,11 @@ static void take_span(struct kernel *kernel, const struct span_notice *notice)
 		.open_ns = notice->open_ns,
 		.close_ns = notice->close_ns,
 		.counts = counts,
-		.captured = (const uint64_t *)kept.slots,
+
 	};
 
 	if (kernel->config.rules)
-		memcpy(&kept, &notice->counts[kernel->config.columns], sizeof(kept));
-	for (int i = 0; i < GP_MAX_STRINGS; i++)
-		if (kept.strings[i][0] || kept.strings[i][1] != UNREADABLE)
-			span.strings[i] = kept.strings[i];
+		span.captured = (const void *)&notice->counts[kernel->config.columns];
 	for (unsigned i = 0; i < kernel->plan->events->len; i++)
 		if (kernel->column_of[i] != NO_COLUMN)
 			counts[i] = MAX((int64_t)notice->counts[kernel->column_of[i]], 0);

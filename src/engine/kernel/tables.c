@@ -17,12 +17,6 @@ static const uint8_t register_words[] = {
 #define REGISTERS 32
 #endif
 
-G_STATIC_ASSERT((int)SCOPE_SYSTEM == GP_SCOPE_SYSTEM && (int)SCOPE_CPU == GP_SCOPE_CPU);
-G_STATIC_ASSERT((int)CONTEXT_HARDIRQ == GP_CONTEXT_HARDIRQ);
-G_STATIC_ASSERT((int)FROM_FIELD == GP_CAPTURE_FIELD && (int)FROM_RETURN == GP_CAPTURE_RETURN);
-G_STATIC_ASSERT((int)STRING_DYNAMIC == GP_STRING_DYNAMIC && (int)STRING_ARRAY == GP_STRING_ARRAY);
-G_STATIC_ASSERT((int)OPERAND_MEMORY == GP_OPERAND_MEMORY && FRAME_OPERAND == GP_ARGUMENTS);
-
 struct draft *kernel_draft_new(enum trap trap)
 {
 	struct draft *draft = g_new0(struct draft, 1);
@@ -162,7 +156,8 @@ struct gp_error *kernel_commit(struct kernel *kernel, struct draft *draft)
 	return kernel_add_site(kernel, draft->site, &draft->id);
 }
 
-static void translate(struct operand *to, const struct gp_operand *from)
+/* Numbers the registers as words of struct pt_regs. `to` is zeroed, padding and all. */
+static void translate(struct gp_operand *to, const struct gp_operand *from)
 {
 	bool at_site = from->reg == GP_REGISTER_SITE;
 
@@ -171,8 +166,8 @@ static void translate(struct operand *to, const struct gp_operand *from)
 		return;
 	to->kind = from->kind;
 	to->offset = from->offset;
-	to->reg = sizeof(uint64_t) * (at_site ? IP_WORD : WORD_OF(from->reg));
-	to->index = from->scale ? sizeof(uint64_t) * WORD_OF(from->index) : 0;
+	to->reg = at_site ? IP_WORD : WORD_OF(from->reg);
+	to->index = from->scale ? WORD_OF(from->index) : 0;
 	to->scale = from->scale;
 	to->size = from->size ? from->size : sizeof(uint64_t);
 	to->is_signed = from->is_signed;
@@ -180,7 +175,7 @@ static void translate(struct operand *to, const struct gp_operand *from)
 
 uint32_t kernel_operands(struct kernel *kernel, const struct gp_site *site)
 {
-	struct operands operands;
+	struct gp_operands operands;
 	g_autoptr(GBytes) key = NULL;
 	void *known;
 
@@ -191,10 +186,10 @@ uint32_t kernel_operands(struct kernel *kernel, const struct gp_site *site)
 		translate(&operands.at[i], site ? &site->arguments[i] : &passed);
 	}
 	if (site)
-		translate(&operands.at[FRAME_OPERAND], &site->frame);
+		translate(&operands.at[GP_FRAME_OPERAND], &site->frame);
 	/* A range's frame is given as a CFA, and is compared with stack pointers at entries. */
 	if (site && site->role != GP_SITE_LANDING && site->frame.kind == GP_OPERAND_REGISTER)
-		operands.at[FRAME_OPERAND].offset -= NATIVE.pushed_by_call;
+		operands.at[GP_FRAME_OPERAND].offset -= NATIVE.pushed_by_call;
 
 	key = g_bytes_new(&operands, sizeof(operands));
 	if (g_hash_table_lookup_extended(kernel->operand_sets, key, NULL, &known))
@@ -202,40 +197,26 @@ uint32_t kernel_operands(struct kernel *kernel, const struct gp_site *site)
 	/* Past the table's end nothing is available, so spans that need a value are missed. */
 	if (kernel->operands.used == kernel->operands.capacity)
 		return kernel->operands.capacity;
-	*TABLE_ITEM(kernel->operands, struct operands, kernel->operands.used) = operands;
+	*TABLE_ITEM(kernel->operands, struct gp_operands, kernel->operands.used) = operands;
 	g_hash_table_insert(kernel->operand_sets, g_steal_pointer(&key),
 			    GUINT_TO_POINTER(kernel->operands.used));
 	return kernel->operands.used++;
 }
 
 /* 1 + the rules' place. A glob's gates mostly have the same ones, padding and all. */
-static uint32_t add_rules(struct kernel *kernel, const struct gp_rules *from)
+static uint32_t add_rules(struct kernel *kernel, const struct gp_rules *rules)
 {
-	struct rules rules;
-
-	if (!from->n_captures && !from->at_open.count && !from->at_close.count)
+	if (!gp_rules_use_values(rules))
 		return 0;
-	memset(&rules, 0, sizeof(rules));
-	rules.at_open = from->at_open;
-	rules.at_close = from->at_close;
-	rules.n_captures = from->n_captures;
-	memcpy(rules.by_slots, from->by_slots, sizeof(rules.by_slots));
-	for (unsigned i = 0; i < from->n_captures; i++) {
-		const struct gp_capture *capture = &from->captures[i];
-
-		rules.captures[i] = (struct capture){
-			capture->source,      capture->at_close,     capture->argument,
-			capture->size,	      capture->is_signed,    capture->string,
-			capture->string_slot, capture->field_offset,
-		};
-	}
 	for (unsigned i = kernel->rules.used; i > 0; i--)
 		/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison) */
-		if (!memcmp(TABLE_ITEM(kernel->rules, struct rules, i - 1), &rules, sizeof(rules)))
+		if (!memcmp(TABLE_ITEM(kernel->rules, struct gp_rules, i - 1), rules,
+			    sizeof(*rules)))
 			return i;
 	if (kernel->rules.used == kernel->rules.capacity)
 		return kernel->rules.capacity + 1;
-	memcpy(TABLE_ITEM(kernel->rules, struct rules, kernel->rules.used), &rules, sizeof(rules));
+	memcpy(TABLE_ITEM(kernel->rules, struct gp_rules, kernel->rules.used), rules,
+	       sizeof(*rules));
 	return ++kernel->rules.used;
 }
 
@@ -252,13 +233,10 @@ static void write_gate(struct kernel *kernel, uint32_t index)
 		.paused_by = from->paused_by,
 		.guard_bit = from->guard >= 0 ? 1ull << from->guard : 0,
 		.columns = kernel_columns_for(kernel, rules->events),
-		.skip = rules->skip,
-		.every = rules->every,
-		.calls = rules->calls,
-		.slower_than_ns = rules->slower_than_ns,
+		.selection = rules->selection,
 		.deliver_from_ns = plan->wants_spans || plan->top ? 0 : UINT64_MAX,
 		.rules = add_rules(kernel, rules),
-		.scope = from->guard >= 0 ? SCOPE_THREAD : rules->scope,
+		.scope = from->guard >= 0 ? GP_SCOPE_THREAD : rules->scope,
 		.contexts = rules->contexts,
 	};
 	if (rules->scope == GP_SCOPE_THREAD || !from->paused_by)

@@ -3,30 +3,29 @@
 
 #include "base/bucket.h"
 
-#define SITE_REGISTER 255
 #define HALF (1 << (GP_FRACTION_BITS - 1))
 
 static uint64_t register_value(unsigned number, const struct hit *hit)
 {
 	int32_t home;
 
-	if (number != SITE_REGISTER)
+	if (number != GP_REGISTER_SITE)
 		return number < REGISTERS ? hit->registers[number] : 0;
 	__builtin_memcpy(&home, as_pointer(hit->resume + 3), sizeof(home));
 	return hit->resume + home;
 }
 
-static bool read_operand(const struct gp_agent_operand *operand, const struct hit *hit,
+static bool read_operand(const struct gp_operand *operand, const struct hit *hit,
 			 unsigned long long *value)
 {
 	unsigned size = operand->size && operand->size < 8 ? operand->size : 8;
 	uint64_t address;
 
 	*value = operand->offset;
-	if (operand->kind == GP_AT_NOWHERE || operand->kind == GP_AT_CONSTANT)
-		return operand->kind == GP_AT_CONSTANT;
+	if (operand->kind == GP_OPERAND_NONE || operand->kind == GP_OPERAND_CONSTANT)
+		return operand->kind == GP_OPERAND_CONSTANT;
 	*value += register_value(operand->reg, hit);
-	if (operand->kind == GP_AT_MEMORY) {
+	if (operand->kind == GP_OPERAND_MEMORY) {
 		address = *value + register_value(operand->index, hit) * operand->scale;
 		*value = 0;
 		if (operand->reg == RSP && !operand->scale && operand->offset >= -128)
@@ -38,7 +37,7 @@ static bool read_operand(const struct gp_agent_operand *operand, const struct hi
 	return true;
 }
 
-uint64_t operand_value(const struct gp_agent_operand *operand, const struct hit *hit)
+uint64_t operand_value(const struct gp_operand *operand, const struct hit *hit)
 {
 	unsigned long long value;
 
@@ -49,65 +48,51 @@ static bool read_argument(const struct gp_action *action, unsigned argument, con
 			  unsigned long long *value)
 {
 	static const uint8_t registers[] = { RDI, RSI, RDX, RCX, R8, R9 };
-	const struct gp_agent_operands *operands;
+	const struct gp_operands *operands;
 
 	if (!action || !action->operands) {
 		*value = hit->registers[registers[argument]];
 		return true;
 	}
 	operands = in_control(action->operands);
-	return read_operand(&operands->arguments[argument], hit, value);
+	return read_operand(&operands->at[argument], hit, value);
 }
 
-static void read_strings(const struct gp_agent_rules *rules, struct captured *captured,
-			 bool closing)
+static void read_strings(const struct gp_rules *rules, struct gp_captured *captured, bool closing)
 {
 	for (unsigned slot = 0; slot < rules->n_captures; slot++) {
-		const struct gp_agent_capture *capture = &rules->captures[slot];
-		char *text;
+		const struct gp_capture *capture = &rules->captures[slot];
+		struct gp_string *string = &captured->strings[capture->string_slot];
 		long length;
 
-		if (capture->string_slot == GP_NO_SLOT || capture->is_return != closing)
+		if (!capture->string || capture->at_close != closing)
 			continue;
-		text = captured->strings[capture->string_slot];
-		length = read_safely(text, captured->slots[slot], GP_STRING_BYTES - 1);
-		text[length < 0 ? 0 : length] = '\0';
-		text[GP_STRING_BYTES - 1] = (char)(length <= 0 ? GP_UNREADABLE : 0);
+		length = read_safely(string->text, captured->slots[slot], GP_STRING_BYTES + 1);
+		string->text[length < 0 ? 0 : length] = '\0';
+		string->unreadable = length <= 0;
 	}
 }
 
-enum verdict {
-	TAKEN,
-	REJECTED,
-	MISSED
-};
-
-static enum verdict judge_opening(struct span *span, const struct gp_action *action,
-				  const struct hit *hit)
+static enum gp_outcome judge_opening(struct span *span, const struct gp_action *action,
+				     const struct hit *hit)
 {
-	const struct gp_agent_rules *rules = in_control(span->gate->rules);
+	const struct gp_rules *rules = in_control(span->gate->rules);
 	struct gp_shared_gate *shared = &arena->gates[span->gate->index];
 	unsigned long long *slots = span->captured->slots;
 
 	for (unsigned slot = 0; slot < rules->n_captures; slot++) {
-		slots[slot] = 0;
-		if (!rules->captures[slot].is_return &&
-		    !read_argument(action, rules->captures[slot].argument, hit, &slots[slot]))
-			return MISSED;
-	}
-	if (!gp_predicate_holds(&rules->at_open, slots))
-		return REJECTED;
-	if (rules->skip || rules->every > 1) {
-		uint64_t seen = FETCH_ADD(shared->seen, 1);
 
-		if (seen < rules->skip || (rules->every && (seen - rules->skip) % rules->every))
-			return REJECTED;
+		if (rules->captures[slot].source == GP_CAPTURE_RETURN)
+			slots[slot] = hit->registers[RAX];
+		else if (!read_argument(action, rules->captures[slot].argument, hit, &slots[slot]))
+			return GP_SPAN_MISSED;
 	}
-	if (rules->calls && LOAD(shared->taken) >= rules->calls)
-		return REJECTED;
+	if (!gp_predicate_holds(&rules->at_open, slots) ||
+	    !gp_select_opening(&rules->selection, &shared->selected))
+		return GP_SPAN_REJECTED;
 	if (rules->n_strings)
 		read_strings(rules, span->captured, false);
-	return TAKEN;
+	return GP_SPAN_OPEN;
 }
 
 HOT bool keyed_by_span(void)
@@ -119,7 +104,8 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 		     const struct hit *hit)
 {
 	const struct gp_agent_gate *gate = span->gate;
-	enum verdict verdict = UNLIKELY(gate->rules) ? judge_opening(span, action, hit) : TAKEN;
+	enum gp_outcome verdict =
+		UNLIKELY(gate->rules) ? judge_opening(span, action, hit) : GP_SPAN_OPEN;
 
 	if (UNLIKELY(gate->delivers))
 		span->number = FETCH_ADD(arena->gates[gate->index].numbered, 1) + 1;
@@ -128,9 +114,9 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 		FETCH_ADD(arena->gates[gate->index].missed, 1);
 		return false;
 	}
-	if (UNLIKELY(verdict != TAKEN)) {
-		span->outcomes->outcomes.rejected += verdict == REJECTED;
-		span->outcomes->outcomes.missed += verdict == MISSED;
+	if (UNLIKELY(verdict != GP_SPAN_OPEN)) {
+		span->outcomes->outcomes.rejected += verdict == GP_SPAN_REJECTED;
+		span->outcomes->outcomes.missed += verdict == GP_SPAN_MISSED;
 		return false;
 	}
 	span->outcomes->outcomes.open = 1;
@@ -140,7 +126,7 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 		span->events[event].start = thread->events[event].work;
 	if (UNLIKELY(gate->delivers)) {
 		if (control->delivers_all_outcomes)
-			deliver(thread, span, GP_OPENED, NULL);
+			deliver(thread, span, GP_SPAN_OPEN, NULL);
 		else
 			span->open_ticks = read_ticks();
 	}
@@ -278,30 +264,28 @@ static void add_cut_span(struct thread *thread, const struct span *span, bool co
 
 static bool judge_closing(struct thread *thread, struct span *span, const struct hit *hit)
 {
-	const struct gp_agent_rules *rules = in_control(span->gate->rules);
+	const struct gp_rules *rules = in_control(span->gate->rules);
 	unsigned long long *slots = span->captured->slots;
 
 	for (unsigned slot = 0; slot < rules->n_captures; slot++)
-		if (rules->captures[slot].is_return)
+		if (rules->captures[slot].at_close)
 			slots[slot] = hit->registers[RAX];
-	if (!gp_predicate_holds(&rules->at_close, slots))
-		return false;
-	if (rules->slower_than_ns && rounded(net_of(thread, span, 0)) <= rules->slower_than_ns)
-		return false;
-	if (rules->calls && FETCH_ADD(arena->gates[span->gate->index].taken, 1) >= rules->calls)
+	if (!gp_predicate_holds(&rules->at_close, slots) ||
+	    !gp_select_closing(&rules->selection, &arena->gates[span->gate->index].selected,
+			       rounded(net_of(thread, span, 0))))
 		return false;
 	if (rules->n_strings)
 		read_strings(rules, span->captured, true);
 	return true;
 }
 
-static void deliver_closing(struct thread *thread, struct span *span, enum gp_outcome outcome,
-			    bool counted)
+static void deliver_closing(struct thread *thread, struct span *span, enum gp_outcome outcome)
 {
+	bool counted = outcome != GP_SPAN_LOST;
 	uint64_t counts[GP_AGENT_EVENTS];
 
 	if (!control->delivers_all_outcomes &&
-	    (outcome != GP_CLOSED ||
+	    (outcome != GP_SPAN_CLOSED ||
 	     rounded(net_of(thread, span, 0)) < control->deliver_from_ns[span->gate->index]))
 		return;
 	if (counted &&
@@ -323,27 +307,26 @@ static enum gp_outcome account_return(struct thread *thread, struct span *span,
 		outcomes = row_find(thread, span, ALL_KEYS);
 	if (UNLIKELY(!outcomes) || (LIKELY(taken) && !add_span(thread, span, outcomes->row))) {
 		span->outcomes->outcomes.missed++;
-		return GP_REJECTED;
+		return GP_SPAN_MISSED;
 	}
 	if (UNLIKELY(!taken))
 		outcomes->outcomes.rejected++;
-	return taken ? GP_CLOSED : GP_REJECTED;
+	return taken ? GP_SPAN_CLOSED : GP_SPAN_REJECTED;
 }
 
 void account_closing(struct thread *thread, struct span *span, const struct hit *hit,
-		     enum ending ending)
+		     enum gp_outcome outcome)
 {
-	enum gp_outcome outcome = GP_UNCLOSED;
 
 	span->outcomes->outcomes.open = 0;
 	settle_costs(thread, span);
-	if (LIKELY(ending == RETURNED)) {
+	if (LIKELY(outcome == GP_SPAN_CLOSED)) {
 		outcome = account_return(thread, span, hit);
-	} else if (ending == LOST) {
+	} else if (outcome == GP_SPAN_MISSED) {
 		span->outcomes->outcomes.missed++;
 	} else {
-		add_cut_span(thread, span, ending == CUT_NOW);
+		add_cut_span(thread, span, outcome == GP_SPAN_UNCLOSED);
 	}
 	if (UNLIKELY(span->gate->delivers))
-		deliver_closing(thread, span, outcome, ending != CUT_EARLIER);
+		deliver_closing(thread, span, outcome);
 }

@@ -90,14 +90,14 @@ struct gp_cell *bucket_find(struct cells *cells, uint32_t row, unsigned event, u
 
 static void add_values(struct gp_cell *row, const struct span *span, bool returned)
 {
-	const struct gp_agent_rules *rules = in_control(span->gate->rules);
+	const struct gp_rules *rules = in_control(span->gate->rules);
 
 	for (unsigned i = 0; span->captured && i < COUNT(rules->by_slots); i++) {
 		unsigned slot = rules->by_slots[i];
 
 		if (slot == GP_NO_SLOT)
 			continue;
-		row->identity.keyless |= rules->captures[slot].is_return && !returned;
+		row->identity.keyless |= rules->captures[slot].at_close && !returned;
 		row->identity.values[i] =
 			gp_extend(span->captured->slots[slot], rules->captures[slot].size,
 				  rules->captures[slot].is_signed);

@@ -49,7 +49,7 @@ static bool find_ring(struct thread *thread)
 static struct gp_span_head describe(const struct thread *thread, struct span *span,
 				    enum gp_outcome outcome)
 {
-	const struct gp_agent_rules *rules = in_control(span->gate->rules);
+	const struct gp_rules *rules = in_control(span->gate->rules);
 	struct gp_span_head head = { .outcome = outcome,
 				     .gate = span->gate->index,
 				     .pid = thread->pid,
@@ -60,25 +60,20 @@ static struct gp_span_head describe(const struct thread *thread, struct span *sp
 	uint64_t now = __builtin_ia32_rdtscp(&processor);
 
 	head.cpu = processor & 0xfff;
-	if (outcome == GP_OPENED)
+	if (outcome == GP_SPAN_OPEN)
 		span->open_ticks = now;
 	head.open_ticks = span->open_ticks;
-	if (outcome == GP_DIVERTED) {
-		head.open_ticks = now;
-		head.return_slot = span->frame - 8;
-		head.return_address = span->return_address;
-	} else if (outcome != GP_OPENED) {
+	if (outcome != GP_SPAN_OPEN) {
 		head.close_ticks = span->gate->guard ? now : thread->events[0].last;
 		head.n_captures = span->captured ? rules->n_captures : 0;
-		head.n_strings = span->captured && outcome == GP_CLOSED ? rules->n_strings : 0;
+		head.n_strings = span->captured && outcome == GP_SPAN_CLOSED ? rules->n_strings : 0;
 	}
 	return head;
 }
 
-void deliver(struct thread *thread, struct span *span, enum gp_outcome outcome,
-	     const uint64_t *counts)
+static void send(struct thread *thread, const struct span *span, struct gp_span_head head,
+		 const uint64_t *counts)
 {
-	struct gp_span_head head = describe(thread, span, outcome);
 	uint64_t position = thread->ring_head;
 	size_t words;
 
@@ -96,16 +91,33 @@ void deliver(struct thread *thread, struct span *span, enum gp_outcome outcome,
 	if (span->captured) {
 		position = put(thread->ring, position, span->captured->slots, head.n_captures);
 		position = put(thread->ring, position, span->captured->strings,
-			       head.n_strings * GP_STRING_BYTES / 8);
+			       head.n_strings * sizeof(struct gp_string) / 8);
 	}
 	STORE(thread->ring->head, position);
 	/* gateprof starts on one quarter while the next fills. */
-	if (position - thread->ring_rung_at > GP_RING_WORDS / 4 && outcome != GP_OPENED) {
+	if (position - thread->ring_rung_at > GP_RING_WORDS / 4 && head.outcome != GP_SPAN_OPEN) {
 		thread->ring_rung_at = position;
 		ring_doorbell();
 	}
 	thread->ring_head = position;
-	thread->last_opened = outcome == GP_OPENED ? span : NULL;
+	thread->last_opened = head.outcome == GP_SPAN_OPEN && !head.return_slot ? span : NULL;
+}
+
+void deliver(struct thread *thread, struct span *span, enum gp_outcome outcome,
+	     const uint64_t *counts)
+{
+	send(thread, span, describe(thread, span, outcome), counts);
+}
+
+void deliver_diversion(struct thread *thread, struct span *span)
+{
+	uint64_t open_ticks = span->open_ticks;
+	struct gp_span_head head = describe(thread, span, GP_SPAN_OPEN);
+
+	span->open_ticks = open_ticks;
+	head.return_slot = span->frame - 8;
+	head.return_address = span->return_address;
+	send(thread, span, head, NULL);
 }
 
 bool retract(struct thread *thread, const struct span *span)

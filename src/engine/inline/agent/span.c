@@ -7,8 +7,6 @@
 #define FIRST_SPANS 16U
 /* The kernel maps nothing else so near the main stack, which never shrinks. */
 #define MAIN_STACK_BYTES (64UL << 20)
-/* Frames further apart than this are taken to be on different stacks. */
-#define STACK_REACH (1L << 30)
 
 static bool grow_spans(struct thread *thread, uint32_t needed)
 {
@@ -27,14 +25,14 @@ static bool grow_spans(struct thread *thread, uint32_t needed)
 static __attribute__((noinline)) struct span *make_span(struct thread *thread,
 							const struct gp_agent_gate *gate)
 {
-	const struct gp_agent_rules *rules = gate->rules ? in_control(gate->rules) : NULL;
+	const struct gp_rules *rules = gate->rules ? in_control(gate->rules) : NULL;
 	struct span *span = NULL;
 
 	if (gate->span_index < thread->n_spans || grow_spans(thread, gate->span_index))
 		span = allocate(sizeof(*span) + thread->meters.n_events * sizeof(span->events[0]));
 	if (span && rules)
-		span->captured = allocate(offsetof(struct captured, strings) +
-					  (size_t)rules->n_strings * GP_STRING_BYTES);
+		span->captured = allocate(offsetof(struct gp_captured, strings) +
+					  rules->n_strings * sizeof(struct gp_string));
 	if (!span || (rules && !span->captured)) {
 		FETCH_ADD(arena->gates[gate->index].missed, 1);
 		return NULL;
@@ -99,7 +97,7 @@ static void switch_gate(struct thread *thread, const struct gp_agent_gate *gate,
 
 /* NOLINTNEXTLINE(misc-no-recursion): a switched gate switches no other. */
 static void close_span(struct thread *thread, struct span *span, const struct hit *hit,
-		       enum ending ending)
+		       enum gp_outcome outcome)
 {
 	const struct gp_agent_gate *gate = span->gate;
 	bool measured = span->state == MEASURED;
@@ -112,15 +110,15 @@ static void close_span(struct thread *thread, struct span *span, const struct hi
 		*link = span->next;
 	if (measured) {
 		thread->measuring--;
-		account_closing(thread, span, hit, ending);
-		if (gate->plain && !span->quiet && !thread->open && ending == RETURNED)
+		account_closing(thread, span, hit, outcome);
+		if (gate->plain && !span->quiet && !thread->open && outcome == GP_SPAN_CLOSED)
 			quick_allow(thread, span);
 	} else if (gate->guard) {
 		thread->guards &= ~gate->guard;
 		follow_guards(thread);
 		if (gate->delivers)
-			deliver(thread, span, GP_CLOSED, NULL);
-	} else if (gate->then && ending == RETURNED) {
+			deliver(thread, span, GP_SPAN_CLOSED, NULL);
+	} else if (gate->then && outcome == GP_SPAN_CLOSED) {
 		switch_gate(thread, in_control(gate->target), gate->then == GP_ACTION_ON, NULL,
 			    hit);
 	}
@@ -159,7 +157,7 @@ HOT void open_span(struct thread *thread, struct span *span, const struct gp_act
 	if (UNLIKELY(gate->guard || gate->paused_by))
 		follow_guards(thread);
 	if (UNLIKELY(gate->guard && gate->delivers))
-		deliver(thread, span, GP_OPENED, NULL);
+		deliver(thread, span, GP_SPAN_OPEN, NULL);
 }
 
 /*
@@ -187,11 +185,14 @@ void span_enter(struct thread *thread, const struct gp_action *action, const str
 		return;
 	if (UNLIKELY(span->state != CLOSED)) {
 		bool tail_called = action->rejoined || on_stack != return_address || span->exposed;
+		enum gp_reentry reentry =
+			gp_judge_reentry(local.signal_stack, span->frame, frame,
+					 tail_called && return_address == span->return_address);
 
-		if (frame == span->frame ? tail_called && return_address == span->return_address
-					 : is_deeper(frame, span->frame) && is_intact(span, frame))
+		if (reentry == GP_REENTRY_SAME_CALL ||
+		    (reentry == GP_REENTRY_RECURSION && is_intact(span, frame)))
 			return;
-		close_span(thread, span, hit, CUT_EARLIER);
+		close_span(thread, span, hit, GP_SPAN_LOST);
 	}
 	span->opener = BY_CALL;
 	span->frame = frame;
@@ -203,9 +204,9 @@ void span_enter(struct thread *thread, const struct gp_action *action, const str
 /* The frame of the function that a range lies in; 0 for a marker, which has none. */
 static uint64_t frame_at(const struct gp_action *action, const struct hit *hit)
 {
-	const struct gp_agent_operands *operands = in_control(action->operands);
+	const struct gp_operands *operands = in_control(action->operands);
 
-	return action->operands ? operand_value(&operands->frame, hit) : 0;
+	return action->operands ? operand_value(&operands->at[GP_FRAME_OPERAND], hit) : 0;
 }
 
 void span_begin(struct thread *thread, const struct gp_action *action, const struct hit *hit)
@@ -217,9 +218,10 @@ void span_begin(struct thread *thread, const struct gp_action *action, const str
 		return;
 	if (span->state != CLOSED) {
 		span->depth += !frame;
-		if (!frame || !is_deeper(span->frame, frame))
+		if (!frame || gp_judge_reentry(local.signal_stack, span->frame, frame, true) !=
+				      GP_REENTRY_NEW_CALL)
 			return;
-		close_span(thread, span, hit, CUT_EARLIER);
+		close_span(thread, span, hit, GP_SPAN_LOST);
 	}
 	span->opener = frame ? BY_RANGE : BY_MARKER;
 	span->frame = frame ? frame : hit->registers[RSP] + 8;
@@ -237,11 +239,11 @@ void span_end(struct thread *thread, const struct gp_action *action, const struc
 		return;
 	if (span->opener == BY_MARKER || !frame) {
 		if (span->opener != BY_CALL && !--span->depth)
-			close_span(thread, span, hit, RETURNED);
-	} else if (is_deeper(span->frame, frame)) {
-		close_span(thread, span, hit, CUT_EARLIER);
+			close_span(thread, span, hit, GP_SPAN_CLOSED);
+	} else if (gp_frame_is_deeper(local.signal_stack, span->frame, frame)) {
+		close_span(thread, span, hit, GP_SPAN_LOST);
 	} else if (frame == span->frame && span->opener == BY_RANGE) {
-		close_span(thread, span, hit, RETURNED);
+		close_span(thread, span, hit, GP_SPAN_CLOSED);
 	}
 }
 
@@ -254,7 +256,7 @@ static void switch_gate(struct thread *thread, const struct gp_agent_gate *gate,
 	if (!span || on == (span->state != CLOSED))
 		return;
 	if (!on) {
-		close_span(thread, span, hit, RETURNED);
+		close_span(thread, span, hit, GP_SPAN_CLOSED);
 		return;
 	}
 	span->opener = BY_SWITCH;
@@ -272,15 +274,13 @@ void span_switch(struct thread *thread, const struct gp_action *action, const st
 }
 
 /* Cuts the spans whose frames lie under `sp`. */
-static void sweep(struct thread *thread, uint64_t sp, enum ending ending)
+static void sweep(struct thread *thread, uint64_t sp, enum gp_outcome outcome)
 {
 	for (struct span *span = thread->open, *next; span; span = next) {
-		bool far =
-			(int64_t)(sp - span->frame) > STACK_REACH && !on_signal_stack(span->frame);
-
 		next = span->next;
-		if (span->opener != BY_SWITCH && !is_deeper(sp, span->frame) && !far)
-			close_span(thread, span, NULL, ending);
+		if (span->opener != BY_SWITCH &&
+		    gp_frame_is_unwound(local.signal_stack, span->frame - 8, sp))
+			close_span(thread, span, NULL, outcome);
 	}
 }
 
@@ -298,11 +298,11 @@ void spans_return(struct thread *thread, const struct hit *hit, uint64_t frame,
 		close_span(thread, span, hit,
 			   LIKELY(span->return_address == return_address) ||
 					   span->return_address == undiverted(return_address)
-				   ? RETURNED
-				   : CUT_EARLIER);
+				   ? GP_SPAN_CLOSED
+				   : GP_SPAN_LOST);
 	}
 	if (UNLIKELY(passed))
-		sweep(thread, frame - 8, CUT_EARLIER);
+		sweep(thread, frame - 8, GP_SPAN_LOST);
 }
 
 /* rdsspq does nothing where there is no shadow stack. */
@@ -328,12 +328,12 @@ void spans_divert(struct thread *thread, const struct hit *hit)
 			continue;
 		stub = has_shadow_stack() ? 0 : stub_for(return_address);
 		if (!stub) {
-			close_span(thread, span, hit, LOST);
+			close_span(thread, span, hit, GP_SPAN_MISSED);
 			continue;
 		}
 		if (control->delivers_all_outcomes && span->gate->delivers &&
 		    (span->state == MEASURED || span->gate->guard))
-			deliver(thread, span, GP_DIVERTED, NULL);
+			deliver_diversion(thread, span);
 		*slot = stub;
 	}
 }
@@ -352,7 +352,7 @@ void spans_undivert(struct thread *thread, const struct hit *hit)
 
 void spans_land(struct thread *thread, uint64_t sp)
 {
-	sweep(thread, sp, CUT_NOW);
+	sweep(thread, sp, GP_SPAN_UNCLOSED);
 }
 
 void spans_cut_all(struct thread *thread, bool now)
@@ -360,5 +360,5 @@ void spans_cut_all(struct thread *thread, bool now)
 	if (thread->quick.span)
 		quick_take_over(thread);
 	while (thread->open)
-		close_span(thread, thread->open, NULL, now ? CUT_NOW : CUT_EARLIER);
+		close_span(thread, thread->open, NULL, now ? GP_SPAN_UNCLOSED : GP_SPAN_LOST);
 }

@@ -291,7 +291,8 @@ void thread_recover(uint64_t sp)
 	if (LOAD(clock_is_forbidden) || local.token != process->token || thread_is_borrowed())
 		return;
 	for (struct thread *thread = local.own; thread; thread = thread->inner) {
-		if (thread->state == thread->token || is_deeper(sp, thread->state))
+		if (thread->state == thread->token ||
+		    gp_frame_is_deeper(local.signal_stack, sp, thread->state))
 			continue;
 		/* It was left at any instruction. The list is sound; what follows from it may not
 		 * be. */

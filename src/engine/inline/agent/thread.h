@@ -15,6 +15,7 @@
 #pragma once
 
 #include "agent.h"
+#include "gate/frame.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -58,16 +59,11 @@ struct span {
 	uint64_t number, open_ticks;
 	uint64_t stretches; /* at its start; while paused, and as it closes, how many it has had */
 	uint64_t surcharge;
-	struct captured *captured; /* where the gate has rules */
+	struct gp_captured *captured; /* where the gate has rules */
 	struct {
 		uint64_t start;	      /* while paused, less what has been counted */
 		struct gp_cell *last; /* the bucket that the last span fell in */
 	} events[];
-};
-
-struct captured {
-	unsigned long long slots[GP_MAX_CAPTURES];
-	char strings[GP_MAX_STRINGS][GP_STRING_BYTES];
 };
 
 struct meter {
@@ -153,7 +149,7 @@ struct local {
 	uint64_t token;
 	uint32_t known_tid;
 	bool stale_tid;
-	uint64_t signal_stack, signal_stack_bytes;
+	struct gp_signal_stack signal_stack;
 	uint64_t backtrace;
 	void *exec_memory;
 	size_t exec_bytes;
@@ -163,19 +159,6 @@ extern __thread struct local local __attribute__((tls_model("initial-exec")));
 extern struct process *process;
 extern uint64_t main_stack; /* an address near its top */
 extern bool clock_is_forbidden;
-
-HOT bool on_signal_stack(uint64_t address)
-{
-	return address - local.signal_stack < local.signal_stack_bytes;
-}
-
-/* Whether a frame at `inner` can have been called from one at `outer`. */
-HOT bool is_deeper(uint64_t inner, uint64_t outer)
-{
-	if (on_signal_stack(inner) != on_signal_stack(outer))
-		return on_signal_stack(inner);
-	return inner < outer;
-}
 
 /* thread.c */
 bool threads_start(void);
@@ -251,18 +234,12 @@ void spans_land(struct thread *thread, uint64_t sp);
 void spans_cut_all(struct thread *thread, bool now);
 
 /* account.c */
-enum ending {
-	RETURNED,
-	CUT_NOW,
-	CUT_EARLIER, /* at a time unknown */
-	LOST,
-};
 /* Whether the gate's options take this span. */
 bool account_opening(struct thread *thread, struct span *span, const struct gp_action *action,
 		     const struct hit *hit);
 void account_closing(struct thread *thread, struct span *span, const struct hit *hit,
-		     enum ending ending);
-uint64_t operand_value(const struct gp_agent_operand *operand, const struct hit *hit);
+		     enum gp_outcome outcome);
+uint64_t operand_value(const struct gp_operand *operand, const struct hit *hit);
 
 /* wrappers.c. `thread` may be NULL. */
 void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, const struct hit *hit);
@@ -270,6 +247,8 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, const struct 
 /* deliver.c */
 /* Takes back the opening of a span, if nothing has followed it and gateprof has not seen it. */
 bool retract(struct thread *thread, const struct span *span);
+/* Tells that an open span's return address has been replaced. */
+void deliver_diversion(struct thread *thread, struct span *span);
 /* `counts` may be NULL. */
 void deliver(struct thread *thread, struct span *span, enum gp_outcome outcome,
 	     const uint64_t *counts);

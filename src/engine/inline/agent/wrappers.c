@@ -13,8 +13,8 @@ static void note_signal_stack(uint64_t address)
 
 	if (thread_is_borrowed() || !seems_readable(address, sizeof(*stack)))
 		return;
-	local.signal_stack = stack->ss_flags & SS_DISABLE ? 0 : (uintptr_t)stack->ss_sp;
-	local.signal_stack_bytes = stack->ss_flags & SS_DISABLE ? 0 : stack->ss_size;
+	local.signal_stack.start = stack->ss_flags & SS_DISABLE ? 0 : (uintptr_t)stack->ss_sp;
+	local.signal_stack.bytes = stack->ss_flags & SS_DISABLE ? 0 : stack->ss_size;
 }
 
 /* Strict mode takes the time stamp counter away too. */

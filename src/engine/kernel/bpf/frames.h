@@ -1,13 +1,9 @@
 /*
  * Spans that follow the stack: calls, and ranges of code inside them.
  *
- * A span remembers its *frame*, the stack pointer at its function's entry, and the return address
- * that goes with it. Stacks grow down, so for a hit in a function whose span is already open:
- *
- *     a lower frame     is a recursive call, and part of the span;
- *     a higher one      shows that the span was abandoned, by a way that no probe saw;
- *     a `ret` from it   ends the span, whichever function the `ret` is in. So a tail call belongs
- *                       to the span, and needs only a probe on the callee's exits.
+ * gate/frame.h tells recursion from a new call. A `ret` from a span's frame ends it, whichever
+ * function the `ret` is in. So a tail call belongs to the span, and needs only a probe on the
+ * callee's exits.
  *
  * longjmp and the unwinder are probed where they land, which ends the spans that they skip at the
  * right moment. A goroutine's stack moves, so there the frame is measured from the stack's top,
@@ -15,10 +11,9 @@
  */
 #pragma once
 
+#include "gate/frame.h"
 #include "gates.h"
 
-/* Frames further apart than this are taken to be on different stacks. */
-#define STACK_REACH (1ull << 30)
 #define ADDRESS_BITS ((1ull << 48) - 1) /* arm64 signs return addresses above these */
 
 INLINE bool follows_stack(const struct span *span)
@@ -38,27 +33,30 @@ INLINE bool frame_is_intact(const struct span *span)
 	       is_goroutine(span) || read_user_word(span->frame) == span->return_address;
 }
 
-INLINE bool on_signal_stack(__u64 frame)
+INLINE struct gp_signal_stack signal_stack(void)
 {
 	struct task_struct *task = current;
 
-	return frame - BPF_CORE_READ(task, sas_ss_sp) < BPF_CORE_READ(task, sas_ss_size);
+	return (struct gp_signal_stack){ BPF_CORE_READ(task, sas_ss_sp),
+					 BPF_CORE_READ(task, sas_ss_size) };
 }
 
 /* Whether a hit at the start of an open span's code is part of that span. */
 VERIFIED_ONCE int continues(struct hit *hit, struct span *span, int rejoined)
 {
+	enum gp_reentry reentry;
+	bool jumped_back;
+
 	if (!hit || !span)
 		return false;
 	if (is_goroutine(span) && span->verb == VERB_ENTER &&
 	    hit->return_address != span->return_address)
 		return false;
-	if (hit->frame == span->frame)
-		return rejoined || span->verb == VERB_BEGIN ||
-		       (span->tail_called && hit->return_address == span->return_address);
-	if (hit->frame < span->frame)
-		return frame_is_intact(span);
-	return on_signal_stack(hit->frame) && !on_signal_stack(span->frame);
+	jumped_back = rejoined || span->verb == VERB_BEGIN ||
+		      (span->tail_called && hit->return_address == span->return_address);
+	reentry = gp_judge_reentry(signal_stack(), span->frame, hit->frame, jumped_back);
+	return reentry == GP_REENTRY_RECURSION ? frame_is_intact(span)
+					       : reentry == GP_REENTRY_SAME_CALL;
 }
 
 /* Ends a span that is on the thread's list. Returns the next on the list. */
@@ -89,7 +87,7 @@ INLINE int enter(struct thread *thread, struct action *action)
 		if (action->verb != VERB_CALL &&
 		    continues(&thread->hit, span, action->rejoined || action->verb == VERB_BEGIN))
 			return 0;
-		end_span(thread, key.gate, OUTCOME_LOST);
+		end_span(thread, key.gate, GP_SPAN_LOST);
 		span = find_or_add(&spans, &key);
 	}
 	/* The kernel has only so many return probes in flight, and this call got none. */
@@ -114,10 +112,10 @@ INLINE void leave(struct thread *thread, struct action *action)
 		return;
 	if (action->verb == VERB_POP) {
 		if (--span->depth == 0)
-			end_span(thread, action->gate, OUTCOME_CLOSED);
+			end_span(thread, action->gate, GP_SPAN_CLOSED);
 	} else if (span->verb == VERB_BEGIN && thread->hit.frame >= span->frame) {
 		end_span(thread, action->gate,
-			 thread->hit.frame == span->frame ? OUTCOME_CLOSED : OUTCOME_LOST);
+			 thread->hit.frame == span->frame ? GP_SPAN_CLOSED : GP_SPAN_LOST);
 	}
 }
 
@@ -137,7 +135,7 @@ VERIFIED_ONCE int return_from(struct thread *thread, __u32 gate_id, int any_addr
 	if (span->verb == VERB_ENTER &&
 	    (any_address || span->return_address == thread->hit.return_address)) {
 		thread->hit.passed |= span->above != NO_GATE;
-		close_span(thread, span, gate_id, OUTCOME_CLOSED);
+		close_span(thread, span, gate_id, GP_SPAN_CLOSED);
 		release_span(thread, span, gate_id);
 	}
 	return next;
@@ -155,28 +153,25 @@ VERIFIED_ONCE int sweep_span(struct thread *thread, __u32 gate_id, int sweep)
 {
 	struct span *span = thread ? span_of(thread, gate_id) : NULL;
 	__u64 frame;
-	bool beneath, unseen;
+	bool unseen;
 
 	if (!span)
 		return NO_GATE;
 	if (!follows_stack(span))
-		return sweep == SWEEP_ALL ? end_span(thread, gate_id, OUTCOME_CUT) : span->below;
+		return sweep == SWEEP_ALL ? end_span(thread, gate_id, GP_SPAN_UNCLOSED)
+					  : span->below;
 	frame = thread->hit.frame;
-	beneath = span->frame < frame;
 	if (sweep == SWEEP_RETURNED || sweep == SWEEP_LANDED) {
 		/* Without a pushed address, a callee's frame is its caller's stack pointer. */
-		beneath |= sweep == SWEEP_LANDED && !PUSHED_BY_CALL && span->frame == frame;
-		if (on_signal_stack(span->frame) != on_signal_stack(frame))
-			beneath = on_signal_stack(span->frame);
-		else if (frame - span->frame > STACK_REACH)
-			beneath = false;
-		if (!beneath)
+		frame += sweep == SWEEP_LANDED && !PUSHED_BY_CALL;
+		if (!gp_frame_is_unwound(signal_stack(), span->frame, frame))
 			return span->below;
 		unseen = sweep == SWEEP_RETURNED;
 	} else {
-		unseen = (beneath && !on_signal_stack(frame)) || is_goroutine(span);
+		unseen = (span->frame < frame && !gp_on_signal_stack(signal_stack(), frame)) ||
+			 is_goroutine(span);
 	}
-	return end_span(thread, gate_id, unseen ? OUTCOME_LOST : OUTCOME_CUT);
+	return end_span(thread, gate_id, unseen ? GP_SPAN_LOST : GP_SPAN_UNCLOSED);
 }
 
 INLINE void sweep_spans(struct thread *thread, int sweep)

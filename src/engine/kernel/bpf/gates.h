@@ -79,9 +79,9 @@ HOT int open_span(struct thread *thread, struct span *span, __u32 gate_id, int v
 
 	if (shape.guards && gate->kind == GATE_GUARD) {
 		set_guard(thread, gate->guard_bit, true);
-	} else if (shape.shared_scopes && gate->scope != SCOPE_THREAD) {
+	} else if (shape.shared_scopes && gate->scope != GP_SCOPE_THREAD) {
 		span->pool = own_pool(thread, gate);
-		share(thread, gate_id, span->pool, SHARE_JOIN, OUTCOME_CLOSED);
+		share(thread, gate_id, span->pool, SHARE_JOIN, GP_SPAN_CLOSED);
 	} else if (gate->kind == GATE_MEASURED) {
 		begin_span(thread, span, &key, VECTOR(thread, THREAD_NOW));
 		if (shape.pauses)
@@ -123,9 +123,9 @@ INLINE void close_span(struct thread *thread, struct span *span, __u32 gate_id, 
 	if (shape.guards && gate->kind == GATE_GUARD) {
 		set_guard(thread, gate->guard_bit, false);
 	} else if (gate->kind == GATE_TRACKER) {
-		if (outcome == OUTCOME_CLOSED)
+		if (outcome == GP_SPAN_CLOSED)
 			thread->deferred[thread->n_deferred++ % MAX_DEFERRED] = gate_id;
-	} else if (shape.shared_scopes && gate->scope != SCOPE_THREAD) {
+	} else if (shape.shared_scopes && gate->scope != GP_SCOPE_THREAD) {
 		share(thread, gate_id, span->pool, SHARE_LEAVE, outcome);
 	} else {
 		finish_span(thread, span, &key, VECTOR(thread, THREAD_NOW), outcome);
@@ -150,8 +150,8 @@ VERIFIED_ONCE int is_due(struct thread *thread, struct action *action)
 
 	if (!thread || !gate)
 		return false;
-	key.owner = gate->scope == SCOPE_THREAD ? thread->key : own_pool(thread, gate);
-	key.gate = gate->scope == SCOPE_THREAD ? action->gate : action->gate | SHARED_SPAN;
+	key.owner = gate->scope == GP_SCOPE_THREAD ? thread->key : own_pool(thread, gate);
+	key.gate = gate->scope == GP_SCOPE_THREAD ? action->gate : action->gate | SHARED_SPAN;
 	span = find_or_add(&spans, &key);
 	if (!span)
 		return false;
@@ -172,10 +172,10 @@ VERIFIED_ONCE int switch_gate(struct thread *thread, __u32 gate_id, int verb)
 
 	if (!thread || !gate)
 		return 0;
-	if (shape.shared_scopes && gate->scope != SCOPE_THREAD) {
+	if (shape.shared_scopes && gate->scope != GP_SCOPE_THREAD) {
 		if (verb == VERB_OFF || guards_allow(thread, gate))
 			share(thread, gate_id, own_pool(thread, gate),
-			      verb == VERB_ON ? SHARE_ON : SHARE_OFF, OUTCOME_CLOSED);
+			      verb == VERB_ON ? SHARE_ON : SHARE_OFF, GP_SPAN_CLOSED);
 		return 0;
 	}
 	key.owner = thread->key;
@@ -185,7 +185,7 @@ VERIFIED_ONCE int switch_gate(struct thread *thread, __u32 gate_id, int verb)
 	if (verb == VERB_ON && !span->listed)
 		open_span(thread, span, gate_id, verb);
 	else if (verb == VERB_OFF && span->listed)
-		close_span(thread, span, gate_id, OUTCOME_CLOSED);
+		close_span(thread, span, gate_id, GP_SPAN_CLOSED);
 	release_span(thread, span, gate_id);
 	return 0;
 }
@@ -202,7 +202,7 @@ VERIFIED_ONCE int heed_shared(struct thread *thread, __u32 gate_id, __u64 guards
 	is = thread->guards & gate->paused_by;
 	if (was != is)
 		share(thread, gate_id, own_pool(thread, gate), is ? SHARE_PAUSE : SHARE_RESUME,
-		      OUTCOME_CLOSED);
+		      GP_SPAN_CLOSED);
 	return 0;
 }
 

@@ -52,7 +52,8 @@ VERIFIED_ONCE int act(struct thread *thread, __u32 index)
 	thread->hit.inside = action->inside;
 	entry_frame = thread->hit.frame;
 	if (shape.frames && (action->verb == VERB_BEGIN || action->verb == VERB_END))
-		read_operand(thread->hit.ctx, action->operands, FRAME_OPERAND, &thread->hit.frame);
+		read_operand(thread->hit.ctx, action->operands, GP_FRAME_OPERAND,
+			     &thread->hit.frame);
 	if (action->verb == VERB_ON || action->verb == VERB_OFF) {
 		switch_gate(thread, action->gate, action->verb);
 	} else if (action->verb == VERB_END || action->verb == VERB_POP) {
@@ -239,7 +240,7 @@ INLINE void take_step(struct thread *thread, struct site *site)
 		thread->hit.frame -= PUSHED_BY_CALL;
 		return_from_frame(thread, true);
 	} else if (site->step == STEP_LAND) {
-		read_operand(thread->hit.ctx, site->operands, FRAME_OPERAND, &thread->hit.frame);
+		read_operand(thread->hit.ctx, site->operands, GP_FRAME_OPERAND, &thread->hit.frame);
 		sweep_spans(thread, SWEEP_LANDED);
 	} else if (site->step == STEP_EXIT) {
 		sweep_spans(thread, SWEEP_FRAMES);

@@ -226,7 +226,7 @@ INLINE int cut_shared(__u32 pool, __u32 gate)
 		return 0;
 	scratch->top = NO_GATE;
 	cut_spans(scratch, SWEEP_ALL, 0);
-	return share(scratch, gate, pool, SHARE_OFF, OUTCOME_CUT);
+	return share(scratch, gate, pool, SHARE_OFF, GP_SPAN_UNCLOSED);
 }
 
 /*

@@ -42,10 +42,10 @@ struct vector {
 };
 
 ARRAY(gates, struct gate);
-ARRAY(rules, struct rules);
+ARRAY(rules, struct gp_rules);
 ARRAY(sites, struct site);
 ARRAY(actions, struct action);
-ARRAY(operands, struct operands);
+ARRAY(operands, struct gp_operands);
 ARRAY(cpus, struct cpu);
 ARRAY(cpu_list, __u32);
 ARRAY(cells, struct cell);
@@ -63,7 +63,7 @@ struct {
 HASH(targets, __u32, struct target); /* by pid, or with config.by_tid by tid */
 HASH(threads, __u32, struct thread);
 HASH(spans, struct span_key, struct span);
-HASH(kept, struct span_key, struct kept);
+HASH(kept, struct span_key, struct gp_captured);
 HASH(pools, struct pool_key, struct pool);
 HASH(rows, struct row_key, __u32);
 HASH(resumes, struct resume_key, __u32);
@@ -128,6 +128,6 @@ INLINE struct cpu *this_cpu(void)
 INLINE __u32 kind_of_context(__u64 context)
 {
 	if (context == 0)
-		return CONTEXT_TASK;
-	return context < shape.first_hard_context ? CONTEXT_SOFTIRQ : CONTEXT_HARDIRQ;
+		return GP_CONTEXT_TASK;
+	return context < shape.first_hard_context ? GP_CONTEXT_SOFTIRQ : GP_CONTEXT_HARDIRQ;
 }

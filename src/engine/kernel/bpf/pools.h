@@ -12,9 +12,9 @@
 
 INLINE __u32 pool_id(__u32 scope, __u32 pid, __u32 cpu)
 {
-	if (scope == SCOPE_PROCESS)
+	if (scope == GP_SCOPE_PROCESS)
 		return pid;
-	return scope == SCOPE_CPU ? cpu : 0;
+	return scope == GP_SCOPE_CPU ? cpu : 0;
 }
 
 INLINE struct pool *running_pool(struct cpu *cpu, __u32 scope)
@@ -24,7 +24,8 @@ INLINE struct pool *running_pool(struct cpu *cpu, __u32 scope)
 	return HAS(shape.shared_scopes, scope) ? find_or_add(&pools, &key) : NULL;
 }
 
-#define EACH_SHARED_SCOPE(scope) for (__u32(scope) = SCOPE_PROCESS; (scope) < SCOPES; (scope)++)
+#define EACH_SHARED_SCOPE(scope)                                                                   \
+	for (__u32(scope) = GP_SCOPE_PROCESS; (scope) < GP_SCOPES; (scope)++)
 
 /*
  * One word holds, in its low bits, how many threads are running, and above them the sum of all the

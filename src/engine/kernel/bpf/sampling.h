@@ -88,7 +88,7 @@ static long mark_shared_span(__u32 gate_id, struct pool_search *search)
 	/* Room for gates that a glob may yet find. */
 	if (!gate || (gate->kind == GATE_MEASURED && !gate->contexts))
 		return 1;
-	if (gate->scope != SCOPE_THREAD)
+	if (gate->scope != GP_SCOPE_THREAD)
 		mark_span(search->draft,
 			  pool_id(gate->scope, search->pid, bpf_get_smp_processor_id()),
 			  gate_id | SHARED_SPAN);
@@ -141,14 +141,14 @@ VERIFIED_ONCE int draw_mark(struct draft *draft)
 		return false;
 	mark = &draft->mark;
 	__builtin_memset(mark, 0, GP_MARK_HEAD);
-	draft->contexts = 1 << CONTEXT_TASK | 1 << CONTEXT_SOFTIRQ | 1 << CONTEXT_HARDIRQ;
+	draft->contexts = 1 << GP_CONTEXT_TASK | 1 << GP_CONTEXT_SOFTIRQ | 1 << GP_CONTEXT_HARDIRQ;
 	if (config.n_contexts > 1) {
 		mark->knows_context = true;
 		mark->in_softirq = cpu->soft_context != 0;
 		mark->in_hardirq = cpu->hard_context != 0;
 		/* The hardirq may be the sampler's own, which only the recorder knows. */
-		draft->contexts = 1 << (mark->in_softirq ? CONTEXT_SOFTIRQ : CONTEXT_TASK) |
-				  mark->in_hardirq << CONTEXT_HARDIRQ;
+		draft->contexts = 1 << (mark->in_softirq ? GP_CONTEXT_SOFTIRQ : GP_CONTEXT_TASK) |
+				  mark->in_hardirq << GP_CONTEXT_HARDIRQ;
 	}
 	if (samples_are_gated) {
 		mark_spans(draft);

@@ -3,7 +3,8 @@
 
 #include <linux/types.h>
 
-#include "gate/predicate.h"
+#include "gate/operand.h"
+#include "gate/rules.h"
 
 /*
  * Everything that is counted is a vector of contexts x columns. A column is a clock or a counter.
@@ -58,20 +59,6 @@ struct trap_cost {
 	__s64 after[MAX_COLUMNS];
 };
 
-/* The same numbers as enum gp_scope and enum gp_context, which need GLib. */
-enum {
-	SCOPE_THREAD,
-	SCOPE_PROCESS,
-	SCOPE_CPU,
-	SCOPE_SYSTEM,
-	SCOPES
-};
-enum {
-	CONTEXT_TASK,
-	CONTEXT_SOFTIRQ,
-	CONTEXT_HARDIRQ
-};
-
 /* Constant once loaded, so that the verifier removes what the plan does not use. */
 struct config {
 	__u32 columns, n_contexts, width;
@@ -95,7 +82,7 @@ struct config {
 	__u8 multiplexed;
 	__u8 follows;	 /* user space wants to hear of forks, execs and exits */
 	__u8 keep_spans; /* with few gates, how many: their state is kept while they are closed */
-	__u8 guards, pauses, rules, strings, counted_rules, ticks;
+	__u8 guards, pauses, rules, strings, selects, ticks;
 	__u8 frames, hooks;
 	__u8 numbers, delivers;
 	__u8 by_context, by_thread, by_process, by_cpu, by_caller, by_value;
@@ -110,7 +97,7 @@ struct config {
 #define PLAIN_SHAPE(X) \
 	X(columns, 4) X(n_contexts, 1) X(width, 4) X(first_hard_context, 2) X(frames, 1) X(hooks, 0) \
 	X(times, 3) X(bracketed, 3) X(instructions, 0) X(multiplexed, 0) X(shared_scopes, 0) \
-	X(guards, 0) X(pauses, 0) X(rules, 0) X(strings, 0) X(counted_rules, 0) X(ticks, 0) \
+	X(guards, 0) X(pauses, 0) X(rules, 0) X(strings, 0) X(selects, 0) X(ticks, 0) \
 	X(numbers, 0) X(delivers, 0) X(by_context, 0) X(by_thread, 0) X(by_process, 0) X(by_cpu, 0) \
 	X(by_caller, 0) X(by_value, 0)
 /* clang-format on */
@@ -128,7 +115,7 @@ enum gate_kind {
 struct gate {
 	__u64 needs, paused_by, guard_bit;
 	__u64 columns;
-	__u64 skip, every, calls, slower_than_ns;
+	struct gp_selection selection;
 	__u64 deliver_from_ns; /* shorter spans are not sent to user space */
 	__u32 rules;	       /* 1 + its place in the table; or 0 */
 	__u32 then_gate;
@@ -137,51 +124,10 @@ struct gate {
 	__u8 off_ticks_always; /* event:EVENT@N counts towards closing while it is closed, too */
 
 	__u64 opened __attribute__((aligned(64)));
-	__u64 eligible, taken, missed, rejected, undelivered;
+	struct gp_selection_state selected;
+	__u64 missed, rejected, undelivered;
 	__u64 lost; /* unclosed spans whose cut no probe saw */
 	__u64 held; /* times that an open span waited for gateprof */
-};
-
-enum capture_source {
-	FROM_ARGUMENT,
-	FROM_RETURN,
-	FROM_FIELD
-};
-enum capture_string {
-	STRING_NONE,
-	STRING_POINTER,
-	STRING_ARRAY,
-	STRING_DYNAMIC
-};
-
-struct capture {
-	__u8 source, at_close, argument, size, is_signed, string, string_slot;
-	__u16 field_offset;
-};
-
-struct rules {
-	struct gp_predicate at_open, at_close;
-	struct capture captures[GP_MAX_CAPTURES];
-	__u8 n_captures, by_slots[2];
-};
-
-enum operand_kind {
-	OPERAND_NONE,
-	OPERAND_CONSTANT,
-	OPERAND_REGISTER,
-	OPERAND_MEMORY
-};
-
-/* A struct gp_operand, with registers as offsets in struct pt_regs. */
-struct operand {
-	__s64 offset;
-	__u16 reg, index;
-	__u8 kind, scale, size, is_signed;
-};
-
-#define FRAME_OPERAND 6
-struct operands {
-	struct operand at[FRAME_OPERAND + 1]; /* the arguments, then the frame */
 };
 
 enum verb {
@@ -341,13 +287,6 @@ enum span_state {
 	SPAN_MEASURED,
 	SPAN_IGNORED
 };
-enum outcome {
-	OUTCOME_CLOSED = 1,
-	OUTCOME_CUT,
-	OUTCOME_REJECTED,
-	OUTCOME_LOST,
-	OUTCOME_MISSED
-};
 
 struct span {
 	__u64 frame, return_address;
@@ -363,12 +302,6 @@ struct span {
 	__u8 state, verb, paused, listed, hijacked, sampled;
 	__u8 tail_called; /* it has left by a jump, which may lead back to its own entry */
 	struct amount vectors[MAX_WIDTH]; /* at the opening; while paused, the sum so far */
-};
-
-#define UNREADABLE 1 /* in the second byte of an empty string */
-struct kept {
-	__u64 slots[GP_MAX_CAPTURES];
-	char strings[GP_MAX_STRINGS][GP_STRING_BYTES];
 };
 
 struct resume_key {
@@ -417,7 +350,8 @@ struct row_notice {
 	char comm[16];
 };
 
-/* Followed by a count for each column, and then by a struct kept where the plan has rules. */
+/* Followed by a count for each column, and then by a struct gp_captured where the plan has rules.
+ */
 struct span_notice {
 	__u32 kind, outcome, gate, pid, tid, cpu;
 	__u64 number, open_ns, close_ns;

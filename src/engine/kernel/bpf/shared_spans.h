@@ -85,7 +85,7 @@ VERIFIED_ONCE int share(struct thread *thread, __u32 gate_id, __u32 pool, int ch
 
 	wanted = span->holders != 0;
 	if (!read_edge(thread, gate, pool, wanted))
-		outcome = OUTCOME_LOST;
+		outcome = GP_SPAN_LOST;
 	if (!wanted)
 		finish_span(thread, span, &key, now, outcome);
 	else if (span->state == SPAN_IDLE)

@@ -4,7 +4,9 @@
 #include "cells.h"
 #include "values.h"
 
-/* While a span is paused it holds its sum so far, and otherwise its start: each is now - the other.
+/*
+ * Pauses a span, or resumes it. While it runs it holds the reading at its start, and while it is
+ * paused the sum so far. Taking either from the present reading gives the other.
  */
 HOT int flip(struct span *span, struct vector *now)
 {
@@ -33,20 +35,14 @@ INLINE int admit(struct thread *thread, struct gate *gate, struct span_key *key)
 	int outcome =
 		shape.rules && gate->rules ? apply_rules(&thread->hit, gate->rules, key, false) : 0;
 
-	if (outcome || !shape.counted_rules)
+	if (outcome || !shape.selects)
 		return outcome;
-	if (gate->skip || gate->every) {
-		__u64 nth = atomic_add(&gate->eligible, 1);
-
-		if (nth < gate->skip || (gate->every && (nth - gate->skip) % gate->every))
-			return OUTCOME_REJECTED;
-	}
-	return gate->calls && gate->taken >= gate->calls ? OUTCOME_REJECTED : 0;
+	return gp_select_opening(&gate->selection, &gate->selected) ? 0 : GP_SPAN_REJECTED;
 }
 
-INLINE void count_refusal(struct gate *gate, int outcome)
+INLINE void count_not_taken(struct gate *gate, int outcome)
 {
-	atomic_add(outcome == OUTCOME_REJECTED ? &gate->rejected : &gate->missed, 1);
+	atomic_add(outcome == GP_SPAN_REJECTED ? &gate->rejected : &gate->missed, 1);
 }
 
 HOT int begin_span(struct thread *thread, struct span *span, struct span_key *key,
@@ -64,7 +60,7 @@ HOT int begin_span(struct thread *thread, struct span *span, struct span_key *ke
 		span->number = atomic_add(&gate->opened, 1) + 1;
 	outcome = admit(thread, gate, key);
 	if (outcome) {
-		count_refusal(gate, outcome);
+		count_not_taken(gate, outcome);
 		return 0;
 	}
 	for (__u64 i = 0; i < shape.width; i++)
@@ -88,7 +84,7 @@ HOT int begin_span(struct thread *thread, struct span *span, struct span_key *ke
 INLINE __u64 span_notice_size(void)
 {
 	return sizeof(struct span_notice) + shape.columns * sizeof(__u64) +
-	       (shape.rules ? sizeof(struct kept) : 0);
+	       (shape.rules ? sizeof(struct gp_captured) : 0);
 }
 
 VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, __u64 close_ns)
@@ -110,7 +106,7 @@ VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, 
 	EACH_COLUMN(column)
 		notice->counts[column] = AT(span, 0, column).raw - AT(span, 0, column).cost;
 	if (shape.rules)
-		bpf_probe_read_kernel(&notice->counts[shape.columns], sizeof(struct kept),
+		bpf_probe_read_kernel(&notice->counts[shape.columns], sizeof(struct gp_captured),
 				      kept_by(key));
 	/* Waking gateprof costs the target an interrupt, so it mostly comes by itself, on a timer.
 	 */
@@ -123,18 +119,15 @@ VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, 
 /* The options that apply at the closing. */
 INLINE int judge(struct thread *thread, struct gate *gate, struct span *span, struct span_key *key)
 {
-	struct amount duration = AT(span, 0, COLUMN_DURATION);
+	__s64 net_ns = AT(span, 0, COLUMN_DURATION).raw - AT(span, 0, COLUMN_DURATION).cost;
 	int outcome =
 		shape.rules && gate->rules ? apply_rules(&thread->hit, gate->rules, key, true) : 0;
 
-	if (outcome || !shape.counted_rules)
-		return outcome ?: OUTCOME_CLOSED;
-	if (gate->slower_than_ns &&
-	    (__s64)(duration.raw - duration.cost) <= (__s64)gate->slower_than_ns)
-		return OUTCOME_REJECTED;
-	if (gate->calls && atomic_add(&gate->taken, 1) >= gate->calls)
-		return OUTCOME_REJECTED;
-	return OUTCOME_CLOSED;
+	if (outcome || !shape.selects)
+		return outcome ?: GP_SPAN_CLOSED;
+	return gp_select_closing(&gate->selection, &gate->selected, net_ns < 0 ? 0 : net_ns)
+		       ? GP_SPAN_CLOSED
+		       : GP_SPAN_REJECTED;
 }
 
 INLINE void account_span(struct thread *thread, struct gate *gate, struct span *span,
@@ -162,10 +155,7 @@ INLINE void account_span(struct thread *thread, struct gate *gate, struct span *
 	account(entry, (struct vector *)span->vectors);
 }
 
-/*
- * OUTCOME_CUT ends a span at `now`. OUTCOME_LOST is for one that was abandoned at some time before,
- * which nobody saw: nothing of it is known to precede the cut.
- */
+/* Ends a span at `now`. */
 VERIFIED_ONCE int finish_span(struct thread *thread, struct span *span, struct span_key *key,
 			      struct vector *now, int outcome)
 {
@@ -181,10 +171,10 @@ VERIFIED_ONCE int finish_span(struct thread *thread, struct span *span, struct s
 		return 0;
 	if (!span->paused)
 		flip(span, now);
-	if (outcome == OUTCOME_CLOSED) {
+	if (outcome == GP_SPAN_CLOSED) {
 		shift(span, thread->hit.shift);
 		outcome = judge(thread, gate, span, key);
-	} else if (outcome == OUTCOME_LOST) {
+	} else if (outcome == GP_SPAN_LOST) {
 		atomic_add(&gate->lost, 1);
 		for (__u64 i = 0; i < shape.width; i++)
 			span->vectors[i] = (struct amount){ 0 };
@@ -192,15 +182,15 @@ VERIFIED_ONCE int finish_span(struct thread *thread, struct span *span, struct s
 	/* A return probe hides a kernel function's caller until now. */
 	if (shape.by_caller && thread->hit.trap == TRAP_KRETPROBE)
 		span->caller = thread->hit.ip;
-	if (outcome == OUTCOME_REJECTED || outcome == OUTCOME_MISSED)
-		count_refusal(gate, outcome);
+	if (outcome == GP_SPAN_REJECTED || outcome == GP_SPAN_MISSED)
+		count_not_taken(gate, outcome);
 	else
 		account_span(thread, gate, span, key,
-			     outcome == OUTCOME_CLOSED ? CELL_SPAN : CELL_CUT);
+			     outcome == GP_SPAN_CLOSED ? CELL_SPAN : CELL_CUT);
 
 	duration = &AT(span, 0, COLUMN_DURATION);
 	if (shape.delivers &&
-	    (span->sampled || (outcome == OUTCOME_CLOSED &&
+	    (span->sampled || (outcome == GP_SPAN_CLOSED &&
 			       duration->raw - duration->cost >= gate->deliver_from_ns)))
 		deliver(span, key, outcome, AT(now, 0, COLUMN_DURATION).raw);
 	return 0;
