@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import GUESTS, SHARED
+from harness import CPUS, GUESTS, SHARED
 from harness.guest import Guest
 from harness.machine import Host
-from harness.needs import machines_for, meets
+from harness.needs import cpu_of, guest_of, machines_for, meets
 from harness.program import ENGINES, Gateprof, Stat
 from harness.recording import Record
 from harness.workload import Workloads
@@ -38,9 +38,21 @@ def marked(node, name):
 
 def engines_on(machine, engines):
     """Guests are there for the kernel's side, and the inline engine is for x86-64."""
-    if machine == "host" or "kernel" not in engines:
+    if machine == "host" or cpu_of(machine) or "kernel" not in engines:
         return engines
     return ["kernel"]
+
+
+def machines_of(test):
+    """A test that names CPUs runs on their models, and elsewhere only if it needs counters."""
+    needs = marked(test, "needs")
+    also = marked(test, "guests") or (GUESTS if test.get_closest_marker("guests") else ())
+    machines = machines_for(needs, also) or ["host"]
+    marker = test.get_closest_marker("cpus")
+    if not marker:
+        return machines
+    models = [cpu if "+" in cpu else f"6.12+{cpu}" for cpu in marker.args or CPUS]
+    return models + (machines if {"counters", "exact-counters"} & set(needs) else [])
 
 
 def pytest_generate_tests(metafunc):
@@ -48,14 +60,12 @@ def pytest_generate_tests(metafunc):
     if "machine" not in metafunc.fixturenames:
         return
     test = metafunc.definition
-    also = marked(test, "guests") or (GUESTS if test.get_closest_marker("guests") else ())
-    machines = machines_for(marked(test, "needs"), also) or ["host"]
     marker = test.get_closest_marker("engines")
     engines = marker.args if marker else ENGINES
     with_engine = "engine" in metafunc.fixturenames
     cases = []
-    for machine in machines:
-        marks = [] if machine == "host" else [pytest.mark.xdist_group(machine)]
+    for machine in machines_of(test):
+        marks = [] if machine == "host" else [pytest.mark.xdist_group(guest_of(machine))]
         if with_engine:
             for engine in engines_on(machine, engines):
                 cases.append(pytest.param(machine, engine, id=f"{machine}-{engine}", marks=marks))
@@ -75,8 +85,11 @@ def machine_of(item):
 
 def pytest_collection_modifyitems(config, items):
     wanted = config.getoption("machine") or MACHINES
-    config.hook.pytest_deselected(items=[item for item in items if machine_of(item) not in wanted])
-    items[:] = [item for item in items if machine_of(item) in wanted]
+    unwanted = [item for item in items if guest_of(machine_of(item)) not in wanted]
+    config.hook.pytest_deselected(items=unwanted)
+    items[:] = [item for item in items if guest_of(machine_of(item)) in wanted]
+    # Tests of one modelled CPU run together, since changing it takes a while.
+    items.sort(key=lambda item: cpu_of(machine_of(item)) or "")
 
 
 def pytest_runtest_setup(item):
@@ -122,7 +135,11 @@ def booted(scratch):
 @pytest.fixture
 def machine(request, scratch, booted):
     """Where the test's commands run. What the test started ends with it."""
-    machine = Host(scratch) if request.param == "host" else booted(request.param)
+    if request.param == "host":
+        machine = Host(scratch)
+    else:
+        machine = booted(guest_of(request.param))
+        machine.model(cpu_of(request.param))
     yield machine
     machine.end_started()
 

@@ -5,6 +5,7 @@ that reads lines from the serial console; a command's id, streams and status com
 """
 
 import shlex
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -30,6 +31,11 @@ echo $status >status
 
 def quote(*parts):
     return shlex.join(map(str, parts))
+
+
+def prepare(*arguments):
+    command = [ROOT / "tests" / "guest" / "prepare", *arguments]
+    return Path(subprocess.check_output(command, text=True).strip())
 
 
 class GuestProcess(Process):
@@ -72,8 +78,9 @@ class Guest(Machine):
         arm64 = name == "arm64"
         self.arch = "aarch64" if arm64 else "x86_64"
         self.build = ROOT / "build-arm64" if arm64 else BUILD
-        prepare = [ROOT / "tests" / "guest" / "prepare", name]
-        files = Path(subprocess.check_output(prepare, text=True).strip())
+        files = prepare(name)
+        self.pmu_module = None
+        self.pmu_settings = None
 
         self.runs = scratch / f"runs-{name}"
         self.runs.mkdir(exist_ok=True)
@@ -117,6 +124,28 @@ class Guest(Machine):
 
     def spawn(self, *how):
         return GuestProcess(self, *how)
+
+    def model(self, cpu, **parameters):
+        """Give the guest the PMUs of `cpu`, one of CPUS, or with None take them away.
+
+        `parameters` are the module's: see tests/guest/pmu/module.c.
+        """
+        parameters = {key: int(v) if isinstance(v, bool) else v for key, v in parameters.items()}
+        settings = cpu and [f"{key}={value}" for key, value in {"cpu": cpu, **parameters}.items()]
+        if settings == self.pmu_settings:
+            return
+        if self.pmu_settings:
+            # The kernel frees the events of a command some time after its end.
+            wait_until(lambda: self.run("rmmod model_pmu").status == 0, "the PMU to be free")
+            self.cpu = self.pmu_settings = None
+        if cpu:
+            self.pmu_module = self.pmu_module or shutil.copy(prepare(self.name, "pmu"), self.runs)
+            self.run("insmod", [self.pmu_module, *settings]).check()
+            self.cpu, self.pmu_settings = cpu, settings
+
+    def rdpmcs(self):
+        """How often programs have used rdpmc since the model was loaded."""
+        return int(self.read("/sys/module/model_pmu/parameters/rdpmcs"))
 
     def switch_off(self):
         self.qemu.kill()

@@ -96,6 +96,8 @@ class Process:
 class Machine:
     """A subclass gives `name`, `arch`, `build` (where gateprof is), `patience`, spawn()."""
 
+    cpu = None  # the profile of the modelled PMU, while one is loaded
+
     def __init__(self, scratch):
         self.scratch = scratch
         self.runs = scratch

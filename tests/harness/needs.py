@@ -27,12 +27,23 @@ NEEDS = {
 }
 
 
+def guest_of(machine):
+    """A guest with a modelled PMU is named GUEST+CPU, as in 6.12+zen."""
+    return machine.partition("+")[0]
+
+
+def cpu_of(machine):
+    return machine.partition("+")[2] or None
+
+
 def meets(machine, need):
     """`need` is a key of NEEDS, or tool:NAME for a program on the host's PATH."""
     if need.startswith("tool:"):
         return machine != "arm64" and shutil.which(need.removeprefix("tool:")) is not None
     on_host, guests = NEEDS[need]
-    return on_host if machine == "host" else machine in guests
+    if cpu_of(machine) and need in ("counters", "exact-counters"):
+        return True
+    return on_host if machine == "host" else guest_of(machine) in guests
 
 
 def machines_for(needs, also):

@@ -1,0 +1,84 @@
+/*
+ * For the modelled PMU: each call of work() is `events` of every event, with 300 between calls.
+ * With `threads`, so many threads make the calls, one thread after another.
+ */
+#include "retire.h"
+#include "workload.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+static long calls, events, turns, hop;
+
+static inline __attribute__((always_inline)) void spin(long count)
+{
+	for (long i = 0; i < count; i++)
+		BARRIER();
+}
+
+/* The trap is in a function of its own, so that no probe has to move it. */
+GATED void some(long count)
+{
+	retire(count);
+}
+
+static void move_to(long cpu)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	CPU_SET(cpu, &set);
+	REQUIRE(sched_setaffinity(0, sizeof(set), &set) == 0);
+}
+
+/* With `hop`, it moves to the other of two CPUs halfway. */
+GATED void work(void)
+{
+	spin(turns);
+	some(events / 2);
+	if (hop)
+		move_to(!sched_getcpu());
+	some(events - events / 2);
+	spin(turns);
+}
+
+GATED void outer(void)
+{
+	some(50);
+	work();
+	BARRIER();
+}
+
+static void *loop(void *function)
+{
+	for (long i = 0; i < calls; i++) {
+		((void (*)(void))function)();
+		some(300);
+		spin(turns);
+	}
+	return NULL;
+}
+
+int main(int argc, char **argv)
+{
+	void *function = parameter(argv, "nested", 0) ? outer : work;
+	long threads = parameter(argv, "threads", 0);
+
+	calls = parameter(argv, "calls", 200);
+	events = parameter(argv, "events", 1000);
+	turns = parameter(argv, "turns", 5000);
+	hop = parameter(argv, "hop", 0);
+	if (parameter(argv, "wait", 0))
+		announce_and_wait("ready");
+	if (!threads)
+		loop(function);
+	for (; threads > 0; threads--) {
+		pthread_t thread;
+
+		REQUIRE(pthread_create(&thread, NULL, loop, function) == 0);
+		pthread_join(thread, NULL);
+	}
+	if (parameter(argv, "killed", 0))
+		raise(SIGKILL);
+	return 0;
+}
