@@ -7,9 +7,11 @@
 #include "base/bucket.h"
 #include "base/clock.h"
 #include "engine/breakpoint/places.h"
+#include "gate/frame.h"
 #include "pmu/rings.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/sysinfo.h>
@@ -18,6 +20,8 @@
 #define RING_BYTES (256 << 10)
 #define MOST_DESCRIPTORS 4096
 #define CALIBRATION_HITS 64
+/* Copied at an entry that may be recursive, to see whether the open call is still on the stack. */
+#define STACK_BYTES 512
 #define OVERRUN "breakpoints fired faster than gateprof could read them"
 
 struct hit {
@@ -25,6 +29,8 @@ struct hit {
 	uint64_t id;
 	uint32_t pid, tid;
 	uint64_t time_ns, abi, sp;
+	uint64_t
+		stack[]; /* if it was asked for: its size, its words, and how much of it was read */
 };
 
 /* What follows the body of every other record. */
@@ -37,8 +43,10 @@ struct thread {
 	uint64_t hits;
 	struct open_span {
 		uint64_t frame, time_ns, hits; /* a frame of 0: closed */
+		uint64_t return_address;       /* or 0 */
 		bool counts;
-	} spans[]; /* by the first trap of each gate */
+		bool hides_calls; /* deeper ones, taken for recursion without proof */
+	} spans[];		  /* by the first trap of each gate */
 };
 
 struct trapper {
@@ -173,6 +181,8 @@ static void arm(struct trapper *trapper, pid_t pid, const struct gp_object *obje
 
 		if ((object && trap->object != object) || !trap->first_there)
 			continue;
+		attr.sample_stack_user =
+			trap->site->role == GP_SITE_ENTER && !trap->leaf ? STACK_BYTES : 0;
 		for (int cpu = 0; cpu < trapper->n_cpus; cpu++) {
 			int fd = trapper->fds->len < MOST_DESCRIPTORS
 					 ? gp_breakpoint_open(bias + trap->site->address, pid, cpu,
@@ -199,6 +209,8 @@ static struct open_span *span_of(const struct trapper *trapper, struct thread *t
 static void cut(struct trapper *trapper, struct open_span *span, unsigned gate)
 {
 	gp_tally_row(trapper->tally, gate, NULL)->unclosed += span->frame && span->counts;
+	if (span->frame && span->hides_calls)
+		trapper->reason = "calls beneath an unclosed span were taken for its recursion";
 	span->frame = 0;
 }
 
@@ -219,16 +231,43 @@ static void add_span(struct trapper *trapper, unsigned gate, uint64_t raw_ns, ui
 	gp_histogram_add(count->per_span, bucket, net_ns, net_ns);
 }
 
+/* The word at `address` of the thread's stack; 0 if the hit has no copy of it. */
+static uint64_t stack_word(const struct hit *hit, uint64_t address)
+{
+	uint64_t offset = address - hit->sp, word = 0;
+
+	if (hit->header.size >= sizeof(*hit) + STACK_BYTES + 2 * sizeof(word) &&
+	    offset <= STACK_BYTES - sizeof(word) &&
+	    offset + sizeof(word) <= hit->stack[1 + STACK_BYTES / sizeof(word)])
+		memcpy(&word, (const char *)&hit->stack[1] + offset, sizeof(word));
+	return word;
+}
+
+/* Whether a hit in the function of an open span is part of that span. */
+static bool continues(struct open_span *span, const struct gp_site *site, const struct hit *hit)
+{
+	bool enters = site->role == GP_SITE_ENTER;
+	enum gp_reentry reentry = gp_judge_reentry((struct gp_signal_stack){ 0 }, span->frame,
+						   hit->sp, !enters || site->rejoined);
+	uint64_t on_stack = stack_word(hit, span->frame);
+
+	if (reentry != GP_REENTRY_RECURSION || !enters)
+		return reentry != GP_REENTRY_NEW_CALL;
+	span->hides_calls |= !on_stack;
+	return !on_stack || on_stack == span->return_address;
+}
+
 static void fire(struct trapper *trapper, struct thread *thread, const struct gp_breakpoint *trap,
 		 const struct hit *hit)
 {
 	struct open_span *span = span_of(trapper, thread, trap->gate);
 	bool enters = trap->site->role == GP_SITE_ENTER;
 
-	if (hit->sp > span->frame || (hit->sp == span->frame && enters && !trap->site->rejoined))
+	if (span->frame && !continues(span, trap->site, hit))
 		cut(trapper, span, trap->gate);
 	if (enters && !span->frame) {
-		*span = (struct open_span){ hit->sp, hit->time_ns, thread->hits, trapper->enabled };
+		*span = (struct open_span){ hit->sp, hit->time_ns, thread->hits,
+					    stack_word(hit, hit->sp), trapper->enabled };
 	} else if (!enters && hit->sp == span->frame) {
 		if (span->counts)
 			add_span(trapper, trap->gate, hit->time_ns - span->time_ns,

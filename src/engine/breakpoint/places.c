@@ -19,8 +19,9 @@ int gp_breakpoint_open(uint64_t address, pid_t pid, int cpu, struct perf_event_a
 	attr.bp_addr = address;
 	attr.bp_len = sizeof(long);
 	attr.sample_period = 1;
-	attr.sample_type =
-		PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_REGS_USER;
+	attr.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
+			   PERF_SAMPLE_REGS_USER |
+			   (attr.sample_stack_user ? PERF_SAMPLE_STACK_USER : 0);
 	attr.sample_regs_user = UINT64_C(1) << gp_registers_native()->sp;
 	attr.exclude_kernel = attr.exclude_hv = attr.sample_id_all = attr.use_clockid = 1;
 	attr.clockid = CLOCK_MONOTONIC;
@@ -70,8 +71,8 @@ static bool add_point(const struct gp_plan *plan, const struct gp_refused_point 
 			if (copy->go ||
 			    (site->role != GP_SITE_ENTER && site->role != GP_SITE_RETURN))
 				return false;
-			add_breakpoint(
-				list, (struct gp_breakpoint){ point->object, site, binding->gate });
+			add_breakpoint(list, (struct gp_breakpoint){ point->object, site,
+								     binding->gate, copy->leaf });
 		}
 	}
 	return true;

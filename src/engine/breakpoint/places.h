@@ -9,6 +9,7 @@ struct gp_breakpoint {
 	struct gp_object *object;
 	const struct gp_site *site; /* an ENTER or a RETURN */
 	unsigned gate;
+	bool leaf;	  /* see struct gp_copy */
 	bool first_there; /* no earlier one has this address, so this one takes a debug register */
 };
 
@@ -27,7 +28,10 @@ struct gp_breakpoints {
 bool gp_breakpoints_place(struct gp_plan *plan, const GArray *points, bool alone);
 const struct gp_breakpoints *gp_breakpoints_of(struct gp_plan *plan);
 
-/* Opens one that samples the thread, the time and the stack pointer. Returns -errno on failure. */
+/*
+ * Opens one that samples the thread, the time, the stack pointer and `attr.sample_stack_user` bytes
+ * of the stack. Returns -errno on failure.
+ */
 int gp_breakpoint_open(uint64_t address, pid_t pid, int cpu, struct perf_event_attr attr);
 /* Opens one on gp_breakpoint_decoy(), an empty function, in the calling thread. */
 int gp_breakpoint_open_decoy(void);
