@@ -98,7 +98,7 @@ if not get_option('fuzz')
   )
 endif
 
-# The program sees the public headers only.
+# The program sees the public headers, and those of src/format by their relative path.
 cli_sources = []
 cli_deps = [glib]
 subdir('src/cli')

@@ -8,6 +8,7 @@
 #define GATEPROF_RESULT_H
 
 #include <gateprof/base.h>
+#include <gateprof/output.h>
 
 struct gp_result;
 struct gp_row;
@@ -66,6 +67,8 @@ struct gp_value_info {
 	double share;	   /* of the whole run's total; in a part, of its parent's */
 	double probe_cost; /* per span, already taken off */
 	double min, p50, p90, p99, max, mean;
+	double p999;
+	double uncertainty; /* how far `total` may be off, since the probes' cost varies */
 };
 /* Returns whether there is a total. */
 GP_API bool gp_row_value(const struct gp_row *row, const char *event, struct gp_value_info *info);
@@ -124,6 +127,10 @@ struct gp_view_options {
 /* The text ends in a newline. */
 GP_API char *gp_result_format(const struct gp_result *result,
 			      const struct gp_view_options *options);
+/* Writes the same text and commits it, without ever holding all of it in memory. */
+GP_API struct gp_error *gp_result_write(const struct gp_result *result,
+					const struct gp_view_options *options,
+					struct gp_output *output);
 
 /* A number as the tables write it: "1.25ms", "12,345", "3.20 MiB". */
 GP_API char *gp_format_quantity(double value, const char *unit);

@@ -31,6 +31,7 @@ struct gp_option {
 	unsigned purposes;    /* enum gp_purpose */
 	const char *section;  /* rows of one section are adjacent */
 	const char *help;
+	const char *const *keywords; /* the words that its value is made of, then NULL; or NULL */
 };
 
 /* NULL past the last row. */

@@ -17,6 +17,12 @@ GP_API void gp_symbols_free(struct gp_symbols *symbols);
 
 /* A program (by path, or on PATH) and the libraries that it would load. Nothing is run. */
 GP_API struct gp_error *gp_symbols_add_command(struct gp_symbols *symbols, const char *program);
+/*
+ * The same for a NULL-terminated command line and every program among its arguments, as in
+ * `taskset -c 0 ./app`: the objects in which a run looks for its points.
+ */
+GP_API struct gp_error *gp_symbols_add_command_line(struct gp_symbols *symbols,
+						    const char *const *words);
 /* What a process has mapped by now. Call it again to see more. */
 GP_API struct gp_error *gp_symbols_add_process(struct gp_symbols *symbols, int pid);
 /* One file: a path, a program on PATH, or a system library ("libc", "libz.so.1"). */

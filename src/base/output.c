@@ -208,6 +208,12 @@ void gp_output_drain(struct gp_output *output, GString *text)
 	g_string_truncate(text, 0);
 }
 
+void gp_output_drain_if_long(struct gp_output *output, GString *text)
+{
+	if (output && text->len >= BUFFER_BYTES)
+		gp_output_drain(output, text);
+}
+
 static int replace_target(struct gp_output *output)
 {
 	/* A network file system reports a full disk only at the close. */

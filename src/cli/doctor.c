@@ -1,9 +1,7 @@
-#include "cli.h"
+#include "command.h"
 
 #include <gateprof/machine.h>
 #include <stdio.h>
-
-extern const struct cli_command cli_doctor;
 
 static void print_finding(void *context, const struct gp_finding *finding)
 {
@@ -23,8 +21,7 @@ static void print_finding(void *context, const struct gp_finding *finding)
 
 static int run(int argc, char **argv)
 {
-	struct gp_error *error =
-		cli_parse(&cli_doctor, (const GOptionEntry[]){ { NULL } }, &argc, &argv);
+	struct gp_error *error = cli_parse(&cli_doctor, &argc, &argv);
 
 	if (!error && argc > 1)
 		error = gp_error_new(GP_ERROR_USAGE, "see 'gateprof doctor --help'",

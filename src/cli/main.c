@@ -1,26 +1,15 @@
-#include "cli.h"
+#include "command.h"
 
 #include <locale.h>
 #include <malloc.h>
 #include <stdio.h>
-
-#define COMMAND(name) extern const struct cli_command cli_##name;
-#include "commands.def"
-#undef COMMAND
-
-static const struct cli_command *const commands[] = {
-#define COMMAND(name) &cli_##name,
-#include "commands.def"
-#undef COMMAND
-	NULL,
-};
 
 static void print_help(FILE *out)
 {
 	fputs("Usage: gateprof COMMAND [OPTION...]\n\n"
 	      "Measure exactly the part of a program that you point at.\n\nCommands:\n",
 	      out);
-	for (const struct cli_command *const *command = commands; *command; command++)
+	for (const struct cli_command *const *command = cli_commands; *command; command++)
 		fprintf(out, "  %-8s %s\n", (*command)->name, (*command)->summary);
 	fputs("\nExamples:\n"
 	      "  gateprof stat --in sqlite3_step -- sqlite3 :memory: < orders.sql\n"
@@ -35,7 +24,7 @@ static int refuse(const char *name)
 {
 	g_autoptr(GString) remedy = g_string_new("the commands are");
 
-	for (const struct cli_command *const *command = commands; *command; command++)
+	for (const struct cli_command *const *command = cli_commands; *command; command++)
 		g_string_append_printf(remedy, " %s,", (*command)->name);
 	g_string_append(remedy, " as 'gateprof --help' describes");
 	return cli_fail(gp_error_new(GP_ERROR_USAGE, remedy->str, "no command '%s'", name));
@@ -43,6 +32,8 @@ static int refuse(const char *name)
 
 int main(int argc, char **argv)
 {
+	const struct cli_command *command;
+
 	/* Tables that come and go as a run starts then reuse pages, and fault less. */
 	mallopt(M_MMAP_THRESHOLD, 4 << 20);
 	mallopt(M_TOP_PAD, 1 << 20);
@@ -59,8 +50,6 @@ int main(int argc, char **argv)
 		printf("gateprof %s\n", gp_version());
 		return 0;
 	}
-	for (const struct cli_command *const *command = commands; *command; command++)
-		if (g_ascii_strcasecmp(argv[1], (*command)->name) == 0)
-			return (*command)->run(argc - 1, argv + 1);
-	return refuse(argv[1]);
+	command = cli_find_command(cli_commands, argv[1]);
+	return command ? command->run(argc - 1, argv + 1) : refuse(argv[1]);
 }

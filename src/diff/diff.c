@@ -2,7 +2,7 @@
 #include "diff/diff.h"
 
 #include "result/stacks.h"
-#include "view/view.h"
+#include "result/wording.h"
 
 #include <math.h>
 

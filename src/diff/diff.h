@@ -55,6 +55,9 @@ struct gp_change gp_change_unknown(const char *subject, const char *event, const
 /* Fills the diff from the recordings at its two paths. */
 struct gp_error *gp_diff_recordings(struct gp_diff *diff);
 
+/* By enum gp_verdict. */
+extern const char *const gp_verdict_names[];
+
 /* A change in words, for any view. Text from the inputs is not yet made safe. */
 struct gp_change_text {
 	char *name, *old, *new, *change, *interval;

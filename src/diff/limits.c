@@ -1,6 +1,5 @@
 /* --fail-above: [SUBJECT:]EVENT=PERCENT, where a subject is a gate, `whole` or a symbol. */
 #include "diff/diff.h"
-#include "view/view.h"
 
 #include <math.h>
 

@@ -3,4 +3,5 @@ lib_sources += files(
   'limits.c',
   'noise.c',
   'recordings.c',
+  'wording.c',
 )

@@ -118,6 +118,7 @@ static void add_count(struct gp_tally_count *into, const struct gp_tally_count *
 	into->counted = true;
 	into->raw += from->raw;
 	into->total += from->total;
+	into->uncertainty += from->uncertainty;
 	into->enabled_ns += from->enabled_ns;
 	into->running_ns += from->running_ns;
 	into->skew_ns = MAX(into->skew_ns, from->skew_ns);

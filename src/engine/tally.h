@@ -13,6 +13,8 @@ struct gp_tally_count {
 	bool counted;	     /* false: nothing is known, and `reason` may say why */
 	const char *reason;  /* static; with `counted`, why it is only an estimate */
 	uint64_t raw, total; /* before and after the probes' cost; neither is scaled */
+	double uncertainty;  /* how far `total` may be off; past a tenth of it, the result marks it
+			      */
 	/* Both 0 where the event cannot be multiplexed. */
 	uint64_t enabled_ns, running_ns;
 	uint64_t skew_ns;

@@ -84,16 +84,3 @@ struct gp_error *gp_export_load(const struct gp_export_job *job, const char *pat
 		gp_export_warn(job, path, (*out)->warnings->pdata[i]);
 	return NULL;
 }
-
-void gp_append_markup(GString *out, const char *before, const char *text, const char *after)
-{
-	g_autofree char *printable = gp_printable(text ? text : "");
-	g_autoptr(GString) legal = g_string_new(printable);
-	g_autofree char *escaped = NULL;
-
-	/* XML forbids these two, and refuses the whole document for one. */
-	g_string_replace(legal, "\xef\xbf\xbe", "\\ufffe", 0);
-	g_string_replace(legal, "\xef\xbf\xbf", "\\uffff", 0);
-	escaped = g_markup_escape_text(legal->str, (gssize)legal->len);
-	g_string_append_printf(out, "%s%s%s", before, escaped, after);
-}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/output.h"
+#include "format/escape.h"
 #include "result/stacks.h"
 
 #include <gateprof/export.h>
@@ -23,6 +24,3 @@ void gp_export_warn(const struct gp_export_job *job, const char *path, const cha
 /* Loads the job's input or baseline, and passes its warnings on. */
 struct gp_error *gp_export_load(const struct gp_export_job *job, const char *path,
 				struct gp_stacks **out);
-
-/* Appends `before`, untrusted text as XML and HTML take it in content or quotes, and `after`. */
-void gp_append_markup(GString *out, const char *before, const char *text, const char *after);

@@ -4,7 +4,7 @@
  */
 #include "export/assets.h"
 #include "export/tree.h"
-#include "view/view.h"
+#include "format/number.h"
 
 #include <math.h>
 

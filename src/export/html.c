@@ -5,7 +5,7 @@
 #include "diff/diff.h"
 #include "export/assets.h"
 #include "export/export.h"
-#include "view/view.h"
+#include "result/wording.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -125,8 +125,9 @@ static void append_events(GString *out, const struct gp_row *row)
 	g_autoptr(GArray) derived = gp_row_derive(row);
 	bool whole = gp_row_is_whole(row);
 
-	append_headings(out, (const char *[]){ "event", "total", whole ? NULL : "share", "min",
-					       "p50", "p90", "p99", "max", "probe cost", NULL });
+	append_headings(out,
+			(const char *[]){ "event", "total", whole ? NULL : "share", "min", "p50",
+					  "p90", "p99", "p999", "max", "probe cost", NULL });
 	for (unsigned i = 0; i < row->result->events->len; i++) {
 		const struct gp_result_event *event = gp_result_event_at(row->result, i);
 		const struct gp_value *value = gp_row_at(row, (int)i);
@@ -142,9 +143,7 @@ static void append_events(GString *out, const struct gp_row *row)
 			continue;
 		append_cell(out, gp_format_share(gp_row_share(row, i)));
 		for (unsigned q = 0; q < GP_QUANTILES; q++)
-			append_cell(out,
-				    gp_format_brief(gp_row_quantile(row, i, gp_quantiles[q].share),
-						    event->unit));
+			append_cell(out, gp_format_quantile(row, i, q));
 		append_cell(out, value->cost > 0
 					 ? gp_format_brief(value->cost * event->scale, event->unit)
 					 : NULL);

@@ -1,6 +1,7 @@
 /* Spans on a timeline, in the Trace Event JSON that Perfetto and chrome://tracing open. */
 #include "export/export.h"
-#include "result/json.h"
+#include "format/json_writer.h"
+#include "result/json_read.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -11,74 +12,69 @@
 struct slice {
 	uint32_t pid, tid;
 	uint64_t start_ns, end_ns;
-	uint32_t gate;	  /* a recording's, whose name may be known only at its end */
-	const char *name; /* as JSON */
+	uint32_t gate; /* a recording's, whose name may be known only at its end */
+	const char *name;
 	const char *args; /* as JSON */
 };
 
 struct timeline {
 	struct gp_export_job *job;
+	struct gp_json json;
+	struct gp_json args; /* those of the slice that is being read */
 	GArray *slices;
 	GStringChunk *text;
 	GHashTable *threads; /* the tids that have been named */
 };
 
-/* Takes the object over. */
-static const char *keep_json(struct timeline *timeline, json_object *object, bool shared)
+/* Closes the object in `timeline->args`, and makes it the slice's. */
+static void add_slice(struct timeline *timeline, struct slice slice)
 {
-	const char *json = json_object_to_json_string_ext(object, JSON_C_TO_STRING_NOSLASHESCAPE);
-
-	json = shared ? g_string_chunk_insert_const(timeline->text, json)
-		      : g_string_chunk_insert(timeline->text, json);
-	json_object_put(object);
-	return json;
-}
-
-static json_object *field_json(const struct gp_field *field)
-{
-	g_autofree char *address = g_strdup_printf("0x%" PRIx64, field->number);
-
-	switch (field->type) {
-	case GP_FIELD_TEXT:
-		return gp_json_text(field->text);
-	case GP_FIELD_ADDRESS:
-		return gp_json_text(address);
-	case GP_FIELD_SIGNED:
-		return json_object_new_int64((int64_t)field->number);
-	default:
-		return json_object_new_uint64(field->number);
-	}
+	gp_json_end(&timeline->args);
+	slice.args = g_string_chunk_insert(timeline->text, g_strchomp(timeline->args.out->str));
+	g_string_truncate(timeline->args.out, 0);
+	g_array_append_val(timeline->slices, slice);
 }
 
 static void add_recorded_span(void *context, const struct gp_recorded_span *span)
 {
 	struct timeline *timeline = context;
-	json_object *args = json_object_new_object();
-	struct slice slice = { span->pid, span->tid, span->open_ns,
-			       MAX(span->open_ns, span->close_ns), span->id.gate };
+	struct gp_json *args = &timeline->args;
 
-	gp_json_set(args, "span", json_object_new_uint64(span->id.span));
+	gp_json_object(args, NULL);
+	gp_json_unsigned(args, "span", span->id.span);
 	if (span->unclosed)
-		gp_json_set(args, "unclosed", json_object_new_boolean(true));
+		gp_json_bool(args, "unclosed", true);
 	else
-		gp_json_set(args, GP_DURATION, json_object_new_uint64(span->duration_ns));
+		gp_json_unsigned(args, GP_DURATION, span->duration_ns);
 	for (size_t i = 0; i < span->n_shown; i++)
-		gp_json_set(args, span->shown[i].name, field_json(&span->shown[i]));
-	slice.args = keep_json(timeline, args, false);
-	g_array_append_val(timeline->slices, slice);
+		gp_json_field(args, &span->shown[i]);
+	add_slice(timeline, (struct slice){ span->pid, span->tid, span->open_ns,
+					    MAX(span->open_ns, span->close_ns), span->id.gate });
+}
+
+/* Leaves the event's object open. */
+static void begin_event(struct gp_json *json, const char *phase, const char *name, int64_t pid,
+			int64_t tid)
+{
+	gp_json_object(json, NULL);
+	gp_json_one_line(json);
+	gp_json_text(json, "ph", phase);
+	gp_json_text(json, "name", name);
+	gp_json_signed(json, "pid", pid);
+	gp_json_signed(json, "tid", tid);
 }
 
 static bool name_thread(void *context, const struct gp_sample *sample)
 {
 	struct timeline *timeline = context;
 
-	if (sample->comm && g_hash_table_add(timeline->threads, GINT_TO_POINTER(sample->tid)))
-		g_string_append_printf(
-			timeline->job->text,
-			"{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%d,\"tid\":%d,"
-			"\"args\":{\"name\":%s}},\n",
-			sample->pid, sample->tid,
-			keep_json(timeline, gp_json_text(sample->comm), true));
+	if (sample->comm && g_hash_table_add(timeline->threads, GINT_TO_POINTER(sample->tid))) {
+		begin_event(&timeline->json, "M", "thread_name", sample->pid, sample->tid);
+		gp_json_object(&timeline->json, "args");
+		gp_json_text(&timeline->json, "name", sample->comm);
+		gp_json_end(&timeline->json);
+		gp_json_end(&timeline->json);
+	}
 	return true;
 }
 
@@ -118,9 +114,8 @@ static struct gp_error *read_recording(struct timeline *timeline, struct gp_reco
 		if (options->gate && slice->gate != wanted)
 			g_array_remove_index_fast(timeline->slices, i);
 		else
-			slice->name = keep_json(timeline,
-						gp_json_text(gate && gate->name ? gate->name : "?"),
-						true);
+			slice->name = g_string_chunk_insert_const(
+				timeline->text, gate && gate->name ? gate->name : "?");
 	}
 	for (size_t i = 0; (warning = gp_recording_warning(recording, i)); i++)
 		gp_export_warn(timeline->job, options->input, warning);
@@ -133,8 +128,8 @@ static struct gp_error *add_span_line(struct timeline *timeline, struct gp_resul
 {
 	const char *gate = gp_json_string(line, "gate");
 	g_autoptr(gp_result_span) span = NULL;
-	struct slice slice;
-	json_object *args;
+	struct gp_json *args = &timeline->args;
+	uint64_t end_ns;
 	double duration;
 
 	if (!gate || !json_object_object_get(line, "time"))
@@ -145,18 +140,19 @@ static struct gp_error *add_span_line(struct timeline *timeline, struct gp_resul
 		return gp_error_new(GP_ERROR_FORMAT, NULL, "a span has no " GP_DURATION);
 	if (timeline->job->options->gate && !g_str_equal(gate, timeline->job->options->gate))
 		return NULL;
-	args = json_object_get(json_object_object_get(line, "events"));
-	gp_json_set(args, "span", json_object_new_uint64(span->number));
+	gp_json_object(args, NULL);
+	for (unsigned i = 0; i < names->events->len; i++)
+		if (!isnan(gp_span_get(span, i)))
+			gp_json_number(args, gp_result_event(names, i), gp_span_get(span, i));
+	gp_json_unsigned(args, "span", span->number);
 	for (unsigned i = 0; i < span->show->len; i++)
-		gp_json_set(args, gp_label_at(span->show, i)->name,
-			    gp_json_text(gp_label_at(span->show, i)->text));
+		gp_json_text(args, gp_label_at(span->show, i)->name,
+			     gp_label_at(span->show, i)->text);
 	/* With the probes' cost taken off, a span could seem to end before those inside it. */
-	slice = (struct slice){ span->pid, span->tid, span->time_ns,
-				span->end_ns > span->time_ns ? span->end_ns
-							     : span->time_ns + (uint64_t)duration };
-	slice.name = keep_json(timeline, gp_json_text(gate), true);
-	slice.args = keep_json(timeline, args, false);
-	g_array_append_val(timeline->slices, slice);
+	end_ns = span->end_ns > span->time_ns ? span->end_ns : span->time_ns + (uint64_t)duration;
+	add_slice(timeline,
+		  (struct slice){ span->pid, span->tid, span->time_ns, end_ns,
+				  .name = g_string_chunk_insert_const(timeline->text, gate) });
 	return NULL;
 }
 
@@ -193,33 +189,31 @@ static int compare_slices(const void *left, const void *right)
 	return (a->end_ns < b->end_ns) - (a->end_ns > b->end_ns);
 }
 
-static void append_microseconds(GString *out, const char *key, uint64_t time_ns)
+static void write_microseconds(struct gp_json *json, const char *key, uint64_t time_ns)
 {
-	g_string_append_printf(out, ",\"%s\":%" PRIu64 ".%03" PRIu64, key, time_ns / 1000,
-			       time_ns % 1000);
+	char text[32];
+
+	g_snprintf(text, sizeof(text), "%" PRIu64 ".%03" PRIu64, time_ns / 1000, time_ns % 1000);
+	gp_json_raw(json, key, text);
 }
 
-static void begin_event(GString *out, const struct slice *slice, char phase, uint64_t time_ns)
+/* "X" is a whole slice. "b" and "e" are the ends of one that has the track `id` to itself. */
+static void write_event(struct gp_json *json, const struct slice *slice, const char *phase,
+			unsigned id)
 {
-	g_string_append_printf(out,
-			       "{\"ph\":\"%c\",\"cat\":\"gate\",\"name\":%s,\"pid\":%u,\"tid\":%u",
-			       phase, slice->name, slice->pid, slice->tid);
-	append_microseconds(out, "ts", time_ns);
-}
-
-/* Viewers drop a slice that crosses another on its thread, so it gets a track of its own. */
-static void write_slice(GString *out, const struct slice *slice, bool crosses, unsigned id)
-{
-	begin_event(out, slice, crosses ? 'b' : 'X', slice->start_ns);
-	g_string_append_printf(out, ",\"args\":%s", slice->args);
-	if (crosses) {
-		g_string_append_printf(out, ",\"id2\":{\"local\":\"0x%x\"}},\n", id);
-		begin_event(out, slice, 'e', slice->end_ns);
-		g_string_append_printf(out, ",\"id2\":{\"local\":\"0x%x\"}", id);
+	begin_event(json, phase, slice->name, slice->pid, slice->tid);
+	gp_json_text(json, "cat", "gate");
+	write_microseconds(json, "ts", *phase == 'e' ? slice->end_ns : slice->start_ns);
+	if (*phase != 'e')
+		gp_json_raw(json, "args", slice->args);
+	if (*phase == 'X') {
+		write_microseconds(json, "dur", slice->end_ns - slice->start_ns);
 	} else {
-		append_microseconds(out, "dur", slice->end_ns - slice->start_ns);
+		gp_json_object(json, "id2");
+		gp_json_hex(json, "local", id);
+		gp_json_end(json);
 	}
-	g_string_append_c(out, '}');
+	gp_json_end(json);
 }
 
 static void write_slices(struct timeline *timeline)
@@ -230,7 +224,6 @@ static void write_slices(struct timeline *timeline)
 	for (unsigned i = 0; i < timeline->slices->len; i++) {
 		struct slice *slice = &g_array_index(timeline->slices, struct slice, i);
 		const struct slice *around = NULL;
-		bool crosses;
 
 		while (open->len && !around) {
 			around = open->pdata[open->len - 1];
@@ -239,12 +232,14 @@ static void write_slices(struct timeline *timeline)
 				around = NULL;
 			}
 		}
-		crosses = around && around->end_ns < slice->end_ns;
-		if (!crosses)
+		/* Viewers drop a slice that crosses another on its thread's track. */
+		if (around && around->end_ns < slice->end_ns) {
+			write_event(&timeline->json, slice, "b", i);
+			write_event(&timeline->json, slice, "e", i);
+		} else {
 			g_ptr_array_add(open, slice);
-		g_string_append(timeline->job->text, i ? ",\n" : "");
-		write_slice(timeline->job->text, slice, crosses, i);
-		gp_export_flush(timeline->job);
+			write_event(&timeline->json, slice, "X", i);
+		}
 	}
 }
 
@@ -268,14 +263,22 @@ struct gp_error *gp_export_trace(struct gp_export_job *job)
 	g_autoptr(GArray) slices = g_array_new(FALSE, FALSE, sizeof(struct slice));
 	g_autoptr(GStringChunk) text = g_string_chunk_new(65536);
 	g_autoptr(GHashTable) threads = g_hash_table_new(NULL, NULL);
-	struct timeline timeline = { job, slices, text, threads };
+	g_autoptr(GString) args = g_string_new(NULL);
+	struct timeline timeline = { job,      { job->text, .layout = GP_JSON_INDENTED },
+				     { args }, slices,
+				     text,     threads };
 
-	g_string_append(job->text, "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n");
+	gp_json_object(&timeline.json, NULL);
+	gp_json_text(&timeline.json, "displayTimeUnit", "ns");
+	gp_json_array(&timeline.json, "traceEvents");
 	GP_TRY(read_input(&timeline, job->options->input));
 	if (!slices->len)
 		return gp_error_new(GP_ERROR_NOT_FOUND, REMEDY, "%s has no spans%s",
 				    job->options->input, job->options->gate ? " of that gate" : "");
+	/* Nothing is written until the input has proved good. */
+	timeline.json.output = job->output;
 	write_slices(&timeline);
-	g_string_append(job->text, "\n]}\n");
+	gp_json_end(&timeline.json);
+	gp_json_end(&timeline.json);
 	return NULL;
 }

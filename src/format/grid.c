@@ -1,10 +1,13 @@
 #include "format/grid.h"
 
+#include "base/output.h"
+
 #include <math.h>
 
 #define INDENT 2
 #define GAP 2
 #define SHORTEST_NAME 22
+#define WIDEST_RAGGED 60
 
 static unsigned width_of_char(gunichar c)
 {
@@ -64,11 +67,12 @@ static void pad(const struct gp_page *page, int width)
 	g_string_append_printf(page->out, "%*s", MAX(width, 0), "");
 }
 
-static void end_line(const struct gp_page *page)
+void gp_page_end_line(const struct gp_page *page)
 {
 	while (page->out->len && page->out->str[page->out->len - 1] == ' ')
 		g_string_truncate(page->out, page->out->len - 1);
 	g_string_append_c(page->out, '\n');
+	gp_output_drain_if_long(page->output, page->out);
 }
 
 void gp_page_title(const struct gp_page *page, const char *left, const char *right)
@@ -87,7 +91,7 @@ void gp_page_title(const struct gp_page *page, const char *left, const char *rig
 	append_styled(page, GP_DIM, rule->str);
 	pad(page, 1);
 	g_string_append(page->out, safe_right);
-	end_line(page);
+	gp_page_end_line(page);
 }
 
 void gp_page_paragraph(const struct gp_page *page, const char *style, const char *format, ...)
@@ -115,7 +119,7 @@ void gp_page_paragraph(const struct gp_page *page, const char *style, const char
 			*space = '\0';
 		pad(page, (int)indent);
 		append_styled(page, style, line);
-		end_line(page);
+		gp_page_end_line(page);
 		line = *at ? space + 1 : NULL;
 	}
 }
@@ -147,6 +151,7 @@ struct column {
 
 struct gp_grid {
 	const struct gp_page *page;
+	int indent;
 	GArray *columns;
 	GArray *cells; /* row by row, the headings first */
 };
@@ -161,6 +166,7 @@ struct gp_grid *gp_grid_new(const struct gp_page *page)
 	struct gp_grid *grid = g_new(struct gp_grid, 1);
 
 	grid->page = page;
+	grid->indent = INDENT;
 	grid->columns = g_array_new(FALSE, FALSE, sizeof(struct column));
 	grid->cells = g_array_new(FALSE, FALSE, sizeof(struct cell));
 	g_array_set_clear_func(grid->cells, cell_clear);
@@ -172,6 +178,11 @@ void gp_grid_free(struct gp_grid *grid)
 	g_array_unref(grid->columns);
 	g_array_unref(grid->cells);
 	g_free(grid);
+}
+
+void gp_grid_indent(struct gp_grid *grid, int indent)
+{
+	grid->indent = indent;
 }
 
 static struct column *column_at(const struct gp_grid *grid, unsigned index)
@@ -186,7 +197,8 @@ void gp_grid_cell(struct gp_grid *grid, char *text)
 
 	if (text && strchr("~<", text[0]) && !g_str_has_prefix(text, "<0"))
 		cell.style = GP_YELLOW;
-	column->width = MAX(column->width, width_of(cell.text));
+	if (!(column->flags & GP_COLUMN_RAGGED) || width_of(cell.text) <= WIDEST_RAGGED)
+		column->width = MAX(column->width, width_of(cell.text));
 	column->shown |= *cell.text && grid->cells->len >= grid->columns->len;
 	g_array_append_val(grid->cells, cell);
 	g_free(text);
@@ -226,7 +238,7 @@ static int room_taken(const struct column *column)
 static void fit(struct gp_grid *grid)
 {
 	struct column *first = column_at(grid, 0);
-	int excess = INDENT - GAP - (int)grid->page->options->columns;
+	int excess = grid->indent - GAP - (int)grid->page->options->columns;
 
 	for (unsigned i = 0; i < grid->columns->len; i++)
 		excess += room_taken(column_at(grid, i));
@@ -243,13 +255,14 @@ static void print_cell(const struct gp_grid *grid, unsigned row, unsigned index)
 {
 	const struct cell *cell = &g_array_index(grid->cells, struct cell, row + index);
 	const struct column *column = column_at(grid, index);
-	g_autofree char *text = shortened(cell->text, column->width);
+	g_autofree char *text =
+		shortened(cell->text, column->flags & GP_COLUMN_RAGGED ? UINT_MAX : column->width);
 	int spare = (int)column->width - (int)width_of(text);
 	bool left = column->flags & (GP_COLUMN_LEFT | GP_COLUMN_FREE);
 
 	if (!column->shown)
 		return;
-	pad(grid->page, (index ? GAP : INDENT) + (left ? 0 : spare));
+	pad(grid->page, (index ? GAP : grid->indent) + (left ? 0 : spare));
 	append_styled(grid->page, cell->style, text);
 	pad(grid->page, left ? spare : 0);
 }
@@ -258,7 +271,8 @@ static void print_cell(const struct gp_grid *grid, unsigned row, unsigned index)
 static unsigned print_block(const struct gp_grid *grid, unsigned from, bool headings)
 {
 	unsigned count = grid->columns->len;
-	int room = (int)grid->page->options->columns - INDENT - (int)column_at(grid, 0)->width;
+	int room =
+		(int)grid->page->options->columns - grid->indent - (int)column_at(grid, 0)->width;
 	unsigned end = from;
 
 	for (bool any = false; end < count; any |= column_at(grid, end++)->shown) {
@@ -272,7 +286,7 @@ static unsigned print_block(const struct gp_grid *grid, unsigned from, bool head
 		print_cell(grid, row, 0);
 		for (unsigned i = from; i < end; i++)
 			print_cell(grid, row, i);
-		end_line(grid->page);
+		gp_page_end_line(grid->page);
 	}
 	return end;
 }
@@ -284,7 +298,7 @@ void gp_grid_print(struct gp_grid *grid, bool headings)
 		return;
 	fit(grid);
 	for (unsigned next = print_block(grid, 1, headings); next < grid->columns->len;) {
-		end_line(grid->page);
+		gp_page_end_line(grid->page);
 		next = print_block(grid, next, headings);
 	}
 }

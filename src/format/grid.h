@@ -1,7 +1,9 @@
 /* Text laid out for a terminal. Everything that goes through here is made safe to print. */
 #pragma once
 
-#include "view/view.h"
+#include <gateprof/output.h>
+#include <gateprof/result.h>
+#include <glib.h>
 
 #define GP_BOLD "\033[1m"
 #define GP_DIM "\033[2m"
@@ -14,7 +16,11 @@
 struct gp_page {
 	GString *out;
 	const struct gp_view_options *options;
+	struct gp_output *output; /* if not NULL, `out` is emptied into it whenever it grows long */
 };
+
+/* Ends the line, without its trailing spaces. */
+void gp_page_end_line(const struct gp_page *page);
 
 /* A line with `left` in bold, cut short if need be, and `right` at the margin. */
 void gp_page_title(const struct gp_page *page, const char *left, const char *right);
@@ -29,6 +35,7 @@ enum gp_column_flags {
 	GP_COLUMN_OPTIONAL = 1 << 1, /* dropped, the last first, where room is short */
 	GP_COLUMN_FREE = 1 << 2,     /* last in the line, which it may overrun */
 	GP_COLUMN_KEPT = 1 << 3,     /* shown even if empty, and never moved below */
+	GP_COLUMN_RAGGED = 1 << 4,   /* a very long cell shifts the rest of its own row only */
 };
 
 /*
@@ -37,7 +44,11 @@ enum gp_column_flags {
  */
 struct gp_grid *gp_grid_new(const struct gp_page *page);
 void gp_grid_free(struct gp_grid *grid);
-GP_AUTOPTR(gp_grid)
+typedef struct gp_grid gp_grid;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(gp_grid, gp_grid_free)
+
+/* The spaces before each line: 2 unless this is called. */
+void gp_grid_indent(struct gp_grid *grid, int indent);
 
 /* All columns come before any row. */
 void gp_grid_column(struct gp_grid *grid, const char *heading, unsigned flags);

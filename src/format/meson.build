@@ -1,3 +1,6 @@
 lib_sources += files(
+  'escape.c',
   'grid.c',
+  'json_writer.c',
+  'number.c',
 )

@@ -1,6 +1,7 @@
 /* The objects that a target is known to load, before it is started or attached to. */
 #include "base/array.h"
 #include "linux/proc.h"
+#include "locate/catalog.h"
 #include "plan/target.h"
 
 #include <string.h>
@@ -8,27 +9,27 @@
 
 #define MOST_ARGUMENTS 256
 
-static void know(struct gp_plan *plan, struct gp_object *object)
+static void know(struct gp_symbols *known, struct gp_object *object)
 {
-	if (!g_ptr_array_find(plan->known_objects, object, NULL))
-		g_ptr_array_add(plan->known_objects, object);
+	if (!g_ptr_array_find(known->objects, object, NULL))
+		g_ptr_array_add(known->objects, object);
 }
 
-static struct gp_error *know_program(struct gp_plan *plan, const char *path)
+static struct gp_error *know_program(struct gp_symbols *known, const char *path)
 {
 	g_autoptr(GPtrArray) libraries = g_ptr_array_new();
 	struct gp_object *program;
 
-	GP_TRY(gp_objects_open(plan->objects, 0, path, &program));
-	know(plan, program);
-	gp_objects_needed(plan->objects, 0, program, libraries);
+	GP_TRY(gp_objects_open(known->cache, 0, path, &program));
+	know(known, program);
+	gp_objects_needed(known->cache, 0, program, libraries);
 	for (unsigned i = 0; i < libraries->len; i++)
-		know(plan, libraries->pdata[i]);
+		know(known, libraries->pdata[i]);
 	return NULL;
 }
 
 /* Most words name no program, and that is no error. Returns whether this one names a script. */
-static bool know_word(struct gp_plan *plan, const char *word)
+static bool know_word(struct gp_symbols *known, const char *word)
 {
 	g_autofree char *local = g_strconcat(strchr(word, '/') ? "" : "./", word, NULL);
 	g_autofree char *path = NULL;
@@ -40,19 +41,19 @@ static bool know_word(struct gp_plan *plan, const char *word)
 		return false;
 	line = gp_script_line(path);
 	if (!line)
-		gp_error_free(know_program(plan, path));
+		gp_error_free(know_program(known, path));
 	return line && *line && !not_here;
 }
 
 /* The words of `sh -c 'make && ./app'`, of LD_PRELOAD=./lib.so, or of a "#!" line. */
-static bool know_words(struct gp_plan *plan, const char *text)
+static bool know_words(struct gp_symbols *known, const char *text)
 {
 	g_auto(GStrv) words = g_strsplit_set(text, " \t\n;&|()<>='\"", MOST_ARGUMENTS);
 	bool scripted = false;
 
 	for (char **word = words; *word; word++)
 		if (**word && **word != '-')
-			scripted |= know_word(plan, *word);
+			scripted |= know_word(known, *word);
 	return scripted;
 }
 
@@ -65,29 +66,41 @@ static bool takes_shell_text(const char *program)
 	return g_str_has_suffix(name, "sh") || g_strv_contains(others, name);
 }
 
-static struct gp_error *know_command(struct gp_plan *plan, bool *scripted)
+static struct gp_error *know_command(struct gp_symbols *known, const char *program,
+				     const char *const *arguments, bool *scripted)
 {
-	char **arguments = plan->target.command;
-	g_autofree char *line = gp_script_line(plan->target.program);
+	g_autofree char *line = gp_script_line(program);
 	bool has_shell = false;
 
 	if (line) {
 		*scripted = true;
-		know_words(plan, line);
+		know_words(known, line);
 	} else {
-		GP_TRY(know_program(plan, plan->target.program));
+		GP_TRY(know_program(known, program));
 	}
 	for (unsigned i = 1; i < MOST_ARGUMENTS && arguments[i]; i++) {
 		const char *before = arguments[i - 1];
 		bool is_shell_text = has_shell && before[0] == '-' && g_str_has_suffix(before, "c");
 
 		has_shell |= takes_shell_text(before);
-		*scripted |= know_word(plan, arguments[i]);
+		*scripted |= know_word(known, arguments[i]);
 		if (is_shell_text || g_str_has_prefix(arguments[i], "LD_PRELOAD="))
-			*scripted |= know_words(plan, arguments[i]);
+			*scripted |= know_words(known, arguments[i]);
 	}
 	return NULL;
 }
+
+struct gp_error *gp_symbols_add_command_line(struct gp_symbols *symbols, const char *const *words)
+{
+	g_autofree char *program = NULL;
+	bool scripted = false;
+
+	GP_TRY(gp_find_program(words[0], &program));
+	return know_command(symbols, program, words, &scripted);
+}
+
+/* What the plan knows, in the form that the functions above add to. */
+#define KNOWN(plan) (&(struct gp_symbols){ (plan)->objects, (plan)->known_objects })
 
 static struct gp_error *know_process(struct gp_plan *plan, pid_t pid)
 {
@@ -95,7 +108,7 @@ static struct gp_error *know_process(struct gp_plan *plan, pid_t pid)
 
 	GP_TRY(gp_objects_mapped(plan->objects, pid, mappings));
 	for (unsigned i = 0; i < mappings->len; i++)
-		know(plan, g_array_index(mappings, struct gp_mapping, i).object);
+		know(KNOWN(plan), g_array_index(mappings, struct gp_mapping, i).object);
 	return NULL;
 }
 
@@ -145,7 +158,8 @@ struct gp_error *gp_plan_find_objects(struct gp_plan *plan, bool *scripted)
 	const struct gp_target *target = &plan->target;
 
 	if (target->command && !target->pids->len && !target->tids->len)
-		GP_TRY(know_command(plan, scripted));
+		GP_TRY(know_command(KNOWN(plan), target->program,
+				    (const char *const *)target->command, scripted));
 	if (target->cgroup)
 		know_cgroup(plan, target->cgroup);
 	else if (target->machine)
@@ -166,6 +180,6 @@ bool gp_plan_knows_object(struct gp_plan *plan, const char *name)
 		return false;
 	error = gp_objects_open(plan->objects, 0, name, &object);
 	if (!error)
-		know(plan, object);
+		know(KNOWN(plan), object);
 	return !error;
 }

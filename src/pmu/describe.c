@@ -119,63 +119,56 @@ void gp_events_describe(const GPtrArray *events, const GArray *cpus, GString *ou
 	}
 }
 
-static void add_text(struct json_object *object, const char *key, const char *text)
+void gp_cpus_json(struct gp_json *json, const GArray *cpus)
 {
-	g_autofree char *valid = text ? g_utf8_make_valid(text, -1) : NULL;
-
-	if (valid)
-		json_object_object_add(object, key, json_object_new_string(valid));
+	gp_json_array(json, "cpus");
+	gp_json_one_line(json);
+	for (unsigned i = 0; i < cpus->len; i++)
+		gp_json_signed(json, NULL, g_array_index(cpus, int, i));
+	gp_json_end(json);
 }
 
-static struct json_object *part_json(const struct gp_event *event, const struct gp_event_part *part,
-				     const GArray *wanted)
+static void write_part(struct gp_json *json, const struct gp_event *event,
+		       const struct gp_event_part *part, const GArray *wanted, const char *leader)
 {
 	g_autoptr(GArray) fields = fields_of(event, &part->attr);
 	g_autoptr(GArray) cpus = cpus_of(event, part, wanted);
-	struct json_object *object = json_object_new_object();
-	struct json_object *list = json_object_new_array();
 
-	add_text(object, "pmu", part->pmu);
+	gp_json_object(json, NULL);
+	gp_json_optional_text(json, "pmu", part->pmu);
 	for (unsigned i = 0; i < fields->len; i++) {
 		const struct field *field = &g_array_index(fields, struct field, i);
-		g_autofree char *hex = g_strdup_printf("0x%" PRIx64, field->value);
 
-		json_object_object_add(object, field->name,
-				       field->is_hex ? json_object_new_string(hex)
-						     : json_object_new_uint64(field->value));
+		(field->is_hex ? gp_json_hex : gp_json_unsigned)(json, field->name, field->value);
 	}
-	for (unsigned i = 0; i < cpus->len; i++)
-		json_object_array_add(list, json_object_new_int(g_array_index(cpus, int, i)));
-	json_object_object_add(object, "cpus", list);
-	return object;
+	gp_cpus_json(json, cpus);
+	gp_json_optional_text(json, "leader", leader);
+	gp_json_end(json);
 }
 
-struct json_object *gp_events_json(const GPtrArray *events, const GArray *cpus)
+void gp_events_json(struct gp_json *json, const GPtrArray *events, const GArray *cpus)
 {
 	g_autoptr(GPtrArray) groups = gp_events_split_all(events);
-	struct json_object *list = json_object_new_array();
 
+	gp_json_array(json, "events");
 	for (unsigned i = 0; i < events->len; i++) {
 		const struct gp_event *event = events->pdata[i];
-		struct json_object *object = json_object_new_object();
-		struct json_object *parts = json_object_new_array();
 
-		add_text(object, "name", event->name);
-		add_text(object, "unit", event->unit);
-		json_object_object_add(object, "scale", json_object_new_double(event->scale));
-		add_text(object, "covers", event->kind == GP_EVENT_UNCORE ? "socket" : NULL);
-		add_text(object, "gate", event->gate);
-		add_text(object, "filter", event->filter);
-		add_text(object, "reason", event->missing);
-		for (unsigned j = 0; j < event->parts->len; j++) {
-			struct json_object *part = part_json(event, gp_event_part(event, j), cpus);
-
-			add_text(part, "leader",
-				 leader_of(events, groups, gp_event_part(event, j)));
-			json_object_array_add(parts, part);
-		}
-		json_object_object_add(object, "parts", parts);
-		json_object_array_add(list, object);
+		gp_json_object(json, NULL);
+		gp_json_text(json, "name", event->name);
+		gp_json_text(json, "unit", event->unit);
+		gp_json_number(json, "scale", event->scale);
+		gp_json_optional_text(json, "covers",
+				      event->kind == GP_EVENT_UNCORE ? "socket" : NULL);
+		gp_json_optional_text(json, "gate", event->gate);
+		gp_json_optional_text(json, "filter", event->filter);
+		gp_json_optional_text(json, "reason", event->missing);
+		gp_json_array(json, "parts");
+		for (unsigned j = 0; j < event->parts->len; j++)
+			write_part(json, event, gp_event_part(event, j), cpus,
+				   leader_of(events, groups, gp_event_part(event, j)));
+		gp_json_end(json);
+		gp_json_end(json);
 	}
-	return list;
+	gp_json_end(json);
 }

@@ -4,7 +4,8 @@
 #include <math.h>
 
 const struct gp_quantile gp_quantiles[GP_QUANTILES] = {
-	{ "min", 0 }, { "p50", 0.5 }, { "p90", 0.9 }, { "p99", 0.99 }, { "max", 1 },
+	{ "min", 0 },	 { "p50", 0.5 },	  { "p90", 0.9 },
+	{ "p99", 0.99 }, { "p999", 0.999, 1000 }, { "max", 1 },
 };
 
 /* Fills as much of a size-carrying struct as its caller was compiled to know. */
@@ -109,6 +110,8 @@ bool gp_row_value(const struct gp_row *row, const char *event, struct gp_value_i
 		.p99 = gp_row_quantile(row, index, 0.99),
 		.max = gp_row_quantile(row, index, 1),
 		.mean = NAN,
+		.p999 = gp_row_quantile(row, index, 0.999),
+		.uncertainty = known ? value->uncertainty : NAN,
 	};
 
 	if (known && value->per_span)

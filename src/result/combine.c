@@ -27,6 +27,7 @@ static void add_value(struct gp_value *into, const struct gp_value *from, double
 {
 	double least_coverage = MIN(into->coverage, from->coverage);
 	bool both_timed = into->enabled_ns && from->enabled_ns;
+	struct gp_value certain = *from;
 
 	if (!gp_value_known(into) && !gp_value_known(from)) {
 		if (from->standing > into->standing)
@@ -40,6 +41,8 @@ static void add_value(struct gp_value *into, const struct gp_value *from, double
 	}
 	into->total += from->total;
 	into->raw += from->raw;
+	/* An error in the cost has the same sign in every result, so none of it cancels. */
+	into->uncertainty += from->uncertainty;
 	into->enabled_ns += from->enabled_ns;
 	into->running_ns += from->running_ns;
 	into->coverage = both_timed ? MIN(1, (double)into->running_ns / (double)into->enabled_ns)
@@ -48,10 +51,14 @@ static void add_value(struct gp_value *into, const struct gp_value *from, double
 	into->cost += (from->cost - into->cost) * weight;
 	into->spread = hypot(into->spread, from->spread);
 	gp_value_add_spans(into, from->per_span);
-	if (from->standing < into->standing) {
-		into->standing = from->standing;
-		into->reason = from->reason;
+	/* The sum is marked for its own uncertainty, and for any other reason that a part has. */
+	certain.uncertainty = 0;
+	gp_value_judge_uncertainty(&certain);
+	if (certain.standing == GP_ESTIMATED) {
+		into->standing = GP_ESTIMATED;
+		into->reason = certain.reason;
 	}
+	gp_value_judge_uncertainty(into);
 }
 
 static struct gp_result_span *copy_span(const struct gp_result_span *span,
@@ -322,6 +329,7 @@ static void divide_row(struct gp_row *row, unsigned runs)
 
 		value->total /= runs;
 		value->raw /= runs;
+		value->uncertainty /= runs;
 		value->enabled_ns /= runs;
 		value->running_ns /= runs;
 		value->spread = standard_error(row, i);
@@ -365,6 +373,11 @@ static void subtract_value(struct gp_value *value, const struct gp_value *before
 
 		gp_value_add_spans(value, since);
 	}
+	/* It has its share of the error, and all of what a new estimate of the cost changed. */
+	if (value->raw > 0)
+		value->uncertainty = MAX(
+			value->uncertainty - before->uncertainty,
+			round(value->uncertainty * (double)MAX(1 - before->raw / value->raw, 0)));
 	value->raw = MAX(value->raw - before->raw, 0);
 	value->enabled_ns = gain(value->enabled_ns, before->enabled_ns);
 	value->running_ns = gain(value->running_ns, before->running_ns);
@@ -372,6 +385,7 @@ static void subtract_value(struct gp_value *value, const struct gp_value *before
 	value->total = MAX(counted, 0);
 	if (scaled && value->coverage > 0)
 		value->total = roundl(value->total / value->coverage / scale) * scale;
+	gp_value_judge_uncertainty(value);
 }
 
 static void subtract_row(struct gp_row *row, const struct gp_row *before)

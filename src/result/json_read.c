@@ -2,7 +2,7 @@
  * Reading results back. Unknown keys are ignored, but a known key with the wrong kind of value is
  * refused: taking it for 0 would be a silent misreading.
  */
-#include "result/json.h"
+#include "result/json_read.h"
 
 #include <math.h>
 
@@ -144,6 +144,7 @@ static struct gp_error *read_count(struct gp_value *value, struct gp_result_even
 	event->group = MAX(event->group, (int)identifier(&fields, "group"));
 	value->total = number(&fields, "total", 0);
 	value->raw = number(&fields, "raw", value->total);
+	value->uncertainty = (double)number(&fields, "uncertainty", 0);
 	value->coverage = (double)number(&fields, "coverage", 1);
 	value->enabled_ns = (uint64_t)number(&fields, "enabled_ns", 0);
 	value->running_ns = (uint64_t)number(&fields, "running_ns", 0);
@@ -154,6 +155,7 @@ static struct gp_error *read_count(struct gp_value *value, struct gp_result_even
 	value->standing = value->coverage < 1 || value->reason ? GP_ESTIMATED : GP_MEASURED;
 	if (value->standing == GP_ESTIMATED && !value->reason)
 		value->reason = "its counter did not run all the time";
+	gp_value_judge_uncertainty(value);
 	if (event->scale <= 0)
 		complain(&fields, "scale", "above 0");
 	else

@@ -3,9 +3,10 @@ lib_sources += files(
   'bins.c',
   'combine.c',
   'derived.c',
-  'json.c',
+  'json_file.c',
   'json_read.c',
   'json_write.c',
   'result.c',
   'stacks.c',
+  'wording.c',
 )

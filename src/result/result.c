@@ -337,12 +337,24 @@ void gp_value_add_spans(struct gp_value *value, const struct gp_histogram *per_s
 	gp_histogram_merge(value->per_span, per_span);
 }
 
+static const char uncertain[] = "the probes' cost varied by more than a tenth of what is left";
+
+void gp_value_judge_uncertainty(struct gp_value *value)
+{
+	bool too_uncertain = value->uncertainty > value->total / 10;
+
+	if (value->standing == GP_MEASURED || !g_strcmp0(value->reason, uncertain)) {
+		value->standing = too_uncertain ? GP_ESTIMATED : GP_MEASURED;
+		value->reason = too_uncertain ? uncertain : NULL;
+	}
+}
+
 void gp_value_judge(struct gp_value *value, const char *reason)
 {
 	static const char shared[] = "the counter was shared with other events";
 	bool partial = value->running_ns < value->enabled_ns;
 
-	if (!g_strcmp0(reason, shared))
+	if (!g_strcmp0(reason, shared) || !g_strcmp0(reason, uncertain))
 		reason = NULL;
 	value->coverage = partial ? (double)value->running_ns / (double)value->enabled_ns : 1;
 	value->standing = partial || reason ? GP_ESTIMATED : GP_MEASURED;
@@ -351,17 +363,20 @@ void gp_value_judge(struct gp_value *value, const char *reason)
 		value->standing = GP_NOT_COUNTED;
 		value->reason = "its counter was never scheduled";
 	}
+	gp_value_judge_uncertainty(value);
 }
 
 struct gp_value *gp_row_count(struct gp_row *row, unsigned event, const struct gp_reading *reading)
 {
 	struct gp_value *value = gp_row_slot(row, event);
 	const char *reason = value->standing == GP_ESTIMATED ? value->reason : NULL;
-	long double total = reading->total;
+	double scale = gp_result_event_at(row->result, event)->scale;
+	long double stretch = 1;
 
 	if (reading->running_ns && reading->running_ns < reading->enabled_ns)
-		total = roundl(total * reading->enabled_ns / reading->running_ns);
-	value->total += total * gp_result_event_at(row->result, event)->scale;
+		stretch = (long double)reading->enabled_ns / reading->running_ns;
+	value->total += roundl(reading->total * stretch) * scale;
+	value->uncertainty += round(reading->uncertainty * (double)stretch) * scale;
 	value->raw += reading->raw;
 	value->enabled_ns += reading->enabled_ns;
 	value->running_ns += reading->running_ns;

@@ -31,8 +31,9 @@ struct gp_result_event {
 struct gp_value {
 	enum gp_standing standing;
 	const char *reason;
-	long double total; /* in the event's unit, without the probes' cost, scaled for coverage */
-	long double raw;   /* what the counter read */
+	long double total;  /* in the event's unit, without the probes' cost, scaled for coverage */
+	long double raw;    /* what the counter read */
+	double uncertainty; /* how far `total` may be off, since the probes' cost varies */
 	double coverage;
 	uint64_t enabled_ns, running_ns; /* both 0 where it cannot be multiplexed */
 	uint64_t skew_ns;
@@ -49,8 +50,13 @@ static inline bool gp_value_known(const struct gp_value *value)
 
 /* Drops its numbers. */
 void gp_value_forget(struct gp_value *value, enum gp_standing standing, const char *reason);
-/* Sets standing and coverage from its times. `reason` is any other cause to call it an estimate. */
+/*
+ * Sets standing and coverage from its times and its uncertainty. `reason` is any other cause to
+ * call it an estimate.
+ */
 void gp_value_judge(struct gp_value *value, const char *reason);
+/* Gives or takes away the mark that its uncertainty calls for. A mark for another reason stays. */
+void gp_value_judge_uncertainty(struct gp_value *value);
 void gp_value_add_spans(struct gp_value *value, const struct gp_histogram *per_span);
 
 /* A --by key or a --show value. */
@@ -187,7 +193,7 @@ static inline bool gp_row_is_whole(const struct gp_row *row)
 struct gp_reading {
 	uint64_t raw, total;
 	uint64_t enabled_ns, running_ns, skew_ns;
-	double cost;
+	double cost, uncertainty;
 	const char *reason;		     /* why it is only an estimate; or NULL */
 	const struct gp_histogram *per_span; /* scaled for coverage; copied; may be NULL */
 };
@@ -219,11 +225,21 @@ double gp_row_duration(const struct gp_row *row);
 /* Its struct gp_derived_info. */
 GArray *gp_row_derive(const struct gp_row *row);
 
-/* The quantiles that every view shows. */
-#define GP_QUANTILES 5
+/* The quantiles that the views show, rising. */
+enum {
+	GP_MIN,
+	GP_P50,
+	GP_P90,
+	GP_P99,
+	GP_P999,
+	GP_MAX,
+	GP_QUANTILES
+};
+
 extern const struct gp_quantile {
 	const char *name;
 	double share;
+	uint64_t fewest_spans; /* with fewer it is just the maximum, and tables leave it out */
 } gp_quantiles[GP_QUANTILES];
 
 /* Adds up the intervals of one run. Unlike a merge, it names no sources. */

@@ -1,6 +1,6 @@
 #include "result/stacks.h"
 
-#include "view/view.h"
+#include "result/wording.h"
 
 #include <fcntl.h>
 #include <math.h>

@@ -101,6 +101,7 @@ static void add_count(struct gp_row *row, unsigned event, const struct gp_tally_
 		.running_ns = count->running_ns,
 		.skew_ns = count->skew_ns,
 		.cost = cost,
+		.uncertainty = count->uncertainty,
 		.reason = count->reason,
 		.per_span = count->per_span && count->per_span->count ? count->per_span : NULL,
 	};
@@ -307,6 +308,7 @@ static void subtract(struct gp_tally_count *whole, const struct gp_tally_count *
 		*whole = (struct gp_tally_count){ .reason = part->reason,
 						  .per_span = whole->per_span };
 	whole->total -= MIN(whole->total, part->total);
+	whole->uncertainty += part->uncertainty;
 }
 
 /* --not-in with no gate. */

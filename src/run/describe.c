@@ -6,7 +6,6 @@
 #include "pmu/topology.h"
 
 #include <inttypes.h>
-#include <json.h>
 
 static const char *const role_names[] = {
 	[GP_SITE_HIT] = "hit",	       [GP_SITE_ENTER] = "enter", [GP_SITE_RETURN] = "return",
@@ -109,124 +108,113 @@ static char *as_text(struct gp_plan *plan, const char *engine, const char *why, 
 	return printable_lines(out->str);
 }
 
-static struct json_object *json_text(const char *text)
+/* One object's part in a gate. */
+struct gate_binding {
+	const struct gp_object *object;
+	const struct gp_binding *binding;
+};
+
+/* A GArray of struct gate_binding for each gate. */
+static GPtrArray *bindings_by_gate(struct gp_plan *plan)
 {
-	g_autofree char *valid = text ? g_utf8_make_valid(text, -1) : NULL;
+	GPtrArray *by_gate = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
 
-	return valid ? json_object_new_string(valid) : NULL;
-}
-
-static struct json_object *json_texts(char *const *texts)
-{
-	struct json_object *array = json_object_new_array();
-
-	for (; texts && *texts; texts++)
-		json_object_array_add(array, json_text(*texts));
-	return array;
-}
-
-static struct json_object *json_hex(uint64_t number)
-{
-	g_autofree char *text = g_strdup_printf("0x%" PRIx64, number);
-
-	return json_object_new_string(text);
-}
-
-static struct json_object *add_site(struct json_object *gates, unsigned gate,
-				    const struct gp_point *point)
-{
-	struct json_object *site = json_object_new_object();
-
-	json_object_object_add(site, "point", json_text(point->text));
-	json_object_array_add(
-		json_object_object_get(json_object_array_get_idx(gates, gate), "sites"), site);
-	return site;
-}
-
-static void add_copy(struct json_object *gates, const struct gp_binding *binding,
-		     const struct gp_object *object, const struct gp_copy *copy)
-{
-	for (unsigned i = 0; i < copy->sites->len; i++) {
-		const struct gp_site *site = &g_array_index(copy->sites, struct gp_site, i);
-		struct json_object *entry = add_site(gates, binding->gate, binding->point);
-
-		json_object_object_add(entry, "object", json_text(gp_object_path(object)));
-		json_object_object_add(entry, "role", json_text(role_names[site->role]));
-		json_object_object_add(entry, "address", json_hex(site->address));
-		json_object_object_add(entry, "offset", json_hex(site->file_offset));
-		json_object_object_add(entry, "inlined", json_object_new_boolean(copy->inlined));
-	}
-}
-
-static struct json_object *json_gates(struct gp_plan *plan)
-{
-	struct json_object *gates = json_object_new_array();
-
-	for (unsigned i = 0; i < plan->gates->len; i++) {
-		const struct gp_gate *gate = plan->gates->pdata[i];
-		struct json_object *entry = json_object_new_object();
-		g_autoptr(GString) notes = g_string_new(NULL);
-
-		for (unsigned j = 0; gp_notes_text(gate->notes, j); j++)
-			g_string_append_printf(notes, "%s%s", j ? "; " : "",
-					       gp_notes_text(gate->notes, j));
-		json_object_object_add(entry, "name", json_text(gate->name));
-		json_object_object_add(entry, "guard", json_object_new_boolean(gate->guard >= 0));
-		json_object_object_add(entry, "resolved", json_object_new_boolean(gate->resolved));
-		json_object_object_add(entry, "note", json_text(notes->len ? notes->str : NULL));
-		json_object_object_add(entry, "sites", json_object_new_array());
-		json_object_array_add(gates, entry);
-	}
-	for (unsigned i = 0; i < plan->hooks->len; i++) {
-		const struct gp_hook *hook = &g_array_index(plan->hooks, struct gp_hook, i);
-
-		json_object_object_add(add_site(gates, hook->gate, hook->point), "event",
-				       json_text(hook->event ? hook->event->name : NULL));
-	}
+	while (by_gate->len < plan->gates->len)
+		g_ptr_array_add(by_gate, g_array_new(FALSE, FALSE, sizeof(struct gate_binding)));
 	for (unsigned i = 0; i < plan->known_objects->len; i++) {
 		struct gp_object *object = plan->known_objects->pdata[i];
 		const GArray *bindings = gp_plan_bind(plan, object, 0);
 
 		for (unsigned j = 0; j < bindings->len; j++) {
-			const struct gp_binding *binding =
-				&g_array_index(bindings, struct gp_binding, j);
+			struct gate_binding entry = {
+				object, &g_array_index(bindings, struct gp_binding, j)
+			};
 
-			for (unsigned k = 0; k < binding->match->copies->len; k++)
-				add_copy(gates, binding, object, binding->match->copies->pdata[k]);
+			if (entry.binding->gate < by_gate->len)
+				g_array_append_val(by_gate->pdata[entry.binding->gate], entry);
 		}
 	}
-	return gates;
+	return by_gate;
+}
+
+static void write_sites(struct gp_json *json, const struct gate_binding *entry)
+{
+	const GPtrArray *copies = entry->binding->match->copies;
+
+	for (unsigned i = 0; i < copies->len; i++) {
+		const struct gp_copy *copy = copies->pdata[i];
+
+		for (unsigned j = 0; j < copy->sites->len; j++) {
+			const struct gp_site *site = &g_array_index(copy->sites, struct gp_site, j);
+
+			gp_json_object(json, NULL);
+			gp_json_text(json, "point", entry->binding->point->text);
+			gp_json_text(json, "object", gp_object_path(entry->object));
+			gp_json_text(json, "role", role_names[site->role]);
+			gp_json_hex(json, "address", site->address);
+			gp_json_hex(json, "offset", site->file_offset);
+			gp_json_bool(json, "inlined", copy->inlined);
+			gp_json_end(json);
+		}
+	}
+}
+
+static void write_gate(struct gp_json *json, const struct gp_plan *plan, unsigned index,
+		       const GArray *bindings)
+{
+	const struct gp_gate *gate = plan->gates->pdata[index];
+	g_autoptr(GString) notes = g_string_new(NULL);
+
+	for (unsigned i = 0; gp_notes_text(gate->notes, i); i++)
+		g_string_append_printf(notes, "%s%s", i ? "; " : "", gp_notes_text(gate->notes, i));
+	gp_json_object(json, NULL);
+	gp_json_text(json, "name", gate->name);
+	gp_json_bool(json, "guard", gate->guard >= 0);
+	gp_json_bool(json, "resolved", gate->resolved);
+	gp_json_text(json, "note", notes->len ? notes->str : NULL);
+	gp_json_array(json, "sites");
+	for (unsigned i = 0; i < plan->hooks->len; i++) {
+		const struct gp_hook *hook = &g_array_index(plan->hooks, struct gp_hook, i);
+
+		if (hook->gate != index)
+			continue;
+		gp_json_object(json, NULL);
+		gp_json_text(json, "point", hook->point->text);
+		gp_json_text(json, "event", hook->event ? hook->event->name : NULL);
+		gp_json_end(json);
+	}
+	for (unsigned i = 0; i < bindings->len; i++)
+		write_sites(json, &g_array_index(bindings, struct gate_binding, i));
+	gp_json_end(json);
+	gp_json_end(json);
 }
 
 static char *as_json(struct gp_plan *plan, const char *engine, const char *why,
 		     const char *lines_of_probes)
 {
-	struct json_object *root = json_object_new_object();
-	struct json_object *cpus = json_object_new_array();
+	struct gp_json json = { g_string_new(NULL), .layout = GP_JSON_INDENTED };
 	g_autofree char *target = target_text(&plan->target);
 	g_autofree char *probes = g_strdup(lines_of_probes);
 	g_auto(GStrv) lines = g_strsplit(g_strchomp(probes), "\n", -1);
-	char *text;
+	g_autoptr(GPtrArray) bindings = bindings_by_gate(plan);
+	char **command = plan->target.command;
 
-	for (unsigned i = 0; i < plan->target.cpus->len; i++)
-		json_object_array_add(
-			cpus, json_object_new_int(g_array_index(plan->target.cpus, int, i)));
-	json_object_object_add(root, "schema", json_object_new_int(1));
-	json_object_object_add(root, "dry_run", json_object_new_boolean(true));
-	json_object_object_add(root, "engine", json_text(engine));
-	json_object_object_add(root, "reason", json_text(why));
-	json_object_object_add(root, "command", json_texts(plan->target.command));
-	json_object_object_add(root, "target", json_text(target));
-	json_object_object_add(root, "cpus", cpus);
-	json_object_object_add(root, "events", gp_events_json(plan->events, plan->target.cpus));
-	json_object_object_add(root, "gates", json_gates(plan));
-	json_object_object_add(root, "probes", json_texts(lines));
-	text = g_strconcat(json_object_to_json_string_ext(
-				   root, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
-						 JSON_C_TO_STRING_NOSLASHESCAPE),
-			   "\n", NULL);
-	json_object_put(root);
-	return text;
+	gp_json_object(&json, NULL);
+	gp_json_unsigned(&json, "schema", 1);
+	gp_json_bool(&json, "dry_run", true);
+	gp_json_text(&json, "engine", engine);
+	gp_json_text(&json, "reason", why);
+	gp_json_texts(&json, "command", command, command ? g_strv_length(command) : 0);
+	gp_json_text(&json, "target", target);
+	gp_cpus_json(&json, plan->target.cpus);
+	gp_events_json(&json, plan->events, plan->target.cpus);
+	gp_json_array(&json, "gates");
+	for (unsigned i = 0; i < bindings->len; i++)
+		write_gate(&json, plan, i, bindings->pdata[i]);
+	gp_json_end(&json);
+	gp_json_texts(&json, "probes", lines, g_strv_length(lines));
+	gp_json_end(&json);
+	return g_string_free(json.out, FALSE);
 }
 
 char *gp_plan_describe(struct gp_plan *plan, const char *engine, const char *reason,

@@ -16,6 +16,14 @@ enum {
 const char *const gp_scope_names[] = { "thread", "process", "cpu", "system", NULL };
 const char *const gp_context_names[] = { "task", "softirq", "hardirq", NULL };
 
+static const char *const engines[] = { "auto", "kernel", "inline", NULL };
+static const char *const call_graphs[] = { "fp", "dwarf", NULL };
+/* In the order of enum gp_split, and then the values. */
+static const char *const keys[] = {
+	"context", "irq",  "thread", "process", "cpu",	"core", "socket", "caller",
+	"arg0",	   "arg1", "arg2",   "arg3",	"arg4", "arg5", "ret",	  NULL,
+};
+
 #define SETTER(name)                                                                               \
 	static struct gp_error *name(const struct gp_option_row *row, void *field,                 \
 				     const char *value)
@@ -84,7 +92,6 @@ SETTER(add_numbers)
 
 SETTER(set_engine)
 {
-	static const char *const engines[] = { "auto", "kernel", "inline", NULL };
 	unsigned engine;
 
 	GP_TRY(gp_parse_keyword(value, engines, "engine", &engine));
@@ -209,11 +216,6 @@ SETTER(add_key)
 
 SETTER(add_keys)
 {
-	/* In the order of enum gp_split, and then the values. */
-	static const char *const keys[] = {
-		"context", "irq",  "thread", "process", "cpu",	"core", "socket", "caller",
-		"arg0",	   "arg1", "arg2",   "arg3",	"arg4", "arg5", "ret",	  NULL,
-	};
 	struct gp_spec *spec = field;
 	g_autoptr(GPtrArray) values = gp_values_new();
 	g_auto(GStrv) words = gp_split_list(value);
@@ -245,6 +247,11 @@ SETTER(add_keys)
 	{                                                                                          \
 		sizeof(struct gp_option), name, letter, argument, true, purposes, SECTION, help    \
 	}
+#define CHOICE(name, letter, argument, purposes, keywords, help)                                   \
+	{                                                                                          \
+		sizeof(struct gp_option), name, letter, argument, false, purposes, SECTION, help,  \
+			keywords                                                                   \
+	}
 #define IN_SPEC(field) GP_OF_COMMAND, offsetof(struct gp_spec, field), GP_FEATURE_NONE
 #define IN_GATE(field, needs) GP_OF_GATE, offsetof(struct gp_gate_spec, field), GP_FEATURE_##needs
 #define NEW_GATE(field) GP_MAKES_GATE, offsetof(struct gp_gate_spec, field)
@@ -263,7 +270,8 @@ static const struct gp_option_row rows[] = {
 	  IN_GATE(name, NONE) },
 	{ OPTION("not-in", 0, "POINT", ALL, "Pause, the clock too, while inside POINT"), add_region,
 	  IN_GATE(not_in, GUARDS) },
-	{ OPTION("scope", 0, "SCOPE", ALL, "Whose events pass: thread, process, cpu or system"),
+	{ CHOICE("scope", 0, "SCOPE", ALL, gp_scope_names,
+		 "Whose events pass: thread, process, cpu or system"),
 	  set_scope, IN_GATE(scope, SCOPES) },
 	{ OPTION("if", 0, "CONDITION", ALL, "Keep the spans that pass, such as 'arg0 == 3'"),
 	  add_condition, IN_GATE(conditions, VALUES) },
@@ -277,7 +285,8 @@ static const struct gp_option_row rows[] = {
 	  IN_GATE(selection.calls, SELECTION), 1 },
 	{ OPTION("limit", 0, "N", RECORD | TUI, "Keep exactly N samples, then shut off"), set_count,
 	  IN_GATE(limit, NONE), 1 },
-	{ OPTION("context", 0, "LIST", ALL, "Count only in these of task, softirq, hardirq"),
+	{ CHOICE("context", 0, "LIST", ALL, gp_context_names,
+		 "Count only in these of task, softirq, hardirq"),
 	  set_contexts, IN_GATE(contexts, CONTEXTS) },
 	{ OPTION("show", 0, "VALUES", ALL, "Keep these with each span: 'arg0,str(arg1),ret'"),
 	  add_shown, IN_GATE(shown, VALUES) },
@@ -320,7 +329,8 @@ static const struct gp_option_row rows[] = {
 	  IN_SPEC(period), 1 },
 	{ OPTION("stacks", 'g', NULL, RECORD | TUI, "Record whole call stacks"), set_flag,
 	  IN_SPEC(stacks) },
-	{ OPTION("call-graph", 0, "fp|dwarf[,BYTES]", RECORD | TUI, "Record stacks in this way"),
+	{ CHOICE("call-graph", 0, "fp|dwarf[,BYTES]", RECORD | TUI, call_graphs,
+		 "Record stacks in this way"),
 	  set_text, IN_SPEC(call_graph) },
 	{ OPTION("off-cpu", 0, NULL, RECORD | TUI, "Record where threads block, and for how long"),
 	  set_flag, IN_SPEC(off_cpu) },
@@ -340,7 +350,7 @@ static const struct gp_option_row rows[] = {
 	  set_text, IN_SPEC(mmap_pages) },
 #undef SECTION
 #define SECTION "Results"
-	{ OPTION("by", 0, "KEYS", ALL,
+	{ CHOICE("by", 0, "KEYS", ALL, keys,
 		 "Split by context, irq, thread, process, cpu, core, socket, caller, argN, ret"),
 	  add_keys, GP_OF_COMMAND, 0, .in_files = true },
 	{ OPTION("no-aggr", 'A', NULL, STAT, "The same as --by cpu"), add_key, IN_SPEC(keys),
@@ -369,7 +379,7 @@ static const struct gp_option_row rows[] = {
 	{ OPTION("quiet", 'q', NULL, RECORD, "Print only errors"), set_flag, IN_SPEC(quiet) },
 #undef SECTION
 #define SECTION "Other options"
-	{ OPTION("engine", 0, "ENGINE", ALL, "auto, kernel or inline"), set_engine,
+	{ CHOICE("engine", 0, "ENGINE", ALL, engines, "auto, kernel or inline"), set_engine,
 	  IN_SPEC(engine) },
 	{ OPTION("fast-returns", 0, NULL, ALL,
 		 "Use return probes everywhere: unsafe if the target unwinds"),

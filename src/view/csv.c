@@ -1,6 +1,9 @@
 /* -x: perf's fields in perf's order, and then ours. docs/results.md lists them. */
 #include "view/view.h"
 
+#include "base/output.h"
+#include "format/escape.h"
+
 #include <math.h>
 
 struct line {
@@ -9,18 +12,17 @@ struct line {
 	bool started;
 };
 
-static void add_text(struct line *line, const char *text)
+static GString *next_cell(struct line *line)
 {
-	g_autofree char *printable = gp_printable(text ? text : "");
-	g_autoptr(GString) field = g_string_new(printable);
-
 	if (line->started)
 		g_string_append(line->out, line->separator);
 	line->started = true;
-	if (g_string_replace(field, "\"", "\"\"", 0) || strstr(field->str, line->separator))
-		g_string_append_printf(line->out, "\"%s\"", field->str);
-	else
-		g_string_append(line->out, field->str);
+	return line->out;
+}
+
+static void add_text(struct line *line, const char *text)
+{
+	gp_append_csv_text(next_cell(line), text ? text : "", line->separator);
 }
 
 static void add_number(struct line *line, long double number)
@@ -29,7 +31,7 @@ static void add_number(struct line *line, long double number)
 
 	if (isfinite(number))
 		gp_append_number(text, number);
-	add_text(line, text->str);
+	gp_append_csv_plain(next_cell(line), text->str, line->separator);
 }
 
 static void add_fixed(struct line *line, const char *format, double number, const char *suffix)
@@ -38,7 +40,7 @@ static void add_fixed(struct line *line, const char *format, double number, cons
 	g_autofree char *text =
 		g_strconcat(g_ascii_formatd(digits, sizeof(digits), format, number), suffix, NULL);
 
-	add_text(line, isfinite(number) ? text : "");
+	gp_append_csv_plain(next_cell(line), isfinite(number) ? text : "", line->separator);
 }
 
 /* A derived figure is written as a value that has only a total. */
@@ -57,8 +59,7 @@ static void add_line(struct line *line, const struct gp_row *row, const char *na
 	if (known)
 		add_number(line, value->total);
 	else
-		add_text(line,
-			 value->standing == GP_NOT_SUPPORTED ? "<not supported>" : "<not counted>");
+		add_text(line, gp_missing_word(value->standing));
 	add_text(line, unit);
 	add_text(line, name);
 	if (result->runs->len)
@@ -70,9 +71,12 @@ static void add_line(struct line *line, const struct gp_row *row, const char *na
 	add_text(line, row->parent ? row->name : "");
 	add_number(line, gp_row_is_whole(row) || row->missing ? NAN : row->spans);
 	for (unsigned i = 0; i < GP_QUANTILES; i++)
-		add_number(line, gp_row_quantile(row, event, gp_quantiles[i].share));
+		if (i != GP_P999)
+			add_number(line, gp_row_quantile(row, event, gp_quantiles[i].share));
 	add_text(line, counted ? gp_row_covers(row, event) : NULL);
 	add_text(line, value->reason);
+	add_number(line, gp_row_quantile(row, event, gp_quantiles[GP_P999].share));
+	add_number(line, counted ? value->uncertainty : NAN);
 	g_string_append_c(line->out, '\n');
 }
 
@@ -96,13 +100,14 @@ static void add_row(struct line *line, const struct gp_row *row)
 	}
 }
 
-void gp_view_csv(GString *out, const struct gp_result *result,
-		 const struct gp_view_options *options)
+void gp_view_csv(const struct gp_page *page, const struct gp_result *result)
 {
 	g_autoptr(GPtrArray) rows = gp_result_rows(result);
-	struct line line = { out,
-			     g_str_equal(options->separator, "\\t") ? "\t" : options->separator };
+	const char *separator = page->options->separator;
+	struct line line = { page->out, g_str_equal(separator, "\\t") ? "\t" : separator };
 
-	for (unsigned i = 0; i < rows->len; i++)
+	for (unsigned i = 0; i < rows->len; i++) {
 		add_row(&line, rows->pdata[i]);
+		gp_output_drain_if_long(page->output, page->out);
+	}
 }

@@ -12,7 +12,7 @@
 #define NS_PER_SECOND 1e9L
 
 struct scrape {
-	GString *out;
+	const struct gp_page *page;
 	const struct gp_result *result;
 	GPtrArray *rows;     /* the gates, the whole run, or the parts of either */
 	const char *prefix;  /* of their families' names */
@@ -67,12 +67,12 @@ static void add_sample(struct scrape *scrape, const char *suffix, const char *la
 		       long double value)
 {
 	if (scrape->pending_intro)
-		g_string_append(scrape->out, scrape->pending_intro);
+		g_string_append(scrape->page->out, scrape->pending_intro);
 	g_clear_pointer(&scrape->pending_intro, g_free);
-	g_string_append_printf(scrape->out, "%s%s%s%s%s%s ", scrape->prefix, scrape->family, suffix,
-			       *labels ? "{" : "", labels, *labels ? "}" : "");
-	gp_append_number(scrape->out, value);
-	g_string_append_c(scrape->out, '\n');
+	g_string_append_printf(scrape->page->out, "%s%s%s%s%s%s ", scrape->prefix, scrape->family,
+			       suffix, *labels ? "{" : "", labels, *labels ? "}" : "");
+	gp_append_number(scrape->page->out, value);
+	gp_page_end_line(scrape->page);
 }
 
 static void add_span_counts(struct scrape *scrape)
@@ -216,13 +216,13 @@ static void add_rows(struct scrape *scrape)
 	g_clear_pointer(&scrape->pending_intro, g_free);
 }
 
-void gp_view_openmetrics(GString *out, const struct gp_result *result,
-			 const struct gp_view_options *options)
+void gp_view_openmetrics(const struct gp_page *page, const struct gp_result *result)
 {
 	static const char *const prefixes[] = { "gateprof_", "gateprof_by_", "gateprof_whole_",
 						"gateprof_whole_by_" };
 	g_autoptr(GPtrArray) all = gp_result_rows(result);
-	g_autofree char *run = options->path ? g_path_get_basename(options->path) : NULL;
+	g_autofree char *run =
+		page->options->path ? g_path_get_basename(page->options->path) : NULL;
 
 	if (run && g_str_has_suffix(run, ".prom"))
 		*strrchr(run, '.') = '\0';
@@ -235,7 +235,7 @@ void gp_view_openmetrics(GString *out, const struct gp_result *result,
 			if (2U * gp_row_is_whole(row) + !!row->parent == kind)
 				g_ptr_array_add(rows, all->pdata[i]);
 		}
-		add_rows(&(struct scrape){ out, result, rows, prefixes[kind], run });
+		add_rows(&(struct scrape){ page, result, rows, prefixes[kind], run });
 	}
-	g_string_append(out, "# EOF\n");
+	g_string_append(page->out, "# EOF\n");
 }

@@ -1,5 +1,5 @@
 /* A result as a person reads it. */
-#include "format/grid.h"
+#include "view/view.h"
 
 #include <math.h>
 
@@ -29,20 +29,19 @@ static bool is_listed(const struct gp_row *row, unsigned event)
 	return value->standing != GP_ABSENT && anywhere;
 }
 
-static char *quantile_text(const struct gp_row *row, unsigned event, double share)
-{
-	double value = gp_row_quantile(row, event, share);
-
-	return isnan(value) ? NULL : gp_format_brief(value, unit_of(row, event));
-}
-
-static char *spread_text(const struct gp_row *row, unsigned event)
+/* The runs' standard error, with the uncertainty once that shows in three figures. */
+static char *error_text(const struct gp_row *row, unsigned event)
 {
 	const struct gp_value *value = gp_row_at(row, (int)event);
+	double error = hypot(value->spread, value->uncertainty);
 
-	if (row->result->runs->len < 2 || !gp_value_known(value) || value->total <= 0)
+	if (!gp_value_known(value))
 		return NULL;
-	return gp_format_share((double)(value->spread / value->total));
+	if (error > value->total)
+		return gp_format_brief(error, unit_of(row, event));
+	if (value->total <= 0 || (row->result->runs->len < 2 && error < value->total / 100))
+		return NULL;
+	return gp_format_share((double)(error / value->total));
 }
 
 static void print_events(const struct gp_page *page, const struct gp_row *row)
@@ -56,7 +55,7 @@ static void print_events(const struct gp_page *page, const struct gp_row *row)
 	gp_grid_column(grid, "share", 0);
 	for (unsigned i = 0; i < GP_QUANTILES; i++)
 		gp_grid_column(grid, gp_quantiles[i].name,
-			       i == 0 || i == 2 ? GP_COLUMN_OPTIONAL : 0);
+			       i == GP_MIN || i == GP_P90 ? GP_COLUMN_OPTIONAL : 0);
 	for (unsigned event = 0; event < row->result->events->len; event++) {
 		g_autofree char *label = event_label(row, event);
 
@@ -64,10 +63,10 @@ static void print_events(const struct gp_page *page, const struct gp_row *row)
 			continue;
 		gp_grid_row(grid, label);
 		gp_grid_cell(grid, gp_format_total(row, event));
-		gp_grid_cell(grid, spread_text(row, event));
+		gp_grid_cell(grid, error_text(row, event));
 		gp_grid_cell(grid, gp_format_share(gp_row_share(row, event)));
 		for (unsigned i = 0; i < GP_QUANTILES; i++)
-			gp_grid_cell(grid, quantile_text(row, event, gp_quantiles[i].share));
+			gp_grid_cell(grid, gp_format_quantile(row, event, i));
 	}
 	for (unsigned i = 0; i < derived->len; i++) {
 		const struct gp_derived_info *figure =
@@ -133,8 +132,8 @@ static void add_list_row(struct gp_grid *grid, const struct gp_row *row, int dur
 		if ((int)event != duration)
 			continue;
 		gp_grid_cell(grid, has_spans ? gp_format_share(gp_row_share(row, event)) : NULL);
-		gp_grid_cell(grid, quantile_text(row, event, 0.5));
-		gp_grid_cell(grid, quantile_text(row, event, 0.99));
+		gp_grid_cell(grid, gp_format_quantile(row, event, GP_P50));
+		gp_grid_cell(grid, gp_format_quantile(row, event, GP_P99));
 	}
 	/* The user's own metrics come last among the derived figures. */
 	for (unsigned i = derived->len - row->result->metrics->len; i < derived->len; i++)
@@ -364,8 +363,8 @@ static void add_interval_rows(struct gp_grid *grid, const struct gp_row *row, co
 		gp_grid_row(grid, time);
 		gp_grid_cell(grid, has_spans ? gp_format_quantity(row->spans, "") : NULL);
 		gp_grid_cell(grid, gp_format_total(row, event));
-		gp_grid_cell(grid, quantile_text(row, event, 0.5));
-		gp_grid_cell(grid, quantile_text(row, event, 0.99));
+		gp_grid_cell(grid, gp_format_quantile(row, event, GP_P50));
+		gp_grid_cell(grid, gp_format_quantile(row, event, GP_P99));
 		gp_grid_cell(grid, g_strdup_printf("%-16s  %s", label, name));
 	}
 	for (unsigned i = derived->len - row->result->metrics->len; i < derived->len; i++) {
@@ -435,26 +434,25 @@ static char *whole_title(const struct gp_result *result, int room)
 	return g_string_free(title, FALSE);
 }
 
-void gp_view_table(GString *out, const struct gp_result *result,
-		   const struct gp_view_options *options)
+void gp_view_table(const struct gp_page *page, const struct gp_result *result)
 {
-	const struct gp_page page = { out, options };
 	g_autofree char *run = gp_format_run(result);
-	g_autofree char *title = whole_title(result, (int)options->columns - (int)strlen(run) - 4);
+	g_autofree char *title =
+		whole_title(result, (int)page->options->columns - (int)strlen(run) - 4);
 
 	if (result->is_interval) {
-		print_interval(&page, result);
+		print_interval(page, result);
 		return;
 	}
 	if (result->gates->len > GATES_IN_FULL)
-		print_many_gates(&page, result);
+		print_many_gates(page, result);
 	else
 		for (unsigned i = 0; i < result->gates->len; i++)
-			print_gate(&page, gp_result_gate(result, i));
-	gp_page_title(&page, title, run);
-	print_events(&page, result->whole);
-	print_parts(&page, result->whole);
+			print_gate(page, gp_result_gate(result, i));
+	gp_page_title(page, title, run);
+	print_events(page, result->whole);
+	print_parts(page, result->whole);
 	if (!result->gates->len)
-		print_slowest(&page, result->whole);
-	print_legend(&page, result);
+		print_slowest(page, result->whole);
+	print_legend(page, result);
 }

@@ -222,13 +222,13 @@ def test_the_slowest_spans_have_profiles_of_their_own(read):
     assert (slowest.on_cpu, slowest.off_cpu, slowest.show) == (3e6, 6e6, {"arg0": "0x2"})
     assert [event.rows[0].object for event in slowest.events] == ["[slow]", "[sleep]"]
     text = read("report", gated_example()).check().stdout
-    assert "9.00 ms; about 3.00 ms on the CPU, 6.00 ms off it; arg0 = 0x2" in text
+    assert "9.00ms; about 3.00ms on the CPU, 6.00ms off it; arg0 = 0x2" in text
     assert "[main] > [slow] > [sleep]" in text
 
 
 def test_the_exact_count_is_shown_and_warned_of_only_beyond_chance(read):
     agreeing = read("report --gate parse", gated_example()).check().stdout
-    assert "estimated 7.00 ms; counted exactly: 7.10 ms" in agreeing
+    assert "estimated 7.00ms; counted exactly: 7.10ms" in agreeing
     assert "warning" not in agreeing and "5 more fell in the probes' own code" in agreeing
     assert "beyond chance" in read("report --gate commit", gated_example()).check().stdout
     event = document(read("report --json --gate commit", gated_example())).events[0]

@@ -153,7 +153,7 @@ def test_annotate_puts_the_faults_on_the_store(gateprof, workload, record):
     source = Path(store.file).read_text().splitlines()[store.line - 1].strip()
     assert store.samples == 100 and "[at] = 1" in source
     text = gateprof("report --annotate leaf").check().stdout
-    assert re.search(rf"{re.escape(source)}\n(.*\n)*? 100.0% +100 +{store.address[2:]}:", text)
+    assert re.search(rf"{re.escape(source)}\n(.*\n)*? +100% +100 +{store.address[2:]}:", text)
     line = report(gateprof, "--sort line").events[0].rows[0]
     assert (line.file, line.line, line.samples) == (store.file, store.line, 100)
 

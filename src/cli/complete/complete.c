@@ -1,23 +1,13 @@
-/*
- * `gateprof complete INDEX WORD...`, for the shells. Commands and options are read from --help, so
- * that they are never listed twice.
+/* `gateprof complete INDEX WORD...`, for the shells: where the cursor is, and what may stand there.
  */
 #include "complete.h"
 
 #include <stdio.h>
 #include <string.h>
 
-extern const struct cli_command cli_complete;
-
-struct option {
-	char letter;
-	char *name, *argument, *help; /* `argument` is "" for a flag */
-	bool optional;
-};
-
 /* Where the cursor stands in the command line. */
 struct place {
-	const struct option *value_of;
+	const struct gp_option *value_of;
 	unsigned operands; /* before the cursor */
 	unsigned target;   /* the index of the command to be measured, or 0 */
 	bool past_options;
@@ -38,56 +28,48 @@ void cli_offer(struct completion *completion, const char *text, const char *desc
 				       description ? description : "");
 }
 
-/* The matches of `pattern` in the help of a command and its topic, either of which may be NULL. */
-static GPtrArray *search_help(const char *command, const char *topic, const char *pattern)
+/* Its struct gp_option, from whichever table it has. */
+static GArray *options_of(const struct cli_command *command)
 {
-	const char *argv[5] = { "/proc/self/exe", command, topic };
-	g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_MULTILINE | G_REGEX_RAW, 0, NULL);
-	GPtrArray *found = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
-	g_autoptr(GMatchInfo) match = NULL;
-	g_autofree char *help = NULL;
+	GArray *options = g_array_new(FALSE, FALSE, sizeof(struct gp_option));
+	const struct gp_option *option;
 
-	argv[g_strv_length((char **)argv)] = "--help";
-	if (!g_spawn_sync(NULL, (char **)argv, NULL, G_SPAWN_STDERR_TO_DEV_NULL, NULL, NULL, &help,
-			  NULL, NULL, NULL))
-		return found;
-	for (g_regex_match(regex, help, 0, &match); g_match_info_matches(match);
-	     g_match_info_next(match, NULL))
-		g_ptr_array_add(found, g_match_info_fetch_all(match));
-	return found;
-}
+	for (size_t i = 0; (option = gp_option_at(i)); i++)
+		if (option->purposes & command->purpose)
+			g_array_append_vals(options, option, 1);
+	for (const GOptionEntry *entry = command->options; entry && entry->long_name; entry++) {
+		struct gp_option own = { .name = entry->long_name,
+					 .letter = entry->short_name,
+					 .argument = entry->arg_description,
+					 .help = entry->description };
 
-/* Its strings are those of `rows`. */
-static GArray *read_options(const GPtrArray *rows)
-{
-	GArray *options = g_array_new(FALSE, FALSE, sizeof(struct option));
-
-	for (unsigned i = 0; i < rows->len; i++) {
-		char **row = rows->pdata[i];
-		struct option option = { row[1][0], row[2], row[4], row[5], row[3][0] == '[' };
-
-		g_array_append_val(options, option);
+		if (own.help)
+			g_array_append_val(options, own);
 	}
+	if (!command->purpose)
+		g_array_append_vals(options,
+				    &(struct gp_option){ .name = "help", .help = "Show this help" },
+				    1);
 	return options;
 }
 
 /* The option in `word` that takes a value, or NULL. `*value` is NULL unless the word holds it. */
-static const struct option *valued_option(const GArray *options, const char *word,
-					  const char **value)
+static const struct gp_option *valued_option(const GArray *options, const char *word,
+					     const char **value)
 {
-	const struct option *all = (const struct option *)options->data;
+	const struct gp_option *all = (const struct gp_option *)options->data;
 	size_t length = strcspn(word, "=");
 
 	for (const char *letter = word + 1; word[1] != '-' && *letter; letter++)
 		for (unsigned i = 0; i < options->len; i++)
-			if (all[i].letter == *letter && *all[i].argument) {
+			if (all[i].letter == *letter && all[i].argument) {
 				*value = letter[1] ? letter + 1 : NULL;
 				return &all[i];
 			}
 	*value = word[length] ? word + length + 1 : NULL;
 	for (unsigned i = 0; i < options->len; i++)
-		if (*all[i].argument && strlen(all[i].name) == length &&
-		    strncmp(all[i].name, word, length) == 0)
+		if (all[i].argument && strlen(all[i].name) + 2 == length &&
+		    strncmp(all[i].name, word + 2, length - 2) == 0)
 			return &all[i];
 	return NULL;
 }
@@ -101,7 +83,7 @@ static struct place find_place(struct completion *completion, unsigned cursor,
 	bool ended = false;
 
 	for (unsigned i = 2; words[i] && !place.target; i++) {
-		const struct option *option;
+		const struct gp_option *option;
 		const char *value;
 
 		place.past_options |= ended && i <= cursor;
@@ -116,77 +98,62 @@ static struct place find_place(struct completion *completion, unsigned cursor,
 			value = words[++i];
 		if (!option || !value)
 			continue;
-		if (g_str_equal(option->name, "--pid") || g_str_equal(option->name, "--tid"))
+		if (g_str_equal(option->name, "pid") || g_str_equal(option->name, "tid"))
 			completion->pids = value;
 		if (i == cursor) {
 			place.value_of = option;
 			completion->rest = value;
 		}
 	}
-	completion->target = place.target ? words[place.target] : NULL;
-	completion->arguments = place.target ? words + place.target + 1 : NULL;
+	completion->target = place.target ? words + place.target : NULL;
 	return place;
 }
 
-static char *complete_list(struct completion *completion, unsigned operands)
+static void offer_commands(struct completion *completion, const struct cli_command *const *commands)
 {
-	const char *topic = completion->words[2];
-
-	if (operands == 0) {
-		cli_offer_values(completion, "list", "");
-	} else if (g_str_equal(topic, "events")) {
-		cli_offer_values(completion, "--event", "");
-	} else if (g_str_equal(topic, "regs")) {
-		cli_offer_values(completion, "regs", "");
-	} else if (operands == 2) {
-		completion->target = completion->words[3];
-		cli_offer_values(completion, "", "POINT");
-	} else {
-		return g_strdup("files");
-	}
-	return g_strdup("words");
+	for (; *commands; commands++)
+		if (*commands != &cli_complete)
+			cli_offer(completion, cli_command_word(*commands), (*commands)->summary);
 }
 
 /* Returns what the shell should offer: see gateprof-complete(1). */
-static char *complete_arguments(struct completion *completion, const char *command, unsigned cursor)
+static char *complete_arguments(struct completion *completion, const struct cli_command *command,
+				unsigned cursor)
 {
-	bool lists = g_str_equal(command, "list");
-	g_autoptr(GPtrArray) usage = search_help(command, NULL, "^Usage:.* \\[COMMAND ");
-	g_autoptr(GPtrArray) rows =
-		search_help(command, lists && cursor > 2 ? completion->words[2] : NULL,
-			    "^ +(?:-(\\w), )?(--[\\w-]+)(\\[=|=| (?! )|)(\\S*)\\s+(.*)");
-	g_autoptr(GArray) options = read_options(rows);
-	struct place place = find_place(completion, cursor, options, usage->len > 0);
+	g_autoptr(GArray) options = options_of(command);
+	struct place place = find_place(completion, cursor, options, command->purpose);
+	bool offered = true;
 
 	if (place.target && place.target <= cursor)
 		return g_strdup_printf("command %u", place.target);
-	if (place.value_of)
-		return g_strdup(
-			cli_offer_values(completion, place.value_of->name, place.value_of->argument)
-				? "words"
-				: "files");
-	if (completion->word[0] != '-' || place.past_options)
-		return lists ? complete_list(completion, place.operands) : g_strdup("files");
-	for (unsigned i = 0; i < options->len; i++)
-		cli_offer(completion, g_array_index(options, struct option, i).name,
-			  g_array_index(options, struct option, i).help);
-	return g_strdup("words");
+	if (place.value_of) {
+		offered = cli_offer_values(completion, command, place.value_of);
+	} else if (completion->word[0] == '-' && !place.past_options) {
+		for (unsigned i = 0; i < options->len; i++) {
+			const struct gp_option *option =
+				&g_array_index(options, struct gp_option, i);
+			g_autofree char *flag = g_strconcat("--", option->name, NULL);
+
+			cli_offer(completion, flag, option->help);
+		}
+	} else if (command->topics) {
+		offer_commands(completion, command->topics);
+	} else {
+		offered = cli_offer_operands(completion, command, place.operands);
+	}
+	return g_strdup(offered ? "words" : "files");
 }
 
 static char *complete(struct completion *completion, unsigned cursor)
 {
-	g_autoptr(GPtrArray) commands = search_help(NULL, NULL, "^  (?!gateprof)([a-z]+) +(.*)");
+	const struct cli_command *command = cli_find_command(cli_commands, completion->words[1]);
 
-	for (unsigned i = 0; i < commands->len; i++) {
-		char **row = commands->pdata[i];
-
-		if (g_str_equal(row[1], cli_complete.name))
-			continue;
-		if (cursor == 1)
-			cli_offer(completion, row[1], row[2]);
-		else if (g_strcmp0(row[1], completion->words[1]) == 0)
-			return complete_arguments(completion, row[1], cursor);
-	}
+	if (command && command->topics && cursor > 2)
+		command = cli_find_command(command->topics, completion->words[2]);
+	if (command && cursor > 1)
+		return complete_arguments(completion, command, cursor);
+	if (cursor == 1)
+		offer_commands(completion, cli_commands);
 	if (cursor == 1 && completion->word[0] == '-') {
 		cli_offer(completion, "--help", "Show the commands");
 		cli_offer(completion, "--version", "Show the version");
@@ -239,7 +206,7 @@ static int run(int argc, char **argv)
 		print_completions(argv + 2, cursor);
 		return 0;
 	}
-	error = cli_parse(&cli_complete, (const GOptionEntry[]){ { NULL } }, &argc, &argv);
+	error = cli_parse(&cli_complete, &argc, &argv);
 	return cli_fail(error ? error
 			      : gp_error_new(GP_ERROR_USAGE, "see 'gateprof complete --help'",
 					     "INDEX must be that of a WORD after the first"));

@@ -1,14 +1,14 @@
 /* What the parts of `gateprof complete` share. */
 #pragma once
 
-#include "../cli.h"
+#include "../command.h"
 
 struct completion {
 	char **words;	    /* without their quotes; words[0] is gateprof */
 	const char *word;   /* the one under the cursor */
 	const char *rest;   /* the end of it, which an offer replaces */
-	const char *target; /* the command to be measured, or NULL */
-	char **arguments;   /* its arguments, or NULL */
+	char **target;	    /* the command to be measured and its arguments, or NULL */
+	const char *object; /* that of `list points`, or NULL */
 	const char *pids;   /* the value of -p or -t, or NULL */
 	GHashTable *offered;
 	GString *offers;
@@ -17,5 +17,9 @@ struct completion {
 /* Does nothing unless `text` starts with `rest`. `description` may be NULL. */
 void cli_offer(struct completion *completion, const char *text, const char *description);
 
-/* Offers the values of an option, whose argument is called `argument` in help. False: files. */
-bool cli_offer_values(struct completion *completion, const char *option, const char *argument);
+/* These return false where the shell should offer files. */
+bool cli_offer_values(struct completion *completion, const struct cli_command *command,
+		      const struct gp_option *option);
+/* `before` counts the words between the command and the cursor that are not options. */
+bool cli_offer_operands(struct completion *completion, const struct cli_command *command,
+			unsigned before);

@@ -1,7 +1,6 @@
 /* The values that `gateprof complete` offers: events, the target's points, and keywords. */
 #include "complete.h"
 
-#include <gateprof/export.h>
 #include <gateprof/machine.h>
 #include <gateprof/recording.h>
 #include <gateprof/symbols.h>
@@ -82,15 +81,11 @@ static void add_target(struct gp_symbols *symbols, const struct completion *comp
 
 	for (char **pid = pids; *pid; pid++)
 		gp_error_free(gp_symbols_add_process(symbols, (int)strtol(*pid, NULL, 10)));
-	if (completion->target && g_str_equal(completion->words[1], "list"))
-		gp_error_free(gp_symbols_add_file(symbols, completion->target, &object));
-	else if (completion->target)
-		gp_error_free(gp_symbols_add_command(symbols, completion->target));
-	/* As in `taskset -c 0 ./app`. */
-	for (char **word = completion->arguments; word && *word; word++)
-		if (!strchr(*word, '/') || (g_file_test(*word, G_FILE_TEST_IS_REGULAR) &&
-					    g_file_test(*word, G_FILE_TEST_IS_EXECUTABLE)))
-			gp_error_free(gp_symbols_add_command(symbols, *word));
+	if (completion->object)
+		gp_error_free(gp_symbols_add_file(symbols, completion->object, &object));
+	if (completion->target)
+		gp_error_free(gp_symbols_add_command_line(symbols,
+							  (const char *const *)completion->target));
 }
 
 static void offer_code(struct completion *completion)
@@ -148,14 +143,6 @@ static void offer_registers(struct completion *completion)
 		cli_offer(completion, info.name, info.description);
 }
 
-static void offer_formats(struct completion *completion)
-{
-	const struct gp_export_format *format;
-
-	for (size_t i = 0; (format = gp_export_format(i)); i++)
-		cli_offer(completion, format->name, format->summary);
-}
-
 static void offer_processes(struct completion *completion)
 {
 	g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
@@ -167,41 +154,49 @@ static void offer_processes(struct completion *completion)
 			cli_offer(completion, name, NULL);
 }
 
-/* A row is found by an option's name, or by what help calls its argument. */
+/* By what help calls an option's value. */
 static const struct {
-	const char *key;
+	const char *argument;
 	void (*offer)(struct completion *completion);
-	const char *words;
-} values[] = {
+} kinds[] = {
 	{ "POINT", offer_points },
-	{ "--event", offer_events },
-	{ "--pid", offer_processes },
-	{ "--user-regs", offer_registers },
-	{ "--intr-regs", offer_registers },
-	{ "--format", offer_formats },
-	{ "--by", .words = "context irq thread process cpu core socket caller ret "
-			   "arg0 arg1 arg2 arg3 arg4 arg5" },
-	{ "--call-graph", .words = "fp dwarf" },
-	{ "--context", .words = "task softirq hardirq" },
-	{ "--engine", .words = "auto kernel inline" },
-	{ "--scope", .words = "thread process cpu system" },
-	{ "--sort", .words = "symbol object line address gate context comm pid tid cpu variable "
-			     "level latency" },
-	{ "list", .words = "events points regs" },
-	{ "regs", .words = "x86-64 arm64" },
+	{ "EVENTS", offer_events },
+	{ "PIDS", offer_processes },
+	{ "REGS", offer_registers },
 };
 
-bool cli_offer_values(struct completion *completion, const char *option, const char *argument)
+bool cli_offer_values(struct completion *completion, const struct cli_command *command,
+		      const struct gp_option *option)
 {
-	for (size_t i = 0; i < G_N_ELEMENTS(values); i++) {
-		if (!g_str_equal(values[i].key, option) && !g_str_equal(values[i].key, argument))
-			continue;
-		if (values[i].offer) {
-			values[i].offer(completion);
-		} else {
-			skip_past(completion, ",");
-			offer_words(completion, values[i].words);
+	const char *word;
+
+	if (g_str_equal(option->argument, "FILE"))
+		return false;
+	for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
+		if (g_str_equal(kinds[i].argument, option->argument)) {
+			kinds[i].offer(completion);
+			return true;
 		}
+	skip_past(completion, ",");
+	for (size_t i = 0; option->keywords && option->keywords[i]; i++)
+		cli_offer(completion, option->keywords[i], NULL);
+	for (size_t i = 0; command->keyword && (word = command->keyword(option->name, i)); i++)
+		cli_offer(completion, word, NULL);
+	return true;
+}
+
+bool cli_offer_operands(struct completion *completion, const struct cli_command *command,
+			unsigned before)
+{
+	if (command == &cli_list_events) {
+		offer_events(completion);
+	} else if (command == &cli_list_regs) {
+		offer_words(completion, "x86-64 arm64");
+	} else if (command == &cli_list_points && before == 2) {
+		completion->object = completion->words[3];
+		offer_points(completion);
+	} else {
+		return false;
 	}
-	return !g_str_equal(argument, "FILE");
+	return true;
 }

@@ -1,57 +1,47 @@
-#include "list.h"
+#include "../command.h"
 
 #include <gateprof/machine.h>
 #include <stdio.h>
 
-struct listing {
+static struct {
 	gboolean all, names_only;
 	unsigned shown, hidden;
-};
+} listing;
 
-static const struct cli_command command = {
-	.name = "list events",
-	.arguments = "[GLOB]",
-	.summary = "List the events whose name or source matches GLOB",
-	.examples = "  gateprof list events\n"
-		    "  gateprof list events 'sched:*'\n"
-		    "  gateprof list events hardware\n",
+static const GOptionEntry entries[] = {
+	{ "all", 0, 0, G_OPTION_ARG_NONE, &listing.all,
+	  "Also the cache and vendor events that cannot be counted here" },
+	{ "names", 0, 0, G_OPTION_ARG_NONE, &listing.names_only, "Only the names" },
+	{ NULL },
 };
 
 static void print_event(void *context, const struct gp_event_info *event)
 {
-	struct listing *listing = context;
 	g_autofree char *line = NULL;
 	g_autofree char *shown = NULL;
 	g_autofree char *about = NULL;
 	/* There are hundreds of these, and a machine without counters has none of them. */
 	bool is_many = g_str_equal(event->source, "vendor") || g_str_equal(event->source, "cache");
 
-	if (event->unavailable && is_many && !listing->all) {
-		listing->hidden++;
+	if (event->unavailable && is_many && !listing.all) {
+		listing.hidden++;
 		return;
 	}
 	if (event->unavailable)
 		about = g_strconcat("<not supported>: ", event->unavailable, NULL);
 	else if (event->alias)
 		about = g_strdup_printf("%s (or %s)", event->description, event->alias);
-	line = listing->names_only ? g_strdup(event->name)
-				   : g_strdup_printf("%-40s %-10s %s", event->name, event->source,
-						     about ? about : event->description);
+	line = listing.names_only ? g_strdup(event->name)
+				  : g_strdup_printf("%-40s %-10s %s", event->name, event->source,
+						    about ? about : event->description);
 	shown = gp_printable(g_strchomp(line));
 	puts(shown);
-	listing->shown++;
+	listing.shown++;
 }
 
-int cli_list_events(int argc, char **argv)
+static int run(int argc, char **argv)
 {
-	struct listing listing = { 0 };
-	const GOptionEntry options[] = {
-		{ "all", 0, 0, G_OPTION_ARG_NONE, &listing.all,
-		  "Also the cache and vendor events that cannot be counted here" },
-		{ "names", 0, 0, G_OPTION_ARG_NONE, &listing.names_only, "Only the names" },
-		{ NULL },
-	};
-	struct gp_error *error = cli_parse(&command, options, &argc, &argv);
+	struct gp_error *error = cli_parse(&cli_list_events, &argc, &argv);
 
 	if (!error && argc > 2)
 		error = gp_error_new(GP_ERROR_USAGE, "quote it, so that the shell leaves it alone",
@@ -59,7 +49,7 @@ int cli_list_events(int argc, char **argv)
 	if (error)
 		return cli_fail(error);
 	listing.all |= argc > 1;
-	error = gp_list_events(argc > 1 ? g_strstrip(argv[1]) : NULL, print_event, &listing);
+	error = gp_list_events(argc > 1 ? g_strstrip(argv[1]) : NULL, print_event, NULL);
 	if (!listing.shown)
 		return cli_fail(error ? error
 				      : gp_error_new(GP_ERROR_NOT_FOUND,
@@ -75,3 +65,14 @@ int cli_list_events(int argc, char **argv)
 	gp_error_free(error);
 	return 0;
 }
+
+const struct cli_command cli_list_events = {
+	.name = "list events",
+	.arguments = "[GLOB]",
+	.summary = "List the events whose name or source matches GLOB",
+	.examples = "  gateprof list events\n"
+		    "  gateprof list events 'sched:*'\n"
+		    "  gateprof list events hardware\n",
+	.options = entries,
+	.run = run,
+};

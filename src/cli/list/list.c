@@ -1,27 +1,14 @@
-#include "list.h"
-
-#include <string.h>
-
-static const struct {
-	const char *name;
-	int (*run)(int argc, char **argv);
-} topics[] = {
-	{ "events", cli_list_events },
-	{ "points", cli_list_points },
-	{ "regs", cli_list_regs },
-	{ NULL },
-};
-
-extern const struct cli_command cli_list;
+#include "../command.h"
 
 static int run(int argc, char **argv)
 {
+	const struct cli_command *topic =
+		argc > 1 ? cli_find_command(cli_list.topics, argv[1]) : NULL;
 	struct gp_error *error;
 
-	for (size_t i = 0; argc > 1 && topics[i].name; i++)
-		if (g_ascii_strcasecmp(argv[1], topics[i].name) == 0)
-			return topics[i].run(argc - 1, argv + 1);
-	error = cli_parse(&cli_list, (const GOptionEntry[]){ { NULL } }, &argc, &argv);
+	if (topic)
+		return topic->run(argc - 1, argv + 1);
+	error = cli_parse(&cli_list, &argc, &argv);
 	if (error)
 		return cli_fail(error);
 	return cli_fail(gp_error_new(GP_ERROR_USAGE, "see 'gateprof list --help'",
@@ -35,5 +22,7 @@ const struct cli_command cli_list = {
 	.examples = "  gateprof list events 'sched:*'\n"
 		    "  gateprof list points libsqlite3.so.0 'sqlite3_s*'\n"
 		    "  gateprof list regs\n",
+	.topics = (const struct cli_command *const[]){ &cli_list_events, &cli_list_points,
+						       &cli_list_regs, NULL },
 	.run = run,
 };

@@ -1,20 +1,9 @@
 /* `gateprof list points OBJECT [GLOB]` */
-#include "list.h"
+#include "../command.h"
 
 #include <gateprof/symbols.h>
 #include <inttypes.h>
 #include <stdio.h>
-
-static const struct cli_command command = {
-	.name = "list points",
-	.arguments = "OBJECT [GLOB]",
-	.summary =
-		"List the functions, USDT probes and markers of a program, a library or the kernel",
-	.examples = "  gateprof list points ./server\n"
-		    "  gateprof list points libsqlite3 'sqlite3_s*'\n"
-		    "  gateprof list points python3 'usdt:*'\n"
-		    "  gateprof list points kernel 'vfs_*'\n",
-};
 
 static void print_point(void *count, const struct gp_point_info *point)
 {
@@ -47,10 +36,9 @@ static struct gp_error *list(struct gp_symbols *symbols, const char *name, const
 				    glob ? glob : "*");
 }
 
-int cli_list_points(int argc, char **argv)
+static int run(int argc, char **argv)
 {
-	struct gp_error *error =
-		cli_parse(&command, (const GOptionEntry[]){ { NULL } }, &argc, &argv);
+	struct gp_error *error = cli_parse(&cli_list_points, &argc, &argv);
 	struct gp_symbols *symbols;
 
 	if (error)
@@ -65,3 +53,15 @@ int cli_list_points(int argc, char **argv)
 	gp_symbols_free(symbols);
 	return error ? cli_fail(error) : 0;
 }
+
+const struct cli_command cli_list_points = {
+	.name = "list points",
+	.arguments = "OBJECT [GLOB]",
+	.summary =
+		"List the functions, USDT probes and markers of a program, a library or the kernel",
+	.examples = "  gateprof list points ./server\n"
+		    "  gateprof list points libsqlite3 'sqlite3_s*'\n"
+		    "  gateprof list points python3 'usdt:*'\n"
+		    "  gateprof list points kernel 'vfs_*'\n",
+	.run = run,
+};

@@ -1,21 +1,12 @@
 /* gateprof list regs: the names that --user-regs and --intr-regs take. */
-#include "list.h"
+#include "../command.h"
 
 #include <gateprof/recording.h>
 #include <stdio.h>
 
-static const struct cli_command command = {
-	.name = "list regs",
-	.arguments = "[x86-64|arm64]",
-	.summary = "List the registers that --user-regs and --intr-regs take",
-	.examples = "  gateprof list regs\n"
-		    "  gateprof list regs arm64\n",
-};
-
-int cli_list_regs(int argc, char **argv)
+static int run(int argc, char **argv)
 {
-	struct gp_error *error =
-		cli_parse(&command, (const GOptionEntry[]){ { NULL } }, &argc, &argv);
+	struct gp_error *error = cli_parse(&cli_list_regs, &argc, &argv);
 	const char *machine = argc > 1 ? argv[1] : NULL;
 	struct gp_register_info reg = { .size = sizeof(reg) };
 
@@ -35,3 +26,12 @@ int cli_list_regs(int argc, char **argv)
 	}
 	return 0;
 }
+
+const struct cli_command cli_list_regs = {
+	.name = "list regs",
+	.arguments = "[x86-64|arm64]",
+	.summary = "List the registers that --user-regs and --intr-regs take",
+	.examples = "  gateprof list regs\n"
+		    "  gateprof list regs arm64\n",
+	.run = run,
+};

@@ -16,32 +16,16 @@ static void open_section(const struct report *report, const char *title,
 	const char *name = gp_recording_event(report->recording, event)->name;
 
 	if (report->json) {
-		cli_json_open(report->out, NULL, '{');
-		cli_json_string(report->out, "symbol", function->name);
-		cli_json_string(report->out, "object", function->object);
-		cli_json_string(report->out, "event", name);
+		gp_json_object(report->json, NULL);
+		gp_json_text(report->json, "symbol", function->name);
+		gp_json_text(report->json, "object", function->object);
+		gp_json_text(report->json, "event", name);
 		return;
 	}
 	if (report->out->len > 0)
 		g_string_append_c(report->out, '\n');
 	report_line(report, 0, "%s%s (%s), %s", title, function->name,
 		    report_short_path(function->object), name);
-}
-
-static void print_relatives(const struct report *report, const struct gp_profile_view *view)
-{
-	const struct gp_profile_row *row;
-
-	report_line(report, 2, "%s",
-		    gp_profile_view_length(view) ? "share   samples  function" : "none");
-	for (size_t i = 0; (row = gp_profile_view_row(view, i)); i++) {
-		g_autofree char *samples = report_count(row->total.samples);
-		g_autofree char *name = report_function_name(row->frame);
-
-		report_line(report, 0, "%6.1f%% %9s  %s (%s)",
-			    report_percent(row->total, gp_profile_view_total(view)), samples, name,
-			    report_short_path(row->frame->function->object));
-	}
 }
 
 void report_relatives(const struct report *report, const struct gp_frame_function *function,
@@ -60,9 +44,9 @@ void report_relatives(const struct report *report, const struct gp_frame_functio
 		open_section(report, callers ? "callers of " : "callees of ", function, i);
 		if (report->json) {
 			report_json_rows(report, "rows", view, GP_KEY_FUNCTION, true);
-			g_string_append_c(report->out, '}');
+			gp_json_end(report->json);
 		} else if (event->has_stacks) {
-			print_relatives(report, view);
+			report_relatives_table(report, view);
 		} else {
 			report_line(report, 2, "this event has no call stacks: record with -g");
 		}
@@ -111,8 +95,9 @@ static void print_instruction(struct annotation *annotation, const struct gp_lis
 {
 	const struct report *report = annotation->report;
 	g_autoptr(GString) text = g_string_new(row->text);
-	g_autofree char *samples = report_count(sum->self.samples);
-	g_autofree char *below = report_count(sum->total.samples - sum->self.samples);
+	g_autofree char *samples = gp_format_count(sum->self.samples);
+	g_autofree char *share = report_share_text(sum->self, annotation->self);
+	g_autofree char *below = gp_format_count(sum->total.samples - sum->self.samples);
 
 	if (row->file && (row->line != annotation->last_line ||
 			  g_strcmp0(row->file, annotation->last_file) != 0))
@@ -127,27 +112,27 @@ static void print_instruction(struct annotation *annotation, const struct gp_lis
 	if (sum->total.samples > sum->self.samples)
 		g_string_append_printf(text, "   [samples below: %s]", below);
 	if (sum->self.samples)
-		report_line(report, 0, "%6.1f%% %8s  %8" PRIx64 ":  %s",
-			    report_percent(sum->self, annotation->self), samples, row->address,
+		report_line(report, 0, "%7s %8s  %8" PRIx64 ":  %s", share, samples, row->address,
 			    text->str);
 	else
 		report_line(report, 18, "%8" PRIx64 ":  %s", row->address, text->str);
 }
 
-static void append_instruction(GString *out, const struct gp_listing_row *row,
-			       const struct gp_profile_row *sum)
+static void write_instruction(struct gp_json *json, const struct gp_listing_row *row,
+			      const struct gp_profile_row *sum)
 {
-	cli_json_open(out, NULL, '{');
-	cli_json_address(out, "address", row->address);
-	cli_json_string(out, "text", row->text);
+	gp_json_object(json, NULL);
+	gp_json_one_line(json);
+	gp_json_hex(json, "address", row->address);
+	gp_json_text(json, "text", row->text);
 	if (row->file) {
-		cli_json_string(out, "file", row->file);
-		cli_json_number(out, "line", row->line);
+		gp_json_text(json, "file", row->file);
+		gp_json_unsigned(json, "line", row->line);
 	}
-	cli_json_number(out, "samples", sum->self.samples);
-	cli_json_number(out, "period", sum->self.period);
-	report_json_weight(out, "children", sum->total);
-	g_string_append_c(out, '}');
+	gp_json_unsigned(json, "samples", sum->self.samples);
+	gp_json_unsigned(json, "period", sum->self.period);
+	report_json_weight(json, "children", sum->total);
+	gp_json_end(json);
 }
 
 /* Takes the hits that lie before `end`. */
@@ -197,7 +182,7 @@ static struct gp_error *list_next(struct annotation *annotation, struct gp_symbo
 		gp_listing_row(listing, i, &row);
 		sum = take_hits(annotation, row.address + row.length);
 		if (report->json)
-			append_instruction(report->out, &row, &sum);
+			write_instruction(report->json, &row, &sum);
 		else
 			print_instruction(annotation, &row, &sum);
 	}
@@ -216,7 +201,7 @@ static struct gp_error *annotate_event(const struct report *report,
 	g_autoptr(GHashTable) sources = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
 							      (GDestroyNotify)g_ptr_array_unref);
 	struct annotation annotation = { .report = report, .hits = hits, .sources = sources };
-	g_autofree char *samples = NULL;
+	g_autofree char *samples = NULL, *share = NULL;
 	struct gp_error *error = NULL;
 
 	if (hits->len == 0)
@@ -224,18 +209,21 @@ static struct gp_error *annotate_event(const struct report *report,
 	g_ptr_array_sort(hits, by_address);
 	annotation.self = take_hits(&annotation, UINT64_MAX).self;
 	annotation.next_hit = 0;
-	samples = report_count(annotation.self.samples);
+	samples = gp_format_count(annotation.self.samples);
+	share = report_share_text(annotation.self, gp_profile_view_total(view));
 	open_section(report, "", function, event);
 	if (report->json)
-		cli_json_open(report->out, "instructions", '[');
+		gp_json_array(report->json, "instructions");
 	else
 		report_line(report, 0,
-			    "samples in it: %s, %.1f%% of the profile; shares below are of those",
-			    samples, report_percent(annotation.self, gp_profile_view_total(view)));
+			    "samples in it: %s, %s of the profile; shares below are of those",
+			    samples, share);
 	while (!error && annotation.next_hit < hits->len)
 		error = list_next(&annotation, symbols, object);
-	if (report->json)
-		g_string_append(report->out, "]}");
+	if (report->json) {
+		gp_json_end(report->json);
+		gp_json_end(report->json);
+	}
 	return error;
 }
 

@@ -6,47 +6,48 @@
 #define MAX_SLOWEST 10000
 
 static const struct {
-	const char *names; /* ours first, then perf's */
+	const char *name;
+	const char *aliases; /* perf's names for it */
 	unsigned keys;
 } sort_keys[] = {
-	{ "symbol sym function", GP_KEY_FUNCTION },
-	{ "object dso", GP_KEY_OBJECT },
-	{ "line srcline", GP_KEY_LINE },
-	{ "address addr ip", GP_KEY_ADDRESS },
-	{ "gate", GP_KEY_GATE },
-	{ "context", GP_KEY_CONTEXT },
-	{ "comm", GP_KEY_COMM },
-	{ "process tgid", GP_KEY_PROCESS },
+	{ "symbol", "sym function", GP_KEY_FUNCTION },
+	{ "object", "dso", GP_KEY_OBJECT },
+	{ "line", "srcline", GP_KEY_LINE },
+	{ "address", "addr ip", GP_KEY_ADDRESS },
+	{ "gate", "", GP_KEY_GATE },
+	{ "context", "", GP_KEY_CONTEXT },
+	{ "comm", "", GP_KEY_COMM },
+	{ "process", "tgid", GP_KEY_PROCESS },
 	/* perf's key of this name makes a row of each thread. */
-	{ "pid", GP_KEY_PROCESS | GP_KEY_THREAD },
-	{ "tid thread", GP_KEY_THREAD },
-	{ "cpu", GP_KEY_CPU },
-	{ "variable symbol_daddr data_symbol", GP_KEY_VARIABLE },
-	{ "level mem data_source", GP_KEY_DATA_SOURCE },
-	{ "latency weight local_weight", GP_KEY_LATENCY },
+	{ "pid", "", GP_KEY_PROCESS | GP_KEY_THREAD },
+	{ "tid", "thread", GP_KEY_THREAD },
+	{ "cpu", "", GP_KEY_CPU },
+	{ "variable", "symbol_daddr data_symbol", GP_KEY_VARIABLE },
+	{ "level", "mem data_source", GP_KEY_DATA_SOURCE },
+	{ "latency", "weight local_weight", GP_KEY_LATENCY },
 	/* Columns that every table has anyway. */
-	{ "overhead overhead_children period sample", 0 },
+	{ "overhead", "overhead_children period sample", 0 },
 };
 
-struct options {
+static struct {
 	char *input, *gate, *annotate, *callers, *callees;
 	char **sort;
 	int slowest;
 	double percent_limit;
-	gboolean no_children, unused;
-};
-
-extern const struct cli_command cli_report;
+	gboolean no_children, by_children, inlined, memory, json, unused;
+	bool hides_tree;
+} request = { .slowest = DEFAULT_SLOWEST, .percent_limit = DEFAULT_PERCENT_LIMIT };
 
 static struct gp_error *add_column(struct report *report, const char *name)
 {
 	g_autoptr(GString) remedy = g_string_new("the keys are");
 
 	for (size_t i = 0; i < G_N_ELEMENTS(sort_keys); i++) {
-		g_auto(GStrv) names = g_strsplit(sort_keys[i].names, " ", -1);
+		g_auto(GStrv) names = g_strsplit(sort_keys[i].aliases, " ", -1);
 		unsigned keys = sort_keys[i].keys;
 
-		if (g_strv_contains((const char *const *)names, name)) {
+		if (g_str_equal(sort_keys[i].name, name) ||
+		    g_strv_contains((const char *const *)names, name)) {
 			for (keys &= ~report->keys; keys; keys &= keys - 1) {
 				report->columns[__builtin_popcount(report->keys)] = keys & -keys;
 				report->keys |= keys & -keys;
@@ -54,7 +55,7 @@ static struct gp_error *add_column(struct report *report, const char *name)
 			return NULL;
 		}
 		if (keys)
-			g_string_append_printf(remedy, "%s %s", i ? "," : "", names[0]);
+			g_string_append_printf(remedy, "%s %s", i ? "," : "", sort_keys[i].name);
 	}
 	return gp_error_new(GP_ERROR_USAGE, remedy->str, "--sort has no key '%s'", name);
 }
@@ -71,9 +72,6 @@ static struct gp_error *add_columns(struct report *report, const char *list)
 	return error;
 }
 
-/* A callback, as only that can have an optional value; GLib gives it no context. */
-static bool hides_tree;
-
 /* perf's words for the one tree that there is, and for none. */
 static gboolean choose_tree(const char *flag, const char *list, void *unused, GError **error)
 {
@@ -82,7 +80,7 @@ static gboolean choose_tree(const char *flag, const char *list, void *unused, GE
 	};
 	g_auto(GStrv) words = g_strsplit(list ? list : "", ",", -1);
 
-	hides_tree = g_strv_contains((const char *const *)words, "none");
+	request.hides_tree = g_strv_contains((const char *const *)words, "none");
 	for (char **word = words; *word; word++) {
 		if (g_strv_contains(ours, *word))
 			continue;
@@ -95,10 +93,10 @@ static gboolean choose_tree(const char *flag, const char *list, void *unused, GE
 	return TRUE;
 }
 
-static struct gp_error *configure(struct report *report, const struct options *options)
+static struct gp_error *configure(struct report *report)
 {
-	g_autofree char *sort = options->sort ? g_strjoinv(",", options->sort) : g_strdup("");
-	const char *usual = report->memory ? "variable,level" : "symbol,object";
+	g_autofree char *sort = request.sort ? g_strjoinv(",", request.sort) : g_strdup("");
+	const char *usual = request.memory ? "variable,level" : "symbol,object";
 	bool adds = *g_strchug(sort) == '+';
 	struct gp_error *error = adds ? add_columns(report, usual) : NULL;
 
@@ -106,18 +104,20 @@ static struct gp_error *configure(struct report *report, const struct options *o
 		error = add_columns(report, sort + adds);
 	if (error)
 		return error;
-	if (!(options->percent_limit >= 0 && options->percent_limit <= 100))
+	if (!(request.percent_limit >= 0 && request.percent_limit <= 100))
 		return gp_error_new(GP_ERROR_USAGE, NULL, "--percent-limit takes 0 to 100");
-	if (options->slowest < 0 || options->slowest > MAX_SLOWEST)
+	if (request.slowest < 0 || request.slowest > MAX_SLOWEST)
 		return gp_error_new(GP_ERROR_USAGE, NULL, "--top takes 0 to %d", MAX_SLOWEST);
-	if (options->annotate && (options->callers || options->callees))
+	if (request.annotate && (request.callers || request.callees))
 		return gp_error_new(GP_ERROR_USAGE, "run one report for each",
 				    "--annotate does not go with --callers or --callees");
-	report->tree = !hides_tree;
-	report->least = options->percent_limit / 100;
-	report->children = !options->no_children && !report->memory;
+	report->tree = !request.hides_tree;
+	report->least = request.percent_limit / 100;
+	report->memory = request.memory;
+	report->by_children = request.by_children;
+	report->children = !request.no_children && !request.memory;
 	/* A line belongs to the code that was inlined, not to the call that brought it in. */
-	report->inlined |= (report->keys & GP_KEY_LINE) != 0;
+	report->inlined = request.inlined || report->keys & GP_KEY_LINE;
 	return report->keys ? NULL : add_columns(report, usual);
 }
 
@@ -140,20 +140,20 @@ static void take_span(void *context, const struct gp_recorded_span *span)
 	spans->duration_ns += span->duration_ns;
 }
 
-static struct gp_error *load(struct report *report, const struct options *options)
+static struct gp_error *load(struct report *report)
 {
 	struct gp_recording_visitor visitor = { .context = report,
 						.sample = take_sample,
 						.span = take_span };
-	struct gp_profile_options kept = { sizeof(kept), report->keys, (unsigned)options->slowest };
+	struct gp_profile_options kept = { sizeof(kept), report->keys, (unsigned)request.slowest };
 	struct gp_error *error;
 
 	if (report->memory)
 		kept.keys |= GP_KEY_VARIABLE | GP_KEY_DATA_SOURCE | GP_KEY_LATENCY;
 	report->profile = gp_profile_new(&kept);
 	error = cli_read_recording(report->recording, visitor, false);
-	if (!error && options->gate)
-		error = gp_recording_find_gate(report->recording, g_strstrip(options->gate),
+	if (!error && request.gate)
+		error = gp_recording_find_gate(report->recording, g_strstrip(request.gate),
 					       &report->gate);
 	if (!error)
 		report_weigh_gates(report);
@@ -176,7 +176,7 @@ static struct gp_error *focus_on(const struct report *report, char *name, enum f
 		return NULL;
 	error = report_find_functions(report, g_strstrip(name), functions);
 	if (report->json)
-		cli_json_open(report->out, keys[focus], '[');
+		gp_json_array(report->json, keys[focus]);
 	for (size_t i = 0; !error && i < functions->len; i++) {
 		if (focus == ANNOTATE)
 			error = report_annotate(report, functions->pdata[i]);
@@ -184,115 +184,105 @@ static struct gp_error *focus_on(const struct report *report, char *name, enum f
 			report_relatives(report, functions->pdata[i], focus == CALLERS);
 	}
 	if (report->json)
-		g_string_append_c(report->out, ']');
+		gp_json_end(report->json);
 	return error;
 }
 
-static struct gp_error *print(const struct report *report, const struct options *options)
+static struct gp_error *print(const struct report *report)
 {
 	struct gp_error *error = report->memory ? report_check_memory(report) : NULL;
 
 	if (report->json)
 		report_json(report);
-	else if (!options->annotate && !options->callers && !options->callees)
+	else if (!request.annotate && !request.callers && !request.callees)
 		report_text(report);
 	if (!error)
-		error = focus_on(report, options->callers, CALLERS);
+		error = focus_on(report, request.callers, CALLERS);
 	if (!error)
-		error = focus_on(report, options->callees, CALLEES);
+		error = focus_on(report, request.callees, CALLEES);
 	if (!error)
-		error = focus_on(report, options->annotate, ANNOTATE);
+		error = focus_on(report, request.annotate, ANNOTATE);
 	if (error)
 		return error;
 	if (report->json)
-		g_string_append(report->out, "}\n");
+		gp_json_end(report->json);
 	cli_write(report->out);
 	return cli_finish_output();
 }
 
-static struct gp_error *parse(struct report *report, struct options *options, int *argc,
-			      char ***argv)
+static const GOptionEntry entries[] = {
+	{ "input", 'i', 0, G_OPTION_ARG_FILENAME, &request.input,
+	  "The recording; - is stdin (default: perf.data)", "FILE" },
+	{ "gate", 0, 0, G_OPTION_ARG_FILENAME, &request.gate, "Only the samples inside this gate",
+	  "NAME" },
+	{ "sort", 's', 0, G_OPTION_ARG_FILENAME_ARRAY, &request.sort,
+	  "Group by these (default: symbol,object); +KEYS adds to those", "KEYS" },
+	{ "no-children", 0, 0, G_OPTION_ARG_NONE, &request.no_children,
+	  "Count only where samples fell, not in callers", NULL },
+	{ "children", 0, 0, G_OPTION_ARG_NONE, &request.by_children,
+	  "Order rows by their share with callees", NULL },
+	{ "call-graph", 'g', G_OPTION_FLAG_OPTIONAL_ARG, G_OPTION_ARG_CALLBACK, choose_tree,
+	  "With none, leave the call tree out", "graph|none" },
+	{ "inline", 0, 0, G_OPTION_ARG_NONE, &request.inlined,
+	  "Give inlined functions their own samples", NULL },
+	{ "callers", 0, 0, G_OPTION_ARG_FILENAME, &request.callers, "Who calls this function",
+	  "FUNC" },
+	{ "callees", 0, 0, G_OPTION_ARG_FILENAME, &request.callees, "What this function calls",
+	  "FUNC" },
+	{ "annotate", 0, 0, G_OPTION_ARG_FILENAME, &request.annotate,
+	  "Its source and instructions, with their samples", "FUNC" },
+	{ "mem", 0, 0, G_OPTION_ARG_NONE, &request.memory,
+	  "Group by variable, cache level and latency", NULL },
+	{ "top", 0, 0, G_OPTION_ARG_INT, &request.slowest,
+	  "Profile each gate's N slowest spans (default: 3)", "N" },
+	{ "percent-limit", 0, 0, G_OPTION_ARG_DOUBLE, &request.percent_limit,
+	  "Hide rows below this share (default: 0.5)", "PERCENT" },
+	{ "json", 0, 0, G_OPTION_ARG_NONE, &request.json, "One JSON document, with every row",
+	  NULL },
+	/* What fingers that know perf type. */
+	{ "stdio", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &request.unused, NULL, NULL },
+	{ "show-nr-samples", 'n', G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &request.unused, NULL,
+	  NULL },
+	{ "force", 'f', G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &request.unused, NULL, NULL },
+	{ NULL },
+};
+
+static const char *keyword(const char *option, size_t index)
 {
-	const GOptionEntry entries[] = {
-		{ "input", 'i', 0, G_OPTION_ARG_FILENAME, &options->input,
-		  "The recording; - is stdin (default: perf.data)", "FILE" },
-		{ "gate", 0, 0, G_OPTION_ARG_FILENAME, &options->gate,
-		  "Only the samples inside this gate", "NAME" },
-		{ "sort", 's', 0, G_OPTION_ARG_FILENAME_ARRAY, &options->sort,
-		  "Group by these (default: symbol,object); +KEYS adds to those", "KEYS" },
-		{ "no-children", 0, 0, G_OPTION_ARG_NONE, &options->no_children,
-		  "Count only where samples fell, not in callers", NULL },
-		{ "children", 0, 0, G_OPTION_ARG_NONE, &report->by_children,
-		  "Order rows by their share with callees", NULL },
-		{ "call-graph", 'g', G_OPTION_FLAG_OPTIONAL_ARG, G_OPTION_ARG_CALLBACK, choose_tree,
-		  "With none, leave the call tree out", "graph|none" },
-		{ "inline", 0, 0, G_OPTION_ARG_NONE, &report->inlined,
-		  "Give inlined functions their own samples", NULL },
-		{ "callers", 0, 0, G_OPTION_ARG_FILENAME, &options->callers,
-		  "Who calls this function", "FUNC" },
-		{ "callees", 0, 0, G_OPTION_ARG_FILENAME, &options->callees,
-		  "What this function calls", "FUNC" },
-		{ "annotate", 0, 0, G_OPTION_ARG_FILENAME, &options->annotate,
-		  "Its source and instructions, with their samples", "FUNC" },
-		{ "mem", 0, 0, G_OPTION_ARG_NONE, &report->memory,
-		  "Group by variable, cache level and latency", NULL },
-		{ "top", 0, 0, G_OPTION_ARG_INT, &options->slowest,
-		  "Profile each gate's N slowest spans (default: 3)", "N" },
-		{ "percent-limit", 0, 0, G_OPTION_ARG_DOUBLE, &options->percent_limit,
-		  "Hide rows below this share (default: 0.5)", "PERCENT" },
-		{ "json", 0, 0, G_OPTION_ARG_NONE, &report->json,
-		  "One JSON document, with every row", NULL },
-		/* What fingers that know perf type. */
-		{ "stdio", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &options->unused, NULL,
-		  NULL },
-		{ "show-nr-samples", 'n', G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &options->unused,
-		  NULL, NULL },
-		{ "force", 'f', G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_NONE, &options->unused, NULL,
-		  NULL },
-		{ NULL },
-	};
+	static const char *const trees[] = { "graph", "none", NULL };
 
-	return cli_parse(&cli_report, entries, argc, argv);
-}
-
-static void clear(struct report *report, struct options *options)
-{
-	char *strings[] = { options->input, options->gate, options->annotate, options->callers,
-			    options->callees };
-
-	for (size_t i = 0; i < G_N_ELEMENTS(strings); i++)
-		g_free(strings[i]);
-	g_strfreev(options->sort);
-	g_string_free(report->out, TRUE);
-	g_array_unref(report->spans);
-	g_ptr_array_unref(report->by_gate);
-	gp_profile_free(report->profile);
-	gp_recording_free(report->recording);
+	if (g_str_equal(option, "sort"))
+		return sort_keys[index].keys ? sort_keys[index].name : NULL;
+	return g_str_equal(option, "call-graph") ? trees[index] : NULL;
 }
 
 static int run(int argc, char **argv)
 {
-	struct options options = { .slowest = DEFAULT_SLOWEST,
-				   .percent_limit = DEFAULT_PERCENT_LIMIT };
+	struct gp_error *error = cli_parse(&cli_report, &argc, &argv);
+	g_autoptr(GString) out = g_string_new(NULL);
+	struct gp_json json = { out, .layout = GP_JSON_INDENTED, .replace_invalid = true };
 	struct report report = {
-		.out = g_string_new(NULL),
+		.out = out,
+		.json = request.json ? &json : NULL,
 		.gate = GP_ANY_GATE,
 		.spans = g_array_new(FALSE, TRUE, sizeof(struct report_spans)),
 		.by_gate = g_ptr_array_new_with_free_func(g_free),
 	};
-	struct gp_error *error = parse(&report, &options, &argc, &argv);
 
 	if (!error)
-		error = configure(&report, &options);
+		error = configure(&report);
 	if (!error)
-		error = cli_open_recording(options.input, argc, argv, &report.recording);
+		error = cli_open_recording(request.input, argc, argv, &report.recording);
 	if (!error)
-		error = load(&report, &options);
+		error = load(&report);
 	if (!error)
-		error = print(&report, &options);
+		error = print(&report);
 	if (report.recording)
 		cli_print_warnings(report.recording);
-	clear(&report, &options);
+	g_array_unref(report.spans);
+	g_ptr_array_unref(report.by_gate);
+	gp_profile_free(report.profile);
+	gp_recording_free(report.recording);
 	return error ? cli_fail(error) : 0;
 }
 
@@ -304,5 +294,7 @@ const struct cli_command cli_report = {
 		    "  gateprof report --gate parse --sort comm,symbol --no-children\n"
 		    "  gateprof report --callers malloc\n"
 		    "  gateprof report --annotate sqlite3VdbeExec\n",
+	.options = entries,
+	.keyword = keyword,
 	.run = run,
 };

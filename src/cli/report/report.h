@@ -1,7 +1,11 @@
 /* What the parts of `gateprof report` share. */
 #pragma once
 
-#include "../reading.h"
+#include "../../format/escape.h"
+#include "../../format/json_writer.h"
+#include "../../format/number.h"
+#include "../output.h"
+#include "../recording.h"
 
 #include <gateprof/profile.h>
 
@@ -22,18 +26,19 @@ struct report {
 	struct gp_recording *recording;
 	struct gp_profile *profile;
 	GString *out;
+	struct gp_json *json; /* with --json, it writes to `out`; else NULL */
 
 	uint32_t gate; /* or GP_ANY_GATE */
 	unsigned keys;
 	unsigned columns[REPORT_MAX_COLUMNS]; /* the keys, in the order given; 0 ends them */
-	gboolean children, tree, by_children, inlined, memory, json;
+	bool children, tree, by_children, inlined, memory;
 	double least;  /* the smallest share that the text shows */
 	GArray *spans; /* struct report_spans, by gate */
 	GPtrArray
 		*by_gate; /* by event: its rows by GP_KEY_GATE, as an array of gp_weight by gate */
 };
 
-/* report_data.c: the numbers, for both forms. */
+/* data.c: the numbers, for both forms. */
 
 struct gp_profile_query report_query(const struct report *report, uint32_t event, uint32_t gate);
 /* Ordered as the options ask. */
@@ -69,15 +74,14 @@ struct gp_error *report_check_memory(const struct report *report);
 struct gp_error *report_find_functions(const struct report *report, const char *name,
 				       GPtrArray *found);
 
-/* report_format.c: amounts and tables. Strings are the caller's. */
+/* table.c: lines and tables. Strings are the caller's. */
 
-char *report_count(uint64_t count);
-char *report_duration(uint64_t time_ns);
 /* A period, in its event's unit. */
 char *report_amount(const struct gp_recording_event *event, uint64_t period);
-double report_percent(struct gp_weight part, struct gp_weight whole);
+double report_share(struct gp_weight part, struct gp_weight whole);
 char *report_function_name(const struct gp_frame *frame);
 const char *report_short_path(const char *path);
+char *report_share_text(struct gp_weight part, struct gp_weight whole);
 /* One line of the report, made printable. */
 void report_line(const struct report *report, int indent, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
@@ -92,15 +96,18 @@ struct report_table {
 void report_table(const struct report *report, const struct gp_profile_view *view,
 		  const GPtrArray *rows, const struct report_table *table);
 
+/* The callers or the callees of a function. */
+void report_relatives_table(const struct report *report, const struct gp_profile_view *view);
+
 /* The whole report, in each form. */
 void report_text(const struct report *report);
 /* Leaves the document's outermost object open. */
 void report_json(const struct report *report);
 void report_json_rows(const struct report *report, const char *key,
 		      const struct gp_profile_view *view, unsigned keys, bool children);
-void report_json_weight(GString *out, const char *key, struct gp_weight weight);
+void report_json_weight(struct gp_json *json, const char *key, struct gp_weight weight);
 
-/* report_function.c */
+/* function.c */
 void report_relatives(const struct report *report, const struct gp_frame_function *function,
 		      bool callers);
 /* Text, or with --json the elements of an array. */

@@ -10,11 +10,6 @@
 #define ROWS_PER_SPAN 5
 #define LINE_WIDTH 96
 
-static const char *plural(uint64_t count)
-{
-	return count == 1 ? "" : "s";
-}
-
 static void blank_line(const struct report *report)
 {
 	g_string_append_c(report->out, '\n');
@@ -23,18 +18,18 @@ static void blank_line(const struct report *report)
 static void print_summary(const struct report *report)
 {
 	const struct gp_recording_info *info = gp_recording_info(report->recording);
-	g_autofree char *samples = report_count(info->samples), *lost = report_count(info->lost);
-	g_autofree char *duration = report_duration(info->last_ns - info->first_ns);
-	g_autoptr(GString) line = g_string_new(NULL);
+	g_autofree char *samples = gp_format_counted(info->samples, "sample");
+	g_autofree char *throttled = gp_format_counted(info->throttled, "time");
+	g_autofree char *lost = gp_format_count(info->lost);
+	g_autofree char *duration = gp_format_time(info->last_ns - info->first_ns);
+	g_autoptr(GString) line = g_string_new(samples);
 
-	g_string_printf(line, "%s sample%s", samples, plural(info->samples));
 	if (info->last_ns > info->first_ns)
 		g_string_append_printf(line, " over %s", duration);
 	if (info->lost)
 		g_string_append_printf(line, ", %s lost", lost);
 	if (info->throttled)
-		g_string_append_printf(line, ", throttled %" PRIu64 " time%s", info->throttled,
-				       plural(info->throttled));
+		g_string_append_printf(line, ", throttled %s", throttled);
 	if (info->cut_short)
 		g_string_append(line, ", in a file that is cut short");
 	if (report->gate != GP_ANY_GATE)
@@ -84,17 +79,17 @@ static void print_heading(const struct report *report, uint32_t index, uint32_t 
 	const struct gp_recording_event *event = gp_recording_event(report->recording, index);
 	struct gp_weight weight = report_weight(report, index, gate);
 	struct report_check check = report_check(report, index, gate);
-	g_autofree char *samples = report_count(weight.samples);
+	g_autofree char *samples = gp_format_counted(weight.samples, "sample");
 	g_autofree char *estimate = report_amount(event, weight.period);
 	g_autofree char *exact = report_amount(event, check.count);
 
 	if (event->off_cpu)
-		report_line(report, indent, "%s: %s off the CPU, in %s sample%s", event->name,
-			    estimate, samples, plural(weight.samples));
+		report_line(report, indent, "%s: %s off the CPU, in %s", event->name, estimate,
+			    samples);
 	else
-		report_line(report, indent, "%s: %s sample%s, an estimated %s%s%s", event->name,
-			    samples, plural(weight.samples), estimate,
-			    check.counted ? "; counted exactly: " : "", check.counted ? exact : "");
+		report_line(report, indent, "%s: %s, an estimated %s%s%s", event->name, samples,
+			    estimate, check.counted ? "; counted exactly: " : "",
+			    check.counted ? exact : "");
 	if (check.disagrees)
 		report_line(report, indent + 2,
 			    "warning: the estimate and the exact count disagree beyond chance.");
@@ -145,6 +140,7 @@ static void print_tree(const struct report *report, const struct gp_profile_quer
 		int level =
 			row->depth ? g_array_index(levels, int, row->depth - 1) + !continues : 0;
 		int shown = 2 * MIN(level, MAX_INDENT);
+		g_autofree char *share = report_share_text(row->total, gp_profile_view_total(tree));
 
 		g_array_set_size(levels, row->depth + 1);
 		g_array_index(levels, int, row->depth) = level;
@@ -153,9 +149,7 @@ static void print_tree(const struct report *report, const struct gp_profile_quer
 			g_string_printf(line, "%*s", 8 + shown, "");
 		}
 		if (!continues)
-			g_string_printf(line, "%6.1f%%  %*s",
-					report_percent(row->total, gp_profile_view_total(tree)),
-					shown, "");
+			g_string_printf(line, "%7s  %*s", share, shown, "");
 		g_string_append_printf(line, "%s%s%s%s%s", continues ? " > " : "", bare ? "" : "[",
 				       name, bare ? "" : "]",
 				       row->frame->inlined ? " (inlined)" : "");
@@ -188,7 +182,7 @@ static void print_event(const struct report *report, uint32_t index)
 {
 	const struct gp_recording_event *event = gp_recording_event(report->recording, index);
 	struct gp_profile_query query = report_query(report, index, report->gate);
-	g_autofree char *probes = report_count(event->probe_samples);
+	g_autofree char *probes = gp_format_count(event->probe_samples);
 
 	blank_line(report);
 	print_heading(report, index, report->gate, 0);
@@ -212,7 +206,7 @@ static void print_event(const struct report *report, uint32_t index)
 
 static void append_time(GString *line, struct report_time time)
 {
-	g_autofree char *on = report_duration(time.on_ns), *off = report_duration(time.off_ns);
+	g_autofree char *on = gp_format_time(time.on_ns), *off = gp_format_time(time.off_ns);
 
 	if (time.known && !time.on_known)
 		g_string_append_printf(line, "; %s off the CPU", off);
@@ -223,7 +217,7 @@ static void append_time(GString *line, struct report_time time)
 
 static void print_span(const struct report *report, const struct gp_recorded_span *span)
 {
-	g_autofree char *duration = report_duration(span->duration_ns);
+	g_autofree char *duration = gp_format_time(span->duration_ns);
 	g_autoptr(GString) line = g_string_new(NULL);
 	const struct gp_recording_event *event;
 
@@ -268,15 +262,14 @@ static void print_gate_heading(const struct report *report, uint32_t index)
 	} others[] = { { gate->unclosed, "unclosed" },
 		       { gate->missed, "missed" },
 		       { gate->rejected, "rejected" } };
-	g_autofree char *spans = report_count(gate->spans);
+	g_autofree char *spans = gp_format_counted(gate->spans, "span");
 	g_autoptr(GString) line = g_string_new(NULL);
 
 	/* The totals come at the end of a file. Without them, only spans with samples are known. */
-	g_string_printf(line, "gate '%s': %s%s span%s", gate->name,
-			gp_recording_info(report->recording)->cut_short ? "at least " : "", spans,
-			plural(gate->spans));
+	g_string_printf(line, "gate '%s': %s%s", gate->name,
+			gp_recording_info(report->recording)->cut_short ? "at least " : "", spans);
 	for (size_t i = 0; i < G_N_ELEMENTS(others); i++) {
-		g_autofree char *count = report_count(others[i].count);
+		g_autofree char *count = gp_format_count(others[i].count);
 
 		if (others[i].count)
 			g_string_append_printf(line, ", %s %s", count, others[i].what);

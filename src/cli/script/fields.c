@@ -1,8 +1,6 @@
 /* script -F: which fields are printed, for which type of event. */
 #include "script.h"
 
-#include <stdio.h>
-
 #define USUAL (~(unsigned)(SCRIPT_LINE | SCRIPT_AS_PERF | SCRIPT_NANOSECONDS))
 
 static const struct {
@@ -48,6 +46,13 @@ struct choice {
 	unsigned named, added, removed;
 	bool hidden;
 };
+
+const char *script_keyword(const char *option, size_t index)
+{
+	bool is_field = g_str_equal(option, "fields") && index < G_N_ELEMENTS(known_fields);
+
+	return is_field ? known_fields[index].name : NULL;
+}
 
 static struct gp_error *find_field(const char *name, unsigned *bits)
 {
@@ -155,6 +160,5 @@ void script_warn_of_unsampled(const struct script_fields *fields)
 	for (size_t i = 0; fields->sampled && i < G_N_ELEMENTS(known_fields); i++)
 		if (fields->asked & known_fields[i].bits &&
 		    known_fields[i].needs & ~fields->sampled)
-			fprintf(stderr, "gateprof: warning: no sample has the field '%s'\n",
-				known_fields[i].name);
+			cli_say("warning: no sample has the field '%s'", known_fields[i].name);
 }

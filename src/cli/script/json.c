@@ -1,77 +1,77 @@
 #include "script.h"
 
-static void append_origin(GString *out, const struct gp_sample *sample, unsigned fields)
+static void write_origin(struct gp_json *json, const struct gp_sample *sample, unsigned fields)
 {
 	if (fields & SCRIPT_TIME)
-		cli_json_number(out, "time", sample->time_ns);
+		gp_json_unsigned(json, "time", sample->time_ns);
 	if (fields & SCRIPT_PID)
-		cli_json_signed(out, "pid", sample->pid);
+		gp_json_signed(json, "pid", sample->pid);
 	if (fields & SCRIPT_TID)
-		cli_json_signed(out, "tid", sample->tid);
+		gp_json_signed(json, "tid", sample->tid);
 	if (fields & SCRIPT_COMM && sample->comm)
-		cli_json_string(out, "comm", sample->comm);
+		gp_json_text(json, "comm", sample->comm);
 	if (fields & SCRIPT_CPU)
-		cli_json_number(out, "cpu", sample->cpu);
+		gp_json_unsigned(json, "cpu", sample->cpu);
 	if (fields & SCRIPT_PERIOD)
-		cli_json_number(out, "period", sample->period);
+		gp_json_unsigned(json, "period", sample->period);
 }
 
-static void append_code(GString *out, const struct gp_sample *sample, unsigned fields)
+static void write_code(struct gp_json *json, const struct gp_sample *sample, unsigned fields)
 {
 	const struct gp_frame *frame = script_real_frame(sample);
 
 	if (fields & SCRIPT_IP)
-		cli_json_address(out, "ip", sample->ip);
+		gp_json_hex(json, "ip", sample->ip);
 	if (fields & SCRIPT_SYMBOL)
-		cli_json_string(out, "symbol", frame->function->name);
+		gp_json_text(json, "symbol", frame->function->name);
 	if (fields & SCRIPT_OBJECT)
-		cli_json_string(out, "object", frame->function->object);
+		gp_json_text(json, "object", frame->function->object);
 	if (fields & SCRIPT_LINE && sample->frames[0]->file) {
-		cli_json_string(out, "file", sample->frames[0]->file);
-		cli_json_number(out, "line", sample->frames[0]->line);
+		gp_json_text(json, "file", sample->frames[0]->file);
+		gp_json_unsigned(json, "line", sample->frames[0]->line);
 	}
 	if (!(fields & SCRIPT_STACK))
 		return;
-	cli_json_open(out, "stack", '[');
+	gp_json_array(json, "stack");
 	for (size_t i = 0; i < sample->n_frames; i++)
-		cli_json_string(out, NULL, sample->frames[i]->function->name);
-	g_string_append_c(out, ']');
+		gp_json_text(json, NULL, sample->frames[i]->function->name);
+	gp_json_end(json);
 }
 
-static void append_memory(GString *out, const struct gp_sample *sample, unsigned fields)
+static void write_memory(struct gp_json *json, const struct gp_sample *sample, unsigned fields)
 {
 	const char *variable = fields & SCRIPT_ADDR ? gp_sample_data_symbol(sample, NULL) : NULL;
 
 	if (fields & SCRIPT_ADDR)
-		cli_json_address(out, "addr", sample->addr);
+		gp_json_hex(json, "addr", sample->addr);
 	if (variable)
-		cli_json_string(out, "data_symbol", variable);
+		gp_json_text(json, "data_symbol", variable);
 	if (fields & SCRIPT_LATENCY)
-		cli_json_number(out, "latency", sample->latency);
+		gp_json_unsigned(json, "latency", sample->latency);
 	if (fields & SCRIPT_SOURCE && sample->data_source)
-		cli_json_string(out, "data_source", sample->data_source);
+		gp_json_text(json, "data_source", sample->data_source);
 }
 
-static void append_fields(GString *out, const char *key, const struct gp_field *fields,
-			  size_t count)
+static void write_fields(struct gp_json *json, const char *key, const struct gp_field *fields,
+			 size_t count)
 {
-	cli_json_open(out, key, '{');
+	gp_json_object(json, key);
 	for (size_t i = 0; i < count; i++)
-		cli_json_field(out, &fields[i]);
-	g_string_append_c(out, '}');
+		gp_json_field(json, &fields[i]);
+	gp_json_end(json);
 }
 
-static void append_part(GString *out, const char *key, const struct gp_sample *sample,
-			enum gp_sample_part part)
+static void write_part(struct gp_json *json, const char *key, const struct gp_sample *sample,
+		       enum gp_sample_part part)
 {
 	const struct gp_field *fields;
 	size_t count = gp_sample_fields(sample, part, &fields);
 
 	if (count > 0)
-		append_fields(out, key, fields, count);
+		write_fields(json, key, fields, count);
 }
 
-static void append_raw(GString *out, const struct gp_sample *sample)
+static void write_raw(struct gp_json *json, const struct gp_sample *sample)
 {
 	const char *kind = gp_sample_raw_kind(sample);
 	const struct gp_field *fields;
@@ -80,53 +80,53 @@ static void append_raw(GString *out, const struct gp_sample *sample)
 	if (!kind)
 		return;
 	count = gp_sample_fields(sample, GP_PART_RAW, &fields);
-	cli_json_open(out, "raw", '{');
-	cli_json_string(out, "kind", kind);
-	append_fields(out, "fields", fields, count);
-	g_string_append_c(out, '}');
+	gp_json_object(json, "raw");
+	gp_json_text(json, "kind", kind);
+	write_fields(json, "fields", fields, count);
+	gp_json_end(json);
 }
 
-static void append_branches(GString *out, const struct gp_sample *sample)
+static void write_branches(struct gp_json *json, const struct gp_sample *sample)
 {
 	const struct gp_field *fields;
 	size_t count = gp_sample_fields(sample, GP_PART_BRANCHES, &fields);
 
 	if (count == 0)
 		return;
-	cli_json_open(out, "branches", '[');
+	gp_json_array(json, "branches");
 	for (size_t i = 0; i < count; i += GP_BRANCH_FIELDS)
-		append_fields(out, NULL, fields + i, GP_BRANCH_FIELDS);
-	g_string_append_c(out, ']');
+		write_fields(json, NULL, fields + i, GP_BRANCH_FIELDS);
+	gp_json_end(json);
 }
 
-void script_append_json(GString *out, const struct gp_recording *recording,
-			const struct gp_sample *sample, unsigned fields)
+void script_write_json(struct gp_json *json, const struct gp_recording *recording,
+		       const struct gp_sample *sample, unsigned fields)
 {
-	g_string_append_c(out, '{');
+	gp_json_object(json, NULL);
 	if (fields & SCRIPT_EVENT)
-		cli_json_string(out, "event", gp_recording_event(recording, sample->event)->name);
-	append_origin(out, sample, fields);
-	append_code(out, sample, fields);
+		gp_json_text(json, "event", gp_recording_event(recording, sample->event)->name);
+	write_origin(json, sample, fields);
+	write_code(json, sample, fields);
 	if (fields & SCRIPT_GATES) {
-		cli_json_open(out, "gates", '{');
+		gp_json_object(json, "gates");
 		for (size_t i = 0; i < sample->n_spans; i++)
-			cli_json_number(out,
-					gp_recording_gate(recording, sample->spans[i].gate)->name,
-					sample->spans[i].span);
-		g_string_append_c(out, '}');
+			gp_json_unsigned(json,
+					 gp_recording_gate(recording, sample->spans[i].gate)->name,
+					 sample->spans[i].span);
+		gp_json_end(json);
 	}
 	if (fields & SCRIPT_CONTEXT && sample->context)
-		cli_json_string(out, "context", sample->context);
+		gp_json_text(json, "context", sample->context);
 	if (fields & SCRIPT_USER_REGS)
-		append_part(out, "regs", sample, GP_PART_USER_REGS);
+		write_part(json, "regs", sample, GP_PART_USER_REGS);
 	if (fields & SCRIPT_INTR_REGS)
-		append_part(out, "intr_regs", sample, GP_PART_INTR_REGS);
-	append_memory(out, sample, fields);
+		write_part(json, "intr_regs", sample, GP_PART_INTR_REGS);
+	write_memory(json, sample, fields);
 	if (fields & SCRIPT_READ)
-		append_part(out, "read", sample, GP_PART_READ);
+		write_part(json, "read", sample, GP_PART_READ);
 	if (fields & SCRIPT_RAW)
-		append_raw(out, sample);
+		write_raw(json, sample);
 	if (fields & SCRIPT_BRANCHES)
-		append_branches(out, sample);
-	g_string_append(out, "}\n");
+		write_branches(json, sample);
+	gp_json_end(json);
 }

@@ -1,7 +1,11 @@
 /* The two forms in which `gateprof script` prints a sample. */
 #pragma once
 
-#include "../reading.h"
+#include "../../format/escape.h"
+#include "../../format/json_writer.h"
+#include "../../format/number.h"
+#include "../output.h"
+#include "../recording.h"
 
 #include <linux/perf_event.h>
 
@@ -47,13 +51,15 @@ struct gp_error *script_parse_fields(char **lists, struct script_fields *out);
 /* Those to print of a sample whose event has this type; 0 leaves the sample out. */
 unsigned script_fields_of(struct script_fields *fields, uint32_t type,
 			  const struct gp_sample *sample);
+/* As `keyword` in struct cli_command. */
+const char *script_keyword(const char *option, size_t index);
 void script_warn_of_unsampled(const struct script_fields *fields);
 
 /* `fields` has only those that the sample has, where that is known without working them out. */
 void script_append_text(GString *out, const struct gp_recording *recording,
 			const struct gp_sample *sample, unsigned fields);
-void script_append_json(GString *out, const struct gp_recording *recording,
-			const struct gp_sample *sample, unsigned fields);
+void script_write_json(struct gp_json *json, const struct gp_recording *recording,
+		       const struct gp_sample *sample, unsigned fields);
 
 /* The function that the sampled instruction is in: not one that was inlined there. */
 static inline const struct gp_frame *script_real_frame(const struct gp_sample *sample)

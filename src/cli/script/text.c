@@ -9,7 +9,7 @@ static void append_origin(GString *out, const struct gp_sample *sample, unsigned
 
 	if (fields & SCRIPT_COMM) {
 		if (sample->comm)
-			cli_append_printable(out, sample->comm);
+			gp_append_printable(out, sample->comm);
 		else
 			g_string_append_printf(out, ":%d", sample->tid);
 		g_string_append_c(out, ' ');
@@ -35,20 +35,20 @@ static void append_frame(GString *out, const struct gp_frame *frame, uint64_t ad
 	if (fields & SCRIPT_IP) {
 		for (unsigned digits = (g_bit_storage(address) + 3) / 4; digits < 16; digits++)
 			g_string_append_c(out, ' ');
-		cli_append_hex(out, address);
+		gp_append_hex(out, address);
 		g_string_append_c(out, ' ');
 	}
 	if (fields & SCRIPT_SYMBOL) {
-		cli_append_printable(out, frame->function->name);
+		gp_append_printable(out, frame->function->name);
 		if (fields & SCRIPT_OFFSET && frame->function->known) {
 			g_string_append(out, "+0x");
-			cli_append_hex(out, frame->offset + frame->is_call);
+			gp_append_hex(out, frame->offset + frame->is_call);
 		}
 		g_string_append_c(out, ' ');
 	}
 	if (frame->inlined || fields & SCRIPT_OBJECT) {
 		g_string_append_c(out, '(');
-		cli_append_printable(out, frame->inlined ? "inlined" : frame->function->object);
+		gp_append_printable(out, frame->inlined ? "inlined" : frame->function->object);
 		g_string_append(out, ") ");
 	}
 }
@@ -56,16 +56,16 @@ static void append_frame(GString *out, const struct gp_frame *frame, uint64_t ad
 static void append_line(GString *out, const struct gp_frame *frame, unsigned fields)
 {
 	if (fields & SCRIPT_LINE && frame->file) {
-		cli_append_printable(out, frame->file);
+		gp_append_printable(out, frame->file);
 		g_string_append_printf(out, ":%u ", frame->line);
 	}
 }
 
 static void append_pair(GString *out, const char *name, const char *text)
 {
-	cli_append_printable(out, name);
+	gp_append_printable(out, name);
 	g_string_append_c(out, '=');
-	cli_append_printable(out, text);
+	gp_append_printable(out, text);
 	g_string_append_c(out, ' ');
 }
 
@@ -125,12 +125,12 @@ static void append_memory_as_perf(GString *out, const struct gp_sample *sample, 
 	if (fields & SCRIPT_ADDR)
 		g_string_append_printf(out, "%16" PRIx64 " ", sample->addr);
 	if (fields & SCRIPT_ADDR && fields & SCRIPT_SYMBOL) {
-		cli_append_printable(out, variable ? variable : "[unknown]");
+		gp_append_printable(out, variable ? variable : "[unknown]");
 		g_string_append_c(out, ' ');
 	}
 	if (fields & SCRIPT_ADDR && fields & SCRIPT_OBJECT) {
 		g_string_append_c(out, '(');
-		cli_append_printable(out, mapping ? mapping : "[unknown]");
+		gp_append_printable(out, mapping ? mapping : "[unknown]");
 		g_string_append(out, ") ");
 	}
 	if (fields & SCRIPT_SOURCE && sample->data_source)
@@ -149,8 +149,7 @@ static void append_details(GString *out, const struct gp_recording *recording,
 			    GP_PART_RAW);
 	for (size_t i = 0; fields & SCRIPT_GATES && i < sample->n_spans; i++) {
 		g_string_append_c(out, '{');
-		cli_append_printable(out,
-				     gp_recording_gate(recording, sample->spans[i].gate)->name);
+		gp_append_printable(out, gp_recording_gate(recording, sample->spans[i].gate)->name);
 		g_string_append_printf(out, " #%" PRIu64 "} ", sample->spans[i].span);
 	}
 	if (fields & SCRIPT_CONTEXT && sample->context)
@@ -179,7 +178,7 @@ void script_append_text(GString *out, const struct gp_recording *recording,
 {
 	append_origin(out, sample, fields);
 	if (fields & SCRIPT_EVENT) {
-		cli_append_printable(out, gp_recording_event(recording, sample->event)->name);
+		gp_append_printable(out, gp_recording_event(recording, sample->event)->name);
 		g_string_append(out, ": ");
 	}
 	if (fields & SCRIPT_AS_PERF)

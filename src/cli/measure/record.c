@@ -1,9 +1,9 @@
 /* gateprof record */
-#include "spec.h"
+#include "../../format/number.h"
+#include "measure.h"
 
 #include <gateprof/record.h>
 
-#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,8 +11,6 @@
 #include <unistd.h>
 
 #define URGENT (-10) /* as a nice value */
-
-extern const struct cli_command cli_list, cli_record;
 
 static int describe(const struct gp_spec *spec)
 {
@@ -28,54 +26,40 @@ static int describe(const struct gp_spec *spec)
 /* Prints those from `*said` on. */
 static void print_notes(const struct gp_recorder *recorder, size_t *said)
 {
-	for (const char *note; (note = gp_recorder_notice(recorder, *said)); ++*said) {
-		g_autofree char *text = gp_printable(note);
-
-		fprintf(stderr, "gateprof: %s\n", text);
-	}
-}
-
-static const char *plural(uint64_t count)
-{
-	return count == 1 ? "" : "s";
+	for (const char *note; (note = gp_recorder_notice(recorder, *said)); ++*said)
+		cli_say("%s", note);
 }
 
 static void print_warnings(const struct gp_recorder_summary *summary)
 {
+	g_autofree char *lost = gp_format_counted(summary->lost, "sample");
+	g_autofree char *throttled = gp_format_counted(summary->throttled, "time");
+
 	if (summary->lost)
-		fprintf(stderr,
-			"gateprof: lost %" PRIu64 " sample%s; sample less often, or use larger "
-			"buffers with -m\n",
-			summary->lost, plural(summary->lost));
+		cli_say("lost %s; sample less often, or use larger buffers with -m", lost);
 	if (summary->throttled)
-		fprintf(stderr,
-			"gateprof: the kernel throttled sampling %" PRIu64
-			" time%s, so the samples "
-			"stand for fewer events than there were; sample less often\n",
-			summary->throttled, plural(summary->throttled));
+		cli_say("the kernel throttled sampling %s, so the samples stand for fewer events "
+			"than there were; sample less often",
+			throttled);
 }
 
 static void print_summary(const struct gp_recorder_summary *summary)
 {
-	g_autofree char *path = gp_printable(summary->path);
-	g_autofree char *size = g_format_size_full(summary->bytes, G_FORMAT_SIZE_IEC_UNITS);
-	g_autoptr(GString) line = g_string_new(NULL);
+	g_autofree char *samples = gp_format_counted(summary->samples, "sample");
+	g_autofree char *spans = gp_format_counted(summary->spans, "span");
+	g_autofree char *rejected = gp_format_count(summary->rejected_spans);
+	g_autofree char *in_probes = gp_format_count(summary->probe_samples);
+	g_autofree char *size = gp_format_bytes(summary->bytes);
+	g_autoptr(GString) line = g_string_new(samples);
 
-	g_string_printf(line, "gateprof: %" PRIu64 " sample%s", summary->samples,
-			plural(summary->samples));
 	if (summary->gated)
-		g_string_append_printf(line, " from %" PRIu64 " span%s", summary->spans,
-				       plural(summary->spans));
+		g_string_append_printf(line, " from %s", spans);
 	if (summary->rejected_spans)
-		g_string_append_printf(line, " (%" PRIu64 " more rejected)",
-				       summary->rejected_spans);
-	/* GLib puts a no-break space before the unit. */
-	g_string_append_printf(line, " written to %s (%s)", path, size);
-	g_string_replace(line, "\u00a0", " ", 0);
+		g_string_append_printf(line, " (%s more rejected)", rejected);
+	g_string_append_printf(line, " written to %s (%s)", summary->path, size);
 	if (summary->probe_samples)
-		g_string_append_printf(line, "; %" PRIu64 " in the probes left out",
-				       summary->probe_samples);
-	fprintf(stderr, "%s\n", line->str);
+		g_string_append_printf(line, "; %s in the probes left out", in_probes);
+	cli_say("%s", line->str);
 }
 
 /* A nice value belongs to one thread, and the recorder has several. */
@@ -153,18 +137,17 @@ static int open_and_record(const struct gp_spec *spec, char **argv)
 static int run_record(int argc, char **argv)
 {
 	struct gp_spec *spec = NULL;
-	struct gp_error *error = cli_spec(&cli_record, GP_FOR_RECORD, argv, &spec);
+	struct gp_error *error = cli_spec(&cli_record, argv, &spec);
 
 	if (error)
 		return cli_fail(error);
 
-	char *list_regs[] = { "list", "regs", NULL };
 	int status;
 
 	/* As in perf. */
 	if (!g_strcmp0(gp_spec_get(spec, "user-regs"), "?") ||
 	    !g_strcmp0(gp_spec_get(spec, "intr-regs"), "?"))
-		status = cli_list.run(2, list_regs);
+		status = cli_list_regs.run(1, (char *[]){ "regs", NULL });
 	else if (gp_spec_get(spec, "dry-run"))
 		status = describe(spec);
 	else
@@ -183,5 +166,6 @@ const struct cli_command cli_record = {
 		    "  gateprof record -g --in 'commit > syscall:write' --limit 1000 -p 4242\n"
 		    "  gateprof record -d -e page-faults -c 1 --in parse -- ./app\n"
 		    "  gateprof record -a -g --context softirq -- sleep 10\n",
+	.purpose = GP_FOR_RECORD,
 	.run = run_record,
 };

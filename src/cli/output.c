@@ -1,10 +1,14 @@
-#include "view.h"
+#include "output.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #define ROWS_ON_A_TERMINAL 40
 #define WIDEST 120
+
+static int write_failure;
 
 void cli_table_options(struct gp_view_options *options, int fd)
 {
@@ -31,6 +35,18 @@ struct gp_error *cli_deliver(const char *pattern, const char *text)
 	return error;
 }
 
+struct gp_error *cli_deliver_result(const char *pattern, const struct gp_result *result,
+				    const struct gp_view_options *view)
+{
+	struct gp_output *output = NULL;
+	struct gp_error *error = gp_output_open(pattern ? pattern : "-", 0, &output);
+
+	if (!error)
+		error = gp_result_write(result, view, output);
+	gp_output_free(output);
+	return error;
+}
+
 bool cli_same_file(const char *path, const char *other)
 {
 	struct stat first, second;
@@ -46,4 +62,22 @@ struct gp_error *cli_spare_input(const char *input, const char *output)
 		return NULL;
 	return gp_error_new(GP_ERROR_USAGE, "-o names the file to write; choose another",
 			    "%s is an input, and would be lost", output);
+}
+
+bool cli_write(GString *text)
+{
+	if (!write_failure && fwrite(text->str, 1, text->len, stdout) != text->len)
+		write_failure = errno;
+	g_string_truncate(text, 0);
+	return !write_failure;
+}
+
+struct gp_error *cli_finish_output(void)
+{
+	if (!write_failure && fflush(stdout) != 0)
+		write_failure = errno;
+	if (!write_failure || write_failure == EPIPE)
+		return NULL;
+	return gp_error_new(GP_ERROR_SYSTEM, NULL, "cannot write the output: %s",
+			    g_strerror(write_failure));
 }

@@ -1,13 +1,12 @@
 /* What stat, record and tui share: their command line, and seeing a run through to its end. */
 #pragma once
 
-#include "cli.h"
+#include "../command.h"
 
 #include <gateprof/run.h>
 
 /* Parses the command's arguments. On --help, prints its help and exits. */
-struct gp_error *cli_spec(const struct cli_command *command, enum gp_purpose purpose, char **argv,
-			  struct gp_spec **out);
+struct gp_error *cli_spec(const struct cli_command *command, char **argv, struct gp_spec **out);
 
 /* Called at an interval while a run goes on. */
 struct cli_ticker {

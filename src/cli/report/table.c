@@ -1,46 +1,30 @@
-/* Amounts, lines and tables, for people. */
+/* The lines and tables of a report. */
+#include "../../format/grid.h"
 #include "report.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #define CALLER_SCALE 20
-#define MAX_PADDING 60 /* one long name does not push every other row's next column out */
 
-char *report_count(uint64_t count)
-{
-	GString *text = g_string_new(NULL);
-
-	cli_append_number(text, count);
-	for (gssize at = (gssize)text->len - 3; at > 0; at -= 3)
-		g_string_insert_c(text, at, ',');
-	return g_string_free(text, FALSE);
-}
-
-char *report_duration(uint64_t time_ns)
-{
-	static const char *const units[] = { "ns", "us", "ms", "s" };
-	double value = (double)time_ns;
-	size_t unit = 0;
-
-	for (; value >= 999.5 && unit + 1 < G_N_ELEMENTS(units); unit++)
-		value /= 1000;
-	return g_strdup_printf("%.*f %s",
-			       unit == 0 || value >= 99.95 ? 0
-			       : value >= 9.995		   ? 1
-							   : 2,
-			       value, units[unit]);
-}
+/* A report is read in a pager or by grep, so no line is folded and no name cut short. */
+static const struct gp_view_options unlimited = { .columns = INT_MAX / 2 };
 
 char *report_amount(const struct gp_recording_event *event, uint64_t period)
 {
-	return event->is_time ? report_duration(period) : report_count(period);
+	return gp_format_amount(period, event->is_time ? "ns" : "");
 }
 
-double report_percent(struct gp_weight part, struct gp_weight whole)
+double report_share(struct gp_weight part, struct gp_weight whole)
 {
 	if (whole.period > 0)
-		return 100.0 * (double)part.period / (double)whole.period;
-	return whole.samples ? 100.0 * (double)part.samples / (double)whole.samples : 0;
+		return (double)part.period / (double)whole.period;
+	return whole.samples ? (double)part.samples / (double)whole.samples : 0;
+}
+
+char *report_share_text(struct gp_weight part, struct gp_weight whole)
+{
+	return gp_format_share(report_share(part, whole));
 }
 
 const char *report_short_path(const char *path)
@@ -59,7 +43,7 @@ void report_line(const struct report *report, int indent, const char *format, ..
 	line = g_strchomp(g_strdup_vprintf(format, arguments));
 	va_end(arguments);
 	g_string_append_printf(report->out, "%*s", *line ? indent : 0, "");
-	cli_append_printable(report->out, line);
+	gp_append_printable(report->out, line);
 	g_string_append_c(report->out, '\n');
 }
 
@@ -144,91 +128,88 @@ static const char *heading(unsigned key)
 	return headings[__builtin_ctz(key)];
 }
 
-static char *numbers_text(const struct gp_profile_row *row, struct gp_weight total,
-			  const struct report_table *table)
-{
-	g_autofree char *samples = report_count(row->self.samples);
-	GString *text = g_string_new(NULL);
-
-	g_string_printf(text, "%6.1f%%", report_percent(row->self, total));
-	if (table->children)
-		g_string_append_printf(text, " %8.1f%%", report_percent(row->total, total));
-	g_string_append_printf(text, " %9s", samples);
-	if (table->latency && row->timed)
-		g_string_append_printf(text, " %13.0f", (double)row->latency / (double)row->timed);
-	else if (table->latency)
-		g_string_append_printf(text, " %13s", "-");
-	return g_string_free(text, FALSE);
-}
-
-static void print_cells(const struct report *report, const GPtrArray *cells, size_t n_columns,
-			int indent)
-{
-	size_t widths[REPORT_MAX_COLUMNS + 1] = { 0 }, column = 0;
-
-	for (size_t i = 0; i < cells->len; i++, column = i % n_columns) {
-		size_t width = (size_t)g_utf8_strlen(cells->pdata[i], -1);
-
-		if (width <= MAX_PADDING)
-			widths[column] = MAX(widths[column], width);
-	}
-	for (size_t i = 0; i < cells->len; i++, column = i % n_columns) {
-		size_t width = (size_t)g_utf8_strlen(cells->pdata[i], -1);
-
-		g_string_append_printf(report->out, "%*s%s", column ? 2 : indent, "",
-				       (char *)cells->pdata[i]);
-		if (column + 1 == n_columns)
-			g_string_append_c(report->out, '\n');
-		else if (width < widths[column])
-			g_string_append_printf(report->out, "%*s", (int)(widths[column] - width),
-					       "");
-	}
-}
-
 /* Minor callers are many, and the call tree has them. */
 static bool is_worth_showing(const struct report *report, const struct gp_profile_row *row,
 			     struct gp_weight total)
 {
-	double least = 100 * report->least;
+	return report_share(row->self, total) >= report->least ||
+	       report_share(row->total, total) >=
+		       (report->by_children ? 1 : CALLER_SCALE) * report->least;
+}
 
-	return report_percent(row->self, total) >= least ||
-	       report_percent(row->total, total) >=
-		       (report->by_children ? least : CALLER_SCALE * least);
+static void add_row(const struct report *report, struct gp_grid *grid,
+		    const struct report_table *table, const struct gp_profile_row *row,
+		    struct gp_weight total)
+{
+	gp_grid_cell(grid, report_share_text(row->self, total));
+	if (table->children)
+		gp_grid_cell(grid, report_share_text(row->total, total));
+	gp_grid_cell(grid, gp_format_count(row->self.samples));
+	if (table->latency)
+		gp_grid_cell(grid,
+			     gp_format_count(round((double)row->latency / (double)row->timed)));
+	for (const unsigned *key = table->columns; *key; key++)
+		gp_grid_cell(grid, cell_text(report, row, *key));
 }
 
 void report_table(const struct report *report, const struct gp_profile_view *view,
 		  const GPtrArray *rows, const struct report_table *table)
 {
-	g_autoptr(GPtrArray) cells = g_ptr_array_new_with_free_func(g_free);
+	const struct gp_page page = { report->out, &unlimited };
+	g_autoptr(gp_grid) grid = gp_grid_new(&page);
 	struct gp_weight total = gp_profile_view_total(view), hidden = { 0 };
-	size_t n_columns = 1, n_shown = 0, n_hidden = 0;
+	g_autofree char *share = NULL;
+	size_t n_shown = 0, n_hidden = 0;
 
-	g_ptr_array_add(cells,
-			g_strdup_printf("%7s%s %9s%s", "self", table->children ? "  children" : "",
-					"samples", table->latency ? "  mean latency" : ""));
-	for (const unsigned *key = table->columns; *key; key++, n_columns++)
-		g_ptr_array_add(cells, g_strdup(heading(*key)));
+	gp_grid_indent(grid, table->indent);
+	gp_grid_column(grid, "   self", 0);
+	if (table->children)
+		gp_grid_column(grid, "children", 0);
+	gp_grid_column(grid, " samples", 0);
+	if (table->latency)
+		gp_grid_column(grid, "mean latency", 0);
+	for (const unsigned *key = table->columns; *key; key++)
+		gp_grid_column(grid, heading(*key), GP_COLUMN_LEFT | GP_COLUMN_RAGGED);
 	for (size_t i = 0; i < rows->len; i++) {
 		const struct gp_profile_row *row = rows->pdata[i];
 
-		if (!is_worth_showing(report, row, total) ||
-		    (table->max_rows && n_shown == table->max_rows)) {
+		if (is_worth_showing(report, row, total) &&
+		    (!table->max_rows || n_shown < table->max_rows)) {
+			add_row(report, grid, table, row, total);
+			n_shown++;
+		} else {
 			n_hidden++;
 			hidden.samples += row->self.samples;
 			hidden.period += row->self.period;
-			continue;
-		}
-		n_shown++;
-		g_ptr_array_add(cells, numbers_text(row, total, table));
-		for (const unsigned *key = table->columns; *key; key++) {
-			g_autofree char *text = cell_text(report, row, *key);
-
-			g_ptr_array_add(cells, gp_printable(text));
 		}
 	}
-	print_cells(report, cells, n_columns, table->indent);
+	gp_grid_print(grid, true);
+	share = report_share_text(hidden, total);
 	if (hidden.samples > 0)
-		report_line(report, table->indent, "%6.1f%% in %zu more row%s%s",
-			    report_percent(hidden, total), n_hidden, n_hidden == 1 ? "" : "s",
+		report_line(report, table->indent, "%7s in %zu more row%s%s", share, n_hidden,
+			    n_hidden == 1 ? "" : "s",
 			    table->max_rows ? "" : " (--percent-limit 0 shows all)");
+}
+
+void report_relatives_table(const struct report *report, const struct gp_profile_view *view)
+{
+	const struct gp_page page = { report->out, &unlimited };
+	g_autoptr(gp_grid) grid = gp_grid_new(&page);
+	const struct gp_profile_row *row;
+
+	gp_grid_column(grid, "share", 0);
+	gp_grid_column(grid, " samples", 0);
+	gp_grid_column(grid, "function", GP_COLUMN_FREE);
+	for (size_t i = 0; (row = gp_profile_view_row(view, i)); i++) {
+		g_autofree char *name = report_function_name(row->frame);
+
+		gp_grid_cell(grid, report_share_text(row->total, gp_profile_view_total(view)));
+		gp_grid_cell(grid, gp_format_count(row->total.samples));
+		gp_grid_cell(grid,
+			     g_strdup_printf("%s (%s)", name,
+					     report_short_path(row->frame->function->object)));
+	}
+	gp_grid_print(grid, true);
+	if (!gp_profile_view_length(view))
+		report_line(report, 2, "none");
 }

@@ -1,12 +1,10 @@
 /* gateprof stat: run or attach, then show the result once, at intervals, or over several runs. */
-#include "spec.h"
-#include "view.h"
+#include "../output.h"
+#include "measure.h"
 
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
-
-extern const struct cli_command cli_stat;
 
 struct display {
 	struct gp_view_options view;
@@ -14,16 +12,6 @@ struct display {
 	struct gp_output *openmetrics; /* or NULL */
 	struct gp_result *previous;    /* -I: the last snapshot */
 };
-
-static struct gp_error *write_to(struct gp_output *output, const char *text)
-{
-	if (!output) {
-		fputs(text, stderr);
-		return NULL;
-	}
-	gp_output_write(output, text, strlen(text));
-	return gp_output_commit(output);
-}
 
 static struct gp_error *open_display(struct display *display, const struct gp_spec *spec)
 {
@@ -36,10 +24,9 @@ static struct gp_error *open_display(struct display *display, const struct gp_sp
 	cli_table_options(&display->view, path ? -1 : STDERR_FILENO);
 	if (gp_spec_get(spec, "json"))
 		display->view.view = GP_VIEW_JSON;
-	if (separator) {
+	if (separator)
 		display->view.view = GP_VIEW_CSV;
-		display->view.separator = g_str_equal(separator, "\\t") ? "\t" : separator;
-	}
+	display->view.separator = separator;
 	if (path)
 		error = gp_output_open(path, gp_spec_interval_ms(spec) ? GP_OUTPUT_STREAM : 0,
 				       &display->output);
@@ -64,15 +51,16 @@ static struct gp_error *show(struct display *display, const struct gp_result *sh
 		.view = GP_VIEW_OPENMETRICS,
 		.path = display->openmetrics ? gp_output_path(display->openmetrics) : NULL,
 	};
-	g_autofree char *text = gp_result_format(shown, &display->view);
-	g_autofree char *metrics = display->openmetrics ? gp_result_format(total, &scraped) : NULL;
-	struct gp_error *error = write_to(display->output, text);
+	struct gp_error *error =
+		display->output ? gp_result_write(shown, &display->view, display->output) : NULL;
 
 	/* The run cannot be made again, so a result that its file did not take is not lost. */
-	if (error && shown == total)
-		fputs(text, stderr);
+	if (!display->output || (error && shown == total))
+		gp_error_free(cli_deliver_result("/dev/stderr", shown, &display->view));
 	display->view.continued = true;
-	return error || !metrics ? error : write_to(display->openmetrics, metrics);
+	if (error || !display->openmetrics)
+		return error;
+	return gp_result_write(total, &scraped, display->openmetrics);
 }
 
 static struct gp_error *show_interval(void *context, struct gp_run *run)
@@ -203,8 +191,12 @@ static int run_dry(const struct gp_spec *spec, struct display *display)
 	g_autofree char *text = NULL;
 	struct gp_error *error = gp_run_describe(spec, gp_spec_get(spec, "json"), &text);
 
-	if (!error)
-		error = write_to(display->output, text);
+	if (!error && display->output) {
+		gp_output_write(display->output, text, strlen(text));
+		error = gp_output_commit(display->output);
+	} else if (!error) {
+		fputs(text, stderr);
+	}
 	return error ? cli_fail(error) : 0;
 }
 
@@ -212,7 +204,7 @@ static int run_stat(int argc, char **argv)
 {
 	struct display display = { 0 };
 	struct gp_spec *spec = NULL;
-	struct gp_error *error = cli_spec(&cli_stat, GP_FOR_STAT, argv, &spec);
+	struct gp_error *error = cli_spec(&cli_stat, argv, &spec);
 	int status;
 
 	if (!error)
@@ -241,5 +233,6 @@ const struct cli_command cli_stat = {
 		    "  gateprof stat --in sqlite3_exec --show 'str(arg1)' --top 3 -- ./app\n"
 		    "  gateprof stat --in malloc --if 'arg0 > 4096' --by caller -- ./app\n"
 		    "  gateprof stat --by context -- ./server\n",
+	.purpose = GP_FOR_STAT,
 	.run = run_stat,
 };

@@ -1,11 +1,9 @@
-#include "../tui/tui.h"
+#include "../../tui/tui.h"
 
-#include "spec.h"
-#include "view.h"
+#include "../output.h"
+#include "measure.h"
 
 #include <stdio.h>
-
-extern const struct cli_command cli_tui;
 
 static struct gp_error *check_target(const struct gp_spec *spec)
 {
@@ -29,7 +27,7 @@ static int run_tui(int argc, char **argv)
 	struct gp_view_options table = { sizeof(table) };
 	struct tui_outcome outcome = { 0 };
 	struct gp_spec *spec = NULL;
-	struct gp_error *error = cli_spec(&cli_tui, GP_FOR_TUI, argv, &spec);
+	struct gp_error *error = cli_spec(&cli_tui, argv, &spec);
 
 	cli_table_options(&table, STDOUT_FILENO);
 	if (!error)
@@ -62,5 +60,6 @@ const struct cli_command cli_tui = {
 		    "  gateprof tui --in handle_request -p 4242\n"
 		    "  gateprof tui -a\n"
 		    "  gateprof tui -i perf.data\n",
+	.purpose = GP_FOR_TUI,
 	.run = run_tui,
 };

@@ -1,10 +1,28 @@
-#include "cli.h"
-#include "view.h"
+#include "../command.h"
+#include "../output.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
-extern const struct cli_command cli_merge;
+static struct {
+	char **paths;
+	char *output, *separator;
+	gboolean json, table, mean;
+} request;
+
+static const GOptionEntry entries[] = {
+	{ "output", 'o', 0, G_OPTION_ARG_FILENAME, &request.output, "Write to FILE, not to stdout",
+	  "FILE" },
+	{ "json", 0, 0, G_OPTION_ARG_NONE, &request.json,
+	  "Write a result; the default for a file or a pipe" },
+	{ "table", 0, 0, G_OPTION_ARG_NONE, &request.table,
+	  "Write a table; the default on a terminal" },
+	{ "field-separator", 'x', 0, G_OPTION_ARG_FILENAME, &request.separator, "Write CSV",
+	  "SEP" },
+	{ "mean", 0, 0, G_OPTION_ARG_NONE, &request.mean,
+	  "Take the results as runs of one job, as stat -r does" },
+	{ G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &request.paths },
+	{ NULL },
+};
 
 /* Keeps the result in `runs`, unless that is NULL. */
 static struct gp_error *add_file(struct gp_result **sum, GPtrArray *runs, const char *path)
@@ -37,9 +55,7 @@ static void warn_of_repeats(char **paths, const char *output)
 		bool repeated = !g_hash_table_add(seen, g_canonicalize_filename(*paths, NULL));
 
 		if (repeated || cli_same_file(*paths, output)) {
-			g_autofree char *name = gp_printable(*paths);
-
-			fprintf(stderr, "gateprof: warning: %s is %s\n", name,
+			cli_say("warning: %s is %s", *paths,
 				repeated ? "named more than once, and counts each time"
 					 : "the output, and what it held is added in too");
 			return;
@@ -53,7 +69,6 @@ static struct gp_error *merge(char **paths, bool mean, const char *output,
 	g_autoptr(GPtrArray) runs = mean ? g_ptr_array_new() : NULL;
 	struct gp_result *sum = NULL;
 	struct gp_error *error = NULL;
-	g_autofree char *text = NULL;
 
 	if (!paths)
 		return gp_error_new(GP_ERROR_USAGE, "see 'gateprof merge --help'",
@@ -68,8 +83,7 @@ static struct gp_error *merge(char **paths, bool mean, const char *output,
 	}
 	if (!error) {
 		gp_result_finish(sum);
-		text = gp_result_format(sum, view);
-		error = cli_deliver(output, text);
+		error = cli_deliver_result(output, sum, view);
 	}
 	gp_result_free(sum);
 	return error;
@@ -78,40 +92,20 @@ static struct gp_error *merge(char **paths, bool mean, const char *output,
 static int run(int argc, char **argv)
 {
 	struct gp_view_options view = { .size = sizeof(view), .view = GP_VIEW_JSON };
-	g_autofree char *output = NULL;
-	g_autofree char *separator = NULL;
-	g_auto(GStrv) paths = NULL;
-	gboolean json = FALSE;
-	gboolean table = FALSE;
-	gboolean mean = FALSE;
-	const GOptionEntry options[] = {
-		{ "output", 'o', 0, G_OPTION_ARG_FILENAME, &output, "Write to FILE, not to stdout",
-		  "FILE" },
-		{ "json", 0, 0, G_OPTION_ARG_NONE, &json,
-		  "Write a result; the default for a file or a pipe" },
-		{ "table", 0, 0, G_OPTION_ARG_NONE, &table,
-		  "Write a table; the default on a terminal" },
-		{ "field-separator", 'x', 0, G_OPTION_ARG_FILENAME, &separator, "Write CSV",
-		  "SEP" },
-		{ "mean", 0, 0, G_OPTION_ARG_NONE, &mean,
-		  "Take the results as runs of one job, as stat -r does" },
-		{ G_OPTION_REMAINING, 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &paths },
-		{ NULL },
-	};
-	struct gp_error *error = cli_parse(&cli_merge, options, &argc, &argv);
+	struct gp_error *error = cli_parse(&cli_merge, &argc, &argv);
 
-	if (!error && json + table + !!separator > 1)
+	if (!error && request.json + request.table + !!request.separator > 1)
 		error = gp_error_new(GP_ERROR_USAGE, "give one of them",
 				     "--json, --table and -x each choose the form of the output");
 	if (error)
 		return cli_fail(error);
-	if (separator)
+	if (request.separator)
 		view.view = GP_VIEW_CSV;
-	else if (table || (!json && !output && isatty(STDOUT_FILENO)))
+	else if (request.table || (!request.json && !request.output && isatty(STDOUT_FILENO)))
 		view.view = GP_VIEW_TABLE;
-	view.separator = separator;
-	cli_table_options(&view, output ? -1 : STDOUT_FILENO);
-	error = merge(paths, mean, output, &view);
+	view.separator = request.separator;
+	cli_table_options(&view, request.output ? -1 : STDOUT_FILENO);
+	error = merge(request.paths, request.mean, request.output, &view);
 	return error ? cli_fail(error) : 0;
 }
 
@@ -122,5 +116,6 @@ const struct cli_command cli_merge = {
 	.examples = "  mpirun -n 4 gateprof stat --json -o rank%r.json --in solve -- ./app\n"
 		    "  gateprof merge -o all.json rank*.json\n"
 		    "  gateprof merge --table rank*.json\n",
+	.options = entries,
 	.run = run,
 };

@@ -1,4 +1,4 @@
-/* What the JSON writers and readers of results share. */
+/* Reading results, and the lines of --spans, with json-c. */
 #pragma once
 
 #include "result/result.h"
@@ -6,16 +6,6 @@
 #include <json.h>
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
-
-/* Null for NULL. Bytes that are not UTF-8 become \xNN, so that any parser takes the document. */
-json_object *gp_json_text(const char *text);
-/* An integer where it is one, and null for NaN. */
-json_object *gp_json_number(long double number);
-void gp_json_set(json_object *object, const char *key, json_object *value);
-/* With a newline. Frees the object. */
-void gp_json_append(GString *out, json_object *object, bool indented);
-
-json_object *gp_json_machine(const struct gp_result_machine *machine);
 
 /* NULL where the member is not there or has another type. */
 json_object *gp_json_member(json_object *object, const char *key, enum json_type type);

@@ -1,56 +1,11 @@
-#include "result/json.h"
+/* Taking the documents out of a file of JSON. */
+#include "result/json_read.h"
 
 #include <errno.h>
-#include <math.h>
 #include <stdio.h>
 
 #define MAX_DOCUMENT_BYTES (256U << 20)
 #define CHUNK_BYTES 16384
-
-json_object *gp_json_text(const char *text)
-{
-	g_autofree char *printable = NULL;
-
-	if (!text)
-		return NULL;
-	if (g_utf8_validate(text, -1, NULL))
-		return json_object_new_string(text);
-	printable = gp_printable(text);
-	return json_object_new_string(printable);
-}
-
-json_object *gp_json_number(long double number)
-{
-	char text[G_ASCII_DTOSTR_BUF_SIZE];
-
-	if (!isfinite((double)number))
-		return NULL;
-	if (number == truncl(number) && number >= INT64_MIN && number <= UINT64_MAX)
-		return number < 0 ? json_object_new_int64((int64_t)number)
-				  : json_object_new_uint64((uint64_t)number);
-	/* The short form where it reads back the same: 0.1, not 0.10000000000000001. */
-	g_ascii_formatd(text, sizeof(text), "%.15g", (double)number);
-	if (g_ascii_strtod(text, NULL) != (double)number)
-		g_ascii_dtostr(text, sizeof(text), (double)number);
-	return json_object_new_double_s((double)number, text);
-}
-
-void gp_json_set(json_object *object, const char *key, json_object *value)
-{
-	g_autofree char *printable = g_utf8_validate(key, -1, NULL) ? NULL : gp_printable(key);
-
-	json_object_object_add(object, printable ? printable : key, value);
-}
-
-void gp_json_append(GString *out, json_object *object, bool indented)
-{
-	int flags = JSON_C_TO_STRING_NOSLASHESCAPE |
-		    (indented ? JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED : 0);
-
-	g_string_append(out, json_object_to_json_string_ext(object, flags));
-	g_string_append_c(out, '\n');
-	json_object_put(object);
-}
 
 json_object *gp_json_member(json_object *object, const char *key, enum json_type type)
 {

@@ -4,7 +4,7 @@
  * A terminal's Ctrl-C reaches the command too, which then gets a moment to end by itself, so that
  * its last spans and its exit status are in the result. gateprof never signals it.
  */
-#include "spec.h"
+#include "measure.h"
 
 #include <errno.h>
 #include <poll.h>

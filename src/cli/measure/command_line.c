@@ -1,4 +1,5 @@
-#include "spec.h"
+/* The command line of stat, record and tui, and its help. */
+#include "measure.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,7 +24,7 @@ static void print_option(const struct gp_option *option)
 	printf("%-*s%s\n", HELP_COLUMN, usage->str, option->help);
 }
 
-static void print_help(const struct cli_command *command, enum gp_purpose purpose)
+static void print_help(const struct cli_command *command)
 {
 	const char *section = "";
 	const struct gp_option *option;
@@ -31,7 +32,7 @@ static void print_help(const struct cli_command *command, enum gp_purpose purpos
 	printf("Usage: gateprof %s %s\n\n%s\n", command->name, command->arguments,
 	       command->summary);
 	for (size_t i = 0; (option = gp_option_at(i)); i++) {
-		if (!(option->purposes & purpose))
+		if (!(option->purposes & command->purpose))
 			continue;
 		if (strcmp(section, option->section) != 0)
 			printf("\n%s:\n", option->section);
@@ -46,10 +47,9 @@ static void print_help(const struct cli_command *command, enum gp_purpose purpos
 	       command->examples);
 }
 
-struct gp_error *cli_spec(const struct cli_command *command, enum gp_purpose purpose, char **argv,
-			  struct gp_spec **out)
+struct gp_error *cli_spec(const struct cli_command *command, char **argv, struct gp_spec **out)
 {
-	struct gp_spec *spec = gp_spec_new(purpose);
+	struct gp_spec *spec = gp_spec_new(command->purpose);
 	struct gp_error *error = gp_spec_parse(spec, (const char *const *)argv + 1);
 	bool help = gp_spec_get(spec, "help");
 
@@ -61,6 +61,6 @@ struct gp_error *cli_spec(const struct cli_command *command, enum gp_purpose pur
 	if (!help)
 		return error;
 	gp_error_free(error);
-	print_help(command, purpose);
+	print_help(command);
 	exit(0);
 }

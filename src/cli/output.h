@@ -1,4 +1,4 @@
-/* Showing results: what `stat`, `merge`, `diff` and `export` share. */
+/* Where the commands' output goes: a terminal, stdout or a file. */
 #pragma once
 
 #include <gateprof/output.h>
@@ -10,6 +10,13 @@ void cli_table_options(struct gp_view_options *options, int fd);
 
 /* Writes the text to a file, or to stdout where `pattern` is NULL. */
 struct gp_error *cli_deliver(const char *pattern, const char *text);
+struct gp_error *cli_deliver_result(const char *pattern, const struct gp_result *result,
+				    const struct gp_view_options *view);
+
+/* Writes the text to stdout and empties it. False once stdout has failed. */
+bool cli_write(GString *text);
+/* Flushes stdout; the error says why the output is not whole. */
+struct gp_error *cli_finish_output(void);
 
 /* Whether two paths name one regular file. Either may be NULL. */
 bool cli_same_file(const char *path, const char *other);
