@@ -270,8 +270,7 @@ def test_breakpoints_see_a_deeper_call_after_an_abandoned_one_or_say_so(stat, wo
     script = ["a:0", "jump:1"] + ["b:0"] * depth + ["a:0", "ret:0"] * 3 + ["ret:0"] * depth
     program = workload("puppet", *script, flags="-DUNPATCHABLE -fcf-protection=none")
     gate = stat(None, "-e page-faults --in a", program, unprivileged=True).gate("a")
-    reason = gate.events["duration_time"].reason
     if depth == 1:
         assert (gate.spans, gate.unclosed) == (3, 1)
     else:
-        assert gate.unclosed == 1 and "unseen" in reason
+        assert gate.unclosed == 1 and "unseen" in gate.events["duration_time"].reason
