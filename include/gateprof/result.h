@@ -44,6 +44,9 @@ struct gp_row_info {
 	/* Whole numbers, except in the mean of several runs. */
 	double spans, unclosed, missed, rejected, undelivered;
 	const char *missing; /* why the gate measured nothing at all; or NULL */
+	/* In a run's snapshot, gp_spec_gate_id() of the gate or the glob that made the row; else 0.
+	 */
+	uint64_t gate_id;
 };
 GP_API void gp_row_describe(const struct gp_row *row, struct gp_row_info *info);
 

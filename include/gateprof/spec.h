@@ -67,12 +67,35 @@ GP_API const char *const *gp_spec_command(const struct gp_spec *spec);
 /* Gates are numbered from 0 as they were given. A glob is one gate here. */
 GP_API size_t gp_spec_gate_count(const struct gp_spec *spec);
 GP_API const char *gp_spec_gate_name(const struct gp_spec *spec, size_t gate);
+/*
+ * A number that no other gate of this process has, and never 0. Copies of the spec keep it, and so
+ * does a new --name; any other edit makes it another gate. See gate_id in <gateprof/result.h>.
+ */
+GP_API uint64_t gp_spec_gate_id(const struct gp_spec *spec, size_t gate);
+/* One point of its "in" (outermost first), "on", "off" or "not-in"; NULL past the last. */
+GP_API const char *gp_spec_gate_point(const struct gp_spec *spec, size_t gate, const char *option,
+				      size_t index);
 /* The last value of one gate's option ("in", "on", "if" ...), or NULL. */
 GP_API const char *gp_spec_gate_get(const struct gp_spec *spec, size_t gate, const char *option);
 /* Replaces every use of one gate's option with `value`, or with nothing for NULL. */
 GP_API struct gp_error *gp_spec_gate_set(struct gp_spec *spec, size_t gate, const char *option,
 					 const char *value);
+/* Adds or removes one use of an option that can be repeated, such as "not-in". */
+GP_API struct gp_error *gp_spec_gate_add(struct gp_spec *spec, size_t gate, const char *option,
+					 const char *value);
+GP_API struct gp_error *gp_spec_gate_remove(struct gp_spec *spec, size_t gate, const char *option,
+					    const char *value);
+/* Puts new gates like those of `from` in front of the gate numbered `before`, or at the end. */
+GP_API struct gp_error *gp_spec_insert_gates(struct gp_spec *spec, size_t before,
+					     const struct gp_spec *from);
 GP_API void gp_spec_remove_gate(struct gp_spec *spec, size_t gate);
+
+/* For free(): a gate's points and its own options, quoted for a shell. */
+GP_API char *gp_spec_gate_text(const struct gp_spec *spec, size_t gate);
+/* For free(): all the options that apply to it, other than its points and its name. */
+GP_API char *gp_spec_gate_options_text(const struct gp_spec *spec, size_t gate);
+/* For free(): one event, or one {group}, of all the -e in order; NULL past the last. */
+GP_API char *gp_spec_event(const struct gp_spec *spec, size_t index);
 
 /* The options and the command, quoted for a shell: what follows "gateprof stat ". */
 GP_API char *gp_spec_command_line(const struct gp_spec *spec);

@@ -85,6 +85,17 @@ struct gp_engine_ops {
 
 	/* While disabled, no span opens and the whole run counts nothing. */
 	void (*enable)(struct gp_engine *engine, bool on);
+	/*
+	 * Takes the gates' probes out of the target, or puts them back. Spans that are open as they
+	 * go are dropped, and the whole run counts on.
+	 */
+	struct gp_error *(*set_probing)(struct gp_engine *engine, bool in);
+	/*
+	 * A `live` plan has new gates at its end, or gates that are `removed`. The others keep
+	 * their counts and their open spans. An error means that the change does not fit, and that
+	 * nothing was touched: the run then replaces the engine.
+	 */
+	struct gp_error *(*update)(struct gp_engine *engine);
 	/* Whether every gate has taken its --calls. */
 	bool (*spent)(struct gp_engine *engine);
 	/* Adds all that was counted since attach() to the tally of the engines before it. */

@@ -93,6 +93,7 @@ static struct gp_error *add_gate(struct gp_plan *plan, const struct gp_gate_spec
 	struct gp_family *family = gp_family_new(plan, gp_gate_spec_name(gate), gate);
 	uint64_t *needs = &family->model.needs;
 
+	family->model.id = gate->id;
 	if (gate->name && g_hash_table_contains(plan->binder->names, gate->name))
 		return gp_error_new(GP_ERROR_USAGE, "put a different --name after each",
 				    "two gates are named '%s'", gate->name);

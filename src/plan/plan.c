@@ -73,6 +73,7 @@ static struct gp_plan *empty_plan(const struct gp_spec *spec)
 	g_array_set_clear_func(plan->hooks, clear_hook);
 	plan->by = engine_keys(spec);
 	plan->contexts = GP_ALL_CONTEXTS;
+	plan->live = spec->purpose == GP_FOR_TUI;
 	plan->starts_disabled = spec->delay_ms != 0;
 	plan->fast_returns = spec->fast_returns;
 	plan->wants_spans = spec->spans_path;

@@ -27,6 +27,7 @@ enum gp_by {
  */
 struct gp_gate {
 	char *name;
+	uint64_t id; /* of the spec's gate, which all the matches of a glob share; or 0 */
 	struct gp_rules rules;
 	const char *shown_as[GP_MAX_CAPTURES]; /* by slot: its key in --show, or NULL */
 	unsigned features;  /* enum gp_feature: what its options need of an engine */
@@ -36,8 +37,10 @@ struct gp_gate {
 	bool resolved;	    /* each of its points was found somewhere */
 	GPtrArray *notes;   /* struct gp_note; NULL until it has one */
 	bool unprobed;	    /* found, with nowhere to put a probe: see GP_NOTE_UNPROBED */
-	bool delegated;	    /* what the inline engine cannot patch of it goes to another engine */
-	bool left_out;	    /* --not-in with no gate: its counts are taken off the whole run's */
+	bool removed; /* while the target ran: it keeps its index, and gp_plan_bind() leaves it out
+		       */
+	bool delegated; /* what the inline engine cannot patch of it goes to another engine */
+	bool left_out;	/* --not-in with no gate: its counts are taken off the whole run's */
 };
 
 /* All that one gate needs of an engine: enum gp_feature. */
@@ -105,6 +108,7 @@ struct gp_plan {
 	bool probes_code;	  /* some point is in a program's code */
 	bool may_grow;		  /* a glob may yet find more functions */
 
+	bool live;	      /* gates may be added and removed while the target runs */
 	bool starts_disabled; /* -D */
 	bool fast_returns;
 	bool wants_spans; /* the sink gets every span: --spans, record, an uncore event */

@@ -84,6 +84,7 @@ void gp_row_describe(const struct gp_row *row, struct gp_row_info *info)
 		.rejected = row->rejected,
 		.undelivered = row->undelivered,
 		.missing = row->missing,
+		.gate_id = row->gate_id,
 	};
 
 	fill_info(info, &full, sizeof(full));

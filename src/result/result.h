@@ -108,8 +108,9 @@ struct gp_row {
 	struct gp_result *result;
 	struct gp_row *parent; /* of a part */
 	char *name;
-	GArray *key; /* struct gp_label, in a part */
-	char *comm;  /* describes a part's thread or process; or NULL */
+	GArray *key;	  /* struct gp_label, in a part */
+	uint64_t gate_id; /* of the spec's gate that made it; or 0 */
+	char *comm;	  /* describes a part's thread or process; or NULL */
 	double spans, unclosed, missed, rejected, undelivered;
 	const char *missing; /* why a gate measured nothing: its point never resolved */
 	GArray *values;	     /* struct gp_value, by the result's events */

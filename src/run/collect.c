@@ -232,6 +232,7 @@ static struct gp_row *add_gate(const struct collector *collector, unsigned index
 	g_autofree char *why = gp_plan_why_missing(collector->plan, index);
 	struct gp_row *row = gp_result_gate_named(collector->result, gate->name);
 
+	row->gate_id = gate->id;
 	row->missing = g_intern_string(gate->unprobed ? gp_notes_find(gate->notes, GP_NOTE_UNPROBED)
 						      : why);
 	for (unsigned i = 0; !row->missing && gp_notes_text(gate->notes, i); i++)

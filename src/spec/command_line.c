@@ -1,6 +1,9 @@
 /* A spec from a command line, read as perf reads its own; and a spec as a command line again. */
 #include "spec/options.h"
 
+#include "base/array.h"
+#include "spec/event_list.h"
+
 #include <string.h>
 
 /* `attached` is a value that was in the option's own word. Moves *rest past any other. */
@@ -144,4 +147,65 @@ char *gp_spec_gates_text(const struct gp_spec *spec)
 		g_string_append_c(text, '\n');
 	}
 	return g_string_free(text, FALSE);
+}
+
+char *gp_spec_gate_text(const struct gp_spec *spec, size_t index)
+{
+	const struct gp_gate_spec *gate =
+		index < spec->gates->len ? spec->gates->pdata[index] : NULL;
+	GString *text = g_string_new(NULL);
+
+	if (gate) {
+		append_points(text, gate);
+		append_settings(text, gate->settings, NULL);
+	}
+	return g_string_free(text, FALSE);
+}
+
+char *gp_spec_gate_options_text(const struct gp_spec *spec, size_t index)
+{
+	GString *text = g_string_new(NULL);
+
+	for (int own = 0; own < 2 && index < spec->gates->len; own++) {
+		const struct gp_gate_spec *gate = own ? spec->gates->pdata[index] : spec->defaults;
+
+		GP_EACH(const struct gp_setting, setting, gate->settings)
+			if (gp_option_row(setting->option)->place != GP_MAKES_GATE &&
+			    !g_str_equal(setting->option->name, "name"))
+				append_setting(text, setting);
+	}
+	return g_string_free(text, FALSE);
+}
+
+/* An event in no group, or a whole group, from its first event on. */
+static char *event_text(const GPtrArray *events, unsigned first)
+{
+	const struct gp_event_spec *leader = events->pdata[first];
+	GString *text = g_string_new(leader->text);
+
+	if (leader->group < 0)
+		return g_string_free(text, FALSE);
+	for (unsigned i = first + 1;
+	     i < events->len && !((const struct gp_event_spec *)events->pdata[i])->leads; i++)
+		g_string_append_printf(text, ",%s",
+				       ((const struct gp_event_spec *)events->pdata[i])->text);
+	g_string_append_printf(g_string_prepend_c(text, '{'), "}%s%s",
+			       *leader->group_modifiers ? ":" : "", leader->group_modifiers);
+	return g_string_free(text, FALSE);
+}
+
+char *gp_spec_event(const struct gp_spec *spec, size_t index)
+{
+	GP_EACH(const struct gp_event_text, typed, spec->events) {
+		g_autoptr(gp_event_list) list = NULL;
+		g_autoptr(gp_error) malformed = gp_event_list_parse(typed->list, &list);
+
+		if (malformed && !index--)
+			return g_strdup(typed->list);
+		for (unsigned i = 0; !malformed && i < list->specs->len; i++)
+			if (((const struct gp_event_spec *)list->specs->pdata[i])->leads &&
+			    !index--)
+				return event_text(list->specs, i);
+	}
+	return NULL;
 }

@@ -4,6 +4,7 @@ lib_sources += files(
   'check.c',
   'command_line.c',
   'condition.c',
+  'gate_edit.c',
   'gates_file.c',
   'options.c',
   'predicate.c',

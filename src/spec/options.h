@@ -31,6 +31,18 @@ struct gp_error *gp_option_find(enum gp_purpose purpose, const char *name,
 
 /* Exchanges the contents of two specs. */
 void gp_spec_swap(struct gp_spec *a, struct gp_spec *b);
+/* The last value of an option, named by its long form or its letter; or NULL. */
+const char *gp_settings_last(const GArray *settings, const char *option);
+/*
+ * Takes an option out of one of the spec's lists of settings, where it has `value` or with NULL
+ * everywhere, and parses the rest afresh. Returns whether there was any.
+ */
+bool gp_spec_forget(struct gp_spec *spec, GArray *settings, const char *option, const char *value);
+/* Applies an option to one gate. */
+struct gp_error *gp_gate_spec_store(struct gp_gate_spec *gate, const struct gp_option_row *row,
+				    const char *value);
+/* Brings a gate's label and id up to date, after that option of it has changed. */
+void gp_gate_spec_changed(struct gp_gate_spec *gate, const struct gp_option_row *row);
 /* Makes a gate with no points yet, and makes it the one that gate options change. */
 struct gp_error *gp_spec_start_gate(struct gp_spec *spec);
 /* Applies an option to the current gates; --in, --on and --off start no new one here. */

@@ -163,10 +163,26 @@ static struct gp_error *store(void *owner, GArray *settings, const struct gp_opt
 
 		g_array_append_val(settings, setting);
 	}
-	if (row->place == GP_MAKES_GATE)
-		relabel(owner);
 	if (row->place == GP_OF_GATE)
 		((struct gp_gate_spec *)owner)->features |= row->needs;
+	return NULL;
+}
+
+void gp_gate_spec_changed(struct gp_gate_spec *gate, const struct gp_option_row *row)
+{
+	static uint64_t last_id;
+
+	if (row->place == GP_MAKES_GATE)
+		relabel(gate);
+	if (!g_str_equal(row->option.name, "name"))
+		gate->id = __atomic_add_fetch(&last_id, 1, __ATOMIC_RELAXED);
+}
+
+struct gp_error *gp_gate_spec_store(struct gp_gate_spec *gate, const struct gp_option_row *row,
+				    const char *value)
+{
+	GP_TRY(store(gate, gate->settings, row, value));
+	gp_gate_spec_changed(gate, row);
 	return NULL;
 }
 
@@ -194,11 +210,8 @@ static struct gp_error *store_in_place(struct gp_spec *spec, const struct gp_opt
 		return store(spec, spec->settings, row, value);
 	if (!spec->gates->len)
 		return store(spec->defaults, spec->defaults->settings, row, value);
-	for (unsigned i = spec->current_gate; i < spec->gates->len; i++) {
-		struct gp_gate_spec *gate = spec->gates->pdata[i];
-
-		GP_TRY(store(gate, gate->settings, row, value));
-	}
+	for (unsigned i = spec->current_gate; i < spec->gates->len; i++)
+		GP_TRY(gp_gate_spec_store(spec->gates->pdata[i], row, value));
 	return NULL;
 }
 
@@ -276,6 +289,7 @@ struct gp_spec *gp_spec_copy(const struct gp_spec *spec, enum gp_purpose purpose
 
 		gp_error_free(gp_spec_start_gate(copy));
 		replay(copy, gate->settings);
+		((struct gp_gate_spec *)copy->gates->pdata[i])->id = gate->id;
 	}
 	copy->current_gate = spec->current_gate;
 	copy->command = g_strdupv(spec->command);
@@ -288,7 +302,7 @@ static bool sets(const struct gp_setting *setting, const char *option)
 				    : setting->option->letter == *option;
 }
 
-static const char *last_value(const GArray *settings, const char *option)
+const char *gp_settings_last(const GArray *settings, const char *option)
 {
 	for (unsigned i = settings->len; i-- > 0;)
 		if (sets(setting_at(settings, i), option))
@@ -296,29 +310,33 @@ static const char *last_value(const GArray *settings, const char *option)
 	return NULL;
 }
 
-/* Takes settings out of one of the spec's lists, and parses the rest afresh. */
-static void forget(struct gp_spec *spec, GArray *settings, const char *option)
+bool gp_spec_forget(struct gp_spec *spec, GArray *settings, const char *option, const char *value)
 {
+	unsigned before = settings->len;
 	g_autoptr(gp_spec) fresh = NULL;
 
 	for (unsigned i = settings->len; i-- > 0;)
-		if (sets(setting_at(settings, i), option))
+		if (sets(setting_at(settings, i), option) &&
+		    (!value || g_str_equal(setting_at(settings, i)->value, value)))
 			g_array_remove_index(settings, i);
+	if (settings->len == before)
+		return false;
 	fresh = gp_spec_copy(spec, spec->purpose);
 	gp_spec_swap(spec, fresh);
+	return true;
 }
 
 const char *gp_spec_get(const struct gp_spec *spec, const char *option)
 {
-	const char *value = last_value(spec->settings, option);
+	const char *value = gp_settings_last(spec->settings, option);
 
-	return value ? value : last_value(spec->defaults->settings, option);
+	return value ? value : gp_settings_last(spec->defaults->settings, option);
 }
 
 void gp_spec_unset(struct gp_spec *spec, const char *option)
 {
-	forget(spec, spec->settings, option);
-	forget(spec, spec->defaults->settings, option);
+	gp_spec_forget(spec, spec->settings, option, NULL);
+	gp_spec_forget(spec, spec->defaults->settings, option, NULL);
 }
 
 uint64_t gp_spec_interval_ms(const struct gp_spec *spec)
@@ -341,69 +359,4 @@ void gp_spec_set_command(struct gp_spec *spec, const char *const *arguments)
 const char *const *gp_spec_command(const struct gp_spec *spec)
 {
 	return (const char *const *)spec->command;
-}
-
-size_t gp_spec_gate_count(const struct gp_spec *spec)
-{
-	return spec->gates->len;
-}
-
-const char *gp_gate_spec_name(const struct gp_gate_spec *gate)
-{
-	return gate->name ? gate->name : gate->label;
-}
-
-static struct gp_gate_spec *gate_at(const struct gp_spec *spec, size_t gate)
-{
-	return gate < spec->gates->len ? spec->gates->pdata[gate] : NULL;
-}
-
-const char *gp_spec_gate_name(const struct gp_spec *spec, size_t gate)
-{
-	return gate_at(spec, gate) ? gp_gate_spec_name(gate_at(spec, gate)) : NULL;
-}
-
-const char *gp_spec_gate_get(const struct gp_spec *spec, size_t gate, const char *option)
-{
-	const char *value;
-
-	if (!gate_at(spec, gate))
-		return NULL;
-	value = last_value(gate_at(spec, gate)->settings, option);
-	return value ? value : last_value(spec->defaults->settings, option);
-}
-
-struct gp_error *gp_spec_gate_set(struct gp_spec *spec, size_t gate, const char *option,
-				  const char *value)
-{
-	g_autoptr(gp_spec) edited = NULL;
-	const struct gp_option_row *row;
-	struct gp_error *error = NULL;
-
-	GP_TRY(gp_option_find(spec->purpose, option, &row));
-	if (row->place != GP_OF_GATE && row->place != GP_MAKES_GATE)
-		return gp_error_new(GP_ERROR_USAGE, NULL, "--%s is no option of a gate",
-				    row->option.name);
-	if (!gate_at(spec, gate))
-		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "there is no gate %zu", gate);
-	edited = gp_spec_copy(spec, spec->purpose);
-	forget(edited, gate_at(edited, gate)->settings, row->option.name);
-	relabel(gate_at(edited, gate));
-	if (value) {
-		g_autofree char *text = g_strstrip(g_strdup(value));
-
-		error = store(gate_at(edited, gate), gate_at(edited, gate)->settings, row, text);
-	}
-	if (error)
-		return gp_error_prefix(error, "--%s", row->option.name);
-	gp_spec_swap(spec, edited);
-	return NULL;
-}
-
-void gp_spec_remove_gate(struct gp_spec *spec, size_t gate)
-{
-	if (!gate_at(spec, gate))
-		return;
-	g_ptr_array_remove_index(spec->gates, gate);
-	spec->current_gate = MAX(spec->gates->len, 1) - 1;
 }

@@ -34,6 +34,7 @@ struct gp_value_spec {
 };
 
 struct gp_gate_spec {
+	uint64_t id;	  /* see gp_spec_gate_id() */
 	GArray *settings; /* struct gp_setting: its own, not those given before any gate */
 	char *name;	  /* --name, or NULL */
 	char *label;	  /* its points as typed */

@@ -154,7 +154,7 @@ static void sum_up(const struct session *session, const struct gp_view_options *
 
 	if (snapshot->result && gp_result_gate(snapshot->result, 0))
 		outcome->results = gp_result_format(snapshot->result, table);
-	if (!session->model->input || session->model->setup->gates->len)
+	if (!session->model->input || gp_spec_gate_count(session->model->setup->spec))
 		outcome->command_line = tui_command_line(session->model, GP_FOR_STAT);
 	outcome->exit_status =
 		session->signal ? KILLED + session->signal : MAX(snapshot->exit_status, 0);

@@ -65,7 +65,7 @@ static void finish(struct tui_model *model)
 	g_ptr_array_set_size(model->setup->events, 0);
 	g_ptr_array_extend(model->setup->events, model->chosen, NULL, NULL);
 	if (!model->chosen->len)
-		gp_spec_unset(model->setup->base, "event");
+		gp_spec_unset(model->setup->spec, "event");
 	tui_apply(model);
 }
 

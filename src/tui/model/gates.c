@@ -20,88 +20,51 @@ static void add_row(struct tui_model *model, const char *name, int gate, const s
 	g_array_append_val(model->gate_rows, entry);
 }
 
-static const char *name_of(const struct gp_row *row)
+static struct gp_row_info info_of(const struct gp_row *row)
 {
 	struct gp_row_info info = { sizeof(info) };
 
 	gp_row_describe(row, &info);
-	return info.name;
+	return info;
 }
 
-static bool is_applied(const struct tui_model *model, const GArray *gate)
+/* The rows of the result (a GPtrArray for each) by the id of the gate that made them. */
+static GHashTable *rows_by_id(const struct gp_result *result)
 {
-	const GPtrArray *applied = model->snapshot->gates;
-	g_autofree char *text = tui_gate_text(gate);
-
-	return g_ptr_array_find_with_equal_func((GPtrArray *)applied, text, g_str_equal, NULL);
-}
-
-static bool is_placed(const struct tui_model *model, const char *name)
-{
-	for (unsigned i = 0; i < model->setup->gates->len; i++)
-		if (tui_gate_name(model->setup->gates->pdata[i]) == name)
-			return true;
-	return false;
-}
-
-static bool is_matched(const struct tui_model *model, const char *name)
-{
-	for (unsigned i = 0; i < model->setup->gates->len; i++)
-		if (tui_gate_is_glob(model->setup->gates->pdata[i]) &&
-		    tui_gate_matches(model->setup->gates->pdata[i], name))
-			return true;
-	return false;
-}
-
-/* With `leftovers`, those that look like no glob's: a symbol may match by another of its names. */
-static void list_matches(struct tui_model *model, int index, bool leftovers)
-{
-	const GArray *gate = model->setup->gates->pdata[index];
+	GHashTable *by_id =
+		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
 	const struct gp_row *row;
 
-	for (size_t i = 0; (row = gp_result_gate(model->snapshot->result, i)); i++) {
-		const char *name = tui_intern(name_of(row));
+	for (size_t i = 0; result && (row = gp_result_gate(result, i)); i++) {
+		void *id = GSIZE_TO_POINTER(info_of(row).gate_id);
 
-		if ((leftovers ? !is_matched(model, name) : tui_gate_matches(gate, name)) &&
-		    !is_placed(model, name) && find_row(model, name) < 0)
-			add_row(model, name, index, row);
+		if (!g_hash_table_contains(by_id, id))
+			g_hash_table_insert(by_id, id, g_ptr_array_new());
+		g_ptr_array_add(g_hash_table_lookup(by_id, id), (void *)row);
 	}
+	return by_id;
 }
 
-/* Numbers are shown only beside the very gate that they were counted with. */
-static void list_gate(struct tui_model *model, int index)
+/* An edited gate has a new id, so numbers are shown only beside the gate that counted them. */
+static void list_gate(struct tui_model *model, int gate, GHashTable *by_id)
 {
-	const GArray *gate = model->setup->gates->pdata[index];
-	const struct gp_result *result = is_applied(model, gate) ? model->snapshot->result : NULL;
-	const char *name = tui_gate_name(gate);
-	const struct gp_row *row = result ? gp_result_find_gate(result, name) : NULL;
-	unsigned before = model->gate_rows->len;
+	const struct gp_spec *spec = model->setup->spec;
+	uint64_t id = gate < 0 ? 0 : gp_spec_gate_id(spec, gate);
+	const GPtrArray *rows = g_hash_table_lookup(by_id, GSIZE_TO_POINTER(id));
 
-	if (result && !row && tui_gate_is_glob(gate)) {
-		list_matches(model, index, false);
-		if (model->gate_rows->len == before)
-			list_matches(model, index, true);
-	}
-	if (model->gate_rows->len == before)
-		add_row(model, name, index, row);
+	for (unsigned i = 0; rows && i < rows->len; i++)
+		add_row(model, info_of(rows->pdata[i]).name, gate, rows->pdata[i]);
+	if (!rows && gate >= 0)
+		add_row(model, tui_gate_name(spec, gate), gate, NULL);
 }
 
-/* Those of on= and off= terms are in no setup, and nor are a recording's. */
-static void list_other_gates(struct tui_model *model)
+static void list_recorded_gates(struct tui_model *model)
 {
-	const struct tui_snapshot *snapshot = model->snapshot;
-	bool current = !model->applying && snapshot->gates->len == model->setup->gates->len &&
-		       snapshot->result && !snapshot->outdated;
-	const struct gp_row *row;
+	const GArray *gates = model->snapshot->recorded_gates;
 
-	for (unsigned i = 0; i < model->gate_rows->len; i++)
-		current &= ROW(model, i)->row != NULL;
-	for (size_t i = 0; current && (row = gp_result_gate(snapshot->result, i)); i++)
-		if (find_row(model, tui_intern(name_of(row))) < 0)
-			add_row(model, name_of(row), -1, row);
-	for (unsigned i = 0; model->input && i < snapshot->recorded_gates->len; i++) {
+	for (unsigned i = 0; model->input && i < gates->len; i++) {
 		const struct tui_recorded_gate *gate =
-			&g_array_index(snapshot->recorded_gates, struct tui_recorded_gate, i);
+			&g_array_index(gates, struct tui_recorded_gate, i);
 
 		if (find_row(model, gate->name) < 0)
 			add_row(model, gate->name, -1, NULL);
@@ -113,11 +76,14 @@ static void list_other_gates(struct tui_model *model)
 void tui_list_gates(struct tui_model *model)
 {
 	struct tui_cursor *cursor = &model->cursors[TUI_GATES];
+	g_autoptr(GHashTable) by_id = rows_by_id(model->snapshot->result);
 
 	g_array_set_size(model->gate_rows, 0);
-	for (unsigned i = 0; i < model->setup->gates->len; i++)
-		list_gate(model, (int)i);
-	list_other_gates(model);
+	for (unsigned i = 0; i < gp_spec_gate_count(model->setup->spec); i++)
+		list_gate(model, (int)i, by_id);
+	/* The gates of on= and off= terms are in no spec. */
+	list_gate(model, -1, by_id);
+	list_recorded_gates(model);
 	if (find_row(model, model->gate) >= 0)
 		cursor->at = find_row(model, model->gate);
 	cursor->at = CLAMP(cursor->at, 0, MAX((int)model->gate_rows->len - 1, 0));
@@ -132,20 +98,19 @@ const struct tui_gate_row *tui_selected_gate(const struct tui_model *model)
 	return model->gate_rows->len ? ROW(model, model->cursors[TUI_GATES].at) : NULL;
 }
 
-static GArray *gate_of(const struct tui_model *model, const char *name)
+/* Its number in the spec, or -1. */
+static int gate_of(const struct tui_model *model, const char *name)
 {
 	int row = find_row(model, name);
 
-	return row >= 0 && ROW(model, row)->gate >= 0
-		       ? model->setup->gates->pdata[ROW(model, row)->gate]
-		       : NULL;
+	return row >= 0 ? ROW(model, row)->gate : -1;
 }
 
-static GArray *gate_to_change(struct tui_model *model)
+static int gate_to_change(struct tui_model *model)
 {
-	GArray *gate = gate_of(model, model->gate);
+	int gate = gate_of(model, model->gate);
 
-	if (!gate)
+	if (gate < 0)
 		tui_refuse(model, model->gate ? "the selected gate was not placed here"
 					      : "there is no gate yet\nplace one first");
 	return gate;
@@ -176,64 +141,66 @@ static const char *current_function_point(struct tui_model *model)
 	return point;
 }
 
-static void commit(struct tui_model *model, GArray *gate)
+/* Takes the error of an edit of that gate, which then changed nothing. */
+static void commit(struct tui_model *model, size_t gate, struct gp_error *error)
 {
-	if (!g_ptr_array_find(model->setup->gates, gate, NULL))
-		g_ptr_array_add(model->setup->gates, gate);
+	if (error) {
+		tui_refuse_with(model, error);
+		return;
+	}
 	tui_setup_name_apart(model->setup);
-	model->gate = tui_gate_name(gate);
+	model->gate = tui_gate_name(model->setup->spec, gate);
 	tui_apply(model);
 }
 
-static void discard(struct tui_model *model, GArray *gate)
+static void discard(struct tui_model *model, size_t gate)
 {
-	tui_say(model, "Removed %s.", tui_gate_name(gate));
-	g_ptr_array_remove(model->setup->gates, gate);
+	tui_say(model, "Removed %s.", tui_gate_name(model->setup->spec, gate));
+	gp_spec_remove_gate(model->setup->spec, gate);
 	tui_apply(model);
 }
 
-/* `point` under `outer`, where that is a gate that others can nest in. */
-static const char *chain_under(const GArray *outer, const char *point)
+/* `point` under the gate `outer`, where that is one that others can nest in. */
+static const char *chain_under(const struct tui_model *model, int outer, const char *point)
 {
-	g_autofree char *chain = NULL;
+	const char *above = outer < 0 ? NULL : gp_spec_gate_get(model->setup->spec, outer, "in");
+	g_autofree char *chain = above ? g_strconcat(above, " > ", point, NULL) : NULL;
 
-	if (!outer || !tui_gate_get(outer, "in"))
+	if (!above)
 		return point;
-	if (tui_gate_is_in(outer, point))
-		return tui_gate_get(outer, "in");
-	chain = g_strconcat(tui_gate_get(outer, "in"), " > ", point, NULL);
-	return tui_intern(chain);
+	return tui_intern(tui_gate_is_in(model->setup->spec, outer, point) ? above : chain);
 }
 
-static GArray *find_gate(const struct tui_model *model, const char *option, const char *value)
+static int find_gate(const struct tui_model *model, const char *chain)
 {
-	for (unsigned i = 0; i < model->setup->gates->len; i++)
-		if (tui_gate_has(model->setup->gates->pdata[i], option, value))
-			return model->setup->gates->pdata[i];
-	return NULL;
+	for (size_t i = 0; i < gp_spec_gate_count(model->setup->spec); i++)
+		if (!g_strcmp0(gp_spec_gate_get(model->setup->spec, i, "in"), chain))
+			return (int)i;
+	return -1;
 }
 
 static void place(struct tui_model *model, const char *chain)
 {
-	GArray *gate = find_gate(model, "in", chain);
+	struct gp_spec *spec = model->setup->spec;
+	size_t count = gp_spec_gate_count(spec);
+	int gate = find_gate(model, chain);
 
-	if (gate) {
-		model->gate = tui_gate_name(gate);
-		tui_list_gates(model);
+	if (gate < 0) {
+		commit(model, count, gp_spec_set(spec, "in", chain));
 		return;
 	}
-	gate = tui_gate_new();
-	tui_gate_add(gate, "in", chain);
-	commit(model, gate);
+	model->gate = tui_gate_name(spec, gate);
+	tui_list_gates(model);
 }
 
 TUI_ACTION(tui_toggle_gate)
 {
 	const char *point = current_function_point(model);
-	const char *chain = point ? chain_under(gate_of(model, tui_narrowed(model)), point) : NULL;
+	const char *chain =
+		point ? chain_under(model, gate_of(model, tui_narrowed(model)), point) : NULL;
 
-	if (chain && find_gate(model, "in", chain))
-		discard(model, find_gate(model, "in", chain));
+	if (chain && find_gate(model, chain) >= 0)
+		discard(model, find_gate(model, chain));
 	else if (chain)
 		place(model, chain);
 }
@@ -261,37 +228,37 @@ static const char *inner_point(struct tui_model *model)
 
 TUI_ACTION(tui_nest)
 {
-	const GArray *outer = gate_to_change(model);
-	const char *point = outer ? inner_point(model) : NULL;
+	int outer = gate_to_change(model);
+	const char *point = outer >= 0 ? inner_point(model) : NULL;
 
-	if (point && !tui_gate_get(outer, "in"))
+	if (point && !gp_spec_gate_get(model->setup->spec, outer, "in"))
 		tui_refuse(model,
 			   "nothing can nest in a gate between two marks\nselect a gate on a "
 			   "function");
-	else if (point && tui_gate_is_in(outer, point))
+	else if (point && tui_gate_is_in(model->setup->spec, outer, point))
 		tui_refuse(model,
 			   "that is the selected gate\nmove to a function that runs inside it");
 	else if (point)
-		place(model, chain_under(outer, point));
+		place(model, chain_under(model, outer, point));
 }
 
 TUI_ACTION(tui_exclude)
 {
-	GArray *gate = gate_to_change(model);
-	const char *point = gate ? inner_point(model) : NULL;
+	struct gp_spec *spec = model->setup->spec;
+	int gate = gate_to_change(model);
+	const char *point = gate >= 0 ? inner_point(model) : NULL;
 
 	if (!point)
 		return;
-	if (tui_gate_is_in(gate, point)) {
+	if (tui_gate_is_in(spec, gate, point)) {
 		tui_refuse(model,
 			   "that is the selected gate\nmove to a function that runs inside it");
 		return;
 	}
-	if (tui_gate_has(gate, "not-in", point))
-		tui_gate_remove(gate, "not-in", point);
+	if (tui_gate_has(spec, gate, "not-in", point))
+		commit(model, gate, gp_spec_gate_remove(spec, gate, "not-in", point));
 	else
-		tui_gate_add(gate, "not-in", point);
-	commit(model, gate);
+		commit(model, gate, gp_spec_gate_add(spec, gate, "not-in", point));
 }
 
 struct marking {
@@ -311,17 +278,19 @@ static void check_mark(void *data)
 
 static void set_mark(struct tui_model *model, const struct marking *job)
 {
-	GArray *gate;
+	size_t count = gp_spec_gate_count(model->setup->spec);
+	g_autoptr(gp_spec) made = gp_spec_new(GP_FOR_TUI);
+	struct gp_error *error;
 
 	*(job->on ? &model->on : &model->off) = job->point;
 	if (job->note)
 		tui_say(model, "Note: %s", job->note);
 	if (!model->on || !model->off)
 		return;
-	gate = tui_gate_new();
-	tui_gate_add(gate, "on", g_steal_pointer(&model->on));
-	tui_gate_add(gate, "off", g_steal_pointer(&model->off));
-	commit(model, gate);
+	error = gp_spec_parse(made,
+			      (const char *[]){ "--on", model->on, "--off", model->off, NULL });
+	model->on = model->off = NULL;
+	commit(model, count, error ? error : gp_spec_insert_gates(model->setup->spec, count, made));
 }
 
 static void mark_checked(void *data)
@@ -366,18 +335,6 @@ TUI_ACTION(tui_mark)
 	}
 }
 
-static void set_rule(struct tui_model *model, const char *option, const char *value)
-{
-	GArray *gate = gate_to_change(model);
-
-	if (!gate)
-		return;
-	tui_gate_remove(gate, option, NULL);
-	if (*value)
-		tui_gate_add(gate, option, value);
-	commit(model, gate);
-}
-
 static const struct {
 	const char *option, *label, *hint;
 } rules[] = {
@@ -388,15 +345,20 @@ static const struct {
 
 static void accept_rule(struct tui_model *model, const char *text)
 {
-	set_rule(model, rules[model->prompt.subject].option, text);
+	const char *option = rules[model->prompt.subject].option;
+	int gate = gate_to_change(model);
+
+	if (gate >= 0)
+		commit(model, gate,
+		       gp_spec_gate_set(model->setup->spec, gate, option, *text ? text : NULL));
 }
 
 TUI_ACTION(tui_ask_rule)
 {
-	const GArray *gate = gate_to_change(model);
-	const char *value = gate ? tui_gate_get(gate, rules[argument].option) : NULL;
+	int gate = gate_to_change(model);
+	const char *value = gp_spec_gate_get(model->setup->spec, gate, rules[argument].option);
 
-	if (gate)
+	if (gate >= 0)
 		tui_ask(model,
 			(struct tui_prompt){ rules[argument].label, rules[argument].hint,
 					     .accept = accept_rule, .subject = argument },
@@ -405,44 +367,44 @@ TUI_ACTION(tui_ask_rule)
 
 static void accept_gate(struct tui_model *model, const char *text)
 {
-	g_autoptr(GPtrArray) typed = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
-	GPtrArray *gates = model->setup->gates;
-	struct gp_error *error = *text ? tui_gates_parse(text, typed) : NULL;
-	unsigned at = gates->len;
+	struct gp_spec *spec = model->setup->spec;
+	int edited = model->prompt.subject ? gate_of(model, model->gate) : -1;
+	size_t at = edited < 0 ? gp_spec_gate_count(spec) : (size_t)edited;
+	g_autoptr(gp_spec) typed = NULL;
+	struct gp_error *error;
 
-	if (error)
-		tui_refuse_with(model, error);
-	if (error || !typed->len)
+	if (!*text)
 		return;
-	if (model->prompt.subject && g_ptr_array_find(gates, gate_of(model, model->gate), &at))
-		g_ptr_array_remove_index(gates, at);
-	for (unsigned i = 0; i < typed->len; i++)
-		g_ptr_array_insert(gates, (int)(at + i), g_array_ref(typed->pdata[i]));
-	commit(model, typed->pdata[0]);
+	error = tui_gates_parse(text, &typed);
+	if (!error)
+		error = gp_spec_insert_gates(spec, at, typed);
+	if (!error && edited >= 0)
+		gp_spec_remove_gate(spec, at + gp_spec_gate_count(typed));
+	commit(model, at, error);
 }
 
 TUI_ACTION(tui_ask_gate)
 {
-	const GArray *gate = argument ? gate_to_change(model) : NULL;
-	g_autofree char *text = gate ? tui_gate_text(gate) : NULL;
+	int gate = argument ? gate_to_change(model) : -1;
+	g_autofree char *text = gp_spec_gate_text(model->setup->spec, gate);
 
-	if (gate || !argument)
+	if (gate >= 0 || !argument)
 		tui_ask(model,
 			(struct tui_prompt){ "Gate", "syscall:read, 'a > b', or --on A --off B ...",
 					     .accept = accept_gate, .subject = argument },
-			text ? text : "");
+			text);
 }
 
 TUI_ACTION(tui_remove_gate)
 {
-	GArray *gate;
+	int gate;
 
 	if (model->on || model->off) {
 		model->on = model->off = NULL;
 		return;
 	}
 	gate = gate_to_change(model);
-	if (gate)
+	if (gate >= 0)
 		discard(model, gate);
 }
 
@@ -464,8 +426,8 @@ TUI_ACTION(tui_cycle_histogram)
 /* In a listing, the selected gate is meant if one of its marks is there. */
 static bool means_selected_gate(const struct tui_model *model)
 {
-	const GArray *gate = gate_of(model, model->gate);
-	const char *on = gate ? tui_gate_get(gate, "on") : NULL;
+	const char *on =
+		gp_spec_gate_point(model->setup->spec, gate_of(model, model->gate), "on", 0);
 
 	if (model->view == TUI_LISTING && model->listing && on)
 		return tui_listing_find_point(model->listing, on) >= 0;
@@ -486,7 +448,7 @@ TUI_ACTION(tui_narrow)
 
 		if (!point)
 			return;
-		place(model, chain_under(gate_of(model, tui_narrowed(model)), point));
+		place(model, chain_under(model, gate_of(model, tui_narrowed(model)), point));
 	}
 	if (!model->gate)
 		return;

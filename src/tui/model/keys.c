@@ -17,7 +17,7 @@ enum {
 
 static bool has_gate(const struct tui_model *model)
 {
-	return model->setup->gates->len;
+	return gp_spec_gate_count(model->setup->spec);
 }
 
 static bool has_gates(const struct tui_model *model)
@@ -32,7 +32,7 @@ static bool is_narrowed(const struct tui_model *model)
 
 static bool can_run_again(const struct tui_model *model)
 {
-	return gp_spec_command(model->setup->base) && !tui_command_runs(model);
+	return gp_spec_command(model->setup->spec) && !tui_command_runs(model);
 }
 
 static bool has_sampled_events(const struct tui_model *model)

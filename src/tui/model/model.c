@@ -74,7 +74,7 @@ const char *tui_narrowed(const struct tui_model *model)
 
 bool tui_command_runs(const struct tui_model *model)
 {
-	return gp_spec_command(model->setup->base) &&
+	return gp_spec_command(model->setup->spec) &&
 	       (model->starting || model->snapshot->state != TUI_ENDED);
 }
 
@@ -163,22 +163,6 @@ void tui_refresh(struct tui_model *model)
 	tui_worker_submit(model->runner, G_PRIORITY_DEFAULT, take_snapshot, snapshot_taken, job);
 }
 
-/* A gate that is put back before the next snapshot must not show its old numbers. */
-static void forget_removed_gates(struct tui_snapshot *snapshot, const struct tui_setup *applied)
-{
-	GPtrArray *kept = g_ptr_array_new_with_free_func(g_free);
-
-	for (unsigned i = 0; i < applied->gates->len; i++) {
-		g_autofree char *text = tui_gate_text(applied->gates->pdata[i]);
-
-		if (g_ptr_array_find_with_equal_func(snapshot->gates, text, g_str_equal, NULL))
-			g_ptr_array_add(kept, g_steal_pointer(&text));
-	}
-	snapshot->outdated |= kept->len < snapshot->gates->len;
-	g_ptr_array_unref(snapshot->gates);
-	snapshot->gates = kept;
-}
-
 static void settle(struct tui_model *model, struct job *job)
 {
 	model->applying--;
@@ -188,7 +172,6 @@ static void settle(struct tui_model *model, struct job *job)
 	} else {
 		tui_setup_free(model->applied);
 		model->applied = job->setup;
-		forget_removed_gates(model->snapshot, model->applied);
 	}
 	if (!model->applying) {
 		tui_setup_free(model->setup);

@@ -18,17 +18,17 @@ char *tui_command_line(const struct tui_model *model, enum gp_purpose purpose)
 	if (records) {
 		setup->split = false;
 		g_ptr_array_set_size(setup->events, 0);
-		gp_spec_unset(setup->base, "event");
-		gp_spec_unset(setup->base, "stacks");
+		gp_spec_unset(setup->spec, "event");
+		gp_spec_unset(setup->spec, "stacks");
 	}
 	gp_error_free(tui_setup_spec(setup, purpose, &spec));
-	options = gp_spec_command_line(spec ? spec : setup->base);
+	options = gp_spec_command_line(spec ? spec : setup->spec);
 	tui_setup_free(setup);
 	line = g_string_new(records ? "gateprof record -g " : "gateprof stat ");
 	g_string_append(line, options);
 	if (model->input) {
 		g_string_append(line, *options ? " -- COMMAND" : "-- COMMAND");
-	} else if (model->stdin_path && gp_spec_command(model->setup->base)) {
+	} else if (model->stdin_path && gp_spec_command(model->setup->spec)) {
 		g_autofree char *quoted = g_shell_quote(model->stdin_path);
 
 		g_string_append_printf(line, " < %s", quoted);
@@ -103,7 +103,7 @@ static void save_gates(struct tui_model *model, const char *typed)
 
 TUI_ACTION(tui_save_gates)
 {
-	if (model->setup->gates->len)
+	if (gp_spec_gate_count(model->setup->spec))
 		tui_ask(model, (struct tui_prompt){ "Save the gates as", .accept = save_gates },
 			"gates.txt");
 	else
@@ -162,7 +162,7 @@ TUI_ACTION(tui_save_recording)
 
 TUI_ACTION(tui_run_again)
 {
-	if (!gp_spec_command(model->setup->base)) {
+	if (!gp_spec_command(model->setup->spec)) {
 		tui_refuse(model,
 			   "there is no command to run\nstart with 'gateprof tui -- COMMAND'");
 	} else if (tui_command_runs(model)) {

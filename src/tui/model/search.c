@@ -157,7 +157,7 @@ static void loaded(void *data)
 /* The kernel's table is large, and waits until somebody searches. */
 void tui_load_symbols(struct tui_model *model)
 {
-	const char *const *command = gp_spec_command(model->setup->base);
+	const char *const *command = gp_spec_command(model->setup->spec);
 	const struct tui_snapshot *snapshot = model->snapshot;
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
 	bool searches = model->search || model->prompt.label;

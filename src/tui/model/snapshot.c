@@ -13,7 +13,6 @@ struct tui_snapshot *tui_snapshot_new(void)
 	snapshot->heat = g_array_new(FALSE, FALSE, sizeof(struct tui_heat));
 	snapshot->recorded_gates = g_array_new(FALSE, FALSE, sizeof(struct tui_recorded_gate));
 	snapshot->warnings = g_ptr_array_new_with_free_func(g_free);
-	snapshot->gates = g_ptr_array_new_with_free_func(g_free);
 	return snapshot;
 }
 
@@ -25,7 +24,6 @@ void tui_snapshot_free(struct tui_snapshot *snapshot)
 	g_array_unref(snapshot->heat);
 	g_array_unref(snapshot->recorded_gates);
 	g_ptr_array_unref(snapshot->warnings);
-	g_ptr_array_unref(snapshot->gates);
 	gp_result_free(snapshot->result);
 	g_free(snapshot);
 }

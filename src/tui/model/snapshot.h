@@ -58,9 +58,7 @@ struct tui_snapshot {
 	GArray *heat;			       /* struct tui_heat */
 	GArray *recorded_gates;		       /* struct tui_recorded_gate */
 	GPtrArray *warnings;		       /* char * */
-	GPtrArray *gates; /* char *: tui_gate_text() of those that `result` was counted with */
-	struct gp_result *result; /* NULL for a recording */
-	bool outdated;		  /* it also holds gates that have been removed since */
+	struct gp_result *result;	       /* NULL for a recording */
 };
 
 struct tui_snapshot *tui_snapshot_new(void);

@@ -18,7 +18,6 @@ struct tui_target {
 	struct gp_recorder *recorder;
 	struct gp_run *run;
 	GSource *ready;
-	struct tui_setup *setup; /* that the run has */
 	bool has_command;
 	off_t input_offset; /* where a file on stdin began, for the next run; or -1 */
 	int64_t counting_since_us, ended_us;
@@ -63,7 +62,6 @@ static void release(struct tui_target *target)
 {
 	stop(target);
 	g_clear_pointer(&target->run, gp_run_close);
-	g_clear_pointer(&target->setup, tui_setup_free);
 	g_clear_pointer(&target->profile, gp_profile_free);
 	g_clear_pointer(&target->recorder, gp_recorder_free);
 	g_clear_pointer(&target->recording, gp_recording_free);
@@ -110,7 +108,8 @@ typedef struct gp_error *attempt_fn(struct tui_target *target, const struct gp_s
 static struct gp_error *try_with_contexts(struct tui_target *target, struct tui_setup *setup,
 					  attempt_fn *attempt)
 {
-	setup->split = setup->gates->len && !target->recording && !gp_spec_get(setup->base, "by");
+	setup->split = gp_spec_gate_count(setup->spec) && !target->recording &&
+		       !gp_spec_get(setup->spec, "by");
 	for (;;) {
 		g_autoptr(gp_spec) spec = NULL;
 		struct gp_error *error;
@@ -160,10 +159,8 @@ static struct gp_error *launch(struct tui_target *target, const struct gp_spec *
 	return error;
 }
 
-static void start_counting(struct tui_target *target, const struct tui_setup *setup)
+static void start_counting(struct tui_target *target)
 {
-	tui_setup_free(target->setup);
-	target->setup = tui_setup_copy(setup);
 	target->counting_since_us = g_get_monotonic_time();
 	target->before = *gp_recorder_summary(target->recorder);
 }
@@ -172,7 +169,7 @@ struct gp_error *tui_target_start(struct tui_target *target, struct tui_setup *s
 {
 	TUI_TRY(try_with_contexts(target, setup, launch));
 	target->state = TUI_RUNNING;
-	start_counting(target, setup);
+	start_counting(target);
 	target->ready = g_unix_fd_source_new(gp_run_fd(target->run), G_IO_IN);
 	g_source_set_callback(target->ready, G_SOURCE_FUNC(step), target, NULL);
 	g_source_attach(target->ready, g_main_context_get_thread_default());
@@ -201,7 +198,7 @@ struct gp_error *tui_target_change(struct tui_target *target, struct tui_setup *
 		return try_with_contexts(target, setup, check);
 	error = try_with_contexts(target, setup, replace);
 	if (!error) {
-		start_counting(target, setup);
+		start_counting(target);
 		return NULL;
 	}
 	/* It may have ended meanwhile, which is no fault of the gates. */
@@ -261,8 +258,6 @@ static void describe_run(struct tui_target *target, struct tui_snapshot *snapsho
 
 	snapshot->result = gp_run_snapshot(target->run);
 	snapshot->counted_s = (double)(until_us - target->counting_since_us) / G_USEC_PER_SEC;
-	for (unsigned i = 0; i < target->setup->gates->len; i++)
-		g_ptr_array_add(snapshot->gates, tui_gate_text(target->setup->gates->pdata[i]));
 	snapshot->probe_share = probe_share(target);
 	snapshot->pid = gp_run_pid(target->run);
 	if (target->has_command)

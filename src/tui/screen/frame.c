@@ -107,7 +107,7 @@ void tui_draw_rows(struct tui_model *model, struct tui_area area, tui_row_fn *dr
 
 static char *target_text(const struct tui_model *model)
 {
-	const struct gp_spec *spec = model->setup->base;
+	const struct gp_spec *spec = model->setup->spec;
 	const char *const *command = gp_spec_command(spec);
 	g_autofree char *words = command ? g_strjoinv(" ", (char **)command + 1) : NULL;
 

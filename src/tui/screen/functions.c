@@ -11,11 +11,12 @@ enum {
 
 static bool is_gated(const struct tui_model *model, const struct tui_function *function)
 {
-	const char *point = model->setup->gates->len ? tui_function_point(model, function) : NULL;
+	const char *point =
+		gp_spec_gate_count(model->setup->spec) ? tui_function_point(model, function) : NULL;
 
-	for (unsigned i = 0; point && i < model->setup->gates->len; i++)
-		if (tui_gate_is_in(model->setup->gates->pdata[i], point) ||
-		    tui_gate_is_in(model->setup->gates->pdata[i], function->name))
+	for (unsigned i = 0; point && i < gp_spec_gate_count(model->setup->spec); i++)
+		if (tui_gate_is_in(model->setup->spec, i, point) ||
+		    tui_gate_is_in(model->setup->spec, i, function->name))
 			return true;
 	return false;
 }

@@ -39,44 +39,44 @@ static int line_of(const struct tui_listing *listing, const char *point)
 	return point ? tui_listing_find_point(listing, point) : -1;
 }
 
-static void mark_exclusions(const struct tui_listing *listing, const GArray *gate,
-			    struct layout *layout)
+static void mark_exclusions(const struct tui_listing *listing, const struct gp_spec *spec,
+			    size_t gate, struct layout *layout)
 {
-	for (unsigned i = 0; i < gate->len; i++) {
-		const struct tui_option *option = &g_array_index(gate, struct tui_option, i);
-		const struct tui_instruction *at;
+	const struct tui_instruction *at;
+	const char *point;
 
-		if (!g_str_equal(option->name, "not-in"))
-			continue;
+	for (size_t i = 0; (point = gp_spec_gate_point(spec, gate, "not-in", i)); i++) {
 		for (int j = 0; (at = tui_listing_instruction(listing, j)); j++) {
 			g_autofree char *name =
 				at->target_name
 					? g_strndup(at->target_name, strcspn(at->target_name, "@"))
 					: NULL;
-			size_t before = name ? strlen(option->value) - strlen(name) : 0;
+			size_t before = name ? strlen(point) - strlen(name) : 0;
 
-			if (name && g_str_has_suffix(option->value, name) &&
-			    (!before || option->value[before - 1] == ':'))
+			if (name && g_str_has_suffix(point, name) &&
+			    (!before || point[before - 1] == ':'))
 				add_mark(layout, listing->line_of[j], "not", TUI_WARNING);
 		}
 	}
 }
 
-static void mark_gate(const struct tui_model *model, const GArray *gate, struct layout *layout)
+static void mark_gate(const struct tui_model *model, size_t gate, struct layout *layout)
 {
+	const struct gp_spec *spec = model->setup->spec;
 	const struct tui_listing *listing = model->listing;
 	const struct tui_function *function = &listing->body->function;
 	const char *point = tui_function_point(model, function);
-	int on = line_of(listing, tui_gate_get(gate, "on"));
-	int off = line_of(listing, tui_gate_get(gate, "off"));
+	int on = line_of(listing, gp_spec_gate_point(spec, gate, "on", 0));
+	int off = line_of(listing, gp_spec_gate_point(spec, gate, "off", 0));
 
-	if ((point && tui_gate_is_in(gate, point)) || tui_gate_is_in(gate, function->name))
+	if ((point && tui_gate_is_in(spec, gate, point)) ||
+	    tui_gate_is_in(spec, gate, function->name))
 		add_mark(layout, listing->line_of[0], "in", TUI_GOOD);
-	add_mark(layout, line_of(listing, tui_gate_get(gate, "in")), "in", TUI_GOOD);
+	add_mark(layout, line_of(listing, gp_spec_gate_get(spec, gate, "in")), "in", TUI_GOOD);
 	add_mark(layout, on, "on", TUI_GOOD);
 	add_mark(layout, off, "off", TUI_BAD);
-	mark_exclusions(listing, gate, layout);
-	if (tui_gate_name(gate) == model->gate && on >= 0) {
+	mark_exclusions(listing, spec, gate, layout);
+	if (tui_gate_name(spec, gate) == model->gate && on >= 0) {
 		layout->from = on;
 		layout->to = off;
 	}
@@ -91,8 +91,8 @@ static void plan_layout(const struct tui_model *model, struct layout *layout)
 
 	add_mark(layout, line_of(listing, model->on), "on", TUI_WARNING);
 	add_mark(layout, line_of(listing, model->off), "off", TUI_WARNING);
-	for (unsigned i = 0; i < MIN(model->setup->gates->len, MOST_MARKS); i++)
-		mark_gate(model, model->setup->gates->pdata[i], layout);
+	for (unsigned i = 0; i < MIN(gp_spec_gate_count(model->setup->spec), MOST_MARKS); i++)
+		mark_gate(model, i, layout);
 	for (int i = 0; (line = tui_listing_line(listing, i)); i++) {
 		highest = MAX(highest, line->number);
 		layout->hottest = MAX(layout->hottest, line->self + line->below);

@@ -54,7 +54,7 @@ void tui_draw_output(struct tui_model *model, struct tui_area area)
 	draw_output_from(&model->output, area, first);
 	if (!length)
 		tui_draw_message(area,
-				 gp_spec_command(model->setup->base)
+				 gp_spec_command(model->setup->spec)
 					 ? "The command has written nothing."
 					 : "Only a command that was started here writes here.");
 }

@@ -140,7 +140,7 @@ static char *why_no_numbers(const struct tui_model *model, const struct tui_gate
 			"it needs a new run: press %s to end the command, and then %s", end, again);
 	if ((model->snapshot->state != TUI_ENDED || model->starting) && !model->input)
 		return g_strdup("attaching...");
-	if (gp_spec_command(model->setup->base))
+	if (gp_spec_command(model->setup->spec))
 		return g_strdup_printf("the command has ended; press %s to run it with this gate",
 				       again);
 	return g_strdup_printf("nothing runs here; %s shows the command that measures it", command);
@@ -171,8 +171,7 @@ static char *spans_text(const struct tui_model *model, const struct gp_row *row)
 
 static char *rules_of(const struct tui_model *model, const struct tui_gate_row *gate)
 {
-	return gate->gate < 0 ? g_strdup("")
-			      : tui_gate_rules(model->setup->gates->pdata[gate->gate]);
+	return gp_spec_gate_options_text(model->setup->spec, gate->gate);
 }
 
 /* The name gives way to the numbers, where the row is too short for both. */
@@ -300,7 +299,7 @@ static void draw_parts(const struct tui_model *model, struct tui_area *area,
 	const struct gp_row *part = gp_row_part(row, 0);
 	int room = MAX(area->rows / 2, 1);
 
-	if (part && gp_row_key(part, "context") && !gp_spec_get(model->setup->base, "by")) {
+	if (part && gp_row_key(part, "context") && !gp_spec_get(model->setup->spec, "by")) {
 		draw_contexts(area, row, event);
 		return;
 	}
