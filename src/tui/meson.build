@@ -12,6 +12,7 @@ cli_sources += files(
   'model/output.c',
   'model/prompt.c',
   'model/search.c',
+  'model/session.c',
   'model/setup.c',
   'model/snapshot.c',
   'model/save.c',

@@ -1,6 +1,11 @@
 /* The main loop: keys, signals and the command's output go to the model, and then it is drawn. */
 #include "tui.h"
 
+#include "model/browse.h"
+#include "model/output.h"
+#include "model/prompt.h"
+#include "model/session.h"
+
 #include "screen/terminal.h"
 #include "screen/views.h"
 
@@ -24,7 +29,7 @@ struct session {
 static void draw(struct session *session)
 {
 	g_clear_handle_id(&session->draw_timer, g_source_remove);
-	if (!session->model->quitting)
+	if (!session->model->session->quitting)
 		tui_draw(session->model);
 }
 
@@ -55,7 +60,7 @@ static void click(struct tui_model *model, const struct tui_input *input)
 	if (!zone)
 		return;
 	/* A tab's key must not be typed into a prompt. */
-	if (zone->key && !zone->key[1] && model->prompt.label)
+	if (zone->key && !zone->key[1] && model->dialog->prompt.label)
 		tui_press(model, "Esc");
 	if (zone->key)
 		tui_press(model, zone->key);
@@ -71,19 +76,19 @@ static gboolean keys_arrived(int fd, GIOCondition condition, void *data)
 
 	if (condition & (G_IO_HUP | G_IO_ERR)) {
 		session->signal = SIGHUP;
-		model->quitting = true;
+		model->session->quitting = true;
 	}
-	while (!model->quitting && tui_terminal_read(&input)) {
+	while (!model->session->quitting && tui_terminal_read(&input)) {
 		if (*input.key)
 			tui_press(model, input.key);
 		else
 			click(model, &input);
 	}
-	if (model->suspending)
+	if (model->browser->suspending)
 		tui_terminal_suspend();
-	if (model->repainting)
+	if (model->browser->repainting)
 		tui_terminal_repaint();
-	model->suspending = model->repainting = false;
+	model->browser->suspending = model->browser->repainting = false;
 	draw(session);
 	return G_SOURCE_CONTINUE;
 }
@@ -94,8 +99,9 @@ static gboolean output_arrived(int fd, GIOCondition condition, void *data)
 	static char bytes[OUTPUT_CHUNK];
 	ssize_t size = read(fd, bytes, sizeof(bytes));
 
-	tui_output_add(&session->model->output, bytes, MAX(size, 0));
-	if (session->model->view == TUI_OUTPUT || session->model->view == TUI_FUNCTIONS)
+	tui_output_add(session->model->output, bytes, MAX(size, 0));
+	if (session->model->browser->view == TUI_OUTPUT ||
+	    session->model->browser->view == TUI_FUNCTIONS)
 		draw_within(session, OUTPUT_FRAME_MS);
 	return G_SOURCE_CONTINUE;
 }
@@ -120,7 +126,7 @@ static gboolean signalled(void *data)
 	const struct ending *ending = data;
 
 	ending->session->signal = ending->signal;
-	ending->session->model->quitting = true;
+	ending->session->model->session->quitting = true;
 	return G_SOURCE_CONTINUE;
 }
 
@@ -140,7 +146,7 @@ static void serve(struct session *session)
 	};
 
 	draw(session);
-	while (!session->model->quitting)
+	while (!session->model->session->quitting)
 		g_main_context_iteration(NULL, TRUE);
 	g_clear_handle_id(&session->draw_timer, g_source_remove);
 	for (size_t i = 0; i < G_N_ELEMENTS(sources); i++)
@@ -150,11 +156,11 @@ static void serve(struct session *session)
 static void sum_up(const struct session *session, const struct gp_view_options *table,
 		   struct tui_outcome *outcome)
 {
-	const struct tui_snapshot *snapshot = session->model->snapshot;
+	const struct tui_snapshot *snapshot = session->model->session->snapshot;
 
 	if (snapshot->result && gp_result_gate(snapshot->result, 0))
 		outcome->results = gp_result_format(snapshot->result, table);
-	if (!session->model->input || gp_spec_gate_count(session->model->setup->spec))
+	if (!session->model->input || gp_spec_gate_count(session->model->session->setup->spec))
 		outcome->command_line = tui_command_line(session->model, GP_FOR_STAT);
 	outcome->exit_status =
 		session->signal ? KILLED + session->signal : MAX(snapshot->exit_status, 0);
@@ -179,13 +185,13 @@ struct gp_error *tui_run(const struct gp_spec *spec, const struct gp_view_option
 	});
 	serve(&session);
 	tui_terminal_close(terminal);
-	tui_model_finish(session.model);
-	last = session.model->snapshot;
+	tui_session_finish(session.model);
+	last = session.model->session->snapshot;
 	/* Or its output would come after the results, and push them off the screen. */
-	if (session.model->ends_command && gp_spec_command(spec) && last->pid > 0 &&
+	if (session.model->session->ends_command && gp_spec_command(spec) && last->pid > 0 &&
 	    last->exit_status < 0 && !tui_terminal_see_off(terminal, last->pid))
 		outcome->survivor = last->pid;
-	failure = session.model->failure;
+	failure = session.model->session->failure;
 	if (!failure)
 		sum_up(&session, table, outcome);
 	tui_model_free(session.model);

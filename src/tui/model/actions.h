@@ -46,7 +46,7 @@ TUI_ACTION(tui_widen);
 /* events.c */
 TUI_ACTION(tui_pick_events);
 
-/* takeaway.c */
+/* save.c */
 TUI_ACTION(tui_save_gates);
 TUI_ACTION(tui_save_recording);
 TUI_ACTION(tui_run_again);

@@ -1,24 +1,39 @@
 /* Moving about: within a view, between views, into a function and back. */
+#include "browse.h"
+
 #include "actions.h"
+#include "events.h"
+#include "functions.h"
+#include "gates.h"
+#include "prompt.h"
+#include "search.h"
+#include "session.h"
 
 #include <string.h>
 
+/* Somewhere to come back to. */
+struct tui_place {
+	enum tui_view view;
+	struct tui_function function; /* in a listing, its address is the cursor's */
+	int rows_above;
+};
+
 int tui_view_length(const struct tui_model *model)
 {
-	switch (model->view) {
+	switch (model->browser->view) {
 	case TUI_FUNCTIONS:
-		return (int)model->functions->len;
+		return (int)model->profile->functions->len;
 	case TUI_CALLS:
-		return (int)model->calls->len;
+		return (int)model->profile->calls->len;
 	case TUI_LISTING:
-		return model->listing ? (int)model->listing->lines->len : 0;
+		return model->browser->listing ? (int)model->browser->listing->lines->len : 0;
 	case TUI_GATES:
-		return (int)model->gate_rows->len;
+		return (int)model->gates->rows->len;
 	case TUI_EVENTS:
-		return (int)model->event_rows->len;
+		return (int)model->picker->rows->len;
 	default:
 		/* Text has no cursor: `at` is the first row that is shown. */
-		return MAX(model->text_length - model->page, 0) + 1;
+		return MAX(model->browser->text_length - model->browser->page, 0) + 1;
 	}
 }
 
@@ -27,29 +42,30 @@ void tui_move_to(struct tui_model *model, int row)
 	int last = MAX(tui_view_length(model) - 1, 0);
 
 	row = CLAMP(row, 0, last);
-	model->cursors[model->view].at = row;
-	if (model->view == TUI_LISTING)
-		model->seeks_heat = false;
-	else if (model->view == TUI_OUTPUT)
-		model->output_scrolled = row < last;
-	else if (model->view == TUI_GATES && model->gate_rows->len)
-		model->gate = g_array_index(model->gate_rows, struct tui_gate_row, row).name;
-	else if (model->view == TUI_FUNCTIONS && model->functions->len) {
-		model->focus = *tui_current_function(model);
+	model->browser->cursors[model->browser->view].at = row;
+	if (model->browser->view == TUI_LISTING)
+		model->browser->seeks_heat = false;
+	else if (model->browser->view == TUI_OUTPUT)
+		model->browser->output_scrolled = row < last;
+	else if (model->browser->view == TUI_GATES && model->gates->rows->len)
+		model->gates->selected =
+			g_array_index(model->gates->rows, struct tui_gate_row, row).name;
+	else if (model->browser->view == TUI_FUNCTIONS && model->profile->functions->len) {
+		model->profile->focus = *tui_current_function(model);
 		tui_refresh(model);
 	}
 }
 
 TUI_ACTION(tui_step)
 {
-	tui_move_to(model, model->cursors[model->view].at + argument);
+	tui_move_to(model, model->browser->cursors[model->browser->view].at + argument);
 }
 
 TUI_ACTION(tui_turn_page)
 {
-	int rows = argument * MAX(model->page, 2) / 2;
+	int rows = argument * MAX(model->browser->page, 2) / 2;
 
-	model->cursors[model->view].top += rows;
+	model->browser->cursors[model->browser->view].top += rows;
 	tui_step(model, rows);
 }
 
@@ -61,39 +77,41 @@ TUI_ACTION(tui_go_to_end)
 static void put_cursor(struct tui_model *model, int line, int rows_above)
 {
 	if (line >= 0)
-		model->cursors[TUI_LISTING] = (struct tui_cursor){ line, line - rows_above };
+		model->browser->cursors[TUI_LISTING] =
+			(struct tui_cursor){ line, line - rows_above };
 }
 
 static void jump_to(struct tui_model *model, int line)
 {
-	const struct tui_cursor *cursor = &model->cursors[TUI_LISTING];
-	bool visible = line >= cursor->top && line < cursor->top + model->page;
+	const struct tui_cursor *cursor = &model->browser->cursors[TUI_LISTING];
+	bool visible = line >= cursor->top && line < cursor->top + model->browser->page;
 
-	put_cursor(model, line, visible ? line - cursor->top : model->page / 2);
-	model->seeks_heat = false;
+	put_cursor(model, line, visible ? line - cursor->top : model->browser->page / 2);
+	model->browser->seeks_heat = false;
 }
 
 void tui_update_listing(struct tui_model *model)
 {
-	const struct tui_snapshot *snapshot = model->snapshot;
-	struct tui_listing *listing = model->listing;
+	const struct tui_snapshot *snapshot = model->session->snapshot;
+	struct tui_listing *listing = model->browser->listing;
 
 	if (!listing || !tui_same_function(&snapshot->query.listed, &listing->body->function) ||
 	    snapshot->query.low != listing->body->function.address)
 		return;
 	tui_listing_set_heat(listing, snapshot->heat);
-	if (model->seeks_heat)
+	if (model->browser->seeks_heat)
 		jump_to(model, tui_listing_next_hot(listing, -1, 1));
 }
 
 static struct tui_place here(const struct tui_model *model)
 {
-	const struct tui_cursor *cursor = &model->cursors[model->view];
-	struct tui_place place = { model->view, model->focus, cursor->at - cursor->top };
+	const struct tui_cursor *cursor = &model->browser->cursors[model->browser->view];
+	struct tui_place place = { model->browser->view, model->profile->focus,
+				   cursor->at - cursor->top };
 
-	if (model->view == TUI_LISTING && model->listing) {
-		place.function = model->listing->body->function;
-		place.function.address = tui_listing_address(model->listing, cursor->at);
+	if (model->browser->view == TUI_LISTING && model->browser->listing) {
+		place.function = model->browser->listing->body->function;
+		place.function.address = tui_listing_address(model->browser->listing, cursor->at);
 	}
 	return place;
 }
@@ -102,13 +120,13 @@ static void remember(struct tui_model *model)
 {
 	struct tui_place place = here(model);
 
-	g_array_append_val(model->history, place);
+	g_array_append_val(model->browser->history, place);
 }
 
 static void focus_on(struct tui_model *model, const struct tui_function *function)
 {
-	model->focus = *function;
-	model->cursors[TUI_CALLS] = (struct tui_cursor){ model->centre };
+	model->profile->focus = *function;
+	model->browser->cursors[TUI_CALLS] = (struct tui_cursor){ model->profile->centre };
 	tui_list_functions(model);
 	tui_refresh(model);
 }
@@ -131,15 +149,17 @@ static void read_body(void *data)
 
 static void show_body(struct tui_model *model, struct opening *job)
 {
-	tui_listing_free(model->listing);
-	model->listing = tui_listing_new(job->body, model->mode);
-	model->cursors[TUI_LISTING] = (struct tui_cursor){ 0 };
-	model->seeks_heat = !job->exactly;
-	model->shift = 0;
+	tui_listing_free(model->browser->listing);
+	model->browser->listing = tui_listing_new(job->body, model->browser->mode);
+	model->browser->cursors[TUI_LISTING] = (struct tui_cursor){ 0 };
+	model->browser->seeks_heat = !job->exactly;
+	model->browser->shift = 0;
 	if (job->exactly)
-		put_cursor(model, tui_listing_line_at(model->listing, job->place.function.address),
-			   job->place.rows_above);
-	model->view = TUI_LISTING;
+		put_cursor(
+			model,
+			tui_listing_line_at(model->browser->listing, job->place.function.address),
+			job->place.rows_above);
+	model->browser->view = TUI_LISTING;
 	focus_on(model, &job->body->function);
 }
 
@@ -148,14 +168,14 @@ static void body_read(void *data)
 	g_autofree struct opening *job = data;
 	struct tui_model *model = job->model;
 
-	if (job->number != model->opening) {
+	if (job->number != model->browser->opening) {
 		g_clear_pointer(&job->body, tui_body_free);
 		gp_error_free(job->error);
 		return;
 	}
-	model->awaited = NULL;
+	model->browser->awaited = NULL;
 	if (job->error) {
-		model->unreadable = job->place.function.name;
+		model->browser->unreadable = job->place.function.name;
 		tui_refuse_with(model, job->error);
 	} else {
 		if (job->place.view != TUI_LISTING)
@@ -170,57 +190,58 @@ static void request(struct tui_model *model, struct tui_place place)
 {
 	struct opening *job;
 
-	if (place.function.kernel && model->snapshot->foreign_kernel) {
-		model->unreadable = place.function.name;
+	if (place.function.kernel && model->session->snapshot->foreign_kernel) {
+		model->browser->unreadable = place.function.name;
 		tui_refuse(model, "this was recorded on another kernel, whose code is not here");
 		return;
 	}
 	job = g_new0(struct opening, 1);
-	*job = (struct opening){ model, ++model->opening, place,
+	*job = (struct opening){ model, ++model->browser->opening, place,
 				 place.view == TUI_LISTING || place.function.inlined };
-	model->awaited = place.function.name;
+	model->browser->awaited = place.function.name;
 	tui_worker_submit(model->reader, G_PRIORITY_DEFAULT, read_body, body_read, job);
 }
 
 static void open_function(struct tui_model *model, const struct tui_function *function)
 {
-	request(model, (struct tui_place){ TUI_FUNCTIONS, *function, model->page / 2 });
+	request(model, (struct tui_place){ TUI_FUNCTIONS, *function, model->browser->page / 2 });
 }
 
 static void drop_request(struct tui_model *model)
 {
-	model->opening++;
-	model->awaited = NULL;
+	model->browser->opening++;
+	model->browser->awaited = NULL;
 }
 
 void tui_show(struct tui_model *model, enum tui_view view)
 {
 	drop_request(model);
 	if (view >= TUI_TABS) {
-		model->cursors[view] = (struct tui_cursor){ 0 };
-		if (model->view < TUI_TABS)
-			model->covered = model->view;
+		model->browser->cursors[view] = (struct tui_cursor){ 0 };
+		if (model->browser->view < TUI_TABS)
+			model->browser->covered = model->browser->view;
 	}
-	model->view = view;
+	model->browser->view = view;
 	tui_list_functions(model);
 }
 
 TUI_ACTION(tui_go_to_view)
 {
 	const struct tui_function *under = tui_current_function(model);
-	struct tui_function function = under ? *under : model->focus;
-	bool listed = model->listing &&
-		      (!under || tui_same_function(under, &model->listing->body->function));
+	struct tui_function function = under ? *under : model->profile->focus;
+	bool listed =
+		model->browser->listing &&
+		(!under || tui_same_function(under, &model->browser->listing->body->function));
 
-	if (argument == (int)model->view) {
+	if (argument == (int)model->browser->view) {
 		if (argument >= TUI_TABS)
 			tui_back(model, 0);
 	} else if (argument == TUI_LISTING && function.name && !listed) {
 		open_function(model, &function);
 	} else {
 		if (argument == TUI_FUNCTIONS)
-			g_array_set_size(model->history, 0);
-		else if (argument < TUI_TABS && model->view < TUI_TABS)
+			g_array_set_size(model->browser->history, 0);
+		else if (argument < TUI_TABS && model->browser->view < TUI_TABS)
 			remember(model);
 		tui_show(model, argument);
 		if (argument == TUI_CALLS && function.name)
@@ -231,20 +252,21 @@ TUI_ACTION(tui_go_to_view)
 TUI_ACTION(tui_cycle_views)
 {
 	const struct tui_function *under = tui_current_function(model);
-	int next = ((model->awaited ? TUI_LISTING : (int)model->view) + TUI_TABS + argument) %
+	int next = ((model->browser->awaited ? TUI_LISTING : (int)model->browser->view) + TUI_TABS +
+		    argument) %
 		   TUI_TABS;
 
 	/* A function whose code cannot be read must not bar the way to the views behind it. */
-	if (next == TUI_LISTING && under && under->name == model->unreadable)
+	if (next == TUI_LISTING && under && under->name == model->browser->unreadable)
 		next += argument;
 	tui_go_to_view(model, next);
 }
 
 static void follow_line(struct tui_model *model)
 {
-	const struct tui_listing *listing = model->listing;
+	const struct tui_listing *listing = model->browser->listing;
 	const struct tui_instruction *exit =
-		tui_listing_exit(listing, model->cursors[TUI_LISTING].at);
+		tui_listing_exit(listing, model->browser->cursors[TUI_LISTING].at);
 	struct tui_function callee = listing->body->function;
 
 	if (!exit) {
@@ -270,9 +292,10 @@ TUI_ACTION(tui_open)
 	if (!under)
 		return;
 	function = *under;
-	if (model->view == TUI_LISTING) {
+	if (model->browser->view == TUI_LISTING) {
 		follow_line(model);
-	} else if (model->view == TUI_CALLS && model->cursors[TUI_CALLS].at != model->centre) {
+	} else if (model->browser->view == TUI_CALLS &&
+		   model->browser->cursors[TUI_CALLS].at != model->profile->centre) {
 		remember(model);
 		focus_on(model, &function);
 	} else {
@@ -282,8 +305,9 @@ TUI_ACTION(tui_open)
 
 static void return_to(struct tui_model *model, struct tui_place place)
 {
-	int line = model->listing && model->listing->body->function.object == place.function.object
-			   ? tui_listing_line_at(model->listing, place.function.address)
+	int line = model->browser->listing && model->browser->listing->body->function.object ==
+						      place.function.object
+			   ? tui_listing_line_at(model->browser->listing, place.function.address)
 			   : -1;
 
 	if (place.view == TUI_LISTING && line < 0 && place.function.name) {
@@ -299,15 +323,15 @@ static void return_to(struct tui_model *model, struct tui_place place)
 
 TUI_ACTION(tui_back)
 {
-	GArray *history = model->history;
+	GArray *history = model->browser->history;
 
-	if (model->view >= TUI_TABS) {
-		tui_show(model, model->covered);
-	} else if (model->awaited) {
+	if (model->browser->view >= TUI_TABS) {
+		tui_show(model, model->browser->covered);
+	} else if (model->browser->awaited) {
 		drop_request(model);
-	} else if (model->view == TUI_FUNCTIONS && model->search) {
+	} else if (model->browser->view == TUI_FUNCTIONS && model->profile->search) {
 		tui_search_functions(model, "");
-	} else if (model->view == TUI_FUNCTIONS && model->narrowed->len) {
+	} else if (model->browser->view == TUI_FUNCTIONS && model->gates->narrowed->len) {
 		tui_widen(model, 0);
 	} else if (history->len) {
 		struct tui_place place = g_array_index(history, struct tui_place, history->len - 1);
@@ -322,15 +346,15 @@ TUI_ACTION(tui_back)
 /* Of a source line's instructions, the one that a reader came for. */
 static uint64_t hottest_address(const struct tui_model *model, uint64_t otherwise)
 {
-	const GArray *heat = model->snapshot->heat;
+	const GArray *heat = model->session->snapshot->heat;
 	double most = 0;
 
 	for (unsigned i = 0; i < heat->len; i++) {
 		const struct tui_heat *at = &g_array_index(heat, struct tui_heat, i);
 
 		if (at->self + at->below > most &&
-		    tui_listing_line_at(model->listing, at->address) ==
-			    model->cursors[TUI_LISTING].at) {
+		    tui_listing_line_at(model->browser->listing, at->address) ==
+			    model->browser->cursors[TUI_LISTING].at) {
 			most = at->self + at->below;
 			otherwise = at->address;
 		}
@@ -342,17 +366,17 @@ TUI_ACTION(tui_cycle_modes)
 {
 	struct tui_place place = here(model);
 
-	if (!model->listing)
+	if (!model->browser->listing)
 		return;
-	if (model->listing->body->source->missing) {
-		tui_refuse(model, "%s", model->listing->body->source->missing);
+	if (model->browser->listing->body->source->missing) {
+		tui_refuse(model, "%s", model->browser->listing->body->source->missing);
 		return;
 	}
 	place.function.address = hottest_address(model, place.function.address);
-	model->mode = (model->listing->mode + 1) % TUI_MODES;
-	tui_listing_lay_out(model->listing, model->mode);
-	model->cursors[TUI_LISTING] = (struct tui_cursor){ 0 };
-	put_cursor(model, tui_listing_line_at(model->listing, place.function.address),
+	model->browser->mode = (model->browser->listing->mode + 1) % TUI_MODES;
+	tui_listing_lay_out(model->browser->listing, model->browser->mode);
+	model->browser->cursors[TUI_LISTING] = (struct tui_cursor){ 0 };
+	put_cursor(model, tui_listing_line_at(model->browser->listing, place.function.address),
 		   place.rows_above);
 	tui_update_listing(model);
 }
@@ -374,13 +398,14 @@ static bool line_holds(const struct tui_listing *listing, const struct tui_line 
 
 static bool find_line(struct tui_model *model, int from, int direction)
 {
-	int count = (int)model->listing->lines->len;
+	int count = (int)model->browser->listing->lines->len;
 
 	for (int i = 0; i < count; i++) {
 		int line = ((from + i * direction) % count + count) % count;
 
-		if (line_holds(model->listing, tui_listing_line(model->listing, line),
-			       model->listing_search)) {
+		if (line_holds(model->browser->listing,
+			       tui_listing_line(model->browser->listing, line),
+			       model->browser->listing_search)) {
 			jump_to(model, line);
 			return true;
 		}
@@ -390,9 +415,9 @@ static bool find_line(struct tui_model *model, int from, int direction)
 
 static void search_listing(struct tui_model *model, const char *text)
 {
-	g_free(model->listing_search);
-	model->listing_search = *text ? g_strdup(text) : NULL;
-	if (*text && !find_line(model, model->cursors[TUI_LISTING].at, 1))
+	g_free(model->browser->listing_search);
+	model->browser->listing_search = *text ? g_strdup(text) : NULL;
+	if (*text && !find_line(model, model->browser->cursors[TUI_LISTING].at, 1))
 		tui_say(model, "No line of this function holds '%s'.", text);
 }
 
@@ -403,8 +428,8 @@ static void keep_search(struct tui_model *model, const char *text)
 
 TUI_ACTION(tui_search)
 {
-	if (model->view == TUI_LISTING && model->listing) {
-		g_clear_pointer(&model->listing_search, g_free);
+	if (model->browser->view == TUI_LISTING && model->browser->listing) {
+		g_clear_pointer(&model->browser->listing_search, g_free);
 		tui_ask(model,
 			(struct tui_prompt){ "Find in listing", "text, or a line's number",
 					     .change = search_listing, .accept = search_listing },
@@ -423,25 +448,41 @@ TUI_ACTION(tui_search)
 /* With an argument of 2 or -2 it goes by heat. */
 TUI_ACTION(tui_next_match)
 {
-	int at = model->cursors[TUI_LISTING].at, direction = argument > 0 ? 1 : -1;
+	int at = model->browser->cursors[TUI_LISTING].at, direction = argument > 0 ? 1 : -1;
 	int line;
 
-	if (!model->listing)
+	if (!model->browser->listing)
 		return;
-	if (model->listing_search && ABS(argument) == 1) {
+	if (model->browser->listing_search && ABS(argument) == 1) {
 		find_line(model, at + direction, direction);
 		return;
 	}
-	line = tui_listing_next_hot(model->listing, at, direction);
-	jump_to(model, line < 0 ? tui_listing_next_hot(model->listing, -1, 1) : line);
+	line = tui_listing_next_hot(model->browser->listing, at, direction);
+	jump_to(model, line < 0 ? tui_listing_next_hot(model->browser->listing, -1, 1) : line);
 }
 
 TUI_ACTION(tui_shift)
 {
-	model->shift = MAX(model->shift + argument, 0);
+	model->browser->shift = MAX(model->browser->shift + argument, 0);
 }
 
 TUI_ACTION(tui_repaint)
 {
-	model->repainting = true;
+	model->browser->repainting = true;
+}
+
+struct tui_browser *tui_browser_new(void)
+{
+	struct tui_browser *browser = g_new0(struct tui_browser, 1);
+
+	browser->history = g_array_new(FALSE, FALSE, sizeof(struct tui_place));
+	return browser;
+}
+
+void tui_browser_free(struct tui_browser *browser)
+{
+	g_array_unref(browser->history);
+	tui_listing_free(browser->listing);
+	g_free(browser->listing_search);
+	g_free(browser);
 }

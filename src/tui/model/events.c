@@ -1,5 +1,11 @@
 /* Picking events: typing narrows the list, Enter ticks one, and Esc puts the choice to work. */
+#include "events.h"
+
 #include "actions.h"
+#include "browse.h"
+#include "gates.h"
+#include "prompt.h"
+#include "session.h"
 
 #include <gateprof/machine.h>
 #include <string.h>
@@ -13,8 +19,8 @@ static bool matches(const struct tui_event *event, const char *text)
 
 static bool has_row(const struct tui_model *model, const char *name)
 {
-	for (unsigned i = 0; i < model->event_rows->len; i++)
-		if (EVENT(model->event_rows, i)->name == name)
+	for (unsigned i = 0; i < model->picker->rows->len; i++)
+		if (EVENT(model->picker->rows, i)->name == name)
 			return true;
 	return false;
 }
@@ -24,14 +30,14 @@ static void add_typed(struct tui_model *model, const char *name)
 	struct tui_event event = { tui_intern(name), "", "as typed" };
 
 	if (!has_row(model, event.name))
-		g_array_append_val(model->event_rows, event);
+		g_array_append_val(model->picker->rows, event);
 }
 
 /* The chosen come first, and those that this machine cannot count last. */
 static int order_of(const struct tui_model *model, const struct tui_event *event, const char *text)
 {
 	if (*text ? g_ascii_strcasecmp(event->name, text) == 0
-		  : g_ptr_array_find(model->chosen, event->name, NULL))
+		  : g_ptr_array_find(model->picker->chosen, event->name, NULL))
 		return 0;
 	if (event->unavailable)
 		return 3;
@@ -40,38 +46,39 @@ static int order_of(const struct tui_model *model, const struct tui_event *event
 
 static void list_events(struct tui_model *model)
 {
-	g_autofree char *text = g_strstrip(g_strdup(model->prompt.text->str));
+	g_autofree char *text = g_strstrip(g_strdup(model->dialog->prompt.text->str));
 
-	g_array_set_size(model->event_rows, 0);
+	g_array_set_size(model->picker->rows, 0);
 	for (int order = 0; order <= 3; order++) {
-		for (unsigned i = 0; model->events && i < model->events->len; i++)
-			if (matches(EVENT(model->events, i), text) &&
-			    order_of(model, EVENT(model->events, i), text) == order)
-				g_array_append_vals(model->event_rows, EVENT(model->events, i), 1);
-		for (unsigned i = 0; !order && i < model->chosen->len; i++)
-			if (strcasestr(model->chosen->pdata[i], text))
-				add_typed(model, model->chosen->pdata[i]);
+		for (unsigned i = 0; model->picker->events && i < model->picker->events->len; i++)
+			if (matches(EVENT(model->picker->events, i), text) &&
+			    order_of(model, EVENT(model->picker->events, i), text) == order)
+				g_array_append_vals(model->picker->rows,
+						    EVENT(model->picker->events, i), 1);
+		for (unsigned i = 0; !order && i < model->picker->chosen->len; i++)
+			if (strcasestr(model->picker->chosen->pdata[i], text))
+				add_typed(model, model->picker->chosen->pdata[i]);
 	}
-	if (*text && !model->event_rows->len)
+	if (*text && !model->picker->rows->len)
 		add_typed(model, text);
-	model->cursors[TUI_EVENTS] = (struct tui_cursor){ 0 };
+	model->browser->cursors[TUI_EVENTS] = (struct tui_cursor){ 0 };
 }
 
 static void finish(struct tui_model *model)
 {
 	tui_back(model, 0);
-	if (!model->chosen_changed)
+	if (!model->picker->chosen_changed)
 		return;
-	g_ptr_array_set_size(model->setup->events, 0);
-	g_ptr_array_extend(model->setup->events, model->chosen, NULL, NULL);
-	if (!model->chosen->len)
-		gp_spec_unset(model->setup->spec, "event");
+	g_ptr_array_set_size(model->session->setup->events, 0);
+	g_ptr_array_extend(model->session->setup->events, model->picker->chosen, NULL, NULL);
+	if (!model->picker->chosen->len)
+		gp_spec_unset(model->session->setup->spec, "event");
 	tui_apply(model);
 }
 
 static void typed(struct tui_model *model, const char *text)
 {
-	if (model->prompt.label)
+	if (model->dialog->prompt.label)
 		list_events(model);
 	else
 		finish(model);
@@ -82,20 +89,21 @@ static void ask(struct tui_model *model);
 static void tick(struct tui_model *model, const char *text)
 {
 	const struct tui_event *event =
-		model->event_rows->len ? EVENT(model->event_rows, model->cursors[TUI_EVENTS].at)
-				       : NULL;
+		model->picker->rows->len
+			? EVENT(model->picker->rows, model->browser->cursors[TUI_EVENTS].at)
+			: NULL;
 
 	ask(model);
-	if (event && g_ptr_array_remove(model->chosen, (void *)event->name)) {
-		model->chosen_changed = true;
+	if (event && g_ptr_array_remove(model->picker->chosen, (void *)event->name)) {
+		model->picker->chosen_changed = true;
 	} else if (event && event->unavailable) {
 		tui_refuse(model, "%s", event->unavailable);
-		g_string_assign(model->prompt.text, text);
-		model->prompt.caret = strlen(text);
+		g_string_assign(model->dialog->prompt.text, text);
+		model->dialog->prompt.caret = strlen(text);
 		return;
 	} else if (event) {
-		g_ptr_array_add(model->chosen, (void *)event->name);
-		model->chosen_changed = true;
+		g_ptr_array_add(model->picker->chosen, (void *)event->name);
+		model->picker->chosen_changed = true;
 	}
 	if (*text)
 		list_events(model);
@@ -134,9 +142,9 @@ static void loaded(void *data)
 	g_autofree struct loading *job = data;
 	struct tui_model *model = job->model;
 
-	g_clear_pointer(&model->events, g_array_unref);
-	model->events = job->events;
-	if (model->view == TUI_EVENTS)
+	g_clear_pointer(&model->picker->events, g_array_unref);
+	model->picker->events = job->events;
+	if (model->browser->view == TUI_EVENTS)
 		list_events(model);
 	model->changed(model->context);
 }
@@ -144,7 +152,7 @@ static void loaded(void *data)
 /* With no -e, those of the default list that this machine counts. */
 static void choose_counted(struct tui_model *model)
 {
-	const struct gp_result *result = model->snapshot->result;
+	const struct gp_result *result = model->session->snapshot->result;
 	const struct tui_gate_row *gate = tui_selected_gate(model);
 	const char *name;
 
@@ -153,18 +161,18 @@ static void choose_counted(struct tui_model *model)
 
 		gp_row_value(gate && gate->row ? gate->row : gp_result_whole(result), name, &value);
 		if (value.standing != GP_NOT_SUPPORTED && !g_str_equal(name, "duration_time"))
-			g_ptr_array_add(model->chosen, (void *)tui_intern(name));
+			g_ptr_array_add(model->picker->chosen, (void *)tui_intern(name));
 	}
 }
 
 TUI_ACTION(tui_pick_events)
 {
-	g_clear_pointer(&model->chosen, g_ptr_array_unref);
-	model->chosen = tui_setup_events(model->setup);
-	model->chosen_changed = false;
-	if (!model->chosen->len)
+	g_clear_pointer(&model->picker->chosen, g_ptr_array_unref);
+	model->picker->chosen = tui_setup_events(model->session->setup);
+	model->picker->chosen_changed = false;
+	if (!model->picker->chosen->len)
 		choose_counted(model);
-	if (!model->events) {
+	if (!model->picker->events) {
 		struct loading *job = g_new(struct loading, 1);
 
 		*job = (struct loading){ model,
@@ -174,4 +182,20 @@ TUI_ACTION(tui_pick_events)
 	tui_show(model, TUI_EVENTS);
 	ask(model);
 	list_events(model);
+}
+
+struct tui_event_picker *tui_event_picker_new(void)
+{
+	struct tui_event_picker *picker = g_new0(struct tui_event_picker, 1);
+
+	picker->rows = g_array_new(FALSE, FALSE, sizeof(struct tui_event));
+	return picker;
+}
+
+void tui_event_picker_free(struct tui_event_picker *picker)
+{
+	g_clear_pointer(&picker->events, g_array_unref);
+	g_array_unref(picker->rows);
+	g_clear_pointer(&picker->chosen, g_ptr_array_unref);
+	g_free(picker);
 }

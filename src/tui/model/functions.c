@@ -1,5 +1,11 @@
 /* The list of functions: the profile, what a search adds to it, and callers and callees. */
+#include "functions.h"
+
 #include "actions.h"
+#include "browse.h"
+#include "prompt.h"
+#include "search.h"
+#include "session.h"
 
 #define ENTRY(array, i) (&g_array_index(array, struct tui_entry, i))
 
@@ -29,7 +35,7 @@ static int exact_first(const void *a, const void *b, void *words)
 static void add_matches(struct tui_model *model, GHashTable *sampled, char **words)
 {
 	g_autoptr(GHashTable) seen = g_hash_table_new(hash_function, equal_functions);
-	GArray *matches = model->matches;
+	GArray *matches = model->symbols->matches;
 
 	for (unsigned i = 0; i < matches->len; i++)
 		if (!g_hash_table_add(seen, &g_array_index(matches, struct tui_function, i)))
@@ -40,7 +46,8 @@ static void add_matches(struct tui_model *model, GHashTable *sampled, char **wor
 
 		if (tui_rank(match, words) != TUI_NO_MATCH &&
 		    !g_hash_table_contains(sampled, match))
-			g_array_append_vals(model->functions, &(struct tui_entry){ *match }, 1);
+			g_array_append_vals(model->profile->functions,
+					    &(struct tui_entry){ *match }, 1);
 	}
 }
 
@@ -48,46 +55,48 @@ static void add_matches(struct tui_model *model, GHashTable *sampled, char **wor
 static void fill_functions(struct tui_model *model)
 {
 	g_autoptr(GHashTable) listed = g_hash_table_new(hash_function, equal_functions);
-	const GArray *profile = model->snapshot->functions;
-	g_auto(GStrv) words = tui_search_words(model->search);
+	const GArray *profile = model->session->snapshot->functions;
+	g_auto(GStrv) words = tui_search_words(model->profile->search);
 
-	g_array_set_size(model->functions, 0);
+	g_array_set_size(model->profile->functions, 0);
 	for (unsigned i = 0; i < profile->len; i++) {
 		struct tui_entry *entry = ENTRY(profile, i);
 
 		if (words && tui_rank(&entry->function, words) == TUI_NO_MATCH)
 			continue;
-		g_array_append_vals(model->functions, entry, 1);
+		g_array_append_vals(model->profile->functions, entry, 1);
 		if (words)
 			g_hash_table_add(listed, &entry->function);
 	}
-	if (!model->by_total)
-		g_array_sort(model->functions, by_self);
+	if (!model->profile->by_total)
+		g_array_sort(model->profile->functions, by_self);
 	if (!words)
 		return;
 	add_matches(model, listed, words);
-	g_array_sort_with_data(model->functions, exact_first, words);
+	g_array_sort_with_data(model->profile->functions, exact_first, words);
 }
 
 static void fill_calls(struct tui_model *model)
 {
-	const struct tui_snapshot *snapshot = model->snapshot;
-	bool known = tui_same_function(&snapshot->query.focus, &model->focus);
-	struct tui_entry centre = { model->focus };
+	const struct tui_snapshot *snapshot = model->session->snapshot;
+	bool known = tui_same_function(&snapshot->query.focus, &model->profile->focus);
+	struct tui_entry centre = { model->profile->focus };
 
-	g_array_set_size(model->calls, 0);
-	if (!model->focus.name)
+	g_array_set_size(model->profile->calls, 0);
+	if (!model->profile->focus.name)
 		return;
 	for (unsigned i = 0; i < snapshot->functions->len; i++)
-		if (tui_same_function(&ENTRY(snapshot->functions, i)->function, &model->focus))
+		if (tui_same_function(&ENTRY(snapshot->functions, i)->function,
+				      &model->profile->focus))
 			centre = *ENTRY(snapshot->functions, i);
 	/* The heaviest caller and the heaviest callee are next to the function. */
 	for (unsigned i = known ? snapshot->callers->len : 0; i-- > 0;)
-		g_array_append_vals(model->calls, ENTRY(snapshot->callers, i), 1);
-	model->centre = (int)model->calls->len;
-	g_array_append_val(model->calls, centre);
+		g_array_append_vals(model->profile->calls, ENTRY(snapshot->callers, i), 1);
+	model->profile->centre = (int)model->profile->calls->len;
+	g_array_append_val(model->profile->calls, centre);
 	if (known)
-		g_array_append_vals(model->calls, snapshot->callees->data, snapshot->callees->len);
+		g_array_append_vals(model->profile->calls, snapshot->callees->data,
+				    snapshot->callees->len);
 }
 
 static struct tui_function function_at(const GArray *entries, int row)
@@ -116,61 +125,80 @@ static int follow(const GArray *entries, const struct tui_function *function, in
 
 void tui_list_functions(struct tui_model *model)
 {
-	struct tui_cursor *list = &model->cursors[TUI_FUNCTIONS],
-			  *calls = &model->cursors[TUI_CALLS];
-	struct tui_function in_list = function_at(model->functions, list->at);
-	struct tui_function in_calls = function_at(model->calls, calls->at);
-	int side = CLAMP(calls->at - model->centre, -1, 1);
+	struct tui_cursor *list = &model->browser->cursors[TUI_FUNCTIONS],
+			  *calls = &model->browser->cursors[TUI_CALLS];
+	struct tui_function in_list = function_at(model->profile->functions, list->at);
+	struct tui_function in_calls = function_at(model->profile->calls, calls->at);
+	int side = CLAMP(calls->at - model->profile->centre, -1, 1);
 
 	fill_functions(model);
-	if (list->at || model->view != TUI_FUNCTIONS)
-		list->at = follow(model->functions, &in_list, 0, 1, list->at);
-	if (model->view == TUI_FUNCTIONS) {
-		model->focus = function_at(model->functions, list->at);
-		if (!tui_same_function(&model->focus, &model->snapshot->query.focus))
+	if (list->at || model->browser->view != TUI_FUNCTIONS)
+		list->at = follow(model->profile->functions, &in_list, 0, 1, list->at);
+	if (model->browser->view == TUI_FUNCTIONS) {
+		model->profile->focus = function_at(model->profile->functions, list->at);
+		if (!tui_same_function(&model->profile->focus,
+				       &model->session->snapshot->query.focus))
 			tui_refresh(model);
 	}
 	fill_calls(model);
-	calls->at =
-		side ? follow(model->calls, &in_calls, model->centre + side, side, model->centre)
-		     : model->centre;
+	calls->at = side ? follow(model->profile->calls, &in_calls, model->profile->centre + side,
+				  side, model->profile->centre)
+			 : model->profile->centre;
 }
 
 void tui_search_functions(struct tui_model *model, const char *text)
 {
-	g_free(model->search);
-	model->search = *text ? g_strdup(text) : NULL;
+	g_free(model->profile->search);
+	model->profile->search = *text ? g_strdup(text) : NULL;
 	if (*text)
-		model->cursors[TUI_FUNCTIONS] = (struct tui_cursor){ 0 };
+		model->browser->cursors[TUI_FUNCTIONS] = (struct tui_cursor){ 0 };
 	tui_find_matches(model);
 	tui_list_functions(model);
 }
 
 const struct tui_function *tui_current_function(const struct tui_model *model)
 {
-	const GArray *entries = model->view == TUI_CALLS ? model->calls : model->functions;
-	int at = model->cursors[model->view].at;
+	const GArray *entries = model->browser->view == TUI_CALLS ? model->profile->calls
+								  : model->profile->functions;
+	int at = model->browser->cursors[model->browser->view].at;
 
-	if (model->view == TUI_LISTING)
-		return model->listing ? &model->listing->body->function : NULL;
-	if (model->view > TUI_LISTING || at >= (int)entries->len)
+	if (model->browser->view == TUI_LISTING)
+		return model->browser->listing ? &model->browser->listing->body->function : NULL;
+	if (model->browser->view > TUI_LISTING || at >= (int)entries->len)
 		return NULL;
 	return &ENTRY(entries, at)->function;
 }
 
 TUI_ACTION(tui_sort)
 {
-	model->by_total = !model->by_total;
-	model->cursors[TUI_FUNCTIONS] = (struct tui_cursor){ 0 };
+	model->profile->by_total = !model->profile->by_total;
+	model->browser->cursors[TUI_FUNCTIONS] = (struct tui_cursor){ 0 };
 	tui_list_functions(model);
 }
 
 TUI_ACTION(tui_cycle_sampled)
 {
-	if (model->snapshot->events < 2) {
+	if (model->session->snapshot->events < 2) {
 		tui_say(model, "Only one event was sampled.");
 		return;
 	}
-	model->event++;
+	model->profile->event++;
 	tui_refresh(model);
+}
+
+struct tui_profile *tui_profile_new(void)
+{
+	struct tui_profile *profile = g_new0(struct tui_profile, 1);
+
+	profile->functions = g_array_new(FALSE, FALSE, sizeof(struct tui_entry));
+	profile->calls = g_array_new(FALSE, FALSE, sizeof(struct tui_entry));
+	return profile;
+}
+
+void tui_profile_free(struct tui_profile *profile)
+{
+	g_array_unref(profile->functions);
+	g_array_unref(profile->calls);
+	g_free(profile->search);
+	g_free(profile);
 }

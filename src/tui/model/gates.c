@@ -1,13 +1,19 @@
 /* Placing gates, changing them, and narrowing the profile to one. */
+#include "gates.h"
+
 #include "actions.h"
+#include "browse.h"
+#include "functions.h"
+#include "prompt.h"
+#include "session.h"
 
 #include <string.h>
 
-#define ROW(model, i) (&g_array_index((model)->gate_rows, struct tui_gate_row, i))
+#define ROW(model, i) (&g_array_index((model)->gates->rows, struct tui_gate_row, i))
 
 static int find_row(const struct tui_model *model, const char *name)
 {
-	for (unsigned i = 0; i < model->gate_rows->len; i++)
+	for (unsigned i = 0; i < model->gates->rows->len; i++)
 		if (ROW(model, i)->name == name)
 			return (int)i;
 	return -1;
@@ -17,7 +23,7 @@ static void add_row(struct tui_model *model, const char *name, int gate, const s
 {
 	struct tui_gate_row entry = { tui_intern(name), gate, row };
 
-	g_array_append_val(model->gate_rows, entry);
+	g_array_append_val(model->gates->rows, entry);
 }
 
 static struct gp_row_info info_of(const struct gp_row *row)
@@ -48,7 +54,7 @@ static GHashTable *rows_by_id(const struct gp_result *result)
 /* An edited gate has a new id, so numbers are shown only beside the gate that counted them. */
 static void list_gate(struct tui_model *model, int gate, GHashTable *by_id)
 {
-	const struct gp_spec *spec = model->setup->spec;
+	const struct gp_spec *spec = model->session->setup->spec;
 	uint64_t id = gate < 0 ? 0 : gp_spec_gate_id(spec, gate);
 	const GPtrArray *rows = g_hash_table_lookup(by_id, GSIZE_TO_POINTER(id));
 
@@ -60,7 +66,7 @@ static void list_gate(struct tui_model *model, int gate, GHashTable *by_id)
 
 static void list_recorded_gates(struct tui_model *model)
 {
-	const GArray *gates = model->snapshot->recorded_gates;
+	const GArray *gates = model->session->snapshot->recorded_gates;
 
 	for (unsigned i = 0; model->input && i < gates->len; i++) {
 		const struct tui_recorded_gate *gate =
@@ -75,27 +81,27 @@ static void list_recorded_gates(struct tui_model *model)
 
 void tui_list_gates(struct tui_model *model)
 {
-	struct tui_cursor *cursor = &model->cursors[TUI_GATES];
-	g_autoptr(GHashTable) by_id = rows_by_id(model->snapshot->result);
+	struct tui_cursor *cursor = &model->browser->cursors[TUI_GATES];
+	g_autoptr(GHashTable) by_id = rows_by_id(model->session->snapshot->result);
 
-	g_array_set_size(model->gate_rows, 0);
-	for (unsigned i = 0; i < gp_spec_gate_count(model->setup->spec); i++)
+	g_array_set_size(model->gates->rows, 0);
+	for (unsigned i = 0; i < gp_spec_gate_count(model->session->setup->spec); i++)
 		list_gate(model, (int)i, by_id);
 	/* The gates of on= and off= terms are in no spec. */
 	list_gate(model, -1, by_id);
 	list_recorded_gates(model);
-	if (find_row(model, model->gate) >= 0)
-		cursor->at = find_row(model, model->gate);
-	cursor->at = CLAMP(cursor->at, 0, MAX((int)model->gate_rows->len - 1, 0));
-	model->gate = model->gate_rows->len ? ROW(model, cursor->at)->name : NULL;
-	for (unsigned i = model->narrowed->len; i-- > 0;)
-		if (find_row(model, model->narrowed->pdata[i]) < 0)
-			g_ptr_array_remove_index(model->narrowed, i);
+	if (find_row(model, model->gates->selected) >= 0)
+		cursor->at = find_row(model, model->gates->selected);
+	cursor->at = CLAMP(cursor->at, 0, MAX((int)model->gates->rows->len - 1, 0));
+	model->gates->selected = model->gates->rows->len ? ROW(model, cursor->at)->name : NULL;
+	for (unsigned i = model->gates->narrowed->len; i-- > 0;)
+		if (find_row(model, model->gates->narrowed->pdata[i]) < 0)
+			g_ptr_array_remove_index(model->gates->narrowed, i);
 }
 
 const struct tui_gate_row *tui_selected_gate(const struct tui_model *model)
 {
-	return model->gate_rows->len ? ROW(model, model->cursors[TUI_GATES].at) : NULL;
+	return model->gates->rows->len ? ROW(model, model->browser->cursors[TUI_GATES].at) : NULL;
 }
 
 /* Its number in the spec, or -1. */
@@ -108,11 +114,11 @@ static int gate_of(const struct tui_model *model, const char *name)
 
 static int gate_to_change(struct tui_model *model)
 {
-	int gate = gate_of(model, model->gate);
+	int gate = gate_of(model, model->gates->selected);
 
 	if (gate < 0)
-		tui_refuse(model, model->gate ? "the selected gate was not placed here"
-					      : "there is no gate yet\nplace one first");
+		tui_refuse(model, model->gates->selected ? "the selected gate was not placed here"
+							 : "there is no gate yet\nplace one first");
 	return gate;
 }
 
@@ -148,40 +154,42 @@ static void commit(struct tui_model *model, size_t gate, struct gp_error *error)
 		tui_refuse_with(model, error);
 		return;
 	}
-	tui_setup_name_apart(model->setup);
-	model->gate = tui_gate_name(model->setup->spec, gate);
+	tui_setup_name_apart(model->session->setup);
+	model->gates->selected = tui_gate_name(model->session->setup->spec, gate);
 	tui_apply(model);
 }
 
 static void discard(struct tui_model *model, size_t gate)
 {
-	tui_say(model, "Removed %s.", tui_gate_name(model->setup->spec, gate));
-	gp_spec_remove_gate(model->setup->spec, gate);
+	tui_say(model, "Removed %s.", tui_gate_name(model->session->setup->spec, gate));
+	gp_spec_remove_gate(model->session->setup->spec, gate);
 	tui_apply(model);
 }
 
 /* `point` under the gate `outer`, where that is one that others can nest in. */
 static const char *chain_under(const struct tui_model *model, int outer, const char *point)
 {
-	const char *above = outer < 0 ? NULL : gp_spec_gate_get(model->setup->spec, outer, "in");
+	const char *above =
+		outer < 0 ? NULL : gp_spec_gate_get(model->session->setup->spec, outer, "in");
 	g_autofree char *chain = above ? g_strconcat(above, " > ", point, NULL) : NULL;
 
 	if (!above)
 		return point;
-	return tui_intern(tui_gate_is_in(model->setup->spec, outer, point) ? above : chain);
+	return tui_intern(tui_gate_is_in(model->session->setup->spec, outer, point) ? above
+										    : chain);
 }
 
 static int find_gate(const struct tui_model *model, const char *chain)
 {
-	for (size_t i = 0; i < gp_spec_gate_count(model->setup->spec); i++)
-		if (!g_strcmp0(gp_spec_gate_get(model->setup->spec, i, "in"), chain))
+	for (size_t i = 0; i < gp_spec_gate_count(model->session->setup->spec); i++)
+		if (!g_strcmp0(gp_spec_gate_get(model->session->setup->spec, i, "in"), chain))
 			return (int)i;
 	return -1;
 }
 
 static void place(struct tui_model *model, const char *chain)
 {
-	struct gp_spec *spec = model->setup->spec;
+	struct gp_spec *spec = model->session->setup->spec;
 	size_t count = gp_spec_gate_count(spec);
 	int gate = find_gate(model, chain);
 
@@ -189,7 +197,7 @@ static void place(struct tui_model *model, const char *chain)
 		commit(model, count, gp_spec_set(spec, "in", chain));
 		return;
 	}
-	model->gate = tui_gate_name(spec, gate);
+	model->gates->selected = tui_gate_name(spec, gate);
 	tui_list_gates(model);
 }
 
@@ -209,8 +217,9 @@ TUI_ACTION(tui_toggle_gate)
 static const char *inner_point(struct tui_model *model)
 {
 	const struct tui_instruction *call =
-		model->view == TUI_LISTING && model->listing
-			? tui_listing_exit(model->listing, model->cursors[TUI_LISTING].at)
+		model->browser->view == TUI_LISTING && model->browser->listing
+			? tui_listing_exit(model->browser->listing,
+					   model->browser->cursors[TUI_LISTING].at)
 			: NULL;
 	struct tui_function callee;
 	g_autofree char *name = NULL;
@@ -221,7 +230,7 @@ static const char *inner_point(struct tui_model *model)
 	/* Through a stub or a slot it may be in any library, and a bare name finds it there. */
 	if (!call->target || strchr(call->target_name, '@'))
 		return tui_intern(name);
-	callee = model->listing->body->function;
+	callee = model->browser->listing->body->function;
 	callee.name = name;
 	return tui_function_point(model, &callee);
 }
@@ -231,11 +240,11 @@ TUI_ACTION(tui_nest)
 	int outer = gate_to_change(model);
 	const char *point = outer >= 0 ? inner_point(model) : NULL;
 
-	if (point && !gp_spec_gate_get(model->setup->spec, outer, "in"))
+	if (point && !gp_spec_gate_get(model->session->setup->spec, outer, "in"))
 		tui_refuse(model,
 			   "nothing can nest in a gate between two marks\nselect a gate on a "
 			   "function");
-	else if (point && tui_gate_is_in(model->setup->spec, outer, point))
+	else if (point && tui_gate_is_in(model->session->setup->spec, outer, point))
 		tui_refuse(model,
 			   "that is the selected gate\nmove to a function that runs inside it");
 	else if (point)
@@ -244,7 +253,7 @@ TUI_ACTION(tui_nest)
 
 TUI_ACTION(tui_exclude)
 {
-	struct gp_spec *spec = model->setup->spec;
+	struct gp_spec *spec = model->session->setup->spec;
 	int gate = gate_to_change(model);
 	const char *point = gate >= 0 ? inner_point(model) : NULL;
 
@@ -278,19 +287,20 @@ static void check_mark(void *data)
 
 static void set_mark(struct tui_model *model, const struct marking *job)
 {
-	size_t count = gp_spec_gate_count(model->setup->spec);
+	size_t count = gp_spec_gate_count(model->session->setup->spec);
 	g_autoptr(gp_spec) made = gp_spec_new(GP_FOR_TUI);
 	struct gp_error *error;
 
-	*(job->on ? &model->on : &model->off) = job->point;
+	*(job->on ? &model->gates->on : &model->gates->off) = job->point;
 	if (job->note)
 		tui_say(model, "Note: %s", job->note);
-	if (!model->on || !model->off)
+	if (!model->gates->on || !model->gates->off)
 		return;
-	error = gp_spec_parse(made,
-			      (const char *[]){ "--on", model->on, "--off", model->off, NULL });
-	model->on = model->off = NULL;
-	commit(model, count, error ? error : gp_spec_insert_gates(model->setup->spec, count, made));
+	error = gp_spec_parse(made, (const char *[]){ "--on", model->gates->on, "--off",
+						      model->gates->off, NULL });
+	model->gates->on = model->gates->off = NULL;
+	commit(model, count,
+	       error ? error : gp_spec_insert_gates(model->session->setup->spec, count, made));
 }
 
 static void mark_checked(void *data)
@@ -307,16 +317,16 @@ static void mark_checked(void *data)
 
 TUI_ACTION(tui_mark)
 {
-	const struct tui_listing *listing = model->listing;
+	const struct tui_listing *listing = model->browser->listing;
 	const struct tui_line *line =
-		listing ? tui_listing_line(listing, model->cursors[TUI_LISTING].at) : NULL;
-	const char **half = argument ? &model->on : &model->off;
+		listing ? tui_listing_line(listing, model->browser->cursors[TUI_LISTING].at) : NULL;
+	const char **half = argument ? &model->gates->on : &model->gates->off;
 	g_autofree char *point = line ? tui_listing_point(listing, line) : NULL;
 	const struct tui_instruction *at =
 		line ? tui_listing_instruction(listing, line->instruction) : NULL;
 	struct marking *job;
 
-	model->seeks_heat = false;
+	model->browser->seeks_heat = false;
 	if (!line)
 		return;
 	if (*half == tui_intern(point)) {
@@ -345,18 +355,20 @@ static const struct {
 
 static void accept_rule(struct tui_model *model, const char *text)
 {
-	const char *option = rules[model->prompt.subject].option;
+	const char *option = rules[model->dialog->prompt.subject].option;
 	int gate = gate_to_change(model);
 
 	if (gate >= 0)
 		commit(model, gate,
-		       gp_spec_gate_set(model->setup->spec, gate, option, *text ? text : NULL));
+		       gp_spec_gate_set(model->session->setup->spec, gate, option,
+					*text ? text : NULL));
 }
 
 TUI_ACTION(tui_ask_rule)
 {
 	int gate = gate_to_change(model);
-	const char *value = gp_spec_gate_get(model->setup->spec, gate, rules[argument].option);
+	const char *value =
+		gp_spec_gate_get(model->session->setup->spec, gate, rules[argument].option);
 
 	if (gate >= 0)
 		tui_ask(model,
@@ -367,8 +379,8 @@ TUI_ACTION(tui_ask_rule)
 
 static void accept_gate(struct tui_model *model, const char *text)
 {
-	struct gp_spec *spec = model->setup->spec;
-	int edited = model->prompt.subject ? gate_of(model, model->gate) : -1;
+	struct gp_spec *spec = model->session->setup->spec;
+	int edited = model->dialog->prompt.subject ? gate_of(model, model->gates->selected) : -1;
 	size_t at = edited < 0 ? gp_spec_gate_count(spec) : (size_t)edited;
 	g_autoptr(gp_spec) typed = NULL;
 	struct gp_error *error;
@@ -386,7 +398,7 @@ static void accept_gate(struct tui_model *model, const char *text)
 TUI_ACTION(tui_ask_gate)
 {
 	int gate = argument ? gate_to_change(model) : -1;
-	g_autofree char *text = gp_spec_gate_text(model->setup->spec, gate);
+	g_autofree char *text = gp_spec_gate_text(model->session->setup->spec, gate);
 
 	if (gate >= 0 || !argument)
 		tui_ask(model,
@@ -399,8 +411,8 @@ TUI_ACTION(tui_remove_gate)
 {
 	int gate;
 
-	if (model->on || model->off) {
-		model->on = model->off = NULL;
+	if (model->gates->on || model->gates->off) {
+		model->gates->on = model->gates->off = NULL;
 		return;
 	}
 	gate = gate_to_change(model);
@@ -410,34 +422,36 @@ TUI_ACTION(tui_remove_gate)
 
 TUI_ACTION(tui_select_gate)
 {
-	int count = (int)model->gate_rows->len;
+	int count = (int)model->gates->rows->len;
 
 	if (count)
-		model->gate =
-			ROW(model, (model->cursors[TUI_GATES].at + count + argument) % count)->name;
+		model->gates->selected =
+			ROW(model,
+			    (model->browser->cursors[TUI_GATES].at + count + argument) % count)
+				->name;
 	tui_list_gates(model);
 }
 
 TUI_ACTION(tui_cycle_histogram)
 {
-	model->histogram += argument;
+	model->gates->histogram += argument;
 }
 
 /* In a listing, the selected gate is meant if one of its marks is there. */
 static bool means_selected_gate(const struct tui_model *model)
 {
-	const char *on =
-		gp_spec_gate_point(model->setup->spec, gate_of(model, model->gate), "on", 0);
+	const char *on = gp_spec_gate_point(model->session->setup->spec,
+					    gate_of(model, model->gates->selected), "on", 0);
 
-	if (model->view == TUI_LISTING && model->listing && on)
-		return tui_listing_find_point(model->listing, on) >= 0;
+	if (model->browser->view == TUI_LISTING && model->browser->listing && on)
+		return tui_listing_find_point(model->browser->listing, on) >= 0;
 	return !tui_current_function(model);
 }
 
 TUI_ACTION(tui_narrow)
 {
 	if (model->input) {
-		if (!model->gate || !tui_selected_gate(model)->recorded) {
+		if (!model->gates->selected || !tui_selected_gate(model)->recorded) {
 			tui_refuse(model,
 				   "a recording can be narrowed only to a gate that it was made "
 				   "with\nsee 'gateprof record --in'");
@@ -450,13 +464,13 @@ TUI_ACTION(tui_narrow)
 			return;
 		place(model, chain_under(model, gate_of(model, tui_narrowed(model)), point));
 	}
-	if (!model->gate)
+	if (!model->gates->selected)
 		return;
-	g_ptr_array_remove(model->narrowed, (void *)model->gate);
-	g_ptr_array_add(model->narrowed, (void *)model->gate);
-	if (model->view != TUI_LISTING) {
+	g_ptr_array_remove(model->gates->narrowed, (void *)model->gates->selected);
+	g_ptr_array_add(model->gates->narrowed, (void *)model->gates->selected);
+	if (model->browser->view != TUI_LISTING) {
 		tui_go_to_view(model, TUI_FUNCTIONS);
-		model->cursors[TUI_FUNCTIONS] = (struct tui_cursor){ 0 };
+		model->browser->cursors[TUI_FUNCTIONS] = (struct tui_cursor){ 0 };
 		tui_search_functions(model, "");
 	}
 	tui_refresh(model);
@@ -464,7 +478,30 @@ TUI_ACTION(tui_narrow)
 
 TUI_ACTION(tui_widen)
 {
-	if (model->narrowed->len)
-		g_ptr_array_set_size(model->narrowed, (int)model->narrowed->len - 1);
+	if (model->gates->narrowed->len)
+		g_ptr_array_set_size(model->gates->narrowed, (int)model->gates->narrowed->len - 1);
 	tui_refresh(model);
+}
+
+const char *tui_narrowed(const struct tui_model *model)
+{
+	return model->gates->narrowed->len
+		       ? model->gates->narrowed->pdata[model->gates->narrowed->len - 1]
+		       : NULL;
+}
+
+struct tui_gates *tui_gates_new(void)
+{
+	struct tui_gates *gates = g_new0(struct tui_gates, 1);
+
+	gates->rows = g_array_new(FALSE, FALSE, sizeof(struct tui_gate_row));
+	gates->narrowed = g_ptr_array_new();
+	return gates;
+}
+
+void tui_gates_free(struct tui_gates *gates)
+{
+	g_array_unref(gates->rows);
+	g_ptr_array_unref(gates->narrowed);
+	g_free(gates);
 }

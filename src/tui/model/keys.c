@@ -1,5 +1,11 @@
 #include "keys.h"
 
+#include "browse.h"
+#include "functions.h"
+#include "gates.h"
+#include "prompt.h"
+#include "session.h"
+
 #include <string.h>
 
 enum {
@@ -17,32 +23,32 @@ enum {
 
 static bool has_gate(const struct tui_model *model)
 {
-	return gp_spec_gate_count(model->setup->spec);
+	return gp_spec_gate_count(model->session->setup->spec);
 }
 
 static bool has_gates(const struct tui_model *model)
 {
-	return model->gate_rows->len > 1;
+	return model->gates->rows->len > 1;
 }
 
 static bool is_narrowed(const struct tui_model *model)
 {
-	return model->narrowed->len;
+	return model->gates->narrowed->len;
 }
 
 static bool can_run_again(const struct tui_model *model)
 {
-	return gp_spec_command(model->setup->spec) && !tui_command_runs(model);
+	return gp_spec_command(model->session->setup->spec) && !tui_command_runs(model);
 }
 
 static bool has_sampled_events(const struct tui_model *model)
 {
-	return model->snapshot->events > 1;
+	return model->session->snapshot->events > 1;
 }
 
 static bool can_go_back(const struct tui_model *model)
 {
-	return model->view != TUI_FUNCTIONS || model->search;
+	return model->browser->view != TUI_FUNCTIONS || model->profile->search;
 }
 
 static bool takes_input(const struct tui_model *model)
@@ -168,7 +174,7 @@ const struct tui_key *tui_key_at(size_t index)
 
 bool tui_key_in_legend(const struct tui_model *model, const struct tui_key *key)
 {
-	return key->legend && (key->legend_views & key->views) >> model->view & 1 &&
+	return key->legend && (key->legend_views & key->views) >> model->browser->view & 1 &&
 	       (!key->offered || key->offered(model));
 }
 
@@ -194,21 +200,23 @@ static const struct tui_key *find(enum tui_view view, const char *name)
 
 void tui_press(struct tui_model *model, const char *name)
 {
-	const struct tui_key *key = find(model->view, name);
+	const struct tui_key *key = find(model->browser->view, name);
 
-	g_clear_pointer(&model->message, g_free);
+	g_clear_pointer(&model->dialog->message, g_free);
 	if (tui_prompt_key(model, name))
 		return;
 	if (key)
 		key->action(model, key->argument);
-	else if (model->view < TUI_TABS && find(TUI_LISTING, name) && model->view != TUI_LISTING)
+	else if (model->browser->view < TUI_TABS && find(TUI_LISTING, name) &&
+		 model->browser->view != TUI_LISTING)
 		tui_say(model, "That key works in a listing: open a function first.");
 }
 
 void tui_click(struct tui_model *model, int row)
 {
-	g_clear_pointer(&model->message, g_free);
-	if (row == model->cursors[model->view].at || model->view == TUI_EVENTS) {
+	g_clear_pointer(&model->dialog->message, g_free);
+	if (row == model->browser->cursors[model->browser->view].at ||
+	    model->browser->view == TUI_EVENTS) {
 		tui_move_to(model, row);
 		tui_press(model, "Enter");
 	} else {

@@ -1,13 +1,13 @@
 /* A line of text being typed, with the editing keys of a shell. */
-#include "model.h"
+#include "prompt.h"
 
 #include <string.h>
 
 void tui_ask(struct tui_model *model, struct tui_prompt prompt, const char *text)
 {
-	prompt.text = g_string_assign(model->prompt.text, text);
+	prompt.text = g_string_assign(model->dialog->prompt.text, text);
 	prompt.caret = prompt.text->len;
-	model->prompt = prompt;
+	model->dialog->prompt = prompt;
 }
 
 static bool is_one_of(const char *key, const char *first, const char *second)
@@ -89,7 +89,7 @@ bool tui_prompt_key(struct tui_model *model, const char *key)
 {
 	static const char *const passed_on[] = { "Up",	      "Down", "PgUp", "PgDn", "WheelUp",
 						 "WheelDown", "^L",   "^Z",   NULL };
-	struct tui_prompt *prompt = &model->prompt;
+	struct tui_prompt *prompt = &model->dialog->prompt;
 
 	if (!prompt->label || g_strv_contains(passed_on, key))
 		return false;
@@ -106,4 +106,55 @@ bool tui_prompt_key(struct tui_model *model, const char *key)
 		prompt->change(model, prompt->text->str);
 	}
 	return true;
+}
+
+static void G_GNUC_PRINTF(3, 0)
+	set_message(struct tui_model *model, bool refusal, const char *format, va_list arguments)
+{
+	char *text = g_strdup_vprintf(format, arguments);
+
+	g_free(model->dialog->message);
+	model->dialog->message = text;
+	model->dialog->message_is_refusal = refusal;
+}
+
+void tui_say(struct tui_model *model, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	set_message(model, false, format, arguments);
+	va_end(arguments);
+}
+
+void tui_refuse(struct tui_model *model, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	set_message(model, true, format, arguments);
+	va_end(arguments);
+}
+
+void tui_refuse_with(struct tui_model *model, struct gp_error *error)
+{
+	g_autofree char *text = tui_explain(error);
+
+	tui_refuse(model, "%s", text);
+	gp_error_free(error);
+}
+
+struct tui_dialog *tui_dialog_new(void)
+{
+	struct tui_dialog *dialog = g_new0(struct tui_dialog, 1);
+
+	dialog->prompt.text = g_string_new(NULL);
+	return dialog;
+}
+
+void tui_dialog_free(struct tui_dialog *dialog)
+{
+	g_string_free(dialog->prompt.text, TRUE);
+	g_free(dialog->message);
+	g_free(dialog);
 }

@@ -1,5 +1,8 @@
 /* What a user takes away, and the command's own life: running it again, ending it, leaving. */
 #include "actions.h"
+#include "browse.h"
+#include "prompt.h"
+#include "session.h"
 
 #include <errno.h>
 #include <gateprof/output.h>
@@ -8,7 +11,7 @@
 
 char *tui_command_line(const struct tui_model *model, enum gp_purpose purpose)
 {
-	struct tui_setup *setup = tui_setup_copy(model->setup);
+	struct tui_setup *setup = tui_setup_copy(model->session->setup);
 	bool records = purpose == GP_FOR_RECORD;
 	g_autoptr(gp_spec) spec = NULL;
 	g_autofree char *options = NULL;
@@ -28,7 +31,7 @@ char *tui_command_line(const struct tui_model *model, enum gp_purpose purpose)
 	g_string_append(line, options);
 	if (model->input) {
 		g_string_append(line, *options ? " -- COMMAND" : "-- COMMAND");
-	} else if (model->stdin_path && gp_spec_command(model->setup->spec)) {
+	} else if (model->stdin_path && gp_spec_command(model->session->setup->spec)) {
 		g_autofree char *quoted = g_shell_quote(model->stdin_path);
 
 		g_string_append_printf(line, " < %s", quoted);
@@ -77,7 +80,7 @@ static struct gp_error *write_gates(const struct tui_setup *setup, const char *p
 /* A second Enter on the same name is the user's leave to replace the file. */
 static bool may_write(struct tui_model *model, const char *typed, const char *path)
 {
-	struct tui_prompt again = model->prompt;
+	struct tui_prompt again = model->dialog->prompt;
 
 	if (again.subject == (int)g_str_hash(path) || !g_file_test(path, G_FILE_TEST_EXISTS))
 		return true;
@@ -94,7 +97,7 @@ static void save_gates(struct tui_model *model, const char *typed)
 
 	if (!is_file_name(model, path) || !may_write(model, typed, path))
 		return;
-	error = write_gates(model->setup, path);
+	error = write_gates(model->session->setup, path);
 	if (error)
 		tui_refuse_with(model, error);
 	else
@@ -103,7 +106,7 @@ static void save_gates(struct tui_model *model, const char *typed)
 
 TUI_ACTION(tui_save_gates)
 {
-	if (gp_spec_gate_count(model->setup->spec))
+	if (gp_spec_gate_count(model->session->setup->spec))
 		tui_ask(model, (struct tui_prompt){ "Save the gates as", .accept = save_gates },
 			"gates.txt");
 	else
@@ -120,7 +123,7 @@ static void write_recording(void *data)
 {
 	struct job *job = data;
 
-	job->error = tui_target_save(job->model->target, job->path);
+	job->error = tui_target_save(job->model->session->target, job->path);
 }
 
 static void recording_written(void *data)
@@ -146,8 +149,8 @@ static void save_recording(struct tui_model *model, const char *typed)
 	job = g_new0(struct job, 1);
 	*job = (struct job){ model, g_steal_pointer(&path) };
 	tui_say(model, "Saving the recording...");
-	tui_worker_submit(model->runner, G_PRIORITY_DEFAULT, write_recording, recording_written,
-			  job);
+	tui_worker_submit(model->session->runner, G_PRIORITY_DEFAULT, write_recording,
+			  recording_written, job);
 }
 
 TUI_ACTION(tui_save_recording)
@@ -162,7 +165,7 @@ TUI_ACTION(tui_save_recording)
 
 TUI_ACTION(tui_run_again)
 {
-	if (!gp_spec_command(model->setup->spec)) {
+	if (!gp_spec_command(model->session->setup->spec)) {
 		tui_refuse(model,
 			   "there is no command to run\nstart with 'gateprof tui -- COMMAND'");
 	} else if (tui_command_runs(model)) {
@@ -186,13 +189,13 @@ static void nothing(void *target)
 
 TUI_ACTION(tui_zero)
 {
-	if (model->snapshot->state != TUI_RUNNING) {
+	if (model->session->snapshot->state != TUI_RUNNING) {
 		tui_refuse(model, "nothing is being measured");
 		return;
 	}
 	tui_apply(model);
-	tui_worker_submit(model->runner, G_PRIORITY_DEFAULT, forget_samples, nothing,
-			  model->target);
+	tui_worker_submit(model->session->runner, G_PRIORITY_DEFAULT, forget_samples, nothing,
+			  model->session->target);
 }
 
 static void send_line(struct tui_model *model, const char *text)
@@ -229,7 +232,7 @@ TUI_ACTION(tui_end_command)
 
 TUI_ACTION(tui_suspend)
 {
-	model->suspending = true;
+	model->browser->suspending = true;
 }
 
 TUI_ACTION(tui_quit)
@@ -237,11 +240,11 @@ TUI_ACTION(tui_quit)
 	if (tui_command_runs(model))
 		tui_show(model, TUI_LEAVING);
 	else
-		model->quitting = true;
+		model->session->quitting = true;
 }
 
 TUI_ACTION(tui_leave)
 {
-	model->quitting = true;
-	model->ends_command = argument;
+	model->session->quitting = true;
+	model->session->ends_command = argument;
 }

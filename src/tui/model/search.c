@@ -1,5 +1,10 @@
 /* Searching every symbol. The catalogs are read and searched on the reader's thread. */
-#include "model.h"
+#include "search.h"
+
+#include "code.h"
+#include "functions.h"
+#include "prompt.h"
+#include "session.h"
 
 #include <string.h>
 
@@ -85,11 +90,11 @@ static void searched(void *data)
 	struct tui_model *model = job->model;
 
 	g_strfreev(job->words);
-	g_array_unref(model->matches);
-	model->matches = job->matches;
-	model->match_count = job->count;
-	model->searching = false;
-	if (model->search_stale)
+	g_array_unref(model->symbols->matches);
+	model->symbols->matches = job->matches;
+	model->symbols->match_count = job->count;
+	model->symbols->searching = false;
+	if (model->symbols->search_stale)
 		tui_find_matches(model);
 	tui_list_functions(model);
 	model->changed(model->context);
@@ -99,12 +104,12 @@ void tui_find_matches(struct tui_model *model)
 {
 	struct search *job;
 
-	model->search_stale = model->searching;
-	if (model->searching)
+	model->symbols->search_stale = model->symbols->searching;
+	if (model->symbols->searching)
 		return;
-	model->searching = true;
+	model->symbols->searching = true;
 	job = g_new(struct search, 1);
-	*job = (struct search){ model, tui_search_words(model->search) };
+	*job = (struct search){ model, tui_search_words(model->profile->search) };
 	tui_worker_submit(model->reader, G_PRIORITY_DEFAULT, search, searched, job);
 }
 
@@ -143,13 +148,13 @@ static void loaded(void *data)
 	struct loading *job = data;
 	struct tui_model *model = job->model;
 
-	if (model->search)
+	if (model->profile->search)
 		tui_find_matches(model);
 	if (job->grew) {
 		tui_worker_submit(model->reader, G_PRIORITY_LOW, load, loaded, job);
 		return;
 	}
-	model->loading--;
+	model->symbols->loading--;
 	g_array_unref(job->sampled);
 	g_free(job);
 }
@@ -157,10 +162,10 @@ static void loaded(void *data)
 /* The kernel's table is large, and waits until somebody searches. */
 void tui_load_symbols(struct tui_model *model)
 {
-	const char *const *command = gp_spec_command(model->setup->spec);
-	const struct tui_snapshot *snapshot = model->snapshot;
+	const char *const *command = gp_spec_command(model->session->setup->spec);
+	const struct tui_snapshot *snapshot = model->session->snapshot;
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-	bool searches = model->search || model->prompt.label;
+	bool searches = model->profile->search || model->dialog->prompt.label;
 	struct loading *job = g_new0(struct loading, 1);
 
 	job->model = model;
@@ -177,6 +182,20 @@ void tui_load_symbols(struct tui_model *model)
 		    g_hash_table_add(seen, (void *)function->file))
 			g_array_append_vals(job->sampled, function, 1);
 	}
-	model->loading++;
+	model->symbols->loading++;
 	tui_worker_submit(model->reader, G_PRIORITY_LOW, load, loaded, job);
+}
+
+struct tui_symbol_search *tui_symbol_search_new(void)
+{
+	struct tui_symbol_search *symbols = g_new0(struct tui_symbol_search, 1);
+
+	symbols->matches = g_array_new(FALSE, FALSE, sizeof(struct tui_function));
+	return symbols;
+}
+
+void tui_symbol_search_free(struct tui_symbol_search *symbols)
+{
+	g_array_unref(symbols->matches);
+	g_free(symbols);
 }

@@ -1,6 +1,13 @@
 /* What surrounds every view: the title, the tabs, the panel below, the message and the legend. */
 #include "views.h"
 
+#include "../model/browse.h"
+#include "../model/functions.h"
+#include "../model/gates.h"
+#include "../model/output.h"
+#include "../model/prompt.h"
+#include "../model/session.h"
+
 #include <string.h>
 
 #define NOTABLE_PROBE_SHARE 0.05
@@ -58,8 +65,8 @@ void tui_draw_message(struct tui_area area, const char *format, ...)
 
 static bool refuses_at_cursor(const struct tui_model *model)
 {
-	return model->message && model->message_is_refusal && views[model->view].has_rows &&
-	       tui_view_length(model);
+	return model->dialog->message && model->dialog->message_is_refusal &&
+	       views[model->browser->view].has_rows && tui_view_length(model);
 }
 
 static void draw_refusal(struct tui_area area, const GPtrArray *lines)
@@ -82,12 +89,12 @@ static void scroll_to_cursor(struct tui_cursor *cursor, int length, int rows)
 
 void tui_draw_rows(struct tui_model *model, struct tui_area area, tui_row_fn *draw, void *context)
 {
-	struct tui_cursor *cursor = &model->cursors[model->view];
+	struct tui_cursor *cursor = &model->browser->cursors[model->browser->view];
 	g_autoptr(GPtrArray) refusal =
-		tui_wrap(refuses_at_cursor(model) ? model->message : "", area.columns - 4);
+		tui_wrap(refuses_at_cursor(model) ? model->dialog->message : "", area.columns - 4);
 	int length = tui_view_length(model), gap = MIN((int)refusal->len, area.rows - 1);
 
-	model->page = area.rows;
+	model->browser->page = area.rows;
 	if (area.rows < 1)
 		return;
 	scroll_to_cursor(cursor, length, area.rows - gap);
@@ -107,7 +114,7 @@ void tui_draw_rows(struct tui_model *model, struct tui_area area, tui_row_fn *dr
 
 static char *target_text(const struct tui_model *model)
 {
-	const struct gp_spec *spec = model->setup->spec;
+	const struct gp_spec *spec = model->session->setup->spec;
 	const char *const *command = gp_spec_command(spec);
 	g_autofree char *words = command ? g_strjoinv(" ", (char **)command + 1) : NULL;
 
@@ -125,14 +132,14 @@ static char *target_text(const struct tui_model *model)
 
 static char *state_text(const struct tui_model *model, enum tui_style *style)
 {
-	const struct tui_snapshot *snapshot = model->snapshot;
+	const struct tui_snapshot *snapshot = model->session->snapshot;
 
 	*style = TUI_WARNING;
-	if (snapshot->state == TUI_STARTING || (model->starting && !model->input))
+	if (snapshot->state == TUI_STARTING || (model->session->starting && !model->input))
 		return g_strdup("starting");
 	if (snapshot->state == TUI_READING)
 		return g_strdup_printf("reading %.0f%%", 100 * snapshot->progress);
-	if (model->applying)
+	if (model->session->applying)
 		return g_strdup(snapshot->state == TUI_RUNNING ? "attaching" : "checking");
 	*style = snapshot->state == TUI_RUNNING ? TUI_GOOD : TUI_STRONG;
 	if (snapshot->state != TUI_ENDED)
@@ -145,7 +152,7 @@ static char *state_text(const struct tui_model *model, enum tui_style *style)
 
 static void draw_title(const struct tui_model *model, struct tui_area area)
 {
-	const struct tui_snapshot *snapshot = model->snapshot;
+	const struct tui_snapshot *snapshot = model->session->snapshot;
 	g_autofree char *count = gp_format_quantity((double)snapshot->samples, "");
 	g_autoptr(GString) samples = g_string_new(NULL), cautions = g_string_new(NULL);
 	g_autofree char *target = target_text(model);
@@ -175,7 +182,7 @@ static void draw_title(const struct tui_model *model, struct tui_area area)
 static void draw_tab(const struct tui_model *model, struct tui_pen *pen, enum tui_view view)
 {
 	g_autofree char *key = tui_key_for(tui_go_to_view, view);
-	bool front = view == model->view;
+	bool front = view == model->browser->view;
 	int from = pen->column;
 
 	tui_printf(pen, front ? TUI_TAB : TUI_ACCENT, " %s ", key);
@@ -185,7 +192,7 @@ static void draw_tab(const struct tui_model *model, struct tui_pen *pen, enum tu
 
 static void draw_notes_sign(const struct tui_model *model, struct tui_pen *pen)
 {
-	unsigned notes = model->snapshot->warnings->len;
+	unsigned notes = model->session->snapshot->warnings->len;
 	g_autofree char *key = tui_key_for(tui_go_to_view, TUI_COMMAND);
 	g_autofree char *text =
 		g_strdup_printf("%u note%s: press %s ", notes, notes == 1 ? "" : "s", key);
@@ -202,8 +209,8 @@ static void draw_tabs(const struct tui_model *model, struct tui_area area)
 
 	for (int view = 0; view < TUI_TABS; view++)
 		draw_tab(model, &pen, view);
-	if (model->view >= TUI_TABS) {
-		tui_printf(&pen, TUI_TAB, " %s ", views[model->view].name);
+	if (model->browser->view >= TUI_TABS) {
+		tui_printf(&pen, TUI_TAB, " %s ", views[model->browser->view].name);
 		return;
 	}
 	if (!narrowed) {
@@ -246,7 +253,7 @@ static bool is_essential(const struct tui_key *key)
 
 static void draw_legend(const struct tui_model *model, struct tui_area area)
 {
-	const struct tui_prompt *prompt = &model->prompt;
+	const struct tui_prompt *prompt = &model->dialog->prompt;
 	struct legend legend = { area, tui_pen_at(area, 0) };
 	const struct tui_key *key;
 
@@ -287,33 +294,35 @@ static struct tui_pen draw_prompt(const struct tui_prompt *prompt, struct tui_ar
 static char *guidance(const struct tui_model *model)
 {
 	const struct tui_line *line =
-		model->view == TUI_LISTING && model->listing
-			? tui_listing_line(model->listing, model->cursors[TUI_LISTING].at)
+		model->browser->view == TUI_LISTING && model->browser->listing
+			? tui_listing_line(model->browser->listing,
+					   model->browser->cursors[TUI_LISTING].at)
 			: NULL;
 	const struct tui_instruction *at =
 		line && !line->is_source
-			? tui_listing_instruction(model->listing, line->instruction)
+			? tui_listing_instruction(model->browser->listing, line->instruction)
 			: NULL;
-	g_autofree char *other = tui_key_for(tui_mark, !model->on);
+	g_autofree char *other = tui_key_for(tui_mark, !model->gates->on);
 
-	if (model->awaited)
-		return g_strdup_printf("Opening %s...", model->awaited);
+	if (model->browser->awaited)
+		return g_strdup_printf("Opening %s...", model->browser->awaited);
 	if (at && at->refusal)
 		return g_strdup_printf("Cannot be probed: %s", at->refusal);
-	if (model->on || model->off)
-		return g_strdup_printf("Measuring %s at %s. Mark where it %s with %s",
-				       model->on ? "starts" : "stops",
-				       tui_short_point(model->on ? model->on : model->off),
-				       model->on ? "stops" : "starts", other);
+	if (model->gates->on || model->gates->off)
+		return g_strdup_printf(
+			"Measuring %s at %s. Mark where it %s with %s",
+			model->gates->on ? "starts" : "stops",
+			tui_short_point(model->gates->on ? model->gates->on : model->gates->off),
+			model->gates->on ? "stops" : "starts", other);
 	return NULL;
 }
 
 static void draw_message(const struct tui_model *model, struct tui_area *area)
 {
-	bool own = model->message && !refuses_at_cursor(model);
-	g_autofree char *text = own ? g_strdup(model->message) : guidance(model);
+	bool own = model->dialog->message && !refuses_at_cursor(model);
+	g_autofree char *text = own ? g_strdup(model->dialog->message) : guidance(model);
 	g_autoptr(GPtrArray) lines = tui_wrap(text ? text : "", area->columns - 2);
-	enum tui_style style = own && model->message_is_refusal ? TUI_REFUSAL : TUI_WARNING;
+	enum tui_style style = own && model->dialog->message_is_refusal ? TUI_REFUSAL : TUI_WARNING;
 	struct tui_area room = tui_cut_bottom(area, MIN((int)lines->len, area->rows / 3));
 
 	for (int i = 0; i < room.rows; i++) {
@@ -326,14 +335,14 @@ static void draw_message(const struct tui_model *model, struct tui_area *area)
 
 static void draw_panel(const struct tui_model *model, struct tui_area *area)
 {
-	int lines = tui_output_length(&model->output);
+	int lines = tui_output_length(model->output);
 
-	if (model->view > TUI_LISTING)
+	if (model->browser->view > TUI_LISTING)
 		return;
-	if (model->gate_rows->len)
+	if (model->gates->rows->len)
 		tui_draw_gate_panel(model, tui_cut_bottom(area, MIN(tui_gate_panel_rows(model),
 								    area->rows * 2 / 5)));
-	else if (lines && model->view == TUI_FUNCTIONS)
+	else if (lines && model->browser->view == TUI_FUNCTIONS)
 		tui_draw_output_panel(model,
 				      tui_cut_bottom(area, MIN(lines + 1, OUTPUT_PANEL_ROWS)));
 }
@@ -365,12 +374,13 @@ void tui_draw(struct tui_model *model)
 	}
 	draw_title(model, tui_cut_top(&area, 1));
 	draw_tabs(model, tui_cut_top(&area, 1));
-	draw_legend(model, tui_cut_bottom(&area, LEGEND_ROWS - (model->prompt.label != NULL)));
-	if (model->prompt.label)
-		caret = draw_prompt(&model->prompt, tui_cut_bottom(&area, 1));
+	draw_legend(model,
+		    tui_cut_bottom(&area, LEGEND_ROWS - (model->dialog->prompt.label != NULL)));
+	if (model->dialog->prompt.label)
+		caret = draw_prompt(&model->dialog->prompt, tui_cut_bottom(&area, 1));
 	draw_last_rule(model, tui_cut_bottom(&area, 1));
 	draw_message(model, &area);
 	draw_panel(model, &area);
-	views[model->view].draw(model, area);
-	tui_canvas_end(model->prompt.label ? &caret : NULL);
+	views[model->browser->view].draw(model, area);
+	tui_canvas_end(model->dialog->prompt.label ? &caret : NULL);
 }

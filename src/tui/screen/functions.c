@@ -1,6 +1,11 @@
 /* The Functions and Calls views. */
 #include "views.h"
 
+#include "../model/functions.h"
+#include "../model/gates.h"
+#include "../model/search.h"
+#include "../model/session.h"
+
 #define ENTRY(array, i) (&g_array_index(array, struct tui_entry, i))
 
 enum {
@@ -11,12 +16,13 @@ enum {
 
 static bool is_gated(const struct tui_model *model, const struct tui_function *function)
 {
-	const char *point =
-		gp_spec_gate_count(model->setup->spec) ? tui_function_point(model, function) : NULL;
+	const char *point = gp_spec_gate_count(model->session->setup->spec)
+				    ? tui_function_point(model, function)
+				    : NULL;
 
-	for (unsigned i = 0; point && i < gp_spec_gate_count(model->setup->spec); i++)
-		if (tui_gate_is_in(model->setup->spec, i, point) ||
-		    tui_gate_is_in(model->setup->spec, i, function->name))
+	for (unsigned i = 0; point && i < gp_spec_gate_count(model->session->setup->spec); i++)
+		if (tui_gate_is_in(model->session->setup->spec, i, point) ||
+		    tui_gate_is_in(model->session->setup->spec, i, function->name))
 			return true;
 	return false;
 }
@@ -51,8 +57,8 @@ static void put_function_heading(struct tui_pen *pen, const char *title)
 
 static void draw_entry(const struct tui_model *model, struct tui_pen *pen, int row, void *largest)
 {
-	const struct tui_entry *entry = ENTRY(model->functions, row);
-	double share = model->by_total ? entry->total : entry->self;
+	const struct tui_entry *entry = ENTRY(model->profile->functions, row);
+	double share = model->profile->by_total ? entry->total : entry->self;
 	g_autofree char *samples = tui_quantity((double)entry->samples, "", 8);
 
 	tui_share(pen, entry->self);
@@ -80,8 +86,8 @@ static void draw_relatives(struct tui_area area, const char *title, const GArray
 
 static void draw_side(const struct tui_model *model, struct tui_area area)
 {
-	const struct tui_snapshot *snapshot = model->snapshot;
-	bool known = tui_same_function(&snapshot->query.focus, &model->focus);
+	const struct tui_snapshot *snapshot = model->session->snapshot;
+	bool known = tui_same_function(&snapshot->query.focus, &model->profile->focus);
 	struct tui_area side = tui_cut_right(&area, area.columns - 1);
 
 	for (int i = 0; i < area.rows; i++) {
@@ -96,14 +102,15 @@ static void draw_side(const struct tui_model *model, struct tui_area area)
 
 static void explain_no_functions(const struct tui_model *model, struct tui_area area)
 {
-	enum tui_state state = model->snapshot->state;
+	enum tui_state state = model->session->snapshot->state;
 	const struct tui_gate_row *gate = tui_selected_gate(model);
 	g_autofree char *again = tui_key_for(tui_run_again, 0),
 			*search = tui_key_for(tui_search, 0);
 
-	if (model->search)
-		tui_draw_message(area, model->loading || model->searching ? "Reading symbols..."
-									  : "No function matches.");
+	if (model->profile->search)
+		tui_draw_message(area, model->symbols->loading || model->symbols->searching
+					       ? "Reading symbols..."
+					       : "No function matches.");
 	else if (tui_narrowed(model) && state == TUI_ENDED && gate && !gate->row)
 		tui_draw_message(area, "Press %s to run the command again with this gate.", again);
 	else if (tui_narrowed(model))
@@ -116,13 +123,15 @@ static void explain_no_functions(const struct tui_model *model, struct tui_area 
 
 static char *list_title(const struct tui_model *model)
 {
-	g_autofree char *shown = gp_format_quantity(model->functions->len, "");
+	g_autofree char *shown = gp_format_quantity(model->profile->functions->len, "");
 
-	if (!model->search)
+	if (!model->profile->search)
 		return g_strdup("Function");
-	return g_strdup_printf("%s%s matching '%s'%s",
-			       model->match_count > model->matches->len ? "First " : "", shown,
-			       model->search, model->loading || model->searching ? " so far" : "");
+	return g_strdup_printf(
+		"%s%s matching '%s'%s",
+		model->symbols->match_count > model->symbols->matches->len ? "First " : "", shown,
+		model->profile->search,
+		model->symbols->loading || model->symbols->searching ? " so far" : "");
 }
 
 void tui_draw_functions(struct tui_model *model, struct tui_area area)
@@ -135,36 +144,40 @@ void tui_draw_functions(struct tui_model *model, struct tui_area area)
 	if (area.columns >= WITH_RELATIVES)
 		draw_side(model, tui_cut_right(&area, area.columns * 3 / 10));
 	pen = tui_heading(&area);
-	tui_printf(&pen, TUI_BAND, "  %sSelf %sTotal  Samples %*s ", model->by_total ? " " : sorted,
-		   model->by_total ? sorted : " ", BAR_WIDTH, "");
+	tui_printf(&pen, TUI_BAND, "  %sSelf %sTotal  Samples %*s ",
+		   model->profile->by_total ? " " : sorted, model->profile->by_total ? sorted : " ",
+		   BAR_WIDTH, "");
 	put_function_heading(&pen, title);
-	for (unsigned i = 0; i < model->functions->len; i++)
-		largest = MAX(largest, model->by_total ? ENTRY(model->functions, i)->total
-						       : ENTRY(model->functions, i)->self);
+	for (unsigned i = 0; i < model->profile->functions->len; i++)
+		largest = MAX(largest, model->profile->by_total
+					       ? ENTRY(model->profile->functions, i)->total
+					       : ENTRY(model->profile->functions, i)->self);
 	tui_draw_rows(model, area, draw_entry, &largest);
-	if (!model->functions->len)
+	if (!model->profile->functions->len)
 		explain_no_functions(model, area);
 }
 
 static void draw_call(const struct tui_model *model, struct tui_pen *pen, int row, void *unused)
 {
-	const struct tui_entry *entry = ENTRY(model->calls, row);
-	double whole = ENTRY(model->calls, model->centre)->total;
+	const struct tui_entry *entry = ENTRY(model->profile->calls, row);
+	double whole = ENTRY(model->profile->calls, model->profile->centre)->total;
 
 	tui_share(pen, entry->total);
 	tui_put(pen, TUI_PLAIN, " ");
 	tui_bar(pen, tui_heat_style(entry->total), BAR_WIDTH, whole > 0 ? entry->total / whole : 0);
-	if (row < model->centre)
+	if (row < model->profile->centre)
 		tui_put(pen, TUI_DIM,
 			row ? tui_glyph(" caller ├", " caller +")
 			    : tui_glyph(" caller ╭", " caller ,"));
-	else if (row == model->centre)
+	else if (row == model->profile->centre)
 		tui_put(pen, TUI_ACCENT, tui_glyph("        ●", "        o"));
 	else
 		tui_put(pen, TUI_DIM,
-			row + 1 < (int)model->calls->len ? tui_glyph(" callee ├", " callee +")
-							 : tui_glyph(" callee ╰", " callee `"));
-	put_function(model, pen, &entry->function, row == model->centre ? TUI_ACCENT : TUI_PLAIN);
+			row + 1 < (int)model->profile->calls->len
+				? tui_glyph(" callee ├", " callee +")
+				: tui_glyph(" callee ╰", " callee `"));
+	put_function(model, pen, &entry->function,
+		     row == model->profile->centre ? TUI_ACCENT : TUI_PLAIN);
 }
 
 void tui_draw_calls(struct tui_model *model, struct tui_area area)
@@ -173,6 +186,6 @@ void tui_draw_calls(struct tui_model *model, struct tui_area area)
 
 	tui_put(&pen, TUI_BAND, "  Total  of all samples, through each call");
 	tui_draw_rows(model, area, draw_call, NULL);
-	if (!model->calls->len)
+	if (!model->profile->calls->len)
 		tui_draw_message(area, "Select a function first.");
 }

@@ -1,6 +1,10 @@
 /* The Listing view. */
 #include "views.h"
 
+#include "../model/browse.h"
+#include "../model/gates.h"
+#include "../model/session.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -62,8 +66,8 @@ static void mark_exclusions(const struct tui_listing *listing, const struct gp_s
 
 static void mark_gate(const struct tui_model *model, size_t gate, struct layout *layout)
 {
-	const struct gp_spec *spec = model->setup->spec;
-	const struct tui_listing *listing = model->listing;
+	const struct gp_spec *spec = model->session->setup->spec;
+	const struct tui_listing *listing = model->browser->listing;
 	const struct tui_function *function = &listing->body->function;
 	const char *point = tui_function_point(model, function);
 	int on = line_of(listing, gp_spec_gate_point(spec, gate, "on", 0));
@@ -76,7 +80,7 @@ static void mark_gate(const struct tui_model *model, size_t gate, struct layout 
 	add_mark(layout, on, "on", TUI_GOOD);
 	add_mark(layout, off, "off", TUI_BAD);
 	mark_exclusions(listing, spec, gate, layout);
-	if (tui_gate_name(spec, gate) == model->gate && on >= 0) {
+	if (tui_gate_name(spec, gate) == model->gates->selected && on >= 0) {
 		layout->from = on;
 		layout->to = off;
 	}
@@ -84,14 +88,15 @@ static void mark_gate(const struct tui_model *model, size_t gate, struct layout 
 
 static void plan_layout(const struct tui_model *model, struct layout *layout)
 {
-	const struct tui_listing *listing = model->listing;
+	const struct tui_listing *listing = model->browser->listing;
 	const struct tui_line *line;
 	uint64_t size = listing->body->end - listing->body->function.address;
 	unsigned highest = 0;
 
-	add_mark(layout, line_of(listing, model->on), "on", TUI_WARNING);
-	add_mark(layout, line_of(listing, model->off), "off", TUI_WARNING);
-	for (unsigned i = 0; i < MIN(gp_spec_gate_count(model->setup->spec), MOST_MARKS); i++)
+	add_mark(layout, line_of(listing, model->gates->on), "on", TUI_WARNING);
+	add_mark(layout, line_of(listing, model->gates->off), "off", TUI_WARNING);
+	for (unsigned i = 0; i < MIN(gp_spec_gate_count(model->session->setup->spec), MOST_MARKS);
+	     i++)
 		mark_gate(model, i, layout);
 	for (int i = 0; (line = tui_listing_line(listing, i)); i++) {
 		highest = MAX(highest, line->number);
@@ -129,9 +134,10 @@ static const char *joint(bool up, bool down, bool across, bool passes)
 /* The cursor's jump has the outermost lane to itself, however long it is. */
 static void put_arrows(const struct tui_model *model, struct tui_pen *pen, int row)
 {
-	const struct tui_listing *listing = model->listing;
+	const struct tui_listing *listing = model->browser->listing;
 	const struct tui_line *line = tui_listing_line(listing, row);
-	int from = model->cursors[TUI_LISTING].at, to = tui_listing_line(listing, from)->jump;
+	int from = model->browser->cursors[TUI_LISTING].at,
+	    to = tui_listing_line(listing, from)->jump;
 	bool lit = to >= 0 && (row == from || row == to), across = lit;
 	int top = MIN(from, to), bottom = MAX(from, to);
 	enum tui_style style = lit ? TUI_ACCENT : TUI_DIM;
@@ -223,7 +229,7 @@ static void put_instruction(const struct tui_listing *listing, struct tui_pen *p
 
 static void draw_line(const struct tui_model *model, struct tui_pen *pen, int row, void *context)
 {
-	const struct tui_listing *listing = model->listing;
+	const struct tui_listing *listing = model->browser->listing;
 	const struct tui_line *line = tui_listing_line(listing, row);
 	const struct tui_instruction *at = tui_listing_instruction(listing, line->instruction);
 	const struct layout *layout = context;
@@ -249,7 +255,7 @@ static void draw_line(const struct tui_model *model, struct tui_pen *pen, int ro
 		put_arrows(model, pen, row);
 	tui_put(pen, TUI_PLAIN, " ");
 	pen->start = pen->column;
-	pen->column -= model->shift;
+	pen->column -= model->browser->shift;
 	if (line->is_source)
 		put_source_line(listing, pen, row);
 	else
@@ -259,11 +265,11 @@ static void draw_line(const struct tui_model *model, struct tui_pen *pen, int ro
 static void draw_heading(const struct tui_model *model, struct tui_area *area)
 {
 	static const char *const modes[] = { "source", "source and assembly", "assembly" };
-	const struct tui_body *body = model->listing->body;
-	const GArray *profile = model->snapshot->functions;
+	const struct tui_body *body = model->browser->listing->body;
+	const GArray *profile = model->session->snapshot->functions;
 	g_autoptr(GString) about = g_string_new(NULL);
 	struct tui_pen pen = tui_heading(area);
-	int mode_width = (int)strlen(modes[model->listing->mode]) + 2;
+	int mode_width = (int)strlen(modes[model->browser->listing->mode]) + 2;
 
 	g_string_printf(about, "  %s",
 			body->file ? tui_file_name(body->file) : body->function.object);
@@ -281,7 +287,7 @@ static void draw_heading(const struct tui_model *model, struct tui_area *area)
 	tui_name(&pen, TUI_BAND, MAX(pen.end - pen.column - mode_width - tui_width(about->str), 30),
 		 body->function.name);
 	tui_field(&pen, TUI_BAND, MAX(pen.end - pen.column - mode_width, 0), about->str);
-	tui_printf(&pen, TUI_BAND, " %s", modes[model->listing->mode]);
+	tui_printf(&pen, TUI_BAND, " %s", modes[model->browser->listing->mode]);
 }
 
 static void draw_missing_source(const char *why, struct tui_area *area)
@@ -303,21 +309,21 @@ void tui_draw_listing(struct tui_model *model, struct tui_area area)
 {
 	struct layout layout = { .wide = area.columns >= WIDE };
 
-	if (!model->listing) {
+	if (!model->browser->listing) {
 		tui_draw_message(area, "Select a function first.");
 		return;
 	}
 	plan_layout(model, &layout);
 	draw_heading(model, &area);
-	if (model->listing->body->source->missing)
-		draw_missing_source(model->listing->body->source->missing, &area);
-	if (model->listing->elsewhere >= 0.005) {
+	if (model->browser->listing->body->source->missing)
+		draw_missing_source(model->browser->listing->body->source->missing, &area);
+	if (model->browser->listing->elsewhere >= 0.005) {
 		struct tui_pen pen = tui_pen_at(tui_cut_top(&area, 1), 0);
 
 		tui_printf(
 			&pen, TUI_WARNING,
 			" %.0f%% of the samples are in other code of this name; a search lists it.",
-			100 * MIN(model->listing->elsewhere, 1));
+			100 * MIN(model->browser->listing->elsewhere, 1));
 	}
 	tui_draw_rows(model, area, draw_line, &layout);
 }

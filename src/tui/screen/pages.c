@@ -1,6 +1,11 @@
 /* The plainer views: the command's output, events, the command line, help, and leaving. */
 #include "views.h"
 
+#include "../model/browse.h"
+#include "../model/events.h"
+#include "../model/output.h"
+#include "../model/session.h"
+
 #include <string.h>
 
 enum {
@@ -12,10 +17,10 @@ enum {
 /* Gives the first row to show of a text that has `length`. */
 static int scroll_text(struct tui_model *model, struct tui_area area, int length)
 {
-	struct tui_cursor *cursor = &model->cursors[model->view];
+	struct tui_cursor *cursor = &model->browser->cursors[model->browser->view];
 
-	model->page = area.rows;
-	model->text_length = length;
+	model->browser->page = area.rows;
+	model->browser->text_length = length;
 	cursor->at = MIN(cursor->at, tui_view_length(model) - 1);
 	return cursor->at;
 }
@@ -35,34 +40,33 @@ void tui_draw_output_panel(const struct tui_model *model, struct tui_area area)
 	struct tui_pen rule = tui_rule(tui_cut_top(&area, 1), "Output");
 
 	tui_end_rule(&rule);
-	draw_output_from(&model->output, area,
-			 MAX(tui_output_length(&model->output) - area.rows, 0));
+	draw_output_from(model->output, area, MAX(tui_output_length(model->output) - area.rows, 0));
 }
 
 void tui_draw_output(struct tui_model *model, struct tui_area area)
 {
-	int length = tui_output_length(&model->output), first;
+	int length = tui_output_length(model->output), first;
 	struct tui_pen pen = tui_heading(&area);
 
-	if (!model->output_scrolled)
-		model->cursors[TUI_OUTPUT].at = INT_MAX;
+	if (!model->browser->output_scrolled)
+		model->browser->cursors[TUI_OUTPUT].at = INT_MAX;
 	first = scroll_text(model, area, length);
 	tui_put(&pen, TUI_BAND, " stdout and stderr");
 	if (length > area.rows)
 		tui_printf(&pen, TUI_BAND, ", lines %d to %d of %d", first + 1, first + area.rows,
 			   length);
-	draw_output_from(&model->output, area, first);
+	draw_output_from(model->output, area, first);
 	if (!length)
 		tui_draw_message(area,
-				 gp_spec_command(model->setup->spec)
+				 gp_spec_command(model->session->setup->spec)
 					 ? "The command has written nothing."
 					 : "Only a command that was started here writes here.");
 }
 
 static void draw_event(const struct tui_model *model, struct tui_pen *pen, int row, void *unused)
 {
-	const struct tui_event *event = &g_array_index(model->event_rows, struct tui_event, row);
-	bool chosen = g_ptr_array_find(model->chosen, event->name, NULL);
+	const struct tui_event *event = &g_array_index(model->picker->rows, struct tui_event, row);
+	bool chosen = g_ptr_array_find(model->picker->chosen, event->name, NULL);
 
 	tui_put(pen, chosen ? TUI_GOOD : TUI_DIM, chosen ? "[x] " : "[ ] ");
 	tui_field(pen, event->unavailable ? TUI_DIM : TUI_PLAIN,
@@ -77,9 +81,10 @@ void tui_draw_events(struct tui_model *model, struct tui_area area)
 {
 	struct tui_pen pen = tui_heading(&area);
 
-	tui_put(&pen, TUI_BAND, model->chosen->len ? " Counting:" : " Counting the default events");
-	for (unsigned i = 0; i < model->chosen->len; i++)
-		tui_printf(&pen, TUI_BAND, " %s", (const char *)model->chosen->pdata[i]);
+	tui_put(&pen, TUI_BAND,
+		model->picker->chosen->len ? " Counting:" : " Counting the default events");
+	for (unsigned i = 0; i < model->picker->chosen->len; i++)
+		tui_printf(&pen, TUI_BAND, " %s", (const char *)model->picker->chosen->pdata[i]);
 	tui_draw_rows(model, area, draw_event, NULL);
 }
 
@@ -159,7 +164,7 @@ void tui_draw_command(struct tui_model *model, struct tui_area area)
 {
 	g_autofree char *stat = tui_command_line(model, GP_FOR_STAT);
 	g_autofree char *record = tui_command_line(model, GP_FOR_RECORD);
-	const GPtrArray *warnings = model->snapshot->warnings;
+	const GPtrArray *warnings = model->session->snapshot->warnings;
 	g_autoptr(GArray) rows = text_new();
 
 	add_text(rows, area.columns, TUI_DIM, NULL, "\nTo count the same; also printed on exit:\n");

@@ -1,6 +1,10 @@
 /* A gate's numbers: in brief under the code, and in full in the Gates view. */
 #include "views.h"
 
+#include "../model/browse.h"
+#include "../model/gates.h"
+#include "../model/session.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -36,7 +40,8 @@ static GPtrArray *events_of(const struct tui_model *model, const struct gp_row *
 	GPtrArray *events = g_ptr_array_new();
 	const char *name;
 
-	for (size_t i = 0; row && (name = gp_result_event(model->snapshot->result, i)); i++) {
+	for (size_t i = 0; row && (name = gp_result_event(model->session->snapshot->result, i));
+	     i++) {
 		enum gp_standing standing = value_of(row, name).standing;
 
 		if (standing != GP_ABSENT && (standing == GP_NOT_SUPPORTED) == unsupported)
@@ -49,7 +54,7 @@ static const char *charted_event(const struct tui_model *model, const GPtrArray 
 {
 	int count = (int)events->len;
 
-	return count ? events->pdata[(model->histogram % count + count) % count] : NULL;
+	return count ? events->pdata[(model->gates->histogram % count + count) % count] : NULL;
 }
 
 static void put_cell(struct tui_pen *pen, enum tui_style style, const struct gp_value_info *value,
@@ -114,9 +119,10 @@ static void draw_table(const struct tui_model *model, struct tui_area area,
 
 static char *rate_of(const struct tui_model *model, double spans)
 {
-	double whole_ns = value_of(gp_result_whole(model->snapshot->result), "duration_time").total;
-	double rate =
-		spans / (whole_ns > 0 ? whole_ns / 1e9 : MAX(model->snapshot->counted_s, 1e-6));
+	double whole_ns =
+		value_of(gp_result_whole(model->session->snapshot->result), "duration_time").total;
+	double rate = spans / (whole_ns > 0 ? whole_ns / 1e9
+					    : MAX(model->session->snapshot->counted_s, 1e-6));
 
 	return rate < 100 ? g_strdup_printf("%.1f", rate) : tui_quantity(round(rate), "", CELL - 1);
 }
@@ -135,12 +141,13 @@ static char *why_no_numbers(const struct tui_model *model, const struct tui_gate
 	if (gate->recorded)
 		return g_strdup_printf("%s spans were recorded; %s narrows the profile to them",
 				       spans, narrow);
-	if (model->deferred && !model->applying && tui_command_runs(model))
+	if (model->session->deferred && !model->session->applying && tui_command_runs(model))
 		return g_strdup_printf(
 			"it needs a new run: press %s to end the command, and then %s", end, again);
-	if ((model->snapshot->state != TUI_ENDED || model->starting) && !model->input)
+	if ((model->session->snapshot->state != TUI_ENDED || model->session->starting) &&
+	    !model->input)
 		return g_strdup("attaching...");
-	if (gp_spec_command(model->setup->spec))
+	if (gp_spec_command(model->session->setup->spec))
 		return g_strdup_printf("the command has ended; press %s to run it with this gate",
 				       again);
 	return g_strdup_printf("nothing runs here; %s shows the command that measures it", command);
@@ -171,7 +178,7 @@ static char *spans_text(const struct tui_model *model, const struct gp_row *row)
 
 static char *rules_of(const struct tui_model *model, const struct tui_gate_row *gate)
 {
-	return gp_spec_gate_options_text(model->setup->spec, gate->gate);
+	return gp_spec_gate_options_text(model->session->setup->spec, gate->gate);
 }
 
 /* The name gives way to the numbers, where the row is too short for both. */
@@ -182,9 +189,9 @@ static struct tui_pen draw_gate_rule(const struct tui_model *model, struct tui_a
 	g_autofree char *rules = rules_of(model, gate);
 	struct tui_pen pen = tui_rule(area, "Gate ");
 
-	if (model->gate_rows->len > 1)
-		tui_printf(&pen, TUI_DIM, "%d/%u ", model->cursors[TUI_GATES].at + 1,
-			   model->gate_rows->len);
+	if (model->gates->rows->len > 1)
+		tui_printf(&pen, TUI_DIM, "%d/%u ", model->browser->cursors[TUI_GATES].at + 1,
+			   model->gates->rows->len);
 	tui_name(&pen, TUI_GOOD, MAX(pen.end - pen.column - tui_width(spans) - 2, 12), gate->name);
 	if (*spans)
 		tui_printf(&pen, TUI_STRONG, "  %s", spans);
@@ -251,7 +258,7 @@ static void draw_gate_row(const struct tui_model *model, struct tui_pen *pen, in
 			  void *unused)
 {
 	const struct tui_gate_row *gate =
-		&g_array_index(model->gate_rows, struct tui_gate_row, index);
+		&g_array_index(model->gates->rows, struct tui_gate_row, index);
 	g_autofree char *rules = rules_of(model, gate);
 
 	if (gate->row && !info_of(gate->row).missing) {
@@ -299,7 +306,8 @@ static void draw_parts(const struct tui_model *model, struct tui_area *area,
 	const struct gp_row *part = gp_row_part(row, 0);
 	int room = MAX(area->rows / 2, 1);
 
-	if (part && gp_row_key(part, "context") && !gp_spec_get(model->setup->spec, "by")) {
+	if (part && gp_row_key(part, "context") &&
+	    !gp_spec_get(model->session->setup->spec, "by")) {
 		draw_contexts(area, row, event);
 		return;
 	}
@@ -382,7 +390,7 @@ static void draw_details(const struct tui_model *model, struct tui_area area,
 
 static void draw_whole(const struct tui_model *model, struct tui_area *area)
 {
-	const struct gp_row *whole = gp_result_whole(model->snapshot->result);
+	const struct gp_row *whole = gp_result_whole(model->session->snapshot->result);
 	g_autoptr(GPtrArray) events = events_of(model, whole, false);
 	struct tui_pen pen = tui_heading(area);
 
@@ -407,7 +415,7 @@ void tui_draw_gates(struct tui_model *model, struct tui_area area)
 	struct tui_pen pen;
 
 	if (!gate) {
-		if (model->snapshot->result)
+		if (model->session->snapshot->result)
 			draw_whole(model, &area);
 		tui_draw_message(area,
 				 "No gates yet.\n\nPress %s on a function, %s and %s on two lines "
@@ -418,7 +426,7 @@ void tui_draw_gates(struct tui_model *model, struct tui_area area)
 	pen = tui_heading(&area);
 	tui_printf(&pen, TUI_BAND, " %9s%9s%9s%9s%9s  Gate", "Spans", "Spans/s", "Time", "p50",
 		   "p99");
-	tui_draw_rows(model, tui_cut_top(&area, MIN((int)model->gate_rows->len, area.rows / 4)),
+	tui_draw_rows(model, tui_cut_top(&area, MIN((int)model->gates->rows->len, area.rows / 4)),
 		      draw_gate_row, NULL);
 	pen = draw_gate_rule(model, tui_cut_top(&area, 1), gate);
 	tui_end_rule(&pen);

@@ -4,6 +4,8 @@
 #include "../model/keys.h"
 #include "canvas.h"
 
+#include <gateprof/result.h>
+
 /* frame.c: the whole screen. */
 void tui_draw(struct tui_model *model);
 
