@@ -1,6 +1,8 @@
 /* What the inline engine cannot do, what it does less faithfully than the kernel, and why. */
+#include "engine/inline/check.h"
+
+#include "engine/inline/probes.h"
 #include "engine/inline/program.h"
-#include "engine/inline/session.h"
 
 #include <string.h>
 #include <sys/resource.h>

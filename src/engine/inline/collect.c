@@ -1,8 +1,10 @@
-/* Adds up the arena's cells. Each is copied, then checked: the target can write anything there. */
-#include "engine/inline/session.h"
+/* The target can write anything in the arena, so each cell is copied and then checked. */
+#include "engine/inline/collect.h"
 
 #include "base/bucket.h"
 #include "base/clock.h"
+#include "engine/inline/check.h"
+#include "symbols/function.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -14,9 +16,17 @@
 #define CELLS ((uint32_t)GP_CHUNKS * GP_CHUNK_CELLS)
 #define CALLER_ADDRESS ((UINT64_C(1) << GP_CALLER_OBJECT_SHIFT) - 1)
 
+struct gp_collector {
+	struct gp_collector_parts parts;
+	struct gp_tally *retired; /* the counts of processes that have ended */
+	uint64_t quick_ns, retired_quick_ns;
+	uint64_t next_reaping_ns;
+	bool stopped;
+};
+
 /* Until finish_row(), a tally's `raw` and `total` are signed, and have GP_FRACTION_BITS. */
 struct reader {
-	struct gp_inline *session;
+	struct gp_collector *collector;
 	struct gp_tally *tally;
 	bool ended; /* so what is open will never close */
 	uint32_t row;
@@ -24,9 +34,23 @@ struct reader {
 	uint64_t quick_ns;
 };
 
-static struct gp_cell copy_cell(const struct gp_inline *session, uint32_t index)
+struct gp_collector *gp_collector_new(struct gp_collector_parts parts)
 {
-	const struct gp_cell *shared = &session->channel->arena->cells[index];
+	struct gp_collector *collector = g_new(struct gp_collector, 1);
+
+	*collector = (struct gp_collector){ parts, gp_tally_new() };
+	return collector;
+}
+
+void gp_collector_free(struct gp_collector *collector)
+{
+	gp_tally_free(collector->retired);
+	g_free(collector);
+}
+
+static struct gp_cell copy_cell(const struct gp_collector *collector, uint32_t index)
+{
+	const struct gp_cell *shared = &collector->parts.channel->arena->cells[index];
 	uint64_t head = GP_PEEK(shared->head);
 	struct gp_cell cell = *shared;
 
@@ -35,11 +59,10 @@ static struct gp_cell copy_cell(const struct gp_inline *session, uint32_t index)
 	return cell;
 }
 
-static const char *caller_name(const struct gp_inline *session, uint64_t caller)
+static const char *caller_name(const struct gp_collector *collector, uint64_t caller)
 {
 	uint64_t number = caller >> GP_CALLER_OBJECT_SHIFT, address = caller & CALLER_ADDRESS;
-	struct gp_object *object =
-		number - 1 < session->objects->len ? session->objects->pdata[number - 1] : NULL;
+	struct gp_object *object = gp_patch_sets_object(collector->parts.sets, number);
 	/* A call that does not return can be its function's last instruction. */
 	const char *function = object ? gp_object_function_at(object, address - 1, NULL) : NULL;
 	g_autofree char *file = object ? g_path_get_basename(gp_object_path(object)) : NULL;
@@ -50,21 +73,21 @@ static const char *caller_name(const struct gp_inline *session, uint64_t caller)
 
 static struct gp_tally_row *keyed_row(struct reader *reader, const struct gp_cell *row)
 {
-	const struct gp_inline *session = reader->session;
-	unsigned by = session->plan->by;
+	const struct gp_collector *collector = reader->collector;
+	unsigned by = collector->parts.plan->by;
 	struct gp_tally_key key = { 0 };
 
 	if (!by || row->identity.keyless)
 		return NULL;
 	if (reader->tally->rows->len >= GP_MAX_GATES + MOST_KEYED_ROWS) {
-		__atomic_fetch_or(&session->channel->arena->troubles, 1U << GP_TROUBLE_ROWS,
+		__atomic_fetch_or(&collector->parts.channel->arena->troubles, 1U << GP_TROUBLE_ROWS,
 				  __ATOMIC_RELAXED);
 		return NULL;
 	}
 	key.pid = by & GP_BY_PROCESS ? row->identity.pid : 0;
 	key.tid = by & GP_BY_THREAD ? row->identity.tid : 0;
-	key.comm = gp_peers_name(session->peers, key.tid ? key.tid : key.pid);
-	key.caller = by & GP_BY_CALLER ? caller_name(session, row->identity.caller) : NULL;
+	key.comm = gp_peers_name(collector->parts.peers, key.tid ? key.tid : key.pid);
+	key.caller = by & GP_BY_CALLER ? caller_name(collector, row->identity.caller) : NULL;
 	if (by & GP_BY_VALUE)
 		memcpy(key.values, row->identity.values, sizeof(key.values));
 	return gp_tally_row(reader->tally, row->gate, &key);
@@ -72,14 +95,14 @@ static struct gp_tally_row *keyed_row(struct reader *reader, const struct gp_cel
 
 static bool find_rows(struct reader *reader, uint32_t index)
 {
-	const GPtrArray *gates = reader->session->plan->gates;
+	const GPtrArray *gates = reader->collector->parts.plan->gates;
 	struct gp_cell row;
 
 	if (reader->rows[0] && index == reader->row)
 		return true;
 	if (index >= CELLS)
 		return false;
-	row = copy_cell(reader->session, index);
+	row = copy_cell(reader->collector, index);
 	if (row.kind != GP_CELL_ROW || row.gate >= gates->len ||
 	    ((const struct gp_gate *)gates->pdata[row.gate])->guard >= 0)
 		return false;
@@ -132,31 +155,31 @@ static uint64_t whole_part(uint64_t sum)
 	return (int64_t)sum < 0 ? 0 : (sum + (1U << (GP_FRACTION_BITS - 1))) >> GP_FRACTION_BITS;
 }
 
-static uint64_t ticks_to_work(const struct gp_inline *session, uint64_t ticks)
+static uint64_t ticks_to_work(const struct gp_collector *collector, uint64_t ticks)
 {
-	return (unsigned __int128)ticks * session->channel->control->ns_per_tick >>
+	return (unsigned __int128)ticks * collector->parts.channel->control->ns_per_tick >>
 	       (32 - GP_FRACTION_BITS);
 }
 
 /* Its spans differ by less than a bucket's width, so they go in the bucket of their mean. */
-static void add_quiet(const struct gp_inline *session, struct gp_tally_row *row,
+static void add_quiet(const struct gp_collector *collector, struct gp_tally_row *row,
 		      const struct gp_cell *quiet)
 {
-	const struct gp_gate *gate = session->plan->gates->pdata[row->gate];
+	const struct gp_gate *gate = collector->parts.plan->gates->pdata[row->gate];
 	uint64_t count = quiet->quiet.count, cost = quiet->quiet.cost;
-	uint64_t raw = ticks_to_work(session, quiet->quiet.sum), net = raw - count * cost;
+	uint64_t raw = ticks_to_work(collector, quiet->quiet.sum), net = raw - count * cost;
 	struct gp_cell time = { .bucket = { count, whole_part(net), .raw = (int64_t)raw,
 					    .net = (int64_t)net } };
 	uint64_t mean;
 
-	time.bucket.min = whole_part(ticks_to_work(session, quiet->quiet.min) - cost);
-	time.bucket.max = whole_part(ticks_to_work(session, quiet->quiet.max) - cost);
+	time.bucket.min = whole_part(ticks_to_work(collector, quiet->quiet.min) - cost);
+	time.bucket.max = whole_part(ticks_to_work(collector, quiet->quiet.max) - cost);
 	mean = CLAMP(time.bucket.sum / count, time.bucket.min, time.bucket.max);
 	time.key = gp_bucket_floor(mean, GP_EXACT_TIMES);
 	if (time.bucket.min == time.bucket.max)
 		time.bucket.sum = mean * count;
-	for (unsigned event = 0; event < session->plan->events->len; event++) {
-		enum gp_meter_kind kind = session->channel->control->meters[event].kind;
+	for (unsigned event = 0; event < collector->parts.plan->events->len; event++) {
+		enum gp_meter_kind kind = collector->parts.channel->control->meters[event].kind;
 		bool is_time = !event || kind == GP_METER_CLOCK;
 		struct gp_cell cell = is_time ? time : (struct gp_cell){ .bucket = { count } };
 
@@ -181,9 +204,9 @@ static bool is_empty(const struct gp_cell *cell)
 	       !memcmp(&cell->bucket, &nothing.bucket, sizeof(cell->bucket));
 }
 
-static bool is_sound(const struct gp_inline *session, const struct gp_cell *cell)
+static bool is_sound(const struct gp_collector *collector, const struct gp_cell *cell)
 {
-	if (cell->kind > GP_CELL_REST || cell->event >= session->plan->events->len)
+	if (cell->kind > GP_CELL_REST || cell->event >= collector->parts.plan->events->len)
 		return false;
 	return cell->kind != GP_CELL_BUCKET ||
 	       (cell->key == gp_bucket_floor(cell->key, GP_EXACT_COUNTS) &&
@@ -193,12 +216,12 @@ static bool is_sound(const struct gp_inline *session, const struct gp_cell *cell
 static void read_chunk(struct reader *reader, uint32_t chunk)
 {
 	for (uint32_t i = chunk * GP_CHUNK_CELLS; i < (chunk + 1) * GP_CHUNK_CELLS; i++) {
-		struct gp_cell cell = copy_cell(reader->session, i);
+		struct gp_cell cell = copy_cell(reader->collector, i);
 
 		if (is_empty(&cell))
 			continue;
-		if (!is_sound(reader->session, &cell) || !find_rows(reader, cell.row)) {
-			gp_inline_mark(reader->session, "the target wrote over the agent's memory",
+		if (!is_sound(reader->collector, &cell) || !find_rows(reader, cell.row)) {
+			gp_inline_mark(reader->collector->parts.notes, GP_OVERWRITTEN,
 				       "some counts were unreadable");
 			continue;
 		}
@@ -207,7 +230,7 @@ static void read_chunk(struct reader *reader, uint32_t chunk)
 			reader->quick_ns += whole_part(2 * cell.quiet.count * cell.quiet.cost);
 		for (unsigned row = 0; row < 2 && reader->rows[row]; row++) {
 			if (cell.kind == GP_CELL_QUIET)
-				add_quiet(reader->session, reader->rows[row], &cell);
+				add_quiet(reader->collector, reader->rows[row], &cell);
 			else
 				add_cell(reader->rows[row], &cell, reader->ended);
 		}
@@ -235,29 +258,25 @@ static bool has_ended(GHashTable *verdicts, uint32_t owner)
 	return verdict;
 }
 
-static void reap_rings(struct gp_inline *session, GHashTable *verdicts)
+static void reap_rings(struct gp_collector *collector, GHashTable *verdicts)
 {
-	struct gp_arena *arena = session->channel->arena;
+	struct gp_arena *arena = collector->parts.channel->arena;
 
-	for (uint32_t i = 0; i < used(&arena->rings_used, GP_RINGS); i++) {
-		if (!has_ended(verdicts, GP_PEEK(arena->ring_owners[i])) ||
-		    (GP_PEEK(arena->rings[i].head) & ~GP_HEAD_SEEN) != session->tails[i])
-			continue;
-		arena->rings[i].head = arena->rings[i].tail = session->tails[i] = 0;
-		GP_POKE(arena->ring_owners[i], 0);
-	}
+	for (uint32_t i = 0; i < used(&arena->rings_used, GP_RINGS); i++)
+		if (has_ended(verdicts, GP_PEEK(arena->ring_owners[i])))
+			gp_drain_release(collector->parts.drain, i);
 }
 
-void gp_inline_reap(struct gp_inline *session, bool all)
+static void reap(struct gp_collector *collector, bool all)
 {
-	struct gp_arena *arena = session->channel->arena;
-	struct reader reader = { session, session->retired, true };
+	struct gp_arena *arena = collector->parts.channel->arena;
+	struct reader reader = { collector, collector->retired, true };
 	g_autoptr(GHashTable) verdicts = NULL;
 	g_autoptr(GArray) freed = NULL;
 
-	if (!all && gp_now_ns() < session->next_reaping_ns)
+	if (!all && gp_now_ns() < collector->next_reaping_ns)
 		return;
-	session->next_reaping_ns = gp_now_ns() + REAPING_NS;
+	collector->next_reaping_ns = gp_now_ns() + REAPING_NS;
 	verdicts = g_hash_table_new(NULL, NULL);
 	freed = g_array_new(FALSE, FALSE, sizeof(uint32_t));
 	for (uint32_t chunk = 0; chunk < used(&arena->chunks_used, GP_CHUNKS); chunk++) {
@@ -269,7 +288,7 @@ void gp_inline_reap(struct gp_inline *session, bool all)
 		if (!all)
 			g_array_append_val(freed, chunk);
 	}
-	session->retired_quick_ns += reader.quick_ns;
+	collector->retired_quick_ns += reader.quick_ns;
 	for (unsigned i = 0; i < freed->len; i++) {
 		size_t chunk = g_array_index(freed, uint32_t, i);
 
@@ -277,40 +296,41 @@ void gp_inline_reap(struct gp_inline *session, bool all)
 		       GP_CHUNK_CELLS * sizeof(struct gp_cell));
 		GP_POKE(arena->chunk_owners[chunk], 0);
 	}
-	if (session->channel->control->delivers)
-		reap_rings(session, verdicts);
+	if (collector->parts.channel->control->delivers)
+		reap_rings(collector, verdicts);
 }
 
 /* The patches that a gate lacks, or a guard that it depends on does. */
-static const char *refusal_of(struct gp_inline *session, unsigned index)
+static const char *refusal_of(struct gp_collector *collector, unsigned index)
 {
-	const GPtrArray *gates = session->plan->gates;
+	const GPtrArray *gates = collector->parts.plan->gates;
 	const struct gp_gate *gate = gates->pdata[index];
-	const char *refusal = gp_inline_gate(session, index)->refusal;
+	const char *refusal = gp_patch_sets_refusal(collector->parts.sets, index);
 	uint64_t guards = gate->needs | gate->paused_by;
 
 	for (unsigned i = 0; guards && !refusal && i < gates->len; i++) {
 		int guard = ((const struct gp_gate *)gates->pdata[i])->guard;
 
 		if (guard >= 0 && guards >> guard & 1)
-			refusal = gp_inline_gate(session, i)->refusal;
+			refusal = gp_patch_sets_refusal(collector->parts.sets, i);
 	}
 	return refusal;
 }
 
 /* Gives each count its standing. Where spans may have gone unseen, none at all is no zero. */
-static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
+static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 {
-	const struct gp_gate *gate = session->plan->gates->pdata[row->gate];
-	const char *refusal = refusal_of(session, row->gate);
-	const char *unseen = refusal ? refusal : session->mark_reason;
+	const struct gp_gate *gate = collector->parts.plan->gates->pdata[row->gate];
+	const char *refusal = refusal_of(collector, row->gate);
+	const char *unseen = refusal ? refusal : gp_inline_mark_reason(collector->parts.notes);
 	bool fired = row->spans || row->unclosed;
 
-	for (unsigned event = 0; event < session->plan->events->len; event++) {
+	for (unsigned event = 0; event < collector->parts.plan->events->len; event++) {
 		struct gp_tally_count *count = &row->counts[event];
 		const char *reason = NULL;
 		bool metered =
-			!event || gp_inline_meter(session->plan->events->pdata[event], &reason);
+			!event ||
+			gp_inline_meter(collector->parts.plan->events->pdata[event], &reason);
 
 		if (event && !(gate->rules.events >> event & 1))
 			continue;
@@ -319,18 +339,20 @@ static void finish_row(struct gp_inline *session, struct gp_tally_row *row)
 		count->counted = metered && (fired || !unseen) &&
 				 (!count->reason || count->per_span || count->raw);
 		count->reason = !metered ? reason : count->reason ? count->reason : unseen;
-		if (!count->reason && GP_PEEK(session->channel->arena->narrowed) >> event & 1)
+		if (!count->reason &&
+		    GP_PEEK(collector->parts.channel->arena->narrowed) >> event & 1)
 			count->reason =
 				"the target dropped its privilege, and then counted only at "
 				"user level";
 		if (row->cost[event] == 0)
-			row->cost[event] = (double)GP_PEEK(session->channel->arena->costs[event]) /
-					   (1U << GP_FRACTION_BITS);
+			row->cost[event] =
+				(double)GP_PEEK(collector->parts.channel->arena->costs[event]) /
+				(1U << GP_FRACTION_BITS);
 	}
-	gp_tally_row_mark_nested(row, session->plan, row->cost[0]);
+	gp_tally_row_mark_nested(row, collector->parts.plan, row->cost[0]);
 }
 
-void gp_inline_note_troubles(struct gp_inline *session)
+static void note_troubles(struct gp_collector *collector)
 {
 	static const char *const troubles[GP_TROUBLES] = {
 		[GP_TROUBLE_PATCH] = "some code was forbidden to patch, or changed by a debugger",
@@ -338,22 +360,21 @@ void gp_inline_note_troubles(struct gp_inline *session)
 		[GP_TROUBLE_NO_CLOCK] =
 			"the target gave up the time stamp counter (strict seccomp)",
 	};
-	uint32_t reported = GP_PEEK(session->channel->arena->troubles);
+	uint32_t reported = GP_PEEK(collector->parts.channel->arena->troubles);
 
 	for (unsigned i = 0; i < GP_TROUBLES; i++)
 		if (reported >> i & 1 && troubles[i])
-			gp_inline_mark(session, GP_SPANS_UNSEEN, "%s", troubles[i]);
+			gp_inline_mark(collector->parts.notes, GP_SPANS_UNSEEN, "%s", troubles[i]);
 }
 
-static void add_notes(struct gp_inline *session, struct gp_tally *tally)
+static void add_notes(struct gp_collector *collector, struct gp_tally *tally)
 {
-	if (!session->stopped)
-		gp_inline_note_troubles(session);
-	if (GP_PEEK(session->channel->arena->troubles) >> GP_TROUBLE_ROWS & 1)
+	if (!collector->stopped)
+		note_troubles(collector);
+	if (GP_PEEK(collector->parts.channel->arena->troubles) >> GP_TROUBLE_ROWS & 1)
 		gp_tally_note(tally, GP_WHOLE, "--by met more than %d keys; the rest are in no row",
 			      MOST_KEYED_ROWS);
-	for (unsigned i = 0; i < session->notes->len; i++)
-		gp_tally_note(tally, GP_WHOLE, "%s", (const char *)session->notes->pdata[i]);
+	gp_inline_notes_copy(collector->parts.notes, tally);
 }
 
 static void add_rows(struct gp_tally *into, const struct gp_tally *from)
@@ -365,27 +386,44 @@ static void add_rows(struct gp_tally *into, const struct gp_tally *from)
 	}
 }
 
-void gp_inline_collect(struct gp_inline *session, struct gp_tally *tally)
+void gp_collector_snapshot(struct gp_collector *collector, struct gp_tally *tally)
 {
-	const struct gp_arena *arena = session->channel->arena;
-	struct reader reader = { session, tally };
+	const struct gp_arena *arena = collector->parts.channel->arena;
+	struct reader reader = { collector, tally };
 
-	add_rows(tally, session->retired);
-	for (uint32_t chunk = 0; !session->stopped && chunk < used(&arena->chunks_used, GP_CHUNKS);
-	     chunk++)
+	add_rows(tally, collector->retired);
+	for (uint32_t chunk = 0;
+	     !collector->stopped && chunk < used(&arena->chunks_used, GP_CHUNKS); chunk++)
 		if (GP_PEEK(arena->chunk_owners[chunk]))
 			read_chunk(&reader, chunk);
-	session->quick_ns = session->retired_quick_ns + reader.quick_ns;
-	add_notes(session, tally);
-	for (unsigned i = 0; i < session->plan->gates->len; i++) {
-		const char *refusal = refusal_of(session, i);
+	collector->quick_ns = collector->retired_quick_ns + reader.quick_ns;
+	add_notes(collector, tally);
+	for (unsigned i = 0; i < collector->parts.plan->gates->len; i++) {
+		const char *refusal = refusal_of(collector, i);
 
-		if (((const struct gp_gate *)session->plan->gates->pdata[i])->guard >= 0)
+		if (((const struct gp_gate *)collector->parts.plan->gates->pdata[i])->guard >= 0)
 			continue;
 		gp_tally_row(tally, i, NULL)->missed += GP_PEEK(arena->gates[i].missed);
 		if (refusal)
 			gp_tally_note(tally, i, "%s", refusal);
 	}
 	for (unsigned i = 0; i < tally->rows->len; i++)
-		finish_row(session, tally->rows->pdata[i]);
+		finish_row(collector, tally->rows->pdata[i]);
+}
+
+void gp_collector_reap(struct gp_collector *collector)
+{
+	reap(collector, false);
+}
+
+void gp_collector_stop(struct gp_collector *collector)
+{
+	reap(collector, true);
+	note_troubles(collector);
+	collector->stopped = true;
+}
+
+uint64_t gp_collector_quick_ns(const struct gp_collector *collector)
+{
+	return collector->quick_ns;
 }

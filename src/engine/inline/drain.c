@@ -1,5 +1,5 @@
-/* Passes single spans from the threads' rings to the sink. Any word in a ring may be a lie. */
-#include "engine/inline/session.h"
+/* The target can write anything in a ring, so each record is copied and then checked. */
+#include "engine/inline/drain.h"
 
 #include <string.h>
 
@@ -8,6 +8,32 @@ struct received {
 	uint64_t counts[GP_MAX_EVENTS];
 	struct gp_captured captured;
 };
+
+struct gp_drain {
+	const struct gp_plan *plan;
+	const struct gp_sink *sink;
+	struct gp_channel *channel;
+	struct gp_inline_notes *notes;
+	GHashTable *longest; /* --top: gate -> GArray of its longest durations so far, rising */
+	uint64_t tails[GP_RINGS];
+};
+
+struct gp_drain *gp_drain_new(const struct gp_plan *plan, const struct gp_sink *sink,
+			      struct gp_channel *channel, struct gp_inline_notes *notes)
+{
+	struct gp_drain *drain = g_new(struct gp_drain, 1);
+
+	*drain = (struct gp_drain){ plan, sink, channel, notes,
+				    g_hash_table_new_full(NULL, NULL, NULL,
+							  (GDestroyNotify)g_array_unref) };
+	return drain;
+}
+
+void gp_drain_free(struct gp_drain *drain)
+{
+	g_hash_table_unref(drain->longest);
+	g_free(drain);
+}
 
 static uint64_t take(const struct gp_span_ring *ring, uint64_t position, void *to, size_t words)
 {
@@ -19,36 +45,37 @@ static uint64_t take(const struct gp_span_ring *ring, uint64_t position, void *t
 	return position;
 }
 
-static bool is_sound(const struct gp_inline *session, const struct gp_span_head *head)
+static bool is_sound(const struct gp_drain *drain, const struct gp_span_head *head)
 {
-	return head->outcome < GP_OUTCOMES && head->gate < session->plan->gates->len &&
+	return head->outcome < GP_OUTCOMES && head->gate < drain->plan->gates->len &&
 	       head->n_counts <= GP_MAX_EVENTS && head->n_captures <= GP_MAX_CAPTURES &&
 	       head->n_strings <= GP_MAX_STRINGS;
 }
 
 /* Once --top's list is full, the agents can keep back whatever is no longer than its last. */
-static void raise_threshold(struct gp_inline *session, unsigned index, uint64_t duration_ns)
+static void raise_threshold(struct gp_drain *drain, unsigned index, uint64_t duration_ns)
 {
-	struct gp_inline_gate *gate = gp_inline_gate(session, index);
+	GArray *longest = g_hash_table_lookup(drain->longest, GUINT_TO_POINTER(index));
 	unsigned place = 0;
 
-	if (!gate->longest)
-		gate->longest = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-	while (place < gate->longest->len &&
-	       g_array_index(gate->longest, uint64_t, place) < duration_ns)
+	if (!longest) {
+		longest = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+		g_hash_table_insert(drain->longest, GUINT_TO_POINTER(index), longest);
+	}
+	while (place < longest->len && g_array_index(longest, uint64_t, place) < duration_ns)
 		place++;
-	g_array_insert_val(gate->longest, place, duration_ns);
-	if (gate->longest->len > session->plan->top)
-		g_array_remove_index(gate->longest, 0);
-	if (gate->longest->len == session->plan->top)
-		GP_POKE(session->channel->control->deliver_from_ns[index],
-			g_array_index(gate->longest, uint64_t, 0) + 1);
+	g_array_insert_val(longest, place, duration_ns);
+	if (longest->len > drain->plan->top)
+		g_array_remove_index(longest, 0);
+	if (longest->len == drain->plan->top)
+		GP_POKE(drain->channel->control->deliver_from_ns[index],
+			g_array_index(longest, uint64_t, 0) + 1);
 }
 
-static void pass_on(struct gp_inline *session, struct received *span)
+static void pass_on(struct gp_drain *drain, struct received *span)
 {
 	const struct gp_span_head *head = &span->head;
-	const struct gp_gate *gate = session->plan->gates->pdata[head->gate];
+	const struct gp_gate *gate = drain->plan->gates->pdata[head->gate];
 	struct gp_span_record record = {
 		.outcome = gp_outcome_reported(head->outcome),
 		.gate = head->gate,
@@ -56,37 +83,37 @@ static void pass_on(struct gp_inline *session, struct received *span)
 		.pid = head->pid,
 		.tid = head->tid,
 		.cpu = head->cpu,
-		.open_ns = gp_channel_monotonic_ns(session->channel, head->open_ticks),
+		.open_ns = gp_channel_monotonic_ns(drain->channel, head->open_ticks),
 		.counts = span->counts,
 		.captured = &span->captured,
 		.return_slot = head->return_slot,
 		.return_address = head->return_address,
 	};
 
-	if (!session->plan->samples && (record.outcome != GP_SPAN_CLOSED || gate->guard >= 0))
+	if (!drain->plan->samples && (record.outcome != GP_SPAN_CLOSED || gate->guard >= 0))
 		return;
-	for (unsigned event = 1; event < session->plan->events->len; event++)
+	for (unsigned event = 1; event < drain->plan->events->len; event++)
 		if (head->missing >> event & 1 ||
-		    session->channel->control->meters[event].kind == GP_METER_NONE)
+		    drain->channel->control->meters[event].kind == GP_METER_NONE)
 			span->counts[event] = UINT64_MAX;
 	if (record.outcome != GP_SPAN_OPEN)
-		record.close_ns = gp_channel_monotonic_ns(session->channel, head->close_ticks);
+		record.close_ns = gp_channel_monotonic_ns(drain->channel, head->close_ticks);
 	for (unsigned i = head->n_strings; i < GP_MAX_STRINGS; i++)
 		span->captured.strings[i] = (struct gp_string){ .unreadable = true };
-	if (!session->plan->wants_spans && !session->plan->samples)
-		raise_threshold(session, head->gate, span->counts[0]);
-	session->sink->span(session->sink->context, &record);
+	if (!drain->plan->wants_spans && !drain->plan->samples)
+		raise_threshold(drain, head->gate, span->counts[0]);
+	drain->sink->span(drain->sink->context, &record);
 }
 
 /* Returns how far it got: short of `end` only at nonsense. */
-static uint64_t read_ring(struct gp_inline *session, const struct gp_span_ring *ring,
+static uint64_t read_ring(struct gp_drain *drain, const struct gp_span_ring *ring,
 			  uint64_t position, uint64_t end)
 {
 	while (position != end && end - position <= GP_RING_WORDS) {
 		struct received span;
 		uint64_t next = take(ring, position, &span.head, sizeof(span.head) / 8);
 
-		if (!is_sound(session, &span.head) || gp_span_words(&span.head) > end - position)
+		if (!is_sound(drain, &span.head) || gp_span_words(&span.head) > end - position)
 			break;
 		memset(span.counts, 0, sizeof(span.counts));
 		memset(span.captured.slots, 0, sizeof(span.captured.slots));
@@ -94,31 +121,41 @@ static uint64_t read_ring(struct gp_inline *session, const struct gp_span_ring *
 		next = take(ring, next, span.captured.slots, span.head.n_captures);
 		position = take(ring, next, span.captured.strings,
 				span.head.n_strings * sizeof(struct gp_string) / 8);
-		pass_on(session, &span);
+		pass_on(drain, &span);
 	}
 	return position;
 }
 
-void gp_inline_drain(struct gp_inline *session)
+void gp_drain_rings(struct gp_drain *drain)
 {
-	struct gp_arena *arena = session->channel->arena;
+	struct gp_arena *arena = drain->channel->arena;
 	uint32_t used = GP_PEEK(arena->rings_used);
 
-	if (!session->channel->control->delivers)
+	if (!drain->channel->control->delivers)
 		return;
-	gp_channel_sync(session->channel);
+	gp_channel_sync(drain->channel);
 	for (uint32_t i = 0; i < MIN(used, GP_RINGS); i++) {
 		struct gp_span_ring *ring = &arena->rings[i];
 		uint64_t end = __atomic_fetch_or(&ring->head, GP_HEAD_SEEN, __ATOMIC_ACQUIRE) &
 			       ~GP_HEAD_SEEN;
 
-		if (end == session->tails[i])
+		if (end == drain->tails[i])
 			continue;
-		if (read_ring(session, ring, session->tails[i], end) != end)
-			gp_inline_mark(session, "the target wrote over the agent's memory",
+		if (read_ring(drain, ring, drain->tails[i], end) != end)
+			gp_inline_mark(drain->notes, GP_OVERWRITTEN,
 				       "some single spans were unreadable");
-		session->tails[i] = end;
+		drain->tails[i] = end;
 		GP_POKE(ring->tail, end);
 		gp_channel_wake(&ring->tail);
 	}
+}
+
+void gp_drain_release(struct gp_drain *drain, uint32_t ring)
+{
+	struct gp_arena *arena = drain->channel->arena;
+
+	if ((GP_PEEK(arena->rings[ring].head) & ~GP_HEAD_SEEN) != drain->tails[ring])
+		return;
+	arena->rings[ring].head = arena->rings[ring].tail = drain->tails[ring] = 0;
+	GP_POKE(arena->ring_owners[ring], 0);
 }

@@ -1,6 +1,10 @@
 /* The inline engine's table of operations. docs/inline-engine.md says how the whole works. */
+#include "engine/inline/check.h"
+#include "engine/inline/collect.h"
 #include "engine/inline/program.h"
-#include "engine/inline/session.h"
+#include "engine/inline/serve.h"
+#include "engine/inline/surcharge.h"
+#include "engine/inline/whole.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,6 +13,20 @@
 #include <unistd.h>
 
 #define SHORTEST_INTERRUPT_NS 150
+
+struct gp_inline {
+	struct gp_engine engine;
+	struct gp_plan *plan;
+	struct gp_channel *channel;
+	struct gp_inline_notes *notes;
+	struct gp_patch_sets *sets;
+	struct gp_peers *peers;
+	struct gp_server *server;
+	struct gp_drain *drain;
+	struct gp_collector *collector;
+	int inherited[GP_FILES]; /* the command's copies of the files, until it is forked */
+	bool stopped;
+};
 
 static struct gp_inline *session_of(struct gp_engine *engine)
 {
@@ -99,13 +117,6 @@ static void close_inherited(struct gp_inline *session)
 	}
 }
 
-static void clear_gate(void *pointer)
-{
-	struct gp_inline_gate *gate = pointer;
-
-	g_clear_pointer(&gate->longest, g_array_unref);
-}
-
 static void close_engine(struct gp_engine *engine)
 {
 	struct gp_inline *session = session_of(engine);
@@ -114,13 +125,11 @@ static void close_engine(struct gp_engine *engine)
 	close_inherited(session);
 	gp_channel_free(session->channel);
 	gp_peers_free(session->peers);
-	gp_tally_free(session->retired);
-	g_hash_table_unref(session->images);
-	g_hash_table_unref(session->expected);
-	g_ptr_array_unref(session->objects);
-	g_ptr_array_unref(session->notes);
-	g_array_unref(session->gates);
-	g_array_unref(session->own_code);
+	gp_collector_free(session->collector);
+	gp_drain_free(session->drain);
+	gp_server_free(session->server);
+	gp_patch_sets_free(session->sets);
+	gp_inline_notes_free(session->notes);
 	g_free(session);
 }
 
@@ -147,17 +156,15 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 	session = g_new0(struct gp_inline, 1);
 	session->engine.ops = &gp_inline_engine;
 	session->plan = plan;
-	session->sink = sink;
 	session->channel = channel;
-	session->images = g_hash_table_new(NULL, NULL);
-	session->objects = g_ptr_array_new();
-	session->gates = g_array_new(FALSE, TRUE, sizeof(struct gp_inline_gate));
-	g_array_set_clear_func(session->gates, clear_gate);
+	session->notes = gp_inline_notes_new();
+	session->sets = gp_patch_sets_new(plan, channel, session->notes);
 	session->peers = gp_peers_new(channel->control->files[GP_FILE_ARENA].inode);
-	session->expected = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	session->own_code = g_array_new(FALSE, FALSE, sizeof(struct gp_own_code));
-	session->retired = gp_tally_new();
-	session->notes = g_ptr_array_new_with_free_func(g_free);
+	session->server = gp_server_new((struct gp_server_parts){
+		plan, sink, channel, session->sets, session->peers, session->notes });
+	session->drain = gp_drain_new(plan, sink, channel, session->notes);
+	session->collector = gp_collector_new((struct gp_collector_parts){
+		plan, channel, session->sets, session->peers, session->drain, session->notes });
 	if (!open_descriptors(session))
 		error = gp_error_errno(errno, NULL, "cannot open the inline engine's descriptors");
 	if (error) {
@@ -196,9 +203,9 @@ static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 
 	close_inherited(session);
 	session->channel->control->only_tid = session->plan->target.inherit ? 0 : child;
-	gp_inline_expect(session, child, session->plan->target.program);
+	gp_server_expect(session->server, child, session->plan->target.program);
 	for (unsigned i = 0; i < session->plan->known_objects->len; i++)
-		gp_inline_image(session, session->plan->known_objects->pdata[i]);
+		gp_patch_sets_get(session->sets, session->plan->known_objects->pdata[i]);
 	return gp_channel_start(session->channel);
 }
 
@@ -215,9 +222,9 @@ static struct gp_error *service(struct gp_engine *engine)
 	eventfd_read(session->channel->ready_fd, &unused);
 	if (session->stopped)
 		return NULL;
-	gp_inline_serve(session);
-	gp_inline_drain(session);
-	gp_inline_reap(session, false);
+	gp_server_answer(session->server);
+	gp_drain_rings(session->drain);
+	gp_collector_reap(session->collector);
 	return NULL;
 }
 
@@ -246,12 +253,15 @@ static bool spent(struct gp_engine *engine)
 
 static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 {
-	gp_inline_collect(session_of(engine), tally);
+	gp_collector_snapshot(session_of(engine)->collector, tally);
 }
 
 static void correct_whole(struct gp_engine *engine, struct gp_tally *tally)
 {
-	gp_inline_correct_whole(session_of(engine), tally);
+	struct gp_inline *session = session_of(engine);
+
+	gp_inline_correct_whole(session->plan, session->channel,
+				gp_collector_quick_ns(session->collector), tally);
 }
 
 static void stop(struct gp_engine *engine)
@@ -261,29 +271,16 @@ static void stop(struct gp_engine *engine)
 	if (session->stopped)
 		return;
 	GP_POKE(session->channel->control->enabled, false);
-	gp_inline_drain(session);
-	gp_inline_reap(session, true);
-	gp_inline_report_missing_agents(session);
-	gp_inline_note_troubles(session);
+	gp_drain_rings(session->drain);
+	gp_collector_stop(session->collector);
+	gp_server_report_missing_agents(session->server);
 	gp_channel_stop(session->channel);
 	session->stopped = true;
 }
 
-/* A child has its parent's trampolines, and no other code comes to lie where they do. */
 static bool is_probe(struct gp_engine *engine, pid_t pid, uint64_t address)
 {
-	const GArray *ranges = session_of(engine)->own_code;
-	unsigned low = 0, high = ranges->len;
-
-	while (low < high) {
-		unsigned middle = (low + high) / 2;
-
-		if (g_array_index(ranges, struct gp_own_code, middle).start <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low && address < g_array_index(ranges, struct gp_own_code, low - 1).end;
+	return gp_server_is_agent_code(session_of(engine)->server, address);
 }
 
 const struct gp_engine_ops gp_inline_engine = {

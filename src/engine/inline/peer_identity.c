@@ -2,8 +2,8 @@
  * Who is asking? A request only claims a thread id. It is believed where /proc shows that thread to
  * map the arena, so that no target can turn gateprof on a process that is not its own.
  */
+#include "engine/inline/peer_identity.h"
 #include "base/array.h"
-#include "engine/inline/session.h"
 #include "linux/maps.h"
 #include "linux/proc.h"
 

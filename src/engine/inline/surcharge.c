@@ -2,9 +2,10 @@
  * What counting by a ring adds to each occurrence. The kernel writes a record where it would only
  * have added one, in the target's time, so that time is taken off each span's clocks.
  */
-#include "engine/inline/session.h"
+#include "engine/inline/surcharge.h"
 
 #include "base/clock.h"
+#include "pmu/event.h"
 
 #include <stdlib.h>
 #include <sys/ioctl.h>

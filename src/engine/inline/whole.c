@@ -5,16 +5,17 @@
  * sample of its general probes; quick.S is known by its calibration. That is less exact than what
  * comes off a span, so a count is marked where the agent was a noticeable part of it.
  */
-#include "engine/inline/session.h"
+#include "engine/inline/whole.h"
 
 #define NOTICEABLE 0.1
 #define LEFT_IN "it includes the probes' cost"
 
 /* Probes on several CPUs run side by side, so the clock on the wall loses only a part. */
-static double busy_cpus(const struct gp_inline *session, const struct gp_tally_row *whole)
+static double busy_cpus(const struct gp_plan *plan, const struct gp_channel *channel,
+			const struct gp_tally_row *whole)
 {
-	const GPtrArray *events = session->plan->events;
-	uint32_t threads = GP_PEEK(session->channel->arena->threads);
+	const GPtrArray *events = plan->events;
+	uint32_t threads = GP_PEEK(channel->arena->threads);
 
 	for (unsigned i = 1; i < events->len; i++)
 		if (((const struct gp_event *)events->pdata[i])->kind == GP_EVENT_CLOCK &&
@@ -48,13 +49,13 @@ static void mark(struct gp_tally *tally, unsigned event, const char *reason)
 	}
 }
 
-static void take_off(const struct gp_inline *session, struct gp_tally *tally, unsigned event,
+static void take_off(const struct gp_plan *plan, struct gp_tally *tally, unsigned event,
 		     uint64_t cost)
 {
 	struct gp_tally_count *count = &gp_tally_row(tally, GP_WHOLE, NULL)->counts[event];
 	uint64_t floor = MIN(largest_gate(tally, event), count->total);
 	/* The cost is not known by thread, and the rows must add up. */
-	bool stays = event && session->plan->by & (GP_BY_THREAD | GP_BY_PROCESS);
+	bool stays = event && plan->by & (GP_BY_THREAD | GP_BY_PROCESS);
 
 	if (count->raw && (double)cost > NOTICEABLE * (double)count->raw)
 		mark(tally, event, stays ? LEFT_IN : GP_ROUGH_COST);
@@ -62,28 +63,29 @@ static void take_off(const struct gp_inline *session, struct gp_tally *tally, un
 		count->total -= MIN(cost, count->total - floor);
 }
 
-void gp_inline_correct_whole(struct gp_inline *session, struct gp_tally *tally)
+void gp_inline_correct_whole(const struct gp_plan *plan, const struct gp_channel *channel,
+			     uint64_t quick_ns, struct gp_tally *tally)
 {
-	const struct gp_overhead *shared = &session->channel->arena->overhead;
+	const struct gp_overhead *shared = &channel->arena->overhead;
 	const struct gp_tally_row *whole = gp_tally_find(tally, GP_WHOLE, NULL);
-	uint64_t cpu_ns = GP_PEEK(shared->cpu_ns) + session->quick_ns;
-	uint64_t wall_ns = GP_PEEK(shared->wall_ns) + session->quick_ns;
+	uint64_t cpu_ns = GP_PEEK(shared->cpu_ns) + quick_ns;
+	uint64_t wall_ns = GP_PEEK(shared->wall_ns) + quick_ns;
 	double cpus;
 
-	if (!whole || !whole->counts[0].raw || session->plan->samples)
+	if (!whole || !whole->counts[0].raw || plan->samples)
 		return;
-	cpus = busy_cpus(session, whole);
-	take_off(session, tally, 0, (uint64_t)((double)MIN(wall_ns, INT64_MAX) / cpus));
-	for (unsigned i = 1; i < session->plan->events->len; i++) {
-		const struct gp_event *event = session->plan->events->pdata[i];
+	cpus = busy_cpus(plan, channel, whole);
+	take_off(plan, tally, 0, (uint64_t)((double)MIN(wall_ns, INT64_MAX) / cpus));
+	for (unsigned i = 1; i < plan->events->len; i++) {
+		const struct gp_event *event = plan->events->pdata[i];
 
 		if (event->kind == GP_EVENT_CLOCK)
-			take_off(session, tally, i, cpu_ns);
+			take_off(plan, tally, i, cpu_ns);
 		else if (event->kind == GP_EVENT_SWITCHES)
-			take_off(session, tally, i, GP_PEEK(shared->switches));
+			take_off(plan, tally, i, GP_PEEK(shared->switches));
 		else if (gp_event_counts_user_faults(event))
-			take_off(session, tally, i, GP_PEEK(shared->faults));
-		else if (session->channel->control->meters[i].kind == GP_METER_COUNTER &&
+			take_off(plan, tally, i, GP_PEEK(shared->faults));
+		else if (channel->control->meters[i].kind == GP_METER_COUNTER &&
 			 (double)cpu_ns > NOTICEABLE * cpus * (double)whole->counts[0].raw)
 			mark(tally, i, LEFT_IN);
 	}

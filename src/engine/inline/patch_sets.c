@@ -1,0 +1,307 @@
+/* Writes an object's probes, and the gates that they act on, into the control file. */
+#include "engine/inline/patch_sets.h"
+
+#include "engine/inline/check.h"
+#include "engine/inline/probes.h"
+
+#include <gelf.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define PAGE_BYTES UINT64_C(4096)
+#define MOST_OBJECTS UINT16_MAX
+
+_Static_assert(GP_AGENT_EVENTS == GP_MAX_EVENTS && GP_AGENT_GATES == GP_MAX_GATES,
+	       "the agent has room for any plan");
+
+struct known_gate {
+	uint32_t offset;     /* of its struct gp_agent_gate, once it has one */
+	const char *refusal; /* why some point of it was not patched; or NULL */
+};
+
+struct gp_patch_sets {
+	struct gp_plan *plan;
+	struct gp_channel *channel;
+	struct gp_inline_notes *notes;
+	GHashTable *offsets;   /* struct gp_object -> its patch set's offset */
+	GPtrArray *objects;    /* by their numbers, less one */
+	GArray *gates;	       /* struct known_gate */
+	uint32_t span_indexes; /* how many have been given out */
+};
+
+struct gp_patch_sets *gp_patch_sets_new(struct gp_plan *plan, struct gp_channel *channel,
+					struct gp_inline_notes *notes)
+{
+	struct gp_patch_sets *sets = g_new(struct gp_patch_sets, 1);
+
+	*sets = (struct gp_patch_sets){ plan,
+					channel,
+					notes,
+					g_hash_table_new(NULL, NULL),
+					g_ptr_array_new(),
+					g_array_new(FALSE, TRUE, sizeof(struct known_gate)) };
+	return sets;
+}
+
+void gp_patch_sets_free(struct gp_patch_sets *sets)
+{
+	g_hash_table_unref(sets->offsets);
+	g_ptr_array_unref(sets->objects);
+	g_array_unref(sets->gates);
+	g_free(sets);
+}
+
+static struct known_gate *known_gate(struct gp_patch_sets *sets, unsigned index)
+{
+	if (index >= sets->gates->len)
+		g_array_set_size(sets->gates, index + 1);
+	return &g_array_index(sets->gates, struct known_gate, index);
+}
+
+static bool pauses_any(const struct gp_plan *plan, uint64_t guard)
+{
+	for (unsigned i = 0; i < plan->gates->len; i++)
+		if (((const struct gp_gate *)plan->gates->pdata[i])->paused_by & guard)
+			return true;
+	return false;
+}
+
+static uint32_t write_gate(struct gp_patch_sets *sets, unsigned index)
+{
+	const struct gp_control_file *control = sets->channel->control;
+	const struct gp_gate *gate = sets->plan->gates->pdata[index];
+	struct known_gate *known = known_gate(sets, index);
+	struct gp_agent_gate out = { .index = index,
+				     .delivers = control->delivers,
+				     .events = 1,
+				     .needs = gate->needs,
+				     .paused_by = gate->paused_by };
+
+	if (known->offset)
+		return known->offset;
+	out.span_index = ++sets->span_indexes;
+	if (gate->features & (GP_FEATURE_SELECTION | GP_FEATURE_VALUES))
+		out.rules = gp_channel_add(sets->channel, &gate->rules, sizeof(gate->rules));
+	if (gate->guard >= 0) {
+		out.guard = UINT64_C(1) << gate->guard;
+		out.delivers = sets->plan->samples && pauses_any(sets->plan, out.guard);
+	}
+	for (unsigned event = 1; event < control->n_events; event++)
+		if (control->meters[event].kind != GP_METER_NONE)
+			out.events |= gate->rules.events & 1U << event;
+	out.plain = !out.rules && !out.guard && !out.needs && !out.paused_by && !out.delivers &&
+		    !control->by_caller && !control->by_value;
+	return known->offset = gp_channel_add(sets->channel, &out, sizeof(out));
+}
+
+static uint32_t write_follower(struct gp_patch_sets *sets, const struct gp_binding *binding,
+			       GHashTable *followers)
+{
+	uint32_t offset = GPOINTER_TO_UINT(g_hash_table_lookup(followers, binding));
+	struct gp_agent_gate out = { .index = binding->gate };
+
+	if (offset)
+		return offset;
+	out.target = write_gate(sets, binding->gate);
+	out.then = binding->effect == GP_EFFECT_ON ? GP_ACTION_ON : GP_ACTION_OFF;
+	out.span_index = ++sets->span_indexes;
+	offset = gp_channel_add(sets->channel, &out, sizeof(out));
+	g_hash_table_insert(followers, (void *)binding, GUINT_TO_POINTER(offset));
+	return offset;
+}
+
+static uint32_t write_operands(struct gp_patch_sets *sets, const struct gp_plan_action *action)
+{
+	const struct gp_gate *gate = sets->plan->gates->pdata[action->gate];
+	struct gp_operands out = { .at[GP_FRAME_OPERAND] = action->site->frame };
+
+	if (action->site->frame.kind == GP_OPERAND_NONE && !gate->rules.n_captures)
+		return 0;
+	memcpy(out.at, action->site->arguments, sizeof(action->site->arguments));
+	return gp_channel_add(sets->channel, &out, sizeof(out));
+}
+
+static void add_action(struct gp_patch_sets *sets, const struct gp_probe *probe, GArray *actions,
+		       GHashTable *followers)
+{
+	const struct gp_plan_action *planned = probe->planned;
+	struct gp_action action = probe->action;
+
+	if (action.kind == GP_ACTION_RETURN || action.kind == GP_ACTION_DIVERT) {
+		/* One serves every span of its frame. */
+		if (actions->len &&
+		    g_array_index(actions, struct gp_action, actions->len - 1).kind == action.kind)
+			return;
+	} else if (planned) {
+		action.gate = gp_action_follows(planned)
+				      ? write_follower(sets, planned->binding, followers)
+				      : write_gate(sets, planned->gate);
+		action.operands = write_operands(sets, planned);
+	}
+	g_array_append_val(actions, action);
+}
+
+/* The quick probes hand over to the general one, so this only saves them the attempt. */
+static enum gp_entry choose_entry(const struct gp_patch_sets *sets, GArray *actions)
+{
+	struct gp_action *action = (struct gp_action *)actions->data;
+	const struct gp_agent_gate *gate =
+		(const void *)((const char *)sets->channel->control + action->gate);
+
+	if (actions->len > 1)
+		return GP_ENTRY_GENERAL;
+	if (action->kind == GP_ACTION_RETURN)
+		return GP_ENTRY_CLOSE;
+	if (action->kind != GP_ACTION_ENTER || !action->gate || !gate->plain)
+		return GP_ENTRY_GENERAL;
+	action->span_index = gate->span_index;
+	return GP_ENTRY_OPEN;
+}
+
+static void write_function(struct gp_patch_sets *sets, const struct gp_probed_function *function,
+			   struct gp_machine_code *code, GHashTable *followers)
+{
+	g_autoptr(GArray) calls = g_array_new(FALSE, FALSE, sizeof(struct gp_call));
+	g_autoptr(GArray) actions = g_array_new(TRUE, TRUE, sizeof(struct gp_action));
+	const struct gp_probe *probes = (const struct gp_probe *)function->probes->data;
+
+	for (unsigned i = 0; i < function->probes->len; i++) {
+		struct gp_call call = { probes[i].address };
+
+		add_action(sets, &probes[i], actions, followers);
+		if (i + 1 < function->probes->len && probes[i + 1].address == call.address)
+			continue;
+		call.entry = choose_entry(sets, actions);
+		call.site = gp_channel_add(sets->channel, actions->data,
+					   (actions->len + 1) * sizeof(struct gp_action));
+		g_array_append_val(calls, call);
+		g_array_set_size(actions, 0);
+	}
+	if (calls->len)
+		gp_rewriter.emit(code, function->layout, calls);
+}
+
+static bool holds_patch(const GElf_Phdr *header, const GArray *patches)
+{
+	for (unsigned i = 0; i < patches->len; i++)
+		if (g_array_index(patches, struct gp_patch, i).address - header->p_vaddr <
+		    header->p_filesz)
+			return true;
+	return false;
+}
+
+/* False if the patches are spread over more segments than a patch set can name. */
+static bool describe_segments(Elf *elf, const GArray *patches, struct gp_patch_set *set)
+{
+	size_t count = 0;
+	GElf_Phdr header;
+
+	set->start = set->text_start = UINT64_MAX;
+	elf_getphdrnum(elf, &count);
+	for (size_t i = 0; i < count; i++) {
+		struct gp_code_segment *segment = set->segments + set->n_segments;
+
+		if (!gelf_getphdr(elf, (int)i, &header) || header.p_type != PT_LOAD)
+			continue;
+		set->start = MIN(set->start, header.p_vaddr);
+		set->end = MAX(set->end, header.p_vaddr + header.p_memsz);
+		if (header.p_flags & PF_X) {
+			set->text_start = MIN(set->text_start, header.p_vaddr);
+			set->text_end = MAX(set->text_end, header.p_vaddr + header.p_memsz);
+		}
+		if (!holds_patch(&header, patches))
+			continue;
+		if (set->n_segments++ == GP_CODE_SEGMENTS || !(header.p_flags & PF_R))
+			return false;
+		segment->start = header.p_vaddr & -PAGE_BYTES;
+		segment->bytes =
+			((header.p_vaddr + header.p_filesz + PAGE_BYTES - 1) & -PAGE_BYTES) -
+			segment->start;
+		segment->protection = PROT_READ | (header.p_flags & PF_X ? PROT_EXEC : 0) |
+				      (header.p_flags & PF_W ? PROT_WRITE : 0);
+	}
+	return true;
+}
+
+static void note_placements(struct gp_patch_sets *sets, const struct gp_probes *probes)
+{
+	for (unsigned i = 0; i < probes->n_placements; i++) {
+		const struct gp_placement *placement = &probes->placements[i];
+		struct known_gate *gate = known_gate(sets, placement->binding->gate);
+		g_autofree char *why = NULL;
+
+		if (!placement->refusal ||
+		    gp_inline_delegates(sets->plan, probes->object, placement->binding->gate))
+			continue;
+		why = gp_placement_refusal(probes, placement);
+		gate->refusal = g_intern_string(why);
+	}
+	if (probes->hazard)
+		gp_inline_note(sets->notes, "%s %s", gp_object_path(probes->object),
+			       probes->hazard);
+	if (probes->is_loader && probes->n_placements)
+		gp_inline_note(sets->notes,
+			       "what the loader does before the agent starts is in no span");
+	if (probes->unwatched)
+		gp_inline_mark(sets->notes, "the agent could not follow the target everywhere",
+			       "%s in %s could not be patched", probes->unwatched,
+			       gp_object_path(probes->object));
+}
+
+static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object)
+{
+	const struct gp_probes *probes = gp_probes_of(sets->plan, object);
+	g_autoptr(GHashTable) followers = g_hash_table_new(NULL, NULL);
+	g_autoptr(gp_machine_code) code = gp_machine_code_new();
+	struct gp_channel *channel = sets->channel;
+	struct gp_patch_set set = { 0 };
+
+	note_placements(sets, probes);
+	for (unsigned i = 0; i < probes->functions->len; i++)
+		write_function(sets, probes->functions->pdata[i], code, followers);
+	if (sets->objects->len == MOST_OBJECTS ||
+	    !describe_segments(gp_object_elf(object), code->patches, &set))
+		return 0;
+	g_ptr_array_add(sets->objects, object);
+	set.object = sets->objects->len;
+	set.code_bytes = code->bytes->len;
+	set.code = gp_channel_add(channel, code->bytes->data, set.code_bytes);
+	set.n_fixups = code->fixups->len;
+	set.fixups = gp_channel_add(channel, code->fixups->data, set.n_fixups * sizeof(uint32_t));
+	set.n_patches = code->patches->len;
+	set.patches = gp_channel_add(channel, code->patches->data,
+				     set.n_patches * sizeof(struct gp_patch));
+	set.n_moved = code->moved->len;
+	set.moved =
+		gp_channel_add(channel, code->moved->data, set.n_moved * sizeof(struct gp_moved));
+	/* Once anything has not fitted, nothing does: so no patch set refers to what is not there.
+	 */
+	return gp_channel_add(channel, &set, sizeof(set));
+}
+
+uint32_t gp_patch_sets_get(struct gp_patch_sets *sets, struct gp_object *object)
+{
+	void *known;
+	uint32_t offset;
+
+	if (g_hash_table_lookup_extended(sets->offsets, object, NULL, &known))
+		return GPOINTER_TO_UINT(known);
+	offset = write_set(sets, object);
+	gp_probes_forget(sets->plan, object);
+	if (!offset)
+		gp_inline_mark(sets->notes, GP_UNPATCHED,
+			       "the inline engine has no room for the patches of %s",
+			       gp_object_path(object));
+	g_hash_table_insert(sets->offsets, object, GUINT_TO_POINTER(offset));
+	return offset;
+}
+
+struct gp_object *gp_patch_sets_object(const struct gp_patch_sets *sets, uint64_t number)
+{
+	return number - 1 < sets->objects->len ? sets->objects->pdata[number - 1] : NULL;
+}
+
+const char *gp_patch_sets_refusal(struct gp_patch_sets *sets, unsigned gate)
+{
+	return known_gate(sets, gate)->refusal;
+}

@@ -1,0 +1,16 @@
+/* Each object's patch set, and the gates that its probes act on, in the control file. */
+#pragma once
+
+#include "engine/inline/channel.h"
+#include "engine/inline/notes.h"
+
+struct gp_patch_sets *gp_patch_sets_new(struct gp_plan *plan, struct gp_channel *channel,
+					struct gp_inline_notes *notes);
+void gp_patch_sets_free(struct gp_patch_sets *sets);
+
+/* The offset of the object's struct gp_patch_set, made on first use; 0 where there is no room. */
+uint32_t gp_patch_sets_get(struct gp_patch_sets *sets, struct gp_object *object);
+/* The object that a patch set's number stands for, or NULL. */
+struct gp_object *gp_patch_sets_object(const struct gp_patch_sets *sets, uint64_t number);
+/* Why some point of a gate was not patched, or NULL. */
+const char *gp_patch_sets_refusal(struct gp_patch_sets *sets, unsigned gate);
