@@ -91,6 +91,12 @@ struct gp_agent_gate {
 	uint32_t target;
 };
 
+enum gp_libc {
+	GP_LIBC_NONE,
+	GP_LIBC_GLIBC,
+	GP_LIBC_MUSL
+};
+
 #define GP_CODE_SEGMENTS 4
 
 /*

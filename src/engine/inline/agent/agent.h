@@ -113,13 +113,14 @@ bool request_send(struct gp_request *request, struct gp_reply *reply);
 struct r_debug;
 void modules_start(const struct r_debug *debug);
 /* Patches what the loader has added, and forgets what it has removed. */
-void modules_update(void);
+void modules_update(void *unused);
 /* An address in an object's code as a cell keeps a caller; any other as it is. */
 uint64_t modules_name_address(uint64_t address);
 
 /* exec.c: returns only if the program was not replaced. */
-void follow_exec(int directory, uint64_t path, uint64_t argv, uint64_t envp, int flags);
-void release_exec_memory(void);
+struct task;
+void follow_exec(struct task *task, int directory, uint64_t path, uint64_t argv, uint64_t envp,
+		 int flags);
 
 /* divert.c */
 /* The stub that stands for a return address from now on; 0 if it is none, or all are taken. */

@@ -66,24 +66,25 @@ static bool open_files(int fds[GP_FILES])
 	return is_our_file(path, GP_FILE_AGENT);
 }
 
-/* After vfork() the memory stays behind in the parent, which calls this at its next probe. */
-void release_exec_memory(void)
+/* After vfork() the memory stays behind in the parent, for the next child. */
+static void release_exec_memory(struct task *task)
 {
-	if (local.exec_memory)
-		SYSCALL(munmap, (long)local.exec_memory, (long)local.exec_bytes);
-	local.exec_memory = NULL;
+	if (task->exec_memory)
+		SYSCALL(munmap, (long)task->exec_memory, (long)task->exec_bytes);
+	task->exec_memory = NULL;
 }
 
-static char **extend(const struct environment *environment, const char *first, const int *fds)
+static char **extend(struct task *task, const struct environment *environment, const char *first,
+		     const int *fds)
 {
 	size_t list_bytes = (environment->count + 3) * sizeof(char *);
 	char **entries;
 	char *end;
 
-	release_exec_memory();
-	local.exec_bytes =
+	release_exec_memory(task);
+	task->exec_bytes =
 		list_bytes + text_length(environment->preload) + sandbox_text_length() + TEXT_SLACK;
-	entries = local.exec_memory = map_memory(0, local.exec_bytes, PROT_READ | PROT_WRITE,
+	entries = task->exec_memory = map_memory(0, task->exec_bytes, PROT_READ | PROT_WRITE,
 						 MAP_PRIVATE | MAP_ANONYMOUS, -1);
 	if (!entries)
 		return NULL;
@@ -133,7 +134,8 @@ static int open_program(int directory, uint64_t path, int flags)
 	return fd < 0 ? -1 : (int)fd;
 }
 
-void follow_exec(int directory, uint64_t path, uint64_t argv, uint64_t envp, int flags)
+void follow_exec(struct task *task, int directory, uint64_t path, uint64_t argv, uint64_t envp,
+		 int flags)
 {
 	int program = thread_is_left_out() ? -2 : open_program(directory, path, flags);
 	int fds[GP_FILES] = { -1, -1, -1 };
@@ -149,7 +151,7 @@ void follow_exec(int directory, uint64_t path, uint64_t argv, uint64_t envp, int
 	environment = survey(can_follow ? envp : 0);
 	can_follow = can_follow && !environment.unfit && sandbox_allows_start() && open_files(fds);
 	if (announce(program, can_follow, &reply) && reply.follow && sandbox_allows_start())
-		entries = extend(&environment, reply.first, fds);
+		entries = extend(task, &environment, reply.first, fds);
 	if (program >= 0)
 		SYSCALL(close, program);
 	if (entries) {
@@ -161,7 +163,7 @@ void follow_exec(int directory, uint64_t path, uint64_t argv, uint64_t envp, int
 			target_syscall(SYS_execve, plain);
 		else
 			target_syscall(SYS_execveat, at);
-		release_exec_memory();
+		release_exec_memory(task);
 		if ((request = request_new(GP_TELL_EXEC_FAILED)))
 			request_send(request, &reply);
 	}

@@ -225,7 +225,7 @@ static uint64_t work_of(struct thread *thread, unsigned event, unsigned probes)
 	uint64_t state = thread->state;
 
 	restart_stretch(thread);
-	STORE(thread->state, process->token);
+	STORE(thread->state, thread->token);
 	run_empty_probes(probes);
 	STORE(thread->state, state);
 	return thread->events[event].work - before;
@@ -250,10 +250,9 @@ static uint64_t stretch_cost(struct thread *thread, unsigned event)
 
 void calibrate(struct thread *thread)
 {
-	struct thread *current = local.current;
+
 	bool has_counters = thread->meters.n_events > control->n_events;
 
-	local.current = thread;
 	thread->measuring++;
 	for (unsigned event = 0; event < control->n_events; event++) {
 		enum gp_meter_kind kind = control->meters[event].kind;
@@ -266,5 +265,4 @@ void calibrate(struct thread *thread)
 	}
 	thread->measuring--;
 	quick_calibrate(thread);
-	local.current = current;
 }

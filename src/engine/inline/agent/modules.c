@@ -253,7 +253,7 @@ static void update(void)
 	forget_absent();
 }
 
-void modules_update(void)
+void modules_update(void *unused)
 {
 	struct chore chore;
 

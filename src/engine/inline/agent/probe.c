@@ -5,13 +5,6 @@
 __attribute__((visibility("hidden"))) void probe_fires(struct hit *hit, uint32_t site);
 __attribute__((visibility("hidden"))) void stub_fires(struct hit *hit);
 
-HOT struct thread *ready_thread(void)
-{
-	struct thread *thread = local.current;
-
-	return LIKELY(thread && thread->state == process->token) ? thread : NULL;
-}
-
 HOT void come_in(struct thread *thread, const struct hit *hit)
 {
 	thread->state = (uintptr_t)hit & -2UL;
@@ -64,26 +57,32 @@ HOT void act_on_spans(struct thread *thread, const struct gp_action *action, con
 static __attribute__((noinline)) void
 act_on_process(struct thread *thread, const struct gp_action *action, struct hit *hit)
 {
+	struct task *task = task_find(hit);
+
+	if (!task)
+		return;
 	switch (action->kind) {
 	case GP_ACTION_UNDIVERT:
 		spans_undivert(thread, hit);
 		break;
 	case GP_ACTION_BACKTRACE:
-		local.backtrace = hit->registers[RDI];
+		task->backtrace = hit->registers[RDI];
 		break;
 	case GP_ACTION_BACKTRACE_DONE:
-		if (local.backtrace && (int)hit->registers[RAX] > 0)
+		if (task->backtrace && (int)hit->registers[RAX] > 0)
 			hit->registers[RAX] =
-				hide_stubs(as_pointer(local.backtrace), (int)hit->registers[RAX]);
-		local.backtrace = 0;
+				hide_stubs(as_pointer(task->backtrace), (int)hit->registers[RAX]);
+		task->backtrace = 0;
 		break;
 	case GP_ACTION_THREAD_END:
 		/* exit() comes this way too, with its handlers still to run. */
-		if (thread && thread->tid != thread->pid)
+		if (thread && thread->tid != thread->pid) {
 			spans_cut_all(thread, true);
+			task_expect_end(thread->task);
+		}
 		break;
 	case GP_ACTION_LOADER:
-		modules_update();
+		on_agent_stack(task_find(hit), modules_update, NULL);
 		break;
 	default:
 		watch_wrapper(thread, action->wrapper, hit);
@@ -98,7 +97,7 @@ static __attribute__((noinline)) struct thread *find_thread(const struct hit *hi
 	for (const struct gp_action *action = actions; action->kind; action++) {
 		make |= opens(action);
 		if (action->kind == GP_ACTION_LANDING)
-			thread_recover(hit->registers[RSP]);
+			thread_recover(hit);
 	}
 	return thread_find(hit, make);
 }

@@ -20,8 +20,7 @@
 #define CALIBRATION_SPANS 64
 
 #define CHECK(offset, type, member) _Static_assert(offsetof(type, member) == (offset), #offset)
-CHECK(0, struct local, current);
-CHECK(0, struct process, token);
+
 CHECK(HIT_BYTES, struct hit, resume);
 CHECK(THREAD_STATE, struct thread, state);
 CHECK(THREAD_TOKEN, struct thread, token);
@@ -50,7 +49,7 @@ CHECK(CELL_SUM, struct gp_cell, quiet.sum);
 CHECK(CELL_MIN, struct gp_cell, quiet.min);
 CHECK(CELL_MAX, struct gp_cell, quiet.max);
 
-__attribute__((visibility("hidden"))) void quick_missed(void);
+__attribute__((visibility("hidden"))) void quick_missed(const struct hit *hit);
 __attribute__((visibility("hidden"))) void empty_function(void);
 
 static struct gp_cell no_cell = { .key = UINT64_MAX };
@@ -161,13 +160,11 @@ static void add_quiet_span(struct thread *thread, struct span *span, uint64_t ti
 }
 
 /* The span is closed and the thread still busy, but the cell was not in the cache. */
-void quick_missed(void)
+void quick_missed(const struct hit *hit)
 {
-	struct thread *thread = local.current;
+	struct thread *thread = task_find(hit)->thread;
 	struct span *span;
 
-	/* A signal handler may have called vfork() meanwhile. */
-	thread = thread ? thread : local.own;
 	span = thread->quick.span;
 	thread->quick.span = NULL;
 	if ((int64_t)thread->quick.ticks < 0) /* two CPUs' clocks may differ by a few ticks */
@@ -218,7 +215,7 @@ void quick_calibrate(struct thread *thread)
 	struct span *span;
 
 	thread->quick.generation++;
-	thread->quick.possible = list_heads(thread);
+	thread->quick.possible = thread->task->owns_tls && list_heads(thread);
 	span = thread->quick.possible ? spare_span(thread) : NULL;
 	thread->quick.possible = span;
 	if (!span)

@@ -25,7 +25,7 @@ static bool blind, forbidden;
 
 extern const char after_syscall[] __attribute__((visibility("hidden")));
 
-static bool allowed(long number, const long arguments[6])
+static __attribute__((noinline)) bool allowed(long number, const long arguments[6])
 {
 	struct seccomp_data call = { .nr = (int)number,
 				     .arch = MACHINE_AUDIT_ARCH,
@@ -49,7 +49,7 @@ long agent_syscall(long number, const long arguments[6])
 	long result = -EPERM;
 
 	FETCH_ADD(calls_under_way, 1);
-	if (allowed(number, arguments))
+	if ((!LOAD(n_filters) && !LOAD(forbidden) && !LOAD(blind)) || allowed(number, arguments))
 		result = target_syscall(number, arguments);
 	FETCH_ADD(calls_under_way, -1);
 	return result;

@@ -186,7 +186,7 @@ void span_enter(struct thread *thread, const struct gp_action *action, const str
 	if (UNLIKELY(span->state != CLOSED)) {
 		bool tail_called = action->rejoined || on_stack != return_address || span->exposed;
 		enum gp_reentry reentry =
-			gp_judge_reentry(local.signal_stack, span->frame, frame,
+			gp_judge_reentry(thread->task->signal_stack, span->frame, frame,
 					 tail_called && return_address == span->return_address);
 
 		if (reentry == GP_REENTRY_SAME_CALL ||
@@ -218,8 +218,8 @@ void span_begin(struct thread *thread, const struct gp_action *action, const str
 		return;
 	if (span->state != CLOSED) {
 		span->depth += !frame;
-		if (!frame || gp_judge_reentry(local.signal_stack, span->frame, frame, true) !=
-				      GP_REENTRY_NEW_CALL)
+		if (!frame || gp_judge_reentry(thread->task->signal_stack, span->frame, frame,
+					       true) != GP_REENTRY_NEW_CALL)
 			return;
 		close_span(thread, span, hit, GP_SPAN_LOST);
 	}
@@ -240,7 +240,7 @@ void span_end(struct thread *thread, const struct gp_action *action, const struc
 	if (span->opener == BY_MARKER || !frame) {
 		if (span->opener != BY_CALL && !--span->depth)
 			close_span(thread, span, hit, GP_SPAN_CLOSED);
-	} else if (gp_frame_is_deeper(local.signal_stack, span->frame, frame)) {
+	} else if (gp_frame_is_deeper(thread->task->signal_stack, span->frame, frame)) {
 		close_span(thread, span, hit, GP_SPAN_LOST);
 	} else if (frame == span->frame && span->opener == BY_RANGE) {
 		close_span(thread, span, hit, GP_SPAN_CLOSED);
@@ -279,7 +279,7 @@ static void sweep(struct thread *thread, uint64_t sp, enum gp_outcome outcome)
 	for (struct span *span = thread->open, *next; span; span = next) {
 		next = span->next;
 		if (span->opener != BY_SWITCH &&
-		    gp_frame_is_unwound(local.signal_stack, span->frame - 8, sp))
+		    gp_frame_is_unwound(thread->task->signal_stack, span->frame - 8, sp))
 			close_span(thread, span, NULL, outcome);
 	}
 }

@@ -99,7 +99,8 @@ static void start(char **environment)
 	if (!arena)
 		return;
 	chore = chore_begin(control->n_events > 1);
-	if (threads_start())
+	tasks_expect_libc(GP_LIBC_GLIBC);
+	if (tasks_start())
 		modules_start(loader);
 	chore_end(&chore);
 }

@@ -1,98 +1,15 @@
-/* Which thread is this? Threads, children of fork() and vfork(), and signal handlers. */
+/* Setting up a thread's state, and further ones for signal handlers that interrupt the agent. */
 #include "thread.h"
 
-#include <errno.h>
-#include <sys/mman.h>
+#include <signal.h>
 
-#define MOST_LEVELS 4	    /* of signal handlers that each interrupted the agent */
-#define CHECKED_FOR_DEATH 4 /* by each new thread, so that states do not pile up */
-#define CONTROL_BLOCK_BYTES 1024
-#define IN_USE 2 /* as a state: neither a token nor a hit */
+#define MOST_LEVELS 4 /* of signal handlers that each interrupted the agent */
 
-__thread struct local local;
-struct process *process;
 bool clock_is_forbidden;
-
-static unsigned tid_offset;
-static uint64_t last_token = 1;
-
-static const char *control_block(void)
-{
-	const char *block;
-
-	__asm__("mov %%fs:0, %0" : "=r"(block));
-	return block;
-}
-
-/* libc keeps each thread's id in its control block, where it costs no system call. */
-static uint32_t recorded_tid(void)
-{
-	return *(const volatile uint32_t *)(control_block() + tid_offset);
-}
-
-bool threads_start(void)
-{
-	long tid = SYSCALL(gettid, 0);
-
-	process = map_memory(0, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-	if (!process || SYSCALL(madvise, (long)process, PAGE, MADV_WIPEONFORK))
-		return false;
-	/* What comes before is the part that the ABI fixes, with random guards in it. */
-	for (tid_offset = 64; tid_offset < CONTROL_BLOCK_BYTES; tid_offset += sizeof(uint32_t))
-		if (recorded_tid() == tid)
-			return true;
-	return false;
-}
-
-static uint32_t true_tid(void)
-{
-	long tid = SYSCALL(gettid, 0);
-
-	return tid > 0 ? tid : recorded_tid();
-}
-
-bool thread_is_borrowed(void)
-{
-	return (local.vfork_sp || local.shared_for_good) && true_tid() != local.lender_tid;
-}
-
-/* After a bare clone(), the control block is still the parent's. */
-uint32_t own_tid(void)
-{
-	if (local.vfork_sp || local.shared_for_good || local.stale_tid)
-		return true_tid();
-	return recorded_tid();
-}
 
 bool thread_is_left_out(void)
 {
 	return control->only_tid && own_tid() != control->only_tid;
-}
-
-void thread_expect_child(uint64_t sp, bool for_good)
-{
-	if (thread_is_borrowed())
-		return;
-	local.lender_tid = own_tid();
-	local.vfork_sp = sp;
-	local.child_seen = false;
-	local.shared_for_good |= for_good;
-	local.current = NULL;
-}
-
-/* Sets the token in a new process, and forgets what fork() copied of the parent's thread. */
-static void notice_fork(void)
-{
-	if (!LOAD(process->token))
-		SWAP_IF(process->token, 0, FETCH_ADD(last_token, 2) + 2);
-	if (local.token == process->token)
-		return;
-	local.stale_tid = local.token && local.known_tid == recorded_tid();
-	local.known_tid = recorded_tid();
-	local.current = local.own = local.borrower = NULL;
-	local.vfork_sp = 0;
-	local.shared_for_good = local.starting = false;
-	local.token = process->token;
 }
 
 /* Counters and rings are scarce, and a thread needs system calls to get them or free them. */
@@ -104,30 +21,25 @@ static bool takes_resources(void)
 	return control->delivers;
 }
 
-struct identity {
-	uint32_t pid, tid;
-};
-
-/* Asks gateprof, unless all is known and no system call lies ahead. */
-static struct identity identify(uint32_t tid, bool borrowed)
+/* Asks gateprof only for what the thread cannot tell by itself. */
+static void identify(struct thread *thread)
 {
-	struct gp_reply reply = { 0 };
+	long pid = SYSCALL(getpid, 0);
 	struct gp_request *request = NULL;
+	struct gp_reply reply;
 
-	if (!process->pid || process->renumbered || borrowed || control->by_thread ||
+	pid = pid > 0 ? pid : process->local_pid;
+	thread->pid = pid == process->local_pid && process->pid ? process->pid : pid;
+	thread->tid = thread->task->tid;
+	if (process->pid != process->local_pid || control->by_thread || control->by_process ||
 	    takes_resources())
 		request = request_new(GP_ASK_IDENTITY);
-	if (!request || !request_send(request, &reply))
-		reply.pid = 0;
-	if (!borrowed && reply.pid) {
-		process->renumbered = reply.tid != tid;
-		process->owner = process->pid = reply.pid;
-	}
-	if (!process->owner)
-		process->owner = GP_UNKNOWN_OWNER;
-	if (reply.pid)
-		return (struct identity){ reply.pid, reply.tid };
-	return (struct identity){ process->pid ? process->pid : tid, tid };
+	if (!request || !request_send(request, &reply) || !reply.pid)
+		return;
+	thread->pid = reply.pid;
+	thread->tid = reply.tid;
+	if (pid == process->local_pid)
+		process_set_pid(reply.pid);
 }
 
 static void wind_up(struct thread *thread)
@@ -148,42 +60,14 @@ static void wind_up(struct thread *thread)
 	meters_close(&thread->meters);
 }
 
-/* The state of a thread that has ended: libc gave us its control block, or its id is gone. */
-static struct thread *inherit_state(void)
-{
-	struct thread *thread;
-	uint32_t tid;
-
-	for (thread = LOAD(process->threads); thread; thread = thread->sibling) {
-		tid = LOAD(thread->local_tid);
-		if (tid && thread->control_block == (uintptr_t)control_block() &&
-		    SWAP_IF(thread->local_tid, tid, 0))
-			return thread;
-	}
-	for (unsigned i = 0; i < CHECKED_FOR_DEATH && takes_resources(); i++) {
-		thread = LOAD(process->next_to_check);
-		thread = thread ? thread : LOAD(process->threads);
-		if (!thread)
-			break;
-		STORE(process->next_to_check, thread->sibling);
-		tid = LOAD(thread->local_tid);
-		if (tid && SYSCALL(tgkill, SYSCALL(getpid, 0), tid, 0) == -ESRCH &&
-		    SWAP_IF(thread->local_tid, tid, 0))
-			return thread;
-	}
-	return NULL;
-}
-
-static struct thread *new_state(bool listed)
+static struct thread *new_state(struct task *task)
 {
 	struct thread *thread = allocate(sizeof(*thread));
 
 	if (!thread)
 		return NULL;
 	memset(thread, 0, sizeof(*thread)); /* so that no first touch falls in a stretch */
-	while (listed &&
-	       !SWAP_IF(process->threads, (thread->sibling = LOAD(process->threads)), thread))
-		;
+	thread->task = task;
 	return thread;
 }
 
@@ -194,34 +78,41 @@ static void touch_code(void)
 		(void)*page;
 }
 
-static struct thread *set_up(bool borrowed)
+static void find_signal_stack(struct task *task)
 {
-	uint32_t tid = own_tid();
-	struct chore chore = chore_begin(false);
-	struct identity identity = identify(tid, borrowed);
-	struct thread *thread;
+	stack_t stack = { 0 };
 
+	if (!SYSCALL(sigaltstack, 0, (long)&stack) && !(stack.ss_flags & SS_DISABLE))
+		task->signal_stack =
+			(struct gp_signal_stack){ (uintptr_t)stack.ss_sp, stack.ss_size };
+}
+
+static void set_up(void *argument)
+{
+	struct task *task = argument;
+	struct thread *thread = task->thread;
+	struct chore chore = chore_begin(false);
+
+	if (task->is_set_up) /* by a signal handler, a moment ago */
+		return;
+	if (!thread && !(thread = task->thread = new_state(task)))
+		return;
+	thread->state = (uintptr_t)&chore;
+	wind_up(thread);
+	identify(thread);
 	/* Only now are all the thread's seccomp filters known. */
 	chore_end(&chore);
 	chore = chore_begin(takes_resources());
-	thread = borrowed ? local.borrower : inherit_state();
-	if (thread)
-		wind_up(thread);
-	else if (!(thread = new_state(!borrowed)))
-		return NULL;
-	thread->state = IN_USE;
-	thread->token = process->token;
-	thread->pid = identity.pid;
-	thread->tid = identity.tid;
-	thread->control_block = (uintptr_t)control_block();
+	find_signal_stack(task);
 	touch_code();
 	meters_open(&thread->meters);
+	thread->token = task->tid;
+	task->is_set_up = true;
+	task_publish(task);
 	calibrate(thread);
 	FETCH_ADD(arena->threads, 1);
 	chore_end(&chore);
 	thread->state = thread->token;
-	STORE(thread->local_tid, tid);
-	return thread;
 }
 
 /* The counters are the outer state's: only what has been read of them is kept apart. */
@@ -231,7 +122,7 @@ static struct thread *inner_state(struct thread *outer, bool make)
 
 	if (inner && inner->tid == outer->tid)
 		return inner;
-	if (!make || (!inner && !(inner = new_state(false))))
+	if (!make || (!inner && !(inner = new_state(outer->task))))
 		return NULL;
 	inner->state = inner->token = outer->token;
 	inner->outer = outer;
@@ -246,53 +137,31 @@ static struct thread *inner_state(struct thread *outer, bool make)
 	return outer->inner = inner;
 }
 
-static struct thread *first_state(const struct hit *hit, bool make)
-{
-	bool borrowed = thread_is_borrowed();
-	struct thread **place = borrowed ? &local.borrower : &local.own;
-
-	if (borrowed && local.shared_for_good)
-		return NULL;
-	if (borrowed) {
-		local.child_seen = true;
-	} else if (local.vfork_sp && (local.child_seen || hit->registers[RSP] > local.vfork_sp)) {
-		local.vfork_sp = 0;
-		release_exec_memory();
-	}
-	if (!*place || (borrowed && (*place)->local_tid != own_tid())) {
-		if (!make || thread_is_left_out())
-			return NULL;
-		local.starting = true;
-		IN_ORDER();
-		*place = set_up(borrowed);
-		IN_ORDER();
-		local.starting = false;
-	}
-	if (!local.vfork_sp && !local.shared_for_good)
-		local.current = local.own;
-	return *place;
-}
-
 struct thread *thread_find(const struct hit *hit, bool make)
 {
+	struct task *task = LOAD(clock_is_forbidden) ? NULL : task_find(hit);
 	struct thread *thread;
 
-	if (LOAD(clock_is_forbidden))
+	if (task && !task->is_set_up && make && !task->on_agent_stack && !thread_is_left_out())
+		on_agent_stack(task, set_up, task);
+	if (!task || !task->is_set_up)
 		return NULL;
-	notice_fork();
-	thread = local.starting ? NULL : first_state(hit, make);
-	for (unsigned level = 0; thread && thread->state != process->token; level++)
+	task_publish(task);
+	thread = task->thread;
+	for (unsigned level = 0; thread && thread->state != thread->token; level++)
 		thread = level < MOST_LEVELS ? inner_state(thread, make) : NULL;
 	return thread;
 }
 
-void thread_recover(uint64_t sp)
+void thread_recover(const struct hit *hit)
 {
-	if (LOAD(clock_is_forbidden) || local.token != process->token || thread_is_borrowed())
+	const struct task *task = LOAD(clock_is_forbidden) ? NULL : task_find(hit);
+
+	if (!task || !task->is_set_up)
 		return;
-	for (struct thread *thread = local.own; thread; thread = thread->inner) {
+	for (struct thread *thread = task->thread; thread; thread = thread->inner) {
 		if (thread->state == thread->token ||
-		    gp_frame_is_deeper(local.signal_stack, sp, thread->state))
+		    gp_frame_is_deeper(task->signal_stack, hit_sp(hit), thread->state))
 			continue;
 		/* It was left at any instruction. The list is sound; what follows from it may not
 		 * be. */
@@ -318,5 +187,6 @@ void threads_forbid_clock(void)
 {
 	report_trouble(GP_TROUBLE_NO_CLOCK);
 	STORE(clock_is_forbidden, true);
-	STORE(process->token, FETCH_ADD(last_token, 2) + 2);
+	for (struct task *task = LOAD(process->tasks); task; task = task->next)
+		task_withdraw(task);
 }

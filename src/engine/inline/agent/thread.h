@@ -14,22 +14,12 @@
  */
 #pragma once
 
-#include "agent.h"
-#include "gate/frame.h"
+#include "task.h"
 
 #pragma GCC visibility push(hidden)
 
 /* The events of the plan, and the enabled and running times of each that can be multiplexed. */
 #define MOST_EVENTS (3 * GP_AGENT_EVENTS)
-
-/* On a page that fork() wipes, however it was called. */
-struct process {
-	uint64_t token;	 /* odd, and unlike the parent's; 0 in a new child */
-	uint32_t pid;	 /* as gateprof knows it, where it does */
-	uint32_t owner;	 /* of chunks and rings */
-	bool renumbered; /* it lives in another pid namespace */
-	struct thread *threads, *next_to_check;
-};
 
 /* The current or last span of one gate in one thread. */
 struct span {
@@ -112,7 +102,8 @@ struct quick {
 };
 
 struct thread {
-	/* The process's token while the agent is not running; else the address of its hit. */
+	/* The token, which is the task's id, while the agent is not running; else its hit's
+	 * address. */
 	uint64_t state, token;
 	struct span *open;
 	struct span **spans;
@@ -125,51 +116,39 @@ struct thread {
 	struct meters meters;
 	struct cells cells;
 
-	uint32_t pid, tid;  /* as gateprof knows them */
-	uint32_t local_tid; /* 0 while it is being set up */
-	uint64_t control_block;
+	uint32_t pid, tid; /* as gateprof knows them */
+	struct task *task;
 	struct gp_span_ring *ring;
 	uint64_t ring_head, ring_stuck_at, ring_rung_at;
 	const struct span *last_opened; /* if the ring's last record is its opening */
 	/* A signal handler that interrupts the agent gets a state of its own. */
 	struct thread *inner, *outer;
-	struct thread *sibling;
+
 	unsigned untimed_hits;
 };
 
-struct local {
-	struct thread *current; /* `own`, unless every hit must check who it is */
-	struct thread *own, *borrower;
-	/* A child that shares this memory: of vfork() or posix_spawn(), or for good, of clone(). */
-	uint64_t vfork_sp;
-	uint32_t lender_tid;
-	bool child_seen, shared_for_good;
-	bool starting;
-	/* Of the process that all this belongs to, and the thread's id there. */
-	uint64_t token;
-	uint32_t known_tid;
-	bool stale_tid;
-	struct gp_signal_stack signal_stack;
-	uint64_t backtrace;
-	void *exec_memory;
-	size_t exec_bytes;
-};
-
-extern __thread struct local local __attribute__((tls_model("initial-exec")));
-extern struct process *process;
 extern uint64_t main_stack; /* an address near its top */
 extern bool clock_is_forbidden;
 
+/* The running thread's state, if the agent is not already running on it; else see thread_find(). */
+HOT struct thread *ready_thread(void)
+{
+	uint64_t offset = tid_offset, tid;
+	struct thread *thread;
+
+	if (UNLIKELY(!offset))
+		return NULL;
+	tid = read_control_block(offset);
+	thread = thread_table[tid % THREAD_SLOTS];
+	return LIKELY(thread && thread->state == tid) ? thread : NULL;
+}
+
 /* thread.c */
-bool threads_start(void);
-uint32_t own_tid(void);
 /* The state for a hit that found none ready, or NULL. Only with `make` is a new one set up. */
 struct thread *thread_find(const struct hit *hit, bool make);
 /* A longjmp() out of a signal handler may have left the agent for good. */
-void thread_recover(uint64_t sp);
-void thread_expect_child(uint64_t sp, bool for_good);
-/* Whether this is a child that runs in its parent's memory. */
-bool thread_is_borrowed(void);
+void thread_recover(const struct hit *hit);
+/* Whether -t or --no-inherit leaves the running thread unmeasured. */
 bool thread_is_left_out(void);
 void threads_forbid_clock(void);
 
@@ -242,7 +221,7 @@ void account_closing(struct thread *thread, struct span *span, const struct hit 
 uint64_t operand_value(const struct gp_operand *operand, const struct hit *hit);
 
 /* wrappers.c. `thread` may be NULL. */
-void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, const struct hit *hit);
+void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *hit);
 
 /* deliver.c */
 /* Takes back the opening of a span, if nothing has followed it and gateprof has not seen it. */

@@ -7,14 +7,44 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
-static void note_signal_stack(uint64_t address)
+static void note_signal_stack(struct task *task, uint64_t address)
 {
 	const stack_t *stack = as_pointer(address);
 
-	if (thread_is_borrowed() || !seems_readable(address, sizeof(*stack)))
+	if (!seems_readable(address, sizeof(*stack)))
 		return;
-	local.signal_stack.start = stack->ss_flags & SS_DISABLE ? 0 : (uintptr_t)stack->ss_sp;
-	local.signal_stack.bytes = stack->ss_flags & SS_DISABLE ? 0 : stack->ss_size;
+	task->signal_stack.start = stack->ss_flags & SS_DISABLE ? 0 : (uintptr_t)stack->ss_sp;
+	task->signal_stack.bytes = stack->ss_flags & SS_DISABLE ? 0 : stack->ss_size;
+}
+
+/* A thread of libc's has a control block of its own, into which the kernel writes its id. */
+static void expect_clone(struct task *task, const struct hit *hit, uint64_t flags,
+			 uint64_t tid_address, uint64_t tls)
+{
+	if (!(flags & CLONE_VM))
+		return;
+	if (!(flags & CLONE_SETTLS))
+		task_expect_child(task, hit_sp(hit), !(flags & CLONE_VFORK));
+	else if (!(flags & CLONE_PARENT_SETTID) || tid_address != tls + tid_offset)
+		tasks_distrust_tls();
+}
+
+static void expect_clone3(struct task *task, const struct hit *hit, uint64_t address)
+{
+	const struct clone_args *given = as_pointer(address);
+
+	if (seems_readable(address, sizeof(*given)))
+		expect_clone(task, hit, given->flags, given->parent_tid, given->tls);
+}
+
+/* The thread opens its counters while it still may. */
+static void expect_filter(const struct hit *hit, uint64_t program)
+{
+	const struct task *task = task_find(hit);
+
+	if (!task->is_set_up)
+		thread_find(hit, true);
+	sandbox_add(program);
 }
 
 /* Strict mode takes the time stamp counter away too. */
@@ -26,12 +56,12 @@ static void enter_strict_mode(struct thread *thread)
 	sandbox_forbid_all();
 }
 
-static void watch_prctl(struct thread *thread, const uint64_t *arguments)
+static void watch_prctl(struct thread *thread, const struct hit *hit, const uint64_t *arguments)
 {
 	int option = (int)arguments[0];
 
 	if (option == PR_SET_SECCOMP && arguments[1] == SECCOMP_MODE_FILTER) {
-		sandbox_add(arguments[2]);
+		expect_filter(hit, arguments[2]);
 	} else if (option == PR_SET_SECCOMP && arguments[1] == SECCOMP_MODE_STRICT) {
 		enter_strict_mode(thread);
 	} else if (option == PR_SET_TSC && (int)arguments[1] == PR_TSC_SIGSEGV) {
@@ -43,28 +73,38 @@ static void watch_prctl(struct thread *thread, const uint64_t *arguments)
 	}
 }
 
-static void watch_call(struct thread *thread, long number, const uint64_t *arguments)
+static void watch_call(struct task *task, struct thread *thread, const struct hit *hit, long number,
+		       const uint64_t *arguments)
 {
 	switch (number) {
 	case SYS_execve:
-		follow_exec(AT_FDCWD, arguments[0], arguments[1], arguments[2], 0);
+		follow_exec(task, AT_FDCWD, arguments[0], arguments[1], arguments[2], 0);
 		break;
 	case SYS_execveat:
-		follow_exec((int)arguments[0], arguments[1], arguments[2], arguments[3],
+		follow_exec(task, (int)arguments[0], arguments[1], arguments[2], arguments[3],
 			    (int)arguments[4]);
 		break;
 	case SYS_prctl:
-		watch_prctl(thread, arguments);
+		watch_prctl(thread, hit, arguments);
 		break;
 	case SYS_seccomp:
 		if ((int)arguments[0] == SECCOMP_SET_MODE_FILTER)
-			sandbox_add(arguments[2]);
+			expect_filter(hit, arguments[2]);
 		/* With flags it is only a question, which the kernel answers with EINVAL. */
 		else if ((int)arguments[0] == SECCOMP_SET_MODE_STRICT && !(int)arguments[1])
 			enter_strict_mode(thread);
 		break;
+	case SYS_vfork:
+		task_expect_child(task, hit_sp(hit), false);
+		break;
+	case SYS_clone:
+		expect_clone(task, hit, arguments[0], arguments[2], arguments[4]);
+		break;
+	case SYS_clone3:
+		expect_clone3(task, hit, arguments[0]);
+		break;
 	case SYS_sigaltstack:
-		note_signal_stack(arguments[0]);
+		note_signal_stack(task, arguments[0]);
 		break;
 	case SYS_exit:
 	case SYS_exit_group:
@@ -76,7 +116,7 @@ static void watch_call(struct thread *thread, long number, const uint64_t *argum
 	}
 }
 
-void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, const struct hit *hit)
+void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *hit)
 {
 	static const short numbers[] = {
 		[GP_WRAPPER_EXECVE] = SYS_execve,   [GP_WRAPPER_EXECVEAT] = SYS_execveat,
@@ -87,23 +127,26 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, const struct 
 	const uint64_t arguments[] = { registers[RDI], registers[RSI], registers[RDX],
 				       registers[RCX], registers[R8],  registers[R9] };
 
+	struct task *task = task_find(hit);
+
+	if (!task)
+		return;
 	switch (wrapper) {
 	case GP_WRAPPER_SYSCALL:
-		watch_call(thread, (long)arguments[0], arguments + 1);
+		watch_call(task, thread, hit, (long)arguments[0], arguments + 1);
 		break;
 	case GP_WRAPPER_FEXECVE:
 		if ((int)arguments[0] >= 0 && arguments[1] && arguments[2])
-			follow_exec((int)arguments[0], (uintptr_t) "", arguments[1], arguments[2],
-				    AT_EMPTY_PATH);
+			follow_exec(task, (int)arguments[0], (uintptr_t) "", arguments[1],
+				    arguments[2], AT_EMPTY_PATH);
 		break;
 	case GP_WRAPPER_VFORK:
-		thread_expect_child(registers[RSP], false);
+		task_expect_child(task, hit_sp(hit), false);
 		break;
 	case GP_WRAPPER_CLONE:
-		if ((arguments[2] & (CLONE_VM | CLONE_SETTLS)) == CLONE_VM)
-			thread_expect_child(registers[RSP], !(arguments[2] & CLONE_VFORK));
+		expect_clone(task, hit, arguments[2], arguments[4], arguments[5]);
 		break;
 	default:
-		watch_call(thread, numbers[wrapper], arguments);
+		watch_call(task, thread, hit, numbers[wrapper], arguments);
 	}
 }

@@ -64,6 +64,21 @@ stubs:
 	.endr
 end stub_frames
 
+/* The arguments are the work's own, the work, and the top of the stack to do it on. */
+function call_on_stack
+	push	%rbp
+	.cfi_adjust_cfa_offset 8
+	.cfi_rel_offset %rbp, 0
+	mov	%rsp, %rbp
+	.cfi_def_cfa_register %rbp
+	mov	%rdx, %rsp
+	call	*%rsi
+	leave
+	.cfi_def_cfa %rsp, 8
+	.cfi_restore %rbp
+	ret
+end call_on_stack
+
 function target_syscall
 	mov	%rdi, %rax
 	mov	0(%rsi), %rdi

@@ -63,6 +63,23 @@ HOT uint64_t hit_result(const struct hit *hit)
 	return hit->registers[RAX];
 }
 
+/* libc's record of the running thread, which starts with its own address. There must be one. */
+HOT uint64_t control_block(void)
+{
+	uint64_t block;
+
+	__asm__ volatile("mov %%fs:0, %0" : "=r"(block));
+	return block;
+}
+
+HOT uint32_t read_control_block(uint64_t offset)
+{
+	uint32_t word;
+
+	__asm__ volatile("mov %%fs:(%1), %0" : "=r"(word) : "r"(offset));
+	return word;
+}
+
 HOT uint64_t read_ticks(void)
 {
 	uint64_t low, high;

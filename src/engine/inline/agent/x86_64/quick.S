@@ -31,12 +31,15 @@
 	lahf
 	seto	%al
 	save	%rax
-	mov	local@gottpoff(%rip), %rcx
-	mov	%fs:(%rcx), %rcx
-	mov	process(%rip), %rax
+	mov	tid_offset(%rip), %rax		/* as ready_thread() */
+	test	%rax, %rax
+	jz	\otherwise
+	mov	%fs:(%rax), %eax
+	movzwl	%ax, %ecx
+	lea	thread_table(%rip), %rdx
+	mov	(%rdx, %rcx, 8), %rcx
 	test	%rcx, %rcx
 	jz	\otherwise
-	mov	(%rax), %rax
 	cmp	%rax, THREAD_STATE(%rcx)
 	jne	\otherwise
 	mov	%rsp, THREAD_STATE(%rcx)
