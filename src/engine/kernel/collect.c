@@ -1,6 +1,6 @@
-/* From the table of cells to a tally. */
+#include "engine/kernel/collect.h"
+
 #include "base/bucket.h"
-#include "engine/kernel/kernel.h"
 
 #include <bpf/bpf.h>
 #include <unistd.h>
@@ -18,12 +18,13 @@ struct sums {
 	} columns[];
 };
 
-static struct sums *sums_of(struct kernel *kernel, GHashTable *all, uint32_t row)
+static struct sums *sums_of(const struct kernel_counts *source, GHashTable *all, uint32_t row)
 {
 	struct sums *sums = g_hash_table_lookup(all, GUINT_TO_POINTER(row));
 
 	if (!sums) {
-		sums = g_malloc0(sizeof(*sums) + kernel->config.columns * sizeof(sums->columns[0]));
+		sums = g_malloc0(sizeof(*sums) +
+				 source->programs->config.columns * sizeof(sums->columns[0]));
 		g_hash_table_insert(all, GUINT_TO_POINTER(row), sums);
 	}
 	return sums;
@@ -42,7 +43,7 @@ static void add_bucket(const struct config *config, struct column_sum *sum, cons
 	gp_histogram_add(sum->per_span, bucket, min, cell->max);
 }
 
-static void add_cell(struct kernel *kernel, GHashTable *all, const struct cell *live)
+static void add_cell(const struct kernel_counts *source, GHashTable *all, const struct cell *live)
 {
 	uint64_t count = __atomic_load_n(&live->count, __ATOMIC_ACQUIRE);
 	struct column_sum *sum;
@@ -53,10 +54,10 @@ static void add_cell(struct kernel *kernel, GHashTable *all, const struct cell *
 		return;
 	cell = *live;
 	cell.count = count;
-	sums = sums_of(kernel, all, cell.row);
+	sums = sums_of(source, all, cell.row);
 	sum = &sums->columns[cell.column];
 	if (cell.kind == CELL_SPAN || cell.kind == CELL_SCALED)
-		add_bucket(&kernel->config, sum, &cell);
+		add_bucket(&source->programs->config, sum, &cell);
 	if (cell.kind != CELL_SCALED) {
 		sum->total += (int64_t)cell.sum;
 		sum->cost += (int64_t)cell.cost;
@@ -68,11 +69,12 @@ static void add_cell(struct kernel *kernel, GHashTable *all, const struct cell *
 	}
 }
 
-static void add_spills(struct kernel *kernel, struct sums *sums, uint32_t row)
+static void add_spills(const struct kernel_counts *source, struct sums *sums, uint32_t row)
 {
-	for (unsigned column = 0; column < kernel->config.columns; column++) {
-		const struct cell *cell = TABLE_ITEM(kernel->spills, struct cell,
-						     row * kernel->config.columns + column);
+	for (unsigned column = 0; column < source->programs->config.columns; column++) {
+		const struct cell *cell =
+			KERNEL_ITEM(source->programs->spills, struct cell,
+				    row * source->programs->config.columns + column);
 
 		sums->columns[column].total += (int64_t)cell->sum;
 		sums->columns[column].cost += (int64_t)cell->cost;
@@ -85,37 +87,39 @@ static void add_spills(struct kernel *kernel, struct sums *sums, uint32_t row)
 }
 
 /* Where the programs cannot read a counter's running times, the whole run's stand in. */
-static void cover_by_run(const struct kernel *kernel, int column, struct gp_tally_count *count)
+static void cover_by_run(const struct kernel_counts *source, int column,
+			 struct gp_tally_count *count)
 {
 	count->enabled_ns = count->running_ns = 0;
-	for (unsigned i = 0; i < kernel->readers->len; i++) {
-		const struct reader *reader = &g_array_index(kernel->readers, struct reader, i);
+	for (unsigned i = 0; i < source->counters->len; i++) {
+		const struct kernel_counter *counter =
+			&g_array_index(source->counters, struct kernel_counter, i);
 		uint64_t values[3];
 
-		if (reader->column == column &&
-		    read(reader->fd, values, sizeof(values)) == sizeof(values)) {
+		if (counter->column == column &&
+		    read(counter->fd, values, sizeof(values)) == sizeof(values)) {
 			count->enabled_ns += values[1];
 			count->running_ns += values[2];
 		}
 	}
 }
 
-static void cover(const struct kernel *kernel, const struct sums *sums, int column,
+static void cover(const struct kernel_counts *source, const struct sums *sums, int column,
 		  struct gp_tally_count *count)
 {
 	const struct column_sum *cpu_time = &sums->columns[COLUMN_CPU_TIME];
 	int64_t enabled = MAX(cpu_time->total + cpu_time->cost, 0);
-	int64_t idle = sums->columns[kernel->config.idle_column[column]].total;
+	int64_t idle = sums->columns[source->programs->config.idle_column[column]].total;
 
-	if (kernel->config.plain_reads) {
-		cover_by_run(kernel, column, count);
+	if (source->programs->config.plain_reads) {
+		cover_by_run(source, column, count);
 		return;
 	}
 	count->enabled_ns += enabled;
 	count->running_ns += enabled - CLAMP(idle, 0, enabled);
 }
 
-static void add_count(const struct kernel *kernel, const struct sums *sums, int column,
+static void add_count(const struct kernel_counts *source, const struct sums *sums, int column,
 		      struct gp_tally_count *count)
 {
 	const struct column_sum *sum = &sums->columns[column];
@@ -123,8 +127,8 @@ static void add_count(const struct kernel *kernel, const struct sums *sums, int 
 	count->counted = true;
 	count->total += MAX(sum->total, 0);
 	count->raw += MAX(sum->total + sum->cost, 0);
-	if (kernel->config.idle_column[column])
-		cover(kernel, sums, column, count);
+	if (source->programs->config.idle_column[column])
+		cover(source, sums, column, count);
 	if (sum->spilled)
 		count->reason = "the histogram ran out of room: percentiles leave some spans out";
 	if (sum->per_span) {
@@ -134,21 +138,23 @@ static void add_count(const struct kernel *kernel, const struct sums *sums, int 
 	}
 }
 
-static void add_row(const struct kernel *kernel, const struct sums *sums, struct gp_tally_row *row)
+static void add_row(const struct kernel_counts *source, const struct sums *sums,
+		    struct gp_tally_row *row)
 {
-	const struct config *config = &kernel->config;
+	const struct config *config = &source->programs->config;
 	const struct gp_gate *gate =
-		row->gate == GP_WHOLE ? NULL : g_ptr_array_index(kernel->plan->gates, row->gate);
+		row->gate == GP_WHOLE ? NULL
+				      : g_ptr_array_index(source->programs->plan->gates, row->gate);
 	uint64_t folded = config->counters & ~config->occurrences;
 
 	row->spans += sums->spans;
 	row->unclosed += sums->unclosed;
-	for (unsigned i = 0; i < kernel->plan->events->len; i++) {
-		int column = kernel->column_of[i];
+	for (unsigned i = 0; i < source->programs->plan->events->len; i++) {
+		int column = source->programs->column_of[i];
 
 		if (column == NO_COLUMN || (gate && i && !(gate->rules.events >> i & 1)))
 			continue;
-		add_count(kernel, sums, column, &row->counts[i]);
+		add_count(source, sums, column, &row->counts[i]);
 		if (sums->spans)
 			row->cost[i] =
 				(double)sums->columns[column].closed_cost / (double)sums->spans;
@@ -185,21 +191,21 @@ static const char *hardirq_name(uint32_t source)
 	return g_intern_string(name);
 }
 
-static struct gp_tally_key key_of(const struct kernel *kernel, const struct named_row *row)
+static struct gp_tally_key key_of(const struct kernel_counts *source, const struct named_row *row)
 {
 	static const char *const softirqs[SOFTIRQ_KINDS] = {
 		"HI",	    "TIMER",   "NET_TX", "NET_RX",  "BLOCK",
 		"IRQ_POLL", "TASKLET", "SCHED",	 "HRTIMER", "RCU",
 	};
 	struct gp_tally_key key = row->key;
-	bool hard = row->context >= kernel->config.first_hard_context;
+	bool hard = row->context >= source->programs->config.first_hard_context;
 
 	if (!row->context)
 		return key;
 	key.context = hard ? GP_CONTEXT_HARDIRQ : GP_CONTEXT_SOFTIRQ;
-	if (kernel->config.n_contexts == IRQ_CONTEXTS)
+	if (source->programs->config.n_contexts == IRQ_CONTEXTS)
 		key.irq = g_intern_string(
-			hard ? hardirq_name(kernel->board->hard_sources[row->context])
+			hard ? hardirq_name(source->programs->board->hard_sources[row->context])
 			     : softirqs[row->context - 1]);
 	return key;
 }
@@ -209,15 +215,15 @@ static struct gp_tally_key key_of(const struct kernel *kernel, const struct name
  * CPUs run side by side, so their CPU time is shared out before it comes off. Time in which a
  * thread was held stays in, since others may have worked meanwhile.
  */
-static void set_wall_time(const struct kernel *kernel, const struct sums *whole, uint64_t wall_ns,
-			  struct gp_tally *tally)
+static void set_wall_time(const struct kernel_counts *source, const struct sums *whole,
+			  uint64_t wall_ns, struct gp_tally *tally)
 {
 	const struct column_sum *cpu_time = &whole->columns[COLUMN_CPU_TIME];
 	double busy_cpus = (double)(cpu_time->total + cpu_time->cost) / (double)MAX(wall_ns, 1);
 	double cost = (double)MAX(cpu_time->cost, 0) / MAX(busy_cpus, 1);
 	uint64_t total = wall_ns - MIN((uint64_t)cost, wall_ns);
 
-	if (!(kernel->plan->contexts & 1 << GP_CONTEXT_TASK))
+	if (!(source->programs->plan->contexts & 1 << GP_CONTEXT_TASK))
 		return;
 	for (unsigned i = 0; i < tally->rows->len; i++) {
 		struct gp_tally_row *row = g_ptr_array_index(tally->rows, i);
@@ -243,23 +249,23 @@ static void set_wall_time(const struct kernel *kernel, const struct sums *whole,
 	}
 }
 
-static void add_gates(struct kernel *kernel, GHashTable *all, struct gp_tally *tally)
+static void add_gates(const struct kernel_counts *source, GHashTable *all, struct gp_tally *tally)
 {
-	bool counts_waits = kernel->config.bracketed >> COLUMN_COUNTERS;
+	bool counts_waits = source->programs->config.bracketed >> COLUMN_COUNTERS;
 
-	for (uint32_t i = 0; i < kernel->gates.used; i++) {
-		const struct gate *gate = TABLE_ITEM(kernel->gates, struct gate, i);
+	for (uint32_t i = 0; i < source->gates; i++) {
+		const struct gate *gate = kernel_gate(source->programs, i);
 		struct gp_tally_row *row;
 
 		if (gate->kind != GATE_MEASURED)
 			continue;
 		row = gp_tally_row(tally, i, NULL);
-		add_spills(kernel, sums_of(kernel, all, i), i);
-		add_row(kernel, sums_of(kernel, all, i), row);
+		add_spills(source, sums_of(source, all, i), i);
+		add_row(source, sums_of(source, all, i), row);
 		row->missed += gate->missed;
 		row->rejected += gate->rejected;
-		row->undelivered += kernel->plan->wants_spans ? gate->undelivered : 0;
-		if (gate->undelivered && !kernel->plan->wants_spans)
+		row->undelivered += source->programs->plan->wants_spans ? gate->undelivered : 0;
+		if (gate->undelivered && !source->programs->plan->wants_spans)
 			gp_tally_note(tally, i,
 				      "spans came too fast to be read: one of the longest "
 				      "may be missing from the list");
@@ -278,7 +284,7 @@ static void add_gates(struct kernel *kernel, GHashTable *all, struct gp_tally *t
 
 /* Spans lose no more cost than they counted, but the whole run loses all: it must still hold them.
  */
-static void contain_gates(const struct kernel *kernel, struct gp_tally *tally)
+static void contain_gates(const struct kernel_counts *source, struct gp_tally *tally)
 {
 	struct gp_tally_row *whole = gp_tally_row(tally, GP_WHOLE, NULL);
 
@@ -287,12 +293,12 @@ static void contain_gates(const struct kernel *kernel, struct gp_tally *tally)
 		struct gp_tally_key task = { 0 };
 		struct gp_tally_row *of_task = gp_tally_find(tally, GP_WHOLE, &task);
 
-		for (unsigned j = 0; !row->keyed && j < kernel->plan->events->len; j++) {
+		for (unsigned j = 0; !row->keyed && j < source->programs->plan->events->len; j++) {
 			struct gp_tally_count *count = &whole->counts[j];
 
 			if (row->counts[j].total <= count->total || row->counts[j].raw > count->raw)
 				continue;
-			if (of_task && kernel->config.by_context)
+			if (of_task && source->programs->config.by_context)
 				of_task->counts[j].total += row->counts[j].total - count->total;
 			count->total = row->counts[j].total;
 		}
@@ -300,37 +306,39 @@ static void contain_gates(const struct kernel *kernel, struct gp_tally *tally)
 }
 
 /* The traps' variation stays in, and what is left of a run of little but traps is mostly that. */
-static void mark_whole(const struct kernel *kernel, struct gp_tally *tally)
+static void mark_whole(const struct kernel_counts *source, struct gp_tally *tally)
 {
 	struct gp_tally_row *whole = gp_tally_row(tally, GP_WHOLE, NULL);
 
-	for (unsigned i = 0; i < kernel->plan->events->len && !kernel->plan->samples; i++) {
+	for (unsigned i = 0;
+	     i < source->programs->plan->events->len && !source->programs->plan->samples; i++) {
 		struct gp_tally_count *count = &whole->counts[i];
-		int column = kernel->column_of[i];
+		int column = source->programs->column_of[i];
 
-		if (column != NO_COLUMN && kernel->config.times >> column & 1 && !count->reason &&
-		    count->total < count->raw / 2)
+		if (column != NO_COLUMN && source->programs->config.times >> column & 1 &&
+		    !count->reason && count->total < count->raw / 2)
 			count->reason = GP_ROUGH_COST;
 	}
 }
 
-static void mark_nested(const struct kernel *kernel, struct gp_tally *tally)
+static void mark_nested(const struct kernel_counts *source, struct gp_tally *tally)
 {
 	int64_t hit_ns = 0;
 
 	for (unsigned trap = 0; trap < TRAPS; trap++)
-		hit_ns = MAX(hit_ns, kernel->costs[trap].after[COLUMN_DURATION]);
+		hit_ns = MAX(hit_ns, source->programs->board->costs[trap].after[COLUMN_DURATION]);
 	for (unsigned i = 0; i < tally->rows->len; i++)
-		gp_tally_row_mark_nested(tally->rows->pdata[i], kernel->plan, (double)hit_ns);
+		gp_tally_row_mark_nested(tally->rows->pdata[i], source->programs->plan,
+					 (double)hit_ns);
 }
 
 /* The kernel does not run a program inside itself, nor a point's while it serves a BPF map. */
-static uint64_t skipped_runs(const struct kernel *kernel)
+static uint64_t skipped_runs(const struct kernel_counts *source)
 {
 	struct bpf_program *program;
 	uint64_t skipped = 0;
 
-	bpf_object__for_each_program(program, kernel->bpf->obj) {
+	bpf_object__for_each_program(program, source->programs->bpf->obj) {
 		struct bpf_prog_info info = { 0 };
 		uint32_t size = sizeof(info);
 
@@ -340,9 +348,10 @@ static uint64_t skipped_runs(const struct kernel *kernel)
 	return skipped;
 }
 
-static bool lost_first_thread(const struct kernel *kernel)
+static bool lost_first_thread(const struct kernel_counts *source)
 {
-	return kernel->board->headless && kernel->plan->probes_code && !kernel->config.machine;
+	return source->programs->board->headless && source->programs->plan->probes_code &&
+	       !source->programs->config.machine;
 }
 
 /* A system call or a kernel function is seen in every process, however late its code is probed. */
@@ -360,17 +369,17 @@ static bool needs_code(const struct gp_plan *plan, unsigned index)
 }
 
 /* Where code ran unprobed, a gate's counts are a lower bound, and none at all is no zero. */
-static void mark_gates(const struct kernel *kernel, struct gp_tally *tally)
+static void mark_gates(const struct kernel_counts *source, struct gp_tally *tally)
 {
-	if (!kernel->probed_late && !lost_first_thread(kernel) && !kernel->board->lost_notices &&
-	    !kernel->board->timeouts)
+	if (!source->missed_code && !lost_first_thread(source) &&
+	    !source->programs->board->lost_messages && !source->programs->board->timeouts)
 		return;
 	for (unsigned i = 0; i < tally->rows->len; i++) {
 		struct gp_tally_row *row = g_ptr_array_index(tally->rows, i);
 
-		if (row->gate == GP_WHOLE || !needs_code(kernel->plan, row->gate))
+		if (row->gate == GP_WHOLE || !needs_code(source->programs->plan, row->gate))
 			continue;
-		for (unsigned j = 0; j < kernel->plan->events->len; j++) {
+		for (unsigned j = 0; j < source->programs->plan->events->len; j++) {
 			struct gp_tally_count *count = &row->counts[j];
 
 			if (!count->counted || count->reason)
@@ -381,15 +390,16 @@ static void mark_gates(const struct kernel *kernel, struct gp_tally *tally)
 	}
 }
 
-static void add_notes(const struct kernel *kernel, struct gp_tally *tally)
+static void add_notes(const struct kernel_counts *source, struct gp_tally *tally)
 {
-	const struct board *board = kernel->board;
-	uint64_t skipped =
-		kernel->config.hooks || kernel->config.n_contexts > 1 ? skipped_runs(kernel) : 0;
+	const struct board *board = source->programs->board;
+	uint64_t skipped = source->programs->config.hooks || source->programs->config.n_contexts > 1
+				   ? skipped_runs(source)
+				   : 0;
 
-	for (unsigned i = 0; i < kernel->notes->notes->len; i++) {
+	for (unsigned i = 0; i < source->notes->notes->len; i++) {
 		const struct gp_tally_note *note =
-			&g_array_index(kernel->notes->notes, struct gp_tally_note, i);
+			&g_array_index(source->notes->notes, struct gp_tally_note, i);
 
 		gp_tally_note(tally, note->gate, "%s", note->text);
 	}
@@ -398,7 +408,7 @@ static void add_notes(const struct kernel *kernel, struct gp_tally *tally)
 			      "the kernel skipped %" G_GUINT64_FORMAT
 			      " hits, somewhere on the machine, that came while BPF was running",
 			      skipped);
-	if (lost_first_thread(kernel))
+	if (lost_first_thread(source))
 		gp_tally_note(tally, GP_WHOLE,
 			      "spans may be missing: a process ran on after its first thread had "
 			      "ended, and the kernel ties its probes to that thread");
@@ -411,43 +421,43 @@ static void add_notes(const struct kernel *kernel, struct gp_tally *tally)
 			tally, GP_WHOLE,
 			"--by found more keys than fit: its rows leave some spans out, though "
 			"each gate's own figures have them");
-	if (board->lost_notices || board->timeouts)
+	if (board->lost_messages || board->timeouts)
 		gp_tally_note(tally, GP_WHOLE,
 			      "spans may be missing: some code ran before gateprof could probe it");
 }
 
-void kernel_collect(struct kernel *kernel, uint64_t wall_ns, struct gp_tally *tally)
+void kernel_collect(const struct kernel_counts *source, struct gp_tally *tally)
 {
 	g_autoptr(GHashTable) all = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	uint32_t whole_row = kernel->config.rows - 1;
-	struct sums *whole = sums_of(kernel, all, whole_row);
+	uint32_t whole_row = source->programs->config.rows - 1;
+	struct sums *whole = sums_of(source, all, whole_row);
 	GHashTableIter each;
 	void *number, *value;
 
-	for (unsigned i = 0; i < kernel->cells.capacity; i++)
-		add_cell(kernel, all, TABLE_ITEM(kernel->cells, struct cell, i));
-	add_spills(kernel, whole, whole_row);
-	add_row(kernel, whole, gp_tally_row(tally, GP_WHOLE, NULL));
-	add_gates(kernel, all, tally);
+	for (unsigned i = 0; i < source->programs->cells.capacity; i++)
+		add_cell(source, all, KERNEL_ITEM(source->programs->cells, struct cell, i));
+	add_spills(source, whole, whole_row);
+	add_row(source, whole, gp_tally_row(tally, GP_WHOLE, NULL));
+	add_gates(source, all, tally);
 
-	kernel_drain_notices(kernel);
-	g_hash_table_iter_init(&each, kernel->rows);
+	kernel_drain_messages(source->messages);
+	g_hash_table_iter_init(&each, kernel_named_rows(source->messages));
 	while (g_hash_table_iter_next(&each, &number, &value)) {
 		const struct named_row *row = value;
-		struct gp_tally_key key = key_of(kernel, row);
+		struct gp_tally_key key = key_of(source, row);
 
-		add_row(kernel, sums_of(kernel, all, GPOINTER_TO_UINT(number)),
+		add_row(source, sums_of(source, all, GPOINTER_TO_UINT(number)),
 			gp_tally_row(tally, row->gate == whole_row ? GP_WHOLE : row->gate, &key));
 	}
-	set_wall_time(kernel, whole, wall_ns, tally);
-	contain_gates(kernel, tally);
-	mark_whole(kernel, tally);
-	add_notes(kernel, tally);
-	mark_gates(kernel, tally);
-	mark_nested(kernel, tally);
+	set_wall_time(source, whole, source->wall_ns, tally);
+	contain_gates(source, tally);
+	mark_whole(source, tally);
+	add_notes(source, tally);
+	mark_gates(source, tally);
+	mark_nested(source, tally);
 
 	g_hash_table_iter_init(&each, all);
 	while (g_hash_table_iter_next(&each, NULL, &value))
-		for (unsigned column = 0; column < kernel->config.columns; column++)
+		for (unsigned column = 0; column < source->programs->config.columns; column++)
 			gp_histogram_free(((struct sums *)value)->columns[column].per_span);
 }

@@ -1,5 +1,7 @@
-/* For --dry-run: how the kernel engine would probe each point. */
-#include "engine/kernel/kernel.h"
+#include "engine/kernel/describe.h"
+
+#include "engine/kernel/hooks.h"
+#include "engine/kernel/probes.h"
 
 static const char *const roles[] = {
 	[GP_SITE_HIT] = "point",       [GP_SITE_ENTER] = "entry", [GP_SITE_RETURN] = "return",
@@ -10,12 +12,13 @@ static const char *const roles[] = {
 static void describe_copy(const struct gp_plan *plan, const struct gp_binding *binding,
 			  const struct gp_copy *copy, GString *out)
 {
-	bool hijacked = binding->effect == GP_EFFECT_SPAN && kernel_may_hijack(plan, copy);
+	bool return_probe =
+		binding->effect == GP_EFFECT_SPAN && kernel_uses_return_probe(plan, copy);
 
 	for (unsigned i = 0; i < copy->sites->len; i++) {
 		const struct gp_site *site = &g_array_index(copy->sites, struct gp_site, i);
 
-		if (hijacked && site->role != GP_SITE_ENTER)
+		if (return_probe && site->role != GP_SITE_ENTER)
 			continue;
 		g_string_append_printf(out, "  uprobe 0x%" G_GINT64_MODIFIER "x  %s, %s",
 				       site->address, roles[site->role],
@@ -24,7 +27,7 @@ static void describe_copy(const struct gp_plan *plan, const struct gp_binding *b
 			g_string_append_printf(out, ", slid over %u", site->slid_instructions);
 		if (site->role == GP_SITE_TAIL)
 			g_string_append(out, ", followed to its return address");
-		g_string_append(out, hijacked ? ", with a return probe\n" : "\n");
+		g_string_append(out, return_probe ? ", with a return probe\n" : "\n");
 	}
 }
 
@@ -54,7 +57,7 @@ static const char *mechanism_of(const struct gp_hook *hook)
 	case GP_POINT_WATCH:
 		return "hardware breakpoint";
 	case GP_POINT_EVENT:
-		return hook->event->kind == GP_EVENT_CORE || hook->event->kind == GP_EVENT_CLOCK
+		return kernel_overflows(hook->event)
 			       ? "overflow on each CPU, so the period is approximate"
 			       : "counted at each occurrence";
 	default:

@@ -1,6 +1,11 @@
 /* The kernel engine: gates in BPF, on uprobes, kprobes, tracepoints and breakpoints. */
 #include "base/clock.h"
-#include "engine/kernel/kernel.h"
+#include "engine/kernel/calibrate.h"
+#include "engine/kernel/collect.h"
+#include "engine/kernel/describe.h"
+#include "engine/kernel/hold.h"
+#include "engine/kernel/sampling.h"
+#include "engine/kernel/scheduler.h"
 
 #include <bpf/bpf.h>
 #include <errno.h>
@@ -10,85 +15,73 @@
 
 #define DRAIN_PERIOD_NS 10000000
 
+/* Each part is NULL until it is made. They are made in this order, and freed in the opposite. */
+struct kernel {
+	struct gp_engine engine;
+	struct gp_tally *notes; /* only its notes are used */
+	GArray *fds;		/* int: counters and links that last as long as the engine */
+	GArray *counters;	/* struct kernel_counter */
+	int epoll, timer;
+
+	struct kernel_programs *programs;
+	struct kernel_closer *closer;
+	struct kernel_tables *tables;
+	struct kernel_probes *probes;
+	struct kernel_follower *follower;
+	struct kernel_messages *messages;
+	struct kernel_holder *holder;
+
+	bool attached;
+	uint64_t enabled_ns, enabled_since_ns;
+};
+
+static struct kernel *kernel_of(struct gp_engine *engine)
+{
+	return (struct kernel *)engine;
+}
+
+const struct kernel_programs *kernel_programs_of(struct gp_engine *engine)
+{
+	return kernel_of(engine)->programs;
+}
+
 static struct gp_error *check(struct gp_plan *plan)
 {
-	g_autofree struct kernel *trial = g_new0(struct kernel, 1);
+	struct config config = { 0 };
+	int column_of[GP_MAX_EVENTS];
 
-	trial->plan = plan;
 	GP_TRY(kernel_check_hooks(plan));
-	GP_TRY(kernel_configure(trial));
+	GP_TRY(kernel_configure(plan, &config, column_of));
 	return kernel_check_privilege();
-}
-
-static GHashTable *new_map(void (*free_value)(void))
-{
-	return g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)free_value);
-}
-
-#define NEW_MAP(free_value) new_map((void (*)(void))(free_value))
-
-static struct kernel *kernel_new(struct gp_plan *plan, const struct gp_sink *sink)
-{
-	struct kernel *kernel = g_new0(struct kernel, 1);
-
-	kernel->engine.ops = &gp_kernel_engine;
-	kernel->plan = plan;
-	kernel->sink = sink;
-	kernel->multi_links = kernel_has_multi_links();
-	kernel->operand_sets = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
-						     (GDestroyNotify)g_bytes_unref, NULL);
-	kernel->fds = g_array_new(FALSE, FALSE, sizeof(int));
-	kernel->to_close = g_array_new(FALSE, FALSE, sizeof(int));
-	kernel->readers = g_array_new(FALSE, FALSE, sizeof(struct reader));
-	kernel->watches = g_array_new(FALSE, FALSE, sizeof(struct watch));
-	kernel->probe_sets = NEW_MAP(kernel_probe_set_free);
-	kernel->tracepoints = NEW_MAP(kernel_draft_free);
-	kernel->processes = NEW_MAP(kernel_process_free);
-	kernel->rows = NEW_MAP(g_free);
-	kernel->longest = NEW_MAP(g_sequence_free);
-	kernel->site_origins = g_ptr_array_new_with_free_func(g_free);
-	kernel->notes = gp_tally_new();
-	kernel->epoll = epoll_create1(EPOLL_CLOEXEC);
-	kernel->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-	return kernel;
-}
-
-static void detach_all(struct kernel *kernel)
-{
-	kernel_stop_holding(kernel);
-	kernel_let_go(kernel);
-	kernel_close_later(kernel, kernel->fds);
 }
 
 static bool withdraw(struct gp_engine *engine)
 {
-	detach_all(kernel_of(engine));
-	return kernel_close_soon(kernel_of(engine));
+	struct kernel *kernel = kernel_of(engine);
+
+	g_clear_pointer(&kernel->holder, kernel_holder_free);
+	if (kernel->follower)
+		kernel_let_go(kernel->follower);
+	kernel_close_later(kernel->closer, kernel->fds);
+	return kernel_close_soon(kernel->closer);
 }
 
 static void close_engine(struct gp_engine *engine)
 {
 	struct kernel *kernel = kernel_of(engine);
 
-	detach_all(kernel);
-	kernel_close_now(kernel);
-	ring_buffer__free(kernel->notices);
-	kernel_unload(kernel);
+	if (kernel->closer)
+		withdraw(engine);
+	g_clear_pointer(&kernel->messages, kernel_messages_free);
+	g_clear_pointer(&kernel->follower, kernel_follower_free);
+	g_clear_pointer(&kernel->probes, kernel_probes_free);
+	g_clear_pointer(&kernel->tables, kernel_tables_free);
+	g_clear_pointer(&kernel->closer, kernel_closer_free);
+	kernel_programs_free(kernel->programs);
 	close(kernel->epoll);
 	close(kernel->timer);
-	for (unsigned i = 0; i < kernel->watches->len; i++)
-		kernel_draft_free(g_array_index(kernel->watches, struct watch, i).draft);
-	g_array_unref(kernel->watches);
+	g_array_unref(kernel->counters);
 	g_array_unref(kernel->fds);
-	g_array_unref(kernel->to_close);
-	g_array_unref(kernel->readers);
-	g_hash_table_unref(kernel->operand_sets);
-	g_hash_table_unref(kernel->probe_sets);
-	g_hash_table_unref(kernel->tracepoints);
-	g_hash_table_unref(kernel->processes);
-	g_hash_table_unref(kernel->rows);
-	g_hash_table_unref(kernel->longest);
-	g_ptr_array_unref(kernel->site_origins);
 	gp_tally_free(kernel->notes);
 	g_free(kernel);
 }
@@ -102,53 +95,59 @@ static struct gp_error *watch_fd(struct kernel *kernel, int fd)
 	return NULL;
 }
 
-static struct gp_error *start_listening(struct kernel *kernel)
+static struct gp_error *start_listening(struct kernel *kernel, const struct gp_sink *sink)
 {
 	struct itimerspec period = { { 0, DRAIN_PERIOD_NS }, { 0, DRAIN_PERIOD_NS } };
 
-	GP_TRY(kernel_listen(kernel));
-	GP_TRY(watch_fd(kernel, ring_buffer__epoll_fd(kernel->notices)));
+	GP_TRY(kernel_messages_new(kernel->programs, kernel->probes, kernel->follower, sink,
+				   &kernel->messages));
+	GP_TRY(watch_fd(kernel, kernel_messages_fd(kernel->messages)));
 	GP_TRY(watch_fd(kernel, kernel->timer));
-	if (kernel->config.delivers || kernel->plan->by)
+	if (kernel->programs->config.delivers || kernel->programs->plan->by)
 		timerfd_settime(kernel->timer, 0, &period, NULL);
-	if (!kernel->config.frames)
+	if (!kernel->programs->config.frames)
 		return NULL;
-	GP_TRY(kernel_start_holding(kernel));
-	return watch_fd(kernel, kernel_holds_fd(kernel));
+	GP_TRY(kernel_holder_new(kernel->programs, &kernel->holder));
+	return watch_fd(kernel, kernel_holder_fd(kernel->holder));
 }
 
-static struct gp_error *fill_tables(struct kernel *kernel)
+static struct gp_error *set_up(struct kernel *kernel, struct gp_plan *plan,
+			       const struct gp_sink *sink)
 {
-	const GArray *cpus = kernel->plan->target.cpus;
+	g_autoptr(kernel_hooks) hooks = NULL;
+	const struct kernel_programs *programs;
+	bool return_probes;
 
-	for (unsigned i = 0; i < cpus->len; i++)
-		if ((unsigned)g_array_index(cpus, int, i) < kernel->config.cpus)
-			*TABLE_ITEM(kernel->cpu_list, uint32_t, g_array_index(cpus, int, i)) = true;
-	for (enum trap trap = 0; trap <= TRAP_LONG_NOP; trap++)
-		GP_TRY(kernel_add_site(kernel, (struct site){ .trap = trap, .step = STEP_RESUME },
-				       &kernel->resume_sites[trap]));
-	kernel_sync_gates(kernel);
-	return kernel_draft_hooks(kernel);
-}
-
-static struct gp_error *set_up(struct kernel *kernel)
-{
-	GP_TRY(kernel_configure(kernel));
-	GP_TRY(kernel_load(kernel));
-	GP_TRY(fill_tables(kernel));
-	GP_TRY(kernel_open_counters(kernel));
-	GP_TRY(kernel_attach_scheduler(kernel));
-	GP_TRY(kernel_calibrate(kernel));
-	GP_TRY(kernel_attach_hooks(kernel));
-	return start_listening(kernel);
+	GP_TRY(kernel_programs_load(plan, &kernel->programs));
+	programs = kernel->programs;
+	kernel->closer = kernel_closer_new(!programs->multi_links);
+	kernel->tables = kernel_tables_new(programs, kernel->notes);
+	hooks = kernel_hooks_new(programs, kernel->tables, kernel->fds);
+	GP_TRY(kernel_open_counters(programs, kernel->counters, kernel->fds));
+	GP_TRY(kernel_attach_scheduler(programs, kernel->fds));
+	GP_TRY(kernel_calibrate(programs, kernel->tables, hooks, kernel->closer, &return_probes));
+	GP_TRY(kernel_attach_hooks(hooks));
+	kernel->probes = kernel_probes_new(programs, kernel->tables, kernel->notes, return_probes);
+	kernel->follower = kernel_follower_new(programs, kernel->tables, kernel->probes,
+					       kernel->closer, kernel->notes);
+	return start_listening(kernel, sink);
 }
 
 static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *sink,
 				    struct gp_engine **out)
 {
-	struct kernel *kernel = kernel_new(plan, sink);
-	struct gp_error *error = set_up(kernel);
+	struct kernel *kernel = g_new(struct kernel, 1);
+	struct gp_error *error;
 
+	*kernel = (struct kernel){
+		.engine.ops = &gp_kernel_engine,
+		.notes = gp_tally_new(),
+		.fds = GP_ARRAY_OF(int),
+		.counters = GP_ARRAY_OF(struct kernel_counter),
+		.epoll = epoll_create1(EPOLL_CLOEXEC),
+		.timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
+	};
+	error = set_up(kernel, plan, sink);
 	if (error)
 		close_engine(&kernel->engine);
 	else
@@ -158,7 +157,7 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 
 static uint64_t wall_ns(const struct kernel *kernel)
 {
-	const struct board *board = kernel->board;
+	const struct board *board = kernel->programs->board;
 	/* A command counts from its exec. */
 	uint64_t since_ns = MAX(kernel->enabled_since_ns, board->started_ns);
 
@@ -169,33 +168,42 @@ static void enable(struct gp_engine *engine, bool on)
 {
 	struct kernel *kernel = kernel_of(engine);
 
-	kernel_refresh(kernel);
+	kernel_refresh(kernel->programs);
 	kernel->enabled_ns = wall_ns(kernel);
 	kernel->enabled_since_ns = gp_now_ns();
-	kernel->board->enabled = on;
+	kernel->programs->board->enabled = on;
 }
 
 static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 {
 	struct kernel *kernel = kernel_of(engine);
-	const struct gp_target *target = &kernel->plan->target;
+	const struct gp_target *target = &kernel->programs->plan->target;
 
-	GP_TRY(kernel_follow_target(kernel, child));
+	GP_TRY(kernel_follow_target(kernel->follower, child));
 	if (kernel->attached)
 		return NULL;
 	kernel->attached = true;
 	if (!child || (target->pids && target->pids->len) || (target->tids && target->tids->len))
-		kernel->board->started_ns = gp_now_ns();
+		kernel->programs->board->started_ns = gp_now_ns();
 	/* Only now, so that no thread is seen to enter where its exit is not probed yet. */
-	kernel->board->stopped = false;
-	enable(engine, !kernel->plan->starts_disabled);
+	kernel->programs->board->stopped = false;
+	enable(engine, !kernel->programs->plan->starts_disabled);
 	/* What a running process mapped meanwhile went past the holds. */
-	return child ? NULL : kernel_follow_target(kernel, 0);
+	return child ? NULL : kernel_follow_target(kernel->follower, 0);
 }
 
 static int fd(struct gp_engine *engine)
 {
 	return kernel_of(engine)->epoll;
+}
+
+static void serve_hold(void *context, const struct hold_request *request, pid_t child)
+{
+	struct kernel *kernel = context;
+
+	/* An exec that came before this hold must be heard of before it. */
+	kernel_drain_messages(kernel->messages);
+	kernel_serve_hold(kernel->follower, request, child);
 }
 
 static struct gp_error *service(struct gp_engine *engine)
@@ -206,8 +214,8 @@ static struct gp_error *service(struct gp_engine *engine)
 	if (read(kernel->timer, &expirations, sizeof(expirations)) < 0 && errno != EAGAIN)
 		return gp_error_errno(errno, NULL, "cannot read the kernel engine's timer");
 	if (kernel->holder)
-		kernel_serve_holds(kernel);
-	kernel_drain_notices(kernel);
+		kernel_serve_holds(kernel->holder, serve_hold, kernel);
+	kernel_drain_messages(kernel->messages);
 	return NULL;
 }
 
@@ -216,8 +224,8 @@ static bool spent(struct gp_engine *engine)
 	struct kernel *kernel = kernel_of(engine);
 	bool any = false;
 
-	for (unsigned i = 0; i < kernel->gates.used; i++) {
-		const struct gate *gate = TABLE_ITEM(kernel->gates, struct gate, i);
+	for (unsigned i = 0; i < kernel_gate_count(kernel->tables); i++) {
+		const struct gate *gate = kernel_gate(kernel->programs, i);
 
 		if (gate->kind == GATE_MEASURED &&
 		    !gp_selection_is_spent(&gate->selection, gate->selected.taken))
@@ -231,8 +239,18 @@ static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 {
 	struct kernel *kernel = kernel_of(engine);
 
-	kernel_refresh(kernel);
-	kernel_collect(kernel, wall_ns(kernel), tally);
+	kernel_refresh(kernel->programs);
+	kernel_collect(
+		&(struct kernel_counts){
+			.programs = kernel->programs,
+			.messages = kernel->messages,
+			.counters = kernel->counters,
+			.notes = kernel->notes,
+			.gates = kernel_gate_count(kernel->tables),
+			.missed_code = kernel_follower_missed_code(kernel->follower),
+			.wall_ns = wall_ns(kernel),
+		},
+		tally);
 }
 
 /* Every key of a hash map. The programs have stopped, so none comes or goes. */
@@ -249,17 +267,18 @@ static GArray *keys_of(const struct bpf_map *map)
 
 static void cut_open_spans(struct kernel *kernel)
 {
-	g_autoptr(GArray) threads = keys_of(kernel->bpf->maps.threads);
+	g_autoptr(GArray) threads = keys_of(kernel->programs->bpf->maps.threads);
 	g_autoptr(GArray) spans = NULL;
 
 	for (unsigned i = 0; i < threads->len; i++)
-		kernel_command(kernel, COMMAND_CUT_THREAD, g_array_index(threads, uint32_t, i), 0);
-	spans = keys_of(kernel->bpf->maps.spans);
+		kernel_command(kernel->programs, COMMAND_CUT_THREAD,
+			       g_array_index(threads, uint32_t, i), 0);
+	spans = keys_of(kernel->programs->bpf->maps.spans);
 	for (unsigned i = 0; i < spans->len; i++) {
 		struct span_key key = g_array_index(spans, struct span_key, i);
 
 		if (key.gate & SHARED_SPAN)
-			kernel_command(kernel, COMMAND_CUT_SHARED, key.owner,
+			kernel_command(kernel->programs, COMMAND_CUT_SHARED, key.owner,
 				       key.gate & ~SHARED_SPAN);
 	}
 }
@@ -268,13 +287,13 @@ static void stop(struct gp_engine *engine)
 {
 	struct kernel *kernel = kernel_of(engine);
 
-	kernel->board->stopped = true;
+	kernel->programs->board->stopped = true;
 	enable(engine, false);
-	kernel_stop_holding(kernel);
+	g_clear_pointer(&kernel->holder, kernel_holder_free);
 	cut_open_spans(kernel);
-	kernel_drain_notices(kernel);
+	kernel_drain_messages(kernel->messages);
 	/* Detaching is slow, and can go on while the results are read. */
-	kernel_let_go(kernel);
+	kernel_let_go(kernel->follower);
 }
 
 const struct gp_engine_ops gp_kernel_engine = {

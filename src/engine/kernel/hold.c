@@ -14,7 +14,7 @@
  * interrupted. If gateprof is killed, the kernel detaches and the thread runs on. Where ptrace is
  * refused, as under a debugger, the thread spins for the whole job, and a child is probed late.
  */
-#include "engine/kernel/kernel.h"
+#include "engine/kernel/hold.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -31,7 +31,7 @@
 #define MAX_STOPS_TO_FORK 1024
 #define WORKER_STACK_BYTES (256 << 10)
 
-struct holder {
+struct kernel_holder {
 	struct board *board;
 	struct ring_buffer *requests;
 	int jobs_fd, stop_fd;
@@ -45,7 +45,7 @@ struct holder {
 };
 
 struct worker {
-	struct holder *holder;
+	struct kernel_holder *holder;
 	pthread_t thread;
 	struct hold_request request;
 	pid_t child;
@@ -62,7 +62,7 @@ static void release_spin(struct worker *worker)
 
 static void wait_for_engine(struct worker *worker)
 {
-	struct holder *holder = worker->holder;
+	struct kernel_holder *holder = worker->holder;
 
 	g_mutex_lock(&holder->lock);
 	g_queue_push_tail(&holder->jobs, worker);
@@ -186,8 +186,8 @@ static void *work(void *argument)
 	return NULL;
 }
 
-/* Only the dispatcher, and after it kernel_stop_holding(), touches the list of workers. */
-static void reap_workers(struct holder *holder, bool all)
+/* Only the dispatcher, and after it kernel_holder_free(), touches the list of workers. */
+static void reap_workers(struct kernel_holder *holder, bool all)
 {
 	for (GList *link = holder->workers.head, *next; link; link = next) {
 		struct worker *worker = link->data;
@@ -206,7 +206,7 @@ static void reap_workers(struct holder *holder, bool all)
 
 static int take_request(void *context, void *data, size_t size)
 {
-	struct holder *holder = context;
+	struct kernel_holder *holder = context;
 	struct worker *worker = g_new0(struct worker, 1);
 	pthread_attr_t attributes;
 
@@ -227,7 +227,7 @@ static int take_request(void *context, void *data, size_t size)
 
 static void *dispatch(void *argument)
 {
-	struct holder *holder = argument;
+	struct kernel_holder *holder = argument;
 	struct pollfd sources[] = {
 		{ holder->stop_fd, POLLIN },
 		{ ring_buffer__epoll_fd(holder->requests), POLLIN },
@@ -243,15 +243,16 @@ static void *dispatch(void *argument)
 	return NULL;
 }
 
-struct gp_error *kernel_start_holding(struct kernel *kernel)
+struct gp_error *kernel_holder_new(const struct kernel_programs *programs,
+				   struct kernel_holder **out)
 {
-	struct holder *holder = g_new0(struct holder, 1);
+	struct kernel_holder *holder = g_new0(struct kernel_holder, 1);
 
-	kernel->holder = holder;
-	holder->board = kernel->board;
+	*out = holder;
+	holder->board = programs->board;
 	holder->jobs_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	holder->stop_fd = eventfd(0, EFD_CLOEXEC);
-	holder->requests = ring_buffer__new(bpf_map__fd(kernel->bpf->maps.requests), take_request,
+	holder->requests = ring_buffer__new(bpf_map__fd(programs->bpf->maps.requests), take_request,
 					    holder, NULL);
 	if (holder->jobs_fd < 0 || holder->stop_fd < 0 || !holder->requests)
 		return gp_error_errno(errno, NULL, "cannot listen to the target's probes");
@@ -259,14 +260,13 @@ struct gp_error *kernel_start_holding(struct kernel *kernel)
 	return NULL;
 }
 
-int kernel_holds_fd(const struct kernel *kernel)
+int kernel_holder_fd(const struct kernel_holder *holder)
 {
-	return kernel->holder->jobs_fd;
+	return holder->jobs_fd;
 }
 
-void kernel_serve_holds(struct kernel *kernel)
+void kernel_serve_holds(struct kernel_holder *holder, kernel_hold_fn *serve, void *context)
 {
-	struct holder *holder = kernel->holder;
 	eventfd_t ignored;
 
 	eventfd_read(holder->jobs_fd, &ignored);
@@ -278,9 +278,7 @@ void kernel_serve_holds(struct kernel *kernel)
 		g_mutex_unlock(&holder->lock);
 		if (!worker)
 			return;
-		/* An exec that came before this hold must be heard of before it. */
-		kernel_drain_notices(kernel);
-		kernel_serve_hold(kernel, &worker->request, worker->child);
+		serve(context, &worker->request, worker->child);
 		g_mutex_lock(&holder->lock);
 		worker->served = true;
 		g_cond_broadcast(&holder->changed);
@@ -288,10 +286,8 @@ void kernel_serve_holds(struct kernel *kernel)
 	}
 }
 
-void kernel_stop_holding(struct kernel *kernel)
+void kernel_holder_free(struct kernel_holder *holder)
 {
-	struct holder *holder = g_steal_pointer(&kernel->holder);
-
 	if (!holder)
 		return;
 	holder->board->gone = true;

@@ -1,8 +1,6 @@
-/*
- * Attaching programs. Every attachment is a descriptor, so the kernel undoes all of them however
- * gateprof ends. Closing one waits for the kernel's readers, for tens of milliseconds.
- */
-#include "engine/kernel/kernel.h"
+#include "engine/kernel/links.h"
+
+#include "linux/sysfs.h"
 
 #include <bpf/bpf.h>
 #include <errno.h>
@@ -10,8 +8,6 @@
 #include <unistd.h>
 
 #define RETURN_PROBE 1
-#define CLOSING_THREADS 64
-#define DEFERRED_CLOSES 256
 
 /* The part of union bpf_attr for a uprobe_multi link, which is newer than our headers. */
 struct multi_link {
@@ -58,10 +54,9 @@ bool kernel_has_multi_links(void)
 
 static int pmu_type(const char *name)
 {
-	g_autofree char *path = g_strdup_printf("/sys/bus/event_source/devices/%s/type", name);
-	g_autofree char *text = NULL;
+	g_autofree char *text = gp_sysfs_read("/sys/bus/event_source/devices/%s/type", name);
 
-	return g_file_get_contents(path, &text, NULL, NULL) ? (int)strtol(text, NULL, 10) : -1;
+	return text ? (int)strtol(text, NULL, 10) : -1;
 }
 
 /* Returns a descriptor or -errno. The link keeps the event open. */
@@ -99,14 +94,33 @@ struct gp_error *kernel_attach_event(struct bpf_program *program, struct perf_ev
 	return keep_link(link_event(program, attr, pid, cpu, cookie), fds, "an event");
 }
 
+struct gp_error *kernel_attach_on_cpus(const struct kernel_programs *programs,
+				       struct bpf_program *program, struct perf_event_attr attr,
+				       uint64_t cookie, GArray *fds)
+{
+	GP_EACH(const int, cpu, programs->plan->target.cpus)
+		GP_TRY(kernel_attach_event(program, attr, -1, *cpu, cookie, fds));
+	return NULL;
+}
+
+struct gp_error *kernel_attach_tracepoint(const struct kernel_programs *programs,
+					  struct bpf_program *program, uint64_t id, uint64_t cookie,
+					  GArray *fds)
+{
+	struct perf_event_attr attr = { .type = PERF_TYPE_TRACEPOINT, .config = id };
+
+	return kernel_attach_event(program, attr, -1,
+				   g_array_index(programs->plan->target.cpus, int, 0), cookie, fds);
+}
+
 struct gp_error *kernel_attach_raw(struct bpf_program *program, const char *tracepoint, GArray *fds)
 {
 	return keep_link(bpf_raw_tracepoint_open(tracepoint, bpf_program__fd(program)), fds,
 			 tracepoint);
 }
 
-struct gp_error *kernel_attach_kprobe(struct kernel *kernel, const char *function, uint64_t offset,
-				      bool at_return, int site, GArray *fds)
+struct gp_error *kernel_attach_kprobe(const struct kernel_programs *programs, const char *function,
+				      uint64_t offset, bool at_return, int site, GArray *fds)
 {
 	struct perf_event_attr attr = {
 		.type = pmu_type("kprobe"),
@@ -114,7 +128,7 @@ struct gp_error *kernel_attach_kprobe(struct kernel *kernel, const char *functio
 		.kprobe_func = (uintptr_t)function,
 		.probe_offset = offset,
 	};
-	int link = link_event(kernel->bpf->progs.on_kernel_site, attr, -1, 0, site);
+	int link = link_event(programs->bpf->progs.on_kernel_site, attr, -1, 0, site);
 
 	if (link == -EILSEQ)
 		return gp_error_new(GP_ERROR_USAGE,
@@ -152,9 +166,9 @@ static int link_many(struct bpf_program *program, const char *path, const struct
 	});
 }
 
-struct gp_error *kernel_attach_uprobes(struct kernel *kernel, struct bpf_program *program, int file,
-				       const GArray *uprobes, bool at_return, pid_t pid,
-				       GArray *fds)
+struct gp_error *kernel_attach_uprobes(const struct kernel_programs *programs,
+				       struct bpf_program *program, int file, const GArray *uprobes,
+				       bool at_return, pid_t pid, GArray *fds)
 {
 	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", file);
 	const struct uprobe *all = (const struct uprobe *)uprobes->data;
@@ -162,7 +176,7 @@ struct gp_error *kernel_attach_uprobes(struct kernel *kernel, struct bpf_program
 
 	if (!uprobes->len)
 		return NULL;
-	if (kernel->multi_links)
+	if (programs->multi_links)
 		return keep_link(link_many(program, path, all, uprobes->len, at_return, pid), fds,
 				 "its code");
 	type = pmu_type("uprobe");
@@ -180,45 +194,4 @@ struct gp_error *kernel_attach_uprobes(struct kernel *kernel, struct bpf_program
 				 fds, "its code"));
 	}
 	return NULL;
-}
-
-static void close_one(void *fd, void *closing)
-{
-	close(GPOINTER_TO_INT(fd) - 1);
-	g_atomic_int_add((gint *)closing, -1);
-}
-
-static void close_in_background(struct kernel *kernel)
-{
-	if (!kernel->closer)
-		kernel->closer = g_thread_pool_new(close_one, &kernel->closing, CLOSING_THREADS,
-						   FALSE, NULL);
-	g_atomic_int_add(&kernel->closing, kernel->to_close->len);
-	for (unsigned i = 0; i < kernel->to_close->len; i++)
-		g_thread_pool_push(kernel->closer,
-				   GINT_TO_POINTER(g_array_index(kernel->to_close, int, i) + 1),
-				   NULL);
-	g_array_set_size(kernel->to_close, 0);
-}
-
-void kernel_close_later(struct kernel *kernel, GArray *fds)
-{
-	g_array_append_vals(kernel->to_close, fds->data, fds->len);
-	g_array_set_size(fds, 0);
-	/* A single event closes under a lock that attaching needs too, and the target would wait.
-	 */
-	if (kernel->multi_links || kernel->to_close->len >= DEFERRED_CLOSES)
-		close_in_background(kernel);
-}
-
-bool kernel_close_soon(struct kernel *kernel)
-{
-	close_in_background(kernel);
-	return g_atomic_int_get(&kernel->closing) == 0;
-}
-
-void kernel_close_now(struct kernel *kernel)
-{
-	close_in_background(kernel);
-	g_thread_pool_free(g_steal_pointer(&kernel->closer), FALSE, TRUE);
 }

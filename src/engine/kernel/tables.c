@@ -1,5 +1,7 @@
+#include "engine/kernel/tables.h"
+
 #include "arch/instruction.h"
-#include "engine/kernel/kernel.h"
+#include "engine/kernel/hooks.h"
 
 #ifdef __x86_64__
 #define NATIVE gp_isa_x86_64
@@ -17,9 +19,41 @@ static const uint8_t register_words[] = {
 #define REGISTERS 32
 #endif
 
-struct draft *kernel_draft_new(enum trap trap)
+struct kernel_tables {
+	const struct kernel_programs *programs;
+	struct gp_tally *notes;
+	unsigned n_gates, n_rules, n_sites, n_actions, n_operands; /* each fills from the front */
+	unsigned trackers;	  /* they fill the table of gates from the back */
+	GHashTable *operand_sets; /* GBytes of struct gp_operands -> its place */
+};
+
+struct kernel_tables *kernel_tables_new(const struct kernel_programs *programs,
+					struct gp_tally *notes)
 {
-	struct draft *draft = g_new0(struct draft, 1);
+	struct kernel_tables *tables = g_new0(struct kernel_tables, 1);
+
+	tables->programs = programs;
+	tables->notes = notes;
+	tables->operand_sets = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
+						     (GDestroyNotify)g_bytes_unref, NULL);
+	kernel_sync_gates(tables);
+	return tables;
+}
+
+void kernel_tables_free(struct kernel_tables *tables)
+{
+	g_hash_table_unref(tables->operand_sets);
+	g_free(tables);
+}
+
+unsigned kernel_gate_count(const struct kernel_tables *tables)
+{
+	return tables->n_gates;
+}
+
+struct kernel_draft *kernel_draft_new(enum trap trap)
+{
+	struct kernel_draft *draft = g_new0(struct kernel_draft, 1);
 
 	draft->site.trap = trap;
 	draft->actions = g_array_new(FALSE, FALSE, sizeof(struct gp_plan_action));
@@ -27,15 +61,10 @@ struct draft *kernel_draft_new(enum trap trap)
 	return draft;
 }
 
-void kernel_draft_free(struct draft *draft)
+void kernel_draft_free(struct kernel_draft *draft)
 {
 	g_array_unref(draft->actions);
 	g_free(draft);
-}
-
-static struct gate *gate_at(struct kernel *kernel, uint32_t index)
-{
-	return TABLE_ITEM(kernel->gates, struct gate, index);
 }
 
 static struct gp_error *too_many_sites(void)
@@ -44,31 +73,32 @@ static struct gp_error *too_many_sites(void)
 			    "the points stand for more instructions than one run can probe");
 }
 
-struct gp_error *kernel_add_site(struct kernel *kernel, struct site site, int *id)
+struct gp_error *kernel_add_site(struct kernel_tables *tables, struct site site, int *id)
 {
-	if (kernel->sites.used == kernel->sites.capacity)
+	if (tables->n_sites == tables->programs->sites.capacity)
 		return too_many_sites();
-	*id = (int)kernel->sites.used++;
-	*TABLE_ITEM(kernel->sites, struct site, *id) = site;
+	*id = (int)tables->n_sites++;
+	*KERNEL_ITEM(tables->programs->sites, struct site, *id) = site;
 	return NULL;
 }
 
 /* The hidden gate that follows a call, and does `verb` to `gate` when it returns; or NO_GATE. */
-static uint32_t tracker_for(struct kernel *kernel, uint32_t gate, enum verb verb)
+static uint32_t tracker_for(struct kernel_tables *tables, uint32_t gate, enum verb verb)
 {
-	unsigned most = kernel->plan->may_grow ? GP_MAX_GATES : kernel->plan->gates->len;
-	uint32_t index = kernel->gates.capacity;
+	unsigned most = tables->programs->plan->may_grow ? GP_MAX_GATES
+							 : tables->programs->plan->gates->len;
+	uint32_t index = tables->programs->gates.capacity;
 
-	for (unsigned i = 0; i < kernel->trackers; i++) {
-		const struct gate *tracker = gate_at(kernel, --index);
+	for (unsigned i = 0; i < tables->trackers; i++) {
+		const struct gate *tracker = kernel_gate(tables->programs, --index);
 
 		if (tracker->then_gate == gate && tracker->then_verb == verb)
 			return index;
 	}
 	if (index <= most)
 		return NO_GATE;
-	kernel->trackers++;
-	*gate_at(kernel, --index) =
+	tables->trackers++;
+	*kernel_gate(tables->programs, --index) =
 		(struct gate){ .kind = GATE_TRACKER, .then_gate = gate, .then_verb = verb };
 	return index;
 }
@@ -92,13 +122,14 @@ static enum verb verb_of(const struct gp_plan_action *action)
 	}
 }
 
-static struct action encode_hook_action(struct kernel *kernel, const struct gp_plan_action *from)
+static struct action encode_hook_action(struct kernel_tables *tables,
+					const struct gp_plan_action *from)
 {
 	const struct gp_point *point = from->hook->point;
 	struct action action = { .gate = from->gate, .verb = verb_of(from) };
 
 	if (point->kind == GP_POINT_KERNEL) {
-		action.operands = kernel_operands(kernel, NULL);
+		action.operands = kernel_operands(tables, NULL);
 		action.inside = point->offset != 0;
 	}
 	if (point->kind == GP_POINT_EVENT && point->every > 1 &&
@@ -107,12 +138,13 @@ static struct action encode_hook_action(struct kernel *kernel, const struct gp_p
 	return action;
 }
 
-static struct action encode_code_action(struct kernel *kernel, const struct gp_plan_action *from)
+static struct action encode_code_action(struct kernel_tables *tables,
+					const struct gp_plan_action *from)
 {
 	bool at_ret = from->site->role == GP_SITE_RETURN;
 	struct action action = {
 		.gate = from->gate,
-		.operands = kernel_operands(kernel, from->site),
+		.operands = kernel_operands(tables, from->site),
 		.verb = verb_of(from),
 		.rejoined = from->site->rejoined,
 		.inside = from->site->role != GP_SITE_ENTER && !at_ret,
@@ -120,40 +152,40 @@ static struct action encode_code_action(struct kernel *kernel, const struct gp_p
 	};
 
 	if (gp_action_follows(from))
-		action.gate = tracker_for(kernel, from->gate,
+		action.gate = tracker_for(tables, from->gate,
 					  from->effect == GP_EFFECT_ON ? VERB_ON : VERB_OFF);
 	if (action.gate == NO_GATE)
-		gp_tally_note(kernel->notes, from->gate,
+		gp_tally_note(tables->notes, from->gate,
 			      "'%s' is not probed: too many returns through tail calls",
 			      from->binding->point->text);
 	return action;
 }
 
-struct gp_error *kernel_commit(struct kernel *kernel, struct draft *draft)
+struct gp_error *kernel_commit(struct kernel_tables *tables, struct kernel_draft *draft)
 {
 	unsigned count = draft->actions->len;
 
 	if (draft->id >= 0)
 		return NULL;
-	if (count > kernel->config.max_actions)
+	if (count > tables->programs->config.max_actions)
 		return gp_error_new(GP_ERROR_LIMIT, "use fewer gates on one function",
 				    "%u gates meet at one instruction, and the limit is %u", count,
 				    MAX_ACTIONS_AT_SITE);
-	if (count > kernel->actions.capacity - kernel->actions.used)
+	if (count > tables->programs->actions.capacity - tables->n_actions)
 		return too_many_sites();
-	draft->site.first_action = kernel->actions.used;
+	draft->site.first_action = tables->n_actions;
 	for (unsigned i = 0; i < count; i++) {
 		const struct gp_plan_action *from =
 			&g_array_index(draft->actions, struct gp_plan_action, i);
-		struct action action = from->hook ? encode_hook_action(kernel, from)
-						  : encode_code_action(kernel, from);
+		struct action action = from->hook ? encode_hook_action(tables, from)
+						  : encode_code_action(tables, from);
 
 		if (action.gate != NO_GATE)
-			*TABLE_ITEM(kernel->actions, struct action, kernel->actions.used++) =
-				action;
+			*KERNEL_ITEM(tables->programs->actions, struct action,
+				     tables->n_actions++) = action;
 	}
-	draft->site.actions = kernel->actions.used - draft->site.first_action;
-	return kernel_add_site(kernel, draft->site, &draft->id);
+	draft->site.actions = tables->n_actions - draft->site.first_action;
+	return kernel_add_site(tables, draft->site, &draft->id);
 }
 
 /* Numbers the registers as words of struct pt_regs. `to` is zeroed, padding and all. */
@@ -173,7 +205,7 @@ static void translate(struct gp_operand *to, const struct gp_operand *from)
 	to->is_signed = from->is_signed;
 }
 
-uint32_t kernel_operands(struct kernel *kernel, const struct gp_site *site)
+uint32_t kernel_operands(struct kernel_tables *tables, const struct gp_site *site)
 {
 	struct gp_operands operands;
 	g_autoptr(GBytes) key = NULL;
@@ -192,50 +224,51 @@ uint32_t kernel_operands(struct kernel *kernel, const struct gp_site *site)
 		operands.at[GP_FRAME_OPERAND].offset -= NATIVE.pushed_by_call;
 
 	key = g_bytes_new(&operands, sizeof(operands));
-	if (g_hash_table_lookup_extended(kernel->operand_sets, key, NULL, &known))
+	if (g_hash_table_lookup_extended(tables->operand_sets, key, NULL, &known))
 		return GPOINTER_TO_UINT(known);
 	/* Past the table's end nothing is available, so spans that need a value are missed. */
-	if (kernel->operands.used == kernel->operands.capacity)
-		return kernel->operands.capacity;
-	*TABLE_ITEM(kernel->operands, struct gp_operands, kernel->operands.used) = operands;
-	g_hash_table_insert(kernel->operand_sets, g_steal_pointer(&key),
-			    GUINT_TO_POINTER(kernel->operands.used));
-	return kernel->operands.used++;
+	if (tables->n_operands == tables->programs->operands.capacity)
+		return tables->programs->operands.capacity;
+	*KERNEL_ITEM(tables->programs->operands, struct gp_operands, tables->n_operands) = operands;
+	g_hash_table_insert(tables->operand_sets, g_steal_pointer(&key),
+			    GUINT_TO_POINTER(tables->n_operands));
+	return tables->n_operands++;
 }
 
 /* 1 + the rules' place. A glob's gates mostly have the same ones, padding and all. */
-static uint32_t add_rules(struct kernel *kernel, const struct gp_rules *rules)
+static uint32_t add_rules(struct kernel_tables *tables, const struct gp_rules *rules)
 {
 	if (!gp_rules_use_values(rules))
 		return 0;
-	for (unsigned i = kernel->rules.used; i > 0; i--)
+	for (unsigned i = tables->n_rules; i > 0; i--)
 		/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison) */
-		if (!memcmp(TABLE_ITEM(kernel->rules, struct gp_rules, i - 1), rules,
+		if (!memcmp(KERNEL_ITEM(tables->programs->rules, struct gp_rules, i - 1), rules,
 			    sizeof(*rules)))
 			return i;
-	if (kernel->rules.used == kernel->rules.capacity)
-		return kernel->rules.capacity + 1;
-	memcpy(TABLE_ITEM(kernel->rules, struct gp_rules, kernel->rules.used), rules,
+	if (tables->n_rules == tables->programs->rules.capacity)
+		return tables->programs->rules.capacity + 1;
+	memcpy(KERNEL_ITEM(tables->programs->rules, struct gp_rules, tables->n_rules), rules,
 	       sizeof(*rules));
-	return ++kernel->rules.used;
+	return ++tables->n_rules;
 }
 
-static void write_gate(struct kernel *kernel, uint32_t index)
+static void write_gate(struct kernel_tables *tables, uint32_t index)
 {
-	const struct gp_plan *plan = kernel->plan;
+	const struct gp_plan *plan = tables->programs->plan;
 	const struct gp_gate *from = g_ptr_array_index(plan->gates, index);
 	const struct gp_rules *rules = &from->rules;
-	struct board *board = kernel->board;
+	struct board *board = tables->programs->board;
 
-	*gate_at(kernel, index) = (struct gate){
+	*kernel_gate(tables->programs, index) = (struct gate){
 		.kind = from->guard >= 0 ? GATE_GUARD : GATE_MEASURED,
 		.needs = from->needs,
 		.paused_by = from->paused_by,
 		.guard_bit = from->guard >= 0 ? 1ull << from->guard : 0,
-		.columns = kernel_columns_for(kernel, rules->events),
+		.columns = kernel_columns_for(&tables->programs->config,
+					      tables->programs->column_of, rules->events),
 		.selection = rules->selection,
 		.deliver_from_ns = plan->wants_spans || plan->top ? 0 : UINT64_MAX,
-		.rules = add_rules(kernel, rules),
+		.rules = add_rules(tables, rules),
 		.scope = from->guard >= 0 ? GP_SCOPE_THREAD : rules->scope,
 		.contexts = rules->contexts,
 	};
@@ -243,22 +276,22 @@ static void write_gate(struct kernel *kernel, uint32_t index)
 		return;
 	if (board->n_paused_shared == MAX_PAUSED_SHARED)
 		gp_tally_note(
-			kernel->notes, index,
+			tables->notes, index,
 			"--not-in was not applied: at most %d gates wider than a thread can pause",
 			MAX_PAUSED_SHARED);
 	else
 		board->paused_shared[board->n_paused_shared++] = index;
 }
 
-void kernel_sync_gates(struct kernel *kernel)
+void kernel_sync_gates(struct kernel_tables *tables)
 {
-	while (kernel->gates.used < kernel->plan->gates->len)
-		write_gate(kernel, kernel->gates.used++);
+	while (tables->n_gates < tables->programs->plan->gates->len)
+		write_gate(tables, tables->n_gates++);
 }
 
-void kernel_update_rules(struct kernel *kernel, uint32_t gate)
+void kernel_update_rules(struct kernel_tables *tables, uint32_t gate)
 {
-	const struct gp_gate *from = g_ptr_array_index(kernel->plan->gates, gate);
+	const struct gp_gate *from = g_ptr_array_index(tables->programs->plan->gates, gate);
 
-	gate_at(kernel, gate)->rules = add_rules(kernel, &from->rules);
+	kernel_gate(tables->programs, gate)->rules = add_rules(tables, &from->rules);
 }

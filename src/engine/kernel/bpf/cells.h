@@ -150,7 +150,7 @@ HOT int add_context(struct entry *entry, struct vector *delta, __u64 context, __
 /* The row for the entry's key. User space hears of a new one, so that it can name its parts. */
 VERIFIED_ONCE int keyed_row(struct entry *entry)
 {
-	struct row_notice *notice;
+	struct row_message *message;
 	struct row_key key;
 	__u32 *known;
 	__u32 row;
@@ -161,28 +161,28 @@ VERIFIED_ONCE int keyed_row(struct entry *entry)
 	known = bpf_map_lookup_elem(&rows, &key);
 	if (known)
 		return *known;
-	notice = bpf_ringbuf_reserve(&notices, sizeof(*notice), 0);
-	if (!notice) {
+	message = bpf_ringbuf_reserve(&messages, sizeof(*message), 0);
+	if (!message) {
 		atomic_add(&board.lost_rows, 1);
 		return NO_ROW;
 	}
 	row = config.rows + atomic_add(&board.next_row, 1);
 	if (bpf_map_update_elem(&rows, &key, &row, BPF_NOEXIST)) {
-		bpf_ringbuf_discard(notice, BPF_RB_NO_WAKEUP);
+		bpf_ringbuf_discard(message, BPF_RB_NO_WAKEUP);
 		known = bpf_map_lookup_elem(&rows, &key);
 		if (known)
 			return *known;
 		atomic_add(&board.lost_rows, 1);
 		return NO_ROW;
 	}
-	notice->kind = NOTICE_ROW;
-	notice->row = row;
-	notice->site = entry->site;
-	notice->pid = entry->pid;
-	notice->site_ip = entry->site_ip;
-	notice->key = entry->key;
-	bpf_get_current_comm(notice->comm, sizeof(notice->comm));
-	bpf_ringbuf_submit(notice, BPF_RB_NO_WAKEUP);
+	message->kind = MESSAGE_ROW;
+	message->row = row;
+	message->site = entry->site;
+	message->pid = entry->pid;
+	message->site_ip = entry->site_ip;
+	message->key = entry->key;
+	bpf_get_current_comm(message->comm, sizeof(message->comm));
+	bpf_ringbuf_submit(message, BPF_RB_NO_WAKEUP);
 	return row;
 }
 

@@ -92,7 +92,7 @@ SEC("raw_tp/sched_process_fork") int on_fork(__u64 *arguments)
 	if (bpf_map_update_elem(&targets, &id, &copy, BPF_ANY))
 		atomic_add(&board.lost_threads, 1);
 	else if (new_process)
-		tell_of_process(NOTICE_FORK, id, traced_by_us(child));
+		tell_of_process(MESSAGE_FORK, id, traced_by_us(child));
 	return 0;
 }
 
@@ -158,7 +158,7 @@ INLINE void exec(struct cpu *cpu, struct task_struct *task, __u32 old_key)
 		if (key != old_key)
 			end_thread(old_key, 0);
 	}
-	tell_of_process(NOTICE_EXEC, pid_of(task), key == old_key);
+	tell_of_process(MESSAGE_EXEC, pid_of(task), key == old_key);
 }
 
 INLINE void exit_thread(struct cpu *cpu, struct task_struct *task)
@@ -182,7 +182,7 @@ INLINE void exit_thread(struct cpu *cpu, struct task_struct *task)
 	if (config.by_tid || last)
 		bpf_map_delete_elem(&targets, &id);
 	if (last)
-		tell_of_process(NOTICE_EXIT, pid_of(task), false);
+		tell_of_process(MESSAGE_EXIT, pid_of(task), false);
 }
 
 INLINE int introduce(void)

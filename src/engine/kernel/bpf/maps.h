@@ -69,7 +69,7 @@ HASH(rows, struct row_key, __u32);
 HASH(resumes, struct resume_key, __u32);
 HASH(watches, __u64, __u32); /* a variable's address to its site */
 
-RING(notices);
+RING(messages);
 RING(requests);
 
 struct {

@@ -330,20 +330,20 @@ struct cell {
 	__u64 cuts; /* of a spill cell, whose count is of closed spans */
 };
 
-enum notice_kind {
-	NOTICE_SPAN,
-	NOTICE_ROW,
-	NOTICE_FORK,
-	NOTICE_EXEC,
-	NOTICE_EXIT
+enum message_kind {
+	MESSAGE_SPAN,
+	MESSAGE_ROW,
+	MESSAGE_FORK,
+	MESSAGE_EXEC,
+	MESSAGE_EXIT
 };
 
-struct process_notice {
+struct process_message {
 	__u32 kind, pid, parent;
 	__u32 in_hand; /* a fork that a hold is seeing to; an exec by the first thread */
 };
 
-struct row_notice {
+struct row_message {
 	__u32 kind, row, site, pid;
 	__u64 site_ip;
 	struct row_key key;
@@ -352,7 +352,7 @@ struct row_notice {
 
 /* Followed by a count for each column, and then by a struct gp_captured where the plan has rules.
  */
-struct span_notice {
+struct span_message {
 	__u32 kind, outcome, gate, pid, tid, cpu;
 	__u64 number, open_ns, close_ns;
 	__u64 counts[];
@@ -379,7 +379,7 @@ struct board {
 
 	__u32 next_row __attribute__((aligned(64)));
 	__u32 next_ticket, calibration_hits, traced_threads;
-	__u64 lost_threads, lost_rows, lost_notices, timeouts;
+	__u64 lost_threads, lost_rows, lost_messages, timeouts;
 	__u64 headless;		   /* processes whose first thread ended before the others */
 	__u32 released[MAX_HOLDS]; /* the last ticket let go, at ticket % MAX_HOLDS */
 };

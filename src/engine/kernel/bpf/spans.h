@@ -81,38 +81,38 @@ HOT int begin_span(struct thread *thread, struct span *span, struct span_key *ke
 	return 1;
 }
 
-INLINE __u64 span_notice_size(void)
+INLINE __u64 span_message_size(void)
 {
-	return sizeof(struct span_notice) + shape.columns * sizeof(__u64) +
+	return sizeof(struct span_message) + shape.columns * sizeof(__u64) +
 	       (shape.rules ? sizeof(struct gp_captured) : 0);
 }
 
 VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, __u64 close_ns)
 {
 	struct gate *gate = key ? element(gates, key->gate & ~SHARED_SPAN) : NULL;
-	struct span_notice *notice;
+	struct span_message *message;
 	bool filling;
 
 	if (!span || !gate)
 		return 0;
-	notice = bpf_ringbuf_reserve(&notices, span_notice_size(), 0);
-	if (!notice) {
+	message = bpf_ringbuf_reserve(&messages, span_message_size(), 0);
+	if (!message) {
 		atomic_add(&gate->undelivered, 1);
 		return 0;
 	}
-	*notice = (struct span_notice){ NOTICE_SPAN,  outcome,	     key->gate & ~SHARED_SPAN,
-					span->pid,    span->tid,     span->cpu,
-					span->number, span->open_ns, close_ns };
+	*message = (struct span_message){ MESSAGE_SPAN, outcome,       key->gate & ~SHARED_SPAN,
+					  span->pid,	span->tid,     span->cpu,
+					  span->number, span->open_ns, close_ns };
 	EACH_COLUMN(column)
-		notice->counts[column] = AT(span, 0, column).raw - AT(span, 0, column).cost;
+		message->counts[column] = AT(span, 0, column).raw - AT(span, 0, column).cost;
 	if (shape.rules)
-		bpf_probe_read_kernel(&notice->counts[shape.columns], sizeof(struct gp_captured),
+		bpf_probe_read_kernel(&message->counts[shape.columns], sizeof(struct gp_captured),
 				      kept_by(key));
 	/* Waking gateprof costs the target an interrupt, so it mostly comes by itself, on a timer.
 	 */
-	filling = bpf_ringbuf_query(&notices, BPF_RB_AVAIL_DATA) >
-		  bpf_ringbuf_query(&notices, BPF_RB_RING_SIZE) / 2;
-	bpf_ringbuf_submit(notice, filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+	filling = bpf_ringbuf_query(&messages, BPF_RB_AVAIL_DATA) >
+		  bpf_ringbuf_query(&messages, BPF_RB_RING_SIZE) / 2;
+	bpf_ringbuf_submit(message, filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 	return 0;
 }
 

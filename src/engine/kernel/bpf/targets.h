@@ -220,11 +220,11 @@ VERIFIED_ONCE int add_thread(__u32 key)
 
 INLINE void tell_of_process(__u32 kind, __u32 pid, bool in_hand)
 {
-	struct process_notice notice = { kind, pid, pid_of(current), in_hand };
+	struct process_message message = { kind, pid, pid_of(current), in_hand };
 
 	if (config.follows &&
-	    bpf_ringbuf_output(&notices, &notice, sizeof(notice), BPF_RB_FORCE_WAKEUP))
-		atomic_add(&board.lost_notices, 1);
+	    bpf_ringbuf_output(&messages, &message, sizeof(message), BPF_RB_FORCE_WAKEUP))
+		atomic_add(&board.lost_messages, 1);
 }
 
 INLINE bool traced_by_us(struct task_struct *task)

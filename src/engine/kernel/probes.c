@@ -1,20 +1,37 @@
-/* From the plan's points in one object to the uprobes that stand for them. */
+#include "engine/kernel/probes.h"
+
 #include "arch/instruction.h"
-#include "engine/kernel/kernel.h"
 #include "symbols/signals.h"
 #include "symbols/symtab.h"
+
+struct kernel_probes {
+	const struct kernel_programs *programs;
+	struct kernel_tables *tables;
+	struct gp_tally *notes;
+	bool return_probes;
+	GHashTable *sets; /* struct gp_object -> struct probe_set */
+	GArray *origins;  /* struct origin, by site */
+	/* 1 + the site that all return addresses share whose instructions trap alike; or 0. */
+	int resume_sites[TRAPS];
+};
+
+struct origin {
+	struct gp_object *object;
+	uint64_t address;
+};
 
 /* An instruction that gets a probe. */
 struct spot {
 	uint64_t address;
 	struct uprobe uprobe;
-	struct draft *draft;
+	struct kernel_draft *draft;
 	enum hold hold;
-	bool hijacks;
+	bool has_return_probe;
 };
 
+/* A probe set in the making. */
 struct survey {
-	struct kernel *kernel;
+	struct kernel_probes *probes;
 	struct gp_object *object;
 	GHashTable *spots; /* by file offset */
 };
@@ -37,24 +54,15 @@ static const struct {
 	{ "syscall.rawVforkSyscall.abi0", "syscall.rawVforkSyscall", HOLD_FORK },
 };
 
-static const struct gp_isa *native_isa(void)
-{
-#ifdef __x86_64__
-	return &gp_isa_x86_64;
-#else
-	return &gp_isa_arm64;
-#endif
-}
-
 /* endbr64, or on arm64 any hint but the nop itself: these do nothing, and are still stepped. */
 static bool is_landing_mark(const uint8_t *code)
 {
-	return native_isa()->pushed_by_call ? code[0] == 0xf3 : code[0] != 0x1f || code[1] != 0x20;
+	return GP_NATIVE_ISA->pushed_by_call ? code[0] == 0xf3 : code[0] != 0x1f || code[1] != 0x20;
 }
 
-enum trap kernel_trap_at(struct gp_object *object, uint64_t address)
+static enum trap trap_at(struct gp_object *object, uint64_t address)
 {
-	const struct gp_isa *isa = native_isa();
+	const struct gp_isa *isa = GP_NATIVE_ISA;
 	struct gp_instruction instruction;
 	const uint8_t *code = NULL;
 	size_t size;
@@ -83,7 +91,7 @@ static bool unwinds_anywhere(const struct gp_plan *plan)
 	return false;
 }
 
-bool kernel_may_hijack(const struct gp_plan *plan, const struct gp_copy *copy)
+bool kernel_uses_return_probe(const struct gp_plan *plan, const struct gp_copy *copy)
 {
 	const struct gp_site *sites = (const struct gp_site *)copy->sites->data;
 
@@ -123,23 +131,24 @@ static struct spot *spot_at(struct survey *survey, uint64_t address, uint64_t fi
 	return spot;
 }
 
-static struct draft *draft_at(struct survey *survey, struct spot *spot)
+static struct kernel_draft *draft_at(struct survey *survey, struct spot *spot)
 {
 	if (!spot->draft)
-		spot->draft = kernel_draft_new(kernel_trap_at(survey->object, spot->address));
+		spot->draft = kernel_draft_new(trap_at(survey->object, spot->address));
 	return spot->draft;
 }
 
 static void draft_action(struct survey *survey, const struct gp_plan_action *action)
 {
-	struct kernel *kernel = survey->kernel;
+	struct kernel_probes *probes = survey->probes;
 	const struct gp_copy *copy = action->copy;
 	bool switches = action->verb == GP_VERB_ON || action->verb == GP_VERB_OFF;
-	bool hijacked = !switches && kernel->return_probes && kernel_may_hijack(kernel->plan, copy);
+	bool return_probe = !switches && probes->return_probes &&
+			    kernel_uses_return_probe(probes->programs->plan, copy);
 	struct spot *spot;
-	struct draft *draft;
+	struct kernel_draft *draft;
 
-	if (action->spare || (hijacked && action->verb != GP_VERB_ENTER))
+	if (action->spare || (return_probe && action->verb != GP_VERB_ENTER))
 		return;
 	spot = spot_at(survey, action->address, action->file_offset);
 	if (action->verb == GP_VERB_TAIL) {
@@ -148,15 +157,16 @@ static void draft_action(struct survey *survey, const struct gp_plan_action *act
 	}
 	if (!switches && copy->go && !copy->leaf)
 		gp_tally_note(
-			kernel->notes, action->gate,
+			probes->notes, action->gate,
 			"spans follow threads, not goroutines: a call that yields counts what "
 			"its thread ran meanwhile, or is unclosed if it changes threads");
 	if (action->site->semaphore_offset)
 		spot->uprobe.semaphore_offset = action->site->semaphore_offset;
-	spot->hijacks |= hijacked;
+	spot->has_return_probe |= return_probe;
 	draft = draft_at(survey, spot);
 	draft->site.go |= !switches && copy->go && !copy->inlined;
-	draft->site.reads_caller |= (!switches && !hijacked) || kernel->config.by_caller;
+	draft->site.reads_caller |=
+		(!switches && !return_probe) || probes->programs->config.by_caller;
 	if (action->verb == GP_VERB_RETURN)
 		draft->site.step = STEP_RETURN;
 	else
@@ -165,13 +175,16 @@ static void draft_action(struct survey *survey, const struct gp_plan_action *act
 
 static void draft_actions(struct survey *survey)
 {
-	struct kernel *kernel = survey->kernel;
-	g_autoptr(GArray) actions = gp_plan_actions(kernel->plan, survey->object, GP_LOCATE_SLIDE);
-	const GArray *bindings = gp_plan_bind(kernel->plan, survey->object, GP_LOCATE_SLIDE);
+	struct kernel_probes *probes = survey->probes;
+	g_autoptr(GArray) actions =
+		gp_plan_actions(probes->programs->plan, survey->object, GP_LOCATE_SLIDE);
+	const GArray *bindings =
+		gp_plan_bind(probes->programs->plan, survey->object, GP_LOCATE_SLIDE);
 
-	kernel_sync_gates(kernel);
+	kernel_sync_gates(probes->tables);
 	for (unsigned i = 0; i < bindings->len; i++)
-		kernel_update_rules(kernel, g_array_index(bindings, struct gp_binding, i).gate);
+		kernel_update_rules(probes->tables,
+				    g_array_index(bindings, struct gp_binding, i).gate);
 	for (unsigned i = 0; i < actions->len; i++)
 		draft_action(survey, &g_array_index(actions, struct gp_plan_action, i));
 }
@@ -201,7 +214,7 @@ static void draft_cuts(struct survey *survey)
 
 		spot->hold = HOLD_NONE;
 		draft_at(survey, spot)->site.step = STEP_LAND;
-		spot->draft->site.operands = kernel_operands(survey->kernel, site);
+		spot->draft->site.operands = kernel_operands(survey->probes->tables, site);
 	}
 }
 
@@ -209,16 +222,16 @@ static struct gp_error *add_hold(struct survey *survey, struct probe_set *set, s
 				 enum hold hold, unsigned argument)
 {
 	struct gp_site call = { .arguments = { { GP_OPERAND_REGISTER,
-						 native_isa()->arguments[argument] } } };
+						 GP_NATIVE_ISA->arguments[argument] } } };
 	struct uprobe uprobe = spot->uprobe;
 	struct site site = {
 		.hold = hold,
-		.trap = kernel_trap_at(survey->object, spot->address),
-		.operands = kernel_operands(survey->kernel, &call),
+		.trap = trap_at(survey->object, spot->address),
+		.operands = kernel_operands(survey->probes->tables, &call),
 		.shared = spot->draft != NULL,
 	};
 
-	GP_TRY(kernel_add_site(survey->kernel, site, &uprobe.site));
+	GP_TRY(kernel_add_site(survey->probes->tables, site, &uprobe.site));
 	g_array_append_val(set->groups[PROBES_HOLDS], uprobe);
 	set->holds_exec |= hold == HOLD_EXEC;
 	return NULL;
@@ -230,7 +243,7 @@ static struct gp_error *add_holds(struct survey *survey, struct probe_set *set)
 		bool forks = holds[i].hold == HOLD_FORK || holds[i].hold == HOLD_CLONE;
 		struct spot *spot;
 
-		if (forks && !survey->kernel->plan->target.inherit)
+		if (forks && !survey->probes->programs->plan->target.inherit)
 			continue;
 		spot = spot_of_function(survey, holds[i].symbol);
 		if (!spot)
@@ -243,46 +256,46 @@ static struct gp_error *add_holds(struct survey *survey, struct probe_set *set)
 
 static struct gp_error *add_spot(struct survey *survey, struct probe_set *set, struct spot *spot)
 {
-	struct kernel *kernel = survey->kernel;
+	struct kernel_probes *probes = survey->probes;
 	struct uprobe uprobe = spot->uprobe;
-	struct draft *draft = spot->draft;
+	struct kernel_draft *draft = spot->draft;
 
 	if (spot->hold)
 		GP_TRY(add_hold(survey, set, spot, spot->hold, 0));
 	if (!draft)
 		return NULL;
-	if (spot->hijacks) {
+	if (spot->has_return_probe) {
 		struct site returning = { .trap = TRAP_RETURN_PROBE, .step = STEP_RESUME };
 
 		draft->site.trap = draft->site.trap == TRAP_EMULATED ? TRAP_EMULATED_HIJACK
 								     : TRAP_STEPPED_HIJACK;
-		GP_TRY(kernel_add_site(kernel, returning, &uprobe.site));
+		GP_TRY(kernel_add_site(probes->tables, returning, &uprobe.site));
 		g_array_append_val(set->groups[PROBES_RETURNS], uprobe);
 	}
-	GP_TRY(kernel_commit(kernel, draft));
+	GP_TRY(kernel_commit(probes->tables, draft));
 	uprobe.site = draft->id;
 	g_array_append_val(set->groups[PROBES_SITES], uprobe);
-	if (kernel->config.by_caller) {
+	if (probes->programs->config.by_caller) {
 		struct origin origin = { survey->object, spot->address };
 
-		g_ptr_array_set_size(kernel->site_origins, draft->id);
-		g_ptr_array_add(kernel->site_origins, g_memdup2(&origin, sizeof(origin)));
+		g_array_set_size(probes->origins, draft->id);
+		g_array_append_val(probes->origins, origin);
 	}
 	return NULL;
 }
 
 static struct gp_error *fill(struct survey *survey, struct probe_set *set)
 {
-	struct kernel *kernel = survey->kernel;
+	struct kernel_probes *probes = survey->probes;
 	GHashTableIter spots;
 	void *spot;
 
-	if (kernel->plan->probes_code) {
+	if (probes->programs->plan->probes_code) {
 		draft_actions(survey);
 		set->has_gates = g_hash_table_size(survey->spots) > 0;
 		draft_cuts(survey);
 	}
-	if (!kernel->config.machine)
+	if (!probes->programs->config.machine)
 		GP_TRY(add_holds(survey, set));
 	g_hash_table_iter_init(&spots, survey->spots);
 	while (g_hash_table_iter_next(&spots, NULL, &spot))
@@ -290,9 +303,9 @@ static struct gp_error *fill(struct survey *survey, struct probe_set *set)
 	return NULL;
 }
 
-const struct probe_set *kernel_probe_set(struct kernel *kernel, struct gp_object *object)
+const struct probe_set *kernel_probe_set(struct kernel_probes *probes, struct gp_object *object)
 {
-	struct probe_set *set = g_hash_table_lookup(kernel->probe_sets, object);
+	struct probe_set *set = g_hash_table_lookup(probes->sets, object);
 	g_autoptr(GHashTable) spots = NULL;
 
 	if (set)
@@ -300,17 +313,79 @@ const struct probe_set *kernel_probe_set(struct kernel *kernel, struct gp_object
 	set = g_new0(struct probe_set, 1);
 	for (int group = 0; group < PROBE_GROUPS; group++)
 		set->groups[group] = g_array_new(FALSE, FALSE, sizeof(struct uprobe));
-	g_hash_table_insert(kernel->probe_sets, object, set);
+	g_hash_table_insert(probes->sets, object, set);
 
 	spots = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)spot_free);
-	set->failure = fill(&(struct survey){ kernel, object, spots }, set);
+	set->failure = fill(&(struct survey){ probes, object, spots }, set);
 	return set;
 }
 
-void kernel_probe_set_free(struct probe_set *set)
+static void probe_set_free(struct probe_set *set)
 {
 	for (int group = 0; group < PROBE_GROUPS; group++)
 		g_array_unref(set->groups[group]);
 	gp_error_free(set->failure);
 	g_free(set);
+}
+
+struct kernel_probes *kernel_probes_new(const struct kernel_programs *programs,
+					struct kernel_tables *tables, struct gp_tally *notes,
+					bool return_probes)
+{
+	struct kernel_probes *probes = g_new(struct kernel_probes, 1);
+
+	*probes = (struct kernel_probes){
+		.programs = programs,
+		.tables = tables,
+		.notes = notes,
+		.return_probes = return_probes,
+		.sets = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)probe_set_free),
+		.origins = g_array_new(FALSE, TRUE, sizeof(struct origin)),
+	};
+	return probes;
+}
+
+void kernel_probes_free(struct kernel_probes *probes)
+{
+	g_hash_table_unref(probes->sets);
+	g_array_unref(probes->origins);
+	g_free(probes);
+}
+
+bool kernel_probe_return_address(struct kernel_probes *probes, struct gp_object *object,
+				 uint64_t file_offset, struct uprobe *uprobe)
+{
+	struct site site = { .step = STEP_RESUME };
+	struct gp_site found;
+	int id = -1;
+
+	if (!gp_locate_return_address(object, file_offset, &found))
+		return false;
+	site.trap = trap_at(object, found.address);
+	if (!probes->resume_sites[site.trap]) {
+		gp_error_free(kernel_add_site(probes->tables, site, &id));
+		probes->resume_sites[site.trap] = 1 + id;
+	}
+	*uprobe = (struct uprobe){ found.file_offset, .site = probes->resume_sites[site.trap] - 1 };
+	return uprobe->site >= 0;
+}
+
+struct gp_object *kernel_site_origin(const struct kernel_probes *probes, uint32_t site,
+				     uint64_t *address)
+{
+	if (site >= probes->origins->len)
+		return NULL;
+	*address = g_array_index(probes->origins, struct origin, site).address;
+	return g_array_index(probes->origins, struct origin, site).object;
+}
+
+struct gp_object *kernel_mapped_at(const GArray *mappings, uint64_t address, uint64_t *file_offset)
+{
+	GP_EACH(const struct gp_mapping, mapping, mappings) {
+		if (address >= mapping->start && address < mapping->end) {
+			*file_offset = address - mapping->start + mapping->file_offset;
+			return mapping->object;
+		}
+	}
+	return NULL;
 }

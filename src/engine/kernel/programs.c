@@ -1,126 +1,20 @@
-/* Fits the BPF object to a plan, and loads it. */
-#include "engine/kernel/kernel.h"
+#include "engine/kernel/programs.h"
+
+#include "engine/kernel/links.h"
 #include "engine/kernel/plain.skel.h"
-#include "pmu/topology.h"
+#include "engine/kernel/sampling.h"
+#include "engine/kernel/system_calls.h"
 
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <errno.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #define MIB (1u << 20)
-#define FEW_GATES 8
 #define MAX_THREADS 32768
-#define MAX_TRACKERS 256
+#define MAX_FUNCTIONS 256 /* in one program: the kernel's own limit */
 #define MAX_ALLOCATED_BYTES 3968
-
-static void configure_target(struct config *config, const struct gp_target *target)
-{
-	g_autoptr(GArray) online = gp_cpus_online();
-	struct statfs filesystem;
-	struct stat directory;
-
-	config->cpus = libbpf_num_possible_cpus();
-	config->machine = target->machine;
-	config->cpu_list = target->cpus->len < online->len;
-	config->inherit = target->inherit;
-	config->by_tid =
-		!target->machine && (!target->inherit || (target->tids && target->tids->len));
-	if (target->cgroup && stat(target->cgroup, &directory) == 0 &&
-	    statfs(target->cgroup, &filesystem) == 0) {
-		config->cgroup_id = directory.st_ino;
-		config->cgroup_v1 = filesystem.f_type == CGROUP_SUPER_MAGIC;
-	}
-	config->cgroup = target->cgroup != NULL;
-}
-
-/* Returns whether some gate leaves a context out. */
-static bool configure_gates(struct config *config, const struct gp_plan *plan)
-{
-	bool narrows = false;
-
-	for (unsigned i = 0; i < plan->gates->len; i++) {
-		const struct gp_gate *gate = g_ptr_array_index(plan->gates, i);
-		const struct gp_rules *rules = &gate->rules;
-
-		if (rules->scope != GP_SCOPE_THREAD)
-			config->shared_scopes |= 1 << rules->scope;
-		config->guards |= gate->guard >= 0;
-		config->pauses |= gate->paused_by != 0;
-		config->rules |= gp_rules_use_values(rules);
-		config->selects |= gp_selection_is_given(&rules->selection);
-		config->strings |= rules->n_strings != 0;
-		narrows |= gate->guard < 0 && rules->contexts != GP_ALL_CONTEXTS;
-	}
-	return narrows;
-}
-
-static void configure_splits(struct config *config, const struct gp_plan *plan, bool narrows)
-{
-	config->by_context = (plan->by & (GP_BY_CONTEXT | GP_BY_IRQ)) != 0;
-	config->by_thread = (plan->by & GP_BY_THREAD) != 0;
-	config->by_process = (plan->by & GP_BY_PROCESS) != 0;
-	config->by_cpu = (plan->by & GP_BY_CPU) != 0;
-	config->by_caller = (plan->by & GP_BY_CALLER) != 0;
-	config->by_value = (plan->by & GP_BY_VALUE) != 0;
-	config->whole_contexts = plan->contexts;
-	config->n_contexts = 1;
-	config->first_hard_context = 2;
-	if (plan->by & GP_BY_IRQ) {
-		config->n_contexts = IRQ_CONTEXTS;
-		config->first_hard_context = 1 + SOFTIRQ_KINDS;
-	} else if (config->by_context || narrows || plan->contexts != GP_ALL_CONTEXTS) {
-		config->n_contexts = GP_CONTEXTS;
-	}
-}
-
-static unsigned power_of_two_above(unsigned least)
-{
-	return 1u << g_bit_storage(MAX(least, 2) - 1);
-}
-
-static void configure_sizes(struct config *config, const struct gp_plan *plan)
-{
-	unsigned gates = plan->may_grow ? GP_MAX_GATES : plan->gates->len;
-	bool few = gates <= FEW_GATES;
-	unsigned cells;
-
-	if (plan->probes_code)
-		gates += MIN(2 * gates, MAX_TRACKERS);
-	config->rows = gates + 1;
-	config->keep_spans = few ? gates : 0;
-	config->max_open = MIN(gates, MAX_OPEN_SPANS);
-	config->max_actions = MIN(4 * gates, MAX_ACTIONS_AT_SITE);
-	/* CPUs that run the same few gates would otherwise fight over the same cells. */
-	config->shards = few ? MIN(power_of_two_above(config->cpus), 16) : 1;
-	cells = plan->by ? UINT32_MAX : gates * config->shards * config->columns * 1024;
-	config->cell_mask = power_of_two_above(CLAMP(cells, 1 << 14, 1 << 18)) - 1;
-}
-
-struct gp_error *kernel_configure(struct kernel *kernel)
-{
-	const struct gp_plan *plan = kernel->plan;
-	struct config *config = &kernel->config;
-	bool watches = false;
-
-	configure_target(config, &plan->target);
-	configure_splits(config, plan, configure_gates(config, plan));
-	EACH_HOOK(hook, plan) {
-		watches |= hook->point->kind == GP_POINT_WATCH;
-		config->ticks |= hook->point->kind == GP_POINT_EVENT;
-	}
-	config->hooks = plan->hooks->len > 0;
-	config->frames = plan->probes_code || watches;
-	config->follows = config->frames || config->shared_scopes & 1 << GP_SCOPE_PROCESS;
-	config->numbers = config->delivers = plan->wants_spans || plan->top || plan->samples;
-	GP_TRY(kernel_lay_out_columns(kernel));
-	configure_sizes(config, plan);
-	return NULL;
-}
 
 struct gp_error *kernel_check_privilege(void)
 {
@@ -177,15 +71,15 @@ static void grow_on_demand(struct bpf_map *map)
 		bpf_map__set_map_flags(map, BPF_F_NO_PREALLOC);
 }
 
-static void size_maps(struct kernel *kernel)
+static void size_maps(struct kernel_programs *programs)
 {
-	const struct config *config = &kernel->config;
-	struct gates_bpf *bpf = kernel->bpf;
+	const struct config *config = &programs->config;
+	struct gates_bpf *bpf = programs->bpf;
 	struct btf *btf = bpf_object__btf(bpf->obj);
 	unsigned width = config->width, gates = config->rows - 1;
 	unsigned cpu_size = fit_vectors(btf, "cpu", CPU_VECTORS * width);
 	unsigned sites =
-		MAX(32 * kernel->plan->gates->len, kernel->plan->may_grow ? 1 << 16 : 1 << 13);
+		MAX(32 * programs->plan->gates->len, programs->plan->may_grow ? 1 << 16 : 1 << 13);
 
 	fit_vectors(btf, "vector", width);
 	size_hash(bpf->maps.threads, fit_vectors(btf, "thread", THREAD_VECTORS * width),
@@ -213,7 +107,7 @@ static void size_maps(struct kernel *kernel)
 	bpf_map__set_max_entries(bpf->maps.calibration, CALIBRATION_HITS + 1);
 	bpf_map__set_max_entries(bpf->maps.counters, config->columns * config->cpus);
 	bpf_map__set_max_entries(bpf->maps.targets, config->machine ? 1 : MAX_THREADS);
-	bpf_map__set_max_entries(bpf->maps.rows, kernel->plan->by ? 1 << 14 : 1);
+	bpf_map__set_max_entries(bpf->maps.rows, programs->plan->by ? 1 << 14 : 1);
 	bpf_map__set_max_entries(bpf->maps.resumes, config->frames ? 1 << 14 : 1);
 	bpf_map__set_max_entries(bpf->maps.watches, 1024);
 	grow_on_demand(bpf->maps.threads);
@@ -221,28 +115,28 @@ static void size_maps(struct kernel *kernel)
 	grow_on_demand(bpf->maps.kept);
 	grow_on_demand(bpf->maps.targets);
 	grow_on_demand(bpf->maps.resumes);
-	if (config->delivers || kernel->plan->by)
-		bpf_map__set_max_entries(bpf->maps.notices, 4 * MIB);
+	if (config->delivers || programs->plan->by)
+		bpf_map__set_max_entries(bpf->maps.messages, 4 * MIB);
 }
 
-static void choose_programs(struct kernel *kernel)
+static void choose_programs(struct kernel_programs *programs)
 {
-	const struct config *config = &kernel->config;
-	struct gates_bpf *bpf = kernel->bpf;
+	const struct config *config = &programs->config;
+	struct gates_bpf *bpf = programs->bpf;
 	bool contexts = config->n_contexts > 1, pools = config->shared_scopes;
 	unsigned kinds = 0;
 
-	EACH_HOOK(hook, kernel->plan)
+	EACH_HOOK(hook, programs->plan)
 		kinds |= 1 << hook->point->kind;
 	const struct {
 		struct bpf_program *program;
 		bool wanted;
 	} optional[] = {
-		{ bpf->progs.on_user_site, kernel->plan->probes_code },
+		{ bpf->progs.on_user_site, programs->plan->probes_code },
 		{ bpf->progs.on_hold_site, config->frames },
 		{ bpf->progs.on_kernel_site, kinds & 1 << GP_POINT_KERNEL },
 		{ bpf->progs.on_tracepoint, config->hooks },
-		{ bpf->progs.on_system_call, kernel_dispatches_system_calls(kernel->plan) },
+		{ bpf->progs.on_system_call, kernel_dispatches_system_calls(programs->plan) },
 		{ bpf->progs.on_event, kinds & 1 << GP_POINT_EVENT },
 		{ bpf->progs.on_watch, kinds & 1 << GP_POINT_WATCH },
 		{ bpf->progs.on_line_entry, contexts },
@@ -257,7 +151,7 @@ static void choose_programs(struct kernel *kernel)
 
 	for (size_t i = 0; i < G_N_ELEMENTS(optional); i++)
 		bpf_program__set_autoload(optional[i].program, optional[i].wanted);
-	if (kernel->multi_links) {
+	if (programs->multi_links) {
 		bpf_program__set_expected_attach_type(bpf->progs.on_user_site, ATTACH_UPROBE_MULTI);
 		bpf_program__set_expected_attach_type(bpf->progs.on_hold_site, ATTACH_UPROBE_MULTI);
 	}
@@ -273,50 +167,83 @@ static int keep_message(enum libbpf_print_level level, const char *format, va_li
 	return 0;
 }
 
-static bool is_plain(const struct kernel *kernel)
+static bool is_plain(const struct kernel_programs *programs)
 {
-#define HAS_VALUE(field, value) &&kernel->config.field == (value)
-	return !kernel->plan->samples PLAIN_SHAPE(HAS_VALUE);
+#define HAS_VALUE(field, value) &&programs->config.field == (value)
+	return !programs->plan->samples PLAIN_SHAPE(HAS_VALUE);
 }
 
 /* Returns 0 or an errno. */
-static int try_load(struct kernel *kernel)
+static int try_load(struct kernel_programs *programs)
 {
 	struct bpf_object_skeleton *skeleton;
 
-	gates_bpf__destroy(kernel->bpf);
-	kernel->bpf = calloc(1, sizeof(*kernel->bpf));
-	if (!kernel->bpf || gates_bpf__create_skeleton(kernel->bpf))
+	gates_bpf__destroy(programs->bpf);
+	programs->bpf = calloc(1, sizeof(*programs->bpf));
+	if (!programs->bpf || gates_bpf__create_skeleton(programs->bpf))
 		return ENOMEM;
-	skeleton = kernel->bpf->skeleton;
-	if (is_plain(kernel))
+	skeleton = programs->bpf->skeleton;
+	if (is_plain(programs))
 		skeleton->data = plain_bpf__elf_bytes(&skeleton->data_sz);
 	if (bpf_object__open_skeleton(skeleton, NULL))
 		return errno;
-	memcpy((void *)&kernel->bpf->rodata->config, &kernel->config, sizeof(kernel->config));
-	size_maps(kernel);
-	choose_programs(kernel);
-	kernel_fit_sampling(kernel);
-	return -gates_bpf__load(kernel->bpf);
+	memcpy((void *)&programs->bpf->rodata->config, &programs->config, sizeof(programs->config));
+	size_maps(programs);
+	choose_programs(programs);
+	kernel_fit_sampling(programs);
+	return -gates_bpf__load(programs->bpf);
 }
 
-static struct gp_error *map_table(struct table *table, struct bpf_map *map)
+static struct gp_error *map_array(struct kernel_array *array, struct bpf_map *map)
 {
-	table->item_size = (bpf_map__value_size(map) + 7) & ~7u;
-	table->capacity = bpf_map__max_entries(map);
-	table->items = mmap(NULL, table->item_size * table->capacity, PROT_READ | PROT_WRITE,
+	array->item_size = (bpf_map__value_size(map) + 7) & ~7u;
+	array->capacity = bpf_map__max_entries(map);
+	array->items = mmap(NULL, array->item_size * array->capacity, PROT_READ | PROT_WRITE,
 			    MAP_SHARED, bpf_map__fd(map), 0);
-	if (table->items != MAP_FAILED)
+	if (array->items != MAP_FAILED)
 		return NULL;
-	table->items = NULL;
+	array->items = NULL;
 	return gp_error_errno(errno, NULL, "cannot map the BPF table '%s'", bpf_map__name(map));
 }
 
-#define TABLES(X)                                                                                  \
+struct extent {
+	uint64_t start, size;
+};
+
+static void list_code(const struct bpf_program *program, GArray *code)
+{
+	uint64_t starts[MAX_FUNCTIONS] = { 0 };
+	uint32_t sizes[MAX_FUNCTIONS] = { 0 }, length = sizeof(struct bpf_prog_info);
+	struct bpf_prog_info info = {
+		.nr_jited_ksyms = MAX_FUNCTIONS,
+		.nr_jited_func_lens = MAX_FUNCTIONS,
+		.jited_ksyms = (uintptr_t)starts,
+		.jited_func_lens = (uintptr_t)sizes,
+	};
+
+	if (!bpf_program__autoload(program) ||
+	    bpf_obj_get_info_by_fd(bpf_program__fd(program), &info, &length))
+		return;
+	for (unsigned i = 0; i < MAX_FUNCTIONS && starts[i]; i++) {
+		struct extent extent = { starts[i], sizes[i] };
+
+		g_array_append_val(code, extent);
+	}
+}
+
+bool kernel_programs_own(const struct kernel_programs *programs, uint64_t address)
+{
+	GP_EACH(const struct extent, extent, programs->code)
+		if (address - extent->start < extent->size)
+			return true;
+	return false;
+}
+
+#define ARRAYS(X)                                                                                  \
 	X(gates)                                                                                   \
 	X(rules) X(sites) X(actions) X(operands) X(cpu_list) X(cells) X(spills) X(calibration)
 
-struct gp_error *kernel_load(struct kernel *kernel)
+static struct gp_error *load(struct kernel_programs *programs)
 {
 	g_autoptr(GString) log = g_string_new(NULL);
 	const char *log_file = g_getenv("GATEPROF_BPF_LOG");
@@ -324,11 +251,11 @@ struct gp_error *kernel_load(struct kernel *kernel)
 
 	libbpf_set_print(keep_message);
 	libbpf_log = log;
-	failure = try_load(kernel);
+	failure = try_load(programs);
 	/* Some kernels advertise bpf_perf_event_read_value() and refuse it: only a load tells. */
-	if (failure && kernel->config.multiplexed) {
-		kernel->config.plain_reads = true;
-		failure = try_load(kernel);
+	if (failure && programs->config.multiplexed) {
+		programs->config.plain_reads = true;
+		failure = try_load(programs);
 	}
 	libbpf_log = NULL;
 	if (log_file)
@@ -339,45 +266,69 @@ struct gp_error *kernel_load(struct kernel *kernel)
 				      "keeps the kernel's reasons",
 				      "the kernel refused gateprof's BPF programs");
 
-	kernel->board = &kernel->bpf->bss->board;
-#define MAP_TABLE(name) GP_TRY(map_table(&kernel->name, kernel->bpf->maps.name));
-	TABLES(MAP_TABLE)
+	programs->board = &programs->bpf->bss->board;
+#define MAP_ARRAY(name) GP_TRY(map_array(&programs->name, programs->bpf->maps.name));
+	ARRAYS(MAP_ARRAY)
 	return NULL;
 }
 
-static void unmap_table(struct table *table)
+struct gp_error *kernel_programs_load(struct gp_plan *plan, struct kernel_programs **out)
 {
-	if (table->items)
-		munmap(table->items, table->item_size * table->capacity);
+	g_autoptr(kernel_programs) programs = g_new0(struct kernel_programs, 1);
+	struct bpf_program *program;
+
+	programs->plan = plan;
+	programs->multi_links = kernel_has_multi_links();
+	programs->code = GP_ARRAY_OF(struct extent);
+	GP_TRY(kernel_configure(plan, &programs->config, programs->column_of));
+	GP_TRY(load(programs));
+	GP_EACH(const int, cpu, plan->target.cpus)
+		if ((unsigned)*cpu < programs->config.cpus)
+			*KERNEL_ITEM(programs->cpu_list, uint32_t, *cpu) = true;
+	if (plan->samples)
+		bpf_object__for_each_program(program, programs->bpf->obj)
+			list_code(program, programs->code);
+	*out = g_steal_pointer(&programs);
+	return NULL;
 }
 
-void kernel_unload(struct kernel *kernel)
+static void unmap_array(struct kernel_array *array)
 {
-#define UNMAP_TABLE(name) unmap_table(&kernel->name);
-	TABLES(UNMAP_TABLE)
-	g_clear_pointer(&kernel->code, g_array_unref);
-	gates_bpf__destroy(kernel->bpf);
+	if (array->items)
+		munmap(array->items, array->item_size * array->capacity);
 }
 
-uint32_t kernel_command(struct kernel *kernel, enum command command, uint64_t a, uint64_t b)
+void kernel_programs_free(struct kernel_programs *programs)
+{
+	if (!programs)
+		return;
+#define UNMAP_ARRAY(name) unmap_array(&programs->name);
+	ARRAYS(UNMAP_ARRAY)
+	g_array_unref(programs->code);
+	gates_bpf__destroy(programs->bpf);
+	g_free(programs);
+}
+
+uint32_t kernel_command(const struct kernel_programs *programs, enum command command, uint64_t a,
+			uint64_t b)
 {
 	uint64_t arguments[] = { command, a, b };
 	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = arguments, .ctx_size_in = sizeof(arguments));
 
-	bpf_prog_test_run_opts(bpf_program__fd(kernel->bpf->progs.on_task), &run);
+	bpf_prog_test_run_opts(bpf_program__fd(programs->bpf->progs.on_task), &run);
 	return run.retval;
 }
 
-void kernel_refresh(struct kernel *kernel)
+void kernel_refresh(const struct kernel_programs *programs)
 {
 	uint64_t arguments[3] = { COMMAND_REFRESH };
 
-	for (unsigned cpu = 0; cpu < kernel->config.cpus; cpu++) {
+	for (unsigned cpu = 0; cpu < programs->config.cpus; cpu++) {
 		LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = arguments,
 			    .ctx_size_in = sizeof(arguments), .flags = BPF_F_TEST_RUN_ON_CPU,
 			    .cpu = cpu);
 
 		/* It fails only for a CPU that is offline. */
-		bpf_prog_test_run_opts(bpf_program__fd(kernel->bpf->progs.on_task), &run);
+		bpf_prog_test_run_opts(bpf_program__fd(programs->bpf->progs.on_task), &run);
 	}
 }

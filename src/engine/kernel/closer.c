@@ -1,0 +1,56 @@
+#include "engine/kernel/closer.h"
+
+#include "base/array.h"
+
+#include <unistd.h>
+
+#define CLOSING_THREADS 64
+#define DEFERRED_CLOSES 256
+
+struct kernel_closer {
+	bool lazy;
+	GArray *deferred; /* int */
+	GThreadPool *pool;
+	gint closing; /* atomic: descriptors that the pool has yet to finish */
+};
+
+static void close_one(void *fd, void *closer)
+{
+	close(GPOINTER_TO_INT(fd) - 1);
+	g_atomic_int_add(&((struct kernel_closer *)closer)->closing, -1);
+}
+
+struct kernel_closer *kernel_closer_new(bool lazy)
+{
+	struct kernel_closer *closer = g_new0(struct kernel_closer, 1);
+
+	closer->lazy = lazy;
+	closer->deferred = GP_ARRAY_OF(int);
+	closer->pool = g_thread_pool_new(close_one, closer, CLOSING_THREADS, FALSE, NULL);
+	return closer;
+}
+
+void kernel_closer_free(struct kernel_closer *closer)
+{
+	kernel_close_soon(closer);
+	g_thread_pool_free(closer->pool, FALSE, TRUE);
+	g_array_unref(closer->deferred);
+	g_free(closer);
+}
+
+void kernel_close_later(struct kernel_closer *closer, GArray *fds)
+{
+	g_array_append_vals(closer->deferred, fds->data, fds->len);
+	g_array_set_size(fds, 0);
+	if (!closer->lazy || closer->deferred->len >= DEFERRED_CLOSES)
+		kernel_close_soon(closer);
+}
+
+bool kernel_close_soon(struct kernel_closer *closer)
+{
+	g_atomic_int_add(&closer->closing, closer->deferred->len);
+	GP_EACH(int, fd, closer->deferred)
+		g_thread_pool_push(closer->pool, GINT_TO_POINTER(*fd + 1), NULL);
+	g_array_set_size(closer->deferred, 0);
+	return g_atomic_int_get(&closer->closing) == 0;
+}

@@ -1,0 +1,18 @@
+/* From the programs' table of cells to a tally. */
+#pragma once
+
+#include "engine/kernel/counters.h"
+#include "engine/kernel/messages.h"
+
+/* What a tally is made from. */
+struct kernel_counts {
+	const struct kernel_programs *programs;
+	struct kernel_messages *messages;
+	const GArray *counters;	      /* struct kernel_counter */
+	const struct gp_tally *notes; /* only its notes are read */
+	unsigned gates;		      /* how many the programs know */
+	bool missed_code;	      /* some code may have run without its probes */
+	uint64_t wall_ns;	      /* how long the run has been counting */
+};
+
+void kernel_collect(const struct kernel_counts *source, struct gp_tally *tally);

@@ -1,0 +1,34 @@
+/*
+ * Attaching programs. Every attachment is a descriptor, appended to `fds` (int), so the kernel
+ * undoes all of them however gateprof ends. closer.h closes them.
+ */
+#pragma once
+
+#include "engine/kernel/programs.h"
+
+struct uprobe {
+	uint64_t file_offset, semaphore_offset;
+	int site;
+};
+
+bool kernel_has_multi_links(void);
+
+/* Probes a file (struct uprobe) for process `pid`, or for every process if that is 0. */
+struct gp_error *kernel_attach_uprobes(const struct kernel_programs *programs,
+				       struct bpf_program *program, int file, const GArray *uprobes,
+				       bool at_return, pid_t pid, GArray *fds);
+struct gp_error *kernel_attach_kprobe(const struct kernel_programs *programs, const char *function,
+				      uint64_t offset, bool at_return, int site, GArray *fds);
+/* Opens a perf event that runs `program` when it fires or overflows. */
+struct gp_error *kernel_attach_event(struct bpf_program *program, struct perf_event_attr attr,
+				     pid_t pid, int cpu, uint64_t cookie, GArray *fds);
+/* The same on each of the target's CPUs, for every process. */
+struct gp_error *kernel_attach_on_cpus(const struct kernel_programs *programs,
+				       struct bpf_program *program, struct perf_event_attr attr,
+				       uint64_t cookie, GArray *fds);
+/* To a tracepoint, by its id. The program runs on every CPU, and can attach to each only once. */
+struct gp_error *kernel_attach_tracepoint(const struct kernel_programs *programs,
+					  struct bpf_program *program, uint64_t id, uint64_t cookie,
+					  GArray *fds);
+struct gp_error *kernel_attach_raw(struct bpf_program *program, const char *tracepoint,
+				   GArray *fds);
