@@ -1,4 +1,4 @@
-"""report on a million samples with call stacks, beside perf report, and on a tenth of them."""
+"""report on a million samples with call stacks, beside perf report, on a tenth, and on a few."""
 
 import json
 import tempfile
@@ -18,8 +18,23 @@ def record(path: Path, faults: int) -> None:
     frame.goal("samples recorded", report["samples"], "", at_least=0.99 * faults)
 
 
+def small_recording(folder: str) -> None:
+    path, orders = Path(folder, "few.data"), Path(__file__).parents[1] / "examples" / "orders.sql"
+    frame.run(frame.GATEPROF, "record -g -o", path, "-- sqlite3 :memory:", stdin=orders)
+    ours, peer = f"{OURS}, under a second of SQLite", f"{PERF}, the same"
+    seconds = frame.interleave(
+        {
+            ours: lambda: frame.run(frame.GATEPROF, "report -i", path).wall_s,
+            peer: lambda: frame.run("perf report --stdio -i", path).wall_s,
+        },
+        rounds=9,
+    )
+    frame.show(seconds, "s")
+    frame.ratio(seconds, ours, peer, at_most=1)
+
+
 def main() -> None:
-    frame.require("perf", "time", root=True)
+    frame.require("perf", "sqlite3", "time", root=True)
     peaks: dict[str, list[float]] = {OURS: [], TENTH: [], PERF: []}
 
     def case(name: str, *command: str | Path) -> Callable[[], float]:
@@ -32,6 +47,7 @@ def main() -> None:
         return measure
 
     with tempfile.TemporaryDirectory() as folder:
+        small_recording(folder)
         large, small = Path(folder, "large.data"), Path(folder, "small.data")
         record(large, SAMPLES)
         record(small, SAMPLES // 10)

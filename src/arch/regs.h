@@ -24,6 +24,9 @@ struct gp_register_set {
 	unsigned ip, sp, fp; /* bits */
 	int link; /* the bit of the register that a call leaves its return address in, or -1 */
 	uint64_t unwind_mask; /* what unwinding a stack can need */
+	unsigned word_bytes;
+	/* The same bits, as a 32-bit process on this machine uses them; or NULL. */
+	const struct gp_register_set *narrow;
 };
 
 extern const struct gp_register_set gp_registers_x86_64, gp_registers_arm64;

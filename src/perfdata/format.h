@@ -78,6 +78,9 @@ enum gp_perf_feature {
 	GP_FEATURE_DIR_FORMAT = 24,
 	GP_FEATURE_COMPRESSED = 27,
 	GP_FEATURE_CLOCK_DATA = 29,
+	/* gateprof's own, which perf passes over. simpleperf has those from 128. See kept.h. */
+	GP_FEATURE_KEPT_FILES = 200,
+	GP_FEATURE_KEPT_JIT_SYMBOLS = 201,
 };
 
 /*

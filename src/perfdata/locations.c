@@ -12,10 +12,18 @@ static bool is_kernel(const struct gp_image *image)
 	       image->kind == GP_IMAGE_KSYMBOL;
 }
 
+static const struct gp_jit_symbol *jit_symbol_at(const struct gp_image *image, uint64_t address)
+{
+	return image->jit ? gp_jit_find(image->jit, address) : NULL;
+}
+
 void gp_image_code(struct gp_image *image, uint64_t address, uint64_t offset, struct gp_code *code)
 {
+	const struct gp_jit_symbol *generated = jit_symbol_at(image, address);
+
 	gp_image_open(image);
-	*code = (struct gp_code){ image->object, address + image->slide, image->is_probe };
+	*code = (struct gp_code){ image->object, address + image->slide, image->is_probe,
+				  generated && g_str_has_prefix(generated->name, "py::") };
 	if (image->kind != GP_IMAGE_FILE && image->kind != GP_IMAGE_VDSO)
 		return;
 	if (!image->object || !gp_object_address_of(image->object, offset, &code->address))
@@ -53,31 +61,20 @@ static const struct gp_frame_function *function_named(struct gp_image *image, co
 	return function;
 }
 
-static const char *jit_symbol_at(struct gp_image *image, uint64_t address, uint64_t *start)
-{
-	const struct gp_jit_symbol *symbol = gp_jitmap_find(image->jitmap, address);
-
-	if (!symbol && image->images->live) {
-		gp_jitmap_update(image->jitmap);
-		symbol = gp_jitmap_find(image->jitmap, address);
-	}
-	if (!symbol)
-		return NULL;
-	*start = symbol->start;
-	return symbol->name;
-}
-
 static const char *symbol_at(struct gp_image *image, const struct gp_code *code, uint64_t offset,
 			     uint64_t *start)
 {
+	const struct gp_jit_symbol *generated = jit_symbol_at(image, code->address);
 	struct gp_function *function;
 
 	if (image->kind == GP_IMAGE_KSYMBOL) {
 		*start = code->address - offset;
 		return image->path;
 	}
-	if (image->jitmap)
-		return jit_symbol_at(image, code->address, start);
+	if (generated) {
+		*start = generated->start;
+		return generated->name;
+	}
 	function = code->object ? gp_function_at(code->object, code->address) : NULL;
 	if (!function)
 		return NULL;
@@ -120,6 +117,13 @@ static struct gp_location *describe(struct gp_image *image, const struct gp_code
 	return location;
 }
 
+static bool was_replaced(const struct gp_image *image, const struct gp_location *location)
+{
+	const struct gp_jit_symbol *now = jit_symbol_at(image, location->frames->address);
+
+	return now && !g_str_equal(now->name, location->frames->function->name);
+}
+
 const struct gp_location *gp_image_locate(struct gp_image *image, uint64_t address, uint64_t offset,
 					  bool is_call)
 {
@@ -128,6 +132,10 @@ const struct gp_location *gp_image_locate(struct gp_image *image, uint64_t addre
 
 	gp_image_code(image, address, offset, &code);
 	location = g_hash_table_lookup(image->locations[is_call], GSIZE_TO_POINTER(code.address));
+	if (location && was_replaced(image, location)) {
+		g_hash_table_steal(image->locations[is_call], GSIZE_TO_POINTER(code.address));
+		g_ptr_array_add(image->images->retired, g_steal_pointer(&location));
+	}
 	if (!location) {
 		location = describe(image, &code, offset, is_call);
 		g_hash_table_insert(image->locations[is_call], GSIZE_TO_POINTER(code.address),

@@ -1,5 +1,6 @@
 #include "perfdata/metadata.h"
 
+#include "perfdata/kept.h"
 #include "perfdata/tracepoint.h"
 
 #define BUILD_ID_HAS_SIZE (1 << 15) /* in a build id record's misc */
@@ -260,6 +261,16 @@ static void take_stat(struct gp_metadata *metadata, struct gp_cursor *in)
 	metadata->is_stat = true;
 }
 
+static void take_kept_files(struct gp_metadata *metadata, struct gp_cursor *in)
+{
+	gp_take_kept_files(metadata->images, in);
+}
+
+static void take_kept_jit_symbols(struct gp_metadata *metadata, struct gp_cursor *in)
+{
+	gp_take_kept_jit_symbols(metadata->images, in);
+}
+
 static void (*const features[])(struct gp_metadata *metadata, struct gp_cursor *in) = {
 	[GP_FEATURE_TRACING_DATA] = take_tracing_data,
 	[GP_FEATURE_BUILD_ID] = take_build_ids,
@@ -272,6 +283,8 @@ static void (*const features[])(struct gp_metadata *metadata, struct gp_cursor *
 	[GP_FEATURE_PMU_MAPPINGS] = take_pmus,
 	[GP_FEATURE_STAT] = take_stat,
 	[GP_FEATURE_DIR_FORMAT] = take_directory,
+	[GP_FEATURE_KEPT_FILES] = take_kept_files,
+	[GP_FEATURE_KEPT_JIT_SYMBOLS] = take_kept_jit_symbols,
 };
 
 bool gp_metadata_wants_feature(uint64_t feature)

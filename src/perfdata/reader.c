@@ -342,6 +342,14 @@ static void set_visitor(struct gp_recording *recording, const struct gp_recordin
 		memcpy(&recording->visitor, visitor, MIN(visitor->size, sizeof(*visitor)));
 }
 
+static bool samples_kernel(const struct gp_recording *recording)
+{
+	for (uint32_t i = 0; i < recording->info.n_events; i++)
+		if (!gp_metadata_event(&recording->metadata, i)->attr.exclude_kernel)
+			return true;
+	return false;
+}
+
 struct gp_error *gp_recording_read(struct gp_recording *recording,
 				   const struct gp_recording_visitor *visitor)
 {
@@ -353,6 +361,8 @@ struct gp_error *gp_recording_read(struct gp_recording *recording,
 				    recording->path);
 	recording->was_read = true;
 	set_visitor(recording, visitor);
+	if (recording->visitor.sample && samples_kernel(recording))
+		gp_images_expect_kernel(recording->metadata.images);
 	if (recording->held_back.data)
 		take_record(recording, &recording->held_back);
 	for (uint64_t count = 1;

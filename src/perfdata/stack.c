@@ -164,6 +164,7 @@ void gp_stack_build(struct gp_visit *visit)
 	struct builder builder = { .visit = visit, .tasks = visit->recording->tasks };
 	unsigned mode = parsed->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 
+	gp_tasks_advance(builder.tasks, parsed->pid, parsed->time);
 	enter(&builder, mode);
 	if (parsed->stack && parsed->user_regs.mask)
 		add_unwound(&builder);
@@ -180,4 +181,5 @@ void gp_stack_build(struct gp_visit *visit)
 		visit->sample.has |= GP_HAS_STACK;
 	start_at_ip(&builder, mode);
 	visit->sample.n_frames = builder.n_frames;
+	gp_tasks_count_sample(builder.tasks, &visit->sample);
 }

@@ -1,5 +1,7 @@
 #include "perfdata/tasks.h"
 
+#include "perfdata/jit_files.h"
+#include "perfdata/runtimes.h"
 #include "perfdata/stream.h"
 #include "symbols/function.h"
 #include "symbols/symtab.h"
@@ -8,6 +10,7 @@
 
 #define CACHE_BITS 15
 #define NEARBY_MAPS 6 /* an ELF file and its bss take no more mappings than this */
+#define NEARBY_ANCESTORS 8
 #define DELETED " (deleted)"
 
 struct gp_space {
@@ -19,6 +22,10 @@ struct gp_space {
 	 * have the old program's addresses on their stacks.
 	 */
 	struct gp_maps *before_exec;
+	uint32_t parent;
+	struct gp_image *jit; /* once the process has generated code of its own */
+	int runtime;	      /* see runtimes.h */
+	uint64_t used_stamp;  /* when all its images were last said to be used */
 };
 
 struct cached {
@@ -35,6 +42,7 @@ struct gp_tasks {
 	struct gp_space *kernel, *guest;
 	GStringChunk *strings;
 	uint64_t last_stamp;
+	struct gp_runtimes runtimes;
 	struct cached cache[1 << CACHE_BITS];
 };
 
@@ -49,6 +57,7 @@ static struct gp_space *new_space(struct gp_tasks *tasks, enum gp_image_kind kin
 	struct gp_space *space = g_new0(struct gp_space, 1);
 
 	space->maps = gp_maps_new();
+	space->runtime = -1;
 	space->unmapped = gp_images_get(tasks->images, kind, rest, NULL, 0);
 	restamp(tasks, space);
 	return space;
@@ -158,47 +167,78 @@ static bool is_anonymous(const char *path)
 	return !*path;
 }
 
-static struct gp_image *user_image(struct gp_tasks *tasks, const struct gp_map *map,
-				   const struct gp_build_id *id, uint32_t pid)
+/* A short-lived process may have gone, but its container is usually still its parent's. */
+static struct gp_image *file_image(struct gp_tasks *tasks, const struct gp_map *map,
+				   const struct gp_file_identity *identity, uint32_t pid,
+				   bool *held)
 {
-	g_autofree char *path = NULL;
+	g_autofree char *path = g_strdup(map->path);
+	struct gp_image *image;
+
+	/* With a build id, a file of the same name may yet prove to be the same. */
+	if (identity->id.size && g_str_has_suffix(path, DELETED))
+		path[strlen(path) - strlen(DELETED)] = '\0';
+	image = gp_images_get(tasks->images, GP_IMAGE_FILE, path, identity, pid);
+	*held = gp_image_hold(image, pid, map->start, map->end);
+	for (int i = 0; !*held && pid && i < NEARBY_ANCESTORS; i++) {
+		pid = process(tasks, pid)->parent;
+		*held = gp_image_hold(image, pid, 0, 0);
+	}
+	return image;
+}
+
+static struct gp_image *jit_image(struct gp_tasks *tasks, uint32_t pid, const char *dump)
+{
+	struct gp_space *space = process(tasks, pid);
+
+	space->jit = gp_images_jit(tasks->images, pid);
+	gp_image_watch_jit(space->jit, dump);
+	return space->jit;
+}
+
+static struct gp_image *user_image(struct gp_tasks *tasks, const struct gp_map *map,
+				   const struct gp_file_identity *identity, uint32_t pid)
+{
+	bool is_memfd = g_str_has_prefix(map->path, "/memfd:"), held;
+	struct gp_image *image;
 
 	if (gp_is_probe_path(map->path))
 		return gp_images_get(tasks->images,
 				     *map->path == '/' && !is_anonymous(map->path)
 					     ? GP_IMAGE_FILE
 					     : GP_IMAGE_OPAQUE,
-				     map->path, id, pid);
-	if (is_anonymous(map->path)) {
-		path = g_strdup_printf("/tmp/perf-%u.map", pid);
-		return gp_images_get(tasks->images, GP_IMAGE_JIT, path, NULL, pid);
-	}
-	/* A 32-bit process has another vDSO than ours. */
+				     map->path, identity, pid);
+	if (gp_is_jitdump(map->path))
+		return jit_image(tasks, pid, map->path);
+	if (is_anonymous(map->path) && !is_memfd)
+		return jit_image(tasks, pid, NULL);
+	/* A 32-bit process has another vDSO than ours, which is copied as a file would be. */
 	if (g_str_equal(map->path, "[vdso]") && map->start > UINT32_MAX)
-		return gp_images_get(tasks->images, GP_IMAGE_VDSO, map->path, id, pid);
-	if (*map->path != '/')
+		return gp_images_get(tasks->images, GP_IMAGE_VDSO, map->path, identity, pid);
+	if (*map->path != '/' && !g_str_equal(map->path, "[vdso]"))
 		return gp_images_get(tasks->images, GP_IMAGE_OPAQUE, map->path, NULL, pid);
-	/* With a build id, a file of the same name may yet prove to be the same. */
-	path = g_strdup(map->path);
-	if (id->size && g_str_has_suffix(path, DELETED))
-		path[strlen(path) - strlen(DELETED)] = '\0';
-	return gp_images_get(tasks->images, GP_IMAGE_FILE, path, id, pid);
+	if (gp_runtime_of(map->path) >= 0)
+		process(tasks, pid)->runtime = gp_runtime_of(map->path);
+	image = file_image(tasks, map, identity, pid, &held);
+	/* A memfd holds either a library or a compiler's output. */
+	return is_memfd && !held && !identity->id.size ? jit_image(tasks, pid, NULL) : image;
 }
 
-static void add_kernel_map(struct gp_tasks *tasks, struct gp_map *map, const struct gp_build_id *id)
+static void add_kernel_map(struct gp_tasks *tasks, struct gp_map *map,
+			   const struct gp_file_identity *identity)
 {
 	struct gp_origin *origin = gp_images_origin(tasks->images);
 
 	if (!g_str_has_prefix(map->path, GP_KERNEL_IMAGE)) {
-		map->image = gp_images_get(tasks->images, GP_IMAGE_MODULE, map->path, id, 0);
+		map->image = gp_images_get(tasks->images, GP_IMAGE_MODULE, map->path, identity, 0);
 		add_map(tasks, tasks->kernel, map);
 		return;
 	}
 	/* The name ends in a symbol, and the offset is where that was. */
 	origin->kernel_symbol = map->path + strlen(GP_KERNEL_IMAGE);
 	origin->kernel_address = map->file_offset;
-	if (id->size)
-		gp_images_expect(tasks->images, GP_KERNEL_IMAGE, id);
+	if (identity->id.size)
+		gp_images_expect(tasks->images, GP_KERNEL_IMAGE, &identity->id);
 }
 
 static void take_mmap(struct gp_tasks *tasks, const struct gp_raw_record *record,
@@ -206,7 +246,7 @@ static void take_mmap(struct gp_tasks *tasks, const struct gp_raw_record *record
 {
 	unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 	struct gp_map map = { .executable = !(record->misc & PERF_RECORD_MISC_MMAP_DATA) };
-	struct gp_build_id id = { .size = 0 };
+	struct gp_file_identity identity = { 0 };
 	uint32_t pid = gp_cursor_u32(&in);
 
 	gp_cursor_u32(&in);
@@ -214,11 +254,14 @@ static void take_mmap(struct gp_tasks *tasks, const struct gp_raw_record *record
 	map.end = map.start + gp_cursor_u64(&in);
 	map.file_offset = gp_cursor_u64(&in);
 	if (record->type == PERF_RECORD_MMAP2) {
-		const uint8_t *identity = gp_cursor_take(&in, 4 + sizeof(id.bytes));
+		struct gp_cursor file = gp_cursor_part(&in, 4 + sizeof(identity.id.bytes));
 
-		if (identity && record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
-			id.size = MIN(identity[0], sizeof(id.bytes));
-			memcpy(id.bytes, identity + 4, id.size);
+		if (!in.overrun && record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
+			identity.id.size = MIN(file.at[0], sizeof(identity.id.bytes));
+			memcpy(identity.id.bytes, file.at + 4, identity.id.size);
+		} else if (gp_cursor_take(&file, 4 + 4)) {
+			/* That was the device, which overlayfs and btrfs do not show as it is. */
+			identity.inode = gp_cursor_u64(&file);
 		}
 		gp_cursor_take(&in, 4 + 4); /* protection, which some writers leave 0, and flags */
 	}
@@ -226,9 +269,9 @@ static void take_mmap(struct gp_tasks *tasks, const struct gp_raw_record *record
 	if (in.overrun)
 		return;
 	if (mode == PERF_RECORD_MISC_KERNEL) {
-		add_kernel_map(tasks, &map, &id);
+		add_kernel_map(tasks, &map, &identity);
 	} else if (mode == PERF_RECORD_MISC_USER || mode == PERF_RECORD_MISC_CPUMODE_UNKNOWN) {
-		map.image = map.executable ? user_image(tasks, &map, &id, pid) : NULL;
+		map.image = map.executable ? user_image(tasks, &map, &identity, pid) : NULL;
 		add_map(tasks, process(tasks, pid), &map);
 	}
 }
@@ -248,6 +291,7 @@ static void take_comm(struct gp_tasks *tasks, const struct gp_raw_record *record
 	space = process(tasks, pid);
 	g_clear_pointer(&space->before_exec, gp_maps_release);
 	space->before_exec = space->maps;
+	space->runtime = -1;
 	space->maps = gp_maps_new();
 }
 
@@ -268,6 +312,9 @@ static void take_fork(struct gp_tasks *tasks, const struct gp_raw_record *record
 	g_clear_pointer(&space->before_exec, gp_maps_release);
 	gp_maps_release(space->maps);
 	space->maps = gp_maps_share(process(tasks, parent_pid)->maps);
+	space->parent = parent_pid;
+	space->runtime = process(tasks, parent_pid)->runtime;
+	space->jit = process(tasks, parent_pid)->jit;
 	restamp(tasks, space);
 }
 
@@ -319,6 +366,57 @@ const struct gp_map *gp_tasks_map_at(struct gp_tasks *tasks, uint32_t pid, uint6
 	return map_at(process(tasks, pid), address);
 }
 
+void gp_tasks_advance(struct gp_tasks *tasks, uint32_t pid, uint64_t time_ns)
+{
+	struct gp_space *space = process(tasks, pid);
+
+	if (space->jit && gp_image_advance(space->jit, time_ns))
+		restamp(tasks, space);
+}
+
+void gp_tasks_use(struct gp_tasks *tasks, const struct gp_perf_sample *sample)
+{
+	struct gp_space *space = process(tasks, sample->pid);
+	const struct gp_map *map;
+
+	for (size_t i = 0; i <= sample->callchain.count; i++) {
+		/* A return address may be the first byte after its function. */
+		uint64_t address = i ? gp_word(&sample->callchain, i - 1) : sample->ip;
+
+		map = address < PERF_CONTEXT_MAX ? map_at(space, address) : NULL;
+		if (map && map->image) {
+			gp_image_use(map->image, address);
+			gp_image_use(map->image, address - 1);
+		}
+	}
+}
+
+void gp_tasks_use_all(struct gp_tasks *tasks, uint32_t pid)
+{
+	struct gp_space *space = process(tasks, pid);
+
+	if (space->used_stamp == space->stamp)
+		return;
+	space->used_stamp = space->stamp;
+	for (const struct gp_map *map = gp_maps_above(space->maps, 0); map;
+	     map = gp_maps_above(space->maps, map->start))
+		if (map->image)
+			gp_image_use(map->image, 0);
+}
+
+void gp_tasks_count_sample(struct gp_tasks *tasks, const struct gp_sample *sample)
+{
+	int runtime = process(tasks, (uint32_t)sample->pid)->runtime;
+
+	if (runtime >= 0)
+		gp_runtimes_count(&tasks->runtimes, runtime, sample);
+}
+
+void gp_tasks_advise(const struct gp_tasks *tasks, GPtrArray *sentences)
+{
+	gp_runtimes_advise(&tasks->runtimes, sentences);
+}
+
 static uint64_t offset_in(const struct gp_map *map, uint64_t address)
 {
 	return address - map->start + map->file_offset;
@@ -362,7 +460,9 @@ size_t gp_tasks_unwind(struct gp_tasks *tasks, const struct gp_perf_sample *samp
 		       const struct gp_probe_state *probes, uint64_t *addresses, size_t max,
 		       bool *whole)
 {
-	const struct gp_register_set *arch = gp_images_origin(tasks->images)->arch;
+	const struct gp_register_set *wide = gp_images_origin(tasks->images)->arch;
+	const struct gp_register_set *arch =
+		wide && sample->user_regs.abi == PERF_SAMPLE_REGS_ABI_32 ? wide->narrow : wide;
 	struct gp_unwind_input input = {
 		.arch = arch,
 		.stack = sample->stack,
@@ -375,9 +475,9 @@ size_t gp_tasks_unwind(struct gp_tasks *tasks, const struct gp_perf_sample *samp
 	};
 
 	*whole = false;
-	if (!arch || !arch->unwind_mask || sample->user_regs.abi != PERF_SAMPLE_REGS_ABI_64 ||
-	    sample->user_regs.values.swap)
+	if (!arch || !arch->unwind_mask || !sample->user_regs.abi || sample->user_regs.values.swap)
 		return 0;
+	gp_tasks_advance(tasks, sample->pid, sample->time);
 	for (unsigned bit = 0; bit < arch->count; bit++) {
 		const struct gp_register *reg = &arch->registers[bit];
 

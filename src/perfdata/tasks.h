@@ -30,11 +30,21 @@ size_t gp_tasks_unwind(struct gp_tasks *tasks, const struct gp_perf_sample *samp
 		       const struct gp_probe_state *probes, uint64_t *addresses, size_t max,
 		       bool *whole);
 
+/* For the recorder: the code that a sample's address and call chain lie in must keep its names. */
+void gp_tasks_use(struct gp_tasks *tasks, const struct gp_perf_sample *sample);
+/* The same for all of a process's code, where the reader will unwind the stack. */
+void gp_tasks_use_all(struct gp_tasks *tasks, uint32_t pid);
+struct gp_images *gp_tasks_images(struct gp_tasks *tasks);
+
 /* The rest is for the reader. */
 
 struct gp_space;
 
-struct gp_images *gp_tasks_images(struct gp_tasks *tasks);
+/* Brings the names of a process's JIT code up to the time of a sample. */
+void gp_tasks_advance(struct gp_tasks *tasks, uint32_t pid, uint64_t time_ns);
+/* See runtimes.h. */
+void gp_tasks_count_sample(struct gp_tasks *tasks, const struct gp_sample *sample);
+void gp_tasks_advise(const struct gp_tasks *tasks, GPtrArray *sentences);
 /* NULL if the thread was never named. */
 const char *gp_tasks_comm(struct gp_tasks *tasks, uint32_t pid, uint32_t tid);
 /* The thread's own id, if it was never heard of. */

@@ -42,6 +42,7 @@ void gp_warnings_gather(struct gp_recording *recording, const char *cut)
 	if (info->cut_stacks > info->samples / 100)
 		add_count(recording, "stacks that could not be unwound to their end",
 			  info->cut_stacks, "; their outer callers are undercounted");
+	gp_tasks_advise(recording->tasks, recording->warnings);
 }
 
 const char *gp_recording_warning(const struct gp_recording *recording, size_t index)

@@ -12,7 +12,7 @@
 #define BUFFER_BYTES (256u << 10)
 #define MOST_UNREAD_BYTES (32u << 20)
 #define READER_PATIENCE_US 20000
-#define FEATURES 64
+#define FEATURES 256
 #define UPDATE_NAME 2 /* of GP_RECORD_EVENT_UPDATE */
 
 struct event {
@@ -355,7 +355,7 @@ static void put_features(struct gp_writer *writer)
 		place.offset += place.size;
 		place.size = writer->features[i]->len;
 		put(writer, &place, sizeof(place));
-		writer->header.features[0] |= 1ull << i;
+		writer->header.features[i / 64] |= 1ull << i % 64;
 	}
 	for (unsigned i = 0; i < FEATURES; i++)
 		if (writer->features[i])

@@ -146,10 +146,11 @@ static void make_chain(struct gp_engine *engine, struct gp_tasks *tasks, struct 
 		follow_frame_pointers(engine, tick, user + 1);
 }
 
-size_t gp_encode(const struct gp_record_setup *setup, struct gp_tasks *tasks, struct gp_feed *feed,
-		 struct gp_tick *tick, uint64_t period, GByteArray *out)
+size_t gp_encode(const struct gp_record_setup *setup, struct gp_feed *feed, struct gp_tick *tick,
+		 uint64_t period, GByteArray *out)
 {
 	const struct gp_subscription *subscription = feed->subscription;
+	struct gp_tasks *tasks = setup->journal->tasks;
 	struct gp_perf_sample sample = tick->sample;
 	uint64_t readings[GP_READINGS_WORDS];
 
@@ -168,6 +169,10 @@ size_t gp_encode(const struct gp_record_setup *setup, struct gp_tasks *tasks, st
 		feed->stacks++;
 		feed->cut_stacks += tick->chain_is_cut;
 	}
+	if (subscription->stacks == GP_STACKS_DWARF)
+		gp_tasks_use_all(tasks, sample.pid);
+	else
+		gp_tasks_use(tasks, &sample);
 	if (feed->readings)
 		sample.read = (struct gp_words){ (void *)readings,
 						 gp_readings_encode(feed->readings, readings) };

@@ -3,15 +3,6 @@
 
 #include "plan/sampling.h"
 
-#define GP_SLOW_RATE 4000 /* samples a second */
-
-static inline bool gp_subscription_is_slow(const struct gp_subscription *s)
-{
-	if (s->event->kind == GP_EVENT_CLOCK)
-		return s->period >= 1000000000 / GP_SLOW_RATE;
-	return s->frequency && s->frequency <= GP_SLOW_RATE;
-}
-
 struct gp_feed {
 	struct gp_subscription *subscription;
 	struct perf_event_attr attr;

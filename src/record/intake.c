@@ -25,6 +25,7 @@ struct gp_intake {
 	const struct gp_record_setup *setup;
 	struct gp_intake_parts parts;
 	struct gp_spans *spans;
+	uint64_t changed_ns;
 	uint64_t lost; /* as the kernel's records have said */
 	GArray *cpus;  /* struct cpu */
 	struct gp_kernel_text *kernel;
@@ -32,14 +33,12 @@ struct gp_intake {
 	uint8_t payload[GP_MARK_PAYLOAD];
 };
 
-/* Whether samples in the kernel could fill a ring while its symbols are being read. */
-static bool cannot_wait(const struct gp_sampling *sampling)
+static bool samples_kernel(const struct gp_sampling *sampling)
 {
 	for (unsigned i = 0; i < sampling->subscriptions->len; i++) {
 		const struct gp_subscription *s = sampling->subscriptions->pdata[i];
 
-		if ((s->stack_bytes || !gp_subscription_is_slow(s)) &&
-		    !gp_event_part(s->event, 0)->attr.exclude_kernel)
+		if (!gp_event_part(s->event, 0)->attr.exclude_kernel)
 			return true;
 	}
 	return false;
@@ -52,9 +51,17 @@ struct gp_intake *gp_intake_new(const struct gp_intake_parts *parts)
 	intake->cpus = g_array_new(false, true, sizeof(struct cpu));
 	intake->setup = parts->setup;
 	intake->parts = *parts;
+	intake->changed_ns = gp_now_ns();
 	intake->spans = gp_keeper_spans(parts->keeper);
-	intake->kernel = cannot_wait(parts->setup->sampling) ? gp_kernel_text_new() : NULL;
+	/* Reading the kernel's symbols takes long enough for a ring to fill, or a process to end.
+	 */
+	intake->kernel = samples_kernel(parts->setup->sampling) ? gp_kernel_text_new() : NULL;
 	return intake;
+}
+
+uint64_t gp_intake_changed_ns(const struct gp_intake *intake)
+{
+	return intake->changed_ns;
 }
 
 void gp_intake_free(struct gp_intake *intake)
@@ -168,8 +175,7 @@ static void place_and_hand_on(struct gp_intake *intake, struct gp_sampler *sampl
 	/* A thread is switched out as a task, whatever it was doing. */
 	if (event->kind == GP_EVENT_SWITCHES)
 		placement->context = GP_CONTEXT_TASK;
-	tick->in_probe = gp_is_in_probe(intake->setup, intake->parts.tasks, event, tick, mark,
-					place.in_probe);
+	tick->in_probe = gp_is_in_probe(intake->setup, event, tick, mark, place.in_probe);
 	if (mark && mark->after_breakpoint && place.in_breakpoint)
 		step_back(intake, &tick->sample.user_regs);
 	tick->chain = intake->chain;
@@ -332,6 +338,7 @@ static void take_sideband(struct gp_intake *intake, const struct perf_event_head
 {
 	const struct gp_mmap2_record *map = (const void *)record;
 
+	intake->changed_ns = gp_now_ns();
 	gp_threads_apply(intake->parts.threads, record);
 	if (record->type == PERF_RECORD_EXIT) {
 		uint32_t tid = ((const struct gp_task_record *)record)->tid;
@@ -340,7 +347,7 @@ static void take_sideband(struct gp_intake *intake, const struct perf_event_head
 			gp_spans_cut_short(intake->spans, tid, gp_trailer_of(record)->time);
 		gp_samplers_forget_thread(intake->parts.samplers, tid);
 	}
-	gp_tasks_apply(intake->parts.tasks, record, record->size, false);
+	gp_tasks_apply(intake->setup->journal->tasks, record, record->size, false);
 	if (record->type == PERF_RECORD_MMAP2 && record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID)
 		gp_journal_build_id(intake->setup->journal, PERF_RECORD_MISC_USER, map->path,
 				    map->build_id, map->build_id_size);

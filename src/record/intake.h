@@ -8,7 +8,6 @@ struct gp_intake_parts {
 	const struct gp_record_setup *setup;
 	struct gp_taps *taps;
 	struct gp_threads *threads;
-	struct gp_tasks *tasks;
 	struct gp_samplers *samplers;
 	struct gp_keeper *keeper;
 };
@@ -18,5 +17,7 @@ void gp_intake_free(struct gp_intake *intake);
 
 /* A gp_record_fn, for any record of the kernel's or a synthesised one. */
 void gp_intake_record(void *intake, const struct perf_event_header *record);
+/* When it last heard of a change in the target's threads or maps. */
+uint64_t gp_intake_changed_ns(const struct gp_intake *intake);
 /* At the end: writes the losses that the kernel had no room to tell of. Closes every tap. */
 void gp_intake_finish(struct gp_intake *intake);

@@ -29,6 +29,7 @@ struct gp_error *gp_journal_new(const char *path, const struct gp_recording_visi
 	journal->live = visitor ? gp_recording_new_live(visitor) : NULL;
 	journal->pending = g_byte_array_new();
 	journal->notes = g_ptr_array_new_with_free_func(g_free);
+	journal->tasks = gp_tasks_new(true);
 	journal->events = g_array_new(false, false, sizeof(struct event));
 	journal->build_ids = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
 						   (GDestroyNotify)g_bytes_unref, NULL);
@@ -48,6 +49,7 @@ void gp_journal_free(struct gp_journal *journal)
 		gp_recording_free(journal->live);
 	g_byte_array_unref(journal->pending);
 	g_ptr_array_unref(journal->notes);
+	gp_tasks_free(journal->tasks);
 	g_array_unref(journal->events);
 	g_hash_table_unref(journal->build_ids);
 	g_ptr_array_unref(journal->tracepoints);
@@ -245,6 +247,7 @@ static const struct {
 struct gp_error *gp_journal_finish(struct gp_journal *journal)
 {
 	gp_journal_list_build_ids(journal);
+	gp_journal_keep_names(journal);
 	GP_TRY(gp_journal_flush(journal, true));
 	if (journal->live)
 		GP_TRY(gp_recording_feed(journal->live, &end, sizeof(end)));
@@ -256,6 +259,7 @@ struct gp_error *gp_journal_save(struct gp_journal *journal, const char *path)
 	g_autoptr(gp_writer) copy = NULL;
 
 	gp_journal_list_build_ids(journal);
+	gp_journal_keep_names(journal);
 	GP_TRY(gp_writer_copy(journal->writer, path, &copy));
 	GP_TRY(gp_writer_finish(copy, &end, sizeof(end)));
 	return gp_writer_publish(copy);

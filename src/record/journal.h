@@ -1,6 +1,7 @@
 /* The stream of records that makes a recording, on its way to a file, a visitor or both. */
 #pragma once
 
+#include "perfdata/tasks.h"
 #include "perfdata/writer.h"
 
 #include <gateprof/record.h>
@@ -35,6 +36,7 @@ struct gp_journal {
 	struct gp_recording *live; /* or NULL */
 	GByteArray *pending;	   /* whole records, not yet passed on */
 	GPtrArray *notes;	   /* char * */
+	struct gp_tasks *tasks;	   /* the target's maps, as the records so far have told of them */
 	GArray *events;
 	uint64_t last_id;
 	GHashTable *build_ids;	/* of the files that were mapped: GBytes, each a whole record */
@@ -91,3 +93,5 @@ struct gp_error *gp_journal_describe_tracepoint(struct gp_journal *journal, cons
 void gp_journal_build_id(struct gp_journal *journal, uint16_t mode, const char *path,
 			 const uint8_t *id, size_t size);
 void gp_journal_list_build_ids(struct gp_journal *journal);
+/* Keeps what the sampled code needs to have its names later: see perfdata/kept.h. */
+void gp_journal_keep_names(struct gp_journal *journal);

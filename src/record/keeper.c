@@ -31,7 +31,6 @@ struct sleep_sample {
 
 struct gp_keeper {
 	const struct gp_record_setup *setup;
-	struct gp_tasks *tasks;
 	struct gp_spans *spans;
 	struct gp_spill *spill;
 	GByteArray *scratch;
@@ -296,7 +295,7 @@ static void pack(struct gp_keeper *keeper, struct gp_feed *feed, struct gp_tick 
 		placement->spans[i]->references++;
 
 	size_t start = out->len;
-	size_t read_at = gp_encode(keeper->setup, keeper->tasks, feed, tick, period, out) - start;
+	size_t read_at = gp_encode(keeper->setup, feed, tick, period, out) - start;
 
 	((struct parcel *)out->data)->read_at = read_at;
 }
@@ -348,8 +347,7 @@ void gp_keeper_wake(struct gp_keeper *keeper, uint32_t tid, uint64_t time_ns)
 	}
 }
 
-struct gp_keeper *gp_keeper_new(const struct gp_record_setup *setup, struct gp_tasks *tasks,
-				const char *folder)
+struct gp_keeper *gp_keeper_new(const struct gp_record_setup *setup, const char *folder)
 {
 	struct gp_keeper *keeper = g_new0(struct gp_keeper, 1);
 	struct gp_spans_listener listener = { keeper, span_ended, span_forgotten };
@@ -360,7 +358,6 @@ struct gp_keeper *gp_keeper_new(const struct gp_record_setup *setup, struct gp_t
 	keeper->asleep =
 		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_byte_array_unref);
 	keeper->kept = g_array_new(false, true, sizeof(uint64_t));
-	keeper->tasks = tasks;
 	keeper->spans = gp_spans_new(setup->plan, &listener);
 	return keeper;
 }

@@ -4,8 +4,7 @@
 #include "record/encode.h"
 
 /* Held samples overflow into `folder`. */
-struct gp_keeper *gp_keeper_new(const struct gp_record_setup *setup, struct gp_tasks *tasks,
-				const char *folder);
+struct gp_keeper *gp_keeper_new(const struct gp_record_setup *setup, const char *folder);
 void gp_keeper_free(struct gp_keeper *keeper);
 /* The spans that samples are placed in. The keeper owns them, and hears when each ends. */
 struct gp_spans *gp_keeper_spans(const struct gp_keeper *keeper);

@@ -50,9 +50,8 @@ static bool is_in_program(struct gp_engine *engine, const struct gp_words *chain
  * What an interrupt does meanwhile still happens, as does the fault of an instruction that the
  * kernel runs out of line.
  */
-bool gp_is_in_probe(const struct gp_record_setup *setup, struct gp_tasks *tasks,
-		    const struct gp_event *event, const struct gp_tick *tick,
-		    const struct gp_mark *mark, bool in_trap)
+bool gp_is_in_probe(const struct gp_record_setup *setup, const struct gp_event *event,
+		    const struct gp_tick *tick, const struct gp_mark *mark, bool in_trap)
 {
 	const struct gp_perf_sample *sample = &tick->sample;
 	bool is_occurrence = event->kind == GP_EVENT_SOFTWARE || event->kind == GP_EVENT_TRACEPOINT;
@@ -68,7 +67,7 @@ bool gp_is_in_probe(const struct gp_record_setup *setup, struct gp_tasks *tasks,
 	if (!gp_in_user_code(sample))
 		return in_trap || is_in_program(setup->engine, &sample->callchain);
 
-	const struct gp_map *map = gp_tasks_map_at(tasks, sample->pid, sample->ip);
+	const struct gp_map *map = gp_tasks_map_at(setup->journal->tasks, sample->pid, sample->ip);
 
 	return map &&
 	       (gp_is_probe_path(map->path) || (mark && gp_samples_by_hardirq(event) &&

@@ -14,7 +14,6 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#define DRAIN_EVERY_NS 100000000
 #define SPANS_BEFORE_DRAIN 32768
 
 struct gp_recorder {
@@ -69,9 +68,9 @@ static void on_describe(void *context, GString *out)
 	gp_sampling_describe(((struct shift *)context)->sampling, out);
 }
 
-static void set_timer(struct shift *shift, long first_ns)
+static void set_timer(struct shift *shift, long ns)
 {
-	struct itimerspec times = { { 0, DRAIN_EVERY_NS }, { 0, first_ns } };
+	struct itimerspec times = { .it_value.tv_nsec = ns };
 
 	timerfd_settime(shift->timer_fd, 0, &times, NULL);
 }
@@ -96,6 +95,9 @@ static struct gp_error *on_ready(void *context, int fd)
 		return gp_error_errno(errno, NULL, "cannot read a timer");
 	if (gp_run_done(shift->run))
 		return NULL;
+	/* Before the drain, so that it cannot put off an expiry that a full ring asks for
+	 * meanwhile. */
+	set_timer(shift, gp_session_patience_ns(shift->session));
 	GP_TRY(gp_session_drain(shift->session));
 	shift->hurried = false;
 	shut_if_done(shift);
@@ -132,7 +134,7 @@ static struct gp_error *watch(struct shift *shift)
 	if (shift->timer_fd < 0 || shift->rings_fd < 0 || shift->stop_fd < 0 ||
 	    epoll_ctl(shift->rings_fd, EPOLL_CTL_ADD, shift->stop_fd, &stop))
 		return gp_error_errno(errno, NULL, "cannot wait for samples");
-	set_timer(shift, DRAIN_EVERY_NS);
+	set_timer(shift, gp_session_patience_ns(shift->session));
 	GP_TRY(gp_session_watch(shift->session, shift->rings_fd));
 	shift->drain_thread = g_thread_try_new("gateprof-rings", drain_when_full, shift, &refusal);
 	if (!shift->drain_thread)

@@ -1,6 +1,7 @@
 /* The feature sections of a recording: the machine, tracepoints' formats, and build ids. */
 #include "record/journal.h"
 
+#include "perfdata/kept.h"
 #include "pmu/sampling.h"
 #include "pmu/tracefs.h"
 
@@ -199,4 +200,26 @@ void gp_journal_list_build_ids(struct gp_journal *journal)
 				    g_bytes_get_size(record));
 	if (section->len)
 		gp_journal_feature(journal, GP_FEATURE_BUILD_ID, section);
+}
+
+void gp_journal_keep_names(struct gp_journal *journal)
+{
+	struct gp_images *images = gp_tasks_images(journal->tasks);
+	g_autoptr(GByteArray) files = g_byte_array_new();
+	g_autoptr(GByteArray) symbols = g_byte_array_new();
+	g_autoptr(GPtrArray) failures = g_ptr_array_new_with_free_func(g_free);
+
+	if (!journal->writer)
+		return;
+	gp_keep_files(images, files, failures);
+	for (unsigned i = 0; i < failures->len; i++)
+		gp_journal_note(journal, "%s", (const char *)failures->pdata[i]);
+	/* A pipe's reader would get these sections too late. It finds a copy by its build id. */
+	if (!gp_writer_is_file(journal->writer))
+		return;
+	gp_keep_jit_symbols(images, symbols);
+	if (files->len)
+		gp_writer_set_feature(journal->writer, GP_FEATURE_KEPT_FILES, files);
+	if (symbols->len)
+		gp_writer_set_feature(journal->writer, GP_FEATURE_KEPT_JIT_SYMBOLS, symbols);
 }

@@ -12,6 +12,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#define SOONEST_DRAIN_NS 1000000
+#define LATEST_DRAIN_NS 100000000
+#define SLOW_RATE 4000 /* samples a second */
 #define ALL_RINGS_BYTES (256u << 20)
 #define LEAST_RING_BYTES (512u << 10)
 
@@ -20,13 +23,19 @@ struct gp_session {
 	struct gp_sampling *sampling;
 	struct gp_taps *taps;
 	struct gp_threads *threads;
-	struct gp_tasks *tasks; /* their maps */
 	struct gp_keeper *keeper;
 	struct gp_samplers *samplers;
 	struct gp_programmer *programmer;
 	struct gp_intake *intake;
 	uint64_t round_ns;
 };
+
+static bool is_slow(const struct gp_subscription *s)
+{
+	if (s->event->kind == GP_EVENT_CLOCK)
+		return s->period >= 1000000000 / SLOW_RATE;
+	return s->frequency && s->frequency <= SLOW_RATE;
+}
 
 /* A steady rate gets room for a tenth of a second. Occurrences come in bursts. */
 static size_t ring_bytes_for(const struct gp_subscription *s)
@@ -37,7 +46,7 @@ static size_t ring_bytes_for(const struct gp_subscription *s)
 
 	if (s->stack_bytes)
 		return bursts ? 64u << 20 : 16u << 20;
-	return gp_subscription_is_slow(s) ? 1u << 20 : 8u << 20;
+	return is_slow(s) ? 1u << 20 : 8u << 20;
 }
 
 static struct gp_taps_options choose_rings(const struct gp_sampling *sampling)
@@ -150,14 +159,12 @@ static void connect_parts(struct gp_session *session, const char *folder)
 	const struct gp_record_setup *setup = &session->setup;
 
 	session->threads = gp_threads_new(setup->plan->target.inherit);
-	session->tasks = gp_tasks_new(true);
-	session->keeper = gp_keeper_new(setup, session->tasks, folder);
+	session->keeper = gp_keeper_new(setup, folder);
 	session->samplers =
 		gp_samplers_new(setup, session->taps, session->threads, session->keeper);
 	session->programmer = gp_programmer_new(setup, session->taps, session->samplers);
-	session->intake = gp_intake_new(
-		&(struct gp_intake_parts){ setup, session->taps, session->threads, session->tasks,
-					   session->samplers, session->keeper });
+	session->intake = gp_intake_new(&(struct gp_intake_parts){
+		setup, session->taps, session->threads, session->samplers, session->keeper });
 }
 
 struct gp_error *gp_session_start(struct gp_session *session, pid_t child, const char *folder)
@@ -199,6 +206,17 @@ struct gp_error *gp_session_watch(struct gp_session *session, int epoll_fd)
 size_t gp_session_take_span(struct gp_session *session, const struct gp_span_record *span)
 {
 	return gp_spans_queue(gp_keeper_spans(session->keeper), span);
+}
+
+/*
+ * A file in a container or a memfd can be opened only while its process lives, which may be brief.
+ * One change of the target's maps or threads tends to follow another, so it looks often after each.
+ */
+long gp_session_patience_ns(const struct gp_session *session)
+{
+	uint64_t settled_ns = gp_now_ns() - gp_intake_changed_ns(session->intake);
+
+	return (long)CLAMP(settled_ns / 16, SOONEST_DRAIN_NS, LATEST_DRAIN_NS);
 }
 
 bool gp_session_spent(const struct gp_session *session)
@@ -342,7 +360,6 @@ void gp_session_free(struct gp_session *session)
 		gp_samplers_free(session->samplers);
 		gp_taps_free(session->taps);
 		gp_threads_free(session->threads);
-		gp_tasks_free(session->tasks);
 	}
 	g_free(session);
 }

@@ -26,6 +26,8 @@ struct gp_error *gp_session_watch(struct gp_session *session, int epoll_fd);
 size_t gp_session_take_span(struct gp_session *session, const struct gp_span_record *span);
 /* Takes in all that has happened so far. */
 struct gp_error *gp_session_drain(struct gp_session *session);
+/* How soon to drain again, if no ring fills before then. */
+long gp_session_patience_ns(const struct gp_session *session);
 /* Whether --limit leaves nothing more to sample. */
 bool gp_session_spent(const struct gp_session *session);
 

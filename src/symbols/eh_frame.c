@@ -5,6 +5,9 @@
 
 #include <dwarf.h>
 
+/* BOLT describes the functions that it moved in .eh_frame, and leaves the others' here. */
+#define BOLT_EH_FRAME ".bolt.org.eh_frame"
+
 /* Bytes that know their virtual address, for pointers that are relative to themselves. */
 struct reader {
 	struct gp_cursor cursor;
@@ -83,11 +86,10 @@ static void add_fde(struct reader *reader, const struct encodings *encodings, GA
 		g_array_append_val(functions, function);
 }
 
-void gp_add_fdes(struct gp_object *object, GArray *functions)
+static void add_fdes_of(struct gp_object *object, const char *section, GArray *functions)
 {
 	GElf_Shdr header;
-	Elf_Data *data =
-		elf_rawdata(gp_elf_section(gp_object_elf(object), ".eh_frame", &header), NULL);
+	Elf_Data *data = elf_rawdata(gp_elf_section(gp_object_elf(object), section, &header), NULL);
 	const unsigned char *ident = gp_object_header(object)->e_ident;
 	Dwarf_Off offset = 0, next, known_cie = (Dwarf_Off)-1;
 	struct encodings encodings = { 0 };
@@ -112,6 +114,12 @@ void gp_add_fdes(struct gp_object *object, GArray *functions)
 		reader.cursor = gp_cursor(entry.fde.start, entry.fde.end - entry.fde.start, false);
 		add_fde(&reader, &encodings, functions);
 	}
+}
+
+void gp_add_fdes(struct gp_object *object, GArray *functions)
+{
+	add_fdes_of(object, ".eh_frame", functions);
+	add_fdes_of(object, BOLT_EH_FRAME, functions);
 }
 
 /* Points `reader` at up to `size` bytes at an address. */
@@ -160,15 +168,62 @@ bool gp_add_landing_pads(struct gp_object *object, const struct gp_function *fun
 	return !cursor->overrun;
 }
 
-static void open_cfi(struct gp_object *object, void *state)
+struct frame_tables {
+	Dwarf_CFI *own, *bolt;
+	GByteArray *bolt_file;
+	Elf *bolt_elf;
+};
+
+/* libdw reads only a section named .eh_frame, so this makes a file in which that is its name. */
+static GByteArray *wrap_as_eh_frame(const GElf_Ehdr *original, const GElf_Shdr *section,
+				    const Elf_Data *data)
 {
-	*(Dwarf_CFI **)state =
-		gp_object_elf(object) ? dwarf_getcfi_elf(gp_object_elf(object)) : NULL;
+	struct {
+		Elf64_Ehdr header;
+		Elf64_Shdr sections[3];
+		char names[16];
+	} head = { *original, .names = "\0.eh_frame" };
+	GByteArray *file = g_byte_array_new();
+
+	head.header.e_phoff = head.header.e_phnum = 0;
+	head.header.e_shoff = sizeof(head.header);
+	head.header.e_shnum = G_N_ELEMENTS(head.sections);
+	head.header.e_shstrndx = 1;
+	head.sections[1] = (Elf64_Shdr){ .sh_type = SHT_STRTAB,
+					 .sh_offset = offsetof(typeof(head), names),
+					 .sh_size = sizeof(head.names) };
+	head.sections[2] = (Elf64_Shdr){ .sh_name = 1,
+					 .sh_type = SHT_PROGBITS,
+					 .sh_addr = section->sh_addr,
+					 .sh_offset = sizeof(head),
+					 .sh_size = data->d_size };
+	g_byte_array_append(file, (const void *)&head, sizeof(head));
+	return g_byte_array_append(file, data->d_buf, data->d_size);
 }
 
-static void close_cfi(void *state)
+static void open_tables(struct gp_object *object, void *state)
 {
-	dwarf_cfi_end(*(Dwarf_CFI **)state);
+	struct frame_tables *tables = state;
+	Elf *elf = gp_object_elf(object);
+	GElf_Shdr header;
+	Elf_Data *data = elf_rawdata(gp_elf_section(elf, BOLT_EH_FRAME, &header), NULL);
+
+	tables->own = elf ? dwarf_getcfi_elf(elf) : NULL;
+	if (!data || !data->d_buf || data->d_size > INT32_MAX || !gp_object_isa(object))
+		return;
+	tables->bolt_file = wrap_as_eh_frame(gp_object_header(object), &header, data);
+	tables->bolt_elf = elf_memory((char *)tables->bolt_file->data, tables->bolt_file->len);
+	tables->bolt = dwarf_getcfi_elf(tables->bolt_elf);
+}
+
+static void close_tables(void *state)
+{
+	struct frame_tables *tables = state;
+
+	dwarf_cfi_end(tables->own);
+	dwarf_cfi_end(tables->bolt);
+	elf_end(tables->bolt_elf);
+	g_clear_pointer(&tables->bolt_file, g_byte_array_unref);
 }
 
 static bool has_debug_frame(Elf *elf)
@@ -181,11 +236,13 @@ static bool has_debug_frame(Elf *elf)
 
 Dwarf_Frame *gp_object_frame_at(struct gp_object *object, uint64_t address)
 {
-	static const struct gp_state_type type = { sizeof(Dwarf_CFI *), open_cfi, close_cfi };
-	Dwarf_CFI **cfi = gp_object_state(object, &type);
+	static const struct gp_state_type type = { sizeof(struct frame_tables), open_tables,
+						   close_tables };
+	const struct frame_tables *tables = gp_object_state(object, &type);
 	Dwarf_Frame *frame = NULL;
 
-	if (!dwarf_cfi_addrframe(*cfi, address, &frame))
+	if (!dwarf_cfi_addrframe(tables->own, address, &frame) ||
+	    !dwarf_cfi_addrframe(tables->bolt, address, &frame))
 		return frame;
 	if ((has_debug_frame(gp_object_elf(object)) || has_debug_frame(gp_debug_elf(object))) &&
 	    !dwarf_cfi_addrframe(dwarf_getcfi(gp_object_dwarf(object)), address, &frame))

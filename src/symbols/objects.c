@@ -16,10 +16,12 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 struct gp_objects {
 	GHashTable *by_identity;
+	GThread *kernel_reader; /* until the running kernel is asked for */
 };
 
 struct gp_objects *gp_objects_new(void)
@@ -31,10 +33,35 @@ struct gp_objects *gp_objects_new(void)
 	return objects;
 }
 
+static void *read_kernel(void *unused)
+{
+	struct gp_object *kernel = NULL;
+
+	gp_error_free(gp_kernel_new(NULL, &kernel));
+	return kernel;
+}
+
+void gp_objects_read_kernel_ahead(struct gp_objects *objects)
+{
+	if (!objects->kernel_reader && !g_hash_table_contains(objects->by_identity, "kernel "))
+		objects->kernel_reader =
+			g_thread_try_new("gateprof-kernel", read_kernel, NULL, NULL);
+}
+
+static void wait_for_kernel(struct gp_objects *objects)
+{
+	GThread *reader = g_steal_pointer(&objects->kernel_reader);
+	struct gp_object *kernel = reader ? g_thread_join(reader) : NULL;
+
+	if (kernel)
+		g_hash_table_insert(objects->by_identity, g_strdup("kernel "), kernel);
+}
+
 void gp_objects_free(struct gp_objects *objects)
 {
 	if (!objects)
 		return;
+	wait_for_kernel(objects);
 	g_hash_table_unref(objects->by_identity);
 	g_free(objects);
 }
@@ -63,8 +90,7 @@ static char *absolute_path(pid_t pid, const char *path)
 	return g_strdup(below_root(pid, joined));
 }
 
-/* Makes a readable descriptor of an O_PATH one. Opening a device or a FIFO could do harm. */
-static int reopen_regular(int handle)
+int gp_reopen_regular(int handle)
 {
 	char path[32];
 	struct stat status;
@@ -84,7 +110,7 @@ static int reopen_regular(int handle)
 	return fd;
 }
 
-int gp_open_as(pid_t pid, const char *path)
+int gp_find_as(pid_t pid, const char *path)
 {
 	struct open_how how = { .flags = O_PATH | O_CLOEXEC,
 				.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
@@ -92,7 +118,7 @@ int gp_open_as(pid_t pid, const char *path)
 	int root, handle, number;
 
 	if (!pid)
-		return reopen_regular(open(path, O_PATH | O_CLOEXEC));
+		return open(path, O_PATH | O_CLOEXEC);
 	absolute = absolute_path(pid, path);
 	root = gp_proc_open(pid, "root", O_PATH | O_DIRECTORY);
 	if (root < 0)
@@ -106,7 +132,12 @@ int gp_open_as(pid_t pid, const char *path)
 	number = errno;
 	close(root);
 	errno = number;
-	return reopen_regular(handle);
+	return handle;
+}
+
+int gp_open_as(pid_t pid, const char *path)
+{
+	return gp_reopen_regular(gp_find_as(pid, path));
 }
 
 char *gp_read_file(int fd, size_t limit, size_t *size)
@@ -169,22 +200,43 @@ struct gp_error *gp_objects_open(struct gp_objects *objects, pid_t pid, const ch
 	return adopt(objects, pid, fd, absolute, out);
 }
 
-/* map_files names the very file, but takes more privilege than the path does. */
+/* Takes over a handle, and makes it readable if it is that file's. */
+static int open_if_inode(int handle, uint64_t inode)
+{
+	struct stat status;
+
+	if (handle < 0 || (!fstat(handle, &status) && status.st_ino == inode))
+		return gp_reopen_regular(handle);
+	close(handle);
+	return -1;
+}
+
+/* A file without a name can still be the process's program, or be open in it. */
+static int open_nameless(pid_t pid, uint64_t inode)
+{
+	g_autofree char *folder = g_strdup_printf("/proc/%d/fd", pid);
+	g_autoptr(GDir) open_files = g_dir_open(folder, 0, NULL);
+	int fd = open_if_inode(gp_proc_open(pid, "exe", O_PATH), inode);
+
+	for (const char *name; fd < 0 && open_files && (name = g_dir_read_name(open_files));) {
+		g_autofree char *link = g_strconcat("fd/", name, NULL);
+
+		fd = open_if_inode(gp_proc_open(pid, link, O_PATH), inode);
+	}
+	return fd;
+}
+
+/* map_files names the very file, but takes more privilege than the other ways do. */
 static int open_mapped(pid_t pid, const struct gp_mapping *mapping, const char *path,
 		       uint64_t inode)
 {
 	g_autofree char *link = g_strdup_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid,
 						mapping->start, mapping->end);
 	int fd = gp_open_as(0, link);
-	struct stat status;
 
-	if (fd >= 0)
-		return fd;
-	fd = gp_open_as(pid, path);
-	if (fd < 0 || (!fstat(fd, &status) && status.st_ino == inode))
-		return fd;
-	close(fd);
-	return -1;
+	if (fd < 0)
+		fd = open_if_inode(gp_find_as(pid, path), inode);
+	return fd < 0 ? open_nameless(pid, inode) : fd;
 }
 
 static void add_mapping(struct gp_objects *objects, pid_t pid, struct gp_vma *vma, GArray *mappings)
@@ -256,26 +308,37 @@ struct gp_error *gp_objects_open_build_id(struct gp_objects *objects, const uint
 			    "no file has this build id");
 }
 
+struct gp_error *gp_objects_open_memory(struct gp_objects *objects, pid_t pid, uint64_t start,
+					size_t size, const char *name, struct gp_object **out)
+{
+	g_autofree char *bytes = g_malloc(size);
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	struct iovec here = { bytes, size }, there = { (void *)start, size };
+	int fd = memfd_create("image", MFD_CLOEXEC);
+
+	if (fd < 0)
+		return gp_error_errno(errno, NULL, "cannot copy %s", name);
+	if (pid == getpid())
+		memcpy(bytes, there.iov_base, size);
+	if ((pid != getpid() && process_vm_readv(pid, &here, 1, &there, 1, 0) != (ssize_t)size) ||
+	    write(fd, bytes, size) != (ssize_t)size) {
+		close(fd);
+		return gp_error_new(GP_ERROR_SYSTEM, NULL, "cannot copy %s", name);
+	}
+	return adopt(objects, 0, fd, name, out);
+}
+
 struct gp_error *gp_objects_open_vdso(struct gp_objects *objects, struct gp_object **out)
 {
+	uint64_t start = getauxval(AT_SYSINFO_EHDR);
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	const Elf64_Ehdr *image = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
-	size_t size = image ? image->e_shoff + (size_t)image->e_shnum * image->e_shentsize : 0;
-	int fd;
+	const Elf64_Ehdr *image = (const Elf64_Ehdr *)start;
 
-	*out = g_hash_table_lookup(objects->by_identity, "vdso");
-	if (*out)
-		return NULL;
-	fd = memfd_create("vdso", MFD_CLOEXEC);
-	if (fd < 0)
-		return gp_error_errno(errno, NULL, "cannot copy the vDSO");
-	if (write(fd, image, size) != (ssize_t)size) {
-		close(fd);
-		return gp_error_new(GP_ERROR_SYSTEM, NULL, "cannot copy the vDSO");
-	}
-	GP_TRY(gp_object_new(fd, 0, "[vdso]", NULL, out));
-	g_hash_table_insert(objects->by_identity, g_strdup("vdso"), *out);
-	return NULL;
+	if (!image)
+		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "this kernel has no vDSO");
+	return gp_objects_open_memory(objects, getpid(), start,
+				      image->e_shoff + (size_t)image->e_shnum * image->e_shentsize,
+				      "[vdso]", out);
 }
 
 struct gp_error *gp_objects_open_kernel(struct gp_objects *objects, const char *kallsyms,
@@ -283,6 +346,7 @@ struct gp_error *gp_objects_open_kernel(struct gp_objects *objects, const char *
 {
 	g_autofree char *identity = g_strconcat("kernel ", kallsyms, NULL);
 
+	wait_for_kernel(objects);
 	*out = g_hash_table_lookup(objects->by_identity, identity);
 	if (*out)
 		return NULL;

@@ -14,6 +14,9 @@ struct gp_error *gp_objects_open(struct gp_objects *objects, pid_t pid, const ch
 /* Opens a file by its build id: from perf's cache in ~/.debug, /usr/lib/debug or debuginfod. */
 struct gp_error *gp_objects_open_build_id(struct gp_objects *objects, const uint8_t *id,
 					  size_t size, struct gp_object **out);
+/* A copy of an ELF image that lies whole in a process's memory, as its vDSO does. */
+struct gp_error *gp_objects_open_memory(struct gp_objects *objects, pid_t pid, uint64_t start,
+					size_t size, const char *name, struct gp_object **out);
 /* The vDSO of the running kernel. */
 struct gp_error *gp_objects_open_vdso(struct gp_objects *objects, struct gp_object **out);
 /*
@@ -22,6 +25,10 @@ struct gp_error *gp_objects_open_vdso(struct gp_objects *objects, struct gp_obje
  */
 struct gp_error *gp_objects_open_kernel(struct gp_objects *objects, const char *kallsyms,
 					struct gp_object **out);
+
+/* Starts to read the running kernel's symbols, which takes a tenth of a second, on another thread.
+ */
+void gp_objects_read_kernel_ahead(struct gp_objects *objects);
 
 /* Appends to `loaded` the interpreter and libraries that `program` would load, running nothing. */
 void gp_objects_needed(struct gp_objects *objects, pid_t pid, struct gp_object *program,
@@ -37,6 +44,10 @@ struct gp_mapping {
 /* Appends the executable ELF mappings (struct gp_mapping) of a live process, deleted files too. */
 struct gp_error *gp_objects_mapped(struct gp_objects *objects, pid_t pid, GArray *mappings);
 
+/* An O_PATH descriptor of what process `pid` (0: this one) has at `path`. -1 with errno set. */
+int gp_find_as(pid_t pid, const char *path);
+/* Takes over such a descriptor, or -1, and opens it for reading unless it is a device or a FIFO. */
+int gp_reopen_regular(int handle);
 /* Opens a regular file for reading as process `pid` (0: this one) would. -1 with errno set. */
 int gp_open_as(pid_t pid, const char *path);
 /* A whole file of at most `limit` bytes, with a NUL after it; or NULL. Closes `fd`, unless -1. */

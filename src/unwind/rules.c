@@ -7,10 +7,16 @@
 bool gp_unwind_read(const struct gp_unwind_state *state, uint64_t address, uint64_t *value)
 {
 	uint64_t offset = address - state->stack_start;
+	uint32_t narrow;
 
-	if (state->stack_size < sizeof(*value) || offset > state->stack_size - sizeof(*value))
+	if (state->stack_size < state->word_bytes || offset > state->stack_size - state->word_bytes)
 		return false;
-	memcpy(value, state->stack + offset, sizeof(*value));
+	if (state->word_bytes == sizeof(narrow)) {
+		memcpy(&narrow, state->stack + offset, sizeof(narrow));
+		*value = narrow;
+	} else {
+		memcpy(value, state->stack + offset, sizeof(*value));
+	}
 	return true;
 }
 

@@ -11,6 +11,7 @@ struct gp_unwind_state {
 	uint64_t stack_start;
 	const uint8_t *stack;
 	size_t stack_size;
+	unsigned word_bytes;
 };
 
 bool gp_unwind_read(const struct gp_unwind_state *state, uint64_t address, uint64_t *value);

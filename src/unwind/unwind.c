@@ -9,6 +9,7 @@
 
 #define XOL_SLOT_BYTES 128 /* on x86-64, where the kernel steps a copy of a probed instruction */
 #define PROBE_SCAN_WORDS 32
+#define PROLOGUE_BYTES 16
 #define ARM64_ADDRESS_MASK ((UINT64_C(1) << 48) - 1) /* a signed return address has more */
 
 struct gp_unwinder {
@@ -94,7 +95,7 @@ static bool find(const struct walk *walk, uint64_t address, struct gp_code *code
 /* `caller_sp` is the stack pointer once the function has returned. */
 static const struct gp_hidden_return *hidden_at(const struct walk *walk, uint64_t caller_sp)
 {
-	uint64_t slot = walk->link < 0 ? caller_sp - 8 : caller_sp;
+	uint64_t slot = walk->link < 0 ? caller_sp - walk->state.word_bytes : caller_sp;
 
 	for (size_t i = 0; i < walk->input->n_returns; i++)
 		if (walk->input->returns[i].slot == slot)
@@ -192,8 +193,17 @@ static bool has_no_frame(const struct walk *walk)
 		walk->code.object ? gp_function_at(walk->code.object, walk->code.address) : NULL;
 
 	return walk->interrupted &&
-	       (walk->code.is_probe ||
+	       (walk->code.is_probe || walk->code.only_calls ||
 		(function && (function->is_stub || function->address == walk->code.address)));
+}
+
+static bool may_be_in_prologue(const struct walk *walk)
+{
+	const struct gp_function *function =
+		walk->code.object ? gp_function_at(walk->code.object, walk->code.address) : NULL;
+
+	return walk->interrupted && function &&
+	       walk->code.address - function->address < PROLOGUE_BYTES;
 }
 
 /* A stub or a trampoline has pushed at most a few words over the return address. */
@@ -208,7 +218,7 @@ static enum step step_frameless(struct walk *walk)
 	for (int words = walk->code.is_probe ? PROBE_SCAN_WORDS : 3; words > 0; words--) {
 		if (!gp_unwind_read(&walk->state, sp, &value))
 			break;
-		sp += 8;
+		sp += walk->state.word_bytes;
 		if (hidden_at(walk, sp) || follows_call(walk, value))
 			return return_to(walk, value, sp);
 	}
@@ -218,6 +228,7 @@ static enum step step_frameless(struct walk *walk)
 static enum step step_by_frame_pointer(struct walk *walk)
 {
 	uint64_t fp = walk->state.registers[walk->fp], caller_fp, address;
+	uint64_t caller_sp = fp + UINT64_C(2) * walk->state.word_bytes;
 	struct gp_code code;
 
 	if (!knows(walk, walk->fp))
@@ -225,14 +236,25 @@ static enum step step_by_frame_pointer(struct walk *walk)
 	if (fp == 0)
 		return walk->code.is_probe ? STEP_FAILED : STEP_OUTERMOST;
 	if (fp < walk->state.registers[walk->sp] || !gp_unwind_read(&walk->state, fp, &caller_fp) ||
-	    !gp_unwind_read(&walk->state, fp + 8, &address))
+	    !gp_unwind_read(&walk->state, fp + walk->state.word_bytes, &address))
 		return STEP_FAILED;
 	/* The register may hold anything, and a made-up caller is worse than none. */
-	if (address && !hidden_at(walk, fp + 16) &&
+	if (address && !hidden_at(walk, caller_sp) &&
 	    !find(walk, walk->link >= 0 ? address & ARM64_ADDRESS_MASK : address, &code))
 		return STEP_FAILED;
 	set(walk, walk->fp, caller_fp);
-	return return_to(walk, address, fp + 16);
+	return return_to(walk, address, caller_sp);
+}
+
+/* The one word below the return address is padding, unless the frame pointer was saved there. */
+static enum step step_over_one_word(struct walk *walk)
+{
+	uint64_t sp = walk->state.registers[walk->sp], address;
+
+	if (walk->link >= 0 || walk->state.registers[walk->fp] == sp ||
+	    !gp_unwind_read(&walk->state, sp + 8, &address))
+		return STEP_FAILED;
+	return return_to(walk, address, sp + 16);
 }
 
 static enum step step(struct walk *walk, const struct gp_unwind_rules *rules)
@@ -243,7 +265,11 @@ static enum step step(struct walk *walk, const struct gp_unwind_rules *rules)
 		return step_by_rules(walk, rules);
 	if (has_no_frame(walk))
 		result = step_frameless(walk);
-	return result == STEP_FAILED ? step_by_frame_pointer(walk) : result;
+	else if (walk->code.only_calls)
+		result = step_over_one_word(walk);
+	if (result == STEP_FAILED)
+		result = step_by_frame_pointer(walk);
+	return result == STEP_FAILED && may_be_in_prologue(walk) ? step_frameless(walk) : result;
 }
 
 static void look_up(struct walk *walk)
@@ -279,6 +305,7 @@ static bool start(struct walk *walk, const struct gp_unwind_input *input)
 	walk->state.stack_start = input->registers[walk->sp];
 	walk->state.stack = input->stack;
 	walk->state.stack_size = input->stack_size;
+	walk->state.word_bytes = arch->word_bytes;
 	return knows(walk, walk->ip) && knows(walk, walk->sp);
 }
 

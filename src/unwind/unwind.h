@@ -20,6 +20,7 @@ struct gp_code {
 	struct gp_object *object; /* NULL: generated, or from a file that is gone */
 	uint64_t address;	  /* virtual, as the ELF file has it */
 	bool is_probe;		  /* a probe's trampoline, which no stack should show */
+	bool only_calls; /* a trampoline of Python's: it pushes one word, calls and returns */
 };
 
 struct gp_unwind_input {

@@ -1,5 +1,6 @@
 """Builds perf.data files byte by byte, for hardware and accidents that tests cannot have."""
 
+import platform
 import struct
 
 IP, TID, TIME, ADDR, READ, CALLCHAIN, ID, CPU, PERIOD = (1 << bit for bit in range(9))
@@ -23,11 +24,11 @@ def text(string):
 class PerfFile:
     """Events, records and features are added in turn; file() and pipe() give the bytes."""
 
-    def __init__(self, order="<", arch="x86_64"):
+    def __init__(self, order="<", arch="x86_64", host=platform.node()):
         self.order = order
         self.events = []
         self.records = []
-        self.features = {HOSTNAME: self.string("elsewhere"), ARCH: self.string(arch)}
+        self.features = {HOSTNAME: self.string(host), ARCH: self.string(arch)}
         self.time = 1000
 
     def pack(self, layout, *values):
@@ -73,8 +74,9 @@ class PerfFile:
     def fork(self, pid, parent):
         self.side(7, self.pack("IIIIQ", pid, parent, pid, parent, 0), 0, pid)
 
-    def mmap(self, path, start, length=0x1000, offset=0, pid=7, build_id=b"", **more):
+    def mmap(self, path, start, length=0x1000, offset=0, pid=7, build_id=b"", inode=0, **more):
         identity = bytes([len(build_id), 0, 0, 0]) + build_id.ljust(20, b"\0")
+        identity = identity if build_id else self.words([0, inode, 0])
         body = self.pack("IIQQQ", pid, pid, start, length, offset) + identity
         misc = USER | (1 << 14 if build_id else 0)
         self.side(10, body + self.pack("II", 5, 2) + text(str(path)), misc, pid, **more)

@@ -92,6 +92,7 @@ int main(int argc, char **argv)
 		fill_table();
 	else
 		outer();
-	BARRIER();
+	if (parameter(argv, "wait", 0))
+		announce_and_wait("ran");
 	return 0;
 }

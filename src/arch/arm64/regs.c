@@ -47,4 +47,5 @@ const struct gp_register_set gp_registers_arm64 = {
 	.fp = 29,
 	.link = 30,
 	.unwind_mask = 0x1ffffffff,
+	.word_bytes = 8,
 };

@@ -28,6 +28,25 @@ static const struct gp_register registers[] = {
 	{ "r15", NULL, 15, GP_REGISTER_GENERAL, "kept across calls" },
 };
 
+/* For unwinding alone: 32-bit code numbers them differently in its call frame information. */
+static const struct gp_register narrow_registers[] = {
+	{ "ax", .dwarf = 0 }, { "bx", .dwarf = 3 }, { "cx", .dwarf = 1 },
+	{ "dx", .dwarf = 2 }, { "si", .dwarf = 6 }, { "di", .dwarf = 7 },
+	{ "bp", .dwarf = 5 }, { "sp", .dwarf = 4 }, { "ip", .dwarf = 8 },
+};
+
+static const struct gp_register_set narrow = {
+	.arch = "i386",
+	.registers = narrow_registers,
+	.count = G_N_ELEMENTS(narrow_registers),
+	.ip = 8,
+	.sp = 7,
+	.fp = 6,
+	.link = -1,
+	.unwind_mask = 0x1ff,
+	.word_bytes = 4,
+};
+
 const struct gp_register_set gp_registers_x86_64 = {
 	.arch = "x86-64",
 	.registers = registers,
@@ -39,4 +58,6 @@ const struct gp_register_set gp_registers_x86_64 = {
 	/* Hand-written code, and a prologue that realigns the stack, keep the frame in any of them.
 	 */
 	.unwind_mask = 0xff01ff,
+	.word_bytes = 8,
+	.narrow = &narrow,
 };
