@@ -1,6 +1,7 @@
 /* What a rewriter makes, as gateprof and its agent both read it. Freestanding. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define GP_PATCH_BYTES 5
@@ -12,6 +13,7 @@ struct gp_patch {
 	uint8_t length;
 	uint8_t field; /* where a displacement to a trampoline starts, or GP_NO_FIELD */
 	uint8_t before[GP_PATCH_BYTES], after[GP_PATCH_BYTES];
+	bool replaces; /* an earlier patch, so `before` is only what the file has */
 };
 
 /*

@@ -15,7 +15,7 @@ struct gp_machine_code {
 	GByteArray *bytes;
 	GArray *fixups;	 /* uint32_t: where in `bytes` a displacement to the object is */
 	GArray *patches; /* struct gp_patch */
-	GArray *moved;	 /* struct gp_moved, by rising address and so by rising offset */
+	GArray *moved;	 /* struct gp_moved, by rising offset */
 };
 
 struct gp_machine_code *gp_machine_code_new(void);
@@ -47,6 +47,13 @@ struct gp_rewriter {
 	/* Adds a solved function. `calls` (struct gp_call) are by rising address. */
 	void (*emit)(struct gp_machine_code *code, const struct gp_layout *layout,
 		     const GArray *calls);
+	/*
+	 * Adds a call at a return address, whatever `code` has done to that function already.
+	 * Returns the address of the long jump that leads to it, or 0 if there is no call or no
+	 * room there.
+	 */
+	uint64_t (*emit_at_return)(struct gp_machine_code *code, struct gp_object *object,
+				   const struct gp_call *call);
 
 	/* The clock that the agent reads, and whether it can be read and keeps its pace. */
 	uint64_t (*read_ticks)(void);

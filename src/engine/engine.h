@@ -13,8 +13,6 @@ struct gp_span_record {
 	uint64_t open_ns, close_ns;
 	const uint64_t *counts;		    /* by the plan's events, the probes' cost taken off */
 	const struct gp_captured *captured; /* or NULL */
-	/* An opening that replaced a return address: where on the stack, and what was there. */
-	uint64_t return_slot, return_address;
 };
 
 /* An object that a process of the target has mapped, and is about to run. */

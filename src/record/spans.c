@@ -12,14 +12,12 @@ struct change {
 	enum gp_outcome outcome;
 	uint32_t gate, pid, cpu, n_shown;
 	uint64_t number, open_ns, time_ns, duration_ns;
-	struct gp_hidden_return hidden;
 	GString *shown;
 };
 
 struct opening {
 	uint32_t gate, pid, cpu;
 	uint64_t number, time_ns;
-	struct gp_hidden_return hidden;
 };
 
 struct thread {
@@ -151,7 +149,6 @@ size_t gp_spans_queue(struct gp_spans *spans, const struct gp_span_record *recor
 		.number = record->span,
 		.open_ns = record->open_ns,
 		.time_ns = opens ? record->open_ns : record->close_ns,
-		.hidden = { record->return_slot, record->return_address },
 	};
 
 	if (record->gate >= spans->plan->gates->len)
@@ -197,8 +194,8 @@ static void close_sampled(struct gp_spans *spans, uint32_t tid, struct change *c
 
 static void apply(struct gp_spans *spans, struct thread *thread, struct change *change)
 {
-	struct opening opening = { change->gate,   change->pid,	    change->cpu,
-				   change->number, change->time_ns, change->hidden };
+	struct opening opening = { change->gate, change->pid, change->cpu, change->number,
+				   change->time_ns };
 
 	/* A thread has one span of a gate at a time, even if the end of the last went untold. */
 	for (unsigned i = thread->open->len; i--;) {
@@ -317,8 +314,6 @@ void gp_spans_place_by_time(struct gp_spans *spans, uint32_t tid, uint64_t time_
 	for (unsigned i = thread->open->len; i--;) {
 		if (gate_of(spans, open[i].gate)->guard >= 0)
 			guards |= 1ull << gate_of(spans, open[i].gate)->guard;
-		if (open[i].hidden.slot && placement->n_returns < GP_MARK_SPANS)
-			placement->returns[placement->n_returns++] = open[i].hidden;
 	}
 	for (unsigned i = thread->open->len; i-- && placement->n_spans < GP_MARK_SPANS;) {
 		const struct gp_gate *gate = gate_of(spans, open[i].gate);

@@ -94,12 +94,6 @@ def test_registers_flags_errno_and_the_stack_are_untouched(unharmed, workload, o
     assert [gate.spans for gate in result.gates] == [100] * 3
 
 
-@pytest.mark.parametrize("flags", ["-O2", "-O2 -static-libgcc -static-libstdc++"])
-def test_a_return_through_a_stub_is_not_noticed(unharmed, workload, flags):
-    result = unharmed("--in relay --in look_up", workload("diverted", flags=flags))
-    assert [(gate.spans, gate.unclosed) for gate in result.gates] == [(6, 5), (1, 0)]
-
-
 @pytest.mark.parametrize("case", ["looks_around", "fails_to_exec"])
 @pytest.mark.parametrize("preload", [[], ["LD_PRELOAD=libm.so.6"]])
 def test_no_variable_or_descriptor_of_ours_is_seen(unharmed, workload, case, preload):

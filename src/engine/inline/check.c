@@ -112,10 +112,6 @@ static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *obj
 		if (why && (strict || !gp_point_is_glob(binding->point)) &&
 		    !gp_inline_delegates(plan, object, binding->gate))
 			return REFUSE("%s", why);
-		if (strict && placement->diverted)
-			return REFUSE("an exit of %s has no room for a probe, so the inline engine "
-				      "would replace its return address",
-				      binding->match->name);
 		if (strict && probes->is_loader)
 			return REFUSE("the loader runs its own %s before the agent starts",
 				      binding->match->name);
@@ -211,18 +207,18 @@ static void describe_placement(const struct gp_probes *probes, const struct gp_p
 	g_string_append_printf(out, "  %s in %s: ", name, path);
 	if (placement->refusal)
 		g_string_append_printf(out, "not patched: %s\n", placement->refusal);
-	else if (placement->diverted)
-		g_string_append(out,
-				"patched; returns through a stub, since an exit has no room\n");
+	else if (placement->exit_lacks_room)
+		g_string_append(out, "patched at its entry and where it returns to, since an exit "
+				     "has no room\n");
 	else
 		g_string_append_printf(
 			out, "patched at %u site%s%s\n", sites, sites == 1 ? "" : "s",
-			placement->tail_calls ? "; a tail call returns through a stub" : "");
+			placement->tail_calls ? ", and where a tail call returns to" : "");
 }
 
 void gp_inline_describe(struct gp_plan *plan, GString *out)
 {
-	unsigned all = 0, patched = 0, diverted = 0;
+	unsigned all = 0, patched = 0;
 
 	for (unsigned i = 0; i < plan->known_objects->len; i++) {
 		const struct gp_probes *probes = gp_probes_of(plan, plan->known_objects->pdata[i]);
@@ -231,14 +227,10 @@ void gp_inline_describe(struct gp_plan *plan, GString *out)
 			const struct gp_placement *placement = &probes->placements[j];
 
 			patched += !placement->refusal;
-			diverted += !placement->refusal &&
-				    (placement->diverted || placement->tail_calls);
 			if (all++ < MOST_DESCRIBED || placement->refusal)
 				describe_placement(probes, placement, out);
 		}
 	}
 	if (all > 1)
-		g_string_append_printf(out,
-				       "  %u of %u points patched; %u may return through a stub\n",
-				       patched, all, diverted);
+		g_string_append_printf(out, "  %u of %u points patched\n", patched, all);
 }

@@ -86,8 +86,6 @@ static void pass_on(struct gp_drain *drain, struct received *span)
 		.open_ns = gp_channel_monotonic_ns(drain->channel, head->open_ticks),
 		.counts = span->counts,
 		.captured = &span->captured,
-		.return_slot = head->return_slot,
-		.return_address = head->return_address,
 	};
 
 	if (!drain->plan->samples && (record.outcome != GP_SPAN_CLOSED || gate->guard >= 0))

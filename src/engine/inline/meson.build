@@ -10,7 +10,6 @@ agent_sources = files(
   'agent/ask.c',
   'agent/cells.c',
   'agent/deliver.c',
-  'agent/divert.c',
   'agent/exec.c',
   'agent/memory.c',
   'agent/meter.c',
@@ -18,6 +17,7 @@ agent_sources = files(
   'agent/overhead.c',
   'agent/probe.c',
   'agent/quick.c',
+  'agent/returns.c',
   'agent/sandbox.c',
   'agent/span.c',
   'agent/start.c',
@@ -84,6 +84,7 @@ lib_sources += files(
   'program.c',
   'serve.c',
   'surcharge.c',
+  'trampolines.c',
   'watched.c',
   'whole.c',
 )

@@ -3,13 +3,9 @@
 
 #include "engine/inline/check.h"
 #include "engine/inline/probes.h"
+#include "engine/inline/trampolines.h"
 
-#include <gelf.h>
 #include <string.h>
-#include <sys/mman.h>
-
-#define PAGE_BYTES UINT64_C(4096)
-#define MOST_OBJECTS UINT16_MAX
 
 _Static_assert(GP_AGENT_EVENTS == GP_MAX_EVENTS && GP_AGENT_GATES == GP_MAX_GATES,
 	       "the agent has room for any plan");
@@ -23,8 +19,8 @@ struct gp_patch_sets {
 	struct gp_plan *plan;
 	struct gp_channel *channel;
 	struct gp_inline_notes *notes;
-	GHashTable *offsets;   /* struct gp_object -> its patch set's offset */
-	GPtrArray *objects;    /* by their numbers, less one */
+	GHashTable *offsets; /* struct gp_object -> its patch set's offset */
+	struct gp_trampolines *trampolines;
 	GArray *gates;	       /* struct known_gate */
 	uint32_t span_indexes; /* how many have been given out */
 };
@@ -38,7 +34,7 @@ struct gp_patch_sets *gp_patch_sets_new(struct gp_plan *plan, struct gp_channel 
 					channel,
 					notes,
 					g_hash_table_new(NULL, NULL),
-					g_ptr_array_new(),
+					gp_trampolines_new(channel),
 					g_array_new(FALSE, TRUE, sizeof(struct known_gate)) };
 	return sets;
 }
@@ -46,7 +42,7 @@ struct gp_patch_sets *gp_patch_sets_new(struct gp_plan *plan, struct gp_channel 
 void gp_patch_sets_free(struct gp_patch_sets *sets)
 {
 	g_hash_table_unref(sets->offsets);
-	g_ptr_array_unref(sets->objects);
+	gp_trampolines_free(sets->trampolines);
 	g_array_unref(sets->gates);
 	g_free(sets);
 }
@@ -127,7 +123,7 @@ static void add_action(struct gp_patch_sets *sets, const struct gp_probe *probe,
 	const struct gp_plan_action *planned = probe->planned;
 	struct gp_action action = probe->action;
 
-	if (action.kind == GP_ACTION_RETURN || action.kind == GP_ACTION_DIVERT) {
+	if (action.kind == GP_ACTION_RETURN || action.kind == GP_ACTION_TAIL) {
 		/* One serves every span of its frame. */
 		if (actions->len &&
 		    g_array_index(actions, struct gp_action, actions->len - 1).kind == action.kind)
@@ -181,48 +177,6 @@ static void write_function(struct gp_patch_sets *sets, const struct gp_probed_fu
 		gp_rewriter.emit(code, function->layout, calls);
 }
 
-static bool holds_patch(const GElf_Phdr *header, const GArray *patches)
-{
-	for (unsigned i = 0; i < patches->len; i++)
-		if (g_array_index(patches, struct gp_patch, i).address - header->p_vaddr <
-		    header->p_filesz)
-			return true;
-	return false;
-}
-
-/* False if the patches are spread over more segments than a patch set can name. */
-static bool describe_segments(Elf *elf, const GArray *patches, struct gp_patch_set *set)
-{
-	size_t count = 0;
-	GElf_Phdr header;
-
-	set->start = set->text_start = UINT64_MAX;
-	elf_getphdrnum(elf, &count);
-	for (size_t i = 0; i < count; i++) {
-		struct gp_code_segment *segment = set->segments + set->n_segments;
-
-		if (!gelf_getphdr(elf, (int)i, &header) || header.p_type != PT_LOAD)
-			continue;
-		set->start = MIN(set->start, header.p_vaddr);
-		set->end = MAX(set->end, header.p_vaddr + header.p_memsz);
-		if (header.p_flags & PF_X) {
-			set->text_start = MIN(set->text_start, header.p_vaddr);
-			set->text_end = MAX(set->text_end, header.p_vaddr + header.p_memsz);
-		}
-		if (!holds_patch(&header, patches))
-			continue;
-		if (set->n_segments++ == GP_CODE_SEGMENTS || !(header.p_flags & PF_R))
-			return false;
-		segment->start = header.p_vaddr & -PAGE_BYTES;
-		segment->bytes =
-			((header.p_vaddr + header.p_filesz + PAGE_BYTES - 1) & -PAGE_BYTES) -
-			segment->start;
-		segment->protection = PROT_READ | (header.p_flags & PF_X ? PROT_EXEC : 0) |
-				      (header.p_flags & PF_W ? PROT_WRITE : 0);
-	}
-	return true;
-}
-
 static void note_placements(struct gp_patch_sets *sets, const struct gp_probes *probes)
 {
 	for (unsigned i = 0; i < probes->n_placements; i++) {
@@ -252,31 +206,12 @@ static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object)
 {
 	const struct gp_probes *probes = gp_probes_of(sets->plan, object);
 	g_autoptr(GHashTable) followers = g_hash_table_new(NULL, NULL);
-	g_autoptr(gp_machine_code) code = gp_machine_code_new();
-	struct gp_channel *channel = sets->channel;
-	struct gp_patch_set set = { 0 };
+	struct gp_machine_code *code = gp_machine_code_new();
 
 	note_placements(sets, probes);
 	for (unsigned i = 0; i < probes->functions->len; i++)
 		write_function(sets, probes->functions->pdata[i], code, followers);
-	if (sets->objects->len == MOST_OBJECTS ||
-	    !describe_segments(gp_object_elf(object), code->patches, &set))
-		return 0;
-	g_ptr_array_add(sets->objects, object);
-	set.object = sets->objects->len;
-	set.code_bytes = code->bytes->len;
-	set.code = gp_channel_add(channel, code->bytes->data, set.code_bytes);
-	set.n_fixups = code->fixups->len;
-	set.fixups = gp_channel_add(channel, code->fixups->data, set.n_fixups * sizeof(uint32_t));
-	set.n_patches = code->patches->len;
-	set.patches = gp_channel_add(channel, code->patches->data,
-				     set.n_patches * sizeof(struct gp_patch));
-	set.n_moved = code->moved->len;
-	set.moved =
-		gp_channel_add(channel, code->moved->data, set.n_moved * sizeof(struct gp_moved));
-	/* Once anything has not fitted, nothing does: so no patch set refers to what is not there.
-	 */
-	return gp_channel_add(channel, &set, sizeof(set));
+	return gp_trampolines_add(sets->trampolines, object, code);
 }
 
 uint32_t gp_patch_sets_get(struct gp_patch_sets *sets, struct gp_object *object)
@@ -298,10 +233,20 @@ uint32_t gp_patch_sets_get(struct gp_patch_sets *sets, struct gp_object *object)
 
 struct gp_object *gp_patch_sets_object(const struct gp_patch_sets *sets, uint64_t number)
 {
-	return number - 1 < sets->objects->len ? sets->objects->pdata[number - 1] : NULL;
+	return gp_trampolines_object(sets->trampolines, number);
+}
+
+uint64_t gp_patch_sets_watch_return(struct gp_patch_sets *sets, uint64_t number, uint64_t address)
+{
+	return gp_trampolines_watch_return(sets->trampolines, number, address);
 }
 
 const char *gp_patch_sets_refusal(struct gp_patch_sets *sets, unsigned gate)
 {
-	return known_gate(sets, gate)->refusal;
+	const char *refusal = known_gate(sets, gate)->refusal;
+
+	if (!refusal && GP_PEEK(sets->channel->arena->gates[gate].lost_returns))
+		return "some calls were not seen to end: they left by a tail call, or an exit with "
+		       "no probe, and returned to code that cannot be patched";
+	return refusal;
 }

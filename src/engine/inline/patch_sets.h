@@ -12,5 +12,7 @@ void gp_patch_sets_free(struct gp_patch_sets *sets);
 uint32_t gp_patch_sets_get(struct gp_patch_sets *sets, struct gp_object *object);
 /* The object that a patch set's number stands for, or NULL. */
 struct gp_object *gp_patch_sets_object(const struct gp_patch_sets *sets, uint64_t number);
-/* Why some point of a gate was not patched, or NULL. */
+/* As gp_trampolines_watch_return(). */
+uint64_t gp_patch_sets_watch_return(struct gp_patch_sets *sets, uint64_t number, uint64_t address);
+/* Why a gate lacks some of its probes, or NULL. */
 const char *gp_patch_sets_refusal(struct gp_patch_sets *sets, unsigned gate);

@@ -1,8 +1,8 @@
 /*
  * From the plan's sites in an object to probes that fit.
  *
- * A span is best closed by a probe on each `ret`, which leaves the stack as it is. A function whose
- * exits have no room gets only its entry probed, and its spans return through a stub. A point whose
+ * A span is best closed by a probe on each `ret`. A function whose exits have no room gets only its
+ * entry probed, and its spans close at their return addresses, as after a tail call. A point whose
  * entry has no room either gets no probe at all in this object, so that it is never half counted.
  */
 #include "engine/inline/probes.h"
@@ -23,7 +23,7 @@ enum tier {
 struct builder {
 	struct gp_probes *probes;
 	GArray *list;			/* struct gp_probe */
-	GHashTable *diverted;		/* the copies that lost an exit */
+	GHashTable *exitless;		/* the copies that lost an exit */
 	const struct gp_layout *solved; /* the last, by address */
 };
 
@@ -38,7 +38,7 @@ static void add_planned(struct builder *builder, const struct gp_plan_action *pl
 	static const uint8_t kinds[] = {
 		[GP_VERB_ENTER] = GP_ACTION_ENTER,   [GP_VERB_BEGIN] = GP_ACTION_BEGIN,
 		[GP_VERB_END] = GP_ACTION_END,	     [GP_VERB_ON] = GP_ACTION_ON,
-		[GP_VERB_OFF] = GP_ACTION_OFF,	     [GP_VERB_TAIL] = GP_ACTION_DIVERT,
+		[GP_VERB_OFF] = GP_ACTION_OFF,	     [GP_VERB_TAIL] = GP_ACTION_TAIL,
 		[GP_VERB_RETURN] = GP_ACTION_RETURN,
 	};
 	struct gp_placement *placements = builder->probes->placements;
@@ -80,8 +80,8 @@ static void give_up(struct builder *builder, const struct gp_probe *probe, const
 	if (probe->needed) {
 		builder->probes->unwatched = probe->needed;
 	} else if (is_exit(probe)) {
-		g_hash_table_add(builder->diverted, (void *)probe->planned->copy);
-		probe->placement->diverted = true;
+		g_hash_table_add(builder->exitless, (void *)probe->planned->copy);
+		probe->placement->exit_lacks_room = true;
 	} else if (probe->placement && !probe->placement->refusal) {
 		probe->placement->refusal = refusal;
 	}
@@ -126,15 +126,15 @@ static void settle(struct builder *builder, struct gp_probed_function *function)
 
 	for (unsigned i = 0; i < function->probes->len; i++) {
 		struct gp_probe probe = g_array_index(function->probes, struct gp_probe, i);
-		bool diverted = probe.planned &&
-				g_hash_table_contains(builder->diverted, probe.planned->copy);
+		bool exitless = probe.planned &&
+				g_hash_table_contains(builder->exitless, probe.planned->copy);
 
 		if (probe.planned && (probe.placement->refusal ||
-				      (diverted ? is_exit(&probe) : probe.planned->spare)))
+				      (exitless ? is_exit(&probe) : probe.planned->spare)))
 			continue;
 		g_array_append_val(settled, probe);
-		probe.action.kind = GP_ACTION_DIVERT;
-		if (diverted && probe.planned->verb == GP_VERB_ENTER)
+		probe.action.kind = GP_ACTION_TAIL;
+		if (exitless && probe.planned->verb == GP_VERB_ENTER)
 			g_array_append_val(tails, probe);
 	}
 	g_array_append_vals(settled, tails->data, tails->len);
@@ -183,9 +183,9 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 {
 	const GArray *bindings = gp_plan_bind(plan, object, 0);
 	g_autoptr(GArray) list = g_array_new(FALSE, FALSE, sizeof(struct gp_probe));
-	g_autoptr(GHashTable) diverted = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) exitless = g_hash_table_new(NULL, NULL);
 	struct gp_probes *probes = g_new0(struct gp_probes, 1);
-	struct builder builder = { probes, list, diverted };
+	struct builder builder = { probes, list, exitless };
 	const char *refusal = gp_program_unpatchable(gp_object_elf(object));
 	bool throws = bindings->len && gp_object_throws_on_faults(object);
 

@@ -9,8 +9,8 @@
 struct gp_placement {
 	const struct gp_binding *binding;
 	const char *refusal; /* why it cannot be patched at all; or NULL */
-	bool tail_calls;     /* code that cannot be followed, which then returns through a stub */
-	bool diverted;	     /* some exit has no room for a probe, so that copy always does */
+	/* Why some of its spans are closed by a probe at their return address: */
+	bool tail_calls, exit_lacks_room;
 };
 
 struct gp_probe {

@@ -36,17 +36,15 @@ enum gp_action_kind {
 	GP_ACTION_NONE, /* ends a site's list */
 	GP_ACTION_END,
 	GP_ACTION_OFF,
-	GP_ACTION_UNDIVERT, /* the function reads its return address: put the real one back */
 	GP_ACTION_ENTER,
 	GP_ACTION_BEGIN,
 	GP_ACTION_ON,
-	GP_ACTION_DIVERT, /* the span's `ret` has no probe: have it return through a stub */
+	GP_ACTION_TAIL, /* the span's `ret` has no probe: see agent/returns.c */
 	GP_ACTION_RETURN,
+	GP_ACTION_RETURNED, /* at a return address */
 	GP_ACTION_LANDING,
 	GP_ACTION_PROCESS, /* from here on they concern the process, not its spans */
-	GP_ACTION_BACKTRACE = GP_ACTION_PROCESS,
-	GP_ACTION_BACKTRACE_DONE,
-	GP_ACTION_THREAD_END,
+	GP_ACTION_THREAD_END = GP_ACTION_PROCESS,
 	GP_ACTION_LOADER,
 	GP_ACTION_WRAPPER, /* a function of libc that makes a system call that concerns us */
 };
@@ -102,12 +100,17 @@ enum gp_libc {
 /*
  * All that the agent does to one object. Displacements between the object and its trampolines are
  * written as if both lay at address 0.
+ *
+ * An object's patches only grow. Each later set adds to the same trampolines, from whose start
+ * all its offsets count.
  */
 struct gp_patch_set {
 	uint32_t object;	       /* gateprof's number for it, from 1 */
 	uint64_t start, end;	       /* of its segments */
 	uint64_t text_start, text_end; /* of those that are executable */
-	uint32_t code, code_bytes;
+	uint32_t next;		       /* gateprof fills this in when it adds a set */
+	uint32_t reserved_bytes;       /* for the trampolines of all the sets */
+	uint32_t code, code_bytes, code_offset;
 	uint32_t fixups, n_fixups; /* uint32_t: where in the code a displacement to the object is */
 	uint32_t patches, n_patches;
 	uint32_t moved, n_moved; /* struct gp_moved */
@@ -143,6 +146,8 @@ struct gp_meter {
 enum gp_request_kind {
 	GP_ASK_IDENTITY,
 	GP_ASK_IMAGES,
+	GP_ASK_RETURN, /* for a probe at the return address in biases[0], given as a cell's caller
+			*/
 	GP_ASK_EXEC,
 	GP_TELL_EXEC_FAILED,
 	GP_TELL_OWN_CODE, /* `count` bytes of the agent or its trampolines lie at biases[0] */
@@ -163,6 +168,8 @@ struct gp_reply {
 	uint32_t filters;  /* seccomp filters on the thread, beyond those on gateprof */
 	bool follow;	   /* EXEC: load the agent */
 	char first[64];	   /* EXEC: a library that insists on being loaded before the agent */
+	bool patched;	   /* RETURN */
+	int16_t distance;  /* RETURN: from the address to the jump that leads to its probe */
 	uint32_t images[GP_BATCH];
 };
 
@@ -240,8 +247,6 @@ struct gp_span_head {
 	uint32_t pid, tid;
 	uint32_t missing; /* events that the thread could not count */
 	uint64_t span, open_ticks, close_ticks;
-	uint64_t return_slot,
-		return_address; /* of an open span whose return was diverted; else 0 */
 };
 
 static inline unsigned gp_span_words(const struct gp_span_head *head)
@@ -276,7 +281,8 @@ enum gp_trouble {
 struct gp_shared_gate {
 	struct gp_selection_state selected;
 	uint64_t numbered;
-	uint64_t missed; /* by threads that have no cells to say so in */
+	uint64_t missed;   /* by threads that have no cells to say so in */
+	bool lost_returns; /* a span had to be given up, as its return address got no probe */
 } __attribute__((aligned(64)));
 
 /* What the agent has added to the whole run. */

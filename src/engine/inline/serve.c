@@ -113,6 +113,16 @@ static void send_images(struct gp_server *server, const struct gp_request *reque
 	}
 }
 
+static void watch_return(struct gp_server *server, uint64_t caller, struct gp_reply *reply)
+{
+	uint64_t address = caller & ((UINT64_C(1) << GP_CALLER_OBJECT_SHIFT) - 1);
+	uint64_t jump = gp_patch_sets_watch_return(server->parts.sets,
+						   caller >> GP_CALLER_OBJECT_SHIFT, address);
+
+	reply->patched = jump;
+	reply->distance = (int16_t)(jump - address);
+}
+
 static void hand_over(struct gp_server *server, pid_t pid, const char *program, const char *why)
 {
 	const struct gp_sink *sink = server->parts.sink;
@@ -175,6 +185,8 @@ static void answer(struct gp_server *server, const struct gp_request *request,
 	*reply = (struct gp_reply){ peer.pid, peer.tid, peer.filters };
 	if (request->kind == GP_ASK_IMAGES)
 		send_images(server, request, reply);
+	else if (request->kind == GP_ASK_RETURN)
+		watch_return(server, request->biases[0], reply);
 	else if (request->kind == GP_ASK_EXEC)
 		decide_exec(server, request, &peer, reply);
 	else if (request->kind == GP_TELL_EXEC_FAILED)

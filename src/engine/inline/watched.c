@@ -1,47 +1,29 @@
 /* The functions of libc and the loader that the agent watches, whatever the plan. */
 #include "engine/inline/probes.h"
-#include "locate/body.h"
 #include "symbols/symtab.h"
 
 #include <string.h>
 
 struct watched {
 	const char *symbol;
-	uint8_t on_entry, on_return; /* enum gp_action_kind */
+	uint8_t kind; /* enum gp_action_kind */
 	uint8_t wrapper;
 	bool needed; /* without it the target could come to harm, or spans go unseen */
 };
 
 #define WRAPPER(symbol, wrapper, needed)                                                           \
 	{                                                                                          \
-		symbol, GP_ACTION_WRAPPER, GP_ACTION_NONE, GP_WRAPPER_##wrapper, needed            \
-	}
-/* What these do depends on the object that called them. */
-#define READS_CALLER(symbol)                                                                       \
-	{                                                                                          \
-		symbol, GP_ACTION_UNDIVERT, GP_ACTION_RETURN, 0, true                              \
+		symbol, GP_ACTION_WRAPPER, GP_WRAPPER_##wrapper, needed                            \
 	}
 
 static const struct watched in_libc[] = {
-	WRAPPER("execve", EXECVE, true),
-	WRAPPER("execveat", EXECVEAT, true),
-	WRAPPER("fexecve", FEXECVE, true),
-	WRAPPER("syscall", SYSCALL, true),
-	WRAPPER("prctl", PRCTL, true),
-	WRAPPER("vfork", VFORK, true),
-	WRAPPER("posix_spawn", VFORK, true),
-	WRAPPER("posix_spawnp", VFORK, true),
-	WRAPPER("pidfd_spawn", VFORK, true),
-	WRAPPER("pidfd_spawnp", VFORK, true),
-	WRAPPER("clone", CLONE, true),
-	WRAPPER("sigaltstack", SIGALTSTACK, false),
-	WRAPPER("_exit", EXIT, false),
-	READS_CALLER("dlopen"),
-	READS_CALLER("dlmopen"),
-	READS_CALLER("dlsym"),
-	READS_CALLER("dlvsym"),
-	{ "backtrace", GP_ACTION_BACKTRACE, GP_ACTION_BACKTRACE_DONE },
-	{ "__call_tls_dtors", GP_ACTION_THREAD_END },
+	WRAPPER("execve", EXECVE, true),     WRAPPER("execveat", EXECVEAT, true),
+	WRAPPER("fexecve", FEXECVE, true),   WRAPPER("syscall", SYSCALL, true),
+	WRAPPER("prctl", PRCTL, true),	     WRAPPER("vfork", VFORK, true),
+	WRAPPER("posix_spawn", VFORK, true), WRAPPER("posix_spawnp", VFORK, true),
+	WRAPPER("pidfd_spawn", VFORK, true), WRAPPER("pidfd_spawnp", VFORK, true),
+	WRAPPER("clone", CLONE, true),	     WRAPPER("sigaltstack", SIGALTSTACK, false),
+	WRAPPER("_exit", EXIT, false),	     { "__call_tls_dtors", GP_ACTION_THREAD_END },
 };
 
 static const struct watched in_loader = { "_dl_debug_state", GP_ACTION_LOADER, .needed = true };
@@ -56,21 +38,12 @@ static bool find(struct gp_object *object, const char *symbol, uint64_t *address
 
 static bool add(struct gp_object *object, const struct watched *watched, GArray *list)
 {
-	struct gp_probe probe = { .action = { watched->on_entry, { watched->wrapper } },
+	struct gp_probe probe = { .action = { watched->kind, { watched->wrapper } },
 				  .needed = watched->needed ? watched->symbol : NULL };
-	g_autoptr(gp_body) body = NULL;
-	struct gp_function *function;
 
 	if (!find(object, watched->symbol, &probe.address))
 		return false;
 	g_array_append_val(list, probe);
-	function = gp_function_at(object, probe.address);
-	body = function && watched->on_return ? gp_body_new(object, function) : NULL;
-	for (size_t i = 0; body && i < body->count; i++) {
-		probe = (struct gp_probe){ body->instructions[i].address, { watched->on_return } };
-		if (body->instructions[i].flow == GP_FLOW_RETURN)
-			g_array_append_val(list, probe);
-	}
 	return true;
 }
 

@@ -1,6 +1,8 @@
 /* Copies of moved instructions that do what the originals did, with the probes between them. */
 #include "arch/x86_64/rewriter/emit.h"
 
+#include "base/array.h"
+
 #include <Zydis/Zydis.h>
 #include <string.h>
 
@@ -19,6 +21,7 @@ struct forward {
 
 struct emitter {
 	struct gp_machine_code *code;
+	struct gp_object *object;
 	const struct gp_layout *layout;
 	uint32_t *copies; /* where each moved instruction's probes start */
 	GArray *forwards;
@@ -122,7 +125,7 @@ static void put_instruction(struct emitter *emitter, int index)
 {
 	const struct gp_instruction *instruction = &emitter->layout->body->instructions[index];
 	const uint8_t *bytes =
-		gp_object_bytes(emitter->layout->object, instruction->address, instruction->length);
+		gp_object_bytes(emitter->object, instruction->address, instruction->length);
 	struct gp_moved moved = { instruction->address, emitter->copies[index], here(emitter),
 				  instruction->length };
 	ZydisDecodedInstruction raw;
@@ -184,7 +187,7 @@ static void add_patch(struct emitter *emitter, struct gp_patch patch, uint32_t c
 {
 	uint32_t distance = copy - (patch.address + patch.length);
 
-	memcpy(patch.before, gp_object_bytes(emitter->layout->object, patch.address, patch.length),
+	memcpy(patch.before, gp_object_bytes(emitter->object, patch.address, patch.length),
 	       patch.length);
 	if (patch.field != GP_NO_FIELD)
 		memcpy(patch.after + patch.field, &distance, sizeof(distance));
@@ -209,7 +212,7 @@ void gp_layout_emit(struct gp_machine_code *code, const struct gp_layout *layout
 {
 	g_autofree uint32_t *copies = g_new0(uint32_t, layout->count);
 	g_autoptr(GArray) forwards = g_array_new(FALSE, FALSE, sizeof(struct forward));
-	struct emitter emitter = { code, layout, copies, forwards };
+	struct emitter emitter = { code, layout->object, layout, copies, forwards };
 
 	put_copies(&emitter, calls);
 	for (int i = 0; i < layout->count; i++) {
@@ -220,8 +223,63 @@ void gp_layout_emit(struct gp_machine_code *code, const struct gp_layout *layout
 
 		if (gp_layout_is_door(layout, i))
 			patch_door(&emitter, i);
-		else if (!step->moved && step->target >= 0 && layout->steps[step->target].moved &&
-			 instruction->length >= GP_JUMP_BYTES)
+		else if (gp_layout_is_redirected(layout, i))
 			add_patch(&emitter, aim, copies[step->target]);
 	}
+}
+
+/* Where the long jump of the door at `address` is, or 0 if there is no door. */
+static uint64_t jump_of_door(const struct gp_machine_code *code, uint64_t address)
+{
+	GP_EACH(const struct gp_patch, patch, code->patches) {
+		if (patch->address == address && patch->length == GP_SHORT_JUMP_BYTES)
+			return address + GP_SHORT_JUMP_BYTES + (int8_t)patch->after[1];
+		if (patch->address == address && patch->length == GP_JUMP_BYTES)
+			return address;
+	}
+	return 0;
+}
+
+/* The door's jump is led through one more probe, and then on to where it went. */
+static void put_before_door(struct emitter *emitter, struct gp_moved moved, uint64_t jump,
+			    const struct gp_call *call)
+{
+	struct gp_moved hop = { moved.address, here(emitter), 0, moved.length, GP_JUMP_BYTES };
+
+	put_probe(emitter, call);
+	hop.copy = here(emitter);
+	PUT(emitter, JMP);
+	put_field(emitter, moved.probes - (here(emitter) + FIELD_BYTES));
+	g_array_append_val(emitter->code->moved, hop);
+	add_patch(emitter,
+		  (struct gp_patch){ jump, GP_JUMP_BYTES, 1, .after = { JMP }, .replaces = true },
+		  hop.probes);
+}
+
+uint64_t gp_emit_at_return(struct gp_machine_code *code, struct gp_object *object,
+			   const struct gp_call *call)
+{
+	struct gp_function *function = gp_function_at(object, call->address);
+	g_autoptr(GArray) addresses = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+	g_autoptr(GArray) calls = g_array_new(FALSE, FALSE, sizeof(struct gp_call));
+	g_autoptr(gp_layout) layout = NULL;
+	const struct gp_instruction *at;
+
+	GP_EACH(const struct gp_moved, moved, code->moved) {
+		uint64_t jump;
+
+		if (moved->address != call->address)
+			continue;
+		jump = jump_of_door(code, call->address);
+		if (jump)
+			put_before_door(&(struct emitter){ code, object }, *moved, jump, call);
+		return jump;
+	}
+	layout = function ? gp_layout_new_beside(object, function, code) : NULL;
+	at = layout ? gp_body_find(layout->body, call->address) : NULL;
+	if (!at || at == layout->body->instructions || !gp_instruction_is_call(at - 1) ||
+	    gp_layout_solve(layout, g_array_append_val(addresses, call->address), NULL))
+		return 0;
+	gp_layout_emit(code, layout, g_array_append_val(calls, *call));
+	return jump_of_door(code, call->address);
 }

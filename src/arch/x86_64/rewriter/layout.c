@@ -19,6 +19,7 @@
 #include "arch/x86_64/rewriter/layout.h"
 
 #include "arch/x86_64/rewriter/reach.h"
+#include "base/array.h"
 
 #include <gelf.h>
 #include <string.h>
@@ -130,12 +131,45 @@ static uint64_t find_padding(const struct gp_layout *layout)
 	return next % 16 == 0 || gp_function_at(layout->object, next) ? next : start;
 }
 
+/* The trampoline that runs these bytes goes on at the instruction after them. */
+static void freeze_bytes(struct gp_layout *layout, uint64_t start, uint64_t end)
+{
+	uint64_t last_end = gp_instruction_end(at(layout, layout->count - 1));
+
+	if (start < layout->end && end > last_end)
+		layout->end = MAX(start, last_end);
+	for (uint64_t byte = MAX(start, layout->start); byte < MIN(end, last_end); byte++) {
+		int index = (int)(gp_body_find(layout->body, byte) - layout->body->instructions);
+
+		layout->steps[index].frozen = layout->steps[index].pinned = true;
+		if (index + 1 < layout->count && gp_instruction_falls_through(at(layout, index)))
+			layout->steps[index + 1].pinned = true;
+	}
+}
+
+static void freeze_earlier(struct gp_layout *layout)
+{
+	GP_EACH(const struct gp_patch, patch, layout->earlier->patches)
+		if (patch->address < layout->end && patch->address + patch->length > layout->start)
+			freeze_bytes(layout, patch->address, patch->address + patch->length);
+	GP_EACH(const struct gp_moved, moved, layout->earlier->moved)
+		if (moved->address < layout->end && moved->address >= layout->start)
+			freeze_bytes(layout, moved->address, moved->address + moved->length);
+}
+
 struct gp_layout *gp_layout_new(struct gp_object *object, struct gp_function *function)
+{
+	return gp_layout_new_beside(object, function, NULL);
+}
+
+struct gp_layout *gp_layout_new_beside(struct gp_object *object, struct gp_function *function,
+				       const struct gp_machine_code *earlier)
 {
 	struct gp_layout *layout = g_new0(struct gp_layout, 1);
 	g_autofree bool *pinned = NULL;
 
 	layout->object = object;
+	layout->earlier = earlier;
 	layout->body = gp_body_new(object, function);
 	layout->count = (int)layout->body->count;
 	if (!layout->count)
@@ -149,6 +183,10 @@ struct gp_layout *gp_layout_new(struct gp_object *object, struct gp_function *fu
 		layout->steps[i].pinned =
 			!i || pinned[i] || gp_instruction_is_call(at(layout, i - 1));
 	}
+	layout->start = function->address;
+	layout->end = find_padding(layout);
+	if (earlier)
+		freeze_earlier(layout);
 	for (int i = 0; i < layout->count; i++)
 		if (gp_instruction_jumps_directly(at(layout, i)) ||
 		    at(layout, i)->flow == GP_FLOW_CALL)
@@ -163,8 +201,6 @@ struct gp_layout *gp_layout_new(struct gp_object *object, struct gp_function *fu
 			is_filler(layout, at(layout, i)) && at(layout, i - 1)->flow != GP_FLOW_STOP;
 		step->pinned = !step->dead;
 	}
-	layout->start = function->address;
-	layout->end = find_padding(layout);
 	return layout;
 }
 
@@ -395,7 +431,7 @@ static bool borrow_padding(struct gp_layout *layout, const struct gp_layout *bef
 	if (!previous || !layout->count)
 		return false;
 	if (!before || before->body->function != previous)
-		before = unprobed = gp_layout_new(layout->object, previous);
+		before = unprobed = gp_layout_new_beside(layout->object, previous, layout->earlier);
 	if (!before->count || before->end != address)
 		return false;
 	unused = gp_instruction_end(at(before, before->count - 1));
@@ -450,6 +486,41 @@ static const char *solve(struct gp_layout *layout, const GArray *addresses)
 	return NULL;
 }
 
+bool gp_layout_is_redirected(const struct gp_layout *layout, int index)
+{
+	const struct gp_step *step = &layout->steps[index];
+
+	return !step->moved && step->target >= 0 && layout->steps[step->target].moved &&
+	       !is_short_jump(layout, index);
+}
+
+/* Whether the solution leaves a return address too little room to be patched later. */
+static bool hems_in(const struct gp_layout *layout, int index)
+{
+	if (!index || !gp_instruction_is_call(at(layout, index - 1)) ||
+	    !can_move(layout, index, false))
+		return false;
+	for (int next = index;
+	     next < layout->count &&
+	     at(layout, next)->address < at(layout, index)->address + GP_JUMP_BYTES;
+	     next++)
+		if (layout->steps[next].moved || gp_layout_is_redirected(layout, next))
+			return true;
+	return false;
+}
+
+/* A return address that is a door can get a probe at any time: see gp_emit_at_return(). */
+static void make_doors_of_returns(struct gp_layout *layout, const GArray *addresses)
+{
+	g_autoptr(GArray) more = g_array_copy((GArray *)addresses);
+
+	for (int i = 0; i < layout->count; i++)
+		if (hems_in(layout, i))
+			g_array_append_val(more, at(layout, i)->address);
+	if (more->len > addresses->len && solve(layout, more))
+		solve(layout, addresses);
+}
+
 const char *gp_layout_solve(struct gp_layout *layout, const GArray *addresses,
 			    const struct gp_layout *before)
 {
@@ -460,5 +531,7 @@ const char *gp_layout_solve(struct gp_layout *layout, const GArray *addresses,
 		refusal = solve(layout, addresses);
 	if (refusal)
 		reset(layout);
+	else
+		make_doors_of_returns(layout, addresses);
 	return refusal;
 }

@@ -27,6 +27,7 @@ struct gp_step {
 
 struct gp_layout {
 	struct gp_object *object;
+	const struct gp_machine_code *earlier; /* what is patched already; or NULL */
 	struct gp_body *body;
 	struct gp_step *steps; /* one for each of the body's instructions */
 	int count;
@@ -42,5 +43,12 @@ const char *gp_layout_solve(struct gp_layout *layout, const GArray *addresses,
 			    const struct gp_layout *before);
 GP_AUTOPTR(gp_layout)
 
+/* A layout that leaves alone all that `earlier` has moved or patched, and all that this jumps to.
+ */
+struct gp_layout *gp_layout_new_beside(struct gp_object *object, struct gp_function *function,
+				       const struct gp_machine_code *earlier);
+
 /* Whether a moved instruction is still reached at its old address, and so leaves a jump there. */
 bool gp_layout_is_door(const struct gp_layout *layout, int index);
+/* Whether it is a long jump that stays in place, and is pointed at a trampoline. */
+bool gp_layout_is_redirected(const struct gp_layout *layout, int index);

@@ -36,6 +36,7 @@ const struct gp_rewriter gp_rewriter = {
 	.layout_free = gp_layout_free,
 	.solve = gp_layout_solve,
 	.emit = gp_layout_emit,
+	.emit_at_return = gp_emit_at_return,
 	.read_ticks = read_ticks,
 	.has_steady_ticks = has_steady_ticks,
 };

@@ -114,6 +114,8 @@ struct r_debug;
 void modules_start(const struct r_debug *debug);
 /* Patches what the loader has added, and forgets what it has removed. */
 void modules_update(void *unused);
+/* Applies what gateprof has added to the patches of objects since. */
+bool modules_catch_up(void);
 /* An address in an object's code as a cell keeps a caller; any other as it is. */
 uint64_t modules_name_address(uint64_t address);
 
@@ -122,13 +124,9 @@ struct task;
 void follow_exec(struct task *task, int directory, uint64_t path, uint64_t argv, uint64_t envp,
 		 int flags);
 
-/* divert.c */
-/* The stub that stands for a return address from now on; 0 if it is none, or all are taken. */
-uint64_t stub_for(uint64_t return_address);
-/* The real return address, if `address` is a stub's; else `address`. */
-uint64_t undiverted(uint64_t address);
-/* Takes the stubs out of what backtrace() found, and returns how many frames are left. */
-int hide_stubs(uint64_t *frames, int count);
+/* returns.c */
+/* Has a probe put at a return address, if it has none yet. False where that cannot be done. */
+bool watch_return(struct task *task, uint64_t address);
 
 /* entry.S */
 void enter_general(void);

@@ -100,24 +100,13 @@ static void send(struct thread *thread, const struct span *span, struct gp_span_
 		ring_doorbell();
 	}
 	thread->ring_head = position;
-	thread->last_opened = head.outcome == GP_SPAN_OPEN && !head.return_slot ? span : NULL;
+	thread->last_opened = head.outcome == GP_SPAN_OPEN ? span : NULL;
 }
 
 void deliver(struct thread *thread, struct span *span, enum gp_outcome outcome,
 	     const uint64_t *counts)
 {
 	send(thread, span, describe(thread, span, outcome), counts);
-}
-
-void deliver_diversion(struct thread *thread, struct span *span)
-{
-	uint64_t open_ticks = span->open_ticks;
-	struct gp_span_head head = describe(thread, span, GP_SPAN_OPEN);
-
-	span->open_ticks = open_ticks;
-	head.return_slot = span->frame - 8;
-	head.return_address = span->return_address;
-	send(thread, span, head, NULL);
 }
 
 bool retract(struct thread *thread, const struct span *span)

@@ -18,6 +18,7 @@ struct module {
 	const struct link_map *map; /* NULL: a free place */
 	uint64_t bias;
 	const struct gp_patch_set *image;
+	const struct gp_patch_set *applied; /* the last of its sets */
 	void *trampolines;
 	bool present;
 };
@@ -73,40 +74,44 @@ static void shift(void *field, uint64_t distance)
 }
 
 /* A debugger's breakpoint, or a program that writes its own code, shows here. */
-static bool is_untouched(const struct module *module)
+static bool is_untouched(const struct module *module, const struct gp_patch_set *set)
 {
-	const struct gp_patch *patches = in_control(module->image->patches);
+	const struct gp_patch *patches = in_control(set->patches);
 
-	for (unsigned i = 0; i < module->image->n_patches; i++) {
+	for (unsigned i = 0; i < set->n_patches; i++) {
 		const uint8_t *code = as_pointer(module->bias + patches[i].address);
 
-		for (unsigned byte = 0; byte < patches[i].length; byte++)
+		for (unsigned byte = 0; byte < patches[i].length && !patches[i].replaces; byte++)
 			if (code[byte] != patches[i].before[byte])
 				return false;
 	}
 	return true;
 }
 
-static bool build_trampolines(struct module *module)
+static bool build_trampolines(struct module *module, const struct gp_patch_set *set)
 {
 	static void (*const entries[GP_ENTRIES])(void) = {
 		[GP_ENTRY_GENERAL] = enter_general,
 		[GP_ENTRY_OPEN] = enter_open,
 		[GP_ENTRY_CLOSE] = enter_close,
 	};
-	const struct gp_patch_set *image = module->image;
-	const uint32_t *fixups = in_control(image->fixups);
-	char *code =
-		map_near(module->bias + image->start, module->bias + image->end, image->code_bytes);
+	const uint32_t *fixups = in_control(set->fixups);
+	char *code = module->trampolines;
 
+	if (code &&
+	    SYSCALL(mprotect, (long)code, set->reserved_bytes, PROT_READ | PROT_WRITE | PROT_EXEC))
+		return false;
+	if (!code)
+		code = map_near(module->bias + set->start, module->bias + set->end,
+				set->reserved_bytes);
 	if (!code)
 		return false;
 	module->trampolines = code;
-	memcpy(code, in_control(image->code), image->code_bytes);
+	memcpy(code + set->code_offset, in_control(set->code), set->code_bytes);
 	memcpy(code, entries, sizeof(entries));
-	for (unsigned i = 0; i < image->n_fixups; i++)
+	for (unsigned i = 0; i < set->n_fixups; i++)
 		shift(code + fixups[i], module->bias - (uintptr_t)code);
-	return !SYSCALL(mprotect, (long)code, image->code_bytes, PROT_READ | PROT_EXEC);
+	return !SYSCALL(mprotect, (long)code, set->reserved_bytes, PROT_READ | PROT_EXEC);
 }
 
 /* The code never loses PROT_EXEC: a policy that refuses the first change would refuse it back. */
@@ -121,21 +126,21 @@ static bool protect(const struct module *module, int also)
 	return true;
 }
 
-static bool patch(struct module *module)
+static bool patch(struct module *module, const struct gp_patch_set *set)
 {
-	const struct gp_patch *patches = in_control(module->image->patches);
+	const struct gp_patch *patches = in_control(set->patches);
 	bool writable;
 
-	if (!is_untouched(module) || !build_trampolines(module))
+	if (!is_untouched(module, set) || !build_trampolines(module, set))
 		return false;
 	writable = protect(module, PROT_WRITE);
-	for (unsigned i = 0; writable && i < module->image->n_patches; i++) {
-		uint8_t *code = as_pointer(module->bias + patches[i].address);
+	for (unsigned i = 0; writable && i < set->n_patches; i++) {
+		struct gp_patch placed = patches[i];
 
-		memcpy(code, patches[i].after, patches[i].length);
-		if (patches[i].field != GP_NO_FIELD)
-			shift(code + patches[i].field,
+		if (placed.field != GP_NO_FIELD)
+			shift(placed.after + placed.field,
 			      (uintptr_t)module->trampolines - module->bias);
+		memcpy(as_pointer(module->bias + placed.address), placed.after, placed.length);
 	}
 	protect(module, 0);
 	return writable;
@@ -155,6 +160,39 @@ static void report_code(const void *start, size_t size)
 	request_send(request, &reply);
 }
 
+static bool catch_up(struct module *module)
+{
+	const struct gp_patch_set *set = module->image;
+	bool had_trampolines = module->trampolines;
+
+	while (set && (!module->applied || LOAD(module->applied->next))) {
+		if (module->applied)
+			set = in_control(module->applied->next);
+		if (set->n_patches && !patch(module, set))
+			return false;
+		module->applied = set;
+	}
+	if (module->trampolines && !had_trampolines)
+		report_code(module->trampolines, module->image->reserved_bytes);
+	return true;
+}
+
+bool modules_catch_up(void)
+{
+	static uint32_t busy;
+	bool done = true;
+
+	for (unsigned tries = 0; !SWAP_IF(busy, 0, 1); tries++) {
+		if (tries == MOST_TRIES)
+			return false;
+		doze(&busy, 1);
+	}
+	for (unsigned i = 0; i < LOAD(n_modules); i++)
+		done &= !modules[i].applied || catch_up(&modules[i]);
+	STORE(busy, 0);
+	return done;
+}
+
 static void patch_batch(struct module **batch, unsigned count)
 {
 	struct gp_request *request = request_new(GP_ASK_IMAGES);
@@ -171,12 +209,8 @@ static void patch_batch(struct module **batch, unsigned count)
 		if (!reply.images[i])
 			continue;
 		STORE(batch[i]->image, in_control(reply.images[i]));
-		if (!batch[i]->image->n_patches)
-			continue;
-		if (!patch(batch[i]))
+		if (!catch_up(batch[i]))
 			report_trouble(GP_TROUBLE_PATCH);
-		else
-			report_code(batch[i]->trampolines, batch[i]->image->code_bytes);
 	}
 }
 
@@ -223,7 +257,7 @@ static void forget_absent(void)
 		if (module->map && !module->present) {
 			if (module->trampolines)
 				SYSCALL(munmap, (long)module->trampolines,
-					module->image->code_bytes);
+					module->image->reserved_bytes);
 			*module = (struct module){ 0 };
 		}
 		module->present = false;

@@ -1,9 +1,8 @@
 /* What happens when a probe fires: find the thread, stop its counts, act, and start them again. */
 #include "meter.h"
 
-/* entry.S calls these. */
+/* entry.S calls this. */
 __attribute__((visibility("hidden"))) void probe_fires(struct hit *hit, uint32_t site);
-__attribute__((visibility("hidden"))) void stub_fires(struct hit *hit);
 
 HOT void come_in(struct thread *thread, const struct hit *hit)
 {
@@ -35,20 +34,22 @@ static bool opens(const struct gp_action *action)
 
 HOT void act_on_spans(struct thread *thread, const struct gp_action *action, const struct hit *hit)
 {
-	uint64_t sp = hit->registers[RSP];
+	uint64_t sp = hit_sp(hit);
 
 	if (action->kind == GP_ACTION_ENTER)
 		span_enter(thread, action, hit);
 	else if (action->kind == GP_ACTION_RETURN)
-		spans_return(thread, hit, sp + 8, *(const uint64_t *)as_pointer(sp));
+		spans_return(thread, hit, hit_frame(hit), hit_return_address(hit));
 	else if (action->kind == GP_ACTION_BEGIN)
 		span_begin(thread, action, hit);
 	else if (action->kind == GP_ACTION_END)
 		span_end(thread, action, hit);
 	else if (action->kind == GP_ACTION_ON || action->kind == GP_ACTION_OFF)
 		span_switch(thread, action, hit);
-	else if (action->kind == GP_ACTION_DIVERT)
-		spans_divert(thread, hit);
+	else if (action->kind == GP_ACTION_TAIL)
+		spans_await_return(thread, hit);
+	else if (action->kind == GP_ACTION_RETURNED)
+		spans_return(thread, hit, sp, hit_returned_to(hit));
 	else if (action->kind == GP_ACTION_LANDING)
 		spans_land(thread, sp + action->popped);
 }
@@ -62,18 +63,6 @@ act_on_process(struct thread *thread, const struct gp_action *action, struct hit
 	if (!task)
 		return;
 	switch (action->kind) {
-	case GP_ACTION_UNDIVERT:
-		spans_undivert(thread, hit);
-		break;
-	case GP_ACTION_BACKTRACE:
-		task->backtrace = hit->registers[RDI];
-		break;
-	case GP_ACTION_BACKTRACE_DONE:
-		if (task->backtrace && (int)hit->registers[RAX] > 0)
-			hit->registers[RAX] =
-				hide_stubs(as_pointer(task->backtrace), (int)hit->registers[RAX]);
-		task->backtrace = 0;
-		break;
 	case GP_ACTION_THREAD_END:
 		/* exit() comes this way too, with its handlers still to run. */
 		if (thread && thread->tid != thread->pid) {
@@ -108,7 +97,7 @@ static __attribute__((noinline)) void act_without_thread(struct hit *hit,
 	for (; action->kind; action++) {
 		const struct gp_agent_gate *gate = in_control(action->gate);
 
-		if (action->kind >= GP_ACTION_PROCESS || action->kind == GP_ACTION_UNDIVERT)
+		if (action->kind >= GP_ACTION_PROCESS)
 			act_on_process(NULL, action, hit);
 		else if (opens(action) && !gate->guard && !gate->then && control->enabled &&
 			 !thread_is_left_out())
@@ -132,25 +121,12 @@ void probe_fires(struct hit *hit, uint32_t site)
 		timed_from = read_ticks();
 	}
 	for (; action->kind; action++) {
-		if (UNLIKELY(action->kind >= GP_ACTION_PROCESS ||
-			     action->kind == GP_ACTION_UNDIVERT))
+		if (UNLIKELY(action->kind >= GP_ACTION_PROCESS))
 			act_on_process(thread, action, hit);
 		else
 			act_on_spans(thread, action, hit);
 	}
 	if (UNLIKELY(timed_from))
 		overhead_add_hit(thread, timed_from);
-	go_out(thread);
-}
-
-void stub_fires(struct hit *hit)
-{
-	struct thread *thread = ready_thread();
-
-	hit->resume = undiverted(hit->resume);
-	if (!thread && !(thread = thread_find(hit, false)))
-		return;
-	come_in(thread, hit);
-	spans_return(thread, hit, hit->registers[RSP], hit->resume);
 	go_out(thread);
 }

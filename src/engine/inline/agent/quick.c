@@ -123,8 +123,8 @@ void quick_take_over(struct thread *thread)
 
 	span->opener = BY_CALL;
 	span->frame = thread->quick.frame;
-	span->return_address = undiverted(thread->quick.return_address);
-	span->paused = span->exposed = false;
+	span->return_address = thread->quick.return_address;
+	span->paused = span->tail_called = false;
 	span->stretches = 0;
 	for (unsigned event = 0; event < control->n_events; event++)
 		span->events[event].start = control->clocks >> event & 1 ? -saved : 0;

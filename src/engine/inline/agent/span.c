@@ -171,20 +171,19 @@ static bool is_intact(const struct span *span, uint64_t frame)
 	if (span->opener != BY_CALL ||
 	    (slot / PAGE != (frame - 8) / PAGE && main_stack - slot > MAIN_STACK_BYTES))
 		return true;
-	return undiverted(*(const uint64_t *)as_pointer(slot)) == span->return_address;
+	return *(const uint64_t *)as_pointer(slot) == span->return_address;
 }
 
 void span_enter(struct thread *thread, const struct gp_action *action, const struct hit *hit)
 {
 	struct span *span = span_of(thread, in_control(action->gate));
-	uint64_t frame = hit->registers[RSP] + 8;
-	uint64_t on_stack = *(const uint64_t *)as_pointer(frame - 8);
-	uint64_t return_address = undiverted(on_stack);
+	uint64_t frame = hit_frame(hit);
+	uint64_t return_address = hit_return_address(hit);
 
 	if (UNLIKELY(!span))
 		return;
 	if (UNLIKELY(span->state != CLOSED)) {
-		bool tail_called = action->rejoined || on_stack != return_address || span->exposed;
+		bool tail_called = action->rejoined || span->tail_called;
 		enum gp_reentry reentry =
 			gp_judge_reentry(thread->task->signal_stack, span->frame, frame,
 					 tail_called && return_address == span->return_address);
@@ -197,7 +196,7 @@ void span_enter(struct thread *thread, const struct gp_action *action, const str
 	span->opener = BY_CALL;
 	span->frame = frame;
 	span->return_address = return_address;
-	span->exposed = false;
+	span->tail_called = false;
 	open_span(thread, span, action, hit);
 }
 
@@ -224,7 +223,7 @@ void span_begin(struct thread *thread, const struct gp_action *action, const str
 		close_span(thread, span, hit, GP_SPAN_LOST);
 	}
 	span->opener = frame ? BY_RANGE : BY_MARKER;
-	span->frame = frame ? frame : hit->registers[RSP] + 8;
+	span->frame = frame ? frame : hit_frame(hit);
 	span->return_address = 0;
 	span->depth = 1;
 	open_span(thread, span, action, hit);
@@ -263,8 +262,7 @@ static void switch_gate(struct thread *thread, const struct gp_agent_gate *gate,
 	span->frame = 0;
 	span->return_address = 0;
 	if (action && action->at_entry)
-		span->return_address =
-			undiverted(*(const uint64_t *)as_pointer(hit->registers[RSP]));
+		span->return_address = hit_return_address(hit);
 	open_span(thread, span, action, hit);
 }
 
@@ -296,58 +294,28 @@ void spans_return(struct thread *thread, const struct hit *hit, uint64_t frame,
 			continue;
 		passed |= span != thread->open;
 		close_span(thread, span, hit,
-			   LIKELY(span->return_address == return_address) ||
-					   span->return_address == undiverted(return_address)
-				   ? GP_SPAN_CLOSED
-				   : GP_SPAN_LOST);
+			   LIKELY(span->return_address == return_address) ? GP_SPAN_CLOSED
+									  : GP_SPAN_LOST);
 	}
 	if (UNLIKELY(passed))
 		sweep(thread, frame - 8, GP_SPAN_LOST);
 }
 
-/* rdsspq does nothing where there is no shadow stack. */
-static bool has_shadow_stack(void)
+void spans_await_return(struct thread *thread, const struct hit *hit)
 {
-	uint64_t pointer = 0;
-
-	__asm__ volatile(".byte 0xf3, 0x48, 0x0f, 0x1e, 0xc8" : "+a"(pointer));
-	return pointer;
-}
-
-void spans_divert(struct thread *thread, const struct hit *hit)
-{
-	uint64_t *slot = as_pointer(hit->registers[RSP]);
-	uint64_t return_address = undiverted(*slot);
+	uint64_t return_address = hit_return_address(hit);
 
 	for (struct span *span = thread->open, *next; span; span = next) {
-		uint64_t stub;
-
 		next = span->next;
-		if (span->frame != (uintptr_t)(slot + 1) || span->opener != BY_CALL ||
-		    span->return_address != return_address)
+		if (span->frame != hit_frame(hit) || span->opener != BY_CALL ||
+		    span->return_address != return_address || span->tail_called)
 			continue;
-		stub = has_shadow_stack() ? 0 : stub_for(return_address);
-		if (!stub) {
+		span->tail_called = watch_return(thread->task, return_address);
+		if (!span->tail_called) {
+			STORE(arena->gates[span->gate->index].lost_returns, true);
 			close_span(thread, span, hit, GP_SPAN_MISSED);
-			continue;
 		}
-		if (control->delivers_all_outcomes && span->gate->delivers &&
-		    (span->state == MEASURED || span->gate->guard))
-			deliver_diversion(thread, span);
-		*slot = stub;
 	}
-}
-
-/* The function's own exits have probes, which close the span. */
-void spans_undivert(struct thread *thread, const struct hit *hit)
-{
-	uint64_t *slot = as_pointer(hit->registers[RSP]);
-
-	if (*slot == undiverted(*slot))
-		return;
-	*slot = undiverted(*slot);
-	for (struct span *span = thread ? thread->open : NULL; span; span = span->next)
-		span->exposed |= span->frame == (uintptr_t)(slot + 1);
 }
 
 void spans_land(struct thread *thread, uint64_t sp)

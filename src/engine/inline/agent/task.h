@@ -36,7 +36,6 @@ struct task {
 	char *agent_stack;
 	void *exec_memory;
 	size_t exec_bytes;
-	uint64_t backtrace;
 	struct task *next;
 };
 

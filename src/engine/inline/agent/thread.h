@@ -44,8 +44,8 @@ struct span {
 	struct span *next; /* the one that opened before it */
 	const struct gp_agent_gate *gate;
 	bool paused;
-	bool exposed;	/* it was diverted, and has its return address back */
-	unsigned depth; /* of markers */
+	bool tail_called; /* its frame may have passed to other code, which can jump back */
+	unsigned depth;	  /* of markers */
 	uint64_t number, open_ticks;
 	uint64_t stretches; /* at its start; while paused, and as it closes, how many it has had */
 	uint64_t surcharge;
@@ -205,8 +205,8 @@ void span_switch(struct thread *thread, const struct gp_action *action, const st
 /* A function returns to `return_address`, leaving the stack pointer at `frame`. */
 void spans_return(struct thread *thread, const struct hit *hit, uint64_t frame,
 		  uint64_t return_address);
-void spans_divert(struct thread *thread, const struct hit *hit);
-void spans_undivert(struct thread *thread, const struct hit *hit);
+/* The call's `ret` may have no probe, so its spans are to close at its return address. */
+void spans_await_return(struct thread *thread, const struct hit *hit);
 /* The frames below `sp` are gone. */
 void spans_land(struct thread *thread, uint64_t sp);
 /* The thread ends here, or, without `now`, ended at some time since its last probe. */
@@ -226,8 +226,6 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *h
 /* deliver.c */
 /* Takes back the opening of a span, if nothing has followed it and gateprof has not seen it. */
 bool retract(struct thread *thread, const struct span *span);
-/* Tells that an open span's return address has been replaced. */
-void deliver_diversion(struct thread *thread, struct span *span);
 /* `counts` may be NULL. */
 void deliver(struct thread *thread, struct span *span, enum gp_outcome outcome,
 	     const uint64_t *counts);

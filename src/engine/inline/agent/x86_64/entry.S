@@ -31,39 +31,6 @@ function run_empty_probes
 	ret
 end run_empty_probes
 
-/* A stub has called: its own return address is where the function's was. */
-function enter_returned
-	.cfi_undefined RETURN_COLUMN
-	save_registers 8
-	call	stub_fires
-	restore_registers
-	ret
-end enter_returned
-
-/*
- * Each stub stands for one return address, for good, which an unwinder finds through the distance
- * that the stub ends with. Its frame takes no stack, but needs an address that tells it from its
- * neighbours: libgcc knows the frame that will catch an exception by that alone.
- */
-function stub_frames
-	.cfi_def_cfa %rsp, 4
-	.cfi_escape DW_CFA_val_expression, 7, 3, DW_OP_const1u, 4, DW_OP_minus
-	.cfi_escape DW_CFA_val_expression, RETURN_COLUMN, 11, \
-		DW_OP_breg16, 0, DW_OP_const1s, -STUB_BYTES & 0xff, DW_OP_and, DW_OP_plus_uconst, 8, \
-		DW_OP_dup, DW_OP_deref, DW_OP_plus, DW_OP_deref
-	.skip	STUB_BYTES, 0xcc	/* an unwinder looks just before a return address */
-	.globl	stubs
-	.hidden	stubs
-stubs:
-	.set	number, 0
-	.rept	STUBS
-	call	enter_returned
-	.skip	3, 0xcc
-	.quad	stub_returns + 8 * number - .
-	.set	number, number + 1
-	.endr
-end stub_frames
-
 /* The arguments are the work's own, the work, and the top of the stack to do it on. */
 function call_on_stack
 	push	%rbp

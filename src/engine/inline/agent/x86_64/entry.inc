@@ -4,9 +4,7 @@
 #define DW_CFA_val_expression 0x16
 #define DW_OP_deref 0x06
 #define DW_OP_const1u 0x08
-#define DW_OP_const1s 0x09
 #define DW_OP_dup 0x12
-#define DW_OP_and 0x1a
 #define DW_OP_minus 0x1c
 #define DW_OP_plus 0x22
 #define DW_OP_plus_uconst 0x23

@@ -80,6 +80,23 @@ HOT uint32_t read_control_block(uint64_t offset)
 	return word;
 }
 
+/* At a return address: the one that was just returned to, which the red zone still holds. */
+HOT uint64_t hit_returned_to(const struct hit *hit)
+{
+	return *(const uint64_t *)as_pointer(hit_sp(hit) - sizeof(uint64_t));
+}
+
+/* What tells the patch at an address from any other there; 0 if there is none. */
+HOT uint32_t jump_at(uint64_t address)
+{
+	const uint8_t *code = as_pointer(address);
+	uint32_t displacement = 0;
+
+	if (code[0] == 0xe9)
+		__builtin_memcpy(&displacement, code + 1, sizeof(displacement));
+	return displacement;
+}
+
 HOT uint64_t read_ticks(void)
 {
 	uint64_t low, high;

@@ -6,9 +6,6 @@
 /* struct hit, up to `resume`. */
 #define HIT_BYTES 136
 
-#define STUBS 2048
-#define STUB_BYTES 16
-
 #define THREAD_STATE 0
 #define THREAD_TOKEN 8
 #define THREAD_OPEN 16

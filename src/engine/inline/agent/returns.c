@@ -1,0 +1,92 @@
+/*
+ * Probes at return addresses, for spans whose last `ret` has no probe, as after a tail call into
+ * another library.
+ *
+ * The return address on the stack is never changed: garbage collectors, loggers and dlsym() read
+ * it. Instead gateprof patches the caller, the first time that a span would return there. The agent
+ * only remembers the answers. It checks each against the code, so that an answer cannot outlive its
+ * patch when a library is unloaded or the gates change.
+ */
+#include "task.h"
+
+#define SLOTS 8192
+#define MOST_TRIES 32
+
+enum {
+	UNKNOWN,
+	PATCHED,
+	REFUSED
+};
+
+union answer {
+	struct {
+		uint8_t state;
+		int16_t distance; /* from the return address to the jump that leads to its probe */
+		uint32_t jump;	  /* what that jump looks like */
+	};
+	uint64_t word;
+};
+
+static struct slot {
+	uint64_t address, answer;
+} slots[SLOTS];
+
+/* A full table costs only time: a slot is taken over, and its address is asked about again. */
+static struct slot *slot_of(uint64_t address)
+{
+	uint64_t hash = address * 0x9e3779b97f4a7c15 >> 40;
+	struct slot *slot;
+
+	for (unsigned i = 0; i < MOST_TRIES; i++) {
+		slot = &slots[(hash + i) % SLOTS];
+		if (!LOAD(slot->address))
+			SWAP_IF(slot->address, 0, address);
+		if (LOAD(slot->address) == address)
+			return slot;
+	}
+	STORE(slot->answer, 0);
+	STORE(slot->address, address);
+	return slot;
+}
+
+static union answer ask(uint64_t address)
+{
+	uint64_t caller = modules_name_address(address);
+	struct gp_request *request;
+	struct gp_reply reply;
+	uint32_t jump;
+
+	/* Code that is in no object may move, or be thrown away. */
+	if (caller == address)
+		return (union answer){ .state = REFUSED };
+	request = request_new(GP_ASK_RETURN);
+	if (!request)
+		return (union answer){ .state = UNKNOWN };
+	request->biases[0] = caller;
+	if (!request_send(request, &reply))
+		return (union answer){ .state = UNKNOWN };
+	jump = reply.patched && modules_catch_up() ? jump_at(address + reply.distance) : 0;
+	return (union answer){ { jump ? PATCHED : REFUSED, reply.distance, jump } };
+}
+
+static void ask_for_slot(void *argument)
+{
+	struct slot *question = argument;
+
+	question->answer = ask(question->address).word;
+}
+
+bool watch_return(struct task *task, uint64_t address)
+{
+	struct slot *slot = slot_of(address);
+	union answer answer = { .word = LOAD(slot->answer) };
+
+	if (answer.state == UNKNOWN ||
+	    (answer.state == PATCHED && jump_at(address + answer.distance) != answer.jump)) {
+		struct slot question = { address };
+
+		on_agent_stack(task, ask_for_slot, &question);
+		STORE(slot->answer, answer.word = question.answer);
+	}
+	return answer.state == PATCHED;
+}
