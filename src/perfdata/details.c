@@ -1,11 +1,17 @@
 /* The parts of a sample that are worked out only when a visitor asks for them. */
-#include "perfdata/reader.h"
+#include "perfdata/visited.h"
+
+struct gp_payload gp_visit_payload(const struct gp_visit *visit)
+{
+	return (struct gp_payload){ visit->metadata, visit->event,
+				    gp_cursor(visit->parsed.raw, visit->parsed.raw_size,
+					      visit->metadata->swap) };
+}
 
 static void add_registers(const struct gp_visit *visit, const struct gp_perf_regs *regs,
 			  struct gp_fields *out)
 {
-	const struct gp_register_set *arch =
-		gp_images_origin(visit->recording->metadata.images)->arch;
+	const struct gp_register_set *arch = gp_images_origin(visit->metadata->images)->arch;
 	uint64_t value;
 
 	for (unsigned bit = 0; bit < 64; bit++) {
@@ -19,7 +25,7 @@ static void add_registers(const struct gp_visit *visit, const struct gp_perf_reg
 
 static void add_readings(const struct gp_visit *visit, struct gp_fields *out)
 {
-	const struct gp_metadata *metadata = &visit->recording->metadata;
+	const struct gp_metadata *metadata = visit->metadata;
 
 	for (unsigned i = 0; i < visit->parsed.n_read; i++) {
 		uint64_t id, value = gp_perf_sample_read(&visit->parsed, i, &id);
@@ -57,7 +63,7 @@ size_t gp_sample_fields(const struct gp_sample *sample, enum gp_sample_part part
 			const struct gp_field **fields)
 {
 	const struct gp_visit *visit = (const struct gp_visit *)sample;
-	struct gp_fields *out = &visit->recording->fields;
+	struct gp_fields *out = visit->fields;
 	struct gp_payload payload = gp_visit_payload(visit);
 
 	gp_fields_reset(out);
@@ -92,5 +98,5 @@ const char *gp_sample_data_symbol(const struct gp_sample *sample, const char **m
 	*mapping = NULL;
 	if (!(sample->has & GP_HAS_ADDR) || !sample->addr)
 		return NULL;
-	return gp_tasks_variable(visit->recording->tasks, visit->parsed.pid, sample->addr, mapping);
+	return gp_tasks_variable(visit->tasks, visit->parsed.pid, sample->addr, mapping);
 }

@@ -1,5 +1,15 @@
-/* Opens a recording, and sends each of its records where it belongs. */
-#include "perfdata/reader.h"
+/*
+ * Opens a recording, and sends each of its records where it belongs.
+ *
+ *	stream.c -> reader.c -> order.c -> visit.c -> the visitor
+ *	                |                     |
+ *	      metadata.c, facts.c          tasks.c, stack.c
+ */
+#include "perfdata/live.h"
+
+#include "base/text.h"
+#include "perfdata/visit.h"
+#include "perfdata/warnings.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,6 +17,26 @@
 #include <unistd.h>
 
 #define PROGRESS_RECORDS 4096
+
+struct gp_recording {
+	char *path;
+	struct gp_recording_info info;
+	struct gp_recording_visitor visitor;
+	struct gp_metadata metadata;
+	struct gp_header_layout layout;
+	struct gp_facts *facts;
+	struct gp_tasks *tasks;
+	struct gp_trace *trace;
+	struct gp_walk *walk;
+	struct gp_order *order; /* NULL when live */
+
+	GArray *sources;		/* struct source */
+	GByteArray *tag;		/* the body of the last record, if it was a tag */
+	struct gp_raw_record held_back; /* the first sample, which opening stopped at */
+	bool was_read;
+	struct gp_error *failure;
+	GPtrArray *warnings;
+};
 
 /* `perf record --threads` writes a directory, with a stream of records for each of its threads. */
 struct source {
@@ -26,17 +56,14 @@ static struct gp_recording *new_recording(const char *path, bool live)
 	recording->path = g_strdup(path);
 	recording->tasks = gp_tasks_new(live);
 	gp_metadata_init(&recording->metadata, &recording->info, gp_tasks_images(recording->tasks));
-	gp_facts_init(&recording->facts);
-	gp_fields_init(&recording->fields);
+	recording->facts = gp_facts_new(&recording->metadata);
+	recording->trace = gp_trace_new(&recording->metadata);
+	recording->walk = gp_walk_new(&recording->metadata, recording->facts, recording->tasks,
+				      recording->trace, &recording->visitor);
+	recording->tag = g_byte_array_new();
 	recording->sources = g_array_new(FALSE, FALSE, sizeof(struct source));
 	g_array_set_clear_func(recording->sources, clear_source);
 	recording->warnings = g_ptr_array_new_with_free_func(g_free);
-	recording->readings = g_hash_table_new(NULL, NULL);
-	recording->waiting =
-		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_byte_array_unref);
-	recording->source_names = g_hash_table_new(NULL, NULL);
-	recording->trace.running = g_hash_table_new(NULL, NULL);
-	recording->visit.recording = recording;
 	return recording;
 }
 
@@ -44,16 +71,14 @@ void gp_recording_free(struct gp_recording *recording)
 {
 	if (!recording)
 		return;
-	g_hash_table_unref(recording->trace.running);
-	g_hash_table_unref(recording->source_names);
-	g_hash_table_unref(recording->waiting);
-	g_hash_table_unref(recording->readings);
+	gp_walk_free(recording->walk);
+	gp_trace_free(recording->trace);
 	g_ptr_array_unref(recording->warnings);
 	g_array_unref(recording->sources);
 	gp_error_free(recording->failure);
 	gp_order_free(recording->order);
-	gp_fields_clear(&recording->fields);
-	gp_facts_clear(&recording->facts);
+	g_byte_array_unref(recording->tag);
+	gp_facts_free(recording->facts);
 	gp_metadata_clear(&recording->metadata);
 	gp_tasks_free(recording->tasks);
 	g_free(recording->path);
@@ -94,12 +119,13 @@ static uint64_t time_of(const struct gp_raw_record *record, const struct perf_ev
 	return gp_cursor_u64(&in);
 }
 
-void gp_put_in_order(struct gp_recording *recording, uint64_t time, const struct gp_ordered *item)
+static void put_in_order(struct gp_recording *recording, uint64_t time,
+			 const struct gp_ordered *item)
 {
 	if (recording->order && time != 0 && time != UINT64_MAX)
 		gp_order_add(recording->order, time, item);
 	else
-		gp_visit_record(recording, item);
+		gp_walk_record(recording->walk, item);
 }
 
 /* Returns its time. */
@@ -107,7 +133,7 @@ static uint64_t take_kernel_record(struct gp_recording *recording,
 				   const struct gp_raw_record *record)
 {
 	const struct gp_file_event *event = event_of(recording, record);
-	const GByteArray *tag = recording->facts.tag;
+	const GByteArray *tag = recording->tag;
 	bool swap = recording->metadata.swap, is_sample = record->type == PERF_RECORD_SAMPLE;
 	struct gp_ordered item = {
 		.record = *record,
@@ -119,8 +145,25 @@ static uint64_t take_kernel_record(struct gp_recording *recording,
 	if (is_sample && !event)
 		recording->info.bad_records++;
 	else
-		gp_put_in_order(recording, time, &item);
+		put_in_order(recording, time, &item);
 	return time;
+}
+
+static void take_fact(struct gp_recording *recording, uint32_t kind, struct gp_cursor body)
+{
+	struct gp_cursor begin = body;
+	uint32_t version = kind == GP_FACT_BEGIN ? gp_cursor_u32(&begin) : 0;
+
+	if (version > GP_FORMAT_VERSION && !recording->failure)
+		recording->failure = gp_error_new(
+			GP_ERROR_FORMAT, "use the gateprof that recorded it, or 'perf report'",
+			"it is in format %u, and this gateprof reads formats up to %d", version,
+			GP_FORMAT_VERSION);
+	if (kind == GP_FACT_TAG)
+		g_byte_array_append(g_byte_array_set_size(recording->tag, 0), body.at,
+				    (guint)gp_cursor_left(&body));
+	else
+		recording->info.bad_records += !gp_facts_take(recording->facts, kind, body);
 }
 
 static bool is_known(uint32_t type)
@@ -137,24 +180,23 @@ static uint64_t take_record(struct gp_recording *recording, const struct gp_raw_
 	uint64_t time = 0;
 
 	if (fact == GP_FACT_SPAN)
-		gp_put_in_order(recording, gp_fact_span_time(body),
-				&(struct gp_ordered){ *record });
+		put_in_order(recording, gp_fact_span_time(body), &(struct gp_ordered){ *record });
 	else if (fact)
-		recording->info.bad_records += !gp_facts_take(recording, fact, body);
+		take_fact(recording, fact, body);
 	else if (!is_known(record->type))
 		recording->info.unknown_records++;
 	else if (record->type < GP_RECORD_ATTR)
 		time = take_kernel_record(recording, record);
 	else if (record->type == GP_RECORD_AUXTRACE || record->type == GP_RECORD_AUXTRACE_INFO ||
 		 record->type == GP_RECORD_TIME_CONV)
-		gp_trace_take(recording, record);
+		gp_trace_take(recording->trace, record, recording->order);
 	else if (record->type != GP_RECORD_FINISHED_ROUND)
 		recording->info.bad_records +=
 			!gp_metadata_take_record(&recording->metadata, record);
 	else if (recording->order && recording->sources->len == 1)
 		gp_order_end_round(recording->order);
 	if (fact != GP_FACT_TAG)
-		recording->facts.tag->len = 0;
+		recording->tag->len = 0;
 	return time;
 }
 
@@ -223,7 +265,7 @@ static struct gp_error *start(struct gp_recording *recording, struct gp_input **
 {
 	GP_TRY(gp_header_read(*input, &recording->metadata, &recording->layout));
 	gp_images_origin(recording->metadata.images)->written = (*input)->modified;
-	recording->order = gp_order_new(recording->metadata.swap, gp_visit_record, recording);
+	recording->order = gp_order_new(recording->metadata.swap, gp_walk_record, recording->walk);
 	add_source(recording, g_steal_pointer(input), recording->layout.data_end);
 	if (recording->metadata.is_directory)
 		add_thread_files(recording, path);
@@ -305,7 +347,7 @@ static char *describe_cut(const struct gp_recording *recording)
 					       "record, which ends at byte %" PRIu64,
 					       recording->path, position);
 	}
-	if (recording->layout.unfinished || (recording->facts.begun && !recording->facts.ended))
+	if (recording->layout.unfinished || gp_facts_are_cut_short(recording->facts))
 		return g_strdup_printf(
 			"%s is cut short: its recorder was killed, ran out of disk or "
 			"still runs; it was read up to its last whole record",
@@ -320,13 +362,17 @@ static char *describe_cut(const struct gp_recording *recording)
 
 static struct gp_error *finish(struct gp_recording *recording)
 {
-	g_autofree char *cut = recording->stopped ? NULL : describe_cut(recording);
+	g_autofree char *cut = gp_walk_stopped(recording->walk) ? NULL : describe_cut(recording);
 
 	gp_order_drain(recording->order);
-	gp_visit_finish(recording);
-	gp_facts_settle(recording);
+	gp_walk_finish(recording->walk);
+	gp_facts_settle(recording->facts);
 	recording->info.cut_short = cut;
-	gp_warnings_gather(recording, cut);
+	if (cut)
+		g_ptr_array_add(recording->warnings, g_steal_pointer(&cut));
+	gp_warn_of_losses(&recording->metadata, gp_trace_skipped(recording->trace),
+			  recording->warnings);
+	gp_tasks_advise(recording->tasks, recording->warnings);
 	for (size_t i = 0; i < recording->sources->len; i++) {
 		int failure = gp_stream_input(source_at(recording, i)->stream)->failure;
 
@@ -365,8 +411,8 @@ struct gp_error *gp_recording_read(struct gp_recording *recording,
 		gp_images_expect_kernel(recording->metadata.images);
 	if (recording->held_back.data)
 		take_record(recording, &recording->held_back);
-	for (uint64_t count = 1;
-	     !recording->stopped && !recording->failure && (source = next_source(recording));
+	for (uint64_t count = 1; !gp_walk_stopped(recording->walk) && !recording->failure &&
+				 (source = next_source(recording));
 	     count++) {
 		if (gp_stream_next(source->stream, &record))
 			source->time = take_record(recording, &record);
@@ -414,4 +460,65 @@ const struct gp_recording_event *gp_recording_event(const struct gp_recording *r
 	const struct gp_file_event *found = gp_metadata_event(&recording->metadata, event);
 
 	return found ? &found->info : NULL;
+}
+
+const struct gp_recording_gate *gp_recording_gate(const struct gp_recording *recording,
+						  uint32_t gate)
+{
+	static const struct gp_recording_gate unused;
+	const struct gp_recording_gate *found = gp_facts_gate(recording->facts, gate);
+
+	return found || gate >= recording->info.n_gates ? found : &unused;
+}
+
+bool gp_recording_counted(const struct gp_recording *recording, uint32_t event, uint32_t gate,
+			  uint64_t *count, bool *comparable)
+{
+	const struct gp_fact_count *found =
+		gp_facts_count(recording->facts, GP_COUNT_EXACT, gate, event);
+
+	if (!found)
+		return false;
+	*count = found->value;
+	*comparable = !(found->flags & GP_COUNT_PARTIAL) && !recording->info.cut_short;
+	return true;
+}
+
+const char *gp_recording_warning(const struct gp_recording *recording, size_t index)
+{
+	const GPtrArray *lists[] = { recording->warnings, gp_facts_notes(recording->facts),
+				     gp_images_warnings(recording->metadata.images) };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(lists); i++) {
+		if (index < lists[i]->len)
+			return lists[i]->pdata[index];
+		index -= lists[i]->len;
+	}
+	return NULL;
+}
+
+struct gp_error *gp_recording_find_gate(const struct gp_recording *recording, const char *name,
+					uint32_t *gate)
+{
+	g_autoptr(gp_nearest) nearest = gp_nearest_new(name);
+	g_autoptr(GString) names = g_string_new(NULL);
+	g_autofree char *hint = NULL;
+
+	for (*gate = 0; *gate < recording->info.n_gates; ++*gate) {
+		const char *known = gp_recording_gate(recording, *gate)->name;
+
+		if (!known)
+			continue;
+		if (g_str_equal(known, name))
+			return NULL;
+		gp_nearest_offer(nearest, known, NULL);
+		if (names->len < 200)
+			g_string_append_printf(names, "%s'%s'",
+					       names->len ? ", " : "its gates include ", known);
+	}
+	hint = gp_nearest_hint(nearest);
+	if (names->len == 0)
+		g_string_assign(names, "it has no gates: make one with 'gateprof record --in'");
+	return gp_error_new(GP_ERROR_NOT_FOUND, hint ? hint : names->str, "%s has no gate '%s'",
+			    recording->path, name);
 }

@@ -1,5 +1,5 @@
 /* A sample's frames: from its call chain, its copy of the stack or its branch records. */
-#include "perfdata/reader.h"
+#include "perfdata/visited.h"
 
 struct builder {
 	struct gp_visit *visit;
@@ -106,14 +106,14 @@ static void add_unwound(struct builder *builder)
 
 	add_chain(builder, chain, 0, count ? user : chain->count);
 	if (count == 0) {
-		visit->recording->info.cut_stacks += user == chain->count;
+		visit->metadata->info->cut_stacks += user == chain->count;
 		return;
 	}
 	enter(builder, PERF_RECORD_MISC_USER);
 	for (size_t i = 0; i < count; i++)
 		add(builder, addresses[i]);
 	if (!whole && !go_on_from(builder, addresses, count, user))
-		visit->recording->info.cut_stacks++;
+		visit->metadata->info->cut_stacks++;
 }
 
 /* In call-stack mode the branch records are the calls that have not returned. */
@@ -161,7 +161,7 @@ static void start_at_ip(struct builder *builder, unsigned mode)
 void gp_stack_build(struct gp_visit *visit)
 {
 	const struct gp_perf_sample *parsed = &visit->parsed;
-	struct builder builder = { .visit = visit, .tasks = visit->recording->tasks };
+	struct builder builder = { .visit = visit, .tasks = visit->tasks };
 	unsigned mode = parsed->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 
 	gp_tasks_advance(builder.tasks, parsed->pid, parsed->time);

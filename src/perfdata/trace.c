@@ -1,12 +1,16 @@
-/*
- * Hardware traces. Arm's SPE is a list of sampled operations, and each becomes a sample of its
- * event. Traces of control flow (Intel PT, CoreSight) are counted and skipped.
- */
-#include "perfdata/reader.h"
+#include "perfdata/trace.h"
 
 #include "arch/arm64/spe.h"
 
 #define TRACE_KIND_SPE 4
+
+struct gp_trace {
+	const struct gp_metadata *metadata;
+	const struct gp_file_event *event; /* whose trace can be decoded, or NULL */
+	uint64_t skipped;		   /* blocks of any other */
+	GHashTable *running;		   /* CPU -> tid */
+	uint64_t shift, multiplier, zero_ns, base_ticks, tick_mask;
+};
 
 /* The body of a GP_RECORD_OPERATION. */
 struct sampled {
@@ -15,17 +19,36 @@ struct sampled {
 	uint32_t cpu, tid; /* of the buffer; UINT32_MAX where it was for any */
 };
 
-static void take_info(struct gp_recording *recording, struct gp_cursor in)
+struct gp_trace *gp_trace_new(const struct gp_metadata *metadata)
+{
+	struct gp_trace *trace = g_new(struct gp_trace, 1);
+
+	*trace = (struct gp_trace){ metadata, .running = g_hash_table_new(NULL, NULL) };
+	return trace;
+}
+
+void gp_trace_free(struct gp_trace *trace)
+{
+	g_hash_table_unref(trace->running);
+	g_free(trace);
+}
+
+uint64_t gp_trace_skipped(const struct gp_trace *trace)
+{
+	return trace->skipped;
+}
+
+static void take_info(struct gp_trace *trace, struct gp_cursor in)
 {
 	const struct gp_file_event *event;
 
 	if (gp_cursor_u32(&in) != TRACE_KIND_SPE || in.swap)
 		return;
-	for (uint32_t i = 0; (event = gp_metadata_event(&recording->metadata, i)); i++) {
-		const char *pmu = gp_metadata_pmu(&recording->metadata, event);
+	for (uint32_t i = 0; (event = gp_metadata_event(trace->metadata, i)); i++) {
+		const char *pmu = gp_metadata_pmu(trace->metadata, event);
 
 		if (g_str_has_prefix(pmu ? pmu : event->info.name, "arm_spe")) {
-			recording->trace.event = event;
+			trace->event = event;
 			return;
 		}
 	}
@@ -53,7 +76,8 @@ static uint64_t time_of(const struct gp_trace *trace, uint64_t ticks)
 	       (uint64_t)((unsigned __int128)ticks * trace->multiplier >> trace->shift);
 }
 
-static void take_block(struct gp_recording *recording, const struct gp_raw_record *block)
+static void take_block(struct gp_trace *trace, const struct gp_raw_record *block,
+		       struct gp_order *order)
 {
 	struct gp_cursor in = gp_raw_record_body(block, false), packets;
 	struct {
@@ -61,8 +85,8 @@ static void take_block(struct gp_recording *recording, const struct gp_raw_recor
 		struct sampled body;
 	} record = { { GP_RECORD_OPERATION, 0, sizeof(record) } };
 
-	if (!recording->trace.event || !block->payload) {
-		recording->trace.skipped++;
+	if (!trace->event || !block->payload || !order) {
+		trace->skipped++;
 		return;
 	}
 	gp_cursor_take(&in, 3 * 8 + 4); /* its size, offset, reference and index */
@@ -71,36 +95,36 @@ static void take_block(struct gp_recording *recording, const struct gp_raw_recor
 	packets = gp_cursor(block->payload->data, block->payload->len, false);
 	while (gp_spe_next(&packets, &record.body.operation)) {
 		struct gp_ordered item = { gp_raw_record((uint8_t *)&record, false),
-					   recording->trace.event->index };
+					   trace->event->index };
 
-		record.body.time = time_of(&recording->trace, record.body.operation.ticks);
+		record.body.time = time_of(trace, record.body.operation.ticks);
 		/* Without a time it goes last, when the maps are all known. */
-		gp_put_in_order(recording, record.body.time ? record.body.time : UINT64_MAX - 1,
-				&item);
+		gp_order_add(order, record.body.time ? record.body.time : UINT64_MAX - 1, &item);
 	}
 }
 
-void gp_trace_take(struct gp_recording *recording, const struct gp_raw_record *record)
+void gp_trace_take(struct gp_trace *trace, const struct gp_raw_record *record,
+		   struct gp_order *order)
 {
-	struct gp_cursor in = gp_raw_record_body(record, recording->metadata.swap);
+	struct gp_cursor in = gp_raw_record_body(record, trace->metadata->swap);
 
 	if (record->type == GP_RECORD_AUXTRACE_INFO)
-		take_info(recording, in);
+		take_info(trace, in);
 	else if (record->type == GP_RECORD_TIME_CONV)
-		take_clock(&recording->trace, in);
+		take_clock(trace, in);
 	else
-		take_block(recording, record);
+		take_block(trace, record, order);
 }
 
-void gp_trace_note_thread(struct gp_recording *recording, const struct gp_ordered *item)
+void gp_trace_note_thread(struct gp_trace *trace, const struct gp_ordered *item)
 {
-	const struct gp_file_event *event = gp_metadata_event(&recording->metadata, item->event);
+	const struct gp_file_event *event = gp_metadata_event(trace->metadata, item->event);
 	struct gp_perf_sample trailer;
 
-	if (recording->trace.event && !(item->record.misc & PERF_RECORD_MISC_SWITCH_OUT) &&
+	if (trace->event && !(item->record.misc & PERF_RECORD_MISC_SWITCH_OUT) &&
 	    gp_perf_trailer_parse(&event->attr, item->record.data, item->record.size, false,
 				  &trailer))
-		g_hash_table_insert(recording->trace.running, GUINT_TO_POINTER(trailer.cpu),
+		g_hash_table_insert(trace->running, GUINT_TO_POINTER(trailer.cpu),
 				    GUINT_TO_POINTER(trailer.tid));
 }
 
@@ -116,15 +140,15 @@ static uint32_t thread_of(const struct gp_trace *trace, const struct sampled *sa
 	return sampled->tid;
 }
 
-void gp_trace_sample(struct gp_recording *recording, const struct gp_raw_record *record,
-		     struct gp_perf_sample *sample)
+void gp_trace_sample(const struct gp_trace *trace, struct gp_tasks *tasks,
+		     const struct gp_raw_record *record, struct gp_perf_sample *sample)
 {
 	const uint64_t memory = PERF_SAMPLE_ADDR | PERF_SAMPLE_WEIGHT | PERF_SAMPLE_DATA_SRC;
 	struct sampled sampled;
 	uint32_t tid;
 
 	memcpy(&sampled, record->data + sizeof(struct perf_event_header), sizeof(sampled));
-	tid = thread_of(&recording->trace, &sampled);
+	tid = thread_of(trace, &sampled);
 	*sample = (struct gp_perf_sample){
 		.fields = PERF_SAMPLE_IP | (tid != UINT32_MAX ? PERF_SAMPLE_TID : 0) |
 			  (sampled.time ? PERF_SAMPLE_TIME : 0) |
@@ -132,13 +156,13 @@ void gp_trace_sample(struct gp_recording *recording, const struct gp_raw_record 
 			  (sampled.operation.is_access ? memory : 0),
 		.misc = sampled.operation.in_kernel ? PERF_RECORD_MISC_KERNEL
 						    : PERF_RECORD_MISC_USER,
-		.pid = gp_tasks_process_of(recording->tasks, tid),
+		.pid = gp_tasks_process_of(tasks, tid),
 		.tid = tid,
 		.cpu = sampled.cpu,
 		.ip = sampled.operation.ip,
 		.time = sampled.time,
 		.addr = sampled.operation.address,
-		.period = MAX(recording->trace.event->info.usual_period, 1),
+		.period = MAX(trace->event->info.usual_period, 1),
 		.weight = sampled.operation.latency,
 		.data_source = sampled.operation.data_source,
 	};
