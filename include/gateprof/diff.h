@@ -65,5 +65,9 @@ GP_API struct gp_error *gp_parse_percent(const char *text, double *share);
 
 /* As a table, JSON or Markdown. */
 GP_API char *gp_diff_format(const struct gp_diff *diff, const struct gp_view_options *options);
+/* Writes that text and commits it, as gp_result_write() does. */
+GP_API struct gp_error *gp_diff_write(const struct gp_diff *diff,
+				      const struct gp_view_options *options,
+				      struct gp_output *output);
 
 #endif

@@ -21,6 +21,12 @@ GP_API struct gp_error *gp_output_expand(const char *pattern, char **path);
 GP_API struct gp_error *gp_output_open(const char *pattern, unsigned flags, struct gp_output **out);
 GP_API const char *gp_output_path(const struct gp_output *output);
 
+/*
+ * For a file that holds a target's memory: it is made anew, even as a stream, and only its owner
+ * can read it. Call this before the first write. A device or a FIFO stays as it is.
+ */
+GP_API void gp_output_make_private(struct gp_output *output);
+
 /* Buffered. A failure is kept for gp_output_commit() to return. */
 GP_API void gp_output_write(struct gp_output *output, const void *data, size_t size);
 /* Makes what was written the file's contents. Writing and committing again replaces them. */

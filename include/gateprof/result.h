@@ -102,6 +102,12 @@ GP_API struct gp_result *gp_result_mean(struct gp_result **runs, size_t count);
 /* What happened between two snapshots of one run: -I. `before` is NULL for the first. */
 GP_API struct gp_result *gp_result_interval(const struct gp_result *now,
 					    const struct gp_result *before);
+/*
+ * A copy of a snapshot in which no total is below that of `before`, which may be NULL. An estimate
+ * can fall between snapshots, and Prometheus takes a counter that falls for one that was reset.
+ */
+GP_API struct gp_result *gp_result_rising(const struct gp_result *now,
+					  const struct gp_result *before);
 /* Adds `from` to *sum, which starts as NULL. On an error, *sum is as it was. */
 GP_API struct gp_error *gp_result_merge(struct gp_result **sum, const struct gp_result *from);
 /* Call it after the last merge: it puts parts in the order in which they are shown. */
@@ -130,7 +136,10 @@ struct gp_view_options {
 /* The text ends in a newline. */
 GP_API char *gp_result_format(const struct gp_result *result,
 			      const struct gp_view_options *options);
-/* Writes the same text and commits it, without ever holding all of it in memory. */
+/*
+ * Writes the same text and commits it, without ever holding all of it in memory. Where the result
+ * has values that were read from the target, it calls gp_output_make_private().
+ */
 GP_API struct gp_error *gp_result_write(const struct gp_result *result,
 					const struct gp_view_options *options,
 					struct gp_output *output);

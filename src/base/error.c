@@ -51,12 +51,21 @@ struct gp_error *gp_error_errno(int number, const char *remedy, const char *form
 	return gp_error_new(code_of_errno(number), remedy, "%s: %s", tried, g_strerror(number));
 }
 
+/* A line break within a name or the user's own words is shown as they would type it. */
+static char *shown_on_one_line(const char *text)
+{
+	g_autoptr(GString) line = g_string_new(text);
+
+	g_string_replace(line, "\n", "\\n", 0);
+	return gp_printable(line->str);
+}
+
 /* The part of `text` from `offset`, at most `length` bytes, made safe to show. */
 static char *shown_part(const char *text, size_t offset, size_t length)
 {
 	g_autofree char *part = g_strndup(text + offset, length);
 
-	return gp_printable(part);
+	return shown_on_one_line(part);
 }
 
 struct gp_error *gp_error_at(struct gp_error *error, const char *label, const char *text,
@@ -121,11 +130,17 @@ const char *gp_error_remedy(const struct gp_error *error)
 
 char *gp_error_text(const struct gp_error *error)
 {
-	g_autofree char *message = gp_printable(error->message);
-	g_autofree char *remedy = error->remedy ? gp_printable(error->remedy) : NULL;
+	g_autofree char *message = shown_on_one_line(error->message);
+	g_auto(GStrv) remedies = g_strsplit(error->remedy ? error->remedy : "", "\n", -1);
+	GString *text = g_string_new(NULL);
 
-	return g_strconcat(message, "\n", error->quote ? error->quote : "", remedy ? "  " : NULL,
-			   remedy, "\n", NULL);
+	g_string_printf(text, "%s\n%s", message, error->quote ? error->quote : "");
+	for (char **remedy = remedies; *remedy; remedy++) {
+		g_autofree char *line = gp_printable(*remedy);
+
+		g_string_append_printf(text, "  %s\n", line);
+	}
+	return g_string_free(text, FALSE);
 }
 
 const char *gp_version(void)

@@ -14,8 +14,9 @@ struct gp_output {
 	char *target;	 /* the file to replace; NULL when writing directly */
 	char *temporary; /* exists while `fd` is open */
 	int fd;
-	int failure;   /* the first errno since the last commit */
-	bool is_stale; /* a stream's file still has its old contents */
+	int failure;	     /* the first errno since the last commit */
+	bool is_stream_file; /* a regular file that grows in place, and has not been written yet */
+	bool is_private;
 	GString *buffer;
 };
 
@@ -103,10 +104,12 @@ static int create_temporary(struct gp_output *output)
 
 	g_free(output->temporary);
 	output->temporary = g_build_filename(folder, ".gateprof-XXXXXX", NULL);
-	output->fd = g_mkstemp_full(output->temporary, O_WRONLY | O_CLOEXEC, 0666);
+	output->fd = g_mkstemp_full(output->temporary, O_WRONLY | O_CLOEXEC,
+				    output->is_private ? 0600 : 0666);
 	if (output->fd < 0)
 		return errno;
-	if (stat(output->target, &old) == 0)
+	/* Another user may have put a file there in advance, to have its mode copied. */
+	if (!output->is_private && stat(output->target, &old) == 0 && old.st_uid == geteuid())
 		fchmod(output->fd, old.st_mode & 0777);
 	return 0;
 }
@@ -137,7 +140,7 @@ static int prepare(struct gp_output *output, unsigned flags)
 		return errno;
 	if (flags & GP_OUTPUT_STREAM || (exists && !S_ISREG(status.st_mode))) {
 		output->fd = open(output->path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
-		output->is_stale = exists && S_ISREG(status.st_mode);
+		output->is_stream_file = !exists || S_ISREG(status.st_mode);
 		return output->fd < 0 ? errno : 0;
 	}
 	if (exists && faccessat(AT_FDCWD, output->path, W_OK, AT_EACCESS) < 0)
@@ -170,6 +173,17 @@ const char *gp_output_path(const struct gp_output *output)
 	return output->path;
 }
 
+void gp_output_make_private(struct gp_output *output)
+{
+	/* Others may have the stream's file open already, so a change of its mode is not enough. */
+	if (output->is_stream_file && !output->is_private) {
+		close(output->fd);
+		output->fd = -1;
+		output->failure = find_target(output);
+	}
+	output->is_private = true;
+}
+
 static int write_all(int fd, const char *data, size_t size)
 {
 	while (size) {
@@ -183,13 +197,22 @@ static int write_all(int fd, const char *data, size_t size)
 	return 0;
 }
 
+/* The old contents go only now, so that a run which never starts keeps them. */
+static int start_stream(struct gp_output *output)
+{
+	if (output->target ? rename(output->temporary, output->target) : ftruncate(output->fd, 0))
+		return errno;
+	g_clear_pointer(&output->target, g_free);
+	output->is_stream_file = false;
+	return 0;
+}
+
 static void flush(struct gp_output *output)
 {
 	if (!output->failure && output->target && output->fd < 0)
 		output->failure = create_temporary(output);
-	if (!output->failure && output->is_stale && ftruncate(output->fd, 0) < 0)
-		output->failure = errno;
-	output->is_stale = false;
+	if (!output->failure && output->is_stream_file)
+		output->failure = start_stream(output);
 	if (!output->failure)
 		output->failure = write_all(output->fd, output->buffer->str, output->buffer->len);
 	g_string_truncate(output->buffer, 0);

@@ -32,7 +32,7 @@ void cli_say(const char *format, ...)
 	va_start(arguments, format);
 	text = g_strdup_vprintf(format, arguments);
 	va_end(arguments);
-	printable = gp_printable(text);
+	printable = gp_printable(g_strdelimit(g_strchomp(text), "\n", ' '));
 	fprintf(stderr, "gateprof: %s\n", printable);
 }
 

@@ -22,19 +22,6 @@ void cli_table_options(struct gp_view_options *options, int fd)
 	options->color = !(no_color && *no_color) && g_strcmp0(g_getenv("TERM"), "dumb") != 0;
 }
 
-struct gp_error *cli_deliver(const char *pattern, const char *text)
-{
-	struct gp_output *output = NULL;
-	struct gp_error *error = gp_output_open(pattern ? pattern : "-", 0, &output);
-
-	if (error)
-		return error;
-	gp_output_write(output, text, strlen(text));
-	error = gp_output_commit(output);
-	gp_output_free(output);
-	return error;
-}
-
 struct gp_error *cli_deliver_result(const char *pattern, const struct gp_result *result,
 				    const struct gp_view_options *view)
 {

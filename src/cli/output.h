@@ -8,8 +8,7 @@
 /* Sets the table's width, length and colour to suit `fd`, which is -1 for a file. */
 void cli_table_options(struct gp_view_options *options, int fd);
 
-/* Writes the text to a file, or to stdout where `pattern` is NULL. */
-struct gp_error *cli_deliver(const char *pattern, const char *text);
+/* Writes the result to a file, or to stdout where `pattern` is NULL. */
 struct gp_error *cli_deliver_result(const char *pattern, const struct gp_result *result,
 				    const struct gp_view_options *view);
 

@@ -42,6 +42,12 @@ static inline struct gp_section *gp_diff_section(const struct gp_diff *diff, uns
 	return &g_array_index(diff->sections, struct gp_section, index);
 }
 
+/* Whether the names of its parts may be values that were read from a target. */
+static inline bool gp_diff_holds_memory(const struct gp_diff *diff)
+{
+	return diff->old.result && diff->old.result->holds_memory && diff->new.result->holds_memory;
+}
+
 /* A copy that lasts as long as the diff. NULL stays NULL. */
 const char *gp_diff_keep(struct gp_diff *diff, const char *text);
 void gp_diff_warn(struct gp_diff *diff, const char *format, ...)

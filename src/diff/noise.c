@@ -8,7 +8,7 @@
  *
  *	chance	what the data show: the spread between runs (-r), or else within the one run
  *	drift	what they cannot show, because each side's runs were made close together
- *	floor	what the instrument cannot resolve: a part of the probes' cost, a time slice
+ *	floor	what the instrument cannot resolve: the values' uncertainty, a time slice
  *
  * Disturbance only ever adds. A timing is therefore compared where it is least disturbed: in the
  * faster half of its runs, at its "quiet" span, under which lies 2% of the time. Weighing by time
@@ -49,8 +49,6 @@ static const struct {
 	enum nature nature;
 } natures[] = {
 	{ "*context-switches*", SCHEDULED },
-	{ "cs", SCHEDULED },
-	{ "cs:*", SCHEDULED },
 	{ "*migrations*", SCHEDULED },
 	{ "major-faults*", SCHEDULED },
 	{ "sched:*", SCHEDULED },
@@ -99,7 +97,8 @@ static enum nature nature_of(const struct side *old, const struct side *new)
 	if (*old->event->unit || MIN(old->value->coverage, new->value->coverage) < 1)
 		return MACHINE;
 	for (size_t i = 0; i < G_N_ELEMENTS(natures); i++)
-		if (fnmatch(natures[i].pattern, old->event->name, 0) == 0)
+		if (fnmatch(natures[i].pattern,
+			    old->event->is.what ? old->event->is.what : old->event->name, 0) == 0)
 			return natures[i].nature;
 	return is_uniform(old) && is_uniform(new) ? REPEATABLE : MACHINE;
 }
@@ -107,6 +106,11 @@ static enum nature nature_of(const struct side *old, const struct side *new)
 static double spans_of(const struct gp_row *row)
 {
 	return gp_row_is_whole(row) ? 1 : MAX(row->spans, 1);
+}
+
+static double uncertainty_per_span(const struct side *side)
+{
+	return side->value->uncertainty / spans_of(side->row);
 }
 
 static struct estimate mean_of(const struct side *side)
@@ -327,11 +331,13 @@ static void compare_counts(const struct side *old, const struct side *new, const
 	bool same_work = old->row->spans == new->row->spans;
 	struct estimate before = count_of(old, same_work);
 	struct estimate after = count_of(new, same_work);
+	double error = uncertainty_per_span(old) + uncertainty_per_span(new);
 	/* One stray event in a run, such as the first touch of a page that moved. */
 	double stray = spans_of(old->row) > 2 ? 2 / MIN(spans_of(old->row), spans_of(new->row)) : 0;
 
-	settle(change, basis, before.value, after.value, hypot(chance(before, after), stray));
-	if (old->value->per_span && new->value->per_span)
+	settle(change, basis, before.value, after.value,
+	       hypot(chance(before, after), stray) + error);
+	if (old->value->per_span && new->value->per_span && error == 0)
 		pair_by_rank(old, new, change);
 }
 
@@ -339,7 +345,8 @@ static void compare_counts(const struct side *old, const struct side *new, const
 static double unexplained_wait(const struct side *side)
 {
 	const struct gp_result *result = side->row->result;
-	const struct gp_value *busy = gp_row_named(side->row, "task-clock");
+	const struct gp_value *busy =
+		gp_row_at(side->row, gp_row_find_generic(side->row, "task-clock"));
 
 	if (!result->gates->len || result->runs->len >= ENOUGH_RUNS ||
 	    !g_str_equal(side->event->name, GP_DURATION))
@@ -375,8 +382,10 @@ static void compare_disturbed(const struct side *old, const struct side *new, st
 	struct estimate before = over_runs(old, of, true, &old_range);
 	struct estimate after = over_runs(new, of, true, &new_range);
 	double range = MAX(old_range, new_range);
+	/* One side's cost may have been taken too high, and the other's too low. */
 	double least =
-		MAX(floor_of(old, nature, of == mean_of), floor_of(new, nature, of == mean_of));
+		MAX(MAX(floor_of(old, nature, of == mean_of), floor_of(new, nature, of == mean_of)),
+		    uncertainty_per_span(old) + uncertainty_per_span(new));
 
 	if (drift <= 0)
 		drift = CLAMP(3 * range, LEAST_DRIFT, QUIET_DRIFT);

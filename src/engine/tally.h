@@ -52,6 +52,8 @@ struct gp_tally {
 	GPtrArray *rows;      /* struct gp_tally_row, as they were first asked for */
 	GArray *notes;	      /* struct gp_tally_note */
 	uint64_t overhead_ns; /* CPU time that the engines added to the target, traps included */
+	uint64_t
+		target_cpu_ns; /* the target's CPU time, with that overhead; 0 if it is not known */
 	GHashTable *index, *noted;
 };
 

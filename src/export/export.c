@@ -80,6 +80,8 @@ struct gp_error *gp_export_load(const struct gp_export_job *job, const char *pat
 				struct gp_stacks **out)
 {
 	GP_TRY(gp_stacks_load(path, job->options->gate, out));
+	if ((*out)->result && (*out)->result->holds_memory)
+		gp_output_make_private(job->output);
 	for (unsigned i = 0; i < (*out)->warnings->len; i++)
 		gp_export_warn(job, path, (*out)->warnings->pdata[i]);
 	return NULL;

@@ -257,6 +257,8 @@ static struct gp_error *write_result(struct gp_export_job *job)
 	if (wanted && !gp_result_find_gate(result, wanted))
 		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "%s has no gate '%s'",
 				    job->options->input, wanted);
+	if (result->holds_memory)
+		gp_output_make_private(job->output);
 	command = gp_format_command(result);
 	run = gp_format_run(result);
 	rows = gp_result_rows(result);
@@ -272,6 +274,8 @@ static struct gp_error *write_result(struct gp_export_job *job)
 		gp_export_flush(job);
 	}
 	append_gate(job->text, result->whole, true);
+	if (!isnan(result->overhead_ns))
+		g_ptr_array_add(legend, gp_format_overhead(result));
 	append_lines(job->text, "origin", legend);
 	end_page(job->text);
 	return NULL;
@@ -323,6 +327,8 @@ static struct gp_error *write_diff(struct gp_export_job *job)
 	g_autofree char *summary = NULL;
 
 	GP_TRY(gp_diff_files(job->options->baseline, job->options->input, &options, &diff));
+	if (gp_diff_holds_memory(diff))
+		gp_output_make_private(job->output);
 	summary = gp_diff_summary(diff);
 	begin_page(job->text, summary);
 	append_side(job->text, "old: ", &diff->old);

@@ -46,6 +46,8 @@ static void add_recorded_span(void *context, const struct gp_recorded_span *span
 		gp_json_bool(args, "unclosed", true);
 	else
 		gp_json_unsigned(args, GP_DURATION, span->duration_ns);
+	if (span->n_shown)
+		gp_output_make_private(timeline->job->output);
 	for (size_t i = 0; i < span->n_shown; i++)
 		gp_json_field(args, &span->shown[i]);
 	add_slice(timeline, (struct slice){ span->pid, span->tid, span->open_ns,
@@ -145,6 +147,8 @@ static struct gp_error *add_span_line(struct timeline *timeline, struct gp_resul
 		if (!isnan(gp_span_get(span, i)))
 			gp_json_number(args, gp_result_event(names, i), gp_span_get(span, i));
 	gp_json_unsigned(args, "span", span->number);
+	if (span->show->len)
+		gp_output_make_private(timeline->job->output);
 	for (unsigned i = 0; i < span->show->len; i++)
 		gp_json_text(args, gp_label_at(span->show, i)->name,
 			     gp_label_at(span->show, i)->text);

@@ -104,7 +104,7 @@ void gp_page_paragraph(const struct gp_page *page, const char *style, const char
 	va_start(args, format);
 	text = g_strdup_vprintf(format, args);
 	va_end(args);
-	safe = safe_text(page, text);
+	safe = safe_text(page, g_strdelimit(text, "\n", ' '));
 	for (char *line = safe; line; indent = 2 * INDENT) {
 		char *space = NULL;
 		unsigned width = indent;

@@ -54,6 +54,11 @@ int gp_perf_paranoia(void)
 	return text ? (int)strtol(text, NULL, 10) : INT_MAX;
 }
 
+const char *gp_perf_capability(void)
+{
+	return gp_perf_paranoia() > 2 ? "CAP_SYS_ADMIN" : "CAP_PERFMON";
+}
+
 bool gp_has_capability(unsigned capability)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };

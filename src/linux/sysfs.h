@@ -14,5 +14,11 @@ GPtrArray *gp_sysfs_list(const char *format, ...) __attribute__((format(printf, 
 /* kernel.perf_event_paranoid, or INT_MAX on a kernel without perf events. */
 int gp_perf_paranoia(void);
 
+/*
+ * The capability that lifts that limit: "CAP_PERFMON", or "CAP_SYS_ADMIN" at the levels above 2
+ * that Debian and Ubuntu add.
+ */
+const char *gp_perf_capability(void);
+
 /* Whether this process holds a capability, such as CAP_PERFMON. */
 bool gp_has_capability(unsigned capability);

@@ -6,11 +6,18 @@
 #define HARDWARE(name) PERF_TYPE_HARDWARE, PERF_COUNT_HW_##name
 #define SOFTWARE(name) PERF_TYPE_SOFTWARE, PERF_COUNT_SW_##name
 
+/* The kernel's driver chooses which cache the generic events count. */
+#ifdef __aarch64__
+#define GENERIC_CACHE "the L1 data cache"
+#else
+#define GENERIC_CACHE "the last-level cache on Intel, the L2 cache on AMD"
+#endif
+
 const struct gp_builtin gp_builtins[] = {
 	{ "cycles", "cpu-cycles", HARDWARE(CPU_CYCLES), "CPU cycles" },
 	{ "instructions", NULL, HARDWARE(INSTRUCTIONS), "Instructions retired" },
-	{ "cache-references", NULL, HARDWARE(CACHE_REFERENCES), "Accesses to an outer cache" },
-	{ "cache-misses", NULL, HARDWARE(CACHE_MISSES), "Misses in that cache" },
+	{ "cache-references", NULL, HARDWARE(CACHE_REFERENCES), "Accesses to " GENERIC_CACHE },
+	{ "cache-misses", NULL, HARDWARE(CACHE_MISSES), "Misses in " GENERIC_CACHE },
 	{ "branches", "branch-instructions", HARDWARE(BRANCH_INSTRUCTIONS), "Branches retired" },
 	{ "branch-misses", NULL, HARDWARE(BRANCH_MISSES), "Branches mispredicted" },
 	{ "bus-cycles", NULL, HARDWARE(BUS_CYCLES), "Cycles of the bus clock" },

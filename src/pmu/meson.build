@@ -6,6 +6,7 @@ lib_sources += files(
   'describe.c',
   'event.c',
   'group.c',
+  'identity.c',
   'pmu.c',
   'resolve.c',
   'sampling.c',

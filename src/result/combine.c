@@ -213,6 +213,9 @@ static void add_result(struct gp_result *sum, const struct gp_result *from)
 	if (from->exited && !sum->exit_status)
 		sum->exit_status = from->exit_status;
 	sum->exited |= from->exited;
+	sum->holds_memory |= from->holds_memory;
+	sum->overhead_ns += from->overhead_ns;
+	sum->target_cpu_ns += from->target_cpu_ns;
 	sum->time_ns = MAX(sum->time_ns, from->time_ns);
 	add_gate(sum->whole, from->whole);
 	for (unsigned i = 0; i < from->gates->len; i++)
@@ -352,6 +355,8 @@ struct gp_result *gp_result_mean(struct gp_result **runs, size_t count)
 	rows = gp_result_rows(mean);
 	for (unsigned i = 0; count && i < rows->len; i++)
 		divide_row(rows->pdata[i], count);
+	mean->overhead_ns /= (double)MAX(count, 1);
+	mean->target_cpu_ns /= (double)MAX(count, 1);
 	gp_result_finish(mean);
 	return mean;
 }
@@ -428,6 +433,10 @@ struct gp_result *gp_result_interval(const struct gp_result *now, const struct g
 
 	interval->is_interval = true;
 	add_result(interval, now);
+	if (before) {
+		interval->overhead_ns = MAX(now->overhead_ns - before->overhead_ns, 0);
+		interval->target_cpu_ns = MAX(now->target_cpu_ns - before->target_cpu_ns, 0);
+	}
 	rows = gp_result_rows(interval);
 	for (unsigned i = 0; before && i < rows->len; i++) {
 		const struct gp_row *earlier = gp_row_twin(before, rows->pdata[i]);
@@ -440,4 +449,25 @@ struct gp_result *gp_result_interval(const struct gp_result *now, const struct g
 	}
 	gp_result_finish(interval);
 	return interval;
+}
+
+struct gp_result *gp_result_rising(const struct gp_result *now, const struct gp_result *before)
+{
+	struct gp_result *rising = gp_result_like(now);
+	g_autoptr(GPtrArray) rows = NULL;
+
+	add_result(rising, now);
+	rows = gp_result_rows(rising);
+	for (unsigned i = 0; before && i < rows->len; i++) {
+		struct gp_row *row = rows->pdata[i];
+		const struct gp_row *earlier = gp_row_twin(before, row);
+
+		for (unsigned event = 0; earlier && event < row->values->len; event++) {
+			struct gp_value *value = gp_row_slot(row, event);
+
+			if (gp_value_known(value))
+				value->total = MAX(value->total, gp_row_named(earlier, gp_result_event(rising, event))->total);
+		}
+	}
+	return rising;
 }

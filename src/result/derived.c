@@ -10,6 +10,7 @@ enum formula {
 	DIFFERENCE
 };
 
+/* `left` and `right` are generic events, which a result may have under any name. */
 static const struct rule {
 	const char *name, *left, *right;
 	enum formula formula;
@@ -22,9 +23,7 @@ static const struct rule {
 	{ "off-CPU time", GP_DURATION, "task-clock", DIFFERENCE, IN_GATES },
 	{ "CPUs utilized", "task-clock", GP_DURATION, RATIO, IN_WHOLE },
 	{ "IPC", "instructions", "cycles", RATIO },
-	{ "IPC", "instructions", "cpu-cycles", RATIO },
 	{ "branch miss rate", "branch-misses", "branches", PERCENT },
-	{ "branch miss rate", "branch-misses", "branch-instructions", PERCENT },
 	{ "cache miss rate", "cache-misses", "cache-references", PERCENT },
 	{ "L1 load miss rate", "L1-dcache-load-misses", "L1-dcache-loads", PERCENT },
 	{ "LLC load miss rate", "LLC-load-misses", "LLC-loads", PERCENT },
@@ -98,7 +97,8 @@ static struct gp_metric_input input_of(const struct gp_row *row, int event)
 	if (!gp_value_known(value))
 		return (struct gp_metric_input){ .schedule = -1 };
 	return (struct gp_metric_input){ true, (double)value->total, value->coverage,
-					 gp_result_event_at(row->result, event)->group };
+					 gp_result_event_at(row->result, event)->group,
+					 value->standing == GP_ESTIMATED };
 }
 
 static void add_figure(GArray *all, const char *name, const char *unit,
@@ -110,28 +110,50 @@ static void add_figure(GArray *all, const char *name, const char *unit,
 		info.standing = GP_NOT_COUNTED;
 		info.reason = figure.reason;
 		info.value = NAN;
-	} else if (figure.coverage < 1) {
+	} else if (figure.estimated) {
 		info.standing = GP_ESTIMATED;
 		info.reason = "its events are estimates";
 	}
 	g_array_append_val(all, info);
 }
 
-/* Finds a rule's two events with the same modifiers, as in instructions:u and cycles:u. */
+static bool has_generic(const struct gp_row *row, unsigned event, const char *what)
+{
+	const char *own = gp_result_event_at(row->result, event)->is.what;
+
+	/* Either clock gives a thread's time on a CPU. */
+	return own && gp_value_known(gp_row_at(row, (int)event)) &&
+	       (g_str_equal(own, what) ||
+		(g_str_equal(own, "cpu-clock") && g_str_equal(what, "task-clock")));
+}
+
+int gp_row_find_generic(const struct gp_row *row, const char *what)
+{
+	for (unsigned i = 0; i < row->result->events->len; i++)
+		if (has_generic(row, i, what))
+			return (int)i;
+	return -1;
+}
+
+static bool count_same_code(const struct gp_row *row, unsigned left, unsigned right)
+{
+	const struct gp_identity *a = &gp_result_event_at(row->result, left)->is;
+	const struct gp_identity *b = &gp_result_event_at(row->result, right)->is;
+
+	return a->levels == b->levels && a->cores == b->cores &&
+	       gp_row_covers(row, left) == gp_row_covers(row, right);
+}
+
+/* Finds a rule's two events where they count the same code, as instructions:u and cycles:u do. */
 static bool find_pair(const struct gp_row *row, const struct rule *rule, int *left, int *right)
 {
-	for (unsigned i = 0; i < row->result->events->len; i++) {
-		const char *name = gp_result_event(row->result, i);
-		g_autofree char *partner = NULL;
+	int events = (int)row->result->events->len;
 
-		if (!g_str_has_prefix(name, rule->left) || !strchr(":", name[strlen(rule->left)]))
-			continue;
-		partner = g_strconcat(rule->right, name + strlen(rule->left), NULL);
-		*left = (int)i;
-		*right = gp_result_event_index(row->result, partner);
-		if (gp_value_known(gp_row_at(row, *left)) && gp_value_known(gp_row_at(row, *right)))
-			return true;
-	}
+	for (*left = 0; *left < events; ++*left)
+		for (*right = 0; *right < events && has_generic(row, *left, rule->left); ++*right)
+			if (has_generic(row, *right, rule->right) &&
+			    count_same_code(row, *left, *right))
+				return true;
 	return false;
 }
 
@@ -143,15 +165,14 @@ static void apply_rule(GArray *all, const struct gp_row *row, const struct rule 
 	int left_index, right_index;
 
 	if (rule->where == (gp_row_is_whole(row) ? IN_GATES : IN_WHOLE) ||
-	    !find_pair(row, rule, &left_index, &right_index) ||
-	    gp_row_covers(row, left_index) != gp_row_covers(row, right_index))
+	    !find_pair(row, rule, &left_index, &right_index))
 		return;
 	left = input_of(row, left_index);
 	right = input_of(row, right_index);
 	if (right.value <= 0 || (rule->where != ANYWHERE && row->parent))
 		return;
 	figure.known = gp_metric_same_time(&left, &right);
-	figure.coverage = MIN(left.coverage, right.coverage);
+	figure.estimated = left.estimated || right.estimated;
 	if (rule->formula == DIFFERENCE)
 		figure.value = MAX(left.value - right.value, 0);
 	else
@@ -181,4 +202,13 @@ GArray *gp_row_derive(const struct gp_row *row)
 	for (unsigned i = 0; i < row->result->metrics->len; i++)
 		apply_metric(all, row, row->result->metrics->pdata[i]);
 	return all;
+}
+
+double gp_result_overhead_share(const struct gp_result *result)
+{
+	double own_ns = result->target_cpu_ns - result->overhead_ns;
+
+	if (result->overhead_ns == 0)
+		return 0;
+	return own_ns > 0 ? result->overhead_ns / own_ns : NAN;
 }

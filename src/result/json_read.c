@@ -138,7 +138,10 @@ static struct gp_error *read_count(struct gp_value *value, struct gp_result_even
 	struct fields fields = { object };
 	json_object *histogram = typed(&fields, "histogram", json_type_object);
 	const char *unit = text(&fields, "unit");
+	const char *is = text(&fields, "is");
 
+	if (is && is != gp_identity_text(&event->is))
+		gp_result_event_identify(event, gp_identity_of_name(is));
 	event->unit = unit ? unit : event->unit;
 	event->scale = (double)number(&fields, "scale", event->scale);
 	event->group = MAX(event->group, (int)identifier(&fields, "group"));
@@ -213,6 +216,7 @@ struct gp_error *gp_span_from_json(struct gp_result *result, json_object *object
 	span->end_ns = (uint64_t)number(&fields, "end", 0);
 	span->source = text(&fields, "source");
 	read_labels(span->show, typed(&fields, "show", json_type_object));
+	result->holds_memory |= span->show->len > 0;
 	GP_TRY(fields.error);
 	if (!events.object)
 		return malformed("events", "an object");
@@ -273,6 +277,18 @@ static struct gp_error *read_contribution(struct gp_row *row, json_object *objec
 	return fields.error;
 }
 
+/* Whether a part's key has a value from the target, and does not only say where a span ran. */
+static bool has_value(const GArray *key)
+{
+	static const char *const places[] = { "context", "irq",	   "thread", "process", "cpu",
+					      "core",	 "socket", "caller", NULL };
+
+	for (unsigned i = 0; i < key->len; i++)
+		if (!g_strv_contains(places, gp_label_at(key, i)->name))
+			return true;
+	return false;
+}
+
 static struct gp_error *read_gate(struct gp_row *row, json_object *object)
 {
 	struct fields fields = { object };
@@ -285,6 +301,7 @@ static struct gp_error *read_gate(struct gp_row *row, json_object *object)
 		read_labels(key, gp_json_member(entry, "key", json_type_object));
 		if (!key->len)
 			return malformed("key", "there");
+		row->result->holds_memory |= has_value(key);
 		GP_TRY(read_row(gp_row_part_keyed(row, key), entry));
 	}
 	for (size_t i = 0; (entry = item(&fields, "top", i, json_type_object)); i++) {
@@ -330,6 +347,16 @@ static struct gp_error *read_origin(struct gp_result *result, json_object *objec
 	return fields.error;
 }
 
+/* A result of gateprof 0.1 has none, and one that is not known is null. */
+static struct gp_error *read_overhead(struct gp_result *result, json_object *object)
+{
+	struct fields fields = { gp_json_member(object, "overhead", json_type_object) };
+
+	result->overhead_ns = (double)number(&fields, "cpu_ns", NAN);
+	result->target_cpu_ns = (double)number(&fields, "target_cpu_ns", 0);
+	return fields.error;
+}
+
 static struct gp_error *check_schema(json_object *object)
 {
 	long double schema;
@@ -358,6 +385,7 @@ static struct gp_error *read_run(struct gp_result *result, json_object *object)
 
 	GP_TRY(check_schema(object));
 	GP_TRY(read_origin(result, object));
+	GP_TRY(read_overhead(result, object));
 	error = read_gate(result->whole, json_object_object_get(object, "whole"));
 	if (error)
 		return gp_error_prefix(error, "the whole run");

@@ -40,6 +40,8 @@ static void write_known_value(struct gp_json *json, const struct gp_row *row, un
 	gp_json_number(json, "uncertainty", value->uncertainty);
 	gp_json_number(json, "raw", value->raw);
 	gp_json_optional_text(json, "unit", event->unit);
+	if (event->name_misleads)
+		gp_json_text(json, "is", gp_identity_text(&event->is));
 	if (event->scale != 1)
 		gp_json_number(json, "scale", event->scale);
 	if (value->coverage < 1)
@@ -250,6 +252,11 @@ void gp_result_json(struct gp_json *json, const struct gp_result *result)
 	write_origin(json, result->host, result->pid, result->rank);
 	gp_json_optional_number(json, "merged", result->merged);
 	gp_machine_json(json, &result->machine);
+	gp_json_object(json, "overhead");
+	gp_json_number(json, "cpu_ns", result->overhead_ns);
+	gp_json_number(json, "share", gp_result_overhead_share(result));
+	gp_json_optional_number(json, "target_cpu_ns", result->target_cpu_ns);
+	gp_json_end(json);
 	if (result->metrics->len)
 		write_metric_definitions(json, result);
 	write_gate(json, "whole", result->whole);

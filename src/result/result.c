@@ -201,6 +201,7 @@ struct gp_result *gp_result_like(const struct gp_result *other)
 	result->pid = other->pid;
 	result->rank = other->rank;
 	result->time_ns = other->time_ns;
+	result->holds_memory = other->holds_memory;
 	g_array_append_vals(result->events, other->events->data, other->events->len);
 	gp_result_adopt_metrics(result, other);
 	return result;
@@ -229,6 +230,14 @@ int gp_result_event_index(const struct gp_result *result, const char *name)
 	return -1;
 }
 
+void gp_result_event_identify(struct gp_result_event *event, struct gp_identity is)
+{
+	struct gp_identity named = gp_identity_of_name(event->name);
+
+	event->is = is;
+	event->name_misleads = gp_identity_text(&is) != gp_identity_text(&named);
+}
+
 unsigned gp_result_add_event(struct gp_result *result, struct gp_result_event event)
 {
 	int index = gp_result_event_index(result, event.name);
@@ -239,6 +248,8 @@ unsigned gp_result_add_event(struct gp_result *result, struct gp_result_event ev
 	event.unit = g_intern_string(event.unit ? event.unit : "");
 	event.covers = g_intern_string(event.covers);
 	event.scale = event.scale > 0 ? event.scale : 1;
+	gp_result_event_identify(&event,
+				 event.is.levels ? event.is : gp_identity_of_name(event.name));
 	g_array_append_val(result->events, event);
 	return result->events->len - 1;
 }

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "base/histogram.h"
+#include "pmu/identity.h"
 
 #include <gateprof/result.h>
 
@@ -25,6 +26,10 @@ struct gp_result_event {
 	double scale;	    /* from the counter's units to `unit` */
 	const char *covers; /* "socket", "process", ...; NULL for the thread alone */
 	int group;	    /* events that are scheduled together share a number; else -1 */
+	/* What it counts. gp_result_add_event() works it out from the name where `levels` is NULL.
+	 */
+	struct gp_identity is;
+	bool name_misleads; /* the name would give another identity, so a stored result says it */
 };
 
 /* Its numbers mean something only if gp_value_known(). A long double holds any 64-bit count. */
@@ -138,7 +143,12 @@ struct gp_result {
 	/* Since measuring began. Set it in every snapshot. */
 	uint64_t time_ns;
 	bool is_interval;
-	uint64_t merged; /* how many results were added up to make it; else 0 */
+	/* It has, or may come to have, values of --show or --by that were read from the target. */
+	bool holds_memory;
+	/* CPU time that gateprof added to the target, or NaN. */
+	double overhead_ns;
+	double target_cpu_ns; /* the target's, with that overhead; 0 if it is not known */
+	uint64_t merged;      /* how many results were added up to make it; else 0 */
 
 	GArray *events; /* struct gp_result_event */
 	GPtrArray
@@ -163,6 +173,9 @@ struct gp_result *gp_result_like(const struct gp_result *other);
 unsigned gp_result_add_event(struct gp_result *result, struct gp_result_event event);
 /* -1 where there is none. */
 int gp_result_event_index(const struct gp_result *result, const char *name);
+/* The first event that is the generic event `what` and that the row has a value for; or -1. */
+int gp_row_find_generic(const struct gp_row *row, const char *what);
+void gp_result_event_identify(struct gp_result_event *event, struct gp_identity is);
 /* A --metric, as typed. It is worked out for each row whenever the result is shown. */
 struct gp_error *gp_result_add_metric(struct gp_result *result, const char *definition);
 /* Adds those of `other` that it lacks. */
@@ -242,6 +255,9 @@ extern const struct gp_quantile {
 	double share;
 	uint64_t fewest_spans; /* with fewer it is just the maximum, and tables leave it out */
 } gp_quantiles[GP_QUANTILES];
+
+/* The overhead as a share of the CPU time that the target would have taken alone; or NaN. */
+double gp_result_overhead_share(const struct gp_result *result);
 
 /* Adds up the intervals of one run. Unlike a merge, it names no sources. */
 struct gp_error *gp_result_accumulate(struct gp_result *sum, const struct gp_result *from);

@@ -1,5 +1,7 @@
 #include "result/wording.h"
 
+#include <math.h>
+
 const char *gp_missing_word(enum gp_standing standing)
 {
 	return standing == GP_NOT_SUPPORTED ? "<not supported>" : "<not counted>";
@@ -84,6 +86,19 @@ char *gp_format_run(const struct gp_result *result)
 	if (result->exit_status)
 		g_string_append_printf(text, ", exit status %d", result->exit_status);
 	return g_string_free(text, FALSE);
+}
+
+char *gp_format_overhead(const struct gp_result *result)
+{
+	g_autofree char *time = gp_format_time(result->overhead_ns);
+	g_autofree char *share = gp_format_share(gp_result_overhead_share(result));
+
+	if (isnan(result->overhead_ns))
+		return NULL;
+	if (result->overhead_ns == 0)
+		return g_strdup("overhead: no CPU time in probes");
+	return g_strconcat("overhead: ", time, " of CPU time", *share ? ", " : NULL, share,
+			   " on top of the target's own", NULL);
 }
 
 static int compare_durations(const void *left, const void *right)

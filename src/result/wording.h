@@ -17,6 +17,8 @@ char *gp_format_spans(const struct gp_row *row);
 char *gp_format_command(const struct gp_result *result);
 /* "mean of 5 runs, kernel engine" */
 char *gp_format_run(const struct gp_result *result);
+/* "overhead: 1.20ms of CPU time, 0.3% on top of the target's"; NULL where it is not known. */
+char *gp_format_overhead(const struct gp_result *result);
 /* The longest first. */
 GPtrArray *gp_gates_by_duration(const struct gp_result *result);
 /* A part's keys and its thread's name: "softirq", "1234 worker". */

@@ -13,11 +13,20 @@ struct collector {
 	GHashTable *places;	       /* CPU -> struct gp_cpu_place */
 };
 
+static bool reads_values(const struct gp_spec *spec)
+{
+	for (unsigned i = 0; i < spec->gates->len; i++)
+		if (((const struct gp_gate_spec *)spec->gates->pdata[i])->shown->len)
+			return true;
+	return spec->by_values->len > 0;
+}
+
 struct gp_result *gp_result_for(const struct gp_plan *plan, const char *engine,
 				char *const *command)
 {
 	struct gp_result *result = gp_result_new(engine, command);
 
+	result->holds_memory = reads_values(plan->spec);
 	for (unsigned i = 0; i < plan->events->len; i++) {
 		const struct gp_event *event = plan->events->pdata[i];
 
@@ -28,6 +37,7 @@ struct gp_result *gp_result_for(const struct gp_plan *plan, const char *engine,
 					.scale = event->scale,
 					.covers = event->kind == GP_EVENT_UNCORE ? "socket" : NULL,
 					.group = gp_event_schedule(plan->events, i),
+					.is = gp_identity_of_event(event),
 				});
 	}
 	return result;
@@ -343,6 +353,8 @@ void gp_collect(struct gp_result *result, const struct gp_plan *plan, struct gp_
 	for (unsigned i = 0; i < plan->events->len; i++)
 		collector.index[i] = gp_result_event_index(
 			result, ((const struct gp_event *)plan->events->pdata[i])->name);
+	result->overhead_ns = (double)tally->overhead_ns;
+	result->target_cpu_ns = (double)tally->target_cpu_ns;
 	leave_out(&collector, tally);
 	fill(&collector, result->whole, NULL, gp_tally_find(tally, GP_WHOLE, NULL));
 	for (unsigned i = 0; i < plan->gates->len; i++) {

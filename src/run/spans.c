@@ -32,6 +32,8 @@ struct gp_error *gp_span_log_open(const struct gp_plan *plan, struct gp_span_log
 		.output = output,
 		.lines = g_string_new(NULL),
 	};
+	if (output && (*out)->legend->holds_memory)
+		gp_output_make_private(output);
 	return NULL;
 }
 

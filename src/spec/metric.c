@@ -273,7 +273,7 @@ struct gp_metric_value gp_metric_evaluate(const struct gp_metric *metric,
 	g_autofree double *stack = g_new0(double, metric->steps->len + 1);
 	const struct gp_metric_input *first = NULL;
 	const char *refusal = NULL;
-	double coverage = 1;
+	bool estimated = false;
 	unsigned top = 0;
 
 	for (unsigned i = 0; i < metric->steps->len; i++) {
@@ -288,7 +288,7 @@ struct gp_metric_value gp_metric_evaluate(const struct gp_metric *metric,
 			if (first && first != input && !gp_metric_same_time(first, input))
 				refusal = "its events did not cover the same time";
 			first = first ? first : input;
-			coverage = MIN(coverage, input->coverage);
+			estimated |= input->estimated || input->coverage < 1;
 			stack[++top] = input->value;
 		} else {
 			if (step->operation == '/' && stack[top] == 0 && !refusal)
@@ -299,5 +299,5 @@ struct gp_metric_value gp_metric_evaluate(const struct gp_metric *metric,
 	}
 	if (refusal || !isfinite(stack[1]))
 		return withheld(refusal ? refusal : "it is too large");
-	return (struct gp_metric_value){ true, stack[1], coverage };
+	return (struct gp_metric_value){ true, stack[1], estimated };
 }

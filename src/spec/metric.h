@@ -24,12 +24,13 @@ struct gp_metric_input {
 	double value;	 /* in its unit, scaled for coverage */
 	double coverage; /* 1 where it ran all the time */
 	int schedule;	 /* gp_event_schedule(), or -1 */
+	bool estimated;	 /* for any reason, coverage included */
 };
 
 struct gp_metric_value {
 	bool known;
 	double value;
-	double coverage;    /* below 1: an estimate */
+	bool estimated;
 	const char *reason; /* static; why it is not known */
 };
 

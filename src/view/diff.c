@@ -1,5 +1,6 @@
 /* A diff as a table, as Markdown and as JSON. */
 #include "diff/diff.h"
+#include "base/output.h"
 #include "format/escape.h"
 #include "result/json_write.h"
 #include "view/view.h"
@@ -189,4 +190,15 @@ char *gp_diff_format(const struct gp_diff *diff, const struct gp_view_options *o
 	else
 		print_table(out, diff, &full);
 	return g_string_free(out, FALSE);
+}
+
+struct gp_error *gp_diff_write(const struct gp_diff *diff, const struct gp_view_options *options,
+			       struct gp_output *output)
+{
+	g_autofree char *text = gp_diff_format(diff, options);
+
+	if (gp_diff_holds_memory(diff))
+		gp_output_make_private(output);
+	gp_output_write(output, text, strlen(text));
+	return gp_output_commit(output);
 }

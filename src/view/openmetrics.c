@@ -1,5 +1,6 @@
 /*
- * A snapshot in the text format that node_exporter's textfile collector reads.
+ * A snapshot as OpenMetrics text, which node_exporter's textfile collector reads too. A counter's
+ * samples end in _total, and its family's name must not.
  *
  * A value that was not measured has no series. Parts have families of their own, so that summing
  * a family never counts a span twice. Bucket bounds never change from one snapshot to the next,
@@ -81,12 +82,12 @@ static void add_span_counts(struct scrape *scrape)
 		const char *family, *help;
 		size_t offset;
 	} kinds[] = {
-		{ "spans_total", "Spans that closed normally.", offsetof(struct gp_row, spans) },
-		{ "unclosed_spans_total", "Spans that were cut short.",
+		{ "spans", "Spans that closed normally.", offsetof(struct gp_row, spans) },
+		{ "unclosed_spans", "Spans that were cut short.",
 		  offsetof(struct gp_row, unclosed) },
-		{ "missed_spans_total", "Spans that could not be measured.",
+		{ "missed_spans", "Spans that could not be measured.",
 		  offsetof(struct gp_row, missed) },
-		{ "rejected_spans_total", "Spans that a gate option turned down.",
+		{ "rejected_spans", "Spans that a gate option turned down.",
 		  offsetof(struct gp_row, rejected) },
 	};
 
@@ -97,7 +98,7 @@ static void add_span_counts(struct scrape *scrape)
 			g_autoptr(GString) labels = labels_of(scrape, row, -1);
 
 			if (!row->missing && !gp_row_is_whole(row))
-				add_sample(scrape, "", labels->str,
+				add_sample(scrape, "_total", labels->str,
 					   G_STRUCT_MEMBER(double, row, kinds[kind].offset));
 		}
 	}
@@ -114,7 +115,7 @@ struct series {
 
 static void add_total(struct scrape *scrape, const struct series *series)
 {
-	add_sample(scrape, "", series->labels, series->value->total / series->divisor);
+	add_sample(scrape, "_total", series->labels, series->value->total / series->divisor);
 }
 
 static void add_coverage(struct scrape *scrape, const struct series *series)
@@ -158,8 +159,8 @@ static const struct family {
 	} takes;
 	void (*add)(struct scrape *scrape, const struct series *series);
 } families[] = {
-	{ "time_seconds_total", "counter", "Time, without the probes' own.", TIMES, add_total },
-	{ "events_total", "counter", "Events, without the probes' own.", COUNTS, add_total },
+	{ "time_seconds", "counter", "Time, without the probes' own.", TIMES, add_total },
+	{ "events", "counter", "Events, without the probes' own.", COUNTS, add_total },
 	{ "coverage_ratio", "gauge",
 	  "The share of the time that the counter ran. Below 1, its total is an estimate.",
 	  TIMES | COUNTS, add_coverage },

@@ -348,6 +348,14 @@ static void print_legend(const struct gp_page *page, const struct gp_result *res
 	print_notes(page, result->whole, false);
 }
 
+static void print_overhead(const struct gp_page *page, const struct gp_result *result)
+{
+	g_autofree char *overhead = gp_format_overhead(result);
+
+	if (overhead)
+		gp_page_paragraph(page, GP_DIM, "%s", overhead);
+}
+
 static void add_interval_rows(struct gp_grid *grid, const struct gp_row *row, const char *time)
 {
 	g_autoptr(GArray) derived = gp_row_derive(row);
@@ -416,6 +424,8 @@ static void print_interval(const struct gp_page *page, const struct gp_result *r
 		if (!gate->missing || !page->options->continued)
 			print_notes(page, gate, true);
 	}
+	if (result->overhead_ns > 0)
+		print_overhead(page, result);
 }
 
 /* With as many of the command's words as fit. */
@@ -431,7 +441,7 @@ static char *whole_title(const struct gp_result *result, int room)
 		}
 		g_string_append_printf(title, "%s %s", word == result->command ? ":" : "", *word);
 	}
-	return g_string_free(title, FALSE);
+	return g_strdelimit(g_string_free(title, FALSE), "\n\t", ' ');
 }
 
 void gp_view_table(const struct gp_page *page, const struct gp_result *result)
@@ -455,4 +465,5 @@ void gp_view_table(const struct gp_page *page, const struct gp_result *result)
 	if (!result->gates->len)
 		print_slowest(page, result->whole);
 	print_legend(page, result);
+	print_overhead(page, result);
 }

@@ -48,8 +48,13 @@ char *gp_result_format(const struct gp_result *result, const struct gp_view_opti
 struct gp_error *gp_result_write(const struct gp_result *result,
 				 const struct gp_view_options *options, struct gp_output *output)
 {
-	g_autoptr(GString) rest = show(result, options, output);
+	g_autoptr(GString) rest = NULL;
 
+	/* An exporter that runs as another user has to read the metrics, and they have no --show.
+	 */
+	if (result->holds_memory && gp_view_defaults(options).view != GP_VIEW_OPENMETRICS)
+		gp_output_make_private(output);
+	rest = show(result, options, output);
 	gp_output_drain(output, rest);
 	return gp_output_commit(output);
 }

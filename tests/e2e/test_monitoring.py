@@ -51,7 +51,9 @@ def test_prometheus_scrapes_a_running_gate(gateprof, machine, workload, tmp_path
     ).wait_for("done")
     wait_until(lambda: query(server, 'gateprof_spans_total{gate="step"}') == [321], "a scrape")
     assert run.poll() is None
-    machine.run("promtool check metrics", stdin=tmp_path / "gates.prom").check()
+    served = fetch(f"http://{exporter}/metrics").splitlines(keepends=True)
+    (tmp_path / "served").write_text("".join(line for line in served if "gateprof_" in line))
+    machine.run("promtool check metrics", stdin=tmp_path / "served").check()
     assert query(server, "node_textfile_scrape_error") == [0]
     assert query(server, f"gateprof_spans_total{{gate={json.dumps(ODD_NAME)}}}") == [321]
     assert query(server, 'gateprof_by_spans_total{gate="step"}') == [321]
@@ -59,6 +61,17 @@ def test_prometheus_scrapes_a_running_gate(gateprof, machine, workload, tmp_path
     assert (query(server, faults % 3), query(server, faults % 7)) == ([0], [321])
     times = 'gateprof_span_time_seconds_bucket{gate="step",event="duration_time"}'
     assert 1e-7 < query(server, f"histogram_quantile(0.5, {times})")[0] < 0.1
+
+
+def test_a_strict_parser_takes_the_file(gateprof, workload, tmp_path):
+    parser = pytest.importorskip("prometheus_client.openmetrics.parser")
+    flags = "stat --openmetrics m.prom --by thread --metric each=page-faults/spans --in step --"
+    gateprof(flags, workload("steady", calls=30, faults=5)).check()
+    text = (tmp_path / "m.prom").read_text()
+    families = {family.name: family for family in parser.text_string_to_metric_families(text)}
+    (sample,) = families["gateprof_spans"].samples
+    assert families["gateprof_spans"].type == families["gateprof_events"].type == "counter"
+    assert (sample.name, sample.value) == ("gateprof_spans_total", 30)
 
 
 @pytest.mark.needs("root")

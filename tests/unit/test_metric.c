@@ -48,7 +48,7 @@ static void a_ratio_needs_inputs_that_ran_together(void **state)
 
 	assert_true(grouped.known);
 	assert_float_equal(grouped.value, 2, 0);
-	assert_float_equal(grouped.coverage, 0.5, 0);
+	assert_true(grouped.estimated);
 	assert_true(evaluate("m=branches*2+branches").known);
 	assert_false(evaluate("m=branches/cycles").known);
 	assert_false(evaluate("m=cycles/page-faults").known);

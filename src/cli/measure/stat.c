@@ -11,6 +11,7 @@ struct display {
 	struct gp_output *output;      /* NULL: stderr */
 	struct gp_output *openmetrics; /* or NULL */
 	struct gp_result *previous;    /* -I: the last snapshot */
+	struct gp_result *scraped; /* what `openmetrics` was last given */
 };
 
 static struct gp_error *open_display(struct display *display, const struct gp_spec *spec)
@@ -39,6 +40,7 @@ static void close_display(struct display *display)
 {
 	g_clear_pointer(&display->output, gp_output_free);
 	g_clear_pointer(&display->openmetrics, gp_output_free);
+	g_clear_pointer(&display->scraped, gp_result_free);
 	g_clear_pointer(&display->previous, gp_result_free);
 }
 
@@ -46,6 +48,7 @@ static void close_display(struct display *display)
 static struct gp_error *show(struct display *display, const struct gp_result *shown,
 			     const struct gp_result *total)
 {
+	struct gp_result *before = display->scraped;
 	const struct gp_view_options scraped = {
 		.size = sizeof(scraped),
 		.view = GP_VIEW_OPENMETRICS,
@@ -60,7 +63,9 @@ static struct gp_error *show(struct display *display, const struct gp_result *sh
 	display->view.continued = true;
 	if (error || !display->openmetrics)
 		return error;
-	return gp_result_write(total, &scraped, display->openmetrics);
+	display->scraped = gp_result_rising(total, before);
+	gp_result_free(before);
+	return gp_result_write(display->scraped, &scraped, display->openmetrics);
 }
 
 static struct gp_error *show_interval(void *context, struct gp_run *run)

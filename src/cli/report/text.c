@@ -20,6 +20,7 @@ static void print_summary(const struct report *report)
 	const struct gp_recording_info *info = gp_recording_info(report->recording);
 	g_autofree char *samples = gp_format_counted(info->samples, "sample");
 	g_autofree char *throttled = gp_format_counted(info->throttled, "time");
+	g_autofree char *command = g_strdup(info->command ? info->command : "");
 	g_autofree char *lost = gp_format_count(info->lost);
 	g_autofree char *duration = gp_format_time(info->last_ns - info->first_ns);
 	g_autoptr(GString) line = g_string_new(samples);
@@ -36,9 +37,9 @@ static void print_summary(const struct report *report)
 		g_string_append_printf(line, "; only those in gate '%s' are shown",
 				       gp_recording_gate(report->recording, report->gate)->name);
 	report_line(report, 0, "%s", line->str);
-	if (info->command && *info->command)
-		report_line(report, 0, "%.*s%s", 2 * LINE_WIDTH, info->command,
-			    strlen(info->command) > (size_t)2 * LINE_WIDTH ? " ..." : "");
+	if (*command)
+		report_line(report, 0, "%.*s%s", 2 * LINE_WIDTH, g_strdelimit(command, "\n\t", ' '),
+			    strlen(command) > (size_t)2 * LINE_WIDTH ? " ..." : "");
 }
 
 static bool has_unclosed(const struct report *report, uint32_t index)

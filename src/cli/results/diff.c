@@ -59,21 +59,25 @@ static struct gp_error *compare(struct gp_diff **diff)
 static struct gp_error *show(const struct gp_diff *diff)
 {
 	struct gp_view_options view = { .size = sizeof(view) };
-	g_autofree char *text = NULL;
+	struct gp_output *output = NULL;
+	struct gp_error *error;
 	const char *failure;
 
 	view.view = request.json       ? GP_VIEW_JSON
 		    : request.markdown ? GP_VIEW_MARKDOWN
 				       : GP_VIEW_TABLE;
 	cli_table_options(&view, request.output ? -1 : STDOUT_FILENO);
-	text = gp_diff_format(diff, &view);
 	/* The report is bound for somewhere else, and a job's log should still say why it failed.
 	 */
 	for (size_t i = 0;
 	     (request.output || view.view != GP_VIEW_TABLE) && (failure = gp_diff_failure(diff, i));
 	     i++)
 		cli_say("%s", failure);
-	return cli_deliver(request.output, text);
+	error = gp_output_open(request.output ? request.output : "-", 0, &output);
+	if (!error)
+		error = gp_diff_write(diff, &view, output);
+	gp_output_free(output);
+	return error;
 }
 
 static int run(int argc, char **argv)
