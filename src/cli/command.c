@@ -48,6 +48,38 @@ int cli_fail(struct gp_error *error)
 	return code == GP_ERROR_CANNOT_EXECUTE ? CLI_CANNOT_EXECUTE : CLI_FAILED;
 }
 
+static bool takes_value(const GOptionEntry *entry, const char *word)
+{
+	for (; entry->long_name && word[0] == '-' && word[1]; entry++)
+		if (word[1] == entry->short_name ||
+		    (word[1] == '-' && g_str_equal(word + 2, entry->long_name)))
+			return entry->arg != G_OPTION_ARG_NONE;
+	return false;
+}
+
+/* GLib takes "-x ," and not "-x,", which is how perf's users type it. It lasts until the exit. */
+static void detach_values(const GOptionEntry *options, int *argc, char ***argv)
+{
+	static GPtrArray *words;
+	bool is_value = false, ended = false;
+
+	words = g_ptr_array_new();
+	for (char **word = *argv; *word; word++) {
+		bool wants = !is_value && !ended && takes_value(options, *word);
+		bool attached = wants && (*word)[1] != '-' && (*word)[2];
+
+		ended |= !is_value && g_str_equal(*word, "--");
+		if (attached)
+			g_ptr_array_add(words,
+					(char *)g_intern_string((char[]){ '-', (*word)[1], 0 }));
+		g_ptr_array_add(words, attached ? *word + 2 : *word);
+		is_value = wants && !attached;
+	}
+	*argc = (int)words->len;
+	g_ptr_array_add(words, NULL);
+	*argv = (char **)words->pdata;
+}
+
 struct gp_error *cli_parse(const struct cli_command *command, int *argc, char ***argv)
 {
 	g_autoptr(GOptionContext) context = g_option_context_new(command->arguments);
@@ -59,8 +91,10 @@ struct gp_error *cli_parse(const struct cli_command *command, int *argc, char **
 	g_set_prgname(program);
 	g_option_context_set_summary(context, command->summary);
 	g_option_context_set_description(context, examples);
-	if (command->options)
+	if (command->options) {
 		g_option_context_add_main_entries(context, command->options, NULL);
+		detach_values(command->options, argc, argv);
+	}
 	if (!g_option_context_parse(context, argc, argv, &error))
 		return gp_error_new(GP_ERROR_USAGE, remedy, "%s", error->message);
 	return NULL;

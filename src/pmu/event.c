@@ -110,9 +110,9 @@ static struct gp_error *forbidden(const struct perf_event_attr *attr, bool whole
 {
 	int paranoia = gp_perf_paranoia();
 	int needed = whole_cpu ? 0 : 1 + attr->exclude_kernel;
-	g_autofree char *remedy = g_strdup_printf(
-		"run as root or with %s, or 'sysctl kernel.perf_event_paranoid=%d'", gp_perf_capability(),
-		needed);
+	g_autofree char *remedy =
+		g_strdup_printf("run as root or with %s, or 'sysctl kernel.perf_event_paranoid=%d'",
+				gp_perf_capability(), needed);
 
 	if (paranoia > needed && (paranoia > 2 || !gp_has_capability(CAP_PERFMON)) &&
 	    !gp_has_capability(CAP_SYS_ADMIN))

@@ -466,7 +466,10 @@ struct gp_result *gp_result_rising(const struct gp_result *now, const struct gp_
 			struct gp_value *value = gp_row_slot(row, event);
 
 			if (gp_value_known(value))
-				value->total = MAX(value->total, gp_row_named(earlier, gp_result_event(rising, event))->total);
+				value->total =
+					MAX(value->total,
+					    gp_row_named(earlier, gp_result_event(rising, event))
+						    ->total);
 		}
 	}
 	return rising;

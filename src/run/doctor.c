@@ -61,7 +61,8 @@ static struct gp_error *check_privilege(struct answer *answer)
 	g_string_printf(answer->detail, "user %u on Linux %s %s%s%s", geteuid(), system.release,
 			system.machine, lacking->len ? ", without" : "", lacking->str);
 	if (lacking->len)
-		answer->remedy = "root has them all: CAP_PERFMON counts the kernel and whole CPUs (CAP_SYS_ADMIN where perf_event_paranoid is above 2), "
+		answer->remedy = "root has them all: CAP_PERFMON counts the kernel and whole CPUs "
+				 "(CAP_SYS_ADMIN where perf_event_paranoid is above 2), "
 				 "CAP_BPF and CAP_SYS_ADMIN probe, CAP_SYS_PTRACE reads other "
 				 "users' processes, CAP_SYSLOG names kernel code";
 	return NULL;

@@ -60,7 +60,7 @@ def test_only_one_s_own_file_passes_its_mode_on(gateprof, machine, tmp_path):
     (tmp_path / "mine").touch()
     (tmp_path / "mine").chmod(0o660)
     for name in "theirs", "mine", "new":
-        line = f'umask 027; "$0" stat -o {name} -- true'
+        line = f'umask 027; "$0" stat -o {tmp_path / name} -- true'
         machine.run("sh -c", [line], gateprof.path).check()
     found = [mode_and_owner(tmp_path / name)[0] for name in ("theirs", "mine", "new")]
     assert found == [0o640, 0o660, 0o640]

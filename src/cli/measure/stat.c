@@ -11,7 +11,7 @@ struct display {
 	struct gp_output *output;      /* NULL: stderr */
 	struct gp_output *openmetrics; /* or NULL */
 	struct gp_result *previous;    /* -I: the last snapshot */
-	struct gp_result *scraped; /* what `openmetrics` was last given */
+	struct gp_result *scraped;     /* what `openmetrics` was last given */
 };
 
 static struct gp_error *open_display(struct display *display, const struct gp_spec *spec)
