@@ -274,6 +274,34 @@ static struct gp_error *explain_absence(struct gp_plan *plan, const struct gp_wa
 	return gp_wanted_blame(wanted, error);
 }
 
+static unsigned count_missing(const GPtrArray *sought)
+{
+	unsigned missing = 0;
+
+	for (unsigned i = 0; i < sought->len; i++)
+		missing += !((const struct gp_wanted *)sought->pdata[i])->found;
+	return missing;
+}
+
+/*
+ * An argument may be a program that will run (`taskset -c 0 ./app`) or a mere word (`./app perf`).
+ * It is taken for the first only if it has a point that nothing before it has.
+ */
+static void bind_known(struct gp_plan *plan, const GPtrArray *sought)
+{
+	unsigned sure = plan->expected_objects->len;
+
+	for (unsigned i = 0; i < plan->known_objects->len; i++) {
+		unsigned missing = count_missing(sought);
+
+		if (i >= sure && !missing)
+			break;
+		gp_plan_bind(plan, plan->known_objects->pdata[i], 0);
+		if (i >= sure && count_missing(sought) < missing)
+			g_ptr_array_add(plan->expected_objects, plan->known_objects->pdata[i]);
+	}
+}
+
 struct gp_error *gp_plan_look_up(struct gp_plan *plan)
 {
 	g_autoptr(GPtrArray) sought = sought_points(plan->binder);
@@ -288,8 +316,7 @@ struct gp_error *gp_plan_look_up(struct gp_plan *plan)
 		if (point->object)
 			gp_plan_knows_object(plan, point->object);
 	}
-	for (unsigned i = 0; i < plan->known_objects->len; i++)
-		gp_plan_bind(plan, plan->known_objects->pdata[i], 0);
+	bind_known(plan, sought);
 	if (plan->binder->refusal)
 		return g_steal_pointer(&plan->binder->refusal);
 	for (unsigned i = 0; i < sought->len && !plan->spec->pending; i++) {

@@ -66,18 +66,21 @@ static bool takes_shell_text(const char *program)
 	return g_str_has_suffix(name, "sh") || g_strv_contains(others, name);
 }
 
-static struct gp_error *know_command(struct gp_symbols *known, const char *program,
-				     const char *const *arguments, bool *scripted)
+static struct gp_error *know_command(struct gp_symbols *known, const char *program, bool *scripted)
 {
 	g_autofree char *line = gp_script_line(program);
+
+	if (!line)
+		return know_program(known, program);
+	*scripted = true;
+	know_words(known, line);
+	return NULL;
+}
+
+static void know_arguments(struct gp_symbols *known, const char *const *arguments, bool *scripted)
+{
 	bool has_shell = false;
 
-	if (line) {
-		*scripted = true;
-		know_words(known, line);
-	} else {
-		GP_TRY(know_program(known, program));
-	}
 	for (unsigned i = 1; i < MOST_ARGUMENTS && arguments[i]; i++) {
 		const char *before = arguments[i - 1];
 		bool is_shell_text = has_shell && before[0] == '-' && g_str_has_suffix(before, "c");
@@ -87,7 +90,6 @@ static struct gp_error *know_command(struct gp_symbols *known, const char *progr
 		if (is_shell_text || g_str_has_prefix(arguments[i], "LD_PRELOAD="))
 			*scripted |= know_words(known, arguments[i]);
 	}
-	return NULL;
 }
 
 struct gp_error *gp_symbols_add_command_line(struct gp_symbols *symbols, const char *const *words)
@@ -96,7 +98,9 @@ struct gp_error *gp_symbols_add_command_line(struct gp_symbols *symbols, const c
 	bool scripted = false;
 
 	GP_TRY(gp_find_program(words[0], &program));
-	return know_command(symbols, program, words, &scripted);
+	GP_TRY(know_command(symbols, program, &scripted));
+	know_arguments(symbols, words, &scripted);
+	return NULL;
 }
 
 /* What the plan knows, in the form that the functions above add to. */
@@ -156,16 +160,20 @@ static void know_cgroup(struct gp_plan *plan, const char *folder)
 struct gp_error *gp_plan_find_objects(struct gp_plan *plan, bool *scripted)
 {
 	const struct gp_target *target = &plan->target;
+	bool runs_command = target->command && !target->pids->len && !target->tids->len;
 
-	if (target->command && !target->pids->len && !target->tids->len)
-		GP_TRY(know_command(KNOWN(plan), target->program,
-				    (const char *const *)target->command, scripted));
+	if (runs_command)
+		GP_TRY(know_command(KNOWN(plan), target->program, scripted));
 	if (target->cgroup)
 		know_cgroup(plan, target->cgroup);
 	else if (target->machine)
 		know_machine(plan);
 	GP_TRY(know_tasks(plan, target->pids));
-	return know_tasks(plan, target->tids);
+	GP_TRY(know_tasks(plan, target->tids));
+	g_ptr_array_extend(plan->expected_objects, plan->known_objects, NULL, NULL);
+	if (runs_command)
+		know_arguments(KNOWN(plan), (const char *const *)target->command, scripted);
+	return NULL;
 }
 
 bool gp_plan_knows_object(struct gp_plan *plan, const char *name)

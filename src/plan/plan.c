@@ -68,6 +68,7 @@ static struct gp_plan *empty_plan(const struct gp_spec *spec)
 	plan->binder = gp_binder_new();
 	plan->objects = gp_objects_new();
 	plan->known_objects = g_ptr_array_new();
+	plan->expected_objects = g_ptr_array_new();
 	plan->gates = g_ptr_array_new_with_free_func(free_gate);
 	plan->hooks = g_array_new(FALSE, FALSE, sizeof(struct gp_hook));
 	g_array_set_clear_func(plan->hooks, clear_hook);
@@ -107,6 +108,7 @@ void gp_plan_free(struct gp_plan *plan)
 	g_clear_pointer(&plan->events, g_ptr_array_unref);
 	gp_binder_free(plan->binder);
 	g_ptr_array_unref(plan->known_objects);
+	g_ptr_array_unref(plan->expected_objects);
 	gp_objects_free(plan->objects);
 	gp_target_clear(&plan->target);
 	gp_spec_free(plan->spec);

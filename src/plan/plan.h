@@ -104,9 +104,12 @@ struct gp_plan {
 	unsigned contexts; /* of the whole run */
 
 	struct gp_objects *objects;
-	GPtrArray *known_objects; /* struct gp_object: what the target is known to load */
-	bool probes_code;	  /* some point is in a program's code */
-	bool may_grow;		  /* a glob may yet find more functions */
+	GPtrArray *known_objects; /* struct gp_object: what the target may be foreseen to load */
+	/* Of those, what chooses the engine: not a program that an argument just happens to name.
+	 */
+	GPtrArray *expected_objects;
+	bool probes_code; /* some point is in a program's code */
+	bool may_grow;	  /* a glob may yet find more functions */
 
 	bool live;	      /* gates may be added and removed while the target runs */
 	bool starts_disabled; /* -D */

@@ -18,7 +18,10 @@ struct gp_error *gp_find_program(const char *name, char **path);
 /* A script's first line, without its "#!" if it has one; NULL for an ELF or unreadable file. */
 char *gp_script_line(const char *path);
 
-/* Fills plan->known_objects. `scripted`: a script will start programs that cannot be foreseen. */
+/*
+ * Fills plan->known_objects, and plan->expected_objects with those that are sure to be loaded.
+ * `scripted`: a script will start programs that cannot be foreseen.
+ */
 struct gp_error *gp_plan_find_objects(struct gp_plan *plan, bool *scripted);
 /* Whether OBJECT: names a known object. A file of that path becomes one. */
 bool gp_plan_knows_object(struct gp_plan *plan, const char *name);

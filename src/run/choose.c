@@ -57,9 +57,9 @@ static struct gp_error *choose_without_probes(struct gp_plan *plan, struct gp_ch
 			   : take(choice, &gp_counter_engine, no_kernel);
 }
 
-/* The last resort: breakpoints where the inline engine cannot patch, and that engine elsewhere. */
+/* Breakpoints where the inline engine cannot patch, and that engine elsewhere. */
 static bool choose_breakpoints(struct gp_plan *plan, struct gp_choice *choice,
-			       const struct gp_error *no_kernel)
+			       const struct gp_error *passed_over)
 {
 	bool without_agent = false;
 	g_autoptr(GArray) points = gp_inline_unpatchable(plan, &without_agent);
@@ -69,24 +69,43 @@ static bool choose_breakpoints(struct gp_plan *plan, struct gp_choice *choice,
 		return false;
 	if (!without_agent)
 		add(choice, &gp_inline_engine);
-	take(choice, &gp_breakpoint_engine, no_kernel);
+	take(choice, &gp_breakpoint_engine, passed_over);
 	return true;
+}
+
+static struct gp_error *inline_drawback(struct gp_plan *plan)
+{
+	GP_TRY(gp_inline_drawback(plan));
+	if (plan->spec->purpose == GP_FOR_TUI)
+		return gp_error_new(
+			GP_ERROR_UNSUPPORTED, NULL,
+			"the inline engine cannot change the gates of a running target");
+	return gp_engine_check(&gp_counter_engine, plan);
+}
+
+/*
+ * Whether breakpoints should take the functions that cannot be patched, so that the other gates
+ * keep their speed. They count only time, so not if other events were asked for by name.
+ */
+static bool prefers_breakpoints(struct gp_plan *plan)
+{
+	bool without_agent = false;
+	g_autoptr(GArray) points = gp_inline_unpatchable(plan, &without_agent);
+	g_autoptr(gp_error) drawback = points ? inline_drawback(plan) : NULL;
+
+	return points && !drawback && (!plan->spec->events->len || plan->events->len == 1);
 }
 
 static struct gp_error *choose_freely(struct gp_plan *plan, struct gp_choice *choice)
 {
 	g_autoptr(gp_error) no_inline = gp_engine_check(&gp_inline_engine, plan);
-	g_autoptr(gp_error) drawback = no_inline ? NULL : gp_inline_drawback(plan);
+	g_autoptr(gp_error) drawback = no_inline ? NULL : inline_drawback(plan);
 	g_autoptr(gp_error) no_kernel = NULL;
 
-	if (!no_inline && !drawback && plan->spec->purpose == GP_FOR_TUI)
-		drawback = gp_error_new(
-			GP_ERROR_UNSUPPORTED, NULL,
-			"the inline engine cannot change the gates of a running target");
-	if (!no_inline && !drawback)
-		drawback = gp_engine_check(&gp_counter_engine, plan);
 	if (!no_inline && !drawback)
 		return take(choice, &gp_inline_engine, NULL);
+	if (no_inline && prefers_breakpoints(plan) && choose_breakpoints(plan, choice, no_inline))
+		return NULL;
 	no_kernel = gp_engine_check(&gp_kernel_engine, plan);
 	if (!no_kernel)
 		return take(choice, &gp_kernel_engine, no_inline ? no_inline : drawback);

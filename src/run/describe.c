@@ -121,8 +121,8 @@ static GPtrArray *bindings_by_gate(struct gp_plan *plan)
 
 	while (by_gate->len < plan->gates->len)
 		g_ptr_array_add(by_gate, g_array_new(FALSE, FALSE, sizeof(struct gate_binding)));
-	for (unsigned i = 0; i < plan->known_objects->len; i++) {
-		struct gp_object *object = plan->known_objects->pdata[i];
+	for (unsigned i = 0; i < plan->expected_objects->len; i++) {
+		struct gp_object *object = plan->expected_objects->pdata[i];
 		const GArray *bindings = gp_plan_bind(plan, object, 0);
 
 		for (unsigned j = 0; j < bindings->len; j++) {

@@ -39,3 +39,23 @@ def test_a_return_to_generated_code_is_missed_and_marked(unharmed, workload):
     gate = unharmed("--in relay", workload("tail_calls", flags="-rdynamic", generated=1))
     assert counts(gate) == (7, 5, 3)
     assert "not seen to end" in gate.events["duration_time"].reason
+
+
+def test_an_argument_that_names_a_program_does_not_choose_the_engine(unharmed, workload):
+    """The other program has functions of the same names, and none of them can be patched."""
+    other = workload.build("puppet", flags="-DUNPATCHABLE -fcf-protection=none")
+    program = workload("puppet", "a:0", "faults:7", "ret:0", other)
+    result = unharmed("--in a -e page-faults", program)
+    assert (result.spans, result.events["page-faults"].total) == (1, 7)
+
+
+def test_one_unpatchable_function_leaves_the_others_inline(unharmed, workload):
+    result = unharmed("--in twice --in too_short", workload("awkward"))
+    assert [counts(gate) for gate in result.gates] == [(20, 0, 0), (10, 0, 0)]
+    assert result.gate("twice").events["page-faults"].total == 0
+
+
+def test_one_unpatchable_match_of_a_glob_leaves_the_others_inline(unharmed, workload):
+    result = unharmed("--in t[ow][oi][_c]*", workload("awkward"))
+    assert result.gate("twice").spans == 20
+    assert "shorter than a jump" in result.gate("too_short").events["duration_time"].reason

@@ -416,12 +416,28 @@ static void finish_gate(const struct trapper *trapper, struct gp_tally *tally, u
 	row->counts[0].counted = row->spans || row->unclosed || !row->counts[0].reason;
 }
 
+/* Which of another engine's spans a trap fell in is not known, so any of them may hold all. */
+static void add_uncertainty(const struct trapper *trapper, struct gp_tally_row *row)
+{
+	const struct gp_plan *plan = trapper->plan;
+
+	if (row->gate >= plan->gates->len ||
+	    ((const struct gp_gate *)plan->gates->pdata[row->gate])->delegated)
+		return;
+	for (unsigned i = 0; i < plan->events->len; i++)
+		if (!i || ((const struct gp_event *)plan->events->pdata[i])->kind == GP_EVENT_CLOCK)
+			row->counts[i].uncertainty +=
+				(double)MIN(trapper->hits * trapper->cost_ns, row->counts[i].total);
+}
+
 static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 {
 	struct trapper *trapper = (struct trapper *)engine;
 	const GPtrArray *gates = trapper->plan->gates;
 
 	service(engine);
+	for (unsigned i = 0; i < tally->rows->len; i++)
+		add_uncertainty(trapper, tally->rows->pdata[i]);
 	gp_tally_add_gates(tally, trapper->tally);
 	for (unsigned i = 0; i < gates->len; i++) {
 		const struct gp_gate *gate = gates->pdata[i];
@@ -429,8 +445,9 @@ static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 		if (gate->delegated)
 			finish_gate(trapper, tally, i);
 		else if (gate->guard < 0 && trapper->hits)
-			gp_tally_note(tally, i,
-				      "its times include the traps of another gate's breakpoints");
+			gp_tally_note(
+				tally, i,
+				"its times may include the traps of another gate's breakpoints");
 	}
 }
 

@@ -1,7 +1,9 @@
 #include "engine/breakpoint/places.h"
 
 #include "arch/regs.h"
+#include "base/array.h"
 #include "engine/engine.h"
+#include "plan/actions.h"
 
 #include <linux/hw_breakpoint.h>
 #include <time.h>
@@ -53,27 +55,24 @@ static void add_breakpoint(GArray *list, struct gp_breakpoint added)
 	g_array_append_val(list, added);
 }
 
-static bool add_point(const struct gp_plan *plan, const struct gp_refused_point *point,
-		      GArray *list)
+static bool add_point(struct gp_plan *plan, const struct gp_refused_point *point, GArray *list)
 {
 	const struct gp_binding *binding = point->binding;
 	const struct gp_gate *gate = plan->gates->pdata[binding->gate];
+	g_autoptr(GArray) actions = NULL;
 
 	if (binding->effect != GP_EFFECT_SPAN ||
 	    gp_gate_features(gate) & ~gp_breakpoint_engine.features)
 		return false;
-	for (unsigned i = 0; i < binding->match->copies->len; i++) {
-		const struct gp_copy *copy = binding->match->copies->pdata[i];
-
-		for (unsigned j = 0; j < copy->sites->len; j++) {
-			const struct gp_site *site = &g_array_index(copy->sites, struct gp_site, j);
-
-			if (copy->go ||
-			    (site->role != GP_SITE_ENTER && site->role != GP_SITE_RETURN))
-				return false;
-			add_breakpoint(list, (struct gp_breakpoint){ point->object, site,
-								     binding->gate, copy->leaf });
-		}
+	actions = gp_plan_actions(plan, point->object, 0);
+	GP_EACH(const struct gp_plan_action, action, actions) {
+		if (action->binding != binding)
+			continue;
+		if (action->copy->go ||
+		    (action->verb != GP_VERB_ENTER && action->verb != GP_VERB_RETURN))
+			return false;
+		add_breakpoint(list, (struct gp_breakpoint){ point->object, action->site,
+							     action->gate, action->copy->leaf });
 	}
 	return true;
 }

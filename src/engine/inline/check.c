@@ -79,7 +79,7 @@ static struct gp_error *check_events(const struct gp_plan *plan)
 bool gp_inline_delegates(const struct gp_plan *plan, struct gp_object *object, unsigned gate)
 {
 	return ((const struct gp_gate *)plan->gates->pdata[gate])->delegated &&
-	       g_ptr_array_find(plan->known_objects, object, NULL);
+	       g_ptr_array_find(plan->expected_objects, object, NULL);
 }
 
 static struct gp_error *check_target(const struct gp_target *target)
@@ -109,7 +109,7 @@ static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *obj
 		const struct gp_binding *binding = placement->binding;
 		g_autofree char *why = gp_placement_refusal(probes, placement);
 
-		if (why && (strict || !gp_point_is_glob(binding->point)) &&
+		if (why && !strict && !gp_point_is_glob(binding->point) &&
 		    !gp_inline_delegates(plan, object, binding->gate))
 			return REFUSE("%s", why);
 		if (strict && probes->is_loader)
@@ -129,8 +129,8 @@ static struct gp_error *check_code(struct gp_plan *plan, bool strict)
 	if (refusal)
 		return REFUSE("the inline engine cannot load its agent: %s %s",
 			      plan->target.program, refusal);
-	for (unsigned i = 0; i < plan->known_objects->len; i++)
-		GP_TRY(check_object(plan, plan->known_objects->pdata[i], strict));
+	for (unsigned i = 0; i < plan->expected_objects->len; i++)
+		GP_TRY(check_object(plan, plan->expected_objects->pdata[i], strict));
 	return NULL;
 }
 
@@ -160,8 +160,9 @@ GArray *gp_inline_unpatchable(struct gp_plan *plan, bool *without_agent)
 		return NULL;
 	points = g_array_new(FALSE, FALSE, sizeof(struct gp_refused_point));
 	*without_agent = gp_program_vet(0, plan->target.program).is_static;
-	for (unsigned i = 0; i < plan->known_objects->len; i++) {
-		const struct gp_probes *probes = gp_probes_of(plan, plan->known_objects->pdata[i]);
+	for (unsigned i = 0; i < plan->expected_objects->len; i++) {
+		const struct gp_probes *probes =
+			gp_probes_of(plan, plan->expected_objects->pdata[i]);
 
 		for (unsigned j = 0; j < probes->n_placements; j++) {
 			const struct gp_placement *placement = &probes->placements[j];
@@ -178,6 +179,24 @@ GArray *gp_inline_unpatchable(struct gp_plan *plan, bool *without_agent)
 	return points;
 }
 
+/* Why no point can be patched, if that is so. Else there are gates whose speed is worth keeping. */
+static struct gp_error *check_some_fit(struct gp_plan *plan)
+{
+	g_autofree char *why = NULL;
+
+	for (unsigned i = 0; i < plan->expected_objects->len; i++) {
+		const struct gp_probes *probes =
+			gp_probes_of(plan, plan->expected_objects->pdata[i]);
+
+		for (unsigned j = 0; j < probes->n_placements; j++) {
+			if (!probes->placements[j].refusal)
+				return NULL;
+			why = why ?: gp_placement_refusal(probes, &probes->placements[j]);
+		}
+	}
+	return why ? REFUSE("%s", why) : NULL;
+}
+
 struct gp_error *gp_inline_drawback(struct gp_plan *plan)
 {
 	struct rlimit limit;
@@ -191,7 +210,8 @@ struct gp_error *gp_inline_drawback(struct gp_plan *plan)
 		if (event->kind == GP_EVENT_UNCORE && !event->missing)
 			return REFUSE("%s is read from outside the target", event->name);
 	}
-	return check_code(plan, true);
+	GP_TRY(check_code(plan, true));
+	return check_some_fit(plan);
 }
 
 static void describe_placement(const struct gp_probes *probes, const struct gp_placement *placement,
@@ -220,8 +240,9 @@ void gp_inline_describe(struct gp_plan *plan, GString *out)
 {
 	unsigned all = 0, patched = 0;
 
-	for (unsigned i = 0; i < plan->known_objects->len; i++) {
-		const struct gp_probes *probes = gp_probes_of(plan, plan->known_objects->pdata[i]);
+	for (unsigned i = 0; i < plan->expected_objects->len; i++) {
+		const struct gp_probes *probes =
+			gp_probes_of(plan, plan->expected_objects->pdata[i]);
 
 		for (unsigned j = 0; j < probes->n_placements; j++) {
 			const struct gp_placement *placement = &probes->placements[j];

@@ -204,8 +204,8 @@ static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 	close_inherited(session);
 	session->channel->control->only_tid = session->plan->target.inherit ? 0 : child;
 	gp_server_expect(session->server, child, session->plan->target.program);
-	for (unsigned i = 0; i < session->plan->known_objects->len; i++)
-		gp_patch_sets_get(session->sets, session->plan->known_objects->pdata[i]);
+	for (unsigned i = 0; i < session->plan->expected_objects->len; i++)
+		gp_patch_sets_get(session->sets, session->plan->expected_objects->pdata[i]);
 	return gp_channel_start(session->channel);
 }
 

@@ -4,8 +4,8 @@
 #include "engine/engine.h"
 
 /*
- * For a plan that passed the engine's check(): why the kernel engine would be more faithful, or
- * NULL. The inline engine can still run such a plan, and marks what it could not do.
+ * For a plan that the engine can run, unpatchable points aside: why the kernel engine would be more
+ * faithful, or NULL. The inline engine can still run such a plan, and marks what it could not do.
  */
 struct gp_error *gp_inline_drawback(struct gp_plan *plan);
 

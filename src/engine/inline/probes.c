@@ -206,7 +206,7 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 	if (!refusal)
 		gp_probes_add_watched(probes, list);
 	if (!probes->is_libc && !probes->is_loader &&
-	    g_ptr_array_find(plan->known_objects, object, NULL))
+	    g_ptr_array_find(plan->expected_objects, object, NULL))
 		probes->hazard = gp_program_hazard(object);
 	g_array_sort(list, compare_addresses);
 	group_by_function(&builder);

@@ -67,8 +67,8 @@ static const char *mechanism_of(const struct gp_hook *hook)
 
 void kernel_describe(struct gp_plan *plan, GString *out)
 {
-	for (unsigned i = 0; plan->probes_code && i < plan->known_objects->len; i++)
-		describe_object(plan, g_ptr_array_index(plan->known_objects, i), out);
+	for (unsigned i = 0; plan->probes_code && i < plan->expected_objects->len; i++)
+		describe_object(plan, g_ptr_array_index(plan->expected_objects, i), out);
 	EACH_HOOK(hook, plan) {
 		g_autofree char *text = gp_printable(hook->point->text);
 
