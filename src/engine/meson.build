@@ -1,6 +1,7 @@
 lib_sources += files(
   'live_code.c',
   'engine.c',
+  'estimate.c',
   'tally.c',
   'breakpoint/engine.c',
   'breakpoint/places.c',

@@ -121,6 +121,7 @@ static void add_count(struct gp_tally_count *into, const struct gp_tally_count *
 	into->uncertainty += from->uncertainty;
 	into->enabled_ns += from->enabled_ns;
 	into->running_ns += from->running_ns;
+	into->largest_partial = MAX(into->largest_partial, from->largest_partial);
 	into->skew_ns = MAX(into->skew_ns, from->skew_ns);
 	if (!from->per_span)
 		return;

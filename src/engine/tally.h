@@ -18,7 +18,8 @@ struct gp_tally_count {
 	/* Both 0 where the event cannot be multiplexed. */
 	uint64_t enabled_ns, running_ns;
 	uint64_t skew_ns;
-	struct gp_histogram *per_span; /* like `total`, but scaled for coverage; or NULL */
+	struct gp_histogram *per_span; /* like `total`, of spans counted throughout; or NULL */
+	uint64_t largest_partial;      /* the most that was counted of any other span */
 };
 
 /* One value of each key that the plan splits by; the rest are 0. */

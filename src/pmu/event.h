@@ -6,6 +6,8 @@
 #include <linux/perf_event.h>
 #include <sys/types.h>
 
+#define GP_SLOTS_CONFIG 0x400
+
 enum gp_event_kind {
 	GP_EVENT_DURATION,   /* duration_time: no counter */
 	GP_EVENT_CLOCK,	     /* task-clock, cpu-clock */
@@ -24,6 +26,9 @@ struct gp_event_part {
 	GArray *cpus;	/* int: the online CPUs that own it */
 	bool joins_any; /* it takes no hardware counter, so the kernel lets it into any group */
 	bool lacks_pmu; /* it needs a hardware counter, and sysfs lists none */
+	/* Intel's top-down metrics are shares of `slots`, and count only in a group that it leads.
+	 */
+	bool is_slots, needs_slots;
 };
 
 struct gp_event {
@@ -41,14 +46,15 @@ struct gp_event {
 	 * then reads 0 as a counter: take it from switch records, or leave it uncounted.
 	 */
 	bool user_only;
-	bool names_guest; /* :G or :H */
-	int group;	  /* events of one {group} share a number; -1 outside any */
-	bool weak_group;  /* :W: where the kernel refuses the group, its events count apart */
-	bool read_group;  /* :S */
-	char *filter;	  /* --filter */
-	char *gate;	  /* gate= */
-	pid_t pid;	  /* pid=, or 0 */
-	char *thread;	  /* thread= */
+	bool only_samples; /* in a recording: gates do not count it as well */
+	bool names_guest;  /* :G or :H */
+	int group;	   /* events of one {group} share a number; -1 outside any */
+	bool weak_group;   /* :W: where the kernel refuses the group, its events count apart */
+	bool read_group;   /* :S */
+	char *filter;	   /* --filter */
+	char *gate;	   /* gate= */
+	pid_t pid;	   /* pid=, or 0 */
+	char *thread;	   /* thread= */
 	uint64_t period, frequency;	/* period=, freq=; or 0 */
 	char *call_graph;		/* call-graph=: "fp", "dwarf", "lbr", "no"; or NULL */
 	uint64_t stack_size, max_stack; /* stack-size=, max-stack=; or 0 */

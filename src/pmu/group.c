@@ -40,7 +40,7 @@ static void place_hardware(GPtrArray *groups, unsigned first, struct gp_group_me
 			home = groups->pdata[i];
 	if (!home)
 		home = add_group(groups, member.part->cpus, uncore);
-	g_array_append_val(home->members, member);
+	g_array_insert_val(home->members, member.part->is_slots ? 0 : home->members->len, member);
 }
 
 /*
@@ -68,22 +68,30 @@ static GPtrArray *software_homes(GPtrArray *groups, unsigned first, const GArray
 	return homes;
 }
 
-static int by_event(const void *a, const void *b)
+static int by_place(const void *left, const void *right)
 {
-	return (int)((const struct gp_group_member *)a)->event -
-	       (int)((const struct gp_group_member *)b)->event;
+	const struct gp_group_member *a = left, *b = right;
+
+	return b->part->is_slots - a->part->is_slots ?: (int)a->event - (int)b->event;
 }
 
-static void split_group(const GPtrArray *events, unsigned from, unsigned to, bool all,
-			GPtrArray *groups)
+static int group_of(const GPtrArray *events, unsigned index)
+{
+	return ((const struct gp_event *)events->pdata[index])->group;
+}
+
+/* Of the group whose first event is `from`. */
+static void split_group(const GPtrArray *events, unsigned from, bool all, GPtrArray *groups)
 {
 	g_autoptr(GArray) software = g_array_new(FALSE, FALSE, sizeof(struct gp_group_member));
 	g_autoptr(GPtrArray) homes = NULL;
 	unsigned first = groups->len;
 
-	for (unsigned i = from; i < to; i++) {
+	for (unsigned i = from; i < events->len; i++) {
 		const struct gp_event *event = events->pdata[i];
 
+		if (i != from && (event->group < 0 || event->group != group_of(events, from)))
+			continue;
 		for (unsigned j = 0; (all || !event->missing) && j < event->parts->len; j++) {
 			struct gp_group_member member = { i, gp_event_part(event, j) };
 
@@ -102,25 +110,21 @@ static void split_group(const GPtrArray *events, unsigned from, unsigned to, boo
 		struct gp_kernel_group *home = homes->pdata[i];
 
 		g_array_append_vals(home->members, software->data, software->len);
-		g_array_sort(home->members, by_event);
+		g_array_sort(home->members, by_place);
 	}
-}
-
-static int group_of(const GPtrArray *events, unsigned index)
-{
-	return ((const struct gp_event *)events->pdata[index])->group;
 }
 
 static GPtrArray *split(const GPtrArray *events, bool all)
 {
 	GPtrArray *groups = g_ptr_array_new_with_free_func(free_group);
 
-	for (unsigned from = 0, to = 0; from < events->len; from = to) {
-		int group = group_of(events, to++);
+	for (unsigned i = 0; i < events->len; i++) {
+		unsigned first = 0;
 
-		while (group >= 0 && to < events->len && group_of(events, to) == group)
-			to++;
-		split_group(events, from, to, all, groups);
+		while (first < i && group_of(events, first) != group_of(events, i))
+			first++;
+		if (first == i || group_of(events, i) < 0)
+			split_group(events, i, all, groups);
 	}
 	return groups;
 }
@@ -147,7 +151,7 @@ static struct perf_event_attr attr_for(const struct gp_event_part *part,
 	/* The kernel leaves a disabled member out when it checks that a group has room. */
 	attr.disabled = leads && !use->starts_enabled;
 	attr.enable_on_exec = leads && use->enable_on_exec;
-	attr.pinned &= leads;
+	attr.pinned = leads && (attr.pinned || use->pinned);
 	attr.exclusive &= leads;
 	attr.inherit = use->inherit;
 	attr.inherit_stat = attr.watermark = use->exit_wakeup_bytes != 0;

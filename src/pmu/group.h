@@ -14,7 +14,7 @@ struct gp_group_member {
 
 /* Events to open under one leader. An event outside any {group} is a group of one. */
 struct gp_kernel_group {
-	GArray *members;    /* struct gp_group_member, as typed: the first leads */
+	GArray *members;    /* struct gp_group_member, as typed but `slots` first; it leads */
 	const GArray *cpus; /* int: who owns it */
 	bool uncore;	    /* open it with pid -1, on gp_event_owners() only */
 };
@@ -35,6 +35,7 @@ struct gp_group_use {
 	uint32_t skip;	     /* 1 << each event that the caller counts some other way */
 	bool starts_enabled; /* else the caller enables the leader, or an exec does */
 	bool enable_on_exec, inherit;
+	bool pinned;
 	bool read_together;	    /* one read() of the leader gives all */
 	uint32_t exit_wakeup_bytes; /* unless 0, each thread reports its share to a ring as it exits
 				     */

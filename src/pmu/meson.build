@@ -9,6 +9,7 @@ lib_sources += files(
   'identity.c',
   'pmu.c',
   'resolve.c',
+  'room.c',
   'sampling.c',
   'settings.c',
   'topology.c',

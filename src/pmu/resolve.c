@@ -9,6 +9,8 @@
 
 #include <string.h>
 
+#define FIRST_TOP_DOWN_METRIC 0x8000 /* of eight, by umask */
+
 /* One event being resolved. Each way of reading its name adds to `found`, or passes. */
 struct lookup {
 	const GPtrArray *pmus;
@@ -44,6 +46,13 @@ static void add_part(struct gp_event *event, const struct perf_event_attr *attr,
 	};
 
 	part.attr.size = sizeof(part.attr);
+	if (pmu && attr->type == pmu->type &&
+	    (attr->config == GP_SLOTS_CONFIG ||
+	     (attr->config & ~0x700ULL) == FIRST_TOP_DOWN_METRIC) &&
+	    gp_pmu_has_alias(pmu, "slots")) {
+		part.is_slots = attr->config == GP_SLOTS_CONFIG;
+		part.needs_slots = !part.is_slots;
+	}
 	g_array_append_val(event->parts, part);
 }
 

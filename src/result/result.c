@@ -386,7 +386,7 @@ struct gp_value *gp_row_count(struct gp_row *row, unsigned event, const struct g
 
 	if (reading->running_ns && reading->running_ns < reading->enabled_ns)
 		stretch = (long double)reading->enabled_ns / reading->running_ns;
-	value->total += roundl(reading->total * stretch) * scale;
+	value->total += (reading->estimate ?: roundl(reading->total * stretch)) * scale;
 	value->uncertainty += round(reading->uncertainty * (double)stretch) * scale;
 	value->raw += reading->raw;
 	value->enabled_ns += reading->enabled_ns;

@@ -207,9 +207,10 @@ static inline bool gp_row_is_whole(const struct gp_row *row)
 struct gp_reading {
 	uint64_t raw, total;
 	uint64_t enabled_ns, running_ns, skew_ns;
+	uint64_t estimate; /* of the total; 0 to have it scaled by the two times */
 	double cost, uncertainty;
 	const char *reason;		     /* why it is only an estimate; or NULL */
-	const struct gp_histogram *per_span; /* scaled for coverage; copied; may be NULL */
+	const struct gp_histogram *per_span; /* of spans counted throughout; copied; may be NULL */
 };
 
 /*

@@ -1,5 +1,6 @@
 #include "run/collect.h"
 
+#include "engine/estimate.h"
 #include "pmu/group.h"
 #include "pmu/topology.h"
 
@@ -102,7 +103,7 @@ static const struct gp_gate *gate_of(const struct collector *collector, uint32_t
 }
 
 static void add_count(struct gp_row *row, unsigned event, const struct gp_tally_count *count,
-		      double cost, const struct gp_gate *gate)
+		      uint64_t estimate, double cost, const struct gp_gate *gate)
 {
 	struct gp_reading reading = {
 		.raw = count->raw,
@@ -110,6 +111,7 @@ static void add_count(struct gp_row *row, unsigned event, const struct gp_tally_
 		.enabled_ns = count->enabled_ns,
 		.running_ns = count->running_ns,
 		.skew_ns = count->skew_ns,
+		.estimate = estimate,
 		.cost = cost,
 		.uncertainty = count->uncertainty,
 		.reason = count->reason,
@@ -143,7 +145,8 @@ static void fill(const struct collector *collector, struct gp_row *row, const st
 		else if (row->missing)
 			gp_row_miss(row, index, GP_NOT_COUNTED, row->missing);
 		else if (count->counted)
-			add_count(row, index, count, from ? from->cost[i] : 0, gate);
+			add_count(row, index, count, from ? gp_estimate_total(from, i) : 0,
+				  from ? from->cost[i] : 0, gate);
 		else
 			gp_row_miss(row, index, GP_NOT_COUNTED,
 				    count->reason ? count->reason : "it was not measured here");

@@ -7,136 +7,83 @@
 #include <errno.h>
 #include <glib.h>
 
-/* The processor and the kernel, as far as a reader of the page can tell. */
-static struct mock {
-	struct perf_event_mmap_page page;
-	uint64_t counters[4], ticks;
-	unsigned reads;
-	void (*meanwhile)(void); /* runs once, between the page's fields and the counter */
-} mock;
-
-static uint64_t mock_rdpmc(uint32_t index)
+static struct counter_view view_of(struct perf_event_mmap_page page, bool hybrid)
 {
-	void (*meanwhile)(void) = mock.meanwhile;
+	struct counter_view view = { 0 };
 
-	assert_in_range(index, 0, G_N_ELEMENTS(mock.counters) - 1);
-	mock.reads++;
-	mock.meanwhile = NULL;
-	if (meanwhile)
-		meanwhile();
-	return mock.counters[index];
-}
-
-static uint64_t mock_rdtsc(void)
-{
-	return mock.ticks;
-}
-
-static int set_up(void **state)
-{
-	mock = (struct mock){ .page = { .cap_user_rdpmc = 1, .index = 2, .pmc_width = 48 } };
-	return 0;
-}
-
-static struct counter_reading read_page(void)
-{
-	struct counter_reading reading = { 0 };
-
-	assert_true(counter_page_read(&mock.page, mock_rdpmc, mock_rdtsc, &reading));
-	return reading;
-}
-
-static void test_the_count_is_the_offset_plus_the_indexed_counter(void **state)
-{
-	mock.page.offset = 1000;
-	mock.counters[1] = 234;
-	mock.counters[2] = 999;
-	assert_int_equal(read_page().count, 1234);
+	counter_view_add(&view, &page, 0, hybrid);
+	return view;
 }
 
 /* The kernel starts a counter below zero, and the bits above its width are noise. */
 static void test_a_counter_is_signed_at_its_width(void **state)
 {
 	static const unsigned widths[] = { 32, 40, 48, 64 };
+	struct counter_view view =
+		view_of((struct perf_event_mmap_page){ .index = 2, .offset = 5000 }, false);
 
+	assert_int_equal(view.number, 1);
 	for (size_t i = 0; i < G_N_ELEMENTS(widths); i++) {
 		uint64_t mask = UINT64_MAX >> (64 - widths[i]);
 
-		mock.page.pmc_width = widths[i];
-		mock.page.offset = 5000;
-		mock.counters[1] = (uint64_t)-100 & mask;
-		assert_int_equal(read_page().count, 4900);
-		mock.counters[1] = 7 | ~mask;
-		assert_int_equal(read_page().count, 5007);
+		assert_int_equal(counter_view_count(&view, (uint64_t)-100 & mask, widths[i]), 4900);
+		assert_int_equal(counter_view_count(&view, 7 | ~mask, widths[i]), 5007);
 	}
 }
 
-static void test_index_0_reads_no_counter_and_does_not_run(void **state)
+static void test_the_parts_of_a_hybrid_cpu_add_up(void **state)
 {
-	struct counter_reading reading;
+	const struct perf_event_mmap_page on = { .index = RDPMC_FIXED + 2, .offset = 1000 };
+	struct counter_view view = view_of((struct perf_event_mmap_page){ .offset = 77 }, true);
 
-	mock.page.index = 0;
-	mock.page.offset = 77;
-	mock.page.cap_user_time = 1;
-	mock.page.time_mult = 1;
-	mock.page.time_enabled = 500;
-	mock.page.time_running = 200;
-	mock.ticks = 40;
-	reading = read_page();
-	assert_int_equal(mock.reads, 0);
-	assert_int_equal(reading.count, 77);
-	assert_int_equal(reading.enabled_ns, 540);
-	assert_int_equal(reading.running_ns, 200);
+	assert_int_equal(counter_view_count(&view, 999, 48), 77);
+	counter_view_add(&view, &on, 1, true);
+	assert_int_equal(view.number, RDPMC_FIXED + 1);
+	assert_int_equal(counter_view_count(&view, 5, 48), 1082);
 }
 
-static void move_to_another_counter(void)
+static void test_rdpmc_is_not_asked_for_a_counter_that_another_core_lacks(void **state)
 {
-	mock.page.lock += 2;
-	mock.page.index = 4;
-	mock.page.offset = 1100;
-	mock.counters[1] = 123456; /* someone else's by now */
-	mock.counters[3] = 5;
-}
+	const struct perf_event_mmap_page eighth = { .index = 8 };
 
-static void test_a_read_that_the_kernel_interrupted_is_repeated(void **state)
-{
-	mock.page.offset = 1000;
-	mock.counters[1] = 100;
-	mock.meanwhile = move_to_another_counter;
-	assert_int_equal(read_page().count, 1105);
-	assert_int_equal(mock.reads, 2);
+	assert_int_equal(view_of(eighth, false).number, 7);
+	assert_int_equal(view_of(eighth, true).number, 0);
+	assert_true(view_of(eighth, true).unreadable);
 }
 
 static void test_time_is_scaled_without_overflow(void **state)
 {
 	g_autoptr(GRand) random = g_rand_new_with_seed(1);
+	struct perf_event_mmap_page page = { .index = 1, .cap_user_time = 1, .time_running = 1000 };
 
-	mock.page.cap_user_time = 1;
-	mock.page.time_enabled = 3000;
-	mock.page.time_running = 1000;
 	for (int i = 0; i < 1000; i++) {
-		struct counter_reading reading;
-		uint64_t now_ns;
+		uint64_t ticks = (uint64_t)g_rand_int(random) << 28 | g_rand_int(random);
+		struct counter_view view;
 
-		mock.ticks = (uint64_t)g_rand_int(random) << 28 | g_rand_int(random);
-		mock.page.time_mult = g_rand_int(random);
-		mock.page.time_shift = g_rand_int_range(random, 10, 32);
-		now_ns =
-			(unsigned __int128)mock.ticks * mock.page.time_mult >> mock.page.time_shift;
-		mock.page.time_offset = 250 - now_ns; /* the page was written 250 ns ago */
-		reading = read_page();
-		assert_int_equal(reading.enabled_ns, 3250);
-		assert_int_equal(reading.running_ns, 1250);
+		page.time_mult = g_rand_int(random);
+		page.time_shift = g_rand_int_range(random, 10, 32);
+		/* The page was written 250 ns ago. */
+		page.time_offset = 250 - (uint64_t)((unsigned __int128)ticks * page.time_mult >>
+						    page.time_shift);
+		view = view_of(page, false);
+		assert_int_equal(counter_view_running_ns(&view, &page, ticks), 1250);
 	}
 }
 
-static void test_without_rdpmc_the_page_tells_nothing(void **state)
+static void test_only_a_counter_that_stayed_on_has_no_idle_time(void **state)
 {
-	struct counter_reading reading;
+	const struct counter_view off = { .running_ns = 200 };
+	const struct counter_view on = { .on = UINT64_MAX, .enabled_ns = 500, .running_ns = 200 };
+	const struct counter_view later = { .on = UINT64_MAX,
+					    .enabled_ns = 900,
+					    .running_ns = 600 };
+	const struct counter_view back = { .on = UINT64_MAX, .enabled_ns = 900, .running_ns = 450 };
 
-	mock.page.cap_user_rdpmc = 0;
-	assert_false(counter_page_read(&mock.page, mock_rdpmc, mock_rdtsc, &reading));
-	assert_int_equal(mock.reads, 0);
+	assert_int_equal(counter_idle_ns(&on, &later, 400, 400), 0);
+	assert_int_equal(counter_idle_ns(&on, &back, 250, 400), 150);
+	assert_int_equal(counter_idle_ns(&off, &off, 0, 400), 400);
+	/* Even where the page cannot tell the time, and all of it seems to have been counted. */
+	assert_int_equal(counter_idle_ns(&on, &off, 4000, 400), 1);
 }
 
 static void test_a_filter_sees_the_number_and_the_arguments(void **state)
@@ -180,13 +127,11 @@ static void test_a_filter_that_runs_off_its_end_forbids(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup(test_the_count_is_the_offset_plus_the_indexed_counter,
-				       set_up),
-		cmocka_unit_test_setup(test_a_counter_is_signed_at_its_width, set_up),
-		cmocka_unit_test_setup(test_index_0_reads_no_counter_and_does_not_run, set_up),
-		cmocka_unit_test_setup(test_a_read_that_the_kernel_interrupted_is_repeated, set_up),
-		cmocka_unit_test_setup(test_time_is_scaled_without_overflow, set_up),
-		cmocka_unit_test_setup(test_without_rdpmc_the_page_tells_nothing, set_up),
+		cmocka_unit_test(test_a_counter_is_signed_at_its_width),
+		cmocka_unit_test(test_the_parts_of_a_hybrid_cpu_add_up),
+		cmocka_unit_test(test_rdpmc_is_not_asked_for_a_counter_that_another_core_lacks),
+		cmocka_unit_test(test_time_is_scaled_without_overflow),
+		cmocka_unit_test(test_only_a_counter_that_stayed_on_has_no_idle_time),
 		cmocka_unit_test(test_a_filter_sees_the_number_and_the_arguments),
 		cmocka_unit_test(test_a_filter_that_runs_off_its_end_forbids),
 	};

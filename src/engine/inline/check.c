@@ -1,6 +1,7 @@
 /* What the inline engine cannot do, what it does less faithfully than the kernel, and why. */
 #include "engine/inline/check.h"
 
+#include "engine/inline/meters.h"
 #include "engine/inline/probes.h"
 #include "engine/inline/program.h"
 
@@ -26,53 +27,6 @@ struct gp_error *gp_inline_check_machine(void)
 		return REFUSE("the inline engine needs 1 GiB of address space (ulimit -v)");
 	if (access("/proc/self/fd", X_OK))
 		return REFUSE("the inline engine needs /proc");
-	return NULL;
-}
-
-/* Some tracepoints add a quantity, where a ring can only count. */
-static bool adds_one(const struct gp_event *event)
-{
-	return !event->tracepoint || !g_str_has_prefix(event->tracepoint, "sched:sched_stat_");
-}
-
-enum gp_meter_kind gp_inline_meter(const struct gp_event *event, const char **reason)
-{
-	const struct perf_event_attr *attr =
-		event->parts->len ? &gp_event_part(event, 0)->attr : NULL;
-
-	if (event->missing || !attr)
-		return GP_METER_NONE;
-	switch (event->kind) {
-	case GP_EVENT_CLOCK:
-		return GP_METER_CLOCK;
-	case GP_EVENT_SWITCHES:
-		return attr->exclude_kernel && !event->user_only ? GP_METER_RING
-								 : GP_METER_SWITCHES;
-	case GP_EVENT_SOFTWARE:
-		if (!event->user_only || attr->type != PERF_TYPE_SOFTWARE ||
-		    attr->config != PERF_COUNT_SW_CPU_MIGRATIONS)
-			return GP_METER_RING;
-		*reason = "it happens in the kernel, which this user may not count";
-		return GP_METER_NONE;
-	case GP_EVENT_TRACEPOINT:
-		return adds_one(event) ? GP_METER_RING : GP_METER_COUNTER;
-	case GP_EVENT_CORE:
-		return GP_METER_COUNTER;
-	default:
-		return GP_METER_NONE;
-	}
-}
-
-static struct gp_error *check_events(const struct gp_plan *plan)
-{
-	for (unsigned i = 0; i < plan->events->len; i++) {
-		const struct gp_event *event = plan->events->pdata[i];
-
-		if (!event->missing && event->kind == GP_EVENT_CORE &&
-		    (event->parts->len > 1 || event->config3))
-			return REFUSE("the inline engine cannot count %s, which %s", event->name,
-				      event->config3 ? "needs config3" : "takes several PMUs");
-	}
 	return NULL;
 }
 
@@ -138,7 +92,7 @@ static struct gp_error *check_all_but_code(struct gp_plan *plan)
 {
 	GP_TRY(gp_inline_check_machine());
 	GP_TRY(check_target(&plan->target));
-	GP_TRY(check_events(plan));
+	GP_TRY(gp_meters_check(plan));
 	if (!plan->probes_code)
 		return REFUSE(
 			"there is no point in a program's code for the inline engine to patch");

@@ -9,5 +9,3 @@ void gp_inline_describe(struct gp_plan *plan, GString *out);
 
 /* Whether another engine has taken what cannot be patched of the gate in that object. */
 bool gp_inline_delegates(const struct gp_plan *plan, struct gp_object *object, unsigned gate);
-/* How the agent counts an event. With GP_METER_NONE, `reason` may say why it does not. */
-enum gp_meter_kind gp_inline_meter(const struct gp_event *event, const char **reason);

@@ -3,7 +3,7 @@
 
 #include "base/bucket.h"
 #include "base/clock.h"
-#include "engine/inline/check.h"
+#include "engine/inline/meters.h"
 #include "symbols/function.h"
 
 #include <errno.h>
@@ -142,7 +142,8 @@ static void add_cell(struct gp_tally_row *row, const struct gp_cell *cell, bool 
 		count->raw += cell->rest.raw;
 		count->total += cell->rest.net;
 		count->enabled_ns += cell->rest.enabled_ns;
-		count->running_ns += cell->rest.running_ns;
+		count->running_ns += cell->rest.idle_ns; /* until finish_times() */
+		count->largest_partial = MAX(count->largest_partial, cell->rest.largest_partial);
 		if (cell->rest.unmeasured)
 			count->reason =
 				"some threads could not use this counter: a seccomp filter, "
@@ -317,6 +318,19 @@ static const char *refusal_of(struct gp_collector *collector, unsigned index)
 	return refusal;
 }
 
+/* Pinned counters keep no time: one that lost its place is judged by the spans that it counted. */
+static void finish_times(const struct gp_tally_row *row, struct gp_tally_count *count, bool shared)
+{
+	uint64_t idle_ns = count->running_ns;
+
+	if (shared || !idle_ns) {
+		count->running_ns = count->enabled_ns - MIN(idle_ns, count->enabled_ns);
+		return;
+	}
+	count->enabled_ns = MAX(row->spans + row->unclosed, 1);
+	count->running_ns = count->per_span ? MIN(count->per_span->count, count->enabled_ns) : 0;
+}
+
 /* Gives each count its standing. Where spans may have gone unseen, none at all is no zero. */
 static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 {
@@ -336,6 +350,7 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 			continue;
 		count->raw = whole_part(count->raw);
 		count->total = whole_part(count->total);
+		finish_times(row, count, collector->parts.channel->control->counters.shared);
 		count->counted = metered && (fired || !unseen) &&
 				 (!count->reason || count->per_span || count->raw);
 		count->reason = !metered ? reason : count->reason ? count->reason : unseen;
@@ -344,6 +359,10 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 			count->reason =
 				"the target dropped its privilege, and then counted only at "
 				"user level";
+		if (!count->reason &&
+		    GP_PEEK(collector->parts.channel->arena->uncalibrated) >> event & 1)
+			count->reason = "it includes the probes' cost, which was not measured on "
+					"that kind of core";
 		if (row->cost[event] == 0)
 			row->cost[event] =
 				(double)GP_PEEK(collector->parts.channel->arena->costs[event]) /

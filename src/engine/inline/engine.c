@@ -1,9 +1,9 @@
 /* The inline engine's table of operations. docs/inline-engine.md says how the whole works. */
 #include "engine/inline/check.h"
 #include "engine/inline/collect.h"
+#include "engine/inline/meters.h"
 #include "engine/inline/program.h"
 #include "engine/inline/serve.h"
-#include "engine/inline/surcharge.h"
 #include "engine/inline/whole.h"
 
 #include <errno.h>
@@ -21,6 +21,7 @@ struct gp_inline {
 	struct gp_inline_notes *notes;
 	struct gp_patch_sets *sets;
 	struct gp_peers *peers;
+	struct gp_displaced *displaced;
 	struct gp_server *server;
 	struct gp_drain *drain;
 	struct gp_collector *collector;
@@ -31,43 +32,6 @@ struct gp_inline {
 static struct gp_inline *session_of(struct gp_engine *engine)
 {
 	return (struct gp_inline *)engine;
-}
-
-static uint8_t leader_of(const struct gp_inline *session, unsigned index)
-{
-	const struct gp_event *event = session->plan->events->pdata[index];
-
-	for (unsigned i = 1; i < index && event->group >= 0 && !event->weak_group; i++) {
-		const struct gp_event *other = session->plan->events->pdata[i];
-
-		if (other->group == event->group &&
-		    session->channel->control->meters[i].kind == GP_METER_COUNTER &&
-		    !g_strcmp0(gp_event_part(other, 0)->pmu, gp_event_part(event, 0)->pmu))
-			return i;
-	}
-	return 0;
-}
-
-static void write_meter(struct gp_inline *session, unsigned index)
-{
-	const struct gp_event *event = session->plan->events->pdata[index];
-	struct gp_meter *meter = &session->channel->control->meters[index];
-	const char *unused;
-
-	meter->kind = gp_inline_meter(event, &unused);
-	if (meter->kind != GP_METER_RING && meter->kind != GP_METER_COUNTER)
-		return;
-	meter->attr = gp_event_part(event, 0)->attr;
-	meter->attr.size = sizeof(meter->attr);
-	meter->attr.disabled = meter->attr.inherit = meter->attr.freq = meter->attr.precise_ip = 0;
-	meter->attr.sample_type = 0;
-	meter->attr.sample_period = meter->kind == GP_METER_RING;
-	meter->attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
-	if (meter->kind == GP_METER_COUNTER)
-		meter->leader = leader_of(session, index);
-	if (event->filter)
-		meter->filter =
-			gp_channel_add(session->channel, event->filter, strlen(event->filter) + 1);
 }
 
 /* An interrupt or a fault makes a span longer than this. A precise sample takes neither. */
@@ -97,15 +61,7 @@ static void write_plan(struct gp_inline *session)
 	control->by_value = plan->by & GP_BY_VALUE;
 	control->delivers_all_outcomes = plan->samples;
 	control->too_short_ns = too_short_for_samples_ns(plan);
-	control->n_events = plan->events->len;
-	control->clocks = 1;
-	for (unsigned i = 1; i < plan->events->len; i++) {
-		write_meter(session, i);
-		control->clocks |= (control->meters[i].kind == GP_METER_CLOCK) << i;
-		control->rings |= (control->meters[i].kind == GP_METER_RING) << i;
-	}
-	if (control->rings)
-		control->surcharge_ns = gp_inline_surcharge_ns();
+	gp_meters_write(session->plan, session->channel);
 }
 
 static void close_inherited(struct gp_inline *session)
@@ -128,6 +84,7 @@ static void close_engine(struct gp_engine *engine)
 	gp_collector_free(session->collector);
 	gp_drain_free(session->drain);
 	gp_server_free(session->server);
+	gp_displaced_free(session->displaced);
 	gp_patch_sets_free(session->sets);
 	gp_inline_notes_free(session->notes);
 	g_free(session);
@@ -160,8 +117,10 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 	session->notes = gp_inline_notes_new();
 	session->sets = gp_patch_sets_new(plan, channel, session->notes);
 	session->peers = gp_peers_new(channel->control->files[GP_FILE_ARENA].inode);
-	session->server = gp_server_new((struct gp_server_parts){
-		plan, sink, channel, session->sets, session->peers, session->notes });
+	session->displaced = gp_displaced_new(plan, channel);
+	session->server = gp_server_new(
+		(struct gp_server_parts){ plan, sink, channel, session->sets, session->peers,
+					  session->notes, session->displaced });
 	session->drain = gp_drain_new(plan, sink, channel, session->notes);
 	session->collector = gp_collector_new((struct gp_collector_parts){
 		plan, channel, session->sets, session->peers, session->drain, session->notes });
@@ -233,6 +192,7 @@ static void enable(struct gp_engine *engine, bool on)
 	struct gp_inline *session = session_of(engine);
 
 	GP_POKE(session->channel->control->enabled, on && !session->stopped);
+	gp_displaced_enable(session->displaced, on && !session->stopped);
 }
 
 static bool spent(struct gp_engine *engine)
@@ -260,6 +220,7 @@ static void correct_whole(struct gp_engine *engine, struct gp_tally *tally)
 {
 	struct gp_inline *session = session_of(engine);
 
+	gp_displaced_add(session->displaced, tally);
 	gp_inline_correct_whole(session->plan, session->channel,
 				gp_collector_quick_ns(session->collector), tally);
 }
@@ -271,6 +232,7 @@ static void stop(struct gp_engine *engine)
 	if (session->stopped)
 		return;
 	GP_POKE(session->channel->control->enabled, false);
+	gp_displaced_enable(session->displaced, false);
 	gp_drain_rings(session->drain);
 	gp_collector_stop(session->collector);
 	gp_server_report_missing_agents(session->server);

@@ -14,6 +14,7 @@
 #pragma once
 
 #include "arch/patch.h"
+#include "engine/inline/counter_list.h"
 #include "gate/operand.h"
 #include "gate/rules.h"
 
@@ -128,13 +129,12 @@ enum gp_meter_kind {
 	GP_METER_RING,	   /* each occurrence moves a ring's head by one empty record */
 	GP_METER_SWITCHES, /* from the thread's switch records */
 	GP_METER_CLOCK,	   /* time, less the time switched out */
-	GP_METER_COUNTER,  /* rdpmc where the counter page allows it, else read() */
+	GP_METER_COUNTER,  /* one of the control file's `counters` */
 };
 
 struct gp_meter {
 	enum gp_meter_kind kind;
-	uint8_t leader; /* the event that leads its group; 0 for none */
-	uint32_t filter;
+	uint32_t filter; /* these two are for GP_METER_RING */
 	struct perf_event_attr attr;
 };
 
@@ -150,6 +150,7 @@ enum gp_request_kind {
 			*/
 	GP_ASK_EXEC,
 	GP_TELL_EXEC_FAILED,
+	GP_TELL_COUNTERS, /* `biases` are the descriptors of the thread's counters */
 	GP_TELL_OWN_CODE, /* `count` bytes of the agent or its trampolines lie at biases[0] */
 };
 
@@ -227,7 +228,8 @@ struct gp_cell {
 			uint64_t cost; /* of each, in nanoseconds with GP_FRACTION_BITS */
 		} quiet;
 		struct {
-			uint64_t enabled_ns, running_ns, unmeasured;
+			uint64_t enabled_ns, idle_ns, unmeasured;
+			uint64_t largest_partial; /* of the spans that were counted only in part */
 			int64_t raw, net;
 		} rest;
 	};
@@ -293,8 +295,9 @@ struct gp_overhead {
 struct gp_arena {
 	uint32_t doorbell; /* a futex */
 	uint32_t tickets;
-	uint32_t narrowed; /* events that some thread could count only at user level */
-	uint32_t troubles; /* 1 << enum gp_trouble */
+	uint32_t narrowed;     /* events that some thread could count only at user level */
+	uint32_t uncalibrated; /* and that some thread counted without knowing their cost */
+	uint32_t troubles;     /* 1 << enum gp_trouble */
 	uint64_t costs[GP_AGENT_EVENTS]; /* of one span, with GP_FRACTION_BITS */
 	struct gp_overhead overhead __attribute__((aligned(64)));
 	uint32_t threads; /* that have met a gate */
@@ -329,6 +332,7 @@ struct gp_control_file {
 	uint32_t clocks, rings; /* 1 << event: times, and events of GP_METER_RING */
 	uint64_t surcharge_ns;	/* of one record in a ring */
 	struct gp_meter meters[GP_AGENT_EVENTS];
+	struct gp_agent_counters counters;
 	/* Where a new program's agent gets its files: gateprof's own descriptors. */
 	struct {
 		char path[48];

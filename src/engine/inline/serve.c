@@ -189,6 +189,8 @@ static void answer(struct gp_server *server, const struct gp_request *request,
 		watch_return(server, request->biases[0], reply);
 	else if (request->kind == GP_ASK_EXEC)
 		decide_exec(server, request, &peer, reply);
+	else if (request->kind == GP_TELL_COUNTERS)
+		gp_displaced_take(server->parts.displaced, peer.pid, peer.tid, request->biases);
 	else if (request->kind == GP_TELL_EXEC_FAILED)
 		g_hash_table_remove(server->expected, GINT_TO_POINTER(peer.pid));
 	else if (request->kind == GP_TELL_OWN_CODE)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/inline/displaced.h"
 #include "engine/inline/patch_sets.h"
 #include "engine/inline/peer_identity.h"
 
@@ -13,6 +14,7 @@ struct gp_server_parts {
 	struct gp_patch_sets *sets;
 	struct gp_peers *peers;
 	struct gp_inline_notes *notes;
+	struct gp_displaced *displaced;
 };
 
 struct gp_server *gp_server_new(struct gp_server_parts parts);

@@ -184,24 +184,29 @@ static void add_rest(struct thread *thread, const struct span *span, uint32_t ro
 	}
 }
 
-/* Notes how long a counter ran, and scales its value; false if it never did. */
-static bool cover(struct thread *thread, const struct span *span, uint32_t row, unsigned event,
-		  uint64_t *value)
+HOT uint64_t idle_ns(const struct thread *thread, const struct span *span, unsigned event)
 {
-	unsigned times = thread->meters.times_events[event];
-	uint64_t enabled_ns = rounded(raw_of(thread, span, times));
-	uint64_t running_ns = rounded(raw_of(thread, span, times + 1));
-	struct gp_cell *rest = rest_of(thread, row, event);
+	unsigned idle = thread->meters.idle_events[event];
+
+	return idle ? rounded(raw_of(thread, span, idle)) : 0;
+}
+
+/* Notes how long a counter was off the hardware; false unless it counted the whole span. */
+HOT bool cover(struct thread *thread, const struct span *span, uint32_t row, unsigned event,
+	       uint64_t value)
+{
+	uint64_t idle = idle_ns(thread, span, event);
+	struct gp_cell *rest =
+		UNLIKELY(idle || control->counters.shared) ? rest_of(thread, row, event) : NULL;
 
 	if (rest) {
-		rest->rest.enabled_ns += enabled_ns;
-		rest->rest.running_ns += running_ns;
+		rest->rest.enabled_ns +=
+			rounded(raw_of(thread, span, thread->meters.cpu_time_event));
+		rest->rest.idle_ns += idle;
+		if (idle && value > rest->rest.largest_partial)
+			rest->rest.largest_partial = value;
 	}
-	if (running_ns >= enabled_ns)
-		return true;
-	if (running_ns)
-		*value = (unsigned __int128)*value * ((enabled_ns << 16) / running_ns) >> 16;
-	return running_ns;
+	return !idle;
 }
 
 HOT bool add_to_bucket(struct thread *thread, struct span *span, uint32_t row, unsigned event,
@@ -235,8 +240,8 @@ HOT bool add_span(struct thread *thread, struct span *span, uint32_t row)
 		uint64_t value = rounded(net_of(thread, span, event));
 
 		if (LIKELY(!(thread->meters.missing >> event & 1)) &&
-		    (LIKELY(!thread->meters.times_events[event]) ||
-		     cover(thread, span, row, event, &value)) &&
+		    (LIKELY(!thread->meters.idle_events[event]) ||
+		     cover(thread, span, row, event, value)) &&
 		    LIKELY(add_to_bucket(thread, span, row, event, value)))
 			continue;
 		if (!event)
@@ -254,11 +259,11 @@ static void add_cut_span(struct thread *thread, const struct span *span, bool co
 	outcomes->outcomes.unclosed++;
 	for (uint32_t events = counted ? span->gate->events : 0; events; events &= events - 1) {
 		unsigned event = __builtin_ctz(events);
-		uint64_t unused = 0;
 
 		add_rest(thread, span, outcomes->row, event);
-		if (thread->meters.times_events[event])
-			cover(thread, span, outcomes->row, event, &unused);
+		if (thread->meters.idle_events[event])
+			cover(thread, span, outcomes->row, event,
+			      rounded(net_of(thread, span, event)));
 	}
 }
 
@@ -293,7 +298,10 @@ static void deliver_closing(struct thread *thread, struct span *span, enum gp_ou
 	    retract(thread, span))
 		return;
 	for (unsigned event = 0; event < control->n_events; event++)
-		counts[event] = counted ? rounded(net_of(thread, span, event)) : 0;
+		counts[event] = !counted ? 0
+				: idle_ns(thread, span, event)
+					? UINT64_MAX
+					: rounded(net_of(thread, span, event));
 	deliver(thread, span, outcome, counts);
 }
 

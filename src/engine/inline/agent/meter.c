@@ -1,27 +1,24 @@
 /*
- * A thread's counters. Each is opened, mapped and closed at once: the mapping keeps it alive, and
- * the target has no descriptor to see or to close.
+ * A thread's software events. Each is opened, mapped and closed at once: the mapping keeps it
+ * alive, and the target has no descriptor to see or to close.
  */
 #include "meter.h"
-#include "counter_page.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <time.h>
 
 #define MAPPED_BYTES (2 * PAGE)
-#define HIGH_DESCRIPTOR 700
 #define CALIBRATION_ROUNDS 9
 #define CALIBRATION_STRETCHES 64
 
 /* entry.S: passes so many probes that do nothing. */
 void run_empty_probes(unsigned count) __attribute__((visibility("hidden")));
 
-static int open_event(const struct perf_event_attr *attr, int leader)
+static int open_event(const struct perf_event_attr *attr)
 {
-	return (int)SYSCALL(perf_event_open, (long)attr, 0, -1, leader, PERF_FLAG_FD_CLOEXEC);
+	return (int)SYSCALL(perf_event_open, (long)attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
 }
 
 /* Mapped read-only, a ring is overwritten and never fills. */
@@ -70,7 +67,7 @@ static void open_switches(struct meters *meters)
 		.use_clockid = 1,
 		.clockid = CLOCK_MONOTONIC,
 	};
-	int fd = open_event(&attr, -1);
+	int fd = open_event(&attr);
 	uint64_t values[2] = { 0 };
 
 	if (fd < 0)
@@ -83,82 +80,89 @@ static void open_switches(struct meters *meters)
 }
 
 /* For a target that has dropped its privilege. */
-static int open_user_level(struct perf_event_attr attr, int leader, unsigned event)
+static int open_user_level(struct perf_event_attr attr, unsigned event)
 {
 	__atomic_fetch_or(&arena->narrowed, 1U << event, __ATOMIC_RELAXED);
 	attr.exclude_kernel = attr.exclude_hv = 1;
-	return open_event(&attr, leader);
+	return open_event(&attr);
 }
 
-static bool open_meter(struct meter *meter, const struct gp_meter *wanted, int *fds)
+static bool open_ring(struct meter *meter, const struct gp_meter *wanted)
 {
-	int leader = wanted->leader ? fds[wanted->leader] : -1;
-	int fd = open_event(&wanted->attr, leader);
+	int fd = open_event(&wanted->attr);
 
 	if (fd == -EACCES && wanted->attr.type != PERF_TYPE_TRACEPOINT &&
 	    !wanted->attr.exclude_user)
-		fd = open_user_level(wanted->attr, leader, meter->event);
-	fds[meter->event] = fd < 0 ? -1 : fd;
-	if (fd < 0 || (wanted->filter && SYSCALL(ioctl, fd, PERF_EVENT_IOC_SET_FILTER,
-						 (long)in_control(wanted->filter))))
+		fd = open_user_level(wanted->attr, meter->event);
+	if (fd < 0)
 		return false;
-	meter->page = map_event(fd);
-	if (!meter->page)
-		return false;
-	if (meter->kind == GP_METER_COUNTER && !meter->page->cap_user_rdpmc &&
-	    !SYSCALL(ioctl, fd, PERF_EVENT_IOC_ID, (long)&meter->id))
-		meter->fd = (int)SYSCALL(fcntl, fd, F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
-	return true;
+	if (!wanted->filter ||
+	    !SYSCALL(ioctl, fd, PERF_EVENT_IOC_SET_FILTER, (long)in_control(wanted->filter)))
+		meter->page = map_event(fd);
+	SYSCALL(close, fd);
+	return meter->page;
 }
 
+/* The counters themselves are opened by calibrate(). */
 void meters_open(struct meters *meters)
 {
-	int fds[GP_AGENT_EVENTS];
+	struct counters *counters = meters->counters;
 
 	memset(meters, 0, sizeof(*meters));
-	memset(fds, -1, sizeof(fds));
 	meters->n_events = control->n_events;
+	if (control->counters.count) {
+		meters->counters = counters ? counters : counters_new();
+		meters->cpu_time_event = meters->n_events++;
+	}
+	if (control->counters.shared)
+		open_switches(meters);
 	for (unsigned event = 1; event < control->n_events; event++) {
 		const struct gp_meter *wanted = &control->meters[event];
-		struct meter meter = { .kind = wanted->kind, .event = event, .fd = -1 };
+		struct meter meter = { .kind = wanted->kind, .event = event };
 		bool from_switches =
 			meter.kind == GP_METER_SWITCHES || meter.kind == GP_METER_CLOCK;
 
-		if (meter.kind == GP_METER_NONE)
-			continue;
 		if (meter.kind == GP_METER_COUNTER) {
-			meter.times_event = meters->times_events[event] = meters->n_events;
-			meters->n_events += 2;
+			meters->idle_events[event] = meters->n_events++;
+			meters->missing |= (uint32_t)!meters->counters << event;
 		}
+		if (meter.kind == GP_METER_NONE || meter.kind == GP_METER_COUNTER)
+			continue;
 		if (from_switches && !meters->switches)
 			open_switches(meters);
-		if (from_switches ? meters->switches != NULL : open_meter(&meter, wanted, fds))
+		if (from_switches ? meters->switches != NULL : open_ring(&meter, wanted))
 			meters->list[meters->count++] = meter;
 		else
 			meters->missing |= 1U << event;
 	}
-	for (unsigned event = 1; event < control->n_events; event++)
-		if (fds[event] >= 0)
-			SYSCALL(close, fds[event]);
 }
 
-/* The target may have closed the descriptor, and opened a file of its own under that number. */
-static bool still_ours(const struct meter *meter)
+/* For a signal handler that has interrupted the agent. */
+void meters_share(struct meters *inner, const struct meters *outer)
 {
-	uint64_t id = 0;
+	struct counters *counters = inner->counters;
 
-	return meter->fd >= 0 && !SYSCALL(ioctl, meter->fd, PERF_EVENT_IOC_ID, (long)&id) &&
-	       id == meter->id;
+	*inner = *outer;
+	if (inner->switches && inner->switches_head)
+		meters_note_switches(inner);
+	if (!outer->counters)
+		return;
+	inner->counters = counters ? counters : counters_new();
+	for (unsigned event = 1; event < control->n_events && !inner->counters; event++)
+		inner->missing |= (uint32_t)(inner->idle_events[event] != 0) << event;
+	if (inner->counters) {
+		memcpy(inner->counters, outer->counters, sizeof(*outer->counters));
+		counters_view_pages_at_start(inner->counters);
+	}
 }
 
 void meters_close(struct meters *meters)
 {
-	for (struct meter *meter = meters->list; meter < meters->list + meters->count; meter++) {
+	for (struct meter *meter = meters->list; meter < meters->list + meters->count; meter++)
 		if (meter->page)
 			SYSCALL(munmap, (long)meter->page, MAPPED_BYTES);
-		if (still_ours(meter))
-			SYSCALL(close, meter->fd);
-	}
+	if (meters->counters)
+		counters_close(meters->counters);
 	if (meters->switches)
 		SYSCALL(munmap, (long)meters->switches, MAPPED_BYTES);
 	meters->switches = NULL;
@@ -167,8 +171,9 @@ void meters_close(struct meters *meters)
 
 void meters_give_up(struct thread *thread)
 {
-	for (unsigned i = 0; i < thread->meters.count; i++)
-		thread->meters.missing |= 1U << thread->meters.list[i].event;
+	for (unsigned event = 1; event < control->n_events; event++)
+		if (control->meters[event].kind != GP_METER_NONE)
+			thread->meters.missing |= 1U << event;
 	if (!thread->meters.missing)
 		return;
 	thread->quick.possible = false;
@@ -177,34 +182,23 @@ void meters_give_up(struct thread *thread)
 			thread->spans[i]->quiet = NULL;
 }
 
-HOT uint64_t read_pmc(uint32_t index)
+void meters_add_counters(struct thread *thread, uint64_t elapsed, uint64_t ticks)
 {
-	uint64_t low, high;
+	struct meters *meters = &thread->meters;
+	struct counters *counters = meters->counters;
+	int64_t cpu_ns = (int64_t)((elapsed >> GP_FRACTION_BITS) -
+				   (meters->switched_out_ns - meters->start_out_ns));
+	uint64_t cpu_work = (uint64_t)(cpu_ns > 0 ? cpu_ns : 1) << GP_FRACTION_BITS;
 
-	__asm__ volatile("rdpmc" : "=a"(low), "=d"(high) : "c"(index) : "memory");
-	return low | high << 32;
-}
+	counters_settle(counters, cpu_work, thread->events[0].last, ticks);
+	thread->events[meters->cpu_time_event].work += cpu_work;
+	meters->missing |= counters->lost;
+	for (unsigned i = 0; i < counters->count; i++) {
+		const struct event_counter *counter = &counters->list[i];
 
-HOT void advance(struct counter *counter, uint64_t now, bool counts)
-{
-	/* No branch: a stretch must hold the same instructions whichever end this is. */
-	counter->work += ((now - counter->last) << GP_FRACTION_BITS) & -(uint64_t)counts;
-	counter->last = now;
-}
-
-void meter_read_counter(struct thread *thread, struct meter *meter, bool counts)
-{
-	struct counter_reading reading;
-
-	if (!counter_page_read(meter->page, read_pmc, read_ticks, &reading) &&
-	    (!still_ours(meter) ||
-	     SYSCALL(read, meter->fd, (long)&reading, sizeof(reading)) != sizeof(reading))) {
-		thread->meters.missing |= 1U << meter->event;
-		return;
+		thread->events[counter->event].work += counter->counted << GP_FRACTION_BITS;
+		thread->events[meters->idle_events[counter->event]].work += counter->idle;
 	}
-	advance(&thread->events[meter->event], reading.count, counts);
-	advance(&thread->events[meter->times_event], reading.enabled_ns, counts);
-	advance(&thread->events[meter->times_event + 1], reading.running_ns, counts);
 }
 
 void restart_stretch(struct thread *thread)
@@ -248,18 +242,37 @@ static uint64_t stretch_cost(struct thread *thread, unsigned event)
 	return rounds[CALIBRATION_ROUNDS / 2];
 }
 
+/* The stretch between the two probes is the last that the counters have settled. */
+static void empty_stretch(void *argument)
+{
+	struct thread *thread = argument;
+	uint64_t state = thread->state;
+
+	STORE(thread->state, thread->token);
+	run_empty_probes(2);
+	STORE(thread->state, state);
+}
+
 void calibrate(struct thread *thread)
 {
+	struct counters *counters = thread->meters.counters;
 
-	bool has_counters = thread->meters.n_events > control->n_events;
-
+	/* The clock is read innermost, so the counters make no difference to it. */
+	thread->meters.counters = NULL;
 	thread->measuring++;
+	thread->events[0].cost = stretch_cost(thread, 0);
+	thread->meters.counters = counters;
+	if (counters)
+		thread->meters.missing |=
+			counters_open(counters, !thread->task->owns_tls, empty_stretch, thread);
 	for (unsigned event = 0; event < control->n_events; event++) {
 		enum gp_meter_kind kind = control->meters[event].kind;
-		uint64_t cost = kind == GP_METER_CLOCK ? thread->events[0].cost : 0;
+		uint64_t cost = !event || kind == GP_METER_CLOCK ? thread->events[0].cost : 0;
 
+		if (counters && kind == GP_METER_COUNTER)
+			cost = counters->costs->stretch[event] << GP_FRACTION_BITS;
 		/* Reading a counter may take system calls, which a tracepoint would count. */
-		if (!event || kind == GP_METER_COUNTER || (kind == GP_METER_RING && has_counters))
+		if (counters && counters->n_read && kind == GP_METER_RING)
 			cost = stretch_cost(thread, event);
 		arena->costs[event] = thread->events[event].cost = cost;
 	}

@@ -45,9 +45,6 @@ HOT void read_meters(struct thread *thread, bool counts, uint64_t elapsed)
 
 		if (meter->kind == GP_METER_RING) {
 			now = meter->page->data_head / EMPTY_RECORD_BYTES;
-		} else if (meter->kind == GP_METER_COUNTER) {
-			meter_read_counter(thread, meter, counts);
-			continue;
 		} else if (!counts) {
 			continue;
 		} else if (meter->kind == GP_METER_SWITCHES) {
@@ -71,6 +68,8 @@ HOT void start_stretch(struct thread *thread)
 	struct meters *meters = &thread->meters;
 
 	read_meters(thread, false, 0);
+	if (meters->counters)
+		counters_start(meters->counters);
 	thread->events[0].last = read_clock(meters);
 	meters->start_head = meters->switches_head;
 	meters->start_out_ns = meters->switched_out_ns;
@@ -80,8 +79,13 @@ HOT void start_stretch(struct thread *thread)
 HOT void end_stretch(struct thread *thread)
 {
 	uint64_t ticks = read_clock(&thread->meters);
-	uint64_t elapsed = ticks_to_work(ticks - thread->events[0].last);
+	uint64_t elapsed;
 
+	if (thread->meters.counters)
+		counters_end(thread->meters.counters);
+	elapsed = ticks_to_work(ticks - thread->events[0].last);
+	if (thread->meters.counters)
+		meters_add_counters(thread, elapsed, ticks);
 	read_meters(thread, true, elapsed);
 	thread->events[0].work += elapsed;
 	thread->events[0].last = ticks;

@@ -67,13 +67,11 @@ static bool list_heads(struct thread *thread)
 	struct quick *quick = &thread->quick;
 
 	quick->n_heads = 0;
-	if (meters->missing || meters->count >= COUNT(quick->heads))
+	if (meters->missing || meters->counters || meters->count >= COUNT(quick->heads))
 		return false;
 	if (meters->switches)
 		quick->heads[quick->n_heads++] = &meters->switches->data_head;
 	for (unsigned i = 0; i < meters->count; i++) {
-		if (meters->list[i].kind == GP_METER_COUNTER)
-			return false;
 		if (meters->list[i].kind == GP_METER_RING)
 			quick->heads[quick->n_heads++] = &meters->list[i].page->data_head;
 	}

@@ -127,9 +127,7 @@ static struct thread *inner_state(struct thread *outer, bool make)
 	inner->state = inner->token = outer->token;
 	inner->outer = outer;
 	inner->pid = outer->pid;
-	inner->meters = outer->meters;
-	if (inner->meters.switches && inner->meters.switches_head)
-		meters_note_switches(&inner->meters);
+	meters_share(&inner->meters, &outer->meters);
 	for (unsigned event = 0; event < control->n_events; event++)
 		inner->events[event].cost = outer->events[event].cost;
 	inner->tid = outer->tid;

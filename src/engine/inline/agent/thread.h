@@ -14,12 +14,13 @@
  */
 #pragma once
 
+#include "counters.h"
 #include "task.h"
 
 #pragma GCC visibility push(hidden)
 
-/* The events of the plan, and the enabled and running times of each that can be multiplexed. */
-#define MOST_EVENTS (3 * GP_AGENT_EVENTS)
+/* The events of the plan, the time on a CPU, and each counter's time off the hardware. */
+#define MOST_EVENTS (2 * GP_AGENT_EVENTS + 1)
 
 /* The current or last span of one gate in one thread. */
 struct span {
@@ -58,9 +59,7 @@ struct span {
 
 struct meter {
 	enum gp_meter_kind kind;
-	uint8_t event, times_event;
-	int fd; /* kept only where the page cannot tell the count; else -1 */
-	uint64_t id;
+	uint8_t event;
 	const volatile struct perf_event_mmap_page *page;
 };
 
@@ -69,8 +68,9 @@ struct meters {
 	uint64_t switches_head, switched_out_ns;
 	uint64_t start_head, start_out_ns; /* the same, when the stretch began */
 	unsigned count, n_events;
-	uint32_t missing; /* events that could not be opened, or were lost */
-	uint8_t times_events[GP_AGENT_EVENTS];
+	uint32_t missing;	   /* events that could not be opened, or were lost */
+	struct counters *counters; /* NULL if the plan has none */
+	uint8_t cpu_time_event, idle_events[GP_AGENT_EVENTS];
 	struct meter list[GP_AGENT_EVENTS];
 };
 
@@ -158,7 +158,9 @@ void meters_close(struct meters *meters);
 /* The thread has switched off all the counters that it opened, which includes ours. */
 void meters_give_up(struct thread *thread);
 void meters_note_switches(struct meters *meters);
-void meter_read_counter(struct thread *thread, struct meter *meter, bool counts);
+void meters_share(struct meters *inner, const struct meters *outer);
+/* Adds what the counters saw of the stretch that has ended at `ticks`. */
+void meters_add_counters(struct thread *thread, uint64_t elapsed, uint64_t ticks);
 void calibrate(struct thread *thread);
 void restart_stretch(struct thread *thread);
 void insert_sorted(uint64_t *values, unsigned count, uint64_t value);

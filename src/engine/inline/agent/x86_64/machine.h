@@ -105,6 +105,14 @@ HOT uint64_t read_ticks(void)
 	return low | high << 32;
 }
 
+HOT uint64_t read_pmc(uint32_t number)
+{
+	uint64_t low, high;
+
+	__asm__ volatile("rdpmc" : "=a"(low), "=d"(high) : "c"(number) : "memory");
+	return low | high << 32;
+}
+
 HOT void copy_bytes(void *to, const void *from, size_t size)
 {
 	__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");

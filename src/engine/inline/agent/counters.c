@@ -1,0 +1,263 @@
+/* Reading a thread's counters, and what that costs: counters.h says how. */
+#include "counters.h"
+
+#define MOST_ROUNDS 63
+#define ALIKE_ROUNDS 5 /* so many in a row that agree exactly need no more */
+#define MOST_REPEAT_ROUNDS 5
+
+/* The locks come first, so that a write in the middle of this is noticed afterwards. */
+void counters_view_pages(struct counters *counters)
+{
+	counters->locks_sum = 0;
+	for (unsigned i = 0; i < counters->n_locks; i++)
+		counters->locks_sum += *counters->locks[i];
+	for (unsigned i = 0; i < counters->by_rdpmc; i++) {
+		struct event_counter *counter = &counters->list[i];
+		struct counter_view view = { 0 };
+
+		for (unsigned part = 0; part < counter->n_parts; part++)
+			counter_view_add(&view, counters->parts[counter->parts[part]].page, part,
+					 control->counters.hybrid);
+		counter->now = view;
+	}
+}
+
+void counters_view_pages_at_start(struct counters *counters)
+{
+	counters_view_pages(counters);
+	for (unsigned i = 0; i < counters->by_rdpmc; i++)
+		counters->list[i].at_start = counters->list[i].now;
+	counters->repeats = 0;
+}
+
+bool counter_is_still_ours(const struct counter_part *part)
+{
+	uint64_t id = 0;
+
+	return part->fd >= 0 && !SYSCALL(ioctl, part->fd, PERF_EVENT_IOC_ID, (long)&id) &&
+	       id == part->id;
+}
+
+/* A pinned group that has lost its place reads as nothing. */
+static void read_group(struct counters *counters, unsigned first, unsigned end)
+{
+	struct counter_part *leader = &counters->parts[first];
+	struct gp_group_reading *reading = &counters->reading;
+	long bytes = counter_is_still_ours(leader)
+			     ? SYSCALL(read, leader->fd, (long)reading, sizeof(*reading))
+			     : -1;
+	unsigned member = 0;
+
+	leader->unread[end] = bytes <= 0;
+	if (bytes > 0) {
+		leader->enabled_ns[end] = reading->enabled_ns;
+		leader->running_ns[end] = reading->running_ns;
+	}
+	for (unsigned i = first; i < control->counters.count && counters->parts[i].leader == first;
+	     i++) {
+		if (bytes < 0)
+			counters->lost |= 1U << control->counters.list[i].event;
+		else if (bytes && counters->parts[i].page)
+			counters->parts[i].value[end] = reading->members[member++].value;
+	}
+}
+
+void counters_read_groups(struct counters *counters, unsigned end)
+{
+	for (unsigned i = 0; i < control->counters.count; i++)
+		if (counters->parts[i].page && control->counters.list[i].by_read &&
+		    counters->parts[i].leader == i)
+			read_group(counters, i, end);
+}
+
+static uint64_t idle_by_pages(const struct counters *counters, const struct event_counter *counter,
+			      uint64_t cpu_ns, uint64_t start_ticks, uint64_t end_ticks)
+{
+	const volatile struct perf_event_mmap_page *page = counters->parts[counter->parts[0]].page;
+
+	if (!control->counters.shared)
+		return counter->at_start.on & counter->now.on ? 0 : cpu_ns | 1;
+	if (!counter->n_parts)
+		return 1;
+	return counter_idle_ns(
+		&counter->at_start, &counter->now,
+		(int64_t)(counter_view_running_ns(&counter->now, page, end_ticks) -
+			  counter_view_running_ns(&counter->at_start, page, start_ticks)),
+		cpu_ns);
+}
+
+/* Sets `counted`, and returns the time off the hardware. */
+static uint64_t settle_read(const struct counters *counters, struct event_counter *counter,
+			    uint64_t cpu_ns)
+{
+	uint64_t enabled_ns = 1, running_ns = 0;
+	bool throughout = !control->counters.shared;
+
+	counter->counted = 0;
+	for (unsigned i = 0; i < counter->n_parts; i++) {
+		const struct counter_part *part = &counters->parts[counter->parts[i]];
+		const struct counter_part *leader = &counters->parts[part->leader];
+		uint64_t ran_ns = leader->running_ns[1] - leader->running_ns[0];
+
+		if (leader->unread[0] || leader->unread[1])
+			return cpu_ns | 1;
+		counter->counted += part->value[1] - part->value[0];
+		enabled_ns = leader->enabled_ns[1] - leader->enabled_ns[0];
+		running_ns += ran_ns;
+		throughout |= ran_ns == enabled_ns;
+	}
+	counter->elsewhere = !running_ns;
+	if (counter->counted && !(counters->costs->known >> counter->event & 1) &&
+	    !counters->calibrating)
+		__atomic_fetch_or(&arena->uncalibrated, 1U << counter->event, __ATOMIC_RELAXED);
+	if (throughout && counter->n_parts)
+		return 0;
+	/* The kernel's times include the readings, and the stretch's does not. */
+	if (running_ns >= enabled_ns)
+		return 1;
+	return (cpu_ns * (((enabled_ns - running_ns) << 16) / enabled_ns) >> 16) | 1;
+}
+
+void counters_settle(struct counters *counters, uint64_t cpu_work, uint64_t start_ticks,
+		     uint64_t end_ticks)
+{
+	uint64_t cpu_ns = (int64_t)cpu_work > 0 ? cpu_work >> GP_FRACTION_BITS : 0;
+
+	for (unsigned i = 0; i < counters->count; i++) {
+		struct event_counter *counter = &counters->list[i];
+		uint64_t idle_ns = 0;
+
+		if (UNLIKELY(i >= counters->by_rdpmc)) {
+			idle_ns = settle_read(counters, counter, cpu_ns);
+		} else {
+			counter->counted = counter_view_count(&counter->now, counter->hardware[1],
+							      counter->width) -
+					   counter_view_count(&counter->at_start,
+							      counter->hardware[0], counter->width);
+			if (UNLIKELY(counters->repeats || !counter->now.on))
+				idle_ns = idle_by_pages(counters, counter, cpu_ns, start_ticks,
+							end_ticks);
+		}
+		counter->idle = idle_ns << GP_FRACTION_BITS;
+		if (LIKELY(!counters->repeats && !idle_ns && !counter->elsewhere))
+			continue;
+		if (!counters->calibrating)
+			counter->counted -=
+				counters->repeats * counters->costs->repeat[counter->event];
+		/* No more of the cost may come off than the counter saw. */
+		if ((int64_t)counter->counted < (int64_t)counters->costs->stretch[counter->event] ||
+		    counter->at_start.unreadable || counter->now.unreadable)
+			counter->counted = counters->costs->stretch[counter->event];
+		counter->at_start = counter->now;
+	}
+	counters->repeats = 0;
+}
+
+/* What each event counted in the rounds that it counted throughout, rising. */
+struct rounds {
+	uint8_t count[GP_AGENT_EVENTS];
+	uint32_t values[GP_AGENT_EVENTS][MOST_ROUNDS];
+};
+
+/* Returns whether each event has had one and the same value so far. */
+static bool add_round(struct rounds *rounds, const struct counters *counters)
+{
+	bool alike = true;
+
+	for (unsigned i = 0; i < counters->count; i++) {
+		const struct event_counter *counter = &counters->list[i];
+		uint32_t *values = rounds->values[i];
+		unsigned place = rounds->count[i];
+
+		if (counter->idle || counter->elsewhere)
+			continue;
+		for (; place && values[place - 1] > counter->counted; place--)
+			values[place] = values[place - 1];
+		values[place] = counter->counted;
+		rounds->count[i]++;
+		alike &= values[0] == values[rounds->count[i] - 1];
+	}
+	return alike;
+}
+
+static uint32_t median(const struct rounds *rounds, unsigned index)
+{
+	return rounds->values[index][rounds->count[index] / 2];
+}
+
+/* A stretch of nothing, whose end is repeated so often. False if the kernel added to that. */
+static bool bare_stretch(struct counters *counters, unsigned repeats)
+{
+	bool as_planned;
+
+	counters_start(counters);
+	counters->locks_sum -= repeats;
+	counters_end(counters);
+	as_planned = counters->repeats == repeats;
+	counters_settle(counters, 1 << GP_FRACTION_BITS, 0, 0);
+	return as_planned;
+}
+
+static void run_bare_stretches(struct rounds *rounds, struct counters *counters, unsigned repeats,
+			       unsigned count)
+{
+	memset(rounds->count, 0, sizeof(rounds->count));
+	for (unsigned tries = 0; count && tries < MOST_ROUNDS; tries++) {
+		if (bare_stretch(counters, repeats)) {
+			add_round(rounds, counters);
+			count--;
+		}
+	}
+}
+
+static void calibrate_repeats(struct rounds *rounds, struct counters *counters, uint32_t events,
+			      unsigned count)
+{
+	uint32_t plain[GP_AGENT_EVENTS];
+
+	run_bare_stretches(rounds, counters, 0, count);
+	for (unsigned i = 0; i < counters->count; i++)
+		plain[i] = rounds->count[i] ? median(rounds, i) : UINT32_MAX;
+	run_bare_stretches(rounds, counters, 1, count);
+	for (unsigned i = 0; i < counters->count; i++)
+		if (events >> counters->list[i].event & 1 && rounds->count[i] &&
+		    median(rounds, i) > plain[i])
+			counters->costs->repeat[counters->list[i].event] =
+				median(rounds, i) - plain[i];
+}
+
+/*
+ * The median round is free of interrupts. Threads that start together may each calibrate. They keep
+ * their figures apart until the end, and the first to finish is believed.
+ */
+void counters_calibrate(struct counters *counters, void (*empty_stretch)(void *), void *argument)
+{
+	uint32_t stretch[GP_AGENT_EVENTS], learnt = 0;
+	struct rounds rounds = { 0 };
+	bool alike = false;
+
+	counters->calibrating = true;
+	empty_stretch(argument); /* its first touches are no cost of later ones */
+	for (unsigned round = 0, tries = 0;
+	     round < (alike ? ALIKE_ROUNDS : MOST_ROUNDS) && tries < 2 * MOST_ROUNDS; tries++) {
+		uint32_t locks_sum = counters->locks_sum;
+
+		empty_stretch(argument);
+		if (locks_sum != counters->locks_sum)
+			continue;
+		alike = add_round(&rounds, counters);
+		round++;
+	}
+	for (unsigned i = 0; i < counters->count; i++) {
+		stretch[i] = median(&rounds, i);
+		learnt |= (uint32_t)(rounds.count[i] >= ALIKE_ROUNDS) << counters->list[i].event;
+	}
+	learnt &= ~LOAD(counters->costs->known);
+	if (learnt && counters->by_rdpmc)
+		calibrate_repeats(&rounds, counters, learnt, alike ? 1 : MOST_REPEAT_ROUNDS);
+	for (unsigned i = 0; i < counters->count; i++)
+		if ((learnt & ~LOAD(counters->costs->known)) >> counters->list[i].event & 1)
+			counters->costs->stretch[counters->list[i].event] = stretch[i];
+	__atomic_fetch_or(&counters->costs->known, learnt, __ATOMIC_RELEASE);
+	counters->calibrating = false;
+}
