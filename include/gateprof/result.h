@@ -23,6 +23,7 @@ struct gp_result_info {
 	bool exited; /* the command ended, with this status */
 	int exit_status;
 	size_t events, gates, runs;
+	uint64_t time_ns; /* in a snapshot, how long the run has been measuring */
 };
 GP_API void gp_result_describe(const struct gp_result *result, struct gp_result_info *info);
 
@@ -47,6 +48,7 @@ struct gp_row_info {
 	/* In a run's snapshot, gp_spec_gate_id() of the gate or the glob that made the row; else 0.
 	 */
 	uint64_t gate_id;
+	uint64_t since_ns; /* how far into the run gp_run_update() added the gate; else 0 */
 };
 GP_API void gp_row_describe(const struct gp_row *row, struct gp_row_info *info);
 

@@ -48,6 +48,19 @@ GP_API void gp_run_enable(struct gp_run *run, bool on);
  * If that spec is refused, the run goes on as it was. The spec's own target is ignored.
  */
 GP_API struct gp_error *gp_run_replace(struct gp_run *run, const struct gp_spec *spec);
+/*
+ * The same, but where the spec differs from the last one only in its gates, those that both have
+ * (see gp_spec_gate_id()) keep their counts. With a spec for GP_FOR_TUI, gates on a program's code
+ * change in place, and the others miss no span. Otherwise the engine is replaced, and the counts
+ * that are kept are marked.
+ */
+GP_API struct gp_error *gp_run_update(struct gp_run *run, const struct gp_spec *spec);
+
+/*
+ * What the user should hear before the run ends: that the probes take more than a tenth of an
+ * attached target's CPU time. NULL past the last. It lasts until the gates change.
+ */
+GP_API const char *gp_run_note(const struct gp_run *run, size_t index);
 
 /* All that was counted so far, for gp_result_free(). */
 GP_API struct gp_result *gp_run_snapshot(struct gp_run *run);

@@ -11,6 +11,7 @@ enum gp_note_code {
 	GP_NOTE_UNPROBED,    /* why a gate that was found has no probes */
 	GP_NOTE_LAYOUT,	     /* what the compiler made of a gate's code */
 	GP_NOTE_VALUES,	     /* how the values of --if, --show or --by are read */
+	GP_NOTE_LEFT_OUT,    /* a process of the target that is not measured */
 	GP_NOTE_HANDED_OVER, /* some programs of the target went to the kernel engine */
 };
 

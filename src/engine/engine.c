@@ -37,6 +37,9 @@ struct gp_error *gp_engine_check(const struct gp_engine_ops *engine, struct gp_p
 	enum gp_feature first = lacking & -lacking;
 	const char *remedy = gp_kernel_engine.features & first ? "use --engine kernel" : NULL;
 
+	if (!lacking && plan->spec->budget && !engine->set_probing && !engine->ignores_gates)
+		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
+				    "the %s engine cannot keep to a --budget", engine->name);
 	if (!lacking)
 		return engine->check(plan);
 	if (first == GP_FEATURE_HOOKS)

@@ -94,6 +94,11 @@ struct gp_engine_ops {
 	 * nothing was touched: the run then replaces the engine.
 	 */
 	struct gp_error *(*update)(struct gp_engine *engine);
+	/*
+	 * Appends the id (pid_t) of each process that has its probes, whether or not it has hit
+	 * one. Repeats, and processes that have ended, do no harm.
+	 */
+	void (*list_processes)(struct gp_engine *engine, GArray *pids);
 	/* Whether every gate has taken its --calls. */
 	bool (*spent)(struct gp_engine *engine);
 	/* Adds all that was counted since attach() to the tally of the engines before it. */

@@ -106,6 +106,17 @@ struct gp_tally_row *gp_tally_row(struct gp_tally *tally, uint32_t gate,
 	return row;
 }
 
+void gp_tally_add_unopened(struct gp_tally *tally, const struct gp_plan *plan)
+{
+	for (unsigned i = 0; i < plan->gates->len; i++) {
+		if (((const struct gp_gate *)plan->gates->pdata[i])->guard >= 0 ||
+		    gp_tally_find(tally, i, NULL))
+			continue;
+		for (unsigned event = 0; event < plan->events->len; event++)
+			gp_tally_row(tally, i, NULL)->counts[event].counted = true;
+	}
+}
+
 static void add_count(struct gp_tally_count *into, const struct gp_tally_count *from)
 {
 	if (!from->counted) {
@@ -205,5 +216,6 @@ void gp_tally_add_gates(struct gp_tally *into, const struct gp_tally *from)
 		for (unsigned event = 0; event < GP_MAX_EVENTS; event++)
 			sum->counts[event].reason = reasons[event];
 	}
+	into->overhead_ns += from->overhead_ns;
 	gp_tally_add_notes(into, from);
 }

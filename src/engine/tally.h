@@ -50,11 +50,10 @@ struct gp_tally_note {
 };
 
 struct gp_tally {
-	GPtrArray *rows;      /* struct gp_tally_row, as they were first asked for */
-	GArray *notes;	      /* struct gp_tally_note */
-	uint64_t overhead_ns; /* CPU time that the engines added to the target, traps included */
-	uint64_t
-		target_cpu_ns; /* the target's CPU time, with that overhead; 0 if it is not known */
+	GPtrArray *rows;	/* struct gp_tally_row, as they were first asked for */
+	GArray *notes;		/* struct gp_tally_note */
+	uint64_t overhead_ns;	/* CPU time that the engines added to the target, traps included */
+	uint64_t target_cpu_ns; /* the target's, with that overhead in it; 0 if it is not known */
 	GHashTable *index, *noted;
 };
 
@@ -69,6 +68,9 @@ struct gp_tally_row *gp_tally_row(struct gp_tally *tally, uint32_t gate,
 /* The same, but NULL where there is none. */
 struct gp_tally_row *gp_tally_find(const struct gp_tally *tally, uint32_t gate,
 				   const struct gp_tally_key *key);
+
+/* Gives a row of zeros to each gate that has none, so that it can be marked like the rest. */
+void gp_tally_add_unopened(struct gp_tally *tally, const struct gp_plan *plan);
 
 /* Adds every figure of `from` to `into`. */
 void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from);

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 static char *read_file(pid_t id, const char *name)
@@ -106,6 +107,64 @@ int gp_proc_open(pid_t pid, const char *name, int flags)
 	g_autofree char *path = g_strdup_printf("/proc/%d/%s", pid, name);
 
 	return open(path, flags | O_CLOEXEC);
+}
+
+/* Adds up `count` numbers of ticks, after skipping `skipped` words. */
+static uint64_t sum_ticks_ns(const char *text, unsigned skipped, unsigned count)
+{
+	uint64_t ticks = 0;
+
+	for (unsigned i = 0; text && i < skipped + count; i++) {
+		text += strspn(text, " ");
+		ticks += i < skipped ? 0 : strtoull(text, NULL, 10);
+		text = strchr(text, ' ');
+	}
+	return ticks * (1000000000 / (uint64_t)sysconf(_SC_CLK_TCK));
+}
+
+/* In a stat file, counted from the parenthesis that ends the name. */
+enum {
+	OWN_TIMES = 12,
+	CHILDREN_TIMES = 14,
+};
+
+uint64_t gp_proc_cpu_ns(pid_t pid, bool reaped)
+{
+	g_autofree char *text = reaped ? read_file(pid, "stat") : NULL;
+	struct timespec used = { 0 };
+	clockid_t clock;
+
+	if (clock_getcpuclockid(pid, &clock) == 0)
+		clock_gettime(clock, &used);
+	return (uint64_t)used.tv_sec * 1000000000 + (uint64_t)used.tv_nsec +
+	       sum_ticks_ns(text ? strrchr(text, ')') : NULL, CHILDREN_TIMES, 2);
+}
+
+uint64_t gp_proc_thread_cpu_ns(pid_t tid)
+{
+	g_autofree char *name = g_strdup_printf("task/%d/stat", tid);
+	g_autofree char *text = read_file(tid, name);
+
+	return sum_ticks_ns(text ? strrchr(text, ')') : NULL, OWN_TIMES, 2);
+}
+
+uint64_t gp_proc_busy_ns(const GArray *cpus)
+{
+	g_autofree char *text = NULL;
+	const char *line;
+	uint64_t busy_ns = 0;
+
+	g_file_get_contents("/proc/stat", &text, NULL, NULL);
+	line = text;
+	GP_EACH(const int, cpu, cpus) {
+		g_autofree char *label = g_strdup_printf("\ncpu%d ", *cpu);
+
+		line = line ? strstr(line, label) : NULL;
+		/* User, nice and system; then, after idle and iowait, the two kinds of interrupt.
+		 */
+		busy_ns += sum_ticks_ns(line, 1, 3) + sum_ticks_ns(line, 6, 2);
+	}
+	return busy_ns;
 }
 
 static GArray *ids_in(const char *path)

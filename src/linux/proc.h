@@ -31,6 +31,13 @@ char *gp_proc_link(pid_t pid, const char *name);
 /* open() on /proc/PID/NAME, close-on-exec. */
 int gp_proc_open(pid_t pid, const char *name, int flags);
 
+/* CPU time since it started, or 0. With `reaped`, that of the children that it has waited for too.
+ */
+uint64_t gp_proc_cpu_ns(pid_t pid, bool reaped);
+uint64_t gp_proc_thread_cpu_ns(pid_t tid);
+/* The time that these CPUs (int) have not been idle since the machine started, in whole ticks. */
+uint64_t gp_proc_busy_ns(const GArray *cpus);
+
 /* The ids (pid_t) of all processes, and of one process's threads. */
 GArray *gp_proc_processes(void);
 GArray *gp_proc_threads(pid_t pid);

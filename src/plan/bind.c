@@ -1,6 +1,7 @@
 /* Finding the plan's points in the objects that the target loads, before it starts and after. */
 #include "plan/binder.h"
 
+#include "base/array.h"
 #include "plan/target.h"
 #include "symbols/symtab.h"
 
@@ -208,38 +209,63 @@ static void bind_code(const struct search *search, unsigned flags, GArray *bindi
 		bind_match(search, matches->pdata[i], bindings);
 }
 
+static void bind_family(struct search search, unsigned flags, GArray *bindings)
+{
+	for (unsigned i = 0; i < search.family->wanted->len; i++) {
+		search.wanted = gp_family_wanted(search.family, i);
+		if (!may_hold(search.object, search.wanted->point))
+			continue;
+		search.wanted->searched = true;
+		if (gp_point_in_code(search.wanted->point))
+			bind_code(&search, flags, bindings);
+		else if (is_variable(search.wanted->point))
+			bind_variable(&search);
+	}
+}
+
+/* One that the latest update removed comes back if that is undone. */
+static bool is_gone_for_good(const struct gp_binder *binder, unsigned index)
+{
+	return ((const struct gp_family *)binder->families->pdata[index])->model.removed &&
+	       (index >= binder->were_removed->len || binder->were_removed->data[index]);
+}
+
 const GArray *gp_plan_bind(struct gp_plan *plan, struct gp_object *object, unsigned flags)
 {
-	GHashTable *bound = plan->binder->bound[!!(flags & GP_LOCATE_SLIDE)];
-	GArray *bindings = g_hash_table_lookup(bound, object);
+	struct gp_binder *binder = plan->binder;
+	GHashTable *by_object = binder->bound[!!(flags & GP_LOCATE_SLIDE)];
+	struct gp_bound *bound = g_hash_table_lookup(by_object, object);
+	GArray *list;
 
-	if (bindings)
-		return bindings;
-	bindings = g_array_new(FALSE, FALSE, sizeof(struct gp_binding));
-	g_hash_table_insert(bound, object, bindings);
-	for (unsigned i = 0; i < plan->binder->families->len; i++) {
-		struct search search = { plan, plan->binder->families->pdata[i], NULL, object };
-
-		for (unsigned j = 0; j < search.family->wanted->len; j++) {
-			search.wanted = gp_family_wanted(search.family, j);
-			if (!may_hold(object, search.wanted->point))
-				continue;
-			search.wanted->searched = true;
-			if (gp_point_in_code(search.wanted->point))
-				bind_code(&search, flags, bindings);
-			else if (is_variable(search.wanted->point))
-				bind_variable(&search);
-		}
+	if (bound && bound->generation == binder->generation)
+		return bound->lists->pdata[bound->lists->len - 1];
+	if (!bound) {
+		bound = g_new0(struct gp_bound, 1);
+		bound->all = GP_ARRAY_OF(struct gp_binding);
+		bound->lists = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
+		g_hash_table_insert(by_object, object, bound);
 	}
-	return bindings;
+	for (; bound->n_families < binder->families->len; bound->n_families++)
+		if (!is_gone_for_good(binder, bound->n_families))
+			bind_family((struct search){ plan,
+						     binder->families->pdata[bound->n_families],
+						     NULL, object },
+				    flags, bound->all);
+	list = GP_ARRAY_OF(struct gp_binding);
+	GP_EACH(struct gp_binding, binding, bound->all)
+		if (!((const struct gp_gate *)plan->gates->pdata[binding->gate])->removed)
+			g_array_append_val(list, *binding);
+	g_ptr_array_add(bound->lists, list);
+	bound->generation = binder->generation;
+	return list;
 }
 
 /* Every point (struct gp_wanted) that is looked up in objects. */
-static GPtrArray *sought_points(const struct gp_binder *binder)
+static GPtrArray *sought_points(const struct gp_binder *binder, unsigned first)
 {
 	GPtrArray *sought = g_ptr_array_new();
 
-	for (unsigned i = 0; i < binder->families->len; i++) {
+	for (unsigned i = first; i < binder->families->len; i++) {
 		const struct gp_family *family = binder->families->pdata[i];
 
 		for (unsigned j = 0; j < family->wanted->len; j++) {
@@ -302,14 +328,8 @@ static void bind_known(struct gp_plan *plan, const GPtrArray *sought)
 	}
 }
 
-struct gp_error *gp_plan_look_up(struct gp_plan *plan)
+static struct gp_error *look_up(struct gp_plan *plan, const GPtrArray *sought, bool scripted)
 {
-	g_autoptr(GPtrArray) sought = sought_points(plan->binder);
-	bool scripted = false;
-
-	if (!sought->len)
-		return NULL;
-	GP_TRY(gp_plan_find_objects(plan, &scripted));
 	for (unsigned i = 0; i < sought->len; i++) {
 		const struct gp_point *point = ((struct gp_wanted *)sought->pdata[i])->point;
 
@@ -327,6 +347,38 @@ struct gp_error *gp_plan_look_up(struct gp_plan *plan)
 			return explain_absence(plan, wanted);
 	}
 	return NULL;
+}
+
+struct gp_error *gp_plan_look_up(struct gp_plan *plan)
+{
+	g_autoptr(GPtrArray) sought = sought_points(plan->binder, 0);
+	bool scripted = false;
+
+	if (!sought->len)
+		return NULL;
+	GP_TRY(gp_plan_find_objects(plan, &scripted));
+	return look_up(plan, sought, scripted);
+}
+
+struct gp_error *gp_plan_look_up_since(struct gp_plan *plan, unsigned first)
+{
+	g_autoptr(GPtrArray) sought = sought_points(plan->binder, first);
+
+	/* The old gates' readers have been told of anything that failed since the start. */
+	g_clear_pointer(&plan->binder->refusal, gp_error_free);
+	/* The engine has bound each object that the target loaded. */
+	for (size_t i = 0; i < G_N_ELEMENTS(plan->binder->bound); i++) {
+		g_autoptr(GList) objects = g_hash_table_get_keys(plan->binder->bound[i]);
+
+		for (const GList *link = objects; link; link = link->next) {
+			if (!g_ptr_array_find(plan->known_objects, link->data, NULL))
+				g_ptr_array_add(plan->known_objects, link->data);
+			if (!g_ptr_array_find(plan->expected_objects, link->data, NULL))
+				g_ptr_array_add(plan->expected_objects, link->data);
+			gp_plan_bind(plan, link->data, 0);
+		}
+	}
+	return look_up(plan, sought, false);
 }
 
 static char *why_unresolved(const struct gp_family *family)

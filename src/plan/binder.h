@@ -28,16 +28,28 @@ struct gp_family {
 	GHashTable *by_match; /* a function's name -> its gate + 1 */
 };
 
+/* The plan's points in one object. */
+struct gp_bound {
+	GArray *all;	  /* struct gp_binding, of the first `n_families` */
+	GPtrArray *lists; /* what gp_plan_bind() has returned, the newest last: engines point into
+			     them */
+	unsigned n_families, generation;
+};
+
 struct gp_binder {
 	GPtrArray *families;
 	GPtrArray *owners;	/* struct gp_family, by gate */
 	GHashTable *names;	/* of the measured gates */
-	GHashTable *bound[2];	/* object -> its bindings, without and with sliding */
+	GHashTable *bound[2];	/* object -> struct gp_bound, without and with sliding */
 	GPtrArray *matches;	/* that the bindings point to */
 	GPtrArray *points;	/* that the hooks point to */
 	GPtrArray *tracepoints; /* that the ends point to */
 	struct btf *btf;
 	unsigned n_guards;
+	uint32_t common_events; /* those of a gate that no gate= names */
+	unsigned generation;	/* counts the changes of gp_plan_update() */
+	GPtrArray *earlier_specs;
+	GByteArray *were_removed; /* by family, before the latest update */
 	struct gp_error *refusal; /* the first point or rule that failed in gp_plan_bind() */
 };
 
@@ -73,6 +85,8 @@ struct gp_error *gp_wanted_blame(const struct gp_wanted *wanted, struct gp_error
 
 /* Makes the families of the spec's gates, and of on= and off= terms (struct gp_switch). */
 struct gp_error *gp_plan_gates(struct gp_plan *plan, const GArray *switches);
+/* Adds one later, to a plan in which no event has a gate= term. */
+struct gp_error *gp_plan_add_gate(struct gp_plan *plan, const struct gp_gate_spec *gate);
 /* Makes a family, before it is started, a guard that others need or are paused by. */
 struct gp_error *gp_plan_guard(struct gp_plan *plan, struct gp_family *family);
 /* Pauses the family as its --not-in says, and starts it. */
@@ -81,3 +95,5 @@ struct gp_error *gp_plan_switches(struct gp_plan *plan, const GArray *switches);
 
 /* Looks for the points in what the target is known to load, and refuses what cannot come later. */
 struct gp_error *gp_plan_look_up(struct gp_plan *plan);
+/* The same for the families from `first` on, in all that the running target has loaded. */
+struct gp_error *gp_plan_look_up_since(struct gp_plan *plan, unsigned first);

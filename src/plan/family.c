@@ -25,6 +25,15 @@ static void free_family(void *pointer)
 	g_free(family);
 }
 
+static void free_bound(void *pointer)
+{
+	struct gp_bound *bound = pointer;
+
+	g_array_unref(bound->all);
+	g_ptr_array_unref(bound->lists);
+	g_free(bound);
+}
+
 struct gp_binder *gp_binder_new(void)
 {
 	struct gp_binder *binder = g_new0(struct gp_binder, 1);
@@ -33,8 +42,9 @@ struct gp_binder *gp_binder_new(void)
 	binder->owners = g_ptr_array_new();
 	binder->names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	for (size_t i = 0; i < G_N_ELEMENTS(binder->bound); i++)
-		binder->bound[i] =
-			g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+		binder->bound[i] = g_hash_table_new_full(NULL, NULL, NULL, free_bound);
+	binder->earlier_specs = g_ptr_array_new_with_free_func((GDestroyNotify)gp_spec_free);
+	binder->were_removed = g_byte_array_new();
 	binder->matches = g_ptr_array_new_with_free_func((GDestroyNotify)gp_match_free);
 	binder->points = gp_points_new();
 	binder->tracepoints = g_ptr_array_new_with_free_func((GDestroyNotify)gp_tracepoint_free);
@@ -51,6 +61,8 @@ void gp_binder_free(struct gp_binder *binder)
 	g_ptr_array_unref(binder->matches);
 	g_ptr_array_unref(binder->points);
 	g_ptr_array_unref(binder->tracepoints);
+	g_ptr_array_unref(binder->earlier_specs);
+	g_byte_array_unref(binder->were_removed);
 	btf__free(binder->btf);
 	gp_error_free(binder->refusal);
 	g_free(binder);

@@ -25,8 +25,8 @@ static const struct gp_family *find_guard(const struct gp_plan *plan, const stru
 	for (unsigned i = 0; i < plan->binder->families->len; i++) {
 		const struct gp_family *family = plan->binder->families->pdata[i];
 
-		if (family->model.guard >= 0 && family->model.needs == needs &&
-		    family->open.point == family->close.point &&
+		if (family->model.guard >= 0 && !family->model.removed &&
+		    family->model.needs == needs && family->open.point == family->close.point &&
 		    g_str_equal(family->name, point->text))
 			return family;
 	}
@@ -88,7 +88,7 @@ static char *glob_prefix(const struct gp_gate_spec *gate)
 }
 
 static struct gp_error *add_gate(struct gp_plan *plan, const struct gp_gate_spec *gate,
-				 const GArray *switches)
+				 uint32_t events)
 {
 	struct gp_family *family = gp_family_new(plan, gp_gate_spec_name(gate), gate);
 	uint64_t *needs = &family->model.needs;
@@ -97,7 +97,7 @@ static struct gp_error *add_gate(struct gp_plan *plan, const struct gp_gate_spec
 	if (gate->name && g_hash_table_contains(plan->binder->names, gate->name))
 		return gp_error_new(GP_ERROR_USAGE, "put a different --name after each",
 				    "two gates are named '%s'", gate->name);
-	family->model.rules.events = events_of(plan, switches, family->name);
+	family->model.rules.events = events;
 	for (unsigned i = 0; i + 1 < gate->in->len; i++)
 		GP_TRY(guard_inside(plan, gate->in->pdata[i], "--in", *needs, needs));
 	if (gate->in->len) {
@@ -109,6 +109,11 @@ static struct gp_error *add_gate(struct gp_plan *plan, const struct gp_gate_spec
 	for (unsigned i = 0; i < gate->off->len; i++)
 		gp_family_want(family, gate->off->pdata[i], GP_EFFECT_OFF, "--off");
 	return gp_plan_start_measured(plan, family);
+}
+
+struct gp_error *gp_plan_add_gate(struct gp_plan *plan, const struct gp_gate_spec *gate)
+{
+	return add_gate(plan, gate, plan->binder->common_events);
 }
 
 /* The whole run, less some points: each is measured but for where an earlier one already is. */
@@ -136,7 +141,7 @@ static struct gp_error *leave_out(struct gp_plan *plan, const GArray *switches)
 /* The first option that is about spans, of which a run with no gate has none. */
 static const char *option_of_spans(const struct gp_spec *spec)
 {
-	static const char *const options[] = { "name", "top", "spans", NULL };
+	static const char *const options[] = { "name", "top", "spans", "budget", NULL };
 	const GArray *settings = spec->defaults->settings;
 
 	for (unsigned i = 0; i < settings->len; i++) {
@@ -194,7 +199,9 @@ static struct gp_error *check_gate_term(const struct gp_plan *plan, const struct
 struct gp_error *gp_plan_gates(struct gp_plan *plan, const GArray *switches)
 {
 	for (unsigned i = 0; i < plan->spec->gates->len; i++)
-		GP_TRY(add_gate(plan, plan->spec->gates->pdata[i], switches));
+		GP_TRY(add_gate(plan, plan->spec->gates->pdata[i],
+				events_of(plan, switches, gp_spec_gate_name(plan->spec, i))));
+	plan->binder->common_events = events_of(plan, switches, NULL);
 	GP_TRY(gp_plan_switches(plan, switches));
 	for (unsigned i = 0; i < plan->events->len; i++)
 		if (((const struct gp_event *)plan->events->pdata[i])->gate)

@@ -13,4 +13,5 @@ lib_sources += files(
   'sampling_flags.c',
   'switches.c',
   'target.c',
+  'update.c',
 )

@@ -116,13 +116,6 @@ static struct gp_error *know_process(struct gp_plan *plan, pid_t pid)
 	return NULL;
 }
 
-static struct gp_error *know_tasks(struct gp_plan *plan, const GArray *ids)
-{
-	for (unsigned i = 0; i < ids->len; i++)
-		GP_TRY(know_process(plan, g_array_index(ids, pid_t, i)));
-	return NULL;
-}
-
 /* A process may end, or be closed to this user, while the list is read. */
 static void know_listed(struct gp_plan *plan, pid_t pid)
 {
@@ -168,8 +161,13 @@ struct gp_error *gp_plan_find_objects(struct gp_plan *plan, bool *scripted)
 		know_cgroup(plan, target->cgroup);
 	else if (target->machine)
 		know_machine(plan);
-	GP_TRY(know_tasks(plan, target->pids));
-	GP_TRY(know_tasks(plan, target->tids));
+	for (unsigned i = 0; i < target->pids->len; i++)
+		if (i < target->n_named)
+			GP_TRY(know_process(plan, g_array_index(target->pids, pid_t, i)));
+		else
+			know_listed(plan, g_array_index(target->pids, pid_t, i));
+	GP_EACH(pid_t, tid, target->tids)
+		GP_TRY(know_process(plan, *tid));
 	g_ptr_array_extend(plan->expected_objects, plan->known_objects, NULL, NULL);
 	if (runs_command)
 		know_arguments(KNOWN(plan), (const char *const *)target->command, scripted);

@@ -60,13 +60,15 @@ static struct gp_error *plan_events(struct gp_plan *plan, GArray **switches)
 	return gp_plan_events(plan, &request, switches);
 }
 
-static struct gp_plan *empty_plan(const struct gp_spec *spec)
+static struct gp_plan *empty_plan(const struct gp_spec *spec, struct gp_plan *earlier)
 {
 	struct gp_plan *plan = g_new0(struct gp_plan, 1);
 
 	plan->spec = gp_spec_copy(spec, spec->purpose);
 	plan->binder = gp_binder_new();
-	plan->objects = gp_objects_new();
+	plan->objects = earlier ? earlier->objects : gp_objects_new();
+	plan->shared_objects = earlier ? g_rc_box_acquire(earlier->shared_objects)
+				       : g_rc_box_dup(sizeof(void *), &plan->objects);
 	plan->known_objects = g_ptr_array_new();
 	plan->expected_objects = g_ptr_array_new();
 	plan->gates = g_ptr_array_new_with_free_func(free_gate);
@@ -84,11 +86,17 @@ static struct gp_plan *empty_plan(const struct gp_spec *spec)
 
 struct gp_error *gp_plan_new(const struct gp_spec *spec, struct gp_plan **out)
 {
+	return gp_plan_new_after(spec, NULL, out);
+}
+
+struct gp_error *gp_plan_new_after(const struct gp_spec *spec, struct gp_plan *earlier,
+				   struct gp_plan **out)
+{
 	g_autoptr(gp_plan) plan = NULL;
 	g_autoptr(GArray) switches = NULL;
 
 	GP_TRY(gp_spec_check(spec));
-	plan = empty_plan(spec);
+	plan = empty_plan(spec, earlier);
 	GP_TRY(gp_target_init(&plan->target, plan->spec));
 	GP_TRY(plan_events(plan, &switches));
 	GP_TRY(gp_plan_gates(plan, switches));
@@ -96,6 +104,11 @@ struct gp_error *gp_plan_new(const struct gp_spec *spec, struct gp_plan **out)
 	GP_TRY(gp_plan_check_events(plan));
 	*out = g_steal_pointer(&plan);
 	return NULL;
+}
+
+static void free_objects(void *shared)
+{
+	gp_objects_free(*(struct gp_objects **)shared);
 }
 
 void gp_plan_free(struct gp_plan *plan)
@@ -109,7 +122,7 @@ void gp_plan_free(struct gp_plan *plan)
 	gp_binder_free(plan->binder);
 	g_ptr_array_unref(plan->known_objects);
 	g_ptr_array_unref(plan->expected_objects);
-	gp_objects_free(plan->objects);
+	g_rc_box_release_full(plan->shared_objects, free_objects);
 	gp_target_clear(&plan->target);
 	gp_spec_free(plan->spec);
 	g_free(plan);
@@ -134,7 +147,8 @@ unsigned gp_plan_features(const struct gp_plan *plan, bool with_gates)
 	if (!with_gates || !plan->gates->len)
 		return features;
 	for (unsigned i = 0; i < plan->gates->len; i++)
-		features |= gp_gate_features(plan->gates->pdata[i]);
+		if (!((const struct gp_gate *)plan->gates->pdata[i])->removed)
+			features |= gp_gate_features(plan->gates->pdata[i]);
 	if (plan->hooks->len)
 		features |= GP_FEATURE_HOOKS;
 	if (plan->by & GP_BY_CALLER)

@@ -87,12 +87,15 @@ struct gp_hook {
 struct gp_target {
 	char **command;
 	char *program; /* command[0], found on PATH */
-	GArray *pids;  /* pid_t: -p */
-	GArray *tids;  /* pid_t: -t */
-	bool machine;  /* -a, -C or -G */
-	GArray *cpus;  /* int: -C, else every online CPU */
-	char *cgroup;  /* -G: its directory */
+	GArray *pids;  /* pid_t: the `n_named` of -p, then their descendants, which may end any time
+			*/
+	unsigned n_named;
+	GArray *tids; /* pid_t: -t */
+	bool machine; /* -a, -C or -G */
+	GArray *cpus; /* int: -C, else every online CPU */
+	char *cgroup; /* -G: its directory */
 	bool inherit;
+	GPtrArray *notes; /* struct gp_note: the descendants that had to be left out; or NULL */
 };
 
 struct gp_plan {
@@ -104,6 +107,7 @@ struct gp_plan {
 	unsigned contexts; /* of the whole run */
 
 	struct gp_objects *objects;
+	struct gp_objects **shared_objects; /* counts the plans that have `objects` */
 	GPtrArray *known_objects; /* struct gp_object: what the target may be foreseen to load */
 	/* Of those, what chooses the engine: not a program that an argument just happens to name.
 	 */
@@ -125,6 +129,9 @@ struct gp_plan {
 
 /* Every refusal that does not depend on the engine comes from here. It starts nothing. */
 struct gp_error *gp_plan_new(const struct gp_spec *spec, struct gp_plan **out);
+/* The same, with the objects that an earlier plan has read already. The two then share them. */
+struct gp_error *gp_plan_new_after(const struct gp_spec *spec, struct gp_plan *earlier,
+				   struct gp_plan **out);
 void gp_plan_free(struct gp_plan *plan);
 GP_AUTOPTR(gp_plan)
 
@@ -135,6 +142,13 @@ GP_AUTOPTR(gp_plan)
  * When a gate is first found, the types in its rules can change; its slots do not.
  */
 const GArray *gp_plan_bind(struct gp_plan *plan, struct gp_object *object, unsigned flags);
+
+bool gp_specs_differ_only_in_gates(const struct gp_spec *a, const struct gp_spec *b);
+/* Whether the plan is `live`, and all the gates that would come or go are in a program's code. */
+bool gp_plan_can_update(const struct gp_plan *plan, const struct gp_spec *spec);
+/* Gives it the gates of `spec`. After an error, or an undo, the new gates stay on as `removed`. */
+struct gp_error *gp_plan_update(struct gp_plan *plan, const struct gp_spec *spec);
+void gp_plan_undo_update(struct gp_plan *plan);
 
 /* Why a gate that is not `resolved`, or a guard of it, measured nothing; else NULL. To free. */
 char *gp_plan_why_missing(const struct gp_plan *plan, unsigned index);

@@ -1,5 +1,6 @@
 #include "plan/target.h"
 
+#include "base/array.h"
 #include "linux/proc.h"
 #include "pmu/topology.h"
 
@@ -102,6 +103,36 @@ static bool holds(const GArray *ids, pid_t id)
 	return false;
 }
 
+void gp_target_add_descendants(struct gp_target *target)
+{
+	g_autoptr(GHashTable) known = g_hash_table_new(NULL, NULL);
+	g_autoptr(GArray) family = g_array_copy(target->pids);
+
+	if (!target->inherit || !family->len)
+		return;
+	GP_EACH(pid_t, pid, target->pids)
+		g_hash_table_add(known, GINT_TO_POINTER(*pid));
+	gp_proc_update_processes(family, true);
+	GP_EACH(pid_t, pid, family) {
+		g_autofree char *name = NULL, *note = NULL;
+		int maps;
+
+		if (g_hash_table_contains(known, GINT_TO_POINTER(*pid)))
+			continue;
+		/* This takes the same right as counting its events does. */
+		maps = gp_proc_open(*pid, "maps", O_RDONLY);
+		if (maps >= 0) {
+			close(maps);
+			g_array_append_val(target->pids, *pid);
+		} else if (errno == EACCES && (name = gp_proc_name(*pid))) {
+			note = g_strdup_printf(
+				"the descendant %s[%d] is left out: measuring it takes root", name,
+				*pid);
+			gp_notes_add(&target->notes, GP_NOTE_LEFT_OUT, note);
+		}
+	}
+}
+
 /* Nothing is listed twice, or it would be counted twice. */
 static struct gp_error *find_tasks(struct gp_target *target, const struct gp_spec *spec)
 {
@@ -115,6 +146,8 @@ static struct gp_error *find_tasks(struct gp_target *target, const struct gp_spe
 		if (!holds(target->pids, pid))
 			g_array_append_val(target->pids, pid);
 	}
+	target->n_named = target->pids->len;
+	gp_target_add_descendants(target);
 	for (unsigned i = 0; i < spec->tids->len; i++) {
 		pid_t tid = g_array_index(spec->tids, int, i);
 		pid_t pid = gp_proc_process_of(tid);
@@ -222,4 +255,5 @@ void gp_target_clear(struct gp_target *target)
 	g_clear_pointer(&target->tids, g_array_unref);
 	g_clear_pointer(&target->cpus, g_array_unref);
 	g_free(target->cgroup);
+	g_clear_pointer(&target->notes, g_ptr_array_unref);
 }

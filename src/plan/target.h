@@ -7,6 +7,9 @@
 struct gp_error *gp_target_init(struct gp_target *target, const struct gp_spec *spec);
 void gp_target_clear(struct gp_target *target);
 
+/* Appends to `pids` the descendants that they have now, unless --no-inherit. */
+void gp_target_add_descendants(struct gp_target *target);
+
 /* Whether the command itself is measured, and is not just a timer for an attached run. */
 static inline bool gp_target_is_command(const struct gp_target *target)
 {

@@ -224,6 +224,14 @@ static void on_enable(void *context, bool on)
 		gp_session_enable(shift->session, on);
 }
 
+static void on_probes_out(void *context)
+{
+	struct shift *shift = context;
+
+	if (shift->watching && !shift->shut)
+		gp_session_lose_spans(shift->session);
+}
+
 static struct gp_error *on_control(void *context, const char *line, bool *known)
 {
 	static const struct {
@@ -294,6 +302,7 @@ static const struct gp_listener listener = {
 	.attach = on_attach,
 	.span = on_span,
 	.enable = on_enable,
+	.probes_out = on_probes_out,
 	.control = on_control,
 	.replace = on_replace,
 	.stop = on_stop,

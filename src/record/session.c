@@ -332,6 +332,13 @@ struct gp_error *gp_session_remove(struct gp_session *session, const char *name)
 	return reprogram(session, feed->sampler);
 }
 
+void gp_session_lose_spans(struct gp_session *session)
+{
+	gp_error_keep_first(&session->setup.journal->failure, gp_session_drain(session));
+	gp_spans_cut_short(gp_keeper_spans(session->keeper), 0, gp_now_ns());
+	gp_spans_abandon(gp_keeper_spans(session->keeper));
+}
+
 void gp_session_end(struct gp_session *session, struct gp_tally *tally)
 {
 	const GPtrArray *samplers = gp_samplers_all(session->samplers);

@@ -19,6 +19,8 @@ void gp_session_free(struct gp_session *session);
 /* `child` waits to exec, or is 0. Samples that wait for their spans overflow into `folder`. */
 struct gp_error *gp_session_start(struct gp_session *session, pid_t child, const char *folder);
 void gp_session_enable(struct gp_session *session, bool on);
+/* Ends the spans that are open, since the probes that would close them are gone. */
+void gp_session_lose_spans(struct gp_session *session);
 
 /* Makes an epoll instance wake, with no data, when a ring fills. */
 struct gp_error *gp_session_watch(struct gp_session *session, int epoll_fd);

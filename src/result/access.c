@@ -26,6 +26,7 @@ void gp_result_describe(const struct gp_result *result, struct gp_result_info *i
 		.events = result->events->len,
 		.gates = result->gates->len,
 		.runs = result->runs->len,
+		.time_ns = result->time_ns,
 	};
 
 	fill_info(info, &full, sizeof(full));
@@ -85,6 +86,7 @@ void gp_row_describe(const struct gp_row *row, struct gp_row_info *info)
 		.undelivered = row->undelivered,
 		.missing = row->missing,
 		.gate_id = row->gate_id,
+		.since_ns = (row->parent ? row->parent : row)->since_ns,
 	};
 
 	fill_info(info, &full, sizeof(full));

@@ -425,9 +425,10 @@ double gp_row_share(const struct gp_row *row, unsigned event)
 	const struct gp_value *part = gp_row_at(row, (int)event);
 	const struct gp_value *all = gp_row_at(around, (int)event);
 
-	if (row == around || !gp_value_known(part) || !gp_value_known(all) || all->total <= 0)
+	if (row == around || !gp_value_known(part) || !gp_value_known(all) ||
+	    all->total <= part->whole_before)
 		return NAN;
-	return (double)(part->total / all->total);
+	return (double)(part->total / (all->total - part->whole_before));
 }
 
 const char *gp_row_covers(const struct gp_row *row, unsigned event)

@@ -39,6 +39,7 @@ struct gp_value {
 	long double total;  /* in the event's unit, without the probes' cost, scaled for coverage */
 	long double raw;    /* what the counter read */
 	double uncertainty; /* how far `total` may be off, since the probes' cost varies */
+	double whole_before; /* the whole run's total when the gate was added to the run */
 	double coverage;
 	uint64_t enabled_ns, running_ns; /* both 0 where it cannot be multiplexed */
 	uint64_t skew_ns;
@@ -113,9 +114,10 @@ struct gp_row {
 	struct gp_result *result;
 	struct gp_row *parent; /* of a part */
 	char *name;
-	GArray *key;	  /* struct gp_label, in a part */
-	uint64_t gate_id; /* of the spec's gate that made it; or 0 */
-	char *comm;	  /* describes a part's thread or process; or NULL */
+	GArray *key;	   /* struct gp_label, in a part */
+	uint64_t since_ns; /* how far into the run the gate was added */
+	uint64_t gate_id;  /* of the spec's gate that made it; or 0 */
+	char *comm;	   /* describes a part's thread or process; or NULL */
 	double spans, unclosed, missed, rejected, undelivered;
 	const char *missing; /* why a gate measured nothing: its point never resolved */
 	GArray *values;	     /* struct gp_value, by the result's events */

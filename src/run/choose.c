@@ -3,6 +3,7 @@
 
 #include "engine/breakpoint/places.h"
 #include "engine/inline/inline.h"
+#include "plan/events.h"
 
 static void add(struct gp_choice *choice, const struct gp_engine_ops *engine)
 {
@@ -76,7 +77,7 @@ static bool choose_breakpoints(struct gp_plan *plan, struct gp_choice *choice,
 static struct gp_error *inline_drawback(struct gp_plan *plan)
 {
 	GP_TRY(gp_inline_drawback(plan));
-	if (plan->spec->purpose == GP_FOR_TUI)
+	if (plan->live && !gp_inline_engine.update)
 		return gp_error_new(
 			GP_ERROR_UNSUPPORTED, NULL,
 			"the inline engine cannot change the gates of a running target");
@@ -135,6 +136,21 @@ static struct gp_error *choose_for_gates(struct gp_plan *plan, struct gp_choice 
 	return take(choice, engine, NULL);
 }
 
+/* The TUI shows contexts where they cost nothing more: they are no reason to take this engine. */
+static void split_by_context_if_free(struct gp_plan *plan)
+{
+	g_autoptr(gp_error) refusal = NULL;
+
+	if (plan->by || !plan->gates->len)
+		return;
+	plan->by = GP_BY_CONTEXT;
+	refusal = gp_plan_check_events(plan);
+	if (refusal || !passes(&gp_kernel_engine, plan))
+		plan->by = 0;
+	else
+		plan->spec->keys |= GP_SPLIT_CONTEXT;
+}
+
 static bool has_uncore_event(const struct gp_plan *plan)
 {
 	for (unsigned i = 0; i < plan->events->len; i++) {
@@ -151,6 +167,8 @@ struct gp_error *gp_choose_engines(struct gp_plan *plan, struct gp_choice *choic
 	GP_TRY(choose_for_gates(plan, choice));
 	if (!choice->engines[0])
 		return NULL;
+	if (choice->engines[0] == &gp_kernel_engine && plan->spec->purpose == GP_FOR_TUI)
+		split_by_context_if_free(plan);
 	/* Without counters the whole run's values are missing, and the gates' stand. */
 	if (!choice->engines[0]->counts_whole && passes(&gp_counter_engine, plan))
 		add(choice, &gp_counter_engine);

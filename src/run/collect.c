@@ -238,6 +238,15 @@ static bool shows_in_vain(const struct gp_plan *plan, const struct gp_gate *gate
 	       !plan->spec->spans_path;
 }
 
+/* Where an engine saw nothing of a gate and knows that it could not have, that is no zero. */
+static const char *why_not_placed(const struct gp_tally_row *row)
+{
+	if (!row || row->spans || row->unclosed || row->missed || row->rejected ||
+	    row->counts[0].counted)
+		return NULL;
+	return row->counts[0].reason;
+}
+
 static struct gp_row *add_gate(const struct collector *collector, unsigned index,
 			       const struct gp_tally *tally)
 {
@@ -250,6 +259,8 @@ static struct gp_row *add_gate(const struct collector *collector, unsigned index
 						      : why);
 	for (unsigned i = 0; !row->missing && gp_notes_text(gate->notes, i); i++)
 		gp_row_add_note(row, "%s", gp_notes_text(gate->notes, i));
+	if (!row->missing)
+		row->missing = g_intern_string(why_not_placed(gp_tally_find(tally, index, NULL)));
 	if (shows_in_vain(collector->plan, gate))
 		gp_row_add_note(row, "the values of --show are listed by --top N or --spans FILE");
 	fill(collector, row, gate, gp_tally_find(tally, index, NULL));
@@ -260,8 +271,11 @@ static struct gp_row *add_gate(const struct collector *collector, unsigned index
 static void add_note(const struct collector *collector, uint32_t index, const char *text)
 {
 	const struct gp_gate *about = gate_of(collector, index);
+	const struct gp_row *row = row_of(collector, index);
 
-	if (row_of(collector, index))
+	if ((about && about->removed) || (row && !g_strcmp0(row->missing, text)))
+		return;
+	if (row)
 		gp_row_add_note(row_of(collector, index), "%s", text);
 	else if (about->left_out)
 		gp_row_add_note(collector->result->whole, "%s: %s", about->name, text);
@@ -362,7 +376,7 @@ void gp_collect(struct gp_result *result, const struct gp_plan *plan, struct gp_
 	fill(&collector, result->whole, NULL, gp_tally_find(tally, GP_WHOLE, NULL));
 	for (unsigned i = 0; i < plan->gates->len; i++) {
 		const struct gp_gate *gate = plan->gates->pdata[i];
-		bool shown = gate->guard < 0 && !gate->left_out;
+		bool shown = gate->guard < 0 && !gate->left_out && !gate->removed;
 
 		g_ptr_array_add(rows, shown ? add_gate(&collector, i, tally) : NULL);
 		if (shown)

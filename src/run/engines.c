@@ -17,7 +17,7 @@ struct gp_engines {
 	struct gp_engine *for_programs;
 	struct gp_error *no_kernel_engine;
 
-	bool attached, watched, enabled;
+	bool attached, watched, enabled, probes_are_out;
 	uint64_t started_ns, stopped_ns; /* 0 until then */
 };
 
@@ -100,6 +100,9 @@ static struct gp_error *hand_over(void *context, pid_t pid, const char *program)
 	error = gp_kernel_engine.attach(engines->for_programs, pid);
 	target->program = command;
 	gp_kernel_engine.enable(engines->for_programs, engines->enabled);
+	if (engines->probes_are_out && gp_kernel_engine.set_probing)
+		gp_error_keep_first(&error,
+				    gp_kernel_engine.set_probing(engines->for_programs, false));
 	return error;
 }
 
@@ -200,6 +203,38 @@ void gp_engines_enable(struct gp_engines *engines, bool on)
 		engine->ops->enable(engine, on);
 }
 
+struct gp_error *gp_engines_set_probing(struct gp_engines *engines, bool in)
+{
+	engines->probes_are_out = !in;
+	EACH_ENGINE(engine, engines)
+		if (engine->ops->set_probing)
+			GP_TRY(engine->ops->set_probing(engine, in));
+	return NULL;
+}
+
+void gp_engines_list_processes(const struct gp_engines *engines, GArray *pids)
+{
+	EACH_ENGINE(engine, engines)
+		if (engine->ops->list_processes)
+			engine->ops->list_processes(engine, pids);
+}
+
+bool gp_engines_can_update(const struct gp_engines *engines)
+{
+	return engines->count && engines->list[0]->ops->update && !engines->for_programs &&
+	       !gp_engines_find(engines, &gp_breakpoint_engine);
+}
+
+struct gp_error *gp_engines_update(struct gp_engines *engines)
+{
+	struct gp_engine *first = engines->list[0];
+
+	if (gp_plan_features(engines->plan, true) & ~first->ops->features)
+		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
+				    "the %s engine cannot do the new gates", first->ops->name);
+	return first->ops->update(first);
+}
+
 bool gp_engines_spent(const struct gp_engines *engines)
 {
 	struct gp_engine *first = engines->list[0];
@@ -208,7 +243,7 @@ bool gp_engines_spent(const struct gp_engines *engines)
 }
 
 /* The whole run's engines stop first: they are quick to, and they hold the run's duration. */
-struct gp_error *gp_engines_stop(struct gp_engines *engines)
+struct gp_error *gp_engines_stop(struct gp_engines *engines, GArray *probed)
 {
 	struct gp_error *error = NULL;
 
@@ -218,8 +253,12 @@ struct gp_error *gp_engines_stop(struct gp_engines *engines)
 	/* Serving the first engine must not open another that nothing would stop. */
 	engines->sink.hand_over = NULL;
 	for (unsigned i = engines->count; i-- > 0;) {
-		gp_error_keep_first(&error, service_one(engines->list[i], -1));
-		engines->list[i]->ops->stop(engines->list[i]);
+		struct gp_engine *engine = engines->list[i];
+
+		gp_error_keep_first(&error, service_one(engine, -1));
+		if (probed && engine->ops->list_processes)
+			engine->ops->list_processes(engine, probed);
+		engine->ops->stop(engine);
 	}
 	return error;
 }

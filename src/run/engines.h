@@ -35,8 +35,11 @@ struct gp_error *gp_engines_open(struct gp_engines *engines, const struct gp_cho
 void gp_engines_prepare(struct gp_engines *engines, char ***environment);
 struct gp_error *gp_engines_attach(struct gp_engines *engines, pid_t child);
 void gp_engines_start(struct gp_engines *engines);
-/* It does nothing before attach(), or a second time. */
-struct gp_error *gp_engines_stop(struct gp_engines *engines);
+/*
+ * It does nothing before attach(), or a second time. `probed`, unless NULL, gets the processes
+ * that had probes until then.
+ */
+struct gp_error *gp_engines_stop(struct gp_engines *engines, GArray *probed);
 /* Call it until it returns true. */
 bool gp_engines_withdraw(struct gp_engines *engines);
 
@@ -46,6 +49,11 @@ bool gp_engines_withdraw(struct gp_engines *engines);
  */
 struct gp_error *gp_engines_service(struct gp_engines *engines);
 void gp_engines_enable(struct gp_engines *engines, bool on);
+struct gp_error *gp_engines_set_probing(struct gp_engines *engines, bool in);
+void gp_engines_list_processes(const struct gp_engines *engines, GArray *pids);
+/* Whether a single engine has the gates, and can change them while it runs. */
+bool gp_engines_can_update(const struct gp_engines *engines);
+struct gp_error *gp_engines_update(struct gp_engines *engines);
 bool gp_engines_spent(const struct gp_engines *engines);
 void gp_engines_snapshot(struct gp_engines *engines, struct gp_tally *tally);
 

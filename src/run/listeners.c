@@ -83,6 +83,12 @@ void gp_listeners_enable(const struct gp_listeners *listeners, bool on)
 		to->calls->enable(to->context, on);
 }
 
+void gp_listeners_probes_out(const struct gp_listeners *listeners)
+{
+	EACH_WITH(probes_out, to, listeners)
+		to->calls->probes_out(to->context);
+}
+
 struct gp_error *gp_listeners_control(const struct gp_listeners *listeners, const char *line)
 {
 	bool known = false;

@@ -18,6 +18,7 @@ void gp_listeners_describe(const struct gp_listeners *listeners, GString *out);
 struct gp_error *gp_listeners_attach(const struct gp_listeners *listeners, pid_t child);
 void gp_listeners_span(const struct gp_listeners *listeners, const struct gp_span_record *span);
 void gp_listeners_enable(const struct gp_listeners *listeners, bool on);
+void gp_listeners_probes_out(const struct gp_listeners *listeners);
 /* It is an error if none of them knows the command. */
 struct gp_error *gp_listeners_control(const struct gp_listeners *listeners, const char *line);
 struct gp_error *gp_listeners_replace(const struct gp_listeners *listeners, struct gp_run *run);

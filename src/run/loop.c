@@ -61,7 +61,7 @@ struct gp_error *gp_loop_adopt(struct gp_loop *loop, int fd, gp_ready_fn *ready,
 }
 
 struct gp_error *gp_loop_timer(struct gp_loop *loop, int64_t ms, bool repeats, gp_ready_fn *ready,
-			       void *context)
+			       void *context, int *out)
 {
 	struct timespec wait = { ms / 1000, ms % 1000 * 1000000 };
 	struct itimerspec timing = { repeats ? wait : (struct timespec){ 0 }, wait };
@@ -70,7 +70,17 @@ struct gp_error *gp_loop_timer(struct gp_loop *loop, int64_t ms, bool repeats, g
 	if (fd < 0)
 		return gp_error_errno(errno, NULL, "cannot create a timer");
 	timerfd_settime(fd, 0, &timing, NULL);
-	return add(loop, (struct source){ fd, ready, context, .owned = true, .is_timer = true });
+	GP_TRY(add(loop, (struct source){ fd, ready, context, .owned = true, .is_timer = true }));
+	if (out)
+		*out = fd;
+	return NULL;
+}
+
+void gp_loop_restart_timer(int fd, int64_t ms)
+{
+	timerfd_settime(fd, 0,
+			&(struct itimerspec){ .it_value = { ms / 1000, ms % 1000 * 1000000 } },
+			NULL);
 }
 
 void gp_loop_unwatch(struct gp_loop *loop, int fd)

@@ -1,9 +1,15 @@
 #include "run/measurement.h"
 
+#include "base/clock.h"
+#include "plan/target.h"
+#include "run/budget.h"
 #include "run/collect.h"
+#include "run/cpu_time.h"
 #include "run/describe.h"
 
 #define RETIRING_STEP_MS 5
+/* Between two readings of the cost, it waits at least this many times as long as one took. */
+#define READING_COST_RATIO 10
 
 struct gp_measurement {
 	struct gp_plan *plan;
@@ -12,7 +18,11 @@ struct gp_measurement {
 	struct gp_engines *engines;
 	struct gp_listeners *listeners;
 	struct gp_span_log *spans;
-	bool attached, stopped;
+	struct gp_cpu_clock *cpu_clock;
+	struct gp_budget *budget;
+	int cost_timer; /* or -1 */
+	char *cost_note;
+	bool attached, stopped, probes_are_out;
 };
 
 static void take_span(void *context, const struct gp_span_record *span)
@@ -31,13 +41,26 @@ struct gp_measurement *gp_measurement_new(struct gp_plan *plan, struct gp_loop *
 	measurement->loop = loop;
 	measurement->engines = gp_engines_new(plan, loop, take_span, measurement);
 	measurement->listeners = gp_listeners_new();
+	measurement->budget = gp_budget_new(plan->spec->budget);
+	measurement->cost_timer = -1;
 	return measurement;
+}
+
+static void stop_reading_cost(struct gp_measurement *measurement)
+{
+	if (measurement->cost_timer >= 0)
+		gp_loop_unwatch(measurement->loop, measurement->cost_timer);
+	measurement->cost_timer = -1;
 }
 
 void gp_measurement_free(struct gp_measurement *measurement)
 {
 	if (!measurement)
 		return;
+	stop_reading_cost(measurement);
+	gp_budget_free(measurement->budget);
+	gp_cpu_clock_free(measurement->cpu_clock);
+	g_free(measurement->cost_note);
 	gp_listeners_close(measurement->listeners);
 	gp_engines_free(measurement->engines);
 	gp_listeners_free(measurement->listeners);
@@ -99,9 +122,107 @@ struct gp_error *gp_measurement_open(struct gp_measurement *measurement, struct 
 
 struct gp_error *gp_measurement_attach(struct gp_measurement *measurement, pid_t child)
 {
+	/* Opening the engines took a while, in which the target may have started more processes. */
+	gp_target_add_descendants(&measurement->plan->target);
 	GP_TRY(gp_engines_attach(measurement->engines, child));
+	measurement->cpu_clock = gp_cpu_clock_new(measurement->plan, child);
 	measurement->attached = true;
 	return gp_listeners_attach(measurement->listeners, child);
+}
+
+static struct gp_cost_reading take_snapshot(struct gp_measurement *measurement,
+					    struct gp_tally *tally)
+{
+	gp_engines_snapshot(measurement->engines, tally);
+	if (measurement->cpu_clock)
+		tally->target_cpu_ns = gp_cpu_clock_read(measurement->cpu_clock, tally);
+	return (struct gp_cost_reading){ gp_engines_elapsed_ns(measurement->engines),
+					 tally->overhead_ns, tally->target_cpu_ns };
+}
+
+struct gp_tally *gp_measurement_tally(struct gp_measurement *measurement)
+{
+	struct gp_tally *tally = gp_tally_new();
+	const GPtrArray *notes = measurement->plan->target.notes;
+
+	gp_budget_scale(measurement->budget, take_snapshot(measurement, tally), measurement->plan,
+			tally);
+	for (unsigned i = 0; gp_notes_text(notes, i); i++)
+		gp_tally_note(tally, GP_WHOLE, "%s", gp_notes_text(notes, i));
+	return tally;
+}
+
+static struct gp_error *read_cost(void *context, int fd)
+{
+	struct gp_measurement *measurement = context;
+	g_autoptr(gp_tally) tally = gp_tally_new();
+	uint64_t start_ns = gp_now_ns();
+	bool in = gp_budget_step(measurement->budget, take_snapshot(measurement, tally));
+	int64_t least_ms = (int64_t)(gp_now_ns() - start_ns) * READING_COST_RATIO / 1000000;
+	double excess = gp_budget_excess(measurement->budget);
+
+	if (excess > 0 && !measurement->plan->spec->budget) {
+		measurement->cost_note = g_strdup_printf(
+			"the probes take %.0f%% of the target's CPU time; --budget 5%% would hold "
+			"them to that, by measuring part of the time",
+			100 * excess);
+		stop_reading_cost(measurement);
+		return NULL;
+	}
+	if (in == measurement->probes_are_out) {
+		measurement->probes_are_out = !in;
+		GP_TRY(gp_engines_set_probing(measurement->engines, in));
+		if (!in)
+			gp_listeners_probes_out(measurement->listeners);
+	}
+	gp_loop_restart_timer(fd, MAX(gp_budget_wait_ms(measurement->budget), least_ms));
+	return NULL;
+}
+
+const char *gp_measurement_cost_note(const struct gp_measurement *measurement)
+{
+	return measurement->cost_note;
+}
+
+/* Whoever starts a command can see it slow down; the users of a server cannot see gateprof. */
+struct gp_error *gp_measurement_start(struct gp_measurement *measurement)
+{
+	const struct gp_plan *plan = measurement->plan;
+
+	gp_engines_start(measurement->engines);
+	if (!plan->gates->len || (!plan->spec->budget && gp_target_is_command(&plan->target)))
+		return NULL;
+	return gp_loop_timer(measurement->loop, gp_budget_wait_ms(measurement->budget), false,
+			     read_cost, measurement, &measurement->cost_timer);
+}
+
+struct gp_error *gp_measurement_update(struct gp_measurement *measurement,
+				       const struct gp_spec *spec, bool *fitted)
+{
+	g_autoptr(gp_error) error = NULL;
+
+	if (!gp_engines_can_update(measurement->engines) ||
+	    !gp_plan_can_update(measurement->plan, spec))
+		return NULL;
+	error = gp_plan_update(measurement->plan, spec);
+	/* Removed gates and guards keep their places, and a new plan has room again. */
+	if (error)
+		return gp_error_code(error) == GP_ERROR_LIMIT ? NULL : g_steal_pointer(&error);
+	error = gp_engines_update(measurement->engines);
+	if (error)
+		gp_plan_undo_update(measurement->plan);
+	*fitted = !error;
+	return NULL;
+}
+
+struct gp_error *gp_measurement_halt(struct gp_measurement *measurement, GArray *probed)
+{
+	struct gp_error *error = gp_engines_stop(measurement->engines, probed);
+
+	stop_reading_cost(measurement);
+	if (measurement->cpu_clock)
+		gp_cpu_clock_stop(measurement->cpu_clock);
+	return error;
 }
 
 struct gp_error *gp_measurement_service(struct gp_measurement *measurement)
@@ -120,7 +241,7 @@ void gp_measurement_enable(struct gp_measurement *measurement, bool on)
 
 struct gp_error *gp_measurement_stop(struct gp_measurement *measurement)
 {
-	struct gp_error *error = gp_engines_stop(measurement->engines);
+	struct gp_error *error = gp_measurement_halt(measurement, NULL);
 
 	if (measurement->stopped || !measurement->attached)
 		return error;

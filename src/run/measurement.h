@@ -23,8 +23,18 @@ struct gp_error *gp_measurement_describe(struct gp_measurement *measurement, str
 /* Shows the plan to the listeners, then chooses the engines and opens them. */
 struct gp_error *gp_measurement_open(struct gp_measurement *measurement, struct gp_run *run);
 struct gp_error *gp_measurement_attach(struct gp_measurement *measurement, pid_t child);
+/* Just before the target is let go. */
+struct gp_error *gp_measurement_start(struct gp_measurement *measurement);
+/*
+ * Gives the running engines the gates of `spec`, and sets `fitted`. If they cannot take those, or
+ * on an error, all is as it was.
+ */
+struct gp_error *gp_measurement_update(struct gp_measurement *measurement,
+				       const struct gp_spec *spec, bool *fitted);
 struct gp_error *gp_measurement_service(struct gp_measurement *measurement);
 void gp_measurement_enable(struct gp_measurement *measurement, bool on);
+/* Stops the engines, at once. See gp_engines_stop(). */
+struct gp_error *gp_measurement_halt(struct gp_measurement *measurement, GArray *probed);
 /* Stops the engines and the listeners, and completes the file of spans. It may be called again. */
 struct gp_error *gp_measurement_stop(struct gp_measurement *measurement);
 /*
@@ -33,6 +43,10 @@ struct gp_error *gp_measurement_stop(struct gp_measurement *measurement);
  */
 struct gp_error *gp_measurement_retire(struct gp_measurement *measurement);
 
+/* All that the engines have counted so far, for gp_tally_free(). */
+struct gp_tally *gp_measurement_tally(struct gp_measurement *measurement);
+/* NULL until the probes have been seen to cost an attached target much. */
+const char *gp_measurement_cost_note(const struct gp_measurement *measurement);
 /* Names and scales what is in the tally, which may be changed. For gp_result_free(). */
 struct gp_result *gp_measurement_result(const struct gp_measurement *measurement,
 					struct gp_tally *tally, char *const *command);

@@ -1,49 +1,73 @@
 /* A run's life: the target starts or is attached to, is measured, and ends. */
 #include "run/run.h"
 
-#include "linux/proc.h"
 #include "plan/target.h"
 #include "run/child.h"
 #include "run/collect.h"
 #include "run/control.h"
+#include "run/history.h"
+#include "run/lifetime.h"
 #include "run/measurement.h"
+#include "run/retarget.h"
 
-#include <errno.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-enum {
-	TICK_MS = 50, /* how soon an attached run notices spent gates and ended threads */
-	POINT_NEVER_FOUND = 125,
-};
+#define POINT_NEVER_FOUND 125
 
 struct gp_run {
-	struct gp_spec *spec; /* as it was started, which fixes the target */
+	struct gp_spec *spec;	/* as it was started, which fixes the target */
+	struct gp_spec *latest; /* as it was last given; the plan's is pointed at the target */
 	struct gp_run_options options;
 	struct gp_loop loop;
+	struct gp_lifetime *lifetime;
 	struct gp_measurement *measurement;
+	struct gp_history *history;
 	struct gp_control *control;
 	GPtrArray *notes; /* struct gp_note: the commands of --control that were refused */
-	struct gp_child child;
-	unsigned live_processes; /* of -p */
 	bool begun, done;
 };
+
+static struct gp_engines *engines_of(void *run)
+{
+	return gp_run_engines(run);
+}
+
+static struct gp_error *finish(void *context)
+{
+	struct gp_run *run = context;
+	g_autoptr(GArray) probed = g_array_new(FALSE, FALSE, sizeof(pid_t));
+	struct gp_error *error = gp_measurement_halt(run->measurement, probed);
+
+	run->done = true;
+	gp_lifetime_stopped(run->lifetime, probed);
+	return error;
+}
+
+/* Refuses a --metric that names an event which the plan does not count. */
+static struct gp_error *check_metrics(const struct gp_plan *plan)
+{
+	g_autoptr(gp_result) trial = gp_result_for(plan, "", NULL);
+
+	return gp_result_add_metrics(trial, plan->spec);
+}
 
 struct gp_error *gp_run_new(const struct gp_spec *spec, const struct gp_run_options *options,
 			    struct gp_run **out)
 {
 	g_autoptr(gp_plan) plan = NULL;
-	g_autoptr(gp_result) trial = NULL;
 	struct gp_run *run;
 	struct gp_error *error;
 
 	gp_raise_file_limit();
 	GP_TRY(gp_plan_new(spec, &plan));
-	trial = gp_result_for(plan, "", NULL);
-	GP_TRY(gp_result_add_metrics(trial, spec));
+	GP_TRY(check_metrics(plan));
 	run = g_new0(struct gp_run, 1);
 	run->spec = gp_spec_copy(spec, spec->purpose);
+	run->latest = gp_spec_copy(spec, spec->purpose);
+	run->lifetime =
+		gp_lifetime_new(&run->loop, &(struct gp_lifetime_owner){ run, engines_of, finish });
+	run->history = gp_history_new();
+	gp_history_begin_gates(run->history, plan, NULL);
 	if (options)
 		memcpy(&run->options, options, MIN(options->size, sizeof(*options)));
 	run->measurement = gp_measurement_new(g_steal_pointer(&plan), &run->loop);
@@ -60,73 +84,15 @@ void gp_run_close(struct gp_run *run)
 	if (!run)
 		return;
 	/* First, so that a command that was held is not run by the closing of anything else. */
-	gp_child_clear(&run->child);
+	gp_lifetime_free(run->lifetime);
 	gp_measurement_free(run->measurement);
 	gp_control_free(run->control);
 	gp_loop_clear(&run->loop);
 	g_clear_pointer(&run->notes, g_ptr_array_unref);
+	gp_history_free(run->history);
+	gp_spec_free(run->latest);
 	gp_spec_free(run->spec);
 	g_free(run);
-}
-
-static struct gp_error *finish(struct gp_run *run)
-{
-	run->done = true;
-	return gp_engines_stop(gp_run_engines(run));
-}
-
-static struct gp_error *command_ended(void *context, int fd)
-{
-	struct gp_run *run = context;
-	/* Before it is reaped, while /proc still knows it and no other process can have its id. */
-	g_autoptr(gp_error) error = finish(run);
-
-	gp_loop_unwatch(&run->loop, fd);
-	GP_TRY(gp_child_reap(&run->child, run->spec->command[0]));
-	return g_steal_pointer(&error);
-}
-
-static struct gp_error *tick(void *context, int fd)
-{
-	struct gp_run *run = context;
-	const struct gp_plan *plan = gp_run_plan(run);
-	bool lives = run->live_processes || plan->target.machine;
-
-	for (unsigned i = 0; !lives && i < plan->target.tids->len; i++)
-		lives = gp_proc_thread_lives(g_array_index(plan->target.tids, pid_t, i));
-	/* In the TUI, more gates may follow those that are spent. */
-	if (!lives || (plan->gates->len && run->spec->purpose != GP_FOR_TUI &&
-		       gp_engines_spent(gp_run_engines(run))))
-		return finish(run);
-	return NULL;
-}
-
-static struct gp_error *process_ended(void *context, int fd)
-{
-	struct gp_run *run = context;
-
-	gp_loop_unwatch(&run->loop, fd);
-	run->live_processes--;
-	return tick(run, -1);
-}
-
-/* With no command to end it, a run lasts as long as the tasks that it is attached to. */
-static struct gp_error *watch_tasks(struct gp_run *run)
-{
-	const GArray *pids = gp_run_plan(run)->target.pids;
-
-	for (unsigned i = 0; i < pids->len; i++) {
-		pid_t pid = g_array_index(pids, pid_t, i);
-		int fd = (int)syscall(SYS_pidfd_open, pid, 0);
-
-		if (fd < 0 && errno == ESRCH)
-			continue;
-		if (fd < 0)
-			return gp_error_errno(errno, NULL, "cannot watch process %d", pid);
-		GP_TRY(gp_loop_adopt(&run->loop, fd, process_ended, run));
-		run->live_processes++;
-	}
-	return gp_loop_timer(&run->loop, TICK_MS, true, tick, run);
 }
 
 static struct gp_error *obey(void *context, const char *command)
@@ -157,25 +123,14 @@ static struct gp_error *delay_over(void *context, int fd)
 	return NULL;
 }
 
-static struct gp_error *fork_command(struct gp_run *run)
-{
-	const struct gp_target *target = &gp_run_plan(run)->target;
-	g_auto(GStrv) environment = g_get_environ();
-
-	if (gp_target_is_command(target))
-		gp_engines_prepare(gp_run_engines(run), &environment);
-	GP_TRY(gp_child_fork(&run->child, target->program, target->command, environment,
-			     &run->options));
-	return gp_loop_watch(&run->loop, run->child.pidfd, command_ended, run);
-}
-
 static struct gp_error *let_go(struct gp_run *run)
 {
 	if (run->spec->delay_ms > 0)
-		GP_TRY(gp_loop_timer(&run->loop, run->spec->delay_ms, false, delay_over, run));
+		GP_TRY(gp_loop_timer(&run->loop, run->spec->delay_ms, false, delay_over, run,
+				     NULL));
 	run->begun = true;
-	gp_engines_start(gp_run_engines(run));
-	gp_child_release(&run->child);
+	GP_TRY(gp_measurement_start(run->measurement));
+	gp_lifetime_release(run->lifetime);
 	return NULL;
 }
 
@@ -189,9 +144,10 @@ struct gp_error *gp_run_begin(struct gp_run *run)
 	if (run->spec->control)
 		GP_TRY(gp_control_open(run->spec->control, &run->loop, obey, run, &run->control));
 	GP_TRY(gp_measurement_open(run->measurement, run));
-	GP_TRY(target->command ? fork_command(run) : watch_tasks(run));
-	GP_TRY(gp_measurement_attach(run->measurement,
-				     gp_target_is_command(target) ? run->child.pid : 0));
+	GP_TRY(gp_lifetime_begin(run->lifetime, gp_run_plan(run), &run->options));
+	GP_TRY(gp_measurement_attach(run->measurement, gp_target_is_command(target)
+							       ? gp_lifetime_child(run->lifetime)
+							       : 0));
 	return run->options.hold ? NULL : let_go(run);
 }
 
@@ -239,63 +195,44 @@ struct gp_error *gp_run_step(struct gp_run *run, int timeout_ms)
 
 struct gp_error *gp_run_stop(struct gp_run *run)
 {
-	run->done = true;
-	return gp_measurement_stop(run->measurement);
-}
+	struct gp_error *error = finish(run);
 
-static struct gp_error *set_ids(struct gp_spec *spec, const char *option, const GArray *ids)
-{
-	g_autoptr(GString) list = g_string_new(NULL);
-
-	for (unsigned i = 0; i < ids->len; i++)
-		g_string_append_printf(list, "%d,", g_array_index(ids, int, i));
-	return ids->len ? gp_spec_set(spec, option, list->str) : NULL;
-}
-
-/* Points a spec at what is alive of the run's target. */
-static struct gp_error *retarget(const struct gp_run *run, struct gp_spec *spec)
-{
-	static const char *const replaced[] = {
-		"pid", "tid", "all-cpus", "cpu", "cgroup", "delay"
-	};
-	const struct gp_target *target = &gp_run_plan(run)->target;
-	g_autoptr(GArray) pids = g_array_copy(target->pids);
-	g_autoptr(GArray) tids = g_array_copy(target->tids);
-
-	for (size_t i = 0; i < G_N_ELEMENTS(replaced); i++)
-		gp_spec_unset(spec, replaced[i]);
-	gp_spec_set_command(spec, NULL);
-	if (target->cgroup)
-		GP_TRY(gp_spec_set(spec, "cgroup", target->cgroup));
-	if (target->machine)
-		return run->spec->cpus->len ? set_ids(spec, "cpu", run->spec->cpus)
-					    : gp_spec_set(spec, "all-cpus", NULL);
-	if (gp_target_is_command(target))
-		g_array_append_val(pids, run->child.pid);
-	gp_proc_update_processes(pids, target->inherit);
-	for (unsigned i = tids->len; i-- > 0;)
-		if (!gp_proc_thread_lives(g_array_index(tids, pid_t, i)))
-			g_array_remove_index(tids, i);
-	if (!pids->len && !tids->len)
-		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "the target has ended");
-	GP_TRY(set_ids(spec, "pid", pids));
-	return set_ids(spec, "tid", tids);
+	gp_error_keep_first(&error, gp_measurement_stop(run->measurement));
+	return error;
 }
 
 /* Starts run->measurement beside the `old` one, which is untouched if that fails. */
 static struct gp_error *succeed(struct gp_run *run, const struct gp_measurement *old)
 {
-	g_autoptr(gp_result) trial = gp_result_for(gp_run_plan(run), "", NULL);
-
-	GP_TRY(gp_result_add_metrics(trial, gp_run_plan(run)->spec));
+	GP_TRY(check_metrics(gp_run_plan(run)));
 	GP_TRY(gp_listeners_replace(gp_measurement_listeners(old), run));
 	GP_TRY(gp_measurement_open(run->measurement, run));
 	GP_TRY(gp_measurement_attach(run->measurement, 0));
-	gp_engines_start(gp_run_engines(run));
-	return NULL;
+	return gp_measurement_start(run->measurement);
 }
 
-struct gp_error *gp_run_replace(struct gp_run *run, const struct gp_spec *spec)
+/* The counts that the next measurement goes on from, or none. */
+static void pass_on_counts(struct gp_run *run, bool keeps_counts, const struct gp_plan *next)
+{
+	g_autoptr(gp_result) now = keeps_counts ? gp_run_snapshot(run) : NULL;
+
+	if (keeps_counts) {
+		gp_history_keep_counts(run->history, gp_run_plan(run), gp_run_tally(run),
+				       gp_engines_elapsed_ns(gp_run_engines(run)));
+	} else {
+		gp_history_free(run->history);
+		run->history = gp_history_new();
+	}
+	gp_history_begin_gates(run->history, next, now);
+}
+
+static void remember(struct gp_run *run, const struct gp_spec *spec)
+{
+	gp_spec_free(run->latest);
+	run->latest = gp_spec_copy(spec, spec->purpose);
+}
+
+static struct gp_error *replace(struct gp_run *run, const struct gp_spec *spec, bool keeps_counts)
 {
 	g_autoptr(gp_spec) attached = gp_spec_copy(spec, spec->purpose);
 	g_autoptr(gp_measurement) retired = NULL;
@@ -310,8 +247,8 @@ struct gp_error *gp_run_replace(struct gp_run *run, const struct gp_spec *spec)
 		return gp_error_new(
 			GP_ERROR_UNSUPPORTED, "run the command again with the new gates",
 			"the inline engine cannot change the gates of a running target");
-	GP_TRY(retarget(run, attached));
-	GP_TRY(gp_plan_new(attached, &plan));
+	GP_TRY(gp_retarget(attached, gp_run_plan(run), gp_lifetime_child(run->lifetime)));
+	GP_TRY(gp_plan_new_after(attached, gp_run_plan(run), &plan));
 	run->measurement = gp_measurement_new(plan, &run->loop);
 	error = succeed(run, old);
 	retired = run->measurement;
@@ -320,31 +257,58 @@ struct gp_error *gp_run_replace(struct gp_run *run, const struct gp_spec *spec)
 		return error;
 	/* The old listeners stop while the run is still theirs. */
 	error = gp_measurement_stop(old);
+	pass_on_counts(run, keeps_counts, plan);
+	remember(run, spec);
 	run->measurement = retired;
 	retired = old;
 	return error ? error : gp_measurement_retire(old);
 }
 
+struct gp_error *gp_run_replace(struct gp_run *run, const struct gp_spec *spec)
+{
+	return replace(run, spec, false);
+}
+
+struct gp_error *gp_run_update(struct gp_run *run, const struct gp_spec *spec)
+{
+	bool only_gates = gp_specs_differ_only_in_gates(run->latest, spec);
+	g_autoptr(gp_result) now = NULL;
+	bool fitted = false;
+
+	if (only_gates && run->begun && !run->done)
+		GP_TRY(gp_measurement_update(run->measurement, spec, &fitted));
+	if (!fitted)
+		return replace(run, spec, only_gates);
+	now = gp_run_snapshot(run);
+	gp_history_begin_gates(run->history, gp_run_plan(run), now);
+	remember(run, spec);
+	return NULL;
+}
+
 static bool lacks_a_point(const struct gp_plan *plan)
 {
-	for (unsigned i = 0; i < plan->gates->len; i++)
-		if (!((const struct gp_gate *)plan->gates->pdata[i])->resolved)
+	for (unsigned i = 0; i < plan->gates->len; i++) {
+		const struct gp_gate *gate = plan->gates->pdata[i];
+
+		if (!gate->resolved && !gate->removed)
 			return true;
+	}
 	return false;
 }
 
 int gp_run_exit_status(const struct gp_run *run)
 {
-	if (run->child.exit_status)
-		return run->child.exit_status;
+	if (gp_lifetime_exit_status(run->lifetime))
+		return gp_lifetime_exit_status(run->lifetime);
 	return lacks_a_point(gp_run_plan(run)) ? POINT_NEVER_FOUND : 0;
 }
 
 struct gp_tally *gp_run_tally(struct gp_run *run)
 {
-	struct gp_tally *tally = gp_tally_new();
+	struct gp_tally *tally = gp_measurement_tally(run->measurement);
 
-	gp_engines_snapshot(gp_run_engines(run), tally);
+	gp_history_add_counts(run->history, gp_run_plan(run), tally);
+	gp_lifetime_mark(run->lifetime, gp_run_plan(run), tally);
 	for (unsigned i = 0; gp_notes_text(run->notes, i); i++)
 		gp_tally_note(tally, GP_WHOLE, "%s", gp_notes_text(run->notes, i));
 	return tally;
@@ -356,9 +320,16 @@ struct gp_result *gp_run_snapshot(struct gp_run *run)
 	struct gp_result *result =
 		gp_measurement_result(run->measurement, tally, run->spec->command);
 
-	result->exited = run->child.pid && run->child.exit_status >= 0;
-	result->exit_status = result->exited ? run->child.exit_status : 0;
+	gp_history_date_rows(run->history, result);
+	result->exited =
+		gp_lifetime_child(run->lifetime) && gp_lifetime_exit_status(run->lifetime) >= 0;
+	result->exit_status = result->exited ? gp_lifetime_exit_status(run->lifetime) : 0;
 	return result;
+}
+
+const char *gp_run_note(const struct gp_run *run, size_t index)
+{
+	return index ? NULL : gp_measurement_cost_note(run->measurement);
 }
 
 int gp_run_pid(const struct gp_run *run)
@@ -367,7 +338,7 @@ int gp_run_pid(const struct gp_run *run)
 
 	if (spec->pids->len || spec->tids->len)
 		return g_array_index(spec->pids->len ? spec->pids : spec->tids, int, 0);
-	return run->child.pid;
+	return gp_lifetime_child(run->lifetime);
 }
 
 int gp_run_fd(const struct gp_run *run)
@@ -387,7 +358,7 @@ void gp_run_enable(struct gp_run *run, bool on)
 
 void gp_run_spent(struct gp_run *run)
 {
-	run->done |= !run->child.pid;
+	run->done |= !gp_lifetime_child(run->lifetime);
 }
 
 void gp_run_listen(struct gp_run *run, const struct gp_listener *listener, void *context)

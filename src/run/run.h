@@ -25,6 +25,8 @@ struct gp_listener {
 	void (*span)(void *context, const struct gp_span_record *span);
 	/* -D and --control. A plan that starts_disabled starts off, with no call. */
 	void (*enable)(void *context, bool on);
+	/* --budget has taken the probes out, and the spans that were open will never close. */
+	void (*probes_out)(void *context);
 	/* A line of --control other than enable, disable, stop and ping. Sets `known` if it is. */
 	struct gp_error *(*control)(void *context, const char *line, bool *known);
 

@@ -35,6 +35,13 @@ static struct gp_error *check_target(const struct gp_spec *spec)
 	if (tasks && machine)
 		return refuse("-p and -t name tasks, and -a, -C and -G name CPUs",
 			      "choose one of the two kinds");
+	if (spec->wait_all && spec->no_inherit)
+		return refuse("--wait-all waits for descendants, and --no-inherit leaves them out",
+			      "choose one");
+	if (spec->wait_all && (machine || spec->tids->len || (tasks && spec->command)))
+		return refuse("--wait-all waits for the descendants of a command, or of -p with no "
+			      "command",
+			      NULL);
 	if (spec->repeat != 1 && !spec->command)
 		return refuse("-r needs a command to repeat", NULL);
 	if (spec->delay_ms < 0 && !spec->control)
@@ -57,10 +64,16 @@ static struct gp_error *check_results(const struct gp_spec *spec)
 	return NULL;
 }
 
-struct gp_error *gp_spec_check(const struct gp_spec *spec)
+struct gp_error *gp_spec_check_gates(const struct gp_spec *spec)
 {
 	for (unsigned i = 0; i < spec->gates->len; i++)
 		GP_TRY(check_gate(spec->gates->pdata[i]));
+	return NULL;
+}
+
+struct gp_error *gp_spec_check(const struct gp_spec *spec)
+{
+	GP_TRY(gp_spec_check_gates(spec));
 	GP_TRY(check_target(spec));
 	return check_results(spec);
 }

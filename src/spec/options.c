@@ -79,6 +79,26 @@ SETTER(set_delay)
 	return NULL;
 }
 
+SETTER(set_percentage)
+{
+	char *end;
+	double percent = g_ascii_strtod(value, &end);
+
+	end += strspn(end, " \t");
+	if (end == value || (*end && !g_str_equal(end, "%")))
+		return gp_error_new(GP_ERROR_USAGE, "write it as 5% or 0.5%",
+				    "'%s' is not a percentage", value);
+	/* Without its sign, 0.05 could be meant as 5%. */
+	if (!*end && percent > 0 && percent < 1)
+		return gp_error_new(GP_ERROR_USAGE, "write it as 5% or 0.5%",
+				    "'%s' needs its %% sign", value);
+	if (!(percent >= 0.01 && percent <= 1000))
+		return gp_error_new(GP_ERROR_LIMIT, NULL, "'%s' is not from 0.01%% to 1000%%",
+				    value);
+	*(double *)field = percent / 100;
+	return NULL;
+}
+
 SETTER(add_numbers)
 {
 	g_autoptr(GArray) numbers = g_array_copy(*(GArray **)field);
@@ -300,8 +320,8 @@ static const struct gp_option_row rows[] = {
 	  IN_SPEC(metrics), .in_files = true },
 #undef SECTION
 #define SECTION "Target"
-	{ OPTION("pid", 'p', "PIDS", ALL, "Attach to these processes"), add_numbers, IN_SPEC(pids),
-	  1, LARGEST_PID },
+	{ OPTION("pid", 'p', "PIDS", ALL, "Attach to these processes and their descendants"),
+	  add_numbers, IN_SPEC(pids), 1, LARGEST_PID },
 	{ OPTION("tid", 't', "TIDS", ALL, "Attach to these threads"), add_numbers, IN_SPEC(tids), 1,
 	  LARGEST_PID },
 	{ OPTION("all-cpus", 'a', NULL, ALL, "Measure the whole machine"), set_flag,
@@ -310,8 +330,11 @@ static const struct gp_option_row rows[] = {
 	  0, LARGEST_CPU },
 	{ OPTION("cgroup", 'G', "NAME", ALL, "Measure this control group"), set_text,
 	  IN_SPEC(cgroup) },
-	{ OPTION("no-inherit", 'i', NULL, STAT | RECORD, "Do not follow child tasks"), set_flag,
-	  IN_SPEC(no_inherit) },
+	{ OPTION("no-inherit", 'i', NULL, STAT | RECORD,
+		 "Leave out child processes, and new threads"),
+	  set_flag, IN_SPEC(no_inherit) },
+	{ OPTION("wait-all", 0, NULL, ALL, "Measure until the last descendant has ended"), set_flag,
+	  IN_SPEC(wait_all) },
 	{ OPTION("pending", 0, NULL, ALL, "Wait for points that are not found at the start"),
 	  set_flag, IN_SPEC(pending), .in_files = true },
 	{ OPTION("delay", 'D', "MS", STAT | RECORD, "Start measuring after MS; -1: on --control"),
@@ -381,6 +404,9 @@ static const struct gp_option_row rows[] = {
 #define SECTION "Other options"
 	{ CHOICE("engine", 0, "ENGINE", ALL, engines, "auto, kernel or inline"), set_engine,
 	  IN_SPEC(engine) },
+	{ OPTION("budget", 0, "N%", ALL,
+		 "Add at most N% to the target's CPU time, and estimate counts"),
+	  set_percentage, IN_SPEC(budget) },
 	{ OPTION("fast-returns", 0, NULL, ALL,
 		 "Use return probes everywhere: unsafe if the target unwinds"),
 	  set_flag, IN_SPEC(fast_returns) },

@@ -83,11 +83,12 @@ struct gp_spec {
 	GArray *pids, *tids, *cpus; /* int; empty where not given */
 	bool all_cpus;
 	char *cgroup;
-	bool no_inherit;
+	bool no_inherit, wait_all;
 	int64_t delay_ms; /* -D; -1: until --control enables */
 	char *control;
 
-	char *engine; /* "kernel" or "inline"; NULL for auto */
+	char *engine;  /* "kernel" or "inline"; NULL for auto */
+	double budget; /* a share of the target's CPU time, such as 0.05; or 0 */
 	bool pending, fast_returns;
 
 	/* For the program that shows the results. */
@@ -113,6 +114,8 @@ GP_AUTOPTR(gp_spec)
 const char *gp_gate_spec_name(const struct gp_gate_spec *gate);
 /* Refuses what only the whole spec shows to be wrong, such as an --on with no --off. */
 struct gp_error *gp_spec_check(const struct gp_spec *spec);
+/* The part of that which is about gates. */
+struct gp_error *gp_spec_check_gates(const struct gp_spec *spec);
 
 /* Applies the text of a --gates file. `origin` names it in errors. */
 struct gp_error *gp_spec_add_gates(struct gp_spec *spec, const char *origin, const char *text,

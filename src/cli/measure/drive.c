@@ -72,12 +72,16 @@ static struct gp_error *step_until(struct gp_run *run, int64_t deadline_ms)
 	return gp_run_step(run, 0);
 }
 
-static struct gp_error *wait_for_end(struct gp_run *run, const struct cli_ticker *ticker)
+static struct gp_error *wait_for_end(struct gp_run *run, const struct cli_ticker *ticker,
+				     bool says_notes)
 {
 	struct gp_error *error = gp_run_step(run, 0);
 	int64_t deadline_ms = ticker ? now_ms() + ticker->interval_ms : INT64_MAX;
+	size_t said = 0;
 
 	while (!error && !gp_run_done(run) && !interruption) {
+		while (says_notes && gp_run_note(run, said))
+			cli_say("%s", gp_run_note(run, said++));
 		if (ticker && now_ms() >= deadline_ms) {
 			error = ticker->tick(ticker->context, run);
 			/* Ticks keep their phase; those that a slow one overran are dropped. */
@@ -93,10 +97,10 @@ static struct gp_error *wait_for_end(struct gp_run *run, const struct cli_ticker
 	return error;
 }
 
-struct gp_error *cli_drive(struct gp_run *run, const struct cli_ticker *ticker)
+struct gp_error *cli_drive(struct gp_run *run, const struct cli_ticker *ticker, bool says_notes)
 {
 	unsigned ignored = catch_signals();
-	struct gp_error *error = wait_for_end(run, ticker);
+	struct gp_error *error = wait_for_end(run, ticker, says_notes);
 
 	/* The next command of -r must find them as this one did. */
 	for (size_t i = 0; i < G_N_ELEMENTS(caught); i++)

@@ -18,8 +18,9 @@ struct cli_ticker {
 /*
  * Steps a run, best started with `hold`, until it is done or a signal asks gateprof to leave.
  * `ticker` may be NULL. The caller then stops the run, shows it, and calls cli_exit_status().
+ * With `says_notes`, what gp_run_note() gives goes to stderr as it comes.
  */
-struct gp_error *cli_drive(struct gp_run *run, const struct cli_ticker *ticker);
+struct gp_error *cli_drive(struct gp_run *run, const struct cli_ticker *ticker, bool says_notes);
 /* Whether Ctrl-C, SIGTERM or SIGHUP has come. */
 bool cli_interrupted(void);
 /* gateprof's exit status. It waits for a command that goes on after Ctrl-C or a 'stop'. */

@@ -94,7 +94,7 @@ static int record(struct gp_recorder *recorder, const struct gp_spec *spec, bool
 	signal(SIGXFSZ, SIG_IGN);
 	hurry();
 	print_notes(recorder, &said);
-	error = cli_drive(run, NULL);
+	error = cli_drive(run, NULL, !gp_spec_get(spec, "quiet"));
 	if (error)
 		status = cli_fail(error);
 	error = gp_run_stop(run);

@@ -119,9 +119,13 @@ static struct gp_error *start(const struct gp_spec *spec, struct gp_run **run)
 }
 
 /* Returns whether there is something to show. A failure sets `*status`. */
-static bool measure(struct gp_run *run, const struct cli_ticker *ticker, int *status)
+static bool measure(const struct gp_spec *spec, struct gp_run *run, const struct cli_ticker *ticker,
+		    int *status)
 {
-	struct gp_error *error = cli_drive(run, ticker);
+	/* A sentence would spoil JSON or CSV that a program reads from stderr. */
+	bool stderr_is_parsed = !gp_spec_get(spec, "output") && !isatty(STDERR_FILENO) &&
+				(gp_spec_get(spec, "json") || gp_spec_get(spec, "field-separator"));
+	struct gp_error *error = cli_drive(run, ticker, !stderr_is_parsed);
 	bool ran = !never_ran(error);
 
 	complain(error, status);
@@ -139,7 +143,7 @@ static int run_once(const struct gp_spec *spec, struct display *display)
 
 	if (error)
 		return cli_fail(error);
-	ran = measure(run, ticker.interval_ms ? &ticker : NULL, &status);
+	ran = measure(spec, run, ticker.interval_ms ? &ticker : NULL, &status);
 	if (ran && ticker.interval_ms) {
 		complain(show_interval(display, run), &status);
 	} else if (ran) {
@@ -163,7 +167,7 @@ static bool add_run(const struct gp_spec *spec, GPtrArray *results, int *status)
 	if (cli_interrupted())
 		g_clear_pointer(&error, gp_error_free);
 	complain(error, &failure);
-	if (!failure && !cli_interrupted() && measure(run, NULL, &failure)) {
+	if (!failure && !cli_interrupted() && measure(spec, run, NULL, &failure)) {
 		/* A run that was cut short would pull the mean down. */
 		if (!cli_interrupted() || !results->len)
 			g_ptr_array_add(results, gp_run_snapshot(run));

@@ -110,7 +110,7 @@ bool gp_breakpoints_place(struct gp_plan *plan, const GArray *points, bool alone
 
 	/* A thread inherits breakpoints only as it starts, so they cannot join a running target. */
 	if (plan->by || plan->wants_spans || plan->top || plan->samples || !plan->target.inherit ||
-	    plan->target.pids->len || plan->target.tids->len)
+	    plan->spec->budget || plan->target.pids->len || plan->target.tids->len)
 		return false;
 	for (unsigned i = 0; i < points->len; i++)
 		if ((alone && !gp_object_is_fixed(first[i].object)) ||

@@ -3,26 +3,13 @@
  *
  * The whole run is counted from outside, agent and all. The agent measures its chores, and times a
  * sample of its general probes; quick.S is known by its calibration. That is less exact than what
- * comes off a span, so a count is marked where the agent was a noticeable part of it.
+ * comes off a span, so a count is marked where the agent was a noticeable part of it. The
+ * run's duration stays as the clock had it: probes on several CPUs run side by side.
  */
 #include "engine/inline/whole.h"
 
 #define NOTICEABLE 0.1
 #define LEFT_IN "it includes the probes' cost"
-
-/* Probes on several CPUs run side by side, so the clock on the wall loses only a part. */
-static double busy_cpus(const struct gp_plan *plan, const struct gp_channel *channel,
-			const struct gp_tally_row *whole)
-{
-	const GPtrArray *events = plan->events;
-	uint32_t threads = GP_PEEK(channel->arena->threads);
-
-	for (unsigned i = 1; i < events->len; i++)
-		if (((const struct gp_event *)events->pdata[i])->kind == GP_EVENT_CLOCK &&
-		    whole->counts[i].counted)
-			return MAX((double)whole->counts[i].raw / (double)whole->counts[0].raw, 1);
-	return CLAMP(threads, 1, g_get_num_processors());
-}
 
 /* The whole run must still hold each of its gates. */
 static uint64_t largest_gate(const struct gp_tally *tally, unsigned event)
@@ -55,7 +42,7 @@ static void take_off(const struct gp_plan *plan, struct gp_tally *tally, unsigne
 	struct gp_tally_count *count = &gp_tally_row(tally, GP_WHOLE, NULL)->counts[event];
 	uint64_t floor = MIN(largest_gate(tally, event), count->total);
 	/* The cost is not known by thread, and the rows must add up. */
-	bool stays = event && plan->by & (GP_BY_THREAD | GP_BY_PROCESS);
+	bool stays = plan->by & (GP_BY_THREAD | GP_BY_PROCESS);
 
 	if (count->raw && (double)cost > NOTICEABLE * (double)count->raw)
 		mark(tally, event, stays ? LEFT_IN : GP_ROUGH_COST);
@@ -69,13 +56,9 @@ void gp_inline_correct_whole(const struct gp_plan *plan, const struct gp_channel
 	const struct gp_overhead *shared = &channel->arena->overhead;
 	const struct gp_tally_row *whole = gp_tally_find(tally, GP_WHOLE, NULL);
 	uint64_t cpu_ns = GP_PEEK(shared->cpu_ns) + quick_ns;
-	uint64_t wall_ns = GP_PEEK(shared->wall_ns) + quick_ns;
-	double cpus;
 
 	if (!whole || !whole->counts[0].raw || plan->samples)
 		return;
-	cpus = busy_cpus(plan, channel, whole);
-	take_off(plan, tally, 0, (uint64_t)((double)MIN(wall_ns, INT64_MAX) / cpus));
 	for (unsigned i = 1; i < plan->events->len; i++) {
 		const struct gp_event *event = plan->events->pdata[i];
 
@@ -86,7 +69,7 @@ void gp_inline_correct_whole(const struct gp_plan *plan, const struct gp_channel
 		else if (gp_event_counts_user_faults(event))
 			take_off(plan, tally, i, GP_PEEK(shared->faults));
 		else if (channel->control->meters[i].kind == GP_METER_COUNTER &&
-			 (double)cpu_ns > NOTICEABLE * cpus * (double)whole->counts[0].raw)
+			 (double)cpu_ns > NOTICEABLE * (double)whole->counts[0].raw)
 			mark(tally, i, LEFT_IN);
 	}
 }

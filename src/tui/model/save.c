@@ -12,6 +12,7 @@
 char *tui_command_line(const struct tui_model *model, enum gp_purpose purpose)
 {
 	struct tui_setup *setup = tui_setup_copy(model->session->setup);
+	const struct gp_result *result = model->session->snapshot->result;
 	bool records = purpose == GP_FOR_RECORD;
 	g_autoptr(gp_spec) spec = NULL;
 	g_autofree char *options = NULL;
@@ -19,12 +20,15 @@ char *tui_command_line(const struct tui_model *model, enum gp_purpose purpose)
 
 	/* The events here are counted, and record would sample them. */
 	if (records) {
-		setup->split = false;
 		g_ptr_array_set_size(setup->events, 0);
 		gp_spec_unset(setup->spec, "event");
 		gp_spec_unset(setup->spec, "stacks");
 	}
 	gp_error_free(tui_setup_spec(setup, purpose, &spec));
+	/* A run for the TUI splits by context unasked, where it can. */
+	if (spec && !records && !gp_spec_get(spec, "by") && result &&
+	    gp_row_part(gp_result_whole(result), 0))
+		gp_error_free(gp_spec_set(spec, "by", "context"));
 	options = gp_spec_command_line(spec ? spec : setup->spec);
 	tui_setup_free(setup);
 	line = g_string_new(records ? "gateprof record -g " : "gateprof stat ");
@@ -193,7 +197,7 @@ TUI_ACTION(tui_zero)
 		tui_refuse(model, "nothing is being measured");
 		return;
 	}
-	tui_apply(model);
+	tui_count_from_zero(model);
 	tui_worker_submit(model->session->runner, G_PRIORITY_DEFAULT, forget_samples, nothing,
 			  model->session->target);
 }

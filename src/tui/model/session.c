@@ -154,8 +154,16 @@ static void change(void *data)
 
 	job->skipped = job->number != g_atomic_int_get(&job->model->session->newest_change);
 	if (!job->skipped)
-		job->error =
-			tui_target_change(job->model->session->target, job->setup, &job->deferred);
+		job->error = tui_target_change(job->model->session->target, job->setup, false,
+					       &job->deferred);
+}
+
+static void zero(void *data)
+{
+	struct job *job = data;
+
+	job->error =
+		tui_target_change(job->model->session->target, job->setup, true, &job->deferred);
 }
 
 static void changed(void *data)
@@ -190,6 +198,11 @@ static void send_setup(struct tui_model *model, tui_job_fn *work, tui_job_fn *do
 void tui_apply(struct tui_model *model)
 {
 	send_setup(model, change, changed);
+}
+
+void tui_count_from_zero(struct tui_model *model)
+{
+	send_setup(model, zero, changed);
 }
 
 static void start(void *data)

@@ -31,6 +31,7 @@ void tui_session_free(struct tui_session *session);
 void tui_refresh(struct tui_model *model);
 /* Hands the edited setup to the target. If that is refused, the edit is undone. */
 void tui_apply(struct tui_model *model);
+void tui_count_from_zero(struct tui_model *model);
 void tui_start(struct tui_model *model);
 void tui_signal(struct tui_model *model, int number);
 bool tui_command_runs(const struct tui_model *model);

@@ -116,7 +116,6 @@ struct tui_setup *tui_setup_copy(const struct tui_setup *setup)
 	struct tui_setup *copy = setup_on(setup->spec);
 
 	g_ptr_array_extend(copy->events, setup->events, NULL, NULL);
-	copy->split = setup->split;
 	return copy;
 }
 
@@ -157,8 +156,6 @@ struct gp_error *tui_setup_spec(const struct tui_setup *setup, enum gp_purpose p
 		gp_spec_unset(spec, "event");
 		TUI_TRY(gp_spec_set(spec, "event", events->str));
 	}
-	if (setup->split)
-		TUI_TRY(gp_spec_set(spec, "by", "context"));
 	*out = gp_spec_copy(spec, purpose);
 	return NULL;
 }

@@ -6,7 +6,6 @@
 struct tui_setup {
 	struct gp_spec *spec; /* gates are edited here, and known by their number in it */
 	GPtrArray *events;    /* interned names that replace the spec's; empty to keep those */
-	bool split;	      /* by context; the target sets it where that works */
 };
 
 struct tui_setup *tui_setup_new(const struct gp_spec *spec);

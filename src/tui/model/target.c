@@ -20,8 +20,7 @@ struct tui_target {
 	GSource *ready;
 	bool has_command;
 	off_t input_offset; /* where a file on stdin began, for the next run; or -1 */
-	int64_t counting_since_us, ended_us;
-	struct gp_recorder_summary before; /* at that time */
+	struct gp_recorder_summary before; /* when the gates last changed */
 
 	struct gp_recording *recording;
 	double progress;
@@ -53,7 +52,6 @@ static void stop(struct tui_target *target)
 		return;
 	g_source_destroy(target->ready);
 	g_clear_pointer(&target->ready, g_source_unref);
-	target->ended_us = g_get_monotonic_time();
 	target->state = TUI_ENDED;
 	keep_failure(target, gp_run_stop(target->run));
 }
@@ -104,23 +102,13 @@ static struct gp_error *spec_to_run(const struct tui_setup *setup, struct gp_spe
 
 typedef struct gp_error *attempt_fn(struct tui_target *target, const struct gp_spec *spec);
 
-/* The split by context needs the kernel engine and events that allow it. Gates need neither. */
-static struct gp_error *try_with_contexts(struct tui_target *target, struct tui_setup *setup,
-					  attempt_fn *attempt)
+static struct gp_error *try_setup(struct tui_target *target, const struct tui_setup *setup,
+				  attempt_fn *attempt)
 {
-	setup->split = gp_spec_gate_count(setup->spec) && !target->recording &&
-		       !gp_spec_get(setup->spec, "by");
-	for (;;) {
-		g_autoptr(gp_spec) spec = NULL;
-		struct gp_error *error;
+	g_autoptr(gp_spec) spec = NULL;
 
-		TUI_TRY(spec_to_run(setup, &spec));
-		error = attempt(target, spec);
-		if (!error || !setup->split || gp_error_code(error) == GP_ERROR_NOT_FOUND)
-			return error;
-		gp_error_free(error);
-		setup->split = false;
-	}
+	TUI_TRY(spec_to_run(setup, &spec));
+	return attempt(target, spec);
 }
 
 /* The file loses its name as soon as it has one, so that nothing is left whatever happens. */
@@ -161,13 +149,12 @@ static struct gp_error *launch(struct tui_target *target, const struct gp_spec *
 
 static void start_counting(struct tui_target *target)
 {
-	target->counting_since_us = g_get_monotonic_time();
 	target->before = *gp_recorder_summary(target->recorder);
 }
 
-struct gp_error *tui_target_start(struct tui_target *target, struct tui_setup *setup)
+struct gp_error *tui_target_start(struct tui_target *target, const struct tui_setup *setup)
 {
-	TUI_TRY(try_with_contexts(target, setup, launch));
+	TUI_TRY(try_setup(target, setup, launch));
 	target->state = TUI_RUNNING;
 	start_counting(target);
 	target->ready = g_unix_fd_source_new(gp_run_fd(target->run), G_IO_IN);
@@ -181,6 +168,11 @@ static struct gp_error *replace(struct tui_target *target, const struct gp_spec 
 	return gp_run_replace(target->run, spec);
 }
 
+static struct gp_error *update(struct tui_target *target, const struct gp_spec *spec)
+{
+	return gp_run_update(target->run, spec);
+}
+
 static struct gp_error *check(struct tui_target *target, const struct gp_spec *spec)
 {
 	g_autofree char *plan = NULL;
@@ -188,15 +180,15 @@ static struct gp_error *check(struct tui_target *target, const struct gp_spec *s
 	return target->has_command ? gp_run_describe(spec, false, &plan) : NULL;
 }
 
-struct gp_error *tui_target_change(struct tui_target *target, struct tui_setup *setup,
-				   char **deferred)
+struct gp_error *tui_target_change(struct tui_target *target, const struct tui_setup *setup,
+				   bool from_zero, char **deferred)
 {
 	g_autoptr(gp_error) error = NULL;
 	enum gp_error_code code;
 
 	if (target->state != TUI_RUNNING)
-		return try_with_contexts(target, setup, check);
-	error = try_with_contexts(target, setup, replace);
+		return try_setup(target, setup, check);
+	error = try_setup(target, setup, from_zero ? replace : update);
 	if (!error) {
 		start_counting(target);
 		return NULL;
@@ -207,7 +199,7 @@ struct gp_error *tui_target_change(struct tui_target *target, struct tui_setup *
 	if (target->state == TUI_RUNNING &&
 	    (!target->has_command || (code != GP_ERROR_PERMISSION && code != GP_ERROR_UNSUPPORTED)))
 		return g_steal_pointer(&error);
-	TUI_TRY(try_with_contexts(target, setup, check));
+	TUI_TRY(try_setup(target, setup, check));
 	if (target->state == TUI_RUNNING)
 		*deferred = g_strdup(gp_error_message(error));
 	return NULL;
@@ -252,17 +244,19 @@ static double probe_share(struct tui_target *target)
 
 static void describe_run(struct tui_target *target, struct tui_snapshot *snapshot)
 {
-	bool running = target->state == TUI_RUNNING;
-	int64_t until_us = running ? g_get_monotonic_time() : target->ended_us;
+	struct gp_result_info info = { sizeof(info) };
 	const char *note;
 
 	snapshot->result = gp_run_snapshot(target->run);
-	snapshot->counted_s = (double)(until_us - target->counting_since_us) / G_USEC_PER_SEC;
+	gp_result_describe(snapshot->result, &info);
+	snapshot->counted_s = (double)info.time_ns / 1e9;
 	snapshot->probe_share = probe_share(target);
 	snapshot->pid = gp_run_pid(target->run);
 	if (target->has_command)
 		snapshot->exit_status = gp_run_exit_status(target->run);
 	tui_snapshot_profile(snapshot, target->profile, gp_recorder_recording(target->recorder));
+	for (size_t i = 0; (note = gp_run_note(target->run, i)); i++)
+		g_ptr_array_add(snapshot->warnings, g_strdup(note));
 	for (size_t i = 0; (note = gp_recorder_notice(target->recorder, i)); i++)
 		if (!g_ptr_array_find_with_equal_func(snapshot->warnings, note, g_str_equal, NULL))
 			g_ptr_array_add(snapshot->warnings, g_strdup(note));

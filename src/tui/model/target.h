@@ -14,14 +14,14 @@ struct tui_target *tui_target_new(const int stdio[3]);
 /* Once the worker has ended. A command that still runs, runs on. */
 void tui_target_free(struct tui_target *target);
 
-/* These two set `setup->split` to what could be done. A new start drops the last one's numbers. */
-struct gp_error *tui_target_start(struct tui_target *target, struct tui_setup *setup);
+/* A new start drops the last one's numbers. */
+struct gp_error *tui_target_start(struct tui_target *target, const struct tui_setup *setup);
 /*
  * Changes a running target's gates and events. For one that has ended, only checks them. Where only
  * a new start could have them, `deferred` gets the reason, to free.
  */
-struct gp_error *tui_target_change(struct tui_target *target, struct tui_setup *setup,
-				   char **deferred);
+struct gp_error *tui_target_change(struct tui_target *target, const struct tui_setup *setup,
+				   bool from_zero, char **deferred);
 
 /* Lets the worker's other jobs run meanwhile, so that the profile can be seen growing. */
 struct gp_error *tui_target_read(struct tui_target *target, const char *path);

@@ -117,12 +117,11 @@ static void draw_table(const struct tui_model *model, struct tui_area area,
 			   events->pdata[i] == charted_event(model, events));
 }
 
-static char *rate_of(const struct tui_model *model, double spans)
+static char *rate_of(const struct tui_model *model, const struct gp_row *row)
 {
-	double whole_ns =
-		value_of(gp_result_whole(model->session->snapshot->result), "duration_time").total;
-	double rate = spans / (whole_ns > 0 ? whole_ns / 1e9
-					    : MAX(model->session->snapshot->counted_s, 1e-6));
+	struct gp_row_info info = info_of(row);
+	double rate = info.spans /
+		      MAX(model->session->snapshot->counted_s - (double)info.since_ns / 1e9, 1e-6);
 
 	return rate < 100 ? g_strdup_printf("%.1f", rate) : tui_quantity(round(rate), "", CELL - 1);
 }
@@ -162,8 +161,7 @@ static char *spans_text(const struct tui_model *model, const struct gp_row *row)
 	} others[] = { { "unclosed", info.unclosed },
 		       { "missed", info.missed },
 		       { "rejected", info.rejected } };
-	g_autofree char *spans = tui_quantity(info.spans, "", 16),
-			*rate = rate_of(model, info.spans);
+	g_autofree char *spans = tui_quantity(info.spans, "", 16), *rate = rate_of(model, row);
 	GString *text = g_string_new(NULL);
 
 	g_string_printf(text, "%s span%s, %s/s", spans, info.spans == 1 ? "" : "s", rate);
@@ -264,7 +262,7 @@ static void draw_gate_row(const struct tui_model *model, struct tui_pen *pen, in
 	if (gate->row && !info_of(gate->row).missing) {
 		struct gp_value_info time = value_of(gate->row, "duration_time");
 		g_autofree char *spans = tui_quantity(info_of(gate->row).spans, "", CELL);
-		g_autofree char *rate = rate_of(model, info_of(gate->row).spans);
+		g_autofree char *rate = rate_of(model, gate->row);
 
 		tui_field(pen, TUI_PLAIN, -CELL, spans);
 		tui_field(pen, TUI_PLAIN, -CELL, rate);

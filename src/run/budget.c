@@ -1,0 +1,181 @@
+/*
+ * The budget is a token bucket. The target's own work earns credit, the probes spend it, and they
+ * are out of the target while there is a debt:
+ *
+ *	credit   \      /\      /\      /
+ *	       0 -\----/--\----/--\----/--
+ *	           \__/    \__/    \__/
+ *	probes   in  out  in out  in out
+ *
+ * Counts are scaled by the share of the target's own CPU time that had the probes in, and not by
+ * the share of the wall clock: a target that the probes slow down does less in a second with them
+ * than without.
+ */
+#include "run/budget.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#define SHORTEST_WAIT_MS 5
+#define LONGEST_WAIT_MS 100
+#define WATCHING_WAIT_MS 250
+/* Credit is saved up to this much of the target's time, so that calm does not pay for a storm. */
+#define SAVED_FOR_NS 1e9
+/* Switching costs the target too, so the probes go back in only once this much is saved. */
+#define WORTH_SWITCHING_NS 2e6
+#define NOTABLE_SHARE 0.1
+#define ENOUGH_CPU_NS 20e6 /* to judge a share by */
+
+struct gp_budget {
+	double share;
+	struct gp_cost_reading last;
+	bool out, was_out;
+	double credit_ns;
+	double rate; /* at which the credit changed lately, for each ns of wall clock */
+	double own_in_ns, wall_in_ns;  /* while the probes were in */
+	struct gp_cost_reading judged; /* when `excess` was last worked out */
+	double excess;
+};
+
+struct gp_budget *gp_budget_new(double share)
+{
+	struct gp_budget *budget = g_new0(struct gp_budget, 1);
+
+	budget->share = share;
+	/* An advance, or a target that has only just started would lose its probes at once. */
+	budget->credit_ns = WORTH_SWITCHING_NS;
+	return budget;
+}
+
+void gp_budget_free(struct gp_budget *budget)
+{
+	g_free(budget);
+}
+
+static double since(uint64_t now, uint64_t then)
+{
+	return (double)now - (double)then;
+}
+
+static double own_ns_between(struct gp_cost_reading then, struct gp_cost_reading now)
+{
+	return MAX(since(now.cpu_ns, then.cpu_ns) - since(now.overhead_ns, then.overhead_ns), 0);
+}
+
+static void judge(struct gp_budget *budget, struct gp_cost_reading now)
+{
+	double cpu_ns = since(now.cpu_ns, budget->judged.cpu_ns);
+	double share;
+
+	if (cpu_ns < ENOUGH_CPU_NS)
+		return;
+	share = since(now.overhead_ns, budget->judged.overhead_ns) / cpu_ns;
+	budget->excess = share > NOTABLE_SHARE ? MIN(share, 1) : 0;
+	budget->judged = now;
+}
+
+bool gp_budget_step(struct gp_budget *budget, struct gp_cost_reading now)
+{
+	double own_ns = own_ns_between(budget->last, now);
+	double wall_ns = since(now.wall_ns, budget->last.wall_ns);
+	double earned_ns =
+		budget->share * own_ns - since(now.overhead_ns, budget->last.overhead_ns);
+
+	judge(budget, now);
+	if (!budget->out) {
+		budget->own_in_ns += own_ns;
+		budget->wall_in_ns += wall_ns;
+	}
+	budget->last = now;
+	if (!budget->share)
+		return true;
+	budget->credit_ns = MIN(budget->credit_ns + earned_ns,
+				MAX(budget->share * SAVED_FOR_NS, 2 * WORTH_SWITCHING_NS));
+	if (budget->out ? budget->credit_ns >= WORTH_SWITCHING_NS : budget->credit_ns < 0) {
+		budget->out = !budget->out;
+		budget->was_out = true;
+		budget->rate = NAN;
+	} else if (wall_ns > 0) {
+		budget->rate = earned_ns / wall_ns;
+	}
+	return !budget->out;
+}
+
+int64_t gp_budget_wait_ms(const struct gp_budget *budget)
+{
+	double until_ns =
+		((budget->out ? WORTH_SWITCHING_NS : 0) - budget->credit_ns) / budget->rate;
+
+	if (!budget->share)
+		return WATCHING_WAIT_MS;
+	if (!budget->last.wall_ns || isnan(budget->rate))
+		return SHORTEST_WAIT_MS;
+	/* At this rate the credit never reaches the point of switching. */
+	if (!(until_ns >= 0))
+		return LONGEST_WAIT_MS;
+	return (int64_t)CLAMP(until_ns / 1e6, SHORTEST_WAIT_MS, LONGEST_WAIT_MS);
+}
+
+double gp_budget_excess(const struct gp_budget *budget)
+{
+	return budget->excess;
+}
+
+static uint64_t scaled(uint64_t count, double coverage)
+{
+	return (uint64_t)llround((double)count / coverage);
+}
+
+static void scale_row(struct gp_tally_row *row, uint64_t in_ns, double coverage)
+{
+	row->spans = scaled(row->spans, coverage);
+	row->unclosed = scaled(row->unclosed, coverage);
+	row->missed = scaled(row->missed, coverage);
+	row->rejected = scaled(row->rejected, coverage);
+	row->overlapped = scaled(row->overlapped, coverage);
+	for (unsigned event = 0; event < GP_MAX_EVENTS; event++) {
+		struct gp_tally_count *count = &row->counts[event];
+
+		if (!count->counted)
+			continue;
+		if (!count->enabled_ns)
+			count->enabled_ns = count->running_ns = in_ns;
+		count->enabled_ns = scaled(count->enabled_ns, coverage);
+		if (!count->reason)
+			count->reason = "--budget took the probes out for part of the time";
+	}
+}
+
+void gp_budget_scale(const struct gp_budget *budget, struct gp_cost_reading now,
+		     const struct gp_plan *plan, struct gp_tally *tally)
+{
+	double own_ns = own_ns_between((struct gp_cost_reading){ 0 }, now);
+	double in_ns = budget->own_in_ns + (budget->out ? 0 : own_ns_between(budget->last, now));
+	double coverage;
+
+	if (!budget->was_out)
+		return;
+	/* The probes' cost is known only roughly, and may seem to be all that the target did. */
+	if (in_ns < 1 || own_ns < 1) {
+		in_ns = budget->wall_in_ns +
+			(budget->out ? 0 : since(now.wall_ns, budget->last.wall_ns));
+		own_ns = (double)now.wall_ns;
+	}
+	coverage = MIN(in_ns / own_ns, 1);
+	gp_tally_add_unopened(tally, plan);
+	for (unsigned i = 0; i < tally->rows->len; i++) {
+		struct gp_tally_row *row = tally->rows->pdata[i];
+
+		/* --calls asks for a number of spans, and those are all that it stands for. */
+		if (row->gate == GP_WHOLE ||
+		    ((const struct gp_gate *)plan->gates->pdata[row->gate])->rules.selection.calls)
+			continue;
+		if (!row->keyed)
+			gp_tally_note(tally, row->gate,
+				      "%" PRIu64
+				      " spans were seen in the %.3g%% of the target's time "
+				      "that had probes; counts are scaled up from those",
+				      row->spans, 100 * coverage);
+		scale_row(row, (uint64_t)in_ns, coverage);
+	}
+}
