@@ -16,5 +16,6 @@ if has_rewriter
     'x86_64/rewriter/layout.c',
     'x86_64/rewriter/reach.c',
     'x86_64/rewriter/rewriter.c',
+    'x86_64/rewriter/steps.c',
   )
 endif

@@ -38,6 +38,9 @@ FUNCTION(table_near_exit, "and $3, %edi; lea 9f(%rip), %rdx; movslq (%rdx,%rdi,4
 FUNCTION(lender, "ret");
 __asm__(".nops 7");
 FUNCTION(borrower, "mov %edi, %eax; ret");
+/* Its `ret` has room only for a short jump, and the nearest code that could make way is a loop. */
+FUNCTION(tight_loop, "mov %rdi, %rax; lea -1(%rdi), %edx; test %edi, %edi; je 2f; .nops 6;"
+		     "1: imul %rdi, %rax; add $1, %rax; sub $1, %edx; jae 1b; 2: ret; .nops 2");
 /* These two cannot be patched. */
 FUNCTION(too_short, "ret");
 FUNCTION(entered_from_outside, "nop; side_door: lea 3(%rdi), %rax; ret");
@@ -77,6 +80,10 @@ int main(void)
 	RUN(table_near_exit);
 	RUN(borrower);
 	RUN(TOO_SHORT);
+	RUN(tight_loop);
+	/* The loop's own bytes: a patch among them would slow each pass. */
+	for (int i = 16; i < 29; i++)
+		printf("%02x", ((const volatile unsigned char *)tight_loop)[i]);
 	RUN(entered_from_outside);
 	RUN(intruder);
 	return 0;
