@@ -147,6 +147,7 @@ void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from
 	into->unclosed += from->unclosed;
 	into->missed += from->missed;
 	into->rejected += from->rejected;
+	into->overlapped += from->overlapped;
 	into->undelivered += from->undelivered;
 	for (unsigned i = 0; i < GP_MAX_EVENTS; i++) {
 		add_count(&into->counts[i], &from->counts[i]);

@@ -45,6 +45,16 @@ GP_INLINE bool gp_frame_is_unwound(struct gp_signal_stack stack, uint64_t frame,
 	return frame < sp && sp - frame <= GP_STACK_REACH;
 }
 
+/*
+ * Whether a longjmp or an exception that lands at `sp` may have skipped the --off of a span whose
+ * --on fired at `opened_sp`. Such a span can still close. But if it opens again first, it was cut
+ * short, and the second --on is no overlap. A catch in the function of the --on counts too.
+ */
+GP_INLINE bool gp_switch_is_unwound(struct gp_signal_stack stack, uint64_t opened_sp, uint64_t sp)
+{
+	return opened_sp == sp || gp_frame_is_unwound(stack, opened_sp, sp);
+}
+
 enum gp_reentry {
 	GP_REENTRY_SAME_CALL,
 	/* Part of the span, provided that the open call's return address is still in its place. */

@@ -67,8 +67,8 @@ static struct log run(struct calibration *calibration, void (*round)(struct cali
 	return (struct log){ calibration, hits };
 }
 
-/* The median of what a column counted up to the Nth hit of a round, since the hit before. */
-static int64_t median(struct log log, unsigned hit, unsigned column)
+/* Of what a column counted up to the Nth hit of a round, since the hit before. */
+static int64_t percentile(struct log log, unsigned hit, unsigned column, unsigned percent)
 {
 	unsigned rounds = log.calibration->programs->board->calibration_hits / log.hits;
 	int64_t values[ROUNDS];
@@ -80,7 +80,7 @@ static int64_t median(struct log log, unsigned hit, unsigned column)
 						 struct calibration_hit, i * log.hits + hit)
 				    ->counts[column];
 	qsort(values, rounds, sizeof(values[0]), by_value);
-	return values[rounds / 2];
+	return values[rounds * percent / 100];
 }
 
 /* The stretch up to `hit`, less `instructions` that were really run, is the cost of `trap`. */
@@ -90,8 +90,10 @@ static void learn(struct log log, enum trap trap, unsigned hit, unsigned instruc
 
 	for (unsigned column = 0; column < config->columns; column++)
 		log.calibration->costs[trap].after[column] =
-			median(log, hit, column) -
+			percentile(log, hit, column, 50) -
 			(config->instructions >> column & 1 ? instructions : 0);
+	log.calibration->costs[trap].spread_ns = percentile(log, hit, COLUMN_DURATION, 75) -
+						 percentile(log, hit, COLUMN_DURATION, 25);
 }
 
 static struct gp_error *probe_stub(struct calibration *calibration, GArray *uprobes,
@@ -317,6 +319,9 @@ struct gp_error *kernel_calibrate(const struct kernel_programs *programs,
 		for (int trap = 0; trap < TRAPS && programs->config.idle_column[column]; trap++)
 			calibration->costs[trap].after[programs->config.idle_column[column]] = 0;
 	memcpy(board->costs, calibration->costs, sizeof(board->costs));
+	if (board->clock_samples)
+		board->clock_read = (board->clock_sum << CLOCK_READ_BITS) / board->clock_samples;
+	board->clock_sum = board->clock_samples = 0;
 	*return_probes = calibration->return_probes;
 	return error;
 }

@@ -6,6 +6,14 @@
 #include <unistd.h>
 
 #define POOL_SKEW_NS 1000000
+/*
+ * A trap's way in and out is calibrated before the run, in another thread. These say how far the
+ * target's traps differ from that, as shares of their cost: always, for each share by which the
+ * CPU's speed drifted in the run, and for a span that opens with the probes out of the caches.
+ */
+#define STEADY_ERROR 0.1
+#define DRIFT_ERROR 2
+#define COLD_ERROR 0.75
 
 /* One row of the programs', column by column. Sums wrap: a part of the whole run can be negative.
  */
@@ -138,8 +146,37 @@ static void add_count(const struct kernel_counts *source, const struct sums *sum
 	}
 }
 
+static double relative_error(const struct board *board)
+{
+	double spread_ns = 0, cost_ns = 0, drift = 0;
+
+	for (unsigned trap = 0; trap < TRAPS; trap++) {
+		spread_ns += (double)board->costs[trap].spread_ns;
+		cost_ns += (double)board->costs[trap].after[COLUMN_DURATION];
+	}
+	if (board->clock_samples && board->clock_read)
+		drift = (double)board->clock_sum / (double)board->clock_samples / board->clock_read;
+	return STEADY_ERROR + DRIFT_ERROR * drift + (cost_ns > 0 ? spread_ns / cost_ns : 0);
+}
+
+/* The cost in instructions and in page faults is exact. That in times and cycles is not. */
+static double uncertainty_of(const struct kernel_counts *source, const struct sums *sums,
+			     int column, double cold_share)
+{
+	const struct config *config = &source->programs->config;
+	const struct board *board = source->programs->board;
+	double cost = (double)MAX(sums->columns[column].cost, 0), dearest_trap = 0;
+
+	if (!((config->bracketed & ~config->instructions) >> column & 1))
+		return 0;
+	for (unsigned trap = 0; trap < TRAPS; trap++)
+		dearest_trap = MAX(dearest_trap, (double)board->costs[trap].after[column]);
+	return cost * relative_error(board) +
+	       COLD_ERROR * cold_share * MIN(cost, dearest_trap * (double)sums->spans);
+}
+
 static void add_row(const struct kernel_counts *source, const struct sums *sums,
-		    struct gp_tally_row *row)
+		    struct gp_tally_row *row, double cold_share)
 {
 	const struct config *config = &source->programs->config;
 	const struct gp_gate *gate =
@@ -155,6 +192,10 @@ static void add_row(const struct kernel_counts *source, const struct sums *sums,
 		if (column == NO_COLUMN || (gate && i && !(gate->rules.events >> i & 1)))
 			continue;
 		add_count(source, sums, column, &row->counts[i]);
+		/* Nothing is taken off the whole run's duration. */
+		if (gate || i)
+			row->counts[i].uncertainty +=
+				uncertainty_of(source, sums, column, cold_share);
 		if (sums->spans)
 			row->cost[i] =
 				(double)sums->columns[column].closed_cost / (double)sums->spans;
@@ -249,6 +290,15 @@ static void set_wall_time(const struct kernel_counts *source, const struct sums 
 	}
 }
 
+/* The share of a gate's spans that opened with the probes out of the caches. */
+static double cold_share_of(const struct kernel_counts *source, GHashTable *all, uint32_t gate)
+{
+	uint64_t spans = gate < source->gates ? sums_of(source, all, gate)->spans : 0;
+
+	return spans ? MIN((double)kernel_gate(source->programs, gate)->cold / (double)spans, 1)
+		     : 0;
+}
+
 static void add_gates(const struct kernel_counts *source, GHashTable *all, struct gp_tally *tally)
 {
 	bool counts_waits = source->programs->config.bracketed >> COLUMN_COUNTERS;
@@ -261,7 +311,8 @@ static void add_gates(const struct kernel_counts *source, GHashTable *all, struc
 			continue;
 		row = gp_tally_row(tally, i, NULL);
 		add_spills(source, sums_of(source, all, i), i);
-		add_row(source, sums_of(source, all, i), row);
+		add_row(source, sums_of(source, all, i), row, cold_share_of(source, all, i));
+		row->overlapped += gate->overlapped;
 		row->missed += gate->missed;
 		row->rejected += gate->rejected;
 		row->undelivered += source->programs->plan->wants_spans ? gate->undelivered : 0;
@@ -271,9 +322,9 @@ static void add_gates(const struct kernel_counts *source, GHashTable *all, struc
 				      "may be missing from the list");
 		if (gate->lost)
 			gp_tally_note(tally, i,
-				      "some spans were left by a way that no probe sees, such as a "
-				      "switch "
-				      "of coroutines: they are unclosed, and add nothing");
+				      "some spans were cut short at a moment that no probe saw, as "
+				      "by a switch of coroutines or a jump past --off: they are "
+				      "unclosed, and add nothing");
 		if (gate->held && counts_waits)
 			gp_tally_note(
 				tally, i,
@@ -303,33 +354,6 @@ static void contain_gates(const struct kernel_counts *source, struct gp_tally *t
 			count->total = row->counts[j].total;
 		}
 	}
-}
-
-/* The traps' variation stays in, and what is left of a run of little but traps is mostly that. */
-static void mark_whole(const struct kernel_counts *source, struct gp_tally *tally)
-{
-	struct gp_tally_row *whole = gp_tally_row(tally, GP_WHOLE, NULL);
-
-	for (unsigned i = 0;
-	     i < source->programs->plan->events->len && !source->programs->plan->samples; i++) {
-		struct gp_tally_count *count = &whole->counts[i];
-		int column = source->programs->column_of[i];
-
-		if (column != NO_COLUMN && source->programs->config.times >> column & 1 &&
-		    !count->reason && count->total < count->raw / 2)
-			count->reason = GP_ROUGH_COST;
-	}
-}
-
-static void mark_nested(const struct kernel_counts *source, struct gp_tally *tally)
-{
-	int64_t hit_ns = 0;
-
-	for (unsigned trap = 0; trap < TRAPS; trap++)
-		hit_ns = MAX(hit_ns, source->programs->board->costs[trap].after[COLUMN_DURATION]);
-	for (unsigned i = 0; i < tally->rows->len; i++)
-		gp_tally_row_mark_nested(tally->rows->pdata[i], source->programs->plan,
-					 (double)hit_ns);
 }
 
 /* The kernel does not run a program inside itself, nor a point's while it serves a BPF map. */
@@ -437,7 +461,8 @@ void kernel_collect(const struct kernel_counts *source, struct gp_tally *tally)
 	for (unsigned i = 0; i < source->programs->cells.capacity; i++)
 		add_cell(source, all, KERNEL_ITEM(source->programs->cells, struct cell, i));
 	add_spills(source, whole, whole_row);
-	add_row(source, whole, gp_tally_row(tally, GP_WHOLE, NULL));
+	add_row(source, whole, gp_tally_row(tally, GP_WHOLE, NULL), 0);
+	tally->overhead_ns += MAX(whole->columns[COLUMN_CPU_TIME].cost, 0);
 	add_gates(source, all, tally);
 
 	kernel_drain_messages(source->messages);
@@ -447,14 +472,13 @@ void kernel_collect(const struct kernel_counts *source, struct gp_tally *tally)
 		struct gp_tally_key key = key_of(source, row);
 
 		add_row(source, sums_of(source, all, GPOINTER_TO_UINT(number)),
-			gp_tally_row(tally, row->gate == whole_row ? GP_WHOLE : row->gate, &key));
+			gp_tally_row(tally, row->gate == whole_row ? GP_WHOLE : row->gate, &key),
+			cold_share_of(source, all, row->gate));
 	}
 	set_wall_time(source, whole, source->wall_ns, tally);
 	contain_gates(source, tally);
-	mark_whole(source, tally);
 	add_notes(source, tally);
 	mark_gates(source, tally);
-	mark_nested(source, tally);
 
 	g_hash_table_iter_init(&each, all);
 	while (g_hash_table_iter_next(&each, NULL, &value))

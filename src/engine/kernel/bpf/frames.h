@@ -157,6 +157,9 @@ VERIFIED_ONCE int sweep_span(struct thread *thread, __u32 gate_id, int sweep)
 
 	if (!span)
 		return NO_GATE;
+	if (span->verb == VERB_ON && sweep == SWEEP_LANDED)
+		span->unwound |=
+			gp_switch_is_unwound(signal_stack(), span->frame, thread->hit.frame);
 	if (!follows_stack(span))
 		return sweep == SWEEP_ALL ? end_span(thread, gate_id, GP_SPAN_UNCLOSED)
 					  : span->below;

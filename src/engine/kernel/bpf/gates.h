@@ -63,7 +63,7 @@ HOT int open_span(struct thread *thread, struct span *span, __u32 gate_id, int v
 	span->return_address = thread->hit.return_address;
 	span->hijacked =
 		thread->hit.trap == TRAP_EMULATED_HIJACK || thread->hit.trap == TRAP_STEPPED_HIJACK;
-	span->tail_called = false;
+	span->tail_called = span->unwound = false;
 	span->depth = 1;
 	span->above = NO_GATE;
 	span->below = thread->top;
@@ -86,6 +86,8 @@ HOT int open_span(struct thread *thread, struct span *span, __u32 gate_id, int v
 		begin_span(thread, span, &key, VECTOR(thread, THREAD_NOW));
 		if (shape.pauses)
 			heed_guards(thread, gate_id);
+	} else if (shape.by_caller) {
+		span->caller = caller_of_hit(thread);
 	}
 	return 0;
 }
@@ -125,6 +127,8 @@ INLINE void close_span(struct thread *thread, struct span *span, __u32 gate_id, 
 	} else if (gate->kind == GATE_TRACKER) {
 		if (outcome == GP_SPAN_CLOSED)
 			thread->deferred[thread->n_deferred++ % MAX_DEFERRED] = gate_id;
+		if (shape.by_caller)
+			thread->returned_to = span->caller;
 	} else if (shape.shared_scopes && gate->scope != GP_SCOPE_THREAD) {
 		share(thread, gate_id, span->pool, SHARE_LEAVE, outcome);
 	} else {
@@ -182,10 +186,12 @@ VERIFIED_ONCE int switch_gate(struct thread *thread, __u32 gate_id, int verb)
 	span = verb == VERB_ON ? find_or_add(&spans, &key) : bpf_map_lookup_elem(&spans, &key);
 	if (!span)
 		return atomic_add(&gate->missed, verb == VERB_ON);
+	if (span->listed && (verb == VERB_OFF || span->unwound))
+		close_span(thread, span, gate_id, verb == VERB_OFF ? GP_SPAN_CLOSED : GP_SPAN_LOST);
 	if (verb == VERB_ON && !span->listed)
 		open_span(thread, span, gate_id, verb);
-	else if (verb == VERB_OFF && span->listed)
-		close_span(thread, span, gate_id, GP_SPAN_CLOSED);
+	else if (verb == VERB_ON && thread->hit.may_open)
+		atomic_add(&gate->overlapped, 1);
 	release_span(thread, span, gate_id);
 	return 0;
 }
@@ -210,12 +216,14 @@ VERIFIED_ONCE int heed_shared(struct thread *thread, __u32 gate_id, __u64 guards
 INLINE void fire_trackers(struct thread *thread)
 {
 	if (shape.frames && thread->n_deferred) {
+		thread->hit.follows_return = true;
 		for (__u64 i = 0; i < MAX_DEFERRED && i < thread->n_deferred; i++) {
 			struct gate *tracker = element(gates, thread->deferred[i]);
 
 			if (tracker)
 				switch_gate(thread, tracker->then_gate, tracker->then_verb);
 		}
+		thread->hit.follows_return = false;
 		thread->n_deferred = 0;
 	}
 }

@@ -5,7 +5,6 @@
 #include "targets.h"
 
 #define GO_STACK_TOP 8 /* in a goroutine's descriptor */
-#define WARM_NS 5000
 #define ALWAYS_TIMED 16
 #define TIMED_EVERY 32 /* pairs of hits, so that both ends of a span are */
 
@@ -66,6 +65,37 @@ VERIFIED_ONCE int act(struct thread *thread, __u32 index)
 	return 0;
 }
 
+INLINE void calibrate_clock(void)
+{
+	__u64 start_ns = bpf_ktime_get_ns(), read_ns = bpf_ktime_get_ns() - start_ns;
+
+	/* One that takes twice the mean was interrupted. */
+	if (board.clock_samples >= ALWAYS_TIMED &&
+	    read_ns * board.clock_samples > 2 * board.clock_sum)
+		return;
+	board.clock_samples++;
+	board.clock_sum += read_ns;
+}
+
+/*
+ * A trap cannot time its own way in and out, and that grows dearer when the CPU slows down, as when
+ * its sibling gets busy. A reading of the clock slows down with it, and can be timed.
+ */
+INLINE void follow_speed(struct thread *thread, struct cpu *cpu, __u64 read_ns)
+{
+	__u32 calibrated = board.clock_read, lately = cpu->clock_read ?: calibrated;
+
+	if (!calibrated || read_ns << CLOCK_READ_BITS > 3ull * calibrated)
+		return;
+	lately = lately - lately / 64 + (read_ns << CLOCK_READ_BITS) / 64;
+	cpu->clock_read = lately;
+	if (++thread->timed_hits % 16)
+		return;
+	atomic_add(&board.clock_samples, 1);
+	atomic_add(&board.clock_sum,
+		   lately > calibrated ? lately - calibrated : calibrated - lately);
+}
+
 /* Logs what has been counted since the last hit, which is nothing but the traps between them. */
 VERIFIED_ONCE int calibrate(struct thread *thread)
 {
@@ -75,6 +105,7 @@ VERIFIED_ONCE int calibrate(struct thread *thread)
 	if (!thread || !logged || !previous || board.calibration_hits >= CALIBRATION_HITS)
 		return 0;
 	board.calibration_hits++;
+	calibrate_clock();
 	if (thread->hit.trap == TRAP_KPROBE_HIJACK)
 		board.kernel_trampoline = thread->hit.return_address;
 	EACH_COLUMN(column) {
@@ -145,25 +176,26 @@ VERIFIED_ONCE int bill_interrupts_within(struct thread *thread, struct cpu *cpu,
  * How long the program has run. Reading the clock again is a good part of that, so where hits come
  * thick and fast, and the caches are warm, most take the site's median in its place.
  */
-INLINE __u64 time_hit(struct thread *thread, struct site *site)
+INLINE __u64 time_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 {
 	__u64 start_ns = AT(VECTOR(thread, THREAD_NOW), 0, COLUMN_DURATION).raw;
-	bool warm = start_ns - thread->last_hit_ns < WARM_NS;
-	__u64 ran_ns;
+	bool warm = is_warm(thread);
+	__u64 ran_ns, read_ns;
 
-	thread->last_hit_ns = start_ns;
 	if (warm && site->times_timed >= ALWAYS_TIMED && ++thread->hits & (TIMED_EVERY - 1) << 1)
 		return site->typical_ns;
 	ran_ns = bpf_ktime_get_ns() - start_ns;
+	read_ns = bpf_ktime_get_ns() - start_ns - ran_ns;
+	follow_speed(thread, cpu, read_ns);
 	if (!warm)
-		return ran_ns;
+		return ran_ns + read_ns;
 	/* The least of the first few; from there, a step towards each new value finds the median.
 	 */
 	if (site->times_timed >= ALWAYS_TIMED)
 		site->typical_ns += ran_ns > site->typical_ns ? 1 : -1;
 	else if (!site->times_timed++ || ran_ns < site->typical_ns)
 		site->typical_ns = ran_ns;
-	return ran_ns;
+	return ran_ns + read_ns;
 }
 
 /* Bills the trap, and all that was counted since THREAD_NOW, as the probe's cost. */
@@ -171,7 +203,7 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 {
 	struct vector *now, *later;
 	struct trap_cost *cost;
-	__u64 trap, context, ran_ns;
+	__u64 trap, context, ran_ns, slowness = 1 << CLOCK_READ_BITS;
 	bool reread;
 
 	if (!thread || !cpu || !site)
@@ -186,12 +218,18 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 	cost = &board.costs[trap];
 
 	/* Mostly, only the clocks have moved, and by the same time. */
-	ran_ns = shape.bracketed >> COLUMN_COUNTERS ? 0 : time_hit(thread, site);
+	ran_ns = shape.bracketed >> COLUMN_COUNTERS ? 0 : time_hit(thread, cpu, site);
 	reread = shape.bracketed >> COLUMN_COUNTERS || thread->seq != ONCE(cpu->seq);
+	thread->last_hit_ns = AT(now, 0, COLUMN_DURATION).raw;
 	if (reread && !read_thread(thread, cpu, later, shape.bracketed))
 		return 0;
+	if (cpu->clock_read)
+		slowness = ((__u64)cpu->clock_read << CLOCK_READ_BITS) / board.clock_read;
 	EACH_COLUMN(column) {
 		__s64 owed = cost->after[column];
+
+		if (HAS(shape.times, column))
+			owed = owed * (__s64)slowness >> CLOCK_READ_BITS;
 
 		if (HAS(shape.bracketed, column) && !reread)
 			owed += ran_ns;
@@ -306,6 +344,7 @@ INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie)
 		thread->hit.in_system_call = site->system_call;
 	thread->hit.cpu = bpf_get_smp_processor_id();
 	thread->hit.may_open = board.enabled & cpu->measured;
+	thread->hit.frame = 0;
 	if (regs)
 		describe_code_hit(&thread->hit, regs, site);
 	else if (shape.by_caller)

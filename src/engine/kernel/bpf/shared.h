@@ -34,6 +34,8 @@ struct amount {
 #define MAX_HOLDS 1024
 #define HOLD_PATH_BYTES 1024
 #define CALIBRATION_HITS 1024
+#define CLOCK_READ_BITS 10 /* of fraction, in the nanoseconds that a clock reading takes */
+#define WARM_NS 5000	   /* a hit that follows another so soon finds the probes in the caches */
 
 /* How a probe is reached. Each way has its own cost. */
 enum trap {
@@ -57,6 +59,7 @@ enum trap {
 /* What a trap adds to each column, from the end of its program to the start of the next. */
 struct trap_cost {
 	__s64 after[MAX_COLUMNS];
+	__u64 spread_ns; /* between the quartiles of the calibration */
 };
 
 /* Constant once loaded, so that the verifier removes what the plan does not use. */
@@ -126,6 +129,8 @@ struct gate {
 	__u64 opened __attribute__((aligned(64)));
 	struct gp_selection_state selected;
 	__u64 missed, rejected, undelivered;
+	__u64 overlapped;
+	__u64 cold; /* spans that opened long after their thread's last hit */
 	__u64 lost; /* unclosed spans whose cut no probe saw */
 	__u64 held; /* times that an open span waited for gateprof */
 };
@@ -192,6 +197,11 @@ struct target {
 	__u32 counting;	  /* 0 until a command has exec'd */
 };
 
+/* For --by caller: an address in the caller, and a site whose address in the process is known. */
+struct caller {
+	__u64 address, site_ip, site;
+};
+
 /* The hit that a thread is in. */
 struct hit {
 	__u64 ctx; /* struct pt_regs, or a tracepoint's record */
@@ -199,7 +209,8 @@ struct hit {
 	__u32 site, cpu, operands;
 	__s32 shift;
 	__u8 trap, may_open, inside, in_system_call;
-	__u8 passed; /* a return closed a span that had later ones still open above it */
+	__u8 follows_return; /* a tracker is switching its gate */
+	__u8 passed;	     /* a return closed a span that had later ones still open above it */
 };
 
 /* Rows 0 to config.rows - 1 are the gates' own, the last being the whole run's; keyed ones follow.
@@ -236,10 +247,11 @@ struct thread {
 	__u8 probe_page; /* see bill_probe_page() */
 	__u32 seq;	 /* the CPU's, when THREAD_NOW was read */
 	__u32 n_deferred, deferred[MAX_DEFERRED];
-	__u32 hits;
+	__u32 hits, timed_hits;
 	__u64 last_hit_ns, traced_since_ns;
 	struct hit hit;
-	struct entry entry; /* too big for what is left of the stack */
+	struct caller returned_to; /* of the tracker that closed last */
+	struct entry entry;	   /* too big for what is left of the stack */
 	struct amount vectors[THREAD_VECTORS * MAX_WIDTH];
 };
 
@@ -263,6 +275,7 @@ struct cpu {
 	__u32 key, pid, tid;
 	__u32 hard_context, soft_context, soft_busy;
 	__u32 hard_depth, folding;
+	__u32 clock_read; /* how long one has taken lately; 0 at first */
 	struct amount vectors[CPU_VECTORS * MAX_WIDTH];
 };
 
@@ -291,15 +304,15 @@ enum span_state {
 struct span {
 	__u64 frame, return_address;
 	__u64 number, open_ns;
-	__u64 caller, site_ip;
+	struct caller caller;
 	__u64 ticks[2];
-	__u32 site;
 	__u32 below, above; /* in its thread's list */
 	__u32 depth;
 	__u32 pid, tid, cpu;
 	__u32 pool;		      /* whose shared span this thread holds open */
 	__u32 lock, holders, pausers; /* of a shared span */
 	__u8 state, verb, paused, listed, hijacked, sampled;
+	__u8 unwound; /* of --on: the frame that it opened in was left by a jump or an exception */
 	__u8 tail_called; /* it has left by a jump, which may lead back to its own entry */
 	struct amount vectors[MAX_WIDTH]; /* at the opening; while paused, the sum so far */
 };
@@ -376,10 +389,13 @@ struct board {
 	__u32 hard_sources[IRQ_CONTEXTS]; /* 1 + a line's number, or HARD_VECTOR | a vector's */
 	__u32 system_call_sites[2][MAX_SYSTEM_CALLS]; /* 1 + the site of its entry, of its exit */
 	struct trap_cost costs[TRAPS];
+	__u32 clock_read; /* how long a reading of the clock took while those were learnt */
 
 	__u32 next_row __attribute__((aligned(64)));
 	__u32 next_ticket, calibration_hits, traced_threads;
 	__u64 lost_threads, lost_rows, lost_messages, timeouts;
+	/* Sums of samples of a clock reading: in the calibration, themselves; then, their drift. */
+	__u64 clock_samples, clock_sum;
 	__u64 headless;		   /* processes whose first thread ended before the others */
 	__u32 released[MAX_HOLDS]; /* the last ticket let go, at ticket % MAX_HOLDS */
 };

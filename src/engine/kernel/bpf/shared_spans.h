@@ -74,6 +74,8 @@ VERIFIED_ONCE int share(struct thread *thread, __u32 gate_id, __u32 pool, int ch
 		return atomic_add(&gate->missed, change == SHARE_ON || change == SHARE_JOIN);
 	now = VECTOR(thread, THREAD_SPARE);
 	locked = lock_span(span);
+	if (change == SHARE_ON && span->holders && thread->hit.may_open)
+		atomic_add(&gate->overlapped, 1);
 	if (change == SHARE_ON || change == SHARE_OFF)
 		span->holders = change == SHARE_ON;
 	else if (change == SHARE_JOIN || change == SHARE_LEAVE)

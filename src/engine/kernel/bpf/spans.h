@@ -45,6 +45,21 @@ INLINE void count_not_taken(struct gate *gate, int outcome)
 	atomic_add(outcome == GP_SPAN_REJECTED ? &gate->rejected : &gate->missed, 1);
 }
 
+INLINE bool is_warm(struct thread *thread)
+{
+	return AT(VECTOR(thread, THREAD_NOW), 0, COLUMN_DURATION).raw - thread->last_hit_ns <
+	       WARM_NS;
+}
+
+INLINE struct caller caller_of_hit(struct thread *thread)
+{
+	struct hit *hit = &thread->hit;
+
+	if (hit->follows_return)
+		return thread->returned_to;
+	return (struct caller){ hit->inside ? hit->ip + 1 : hit->caller, hit->ip, hit->site };
+}
+
 HOT int begin_span(struct thread *thread, struct span *span, struct span_key *key,
 		   struct vector *now)
 {
@@ -71,11 +86,10 @@ HOT int begin_span(struct thread *thread, struct span *span, struct span_key *ke
 	span->tid = thread->tid;
 	span->cpu = thread->hit.cpu;
 	span->paused = span->sampled = false;
-	if (shape.by_caller) {
-		span->caller = thread->hit.inside ? thread->hit.ip + 1 : thread->hit.caller;
-		span->site = thread->hit.site;
-		span->site_ip = thread->hit.ip;
-	}
+	if (shape.by_caller)
+		span->caller = caller_of_hit(thread);
+	if (!is_warm(thread))
+		atomic_add(&gate->cold, 1);
 	fence();
 	span->state = SPAN_MEASURED;
 	return 1;
@@ -143,10 +157,10 @@ INLINE void account_span(struct thread *thread, struct gate *gate, struct span *
 	if (splits())
 		key_by_place(entry, span->pid, span->tid, span->cpu);
 	if (shape.by_caller) {
-		entry->key.caller = span->caller;
+		entry->key.caller = span->caller.address;
 		entry->key.pid = span->pid;
-		entry->site = span->site;
-		entry->site_ip = span->site_ip;
+		entry->site = span->caller.site;
+		entry->site_ip = span->caller.site_ip;
 	}
 	if (shape.by_value) {
 		entry->key.values[0] = entry->key.values[1] = 0;
@@ -181,7 +195,7 @@ VERIFIED_ONCE int finish_span(struct thread *thread, struct span *span, struct s
 	}
 	/* A return probe hides a kernel function's caller until now. */
 	if (shape.by_caller && thread->hit.trap == TRAP_KRETPROBE)
-		span->caller = thread->hit.ip;
+		span->caller.address = thread->hit.ip;
 	if (outcome == GP_SPAN_REJECTED || outcome == GP_SPAN_MISSED)
 		count_not_taken(gate, outcome);
 	else
