@@ -246,3 +246,5 @@ bool gp_perf_record_id(const struct perf_event_attr *attr, const void *record, s
 uint64_t gp_perf_sample_read(const struct gp_perf_sample *sample, unsigned index, uint64_t *id);
 /* The register with this bit of the mask, if it was sampled. */
 bool gp_perf_regs_get(const struct gp_perf_regs *regs, unsigned bit, uint64_t *value);
+/* Where PERF_CONTEXT_USER stands in a call chain; its length if nowhere. */
+size_t gp_chain_user_part(const struct gp_words *chain);

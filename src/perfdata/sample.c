@@ -231,3 +231,12 @@ bool gp_perf_record_id(const struct perf_event_attr *attr, const void *record, s
 	*id = gp_cursor_u64(&in);
 	return !in.overrun;
 }
+
+size_t gp_chain_user_part(const struct gp_words *chain)
+{
+	size_t at = 0;
+
+	while (at < chain->count && gp_word(chain, at) != (uint64_t)PERF_CONTEXT_USER)
+		at++;
+	return at;
+}

@@ -67,39 +67,12 @@ static void add_chain(struct builder *builder, const struct gp_words *chain, siz
 	}
 }
 
-static size_t user_part(const struct gp_words *chain)
-{
-	size_t at = 0;
-
-	while (at < chain->count && gp_word(chain, at) != (uint64_t)PERF_CONTEXT_USER)
-		at++;
-	return at;
-}
-
-/* Where the copy of the stack ran out, the chain of frame pointers may know the rest. */
-static bool go_on_from(struct builder *builder, const uint64_t *unwound, size_t count, size_t user)
-{
-	const struct gp_words *chain = &builder->visit->parsed.callchain;
-	size_t times = 0;
-
-	/* Under recursion the last address is there many times, and the same one must be found. */
-	for (size_t i = 0; i < count; i++)
-		times += unwound[i] == unwound[count - 1];
-	for (size_t at = user; at + 1 < chain->count; at++) {
-		if (gp_word(chain, at) == unwound[count - 1] && --times == 0) {
-			add_chain(builder, chain, at + 1, chain->count);
-			return true;
-		}
-	}
-	return false;
-}
-
 static void add_unwound(struct builder *builder)
 {
 	struct gp_visit *visit = builder->visit;
 	const struct gp_words *chain = &visit->parsed.callchain;
 	uint64_t addresses[GP_MAX_STACK];
-	size_t user = user_part(chain);
+	size_t user = gp_chain_user_part(chain);
 	bool whole;
 	size_t count = gp_tasks_unwind(builder->tasks, &visit->parsed, &visit->tag.probes,
 				       addresses, G_N_ELEMENTS(addresses), &whole);
@@ -112,15 +85,14 @@ static void add_unwound(struct builder *builder)
 	enter(builder, PERF_RECORD_MISC_USER);
 	for (size_t i = 0; i < count; i++)
 		add(builder, addresses[i]);
-	if (!whole && !go_on_from(builder, addresses, count, user))
-		visit->metadata->info->cut_stacks++;
+	visit->metadata->info->cut_stacks += !whole;
 }
 
 /* In call-stack mode the branch records are the calls that have not returned. */
 static void add_branch_calls(struct builder *builder)
 {
 	const struct gp_perf_sample *parsed = &builder->visit->parsed;
-	size_t user = user_part(&parsed->callchain);
+	size_t user = gp_chain_user_part(&parsed->callchain);
 
 	add_chain(builder, &parsed->callchain, 0, MIN(user + 2, parsed->callchain.count));
 	enter(builder, PERF_RECORD_MISC_USER);

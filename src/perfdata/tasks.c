@@ -456,6 +456,27 @@ static bool find_code(void *space, uint64_t address, struct gp_code *code)
 	return true;
 }
 
+/* Where the kernel's chain of frame pointers goes on from the last unwound frame; or 0. */
+static size_t continuation(const struct gp_space *space, const struct gp_words *chain,
+			   const uint64_t *unwound, size_t count)
+{
+	size_t times = 0;
+
+	/* Under recursion the last address is there many times, and the same one must be found. */
+	for (size_t i = 0; i < count; i++)
+		times += unwound[i] == unwound[count - 1];
+	for (size_t at = gp_chain_user_part(chain); count && at + 1 < chain->count; at++) {
+		if (gp_word(chain, at) == unwound[count - 1] && --times == 0) {
+			const struct gp_map *caller = map_at(space, gp_word(chain, at + 1));
+
+			/* In code without frame pointers, what the kernel took for a frame is data.
+			 */
+			return caller && caller->executable ? at + 1 : 0;
+		}
+	}
+	return 0;
+}
+
 size_t gp_tasks_unwind(struct gp_tasks *tasks, const struct gp_perf_sample *sample,
 		       const struct gp_probe_state *probes, uint64_t *addresses, size_t max,
 		       bool *whole)
@@ -485,7 +506,14 @@ size_t gp_tasks_unwind(struct gp_tasks *tasks, const struct gp_perf_sample *samp
 		    gp_perf_regs_get(&sample->user_regs, bit, &input.registers[reg->dwarf]))
 			input.known |= UINT64_C(1) << reg->dwarf;
 	}
-	return gp_unwind(tasks->unwinder, &input, addresses, max, whole);
+
+	size_t count = gp_unwind(tasks->unwinder, &input, addresses, max, whole);
+	size_t at = *whole ? 0 : continuation(input.context, &sample->callchain, addresses, count);
+
+	*whole |= at != 0;
+	while (at && at < sample->callchain.count && count < max)
+		addresses[count++] = gp_word(&sample->callchain, at++);
+	return count;
 }
 
 /* The bss has no file offset, so an object's place is taken from the mapping of its code. */

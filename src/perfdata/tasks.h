@@ -25,7 +25,10 @@ struct gp_probe_state {
 	size_t n_returns;
 };
 
-/* gp_unwind() on a sample's user registers and stack. `probes` may be NULL. */
+/*
+ * gp_unwind() on a sample's user registers and stack. Where the copy of the stack runs out, it goes
+ * on with the sample's chain of frame pointers, if that reaches further. `probes` may be NULL.
+ */
 size_t gp_tasks_unwind(struct gp_tasks *tasks, const struct gp_perf_sample *sample,
 		       const struct gp_probe_state *probes, uint64_t *addresses, size_t max,
 		       bool *whole);

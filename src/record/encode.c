@@ -56,83 +56,13 @@ struct perf_event_attr gp_feed_attr(const struct gp_sampling *sampling,
 	return attr;
 }
 
-/* Where PERF_CONTEXT_USER stands in the kernel's call chain; its length if nowhere. */
-static size_t user_part(const struct gp_words *chain)
-{
-	size_t at = 0;
-
-	while (at < chain->count && gp_word(chain, at) != PERF_CONTEXT_USER)
-		at++;
-	return at;
-}
-
-/* Appends the frames that frame pointers gave, from `at` on, as they would be without probes. */
-static void follow_frame_pointers(struct gp_engine *engine, struct gp_tick *tick, size_t at)
+static void make_chain(struct gp_tasks *tasks, struct gp_tick *tick)
 {
 	const struct gp_words *chain = &tick->sample.callchain;
-	const struct gp_sample_place *placement = &tick->placement;
-	size_t first = user_part(chain) + 1, hidden = 0;
-
-	for (; at < chain->count && tick->chain_length < GP_MAX_STACK; at++) {
-		uint64_t address = gp_word(chain, at);
-
-		if (at == first && placement->stepped)
-			address = placement->stepped;
-		else if (at > first && hidden < placement->n_returns &&
-			 engine->ops->is_probe(engine, (pid_t)tick->sample.pid, address))
-			address = placement->returns[hidden++].address;
-		tick->chain[tick->chain_length++] = address;
-	}
-}
-
-/*
- * The copy of the stack ended before the stack did. Frame pointers, where the code keeps them,
- * reach further: go on with theirs from the last frame that both have.
- */
-static bool splice(struct gp_engine *engine, struct gp_tasks *tasks, struct gp_tick *tick,
-		   size_t unwound)
-{
-	const struct gp_words *chain = &tick->sample.callchain;
-	size_t first = user_part(chain) + 1;
-
-	/* They miss the frames that keep none, so the same frame is no deeper in their list. */
-	for (size_t at = MIN(first + unwound, chain->count); at-- > first;) {
-		if (gp_word(chain, at) != tick->chain[tick->chain_length - 1])
-			continue;
-
-		/* Where the code keeps none, what the kernel took for a frame is data. */
-		const struct gp_map *map =
-			gp_tasks_map_at(tasks, tick->sample.pid, gp_word(chain, at + 1));
-
-		if (!map || !map->executable)
-			return false;
-		follow_frame_pointers(engine, tick, at + 1);
-		return true;
-	}
-	return false;
-}
-
-static void unwind(struct gp_engine *engine, struct gp_tasks *tasks, struct gp_tick *tick)
-{
-	const struct gp_sample_place *placement = &tick->placement;
-	struct gp_probe_state probes = { placement->stepped, placement->returns,
-					 placement->n_returns };
+	struct gp_probe_state probes = { tick->placement.stepped };
+	size_t user = gp_chain_user_part(chain), room, count = 0;
+	uint64_t *frames;
 	bool whole = false;
-	size_t count =
-		gp_tasks_unwind(tasks, &tick->sample, &probes, tick->chain + tick->chain_length,
-				GP_MAX_STACK - tick->chain_length, &whole);
-
-	tick->chain_length += count;
-	if (!count)
-		follow_frame_pointers(engine, tick, user_part(&tick->sample.callchain) + 1);
-	else if (!whole && !splice(engine, tasks, tick, count))
-		tick->chain_is_cut = true;
-}
-
-static void make_chain(struct gp_engine *engine, struct gp_tasks *tasks, struct gp_tick *tick)
-{
-	const struct gp_words *chain = &tick->sample.callchain;
-	size_t user = user_part(chain);
 
 	tick->chain_length = MIN(user, KERNEL_FRAMES);
 	for (size_t i = 0; i < tick->chain_length; i++)
@@ -140,10 +70,19 @@ static void make_chain(struct gp_engine *engine, struct gp_tasks *tasks, struct 
 	if (user == chain->count)
 		return;
 	tick->chain[tick->chain_length++] = PERF_CONTEXT_USER;
+	frames = tick->chain + tick->chain_length;
+	room = GP_MAX_STACK - tick->chain_length;
 	if (tick->sample.stack_size)
-		unwind(engine, tasks, tick);
-	else
-		follow_frame_pointers(engine, tick, user + 1);
+		count = gp_tasks_unwind(tasks, &tick->sample, &probes, frames, room, &whole);
+	tick->chain_is_cut = count && !whole;
+	/* With nothing to unwind, there is what the kernel found by frame pointers. */
+	if (!count) {
+		for (; user + 1 + count < chain->count && count < room; count++)
+			frames[count] = gp_word(chain, user + 1 + count);
+		if (count && probes.stepped)
+			frames[0] = probes.stepped;
+	}
+	tick->chain_length += count;
 }
 
 size_t gp_encode(const struct gp_record_setup *setup, struct gp_feed *feed, struct gp_tick *tick,
@@ -160,11 +99,11 @@ size_t gp_encode(const struct gp_record_setup *setup, struct gp_feed *feed, stru
 	    (sample.misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER)
 		sample.ip = tick->placement.stepped;
 	if (subscription->stacks == GP_STACKS_DWARF) {
-		sample.callchain.count = user_part(&sample.callchain);
+		sample.callchain.count = gp_chain_user_part(&sample.callchain);
 		sample.stack_size = MIN(sample.stack_size, subscription->stack_bytes);
 	} else if (subscription->stacks) {
 		if (!tick->chain_length)
-			make_chain(setup->engine, tasks, tick);
+			make_chain(tasks, tick);
 		sample.callchain = (struct gp_words){ (void *)tick->chain, tick->chain_length };
 		feed->stacks++;
 		feed->cut_stacks += tick->chain_is_cut;

@@ -157,7 +157,7 @@ static void place_and_hand_on(struct gp_intake *intake, struct gp_sampler *sampl
 	const struct gp_event *event = sampler->tap->event;
 	struct gp_sample_place *placement = &tick->placement;
 
-	placement->n_spans = placement->n_returns = placement->stepped = 0;
+	placement->n_spans = placement->stepped = 0;
 	if (mark)
 		gp_spans_place_by_mark(intake->spans, mark, placement);
 	else if (intake->setup->sampling->gated)

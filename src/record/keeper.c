@@ -14,12 +14,12 @@
 
 #define HELD_IN_MEMORY (8u << 20)
 
-/* Followed by its spans, each with a reference, then its hidden returns, then the record. */
+/* Followed by its spans, each with a reference, then the record. */
 struct parcel {
 	struct gp_feed *feed;
 	uint64_t stepped;
 	uint32_t read_at;
-	uint8_t context, n_spans, n_returns;
+	uint8_t context, n_spans;
 	struct gp_sampled_span *spans[];
 };
 
@@ -40,14 +40,9 @@ struct gp_keeper {
 	bool overlap;
 };
 
-static struct gp_hidden_return *returns_of(struct parcel *parcel)
-{
-	return (struct gp_hidden_return *)(parcel->spans + parcel->n_spans);
-}
-
 static struct gp_sample_head *record_of(struct parcel *parcel)
 {
-	return (struct gp_sample_head *)(returns_of(parcel) + parcel->n_returns);
+	return (struct gp_sample_head *)(parcel->spans + parcel->n_spans);
 }
 
 static const struct gp_gate *gate_of(const struct gp_keeper *keeper, uint32_t gate)
@@ -124,7 +119,6 @@ static void write_tag(struct gp_keeper *keeper, struct parcel *parcel,
 	struct gp_fact_tag tag = {
 		.context = parcel->context < GP_CONTEXTS ? parcel->context : GP_TAG_NO_CONTEXT,
 		.n_spans = n_spans,
-		.n_returns = parcel->n_returns,
 		.stepped = parcel->stepped,
 	};
 	uint16_t mode = record_of(parcel)->header.misc & PERF_RECORD_MISC_CPUMODE_MASK;
@@ -136,8 +130,6 @@ static void write_tag(struct gp_keeper *keeper, struct parcel *parcel,
 	size_t start = gp_journal_start_fact(journal, GP_FACT_TAG, &tag, sizeof(tag));
 
 	g_byte_array_append(journal->pending, (const void *)spans, n_spans * sizeof(*spans));
-	g_byte_array_append(journal->pending, (const void *)returns_of(parcel),
-			    parcel->n_returns * sizeof(struct gp_hidden_return));
 	gp_journal_end(journal, start);
 }
 
@@ -283,14 +275,11 @@ static void pack(struct gp_keeper *keeper, struct gp_feed *feed, struct gp_tick 
 		.stepped = unwound_later ? placement->stepped : 0,
 		.context = placement->context,
 		.n_spans = placement->n_spans,
-		.n_returns = unwound_later ? placement->n_returns : 0,
 	};
 	GByteArray *out = g_byte_array_set_size(keeper->scratch, 0);
 
 	g_byte_array_append(out, (const void *)&head, sizeof(head));
 	g_byte_array_append(out, (const void *)placement->spans, head.n_spans * sizeof(void *));
-	g_byte_array_append(out, (const void *)placement->returns,
-			    head.n_returns * sizeof(*placement->returns));
 	for (unsigned i = 0; i < head.n_spans; i++)
 		placement->spans[i]->references++;
 

@@ -266,9 +266,6 @@ static bool select_tick(const struct gp_samplers *samplers, const struct gp_feed
 		return false;
 	selected->context = placement->context;
 	selected->stepped = placement->stepped;
-	selected->n_returns = placement->n_returns;
-	memcpy(selected->returns, placement->returns,
-	       placement->n_returns * sizeof(*placement->returns));
 	selected->n_spans = 0;
 	if (!samplers->setup->sampling->gated)
 		return samplers->setup->sampling->keeps_all ||

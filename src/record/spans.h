@@ -3,7 +3,6 @@
 
 #include "engine/engine.h"
 #include "record/spool.h"
-#include "unwind/unwind.h"
 
 /* A span with samples. It lives as long as it is open, or a sample refers to it. */
 struct gp_sampled_span {
@@ -24,9 +23,8 @@ struct gp_sampled_span {
 
 struct gp_sample_place {
 	enum gp_context context; /* GP_CONTEXTS: not known */
-	unsigned n_spans, n_returns;
+	unsigned n_spans;
 	struct gp_sampled_span *spans[GP_MARK_SPANS];
-	struct gp_hidden_return returns[GP_MARK_SPANS];
 	uint64_t stepped;
 };
 
