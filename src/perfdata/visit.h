@@ -11,7 +11,7 @@ struct gp_walk *gp_walk_new(struct gp_metadata *metadata, struct gp_facts *facts
 void gp_walk_free(struct gp_walk *walk);
 
 /* A gp_order_deliver. */
-void gp_walk_record(void *walk, const struct gp_ordered *item);
+void gp_walk_record(void *context, const struct gp_ordered *item);
 /* Visits the samples whose user call chains never came. */
 void gp_walk_finish(struct gp_walk *walk);
 /* Whether the visitor has asked for no more. */

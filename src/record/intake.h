@@ -16,7 +16,7 @@ struct gp_intake *gp_intake_new(const struct gp_intake_parts *parts);
 void gp_intake_free(struct gp_intake *intake);
 
 /* A gp_record_fn, for any record of the kernel's or a synthesised one. */
-void gp_intake_record(void *intake, const struct perf_event_header *record);
+void gp_intake_record(void *context, const struct perf_event_header *record);
 /* When it last heard of a change in the target's threads or maps. */
 uint64_t gp_intake_changed_ns(const struct gp_intake *intake);
 /* At the end: writes the losses that the kernel had no room to tell of. Closes every tap. */
