@@ -56,16 +56,17 @@ bool gp_is_in_probe(const struct gp_record_setup *setup, const struct gp_event *
 	const struct gp_perf_sample *sample = &tick->sample;
 	bool is_occurrence = event->kind == GP_EVENT_SOFTWARE || event->kind == GP_EVENT_TRACEPOINT;
 	enum gp_context context = tick->placement.context;
+	struct gp_engine *kernel = gp_engines_find(setup->engines, &gp_kernel_engine);
 
 	if (!setup->engine ||
 	    (is_occurrence && (context == GP_CONTEXT_SOFTIRQ || context == GP_CONTEXT_HARDIRQ)))
 		return false;
-	if (setup->engine->ops->is_probe)
-		return is_in_agent(setup->engine, sample);
-	if (!gp_filter_of(setup) || is_occurrence || event->kind == GP_EVENT_SWITCHES)
+	if (setup->engine->ops->is_probe && is_in_agent(setup->engine, sample))
+		return true;
+	if (!kernel || is_occurrence || event->kind == GP_EVENT_SWITCHES)
 		return false;
 	if (!gp_in_user_code(sample))
-		return in_trap || is_in_program(setup->engine, &sample->callchain);
+		return in_trap || is_in_program(kernel, &sample->callchain);
 
 	const struct gp_map *map = gp_tasks_map_at(setup->journal->tasks, sample->pid, sample->ip);
 

@@ -158,11 +158,6 @@ static void write_note(const struct gp_record_setup *setup, const struct gp_tall
 
 	gp_journal_note(setup->journal, "%s%s%s", gate ? gate->name : "", gate ? ": " : "",
 			note->text);
-	/* The engine that took them over neither marks samples nor tells of spans. */
-	if (!gp_filter_of(setup) && note->code == GP_NOTE_HANDED_OVER)
-		gp_journal_note(
-			setup->journal,
-			"those programs' spans have no samples: record with --engine kernel");
 }
 
 static bool limit_was_reached(const struct gp_record_setup *setup, const struct gp_keeper *keeper)

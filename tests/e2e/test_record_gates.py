@@ -1,8 +1,10 @@
 """record with gates: which samples are kept, and what they know."""
 
 import os
+import shutil
 import signal
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -196,10 +198,19 @@ def test_a_call_that_hangs_until_it_is_killed_keeps_its_samples(record, workload
 
 @pytest.mark.needs("root")
 @pytest.mark.engines("inline")
-def test_spans_that_the_inline_engine_cannot_sample_are_told_of(record, workload, engine):
-    static = " ".join(map(str, workload("sampled", "paths", calls=3, flags="-O2 -g -static")))
-    recording = record(engine, f"{CLOCK} --in inside", ["sh", "-c", f"{static}; exit"])
-    assert "spans have no samples" in recording.run.stderr
+@pytest.mark.parametrize("flags, excluded", [("", 7), ("--not-in excluded", 0)])
+def test_a_program_that_is_handed_to_the_kernel_engine_has_gated_samples(
+    record, workload, tmp_path, engine, flags, excluded
+):
+    program, *arguments = workload("sampled", "faults", calls=4)
+    setuid = Path(shutil.copy(program, tmp_path))
+    setuid.chmod(0o4755)
+    command = ["sh", "-c", '"$@"; exit', "sh", setuid, *arguments]
+    recording = record(engine, f"{EVERY_FAULT} --in parent {flags}", command)
+    assert "the kernel engine measured" in recording.run.stderr
+    seen = Counter((s.symbol, s.gates["parent"]) for s in recording.samples())
+    for call in range(1, 5):
+        assert (seen["touch", call], seen["excluded", call]) == (5, excluded)
 
 
 def test_a_long_span_spills_and_loses_nothing(record, workload, engine):

@@ -251,19 +251,10 @@ static struct gp_tally_key key_of(const struct kernel_counts *source, const stru
 	return key;
 }
 
-/*
- * The whole run's duration is the clock on the wall, which no CPU's fold gives. Probes on several
- * CPUs run side by side, so their CPU time is shared out before it comes off. Time in which a
- * thread was held stays in, since others may have worked meanwhile.
- */
-static void set_wall_time(const struct kernel_counts *source, const struct sums *whole,
-			  uint64_t wall_ns, struct gp_tally *tally)
+/* The run lasts what the clock said: probes on several CPUs run side by side. */
+static void set_wall_time(const struct kernel_counts *source, uint64_t wall_ns,
+			  struct gp_tally *tally)
 {
-	const struct column_sum *cpu_time = &whole->columns[COLUMN_CPU_TIME];
-	double busy_cpus = (double)(cpu_time->total + cpu_time->cost) / (double)MAX(wall_ns, 1);
-	double cost = (double)MAX(cpu_time->cost, 0) / MAX(busy_cpus, 1);
-	uint64_t total = wall_ns - MIN((uint64_t)cost, wall_ns);
-
 	if (!(source->programs->plan->contexts & 1 << GP_CONTEXT_TASK))
 		return;
 	for (unsigned i = 0; i < tally->rows->len; i++) {
@@ -271,7 +262,8 @@ static void set_wall_time(const struct kernel_counts *source, const struct sums 
 
 		if (row->gate == GP_WHOLE && row->key.context == GP_CONTEXT_TASK) {
 			row->counts[0].raw = wall_ns;
-			row->counts[0].total = total;
+			row->counts[0].total = wall_ns;
+			row->counts[0].uncertainty = 0;
 		}
 	}
 	/* The task has what the interrupts leave. */
@@ -475,7 +467,7 @@ void kernel_collect(const struct kernel_counts *source, struct gp_tally *tally)
 			gp_tally_row(tally, row->gate == whole_row ? GP_WHOLE : row->gate, &key),
 			cold_share_of(source, all, row->gate));
 	}
-	set_wall_time(source, whole, source->wall_ns, tally);
+	set_wall_time(source, source->wall_ns, tally);
 	contain_gates(source, tally);
 	add_notes(source, tally);
 	mark_gates(source, tally);

@@ -49,6 +49,18 @@ INLINE bool guards_allow(struct thread *thread, struct gate *gate)
 	return !shape.guards || (thread->guards & gate->needs) == gate->needs;
 }
 
+/* A guard has no counts, so its closing is told as a rejection, which no list of spans shows. */
+INLINE void tell_of_guard(struct thread *thread, struct span *span, struct span_key *key,
+			  int outcome)
+{
+	if (!shape.delivers || !board.tells_openings)
+		return;
+	span->pid = thread->pid;
+	span->tid = thread->tid;
+	span->open_ns = AT(VECTOR(thread, THREAD_NOW), 0, COLUMN_DURATION).raw;
+	deliver(span, key, outcome, span->open_ns);
+}
+
 /* Opens a span that is not open. The verb and the frame are the hit's. */
 HOT int open_span(struct thread *thread, struct span *span, __u32 gate_id, int verb)
 {
@@ -79,11 +91,16 @@ HOT int open_span(struct thread *thread, struct span *span, __u32 gate_id, int v
 
 	if (shape.guards && gate->kind == GATE_GUARD) {
 		set_guard(thread, gate->guard_bit, true);
+		tell_of_guard(thread, span, &key, GP_SPAN_OPEN);
 	} else if (shape.shared_scopes && gate->scope != GP_SCOPE_THREAD) {
 		span->pool = own_pool(thread, gate);
 		share(thread, gate_id, span->pool, SHARE_JOIN, GP_SPAN_CLOSED);
 	} else if (gate->kind == GATE_MEASURED) {
 		begin_span(thread, span, &key, VECTOR(thread, THREAD_NOW));
+		if (shape.delivers && board.tells_openings && span->state == SPAN_MEASURED) {
+			span->sampled = true;
+			deliver(span, &key, GP_SPAN_OPEN, 0);
+		}
 		if (shape.pauses)
 			heed_guards(thread, gate_id);
 	} else if (shape.by_caller) {
@@ -124,6 +141,7 @@ INLINE void close_span(struct thread *thread, struct span *span, __u32 gate_id, 
 		return;
 	if (shape.guards && gate->kind == GATE_GUARD) {
 		set_guard(thread, gate->guard_bit, false);
+		tell_of_guard(thread, span, &key, GP_SPAN_REJECTED);
 	} else if (gate->kind == GATE_TRACKER) {
 		if (outcome == GP_SPAN_CLOSED)
 			thread->deferred[thread->n_deferred++ % MAX_DEFERRED] = gate_id;

@@ -382,8 +382,9 @@ struct board {
 	__u32 self, pid_level; /* gateprof's own process, and the depth of its pid namespace */
 	__u64 pid_namespace;
 	__u32 enabled, stopped, gone;
-	__u32 calibrator; /* a thread's key */
-	__u64 started_ns; /* when the command exec'd */
+	__u32 tells_openings; /* a recording places its samples by time, for lack of marks */
+	__u32 calibrator;     /* a thread's key */
+	__u64 started_ns;     /* when the command exec'd */
 	__u64 kernel_trampoline;
 	__u32 paused_shared[MAX_PAUSED_SHARED], n_paused_shared;
 	__u32 hard_sources[IRQ_CONTEXTS]; /* 1 + a line's number, or HARD_VECTOR | a vector's */
