@@ -14,21 +14,20 @@
 
 #define FEWEST_SPANS 8 /* in a sample whose range says something of the rest */
 
-uint64_t gp_estimate_total(const struct gp_tally_row *row, unsigned event)
+uint64_t gp_estimate_total(const struct gp_tally_count *count, uint64_t spans, uint64_t unclosed)
 {
-	const struct gp_tally_count *count = &row->counts[event];
 	const struct gp_histogram *sample = count->per_span;
 	long double total, counted, others;
 
 	if (!count->running_ns || count->running_ns >= count->enabled_ns)
 		return 0;
 	total = (long double)count->total * count->enabled_ns / count->running_ns;
-	if (sample && sample->count >= FEWEST_SPANS && sample->count <= row->spans &&
+	if (sample && sample->count >= FEWEST_SPANS && sample->count <= spans &&
 	    count->largest_partial <= sample->max) {
 		counted = gp_histogram_sum(sample);
-		others = row->spans - sample->count;
+		others = spans - sample->count;
 		total = CLAMP(total, counted + others * sample->min,
-			      counted + (others + row->unclosed) * sample->max);
+			      counted + (others + unclosed) * sample->max);
 	}
 	return MAX((uint64_t)roundl(MIN(total, (long double)INT64_MAX)), count->total);
 }

@@ -3,5 +3,6 @@
 
 #include "engine/tally.h"
 
-/* The estimated total of an event in a row; 0 where its counter ran throughout, or never. */
-uint64_t gp_estimate_total(const struct gp_tally_row *row, unsigned event);
+/* The estimated total of a count over so many spans; 0 where its counter ran throughout, or never.
+ */
+uint64_t gp_estimate_total(const struct gp_tally_count *count, uint64_t spans, uint64_t unclosed);

@@ -1,8 +1,10 @@
 #include "plan/events.h"
 
 #include "base/text.h"
+#include "pmu/companions.h"
 #include "pmu/group.h"
 #include "pmu/resolve.h"
+#include "pmu/room.h"
 #include "pmu/tracefs.h"
 
 #include <inttypes.h>
@@ -285,13 +287,22 @@ static struct gp_error *make_names_unique(GPtrArray *events)
 	return NULL;
 }
 
+static bool is_precise(const struct gp_event *event)
+{
+	return gp_event_part(event, 0)->attr.precise_ip;
+}
+
 static struct gp_error *check_use(const struct builder *builder, struct gp_event *event)
 {
-	bool sampling = builder->request->sampling;
+	const struct gp_events_request *request = builder->request;
+	bool sampling = request->sampling;
 
 	if (!sampling && event->kind == GP_EVENT_SAMPLER)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "use 'gateprof record'",
 				    "it only samples, and cannot be read as a counter");
+	if (event->needs_pebs && !request->dry_run && (!sampling || !is_precise(event)))
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "use 'gateprof record --mem'",
+				    "it counts only while it is sampled, with ':p' or ':P'");
 	if (!sampling && (event->pid || event->thread))
 		return gp_error_new(GP_ERROR_USAGE, "use -p, -t or --by thread",
 				    "pid= and thread= are for 'gateprof record'");
@@ -357,6 +368,7 @@ struct gp_error *gp_plan_events(struct gp_plan *plan, const struct gp_events_req
 		GP_TRY(add_switches(plan->events, &g_array_index(triggers, struct trigger, i),
 				    changes, targets));
 	drop_uncounted(&builder, targets);
+	GP_TRY(gp_events_lead_with_slots(plan->events));
 	if (plan->events->len > GP_MAX_EVENTS)
 		return gp_error_new(GP_ERROR_LIMIT, "name fewer events",
 				    "%u events are named; a run takes %d at most",
@@ -366,6 +378,8 @@ struct gp_error *gp_plan_events(struct gp_plan *plan, const struct gp_events_req
 			switched_with(plan->events, targets->pdata[i]);
 	GP_TRY(make_names_unique(plan->events));
 	GP_TRY(check_events(&builder));
+	if (!request->sampling)
+		gp_events_pair_cycles(plan->events);
 	gp_events_loosen(plan->events);
 	*switches = g_steal_pointer(&changes);
 	return NULL;
@@ -406,8 +420,31 @@ static struct gp_error *check_uncore(struct gp_plan *plan, unsigned index)
 	return NULL;
 }
 
+/*
+ * In a recording, an engine counts each sampled event as well, which takes a second counter. The
+ * samples come first, and an event that needs PEBS would count nothing.
+ */
+static void choose_counted(const struct gp_plan *plan)
+{
+	bool crowded;
+
+	for (unsigned i = 0; i < plan->events->len; i++) {
+		struct gp_event *event = plan->events->pdata[i];
+
+		event->only_samples = event->needs_pebs || event->accompanies;
+	}
+	crowded = gp_plan_needs_probes(plan) && gp_events_room(plan->events) != GP_ROOM_TWICE;
+	for (unsigned i = 0; crowded && i < plan->events->len; i++) {
+		struct gp_event *event = plan->events->pdata[i];
+
+		event->only_samples |= gp_event_takes_counter(event);
+	}
+}
+
 struct gp_error *gp_plan_check_events(struct gp_plan *plan)
 {
+	if (plan->spec->purpose == GP_FOR_RECORD)
+		choose_counted(plan);
 	for (unsigned i = 0; i < plan->events->len; i++)
 		if (((const struct gp_event *)plan->events->pdata[i])->kind == GP_EVENT_UNCORE)
 			GP_TRY(check_uncore(plan, i));

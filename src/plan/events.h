@@ -34,6 +34,6 @@ struct gp_error *gp_plan_events(struct gp_plan *plan, const struct gp_events_req
 
 /*
  * Once the gates, `by` and `contexts` are set: refuses what would give an uncore event a false
- * value, and sets wants_spans where a gate measures one.
+ * value, and sets wants_spans where a gate measures one. In a recording it sets `only_samples`.
  */
 struct gp_error *gp_plan_check_events(struct gp_plan *plan);

@@ -9,6 +9,7 @@
 #define DEFAULT_FREQUENCY 4000
 #define TRACE_PERIOD 16384	/* operations */
 #define SHORTEST_TIMER_NS 10000 /* the kernel stretches anything shorter, and does not say */
+#define ENDLESS_PERIOD (UINT64_C(1) << 46)
 #define NS_PER_S 1000000000
 
 static G_GNUC_PRINTF(2, 3) void note(struct gp_sampling *sampling, const char *format, ...)
@@ -79,7 +80,10 @@ static struct gp_error *choose_rate(struct gp_sampling *sampling, struct gp_subs
 	uint64_t most = gp_max_sample_rate();
 	g_autofree char *rounded = NULL;
 
-	if (event->period || event->frequency) {
+	if (event->accompanies && !event->period && !event->frequency) {
+		s->period = ENDLESS_PERIOD;
+		s->frequency = 0;
+	} else if (event->period || event->frequency) {
 		s->period = event->period;
 		s->frequency = event->period ? 0 : event->frequency;
 	} else if (!s->period && !s->frequency) {
@@ -234,10 +238,18 @@ static struct gp_error *check_source(const struct gp_event *event)
 static struct gp_error *complete(struct gp_sampling *sampling, struct gp_subscription *s)
 {
 	GP_TRY(check_source(s->event));
-	if (s->event->user_only)
+	if (s->event->user_only && !s->event->accompanies)
 		note(sampling,
 		     "%s: only user code is sampled; the kernel takes root, CAP_PERFMON or "
 		     "kernel.perf_event_paranoid below 2",
+		     s->event->name);
+	if (s->event->incomplete)
+		note(sampling, "%s: %s", s->event->name, s->event->incomplete);
+	if (s->event->most_precise && s->event->kind == GP_EVENT_CORE &&
+	    !encoding(s->event)->precise_ip)
+		note(sampling,
+		     "%s: this machine cannot sample it precisely, so a sample may name a later "
+		     "instruction",
 		     s->event->name);
 	s->traced = is_spe(s->event);
 	s->shared = gp_event_is_ibs(s->event) || s->traced || sampling->plan->spec->share_sampler;

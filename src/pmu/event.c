@@ -92,8 +92,7 @@ int gp_perf_open(const struct perf_event_attr *attr, pid_t pid, int cpu, int gro
 	return open_with_config3(attr, 0, pid, cpu, group_fd, flags);
 }
 
-/* A descriptor, or -errno. */
-static int open_event(const struct gp_event *event, const struct perf_event_attr *attr, pid_t pid,
+int gp_event_try_open(const struct gp_event *event, const struct perf_event_attr *attr, pid_t pid,
 		      int cpu, int group_fd, unsigned long flags)
 {
 	int fd = open_with_config3(attr, event->config3, pid, cpu, group_fd, flags);
@@ -130,7 +129,7 @@ static struct gp_error *forbidden(const struct perf_event_attr *attr, bool whole
 }
 
 static struct gp_error *unsupported(const struct gp_event *event,
-				    const struct perf_event_attr *attr, int number)
+				    const struct perf_event_attr *attr, int number, bool whole_cpu)
 {
 	bool excludes = attr->exclude_user || attr->exclude_kernel;
 	const char *remedy = "see 'gateprof list events'";
@@ -139,6 +138,10 @@ static struct gp_error *unsupported(const struct gp_event *event,
 	if (event->parts->len && gp_event_part(event, 0)->lacks_pmu) {
 		cause = "this machine exposes no hardware counters";
 		remedy = "a virtual machine must be given a PMU; task-clock needs none";
+	} else if (event->parts->len && gp_part_uses_ibs(gp_event_part(event, 0), attr) &&
+		   number == EINVAL && !excludes && !whole_cpu) {
+		cause = "IBS refuses it; before Linux 6.2 it samples only whole CPUs";
+		remedy = "add -a";
 	} else if (attr->precise_ip && number != ENOENT) {
 		cause = "this machine cannot make it that precise";
 		remedy = "drop a 'p', or let ':P' choose";
@@ -156,9 +159,8 @@ static struct gp_error *unsupported(const struct gp_event *event,
 	return gp_error_new(GP_ERROR_UNSUPPORTED, remedy, "%s", cause);
 }
 
-/* Why perf_event_open() failed, without the event's name: it also serves as `missing`. */
-static struct gp_error *explain(const struct gp_event *event, const struct perf_event_attr *attr,
-				int number, bool whole_cpu)
+struct gp_error *gp_event_explain(const struct gp_event *event, const struct perf_event_attr *attr,
+				  int number, bool whole_cpu)
 {
 	switch (number) {
 	case EACCES:
@@ -172,7 +174,11 @@ static struct gp_error *explain(const struct gp_event *event, const struct perf_
 	case ENXIO:
 	case EOPNOTSUPP:
 	case EINVAL:
-		return unsupported(event, attr, number);
+		return unsupported(event, attr, number, whole_cpu);
+	case ENODATA:
+		return gp_error_new(
+			GP_ERROR_UNSUPPORTED, "use --mem, or write '{mem-loads-aux,mem-loads:P}'",
+			"this CPU tells where a load found its data only behind mem-loads-aux");
 	case ENOSPC:
 		return gp_error_new(GP_ERROR_LIMIT, "watch fewer addresses at once",
 				    "the CPU has no breakpoint register left");
@@ -200,7 +206,7 @@ static struct gp_error *set_filter(const struct gp_event *event, int fd)
 struct gp_error *gp_event_open(const struct gp_event *event, const struct perf_event_attr *attr,
 			       pid_t pid, int cpu, int group_fd, unsigned long flags, int *fd)
 {
-	int opened = open_event(event, attr, pid, cpu, group_fd, flags);
+	int opened = gp_event_try_open(event, attr, pid, cpu, group_fd, flags);
 	bool whole_cpu = pid == -1 || (flags & PERF_FLAG_PID_CGROUP);
 
 	if (opened == -EINVAL && group_fd >= 0)
@@ -213,80 +219,22 @@ struct gp_error *gp_event_open(const struct gp_event *event, const struct perf_e
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "use -p with the group's processes",
 				    "this control group has no perf_event controller");
 	if (opened < 0)
-		return gp_error_prefix(explain(event, attr, -opened, whole_cpu), "cannot open '%s'",
-				       event->name);
+		return gp_error_prefix(gp_event_explain(event, attr, -opened, whole_cpu),
+				       "cannot open '%s'", event->name);
 	GP_TRY(set_filter(event, opened));
 	*fd = opened;
 	return NULL;
 }
 
-/* 0, or why a trial of the part failed. */
-static int try_part(const struct gp_event *event, const struct gp_event_part *part, bool whole_cpu,
-		    bool user_only)
+void gp_event_lacked_by(struct gp_event *event, const char *pmu)
 {
-	struct perf_event_attr attr = part->attr;
-	int cpu = whole_cpu && part->cpus->len ? g_array_index(part->cpus, int, 0) : -1;
-	int fd;
+	g_autofree char *reason =
+		g_strdup_printf("it leaves out the time on %s cores, which cannot count it", pmu);
 
-	attr.disabled = 1;
-	attr.exclude_kernel |= user_only;
-	attr.exclude_hv |= user_only;
-	if (event->kind == GP_EVENT_SAMPLER || attr.precise_ip)
-		attr.sample_period = 0x10000;
-	/* Closing a tracepoint takes tens of milliseconds. Who may open it is the same question. */
-	if (event->kind == GP_EVENT_TRACEPOINT) {
-		attr.type = PERF_TYPE_SOFTWARE;
-		attr.config = PERF_COUNT_SW_DUMMY;
-	}
-	fd = open_event(event, &attr, whole_cpu ? -1 : 0, cpu, -1, 0);
-	if (fd < 0)
-		return -fd;
-	close(fd);
-	return 0;
+	event->incomplete = g_intern_string(reason);
 }
 
-/* Whether leaving the kernel out still leaves something true to count. */
-static bool has_user_share(const struct gp_event *event, const struct perf_event_attr *attr)
+bool gp_part_uses_ibs(const struct gp_event_part *part, const struct perf_event_attr *attr)
 {
-	if (attr->exclude_user || attr->exclude_hv)
-		return false; /* the user chose the levels */
-	if (event->kind == GP_EVENT_TRACEPOINT)
-		return g_str_has_prefix(event->tracepoint ? event->tracepoint : "", "syscalls:");
-	return attr->type != PERF_TYPE_SOFTWARE || (attr->config != PERF_COUNT_SW_CPU_MIGRATIONS &&
-						    attr->config != PERF_COUNT_SW_CGROUP_SWITCHES);
-}
-
-static struct gp_error *probe_part(struct gp_event *event, struct gp_event_part *part,
-				   bool whole_cpus)
-{
-	/* The first event on a task waits for an RCU grace period; one on a CPU does not. */
-	int number = try_part(event, part, true, false);
-	struct perf_event_attr attr = part->attr;
-
-	if (number && !whole_cpus)
-		number = try_part(event, part, false, false);
-	if (number == EACCES && !whole_cpus && has_user_share(event, &attr)) {
-		int as_user = try_part(event, part, false, true);
-
-		/* A PMU that cannot leave the kernel out lacks only privilege. */
-		if (as_user != EINVAL && as_user != EOPNOTSUPP) {
-			number = as_user;
-			attr.exclude_kernel = attr.exclude_hv = 1;
-		}
-	}
-	if (number)
-		return explain(event, &attr, number, whole_cpus);
-	/* A clock runs on in the kernel, whatever it is told to exclude. */
-	if (attr.exclude_kernel != part->attr.exclude_kernel && event->kind != GP_EVENT_CLOCK)
-		event->user_only = true;
-	part->attr = attr;
-	return NULL;
-}
-
-struct gp_error *gp_event_probe(struct gp_event *event, bool whole_cpus)
-{
-	for (unsigned i = 0; i < event->parts->len; i++)
-		GP_TRY(probe_part(event, gp_event_part(event, i),
-				  whole_cpus || event->kind == GP_EVENT_UNCORE));
-	return NULL;
+	return g_str_has_prefix(part->pmu, "ibs_") || (part->precise_by_ibs && attr->precise_ip);
 }

@@ -29,6 +29,11 @@ struct gp_event_part {
 	/* Intel's top-down metrics are shares of `slots`, and count only in a group that it leads.
 	 */
 	bool is_slots, needs_slots;
+	bool precise_by_ibs; /* AMD's driver hands a precise event to IBS */
+	bool can_filter;     /* and that has the term swfilt */
+	/* A generic event in its PMU's own encoding, where that is known; else the type is 0. */
+	uint32_t own_type;
+	uint64_t own_config;
 };
 
 struct gp_event {
@@ -46,6 +51,10 @@ struct gp_event {
 	 * then reads 0 as a counter: take it from switch records, or leave it uncounted.
 	 */
 	bool user_only;
+	const char *incomplete; /* why its count lacks a part, as on a hybrid CPU; or NULL */
+	bool most_precise;	/* :P */
+	bool needs_pebs;   /* it counts only while it is sampled precisely: Intel's load latency */
+	bool accompanies;  /* mem-loads-aux: it must be running, and what it counts means nothing */
 	bool only_samples; /* in a recording: gates do not count it as well */
 	bool names_guest;  /* :G or :H */
 	int group;	   /* events of one {group} share a number; -1 outside any */
@@ -72,6 +81,12 @@ static inline struct gp_event_part *gp_event_part(const struct gp_event *event, 
 /* Whether it counts the minor faults of user code, which is what a probe can cause. */
 bool gp_event_counts_user_faults(const struct gp_event *event);
 
+/* Makes it `incomplete`. */
+void gp_event_lacked_by(struct gp_event *event, const char *pmu);
+
+/* Whether IBS serves the part, opened with `attr`. */
+bool gp_part_uses_ibs(const struct gp_event_part *part, const struct perf_event_attr *attr);
+
 /* The part that `cpu` owns, or NULL. */
 const struct gp_event_part *gp_event_part_on(const struct gp_event *event, int cpu);
 
@@ -79,13 +94,21 @@ const struct gp_event_part *gp_event_part_on(const struct gp_event *event, int c
 struct gp_error *gp_event_open(const struct gp_event *event, const struct perf_event_attr *attr,
 			       pid_t pid, int cpu, int group_fd, unsigned long flags, int *fd);
 
+/* The same without the filter, and with -errno for an error. */
+int gp_event_try_open(const struct gp_event *event, const struct perf_event_attr *attr, pid_t pid,
+		      int cpu, int group_fd, unsigned long flags);
+/* Why that failed, without the event's name: it also serves as `missing`. */
+struct gp_error *gp_event_explain(const struct gp_event *event, const struct perf_event_attr *attr,
+				  int number, bool whole_cpu);
+
 /* The bare system call, close-on-exec: a descriptor, or -errno. */
 int gp_perf_open(const struct perf_event_attr *attr, pid_t pid, int cpu, int group_fd,
 		 unsigned long flags);
 
 /*
  * Whether this user can open the event, on a process or on `whole_cpus`. Where only the kernel's
- * share is forbidden, it becomes `user_only`.
+ * share is forbidden, it becomes `user_only`. :P settles on a level, and the parts that some kinds
+ * of core lack are dropped.
  */
 struct gp_error *gp_event_probe(struct gp_event *event, bool whole_cpus);
 

@@ -2,14 +2,13 @@
 
 #include "pmu/builtin.h"
 #include "pmu/catalog.h"
+#include "pmu/quirks.h"
 #include "pmu/settings.h"
 #include "pmu/topology.h"
 #include "pmu/tracefs.h"
 #include "pmu/vendor.h"
 
 #include <string.h>
-
-#define FIRST_TOP_DOWN_METRIC 0x8000 /* of eight, by umask */
 
 /* One event being resolved. Each way of reading its name adds to `found`, or passes. */
 struct lookup {
@@ -46,13 +45,6 @@ static void add_part(struct gp_event *event, const struct perf_event_attr *attr,
 	};
 
 	part.attr.size = sizeof(part.attr);
-	if (pmu && attr->type == pmu->type &&
-	    (attr->config == GP_SLOTS_CONFIG ||
-	     (attr->config & ~0x700ULL) == FIRST_TOP_DOWN_METRIC) &&
-	    gp_pmu_has_alias(pmu, "slots")) {
-		part.is_slots = attr->config == GP_SLOTS_CONFIG;
-		part.needs_slots = !part.is_slots;
-	}
 	g_array_append_val(event->parts, part);
 }
 
@@ -310,6 +302,14 @@ static struct gp_error *as_alias(struct lookup *lookup)
 	g_ptr_array_insert(lookup->terms, 0, &alias);
 	error = add_on_pmus(lookup, pmus);
 	g_ptr_array_remove_index(lookup->terms, 0);
+	for (unsigned i = 0; !error && i < lookup->pmus->len; i++) {
+		struct gp_pmu *pmu = lookup->pmus->pdata[i];
+
+		if (pmu->role == GP_PMU_CORE && pmu->cpus->len &&
+		    !g_ptr_array_find(pmus, pmu, NULL) &&
+		    ((const struct gp_pmu *)pmus->pdata[0])->role == GP_PMU_CORE)
+			gp_event_lacked_by(lookup->found->pdata[0], pmu->name);
+	}
 	return error;
 }
 
@@ -416,8 +416,10 @@ struct gp_error *gp_event_resolve(const GPtrArray *pmus, const struct gp_event_s
 		GP_TRY(readings[i](&lookup));
 	if (!found->len)
 		return unknown_event(&lookup);
-	for (unsigned i = 0; i < found->len; i++)
+	for (unsigned i = 0; i < found->len; i++) {
+		gp_event_find_quirks(found->pdata[i], pmus);
 		GP_TRY(gp_event_apply_settings(found->pdata[i], spec));
+	}
 	g_ptr_array_extend_and_steal(events, g_steal_pointer(&found));
 	return NULL;
 }

@@ -11,6 +11,7 @@
 struct trial {
 	const GPtrArray *events;
 	struct gp_kernel_group group;
+	bool moves; /* to its kind of core */
 	enum gp_room room;
 };
 
@@ -50,13 +51,12 @@ static bool opens_and_runs(const struct trial *trial, struct gp_open_group *open
 	return !error && read(opened->members[0].fd, reading, sizeof(reading)) > 0;
 }
 
-/* In a thread of its own, since it must run on that kind of core. */
 static void *try_room(void *data)
 {
 	struct trial *trial = data;
 	struct gp_open_group first = { 0 }, second = { 0 };
 	/* Where it may not run, the kernel still says whether the group could ever fit. */
-	bool is_there = move_to(trial->group.cpus);
+	bool is_there = !trial->moves || move_to(trial->group.cpus);
 
 	if (opens_and_runs(trial, &first))
 		trial->room =
@@ -69,7 +69,8 @@ static void *try_room(void *data)
 enum gp_room gp_events_room_on(const GPtrArray *events, const char *pmu)
 {
 	g_autoptr(GArray) members = g_array_new(FALSE, FALSE, sizeof(struct gp_group_member));
-	struct trial trial = { events, { .members = members }, GP_ROOM_NONE };
+	struct trial trial = { events, { .members = members }, .room = GP_ROOM_NONE };
+	g_autoptr(GArray) online = gp_cpus_online();
 
 	for (unsigned i = 0; i < events->len; i++) {
 		const struct gp_event *event = events->pdata[i];
@@ -87,7 +88,11 @@ enum gp_room gp_events_room_on(const GPtrArray *events, const char *pmu)
 	}
 	if (!members->len)
 		return GP_ROOM_TWICE;
-	g_thread_join(g_thread_new("gateprof-room", try_room, &trial));
+	trial.moves = trial.group.cpus->len < online->len;
+	if (trial.moves)
+		g_thread_join(g_thread_new("gateprof-room", try_room, &trial));
+	else
+		try_room(&trial);
 	return trial.room;
 }
 
@@ -108,6 +113,24 @@ enum gp_room gp_events_room(const GPtrArray *events)
 		}
 	}
 	return least;
+}
+
+struct gp_error *gp_events_check_sharing(const GPtrArray *events, const char *remedy)
+{
+	for (unsigned i = 0; i < events->len; i++) {
+		const struct gp_event *event = events->pdata[i];
+
+		if (!gp_event_takes_counter(event) || event->only_samples ||
+		    gp_event_covers_all_cpus(event))
+			continue;
+		if (gp_events_room(events) != GP_ROOM_NONE)
+			break;
+		return gp_error_new(GP_ERROR_UNSUPPORTED, remedy,
+				    "the events must share counters, and a thread's own count of "
+				    "%s, which only some cores have, cannot then be scaled",
+				    event->name);
+	}
+	return NULL;
 }
 
 void gp_events_join(GPtrArray *events)

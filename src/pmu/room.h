@@ -21,6 +21,12 @@ enum gp_room gp_events_room_on(const GPtrArray *events, const char *pmu);
 enum gp_room gp_events_room(const GPtrArray *events);
 
 /*
+ * For counters that follow a thread. Refuses to share them if an event is only some cores': the
+ * thread's time on the others would pass for time without a counter.
+ */
+struct gp_error *gp_events_check_sharing(const GPtrArray *events, const char *remedy);
+
+/*
  * Makes one group of all the events that take a counter, and pins none: from then on they are on
  * the hardware all together or not at all. They must have room.
  */

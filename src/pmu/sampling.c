@@ -32,11 +32,15 @@ bool gp_event_is_ibs(const struct gp_event *event)
 struct gp_error *gp_event_fit_period(const struct gp_event *event, uint64_t *period, char **note)
 {
 	const struct period_rule *rule = event->kind == GP_EVENT_CLOCK ? &clock_rule : NULL;
+	bool by_ibs = event->parts->len &&
+		      gp_part_uses_ibs(gp_event_part(event, 0), &gp_event_part(event, 0)->attr);
+	const char *pmu = by_ibs && !gp_event_is_ibs(event) ? "ibs_op" : pmu_of(event);
+	g_autofree char *interval = gp_pmu_capability(pmu, "min_interval");
 	uint64_t fitted;
 
 	*note = NULL;
 	for (size_t i = 0; i < G_N_ELEMENTS(period_rules); i++)
-		if (fnmatch(period_rules[i].pmu, pmu_of(event), 0) == 0)
+		if (fnmatch(period_rules[i].pmu, pmu, 0) == 0)
 			rule = &period_rules[i];
 	if (!rule)
 		return NULL;
@@ -46,10 +50,17 @@ struct gp_error *gp_event_fit_period(const struct gp_event *event, uint64_t *per
 				    ": its least period is %" PRIu64,
 				    event->name, *period, rule->least);
 	fitted = (*period + rule->step / 2) / rule->step * rule->step;
-	if (fitted != *period)
+	/* SPE's driver raises a period to what the core can do, and does not say. */
+	if (interval && fitted < strtoull(interval, NULL, 10)) {
+		fitted = strtoull(interval, NULL, 10);
+		*note = g_strdup_printf("the period of '%s' is raised from %" PRIu64 " to %" PRIu64
+					", the least that this CPU can do",
+					event->name, *period, fitted);
+	} else if (fitted != *period) {
 		*note = g_strdup_printf("the period of '%s' is rounded from %" PRIu64 " to %" PRIu64
 					", a multiple of %" PRIu64,
 					event->name, *period, fitted, rule->step);
+	}
 	*period = fitted;
 	return NULL;
 }

@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+#define MOST_PRECISE_BY_IBS 2 /* though AMD's core PMU says 0 */
+
 enum setting_type {
 	TEXT,
 	NUMBER,
@@ -123,6 +125,8 @@ static unsigned precision(const struct gp_event_part *part, const char *modifier
 	g_autofree char *most = NULL;
 	unsigned count = 0;
 
+	if (strchr(modifiers, 'P') && part->precise_by_ibs)
+		return MOST_PRECISE_BY_IBS;
 	if (strchr(modifiers, 'P')) {
 		most = gp_pmu_capability(part->pmu, "max_precise");
 		return most ? (unsigned)strtoul(most, NULL, 10) : 0;
@@ -169,6 +173,7 @@ struct gp_error *gp_event_apply_settings(struct gp_event *event, const struct gp
 	}
 	event->group = spec->group;
 	event->names_guest = strpbrk(modifiers, "GH") != NULL;
+	event->most_precise = strchr(modifiers, 'P') != NULL;
 	event->read_group = strchr(modifiers, 'S') != NULL;
 	event->weak_group = strchr(modifiers, 'W') != NULL;
 	return apply_terms(event, spec);

@@ -1,6 +1,7 @@
 #include "record/taps.h"
 
 #include "pmu/rings.h"
+#include "pmu/room.h"
 #include "pmu/topology.h"
 #include "record/journal.h"
 
@@ -268,7 +269,8 @@ void gp_tap_close(struct gp_tap *tap)
 		add_totals(tap, descriptor->fd, descriptor->task < 0, &enabled_ns, &running_ns);
 		close(descriptor->fd);
 	}
-	if (tap->event->kind == GP_EVENT_CORE && tap->event->parts->len == 1 && !tap->confined)
+	if (tap->event->kind == GP_EVENT_CORE && !tap->confined &&
+	    gp_event_covers_all_cpus(tap->event))
 		tap->multiplexed |= running_ns < enabled_ns - enabled_ns / 100;
 	g_array_set_size(tap->member_fds, 0);
 	g_array_set_size(tap->descriptors, 0);

@@ -145,11 +145,14 @@ static void fill(const struct collector *collector, struct gp_row *row, const st
 		else if (row->missing)
 			gp_row_miss(row, index, GP_NOT_COUNTED, row->missing);
 		else if (count->counted)
-			add_count(row, index, count, from ? gp_estimate_total(from, i) : 0,
+			add_count(row, index, count,
+				  from ? gp_estimate_total(count, from->spans, from->unclosed) : 0,
 				  from ? from->cost[i] : 0, gate);
 		else
 			gp_row_miss(row, index, GP_NOT_COUNTED,
 				    count->reason ? count->reason : "it was not measured here");
+		if (event->incomplete && gp_value_known(gp_row_at(row, index)))
+			gp_value_judge(gp_row_slot(row, index), event->incomplete);
 	}
 	if (!from || row->missing)
 		return;

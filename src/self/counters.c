@@ -1,6 +1,7 @@
 #include "self/counters.h"
 
 #include "pmu/group.h"
+#include "pmu/room.h"
 
 #include <errno.h>
 #include <string.h>
@@ -12,11 +13,14 @@
 struct group {
 	struct gp_open_group open;
 	bool uncore;
+	uint64_t enabled_ns, running_ns; /* as last read */
 };
 
 struct gp_own_counters {
 	unsigned n_events;
-	GArray *groups;	     /* struct group */
+	GArray *groups; /* struct group */
+	bool pinned;	/* the hardware has room for them all */
+	uint64_t enabled_ns[GP_MAX_EVENTS], running_ns[GP_MAX_EVENTS];
 	uint32_t from_usage; /* 1 << each event that getrusage() counts */
 };
 
@@ -49,6 +53,7 @@ static struct gp_error *open_group(struct gp_own_counters *counters, const GPtrA
 			.pid = wanted->uncore ? -1 : 0,
 			.cpu = wanted->uncore ? g_array_index(wanted->cpus, int, owner) : -1,
 			.skip = counters->from_usage,
+			.pinned = counters->pinned && !wanted->uncore,
 			.read_together = true,
 		};
 		struct group *group = may_share(wanted) ? group_at(counters, 0)
@@ -65,7 +70,9 @@ struct gp_error *gp_own_counters_new(const GPtrArray *events, struct gp_own_coun
 	g_autoptr(gp_own_counters) counters = g_new0(struct gp_own_counters, 1);
 
 	counters->n_events = events->len;
+	counters->pinned = gp_events_room(events) != GP_ROOM_NONE;
 	counters->groups = g_array_new(FALSE, FALSE, sizeof(struct group));
+	GP_TRY(gp_events_check_sharing(events, "name fewer events"));
 	add_group(counters, false);
 	for (unsigned i = 0; i < events->len; i++) {
 		const struct gp_event *event = events->pdata[i];
@@ -98,38 +105,66 @@ void gp_own_counters_free(struct gp_own_counters *counters)
 	g_free(counters);
 }
 
-static uint32_t read_group(const struct group *group, struct gp_own_count *counts)
+/* What an event's parts did since the last reading. */
+struct turns {
+	uint64_t enabled_ns, running_ns;
+	bool throughout;
+};
+
+static uint32_t read_group(struct group *group, struct gp_own_count *counts, struct turns *turns)
 {
 	struct {
 		uint64_t members, enabled_ns, running_ns, values[GP_MAX_EVENTS];
 	} got = { 0 };
 	bool whole = read(group->open.members[0].fd, &got, sizeof(got)) > 0 &&
 		     got.members == group->open.count;
+	uint64_t enabled_ns = got.enabled_ns - group->enabled_ns;
+	uint64_t running_ns = got.running_ns - group->running_ns;
 	uint32_t failed = 0;
 
+	group->enabled_ns = got.enabled_ns;
+	group->running_ns = got.running_ns;
 	for (unsigned i = 0; i < group->open.count; i++) {
-		struct gp_own_count *count = &counts[group->open.members[i].event];
+		unsigned event = group->open.members[i].event;
 
-		failed |= (uint32_t)!whole << group->open.members[i].event;
-		count->count += got.values[i];
+		failed |= (uint32_t)!whole << event;
+		counts[event].count += got.values[i];
 		if (!group->open.takes_turns)
 			continue;
 		/* A hybrid CPU's parts are all enabled all the time, and run in turn. */
-		count->enabled_ns = got.enabled_ns + (group->uncore ? count->enabled_ns : 0);
-		count->running_ns += got.running_ns;
+		turns[event].enabled_ns =
+			enabled_ns + (group->uncore ? turns[event].enabled_ns : 0);
+		turns[event].running_ns += running_ns;
+		turns[event].throughout |= !group->uncore && running_ns == enabled_ns;
 	}
 	return failed;
 }
 
-uint32_t gp_own_counters_read(const struct gp_own_counters *counters,
+uint32_t gp_own_counters_read(struct gp_own_counters *counters,
 			      struct gp_own_count counts[GP_MAX_EVENTS])
 {
-	uint32_t failed = 0;
+	struct turns turns[GP_MAX_EVENTS];
+	uint32_t failed = 0, pinned = 0;
 	struct rusage usage;
 
 	memset(counts, 0, counters->n_events * sizeof(*counts));
-	for (unsigned i = 0; i < counters->groups->len; i++)
-		failed |= read_group(group_at(counters, i), counts);
+	memset(turns, 0, counters->n_events * sizeof(*turns));
+	for (unsigned i = 0; i < counters->groups->len; i++) {
+		struct group *group = group_at(counters, i);
+
+		failed |= read_group(group, counts, turns);
+		for (unsigned j = 0; counters->pinned && !group->uncore && j < group->open.count;
+		     j++)
+			pinned |= 1U << group->open.members[j].event;
+	}
+	for (unsigned i = 0; i < counters->n_events; i++) {
+		bool throughout = turns[i].throughout || pinned >> i & 1;
+
+		counts[i].enabled_ns = counters->enabled_ns[i] += turns[i].enabled_ns;
+		counts[i].running_ns = counters->running_ns[i] +=
+			throughout ? turns[i].enabled_ns
+				   : MIN(turns[i].running_ns, turns[i].enabled_ns);
+	}
 	if (!counters->from_usage)
 		return failed;
 	if (getrusage(RUSAGE_THREAD, &usage) != 0)

@@ -16,5 +16,5 @@ void gp_own_counters_free(struct gp_own_counters *counters);
 GP_AUTOPTR(gp_own_counters)
 
 /* Fills `counts`, by event. Returns 1 << each event that could not be read. */
-uint32_t gp_own_counters_read(const struct gp_own_counters *counters,
+uint32_t gp_own_counters_read(struct gp_own_counters *counters,
 			      struct gp_own_count counts[GP_MAX_EVENTS]);

@@ -10,6 +10,7 @@
  * spans, and taken off once for each stretch.
  */
 #include "base/clock.h"
+#include "engine/estimate.h"
 #include "plan/events.h"
 #include "plan/target.h"
 #include "run/collect.h"
@@ -21,6 +22,8 @@
 #include <sys/mman.h>
 
 #define CALIBRATION_SPANS 201
+#define FEWEST_COUNTED_SPANS 21
+#define LONGEST_CALIBRATION_NS 250000000
 
 struct progress {
 	uint64_t stretches;
@@ -121,7 +124,7 @@ static __attribute__((noinline)) void end_stretch(struct gp_self *self)
 	}
 }
 
-/* Adds the open span so far. Returns whether its counter ran, and then `value`, scaled. */
+/* Adds the open span so far. Returns whether its counter ran throughout, and then `value`. */
 static bool add_span(const struct gp_self_region *region, unsigned event,
 		     struct gp_tally_count *total, uint64_t *value)
 {
@@ -135,9 +138,9 @@ static bool add_span(const struct gp_self_region *region, unsigned event,
 	total->total += *value;
 	total->enabled_ns += span.enabled_ns;
 	total->running_ns += span.running_ns;
-	if (span.running_ns && span.running_ns < span.enabled_ns)
-		*value = (uint64_t)((long double)*value * span.enabled_ns / span.running_ns);
-	return span.running_ns || !span.enabled_ns;
+	if (span.running_ns < span.enabled_ns)
+		total->largest_partial = MAX(total->largest_partial, *value);
+	return span.running_ns >= span.enabled_ns;
 }
 
 static void close_span(struct gp_self_region *region)
@@ -231,12 +234,25 @@ struct gp_self_region *gp_self_add(struct gp_self *self, const char *name)
 	return region;
 }
 
-/* The median empty span is free of interrupts and of first touches. */
+static bool all_have_counted(const struct gp_self_region *region)
+{
+	for (unsigned i = 0; i < n_events(region->self); i++)
+		if (region->totals[i].per_span->count < FEWEST_COUNTED_SPANS)
+			return false;
+	return true;
+}
+
+/*
+ * The median empty span is free of interrupts and of first touches. Events that share counters must
+ * wait for their turns.
+ */
 static void calibrate(struct gp_self *self)
 {
 	struct gp_self_region *empty = new_region(self, NULL);
+	uint64_t until_ns = gp_now_ns() + LONGEST_CALIBRATION_NS;
 
-	for (unsigned span = 0; span < CALIBRATION_SPANS; span++) {
+	while (empty->spans < CALIBRATION_SPANS ||
+	       (!all_have_counted(empty) && gp_now_ns() < until_ns)) {
 		gp_self_begin(empty);
 		gp_self_end(empty);
 	}
@@ -311,7 +327,9 @@ static void report_count(const struct gp_self *self, struct gp_row *row, unsigne
 		.total = total->total,
 		.enabled_ns = total->enabled_ns,
 		.running_ns = total->running_ns,
+		.estimate = gp_estimate_total(total, (uint64_t)row->spans, (uint64_t)row->unclosed),
 		.cost = (double)cost,
+		.reason = about->incomplete,
 		.per_span = total->per_span && total->per_span->count ? total->per_span : NULL,
 	};
 

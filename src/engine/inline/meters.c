@@ -74,16 +74,8 @@ struct gp_error *gp_meters_check(const struct gp_plan *plan)
 			return gp_error_new(GP_ERROR_LIMIT, "name fewer events, or " USE_KERNEL,
 					    "the inline engine opens at most %d counters a thread",
 					    GP_AGENT_COUNTERS);
-		/* A thread's time on another kind of core would pass for time without a counter. */
-		if (is_hardware(event) && !gp_event_covers_all_cpus(event) &&
-		    gp_events_room(plan->events) == GP_ROOM_NONE)
-			return gp_error_new(GP_ERROR_UNSUPPORTED,
-					    "name fewer events, or " USE_KERNEL,
-					    "the events must share counters, and the inline engine "
-					    "cannot scale %s, which only some cores count",
-					    event->name);
 	}
-	return NULL;
+	return gp_events_check_sharing(plan->events, "name fewer events, or " USE_KERNEL);
 }
 
 static void use_rdpmc(unsigned times)

@@ -62,7 +62,8 @@ static int add_counter(struct config *config, const struct gp_event *event)
 
 static int column_for(struct config *config, const struct gp_event *event)
 {
-	if (event->missing || event->kind == GP_EVENT_UNCORE || event->kind == GP_EVENT_SAMPLER)
+	if (event->missing || event->only_samples || event->kind == GP_EVENT_UNCORE ||
+	    event->kind == GP_EVENT_SAMPLER)
 		return NO_COLUMN;
 	if (event->kind == GP_EVENT_DURATION)
 		return COLUMN_DURATION;
