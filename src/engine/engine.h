@@ -61,8 +61,8 @@ struct gp_engine_ops {
 	/* Loads and calibrates. The plan and the sink outlive the engine. */
 	struct gp_error *(*open)(struct gp_plan *plan, const struct gp_sink *sink,
 				 struct gp_engine **out);
-	/* Changes the environment (see g_environ_setenv) of the command to be started. */
-	void (*prepare)(struct gp_engine *engine, char ***environment);
+	/* The process that will ptrace the command, which must admit it. */
+	pid_t (*tracer)(struct gp_engine *engine);
 	/*
 	 * Starts measuring the plan's target. `child` is the command's process, forked and waiting
 	 * to exec, from which moment it counts; or 0.

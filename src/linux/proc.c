@@ -63,6 +63,8 @@ bool gp_proc_status(pid_t tid, struct gp_task_status *status)
 		.effective_gid = groups.second,
 		.seccomp_mode = numbers_after(text, "\nSeccomp:").first,
 		.seccomp_filters = numbers_after(text, "\nSeccomp_filters:").first,
+		.locks_memory = numbers_after(text, "\nVmLck:").first,
+		.has_shadow_stack = strstr(text, "\nx86_Thread_features:\tshstk"),
 	};
 	return true;
 }
@@ -84,6 +86,20 @@ bool gp_proc_thread_lives(pid_t tid)
 	struct gp_task_status status;
 
 	return gp_proc_status(tid, &status) && !is_zombie(&status);
+}
+
+uint64_t gp_proc_start_ns(pid_t pid)
+{
+	enum {
+		FIELDS_AFTER_NAME = 20
+	};
+	g_autofree char *text = read_file(pid, "stat");
+	const char *field = text ? strrchr(text, ')') : NULL;
+
+	for (unsigned i = 0; field && i < FIELDS_AFTER_NAME; i++)
+		field = strchr(field + 1, ' ');
+	return field ? strtoull(field, NULL, 10) * (UINT64_C(1000000000) / sysconf(_SC_CLK_TCK))
+		     : 0;
 }
 
 char *gp_proc_name(pid_t tid)

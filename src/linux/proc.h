@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#include <stdint.h>
 #include <sys/types.h>
 
 /* From /proc/TID/status. Ids are those of gateprof's namespaces. */
@@ -15,6 +16,7 @@ struct gp_task_status {
 	uid_t uid, effective_uid;
 	gid_t gid, effective_gid;
 	unsigned seccomp_mode, seccomp_filters;
+	bool locks_memory, has_shadow_stack;
 };
 
 /* Returns false, and zeroes `status`, if there is no such thread. */
@@ -23,6 +25,9 @@ bool gp_proc_status(pid_t tid, struct gp_task_status *status);
 pid_t gp_proc_process_of(pid_t tid);
 /* False once a thread has ended, though it may still be a zombie. */
 bool gp_proc_thread_lives(pid_t tid);
+
+/* When it started, by CLOCK_BOOTTIME and to a tick of 10 ms; 0 if there is no such process. */
+uint64_t gp_proc_start_ns(pid_t pid);
 
 /* A thread's name, which it chose itself, or NULL. */
 char *gp_proc_name(pid_t tid);

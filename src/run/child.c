@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -63,23 +64,31 @@ static void take_surroundings(const struct gp_child *child, const struct gp_run_
 		setrlimit(RLIMIT_NOFILE, &given_file_limit);
 }
 
+/* Yama admits only ancestors by itself, and file capabilities make gateprof's children untraceable.
+ */
+static void admit(pid_t tracer, int channel)
+{
+	prctl(PR_SET_PTRACER, tracer);
+	prctl(PR_SET_DUMPABLE, 1);
+	send(channel, "", 1, MSG_NOSIGNAL);
+}
+
 /* If gateprof dies, the read ends too, and the command runs as it would have without it. */
-G_NORETURN static void wait_and_exec(int channel, const char *program, char **arguments,
-				     char **environment)
+G_NORETURN static void wait_and_exec(int channel, const char *program, char **arguments)
 {
 	char go;
 	int failure;
 
 	while (read(channel, &go, 1) < 0 && errno == EINTR)
 		continue;
-	execvpe(program, arguments, environment);
+	execvp(program, arguments);
 	failure = errno;
 	send(channel, &failure, sizeof(failure), MSG_NOSIGNAL);
 	_exit(failure == ENOENT ? NO_COMMAND : CANNOT_EXECUTE);
 }
 
 struct gp_error *gp_child_fork(struct gp_child *child, const char *program, char **arguments,
-			       char **environment, const struct gp_run_options *options)
+			       pid_t tracer, const struct gp_run_options *options)
 {
 	struct sigaction on_child;
 	sigset_t all, given;
@@ -101,15 +110,19 @@ struct gp_error *gp_child_fork(struct gp_child *child, const char *program, char
 	if (pid == 0) {
 		close(ends[0]);
 		take_surroundings(child, options);
+		if (tracer)
+			admit(tracer, ends[1]);
 	}
 	pthread_sigmask(SIG_SETMASK, &given, NULL);
 	if (pid == 0)
-		wait_and_exec(ends[1], program, arguments, environment);
+		wait_and_exec(ends[1], program, arguments);
 	close(ends[1]);
 	if (pid < 0) {
 		close(ends[0]);
 		return gp_error_errno(failure, NULL, "cannot start %s", program);
 	}
+	if (tracer)
+		TEMP_FAILURE_RETRY(read(ends[0], &(char){ 0 }, 1));
 	child->pid = pid;
 	child->channel = ends[0];
 	child->exit_status = -1;

@@ -19,7 +19,7 @@ struct gp_child {
 void gp_raise_file_limit(void);
 
 struct gp_error *gp_child_fork(struct gp_child *child, const char *program, char **arguments,
-			       char **environment, const struct gp_run_options *options);
+			       pid_t tracer, const struct gp_run_options *options);
 void gp_child_release(struct gp_child *child);
 /* Once `pidfd` is readable. An error means that the command could not be executed. */
 struct gp_error *gp_child_reap(struct gp_child *child, const char *name);

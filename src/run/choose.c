@@ -4,6 +4,7 @@
 #include "engine/breakpoint/places.h"
 #include "engine/inline/inline.h"
 #include "plan/events.h"
+#include "plan/target.h"
 
 static void add(struct gp_choice *choice, const struct gp_engine_ops *engine)
 {
@@ -65,7 +66,8 @@ static bool choose_breakpoints(struct gp_plan *plan, struct gp_choice *choice,
 	bool without_agent = false;
 	g_autoptr(GArray) points = gp_inline_unpatchable(plan, &without_agent);
 
-	if (!points || !gp_breakpoints_place(plan, points, without_agent) ||
+	if (!points || !gp_target_is_command(&plan->target) ||
+	    !gp_breakpoints_place(plan, points, without_agent) ||
 	    (!without_agent && !passes(&gp_inline_engine, plan)))
 		return false;
 	if (!without_agent)

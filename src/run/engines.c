@@ -153,11 +153,12 @@ struct gp_error *gp_engines_open(struct gp_engines *engines, const struct gp_cho
 	return NULL;
 }
 
-void gp_engines_prepare(struct gp_engines *engines, char ***environment)
+pid_t gp_engines_tracer(struct gp_engines *engines)
 {
 	EACH_ENGINE(engine, engines)
-		if (engine->ops->prepare)
-			engine->ops->prepare(engine, environment);
+		if (engine->ops->tracer)
+			return engine->ops->tracer(engine);
+	return 0;
 }
 
 struct gp_error *gp_engines_attach(struct gp_engines *engines, pid_t child)

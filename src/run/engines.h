@@ -32,7 +32,7 @@ void gp_engines_free(struct gp_engines *engines);
 
 /* In this order. Each is the operation of that name in engine.h, on every engine. */
 struct gp_error *gp_engines_open(struct gp_engines *engines, const struct gp_choice *choice);
-void gp_engines_prepare(struct gp_engines *engines, char ***environment);
+pid_t gp_engines_tracer(struct gp_engines *engines);
 struct gp_error *gp_engines_attach(struct gp_engines *engines, pid_t child);
 void gp_engines_start(struct gp_engines *engines);
 /*

@@ -117,14 +117,12 @@ static struct gp_error *watch_tasks(struct gp_lifetime *lifetime, const struct g
 static struct gp_error *fork_command(struct gp_lifetime *lifetime, const struct gp_target *target,
 				     const struct gp_run_options *options)
 {
-	g_auto(GStrv) environment = g_get_environ();
+	pid_t tracer = gp_target_is_command(target) ? gp_engines_tracer(engines_of(lifetime)) : 0;
 
 	lifetime->command_name = g_strdup(target->command[0]);
 	lifetime->command_is_timer = !gp_target_is_command(target);
-	if (!lifetime->command_is_timer)
-		gp_engines_prepare(engines_of(lifetime), &environment);
-	GP_TRY(gp_child_fork(&lifetime->child, target->program, target->command, environment,
-			     options));
+
+	GP_TRY(gp_child_fork(&lifetime->child, target->program, target->command, tracer, options));
 	return gp_loop_watch(lifetime->loop, lifetime->child.pidfd, command_ended, lifetime);
 }
 

@@ -259,6 +259,13 @@ static void add_mapping(struct gp_objects *objects, pid_t pid, struct gp_vma *vm
 		g_array_append_val(mappings, mapping);
 }
 
+void gp_objects_in_maps(struct gp_objects *objects, pid_t pid, GArray *maps, GArray *mappings)
+{
+	GP_EACH(struct gp_vma, vma, maps)
+		if ((vma->protection & PROT_EXEC) && *vma->path == '/')
+			add_mapping(objects, pid, vma, mappings);
+}
+
 struct gp_error *gp_objects_mapped(struct gp_objects *objects, pid_t pid, GArray *mappings)
 {
 	g_autoptr(GArray) maps = gp_proc_maps(pid);
@@ -266,9 +273,7 @@ struct gp_error *gp_objects_mapped(struct gp_objects *objects, pid_t pid, GArray
 	if (!maps)
 		return gp_error_errno(errno, errno == EACCES ? "run as root or as its owner" : NULL,
 				      "cannot read the mappings of process %d", pid);
-	GP_EACH(struct gp_vma, vma, maps)
-		if ((vma->protection & PROT_EXEC) && *vma->path == '/')
-			add_mapping(objects, pid, vma, mappings);
+	gp_objects_in_maps(objects, pid, maps, mappings);
 	return NULL;
 }
 

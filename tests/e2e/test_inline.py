@@ -67,7 +67,7 @@ def test_a_glob_marks_what_cannot_be_patched(unharmed, workload):
     [
         ("padded", "-O2", "inline", "patched"),
         ("too_short", "-O2", "kernel", "shorter than a jump"),
-        ("padded", "-O2 -static", "kernel", "statically linked"),
+        ("padded", "-O2 -static", "inline", "patched"),
     ],
 )
 def test_auto_falls_back_and_says_why(
@@ -206,12 +206,22 @@ def test_a_sanitizer_runs_beside_the_agent(unharmed, workload, sanitizer):
     assert unharmed("--in touch", program).spans == 10
 
 
-@pytest.mark.needs("root")
 @pytest.mark.parametrize("second", ["{static}", "ulimit -v 100000; {dynamic}"])
-def test_an_unfit_child_goes_to_the_kernel_engine_or_is_marked(stat, workload, engine, second):
+def test_a_static_or_cramped_child_is_followed(stat, workload, engine, second):
     dynamic, static = (workload.build("unruly", flags=flags) for flags in ("-O2", "-O2 -static"))
     script = f"{dynamic} plain; {second.format(static=static, dynamic=dynamic)} plain"
     gate = stat(engine, f"--pending {TOUCH}", "sh", stdin=script)
+    assert faults(gate) == (20, 5)
+    assert "reason" not in gate.events["page-faults"]
+
+
+@pytest.mark.needs("root")
+def test_a_setuid_child_goes_to_the_kernel_engine_or_is_marked(stat, workload, engine, tmp_path):
+    plain, privileged = workload.build("unruly"), tmp_path / "privileged"
+    shutil.copy(plain, privileged)
+    privileged.chmod(0o2755)
+    gate = stat(engine, f"--pending {TOUCH}", "sh", stdin=f"{plain} plain; {privileged} plain")
+    privileged.unlink()
     if engine == "inline":
         assert faults(gate) == (20, 5)
     else:
@@ -263,7 +273,7 @@ def test_without_perf_events_there_are_still_spans_and_time(machine, workload):
 
 @pytest.mark.parametrize(
     "flags, function, spans",
-    [("-O2", "too_short", 10), ("-O2", "entered_from_outside", 10), ("-O2 -static", "twice", 20)],
+    [("-O2", "too_short", 10), ("-O2", "entered_from_outside", 10)],
 )
 def test_without_privilege_a_breakpoint_does_what_no_patch_can(
     machine, stat, workload, flags, function, spans

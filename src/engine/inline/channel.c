@@ -19,10 +19,6 @@
 #define SHORTEST_BASELINE_NS 1000000
 #define FIXED_SIZE (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
-/* embedded.S: the agent travels inside the library, so there is no file to find or to tamper with.
- */
-extern const char gp_agent_start[], gp_agent_end[];
-
 static struct gp_moment now(void)
 {
 	struct gp_moment best = { 0 };
@@ -51,9 +47,11 @@ static struct gp_error *make_file(struct gp_channel *channel, enum gp_shared_fil
 				  const char *name, size_t size, int seals, void **memory)
 {
 	int fd = channel->fds[file] = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	struct stat status;
 
-	if (fd < 0 || ftruncate(fd, (off_t)size))
+	if (fd < 0 || ftruncate(fd, (off_t)size) || fstat(fd, &status))
 		return failure("make a file in memory");
+	channel->inodes[file] = status.st_ino;
 	*memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (*memory == MAP_FAILED) {
 		*memory = NULL;
@@ -64,19 +62,12 @@ static struct gp_error *make_file(struct gp_channel *channel, enum gp_shared_fil
 
 static struct gp_error *make_files(struct gp_channel *channel, size_t arena_bytes)
 {
-	size_t agent_bytes = gp_agent_end - gp_agent_start;
-	void *agent;
-
-	GP_TRY(make_file(channel, GP_FILE_CONTROL, "gateprof-control", GP_CONTROL_BYTES,
+	GP_TRY(make_file(channel, GP_FILE_CONTROL, GP_CONTROL_NAME, GP_CONTROL_BYTES,
 			 FIXED_SIZE | F_SEAL_FUTURE_WRITE, (void **)&channel->control));
 	channel->control->arena_bytes = arena_bytes;
-	GP_TRY(make_file(channel, GP_FILE_ARENA, "gateprof-arena", arena_bytes, FIXED_SIZE,
-			 (void **)&channel->arena));
-	GP_TRY(make_file(channel, GP_FILE_AGENT, "gateprof-agent", agent_bytes,
-			 FIXED_SIZE | F_SEAL_FUTURE_WRITE, &agent));
-	memcpy(agent, gp_agent_start, agent_bytes);
-	munmap(agent, agent_bytes);
-	return NULL;
+	channel->control->used_bytes = sizeof(struct gp_control_file);
+	return make_file(channel, GP_FILE_ARENA, "gateprof-arena", arena_bytes, FIXED_SIZE,
+			 (void **)&channel->arena);
 }
 
 struct gp_error *gp_channel_new(bool delivers, struct gp_channel **out)
@@ -85,24 +76,13 @@ struct gp_error *gp_channel_new(bool delivers, struct gp_channel **out)
 
 	memset(channel->fds, -1, sizeof(channel->fds));
 	channel->first = now();
-	channel->control_used = sizeof(struct gp_control_file);
+
 	channel->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (channel->ready_fd < 0)
 		return failure("make an eventfd");
 	GP_TRY(make_files(channel,
 			  delivers ? sizeof(struct gp_arena) : offsetof(struct gp_arena, rings)));
 	channel->control->delivers = delivers;
-	for (unsigned file = 0; file < GP_FILES; file++) {
-		struct stat status;
-
-		if (fstat(channel->fds[file], &status))
-			return failure("look at a file");
-		g_snprintf(channel->control->files[file].path,
-			   sizeof(channel->control->files[file].path), "/proc/%d/fd/%d", getpid(),
-			   channel->fds[file]);
-		channel->control->files[file].device = status.st_dev;
-		channel->control->files[file].inode = status.st_ino;
-	}
 	*out = g_steal_pointer(&channel);
 	return NULL;
 }
@@ -134,6 +114,9 @@ static void *keep(void *context)
 		uint32_t rung = GP_PEEK(channel->arena->doorbell);
 
 		GP_POKE(channel->control->heartbeat, beats);
+		if (rung != heard)
+			__sync_bool_compare_and_swap(&channel->control->service, GP_SERVICE_IDLE,
+						     GP_SERVICE_WANTED);
 		if (rung != heard || channel->control->delivers || beats % BEATS_PER_ROUND == 0)
 			eventfd_write(channel->ready_fd, 1);
 		heard = rung;
@@ -167,6 +150,20 @@ struct gp_error *gp_channel_start(struct gp_channel *channel)
 	return NULL;
 }
 
+void gp_channel_begin_service(struct gp_channel *channel)
+{
+	eventfd_t unused;
+
+	GP_POKE(channel->control->service, GP_SERVICE_BUSY);
+	GP_POKE(channel->control->stall, 0);
+	eventfd_read(channel->ready_fd, &unused);
+}
+
+void gp_channel_end_service(struct gp_channel *channel)
+{
+	GP_POKE(channel->control->service, GP_SERVICE_IDLE);
+}
+
 void gp_channel_stop(struct gp_channel *channel)
 {
 	if (!channel->keeping)
@@ -197,15 +194,15 @@ void gp_channel_free(struct gp_channel *channel)
 
 uint32_t gp_channel_add(struct gp_channel *channel, const void *data, size_t size)
 {
-	size_t offset = (channel->control_used + 7) & ~(size_t)7;
+	size_t offset = (channel->control->used_bytes + 7) & ~(size_t)7;
 
 	if (offset + size >= GP_CONTROL_BYTES) {
-		channel->control_used = GP_CONTROL_BYTES;
+		channel->control->used_bytes = GP_CONTROL_BYTES;
 		return 0;
 	}
 	if (size)
 		memcpy((char *)channel->control + offset, data, size);
-	channel->control_used = offset + size;
+	channel->control->used_bytes = offset + size;
 	return offset;
 }
 

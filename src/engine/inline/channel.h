@@ -14,7 +14,7 @@ struct gp_channel {
 	int fds[GP_FILES];
 	struct gp_control_file *control;
 	struct gp_arena *arena; /* any target may write to it at any time */
-	size_t control_used;
+	uint64_t inodes[GP_FILES];
 	int ready_fd; /* an eventfd: there may be requests or spans */
 	struct gp_moment first, latest;
 	pthread_t keeper;
@@ -27,6 +27,9 @@ GP_AUTOPTR(gp_channel)
 
 /* Tells the agents the clock's rate, and shows signs of life from now on. */
 struct gp_error *gp_channel_start(struct gp_channel *channel);
+/* Between these two, gateprof is at work for the agents, and they wait for it however it sleeps. */
+void gp_channel_begin_service(struct gp_channel *channel);
+void gp_channel_end_service(struct gp_channel *channel);
 /* From now on no agent waits for gateprof. */
 void gp_channel_stop(struct gp_channel *channel);
 

@@ -4,6 +4,8 @@
 #include "engine/inline/meters.h"
 #include "engine/inline/probes.h"
 #include "engine/inline/program.h"
+#include "engine/inline/tracing.h"
+#include "plan/target.h"
 
 #include <string.h>
 #include <sys/resource.h>
@@ -23,8 +25,7 @@ struct gp_error *gp_inline_check_machine(void)
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < sizeof(struct gp_arena))
 		return REFUSE(
 			"the limit on file size (ulimit -f) leaves the inline engine no room");
-	if (gp_program_is_cramped(0))
-		return REFUSE("the inline engine needs 1 GiB of address space (ulimit -v)");
+
 	if (access("/proc/self/fd", X_OK))
 		return REFUSE("the inline engine needs /proc");
 	return NULL;
@@ -34,20 +35,6 @@ bool gp_inline_delegates(const struct gp_plan *plan, struct gp_object *object, u
 {
 	return ((const struct gp_gate *)plan->gates->pdata[gate])->delegated &&
 	       g_ptr_array_find(plan->expected_objects, object, NULL);
-}
-
-static struct gp_error *check_target(const struct gp_target *target)
-{
-	const char *tunables = g_getenv("GLIBC_TUNABLES");
-
-	if (!target->command || !target->program || target->machine || target->pids->len ||
-	    target->tids->len)
-		return REFUSE("the inline engine measures only a command that gateprof starts");
-	if (getuid() != geteuid() || getgid() != getegid())
-		return REFUSE("the loader preloads nothing while real and effective ids differ");
-	if (tunables && strstr(tunables, "SHSTK"))
-		return REFUSE("the inline engine cannot run on a shadow stack (GLIBC_TUNABLES)");
-	return NULL;
 }
 
 /* A glob may match functions that cannot be patched: only their gates go unmeasured. */
@@ -66,9 +53,6 @@ static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *obj
 		if (why && !strict && !gp_point_is_glob(binding->point) &&
 		    !gp_inline_delegates(plan, object, binding->gate))
 			return REFUSE("%s", why);
-		if (strict && probes->is_loader)
-			return REFUSE("the loader runs its own %s before the agent starts",
-				      binding->match->name);
 	}
 	if (strict && probes->hazard)
 		return REFUSE("%s %s", gp_object_path(object), probes->hazard);
@@ -78,11 +62,7 @@ static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *obj
 /* With `strict`, whatever the kernel engine does better is refused too. */
 static struct gp_error *check_code(struct gp_plan *plan, bool strict)
 {
-	const char *refusal = gp_program_vet(0, plan->target.program).refusal;
 
-	if (refusal)
-		return REFUSE("the inline engine cannot load its agent: %s %s",
-			      plan->target.program, refusal);
 	for (unsigned i = 0; i < plan->expected_objects->len; i++)
 		GP_TRY(check_object(plan, plan->expected_objects->pdata[i], strict));
 	return NULL;
@@ -91,7 +71,7 @@ static struct gp_error *check_code(struct gp_plan *plan, bool strict)
 static struct gp_error *check_all_but_code(struct gp_plan *plan)
 {
 	GP_TRY(gp_inline_check_machine());
-	GP_TRY(check_target(&plan->target));
+
 	GP_TRY(gp_meters_check(plan));
 	if (!plan->probes_code)
 		return REFUSE(
@@ -102,18 +82,22 @@ static struct gp_error *check_all_but_code(struct gp_plan *plan)
 struct gp_error *gp_inline_check(struct gp_plan *plan)
 {
 	GP_TRY(check_all_but_code(plan));
+	GP_TRY(gp_tracing_check(&plan->target));
 	return check_code(plan, false);
 }
 
 GArray *gp_inline_unpatchable(struct gp_plan *plan, bool *without_agent)
 {
 	g_autoptr(gp_error) refusal = check_all_but_code(plan);
+	g_autoptr(gp_error) untraceable = refusal ? NULL : gp_tracing_check(&plan->target);
 	GArray *points;
 
-	if (refusal)
+	*without_agent = untraceable && gp_target_is_command(&plan->target) &&
+			 gp_program_vet(0, plan->target.program).is_static;
+	if (refusal || (untraceable && !*without_agent))
 		return NULL;
 	points = g_array_new(FALSE, FALSE, sizeof(struct gp_refused_point));
-	*without_agent = gp_program_vet(0, plan->target.program).is_static;
+
 	for (unsigned i = 0; i < plan->expected_objects->len; i++) {
 		const struct gp_probes *probes =
 			gp_probes_of(plan, plan->expected_objects->pdata[i]);
@@ -122,7 +106,7 @@ GArray *gp_inline_unpatchable(struct gp_plan *plan, bool *without_agent)
 			const struct gp_placement *placement = &probes->placements[j];
 			struct gp_refused_point point = {
 				probes->object, placement->binding,
-				placement->refusal ?: "the program is statically linked"
+				placement->refusal ?: "the program cannot be traced"
 			};
 
 			if (*without_agent ||
@@ -153,11 +137,7 @@ static struct gp_error *check_some_fit(struct gp_plan *plan)
 
 struct gp_error *gp_inline_drawback(struct gp_plan *plan)
 {
-	struct rlimit limit;
-
-	if (!getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur != RLIM_INFINITY)
-		return REFUSE("the agent's shared memory would count against the limit on address "
-			      "space");
+	GP_TRY(gp_tracing_drawback(&plan->target));
 	for (unsigned i = 1; i < plan->events->len && !plan->samples; i++) {
 		const struct gp_event *event = plan->events->pdata[i];
 

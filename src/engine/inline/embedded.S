@@ -1,9 +1,34 @@
-/* The agent's shared object, as bytes of the library. */
+/* Machine code that the injector writes into a target, as bytes of the library. */
+#include <sys/syscall.h>
+
+#define SIG_SETMASK 2
+#define RED_ZONE 128
+
 	.section .rodata
-	.globl	gp_agent_start, gp_agent_end
-	.hidden	gp_agent_start, gp_agent_end
-gp_agent_start:
+	.globl	gp_agent_file, gp_return_code, gp_return_code_called, gp_return_code_end
+	.hidden	gp_agent_file, gp_return_code, gp_return_code_called, gp_return_code_end
+
+	.p2align 4
+gp_agent_file:
 	.incbin	AGENT_FILE
-gp_agent_end:
+
+/* How a borrowed thread gets back to where it was: see inject/tracee.c and its struct saved_thread. */
+gp_return_code:
+	mov	%ebx, %eax
+	syscall
+gp_return_code_called:
+	mov	$SYS_rt_sigprocmask, %eax
+	mov	$SIG_SETMASK, %edi
+	mov	%rsp, %rsi
+	xor	%edx, %edx
+	mov	$8, %r10d
+	syscall
+	pop	%rax
+	.irp	register, rax, rbx, rcx, rdx, rsi, rdi, r8, r9, r10, r11, r12, r13
+	pop	%\register
+	.endr
+	popfq
+	ret	$RED_ZONE
+gp_return_code_end:
 
 	.section .note.GNU-stack, "", @progbits

@@ -1,16 +1,15 @@
 /* The inline engine's table of operations. docs/inline-engine.md says how the whole works. */
+#include "base/array.h"
 #include "engine/inline/check.h"
 #include "engine/inline/collect.h"
 #include "engine/inline/meters.h"
-#include "engine/inline/program.h"
+#include "engine/inline/tracing.h"
+#include "linux/proc.h"
+
 #include "engine/inline/serve.h"
 #include "engine/inline/whole.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 #define SHORTEST_INTERRUPT_NS 150
 
@@ -25,7 +24,8 @@ struct gp_inline {
 	struct gp_server *server;
 	struct gp_drain *drain;
 	struct gp_collector *collector;
-	int inherited[GP_FILES]; /* the command's copies of the files, until it is forked */
+	struct gp_injector *injector;
+	struct gp_processes *processes;
 	bool stopped;
 };
 
@@ -64,21 +64,15 @@ static void write_plan(struct gp_inline *session)
 	gp_meters_write(session->plan, session->channel);
 }
 
-static void close_inherited(struct gp_inline *session)
-{
-	for (unsigned file = 0; file < GP_FILES; file++) {
-		if (session->inherited[file] >= 0)
-			close(session->inherited[file]);
-		session->inherited[file] = -1;
-	}
-}
+static void stop(struct gp_engine *engine);
 
 static void close_engine(struct gp_engine *engine)
 {
 	struct gp_inline *session = session_of(engine);
 
-	GP_POKE(session->channel->control->enabled, false);
-	close_inherited(session);
+	stop(engine);
+	gp_injector_free(session->injector);
+	gp_processes_free(session->processes);
 	gp_channel_free(session->channel);
 	gp_peers_free(session->peers);
 	gp_collector_free(session->collector);
@@ -90,82 +84,103 @@ static void close_engine(struct gp_engine *engine)
 	g_free(session);
 }
 
-/* The command inherits the files, so that it starts cleanly even if gateprof is killed first. */
-static bool open_descriptors(struct gp_inline *session)
+static void serve(void *context)
 {
-	bool opened = true;
+	struct gp_inline *session = context;
 
-	for (unsigned file = 0; file < GP_FILES; file++) {
-		session->inherited[file] = fcntl(session->channel->fds[file], F_DUPFD_CLOEXEC, 3);
-		opened &= session->inherited[file] >= 0;
-	}
-	return opened;
+	gp_channel_begin_service(session->channel);
+	gp_server_answer(session->server);
+	if (!session->stopped)
+		gp_drain_rings(session->drain);
 }
 
 static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *sink,
 				    struct gp_engine **out)
 {
-	struct gp_error *error = NULL;
-	struct gp_channel *channel;
+	g_autoptr(gp_channel) channel = NULL;
+	struct gp_injector *injector;
 	struct gp_inline *session;
 
 	GP_TRY(gp_channel_new(plan->wants_spans || plan->top || plan->samples, &channel));
+	GP_TRY(gp_injector_start(channel, &injector));
 	session = g_new0(struct gp_inline, 1);
+	session->injector = injector;
 	session->engine.ops = &gp_inline_engine;
 	session->plan = plan;
 	session->channel = channel;
 	session->notes = gp_inline_notes_new();
 	session->sets = gp_patch_sets_new(plan, channel, session->notes);
-	session->peers = gp_peers_new(channel->control->files[GP_FILE_ARENA].inode);
+	session->peers = gp_peers_new(channel->inodes[GP_FILE_ARENA]);
+	session->processes = gp_processes_new((struct gp_processes_parts){
+		plan, sink, channel, injector, session->sets, session->notes, serve, session });
 	session->displaced = gp_displaced_new(plan, channel);
 	session->server = gp_server_new(
 		(struct gp_server_parts){ plan, sink, channel, session->sets, session->peers,
-					  session->notes, session->displaced });
+					  session->notes, session->processes, session->displaced });
 	session->drain = gp_drain_new(plan, sink, channel, session->notes);
 	session->collector = gp_collector_new((struct gp_collector_parts){
 		plan, channel, session->sets, session->peers, session->drain, session->notes });
-	if (!open_descriptors(session))
-		error = gp_error_errno(errno, NULL, "cannot open the inline engine's descriptors");
-	if (error) {
-		close_engine(&session->engine);
-		return error;
-	}
 	write_plan(session);
+	channel = NULL;
 	*out = &session->engine;
 	return NULL;
 }
 
-/* The loader takes the last LD_PRELOAD, so the target's own can stay where it is. */
-static void prepare(struct gp_engine *engine, char ***environment)
+static pid_t tracer(struct gp_engine *engine)
 {
-	struct gp_inline *session = session_of(engine);
-	struct gp_program program = gp_program_vet(0, session->plan->target.program);
-	const char *preload = g_environ_getenv(*environment, "LD_PRELOAD");
-	const int *fds = session->inherited;
-	unsigned count = g_strv_length(*environment);
+	return gp_injector_pid(session_of(engine)->injector);
+}
 
-	*environment = g_renew(char *, *environment, count + 3);
-	(*environment)[count] =
-		g_strdup_printf("LD_PRELOAD=%s:" GP_AGENT_PATH "%d",
-				preload && *preload ? preload : program.first, fds[GP_FILE_AGENT]);
-	(*environment)[count + 1] =
-		g_strdup_printf(GP_AGENT_VARIABLE "%d,%d,%d,", fds[GP_FILE_AGENT],
-				fds[GP_FILE_CONTROL], fds[GP_FILE_ARENA]);
-	(*environment)[count + 2] = NULL;
-	for (unsigned file = 0; file < GP_FILES; file++)
-		fcntl(fds[file], F_SETFD, 0);
+static void add_own_tid(GArray *tids, pid_t tid)
+{
+	struct gp_task_status status;
+
+	if (gp_proc_status(tid, &status))
+		g_array_append_val(tids, status.own_tid);
+}
+
+/* The agent goes into whole processes, and measures only these of their threads. */
+static uint32_t write_only_tids(struct gp_inline *session, pid_t child)
+{
+	const struct gp_target *target = &session->plan->target;
+	g_autoptr(GArray) tids = g_array_new(TRUE, TRUE, sizeof(pid_t));
+
+	if (target->inherit && !target->tids->len)
+		return 0;
+	add_own_tid(tids, child);
+	GP_EACH(pid_t, tid, target->tids)
+		add_own_tid(tids, *tid);
+	GP_EACH(pid_t, pid, target->pids) {
+		g_autoptr(GArray) threads = gp_proc_threads(*pid);
+
+		GP_EACH(pid_t, tid, threads)
+			add_own_tid(tids, *tid);
+	}
+	return gp_channel_add(session->channel, tids->data, (tids->len + 1) * sizeof(pid_t));
 }
 
 static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 {
 	struct gp_inline *session = session_of(engine);
+	struct gp_error *error;
 
-	close_inherited(session);
-	session->channel->control->only_tid = session->plan->target.inherit ? 0 : child;
-	gp_server_expect(session->server, child, session->plan->target.program);
-	for (unsigned i = 0; i < session->plan->expected_objects->len; i++)
-		gp_patch_sets_get(session->sets, session->plan->expected_objects->pdata[i]);
-	return gp_channel_start(session->channel);
+	session->channel->control->only_tids = write_only_tids(session, child);
+	if (child && gp_yama_restricts())
+		session->channel->control->injector = tracer(engine);
+	for (unsigned i = 0; i < session->plan->known_objects->len; i++)
+		gp_patch_sets_get(session->sets, session->plan->known_objects->pdata[i]);
+	GP_TRY(gp_channel_start(session->channel));
+	gp_channel_begin_service(session->channel);
+	if (child)
+		error = gp_processes_follow(session->processes, child, child, 0,
+					    session->plan->target.program);
+	else
+		error = gp_processes_attach(session->processes);
+	gp_channel_end_service(session->channel);
+	if (error && child)
+		return gp_error_prefix(error, "the inline engine cannot start %s",
+				       session->plan->target.program);
+	return error;
 }
 
 static int fd(struct gp_engine *engine)
@@ -176,14 +191,11 @@ static int fd(struct gp_engine *engine)
 static struct gp_error *service(struct gp_engine *engine)
 {
 	struct gp_inline *session = session_of(engine);
-	eventfd_t unused;
 
-	eventfd_read(session->channel->ready_fd, &unused);
-	if (session->stopped)
-		return NULL;
-	gp_server_answer(session->server);
-	gp_drain_rings(session->drain);
-	gp_collector_reap(session->collector);
+	serve(session);
+	if (!session->stopped)
+		gp_collector_reap(session->collector);
+	gp_channel_end_service(session->channel);
 	return NULL;
 }
 
@@ -213,6 +225,7 @@ static bool spent(struct gp_engine *engine)
 
 static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 {
+	gp_processes_check_arrivals(session_of(engine)->processes, false);
 	gp_collector_snapshot(session_of(engine)->collector, tally);
 }
 
@@ -235,14 +248,21 @@ static void stop(struct gp_engine *engine)
 	gp_displaced_enable(session->displaced, false);
 	gp_drain_rings(session->drain);
 	gp_collector_stop(session->collector);
-	gp_server_report_missing_agents(session->server);
-	gp_channel_stop(session->channel);
 	session->stopped = true;
+	gp_server_stop(session->server);
+	gp_processes_check_arrivals(session->processes, true);
+	gp_processes_leave(session->processes);
+	gp_channel_stop(session->channel);
+}
+
+static void list_processes(struct gp_engine *engine, GArray *pids)
+{
+	gp_processes_list(session_of(engine)->processes, pids);
 }
 
 static bool is_probe(struct gp_engine *engine, pid_t pid, uint64_t address)
 {
-	return gp_server_is_agent_code(session_of(engine)->server, address);
+	return gp_processes_is_agent_code(session_of(engine)->processes, address);
 }
 
 const struct gp_engine_ops gp_inline_engine = {
@@ -253,7 +273,7 @@ const struct gp_engine_ops gp_inline_engine = {
 	.check = gp_inline_check,
 	.describe = gp_inline_describe,
 	.open = open_engine,
-	.prepare = prepare,
+	.tracer = tracer,
 	.attach = attach,
 	.fd = fd,
 	.service = service,
@@ -264,4 +284,5 @@ const struct gp_engine_ops gp_inline_engine = {
 	.stop = stop,
 	.close = close_engine,
 	.is_probe = is_probe,
+	.list_processes = list_processes,
 };

@@ -14,7 +14,7 @@ struct gp_error *gp_inline_check_machine(void);
 
 /*
  * The named points (struct gp_refused_point) that it cannot patch in what the target is known to
- * load; NULL if it refuses the plan for another reason. In a static program that is every point,
- * and `without_agent` is set.
+ * load; NULL if it refuses the plan for another reason. In a static program that may not be traced,
+ * that is every point, and `without_agent` is set.
  */
 GArray *gp_inline_unpatchable(struct gp_plan *plan, bool *without_agent);

@@ -193,9 +193,6 @@ static void note_placements(struct gp_patch_sets *sets, const struct gp_probes *
 	if (probes->hazard)
 		gp_inline_note(sets->notes, "%s %s", gp_object_path(probes->object),
 			       probes->hazard);
-	if (probes->is_loader && probes->n_placements)
-		gp_inline_note(sets->notes,
-			       "what the loader does before the agent starts is in no span");
 	if (probes->unwatched)
 		gp_inline_mark(sets->notes, "the agent could not follow the target everywhere",
 			       "%s in %s could not be patched", probes->unwatched,
@@ -211,7 +208,7 @@ static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object)
 	note_placements(sets, probes);
 	for (unsigned i = 0; i < probes->functions->len; i++)
 		write_function(sets, probes->functions->pdata[i], code, followers);
-	return gp_trampolines_add(sets->trampolines, object, code);
+	return gp_trampolines_add(sets->trampolines, object, code, gp_watched_facts(probes));
 }
 
 uint32_t gp_patch_sets_get(struct gp_patch_sets *sets, struct gp_object *object)

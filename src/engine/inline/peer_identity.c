@@ -115,11 +115,9 @@ struct gp_peer gp_peers_find(struct gp_peers *peers, uint32_t tid, bool prove, b
 		remember_name(peers, status.pid);
 		remember_name(peers, status.tid);
 	}
-	return (struct gp_peer){
-		status.pid, status.tid,
-		status.seccomp_filters - MIN(status.seccomp_filters, peers->own_filters),
-		status.uid != status.effective_uid || status.gid != status.effective_gid
-	};
+	return (struct gp_peer){ status.pid, status.tid,
+				 status.seccomp_filters -
+					 MIN(status.seccomp_filters, peers->own_filters) };
 }
 
 const char *gp_peers_name(const struct gp_peers *peers, uint32_t tid)

@@ -6,9 +6,8 @@
 #include <sys/types.h>
 
 struct gp_peer {
-	pid_t pid, tid;	       /* 0 if no such thread belongs to the target */
-	unsigned filters;      /* seccomp filters on it, beyond those on gateprof */
-	bool changes_identity; /* its real and effective ids differ, so the loader trusts nothing */
+	pid_t pid, tid;	  /* 0 if no such thread belongs to the target */
+	unsigned filters; /* seccomp filters on it, beyond those on gateprof */
 };
 
 struct gp_peers *gp_peers_new(uint64_t arena_inode);

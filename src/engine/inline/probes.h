@@ -48,3 +48,4 @@ char *gp_placement_refusal(const struct gp_probes *probes, const struct gp_place
 
 /* watched.c: appends the agent's own probes (struct gp_probe) to `list`. */
 void gp_probes_add_watched(struct gp_probes *probes, GArray *list);
+struct gp_object_facts gp_watched_facts(const struct gp_probes *probes);

@@ -1,12 +1,14 @@
 #include "engine/inline/program.h"
 
+#include "base/array.h"
+#include "linux/proc.h"
 #include "locate/body.h"
 #include "symbols/signals.h"
 
 #include <fcntl.h>
 #include <gelf.h>
 #include <string.h>
-#include <sys/resource.h>
+
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/xattr.h>
@@ -14,7 +16,7 @@
 
 #define SCRIPT_LINE_BYTES 256 /* the kernel's limits */
 #define MOST_INTERPRETERS 5
-#define LEAST_ADDRESS_SPACE (UINT64_C(1) << 30)
+#define MOST_DECODED 32
 #define NUMBER_TO_SYSCALL_BYTES 48
 
 static Elf_Data *next_section(Elf *elf, Elf_Scn **section, unsigned type, GElf_Shdr *header)
@@ -38,8 +40,8 @@ static bool has_section(Elf *elf, const char *name)
 	return false;
 }
 
-/* The first dynamic entry with this tag, and its string if `text` is given. */
-static bool find_dynamic(Elf *elf, int64_t tag, uint64_t *value, const char **text)
+/* The first dynamic entry with this tag. */
+static bool find_dynamic(Elf *elf, int64_t tag, uint64_t *value)
 {
 	Elf_Scn *section = NULL;
 	GElf_Shdr header;
@@ -47,29 +49,44 @@ static bool find_dynamic(Elf *elf, int64_t tag, uint64_t *value, const char **te
 	GElf_Dyn entry;
 
 	for (int i = 0; data && gelf_getdyn(data, i, &entry); i++) {
-		if (entry.d_tag != tag)
-			continue;
 		*value = entry.d_un.d_val;
-		if (text)
-			*text = elf_strptr(elf, header.sh_link, *value);
-		return !text || *text;
+		if (entry.d_tag == tag)
+			return true;
 	}
 	return false;
 }
 
-static const char *interpreter_of(Elf *elf)
+static bool find_segment(Elf *elf, uint32_t type, GElf_Phdr *header)
 {
-	size_t count = 0, size;
-	const char *file = elf_rawfile(elf, &size);
-	GElf_Phdr header;
+	size_t count = 0;
 
 	elf_getphdrnum(elf, &count);
-	for (size_t i = 0; file && i < count; i++)
-		if (gelf_getphdr(elf, (int)i, &header) && header.p_type == PT_INTERP &&
-		    header.p_offset < size &&
-		    memchr(file + header.p_offset, 0, size - header.p_offset))
-			return file + header.p_offset;
-	return NULL;
+	for (size_t i = 0; i < count; i++)
+		if (gelf_getphdr(elf, (int)i, header) && header->p_type == type)
+			return true;
+	return false;
+}
+
+static bool has_interpreter(Elf *elf)
+{
+	GElf_Phdr header;
+
+	return find_segment(elf, PT_INTERP, &header);
+}
+
+uint64_t gp_program_debug_entry(Elf *elf)
+{
+	Elf_Data *data = NULL;
+	GElf_Phdr header;
+	GElf_Dyn entry;
+
+	if (find_segment(elf, PT_DYNAMIC, &header))
+		data = elf_getdata_rawchunk(elf, (int64_t)header.p_offset, header.p_filesz,
+					    ELF_T_DYN);
+	for (int i = 0; data && gelf_getdyn(data, i, &entry) && entry.d_tag != DT_NULL; i++)
+		if (entry.d_tag == DT_DEBUG)
+			return header.p_vaddr + i * sizeof(entry) + offsetof(GElf_Dyn, d_un);
+	return 0;
 }
 
 static bool is_x86_64(Elf *elf)
@@ -82,21 +99,12 @@ static bool is_x86_64(Elf *elf)
 
 static void vet_elf(Elf *elf, struct gp_program *program)
 {
-	const char *interpreter = is_x86_64(elf) ? interpreter_of(elf) : NULL;
-	const char *first;
-	uint64_t unused;
-
 	if (!is_x86_64(elf))
 		program->refusal = "is not an x86-64 program";
 	else if (has_section(elf, ".go.buildinfo") || has_section(elf, ".note.go.buildid"))
 		program->refusal = "is a Go program";
-	else if ((program->is_static = !interpreter))
-		program->refusal = "is statically linked";
-	else if (!g_str_has_suffix(interpreter, "/ld-linux-x86-64.so.2"))
-		program->refusal = "does not use glibc's loader";
-	else if (find_dynamic(elf, DT_NEEDED, &unused, &first) && g_str_has_prefix(first, "lib") &&
-		 strstr(first, "san") && !strpbrk(first, ": "))
-		g_strlcpy(program->first, first, sizeof(program->first));
+	else
+		program->is_static = !has_interpreter(elf);
 }
 
 /* The path of a script's interpreter, or NULL. */
@@ -168,11 +176,48 @@ struct gp_program gp_program_vet(pid_t pid, const char *path)
 	return program;
 }
 
-bool gp_program_is_cramped(pid_t pid)
+/* Whether it is setuid is of no concern once it runs. */
+const char *gp_program_vet_running(pid_t tid)
 {
-	struct rlimit limit;
+	struct gp_program program = { 0 };
+	int fd = gp_proc_open(tid, "exe", O_RDONLY);
+	Elf *elf;
 
-	return !prlimit(pid, RLIMIT_AS, NULL, &limit) && limit.rlim_cur < LEAST_ADDRESS_SPACE;
+	if (fd < 0)
+		return "runs a program that cannot be read";
+	elf_version(EV_CURRENT);
+	elf = elf_begin(fd, ELF_C_READ_MMAP, NULL);
+	vet_elf(elf, &program);
+	elf_end(elf);
+	close(fd);
+	return program.refusal;
+}
+
+static bool starts_instruction(struct gp_object *object, uint64_t address)
+{
+	struct gp_function *function = gp_function_at(object, address);
+	g_autoptr(gp_body) body = function ? gp_body_new(object, function) : NULL;
+
+	return !body || gp_body_find(body, address);
+}
+
+bool gp_program_makes_system_calls(struct gp_object *object)
+{
+	unsigned decoded = 0;
+
+	GP_EACH(struct gp_segment, segment, gp_object_segments(object)) {
+		const uint8_t *code =
+			segment->executable
+				? gp_object_bytes(object, segment->address, segment->size)
+				: NULL;
+
+		for (const uint8_t *at = code;
+		     at && (at = memmem(at, code + segment->size - at, "\x0f\x05", 2)); at++)
+			if (decoded++ == MOST_DECODED ||
+			    starts_instruction(object, segment->address + (at - code)))
+				return true;
+	}
+	return false;
 }
 
 const char *gp_program_unpatchable(Elf *elf)
@@ -181,8 +226,8 @@ const char *gp_program_unpatchable(Elf *elf)
 
 	if (!is_x86_64(elf))
 		return "it is not x86-64 code";
-	if (find_dynamic(elf, DT_TEXTREL, &flags, NULL) ||
-	    (find_dynamic(elf, DT_FLAGS, &flags, NULL) && flags & DF_TEXTREL))
+	if (find_dynamic(elf, DT_TEXTREL, &flags) ||
+	    (find_dynamic(elf, DT_FLAGS, &flags) && flags & DF_TEXTREL))
 		return "the loader writes into its code (text relocations)";
 	return NULL;
 }

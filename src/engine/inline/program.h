@@ -3,21 +3,24 @@
 
 #include "symbols/object.h"
 
-#define GP_LIBRARY_NAME_BYTES 64
-
 struct gp_program {
-	const char *refusal; /* why the agent cannot be loaded into it ("is static"); or NULL */
-	bool is_static;	     /* and that is the only refusal */
+	const char
+		*refusal; /* why the agent cannot be loaded into it ("is a Go program"); or NULL */
+	bool is_static;
 	bool is_script;
-	bool runs;			   /* false: exec() is bound to fail */
-	char first[GP_LIBRARY_NAME_BYTES]; /* a sanitizer's runtime, which must come first; or "" */
+	bool runs; /* false: exec() is bound to fail */
 };
 
 /* `path` is in our own view. A script's interpreter is looked up as process `pid` would. */
 struct gp_program gp_program_vet(pid_t pid, const char *path);
 
-/* Whether the agent's mappings would take much of the address space that a process is allowed. */
-bool gp_program_is_cramped(pid_t pid);
+/* The refusal for the program that a thread is running, or NULL. */
+const char *gp_program_vet_running(pid_t tid);
+
+/* Whether the object has a system call instruction of its own. In doubt, it has. */
+bool gp_program_makes_system_calls(struct gp_object *object);
+/* The address of the word in which the loader tells debuggers of its list; or 0. */
+uint64_t gp_program_debug_entry(Elf *elf);
 
 /* Why no code of this object may be patched, or NULL. */
 const char *gp_program_unpatchable(Elf *elf);

@@ -22,10 +22,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* "AGENT,CONTROL,ARENA," (descriptors), then the seccomp filters in force, in hex. */
-#define GP_AGENT_VARIABLE "GATEPROF_AGENT="
-/* Spelt as no program would, since dlopen() knows a loaded object by its name. */
-#define GP_AGENT_PATH "/proc/self/fd/../fd/"
+#define GP_CONTROL_NAME "gateprof-control" /* in /proc/PID/maps */
 
 #define GP_AGENT_EVENTS 24
 #define GP_AGENT_GATES 16384
@@ -60,6 +57,9 @@ enum gp_wrapper {
 	GP_WRAPPER_VFORK,
 	GP_WRAPPER_CLONE,
 	GP_WRAPPER_EXIT,
+	GP_WRAPPER_SETRLIMIT,
+	GP_WRAPPER_GETRLIMIT,
+	GP_WRAPPER_PRLIMIT,
 };
 
 /* Every `uint32_t` that names a structure is its offset in the control file; 0 is none. */
@@ -96,6 +96,15 @@ enum gp_libc {
 	GP_LIBC_MUSL
 };
 
+/* What the agent needs to know of an object, since it reads no symbols. */
+struct gp_object_facts {
+	uint8_t libc;		 /* enum gp_libc, if the object holds one */
+	bool hides_system_calls; /* it may make some that the agent does not watch */
+	/* The addresses of a program's pointer to the loader's struct r_debug, and of that; or 0.
+	 */
+	uint64_t debug_entry, loader_list;
+};
+
 #define GP_CODE_SEGMENTS 4
 
 /*
@@ -115,6 +124,7 @@ struct gp_patch_set {
 	uint32_t fixups, n_fixups; /* uint32_t: where in the code a displacement to the object is */
 	uint32_t patches, n_patches;
 	uint32_t moved, n_moved; /* struct gp_moved */
+	struct gp_object_facts facts;
 	unsigned n_segments;
 	struct gp_code_segment {
 		uint64_t start, bytes; /* whole pages */
@@ -145,33 +155,40 @@ struct gp_meter {
 
 enum gp_request_kind {
 	GP_ASK_IDENTITY,
-	GP_ASK_IMAGES,
-	GP_ASK_RETURN, /* for a probe at the return address in biases[0], given as a cell's caller
-			*/
-	GP_ASK_EXEC,
+	GP_ASK_PATCHES, /* for `count` objects; with none, for all that are mapped */
+	GP_ASK_SYNC,	/* for the injector to make the patches that the agent may not */
+	GP_ASK_RETURN,	/* for a probe at the return address in biases[0], given as a cell's caller
+			 */
+	GP_ASK_EXEC,	/* the agent lies at biases[0] */
 	GP_TELL_EXEC_FAILED,
 	GP_TELL_COUNTERS, /* `biases` are the descriptors of the thread's counters */
 	GP_TELL_OWN_CODE, /* `count` bytes of the agent or its trampolines lie at biases[0] */
 };
 
 struct gp_request {
-	uint32_t kind;	    /* enum gp_request_kind */
-	uint32_t tid;	    /* as the asking thread knows it */
-	uint8_t first;	    /* from this process */
-	uint8_t can_follow; /* EXEC: the agent could be loaded into the new program */
-	int fd;		    /* EXEC: the new program, or -1 */
+	uint32_t kind;	      /* enum gp_request_kind */
+	uint32_t tid;	      /* as the asking thread knows it */
+	uint8_t first;	      /* from this process */
+	uint8_t at_start;     /* PATCHES: the program's first libraries; it has one thread */
+	uint8_t shadow_stack; /* EXEC: the environment asks for one */
+	int fd;		      /* EXEC: the new program, or -1 */
 	uint32_t count;
-	uint64_t biases[GP_BATCH]; /* IMAGES: where the loader put each object */
+	uint64_t biases[GP_BATCH]; /* PATCHES: where the loader put each object */
+};
+
+struct gp_placed_set {
+	uint64_t bias;
+	uint32_t patch_set; /* 0 if there is none */
 };
 
 struct gp_reply {
 	uint32_t pid, tid; /* as gateprof knows them; 0 if it cannot find the thread */
 	uint32_t filters;  /* seccomp filters on the thread, beyond those on gateprof */
-	bool follow;	   /* EXEC: load the agent */
-	char first[64];	   /* EXEC: a library that insists on being loaded before the agent */
+	bool follow;	   /* EXEC: the new program will get an agent */
 	bool patched;	   /* RETURN */
 	int16_t distance;  /* RETURN: from the address to the jump that leads to its probe */
-	uint32_t images[GP_BATCH];
+	uint32_t count;	   /* PATCHES */
+	struct gp_placed_set sets[GP_BATCH];
 };
 
 /* `ticket` is 0 while it is free, GP_CLAIMED while it is being filled, then the peer's own. */
@@ -313,10 +330,16 @@ struct gp_arena {
 #define GP_CONTROL_BYTES (32u << 20)
 
 enum gp_shared_file {
-	GP_FILE_AGENT,
+
 	GP_FILE_CONTROL,
 	GP_FILE_ARENA,
 	GP_FILES
+};
+
+enum gp_service {
+	GP_SERVICE_IDLE,
+	GP_SERVICE_WANTED, /* an agent has rung, and the run has been woken */
+	GP_SERVICE_BUSY,
 };
 
 struct gp_control_file {
@@ -327,21 +350,20 @@ struct gp_control_file {
 	bool delivers, delivers_all_outcomes;
 	uint64_t too_short_ns; /* for a sample to fall in: such a span need not be delivered */
 	unsigned n_events;
-	uint32_t only_tid; /* --no-inherit: the one thread that is measured; else 0 */
+	uint32_t only_tids; /* a list of the threads that are measured, ending in 0; or 0 for all */
+	uint32_t injector;  /* its pid, if Yama needs a process to admit it; else 0 */
+	uint32_t used_bytes; /* of this file */
 	uint64_t arena_bytes;
 	uint32_t clocks, rings; /* 1 << event: times, and events of GP_METER_RING */
 	uint64_t surcharge_ns;	/* of one record in a ring */
 	struct gp_meter meters[GP_AGENT_EVENTS];
 	struct gp_agent_counters counters;
-	/* Where a new program's agent gets its files: gateprof's own descriptors. */
-	struct {
-		char path[48];
-		uint64_t device, inode;
-	} files[GP_FILES];
 
 	/* A robust futex, which the kernel marks when gateprof dies. */
 	uint32_t life __attribute__((aligned(64)));
 	uint32_t heartbeat;
+	uint32_t service; /* enum gp_service */
+	uint32_t stall;	  /* nonzero, and new each time, while gateprof is stopped or stuck */
 	struct gp_answer_box answers[GP_MAILBOXES];
 	uint64_t deliver_from_ns[GP_AGENT_GATES]; /* --top: shorter spans cannot make the list */
 };

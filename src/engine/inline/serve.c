@@ -3,31 +3,21 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "engine/inline/program.h"
+#include "linux/maps.h"
 
-#include <gelf.h>
-#include <signal.h>
-#include <string.h>
+#include <sys/eventfd.h>
 
 #define ABANDONED_NS UINT64_C(10000000000) /* a mailbox, by a process that was killed */
-#define OVERDUE_NS UINT64_C(2000000000)
-#define PAGE_BYTES UINT64_C(4096)
-#define MOST_RANGES 65536
-
-struct own_code {
-	uint64_t start, end;
-};
-
-struct arrival {
-	uint64_t since_ns;
-	char program[];
-};
+#define PATIENCE_NS UINT64_C(1000000000)   /* with a process that is too busy to patch */
+#define RETRY_US 500
 
 struct gp_server {
 	struct gp_server_parts parts;
 	uint64_t seen_ns[GP_MAILBOXES]; /* when each mailbox took its present ticket */
 	uint32_t seen_tickets[GP_MAILBOXES];
-	GHashTable *expected; /* pid -> struct arrival: its agent has yet to speak */
-	GArray *own_code;     /* struct own_code, by rising start */
+	uint64_t put_off_ns[GP_MAILBOXES]; /* since when its answer has had to wait; or 0 */
+	GHashTable *handed_over;	   /* pids */
+	bool stopped;
 };
 
 struct gp_server *gp_server_new(struct gp_server_parts parts)
@@ -35,92 +25,76 @@ struct gp_server *gp_server_new(struct gp_server_parts parts)
 	struct gp_server *server = g_new0(struct gp_server, 1);
 
 	server->parts = parts;
-	server->expected = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	server->own_code = GP_ARRAY_OF(struct own_code);
+	server->handed_over = g_hash_table_new(NULL, NULL);
 	return server;
 }
 
 void gp_server_free(struct gp_server *server)
 {
-	g_hash_table_unref(server->expected);
-	g_array_unref(server->own_code);
+	g_hash_table_unref(server->handed_over);
 	g_free(server);
 }
 
-void gp_server_expect(struct gp_server *server, pid_t pid, const char *program)
+void gp_server_stop(struct gp_server *server)
 {
-	struct arrival *arrival = g_malloc(sizeof(*arrival) + strlen(program) + 1);
-
-	arrival->since_ns = gp_now_ns();
-	memcpy(arrival->program, program, strlen(program) + 1);
-	g_hash_table_insert(server->expected, GINT_TO_POINTER(pid), arrival);
+	server->stopped = true;
 }
 
-void gp_server_report_missing_agents(struct gp_server *server)
+static struct gp_placed_set place(struct gp_server *server, const struct gp_loaded *loaded,
+				  pid_t tid, bool at_start)
 {
-	GHashTableIter next;
-	struct arrival *arrival;
-	void *pid;
+	const struct gp_sink *sink = server->parts.sink;
 
-	g_hash_table_iter_init(&next, server->expected);
-	while (g_hash_table_iter_next(&next, &pid, (void **)&arrival))
-		if (kill(GPOINTER_TO_INT(pid), 0) || gp_now_ns() - arrival->since_ns > OVERDUE_NS)
-			gp_inline_mark(server->parts.notes, GP_UNFOLLOWED,
-				       "the agent never started in %s", arrival->program);
+	sink->object_loaded(sink->context, &(struct gp_loaded_object){ loaded->object, loaded->bias,
+								       tid, at_start });
+	return (struct gp_placed_set){ loaded->bias,
+				       gp_patch_sets_get(server->parts.sets, loaded->object) };
 }
 
-static bool is_loaded_at(const struct gp_mapping *mapping, uint64_t bias)
+static void send_patches(struct gp_server *server, const struct gp_request *request,
+			 struct gp_reply *reply)
 {
-	Elf *elf = gp_object_elf(mapping->object);
-	size_t count = 0;
-	GElf_Phdr header;
+	pid_t tid = (pid_t)reply->tid;
+	g_autoptr(GArray) maps = tid && !server->stopped ? gp_proc_maps(tid) : NULL;
+	g_autoptr(GArray) objects = gp_loaded_objects(server->parts.plan, tid, maps);
+	const struct gp_loaded *all = (const void *)objects->data;
+	bool at_start = !request->count || request->at_start;
 
-	elf_getphdrnum(elf, &count);
-	for (size_t i = 0; i < count; i++)
-		if (gelf_getphdr(elf, (int)i, &header) && header.p_type == PT_LOAD &&
-		    header.p_flags & PF_X &&
-		    (header.p_offset & -PAGE_BYTES) == mapping->file_offset &&
-		    bias + (header.p_vaddr & -PAGE_BYTES) == mapping->start)
-			return true;
-	return false;
-}
+	if (!request->count)
+		gp_processes_arrived(server->parts.processes, (pid_t)reply->pid);
+	if (server->stopped)
+		return;
+	reply->count = MIN(request->count ?: objects->len, GP_BATCH);
+	if (!reply->count)
+		gp_inline_mark(server->parts.notes, GP_UNPATCHED,
+			       "the target ran a program that gateprof cannot read");
+	for (unsigned i = 0; i < reply->count; i++) {
+		unsigned found = request->count ? 0 : i;
 
-static void send_images(struct gp_server *server, const struct gp_request *request,
-			struct gp_reply *reply)
-{
-	g_autoptr(GArray) mappings = g_array_new(FALSE, FALSE, sizeof(struct gp_mapping));
-	g_autoptr(gp_error) error = reply->pid ? gp_objects_mapped(server->parts.plan->objects,
-								   (pid_t)reply->tid, mappings)
-					       : NULL;
-	bool starting = g_hash_table_remove(server->expected, GUINT_TO_POINTER(reply->pid));
-
-	for (unsigned i = 0; i < MIN(request->count, GP_BATCH); i++) {
-		const struct gp_mapping *mapping = (const struct gp_mapping *)mappings->data;
-		unsigned left = mappings->len;
-
-		for (; left && !is_loaded_at(mapping, request->biases[i]); left--)
-			mapping++;
-		if (left)
-			server->parts.sink->object_loaded(
-				server->parts.sink->context,
-				&(struct gp_loaded_object){ mapping->object, request->biases[i],
-							    (pid_t)reply->tid, starting });
-		if (left)
-			reply->images[i] = gp_patch_sets_get(server->parts.sets, mapping->object);
+		while (request->count && found < objects->len &&
+		       all[found].bias != request->biases[i])
+			found++;
+		if (found < objects->len)
+			reply->sets[i] = place(server, &all[found], tid, at_start);
 		else
 			gp_inline_mark(server->parts.notes, GP_UNPATCHED,
 				       "the target loaded a library that gateprof cannot read");
 	}
 }
 
-static void watch_return(struct gp_server *server, uint64_t caller, struct gp_reply *reply)
+static struct gp_error *watch_return(struct gp_server *server, uint64_t caller,
+				     struct gp_reply *reply)
 {
 	uint64_t address = caller & ((UINT64_C(1) << GP_CALLER_OBJECT_SHIFT) - 1);
 	uint64_t jump = gp_patch_sets_watch_return(server->parts.sets,
 						   caller >> GP_CALLER_OBJECT_SHIFT, address);
 
-	reply->patched = jump;
+	if (!jump)
+		return NULL;
+	GP_TRY(gp_processes_sync(server->parts.processes, (pid_t)reply->pid));
+	reply->patched = true;
 	reply->distance = (int16_t)(jump - address);
+	return NULL;
 }
 
 static void hand_over(struct gp_server *server, pid_t pid, const char *program, const char *why)
@@ -133,10 +107,12 @@ static void hand_over(struct gp_server *server, pid_t pid, const char *program, 
 		return;
 	if (pid)
 		error = sink->hand_over(sink->context, pid, program);
+	if (pid && !error)
+		g_hash_table_add(server->handed_over, GINT_TO_POINTER(pid));
 	if (pid && !error && !gp_program_vet(pid, program).is_script)
 		error = gp_objects_open(server->parts.plan->objects, pid, program, &object);
 	if (!pid || error)
-		gp_inline_mark(server->parts.notes, GP_UNFOLLOWED, "%s was not measured: it %s%s%s",
+		gp_inline_mark(server->parts.notes, GP_UNFOLLOWED, "%s was not measured: %s%s%s",
 			       program, why, error ? "; and for the kernel engine, " : "",
 			       error ? gp_error_message(error) : "");
 }
@@ -148,55 +124,75 @@ static void decide_exec(struct gp_server *server, const struct gp_request *reque
 	g_autofree char *link = g_file_read_link(path, NULL);
 	struct gp_program program = gp_program_vet(peer->tid, path);
 	const char *name = link ? link : "a program";
+	g_autoptr(gp_error) error = NULL;
 
-	if (!program.runs)
+	if (!program.runs || server->stopped)
 		return;
-	if (!program.refusal && (!request->can_follow || peer->changes_identity))
-		program.refusal = "was started under another user, /proc, seccomp filter or "
-				  "loader setting, which keeps the agent out";
-	if (!program.refusal && gp_program_is_cramped(peer->pid))
-		program.refusal = "has too little address space (ulimit -v) for the agent";
-	if (program.refusal) {
-		hand_over(server, peer->pid, name, program.refusal);
-		return;
-	}
-	reply->follow = true;
-	g_strlcpy(reply->first, program.first, sizeof(reply->first));
-	gp_server_expect(server, peer->pid, name);
+	if (!program.refusal && request->shadow_stack)
+		program.refusal = "asks for a shadow stack";
+	if (program.refusal)
+		error = gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "it %s", program.refusal);
+	else
+		error = gp_processes_follow(server->parts.processes, peer->pid, peer->tid,
+					    request->biases[0], name);
+	if (error && gp_error_code(error) != GP_ERROR_NOT_FOUND)
+		hand_over(server, peer->pid, name, gp_error_message(error));
+	reply->follow = !error;
 }
 
-static void add_own_code(GArray *ranges, struct own_code range)
+/* The kernel engine's probes must not land on ours, which stay now that the old program does. */
+static void take_back_exec(struct gp_server *server, const struct gp_peer *peer)
 {
-	unsigned place = ranges->len;
-
-	while (place && g_array_index(ranges, struct own_code, place - 1).start > range.start)
-		place--;
-	if (ranges->len < MOST_RANGES)
-		g_array_insert_val(ranges, place, range);
+	gp_processes_cancel(server->parts.processes, peer->pid, peer->tid);
+	if (g_hash_table_remove(server->handed_over, GINT_TO_POINTER(peer->pid)))
+		gp_processes_leave_one(server->parts.processes, peer->pid);
 }
 
-static void answer(struct gp_server *server, const struct gp_request *request,
-		   struct gp_reply *reply)
+/* Fails where the process could not be patched. */
+static struct gp_error *answer(struct gp_server *server, const struct gp_request *request,
+			       struct gp_reply *reply)
 {
 	struct gp_peer peer = gp_peers_find(
 		server->parts.peers, request->tid, request->first || request->kind == GP_ASK_EXEC,
 		server->parts.plan->by & (GP_BY_THREAD | GP_BY_PROCESS));
 
 	*reply = (struct gp_reply){ peer.pid, peer.tid, peer.filters };
-	if (request->kind == GP_ASK_IMAGES)
-		send_images(server, request, reply);
-	else if (request->kind == GP_ASK_RETURN)
-		watch_return(server, request->biases[0], reply);
+	if (request->kind == GP_ASK_PATCHES)
+		send_patches(server, request, reply);
+	else if (request->kind == GP_ASK_SYNC && !server->stopped)
+		return gp_processes_sync(server->parts.processes, peer.pid);
+	else if (request->kind == GP_ASK_RETURN && !server->stopped)
+		return watch_return(server, request->biases[0], reply);
 	else if (request->kind == GP_ASK_EXEC)
 		decide_exec(server, request, &peer, reply);
 	else if (request->kind == GP_TELL_COUNTERS)
 		gp_displaced_take(server->parts.displaced, peer.pid, peer.tid, request->biases);
 	else if (request->kind == GP_TELL_EXEC_FAILED)
-		g_hash_table_remove(server->expected, GINT_TO_POINTER(peer.pid));
+		take_back_exec(server, &peer);
 	else if (request->kind == GP_TELL_OWN_CODE)
-		add_own_code(server->own_code,
-			     (struct own_code){ request->biases[0],
-						request->biases[0] + request->count });
+		gp_processes_add_code(server->parts.processes, request->biases[0], request->count);
+	return NULL;
+}
+
+/* Another thread of the process may need its own answer first. Takes the error over. */
+static bool must_wait(struct gp_server *server, unsigned mailbox, struct gp_error *failure)
+{
+	g_autoptr(gp_error) error = failure;
+	uint64_t *since_ns = &server->put_off_ns[mailbox];
+
+	if (error && gp_error_code(error) == GP_ERROR_BUSY) {
+		*since_ns = *since_ns ?: gp_now_ns();
+		if (gp_now_ns() - *since_ns < PATIENCE_NS) {
+			g_usleep(RETRY_US);
+			eventfd_write(server->parts.channel->ready_fd, 1);
+			return true;
+		}
+	}
+	*since_ns = 0;
+	if (error && gp_error_code(error) != GP_ERROR_NOT_FOUND)
+		gp_inline_mark(server->parts.notes, GP_UNPATCHED,
+			       "a process could not be patched: %s", gp_error_message(error));
+	return false;
 }
 
 void gp_server_answer(struct gp_server *server)
@@ -217,18 +213,16 @@ void gp_server_answer(struct gp_server *server)
 			continue;
 		request = mailbox->request;
 		__atomic_signal_fence(__ATOMIC_SEQ_CST); /* only the copy is looked at */
-		answer(server, &request, &box->reply);
+		if (must_wait(server, i, answer(server, &request, &box->reply))) {
+			server->seen_tickets[i] = 0;
+			continue;
+		}
+		/* An agent that has stopped waiting does not expect to be traced. */
+		if (box->reply.follow && GP_PEEK(mailbox->ticket) != ticket)
+			gp_processes_cancel(server->parts.processes, (pid_t)box->reply.pid,
+					    (pid_t)box->reply.tid);
 		server->seen_ns[i] = gp_now_ns();
 		GP_POKE(box->ticket, ticket);
 		gp_channel_wake(&box->ticket);
 	}
-}
-
-/* A child has its parent's trampolines, and no other code comes to lie where they do. */
-bool gp_server_is_agent_code(const struct gp_server *server, uint64_t address)
-{
-	const struct own_code *ranges = (const void *)server->own_code->data;
-	size_t after = gp_first_from(ranges, server->own_code->len, sizeof(*ranges), address + 1);
-
-	return after && address < ranges[after - 1].end;
 }

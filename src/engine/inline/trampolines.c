@@ -113,9 +113,10 @@ static uint32_t write_set(struct gp_channel *channel, struct patched *patched,
 }
 
 uint32_t gp_trampolines_add(struct gp_trampolines *trampolines, struct gp_object *object,
-			    struct gp_machine_code *code)
+			    struct gp_machine_code *code, struct gp_object_facts facts)
 {
-	struct gp_patch_set set = { .object = trampolines->objects->len + 1,
+	struct gp_patch_set set = { .facts = facts,
+				    .object = trampolines->objects->len + 1,
 				    .reserved_bytes = code->bytes->len / 2 * 3 + SPARE_BYTES };
 	bool can_patch = describe_segments(gp_object_elf(object), &set);
 	struct patched *patched;

@@ -9,7 +9,7 @@ void gp_trampolines_free(struct gp_trampolines *trampolines);
 
 /* Takes the code over. Returns the offset of the object's first set; 0 if there is no room. */
 uint32_t gp_trampolines_add(struct gp_trampolines *trampolines, struct gp_object *object,
-			    struct gp_machine_code *code);
+			    struct gp_machine_code *code, struct gp_object_facts facts);
 /* The object that a patch set's number stands for, or NULL. */
 struct gp_object *gp_trampolines_object(const struct gp_trampolines *trampolines, uint64_t number);
 

@@ -1,5 +1,6 @@
 /* The functions of libc and the loader that the agent watches, whatever the plan. */
 #include "engine/inline/probes.h"
+#include "engine/inline/program.h"
 #include "symbols/symtab.h"
 
 #include <string.h>
@@ -17,13 +18,23 @@ struct watched {
 	}
 
 static const struct watched in_libc[] = {
-	WRAPPER("execve", EXECVE, true),     WRAPPER("execveat", EXECVEAT, true),
-	WRAPPER("fexecve", FEXECVE, true),   WRAPPER("syscall", SYSCALL, true),
-	WRAPPER("prctl", PRCTL, true),	     WRAPPER("vfork", VFORK, true),
-	WRAPPER("posix_spawn", VFORK, true), WRAPPER("posix_spawnp", VFORK, true),
-	WRAPPER("pidfd_spawn", VFORK, true), WRAPPER("pidfd_spawnp", VFORK, true),
-	WRAPPER("clone", CLONE, true),	     WRAPPER("sigaltstack", SIGALTSTACK, false),
-	WRAPPER("_exit", EXIT, false),	     { "__call_tls_dtors", GP_ACTION_THREAD_END },
+	WRAPPER("execve", EXECVE, true),
+	WRAPPER("execveat", EXECVEAT, true),
+	WRAPPER("fexecve", FEXECVE, true),
+	WRAPPER("syscall", SYSCALL, true),
+	WRAPPER("prctl", PRCTL, true),
+	WRAPPER("vfork", VFORK, true),
+	WRAPPER("posix_spawn", VFORK, true),
+	WRAPPER("posix_spawnp", VFORK, true),
+	WRAPPER("pidfd_spawn", VFORK, true),
+	WRAPPER("pidfd_spawnp", VFORK, true),
+	WRAPPER("clone", CLONE, true),
+	WRAPPER("sigaltstack", SIGALTSTACK, false),
+	WRAPPER("setrlimit", SETRLIMIT, false),
+	WRAPPER("getrlimit", GETRLIMIT, false),
+	WRAPPER("prlimit", PRLIMIT, false),
+	WRAPPER("_exit", EXIT, false),
+	{ "__call_tls_dtors", GP_ACTION_THREAD_END },
 };
 
 static const struct watched in_loader = { "_dl_debug_state", GP_ACTION_LOADER, .needed = true };
@@ -65,9 +76,41 @@ void gp_probes_add_watched(struct gp_probes *probes, GArray *list)
 {
 	uint64_t unused;
 
-	probes->is_libc = find(probes->object, "gnu_get_libc_version", &unused);
+	/* Before 2.34, glibc had a second vfork() in this library. */
+	probes->is_libc = find(probes->object, "__libc_start_main", &unused) ||
+			  !g_strcmp0(gp_object_dynamic(probes->object)->soname, "libpthread.so.0");
 	probes->is_loader = add(probes->object, &in_loader, list);
 	for (size_t i = 0; probes->is_libc && i < G_N_ELEMENTS(in_libc); i++)
 		add(probes->object, &in_libc[i], list);
 	add_landings(probes->object, list);
+}
+
+/* A static program keeps only some of its libc's names. */
+static enum gp_libc libc_in(struct gp_object *object)
+{
+	uint64_t unused;
+
+	if (find(object, "gnu_get_libc_version", &unused) ||
+	    find(object, "__libc_setup_tls", &unused))
+		return GP_LIBC_GLIBC;
+	if (find(object, "__init_libc", &unused) ||
+	    gp_object_find_variable(object, "_dl_debug_addr", &unused, &unused))
+		return GP_LIBC_MUSL;
+	return GP_LIBC_NONE;
+}
+
+struct gp_object_facts gp_watched_facts(const struct gp_probes *probes)
+{
+	struct gp_object *object = probes->object;
+	struct gp_object_facts facts = { probes->is_libc ? libc_in(object) : GP_LIBC_NONE };
+	bool is_only_libc =
+		(probes->is_libc || probes->is_loader) && gp_object_dynamic(object)->soname;
+	uint64_t size;
+
+	facts.hides_system_calls = !is_only_libc && gp_program_makes_system_calls(object);
+	facts.debug_entry = gp_program_debug_entry(gp_object_elf(object));
+	if (probes->is_loader &&
+	    !gp_object_find_variable(object, "_r_debug", &facts.loader_list, &size))
+		facts.loader_list = 0;
+	return facts;
 }

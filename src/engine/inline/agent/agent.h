@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "engine/inline/protocol.h"
+#include "engine/inline/resident.h"
 
 #include <stddef.h>
 #include <sys/syscall.h>
@@ -30,6 +30,7 @@
 
 extern const struct gp_control_file *control;
 extern struct gp_arena *arena;
+extern struct gp_resident *resident;
 
 /* The linker's names for the ends of the agent's code and constants. */
 extern const char __ehdr_start[] __attribute__((visibility("hidden"))); /* NOLINT */
@@ -58,17 +59,9 @@ HOT void report_trouble(enum gp_trouble trouble)
 /* text.c */
 void *memcpy(void *to, const void *from, size_t size);
 void *memset(void *to, int byte, size_t size);
-size_t text_length(const char *text);
 /* What follows `prefix` in `text`, or NULL. */
 const char *text_after(const char *text, const char *prefix);
 bool text_holds(const char *text, const char *part);
-/* These write at `end`, terminate the text, and return its new end. */
-char *put_text(char *end, const char *text);
-char *put_number(char *end, unsigned number);
-char *put_hex(char *end, const void *bytes, size_t size);
-/* These move `text` past what they read, and past a comma after it. */
-unsigned take_number(const char **text);
-bool take_hex(const char **text, void *bytes, size_t size);
 
 /* sandbox.c */
 /* The result or -errno; -EPERM, without trying, where a filter might object. */
@@ -81,17 +74,28 @@ void sandbox_add(uint64_t program);
 void sandbox_forbid_all(void);
 /* gateprof sees this many filters on a thread: any that we missed could forbid anything. */
 void sandbox_expect(unsigned count);
-/* Whether the agent could start in a new program. */
-bool sandbox_allows_start(void);
-size_t sandbox_text_length(void);
-char *sandbox_put(char *end);
-void sandbox_take(const char *text);
+/* The process has code that could install a filter unseen. */
+void sandbox_distrust(void);
+/* In such a process, asks gateprof before a call that the target might not make itself. */
+void learn_of_filters(void);
+
+/* limits.c */
+struct task;
+/* The target is about to set or get a limit. The two pointers are its own, and may be replaced. */
+void limits_watch(struct task *task, int resource, uint64_t *given, uint64_t *asked);
+/* The agent is about to map so much more, or has unmapped it. */
+void limits_count(int64_t bytes, bool is_data);
+/* Gives the kernel the target's limits with the agent's memory on top, or without it. */
+void limits_apply(void);
+void limits_restore(void);
 
 /* memory.c */
 /* NULL on failure. */
 void *map_memory(uint64_t address, size_t size, int protection, int flags, int fd);
-/* Zeroed, private to the process, and never freed; or NULL. */
+void unmap_memory(const volatile void *memory, size_t size);
+/* Zeroed, private to the process, and not freed until memory_stop(); or NULL. */
 void *allocate(size_t size);
+void memory_stop(void);
 /* Copies as much as is readable; -1 where the kernel may not be asked. */
 long read_safely(void *to, uint64_t from, size_t size);
 bool seems_readable(uint64_t address, size_t size);
@@ -110,17 +114,17 @@ struct gp_request *request_new(enum gp_request_kind kind);
 bool request_send(struct gp_request *request, struct gp_reply *reply);
 
 /* modules.c */
-struct r_debug;
-void modules_start(const struct r_debug *debug);
+/* Patches the program and its loader, at an exec. */
+void modules_start(void);
+/* Takes in the modules that the injector has added. */
+void modules_prepare(void);
+void modules_stop(void);
 /* Patches what the loader has added, and forgets what it has removed. */
 void modules_update(void *unused);
-/* Applies what gateprof has added to the patches of objects since. */
-bool modules_catch_up(void);
 /* An address in an object's code as a cell keeps a caller; any other as it is. */
 uint64_t modules_name_address(uint64_t address);
 
 /* exec.c: returns only if the program was not replaced. */
-struct task;
 void follow_exec(struct task *task, int directory, uint64_t path, uint64_t argv, uint64_t envp,
 		 int flags);
 

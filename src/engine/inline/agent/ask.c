@@ -5,18 +5,22 @@
 #include <linux/futex.h>
 #include <time.h>
 
-#define DOZE_NS 20000000
-/* gateprof may be stopped, or stuck. Reading a large library's debug information takes long. */
+#define DOZE_NS 10000000
+/* After Ctrl-Z has stopped gateprof and the target alike, news of that is stale for a moment. */
+#define PATIENCE_IN_STALL_US 40000
+/* The injector may be frozen too. Reading a large library's debug information takes long. */
 #define PATIENCE_WITHOUT_HEARTBEAT_US 2000000
 #define PATIENCE_US 120000000
 
 struct wait {
-	uint64_t last_look, waited_us, silent_us;
+	uint64_t last_look, waited_us, silent_us, stalled_us;
 	uint32_t heartbeat;
 };
 
 /* The heartbeat at which we last gave up: no one waits again until it has moved. */
 static uint32_t silent_at;
+/* Likewise for a stall. */
+static uint32_t known_stall;
 
 bool gateprof_lives(void)
 {
@@ -52,7 +56,7 @@ static struct wait start_waiting(void)
 
 static bool worth_waiting(struct wait *wait)
 {
-	uint32_t heartbeat = LOAD(control->heartbeat);
+	uint32_t heartbeat = LOAD(control->heartbeat), stall = LOAD(control->stall);
 	uint64_t step_us = microseconds_since(wait->last_look);
 
 	/* A long step was Ctrl-Z, which stopped gateprof too. */
@@ -62,6 +66,13 @@ static bool worth_waiting(struct wait *wait)
 	wait->waited_us += step_us;
 	wait->silent_us = heartbeat == wait->heartbeat ? wait->silent_us + step_us : 0;
 	wait->heartbeat = heartbeat;
+	wait->stalled_us = stall ? wait->stalled_us + step_us : 0;
+	if (wait->stalled_us >= PATIENCE_IN_STALL_US)
+		STORE(known_stall, stall);
+	if (stall && stall == LOAD(known_stall)) {
+		report_trouble(GP_TROUBLE_NO_ANSWER);
+		return false;
+	}
 	if (gateprof_lives() && heartbeat != LOAD(silent_at) &&
 	    wait->silent_us < PATIENCE_WITHOUT_HEARTBEAT_US && wait->waited_us < PATIENCE_US)
 		return true;

@@ -217,7 +217,7 @@ void counters_close(struct counters *counters)
 
 		if (!part->page)
 			continue;
-		SYSCALL(munmap, (long)part->page, PAGE);
+		unmap_memory(part->page, PAGE);
 		if (counter_is_still_ours(part))
 			SYSCALL(close, part->fd);
 		part->page = NULL;

@@ -8,43 +8,74 @@
 #define SLAB_BYTES (1UL << 20)
 #define LINE 64UL
 
+/* Memory that allocate() has mapped. A large allocation has one to itself. */
 struct slab {
-	size_t used;
-	char bytes[SLAB_BYTES - LINE] __attribute__((aligned(LINE)));
-};
+	size_t used, size;
+	struct slab *next;
+} __attribute__((aligned(LINE)));
 
 /* The first needs no system call, so threads are measured under any seccomp filter. */
-static struct slab first_slab;
-static struct slab *slab = &first_slab;
+static union {
+	struct slab header;
+	char bytes[SLAB_BYTES];
+} first_slab;
+static struct slab *current_slab = &first_slab.header, *mapped_slabs;
 
 void *map_memory(uint64_t address, size_t size, int protection, int flags, int fd)
 {
-	long result = SYSCALL(mmap, (long)address, (long)size, protection, flags, fd);
+	bool is_data = protection & PROT_WRITE && flags & MAP_PRIVATE;
+	long result;
 
-	return result < 0 ? NULL : as_pointer(result);
+	limits_count((int64_t)size, is_data);
+	result = SYSCALL(mmap, (long)address, (long)size, protection, flags, fd);
+	if (result >= 0)
+		return as_pointer(result);
+	limits_count(-(int64_t)size, is_data);
+	return NULL;
 }
 
-static void *map_private(size_t size)
+void unmap_memory(const volatile void *memory, size_t size)
 {
-	return map_memory(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+	if (!SYSCALL(munmap, (long)memory, (long)size))
+		limits_count(-(int64_t)size, false);
+}
+
+static __attribute__((noinline)) struct slab *map_slab(size_t size)
+{
+	struct slab *slab =
+		map_memory(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+
+	if (!slab)
+		return NULL;
+	slab->size = size;
+	while (!SWAP_IF(mapped_slabs, (slab->next = LOAD(mapped_slabs)), slab))
+		;
+	return slab;
 }
 
 void *allocate(size_t size)
 {
+	struct slab *slab;
+
 	size = (size + LINE - 1) & -LINE;
 	if (size > SLAB_BYTES / 4)
-		return map_private(size);
+		return (slab = map_slab(sizeof(*slab) + size)) ? slab + 1 : NULL;
 	for (;;) {
-		struct slab *current = LOAD(slab), *fresh;
-		size_t start = FETCH_ADD(current->used, size);
+		size_t start = sizeof(*slab) + FETCH_ADD((slab = LOAD(current_slab))->used, size);
 
-		if (start + size <= sizeof(current->bytes))
-			return current->bytes + start;
-		fresh = map_private(sizeof(*fresh));
-		if (!fresh)
+		if (start + size <= SLAB_BYTES)
+			return (char *)slab + start;
+		if (!(slab = map_slab(SLAB_BYTES)))
 			return NULL;
-		if (!SWAP_IF(slab, current, fresh))
-			SYSCALL(munmap, (long)fresh, sizeof(*fresh));
+		STORE(current_slab, slab);
+	}
+}
+
+void memory_stop(void)
+{
+	for (struct slab *slab = mapped_slabs, *next; slab; slab = next) {
+		next = slab->next;
+		unmap_memory(slab, slab->size);
 	}
 }
 

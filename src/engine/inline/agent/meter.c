@@ -160,11 +160,11 @@ void meters_close(struct meters *meters)
 {
 	for (struct meter *meter = meters->list; meter < meters->list + meters->count; meter++)
 		if (meter->page)
-			SYSCALL(munmap, (long)meter->page, MAPPED_BYTES);
+			unmap_memory(meter->page, MAPPED_BYTES);
 	if (meters->counters)
 		counters_close(meters->counters);
 	if (meters->switches)
-		SYSCALL(munmap, (long)meters->switches, MAPPED_BYTES);
+		unmap_memory(meters->switches, MAPPED_BYTES);
 	meters->switches = NULL;
 	meters->count = 0;
 }

@@ -1,31 +1,32 @@
 /*
- * Patching the objects that the loader maps.
+ * The objects that the process has loaded, and the patching of new ones.
  *
- * No thread can be running what is patched. At the start there is only one; later the loader tells
- * of a library, with its lock held, before it has run a constructor or returned from dlopen().
+ * The agent patches only code that no thread can be running: at an exec there is one thread, and
+ * later the loader tells of a library, with its lock held, before it has run any of it. All other
+ * patching is the injector's, which works on the same table while every thread is stopped.
  */
 #include "thread.h"
 
 #include <link.h>
 #include <sys/mman.h>
 
-#define MOST_MODULES 4096
 #define REACH 0x7fff0000UL /* of a 32-bit displacement */
 #define LOWEST_ADDRESS 0x100000UL
 #define MOST_TRIES 256
 
-struct module {
-	const struct link_map *map; /* NULL: a free place */
-	uint64_t bias;
-	const struct gp_patch_set *image;
-	const struct gp_patch_set *applied; /* the last of its sets */
-	void *trampolines;
-	bool present;
-};
+#define EACH_MODULE(module)                                                                        \
+	for (struct gp_module *module =                                                            \
+		     resident->modules; /* NOLINT(bugprone-macro-parentheses) */                   \
+	     (module) < resident->modules + LOAD(resident->n_modules); (module)++)
 
-static const struct r_debug *loader;
-static struct module modules[MOST_MODULES];
-static unsigned n_modules;
+static bool has_updated;
+
+static const struct gp_patch_set *first_set(const struct gp_module *module)
+{
+	uint32_t offset = LOAD(module->patch_set);
+
+	return offset ? in_control(offset) : NULL;
+}
 
 static bool in_reach(uint64_t address, size_t size, uint64_t start, uint64_t end)
 {
@@ -33,121 +34,154 @@ static bool in_reach(uint64_t address, size_t size, uint64_t start, uint64_t end
 	       REACH;
 }
 
-static void *map_at(uint64_t address, size_t size, uint64_t start, uint64_t end)
+static void *map_at(uint64_t address, size_t size, int protection, uint64_t start, uint64_t end)
 {
 	void *memory =
-		map_memory(address, size, PROT_READ | PROT_WRITE,
+		map_memory(address, size, protection,
 			   MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED_NOREPLACE : 0), -1);
 
 	if (!memory || in_reach((uintptr_t)memory, size, start, end))
 		return memory;
-	SYSCALL(munmap, (long)memory, (long)size);
+	unmap_memory(memory, size);
 	return NULL;
 }
 
 /* Above a program is its heap, so there the search starts as far away as it can. */
-static void *map_near(uint64_t start, uint64_t end, size_t size)
+static bool map_trampolines(struct gp_module *module, int protection)
 {
-	void *memory = map_at(0, size, start, end);
-	uint64_t step = (size + 2 * PAGE) & -PAGE;
+	const struct gp_patch_set *set = first_set(module);
+	uint64_t start = module->bias + set->start, end = module->bias + set->end;
+	uint64_t size = set->reserved_bytes, step = (size + 2 * PAGE) & -PAGE;
+	/* The kernel will choose a place near the agent's. */
+	void *memory = in_reach((uintptr_t)__ehdr_start, size, start, end)
+			       ? map_at(0, size, protection, start, end)
+			       : NULL;
 
 	for (unsigned i = 1; !memory && i < MOST_TRIES; i++) {
 		uint64_t distance = (uint64_t)i * i * step;
 
 		if (start < LOWEST_ADDRESS + distance || distance > REACH)
 			break;
-		memory = map_at((start & -PAGE) - distance, size, start, end);
+		memory = map_at((start & -PAGE) - distance, size, protection, start, end);
 	}
 	for (unsigned i = 1; !memory && i < MOST_TRIES; i++)
 		memory = map_at(((start + REACH) & -PAGE) - step - i * (REACH / MOST_TRIES & -PAGE),
-				size, start, end);
+				size, protection, start, end);
+	module->trampolines = (uintptr_t)memory;
 	return memory;
 }
 
-static void shift(void *field, uint64_t distance)
+static void learn_from(const struct gp_patch_set *set)
 {
-	uint32_t value;
+	tasks_expect_libc(set->facts.libc);
+	if (set->facts.hides_system_calls)
+		sandbox_distrust();
+}
 
-	__builtin_memcpy(&value, field, sizeof(value));
-	value += distance;
-	__builtin_memcpy(field, &value, sizeof(value));
+/* The injector fills the trampolines in, so they need never be writable. */
+void modules_prepare(void)
+{
+	EACH_MODULE(module)
+	{
+		if (!module->patch_set)
+			continue;
+		learn_from(first_set(module));
+		if (!module->trampolines && gp_set_needs_trampolines(first_set(module)))
+			map_trampolines(module, PROT_READ | PROT_EXEC);
+	}
+}
+
+static bool code_is(uint64_t address, const uint8_t *bytes, size_t size)
+{
+	const uint8_t *code = as_pointer(address);
+
+	while (size && code[size - 1] == bytes[size - 1])
+		size--;
+	return !size;
 }
 
 /* A debugger's breakpoint, or a program that writes its own code, shows here. */
-static bool is_untouched(const struct module *module, const struct gp_patch_set *set)
+static bool is_untouched(const struct gp_module *module, const struct gp_patch_set *set)
 {
 	const struct gp_patch *patches = in_control(set->patches);
 
-	for (unsigned i = 0; i < set->n_patches; i++) {
-		const uint8_t *code = as_pointer(module->bias + patches[i].address);
-
-		for (unsigned byte = 0; byte < patches[i].length && !patches[i].replaces; byte++)
-			if (code[byte] != patches[i].before[byte])
-				return false;
-	}
-	return true;
-}
-
-static bool build_trampolines(struct module *module, const struct gp_patch_set *set)
-{
-	static void (*const entries[GP_ENTRIES])(void) = {
-		[GP_ENTRY_GENERAL] = enter_general,
-		[GP_ENTRY_OPEN] = enter_open,
-		[GP_ENTRY_CLOSE] = enter_close,
-	};
-	const uint32_t *fixups = in_control(set->fixups);
-	char *code = module->trampolines;
-
-	if (code &&
-	    SYSCALL(mprotect, (long)code, set->reserved_bytes, PROT_READ | PROT_WRITE | PROT_EXEC))
-		return false;
-	if (!code)
-		code = map_near(module->bias + set->start, module->bias + set->end,
-				set->reserved_bytes);
-	if (!code)
-		return false;
-	module->trampolines = code;
-	memcpy(code + set->code_offset, in_control(set->code), set->code_bytes);
-	memcpy(code, entries, sizeof(entries));
-	for (unsigned i = 0; i < set->n_fixups; i++)
-		shift(code + fixups[i], module->bias - (uintptr_t)code);
-	return !SYSCALL(mprotect, (long)code, set->reserved_bytes, PROT_READ | PROT_EXEC);
-}
-
-/* The code never loses PROT_EXEC: a policy that refuses the first change would refuse it back. */
-static bool protect(const struct module *module, int also)
-{
-	const struct gp_patch_set *image = module->image;
-
-	for (unsigned i = 0; i < image->n_segments; i++)
-		if (SYSCALL(mprotect, (long)(module->bias + image->segments[i].start),
-			    (long)image->segments[i].bytes, image->segments[i].protection | also))
+	for (unsigned i = 0; i < set->n_patches; i++)
+		if (!patches[i].replaces && !code_is(module->bias + patches[i].address,
+						     patches[i].before, patches[i].length))
 			return false;
 	return true;
 }
 
-static bool patch(struct module *module, const struct gp_patch_set *set)
+/* The code never loses PROT_EXEC: a policy that refuses the first change would refuse it back. */
+static bool protect(const struct gp_module *module, int also)
 {
-	const struct gp_patch *patches = in_control(set->patches);
-	bool writable;
+	const struct gp_patch_set *set = first_set(module);
 
-	if (!is_untouched(module, set) || !build_trampolines(module, set))
+	for (unsigned i = 0; i < set->n_segments; i++)
+		if (SYSCALL(mprotect, (long)(module->bias + set->segments[i].start),
+			    (long)set->segments[i].bytes, set->segments[i].protection | also))
+			return false;
+	return true;
+}
+
+/* The offset of the last set that was written, or 0. gateprof may add another at any moment. */
+static uint32_t write_trampolines(const struct gp_module *module)
+{
+	uint8_t *code = as_pointer(module->trampolines);
+	uint32_t last = 0;
+
+	for (uint32_t next = module->patch_set; next;) {
+		const struct gp_patch_set *set = in_control(last = next);
+
+		if (!is_untouched(module, set))
+			return 0;
+		memcpy(code + set->code_offset, in_control(set->code), set->code_bytes);
+		gp_link_trampolines(code + set->code_offset, module, set, in_control(set->fixups));
+		next = LOAD(set->next);
+	}
+	memcpy(code, resident->entries, sizeof(resident->entries));
+	return last;
+}
+
+static void write_patches(const struct gp_module *module)
+{
+	for (uint32_t next = module->patch_set; next;) {
+		const struct gp_patch_set *set = in_control(next);
+		const struct gp_patch *patches = in_control(set->patches);
+
+		for (unsigned i = 0; i < set->n_patches; i++) {
+			struct gp_patch linked = gp_link_patch(&patches[i], module);
+
+			memcpy(as_pointer(module->bias + linked.address), linked.after,
+			       linked.length);
+		}
+		next = next == module->applied ? 0 : set->next;
+	}
+}
+
+static bool patch(struct gp_module *module)
+{
+	size_t size = first_set(module)->reserved_bytes;
+	uint32_t last;
+
+	if (!map_trampolines(module, PROT_READ | PROT_WRITE))
 		return false;
-	writable = protect(module, PROT_WRITE);
-	for (unsigned i = 0; writable && i < set->n_patches; i++) {
-		struct gp_patch placed = patches[i];
-
-		if (placed.field != GP_NO_FIELD)
-			shift(placed.after + placed.field,
-			      (uintptr_t)module->trampolines - module->bias);
-		memcpy(as_pointer(module->bias + placed.address), placed.after, placed.length);
+	last = write_trampolines(module);
+	if (last &&
+	    !SYSCALL(mprotect, (long)module->trampolines, (long)size, PROT_READ | PROT_EXEC) &&
+	    protect(module, PROT_WRITE)) {
+		module->applied = last;
+		write_patches(module);
+	} else {
+		unmap_memory(as_pointer(module->trampolines), size);
+		module->trampolines = 0;
 	}
 	protect(module, 0);
-	return writable;
+	return module->applied;
 }
 
 /* So that record can tell which samples fell in probes. */
-static void report_code(const void *start, size_t size)
+static void report_code(uint64_t start, size_t size)
 {
 	struct gp_request *request =
 		control->delivers_all_outcomes ? request_new(GP_TELL_OWN_CODE) : NULL;
@@ -155,165 +189,215 @@ static void report_code(const void *start, size_t size)
 
 	if (!request)
 		return;
-	request->biases[0] = (uintptr_t)start;
+	request->biases[0] = start;
 	request->count = size;
 	request_send(request, &reply);
 }
 
-static bool catch_up(struct module *module)
+/* False if it needs patches that the agent may not make. */
+static bool take_set(struct gp_module *module, uint32_t offset)
 {
-	const struct gp_patch_set *set = module->image;
-	bool had_trampolines = module->trampolines;
-
-	while (set && (!module->applied || LOAD(module->applied->next))) {
-		if (module->applied)
-			set = in_control(module->applied->next);
-		if (set->n_patches && !patch(module, set))
-			return false;
-		module->applied = set;
-	}
-	if (module->trampolines && !had_trampolines)
-		report_code(module->trampolines, module->image->reserved_bytes);
+	STORE(module->patch_set, offset);
+	if (!offset)
+		return true;
+	learn_from(first_set(module));
+	if (!gp_set_needs_trampolines(first_set(module)))
+		return true;
+	if (!patch(module))
+		return false;
+	report_code(module->trampolines, first_set(module)->reserved_bytes);
 	return true;
 }
 
-bool modules_catch_up(void)
+static struct gp_module *add_module(uint64_t bias)
 {
-	static uint32_t busy;
-	bool done = true;
+	struct gp_module *module = resident->modules;
 
-	for (unsigned tries = 0; !SWAP_IF(busy, 0, 1); tries++) {
-		if (tries == MOST_TRIES)
-			return false;
-		doze(&busy, 1);
-	}
-	for (unsigned i = 0; i < LOAD(n_modules); i++)
-		done &= !modules[i].applied || catch_up(&modules[i]);
-	STORE(busy, 0);
-	return done;
-}
-
-static void patch_batch(struct module **batch, unsigned count)
-{
-	struct gp_request *request = request_new(GP_ASK_IMAGES);
-	struct gp_reply reply;
-
-	if (!request)
-		return;
-	request->count = count;
-	for (unsigned i = 0; i < count; i++)
-		request->biases[i] = batch[i]->bias;
-	if (!request_send(request, &reply))
-		return;
-	for (unsigned i = 0; i < count; i++) {
-		if (!reply.images[i])
-			continue;
-		STORE(batch[i]->image, in_control(reply.images[i]));
-		if (!catch_up(batch[i]))
-			report_trouble(GP_TROUBLE_PATCH);
-	}
-}
-
-/* The loader itself is in every namespace, under several maps. */
-static struct module *module_at(uint64_t bias)
-{
-	for (unsigned i = 0; i < n_modules; i++)
-		if (modules[i].map && modules[i].bias == bias)
-			return &modules[i];
-	return NULL;
-}
-
-static struct module *add_module(const struct link_map *map)
-{
-	unsigned i = 0;
-
-	while (i < n_modules && modules[i].map)
-		i++;
-	if (i == MOST_MODULES) {
+	while (module < resident->modules + resident->n_modules && module->used)
+		module++;
+	if (module == resident->modules + GP_MODULES) {
 		report_trouble(GP_TROUBLE_PATCH);
 		return NULL;
 	}
-	modules[i] = (struct module){ .map = map, .bias = map->l_addr, .present = true };
-	if (i == n_modules)
-		STORE(n_modules, i + 1);
-	return &modules[i];
+	*module = (struct gp_module){ .bias = bias, .used = true, .listed = true };
+	if (module == resident->modules + resident->n_modules)
+		STORE(resident->n_modules, resident->n_modules + 1);
+	return module;
 }
 
-static bool has_file(const struct link_map *map)
+/* With no modules, it asks about everything that is mapped. False as take_set(). */
+static bool patch_batch(struct gp_module **batch, unsigned count)
 {
-	return map->l_addr != (uintptr_t)__ehdr_start && !text_after(map->l_name, "linux-vdso.so.");
+	struct gp_request *request = request_new(GP_ASK_PATCHES);
+	struct gp_reply reply;
+	bool patched = true;
+
+	if (!request)
+		return true;
+	request->count = count;
+	request->at_start = resident->start.at_exec && !has_updated;
+	for (unsigned i = 0; i < count; i++)
+		request->biases[i] = batch[i]->bias;
+	if (!request_send(request, &reply))
+		return true;
+	for (unsigned i = 0; i < reply.count; i++) {
+		struct gp_module *module = count ? batch[i] : add_module(reply.sets[i].bias);
+
+		patched &= !module || take_set(module, reply.sets[i].patch_set);
+	}
+	return patched;
+}
+
+/* For a process that may not make its code writable. The injector can write it all the same. */
+static void ask_injector(void)
+{
+	struct gp_request *request = request_new(GP_ASK_SYNC);
+	struct gp_reply reply;
+
+	if (request)
+		request_send(request, &reply);
+}
+
+void modules_start(void)
+{
+	bool patched;
+
+	STORE(resident->updating, true);
+	patched = patch_batch(NULL, 0);
+	STORE(resident->updating, false);
+	report_code((uintptr_t)__ehdr_start, etext - __ehdr_start);
+	if (!patched)
+		ask_injector();
+}
+
+/* The list that the loader keeps for debuggers; or NULL. A program may have its own copy of
+ * _r_debug. */
+static const struct r_debug *find_loader(void)
+{
+	uint64_t found = 0;
+
+	EACH_MODULE(module)
+	{
+		const struct gp_patch_set *set = first_set(module);
+
+		if (set && set->facts.debug_entry &&
+		    *(const uint64_t *)as_pointer(module->bias + set->facts.debug_entry))
+			return *(const struct r_debug *const *)as_pointer(module->bias +
+									  set->facts.debug_entry);
+		if (set && set->facts.loader_list && !found)
+			found = module->bias + set->facts.loader_list;
+	}
+	return as_pointer(found);
 }
 
 static const struct r_debug *next_namespace(const struct r_debug *space)
 {
 	const struct r_debug_extended *extended = (const void *)space;
 
-	return loader->r_version >= 2 && extended->r_next ? &extended->r_next->base : NULL;
+	return space->r_version >= 2 && extended->r_next ? &extended->r_next->base : NULL;
 }
 
-static void forget_absent(void)
+/* The loader itself is in every namespace, and an object may have several modules. */
+static bool mark_listed(uint64_t bias)
 {
-	for (struct module *module = modules; module < modules + n_modules; module++) {
-		if (module->map && !module->present) {
-			if (module->trampolines)
-				SYSCALL(munmap, (long)module->trampolines,
-					module->image->reserved_bytes);
-			*module = (struct module){ 0 };
-		}
-		module->present = false;
-	}
+	bool known = bias && bias == resident->start.vdso;
+
+	EACH_MODULE(module)
+	if (module->used && module->bias == bias)
+		known = module->listed = true;
+	return known;
 }
 
-static void update(void)
+/* The injector also patches files that a program has mapped by itself, which no loader lists. */
+static bool is_still_patched(const struct gp_module *module)
 {
-	struct module *batch[GP_BATCH];
+	const struct gp_patch_set *set = in_control(module->applied);
+	struct gp_patch linked;
+	uint8_t found[GP_PATCH_BYTES];
+
+	if (!module->applied || !set->n_patches)
+		return false;
+	linked = gp_link_patch(in_control(set->patches), module);
+	return read_safely(found, module->bias + linked.address, linked.length) == linked.length &&
+	       code_is((uintptr_t)found, linked.after, linked.length);
+}
+
+static void forget(struct gp_module *module)
+{
+	const struct gp_patch_set *set = first_set(module);
+
+	STORE(module->patch_set, 0);
+	if (module->trampolines)
+		unmap_memory(as_pointer(module->trampolines), set->reserved_bytes);
+	*module = (struct gp_module){ 0 };
+}
+
+static bool update(const struct r_debug *loader)
+{
+	struct gp_module *batch[GP_BATCH];
 	unsigned count = 0;
+	bool patched = true;
 
+	EACH_MODULE(module)
+	module->listed = false;
 	for (const struct r_debug *space = loader; space; space = next_namespace(space)) {
 		for (const struct link_map *map = space->r_map; map; map = map->l_next) {
-			struct module *module = module_at(map->l_addr);
-
-			if (module)
-				module->present = true;
-			else if (has_file(map) && (batch[count] = add_module(map)) &&
-				 ++count == GP_BATCH) {
-				patch_batch(batch, count);
-				count = 0;
-			}
+			if (mark_listed(map->l_addr) || !(batch[count] = add_module(map->l_addr)) ||
+			    ++count < GP_BATCH)
+				continue;
+			patched &= patch_batch(batch, count);
+			count = 0;
 		}
 	}
 	if (count)
-		patch_batch(batch, count);
-	forget_absent();
+		patched &= patch_batch(batch, count);
+	EACH_MODULE(module)
+	if (module->used && !module->listed && is_still_patched(module))
+		mark_listed(module->bias);
+	EACH_MODULE(module)
+	if (module->used && !module->listed)
+		forget(module);
+	return patched;
 }
 
 void modules_update(void *unused)
 {
+	static const struct r_debug *loader;
 	struct chore chore;
+	bool patched;
 
+	loader = loader ?: find_loader();
+	if (!loader || !loader->r_map || resident->leaving)
+		return;
 	for (const struct r_debug *space = loader; space; space = next_namespace(space))
 		if (space->r_state != RT_CONSISTENT)
 			return;
 	chore = chore_begin(false);
-	update();
+	STORE(resident->updating, true);
+	patched = update(loader);
+	has_updated = true;
+	STORE(resident->updating, false);
+	if (!patched)
+		ask_injector();
 	chore_end(&chore);
 }
 
-void modules_start(const struct r_debug *debug)
+void modules_stop(void)
 {
-	loader = debug;
-	update();
-	report_code(__ehdr_start, etext - __ehdr_start);
+	EACH_MODULE(module)
+	forget(module);
 }
 
 uint64_t modules_name_address(uint64_t address)
 {
-	for (unsigned i = 0; i < LOAD(n_modules); i++) {
-		const struct gp_patch_set *image = LOAD(modules[i].image);
-		uint64_t in_file = address - modules[i].bias;
 
-		if (image && in_file >= image->text_start && in_file <= image->text_end)
-			return (uint64_t)image->object << GP_CALLER_OBJECT_SHIFT | in_file;
+	EACH_MODULE(module)
+	{
+		const struct gp_patch_set *set = first_set(module);
+		uint64_t in_file = address - module->bias;
+
+		if (set && in_file >= set->text_start && in_file <= set->text_end)
+			return (uint64_t)set->object << GP_CALLER_OBJECT_SHIFT | in_file;
 	}
 	return address;
 }

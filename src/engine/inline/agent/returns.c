@@ -59,13 +59,14 @@ static union answer ask(uint64_t address)
 	/* Code that is in no object may move, or be thrown away. */
 	if (caller == address)
 		return (union answer){ .state = REFUSED };
+	process_admit_injector();
 	request = request_new(GP_ASK_RETURN);
 	if (!request)
 		return (union answer){ .state = UNKNOWN };
 	request->biases[0] = caller;
 	if (!request_send(request, &reply))
 		return (union answer){ .state = UNKNOWN };
-	jump = reply.patched && modules_catch_up() ? jump_at(address + reply.distance) : 0;
+	jump = reply.patched ? jump_at(address + reply.distance) : 0;
 	return (union answer){ { jump ? PATCHED : REFUSED, reply.distance, jump } };
 }
 

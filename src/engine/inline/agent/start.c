@@ -1,129 +1,122 @@
-/*
- * The agent's first moments. It starts as an IFUNC resolver, while the loader is still relocating,
- * and so before any constructor and before the program's own resolvers.
- */
+/* The calls that the injector makes: the agent's start, and its end. See ../resident.h. */
 #include "thread.h"
 
-#include <link.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 const struct gp_control_file *control;
 struct gp_arena *arena;
+struct gp_resident *resident;
 uint64_t main_stack;
 
-/* The loader's, unless the program has its own copies, which are not filled in yet. */
-extern void *__libc_stack_end __attribute__((weak)); /* NOLINT */
-#pragma weak _r_debug
+/* entry.S calls this, on a stack of the agent's and with every signal blocked. */
+__attribute__((visibility("hidden"))) long injector_calls(enum gp_agent_call call,
+							  uint64_t argument);
 
-static const struct r_debug *find_loader(const Elf64_auxv_t *auxv)
+static void receive_files(const struct gp_start *start, int fds[GP_FILES])
 {
-	const Elf64_Phdr *headers = NULL;
-	const Elf64_Dyn *dynamic = NULL;
-	uint64_t count = 0, bias = 0;
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(GP_FILES * sizeof(int))];
+	} rights = { 0 };
+	struct msghdr message = { .msg_control = &rights, .msg_controllen = sizeof(rights) };
 
-	for (; auxv->a_type != AT_NULL; auxv++) {
-		if (auxv->a_type == AT_PHDR)
-			headers = as_pointer(auxv->a_un.a_val);
-		else if (auxv->a_type == AT_PHNUM)
-			count = auxv->a_un.a_val;
-	}
-	for (uint64_t i = 0; headers && i < count; i++) {
-		if (headers[i].p_type == PT_PHDR)
-			bias = (uintptr_t)headers - headers[i].p_vaddr;
-		else if (headers[i].p_type == PT_DYNAMIC)
-			dynamic = as_pointer(bias + headers[i].p_vaddr);
-	}
-	for (; dynamic && dynamic->d_tag != DT_NULL; dynamic++)
-		if (dynamic->d_tag == DT_DEBUG && dynamic->d_un.d_ptr)
-			return as_pointer(dynamic->d_un.d_ptr);
-	return &_r_debug;
+	SYSCALL(close, start->peer);
+	if (SYSCALL(recvmsg, start->socket, (long)&message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) >= 0 &&
+	    rights.header.cmsg_len >= CMSG_LEN(0))
+		memcpy(fds, CMSG_DATA(&rights.header), rights.header.cmsg_len - CMSG_LEN(0));
+	SYSCALL(close, start->socket);
 }
 
-/*
- * Our two variables are the last. The auxiliary vector must follow the environment with no gap,
- * so their two places become its first entry, one that means nothing.
- */
-static void hide_variables(char **ours)
+static void open_files(const struct gp_start *start, int fds[GP_FILES])
 {
-	memset(ours[0], 0, text_length(ours[0]));
-	memset(ours[1], 0, text_length(ours[1]));
-	ours[0] = NULL;
-	ours[1] = as_pointer(AT_IGNORE);
+	for (unsigned file = 0; file < GP_FILES; file++)
+		fds[file] = (int)SYSCALL(openat, AT_FDCWD, (long)start->paths[file],
+					 O_CLOEXEC | (file == GP_FILE_ARENA ? O_RDWR : O_RDONLY));
 }
 
-/* A debugger would open that path in its own /proc. */
-static void rename_agent(const struct r_debug *loader)
+static long map_files(const struct gp_start *start)
 {
-	for (const struct link_map *map = loader->r_map; map; map = map->l_next)
-		if (text_after(map->l_name, GP_AGENT_PATH))
-			put_text(map->l_name, "[gateprof-agent]");
+	long first = (long)(__ehdr_start + GP_AGENT_BYTES), second = first + GP_CONTROL_BYTES,
+	     result;
+	int fds[GP_FILES] = { -1, -1 };
+
+	if (start->socket >= 0)
+		receive_files(start, fds);
+	else
+		open_files(start, fds);
+	result = fds[GP_FILE_CONTROL] < 0 || fds[GP_FILE_ARENA] < 0 ? -EBADF : 0;
+	if (!result)
+		result = SYSCALL(mmap, first, GP_CONTROL_BYTES, PROT_READ, MAP_SHARED | MAP_FIXED,
+				 fds[GP_FILE_CONTROL]);
+	if (result >= 0)
+		result = SYSCALL(mmap, second, (long)start->arena_bytes, PROT_READ | PROT_WRITE,
+				 MAP_SHARED | MAP_FIXED, fds[GP_FILE_ARENA]);
+	for (unsigned file = 0; file < GP_FILES; file++)
+		if (fds[file] >= 0)
+			SYSCALL(close, fds[file]);
+	if (result < 0)
+		return result;
+	SYSCALL(madvise, first, (long)(GP_CONTROL_BYTES + start->arena_bytes), MADV_DONTDUMP);
+	control = as_pointer(first);
+	arena = as_pointer(second);
+	return 0;
 }
 
-static void *map_shared(int fd, size_t size, int protection)
+static long start(void)
 {
-	void *memory = map_memory(0, size, protection, MAP_SHARED, fd);
-
-	if (memory)
-		SYSCALL(madvise, (long)memory, (long)size, MADV_DONTDUMP);
-	return memory;
-}
-
-static void start(char **environment)
-{
-	char **end = environment;
-	const struct r_debug *loader;
 	struct chore chore;
-	const char *text;
-	int fds[GP_FILES];
+	long failure;
 
-	while (*end)
-		end++;
-	if (end - environment < 2 || !(text = text_after(end[-1], GP_AGENT_VARIABLE)))
-		return;
-	for (unsigned file = 0; file < GP_FILES; file++)
-		fds[file] = (int)take_number(&text);
-	main_stack = (uintptr_t)environment;
-	sandbox_take(text);
-	hide_variables(end - 2);
-	loader = find_loader((const Elf64_auxv_t *)(end + 1));
-
-	control = map_shared(fds[GP_FILE_CONTROL], GP_CONTROL_BYTES, PROT_READ);
-	if (control)
-		arena = map_shared(fds[GP_FILE_ARENA], control->arena_bytes,
-				   PROT_READ | PROT_WRITE);
-	for (unsigned file = 0; file < GP_FILES; file++)
-		SYSCALL(close, fds[file]);
-	if (!loader)
-		return;
-	rename_agent(loader);
-	if (!arena)
-		return;
+	resident = as_pointer((uintptr_t)__ehdr_start + GP_RESIDENT_OFFSET);
+	resident->entries[GP_ENTRY_GENERAL] = (uintptr_t)enter_general;
+	resident->entries[GP_ENTRY_OPEN] = (uintptr_t)enter_open;
+	resident->entries[GP_ENTRY_CLOSE] = (uintptr_t)enter_close;
+	main_stack = resident->start.stack;
+	failure = map_files(&resident->start);
+	if (failure || !tasks_start(resident->start.pid))
+		return failure ?: -EPERM;
+	if (resident->start.shares_tls)
+		tasks_distrust_tls();
+	if (!resident->start.at_exec)
+		return 0;
+	/* The program has yet to run an instruction, so the agent can patch it by itself. */
 	chore = chore_begin(control->n_events > 1);
-	tasks_expect_libc(GP_LIBC_GLIBC);
-	if (tasks_start())
-		modules_start(loader);
+	limits_apply();
+	modules_start();
 	chore_end(&chore);
+	return 0;
 }
 
-static void nothing(void)
+/* A child that is forked meanwhile gets `stopped`, and leaves alone what may be unmapped already.
+ */
+static void stop(void)
 {
+	static bool stopped;
+
+	if (stopped || !arena)
+		return;
+	stopped = true;
+	threads_stop();
+	modules_stop();
+	memory_stop();
+	limits_restore();
 }
 
-static __attribute__((used)) void (*start_early(void))(void)
+long injector_calls(enum gp_agent_call call, uint64_t argument)
 {
-	const long *stack = &__libc_stack_end ? __libc_stack_end : NULL;
-
-	if (stack)
-		start((char **)(stack + 1 + stack[0] + 1));
-	return nothing;
-}
-
-static void resolved(void) __attribute__((ifunc("start_early")));
-static void (*const force_resolver)(void) __attribute__((used)) = resolved;
-
-/* Where the resolver could not find the stack. Otherwise the variables are gone by now. */
-static __attribute__((constructor)) void start_late(int argc, char **argv, char **environment)
-{
-	if (!control)
-		start(environment);
+	if (call == GP_CALL_START)
+		return start();
+	if (call == GP_CALL_STOP) {
+		stop();
+		return 0;
+	}
+	if (!arena)
+		return -EBADF;
+	modules_prepare();
+	if (argument)
+		threads_drop_spans();
+	return 0;
 }

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #define CHECKED_FOR_DEATH 4 /* by each new task, so that records do not pile up */
 #define VACANT UINT32_MAX
@@ -25,8 +26,12 @@ static bool distrusts_tls;
 /* The last process, this one or an ancestor, to know that it is in gateprof's pid namespace. */
 static uint32_t known_pid;
 
-bool tasks_start(void)
+bool tasks_start(uint32_t pid)
 {
+	long local_pid = SYSCALL(getpid, 0);
+
+	process->local_pid = local_pid > 0 ? local_pid : pid;
+	process_set_pid(pid);
 	return !SYSCALL(madvise, (long)process, sizeof(process), MADV_WIPEONFORK) &&
 	       !SYSCALL(madvise, (long)thread_table, sizeof(thread_table), MADV_WIPEONFORK);
 }
@@ -107,6 +112,12 @@ void process_set_pid(uint32_t pid)
 	known_pid = pid == process->local_pid ? pid : 0;
 }
 
+void process_admit_injector(void)
+{
+	if (control->injector && known_pid)
+		SYSCALL(prctl, PR_SET_PTRACER, control->injector);
+}
+
 /* A child in a new pid namespace sees no parent. */
 static void start_process(uint32_t tid)
 {
@@ -116,6 +127,7 @@ static void start_process(uint32_t tid)
 	process->owner = GP_UNKNOWN_OWNER;
 	if (pid > 0 && known_pid && SYSCALL(getppid, 0) == known_pid)
 		process_set_pid(pid);
+	process_admit_injector();
 }
 
 /* The record of a task that has ended: libc has given us its control block, or its id is gone. */

@@ -26,6 +26,7 @@ struct task {
 	bool owns_tls;	      /* its control block is its own, and has its id */
 	bool shares_for_good; /* with a child of clone() */
 	bool is_set_up;	      /* `thread` is this task's, and not an earlier one's */
+	bool drops_spans;     /* those that are open have lost their probes */
 	bool on_agent_stack;
 	struct thread *thread;	/* from its first span on */
 	uint64_t control_block; /* while it owns that */
@@ -34,8 +35,7 @@ struct task {
 	struct task *borrower;	/* that child, once it has met a probe */
 	struct gp_signal_stack signal_stack;
 	char *agent_stack;
-	void *exec_memory;
-	size_t exec_bytes;
+	uint64_t limit_given[2], limit_asked[2]; /* see limits.c */
 	struct task *next;
 };
 
@@ -53,13 +53,16 @@ extern struct thread *thread_table[THREAD_SLOTS];
 /* Of the id in a control block; 0 while that cannot be relied on. */
 extern uint64_t tid_offset;
 
-bool tasks_start(void);
+/* `pid` is what gateprof calls the process. */
+bool tasks_start(uint32_t pid);
 /* The process has this libc, whose control blocks can be read once a thread has one. */
 void tasks_expect_libc(enum gp_libc libc);
 /* Some task may have a control block that is not libc's, or none. */
 void tasks_distrust_tls(void);
 /* gateprof knows this process as `pid`. */
 void process_set_pid(uint32_t pid);
+/* Where Yama lets only ancestors trace a process, makes an exception for the injector. */
+void process_admit_injector(void);
 
 /* The running task; NULL if there is no memory for it. */
 struct task *task_find(const struct hit *hit);

@@ -9,7 +9,13 @@ bool clock_is_forbidden;
 
 bool thread_is_left_out(void)
 {
-	return control->only_tid && own_tid() != control->only_tid;
+	const uint32_t *tids = in_control(control->only_tids);
+	uint32_t tid = control->only_tids ? own_tid() : 0;
+
+	for (; tid && *tids; tids++)
+		if (*tids == tid)
+			return false;
+	return tid;
 }
 
 /* Counters and rings are scarce, and a thread needs system calls to get them or free them. */
@@ -31,9 +37,10 @@ static void identify(struct thread *thread)
 	pid = pid > 0 ? pid : process->local_pid;
 	thread->pid = pid == process->local_pid && process->pid ? process->pid : pid;
 	thread->tid = thread->task->tid;
-	if (process->pid != process->local_pid || control->by_thread || control->by_process ||
-	    takes_resources())
+	if (process->pid != process->local_pid || control->by_thread || control->by_process)
 		request = request_new(GP_ASK_IDENTITY);
+	else if (takes_resources())
+		learn_of_filters();
 	if (!request || !request_send(request, &reply) || !reply.pid)
 		return;
 	thread->pid = reply.pid;
@@ -187,4 +194,20 @@ void threads_forbid_clock(void)
 	STORE(clock_is_forbidden, true);
 	for (struct task *task = LOAD(process->tasks); task; task = task->next)
 		task_withdraw(task);
+}
+
+/* The spans are dropped by each thread itself, at its next probe: it may be in the agent now. */
+void threads_drop_spans(void)
+{
+	for (struct task *task = process->tasks; task; task = task->next) {
+		task->drops_spans = true;
+		task_withdraw(task);
+	}
+}
+
+void threads_stop(void)
+{
+	for (struct task *task = process->tasks; task; task = task->next)
+		if (task->thread)
+			meters_close(&task->thread->meters);
 }

@@ -151,6 +151,9 @@ void thread_recover(const struct hit *hit);
 /* Whether -t or --no-inherit leaves the running thread unmeasured. */
 bool thread_is_left_out(void);
 void threads_forbid_clock(void);
+/* The injector calls these two, with every thread stopped. */
+void threads_drop_spans(void);
+void threads_stop(void);
 
 /* meter.c */
 void meters_open(struct meters *meters);

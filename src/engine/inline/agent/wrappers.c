@@ -7,6 +7,8 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
+#define CALL_ARGUMENTS 5 /* that any watched call has */
+
 static void note_signal_stack(struct task *task, uint64_t address)
 {
 	const stack_t *stack = as_pointer(address);
@@ -74,9 +76,23 @@ static void watch_prctl(struct thread *thread, const struct hit *hit, const uint
 }
 
 static void watch_call(struct task *task, struct thread *thread, const struct hit *hit, long number,
-		       const uint64_t *arguments)
+		       uint64_t *const places[])
 {
+	uint64_t arguments[CALL_ARGUMENTS], none = 0;
+
+	for (unsigned i = 0; i < CALL_ARGUMENTS; i++)
+		arguments[i] = *places[i];
 	switch (number) {
+	case SYS_setrlimit:
+		limits_watch(task, (int)arguments[0], places[1], &none);
+		break;
+	case SYS_getrlimit:
+		limits_watch(task, (int)arguments[0], &none, places[1]);
+		break;
+	case SYS_prlimit64:
+		if (!(int)arguments[0] || (uint32_t)arguments[0] == process->local_pid)
+			limits_watch(task, (int)arguments[1], places[2], places[3]);
+		break;
 	case SYS_execve:
 		follow_exec(task, AT_FDCWD, arguments[0], arguments[1], arguments[2], 0);
 		break;
@@ -119,13 +135,14 @@ static void watch_call(struct task *task, struct thread *thread, const struct hi
 void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *hit)
 {
 	static const short numbers[] = {
-		[GP_WRAPPER_EXECVE] = SYS_execve,   [GP_WRAPPER_EXECVEAT] = SYS_execveat,
-		[GP_WRAPPER_PRCTL] = SYS_prctl,	    [GP_WRAPPER_SIGALTSTACK] = SYS_sigaltstack,
-		[GP_WRAPPER_EXIT] = SYS_exit_group,
+		[GP_WRAPPER_EXECVE] = SYS_execve,	[GP_WRAPPER_EXECVEAT] = SYS_execveat,
+		[GP_WRAPPER_PRCTL] = SYS_prctl,		[GP_WRAPPER_SIGALTSTACK] = SYS_sigaltstack,
+		[GP_WRAPPER_EXIT] = SYS_exit_group,	[GP_WRAPPER_SETRLIMIT] = SYS_setrlimit,
+		[GP_WRAPPER_GETRLIMIT] = SYS_getrlimit, [GP_WRAPPER_PRLIMIT] = SYS_prlimit64,
 	};
-	const uint64_t *registers = hit->registers;
-	const uint64_t arguments[] = { registers[RDI], registers[RSI], registers[RDX],
-				       registers[RCX], registers[R8],  registers[R9] };
+	uint64_t *registers = hit->registers;
+	uint64_t *const places[] = { &registers[RDI], &registers[RSI], &registers[RDX],
+				     &registers[RCX], &registers[R8],  &registers[R9] };
 
 	struct task *task = task_find(hit);
 
@@ -133,20 +150,20 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *h
 		return;
 	switch (wrapper) {
 	case GP_WRAPPER_SYSCALL:
-		watch_call(task, thread, hit, (long)arguments[0], arguments + 1);
+		watch_call(task, thread, hit, (long)*places[0], places + 1);
 		break;
 	case GP_WRAPPER_FEXECVE:
-		if ((int)arguments[0] >= 0 && arguments[1] && arguments[2])
-			follow_exec(task, (int)arguments[0], (uintptr_t) "", arguments[1],
-				    arguments[2], AT_EMPTY_PATH);
+		if ((int)*places[0] >= 0 && *places[1] && *places[2])
+			follow_exec(task, (int)*places[0], (uintptr_t) "", *places[1], *places[2],
+				    AT_EMPTY_PATH);
 		break;
 	case GP_WRAPPER_VFORK:
 		task_expect_child(task, hit_sp(hit), false);
 		break;
 	case GP_WRAPPER_CLONE:
-		expect_clone(task, hit, arguments[2], arguments[4], arguments[5]);
+		expect_clone(task, hit, *places[2], *places[4], *places[5]);
 		break;
 	default:
-		watch_call(task, thread, hit, numbers[wrapper], arguments);
+		watch_call(task, thread, hit, numbers[wrapper], places);
 	}
 }

@@ -12,6 +12,11 @@
  */
 #include "entry.inc"
 
+#include <sys/syscall.h>
+
+#define INJECTOR_STACK_BYTES 32768
+#define READ_AND_WRITE 3
+
 	.text
 
 function enter_general
@@ -30,6 +35,39 @@ function run_empty_probes
 	jnz	1b
 	ret
 end run_empty_probes
+
+/*
+ * Where the injector sends a thread that it has borrowed, with an enum gp_agent_call and two
+ * arguments. The thread leaves by the code at %r12, with the result in %r8 and a system call that
+ * does nothing in %ebx.
+ */
+function injector_entry
+	.cfi_undefined RETURN_COLUMN
+	test	%edi, %edi
+	jnz	1f
+	mov	%rsi, %rdi			/* GP_CALL_START: nothing is writable yet */
+	mov	%rdx, %rsi
+	mov	$READ_AND_WRITE, %edx
+	mov	$SYS_mprotect, %eax
+	syscall
+	mov	%rax, %rdi
+	test	%rax, %rax
+	jnz	2f
+1:	mov	%rsp, %r13
+	lea	injector_stack + INJECTOR_STACK_BYTES(%rip), %rsp
+	call	injector_calls
+	mov	%r13, %rsp
+2:	mov	%rax, %r8
+	mov	$SYS_rt_sigprocmask, %ebx
+	xor	%edi, %edi
+	xor	%esi, %esi
+	xor	%edx, %edx
+	mov	$8, %r10d
+	jmp	*%r12
+end injector_entry
+
+	.local	injector_stack
+	.comm	injector_stack, INJECTOR_STACK_BYTES, 16
 
 /* The arguments are the work's own, the work, and the top of the stack to do it on. */
 function call_on_stack

@@ -1,11 +1,9 @@
 /* All that the agent's C knows of x86-64: the target's registers at a probe, and the clock. */
 #pragma once
 
-#include <linux/audit.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#define MACHINE_AUDIT_ARCH AUDIT_ARCH_X86_64
 /* So much below the stack pointer is the target's, and is sure to be mapped. */
 #define RED_ZONE_BYTES 128
 

@@ -1,0 +1,53 @@
+/* What gateprof asks of its injector, and what it hears back. */
+#pragma once
+
+#include "base/error.h"
+#include "engine/inline/resident.h"
+
+#include <sys/types.h>
+
+/* The code of an error that is worth another try in a moment. */
+#define GP_ERROR_BUSY GP_ERROR_LIMIT
+#define GP_MOST_SHARERS 64
+
+enum gp_job_kind {
+	GP_JOB_FOLLOW,	/* put an agent into the program that a thread is about to exec */
+	GP_JOB_CANCEL,	/* that exec has failed */
+	GP_JOB_INSPECT, /* could an agent be put in? Nothing is changed */
+	GP_JOB_SYNC,	/* put an agent in unless there is one, and make the patches those listed */
+	GP_JOB_REMOVE,	/* take an agent's patches out, and the agent once no thread is in it */
+};
+
+struct gp_job {
+	enum gp_job_kind kind;
+	/* The process, then those that share its memory. For FOLLOW and CANCEL, one thread. */
+	unsigned n_pids;
+	pid_t pids[GP_MOST_SHARERS];
+	uint64_t agent; /* where it lies; or 0 */
+
+	/* SYNC: */
+	bool drop_spans;
+	uint64_t code_digest; /* gp_code_digest() of the mappings that `sets` were chosen for */
+	unsigned n_sets;
+	struct gp_placed_set sets[GP_MODULES];
+};
+
+struct gp_job_report {
+	/* SYNC: */
+	unsigned n_refused; /* patch sets that found other code than the file's, or no room */
+	uint64_t refused_bias;
+	unsigned n_ranges; /* of code that was added to the process */
+	struct {
+		uint64_t start, bytes;
+	} ranges[128];
+};
+
+/* These two take the result of gp_proc_maps(). */
+
+/* Changes whenever a file's code is mapped or unmapped. */
+uint64_t gp_code_digest(const GArray *maps);
+/* Where the next agent lies, from mapping `*index` on, and its control file's inode; or 0. */
+uint64_t gp_next_agent(const GArray *maps, unsigned *index, uint64_t *inode);
+
+/* Whether the gateprof that put that agent into the process still runs. */
+bool gp_agent_is_served(pid_t tid, uint64_t agent);

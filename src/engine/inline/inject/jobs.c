@@ -1,0 +1,480 @@
+#include "engine/inline/inject/jobs.h"
+
+#include "base/array.h"
+#include "engine/inline/inject/load.h"
+#include "engine/inline/inject/repatch.h"
+#include "linux/maps.h"
+#include "linux/proc.h"
+#include "linux/sysfs.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/futex.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+struct gp_inheritance {
+	struct gp_limit limits[GP_LIMITS];
+	struct gp_filters filters;
+};
+
+/* A stopped process, and a copy of what its agent keeps for us. */
+struct visit {
+	struct gp_tracee *tracee;
+	GArray *maps;
+	uint64_t agent, vdso;
+	struct gp_resident *resident;
+};
+
+static void end_visit(struct visit *visit)
+{
+	gp_array_clear(&visit->maps);
+	g_free(visit->resident);
+}
+
+#define VISIT __attribute__((cleanup(end_visit))) struct visit
+
+uint64_t gp_code_digest(const GArray *maps)
+{
+	uint64_t digest = 0;
+
+	GP_EACH(struct gp_vma, vma, maps)
+		if (vma->protection & PROT_EXEC && *vma->path == '/')
+			digest = ((digest ^ vma->start) * 0x9e3779b97f4a7c15 ^ vma->inode) *
+				 0x9e3779b97f4a7c15;
+	return digest;
+}
+
+/* gateprof itself maps the file too, but for writing. */
+uint64_t gp_next_agent(const GArray *maps, unsigned *index, uint64_t *inode)
+{
+	while (*index < maps->len) {
+		const struct gp_vma *vma = &g_array_index(maps, struct gp_vma, (*index)++);
+
+		if (vma->protection == PROT_READ && !vma->file_offset &&
+		    g_str_has_prefix(vma->path, "/memfd:" GP_CONTROL_NAME)) {
+			*inode = vma->inode;
+			return vma->start - GP_AGENT_BYTES;
+		}
+	}
+	return 0;
+}
+
+bool gp_agent_is_served(pid_t tid, uint64_t agent)
+{
+	int memory = gp_proc_open(tid, "mem", O_RDONLY);
+	uint32_t life = 0;
+
+	if (memory < 0)
+		return false;
+	if (pread(memory, &life, sizeof(life),
+		  (off_t)(agent + GP_AGENT_BYTES + offsetof(struct gp_control_file, life))) !=
+	    sizeof(life))
+		life = 0;
+	close(memory);
+	return life && !(life & FUTEX_OWNER_DIED);
+}
+
+static struct gp_error *busy(const char *why)
+{
+	return gp_error_new(GP_ERROR_BUSY, NULL, "%s", why);
+}
+
+static struct gp_error *unreadable(void)
+{
+	return gp_error_new(GP_ERROR_SYSTEM, NULL, "its agent's memory cannot be read");
+}
+
+struct gp_error *gp_job_prepare_exec(struct gp_tracee *tracee, const struct gp_job *job,
+				     struct gp_inheritance **out)
+{
+	struct gp_inheritance *inheritance = *out = g_malloc(sizeof(*inheritance));
+
+	memset(inheritance, 0, offsetof(struct gp_inheritance, filters.steps));
+	GP_TRY(gp_tracee_seize(tracee, job->pids[0]));
+	if (job->agent && (!gp_filters_from_agent(tracee, job->agent, &inheritance->filters) ||
+			   !gp_tracee_read(tracee, GP_RESIDENT(job->agent, start.limits),
+					   inheritance->limits, sizeof(inheritance->limits))))
+		return unreadable();
+	GP_TRY(gp_filters_check_complete(&inheritance->filters, job->pids[0]));
+	return gp_filters_check_loading(&inheritance->filters);
+}
+
+static uint64_t vdso_of(pid_t pid)
+{
+	Elf64_auxv_t entries[64];
+	int fd = gp_proc_open(pid, "auxv", O_RDONLY);
+	ssize_t size = fd < 0 ? 0 : read(fd, entries, sizeof(entries));
+
+	if (fd >= 0)
+		close(fd);
+	for (ssize_t i = 0; i < size / (ssize_t)sizeof(entries[0]); i++)
+		if (entries[i].a_type == AT_SYSINFO_EHDR)
+			return entries[i].a_un.a_val;
+	return 0;
+}
+
+struct gp_error *gp_job_finish_exec(struct gp_tracee *tracee, const struct gp_channel *channel,
+				    const struct gp_inheritance *inheritance)
+{
+	const struct gp_held_thread *thread = (const void *)gp_tracee_threads(tracee)->data;
+	struct gp_start start = { .at_exec = true,
+				  .stack = thread->registers.rsp,
+				  .vdso = vdso_of(thread->tid),
+				  .pid = thread->tid };
+	uint64_t agent;
+
+	if (thread->registers.cs != GP_USER_CODE_SEGMENT)
+		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "it is not a 64-bit program");
+	memcpy(start.limits, inheritance->limits, sizeof(start.limits));
+	GP_TRY(gp_tracee_borrow(tracee, start.vdso, &inheritance->filters));
+	return gp_agent_load(tracee, channel, &inheritance->filters, start, &agent);
+}
+
+static const struct gp_vma *mapping_named(const GArray *maps, const char *name)
+{
+	GP_EACH(struct gp_vma, vma, maps)
+		if (!strcmp(vma->path, name))
+			return vma;
+	return NULL;
+}
+
+static struct gp_error *begin_visit(struct visit *visit, const struct gp_job *job)
+{
+	const struct gp_vma *vdso;
+
+	visit->agent = job->agent;
+	visit->resident = g_malloc(sizeof(*visit->resident));
+	memset(visit->resident, 0, offsetof(struct gp_resident, modules));
+	GP_TRY(gp_tracee_stop(visit->tracee, job->pids, job->n_pids));
+	visit->maps = gp_proc_maps(gp_tracee_tid(visit->tracee));
+	if (!visit->maps)
+		return gp_error_errno(errno, NULL, "its mappings cannot be read");
+	vdso = mapping_named(visit->maps, "[vdso]");
+	visit->vdso = vdso ? vdso->start : 0;
+	return NULL;
+}
+
+static bool agent_is_mapped(const struct visit *visit)
+{
+	uint64_t agent, inode;
+	unsigned index = 0;
+
+	while ((agent = gp_next_agent(visit->maps, &index, &inode)) && agent != visit->agent)
+		;
+	return agent;
+}
+
+static size_t table_bytes(const struct gp_resident *resident)
+{
+	return offsetof(struct gp_resident, modules) +
+	       resident->n_modules * sizeof(struct gp_module);
+}
+
+static struct gp_error *read_resident(struct visit *visit)
+{
+	struct gp_resident *resident = visit->resident;
+	uint64_t address = GP_RESIDENT(visit->agent, entries);
+	unsigned count;
+
+	if (!gp_tracee_read(visit->tracee, address, resident,
+			    offsetof(struct gp_resident, modules)))
+		return unreadable();
+	count = MIN(resident->n_modules, GP_MODULES);
+	resident->n_modules = count;
+	if (!gp_tracee_read(visit->tracee, GP_RESIDENT(visit->agent, modules), resident->modules,
+			    count * sizeof(struct gp_module)) ||
+	    !gp_filters_from_agent(visit->tracee, visit->agent, &resident->filters))
+		return unreadable();
+	return resident->updating ? busy("it is loading a library") : NULL;
+}
+
+static void write_resident(const struct visit *visit)
+{
+	gp_tracee_write(visit->tracee, GP_RESIDENT(visit->agent, entries), visit->resident,
+			table_bytes(visit->resident));
+}
+
+/* Before the stop, since reading each thread's status takes longer than all the rest. */
+static struct gp_error *check_unreadable_filters(const struct gp_job *job)
+{
+	static const struct gp_filters none;
+	g_autoptr(GArray) tids = gp_proc_threads(job->pids[0]);
+	struct gp_task_status own;
+
+	if (gp_has_capability(CAP_SYS_ADMIN) && gp_proc_status(getpid(), &own) && !own.seccomp_mode)
+		return NULL;
+	GP_EACH(pid_t, tid, tids)
+		GP_TRY(gp_filters_check_complete(&none, *tid));
+	return NULL;
+}
+
+static struct gp_error *learn_filters(struct visit *visit)
+{
+	GP_TRY(gp_filters_from_kernel(visit->tracee, &visit->resident->filters));
+	GP_TRY(gp_filters_check_complete(&visit->resident->filters, gp_tracee_tid(visit->tracee)));
+	return gp_filters_check_loading(&visit->resident->filters);
+}
+
+struct gp_error *gp_job_inspect(struct gp_tracee *tracee, const struct gp_job *job)
+{
+	VISIT visit = { tracee };
+
+	GP_TRY(check_unreadable_filters(job));
+	GP_TRY(begin_visit(&visit, job));
+	return learn_filters(&visit);
+}
+
+static struct gp_error *borrow(const struct visit *visit)
+{
+	return gp_tracee_borrow(visit->tracee, visit->vdso, &visit->resident->filters);
+}
+
+/* Whether each thread has a thread pointer, and one of its own. */
+static bool threads_own_tls(const struct visit *visit)
+{
+	g_autoptr(GArray) pointers = gp_addresses_new();
+	const GArray *threads = gp_tracee_threads(visit->tracee);
+
+	GP_EACH(struct gp_held_thread, thread, threads)
+		gp_addresses_add(pointers, thread->blocked ? (uint64_t)thread->tid
+							   : thread->registers.fs_base);
+	gp_addresses_sort(pointers);
+	return threads->len == 1 ||
+	       (pointers->len == threads->len && !gp_addresses_contain(pointers, 0));
+}
+
+static void report_range(struct gp_job_report *report, uint64_t start, uint64_t bytes)
+{
+	if (report->n_ranges == G_N_ELEMENTS(report->ranges))
+		return;
+	report->ranges[report->n_ranges].start = start;
+	report->ranges[report->n_ranges++].bytes = bytes;
+}
+
+static struct gp_error *load_agent(struct visit *visit, const struct gp_channel *channel,
+				   const struct gp_job *job, struct gp_job_report *report)
+{
+	const struct gp_vma *stack = mapping_named(visit->maps, "[stack]");
+	struct gp_start start = { .stack = stack ? stack->end - sizeof(uint64_t) : 0,
+				  .vdso = visit->vdso,
+				  .pid = job->pids[0],
+				  .shares_tls = !threads_own_tls(visit) };
+	uint64_t inode;
+
+	/* A child of an attached process may have got one since gateprof looked. */
+	for (unsigned index = 0; gp_next_agent(visit->maps, &index, &inode);)
+		if (inode == channel->inodes[GP_FILE_CONTROL])
+			return busy("it has just got an agent");
+	GP_TRY(learn_filters(visit));
+	GP_TRY(borrow(visit));
+	GP_TRY(gp_agent_load(visit->tracee, channel, &visit->resident->filters, start,
+			     &visit->agent));
+	report_range(report, visit->agent, gp_agent_code_bytes());
+	return NULL;
+}
+
+static struct gp_module *module_for(const struct visit *visit, const struct gp_placed_set *placed)
+{
+	struct gp_module *modules = visit->resident->modules;
+
+	for (unsigned i = 0; i < visit->resident->n_modules; i++)
+		if (modules[i].used && modules[i].bias == placed->bias &&
+		    modules[i].patch_set == placed->patch_set)
+			return &modules[i];
+	return NULL;
+}
+
+static void add_modules(struct visit *visit, const struct gp_job *job)
+{
+	struct gp_resident *resident = visit->resident;
+	unsigned free = 0, added = 0;
+
+	for (const struct gp_placed_set *placed = job->sets; placed < job->sets + job->n_sets;
+	     placed++) {
+		if (module_for(visit, placed))
+			continue;
+		while (free < resident->n_modules && resident->modules[free].used)
+			free++;
+		if (free == GP_MODULES)
+			break;
+		resident->modules[free] = (struct gp_module){ .bias = placed->bias,
+							      .patch_set = placed->patch_set,
+							      .used = true };
+		resident->n_modules = MAX(resident->n_modules, free + 1);
+		added++;
+	}
+	if (added)
+		write_resident(visit);
+}
+
+static bool lacks_trampolines(const struct visit *visit, const struct gp_channel *channel)
+{
+	const struct gp_resident *resident = visit->resident;
+
+	for (unsigned i = 0; i < resident->n_modules; i++) {
+		const struct gp_module *module = &resident->modules[i];
+
+		if (module->used && module->patch_set && !module->trampolines &&
+		    module->patch_set < GP_CONTROL_BYTES - sizeof(struct gp_patch_set) &&
+		    gp_set_needs_trampolines(
+			    (const void *)((const char *)channel->control + module->patch_set)))
+			return true;
+	}
+	return false;
+}
+
+static void swap_patches(const struct visit *visit, struct gp_repatch *repatch,
+			 const struct gp_placed_set *placed, struct gp_job_report *report)
+{
+	struct gp_resident *resident = visit->resident;
+	struct gp_module *module = module_for(visit, placed);
+	bool is_new = module && !module->applied;
+
+	for (struct gp_module *old = resident->modules;
+	     old < resident->modules + resident->n_modules; old++)
+		if (old->used && old != module && old->bias == placed->bias)
+			gp_repatch_undo(repatch, old);
+	if (!module || !gp_repatch_apply(repatch, module, resident->modules, resident->n_modules,
+					 resident->entries)) {
+		report->n_refused++;
+		report->refused_bias = placed->bias;
+	} else if (is_new && module->applied && module->trampolines) {
+		report_range(report, module->trampolines,
+			     gp_repatch_set(repatch, module->patch_set)->reserved_bytes);
+	}
+}
+
+/* The thread is given back first, since its program counter may have to move. */
+static struct gp_error *prepare_agent(struct visit *visit, const struct gp_channel *channel,
+				      const struct gp_job *job, bool is_new)
+{
+	GP_TRY(read_resident(visit));
+	if (visit->resident->leaving)
+		return busy("its agent is being taken out");
+	add_modules(visit, job);
+	if (is_new || job->drop_spans || lacks_trampolines(visit, channel)) {
+		GP_TRY(gp_filters_check_complete(&visit->resident->filters,
+						 gp_tracee_tid(visit->tracee)));
+		GP_TRY(borrow(visit));
+		if (gp_agent_call(visit->tracee, visit->agent, GP_CALL_PREPARE, job->drop_spans, 0))
+			return busy("its agent did not return");
+		GP_TRY(read_resident(visit));
+	}
+	gp_tracee_give_back(visit->tracee);
+	return NULL;
+}
+
+struct gp_error *gp_job_sync(struct gp_tracee *tracee, const struct gp_channel *channel,
+			     const struct gp_job *job, struct gp_job_report *report)
+{
+	g_autoptr(gp_repatch) repatch = NULL;
+	VISIT visit = { tracee };
+
+	if (!job->agent)
+		GP_TRY(check_unreadable_filters(job));
+	GP_TRY(begin_visit(&visit, job));
+	if (gp_code_digest(visit.maps) != job->code_digest ||
+	    (job->agent && !agent_is_mapped(&visit)))
+		return busy("it is loading a library");
+	if (!job->agent)
+		GP_TRY(load_agent(&visit, channel, job, report));
+	GP_TRY(prepare_agent(&visit, channel, job, !job->agent));
+	repatch = gp_repatch_new(tracee, visit.maps, channel->control, GP_CONTROL_BYTES);
+	for (unsigned i = 0; i < job->n_sets; i++)
+		swap_patches(&visit, repatch, &job->sets[i], report);
+	if (!gp_repatch_is_safe(repatch))
+		return busy("a thread is blocked in the code to be patched");
+	/* The table first: whoever clears up must know of every patch that may have been made. */
+	write_resident(&visit);
+	if (!gp_repatch_commit(repatch))
+		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "its code cannot be written");
+	return NULL;
+}
+
+/* The agent may be an earlier gateprof's, so its control file is read from the process. */
+static char *read_control(const struct visit *visit, uint32_t *size)
+{
+	uint64_t address = visit->agent + GP_AGENT_BYTES;
+	g_autofree char *control = NULL;
+
+	if (!gp_tracee_read(visit->tracee, address + offsetof(struct gp_control_file, used_bytes),
+			    size, sizeof(*size)) ||
+	    *size > GP_CONTROL_BYTES || *size < sizeof(struct gp_control_file))
+		return NULL;
+	control = g_malloc0(*size);
+	/* Its fixed part is large, mostly untouched, and of no use here. */
+	return gp_tracee_read(visit->tracee, address + sizeof(struct gp_control_file),
+			      control + sizeof(struct gp_control_file),
+			      *size - sizeof(struct gp_control_file))
+		       ? g_steal_pointer(&control)
+		       : NULL;
+}
+
+static bool is_in_use(const struct visit *visit, const struct gp_repatch *repatch)
+{
+	const struct gp_resident *resident = visit->resident;
+
+	for (unsigned i = 0; i < resident->n_modules; i++) {
+		const struct gp_module *module = &resident->modules[i];
+		const struct gp_patch_set *set = gp_repatch_set(repatch, module->patch_set);
+
+		if (module->used && module->trampolines && set &&
+		    gp_repatch_is_in_use(repatch, module->trampolines, set->reserved_bytes))
+			return true;
+	}
+	return gp_repatch_is_in_use(repatch, visit->agent, GP_AGENT_BYTES) ||
+	       gp_repatch_is_in_use(repatch, gp_return_code_at(visit->vdso),
+				    gp_return_code_bytes());
+}
+
+static struct gp_error *unmap_agent(const struct visit *visit)
+{
+	const long reservation[6] = {
+		(long)visit->agent, (long)gp_reservation_bytes(visit->resident->start.arena_bytes)
+	};
+	long result;
+
+	GP_TRY(gp_filters_check_complete(&visit->resident->filters, gp_tracee_tid(visit->tracee)));
+	GP_TRY(borrow(visit));
+	result = gp_agent_call(visit->tracee, visit->agent, GP_CALL_STOP, 0, 0);
+	result = result ?: gp_tracee_syscall(visit->tracee, SYS_munmap, reservation);
+	if (gp_tracee_give_back(visit->tracee))
+		gp_tracee_restore_vdso(visit->tracee, visit->vdso);
+	return result ? gp_error_errno((int)-result, NULL, "the agent cannot be unmapped from it")
+		      : NULL;
+}
+
+struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *job)
+{
+	g_autoptr(gp_repatch) repatch = NULL;
+	g_autofree char *control = NULL;
+	VISIT visit = { tracee };
+	uint32_t size;
+
+	GP_TRY(begin_visit(&visit, job));
+	if (!agent_is_mapped(&visit))
+		return NULL;
+	if (!gp_agent_is_this_build(tracee, job->agent))
+		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
+				    "it holds the agent of another version of gateprof");
+	GP_TRY(read_resident(&visit));
+	control = read_control(&visit, &size);
+	if (!control)
+		return unreadable();
+	repatch = gp_repatch_new(tracee, visit.maps, control, size);
+	for (unsigned i = 0; i < visit.resident->n_modules; i++)
+		gp_repatch_undo(repatch, &visit.resident->modules[i]);
+	if (!gp_repatch_commit(repatch))
+		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "its code cannot be written");
+	visit.resident->leaving = true;
+	write_resident(&visit);
+	for (unsigned i = 0; i < visit.resident->n_modules; i++)
+		gp_repatch_evacuate(repatch, &visit.resident->modules[i]);
+	gp_repatch_commit(repatch);
+	return is_in_use(&visit, repatch) ? busy("a thread is in the agent") : unmap_agent(&visit);
+}

@@ -1,0 +1,432 @@
+/*
+ * Patching code that threads are in the middle of.
+ *
+ * A patch covers several instructions, and a thread may be about to run the second of them. So may
+ * a thread that a signal interrupted there, whose program counter is in a frame on its stack. Each
+ * such *position* moves to the instruction's copy in the trampoline. The copy does the same with
+ * the patch or without, so positions move first, and the process is sound after every single write.
+ *
+ * When patches come out, a thread in a trampoline just carries on, and jumps back to code that is
+ * whole again. That is why trampolines stay mapped until no position is in them. If other patches
+ * go in meanwhile, the old trampolines' jumps back are pointed at the new copies.
+ */
+#include "engine/inline/inject/repatch.h"
+
+#include "base/array.h"
+#include "linux/maps.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/uio.h>
+
+#define PAGE_BYTES UINT64_C(4096)
+#define SEARCHED_STACK_BYTES (UINT64_C(1) << 20)
+#define MOST_SIGNAL_STACKS 4
+#define SYSCALL_BYTES 2
+
+#define JMP 0xe9
+
+struct position {
+	uint64_t address, first_address;
+	/* It will make the system call at `address` again, or else go on right after it. */
+	bool restarts;
+	struct gp_held_thread *thread; /* or NULL, and: */
+	uint64_t saved_at;
+};
+
+struct page {
+	uint64_t address;
+	uint8_t found[PAGE_BYTES], wanted[PAGE_BYTES];
+};
+
+struct gp_repatch {
+	struct gp_tracee *tracee;
+	const char *control;
+	size_t control_bytes;
+	GArray *positions;
+	GHashTable *pages;
+	bool traps_a_thread;
+};
+
+static uint64_t end_of_mapping(const GArray *maps, uint64_t address)
+{
+	size_t after = gp_first_from(maps->data, maps->len, sizeof(struct gp_vma), address + 1);
+
+	return after ? MAX(g_array_index(maps, struct gp_vma, after - 1).end, address) : address;
+}
+
+/* The kernel puts the floating-point state right above the frame that points to it. */
+static bool is_signal_frame(const mcontext_t *context, uint64_t address)
+{
+	return (uint16_t)context->gregs[REG_CSGSFS] == GP_USER_CODE_SEGMENT &&
+	       (uintptr_t)context->fpregs - address < PAGE_BYTES &&
+	       (uintptr_t)context->fpregs % 64 == 0;
+}
+
+/* Returns the stack pointer of a frame that came from another stack; or 0. */
+static uint64_t search_stack(struct gp_repatch *repatch, const GArray *maps, uint64_t sp,
+			     char *buffer)
+{
+	uint64_t start = sp & -sizeof(uint64_t), elsewhere = 0;
+	uint64_t bytes = MIN(end_of_mapping(maps, start) - start, SEARCHED_STACK_BYTES);
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	struct iovec ours = { buffer, bytes }, theirs = { (void *)start, bytes };
+
+	if (process_vm_readv(gp_tracee_tid(repatch->tracee), &ours, 1, &theirs, 1, 0) !=
+		    (ssize_t)bytes &&
+	    !gp_tracee_read(repatch->tracee, start, buffer, bytes))
+		return 0;
+	for (uint64_t at = 0; at + sizeof(mcontext_t) <= bytes; at += sizeof(uint64_t)) {
+		const mcontext_t *context = (const mcontext_t *)(buffer + at);
+		struct position position = { context->gregs[REG_RIP], context->gregs[REG_RIP] };
+
+		if (G_LIKELY(!is_signal_frame(context, start + at)))
+			continue;
+		position.saved_at = start + at + offsetof(mcontext_t, gregs[REG_RIP]);
+		g_array_append_val(repatch->positions, position);
+		if (!elsewhere && context->gregs[REG_RSP] - start >= bytes)
+			elsewhere = context->gregs[REG_RSP];
+	}
+	return elsewhere;
+}
+
+struct gp_repatch *gp_repatch_new(struct gp_tracee *tracee, const GArray *maps, const void *control,
+				  size_t size)
+{
+	struct gp_repatch *repatch = g_new(struct gp_repatch, 1);
+	g_autofree char *buffer = g_malloc(SEARCHED_STACK_BYTES);
+
+	*repatch = (struct gp_repatch){ tracee, control, size, GP_ARRAY_OF(struct position),
+					g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL,
+							      g_free) };
+	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(tracee)) {
+		bool restarts = gp_thread_will_restart(thread);
+		uint64_t address = thread->registers.rip - (restarts ? SYSCALL_BYTES : 0);
+		struct position position = { address, address, restarts, thread };
+		uint64_t sp = thread->registers.rsp;
+
+		g_array_append_val(repatch->positions, position);
+		position.address = position.first_address -= SYSCALL_BYTES;
+		if (thread->blocked) /* its system call may yet be restarted */
+			g_array_append_val(repatch->positions, position);
+		for (unsigned i = 0; sp && i < MOST_SIGNAL_STACKS; i++)
+			sp = search_stack(repatch, maps, sp, buffer);
+	}
+	return repatch;
+}
+
+void gp_repatch_free(struct gp_repatch *repatch)
+{
+	g_array_unref(repatch->positions);
+	g_hash_table_unref(repatch->pages);
+	g_free(repatch);
+}
+
+static bool holds(const struct gp_repatch *repatch, uint64_t offset, uint64_t count, size_t size)
+{
+	return offset % sizeof(uint64_t) == 0 && offset + count * size <= repatch->control_bytes;
+}
+
+const struct gp_patch_set *gp_repatch_set(const struct gp_repatch *repatch, uint32_t offset)
+{
+	const struct gp_patch_set *set = (const void *)(repatch->control + offset);
+	const struct gp_patch *patches;
+	const uint32_t *fixups;
+
+	if (!offset || !holds(repatch, offset, 1, sizeof(*set)) ||
+	    (set->next && set->next <= offset) || !holds(repatch, set->code, set->code_bytes, 1) ||
+	    !holds(repatch, set->fixups, set->n_fixups, sizeof(*fixups)) ||
+	    !holds(repatch, set->patches, set->n_patches, sizeof(*patches)) ||
+	    !holds(repatch, set->moved, set->n_moved, sizeof(struct gp_moved)))
+		return NULL;
+	patches = (const void *)(repatch->control + set->patches);
+	fixups = (const void *)(repatch->control + set->fixups);
+	for (unsigned i = 0; i < set->n_patches; i++)
+		if (patches[i].length > GP_PATCH_BYTES ||
+		    (patches[i].field != GP_NO_FIELD && patches[i].field > 1))
+			return NULL;
+	for (unsigned i = 0; i < set->n_fixups; i++)
+		if (fixups[i] < set->code_offset ||
+		    fixups[i] - set->code_offset + sizeof(uint32_t) > set->code_bytes)
+			return NULL;
+	return set;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): they declare their first arguments */
+#define EACH_SET(set, repatch, first)                                                              \
+	for (const struct gp_patch_set *set = gp_repatch_set(repatch, first); set;                 \
+	     set = gp_repatch_set(repatch, set->next))
+#define EACH_IN(type, item, repatch, offset, count)                                                \
+	for (const type *item = (const void *)((repatch)->control + (offset)),                     \
+			*item##_end = item + (count);                                              \
+	     item < item##_end; item++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static struct page *page_of(struct gp_repatch *repatch, uint64_t address)
+{
+	uint64_t start = address & -PAGE_BYTES;
+	struct page *page = g_hash_table_lookup(repatch->pages, &start);
+
+	if (page)
+		return page;
+	page = g_new(struct page, 1);
+	page->address = start;
+	if (!gp_tracee_read(repatch->tracee, start, page->found, PAGE_BYTES))
+		memset(page->found, 0, PAGE_BYTES);
+	memcpy(page->wanted, page->found, PAGE_BYTES);
+	g_hash_table_insert(repatch->pages, &page->address, page);
+	return page;
+}
+
+static uint8_t *code_at(struct gp_repatch *repatch, uint64_t address)
+{
+	return &page_of(repatch, address)->wanted[address % PAGE_BYTES];
+}
+
+static bool code_is(struct gp_repatch *repatch, uint64_t address, const uint8_t *bytes, size_t size)
+{
+	for (size_t i = 0; i < size; i++)
+		if (*code_at(repatch, address + i) != bytes[i])
+			return false;
+	return true;
+}
+
+static void put_code(struct gp_repatch *repatch, uint64_t address, const void *bytes, size_t size)
+{
+	for (size_t i = 0; i < size; i++)
+		*code_at(repatch, address + i) = ((const uint8_t *)bytes)[i];
+}
+
+/* A debugger's breakpoint, or a program that writes its own code, shows here. */
+static bool is_untouched(struct gp_repatch *repatch, const struct gp_module *module,
+			 const struct gp_patch_set *set)
+{
+	EACH_IN(struct gp_patch, patch, repatch, set->patches, set->n_patches)
+	if (!patch->replaces &&
+	    !code_is(repatch, module->bias + patch->address, patch->before, patch->length))
+		return false;
+	return true;
+}
+
+static bool write_trampolines(struct gp_repatch *repatch, const struct gp_module *module,
+			      const struct gp_patch_set *set, const uint64_t entries[GP_ENTRIES])
+{
+	g_autofree uint8_t *code = g_memdup2(repatch->control + set->code, set->code_bytes);
+
+	gp_link_trampolines(code, module, set, (const void *)(repatch->control + set->fixups));
+	return gp_tracee_write(repatch->tracee, module->trampolines + set->code_offset, code,
+			       set->code_bytes) &&
+	       gp_tracee_write(repatch->tracee, module->trampolines, entries,
+			       GP_ENTRIES * sizeof(entries[0]));
+}
+
+static const struct gp_moved *moved_from(const struct gp_repatch *repatch,
+					 const struct gp_patch_set *set, uint64_t address)
+{
+	const struct gp_moved *moved = (const void *)(repatch->control + set->moved);
+	size_t index = gp_first_from(moved, set->n_moved, sizeof(*moved), address);
+
+	return index < set->n_moved && moved[index].address == address ? &moved[index] : NULL;
+}
+
+/* A trampoline leaves by jmp or jcc. Its other displacements follow a ModRM byte, which is neither.
+ */
+static bool redirect_exits(struct gp_repatch *repatch, const struct gp_module *old,
+			   const struct gp_module *module, const struct gp_patch_set *set)
+{
+	EACH_SET(old_set, repatch, old->patch_set)
+	{
+		EACH_IN(uint32_t, fixup, repatch, old_set->fixups, old_set->n_fixups)
+		{
+			const uint8_t *field = (const uint8_t *)repatch->control + old_set->code +
+					       (*fixup - old_set->code_offset);
+			uint64_t end = *fixup + sizeof(int32_t);
+			const struct gp_moved *moved;
+			int64_t distance;
+			int32_t value;
+
+			memcpy(&value, field, sizeof(value));
+			moved = moved_from(repatch, set, end + value);
+			if (!moved ||
+			    (field[-1] != JMP && (field[-2] != 0x0f || field[-1] >> 4 != 8)))
+				continue;
+			distance = (int64_t)(module->trampolines + moved->probes -
+					     (old->trampolines + end));
+			value = (int32_t)distance;
+			if (value != distance)
+				return false;
+			gp_tracee_write(repatch->tracee, old->trampolines + *fixup, &value,
+					sizeof(value));
+		}
+	}
+	return true;
+}
+
+static bool is_fixed(const struct position *position)
+{
+	return position->thread && position->thread->blocked;
+}
+
+static bool starts_patch(const struct gp_repatch *repatch, const struct gp_patch_set *set,
+			 uint64_t address)
+{
+	EACH_IN(struct gp_patch, patch, repatch, set->patches, set->n_patches)
+	if (patch->address == address)
+		return true;
+	return false;
+}
+
+static void move_into(struct gp_repatch *repatch, const struct gp_module *module,
+		      const struct gp_patch_set *set)
+{
+	GP_EACH(struct position, position, repatch->positions) {
+		const struct gp_moved *moved =
+			moved_from(repatch, set, position->address - module->bias);
+
+		if (moved && is_fixed(position))
+			repatch->traps_a_thread |= !starts_patch(repatch, set, moved->address);
+		else if (moved)
+			position->address = module->trampolines +
+					    (position->restarts ? moved->copy : moved->probes);
+	}
+}
+
+bool gp_repatch_apply(struct gp_repatch *repatch, struct gp_module *module,
+		      const struct gp_module *others, unsigned n_others,
+		      const uint64_t entries[GP_ENTRIES])
+{
+	const struct gp_patch_set *last = gp_repatch_set(repatch, module->applied);
+
+	EACH_SET(set, repatch, last ? last->next : module->patch_set)
+	{
+		if (set->n_patches &&
+		    (!module->trampolines || !is_untouched(repatch, module, set) ||
+		     !write_trampolines(repatch, module, set, entries)))
+			return false;
+		for (const struct gp_module *old = others; old < others + n_others; old++)
+			if (old != module && old->used && old->trampolines &&
+			    old->bias == module->bias && !redirect_exits(repatch, old, module, set))
+				return false;
+		move_into(repatch, module, set);
+		EACH_IN(struct gp_patch, patch, repatch, set->patches, set->n_patches)
+		{
+			struct gp_patch linked = gp_link_patch(patch, module);
+
+			put_code(repatch, module->bias + patch->address, linked.after,
+				 patch->length);
+		}
+		module->applied = (const char *)set - repatch->control;
+	}
+	return true;
+}
+
+/* False if the object has been unloaded since, and other code may lie there. */
+static bool has_a_patch(struct gp_repatch *repatch, const struct gp_module *module)
+{
+	EACH_SET(set, repatch, module->patch_set)
+	EACH_IN(struct gp_patch, patch, repatch, set->patches, set->n_patches)
+	if (patch->field != GP_NO_FIELD &&
+	    code_is(repatch, module->bias + patch->address, gp_link_patch(patch, module).after,
+		    patch->length))
+		return true;
+	return false;
+}
+
+/* A jump may lie where the original code has no instruction, so a thread at one takes it now. */
+static void take_jump(struct gp_repatch *repatch, uint64_t address, const struct gp_patch *patch)
+{
+	int32_t distance;
+
+	if (patch->field != 1 || !code_is(repatch, address, patch->after, patch->length))
+		return;
+	memcpy(&distance, patch->after + patch->field, sizeof(distance));
+	GP_EACH(struct position, position, repatch->positions)
+		if (position->address == address && !is_fixed(position))
+			position->address += patch->length + distance;
+}
+
+void gp_repatch_undo(struct gp_repatch *repatch, struct gp_module *module)
+{
+	bool is_there = module->applied && has_a_patch(repatch, module);
+
+	module->applied = 0;
+	for (int pass = 0; is_there && pass < 2; pass++) {
+		EACH_SET(set, repatch, module->patch_set)
+		{
+			EACH_IN(struct gp_patch, patch, repatch, set->patches, set->n_patches)
+			{
+				struct gp_patch linked = gp_link_patch(patch, module);
+				uint64_t address = module->bias + patch->address;
+
+				if (!pass)
+					take_jump(repatch, address, &linked);
+				/* A byte that someone else has changed since stays theirs. */
+				for (unsigned i = 0; pass && i < patch->length; i++)
+					if (*code_at(repatch, address + i) == linked.after[i])
+						*code_at(repatch, address + i) = patch->before[i];
+			}
+		}
+	}
+}
+
+void gp_repatch_evacuate(struct gp_repatch *repatch, const struct gp_module *module)
+{
+	EACH_SET(set, repatch, module->trampolines ? module->patch_set : 0)
+	{
+		GP_EACH(struct position, position, repatch->positions) {
+			uint64_t offset = position->address - module->trampolines;
+
+			EACH_IN(struct gp_moved, moved, repatch, set->moved,
+				offset - set->code_offset < set->code_bytes ? set->n_moved : 0)
+			if ((offset == moved->probes || offset == moved->copy) &&
+			    !is_fixed(position))
+				position->address = module->bias + moved->address;
+		}
+	}
+}
+
+static void commit_positions(struct gp_repatch *repatch)
+{
+	GP_EACH(struct position, position, repatch->positions) {
+		if (position->address == position->first_address)
+			continue;
+		position->first_address = position->address;
+		if (position->thread) {
+			position->thread->registers.rip =
+				position->address + (position->restarts ? SYSCALL_BYTES : 0);
+			gp_thread_commit(position->thread);
+		} else {
+			gp_tracee_write(repatch->tracee, position->saved_at, &position->address,
+					sizeof(position->address));
+		}
+	}
+}
+
+bool gp_repatch_is_safe(const struct gp_repatch *repatch)
+{
+	return !repatch->traps_a_thread;
+}
+
+bool gp_repatch_commit(struct gp_repatch *repatch)
+{
+	GHashTableIter next;
+	struct page *page;
+	bool written = true;
+
+	commit_positions(repatch);
+	g_hash_table_iter_init(&next, repatch->pages);
+	while (g_hash_table_iter_next(&next, NULL, (void **)&page))
+		if (memcmp(page->found, page->wanted, PAGE_BYTES) != 0)
+			written &= gp_tracee_write(repatch->tracee, page->address, page->wanted,
+						   PAGE_BYTES);
+	g_hash_table_remove_all(repatch->pages);
+	return written;
+}
+
+bool gp_repatch_is_in_use(const struct gp_repatch *repatch, uint64_t start, uint64_t bytes)
+{
+	GP_EACH(struct position, position, repatch->positions)
+		if (position->address - start < bytes)
+			return true;
+	return false;
+}

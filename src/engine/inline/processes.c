@@ -1,0 +1,470 @@
+/*
+ * No list of the processes with an agent can be kept, since a fork makes one without a word. They
+ * are found in /proc instead, among those that were attached to and those that have started since.
+ */
+#include "engine/inline/processes.h"
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "linux/maps.h"
+#include "linux/proc.h"
+#include "plan/target.h"
+
+#include <errno.h>
+
+#include <linux/kcmp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define PAGE_BYTES UINT64_C(4096)
+#define MOST_RANGES 65536
+#define FIRST_PAUSE_US 500
+#define LONGEST_PAUSE_US 50000
+#define PATIENCE_NS UINT64_C(3000000000)
+#define OVERDUE_NS UINT64_C(2000000000)
+#define MOST_ROUNDS 64 /* of looking for children that were forked meanwhile */
+
+struct code_range {
+	uint64_t start, end;
+};
+
+struct arrival {
+	uint64_t since_ns;
+	char program[];
+};
+
+struct gp_processes {
+	struct gp_processes_parts parts;
+	GHashTable *strangers; /* the pids that ran before we did, less those attached to */
+	uint64_t strangers_ns; /* since boot, when they were listed */
+	GArray *code;	       /* struct code_range, by rising start */
+	struct gp_job *job;
+	GHashTable *arrivals; /* pid -> struct arrival: its agent has yet to speak */
+};
+
+static uint64_t ns_since_boot(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_BOOTTIME, &now);
+	return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
+
+struct gp_processes *gp_processes_new(struct gp_processes_parts parts)
+{
+	struct gp_processes *processes = g_new(struct gp_processes, 1);
+	g_autoptr(GArray) pids = gp_proc_processes();
+
+	*processes = (struct gp_processes){ parts,
+					    g_hash_table_new(NULL, NULL),
+					    ns_since_boot(),
+					    GP_ARRAY_OF(struct code_range),
+					    g_new(struct gp_job, 1),
+					    g_hash_table_new_full(NULL, NULL, NULL, g_free) };
+	GP_EACH(pid_t, pid, pids)
+		g_hash_table_add(processes->strangers, GINT_TO_POINTER(*pid));
+	return processes;
+}
+
+void gp_processes_free(struct gp_processes *processes)
+{
+	g_hash_table_unref(processes->strangers);
+	g_array_unref(processes->code);
+	g_free(processes->job);
+	g_hash_table_unref(processes->arrivals);
+	g_free(processes);
+}
+
+void gp_processes_add_code(struct gp_processes *processes, uint64_t start, uint64_t bytes)
+{
+	GArray *code = processes->code;
+	struct code_range range = { start, start + bytes };
+
+	if (code->len < MOST_RANGES)
+		g_array_insert_val(code,
+				   gp_first_from(code->data, code->len, sizeof(range), start + 1),
+				   range);
+}
+
+/* A child has its parent's trampolines, and no other code comes to lie where they do. */
+bool gp_processes_is_agent_code(const struct gp_processes *processes, uint64_t address)
+{
+	const struct code_range *ranges = (const void *)processes->code->data;
+	size_t after = gp_first_from(ranges, processes->code->len, sizeof(*ranges), address + 1);
+
+	return after && address < ranges[after - 1].end;
+}
+
+struct gp_error *gp_processes_follow(struct gp_processes *processes, pid_t pid, pid_t tid,
+				     uint64_t agent, const char *program)
+{
+	struct arrival *arrival;
+
+	GP_TRY(gp_injector_ask(processes->parts.injector, GP_JOB_FOLLOW, tid, agent));
+	arrival = g_malloc(sizeof(*arrival) + strlen(program) + 1);
+	arrival->since_ns = gp_now_ns();
+	memcpy(arrival->program, program, strlen(program) + 1);
+	g_hash_table_insert(processes->arrivals, GINT_TO_POINTER(pid), arrival);
+	g_hash_table_remove(processes->strangers, GINT_TO_POINTER(pid));
+	return NULL;
+}
+
+void gp_processes_cancel(struct gp_processes *processes, pid_t pid, pid_t tid)
+{
+	if (gp_processes_arrived(processes, pid))
+		gp_error_free(gp_injector_ask(processes->parts.injector, GP_JOB_CANCEL, tid, 0));
+}
+
+bool gp_processes_arrived(struct gp_processes *processes, pid_t pid)
+{
+	return g_hash_table_remove(processes->arrivals, GINT_TO_POINTER(pid));
+}
+
+static gboolean is_under_way(void *pid, void *arrival, void *unused)
+{
+	return gp_now_ns() - ((struct arrival *)arrival)->since_ns < OVERDUE_NS &&
+	       gp_proc_thread_lives(GPOINTER_TO_INT(pid));
+}
+
+void gp_processes_check_arrivals(struct gp_processes *processes, bool at_end)
+{
+	GHashTableIter next;
+	struct arrival *arrival;
+	void *pid;
+
+	/* Those that are starting would else be left with an agent that nobody takes out. */
+	while (at_end && g_hash_table_find(processes->arrivals, is_under_way, NULL)) {
+		processes->parts.serve(processes->parts.context);
+		g_usleep(FIRST_PAUSE_US);
+	}
+	g_hash_table_iter_init(&next, processes->arrivals);
+	while (g_hash_table_iter_next(&next, &pid, (void **)&arrival))
+		if (!is_under_way(pid, arrival, NULL))
+			gp_inline_mark(processes->parts.notes, GP_UNFOLLOWED,
+				       "the agent never started in %s", arrival->program);
+}
+
+static bool find_bias(const struct gp_mapping *mapping, uint64_t *bias)
+{
+	GP_EACH(struct gp_segment, segment, gp_object_segments(mapping->object)) {
+		if (segment->executable &&
+		    mapping->file_offset >= (segment->offset & -PAGE_BYTES) &&
+		    mapping->file_offset < segment->offset + segment->size) {
+			*bias = mapping->start -
+				(segment->address - segment->offset + mapping->file_offset);
+			return true;
+		}
+	}
+	return false;
+}
+
+GArray *gp_loaded_objects(struct gp_plan *plan, pid_t tid, GArray *maps)
+{
+	g_autoptr(GArray) mappings = GP_ARRAY_OF(struct gp_mapping);
+	GArray *objects = GP_ARRAY_OF(struct gp_loaded);
+	struct gp_loaded last = { 0 };
+
+	if (maps)
+		gp_objects_in_maps(plan->objects, tid, maps, mappings);
+	GP_EACH(struct gp_mapping, mapping, mappings) {
+		struct gp_loaded loaded = { mapping->object };
+
+		if (!find_bias(mapping, &loaded.bias) ||
+		    (loaded.object == last.object && loaded.bias == last.bias))
+			continue;
+		g_array_append_val(objects, loaded);
+		last = loaded;
+	}
+	return objects;
+}
+
+/* A main thread that has ended shows no memory, though the others run on. */
+static GArray *maps_of(pid_t pid, pid_t *tid)
+{
+	GArray *maps = gp_proc_maps(*tid = pid);
+	g_autoptr(GArray) tids = maps && !maps->len ? gp_proc_threads(pid) : NULL;
+
+	for (unsigned i = 1; tids && i < tids->len && !(maps && maps->len); i++) {
+		gp_array_clear(&maps);
+		maps = gp_proc_maps(*tid = g_array_index(tids, pid_t, i));
+	}
+	return maps;
+}
+
+static uint64_t own_agent(const struct gp_processes *processes, const GArray *maps)
+{
+	uint64_t agent = 0, inode;
+	unsigned index = 0;
+
+	while (maps && (agent = gp_next_agent(maps, &index, &inode)) &&
+	       inode != processes->parts.channel->inodes[GP_FILE_CONTROL])
+		;
+	return agent;
+}
+
+static bool has_own_agent(const struct gp_processes *processes, pid_t pid)
+{
+	pid_t tid;
+	g_autoptr(GArray) maps = maps_of(pid, &tid);
+
+	return own_agent(processes, maps);
+}
+
+/* Ids come round again, but not within a short run. */
+static bool is_stranger(const struct gp_processes *processes, pid_t pid)
+{
+	return g_hash_table_contains(processes->strangers, GINT_TO_POINTER(pid)) &&
+	       (ns_since_boot() - processes->strangers_ns < UINT64_C(1000000000) ||
+		gp_proc_start_ns(pid) < processes->strangers_ns - 20000000);
+}
+
+void gp_processes_list(struct gp_processes *processes, GArray *pids)
+{
+	g_autoptr(GArray) all = gp_proc_processes();
+
+	GP_EACH(pid_t, pid, all)
+		if (!is_stranger(processes, *pid) && has_own_agent(processes, *pid))
+			g_array_append_val(pids, *pid);
+}
+
+static bool share_memory(pid_t one, pid_t other)
+{
+	return one != other && syscall(SYS_kcmp, one, other, KCMP_VM, 0, 0) == 0;
+}
+
+/* A child of clone() with CLONE_VM runs the same code, so it must stop too. */
+static struct gp_job *begin_job(struct gp_processes *processes, enum gp_job_kind kind, pid_t pid)
+{
+	g_autoptr(GArray) all = gp_proc_processes();
+	struct gp_job *job = processes->job;
+
+	memset(job, 0, offsetof(struct gp_job, sets));
+	job->kind = kind;
+	job->pids[job->n_pids++] = pid;
+	GP_EACH(pid_t, other, all)
+		if (job->n_pids < GP_MOST_SHARERS && share_memory(pid, *other))
+			job->pids[job->n_pids++] = *other;
+	return job;
+}
+
+/* What to do to a process. `agent` is another gateprof's, or 0 for ours. */
+struct step {
+	struct gp_error *(*take)(struct gp_processes *processes, pid_t pid,
+				 const struct step *step);
+	bool may_load, drop_spans;
+	uint64_t agent;
+};
+
+static void take_report(struct gp_processes *processes, const struct gp_job_report *report,
+			const GArray *objects)
+{
+	for (unsigned i = 0; i < report->n_ranges; i++)
+		gp_processes_add_code(processes, report->ranges[i].start, report->ranges[i].bytes);
+	GP_EACH(struct gp_loaded, loaded, objects)
+		if (report->n_refused && loaded->bias == report->refused_bias)
+			gp_inline_mark(
+				processes->parts.notes, GP_UNPATCHED,
+				"%s could not be patched: its code is not the file's, as under a "
+				"debugger or another tool's probes, or there is no room near it",
+				gp_object_path(loaded->object));
+}
+
+static struct gp_error *sync_once(struct gp_processes *processes, pid_t pid,
+				  const struct step *step)
+{
+	pid_t tid;
+	g_autoptr(GArray) maps = maps_of(pid, &tid);
+	g_autoptr(GArray) objects = NULL;
+	struct gp_job_report report;
+	struct gp_job *job;
+
+	if (!maps && errno == EACCES)
+		return gp_error_errno(errno, NULL, "its mappings cannot be read");
+	if (!maps || !maps->len || (!step->may_load && !own_agent(processes, maps)))
+		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "it has ended");
+	job = begin_job(processes, GP_JOB_SYNC, pid);
+	job->agent = own_agent(processes, maps);
+	job->drop_spans = step->drop_spans;
+	job->code_digest = gp_code_digest(maps);
+	objects = gp_loaded_objects(processes->parts.plan, tid, maps);
+	GP_EACH(struct gp_loaded, loaded, objects) {
+		uint32_t set = gp_patch_sets_get(processes->parts.sets, loaded->object);
+
+		if (job->n_sets < GP_MODULES)
+			job->sets[job->n_sets++] = (struct gp_placed_set){ loaded->bias, set };
+	}
+	GP_TRY(gp_injector_do(processes->parts.injector, job, &report));
+	take_report(processes, &report, objects);
+	return NULL;
+}
+
+static struct gp_error *remove_once(struct gp_processes *processes, pid_t pid,
+				    const struct step *step)
+{
+	pid_t tid;
+	g_autoptr(GArray) maps = step->agent ? NULL : maps_of(pid, &tid);
+	struct gp_job *job = begin_job(processes, GP_JOB_REMOVE, pid);
+
+	job->agent = step->agent ?: own_agent(processes, maps);
+	return job->agent ? gp_injector_do(processes->parts.injector, job, NULL) : NULL;
+}
+
+static bool has_code(const struct gp_error *error, enum gp_error_code code)
+{
+	return error && gp_error_code(error) == code;
+}
+
+/* Tries again while the process is busy. One that has ended is no error. */
+static struct gp_error *persist(struct gp_processes *processes, pid_t pid, struct step step)
+{
+	uint64_t deadline = gp_now_ns() + PATIENCE_NS;
+
+	for (unsigned pause_us = FIRST_PAUSE_US;;
+	     pause_us = MIN(pause_us * 3 / 2, LONGEST_PAUSE_US)) {
+		g_autoptr(gp_error) error = step.take(processes, pid, &step);
+
+		if (has_code(error, GP_ERROR_NOT_FOUND))
+			return NULL;
+		if (!has_code(error, GP_ERROR_BUSY) || gp_now_ns() > deadline)
+			return g_steal_pointer(&error);
+		for (unsigned slept_us = 0; slept_us < pause_us; slept_us += FIRST_PAUSE_US) {
+			processes->parts.serve(processes->parts.context);
+			g_usleep(FIRST_PAUSE_US);
+		}
+	}
+}
+
+struct gp_error *gp_processes_sync(struct gp_processes *processes, pid_t pid)
+{
+	return sync_once(processes, pid, &(struct step){ 0 });
+}
+
+/* A process may fork while it waits for its turn, so this looks until it finds no new one. */
+static void for_all(struct gp_processes *processes, struct step step,
+		    void (*failed)(struct gp_processes *, pid_t, const struct gp_error *))
+{
+	g_autoptr(GHashTable) done = g_hash_table_new(NULL, NULL);
+	bool found = true;
+
+	for (unsigned round = 0; found && round < MOST_ROUNDS; round++) {
+		g_autoptr(GArray) pids = GP_ARRAY_OF(pid_t);
+
+		found = false;
+		gp_processes_list(processes, pids);
+		GP_EACH(pid_t, pid, pids) {
+			g_autoptr(gp_error) error = NULL;
+
+			if (!g_hash_table_add(done, GINT_TO_POINTER(*pid)))
+				continue;
+			found = true;
+			error = persist(processes, *pid, step);
+			if (error)
+				failed(processes, *pid, error);
+			processes->parts.serve(processes->parts.context);
+		}
+	}
+}
+
+static void mark_unpatched(struct gp_processes *processes, pid_t pid, const struct gp_error *error)
+{
+	gp_inline_mark(processes->parts.notes, GP_UNPATCHED, "process %d could not be patched: %s",
+		       pid, gp_error_message(error));
+}
+
+void gp_processes_sync_all(struct gp_processes *processes, bool drop_spans)
+{
+	for_all(processes, (struct step){ sync_once, .drop_spans = drop_spans }, mark_unpatched);
+}
+
+static void note_left_behind(struct gp_processes *processes, pid_t pid,
+			     const struct gp_error *error)
+{
+	gp_inline_note(processes->parts.notes,
+		       "the agent stays in process %d, idle, until the next attach: %s", pid,
+		       gp_error_message(error));
+}
+
+void gp_processes_leave_one(struct gp_processes *processes, pid_t pid)
+{
+	gp_error_free(remove_once(processes, pid, &(struct step){ 0 }));
+}
+
+void gp_processes_leave(struct gp_processes *processes)
+{
+	for_all(processes, (struct step){ remove_once }, note_left_behind);
+}
+
+/* An agent that cannot be unmapped has still lost its patches, and is in nobody's way. */
+static struct gp_error *clear_up(struct gp_processes *processes, pid_t pid)
+{
+	pid_t tid;
+	g_autoptr(GArray) maps = maps_of(pid, &tid);
+	uint64_t agent, inode;
+
+	for (unsigned index = 0; maps && (agent = gp_next_agent(maps, &index, &inode));) {
+		g_autoptr(gp_error) error = NULL;
+
+		if (inode == processes->parts.channel->inodes[GP_FILE_CONTROL])
+			continue;
+		if (gp_agent_is_served(tid, agent))
+			return gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
+					    "another gateprof is attached to it");
+		error = persist(processes, pid, (struct step){ remove_once, .agent = agent });
+		if (error && !has_code(error, GP_ERROR_BUSY))
+			return g_steal_pointer(&error);
+	}
+	return NULL;
+}
+
+static struct gp_error *attach_one(struct gp_processes *processes, pid_t pid)
+{
+	g_hash_table_remove(processes->strangers, GINT_TO_POINTER(pid));
+	if (has_own_agent(processes, pid))
+		return NULL;
+	GP_TRY(clear_up(processes, pid));
+	return persist(processes, pid, (struct step){ sync_once, .may_load = true });
+}
+
+static struct gp_error *attach_named(struct gp_processes *processes, pid_t pid)
+{
+	struct gp_error *error = pid ? attach_one(processes, pid) : NULL;
+
+	if (!error)
+		return NULL;
+	gp_processes_leave(processes);
+	return gp_error_prefix(error, "cannot attach to process %d", pid);
+}
+
+struct gp_error *gp_processes_attach(struct gp_processes *processes)
+{
+	struct gp_target *target = &processes->parts.plan->target;
+	g_autoptr(GHashTable) done = g_hash_table_new(NULL, NULL);
+	bool found = true;
+
+	GP_EACH(pid_t, tid, target->tids)
+		GP_TRY(attach_named(processes, gp_proc_process_of(*tid)));
+	for (unsigned i = 0; i < target->n_named; i++)
+		GP_TRY(attach_named(processes, g_array_index(target->pids, pid_t, i)));
+	/* A child that is forked after its parent was patched has the agent from birth. */
+	for (unsigned round = 0; found && round < MOST_ROUNDS; round++) {
+		found = false;
+		gp_target_add_descendants(target);
+		for (unsigned i = target->n_named; i < target->pids->len; i++) {
+			pid_t pid = g_array_index(target->pids, pid_t, i);
+			g_autoptr(gp_error) error = NULL;
+
+			if (!g_hash_table_add(done, GINT_TO_POINTER(pid)) ||
+			    has_own_agent(processes, pid) ||
+			    g_hash_table_contains(processes->arrivals, GINT_TO_POINTER(pid)))
+				continue;
+			found = true;
+			error = attach_one(processes, pid);
+			if (error)
+				gp_inline_mark(processes->parts.notes, GP_UNFOLLOWED,
+					       "process %d was not measured: %s", pid,
+					       gp_error_message(error));
+			processes->parts.serve(processes->parts.context);
+		}
+	}
+	return NULL;
+}
