@@ -33,7 +33,5 @@ struct gp_moved {
 /* The first words of the trampolines: the agent's entry points, which probes call through. */
 enum gp_entry {
 	GP_ENTRY_GENERAL,
-	GP_ENTRY_OPEN,	/* for a lone ENTER of a plain gate */
-	GP_ENTRY_CLOSE, /* for a lone RETURN */
 	GP_ENTRIES
 };

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#define MANY_HITS 100 /* in one span */
-
 static guint hash_row(const void *pointer)
 {
 	const struct gp_tally_row *row = pointer;
@@ -152,22 +150,6 @@ void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from
 	for (unsigned i = 0; i < GP_MAX_EVENTS; i++) {
 		add_count(&into->counts[i], &from->counts[i]);
 		into->cost[i] = MAX(into->cost[i], from->cost[i]);
-	}
-}
-
-void gp_tally_row_mark_nested(struct gp_tally_row *row, const struct gp_plan *plan, double hit_ns)
-{
-	double many_hits_ns = MANY_HITS * hit_ns * (double)(row->spans + row->unclosed);
-
-	for (unsigned i = 0; i < plan->events->len && row->gate != GP_WHOLE && many_hits_ns > 0;
-	     i++) {
-		const struct gp_event *event = plan->events->pdata[i];
-		struct gp_tally_count *count = &row->counts[i];
-
-		if (event->kind <= GP_EVENT_CLOCK && count->counted && !count->reason &&
-		    count->total < count->raw / 2 &&
-		    (double)(count->raw - count->total) > many_hits_ns)
-			count->reason = GP_ROUGH_COST;
 	}
 }
 

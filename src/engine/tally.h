@@ -7,7 +7,6 @@
 #define GP_WHOLE UINT32_MAX /* as a gate: the ungated run */
 /* As reasons of a count. */
 #define GP_SPANS_UNSEEN "some spans may have gone unseen"
-#define GP_ROUGH_COST "the probes' cost was a large part of it, and is known only roughly"
 
 struct gp_tally_count {
 	bool counted;	     /* false: nothing is known, and `reason` may say why */
@@ -76,12 +75,6 @@ void gp_tally_add_unopened(struct gp_tally *tally, const struct gp_plan *plan);
 void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from);
 /* Adds another engine's notes, and its gates' rows that saw any span. Marks of either stay. */
 void gp_tally_add_gates(struct gp_tally *into, const struct gp_tally *from);
-
-/*
- * Marks a gate's times where its spans were mostly the probes nested in them: each leaves its
- * variation behind. `hit_ns` is about what one probe costs.
- */
-void gp_tally_row_mark_nested(struct gp_tally_row *row, const struct gp_plan *plan, double hit_ns);
 
 /* Something that the reader of a gate's numbers, or of GP_WHOLE's, must know. Said once. */
 void gp_tally_note(struct gp_tally *tally, uint32_t gate, const char *format, ...)

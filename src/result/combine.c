@@ -142,6 +142,7 @@ static void add_row(struct gp_row *into, const struct gp_row *from)
 	into->missed += from->missed;
 	into->rejected += from->rejected;
 	into->undelivered += from->undelivered;
+	into->overlapped += from->overlapped;
 	if (!into->missing)
 		into->missing = from->missing;
 	if (!into->comm)
@@ -327,6 +328,7 @@ static void divide_row(struct gp_row *row, unsigned runs)
 	row->missed /= runs;
 	row->rejected /= runs;
 	row->undelivered /= runs;
+	row->overlapped /= runs;
 	for (unsigned i = 0; i < row->values->len; i++) {
 		struct gp_value *value = gp_row_slot(row, i);
 
@@ -400,6 +402,7 @@ static void subtract_row(struct gp_row *row, const struct gp_row *before)
 	row->missed = MAX(row->missed - before->missed, 0);
 	row->rejected = MAX(row->rejected - before->rejected, 0);
 	row->undelivered = MAX(row->undelivered - before->undelivered, 0);
+	row->overlapped = MAX(row->overlapped - before->overlapped, 0);
 	for (unsigned i = row->notes->len; i-- > 0;)
 		if (g_ptr_array_find_with_equal_func(before->notes, row->notes->pdata[i],
 						     g_str_equal, NULL))

@@ -243,6 +243,7 @@ static struct gp_error *read_row(struct gp_row *row, json_object *object)
 	row->missed = (double)number(&fields, "missed", 0);
 	row->rejected = (double)number(&fields, "rejected", 0);
 	row->undelivered = (double)number(&fields, "undelivered", 0);
+	row->overlapped = (double)number(&fields, "overlapped", 0);
 	row->missing = text(&fields, "reason");
 	g_free(row->comm);
 	row->comm = g_strdup(gp_json_string(object, "comm"));

@@ -169,8 +169,10 @@ static void write_row_members(struct gp_json *json, const struct gp_row *row)
 	gp_json_number(json, "unclosed", row->unclosed);
 	gp_json_number(json, "missed", row->missed);
 	gp_json_number(json, "rejected", row->rejected);
-	if (!row->parent && !gp_row_is_whole(row))
+	if (!row->parent && !gp_row_is_whole(row)) {
 		gp_json_number(json, "undelivered", row->undelivered);
+		gp_json_number(json, "overlapped", row->overlapped);
+	}
 	gp_json_object(json, "events");
 	for (unsigned i = 0; i < row->result->events->len; i++)
 		if (gp_row_at(row, (int)i)->standing != GP_ABSENT)

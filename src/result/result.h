@@ -118,7 +118,7 @@ struct gp_row {
 	uint64_t since_ns; /* how far into the run the gate was added */
 	uint64_t gate_id;  /* of the spec's gate that made it; or 0 */
 	char *comm;	   /* describes a part's thread or process; or NULL */
-	double spans, unclosed, missed, rejected, undelivered;
+	double spans, unclosed, missed, rejected, undelivered, overlapped;
 	const char *missing; /* why a gate measured nothing: its point never resolved */
 	GArray *values;	     /* struct gp_value, by the result's events */
 	GPtrArray *parts;    /* struct gp_row */

@@ -54,6 +54,7 @@ char *gp_format_spans(const struct gp_row *row)
 		{ row->missed, "missed" },
 		{ row->rejected, "rejected" },
 		{ row->undelivered, "undelivered" },
+		{ row->overlapped, "overlapped" },
 	};
 	GString *text = g_string_new(row->missing ? "<not counted>" : "");
 

@@ -161,6 +161,7 @@ static void fill(const struct collector *collector, struct gp_row *row, const st
 	row->missed += (double)from->missed;
 	row->rejected += (double)from->rejected;
 	row->undelivered += (double)from->undelivered;
+	row->overlapped += (double)from->overlapped;
 }
 
 static void add_place(const struct collector *collector, GArray *labels, uint32_t cpu)
@@ -363,6 +364,19 @@ static void leave_out(const struct collector *collector, struct gp_tally *tally)
 	}
 }
 
+/* A gate has one span at a time, which then runs from one request's --on to another's --off. */
+static void mark_overlaps(struct gp_tally *tally)
+{
+	for (unsigned i = 0; i < tally->rows->len; i++) {
+		struct gp_tally_row *row = tally->rows->pdata[i];
+		const struct gp_tally_row *gate = gp_tally_find(tally, row->gate, NULL);
+
+		if (gate && gate->overlapped && !row->counts[0].reason)
+			row->counts[0].reason = "--on fired while the gate was open, so a span may "
+						"pair one request's start with another's end";
+	}
+}
+
 void gp_collect(struct gp_result *result, const struct gp_plan *plan, struct gp_tally *tally,
 		const struct gp_span_log *spans)
 {
@@ -370,6 +384,7 @@ void gp_collect(struct gp_result *result, const struct gp_plan *plan, struct gp_
 	g_autoptr(GHashTable) places = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	struct collector collector = { result, plan, .rows = rows, .places = places };
 
+	mark_overlaps(tally);
 	for (unsigned i = 0; i < plan->events->len; i++)
 		collector.index[i] = gp_result_event_index(
 			result, ((const struct gp_event *)plan->events->pdata[i])->name);

@@ -89,6 +89,8 @@ static void add_span_counts(struct scrape *scrape)
 		  offsetof(struct gp_row, missed) },
 		{ "rejected_spans", "Spans that a gate option turned down.",
 		  offsetof(struct gp_row, rejected) },
+		{ "overlapped_spans_total", "Times that --on fired while the gate was open.",
+		  offsetof(struct gp_row, overlapped) },
 	};
 
 	for (size_t kind = 0; kind < G_N_ELEMENTS(kinds); kind++) {

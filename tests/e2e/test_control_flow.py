@@ -38,7 +38,7 @@ def test_a_recursive_call_is_one_span(measure, depth):
 def test_the_time_of_a_span_full_of_probes_is_an_estimate(stat, workload, engine):
     program = workload("hot_spans", calls=20_000)
     result = stat(engine, "--in run --in tiny -e duration_time", program)
-    assert "roughly" in result.gate("run").events["duration_time"].reason
+    assert "probes' cost" in result.gate("run").events["duration_time"].reason
     assert "estimated" not in result.gate("tiny").events["duration_time"]
 
 

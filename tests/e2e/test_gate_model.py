@@ -37,11 +37,17 @@ def events_of(script):
         elif name == "jump":
             for _ in range(number):
                 yield from (("abandon", function, 0) for function in reversed(calls.pop()))
+            yield "land", None, 0
         elif name in ("on", "off"):
             yield from ((what, f"switch_{name}", 0) for what in ("enter", "return"))
         elif name == "faults":
             yield "faults", None, number
         forwarded = name == "via"
+
+
+def calls_in(stack):
+    """forward() leaves by a tail call, so it has no frame."""
+    return sum(function != "forward" for function in stack)
 
 
 @dataclass
@@ -103,6 +109,7 @@ class Model:
     kept: list = field(default_factory=list)
     unclosed: list = field(default_factory=list)
     rejected: int = 0
+    overlapped: int = 0
 
     def is_spent(self):
         return self.gate.calls and len(self.kept) == self.gate.calls
@@ -127,13 +134,24 @@ class Model:
         else:
             self.kept.append(span)
 
+    def switch_on(self, calls):
+        if self.span and self.span["unwound"]:
+            self.close(0, cut=True)
+        if self.span:
+            self.overlapped += 1
+        else:
+            self.open(0)
+            self.span |= {"calls": calls, "unwound": False}
+
     def follow(self, script):
         gate, stack = self.gate, []
         for what, function, number in events_of(script):
             if gate.on and self.span and (what, function) == SWITCHES[gate.off]:
                 self.close(number)
-            if gate.on and not self.span and (what, function) == SWITCHES[gate.on]:
-                self.open(0)
+            if gate.on and (what, function) == SWITCHES[gate.on]:
+                self.switch_on(calls_in(stack[:-1] if what == "return" else stack))
+            if what == "land" and gate.on and self.span:
+                self.span["unwound"] |= calls_in(stack) <= self.span["calls"]
             if what == "enter":
                 is_mine = gate.point and function in FUNCTIONS[gate.point]
                 if is_mine and not self.span and gate.may_open_under(stack):
@@ -197,6 +215,7 @@ def random_script(dice, length, jumps=True):
 def check_counts(measured, model):
     counts = (measured.spans, measured.unclosed, measured.rejected, measured.missed)
     assert counts == (len(model.kept), len(model.unclosed), model.rejected, 0), model.gate.flags()
+    assert measured.overlapped == model.overlapped, model.gate.flags()
 
 
 def check_faults(measured, model):

@@ -8,9 +8,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <signal.h>
 #include <string.h>
 
+/* Some clocks step as seldom as this, which rounds each span up or down at random. */
+#define CLOCK_STEP_NS 10
 #define REAPING_NS 200000000
 #define MOST_KEYED_ROWS 65536
 #define CELLS ((uint32_t)GP_CHUNKS * GP_CHUNK_CELLS)
@@ -19,7 +22,6 @@
 struct gp_collector {
 	struct gp_collector_parts parts;
 	struct gp_tally *retired; /* the counts of processes that have ended */
-	uint64_t quick_ns, retired_quick_ns;
 	uint64_t next_reaping_ns;
 	bool stopped;
 };
@@ -31,7 +33,6 @@ struct reader {
 	bool ended; /* so what is open will never close */
 	uint32_t row;
 	struct gp_tally_row *rows[2]; /* of that cell: the gate's own, and the keyed one or NULL */
-	uint64_t quick_ns;
 };
 
 struct gp_collector *gp_collector_new(struct gp_collector_parts parts)
@@ -138,6 +139,8 @@ static void add_cell(struct gp_tally_row *row, const struct gp_cell *cell, bool 
 		row->missed += cell->outcomes.missed;
 		row->rejected += cell->outcomes.rejected;
 		row->undelivered += cell->outcomes.undelivered;
+		row->counts[0].uncertainty +=
+			(double)cell->outcomes.error / (1U << GP_FRACTION_BITS);
 	} else {
 		count->raw += cell->rest.raw;
 		count->total += cell->rest.net;
@@ -156,41 +159,23 @@ static uint64_t whole_part(uint64_t sum)
 	return (int64_t)sum < 0 ? 0 : (sum + (1U << (GP_FRACTION_BITS - 1))) >> GP_FRACTION_BITS;
 }
 
-static uint64_t ticks_to_work(const struct gp_collector *collector, uint64_t ticks)
-{
-	return (unsigned __int128)ticks * collector->parts.channel->control->ns_per_tick >>
-	       (32 - GP_FRACTION_BITS);
-}
-
-/* Its spans differ by less than a bucket's width, so they go in the bucket of their mean. */
+/* In these spans each clock counted the duration, and every other event nothing. */
 static void add_quiet(const struct gp_collector *collector, struct gp_tally_row *row,
 		      const struct gp_cell *quiet)
 {
 	const struct gp_gate *gate = collector->parts.plan->gates->pdata[row->gate];
-	uint64_t count = quiet->quiet.count, cost = quiet->quiet.cost;
-	uint64_t raw = ticks_to_work(collector, quiet->quiet.sum), net = raw - count * cost;
-	struct gp_cell time = { .bucket = { count, whole_part(net), .raw = (int64_t)raw,
-					    .net = (int64_t)net } };
-	uint64_t mean;
 
-	time.bucket.min = whole_part(ticks_to_work(collector, quiet->quiet.min) - cost);
-	time.bucket.max = whole_part(ticks_to_work(collector, quiet->quiet.max) - cost);
-	mean = CLAMP(time.bucket.sum / count, time.bucket.min, time.bucket.max);
-	time.key = gp_bucket_floor(mean, GP_EXACT_TIMES);
-	if (time.bucket.min == time.bucket.max)
-		time.bucket.sum = mean * count;
 	for (unsigned event = 0; event < collector->parts.plan->events->len; event++) {
 		enum gp_meter_kind kind = collector->parts.channel->control->meters[event].kind;
 		bool is_time = !event || kind == GP_METER_CLOCK;
-		struct gp_cell cell = is_time ? time : (struct gp_cell){ .bucket = { count } };
+		struct gp_cell cell =
+			is_time ? *quiet : (struct gp_cell){ .bucket = { quiet->bucket.count } };
 
 		if (event && (kind == GP_METER_NONE || !(gate->rules.events >> event & 1)))
 			continue;
 		cell.event = event;
 		row->counts[event].counted = true;
 		add_bucket(row, &cell);
-		if (is_time && count >= row->spans / 2)
-			row->cost[event] = (double)cost / (1U << GP_FRACTION_BITS);
 	}
 }
 
@@ -209,7 +194,7 @@ static bool is_sound(const struct gp_collector *collector, const struct gp_cell 
 {
 	if (cell->kind > GP_CELL_REST || cell->event >= collector->parts.plan->events->len)
 		return false;
-	return cell->kind != GP_CELL_BUCKET ||
+	return (cell->kind != GP_CELL_BUCKET && cell->kind != GP_CELL_QUIET) ||
 	       (cell->key == gp_bucket_floor(cell->key, GP_EXACT_COUNTS) &&
 		cell->key <= cell->bucket.min && cell->bucket.min <= cell->bucket.max);
 }
@@ -226,9 +211,6 @@ static void read_chunk(struct reader *reader, uint32_t chunk)
 				       "some counts were unreadable");
 			continue;
 		}
-		/* A span holds the inner half of each of its two probes. */
-		if (cell.kind == GP_CELL_QUIET)
-			reader->quick_ns += whole_part(2 * cell.quiet.count * cell.quiet.cost);
 		for (unsigned row = 0; row < 2 && reader->rows[row]; row++) {
 			if (cell.kind == GP_CELL_QUIET)
 				add_quiet(reader->collector, reader->rows[row], &cell);
@@ -289,7 +271,6 @@ static void reap(struct gp_collector *collector, bool all)
 		if (!all)
 			g_array_append_val(freed, chunk);
 	}
-	collector->retired_quick_ns += reader.quick_ns;
 	for (unsigned i = 0; i < freed->len; i++) {
 		size_t chunk = g_array_index(freed, uint32_t, i);
 
@@ -338,6 +319,8 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 	const char *refusal = refusal_of(collector, row->gate);
 	const char *unseen = refusal ? refusal : gp_inline_mark_reason(collector->parts.notes);
 	bool fired = row->spans || row->unclosed;
+	double time_error_ns =
+		row->counts[0].uncertainty + CLOCK_STEP_NS * sqrt((double)row->spans);
 
 	for (unsigned event = 0; event < collector->parts.plan->events->len; event++) {
 		struct gp_tally_count *count = &row->counts[event];
@@ -363,12 +346,11 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 		    GP_PEEK(collector->parts.channel->arena->uncalibrated) >> event & 1)
 			count->reason = "it includes the probes' cost, which was not measured on "
 					"that kind of core";
-		if (row->cost[event] == 0)
-			row->cost[event] =
-				(double)GP_PEEK(collector->parts.channel->arena->costs[event]) /
-				(1U << GP_FRACTION_BITS);
+		row->cost[event] = (double)GP_PEEK(collector->parts.channel->arena->costs[event]) /
+				   (1U << GP_FRACTION_BITS);
+		if (collector->parts.channel->control->clocks >> event & 1)
+			count->uncertainty = time_error_ns;
 	}
-	gp_tally_row_mark_nested(row, collector->parts.plan, row->cost[0]);
 }
 
 static void note_troubles(struct gp_collector *collector)
@@ -415,7 +397,7 @@ void gp_collector_snapshot(struct gp_collector *collector, struct gp_tally *tall
 	     !collector->stopped && chunk < used(&arena->chunks_used, GP_CHUNKS); chunk++)
 		if (GP_PEEK(arena->chunk_owners[chunk]))
 			read_chunk(&reader, chunk);
-	collector->quick_ns = collector->retired_quick_ns + reader.quick_ns;
+	tally->overhead_ns += GP_PEEK(arena->overhead.cpu_ns) & INT64_MAX;
 	add_notes(collector, tally);
 	for (unsigned i = 0; i < collector->parts.plan->gates->len; i++) {
 		const char *refusal = refusal_of(collector, i);
@@ -423,6 +405,7 @@ void gp_collector_snapshot(struct gp_collector *collector, struct gp_tally *tall
 		if (((const struct gp_gate *)collector->parts.plan->gates->pdata[i])->guard >= 0)
 			continue;
 		gp_tally_row(tally, i, NULL)->missed += GP_PEEK(arena->gates[i].missed);
+		gp_tally_row(tally, i, NULL)->overlapped += GP_PEEK(arena->gates[i].overlapped);
 		if (refusal)
 			gp_tally_note(tally, i, "%s", refusal);
 	}
@@ -440,9 +423,4 @@ void gp_collector_stop(struct gp_collector *collector)
 	reap(collector, true);
 	note_troubles(collector);
 	collector->stopped = true;
-}
-
-uint64_t gp_collector_quick_ns(const struct gp_collector *collector)
-{
-	return collector->quick_ns;
 }

@@ -23,5 +23,3 @@ void gp_collector_reap(struct gp_collector *collector);
 /* Takes the counts of every process for the last time. Spans that are open become unclosed. */
 void gp_collector_stop(struct gp_collector *collector);
 void gp_collector_snapshot(struct gp_collector *collector, struct gp_tally *tally);
-/* What the spans of quick.S had cost at the last snapshot. */
-uint64_t gp_collector_quick_ns(const struct gp_collector *collector);

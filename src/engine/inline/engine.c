@@ -234,8 +234,7 @@ static void correct_whole(struct gp_engine *engine, struct gp_tally *tally)
 	struct gp_inline *session = session_of(engine);
 
 	gp_displaced_add(session->displaced, tally);
-	gp_inline_correct_whole(session->plan, session->channel,
-				gp_collector_quick_ns(session->collector), tally);
+	gp_inline_correct_whole(session->plan, session->channel, tally);
 }
 
 static void stop(struct gp_engine *engine)

@@ -261,6 +261,8 @@ void gp_meters_write(struct gp_plan *plan, struct gp_channel *channel)
 	struct gp_control_file *control = channel->control;
 
 	control->n_events = plan->events->len;
+	bool has_rings = false;
+
 	control->clocks = 1;
 	for (unsigned i = 1; i < plan->events->len; i++) {
 		const struct gp_event *event = plan->events->pdata[i];
@@ -269,7 +271,7 @@ void gp_meters_write(struct gp_plan *plan, struct gp_channel *channel)
 
 		meter->kind = gp_inline_meter(event, &unused);
 		control->clocks |= (meter->kind == GP_METER_CLOCK) << i;
-		control->rings |= (meter->kind == GP_METER_RING) << i;
+		has_rings |= meter->kind == GP_METER_RING;
 		if (meter->kind != GP_METER_RING)
 			continue;
 		meter->attr = attr_of(gp_event_part(event, 0));
@@ -277,6 +279,6 @@ void gp_meters_write(struct gp_plan *plan, struct gp_channel *channel)
 		meter->filter = add_filter(channel, event);
 	}
 	write_counters(plan, channel);
-	if (control->rings)
+	if (has_rings)
 		control->surcharge_ns = gp_inline_surcharge_ns();
 }

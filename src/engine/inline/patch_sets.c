@@ -85,8 +85,6 @@ static uint32_t write_gate(struct gp_patch_sets *sets, unsigned index)
 	for (unsigned event = 1; event < control->n_events; event++)
 		if (control->meters[event].kind != GP_METER_NONE)
 			out.events |= gate->rules.events & 1U << event;
-	out.plain = !out.rules && !out.guard && !out.needs && !out.paused_by && !out.delivers &&
-		    !control->by_caller && !control->by_value;
 	return known->offset = gp_channel_add(sets->channel, &out, sizeof(out));
 }
 
@@ -137,23 +135,6 @@ static void add_action(struct gp_patch_sets *sets, const struct gp_probe *probe,
 	g_array_append_val(actions, action);
 }
 
-/* The quick probes hand over to the general one, so this only saves them the attempt. */
-static enum gp_entry choose_entry(const struct gp_patch_sets *sets, GArray *actions)
-{
-	struct gp_action *action = (struct gp_action *)actions->data;
-	const struct gp_agent_gate *gate =
-		(const void *)((const char *)sets->channel->control + action->gate);
-
-	if (actions->len > 1)
-		return GP_ENTRY_GENERAL;
-	if (action->kind == GP_ACTION_RETURN)
-		return GP_ENTRY_CLOSE;
-	if (action->kind != GP_ACTION_ENTER || !action->gate || !gate->plain)
-		return GP_ENTRY_GENERAL;
-	action->span_index = gate->span_index;
-	return GP_ENTRY_OPEN;
-}
-
 static void write_function(struct gp_patch_sets *sets, const struct gp_probed_function *function,
 			   struct gp_machine_code *code, GHashTable *followers)
 {
@@ -167,7 +148,6 @@ static void write_function(struct gp_patch_sets *sets, const struct gp_probed_fu
 		add_action(sets, &probes[i], actions, followers);
 		if (i + 1 < function->probes->len && probes[i + 1].address == call.address)
 			continue;
-		call.entry = choose_entry(sets, actions);
 		call.site = gp_channel_add(sets->channel, actions->data,
 					   (actions->len + 1) * sizeof(struct gp_action));
 		g_array_append_val(calls, call);

@@ -73,14 +73,12 @@ struct gp_action {
 	bool at_entry; /* of a function, so the return address is on top of the stack */
 	uint32_t gate;
 	uint32_t operands;
-	uint32_t span_index; /* the gate's, once more, for GP_ENTRY_OPEN */
 };
 
 struct gp_agent_gate {
 	uint32_t span_index; /* its place in each thread's table, from 1 */
 	uint16_t index;	     /* in the plan */
 	bool delivers;	     /* its spans go to the sink */
-	bool plain;	     /* it has no options, and its spans all go in one row */
 	uint32_t events;
 	uint32_t rules;
 	uint64_t guard, needs, paused_by;
@@ -210,7 +208,7 @@ enum gp_cell_kind {
 	GP_CELL_ROW,	  /* a gate, and the keys of --by */
 	GP_CELL_OUTCOMES, /* of a row's spans that did not simply close */
 	GP_CELL_BUCKET,	  /* of a row's histogram of one event */
-	GP_CELL_QUIET,	  /* of its spans in which only the clocks moved, by their ticks */
+	GP_CELL_QUIET,	  /* a bucket of every event: of spans in which only the clocks moved */
 	GP_CELL_REST,	  /* what else is known of a row's event */
 };
 
@@ -235,15 +233,12 @@ struct gp_cell {
 		} identity;
 		struct {
 			uint64_t open, unclosed, missed, rejected, undelivered;
+			uint64_t error; /* of all its spans' times, with GP_FRACTION_BITS */
 		} outcomes;
 		struct {
 			uint64_t count, sum, min, max;
 			int64_t raw, net; /* with GP_FRACTION_BITS; a span's net can be below 0 */
 		} bucket;
-		struct {
-			uint64_t count, sum, min, max;
-			uint64_t cost; /* of each, in nanoseconds with GP_FRACTION_BITS */
-		} quiet;
 		struct {
 			uint64_t enabled_ns, idle_ns, unmeasured;
 			uint64_t largest_partial; /* of the spans that were counted only in part */
@@ -299,14 +294,14 @@ enum gp_trouble {
 
 struct gp_shared_gate {
 	struct gp_selection_state selected;
-	uint64_t numbered;
+	uint64_t numbered, overlapped;
 	uint64_t missed;   /* by threads that have no cells to say so in */
 	bool lost_returns; /* a span had to be given up, as its return address got no probe */
 } __attribute__((aligned(64)));
 
 /* What the agent has added to the whole run. */
 struct gp_overhead {
-	uint64_t wall_ns, cpu_ns, faults, switches;
+	uint64_t cpu_ns, faults, switches;
 };
 
 struct gp_arena {
@@ -354,8 +349,8 @@ struct gp_control_file {
 	uint32_t injector;  /* its pid, if Yama needs a process to admit it; else 0 */
 	uint32_t used_bytes; /* of this file */
 	uint64_t arena_bytes;
-	uint32_t clocks, rings; /* 1 << event: times, and events of GP_METER_RING */
-	uint64_t surcharge_ns;	/* of one record in a ring */
+	uint32_t clocks;       /* 1 << each event that is a time */
+	uint64_t surcharge_ns; /* of one record in a ring */
 	struct gp_meter meters[GP_AGENT_EVENTS];
 	struct gp_agent_counters counters;
 

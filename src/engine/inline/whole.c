@@ -2,13 +2,14 @@
  * Taking the agent's cost off the whole run, so that a gate's share is of the program's own work.
  *
  * The whole run is counted from outside, agent and all. The agent measures its chores, and times a
- * sample of its general probes; quick.S is known by its calibration. That is less exact than what
- * comes off a span, so a count is marked where the agent was a noticeable part of it. The
+ * sample of its probes. That is less exact than what comes off a span. The
  * run's duration stays as the clock had it: probes on several CPUs run side by side.
  */
 #include "engine/inline/whole.h"
 
 #define NOTICEABLE 0.1
+/* How far the agent's reckoning of its own cost may be off, as a share of it. */
+#define COST_ERROR 0.33
 #define LEFT_IN "it includes the probes' cost"
 
 /* The whole run must still hold each of its gates. */
@@ -44,18 +45,20 @@ static void take_off(const struct gp_plan *plan, struct gp_tally *tally, unsigne
 	/* The cost is not known by thread, and the rows must add up. */
 	bool stays = plan->by & (GP_BY_THREAD | GP_BY_PROCESS);
 
-	if (count->raw && (double)cost > NOTICEABLE * (double)count->raw)
-		mark(tally, event, stays ? LEFT_IN : GP_ROUGH_COST);
-	if (!stays)
-		count->total -= MIN(cost, count->total - floor);
+	if (stays && count->raw && (double)cost > NOTICEABLE * (double)count->raw)
+		mark(tally, event, LEFT_IN);
+	if (stays || !count->counted)
+		return;
+	count->total -= MIN(cost, count->total - floor);
+	count->uncertainty += COST_ERROR * (double)cost;
 }
 
 void gp_inline_correct_whole(const struct gp_plan *plan, const struct gp_channel *channel,
-			     uint64_t quick_ns, struct gp_tally *tally)
+			     struct gp_tally *tally)
 {
 	const struct gp_overhead *shared = &channel->arena->overhead;
 	const struct gp_tally_row *whole = gp_tally_find(tally, GP_WHOLE, NULL);
-	uint64_t cpu_ns = GP_PEEK(shared->cpu_ns) + quick_ns;
+	uint64_t cpu_ns = GP_PEEK(shared->cpu_ns);
 
 	if (!whole || !whole->counts[0].raw || plan->samples)
 		return;

@@ -6,4 +6,4 @@
 
 /* The tally must hold the gates and the whole run. `quick_ns` is what quick.S has cost. */
 void gp_inline_correct_whole(const struct gp_plan *plan, const struct gp_channel *channel,
-			     uint64_t quick_ns, struct gp_tally *tally);
+			     struct gp_tally *tally);

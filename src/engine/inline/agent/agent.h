@@ -134,7 +134,5 @@ bool watch_return(struct task *task, uint64_t address);
 
 /* entry.S */
 void enter_general(void);
-void enter_open(void);
-void enter_close(void);
 
 #pragma GCC visibility pop

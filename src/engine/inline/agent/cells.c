@@ -48,21 +48,28 @@ static struct gp_cell *take_cell(struct cells *cells)
 	return ++cells->last;
 }
 
-static __attribute__((noinline)) struct gp_cell *add_cell(struct cells *cells, struct gp_cell model)
+/* `model` has the cell's contents, or is NULL for an empty one. */
+static __attribute__((noinline)) struct gp_cell *add_cell(struct thread *thread, uint64_t head,
+							  uint64_t key, const struct gp_cell *model)
 {
-	uint64_t head = model.head;
+	struct cells *cells = &thread->cells;
+	uint8_t kind = head;
 	struct gp_cell *cell;
 
+	thread->stretch.unusual = true;
 	if (cells->count >= cells->mask / 2 && !grow(cells))
 		return NULL;
 	cell = take_cell(cells);
 	if (!cell)
 		return NULL;
-	model.head = 0;
-	*cell = model;
+	*cell = (struct gp_cell){ .key = key };
+	if (model)
+		cell->identity = model->identity;
+	if (kind == GP_CELL_BUCKET || kind == GP_CELL_QUIET)
+		cell->bucket.min = UINT64_MAX;
 	STORE(cell->head, head);
 	cells->count++;
-	return *slot_of(cells->table, cells->mask, head, model.key) = cell;
+	return *slot_of(cells->table, cells->mask, head, key) = cell;
 }
 
 HOT struct gp_cell *known_cell(const struct cells *cells, uint64_t head, uint64_t key)
@@ -70,22 +77,19 @@ HOT struct gp_cell *known_cell(const struct cells *cells, uint64_t head, uint64_
 	return cells->table ? *slot_of(cells->table, cells->mask, head, key) : NULL;
 }
 
-struct gp_cell *cell_find(struct cells *cells, struct gp_cell model)
+struct gp_cell *bucket_find(struct thread *thread, enum gp_cell_kind kind, uint32_t row,
+			    unsigned event, uint64_t floor)
 {
-	struct gp_cell *cell = known_cell(cells, model.head, model.key);
+	uint64_t head = kind | event << 8 | (uint64_t)row << 32;
+	struct gp_cell *cell = known_cell(&thread->cells, head, floor);
 
-	return LIKELY(cell) ? cell : add_cell(cells, model);
+	return LIKELY(cell) ? cell : add_cell(thread, head, floor, NULL);
 }
 
-struct gp_cell *bucket_find(struct cells *cells, uint32_t row, unsigned event, uint64_t floor)
+struct gp_cell *cell_find(struct thread *thread, enum gp_cell_kind kind, uint32_t row,
+			  unsigned event)
 {
-	uint64_t head = GP_CELL_BUCKET | event << 8 | (uint64_t)row << 32;
-	struct gp_cell *cell = known_cell(cells, head, floor);
-
-	if (LIKELY(cell))
-		return cell;
-	return add_cell(cells,
-			(struct gp_cell){ .head = head, .key = floor, .bucket.min = UINT64_MAX });
+	return bucket_find(thread, kind, row, event, 0);
 }
 
 static void add_values(struct gp_cell *row, const struct span *span, bool returned)
@@ -125,19 +129,24 @@ static struct gp_cell *keyed_row(struct thread *thread, const struct span *span,
 		return NULL;
 	}
 	model.identity.caller = caller ? modules_name_address(caller) : 0;
-	return add_cell(&thread->cells, model);
+	return add_cell(thread, model.head, model.key, &model);
 }
 
-struct gp_cell *row_find(struct thread *thread, const struct span *span, enum keys keys)
+static struct gp_cell *keyless_row(struct thread *thread, const struct span *span)
+{
+	struct gp_cell model = { .kind = GP_CELL_ROW,
+				 .gate = span->gate->index,
+				 .identity.keyless = true };
+	struct gp_cell *row = known_cell(&thread->cells, model.head, 0);
+
+	return row ? row : add_cell(thread, model.head, 0, &model);
+}
+
+__attribute__((noinline)) struct gp_cell *row_find(struct thread *thread, const struct span *span,
+						   enum keys keys)
 {
 	struct gp_cell *row = keys == NO_KEYS ? NULL : keyed_row(thread, span, keys == ALL_KEYS);
 
-	if (!row)
-		row = cell_find(&thread->cells, (struct gp_cell){ .kind = GP_CELL_ROW,
-								  .gate = span->gate->index,
-								  .identity.keyless = true });
-	if (!row)
-		return NULL;
-	return cell_find(&thread->cells,
-			 (struct gp_cell){ .kind = GP_CELL_OUTCOMES, .row = row - arena->cells });
+	row = row ? row : keyless_row(thread, span);
+	return row ? cell_find(thread, GP_CELL_OUTCOMES, row - arena->cells, 0) : NULL;
 }

@@ -64,7 +64,7 @@ static struct gp_span_head describe(const struct thread *thread, struct span *sp
 		span->open_ticks = now;
 	head.open_ticks = span->open_ticks;
 	if (outcome != GP_SPAN_OPEN) {
-		head.close_ticks = span->gate->guard ? now : thread->events[0].last;
+		head.close_ticks = span->gate->guard ? now : thread->stretch.end_ticks;
 		head.n_captures = span->captured ? rules->n_captures : 0;
 		head.n_strings = span->captured && outcome == GP_SPAN_CLOSED ? rules->n_strings : 0;
 	}
@@ -77,6 +77,7 @@ static void send(struct thread *thread, const struct span *span, struct gp_span_
 	uint64_t position = thread->ring_head;
 	size_t words;
 
+	thread->stretch.unusual = true;
 	thread->last_opened = NULL;
 	head.n_counts = counts ? control->n_events : 0;
 	words = gp_span_words(&head);
@@ -103,8 +104,8 @@ static void send(struct thread *thread, const struct span *span, struct gp_span_
 	thread->last_opened = head.outcome == GP_SPAN_OPEN ? span : NULL;
 }
 
-void deliver(struct thread *thread, struct span *span, enum gp_outcome outcome,
-	     const uint64_t *counts)
+__attribute__((noinline)) void deliver(struct thread *thread, struct span *span,
+				       enum gp_outcome outcome, const uint64_t *counts)
 {
 	send(thread, span, describe(thread, span, outcome), counts);
 }

@@ -2,7 +2,7 @@
  * A thread's software events. Each is opened, mapped and closed at once: the mapping keeps it
  * alive, and the target has no descriptor to see or to close.
  */
-#include "meter.h"
+#include "thread.h"
 
 #include <errno.h>
 #include <sys/ioctl.h>
@@ -10,11 +10,6 @@
 #include <time.h>
 
 #define MAPPED_BYTES (2 * PAGE)
-#define CALIBRATION_ROUNDS 9
-#define CALIBRATION_STRETCHES 64
-
-/* entry.S: passes so many probes that do nothing. */
-void run_empty_probes(unsigned count) __attribute__((visibility("hidden")));
 
 static int open_event(const struct perf_event_attr *attr)
 {
@@ -103,6 +98,19 @@ static bool open_ring(struct meter *meter, const struct gp_meter *wanted)
 	return meter->page;
 }
 
+static void list_heads(struct meters *meters)
+{
+	static const __u64 still;
+
+	meters->heads[0] = meters->heads[1] = &still;
+	meters->n_heads = 0;
+	if (meters->switches)
+		meters->heads[meters->n_heads++] = &meters->switches->data_head;
+	for (struct meter *meter = meters->list; meter < meters->list + meters->count; meter++)
+		if (meter->kind == GP_METER_RING)
+			meters->heads[meters->n_heads++] = &meter->page->data_head;
+}
+
 /* The counters themselves are opened by calibrate(). */
 void meters_open(struct meters *meters)
 {
@@ -135,6 +143,7 @@ void meters_open(struct meters *meters)
 		else
 			meters->missing |= 1U << event;
 	}
+	list_heads(meters);
 }
 
 /* For a signal handler that has interrupted the agent. */
@@ -145,6 +154,7 @@ void meters_share(struct meters *inner, const struct meters *outer)
 	*inner = *outer;
 	if (inner->switches && inner->switches_head)
 		meters_note_switches(inner);
+	inner->heads_sum = UINT64_MAX; /* the outer state may be half-way through reading them */
 	if (!outer->counters)
 		return;
 	inner->counters = counters ? counters : counters_new();
@@ -167,6 +177,7 @@ void meters_close(struct meters *meters)
 		unmap_memory(meters->switches, MAPPED_BYTES);
 	meters->switches = NULL;
 	meters->count = 0;
+	list_heads(meters);
 }
 
 void meters_give_up(struct thread *thread)
@@ -174,108 +185,4 @@ void meters_give_up(struct thread *thread)
 	for (unsigned event = 1; event < control->n_events; event++)
 		if (control->meters[event].kind != GP_METER_NONE)
 			thread->meters.missing |= 1U << event;
-	if (!thread->meters.missing)
-		return;
-	thread->quick.possible = false;
-	for (uint32_t i = 0; i < thread->n_spans; i++)
-		if (thread->spans[i])
-			thread->spans[i]->quiet = NULL;
-}
-
-void meters_add_counters(struct thread *thread, uint64_t elapsed, uint64_t ticks)
-{
-	struct meters *meters = &thread->meters;
-	struct counters *counters = meters->counters;
-	int64_t cpu_ns = (int64_t)((elapsed >> GP_FRACTION_BITS) -
-				   (meters->switched_out_ns - meters->start_out_ns));
-	uint64_t cpu_work = (uint64_t)(cpu_ns > 0 ? cpu_ns : 1) << GP_FRACTION_BITS;
-
-	counters_settle(counters, cpu_work, thread->events[0].last, ticks);
-	thread->events[meters->cpu_time_event].work += cpu_work;
-	meters->missing |= counters->lost;
-	for (unsigned i = 0; i < counters->count; i++) {
-		const struct event_counter *counter = &counters->list[i];
-
-		thread->events[counter->event].work += counter->counted << GP_FRACTION_BITS;
-		thread->events[meters->idle_events[counter->event]].work += counter->idle;
-	}
-}
-
-void restart_stretch(struct thread *thread)
-{
-	start_stretch(thread);
-}
-
-void insert_sorted(uint64_t *values, unsigned count, uint64_t value)
-{
-	for (; count && values[count - 1] > value; count--)
-		values[count] = values[count - 1];
-	values[count] = value;
-}
-
-static uint64_t work_of(struct thread *thread, unsigned event, unsigned probes)
-{
-	uint64_t before = thread->events[event].work;
-	uint64_t state = thread->state;
-
-	restart_stretch(thread);
-	STORE(thread->state, thread->token);
-	run_empty_probes(probes);
-	STORE(thread->state, state);
-	return thread->events[event].work - before;
-}
-
-/*
- * A round takes the mean of many stretches, since the clock may tick more slowly than one lasts.
- * The median round is free of interrupts.
- */
-static uint64_t stretch_cost(struct thread *thread, unsigned event)
-{
-	uint64_t rounds[CALIBRATION_ROUNDS];
-
-	for (unsigned round = 0; round < CALIBRATION_ROUNDS; round++) {
-		uint64_t first = work_of(thread, event, 1);
-		uint64_t all = work_of(thread, event, 1 + CALIBRATION_STRETCHES);
-
-		insert_sorted(rounds, round, (all - first) / CALIBRATION_STRETCHES);
-	}
-	return rounds[CALIBRATION_ROUNDS / 2];
-}
-
-/* The stretch between the two probes is the last that the counters have settled. */
-static void empty_stretch(void *argument)
-{
-	struct thread *thread = argument;
-	uint64_t state = thread->state;
-
-	STORE(thread->state, thread->token);
-	run_empty_probes(2);
-	STORE(thread->state, state);
-}
-
-void calibrate(struct thread *thread)
-{
-	struct counters *counters = thread->meters.counters;
-
-	/* The clock is read innermost, so the counters make no difference to it. */
-	thread->meters.counters = NULL;
-	thread->measuring++;
-	thread->events[0].cost = stretch_cost(thread, 0);
-	thread->meters.counters = counters;
-	if (counters)
-		thread->meters.missing |=
-			counters_open(counters, !thread->task->owns_tls, empty_stretch, thread);
-	for (unsigned event = 0; event < control->n_events; event++) {
-		enum gp_meter_kind kind = control->meters[event].kind;
-		uint64_t cost = !event || kind == GP_METER_CLOCK ? thread->events[0].cost : 0;
-
-		if (counters && kind == GP_METER_COUNTER)
-			cost = counters->costs->stretch[event] << GP_FRACTION_BITS;
-		/* Reading a counter may take system calls, which a tracepoint would count. */
-		if (counters && counters->n_read && kind == GP_METER_RING)
-			cost = stretch_cost(thread, event);
-		arena->costs[event] = thread->events[event].cost = cost;
-	}
-	thread->measuring--;
-	quick_calibrate(thread);
 }

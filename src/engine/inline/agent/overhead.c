@@ -1,10 +1,12 @@
 /* What the agent adds to the whole run, which is counted from outside. See ../whole.c. */
-#include "meter.h"
+#include "stretch.h"
 
 #include <sys/resource.h>
 #include <time.h>
 
-#define LONGEST_HIT_NS 20000 /* past this it was interrupted, or waited */
+#define RECALIBRATE_EVERY 32	/* timed hits */
+#define LONGEST_HIT_NS 20000	/* past this it was interrupted, or waited */
+#define LONGEST_CHORE_NS 200000 /* likewise */
 
 static uint64_t ns_since(uint64_t ticks)
 {
@@ -46,17 +48,44 @@ void chore_end(const struct chore *chore)
 		FETCH_ADD(arena->overhead.cpu_ns, now.cpu_ns - chore->usage.cpu_ns);
 		FETCH_ADD(arena->overhead.faults, now.faults - chore->usage.faults);
 		FETCH_ADD(arena->overhead.switches, now.switches - chore->usage.switches);
+	} else if (ns_since(chore->ticks) < LONGEST_CHORE_NS) {
+		FETCH_ADD(arena->overhead.cpu_ns, ns_since(chore->ticks));
 	}
-	FETCH_ADD(arena->overhead.wall_ns, ns_since(chore->ticks));
 }
 
-/* The way in and the way out, which were not timed, are together what a stretch holds. */
-void overhead_add_hit(const struct thread *thread, uint64_t since_ticks)
+/* What a probe costs beside its actions, from the costs of empty probes. */
+static int64_t cost_beside_actions(const struct thread *thread, bool ended)
 {
-	uint64_t hit_ns = ns_since(since_ticks) + (thread->events[0].cost >> GP_FRACTION_BITS);
+	const struct costs *costs = &thread->costs;
+	enum timing next = thread->stretch.next_kind->timing;
+	int64_t reading = costs->stretch - costs->beside_probe; /* with its fence */
+	int64_t cost = costs->beside_probe + costs->empty_probe - reading;
+	bool fenced_in = ended && !thread->stretch.unfenced;
 
-	if (hit_ns > LONGEST_HIT_NS || !control->enabled)
-		return;
-	FETCH_ADD(arena->overhead.cpu_ns, hit_ns * TIMED_EVERY);
-	FETCH_ADD(arena->overhead.wall_ns, hit_ns * TIMED_EVERY);
+	if (ended)
+		cost += fenced_in ? reading : reading / 4;
+	if (thread->measuring && next == UNFENCED)
+		cost += ended ? 0 : reading / 4;
+	else if (thread->measuring && !(next == ONE_READING && fenced_in && thread->stretch.warm))
+		cost += reading;
+	return cost;
+}
+
+__attribute__((noinline)) void overhead_add_hit(struct thread *thread, uint64_t since_ticks,
+						bool ended)
+{
+	int64_t timed = (int64_t)ticks_to_work(read_ticks_in_order() - since_ticks);
+	int64_t cost = timed - thread->costs.empty_probe + cost_beside_actions(thread, ended);
+
+	thread->stretch.unusual = true;
+	if (cost > 0 && cost < (int64_t)WORK(LONGEST_HIT_NS) && control->enabled)
+		FETCH_ADD(arena->overhead.cpu_ns, cost * TIMED_EVERY >> GP_FRACTION_BITS);
+	/* The first few come sooner, so that a short run learns the spread too. */
+	if (thread->timed_hits++ < 4 || thread->timed_hits % RECALIBRATE_EVERY == 0) {
+		uint64_t ticks = read_ticks();
+
+		recalibrate(thread);
+		if (ns_since(ticks) < LONGEST_CHORE_NS)
+			FETCH_ADD(arena->overhead.cpu_ns, ns_since(ticks));
+	}
 }

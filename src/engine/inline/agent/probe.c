@@ -1,57 +1,13 @@
 /* What happens when a probe fires: find the thread, stop its counts, act, and start them again. */
-#include "meter.h"
+#include "stretch.h"
 
 /* entry.S calls this. */
 __attribute__((visibility("hidden"))) void probe_fires(struct hit *hit, uint32_t site);
-
-HOT void come_in(struct thread *thread, const struct hit *hit)
-{
-	thread->state = (uintptr_t)hit & -2UL;
-	IN_ORDER();
-	if (thread->measuring || thread->quick.span)
-		end_stretch(thread);
-	if (thread->quick.span)
-		quick_take_over(thread);
-}
-
-HOT void go_out(struct thread *thread)
-{
-	uint64_t token = thread->token;
-
-	if (thread->measuring)
-		start_stretch(thread);
-	else if (thread->quick.possible)
-		quick_rest(thread);
-	IN_ORDER();
-	thread->state = token;
-}
 
 static bool opens(const struct gp_action *action)
 {
 	return action->kind == GP_ACTION_ENTER || action->kind == GP_ACTION_BEGIN ||
 	       action->kind == GP_ACTION_ON;
-}
-
-HOT void act_on_spans(struct thread *thread, const struct gp_action *action, const struct hit *hit)
-{
-	uint64_t sp = hit_sp(hit);
-
-	if (action->kind == GP_ACTION_ENTER)
-		span_enter(thread, action, hit);
-	else if (action->kind == GP_ACTION_RETURN)
-		spans_return(thread, hit, hit_frame(hit), hit_return_address(hit));
-	else if (action->kind == GP_ACTION_BEGIN)
-		span_begin(thread, action, hit);
-	else if (action->kind == GP_ACTION_END)
-		span_end(thread, action, hit);
-	else if (action->kind == GP_ACTION_ON || action->kind == GP_ACTION_OFF)
-		span_switch(thread, action, hit);
-	else if (action->kind == GP_ACTION_TAIL)
-		spans_await_return(thread, hit);
-	else if (action->kind == GP_ACTION_RETURNED)
-		spans_return(thread, hit, sp, hit_returned_to(hit));
-	else if (action->kind == GP_ACTION_LANDING)
-		spans_land(thread, sp + action->popped);
 }
 
 /* These are needed whether or not the thread has ever met a gate. `thread` may be NULL. */
@@ -75,6 +31,38 @@ act_on_process(struct thread *thread, const struct gp_action *action, struct hit
 		break;
 	default:
 		watch_wrapper(thread, action->wrapper, hit);
+	}
+}
+
+static __attribute__((noinline)) void
+act_on_other_spans(struct thread *thread, const struct gp_action *action, struct hit *hit)
+{
+	if (action->kind == GP_ACTION_BEGIN)
+		span_begin(thread, action, hit);
+	else if (action->kind == GP_ACTION_END)
+		span_end(thread, action, hit);
+	else if (action->kind == GP_ACTION_ON || action->kind == GP_ACTION_OFF)
+		span_switch(thread, action, hit);
+	else if (action->kind == GP_ACTION_TAIL)
+		spans_await_return(thread, hit);
+	else if (action->kind == GP_ACTION_LANDING)
+		spans_land(thread, hit_sp(hit) + action->popped);
+}
+
+HOT void act(struct thread *thread, const struct gp_action *action, struct hit *hit)
+{
+	bool returned = action->kind == GP_ACTION_RETURNED;
+
+	if (action->kind == GP_ACTION_ENTER) {
+		span_enter(thread, action, hit);
+	} else if (LIKELY(action->kind == GP_ACTION_RETURN || returned)) {
+		spans_return(thread, hit, returned ? hit_sp(hit) : hit_frame(hit),
+			     returned ? hit_returned_to(hit) : hit_return_address(hit));
+	} else if (action->kind < GP_ACTION_PROCESS) {
+		act_on_other_spans(thread, action, hit);
+	} else {
+		thread->stretch.unusual = true;
+		act_on_process(thread, action, hit);
 	}
 }
 
@@ -105,28 +93,35 @@ static __attribute__((noinline)) void act_without_thread(struct hit *hit,
 	}
 }
 
-void probe_fires(struct hit *hit, uint32_t site)
+/* The path of a call and its return is compiled as one piece. What is rare is `noinline`. */
+__attribute__((flatten)) void probe_fires(struct hit *hit, uint32_t site)
 {
 	const struct gp_action *action = in_control(site);
 	struct thread *thread = ready_thread();
 	uint64_t timed_from = 0;
+	bool ended;
 
 	if (UNLIKELY(!thread) && !(thread = find_thread(hit, action))) {
 		act_without_thread(hit, action);
 		return;
 	}
-	come_in(thread, hit);
+	thread->state = (uintptr_t)hit & -2UL;
+	IN_ORDER();
+	thread->stretch.unusual = false;
+	ended = thread->measuring;
+	if (ended)
+		end_stretch(thread);
+	thread->stretch.next_kind = &thread->exact_kind;
 	if (site && UNLIKELY(++thread->untimed_hits == TIMED_EVERY)) {
 		thread->untimed_hits = 0;
-		timed_from = read_ticks();
+		timed_from = read_ticks_in_order();
 	}
-	for (; action->kind; action++) {
-		if (UNLIKELY(action->kind >= GP_ACTION_PROCESS))
-			act_on_process(thread, action, hit);
-		else
-			act_on_spans(thread, action, hit);
-	}
+	for (; action->kind; action++)
+		act(thread, action, hit);
 	if (UNLIKELY(timed_from))
-		overhead_add_hit(thread, timed_from);
-	go_out(thread);
+		overhead_add_hit(thread, timed_from, ended);
+	if (thread->measuring)
+		start_stretch(thread, ended);
+	IN_ORDER();
+	thread->state = thread->token;
 }

@@ -29,7 +29,7 @@ static __attribute__((noinline)) struct span *make_span(struct thread *thread,
 	struct span *span = NULL;
 
 	if (gate->span_index < thread->n_spans || grow_spans(thread, gate->span_index))
-		span = allocate(sizeof(*span) + thread->meters.n_events * sizeof(span->events[0]));
+		span = allocate(sizeof(*span) + thread->meters.n_events * sizeof(span->starts[0]));
 	if (span && rules)
 		span->captured = allocate(offsetof(struct gp_captured, strings) +
 					  rules->n_strings * sizeof(struct gp_string));
@@ -37,20 +37,10 @@ static __attribute__((noinline)) struct span *make_span(struct thread *thread,
 		FETCH_ADD(arena->gates[gate->index].missed, 1);
 		return NULL;
 	}
+	thread->stretch.unusual = true;
 	span->gate = gate;
 	IN_ORDER();
 	return thread->spans[gate->span_index] = span;
-}
-
-/* Span 0, which calibration uses. */
-struct span *spare_span(struct thread *thread)
-{
-	if (!thread->n_spans && !grow_spans(thread, 0))
-		return NULL;
-	if (!thread->spans[0])
-		thread->spans[0] = allocate(sizeof(struct span) +
-					    MOST_EVENTS * sizeof(thread->spans[0]->events[0]));
-	return thread->spans[0];
 }
 
 HOT struct span *existing_span(const struct thread *thread, const struct gp_agent_gate *gate)
@@ -74,30 +64,21 @@ static uint64_t open_guards(const struct thread *thread)
 	return guards;
 }
 
-/* Pausing and resuming are the same sum: what was counted changes places with where it began. */
-static void follow_guards(struct thread *thread)
+static __attribute__((noinline)) void follow_guards(struct thread *thread)
 {
 	uint64_t guards = open_guards(thread);
 
-	for (struct span *span = thread->open; span; span = span->next) {
-		bool paused = span->gate->paused_by & guards;
-
-		if (span->state != MEASURED || paused == span->paused)
-			continue;
-		for (unsigned event = 0; event < thread->meters.n_events; event++)
-			span->events[event].start =
-				thread->events[event].work - span->events[event].start;
-		span->stretches = thread->stretches - span->stretches;
-		span->paused = paused;
-	}
+	for (struct span *span = thread->open; span; span = span->next)
+		if (span->state == MEASURED && span->paused != !!(span->gate->paused_by & guards))
+			account_flip(thread, span);
 }
 
 static void switch_gate(struct thread *thread, const struct gp_agent_gate *gate, bool on,
-			const struct gp_action *action, const struct hit *hit);
+			const struct gp_action *action, const struct hit *hit, uint64_t caller);
 
 /* NOLINTNEXTLINE(misc-no-recursion): a switched gate switches no other. */
-static void close_span(struct thread *thread, struct span *span, const struct hit *hit,
-		       enum gp_outcome outcome)
+HOT void close_span(struct thread *thread, struct span *span, const struct hit *hit,
+		    enum gp_outcome outcome)
 {
 	const struct gp_agent_gate *gate = span->gate;
 	bool measured = span->state == MEASURED;
@@ -108,29 +89,38 @@ static void close_span(struct thread *thread, struct span *span, const struct hi
 		link = &(*link)->next;
 	if (*link)
 		*link = span->next;
-	if (measured) {
+	thread->stretch.next_kind = measured ? &span->after_closing : &thread->idle_kind;
+	if (LIKELY(measured)) {
 		thread->measuring--;
 		account_closing(thread, span, hit, outcome);
-		if (gate->plain && !span->quiet && !thread->open && outcome == GP_SPAN_CLOSED)
-			quick_allow(thread, span);
 	} else if (gate->guard) {
 		thread->guards &= ~gate->guard;
 		follow_guards(thread);
 		if (gate->delivers)
 			deliver(thread, span, GP_SPAN_CLOSED, NULL);
 	} else if (gate->then && outcome == GP_SPAN_CLOSED) {
-		switch_gate(thread, in_control(gate->target), gate->then == GP_ACTION_ON, NULL,
-			    hit);
+		switch_gate(thread, in_control(gate->target), gate->then == GP_ACTION_ON, NULL, hit,
+			    span->return_address);
 	}
 }
 
+/* For all but a call's own return. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static __attribute__((noinline, flatten)) void
+end_span(struct thread *thread, struct span *span, const struct hit *hit, enum gp_outcome outcome)
+{
+	thread->stretch.unusual |= outcome != GP_SPAN_CLOSED;
+	close_span(thread, span, hit, outcome);
+}
+
 /* In a signal handler that interrupted the agent, the gate may be open underneath. */
-static bool open_underneath(const struct thread *thread, const struct gp_agent_gate *gate)
+static __attribute__((noinline)) bool open_underneath(const struct thread *thread,
+						      const struct gp_agent_gate *gate)
 {
 	while ((thread = thread->outer)) {
 		const struct span *span = existing_span(thread, gate);
 
-		if (span && (span->state != CLOSED || span == thread->quick.span))
+		if (span && span->state != CLOSED)
 			return true;
 	}
 	return false;
@@ -142,11 +132,15 @@ HOT void open_span(struct thread *thread, struct span *span, const struct gp_act
 	const struct gp_agent_gate *gate = span->gate;
 	bool measured;
 
+	thread->stretch.next_kind = &span->after_passing;
 	if (UNLIKELY(gate->needs || thread->outer) &&
 	    ((open_guards(thread) & gate->needs) != gate->needs || open_underneath(thread, gate)))
 		return;
 	measured = !gate->guard && !gate->then && LOAD(control->enabled) &&
 		   account_opening(thread, span, action, hit);
+	if (LIKELY(measured))
+		thread->stretch.next_kind = &span->after_opening;
+	span->has_starts = false;
 	span->next = thread->open;
 	IN_ORDER();
 	thread->open = span;
@@ -189,15 +183,25 @@ void span_enter(struct thread *thread, const struct gp_action *action, const str
 					 tail_called && return_address == span->return_address);
 
 		if (reentry == GP_REENTRY_SAME_CALL ||
-		    (reentry == GP_REENTRY_RECURSION && is_intact(span, frame)))
+		    (reentry == GP_REENTRY_RECURSION && is_intact(span, frame))) {
+			thread->stretch.next_kind = &span->after_passing;
 			return;
-		close_span(thread, span, hit, GP_SPAN_LOST);
+		}
+		end_span(thread, span, hit, GP_SPAN_LOST);
 	}
 	span->opener = BY_CALL;
 	span->frame = frame;
 	span->return_address = return_address;
 	span->tail_called = false;
 	open_span(thread, span, action, hit);
+}
+
+/* Away from a function's entry, the function around the point stands for the caller. */
+static uint64_t caller_at(const struct gp_action *action, const struct hit *hit)
+{
+	if (!control->by_caller)
+		return 0;
+	return action->at_entry ? hit_return_address(hit) : hit_site(hit) + 1;
 }
 
 /* The frame of the function that a range lies in; 0 for a marker, which has none. */
@@ -220,11 +224,11 @@ void span_begin(struct thread *thread, const struct gp_action *action, const str
 		if (!frame || gp_judge_reentry(thread->task->signal_stack, span->frame, frame,
 					       true) != GP_REENTRY_NEW_CALL)
 			return;
-		close_span(thread, span, hit, GP_SPAN_LOST);
+		end_span(thread, span, hit, GP_SPAN_LOST);
 	}
 	span->opener = frame ? BY_RANGE : BY_MARKER;
 	span->frame = frame ? frame : hit_frame(hit);
-	span->return_address = 0;
+	span->return_address = caller_at(action, hit);
 	span->depth = 1;
 	open_span(thread, span, action, hit);
 }
@@ -238,37 +242,42 @@ void span_end(struct thread *thread, const struct gp_action *action, const struc
 		return;
 	if (span->opener == BY_MARKER || !frame) {
 		if (span->opener != BY_CALL && !--span->depth)
-			close_span(thread, span, hit, GP_SPAN_CLOSED);
+			end_span(thread, span, hit, GP_SPAN_CLOSED);
 	} else if (gp_frame_is_deeper(thread->task->signal_stack, span->frame, frame)) {
-		close_span(thread, span, hit, GP_SPAN_LOST);
+		end_span(thread, span, hit, GP_SPAN_LOST);
 	} else if (frame == span->frame && span->opener == BY_RANGE) {
-		close_span(thread, span, hit, GP_SPAN_CLOSED);
+		end_span(thread, span, hit, GP_SPAN_CLOSED);
 	}
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static void switch_gate(struct thread *thread, const struct gp_agent_gate *gate, bool on,
-			const struct gp_action *action, const struct hit *hit)
+static __attribute__((noinline)) void switch_gate(struct thread *thread,
+						  const struct gp_agent_gate *gate, bool on,
+						  const struct gp_action *action,
+						  const struct hit *hit, uint64_t caller)
 {
 	struct span *span = on ? span_of(thread, gate) : existing_span(thread, gate);
 
-	if (!span || on == (span->state != CLOSED))
+	if (span && span->state != CLOSED && (!on || span->unwound))
+		end_span(thread, span, hit, on ? GP_SPAN_LOST : GP_SPAN_CLOSED);
+	if (!span || !on)
 		return;
-	if (!on) {
-		close_span(thread, span, hit, GP_SPAN_CLOSED);
+	if (span->state != CLOSED) {
+		if (LOAD(control->enabled))
+			FETCH_ADD(arena->gates[gate->index].overlapped, 1);
 		return;
 	}
 	span->opener = BY_SWITCH;
-	span->frame = 0;
-	span->return_address = 0;
-	if (action && action->at_entry)
-		span->return_address = hit_return_address(hit);
+	span->frame = hit_sp(hit);
+	span->return_address = caller;
+	span->unwound = false;
 	open_span(thread, span, action, hit);
 }
 
 void span_switch(struct thread *thread, const struct gp_action *action, const struct hit *hit)
 {
-	switch_gate(thread, in_control(action->gate), action->kind == GP_ACTION_ON, action, hit);
+	switch_gate(thread, in_control(action->gate), action->kind == GP_ACTION_ON, action, hit,
+		    caller_at(action, hit));
 }
 
 /* Cuts the spans whose frames lie under `sp`. */
@@ -278,13 +287,13 @@ static void sweep(struct thread *thread, uint64_t sp, enum gp_outcome outcome)
 		next = span->next;
 		if (span->opener != BY_SWITCH &&
 		    gp_frame_is_unwound(thread->task->signal_stack, span->frame - 8, sp))
-			close_span(thread, span, NULL, outcome);
+			end_span(thread, span, NULL, outcome);
 	}
 }
 
-/* Several spans end together where one gated function tail-called another. */
-void spans_return(struct thread *thread, const struct hit *hit, uint64_t frame,
-		  uint64_t return_address)
+static __attribute__((noinline)) void return_from_several(struct thread *thread,
+							  const struct hit *hit, uint64_t frame,
+							  uint64_t return_address)
 {
 	bool passed = false;
 
@@ -293,12 +302,29 @@ void spans_return(struct thread *thread, const struct hit *hit, uint64_t frame,
 		if (span->opener != BY_CALL || span->frame != frame)
 			continue;
 		passed |= span != thread->open;
-		close_span(thread, span, hit,
-			   LIKELY(span->return_address == return_address) ? GP_SPAN_CLOSED
-									  : GP_SPAN_LOST);
+		end_span(thread, span, hit,
+			 span->return_address == return_address ? GP_SPAN_CLOSED : GP_SPAN_LOST);
 	}
 	if (UNLIKELY(passed))
 		sweep(thread, frame - 8, GP_SPAN_LOST);
+}
+
+/* Several spans end together where one gated function tail-called another. */
+void spans_return(struct thread *thread, const struct hit *hit, uint64_t frame,
+		  uint64_t return_address)
+{
+	struct span *span = thread->open;
+
+	thread->stretch.next_kind = &thread->idle_kind;
+	if (LIKELY(span && span->frame == frame && span->return_address == return_address &&
+		   span->opener == BY_CALL))
+		close_span(thread, span, hit, GP_SPAN_CLOSED);
+	for (span = thread->open; span; span = span->next) {
+		if (UNLIKELY(span->frame == frame)) {
+			return_from_several(thread, hit, frame, return_address);
+			break;
+		}
+	}
 }
 
 void spans_await_return(struct thread *thread, const struct hit *hit)
@@ -310,23 +336,38 @@ void spans_await_return(struct thread *thread, const struct hit *hit)
 		if (span->frame != hit_frame(hit) || span->opener != BY_CALL ||
 		    span->return_address != return_address || span->tail_called)
 			continue;
+		thread->stretch.unusual = true;
 		span->tail_called = watch_return(thread->task, return_address);
 		if (!span->tail_called) {
 			STORE(arena->gates[span->gate->index].lost_returns, true);
-			close_span(thread, span, hit, GP_SPAN_MISSED);
+			end_span(thread, span, hit, GP_SPAN_MISSED);
 		}
 	}
 }
 
 void spans_land(struct thread *thread, uint64_t sp)
 {
+	for (struct span *span = thread->open; span; span = span->next)
+		if (span->opener == BY_SWITCH)
+			span->unwound |=
+				gp_switch_is_unwound(thread->task->signal_stack, span->frame, sp);
 	sweep(thread, sp, GP_SPAN_UNCLOSED);
 }
 
 void spans_cut_all(struct thread *thread, bool now)
 {
-	if (thread->quick.span)
-		quick_take_over(thread);
 	while (thread->open)
-		close_span(thread, thread->open, NULL, now ? GP_SPAN_UNCLOSED : GP_SPAN_LOST);
+		end_span(thread, thread->open, NULL, now ? GP_SPAN_UNCLOSED : GP_SPAN_LOST);
+}
+
+void spans_drop_all(struct thread *thread)
+{
+	for (struct span *span = thread->open; span; span = span->next) {
+		if (span->state == MEASURED)
+			span->outcomes->outcomes.open = 0;
+		span->state = CLOSED;
+	}
+	thread->open = NULL;
+	thread->measuring = 0;
+	thread->guards = 0;
 }

@@ -72,8 +72,6 @@ static long start(void)
 
 	resident = as_pointer((uintptr_t)__ehdr_start + GP_RESIDENT_OFFSET);
 	resident->entries[GP_ENTRY_GENERAL] = (uintptr_t)enter_general;
-	resident->entries[GP_ENTRY_OPEN] = (uintptr_t)enter_open;
-	resident->entries[GP_ENTRY_CLOSE] = (uintptr_t)enter_close;
 	main_stack = resident->start.stack;
 	failure = map_files(&resident->start);
 	if (failure || !tasks_start(resident->start.pid))

@@ -1,5 +1,5 @@
 /* Setting up a thread's state, and further ones for signal handlers that interrupt the agent. */
-#include "thread.h"
+#include "stretch.h"
 
 #include <signal.h>
 
@@ -56,9 +56,12 @@ static void wind_up(struct thread *thread)
 		level->measuring = 0;
 		level->guards = 0;
 		for (uint32_t i = 0; i < level->n_spans; i++) {
-			if (level->spans[i]) {
-				level->spans[i]->quiet = NULL;
-				level->spans[i]->outcomes = NULL;
+			struct span *span = level->spans[i];
+
+			if (span) {
+				span->outcomes = NULL;
+				span->after_opening = span->after_closing = span->after_passing =
+					(struct stretch_kind){ 0 };
 			}
 		}
 		if (level != thread)
@@ -135,8 +138,8 @@ static struct thread *inner_state(struct thread *outer, bool make)
 	inner->outer = outer;
 	inner->pid = outer->pid;
 	meters_share(&inner->meters, &outer->meters);
-	for (unsigned event = 0; event < control->n_events; event++)
-		inner->events[event].cost = outer->events[event].cost;
+	inner->costs = outer->costs;
+	memcpy(inner->event_costs, outer->event_costs, sizeof(inner->event_costs));
 	inner->tid = outer->tid;
 	IN_ORDER();
 	return outer->inner = inner;
@@ -151,8 +154,14 @@ struct thread *thread_find(const struct hit *hit, bool make)
 		on_agent_stack(task, set_up, task);
 	if (!task || !task->is_set_up)
 		return NULL;
-	task_publish(task);
 	thread = task->thread;
+	if (task->drops_spans && thread->state == thread->token) {
+		task->drops_spans = false;
+		for (struct thread *level = thread; level; level = level->inner)
+			spans_drop_all(level);
+	}
+	if (!task->drops_spans)
+		task_publish(task);
 	for (unsigned level = 0; thread && thread->state != thread->token; level++)
 		thread = level < MOST_LEVELS ? inner_state(thread, make) : NULL;
 	return thread;
@@ -170,8 +179,6 @@ void thread_recover(const struct hit *hit)
 			continue;
 		/* It was left at any instruction. The list is sound; what follows from it may not
 		 * be. */
-		if (thread->quick.span)
-			quick_take_over(thread);
 		thread->measuring = 0;
 		for (struct span **link = &thread->open; *link;) {
 			thread->measuring += (*link)->state == MEASURED;
@@ -182,7 +189,8 @@ void thread_recover(const struct hit *hit)
 		}
 		if (thread->inner)
 			spans_cut_all(thread->inner, false);
-		restart_stretch(thread);
+		thread->stretch.kind = &thread->exact_kind;
+		start_exact_stretch(thread);
 		thread->state = thread->token;
 	}
 }

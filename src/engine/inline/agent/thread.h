@@ -1,17 +1,4 @@
-/*
- * What the agent keeps for each thread, in private memory.
- *
- * A thread's counts advance only over *stretches*: from the last reading of one probe to the first
- * reading of the next. All that the agent does between a probe's two readings (its page faults,
- * its waits for gateprof) is thus in no span. What remains of the probes in a stretch is always the
- * same few instructions, whose cost each thread measures when it starts.
- *
- *	target	-------+	+---------------+	 +--------+	   +-----
- *	agent	       +--------+		+--------+	  +--------+
- *			 opens A <-- stretch --> recursion <----->  closes A
- *
- * Nothing is read while no span is open, so a span alone takes two readings.
- */
+/* What the agent keeps for each thread, in private memory. stretch.h says how it counts. */
 #pragma once
 
 #include "counters.h"
@@ -22,13 +9,60 @@
 /* The events of the plan, the time on a CPU, and each counter's time off the hardware. */
 #define MOST_EVENTS (2 * GP_AGENT_EVENTS + 1)
 
+/* Both have GP_FRACTION_BITS. `net` has the probes' cost taken off. */
+struct amount {
+	uint64_t raw, net;
+};
+
+/* Nanoseconds in stretches, likewise, and how far `net` may be off. */
+struct time {
+	uint64_t raw, net, error;
+};
+
+/* How the stretches that follow one kind of probe are timed. All zeroes is a good start. */
+struct stretch_kind {
+	enum timing {
+		TWO_READINGS,
+		ONE_READING,
+		UNFENCED
+	} timing;
+	uint16_t left; /* stretches until review_kind() */
+	bool sampling;
+	/* What the last sample showed, in work. */
+	int64_t net;	/* the mean stretch */
+	uint64_t cost;	/* with ONE_READING */
+	uint64_t error; /* of each stretch */
+	/* The sample so far: its stretches in work, and its steady probes in ticks. */
+	int64_t net_sum;
+	uint64_t probe_sum, probes;
+};
+
+/* The stretch that is running, or has just ended. */
+struct stretch {
+	uint64_t start_ticks, end_ticks;
+	uint64_t cost, error;
+	struct stretch_kind *kind;
+	struct stretch_kind *next_kind; /* the probe's actions choose it */
+	bool unfenced;
+	bool warm;	 /* see WARM_WORK */
+	bool unusual;	 /* this probe has done something that may have taken long */
+	bool discarding; /* calibration is running, and counts no event */
+};
+
+/* What calibration has found, in work unless named otherwise. */
+struct costs {
+	int64_t stretch;      /* of the probes in one stretch, with TWO_READINGS */
+	int64_t empty_probe;  /* between the two readings of a probe that does nothing */
+	int64_t beside_probe; /* what a stretch with ONE_READING costs beyond that time */
+	int64_t spread;	      /* how far `stretch` has lately moved between calibrations */
+	uint64_t error;	      /* of `stretch` */
+	uint64_t longest_unfenced, steady_ticks, cold_ticks;
+	unsigned outliers; /* calibrations in a row that were not believed */
+};
+
 /* The current or last span of one gate in one thread. */
 struct span {
-	struct gp_cell **quiet;	  /* `cache`, while quick.S may open it; else NULL */
 	struct gp_cell *outcomes; /* of its row, or the gate's where spans differ in theirs */
-	uint8_t fenced;		  /* for how many more short spans quick.S uses fences */
-	unsigned closings;
-	struct gp_cell **cache;
 	enum {
 		CLOSED,
 		IGNORED, /* open, but only to tell recursion from a new span */
@@ -40,33 +74,40 @@ struct span {
 		BY_MARKER,
 		BY_SWITCH
 	} opener;
-	uint64_t frame; /* the stack pointer once the function has returned */
-	uint64_t return_address;
-	struct span *next; /* the one that opened before it */
+	uint64_t frame; /* the stack pointer once the function has returned; of a switch, at --on */
+	uint64_t
+		return_address; /* unless BY_CALL, only an address in its caller, for --by caller */
+	struct span *next;	/* the one that opened before it */
 	const struct gp_agent_gate *gate;
 	bool paused;
 	bool tail_called; /* its frame may have passed to other code, which can jump back */
+	bool unwound;	  /* see gp_switch_is_unwound() */
+	bool has_starts;  /* else no event but time has moved since it opened */
 	unsigned depth;	  /* of markers */
 	uint64_t number, open_ticks;
-	uint64_t stretches; /* at its start; while paused, and as it closes, how many it has had */
-	uint64_t surcharge;
 	struct gp_captured *captured; /* where the gate has rules */
-	struct {
-		uint64_t start;	      /* while paused, less what has been counted */
-		struct gp_cell *last; /* the bucket that the last span fell in */
-	} events[];
+	struct stretch_kind after_opening, after_closing;
+	struct stretch_kind after_passing; /* an entry that opened no measured span */
+	/* The thread's counts as it opened. While it is paused, and as it closes: its own so far.
+	 */
+	struct time time;
+	struct amount starts[];
 };
 
 struct meter {
 	enum gp_meter_kind kind;
 	uint8_t event;
 	const volatile struct perf_event_mmap_page *page;
+	uint64_t head; /* of a ring, when it was read last */
 };
 
 struct meters {
+	/* Of the rings and the switch records. The first two are always there. */
+	const volatile __u64 *heads[GP_AGENT_EVENTS + 1];
+	uint64_t heads_sum; /* when they were read last */
+	unsigned n_heads;
 	const volatile struct perf_event_mmap_page *switches;
 	uint64_t switches_head, switched_out_ns;
-	uint64_t start_head, start_out_ns; /* the same, when the stretch began */
 	unsigned count, n_events;
 	uint32_t missing;	   /* events that could not be opened, or were lost */
 	struct counters *counters; /* NULL if the plan has none */
@@ -74,31 +115,10 @@ struct meters {
 	struct meter list[GP_AGENT_EVENTS];
 };
 
-struct counter {
-	uint64_t last; /* reading */
-	uint64_t work; /* over all stretches, with GP_FRACTION_BITS */
-	uint64_t cost; /* of the probes in one stretch, likewise */
-};
-
 struct cells {
 	struct gp_cell **table;
 	size_t mask, count, keyed_rows;
 	struct gp_cell *last; /* that was taken */
-};
-
-/* See quick.c. */
-struct quick {
-	struct span *span; /* that quick.S has open; or NULL */
-	uint64_t frame, return_address;
-	uint64_t ticks, key; /* of the span that it closed last */
-	uint64_t heads_sum;  /* when no span was open, and the events were read last */
-	uint32_t n_heads;
-	uint16_t generation; /* a state is used by one thread after another, each with its cost */
-	bool possible;
-	/* Without fences and with them: */
-	uint64_t cost[2];
-	uint64_t short_ticks[2]; /* the longest span that needs none */
-	const volatile __u64 *heads[8];
 };
 
 struct thread {
@@ -110,11 +130,19 @@ struct thread {
 	uint32_t n_spans;
 	uint32_t measuring; /* open spans that are MEASURED */
 	uint64_t guards;
-	uint64_t stretches;
-	struct quick quick;
-	struct counter events[MOST_EVENTS];
+	unsigned untimed_hits, timed_hits; /* see overhead.c */
+	struct stretch stretch;
+	struct time time;
+	struct costs costs;
+	struct stretch_kind exact_kind; /* always has TWO_READINGS, but in a calibration */
+	struct stretch_kind idle_kind;	/* after an exit that closed no measured span */
 	struct meters meters;
 	struct cells cells;
+	/* By event. A clock has only its time off the CPU here, negated: `time` has the rest. */
+	struct amount events[MOST_EVENTS];
+	uint64_t event_costs[GP_AGENT_EVENTS]; /* in each stretch, where there are hardware counters
+						*/
+	uint64_t delivered[GP_AGENT_EVENTS];   /* too large for the target's stack */
 
 	uint32_t pid, tid; /* as gateprof knows them */
 	struct task *task;
@@ -123,8 +151,6 @@ struct thread {
 	const struct span *last_opened; /* if the ring's last record is its opening */
 	/* A signal handler that interrupts the agent gets a state of its own. */
 	struct thread *inner, *outer;
-
-	unsigned untimed_hits;
 };
 
 extern uint64_t main_stack; /* an address near its top */
@@ -162,11 +188,10 @@ void meters_close(struct meters *meters);
 void meters_give_up(struct thread *thread);
 void meters_note_switches(struct meters *meters);
 void meters_share(struct meters *inner, const struct meters *outer);
-/* Adds what the counters saw of the stretch that has ended at `ticks`. */
-void meters_add_counters(struct thread *thread, uint64_t elapsed, uint64_t ticks);
-void calibrate(struct thread *thread);
-void restart_stretch(struct thread *thread);
-void insert_sorted(uint64_t *values, unsigned count, uint64_t value);
+
+/* stretch.c */
+/* Gives each open span its `starts`. */
+void remember_starts(struct thread *thread);
 
 /* overhead.c */
 #define TIMED_EVERY 251 /* hits; a prime, so that no pattern of probes keeps step */
@@ -176,23 +201,18 @@ struct chore {
 	bool has_usage;
 	struct gp_overhead usage;
 };
-/* Without `may_call` it makes no system call, and learns only the time on the wall. */
+/* Without `may_call` it makes no system call, and takes a short time on the wall for CPU time. */
 struct chore chore_begin(bool may_call);
 void chore_end(const struct chore *chore);
-void overhead_add_hit(const struct thread *thread, uint64_t since_ticks);
-
-/* quick.c */
-void quick_calibrate(struct thread *thread);
-/* A span of a gate that quick.S could handle has closed. */
-void quick_allow(struct thread *thread, struct span *span);
-/* Nothing is open. quick.S can open a span for as long as no counter moves. */
-void quick_rest(struct thread *thread);
-/* Makes an ordinary span of the one that quick.S has open. */
-void quick_take_over(struct thread *thread);
+/* A probe's actions, which began at `since_ticks`, are done. `ended`: it ended a stretch. */
+void overhead_add_hit(struct thread *thread, uint64_t since_ticks, bool ended);
 
 /* cells.c. Each returns NULL when memory has run out. */
-struct gp_cell *cell_find(struct cells *cells, struct gp_cell model);
-struct gp_cell *bucket_find(struct cells *cells, uint32_t row, unsigned event, uint64_t floor);
+struct gp_cell *cell_find(struct thread *thread, enum gp_cell_kind kind, uint32_t row,
+			  unsigned event);
+/* `kind` is GP_CELL_BUCKET or GP_CELL_QUIET. */
+struct gp_cell *bucket_find(struct thread *thread, enum gp_cell_kind kind, uint32_t row,
+			    unsigned event, uint64_t floor);
 enum keys {
 	NO_KEYS,
 	OPENING_KEYS,
@@ -202,7 +222,6 @@ enum keys {
 struct gp_cell *row_find(struct thread *thread, const struct span *span, enum keys keys);
 
 /* span.c */
-struct span *spare_span(struct thread *thread);
 void span_enter(struct thread *thread, const struct gp_action *action, const struct hit *hit);
 void span_begin(struct thread *thread, const struct gp_action *action, const struct hit *hit);
 void span_end(struct thread *thread, const struct gp_action *action, const struct hit *hit);
@@ -216,6 +235,8 @@ void spans_await_return(struct thread *thread, const struct hit *hit);
 void spans_land(struct thread *thread, uint64_t sp);
 /* The thread ends here, or, without `now`, ended at some time since its last probe. */
 void spans_cut_all(struct thread *thread, bool now);
+/* Forgets the open spans without counting them: their probes have been taken out. */
+void spans_drop_all(struct thread *thread);
 
 /* account.c */
 /* Whether the gate's options take this span. */
@@ -223,6 +244,14 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 		     const struct hit *hit);
 void account_closing(struct thread *thread, struct span *span, const struct hit *hit,
 		     enum gp_outcome outcome);
+/* Pauses a measured span, or resumes it. */
+void account_flip(struct thread *thread, struct span *span);
+
+/* values.c */
+/* Captures what the rules want as a span opens. GP_SPAN_OPEN, or why the span is not taken. */
+enum gp_outcome judge_opening(struct span *span, const struct gp_action *action,
+			      const struct hit *hit);
+bool judge_closing(struct span *span, const struct hit *hit, uint64_t duration_ns);
 uint64_t operand_value(const struct gp_operand *operand, const struct hit *hit);
 
 /* wrappers.c. `thread` may be NULL. */

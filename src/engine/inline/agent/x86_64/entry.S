@@ -28,10 +28,12 @@ function enter_general
 	ret
 end enter_general
 
-/* The two instructions of the loop stand for the jumps out of a trampoline and into the next. */
+/* The jumps stand for those out of a trampoline and into the next. */
 function run_empty_probes
 1:	probe	general_entry
-	dec	%edi
+	jmp	2f
+	.p2align 4
+2:	dec	%edi
 	jnz	1b
 	ret
 end run_empty_probes

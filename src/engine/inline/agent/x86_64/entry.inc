@@ -1,5 +1,9 @@
-/* What entry.S and quick.S share. */
-#include "offsets.h"
+/* The macros of entry.S. */
+
+/* The red zone, the site and the return address. */
+#define TRAMPOLINE_BYTES 144
+/* struct hit, up to `resume`. */
+#define HIT_BYTES 136
 
 #define DW_CFA_val_expression 0x16
 #define DW_OP_deref 0x06

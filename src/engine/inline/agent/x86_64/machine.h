@@ -36,6 +36,15 @@ HOT uint64_t hit_sp(const struct hit *hit)
 	return hit->registers[RSP];
 }
 
+/* The probed instruction's own address: see entry.S. */
+HOT uint64_t hit_site(const struct hit *hit)
+{
+	int32_t home;
+
+	__builtin_memcpy(&home, as_pointer(hit->resume + 3), sizeof(home));
+	return hit->resume + home;
+}
+
 /* The next three hold at a function's entry. The first two also hold at its `ret` or tail call. */
 
 /* The stack pointer that the caller had, and will have again. */
@@ -109,6 +118,12 @@ HOT uint64_t read_pmc(uint32_t number)
 
 	__asm__ volatile("rdpmc" : "=a"(low), "=d"(high) : "c"(number) : "memory");
 	return low | high << 32;
+}
+
+/* Nothing after this starts until all before it has finished. */
+HOT void fence(void)
+{
+	__asm__ volatile("lfence" ::: "memory");
 }
 
 HOT void copy_bytes(void *to, const void *from, size_t size)
