@@ -2,6 +2,7 @@ lib_sources += files(
   'body.c',
   'calls.c',
   'catalog.c',
+  'epilogue.c',
   'explain.c',
   'graph.c',
   'ifunc.c',

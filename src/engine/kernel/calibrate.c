@@ -129,7 +129,8 @@ static struct gp_error *probe_stubs(struct calibration *calibration, GArray *fds
 	};
 	g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(struct uprobe));
 	g_autoptr(GArray) returns = g_array_new(FALSE, FALSE, sizeof(struct uprobe));
-	struct bpf_program *program = calibration->programs->bpf->progs.on_user_site;
+	struct uprobe_link link = { calibration->programs->bpf->progs.on_user_site,
+				    .pid = getpid() };
 	struct gp_object *own = NULL;
 
 	GP_TRY(gp_objects_mapped(calibration->programs->plan->objects, getpid(),
@@ -138,10 +139,10 @@ static struct gp_error *probe_stubs(struct calibration *calibration, GArray *fds
 		GP_TRY(probe_stub(calibration,
 				  stubs[i].trap == TRAP_RETURN_PROBE ? returns : entries,
 				  stubs[i].stub, stubs[i].trap, &own));
-	GP_TRY(kernel_attach_uprobes(calibration->programs, program, gp_object_fd(own), entries,
-				     false, getpid(), fds));
-	return kernel_attach_uprobes(calibration->programs, program, gp_object_fd(own), returns,
-				     true, getpid(), fds);
+	link.file = gp_object_fd(own);
+	GP_TRY(kernel_attach_uprobes(calibration->programs, &link, entries, fds));
+	link.at_return = true;
+	return kernel_attach_uprobes(calibration->programs, &link, returns, fds);
 }
 
 /* Runs a return probe in a thread whose seccomp filter kills it for the probe's system call. */

@@ -2,6 +2,7 @@
 
 #include "engine/kernel/hooks.h"
 #include "engine/kernel/probes.h"
+#include "locate/epilogue.h"
 
 static const char *const roles[] = {
 	[GP_SITE_HIT] = "point",       [GP_SITE_ENTER] = "entry", [GP_SITE_RETURN] = "return",
@@ -9,8 +10,22 @@ static const char *const roles[] = {
 	[GP_SITE_LANDING] = "landing",
 };
 
-static void describe_copy(const struct gp_plan *plan, const struct gp_binding *binding,
-			  const struct gp_copy *copy, GString *out)
+/* Whether this is done depends on the other probes near it, which are known only in a run. */
+static void describe_epilogue(struct gp_object *object, uint64_t address, GString *out)
+{
+	struct gp_epilogue epilogue;
+
+	if (!gp_locate_epilogue(object, address, &epilogue))
+		return;
+	g_string_append(out, "; if nothing else is probed there, emulated at");
+	for (unsigned i = 0; i < epilogue.n_entries; i++)
+		g_string_append_printf(out, " 0x%" G_GINT64_MODIFIER "x",
+				       epilogue.entries[i].address);
+}
+
+static void describe_copy(const struct gp_plan *plan, struct gp_object *object,
+			  const struct gp_binding *binding, const struct gp_copy *copy,
+			  GString *out)
 {
 	bool return_probe =
 		binding->effect == GP_EFFECT_SPAN && kernel_uses_return_probe(plan, copy);
@@ -25,6 +40,8 @@ static void describe_copy(const struct gp_plan *plan, const struct gp_binding *b
 				       site->emulated ? "emulated" : "single-stepped");
 		if (site->slid_instructions)
 			g_string_append_printf(out, ", slid over %u", site->slid_instructions);
+		if (site->role == GP_SITE_RETURN && !copy->go)
+			describe_epilogue(object, site->address, out);
 		if (site->role == GP_SITE_TAIL)
 			g_string_append(out, ", followed to its return address");
 		g_string_append(out, return_probe ? ", with a return probe\n" : "\n");
@@ -42,8 +59,8 @@ static void describe_object(struct gp_plan *plan, struct gp_object *object, GStr
 
 		g_string_append_printf(out, "%s in %s\n", name, path);
 		for (unsigned j = 0; j < binding->match->copies->len; j++)
-			describe_copy(plan, binding, g_ptr_array_index(binding->match->copies, j),
-				      out);
+			describe_copy(plan, object, binding,
+				      g_ptr_array_index(binding->match->copies, j), out);
 	}
 }
 

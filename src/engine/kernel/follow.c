@@ -128,11 +128,13 @@ static struct gp_error *attach_object(struct kernel_follower *follower, struct p
 			continue;
 		done |= 1u << group;
 		*new_gates += group == PROBES_SITES && set->has_gates;
-		error = kernel_attach_uprobes(follower->programs,
-					      holds ? follower->programs->bpf->progs.on_hold_site
-						    : follower->programs->bpf->progs.on_user_site,
-					      gp_object_fd(object), set->groups[group],
-					      group == PROBES_RETURNS, process->pid, process->fds);
+		error = kernel_attach_uprobes(
+			follower->programs,
+			&(struct uprobe_link){ holds ? follower->programs->bpf->progs.on_hold_site
+						     : follower->programs->bpf->progs.on_user_site,
+					       gp_object_fd(object), group == PROBES_RETURNS,
+					       process->pid },
+			set->groups[group], process->fds);
 	}
 	g_hash_table_insert(process->objects, object, GUINT_TO_POINTER(done));
 	return error ? gp_error_prefix(error, "%s", gp_object_path(object)) : NULL;
@@ -268,8 +270,10 @@ static bool probe_return_address(struct kernel_follower *follower, struct proces
 		return false;
 	g_array_append_val(uprobes, uprobe);
 	error = kernel_attach_uprobes(
-		follower->programs, follower->programs->bpf->progs.on_user_site,
-		gp_object_fd(object), uprobes, false, process->pid, process->image_fds);
+		follower->programs,
+		&(struct uprobe_link){ follower->programs->bpf->progs.on_user_site,
+				       gp_object_fd(object), .pid = process->pid },
+		uprobes, process->image_fds);
 	return !error;
 }
 

@@ -143,8 +143,8 @@ struct gp_error *kernel_attach_kprobe(const struct kernel_programs *programs, co
 	return keep_link(link, fds, function);
 }
 
-static int link_many(struct bpf_program *program, const char *path, const struct uprobe *uprobes,
-		     unsigned count, bool at_return, pid_t pid)
+static int link_many(const struct uprobe_link *link, const char *path, const struct uprobe *uprobes,
+		     unsigned count)
 {
 	g_autofree uint64_t *words = g_new(uint64_t, 3 * (size_t)count);
 	uint64_t *offsets = words, *semaphores = offsets + count, *cookies = semaphores + count;
@@ -152,45 +152,46 @@ static int link_many(struct bpf_program *program, const char *path, const struct
 	for (unsigned i = 0; i < count; i++) {
 		offsets[i] = uprobes[i].file_offset;
 		semaphores[i] = uprobes[i].semaphore_offset;
-		cookies[i] = COOKIE(pid, uprobes[i].site);
+		cookies[i] = COOKIE(link->pid, link->generation, uprobes[i].site);
 	}
 	return create_multi_link((struct multi_link){
-		.program = bpf_program__fd(program),
+		.program = bpf_program__fd(link->program),
 		.path = (uintptr_t)path,
 		.offsets = (uintptr_t)offsets,
 		.semaphores = (uintptr_t)semaphores,
 		.cookies = (uintptr_t)cookies,
 		.count = count,
-		.flags = at_return ? RETURN_PROBE : 0,
-		.pid = pid,
+		.flags = link->at_return ? RETURN_PROBE : 0,
+		.pid = link->pid,
 	});
 }
 
 struct gp_error *kernel_attach_uprobes(const struct kernel_programs *programs,
-				       struct bpf_program *program, int file, const GArray *uprobes,
-				       bool at_return, pid_t pid, GArray *fds)
+				       const struct uprobe_link *link, const GArray *uprobes,
+				       GArray *fds)
 {
-	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", file);
+	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", link->file);
 	const struct uprobe *all = (const struct uprobe *)uprobes->data;
 	int type;
 
 	if (!uprobes->len)
 		return NULL;
 	if (programs->multi_links)
-		return keep_link(link_many(program, path, all, uprobes->len, at_return, pid), fds,
-				 "its code");
+		return keep_link(link_many(link, path, all, uprobes->len), fds, "its code");
 	type = pmu_type("uprobe");
 	for (unsigned i = 0; i < uprobes->len; i++) {
 		/* Never `inherit`: the target's forks would then fail. */
 		struct perf_event_attr attr = {
 			.type = type,
-			.config = all[i].semaphore_offset << 32 | (at_return ? RETURN_PROBE : 0),
+			.config = all[i].semaphore_offset << 32 |
+				  (link->at_return ? RETURN_PROBE : 0),
 			.uprobe_path = (uintptr_t)path,
 			.probe_offset = all[i].file_offset,
 		};
 
-		GP_TRY(keep_link(link_event(program, attr, pid ? pid : -1, pid ? -1 : 0,
-					    COOKIE(pid, all[i].site)),
+		GP_TRY(keep_link(link_event(link->program, attr, link->pid ?: -1,
+					    link->pid ? -1 : 0,
+					    COOKIE(link->pid, link->generation, all[i].site)),
 				 fds, "its code"));
 	}
 	return NULL;

@@ -13,10 +13,18 @@ struct uprobe {
 
 bool kernel_has_multi_links(void);
 
-/* Probes a file (struct uprobe) for process `pid`, or for every process if that is 0. */
+struct uprobe_link {
+	struct bpf_program *program;
+	int file;
+	bool at_return;
+	pid_t pid;	     /* 0 for every process */
+	uint32_t generation; /* see COOKIE */
+};
+
+/* `uprobes` holds struct uprobe. */
 struct gp_error *kernel_attach_uprobes(const struct kernel_programs *programs,
-				       struct bpf_program *program, int file, const GArray *uprobes,
-				       bool at_return, pid_t pid, GArray *fds);
+				       const struct uprobe_link *link, const GArray *uprobes,
+				       GArray *fds);
 struct gp_error *kernel_attach_kprobe(const struct kernel_programs *programs, const char *function,
 				      uint64_t offset, bool at_return, int site, GArray *fds);
 /* Opens a perf event that runs `program` when it fires or overflows. */

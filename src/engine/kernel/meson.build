@@ -63,5 +63,6 @@ lib_sources += files(
   'stubs.c',
   'system_calls.c',
   'tables.c',
+  'traps.c',
   'watch.c',
 )

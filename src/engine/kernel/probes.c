@@ -1,8 +1,14 @@
 #include "engine/kernel/probes.h"
 
 #include "arch/instruction.h"
+#include "engine/kernel/traps.h"
+#include "locate/epilogue.h"
+#include "symbols/function.h"
 #include "symbols/signals.h"
 #include "symbols/symtab.h"
+
+/* Each traps even when it does not lead to the return, so more would cost what they save. */
+#define MAX_CONDITIONAL_RETURNS 3
 
 struct kernel_probes {
 	const struct kernel_programs *programs;
@@ -53,34 +59,6 @@ static const struct {
 	{ "clone", NULL, HOLD_CLONE, 2 },
 	{ "syscall.rawVforkSyscall.abi0", "syscall.rawVforkSyscall", HOLD_FORK },
 };
-
-/* endbr64, or on arm64 any hint but the nop itself: these do nothing, and are still stepped. */
-static bool is_landing_mark(const uint8_t *code)
-{
-	return GP_NATIVE_ISA->pushed_by_call ? code[0] == 0xf3 : code[0] != 0x1f || code[1] != 0x20;
-}
-
-static enum trap trap_at(struct gp_object *object, uint64_t address)
-{
-	const struct gp_isa *isa = GP_NATIVE_ISA;
-	struct gp_instruction instruction;
-	const uint8_t *code = NULL;
-	size_t size;
-
-	for (size = GP_LONGEST_INSTRUCTION; size > 0; size--) {
-		code = gp_object_bytes(object, address, size);
-		if (code)
-			break;
-	}
-	if (!code || !isa->decode(code, size, address, &instruction))
-		return TRAP_STEPPED;
-	if (instruction.flow == GP_FLOW_RETURN)
-		return TRAP_STEPPED_RETURN;
-	if (instruction.emulated)
-		return TRAP_EMULATED;
-	return instruction.operation == GP_OP_NOP && !is_landing_mark(code) ? TRAP_LONG_NOP
-									    : TRAP_STEPPED;
-}
 
 /* From a signal, so at any instruction: no return address may then change. */
 static bool unwinds_anywhere(const struct gp_plan *plan)
@@ -134,7 +112,7 @@ static struct spot *spot_at(struct survey *survey, uint64_t address, uint64_t fi
 static struct kernel_draft *draft_at(struct survey *survey, struct spot *spot)
 {
 	if (!spot->draft)
-		spot->draft = kernel_draft_new(trap_at(survey->object, spot->address));
+		spot->draft = kernel_draft_new(kernel_trap_at(survey->object, spot->address));
 	return spot->draft;
 }
 
@@ -218,6 +196,86 @@ static void draft_cuts(struct survey *survey)
 	}
 }
 
+static struct spot *find_spot(struct survey *survey, uint64_t address)
+{
+	uint64_t offset;
+
+	return gp_object_offset_of(survey->object, address, &offset)
+		       ? g_hash_table_lookup(survey->spots, &offset)
+		       : NULL;
+}
+
+/* Nothing else may happen in the epilogue, since it would then come after the return. */
+static bool is_clear(struct survey *survey, const struct gp_epilogue *epilogue, uint64_t end)
+{
+	for (uint64_t address = epilogue->start; address < end; address++)
+		if (find_spot(survey, address))
+			return false;
+	for (unsigned i = 0; i < epilogue->n_entries; i++) {
+		const struct spot *jump = find_spot(survey, epilogue->entries[i].address);
+
+		if (jump && (jump->hold || jump->has_return_probe ||
+			     (jump->draft && jump->draft->site.step)))
+			return false;
+		/* A jump to the very next instruction leads there both ways. */
+		if (i && epilogue->entries[i].address == epilogue->entries[i - 1].address)
+			return false;
+	}
+	return !epilogue->sets_result || !survey->probes->programs->config.rules;
+}
+
+static void draft_epilogue_entry(struct survey *survey, const struct gp_epilogue_entry *entry)
+{
+	/* As for a landing, the frame is a stack pointer. */
+	struct gp_site jump = { .role = GP_SITE_LANDING, .frame = entry->frame };
+	struct site *site;
+
+	gp_object_offset_of(survey->object, entry->address, &jump.file_offset);
+	site = &draft_at(survey, spot_at(survey, entry->address, jump.file_offset))->site;
+	site->step = STEP_EPILOGUE;
+	site->condition = entry->condition;
+	site->instructions = entry->instructions;
+	site->operands = kernel_operands(survey->probes->tables, &jump);
+}
+
+static int by_address(const void *a, const void *b)
+{
+	uint64_t left = ((const struct spot *)a)->address,
+		 right = ((const struct spot *)b)->address;
+
+	return (left > right) - (left < right);
+}
+
+/* Moves each probe that is only there for a `ret` to the jumps before it, where that is possible.
+ */
+static void draft_epilogues(struct survey *survey)
+{
+	g_autoptr(GList) spots = g_list_sort(g_hash_table_get_values(survey->spots), by_address);
+	const struct gp_function *function = NULL;
+	unsigned conditional = 0;
+
+	for (GList *each = spots; each; each = each->next) {
+		const struct spot *spot = each->data;
+		const struct kernel_draft *draft = spot->draft;
+		struct gp_epilogue epilogue;
+
+		if (!draft || draft->site.step != STEP_RETURN || draft->actions->len ||
+		    draft->site.go || !gp_locate_epilogue(survey->object, spot->address, &epilogue))
+			continue;
+		if (!function || !gp_function_holds(function, spot->address)) {
+			function = gp_function_at(survey->object, spot->address);
+			conditional = 0;
+		}
+		if (conditional + epilogue.n_conditional > MAX_CONDITIONAL_RETURNS ||
+		    !is_clear(survey, &epilogue, spot->address))
+			continue;
+		conditional += epilogue.n_conditional;
+		for (unsigned i = 0; i < epilogue.n_entries; i++)
+			draft_epilogue_entry(survey, &epilogue.entries[i]);
+		g_hash_table_remove(survey->spots, &spot->uprobe.file_offset);
+	}
+}
+
 static struct gp_error *add_hold(struct survey *survey, struct probe_set *set, struct spot *spot,
 				 enum hold hold, unsigned argument)
 {
@@ -226,7 +284,7 @@ static struct gp_error *add_hold(struct survey *survey, struct probe_set *set, s
 	struct uprobe uprobe = spot->uprobe;
 	struct site site = {
 		.hold = hold,
-		.trap = trap_at(survey->object, spot->address),
+		.trap = kernel_trap_at(survey->object, spot->address),
 		.operands = kernel_operands(survey->probes->tables, &call),
 		.shared = spot->draft != NULL,
 	};
@@ -294,6 +352,7 @@ static struct gp_error *fill(struct survey *survey, struct probe_set *set)
 		draft_actions(survey);
 		set->has_gates = g_hash_table_size(survey->spots) > 0;
 		draft_cuts(survey);
+		draft_epilogues(survey);
 	}
 	if (!probes->programs->config.machine)
 		GP_TRY(add_holds(survey, set));
@@ -361,7 +420,7 @@ bool kernel_probe_return_address(struct kernel_probes *probes, struct gp_object 
 
 	if (!gp_locate_return_address(object, file_offset, &found))
 		return false;
-	site.trap = trap_at(object, found.address);
+	site.trap = kernel_trap_at(object, found.address);
 	if (!probes->resume_sites[site.trap]) {
 		gp_error_free(kernel_add_site(probes->tables, site, &id));
 		probes->resume_sites[site.trap] = 1 + id;

@@ -145,7 +145,8 @@ enum sweep {
 	SWEEP_RETURNED, /* calls under a frame that has returned: abandoned, unseen */
 	SWEEP_LANDED,	/* calls that a jump to the hit's frame skips */
 	SWEEP_FRAMES,	/* every call: the program ends or is replaced */
-	SWEEP_ALL,	/* the thread ends, or the run does */
+	SWEEP_STALE, /* all but guards: the probes were out, and their ends may have gone unseen */
+	SWEEP_ALL,   /* the thread ends, or the run does */
 };
 
 /* Cuts one span if the sweep takes it. Returns the next on the list. */
@@ -160,6 +161,12 @@ VERIFIED_ONCE int sweep_span(struct thread *thread, __u32 gate_id, int sweep)
 	if (span->verb == VERB_ON && sweep == SWEEP_LANDED)
 		span->unwound |=
 			gp_switch_is_unwound(signal_stack(), span->frame, thread->hit.frame);
+	if (sweep == SWEEP_STALE) {
+		struct gate *gate = element(gates, gate_id);
+
+		return gate && gate->kind == GATE_GUARD ? span->below
+							: end_span(thread, gate_id, GP_SPAN_LOST);
+	}
 	if (!follows_stack(span))
 		return sweep == SWEEP_ALL ? end_span(thread, gate_id, GP_SPAN_UNCLOSED)
 					  : span->below;

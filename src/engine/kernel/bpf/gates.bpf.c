@@ -12,20 +12,20 @@ char licence[] SEC("license") = "Dual MIT/GPL";
 
 SEC("?uprobe") int on_user_site(__u64 *regs)
 {
-	fire(regs, regs, bpf_get_attach_cookie(regs));
+	fire(regs, regs, bpf_get_attach_cookie(regs), true);
 	return 0;
 }
 
 SEC("?kprobe") int on_kernel_site(__u64 *regs)
 {
-	fire(regs, regs, bpf_get_attach_cookie(regs));
+	fire(regs, regs, bpf_get_attach_cookie(regs), false);
 	return 0;
 }
 
 /* A tracepoint's program that returned 0 would hide the event from every user of perf. */
 SEC("?tracepoint") int on_tracepoint(void *record)
 {
-	fire(record, NULL, bpf_get_attach_cookie(record));
+	fire(record, NULL, bpf_get_attach_cookie(record), false);
 	return 1;
 }
 
@@ -40,13 +40,13 @@ SEC("?tracepoint") int on_system_call(__u64 *record)
 		return 1;
 	site = board.system_call_sites[bpf_get_attach_cookie(record) & 1][number];
 	if (site && !in_32_bit_call(task))
-		fire(record, NULL, site - 1);
+		fire(record, NULL, site - 1, false);
 	return 1;
 }
 
 SEC("?perf_event") int on_event(void *ctx)
 {
-	fire(ctx, NULL, bpf_get_attach_cookie(ctx));
+	fire(ctx, NULL, bpf_get_attach_cookie(ctx), false);
 	return 0;
 }
 
@@ -63,7 +63,7 @@ SEC("?perf_event") int on_watch(struct sample_context *ctx)
 	__u32 *site = bpf_map_lookup_elem(&watches, &address);
 
 	if (site)
-		fire(ctx, NULL, *site);
+		fire(ctx, NULL, *site, false);
 	return 0;
 }
 

@@ -3,6 +3,7 @@
 
 #include "frames.h"
 #include "targets.h"
+#include "uprobes.h"
 
 #define GO_STACK_TOP 8 /* in a goroutine's descriptor */
 #define ALWAYS_TIMED 16
@@ -285,6 +286,21 @@ INLINE void take_step(struct thread *thread, struct site *site)
 	}
 }
 
+/* Whether the hit is at a `ret`, or bound for one. If so, it is made to look as it would there. */
+INLINE bool is_returning(struct hit *hit, const __u64 *regs, const struct site *site)
+{
+	if (site->step == STEP_RETURN)
+		hit->shift = 1;
+	if (site->step != STEP_EPILOGUE)
+		return site->step == STEP_RETURN;
+	if (!condition_holds(regs, site->condition) ||
+	    !read_operand(hit->ctx, site->operands, GP_FRAME_OPERAND, &hit->frame))
+		return false;
+	hit->shift = site->instructions;
+	hit->return_address = hit->caller = read_user_word(hit->frame);
+	return true;
+}
+
 /* Fills in what a hit in code knows from its registers. */
 INLINE void describe_code_hit(struct hit *hit, const __u64 *regs, const struct site *site)
 {
@@ -309,9 +325,9 @@ INLINE void describe_code_hit(struct hit *hit, const __u64 *regs, const struct s
 }
 
 /* `regs` is NULL for a hit that is not in code. */
-INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie)
+INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie, bool is_uprobe)
 {
-	struct site *site = element(sites, cookie);
+	struct site *site = element(sites, COOKIE_SITE(cookie));
 	struct cpu *cpu = this_cpu();
 	struct thread *thread;
 	bool lost = false;
@@ -320,8 +336,9 @@ INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie)
 	if (!site || !cpu)
 		return;
 	thread = this_thread(cpu, &lost);
-	/* After a vfork, both processes' probes are in the one address space. */
-	if (thread && cookie >> 32 && cookie >> 32 != thread->pid)
+	if (is_uprobe && !thread && !lost)
+		report_bystander(site, cookie);
+	if (is_uprobe && thread && is_for_another_link(thread, site, cookie))
 		return;
 	if (!thread || thread->busy || !thread->key) {
 		if (thread || lost)
@@ -339,12 +356,12 @@ INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie)
 		return;
 	}
 	thread->hit.ctx = (__u64)ctx;
-	thread->hit.site = cookie;
+	thread->hit.site = COOKIE_SITE(cookie);
 	if (shape.strings)
 		thread->hit.in_system_call = site->system_call;
 	thread->hit.cpu = bpf_get_smp_processor_id();
-	thread->hit.may_open = board.enabled & cpu->measured;
 	thread->hit.frame = 0;
+	thread->hit.may_open = board.enabled & cpu->measured & ~board.probes_out;
 	if (regs)
 		describe_code_hit(&thread->hit, regs, site);
 	else if (shape.by_caller)
@@ -356,14 +373,16 @@ INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie)
 		if (site->step == STEP_CALIBRATE)
 			calibrate(thread);
 	} else {
-		if (regs && shape.frames && site->step > STEP_RETURN)
+		if (thread->epoch != board.epoch) {
+			thread->epoch = board.epoch;
+			sweep_spans(thread, SWEEP_STALE);
+		}
+		if (regs && shape.frames && site->step > STEP_EPILOGUE)
 			take_step(thread, site);
 		EACH_ACTION(index, site)
 			act(thread, index);
-		if (regs && shape.frames && site->step == STEP_RETURN) {
-			thread->hit.shift = 1;
+		if (is_uprobe && is_returning(&thread->hit, regs, site))
 			return_from_frame(thread, false);
-		}
 		settle(thread, guards);
 	}
 	bill_hit(thread, cpu, site);

@@ -164,7 +164,7 @@ INLINE void follow_tail_call(struct thread *thread, const __u64 *regs, bool open
 SEC("?uprobe.s") int on_hold_site(__u64 *regs)
 {
 	__u64 cookie = bpf_get_attach_cookie(regs);
-	struct site *site = element(sites, cookie);
+	struct site *site = element(sites, COOKIE_SITE(cookie));
 	struct cpu *cpu = this_cpu();
 	__u64 before[COLUMN_COUNTERS], after[COLUMN_COUNTERS];
 	__u64 argument = 0, trap;
@@ -174,7 +174,7 @@ SEC("?uprobe.s") int on_hold_site(__u64 *regs)
 	if (!site || !cpu || board.gone)
 		return 0;
 	thread = this_thread(cpu, &lost);
-	if (!thread || (cookie >> 32 && cookie >> 32 != thread->pid))
+	if (!thread || (COOKIE_PID(cookie) && COOKIE_PID(cookie) != thread->pid))
 		return 0;
 	read_clocks(thread, cpu, before);
 	thread->hit.ctx = (__u64)regs;

@@ -18,6 +18,7 @@ enum {
 	REG_GO = 1,
 	REG_RESULT = 10,
 	REG_IP = 16,
+	REG_FLAGS = 18,
 	REG_SP = 19,
 	REG_WORDS = 21
 };

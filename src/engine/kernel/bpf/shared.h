@@ -159,8 +159,9 @@ struct action {
 /* What a site does to whichever spans its stack pointer concerns, beside its actions. */
 enum step {
 	STEP_NONE,
-	STEP_RETURN, /* at a `ret` */
-	STEP_RESUME, /* just after one: at a return address, or in a return probe */
+	STEP_RETURN,   /* at a `ret` */
+	STEP_EPILOGUE, /* at a jump that may lead to one, and to nothing else */
+	STEP_RESUME,   /* just after one: at a return address, or in a return probe */
 	STEP_LAND,
 	STEP_EXIT, /* at exit(), which returns to no frame */
 	STEP_CALIBRATE,
@@ -176,19 +177,34 @@ enum hold {
 	HOLD_TAIL
 };
 
+/* Names one uprobe, whichever site and link it has at the moment. Objects are numbered from 1. */
+#define UPROBE_ID(object, offset, at_return)                                                       \
+	((__u64)(object) << 41 | (__u64)(offset) << 1 | (at_return))
+#define UPROBE_OBJECT(id) ((id) >> 41)
+#define UPROBE_OFFSET(id) ((id) >> 1 & ((1ull << 40) - 1))
+
 struct site {
+	__u64 uprobe_id;
 	__u32 first_action;
-	__u32 operands;		       /* of STEP_LAND and of a hold */
+	__u32 operands;		       /* of STEP_LAND, STEP_EPILOGUE and a hold */
 	__u32 typical_ns, times_timed; /* how long its program runs: see time_hit() */
 	__u8 actions, trap, step, hold;
+	__u8 condition, instructions; /* of STEP_EPILOGUE: see struct gp_epilogue_entry */
 	__u8 go, reads_caller;
 	__u8 system_call; /* its tracepoint's fields are a program's values */
 	__u8 shared;	  /* a hold whose address has a site of the other program too */
 	__u8 own_column;  /* a column that is about to count this very hit; or 0 */
 };
 
-/* A cookie is the site, under the process that the probe was placed for (0: any). */
-#define COOKIE(pid, site) ((__u64)(pid) << 32 | (site))
+/*
+ * A link's cookie holds the site, the process that the link was made for (0: any), and the link's
+ * generation (0: it is never replaced). Outside uprobes it is the site alone.
+ */
+#define GENERATIONS (1u << 20)
+#define COOKIE(pid, generation, site) ((__u64)(pid) << 42 | (__u64)(generation) << 22 | (site))
+#define COOKIE_PID(cookie) ((cookie) >> 42)
+#define COOKIE_GENERATION(cookie) ((cookie) >> 22 & (GENERATIONS - 1))
+#define COOKIE_SITE(cookie) ((cookie) & ((1u << 22) - 1))
 
 /* ---- The target's state. */
 
@@ -240,6 +256,9 @@ enum {
 };
 struct thread {
 	__u64 guards;
+	__u64 served_uprobe; /* of its last hit, and by which generation of link */
+	__u32 served_generation;
+	__u32 epoch; /* the board's, as of its last hit */
 	__u32 key, pid, tid;
 	__u32 top; /* its most recent open span's gate */
 	__u32 busy;
@@ -308,6 +327,7 @@ struct span {
 	__u64 ticks[2];
 	__u32 below, above; /* in its thread's list */
 	__u32 depth;
+	__u32 epoch;
 	__u32 pid, tid, cpu;
 	__u32 pool;		      /* whose shared span this thread holds open */
 	__u32 lock, holders, pausers; /* of a shared span */
@@ -383,8 +403,10 @@ struct board {
 	__u64 pid_namespace;
 	__u32 enabled, stopped, gone;
 	__u32 tells_openings; /* a recording places its samples by time, for lack of marks */
-	__u32 calibrator;     /* a thread's key */
-	__u64 started_ns;     /* when the command exec'd */
+	/* No span opens while the probes are out, and one from an earlier epoch is dropped. */
+	__u32 probes_out, epoch;
+	__u32 calibrator; /* a thread's key */
+	__u64 started_ns; /* when the command exec'd */
 	__u64 kernel_trampoline;
 	__u32 paused_shared[MAX_PAUSED_SHARED], n_paused_shared;
 	__u32 hard_sources[IRQ_CONTEXTS]; /* 1 + a line's number, or HARD_VECTOR | a vector's */
@@ -397,6 +419,7 @@ struct board {
 	__u64 lost_threads, lost_rows, lost_messages, timeouts;
 	/* Sums of samples of a clock reading: in the calibration, themselves; then, their drift. */
 	__u64 clock_samples, clock_sum;
+	__u64 bystander_uprobe;	   /* where a process outside the target last trapped, or 0 */
 	__u64 headless;		   /* processes whose first thread ended before the others */
 	__u32 released[MAX_HOLDS]; /* the last ticket let go, at ticket % MAX_HOLDS */
 };

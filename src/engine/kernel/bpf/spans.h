@@ -82,6 +82,7 @@ HOT int begin_span(struct thread *thread, struct span *span, struct span_key *ke
 		span->vectors[i] = now->vectors[i];
 	shift(span, thread->hit.shift);
 	span->open_ns = AT(now, 0, COLUMN_DURATION).raw;
+	span->epoch = board.epoch;
 	span->pid = thread->pid;
 	span->tid = thread->tid;
 	span->cpu = thread->hit.cpu;
@@ -183,6 +184,11 @@ VERIFIED_ONCE int finish_span(struct thread *thread, struct span *span, struct s
 	span->state = SPAN_IDLE;
 	if (state != SPAN_MEASURED)
 		return 0;
+	if (span->epoch != board.epoch) {
+		if (shape.delivers && span->sampled)
+			deliver(span, key, GP_SPAN_REJECTED, AT(now, 0, COLUMN_DURATION).raw);
+		return 0;
+	}
 	if (!span->paused)
 		flip(span, now);
 	if (outcome == GP_SPAN_CLOSED) {
