@@ -10,6 +10,7 @@ the user nobody. A test asks for a server with @pytest.mark.needs(Redis.NEED).
 
 import os
 import re
+import shutil
 import signal
 import socket
 import tempfile
@@ -98,14 +99,20 @@ class Redis(Server):
 
 
 class Postgres(Server):
-    """Always runs as nobody, since it refuses root. It has pgbench's tables, at scale 1."""
+    """Always runs as nobody, since it refuses root. It has pgbench's tables, at scale 1.
+
+    With `private`, it runs a copy of the program that no other server on the machine does.
+    """
 
     BIN = max(Path("/usr/lib/postgresql").glob("*/bin"), default=Path("/usr/lib/postgresql"))
     NEED = f"tool:{BIN}/postgres"
     STOP_SIGNAL = signal.SIGINT
 
-    def __init__(self, machine, folder, *, wrapper=()):
+    def __init__(self, machine, folder, *, wrapper=(), private=False):
         super().__init__(machine, folder, wrapper=wrapper, unprivileged=True)
+        self.program = self.BIN / "postgres"
+        if private:
+            self.program = Path(shutil.copy(self.program, self.folder))
         options = "-D data -U postgres -A trust --no-sync --no-locale"
         machine.run(self.BIN / "initdb", options, unprivileged=True, cwd=self.folder).check()
 
@@ -118,7 +125,7 @@ class Postgres(Server):
             "fsync=off",
             "autovacuum=off",
         ]
-        return [self.BIN / "postgres", "-D", "data", *(f"--{each}" for each in settings)]
+        return [self.program, "-D", "data", *(f"--{each}" for each in settings)]
 
     def read_pid(self):
         lines = self.lines_of("data/postmaster.pid")
