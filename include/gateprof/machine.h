@@ -22,6 +22,18 @@ GP_API struct gp_error *
 gp_list_events(const char *glob, void (*visit)(void *context, const struct gp_event_info *info),
 	       void *context);
 
+/* One figure of a set that -M takes. */
+struct gp_metric_info {
+	size_t size;
+	const char *set;		     /* "topdown" */
+	const char *figure, *unit, *formula; /* all NULL where this CPU has no formula */
+	const char *unavailable; /* why this user cannot measure the set here, or NULL */
+};
+
+/* Calls `visit` for each figure, and once for a set that has none. `info` lasts for the call. */
+GP_API void gp_list_metrics(void (*visit)(void *context, const struct gp_metric_info *info),
+			    void *context);
+
 enum gp_finding_state {
 	GP_FINDING_WORKS,
 	GP_FINDING_LIMITED,

@@ -91,7 +91,7 @@ GP_API size_t gp_row_histogram(const struct gp_row *row, const char *event, stru
 /* A figure worked out from a row's events: IPC, off-CPU time, a miss rate or a --metric. */
 struct gp_derived_info {
 	size_t size;
-	const char *name, *unit; /* the unit is "ns", "%" or "" */
+	const char *name, *unit; /* the unit is "ns", "%", "MB/s" or "" */
 	enum gp_standing standing;
 	const char *reason;
 	double value;

@@ -31,7 +31,7 @@ struct cli_command {
 #include "commands.def"
 #undef COMMAND
 
-extern const struct cli_command cli_list_events, cli_list_points, cli_list_regs;
+extern const struct cli_command cli_list_events, cli_list_metrics, cli_list_points, cli_list_regs;
 
 /* In the order of --help, and ended by NULL. */
 extern const struct cli_command *const cli_commands[];

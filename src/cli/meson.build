@@ -5,6 +5,7 @@ cli_sources += files(
   'doctor.c',
   'list/events.c',
   'list/list.c',
+  'list/metrics.c',
   'list/points.c',
   'list/regs.c',
   'main.c',

@@ -3,9 +3,11 @@
 #include "base/text.h"
 #include "pmu/companions.h"
 #include "pmu/group.h"
+#include "pmu/metric_set.h"
 #include "pmu/resolve.h"
 #include "pmu/room.h"
 #include "pmu/tracefs.h"
+#include "spec/metric.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -136,6 +138,60 @@ static struct gp_error *add_list(struct builder *builder, const char *text, cons
 	if (filter && !filtered)
 		return gp_error_new(GP_ERROR_USAGE, "put it right after the tracepoint's -e",
 				    "--filter needs a tracepoint, and '%s' has none", text);
+	return NULL;
+}
+
+/* Drops the events from `first` on that an earlier one of the same name counts already. */
+static void drop_repeats(GPtrArray *events, unsigned first)
+{
+	for (unsigned i = events->len; i-- > first;)
+		for (unsigned j = 0; j < first; j++)
+			if (g_str_equal(((struct gp_event *)events->pdata[i])->name,
+					((struct gp_event *)events->pdata[j])->name)) {
+				g_ptr_array_remove_index(events, i);
+				break;
+			}
+}
+
+/* Whether check_uncore() will let a socket's counters into this run. */
+static bool suits_sockets(const struct gp_plan *plan)
+{
+	bool suits =
+		!(plan->by & ~GP_BY_CPU) && !plan->target.cgroup && !plan->spec->by_values->len;
+
+	for (unsigned i = 0; i <= plan->spec->gates->len; i++) {
+		const struct gp_gate_spec *gate = i < plan->spec->gates->len
+							  ? plan->spec->gates->pdata[i]
+							  : plan->spec->defaults;
+
+		suits &= !gate->not_in->len &&
+			 (!gate->contexts || gate->contexts == GP_ALL_CONTEXTS);
+	}
+	return suits;
+}
+
+static struct gp_error *add_metric_sets(struct builder *builder)
+{
+	struct gp_plan *plan = builder->plan;
+
+	plan->metric_sets = g_ptr_array_new_with_free_func((GDestroyNotify)gp_metric_set_free);
+	for (unsigned i = 0; gp_metric_set_names[i]; i++) {
+		struct gp_metric_set *set = NULL;
+		struct gp_error *error;
+
+		if (!(builder->request->metric_sets >> i & 1))
+			continue;
+		error = gp_metric_set_new(gp_metric_set_names[i], suits_sockets(plan), &set);
+		if (error)
+			return gp_error_prefix(error, "-M %s", gp_metric_set_names[i]);
+		g_ptr_array_add(plan->metric_sets, set);
+		for (unsigned j = 0; j < set->events->len; j++) {
+			unsigned first = plan->events->len;
+
+			GP_TRY(add_list(builder, set->events->pdata[j], NULL));
+			drop_repeats(plan->events, first);
+		}
+	}
 	return NULL;
 }
 
@@ -313,7 +369,7 @@ static struct gp_error *check_events(const struct builder *builder)
 {
 	const GPtrArray *events = builder->plan->events;
 	const struct gp_events_request *request = builder->request;
-	bool named = request->n_options || request->sampling;
+	bool named = request->n_options || request->sampling || request->metric_sets;
 
 	for (unsigned i = 1; i < events->len; i++) {
 		struct gp_event *event = events->pdata[i];
@@ -337,6 +393,8 @@ static const char *default_list(const struct builder *builder)
 	g_autoptr(gp_event) cycles = NULL;
 	g_autoptr(gp_error) error = NULL;
 
+	if (builder->request->metric_sets)
+		return "task-clock";
 	if (!builder->request->sampling)
 		return DEFAULT_EVENTS;
 	error = gp_event_from_text("cycles", &cycles);
@@ -364,6 +422,8 @@ struct gp_error *gp_plan_events(struct gp_plan *plan, const struct gp_events_req
 		GP_TRY(add_list(&builder, default_list(&builder), NULL));
 	for (size_t i = 0; i < request->n_options; i++)
 		GP_TRY(add_list(&builder, request->options[i].list, request->options[i].filter));
+	if (request->metric_sets)
+		GP_TRY(add_metric_sets(&builder));
 	for (unsigned i = 0; i < triggers->len; i++)
 		GP_TRY(add_switches(plan->events, &g_array_index(triggers, struct trigger, i),
 				    changes, targets));

@@ -12,8 +12,9 @@ struct gp_event_option {
 struct gp_events_request {
 	const struct gp_event_option *options; /* none: the default list */
 	size_t n_options;
-	bool sampling; /* record: the default is cycles, or cpu-clock where there is none */
-	bool dry_run;  /* a named event that cannot be opened is `missing`, and no error */
+	unsigned metric_sets; /* as in struct gp_spec; their events stand in for the default list */
+	bool sampling;	      /* record: the default is cycles, or cpu-clock where there is none */
+	bool dry_run;	      /* a named event that cannot be opened is `missing`, and no error */
 };
 
 /* An on= or off= term. */

@@ -50,6 +50,7 @@ static struct gp_error *plan_events(struct gp_plan *plan, GArray **switches)
 		.n_options = lists->len,
 		.sampling = plan->spec->purpose == GP_FOR_RECORD,
 		.dry_run = plan->spec->dry_run,
+		.metric_sets = plan->spec->metric_sets,
 	};
 
 	for (unsigned i = 0; i < lists->len; i++) {
@@ -119,6 +120,7 @@ void gp_plan_free(struct gp_plan *plan)
 	g_array_unref(plan->hooks);
 	g_ptr_array_unref(plan->gates);
 	g_clear_pointer(&plan->events, g_ptr_array_unref);
+	g_clear_pointer(&plan->metric_sets, g_ptr_array_unref);
 	gp_binder_free(plan->binder);
 	g_ptr_array_unref(plan->known_objects);
 	g_ptr_array_unref(plan->expected_objects);

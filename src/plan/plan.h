@@ -100,11 +100,12 @@ struct gp_target {
 
 struct gp_plan {
 	struct gp_target target;
-	GPtrArray *events; /* struct gp_event; the first is duration_time */
-	GPtrArray *gates;  /* struct gp_gate; a glob can add more in gp_plan_bind() */
-	GArray *hooks;	   /* struct gp_hook */
-	unsigned by;	   /* enum gp_by */
-	unsigned contexts; /* of the whole run */
+	GPtrArray *events;	/* struct gp_event; the first is duration_time */
+	GPtrArray *metric_sets; /* struct gp_metric_set; NULL without -M */
+	GPtrArray *gates;	/* struct gp_gate; a glob can add more in gp_plan_bind() */
+	GArray *hooks;		/* struct gp_hook */
+	unsigned by;		/* enum gp_by */
+	unsigned contexts;	/* of the whole run */
 
 	struct gp_objects *objects;
 	struct gp_objects **shared_objects; /* counts the plans that have `objects` */

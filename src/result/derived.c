@@ -1,4 +1,4 @@
-/* Figures that are worked out from a row's events: the built-in ones, and --metric. */
+/* Figures that are worked out from a row's events: the built-in ones, -M and --metric. */
 #include "result/result.h"
 #include "spec/metric.h"
 
@@ -30,15 +30,16 @@ static const struct rule {
 	{ "dTLB load miss rate", "dTLB-load-misses", "dTLB-loads", PERCENT },
 };
 
-struct user_metric {
+struct stored_metric {
 	char *definition;
-	char **inputs; /* the events, and then "spans" */
+	const char *unit; /* interned; NULL for a --metric */
+	char **inputs;	  /* the events, and then "spans" */
 	struct gp_metric *parsed;
 };
 
 void gp_result_metric_free(void *data)
 {
-	struct user_metric *metric = data;
+	struct stored_metric *metric = data;
 
 	gp_metric_free(metric->parsed);
 	g_strfreev(metric->inputs);
@@ -46,16 +47,31 @@ void gp_result_metric_free(void *data)
 	g_free(metric);
 }
 
-const char *gp_result_metric_definition(const struct gp_result *result, unsigned index)
+const char *gp_result_metric_definition(const struct gp_result *result, unsigned index,
+					const char **unit)
 {
-	return ((struct user_metric *)result->metrics->pdata[index])->definition;
+	const struct stored_metric *metric = result->metrics->pdata[index];
+
+	*unit = metric->unit;
+	return metric->definition;
 }
 
-struct gp_error *gp_result_add_metric(struct gp_result *result, const char *definition)
+/* -1 where there is none of that name. */
+static int metric_index(const struct gp_result *result, const char *name)
+{
+	for (unsigned i = 0; i < result->metrics->len; i++)
+		if (g_str_equal(((struct stored_metric *)result->metrics->pdata[i])->parsed->name,
+				name))
+			return (int)i;
+	return -1;
+}
+
+struct gp_error *gp_result_add_metric(struct gp_result *result, const char *definition,
+				      const char *unit)
 {
 	g_auto(GStrv) inputs = g_new0(char *, result->events->len + 2);
 	struct gp_metric *parsed = NULL;
-	struct user_metric *metric;
+	struct stored_metric *metric;
 
 	if (result->metrics->len >= GP_MAX_RESULT_EVENTS)
 		return gp_error_new(GP_ERROR_LIMIT, NULL, "more than %d metrics",
@@ -64,29 +80,25 @@ struct gp_error *gp_result_add_metric(struct gp_result *result, const char *defi
 		inputs[i] = g_strdup(gp_result_event(result, i));
 	inputs[result->events->len] = g_strdup("spans");
 	GP_TRY(gp_metric_parse(definition, (const char *const *)inputs, &parsed));
-	metric = g_new(struct user_metric, 1);
-	*metric = (struct user_metric){ g_strdup(definition), g_steal_pointer(&inputs), parsed };
+	parsed->mixes_times = unit != NULL;
+	if (metric_index(result, parsed->name) >= 0)
+		g_ptr_array_remove_index(result->metrics, metric_index(result, parsed->name));
+	metric = g_new(struct stored_metric, 1);
+	*metric = (struct stored_metric){ g_strdup(definition), g_intern_string(unit),
+					  g_steal_pointer(&inputs), parsed };
 	g_ptr_array_add(result->metrics, metric);
 	return NULL;
-}
-
-static bool has_metric(const struct gp_result *result, const char *name)
-{
-	for (unsigned i = 0; i < result->metrics->len; i++)
-		if (g_str_equal(((struct user_metric *)result->metrics->pdata[i])->parsed->name,
-				name))
-			return true;
-	return false;
 }
 
 void gp_result_adopt_metrics(struct gp_result *result, const struct gp_result *other)
 {
 	for (unsigned i = 0; i < other->metrics->len; i++) {
-		const struct user_metric *metric = other->metrics->pdata[i];
+		const struct stored_metric *metric = other->metrics->pdata[i];
 
 		/* It parsed once, against events that this result has too. */
-		if (!has_metric(result, metric->parsed->name))
-			gp_error_free(gp_result_add_metric(result, metric->definition));
+		if (metric_index(result, metric->parsed->name) < 0)
+			gp_error_free(
+				gp_result_add_metric(result, metric->definition, metric->unit));
 	}
 }
 
@@ -180,7 +192,7 @@ static void apply_rule(GArray *all, const struct gp_row *row, const struct rule 
 	add_figure(all, rule->name, units[rule->formula], figure);
 }
 
-static void apply_metric(GArray *all, const struct gp_row *row, const struct user_metric *metric)
+static void apply_metric(GArray *all, const struct gp_row *row, const struct stored_metric *metric)
 {
 	unsigned events = g_strv_length(metric->inputs) - 1;
 	g_autofree struct gp_metric_input *inputs = g_new(struct gp_metric_input, events + 1);
@@ -189,7 +201,8 @@ static void apply_metric(GArray *all, const struct gp_row *row, const struct use
 		inputs[i] = input_of(row, gp_result_event_index(row->result, metric->inputs[i]));
 	inputs[events] = (struct gp_metric_input){ !row->missing && !gp_row_is_whole(row),
 						   row->spans, 1, -1 };
-	add_figure(all, metric->parsed->name, "", gp_metric_evaluate(metric->parsed, inputs));
+	add_figure(all, metric->parsed->name, metric->unit ? metric->unit : "",
+		   gp_metric_evaluate(metric->parsed, inputs));
 }
 
 GArray *gp_row_derive(const struct gp_row *row)
@@ -197,7 +210,7 @@ GArray *gp_row_derive(const struct gp_row *row)
 	GArray *all = g_array_new(FALSE, FALSE, sizeof(struct gp_derived_info));
 
 	for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
-		if (!has_metric(row->result, rules[i].name))
+		if (metric_index(row->result, rules[i].name) < 0)
 			apply_rule(all, row, &rules[i]);
 	for (unsigned i = 0; i < row->result->metrics->len; i++)
 		apply_metric(all, row, row->result->metrics->pdata[i]);

@@ -378,6 +378,13 @@ static struct gp_error *check_schema(json_object *object)
 	return NULL;
 }
 
+static const char *unit_of_metric(json_object *object, size_t index)
+{
+	json_object *units = gp_json_member(object, "metric_units", json_type_array);
+
+	return units ? json_object_get_string(json_object_array_get_idx(units, index)) : NULL;
+}
+
 static struct gp_error *read_run(struct gp_result *result, json_object *object)
 {
 	struct fields fields = { object };
@@ -403,7 +410,8 @@ static struct gp_error *read_run(struct gp_result *result, json_object *object)
 			return gp_error_prefix(error, "gate '%s'", name);
 	}
 	for (size_t i = 0; (entry = item(&fields, "metric_definitions", i, json_type_string)); i++)
-		GP_TRY(gp_result_add_metric(result, json_object_get_string(entry)));
+		GP_TRY(gp_result_add_metric(result, json_object_get_string(entry),
+					    unit_of_metric(object, i)));
 	return fields.error;
 }
 

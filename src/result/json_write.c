@@ -235,9 +235,18 @@ void gp_machine_json(struct gp_json *json, const struct gp_result_machine *machi
 
 static void write_metric_definitions(struct gp_json *json, const struct gp_result *result)
 {
+	const char *unit;
+
 	gp_json_array(json, "metric_definitions");
 	for (unsigned i = 0; i < result->metrics->len; i++)
-		gp_json_text(json, NULL, gp_result_metric_definition(result, i));
+		gp_json_text(json, NULL, gp_result_metric_definition(result, i, &unit));
+	gp_json_end(json);
+	gp_json_array(json, "metric_units");
+	gp_json_one_line(json);
+	for (unsigned i = 0; i < result->metrics->len; i++) {
+		gp_result_metric_definition(result, i, &unit);
+		gp_json_text(json, NULL, unit);
+	}
 	gp_json_end(json);
 }
 

@@ -152,9 +152,8 @@ struct gp_result {
 	double target_cpu_ns; /* the target's, with that overhead; 0 if it is not known */
 	uint64_t merged;      /* how many results were added up to make it; else 0 */
 
-	GArray *events; /* struct gp_result_event */
-	GPtrArray
-		*metrics; /* char *: NAME=EXPRESSION, already checked; see gp_result_add_metric() */
+	GArray *events;	    /* struct gp_result_event */
+	GPtrArray *metrics; /* opaque: see gp_result_add_metric() */
 	struct gp_row *whole;
 	GPtrArray *gates; /* struct gp_row */
 	GHashTable *gates_by_name;
@@ -178,11 +177,17 @@ int gp_result_event_index(const struct gp_result *result, const char *name);
 /* The first event that is the generic event `what` and that the row has a value for; or -1. */
 int gp_row_find_generic(const struct gp_row *row, const char *what);
 void gp_result_event_identify(struct gp_result_event *event, struct gp_identity is);
-/* A --metric, as typed. It is worked out for each row whenever the result is shown. */
-struct gp_error *gp_result_add_metric(struct gp_result *result, const char *definition);
+/*
+ * NAME=EXPRESSION, which is worked out for each row whenever the result is shown. It replaces one
+ * of the same name. `unit` is NULL for a --metric. One with a unit is a figure of -M, and is an
+ * estimate where a --metric would be withheld because its events took turns.
+ */
+struct gp_error *gp_result_add_metric(struct gp_result *result, const char *definition,
+				      const char *unit);
 /* Adds those of `other` that it lacks. */
 void gp_result_adopt_metrics(struct gp_result *result, const struct gp_result *other);
-const char *gp_result_metric_definition(const struct gp_result *result, unsigned index);
+const char *gp_result_metric_definition(const struct gp_result *result, unsigned index,
+					const char **unit);
 void gp_result_metric_free(void *data);
 
 static inline const struct gp_result_event *gp_result_event_at(const struct gp_result *result,

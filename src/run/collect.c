@@ -2,6 +2,7 @@
 
 #include "engine/estimate.h"
 #include "pmu/group.h"
+#include "pmu/metric_set.h"
 #include "pmu/topology.h"
 
 #include <inttypes.h>
@@ -20,6 +21,20 @@ static bool reads_values(const struct gp_spec *spec)
 		if (((const struct gp_gate_spec *)spec->gates->pdata[i])->shown->len)
 			return true;
 	return spec->by_values->len > 0;
+}
+
+static void add_metric_set(struct gp_result *result, const struct gp_metric_set *set)
+{
+	/* The plan has the set's events, so its formulas parse. */
+	for (unsigned i = 0; i < set->figures->len; i++) {
+		const struct gp_figure *figure = &g_array_index(set->figures, struct gp_figure, i);
+		g_autofree char *definition = g_strconcat(figure->name, "=", figure->formula, NULL);
+
+		gp_error_free(gp_result_add_metric(result, definition, figure->unit));
+	}
+	for (unsigned i = 0; i < set->notes->len; i++)
+		gp_row_add_note(result->whole, "-M %s: %s", set->name,
+				(char *)set->notes->pdata[i]);
 }
 
 struct gp_result *gp_result_for(const struct gp_plan *plan, const char *engine,
@@ -41,13 +56,15 @@ struct gp_result *gp_result_for(const struct gp_plan *plan, const char *engine,
 					.is = gp_identity_of_event(event),
 				});
 	}
+	for (unsigned i = 0; plan->metric_sets && i < plan->metric_sets->len; i++)
+		add_metric_set(result, plan->metric_sets->pdata[i]);
 	return result;
 }
 
 struct gp_error *gp_result_add_metrics(struct gp_result *result, const struct gp_spec *spec)
 {
 	for (unsigned i = 0; i < spec->metrics->len; i++)
-		GP_TRY(gp_result_add_metric(result, spec->metrics->pdata[i]));
+		GP_TRY(gp_result_add_metric(result, spec->metrics->pdata[i], NULL));
 	return NULL;
 }
 

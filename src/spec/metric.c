@@ -16,6 +16,8 @@
 /* Counters that start and stop one after another differ by this much without any multiplexing. */
 #define SAME_COVERAGE 0.001
 
+const char *const gp_metric_set_names[] = { "topdown", "cache", "branch", "tlb", "memory", NULL };
+
 /* The expression in postfix order. */
 struct step {
 	char operation; /* '#' a number, '$' an input, '<' min, '>' max, or one of + - * / */
@@ -285,7 +287,8 @@ struct gp_metric_value gp_metric_evaluate(const struct gp_metric *metric,
 		} else if (step->operation == '$') {
 			if (!input->known)
 				return withheld("one of its events was not counted");
-			if (first && first != input && !gp_metric_same_time(first, input))
+			if (first && first != input && !metric->mixes_times &&
+			    !gp_metric_same_time(first, input))
 				refusal = "its events did not cover the same time";
 			first = first ? first : input;
 			estimated |= input->estimated || input->coverage < 1;

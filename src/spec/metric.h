@@ -1,12 +1,17 @@
-/* --metric NAME=EXPRESSION: a figure derived from events. */
+/* --metric NAME=EXPRESSION: a figure derived from events. -M names sets of such figures. */
 #pragma once
 
 #include "base/error.h"
 
+/* Ended by NULL. src/pmu/formulas.c has what each means on each CPU. */
+extern const char *const gp_metric_set_names[];
+
 struct gp_metric {
 	char *name;
 	char *expression;
-	GArray *steps; /* private */
+	bool mixes_times; /* inputs that took turns on the counters give an estimate, and not
+			     nothing */
+	GArray *steps;	  /* private */
 };
 
 /*

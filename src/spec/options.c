@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "spec/condition.h"
+#include "spec/metric.h"
 #include "spec/words.h"
 
 #include <string.h>
@@ -210,6 +211,23 @@ SETTER(set_contexts)
 	return NULL;
 }
 
+SETTER(add_metric_sets)
+{
+	g_auto(GStrv) words = gp_split_list(value);
+	unsigned sets = 0;
+	unsigned set;
+
+	for (char **word = words; *word; word++) {
+		GP_TRY(gp_parse_keyword(*word, gp_metric_set_names, "set of metrics", &set));
+		sets |= 1U << set;
+	}
+	if (!sets)
+		return gp_error_new(GP_ERROR_USAGE, "see 'gateprof list metrics'",
+				    "the list is empty");
+	*(unsigned *)field |= sets;
+	return NULL;
+}
+
 SETTER(add_condition)
 {
 	struct gp_condition *condition = NULL;
@@ -318,6 +336,9 @@ static const struct gp_option_row rows[] = {
 	  set_filter, IN_SPEC(events), .in_files = true },
 	{ OPTION("metric", 0, "NAME=EXPR", STAT | TUI, "Derive a figure from events"), add_text,
 	  IN_SPEC(metrics), .in_files = true },
+	{ CHOICE("metrics", 'M', "LIST", STAT | TUI, gp_metric_set_names,
+		 "Count and derive these of topdown, cache, branch, tlb, memory"),
+	  add_metric_sets, IN_SPEC(metric_sets), .in_files = true },
 #undef SECTION
 #define SECTION "Target"
 	{ OPTION("pid", 'p', "PIDS", ALL, "Attach to these processes and their descendants"),

@@ -73,6 +73,7 @@ struct gp_spec {
 
 	GArray *events;	      /* struct gp_event_text */
 	GPtrArray *metrics;   /* char *: NAME=EXPRESSION */
+	unsigned metric_sets; /* -M: a bit for each of gp_metric_set_names */
 	unsigned keys;	      /* enum gp_split */
 	GPtrArray *by_values; /* struct gp_value_spec */
 	uint64_t top;

@@ -4,6 +4,7 @@ foreach name : [
   'actions',
   'agent',
   'event_list',
+  'formulas',
   'gate',
   'metric',
   'timeline',

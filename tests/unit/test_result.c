@@ -97,7 +97,7 @@ static void json_reads_back_to_the_same_json(void **state)
 	count_span(gp_row_part_keyed(result->whole, key), FAULTS, 3);
 	gp_result_gate_named(result, "</b>\"\033")->missing = "never loaded";
 	gp_row_add_note(result->whole, "a note");
-	assert_null(gp_result_add_metric(result, "each=page-faults/spans"));
+	assert_null(gp_result_add_metric(result, "each=page-faults/spans", NULL));
 	first = formatted(result, GP_VIEW_JSON);
 	assert_non_null(strstr(first, "18446744073709551614"));
 	assert_null(read_text(first, &again));

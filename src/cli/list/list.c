@@ -12,17 +12,18 @@ static int run(int argc, char **argv)
 	if (error)
 		return cli_fail(error);
 	return cli_fail(gp_error_new(GP_ERROR_USAGE, "see 'gateprof list --help'",
-				     "list what: events, points or regs?"));
+				     "list what: events, metrics, points or regs?"));
 }
 
 const struct cli_command cli_list = {
 	.name = "list",
-	.arguments = "events [GLOB] | points OBJECT [GLOB] | regs",
-	.summary = "List events, an object's points, or registers",
+	.arguments = "events [GLOB] | points OBJECT [GLOB] | regs | metrics",
+	.summary = "List events, metrics, an object's points, or registers",
 	.examples = "  gateprof list events 'sched:*'\n"
 		    "  gateprof list points libsqlite3.so.0 'sqlite3_s*'\n"
+		    "  gateprof list metrics\n"
 		    "  gateprof list regs\n",
-	.topics = (const struct cli_command *const[]){ &cli_list_events, &cli_list_points,
-						       &cli_list_regs, NULL },
+	.topics = (const struct cli_command *const[]){ &cli_list_events, &cli_list_metrics,
+						       &cli_list_points, &cli_list_regs, NULL },
 	.run = run,
 };
