@@ -106,6 +106,8 @@ subdir('src/tui')
 gateprof = executable('gateprof', cli_sources,
   include_directories: public_include,
   link_with: core,
+  # The functions that `doctor --check` measures must outlive a strip.
+  link_args: '-Wl,--export-dynamic-symbol=gateprof_check_*',
   dependencies: cli_deps,
   install: true,
 )

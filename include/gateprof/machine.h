@@ -34,6 +34,9 @@ struct gp_metric_info {
 GP_API void gp_list_metrics(void (*visit)(void *context, const struct gp_metric_info *info),
 			    void *context);
 
+/* What chooses the formulas: "AuthenticAMD family 0x19 model 0x11". */
+GP_API const char *gp_cpu_id(void);
+
 enum gp_finding_state {
 	GP_FINDING_WORKS,
 	GP_FINDING_LIMITED,

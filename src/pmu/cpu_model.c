@@ -1,5 +1,6 @@
 #include "pmu/cpu_model.h"
 
+#include <gateprof/machine.h>
 #include <glib.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -109,4 +110,9 @@ struct gp_cpu_model gp_cpu_model(void)
 	return (struct gp_cpu_model){ vendor ? x86_design(vendor, family, model)
 					     : arm_design(fields, family, model),
 				      g_intern_string(id) };
+}
+
+const char *gp_cpu_id(void)
+{
+	return gp_cpu_model().id;
 }

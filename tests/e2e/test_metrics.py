@@ -40,7 +40,7 @@ def two_mixes(workload, counters):
 
 
 def figures(row):
-    return {name: figure["value"] for name, figure in row["metrics"].items()}
+    return {name: figure["value"] for name, figure in row.metrics.items()}
 
 
 def assert_mixes(result):

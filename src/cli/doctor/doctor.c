@@ -1,7 +1,20 @@
-#include "command.h"
+#include "../command.h"
+#include "check.h"
 
 #include <gateprof/machine.h>
 #include <stdio.h>
+
+static struct {
+	gboolean check;
+	char *workload;
+} request;
+
+static const GOptionEntry entries[] = {
+	{ "check", 0, 0, G_OPTION_ARG_NONE, &request.check,
+	  "Measure code whose counts are known, and say what held" },
+	{ "workload", 0, G_OPTION_FLAG_HIDDEN, G_OPTION_ARG_STRING, &request.workload },
+	{ NULL },
+};
 
 static void print_finding(void *context, const struct gp_finding *finding)
 {
@@ -28,6 +41,10 @@ static int run(int argc, char **argv)
 				     "'doctor' takes no argument");
 	if (error)
 		return cli_fail(error);
+	if (request.workload)
+		return doctor_workload(request.workload) ? 0 : CLI_FAILED;
+	if (request.check)
+		return doctor_check() ? 0 : 1;
 	gp_doctor(print_finding, NULL);
 	return 0;
 }
@@ -37,6 +54,7 @@ const struct cli_command cli_doctor = {
 	.arguments = "",
 	.summary = "Say what this machine and this user can measure, and why not the rest",
 	.examples = "  gateprof doctor\n"
-		    "  sudo gateprof doctor\n",
+		    "  sudo gateprof doctor --check\n",
+	.options = entries,
 	.run = run,
 };
