@@ -118,7 +118,7 @@ def test_sets_that_take_turns_are_marked(stat, workload, engine):
 
 
 def with_cpuinfo(machine, tmp_path, lines, *command):
-    (tmp_path / "cpuinfo").write_text("".join(f"{key}\t: {value}\n" for key, value in lines.items()))
+    (tmp_path / "cpuinfo").write_text("".join(f"{key}\t: {lines[key]}\n" for key in lines))
     script = f'mount --bind {tmp_path}/cpuinfo /proc/cpuinfo && exec "$@"'
     return machine.run("unshare -m sh -c", [script, "sh"], *command)
 

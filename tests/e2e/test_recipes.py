@@ -55,7 +55,7 @@ def spans(output):
 @answers("What does each call cost?")
 def each_call(output):
     assert spans(output) == STEPS
-    total, _, _, p50, _, _, most = row("page-faults", output)
+    total, _, _, p50, *_, most = row("page-faults", output)
     assert number(p50) == 0 and number(total) > number(most) > 500
 
 

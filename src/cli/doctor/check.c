@@ -71,7 +71,8 @@ static bool is_exact(const struct check *check, const struct gp_row *gate, GStri
 {
 	struct gp_value_info value = describe_spans(check, gate, found);
 
-	return value.standing == GP_MEASURED && value.min == check->each && value.p50 == check->each;
+	return value.standing == GP_MEASURED && value.min == check->each &&
+	       value.p50 == check->each;
 }
 
 /* A sleep that is over before the thread has left its CPU makes no switch. */
@@ -100,7 +101,8 @@ static double figure_of(const struct gp_row *gate, const char *name)
 
 static bool fits_the_counters(const struct check *check, const struct gp_row *gate, GString *found)
 {
-	double coverage = MIN(value_of(gate, "cycles").coverage, value_of(gate, "instructions").coverage);
+	double coverage =
+		MIN(value_of(gate, "cycles").coverage, value_of(gate, "instructions").coverage);
 
 	say(found, "coverage ", 100 * coverage, "%");
 	say(found, ", IPC ", figure_of(gate, "IPC"), "");
@@ -145,7 +147,8 @@ static bool adds_up(const struct check *check, const struct gp_row *gate, GStrin
 }
 
 #define COPY(n) "instructions/name=i" #n "/u"
-#define COPIES(a, b, c, d, e, f, g) COPY(a) "," COPY(b) "," COPY(c) "," COPY(d) "," COPY(e) "," COPY(f) "," COPY(g)
+#define COPIES(a, b, c, d, e, f, g)                                                                \
+	COPY(a) "," COPY(b) "," COPY(c) "," COPY(d) "," COPY(e) "," COPY(f) "," COPY(g)
 
 static const struct check checks[] = {
 	{ "duration", "spin", "spin", "-e", "duration_time", NULL, is_near, "duration_time",
@@ -159,7 +162,7 @@ static const struct check checks[] = {
 	{ "branches", "loop", "loop", "-e", "branches:u", "branches", is_exact, "branches:u",
 	  CHECK_BRANCHES, CHECK_CALLS },
 	{ "short threads", "loop", "threads", "-e", "instructions:u", "instructions", is_exact,
-	  "instructions:u", CHECK_INSTRUCTIONS, CHECK_THREADS * CHECK_CALLS_IN_A_THREAD },
+	  "instructions:u", CHECK_INSTRUCTIONS, CHECK_THREADS *CHECK_CALLS_IN_A_THREAD },
 	{ "default events", "spin", "spin", NULL, NULL, "cycles", fits_the_counters,
 	  .spans = CHECK_CALLS },
 	{ "shared counters", "loop", "long", "-e",
@@ -207,10 +210,13 @@ static struct gp_error *measure(const struct check *check, const char *engine,
 	g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
 	g_autofree char *function = g_strconcat("gateprof_check_", check->function, NULL);
 	struct gp_spec *spec = gp_spec_new(GP_FOR_STAT);
-	struct gp_error *error = gp_spec_parse(spec, (const char *[]){ "--engine", engine, "--in", function, check->option, check->events, NULL });
+	struct gp_error *error =
+		gp_spec_parse(spec, (const char *[]){ "--engine", engine, "--in", function,
+						      check->option, check->events, NULL });
 	struct gp_run *run = NULL;
 
-	gp_spec_set_command(spec, (const char *[]){ self ? self : "gateprof", "doctor", "--workload", check->workload, NULL });
+	gp_spec_set_command(spec, (const char *[]){ self ? self : "gateprof", "doctor",
+						    "--workload", check->workload, NULL });
 	if (!error)
 		error = gp_run_start(spec, NULL, &run);
 	while (!error && !gp_run_done(run))
@@ -218,7 +224,8 @@ static struct gp_error *measure(const struct check *check, const char *engine,
 	if (!error)
 		error = gp_run_stop(run);
 	if (!error && gp_run_exit_status(run) != 0)
-		error = gp_error_new(GP_ERROR_SYSTEM, NULL, "the workload exited %d", gp_run_exit_status(run));
+		error = gp_error_new(GP_ERROR_SYSTEM, NULL, "the workload exited %d",
+				     gp_run_exit_status(run));
 	if (!error)
 		*result = gp_run_snapshot(run);
 	if (run)
@@ -258,7 +265,8 @@ static enum outcome run_check(const struct check *check, const char *engine, GSt
 		g_string_assign(found, error ? gp_error_message(error) : skipped);
 	/* The first check asks for nothing but the engine. */
 	if (error && check == checks &&
-	    (gp_error_code(error) == GP_ERROR_PERMISSION || gp_error_code(error) == GP_ERROR_UNSUPPORTED))
+	    (gp_error_code(error) == GP_ERROR_PERMISSION ||
+	     gp_error_code(error) == GP_ERROR_UNSUPPORTED))
 		outcome = SKIPPED;
 	gp_result_free(result);
 	gp_error_free(error);
@@ -276,7 +284,8 @@ static void check_engine(const char *engine, unsigned counts[OUTCOMES])
 		g_autofree char *printable = gp_printable(found->str);
 		bool unusable = i == 0 && outcome == SKIPPED;
 
-		printf("  %-17s %-8s %s\n", unusable ? "all" : checks[i].title, words[outcome], printable);
+		printf("  %-17s %-8s %s\n", unusable ? "all" : checks[i].title, words[outcome],
+		       printable);
 		fflush(stdout);
 		counts[outcome] += unusable ? G_N_ELEMENTS(checks) : 1;
 		if (unusable)

@@ -95,7 +95,8 @@ static void loop_in_a_thread(void)
 
 static void loop_for_long(void)
 {
-	for (int64_t end_us = g_get_monotonic_time() + LONG_RUN_US; g_get_monotonic_time() < end_us;)
+	for (int64_t end_us = g_get_monotonic_time() + LONG_RUN_US;
+	     g_get_monotonic_time() < end_us;)
 		gateprof_check_loop();
 }
 
