@@ -5,6 +5,7 @@ lib_sources += files(
   'tally.c',
   'breakpoint/engine.c',
   'breakpoint/places.c',
+  'breakpoint/spans.c',
   'uncore/timeline.c',
   'uncore/uncore.c',
   'counter/engine.c',

@@ -4,7 +4,6 @@
 #include "engine/breakpoint/places.h"
 #include "engine/inline/inline.h"
 #include "plan/events.h"
-#include "plan/target.h"
 
 static void add(struct gp_choice *choice, const struct gp_engine_ops *engine)
 {
@@ -66,7 +65,7 @@ static bool choose_breakpoints(struct gp_plan *plan, struct gp_choice *choice,
 	bool without_agent = false;
 	g_autoptr(GArray) points = gp_inline_unpatchable(plan, &without_agent);
 
-	if (!points || !gp_target_is_command(&plan->target) ||
+	if (!points ||
 	    !gp_breakpoints_place(plan, points, without_agent) ||
 	    (!without_agent && !passes(&gp_inline_engine, plan)))
 		return false;
@@ -88,7 +87,7 @@ static struct gp_error *inline_drawback(struct gp_plan *plan)
 
 /*
  * Whether breakpoints should take the functions that cannot be patched, so that the other gates
- * keep their speed. They count only time, so not if other events were asked for by name.
+ * keep their speed. Not if they cannot count an event that was asked for by name.
  */
 static bool prefers_breakpoints(struct gp_plan *plan)
 {
@@ -96,7 +95,10 @@ static bool prefers_breakpoints(struct gp_plan *plan)
 	g_autoptr(GArray) points = gp_inline_unpatchable(plan, &without_agent);
 	g_autoptr(gp_error) drawback = points ? inline_drawback(plan) : NULL;
 
-	return points && !drawback && (!plan->spec->events->len || plan->events->len == 1);
+	for (unsigned i = 0; plan->spec->events->len && i < plan->events->len; i++)
+		if (!gp_breakpoints_can_count(plan->events->pdata[i]))
+			return false;
+	return points && !drawback;
 }
 
 static struct gp_error *choose_freely(struct gp_plan *plan, struct gp_choice *choice)

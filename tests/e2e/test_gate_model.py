@@ -271,15 +271,16 @@ def test_gates_without_options_on_a_random_program(stat, workload, engine, point
 @pytest.mark.needs("x86_64")
 @pytest.mark.parametrize("points", [["a", "b"], ["c", "same_as_c", "same_as_a"]])
 def test_breakpoints_on_a_random_program(stat, workload, points):
-    """They take no option, and count no event but time."""
+    """They take no option."""
     script = random_script(random.Random(len(points)), 400, jumps=False)
     gates = [Gate(f"gate{i}", point) for i, point in enumerate(points)]
     flags = " ".join(gate.flags() for gate in gates)
     program = workload("puppet", *script, flags="-DUNPATCHABLE -fcf-protection=none")
     result = stat(None, f"-e page-faults {flags}", program, unprivileged=True)
     for gate in gates:
-        check_counts(result.gate(gate.name), Model(gate).follow(script))
-        assert "breakpoint" in result.gate(gate.name).events["page-faults"].reason
+        model = Model(gate).follow(script)
+        check_counts(result.gate(gate.name), model)
+        check_faults(result.gate(gate.name), model)
 
 
 @pytest.mark.needs("x86_64")

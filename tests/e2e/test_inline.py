@@ -283,4 +283,4 @@ def test_without_privilege_a_breakpoint_does_what_no_patch_can(
     assert gate.run.stdout == machine.run(program).stdout
     assert (gate.engine, gate.spans, gate.unclosed) == ("inline", spans, 0)
     assert gate.events["duration_time"].per_span.max < 10**9
-    assert "breakpoint" in gate.events["page-faults"].reason
+    assert gate.events["page-faults"].per_span.min == 0

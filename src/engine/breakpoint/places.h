@@ -5,6 +5,8 @@
 
 #include <linux/perf_event.h>
 
+#define GP_BREAKPOINT_DESCRIPTORS 16384 /* that a run may open */
+
 struct gp_breakpoint {
 	struct gp_object *object;
 	const struct gp_site *site; /* an ENTER or a RETURN */
@@ -33,6 +35,11 @@ const struct gp_breakpoints *gp_breakpoints_of(struct gp_plan *plan);
  * of the stack. Returns -errno on failure.
  */
 int gp_breakpoint_open(uint64_t address, pid_t pid, int cpu, struct perf_event_attr attr);
+/* Opens a software event, inherited, with a sample of the thread and the time at each occurrence.
+ */
+int gp_breakpoint_open_beside(pid_t pid, int cpu, struct perf_event_attr attr);
+bool gp_breakpoints_can_count(const struct gp_event *event);
+
 /* Opens one on gp_breakpoint_decoy(), an empty function, in the calling thread. */
 int gp_breakpoint_open_decoy(void);
 void gp_breakpoint_decoy(void);
