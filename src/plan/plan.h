@@ -95,7 +95,8 @@ struct gp_target {
 	GArray *cpus; /* int: -C, else every online CPU */
 	char *cgroup; /* -G: its directory */
 	bool inherit;
-	GPtrArray *notes; /* struct gp_note: the descendants that had to be left out; or NULL */
+	bool has_our_agent; /* of this run's last plan, which will have left before attach() */
+	GPtrArray *notes;   /* struct gp_note: the descendants that had to be left out; or NULL */
 };
 
 struct gp_plan {

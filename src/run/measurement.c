@@ -225,6 +225,15 @@ struct gp_error *gp_measurement_halt(struct gp_measurement *measurement, GArray 
 	return error;
 }
 
+struct gp_error *gp_measurement_clear_out(struct gp_measurement *measurement)
+{
+	struct gp_error *error = gp_measurement_halt(measurement, NULL);
+
+	while (!gp_engines_withdraw(measurement->engines))
+		g_usleep(1000);
+	return error;
+}
+
 struct gp_error *gp_measurement_service(struct gp_measurement *measurement)
 {
 	struct gp_error *error = gp_engines_service(measurement->engines);

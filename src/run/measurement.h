@@ -35,6 +35,8 @@ struct gp_error *gp_measurement_service(struct gp_measurement *measurement);
 void gp_measurement_enable(struct gp_measurement *measurement, bool on);
 /* Stops the engines, at once. See gp_engines_stop(). */
 struct gp_error *gp_measurement_halt(struct gp_measurement *measurement, GArray *probed);
+/* The same, and waits until no probe of theirs is left in the target. */
+struct gp_error *gp_measurement_clear_out(struct gp_measurement *measurement);
 /* Stops the engines and the listeners, and completes the file of spans. It may be called again. */
 struct gp_error *gp_measurement_stop(struct gp_measurement *measurement);
 /*

@@ -201,12 +201,26 @@ struct gp_error *gp_run_stop(struct gp_run *run)
 	return error;
 }
 
-/* Starts run->measurement beside the `old` one, which is untouched if that fails. */
-static struct gp_error *succeed(struct gp_run *run, const struct gp_measurement *old)
+static bool patches_code(const struct gp_measurement *measurement)
 {
+	return gp_engines_find(gp_measurement_engines(measurement), &gp_inline_engine);
+}
+
+/*
+ * Starts run->measurement beside the `old` one, which is untouched if that fails. But a patch can
+ * share its code with no other probe, so there the old engines leave first, which sets `halted`.
+ */
+static struct gp_error *succeed(struct gp_run *run, struct gp_measurement *old, bool *halted)
+{
+	gp_run_plan(run)->target.has_our_agent = patches_code(old);
 	GP_TRY(check_metrics(gp_run_plan(run)));
 	GP_TRY(gp_listeners_replace(gp_measurement_listeners(old), run));
 	GP_TRY(gp_measurement_open(run->measurement, run));
+	if (gp_measurement_plan(old)->probes_code && gp_run_plan(run)->probes_code &&
+	    (patches_code(old) || patches_code(run->measurement))) {
+		*halted = true;
+		GP_TRY(gp_measurement_clear_out(old));
+	}
 	GP_TRY(gp_measurement_attach(run->measurement, 0));
 	return gp_measurement_start(run->measurement);
 }
@@ -228,11 +242,13 @@ static void pass_on_counts(struct gp_run *run, bool keeps_counts, const struct g
 
 static void remember(struct gp_run *run, const struct gp_spec *spec)
 {
-	gp_spec_free(run->latest);
+	g_autoptr(gp_spec) earlier = run->latest;
+
 	run->latest = gp_spec_copy(spec, spec->purpose);
 }
 
-static struct gp_error *replace(struct gp_run *run, const struct gp_spec *spec, bool keeps_counts)
+static struct gp_error *try_to_replace(struct gp_run *run, const struct gp_spec *spec,
+				       bool keeps_counts, bool *halted)
 {
 	g_autoptr(gp_spec) attached = gp_spec_copy(spec, spec->purpose);
 	g_autoptr(gp_measurement) retired = NULL;
@@ -242,15 +258,10 @@ static struct gp_error *replace(struct gp_run *run, const struct gp_spec *spec, 
 
 	if (run->done || !run->begun)
 		return gp_error_new(GP_ERROR_USAGE, NULL, "the target is not being measured");
-	/* A uprobe would step through the file's instruction, into the middle of a patch. */
-	if (gp_engines_find(gp_run_engines(run), &gp_inline_engine))
-		return gp_error_new(
-			GP_ERROR_UNSUPPORTED, "run the command again with the new gates",
-			"the inline engine cannot change the gates of a running target");
 	GP_TRY(gp_retarget(attached, gp_run_plan(run), gp_lifetime_child(run->lifetime)));
 	GP_TRY(gp_plan_new_after(attached, gp_run_plan(run), &plan));
 	run->measurement = gp_measurement_new(plan, &run->loop);
-	error = succeed(run, old);
+	error = succeed(run, old, halted);
 	retired = run->measurement;
 	run->measurement = old;
 	if (error)
@@ -262,6 +273,19 @@ static struct gp_error *replace(struct gp_run *run, const struct gp_spec *spec, 
 	run->measurement = retired;
 	retired = old;
 	return error ? error : gp_measurement_retire(old);
+}
+
+static struct gp_error *replace(struct gp_run *run, const struct gp_spec *spec, bool keeps_counts)
+{
+	const struct gp_measurement *old = run->measurement;
+	g_autoptr(gp_error) no_way_back = NULL;
+	bool halted = false;
+	struct gp_error *error = try_to_replace(run, spec, keeps_counts, &halted);
+
+	if (error && halted && run->measurement == old)
+		no_way_back = try_to_replace(run, run->latest, true, &halted);
+	run->done |= no_way_back != NULL;
+	return error;
 }
 
 struct gp_error *gp_run_replace(struct gp_run *run, const struct gp_spec *spec)

@@ -148,7 +148,8 @@ static struct gp_error *inspect(pid_t pid, struct gp_injector **injector)
 	return error;
 }
 
-static struct gp_error *check_threads(pid_t pid, struct gp_injector **injector)
+static struct gp_error *check_threads(const struct gp_target *target, pid_t pid,
+				      struct gp_injector **injector)
 {
 	g_autoptr(GArray) tids = gp_proc_threads(pid);
 	struct gp_task_status status, own;
@@ -178,16 +179,17 @@ static struct gp_error *check_threads(pid_t pid, struct gp_injector **injector)
 		return REFUSE("it %s", gp_program_vet_running(live));
 	if (address_space(live) < LEAST_ADDRESS_SPACE)
 		return REFUSE("it has less than 1 GiB of address space (ulimit -v)");
-	if (has_live_agent(live))
+	if (!target->has_our_agent && has_live_agent(live))
 		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
 				    "another gateprof is attached to it");
 	return needs_inspection ? inspect(pid, injector) : NULL;
 }
 
-static struct gp_error *check_process(pid_t pid, struct gp_injector **injector)
+static struct gp_error *check_process(const struct gp_target *target, pid_t pid,
+				      struct gp_injector **injector)
 {
-	struct gp_error *error =
-		pid == getpid() ? REFUSE("it is this very process") : check_threads(pid, injector);
+	struct gp_error *error = pid == getpid() ? REFUSE("it is this very process")
+						 : check_threads(target, pid, injector);
 
 	return error ? gp_error_prefix(error, "the inline engine cannot attach to process %d", pid)
 		     : NULL;
@@ -203,9 +205,9 @@ struct gp_error *gp_tracing_check(const struct gp_target *target)
 	if (gp_target_is_command(target))
 		return check_command(target);
 	GP_EACH(pid_t, tid, target->tids)
-		GP_TRY(check_process(gp_proc_process_of(*tid), &injector));
+		GP_TRY(check_process(target, gp_proc_process_of(*tid), &injector));
 	for (unsigned i = 0; i < target->n_named; i++)
-		GP_TRY(check_process(g_array_index(target->pids, pid_t, i), &injector));
+		GP_TRY(check_process(target, g_array_index(target->pids, pid_t, i), &injector));
 	return NULL;
 }
 
@@ -223,7 +225,7 @@ struct gp_error *gp_tracing_drawback(const struct gp_target *target)
 		pid_t pid = g_array_index(target->pids, pid_t, i);
 
 		if (i >= target->n_named)
-			GP_TRY(check_process(pid, &injector));
+			GP_TRY(check_process(target, pid, &injector));
 		if (address_space(pid) != RLIM_INFINITY)
 			return REFUSE("the agent's shared memory would count against the limit on "
 				      "the address space of process %d",
