@@ -65,8 +65,7 @@ static bool choose_breakpoints(struct gp_plan *plan, struct gp_choice *choice,
 	bool without_agent = false;
 	g_autoptr(GArray) points = gp_inline_unpatchable(plan, &without_agent);
 
-	if (!points ||
-	    !gp_breakpoints_place(plan, points, without_agent) ||
+	if (!points || !gp_breakpoints_place(plan, points, without_agent) ||
 	    (!without_agent && !passes(&gp_inline_engine, plan)))
 		return false;
 	if (!without_agent)

@@ -14,16 +14,36 @@
 
 static long calls, steps, inside;
 
-GATED void work(void)
+GATED void spin(void)
 {
 	for (long i = 0; i < inside; i++)
 		BARRIER();
 }
 
+GATED void work(void)
+{
+	if (inside)
+		spin();
+	BARRIER();
+}
+
+#ifdef __x86_64__
+/* One byte, with another function right behind it: there is no room for a patch. */
+__asm__(".text\n"
+	".globl before_tiny, tiny, after_tiny\n"
+	".type before_tiny, @function\nbefore_tiny: .nops 200\nret\n.size before_tiny, 201\n"
+	".type tiny, @function\ntiny: ret\n.size tiny, 1\n"
+	".type after_tiny, @function\nafter_tiny: .nops 200\nret\n.size after_tiny, 201\n");
+void tiny(void);
+#else
+#define tiny()
+#endif
+
 static void work_times(long times)
 {
 	for (long i = 0; i < times; i++) {
 		work();
+		tiny();
 		for (long j = 0; j < steps; j++)
 			BARRIER();
 	}
