@@ -48,6 +48,9 @@ struct gp_error *gp_error_errno(int number, const char *remedy, const char *form
 	va_start(args, format);
 	tried = g_strdup_vprintf(format, args);
 	va_end(args);
+	/* Whatever the caller expected to go wrong, this is what did. */
+	if (number == EMFILE)
+		remedy = "raise the limit on open files (ulimit -n)";
 	return gp_error_new(code_of_errno(number), remedy, "%s: %s", tried, g_strerror(number));
 }
 

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define PROBED_BYTES 5 /* the length of a jump */
 #define WINDOW_BYTES 4096
 #define X86_BREAKPOINT 0xcc
 #define X86_CALL 0xe8
@@ -21,7 +22,7 @@ struct gp_live_code {
 	/* The bytes that were read last, and the file that was asked about last. */
 	uint64_t window_start;
 	size_t window_size;
-	uint8_t window[WINDOW_BYTES + GP_PROBED_BYTES];
+	uint8_t window[WINDOW_BYTES + PROBED_BYTES];
 	const struct gp_object *object;
 	uint64_t inode;
 };
@@ -110,17 +111,18 @@ static size_t read_code(struct gp_live_code *live, uint64_t address, uint8_t *co
 
 		live->window_size = MAX(got, 0);
 	}
-	size = offset < live->window_size ? MIN(live->window_size - offset, GP_PROBED_BYTES) : 0;
+	size = offset < live->window_size ? MIN(live->window_size - offset, PROBED_BYTES) : 0;
 	memcpy(code, live->window + offset, size);
 	return size;
 }
 
-size_t gp_breakpoint_size(const uint8_t *code, const uint8_t *original)
+/* How many bytes of `code` are a breakpoint that stands for `original`, or 0. */
+static size_t breakpoint_size(const uint8_t *code, const uint8_t *original)
 {
 #ifdef __x86_64__
 	/* Linux 6.18 turns a uprobe on a five-byte nop into a call. */
-	if (code[0] == X86_CALL && !memcmp(original, "\x0f\x1f\x44\x00\x00", GP_PROBED_BYTES))
-		return GP_PROBED_BYTES;
+	if (code[0] == X86_CALL && !memcmp(original, "\x0f\x1f\x44\x00\x00", PROBED_BYTES))
+		return PROBED_BYTES;
 	return code[0] == X86_BREAKPOINT;
 #else
 	/* brk, with any number. */
@@ -130,11 +132,11 @@ size_t gp_breakpoint_size(const uint8_t *code, const uint8_t *original)
 
 static enum gp_code_state compare(const uint8_t *code, const uint8_t *original)
 {
-	size_t breakpoint = gp_breakpoint_size(code, original);
+	size_t breakpoint = breakpoint_size(code, original);
 
 #ifdef __x86_64__
 	/* The next instruction may have a breakpoint of its own, or a call in place of a nop. */
-	for (size_t i = breakpoint; i < GP_PROBED_BYTES; i++) {
+	for (size_t i = breakpoint; i < PROBED_BYTES; i++) {
 		if (i && code[i] == X86_CALL && original[i] == 0x0f)
 			break;
 		if (code[i] != original[i] && code[i] != X86_BREAKPOINT)
@@ -147,16 +149,15 @@ static enum gp_code_state compare(const uint8_t *code, const uint8_t *original)
 	return breakpoint ? GP_CODE_BREAKPOINT : GP_CODE_ORIGINAL;
 }
 
-struct gp_code_status gp_live_code_at(struct gp_live_code *live, struct gp_object *object,
-				      uint64_t bias, uint64_t address)
+struct gp_code_status gp_live_code_peek(struct gp_live_code *live, struct gp_object *object,
+					uint64_t bias, uint64_t address)
 {
 	const struct gp_segment *segment = gp_object_segment_at(object, address);
 	uint64_t at = bias + address;
 	const struct gp_vma *vma =
 		bsearch(&at, live->maps->data, live->maps->len, sizeof(*vma), compare_to_vma);
-	uint8_t code[GP_PROBED_BYTES] = { 0 }, original[GP_PROBED_BYTES] = { 0 };
-	size_t size =
-		segment && vma && (vma->protection & PROT_EXEC) ? read_code(live, at, code) : 0;
+	uint8_t code[PROBED_BYTES] = { 0 }, original[PROBED_BYTES] = { 0 };
+	size_t size = segment && vma ? read_code(live, at, code) : 0;
 	struct gp_code_status status = { GP_CODE_ABSENT };
 	const uint8_t *stored;
 
@@ -174,9 +175,32 @@ struct gp_code_status gp_live_code_at(struct gp_live_code *live, struct gp_objec
 			  vma->file_offset + (at - vma->start) !=
 				  segment->offset + (address - segment->address);
 	status.state = compare(code, original);
+	status.protection = vma->protection;
+	status.breakpoint_size = breakpoint_size(code, original);
 	/* Another file's code, or this file's at another place, is what a wrong guess finds. */
 	if (status.remapped && vma->inode && status.state == GP_CODE_PATCHED &&
 	    !g_str_has_suffix(vma->path, " (deleted)"))
 		status.state = GP_CODE_ABSENT;
 	return status;
+}
+
+struct gp_code_status gp_live_code_at(struct gp_live_code *live, struct gp_object *object,
+				      uint64_t bias, uint64_t address)
+{
+	struct gp_code_status status = gp_live_code_peek(live, object, bias, address);
+
+	return status.protection & PROT_EXEC ? status : (struct gp_code_status){ GP_CODE_ABSENT };
+}
+
+bool gp_process_maps_object(pid_t pid, const struct gp_object *object)
+{
+	g_autoptr(GArray) maps = gp_proc_maps(pid);
+	uint64_t inode = inode_of(object);
+
+	if (!maps)
+		return false;
+	GP_EACH(const struct gp_vma, vma, maps)
+		if (maps_file(vma, object, inode))
+			return true;
+	return false;
 }

@@ -31,13 +31,17 @@ enum gp_code_state {
 
 struct gp_code_status {
 	enum gp_code_state state;
-	bool remapped; /* the memory is not the file's, so no uprobe works there */
+	bool remapped;	/* the memory is not the file's, so no uprobe works there */
+	int protection; /* PROT_READ and so on */
+	size_t breakpoint_size;
 };
 
 /* Looks at one address of the object. Addresses in rising order are read a page at a time. */
 struct gp_code_status gp_live_code_at(struct gp_live_code *live, struct gp_object *object,
 				      uint64_t bias, uint64_t address);
+/* The same, for memory that need not be executable: a copy of the code that is still being made. */
+struct gp_code_status gp_live_code_peek(struct gp_live_code *live, struct gp_object *object,
+					uint64_t bias, uint64_t address);
 
-/* How many bytes of `code` are a breakpoint that stands for `original`, or 0. Both have 5 bytes. */
-size_t gp_breakpoint_size(const uint8_t *code, const uint8_t *original);
-#define GP_PROBED_BYTES 5
+/* Whether a process maps any part of the object's file. */
+bool gp_process_maps_object(pid_t pid, const struct gp_object *object);

@@ -20,3 +20,10 @@ void kernel_closer_free(struct kernel_closer *closer);
 void kernel_close_later(struct kernel_closer *closer, GArray *fds);
 /* Starts on what was left for later. Returns whether everything is closed. */
 bool kernel_close_soon(struct kernel_closer *closer);
+/* Waits until everything is closed. */
+void kernel_closer_wait(struct kernel_closer *closer);
+/*
+ * Call it before making a link. Processes can end faster than their links close, so this waits
+ * while those take up too many of the descriptors that gateprof may have.
+ */
+void kernel_closer_make_room(struct kernel_closer *closer);

@@ -12,6 +12,7 @@ struct kernel_counts {
 	const struct gp_tally *notes; /* only its notes are read */
 	unsigned gates;		      /* how many the programs know */
 	bool missed_code;	      /* some code may have run without its probes */
+	unsigned most_links;	      /* see kernel_most_links() */
 	uint64_t wall_ns;	      /* how long the run has been counting */
 };
 

@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 
 #define FEW_GATES 8
+#define LIVE_GATES 32 /* room for all that are ever added, removed ones too */
 #define MAX_TRACKERS 256
 #define BIT(n) (1ull << (n))
 
@@ -187,10 +188,18 @@ static unsigned power_of_two_above(unsigned least)
 	return 1u << g_bit_storage(MAX(least, 2) - 1);
 }
 
+unsigned kernel_gate_room(const struct gp_plan *plan)
+{
+	if (plan->may_grow)
+		return GP_MAX_GATES;
+	return plan->live ? power_of_two_above(MAX(plan->gates->len, LIVE_GATES))
+			  : plan->gates->len;
+}
+
 static void configure_sizes(struct config *config, const struct gp_plan *plan)
 {
-	unsigned gates = plan->may_grow ? GP_MAX_GATES : plan->gates->len;
-	bool few = gates <= FEW_GATES;
+	unsigned gates = kernel_gate_room(plan);
+	bool few = gates <= (plan->live ? LIVE_GATES : FEW_GATES);
 	unsigned cells;
 
 	if (plan->probes_code)
@@ -216,6 +225,9 @@ struct gp_error *kernel_configure(const struct gp_plan *plan, struct config *con
 		watches |= hook->point->kind == GP_POINT_WATCH;
 		config->ticks |= hook->point->kind == GP_POINT_EVENT;
 	}
+	if (plan->live)
+		config->guards = config->pauses = config->rules = config->selects =
+			config->strings = true;
 	config->hooks = plan->hooks->len > 0;
 	config->frames = plan->probes_code || watches;
 	config->follows = config->frames || config->shared_scopes & 1 << GP_SCOPE_PROCESS;

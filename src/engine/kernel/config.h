@@ -14,6 +14,9 @@
 struct gp_error *kernel_configure(const struct gp_plan *plan, struct config *config,
 				  int column_of[GP_MAX_EVENTS]);
 
+/* How many gates the programs have room for: the plan's, and those that it may yet gain. */
+unsigned kernel_gate_room(const struct gp_plan *plan);
+
 /* The columns that a set of events needs, those for their coverage included. */
 uint64_t kernel_columns_for(const struct config *config, const int column_of[GP_MAX_EVENTS],
 			    uint32_t events);

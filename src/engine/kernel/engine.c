@@ -6,6 +6,7 @@
 #include "engine/kernel/hold.h"
 #include "engine/kernel/sampling.h"
 #include "engine/kernel/scheduler.h"
+#include "plan/target.h"
 
 #include <bpf/bpf.h>
 #include <errno.h>
@@ -14,6 +15,7 @@
 #include <unistd.h>
 
 #define DRAIN_PERIOD_NS 10000000
+#define FOLLOW_PERIOD_NS 100000000
 
 /* Each part is NULL until it is made. They are made in this order, and freed in the opposite. */
 struct kernel {
@@ -31,7 +33,7 @@ struct kernel {
 	struct kernel_messages *messages;
 	struct kernel_holder *holder;
 
-	bool attached;
+	bool is_second, attached;
 	uint64_t enabled_ns, enabled_since_ns;
 };
 
@@ -97,15 +99,17 @@ static struct gp_error *watch_fd(struct kernel *kernel, int fd)
 
 static struct gp_error *start_listening(struct kernel *kernel, const struct gp_sink *sink)
 {
-	struct itimerspec period = { { 0, DRAIN_PERIOD_NS }, { 0, DRAIN_PERIOD_NS } };
+	const struct config *config = &kernel->programs->config;
+	bool drains = config->delivers || kernel->programs->plan->by;
+	struct timespec period = { 0, drains ? DRAIN_PERIOD_NS : FOLLOW_PERIOD_NS };
 
 	GP_TRY(kernel_messages_new(kernel->programs, kernel->probes, kernel->follower, sink,
 				   &kernel->messages));
 	GP_TRY(watch_fd(kernel, kernel_messages_fd(kernel->messages)));
 	GP_TRY(watch_fd(kernel, kernel->timer));
-	if (kernel->programs->config.delivers || kernel->programs->plan->by)
-		timerfd_settime(kernel->timer, 0, &period, NULL);
-	if (!kernel->programs->config.frames)
+	if (drains || config->frames)
+		timerfd_settime(kernel->timer, 0, &(struct itimerspec){ period, period }, NULL);
+	if (!config->frames)
 		return NULL;
 	GP_TRY(kernel_holder_new(kernel->programs, &kernel->holder));
 	return watch_fd(kernel, kernel_holder_fd(kernel->holder));
@@ -142,6 +146,7 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 
 	*kernel = (struct kernel){
 		.engine.ops = &gp_kernel_engine,
+		.is_second = sink->is_second,
 		.notes = gp_tally_new(),
 		.fds = GP_ARRAY_OF(int),
 		.counters = GP_ARRAY_OF(struct kernel_counter),
@@ -178,19 +183,57 @@ static void enable(struct gp_engine *engine, bool on)
 static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 {
 	struct kernel *kernel = kernel_of(engine);
+	struct board *board = kernel->programs->board;
 	const struct gp_target *target = &kernel->programs->plan->target;
+	/* Beside -p, -t or -a, a command only says how long to measure. */
+	bool is_command = child && (gp_target_is_command(target) || kernel->is_second);
 
-	GP_TRY(kernel_follow_target(kernel->follower, child));
+	GP_TRY(is_command ? kernel_follow_command(kernel->follower, child)
+			  : kernel_follow_running(kernel->follower));
 	if (kernel->attached)
 		return NULL;
 	kernel->attached = true;
-	if (!child || (target->pids && target->pids->len) || (target->tids && target->tids->len))
-		kernel->programs->board->started_ns = gp_now_ns();
+	if (!child || target->pids->len || target->tids->len)
+		board->started_ns = gp_now_ns();
+	/* What the target has done so far is before the run, and no reason for a mark. */
+	kernel_drain_messages(kernel->messages);
 	/* Only now, so that no thread is seen to enter where its exit is not probed yet. */
-	kernel->programs->board->stopped = false;
+	board->stopped = false;
 	enable(engine, !kernel->programs->plan->starts_disabled);
-	/* What a running process mapped meanwhile went past the holds. */
-	return child ? NULL : kernel_follow_target(kernel->follower, 0);
+	return is_command ? NULL : kernel_follow_running(kernel->follower);
+}
+
+static struct gp_error *set_probing(struct gp_engine *engine, bool in)
+{
+	kernel_follower_set_probing(kernel_of(engine)->follower, in);
+	return NULL;
+}
+
+static struct gp_error *update(struct gp_engine *engine)
+{
+	struct kernel *kernel = kernel_of(engine);
+	const struct kernel_programs *programs = kernel->programs;
+	unsigned first_new = kernel_gate_count(kernel->tables), count;
+
+	if (!kernel_programs_fit(programs) || !kernel_tables_have_room(kernel->tables))
+		return gp_error_new(GP_ERROR_LIMIT, NULL,
+				    "the loaded programs have no room for these gates");
+	kernel_refresh_probe_sets(kernel->probes);
+	kernel_sync_gates(kernel->tables);
+	count = kernel_gate_count(kernel->tables);
+	/* No thread has every guard open, so no new gate opens before its exits are probed. */
+	for (unsigned i = first_new; i < count; i++)
+		kernel_gate(programs, i)->needs = UINT64_MAX;
+	kernel_follow_new_gates(kernel->follower);
+	for (unsigned i = first_new; i < count; i++)
+		kernel_gate(programs, i)->needs =
+			((const struct gp_gate *)programs->plan->gates->pdata[i])->needs;
+	return NULL;
+}
+
+static void list_processes(struct gp_engine *engine, GArray *pids)
+{
+	kernel_follower_list(kernel_of(engine)->follower, pids);
 }
 
 static int fd(struct gp_engine *engine)
@@ -198,13 +241,13 @@ static int fd(struct gp_engine *engine)
 	return kernel_of(engine)->epoll;
 }
 
-static void serve_hold(void *context, const struct hold_request *request, pid_t child)
+static void serve_hold(void *context, struct hold_job *job)
 {
 	struct kernel *kernel = context;
 
 	/* An exec that came before this hold must be heard of before it. */
 	kernel_drain_messages(kernel->messages);
-	kernel_serve_hold(kernel->follower, request, child);
+	kernel_serve_hold(kernel->follower, job);
 }
 
 static struct gp_error *service(struct gp_engine *engine)
@@ -217,6 +260,7 @@ static struct gp_error *service(struct gp_engine *engine)
 	if (kernel->holder)
 		kernel_serve_holds(kernel->holder, serve_hold, kernel);
 	kernel_drain_messages(kernel->messages);
+	kernel_follower_tick(kernel->follower);
 	return NULL;
 }
 
@@ -228,6 +272,8 @@ static bool spent(struct gp_engine *engine)
 	for (unsigned i = 0; i < kernel_gate_count(kernel->tables); i++) {
 		const struct gate *gate = kernel_gate(kernel->programs, i);
 
+		if (((const struct gp_gate *)kernel->programs->plan->gates->pdata[i])->removed)
+			continue;
 		if (gate->kind == GATE_MEASURED &&
 		    !gp_selection_is_spent(&gate->selection, gate->selected.taken))
 			return false;
@@ -249,6 +295,7 @@ static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 			.notes = kernel->notes,
 			.gates = kernel_gate_count(kernel->tables),
 			.missed_code = kernel_follower_missed_code(kernel->follower),
+			.most_links = kernel_follower_most_links(kernel->follower),
 			.wall_ns = wall_ns(kernel),
 		},
 		tally);
@@ -293,6 +340,7 @@ static void stop(struct gp_engine *engine)
 	g_clear_pointer(&kernel->holder, kernel_holder_free);
 	cut_open_spans(kernel);
 	kernel_drain_messages(kernel->messages);
+	kernel_vouch_for_all(kernel->follower);
 	/* Detaching is slow, and can go on while the results are read. */
 	kernel_let_go(kernel->follower);
 }
@@ -311,6 +359,9 @@ const struct gp_engine_ops gp_kernel_engine = {
 	.fd = fd,
 	.service = service,
 	.enable = enable,
+	.set_probing = set_probing,
+	.update = update,
+	.list_processes = list_processes,
 	.spent = spent,
 	.snapshot = snapshot,
 	.stop = stop,

@@ -1,34 +1,27 @@
 /*
- * Keeping every process of the target probed, in every object that it loads.
- *
- * A uprobe on no process traps in every program that maps the file, which for libc is the whole
- * machine. So each process gets its own probes, and a thread that is about to load, fork or exec
- * is held until the new code has them. What slips past the holds is probed late, and marked.
+ * A thread that is about to load, fork or exec is held until the new code has its probes. What
+ * slips past the holds is probed late, and the counts are marked. So are they if a process turns
+ * out to have lost a probe: each is looked at as it ends or execs, as the run ends, and in turn
+ * while it runs.
  */
 #include "engine/kernel/follow.h"
 
-#include "engine/kernel/watch.h"
+#include "base/clock.h"
+#include "engine/kernel/debuggers.h"
+#include "engine/kernel/processes.h"
+#include "engine/kernel/remap.h"
+#include "engine/kernel/vouch.h"
 #include "engine/live_code.h"
 #include "linux/proc.h"
+#include "plan/target.h"
 
 #include <bpf/bpf.h>
 #include <errno.h>
-#include <unistd.h>
 
-#define MAX_RESUMES 1024 /* in one process */
-#define AFTER_ITS_START " could be probed only after it had started"
-
-struct process {
-	pid_t pid;	     /* 0 stands for all, on a whole machine */
-	GHashTable *objects; /* struct gp_object -> a bit for each enum probe_group attached */
-	bool has_gates;
-	bool expects_exec; /* it is ready for the next */
-	GArray *fds;	   /* int */
-	GArray *mappings;  /* struct gp_mapping */
-	GArray *image_fds; /* int: probes that mean nothing after an exec */
-	GArray *resumes;   /* uint64_t: return addresses that were asked about */
-	uint64_t watched;  /* for kernel_arm_watches() */
-};
+#define TICK_NS 100000000
+#define REST_PER_CHECK 200 /* times as long as a check took: they get 0.5% of a CPU at most */
+#define DEBUGGER_GRACE_NS 1000000000 /* a debugger starts by tracing a few short-lived children */
+#define MAX_ROUNDS_OF_DESCENDANTS 4
 
 struct kernel_follower {
 	const struct kernel_programs *programs;
@@ -36,42 +29,18 @@ struct kernel_follower {
 	struct kernel_probes *probes;
 	struct kernel_closer *closer;
 	struct gp_tally *notes;
-	struct kernel_watches *watches;
-	GHashTable *processes; /* pid -> struct process */
-	bool missed_code;
+	struct kernel_attachments *attachments;
+	struct kernel_processes *processes;
+
+	bool missed_code, gates_are_out, has_let_go;
+	GHashTable *hopeless; /* pids whose probes cannot be put back */
+	GHashTable *
+		debugged; /* tids; while there is one, or until `debugged_ns`, all probes are out */
+	uint64_t debugged_ns;
+	uint64_t timeouts; /* the board's, when every process was last scanned */
+	uint64_t tick_ns, check_ns;
+	GArray *to_check; /* pid_t */
 };
-
-static struct process *find_process(struct kernel_follower *follower, pid_t pid)
-{
-	return g_hash_table_lookup(follower->processes, GINT_TO_POINTER(pid));
-}
-
-static struct process *process_of(struct kernel_follower *follower, pid_t pid)
-{
-	struct process *process = find_process(follower, pid);
-
-	if (process)
-		return process;
-	process = g_new0(struct process, 1);
-	process->pid = pid;
-	process->objects = g_hash_table_new(NULL, NULL);
-	process->fds = GP_ARRAY_OF(int);
-	process->image_fds = GP_ARRAY_OF(int);
-	process->mappings = GP_ARRAY_OF(struct gp_mapping);
-	process->resumes = GP_ARRAY_OF(uint64_t);
-	g_hash_table_insert(follower->processes, GINT_TO_POINTER(pid), process);
-	return process;
-}
-
-static void process_free(struct process *process)
-{
-	g_hash_table_unref(process->objects);
-	g_array_unref(process->fds);
-	g_array_unref(process->image_fds);
-	g_array_unref(process->mappings);
-	g_array_unref(process->resumes);
-	g_free(process);
-}
 
 struct kernel_follower *kernel_follower_new(const struct kernel_programs *programs,
 					    struct kernel_tables *tables,
@@ -81,15 +50,22 @@ struct kernel_follower *kernel_follower_new(const struct kernel_programs *progra
 	struct kernel_follower *follower = g_new(struct kernel_follower, 1);
 
 	*follower = (struct kernel_follower){ programs, tables, probes, closer, notes };
-	follower->watches = kernel_watches_new(programs, tables);
-	follower->processes = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)process_free);
+	follower->attachments = kernel_attachments_new(programs, probes, closer);
+	follower->processes =
+		kernel_processes_new(programs, tables, probes, closer, follower->attachments);
+	follower->hopeless = g_hash_table_new(NULL, NULL);
+	follower->debugged = g_hash_table_new(NULL, NULL);
+	follower->to_check = GP_ARRAY_OF(pid_t);
 	return follower;
 }
 
 void kernel_follower_free(struct kernel_follower *follower)
 {
-	kernel_watches_free(follower->watches);
-	g_hash_table_unref(follower->processes);
+	kernel_processes_free(follower->processes);
+	kernel_attachments_free(follower->attachments);
+	g_hash_table_unref(follower->hopeless);
+	g_hash_table_unref(follower->debugged);
+	g_array_unref(follower->to_check);
 	g_free(follower);
 }
 
@@ -98,120 +74,43 @@ bool kernel_follower_missed_code(const struct kernel_follower *follower)
 	return follower->missed_code;
 }
 
-static struct gp_error *arm_watches(struct kernel_follower *follower, struct process *process,
-				    struct gp_object *program)
+unsigned kernel_follower_most_links(const struct kernel_follower *follower)
 {
-	struct watched_process watched = { process->pid, process->mappings, program };
-
-	return kernel_arm_watches(follower->watches, &watched, &process->watched,
-				  program ? process->fds : process->image_fds);
+	return kernel_most_links(follower->attachments);
 }
 
-static struct gp_error *attach_object(struct kernel_follower *follower, struct process *process,
-				      struct gp_object *object, unsigned *new_gates)
+void kernel_follower_list(const struct kernel_follower *follower, GArray *pids)
 {
-	const struct probe_set *set = kernel_probe_set(follower->probes, object);
-	unsigned done = GPOINTER_TO_UINT(g_hash_table_lookup(process->objects, object));
-	struct gp_error *error = NULL;
-
-	if (set->failure && !done) {
-		g_hash_table_insert(process->objects, object, GUINT_TO_POINTER(~0u));
-		return gp_error_new(gp_error_code(set->failure), gp_error_remedy(set->failure),
-				    "%s: %s", gp_object_path(object),
-				    gp_error_message(set->failure));
-	}
-	/* Backwards, so that no entry is probed before its return is. */
-	for (int group = PROBE_GROUPS - 1; group >= 0 && !error; group--) {
-		bool holds = group == PROBES_HOLDS;
-
-		if (done & 1u << group || (!holds && !process->has_gates))
-			continue;
-		done |= 1u << group;
-		*new_gates += group == PROBES_SITES && set->has_gates;
-		error = kernel_attach_uprobes(
-			follower->programs,
-			&(struct uprobe_link){ holds ? follower->programs->bpf->progs.on_hold_site
-						     : follower->programs->bpf->progs.on_user_site,
-					       gp_object_fd(object), group == PROBES_RETURNS,
-					       process->pid },
-			set->groups[group], process->fds);
-	}
-	g_hash_table_insert(process->objects, object, GUINT_TO_POINTER(done));
-	return error ? gp_error_prefix(error, "%s", gp_object_path(object)) : NULL;
+	kernel_list_processes(follower->processes, pids);
 }
 
-/* Probes `objects` in a process, and counts those that had gates and were not probed before. */
-static struct gp_error *attach_objects(struct kernel_follower *follower, struct process *process,
-				       const GPtrArray *objects, unsigned *new_gates)
+struct gp_object *kernel_object_at(struct kernel_follower *follower, pid_t pid, uint64_t address,
+				   uint64_t *file_offset)
 {
-	struct gp_error *first_error = NULL;
-
-	/* On a whole machine one set of probes serves all. */
-	if (follower->programs->config.machine)
-		process = process_of(follower, 0);
-	/* A shell on the way to the program needs no probes on longjmp. */
-	for (unsigned i = 0; i < objects->len; i++)
-		process->has_gates |=
-			kernel_probe_set(follower->probes, objects->pdata[i])->has_gates;
-	for (unsigned i = 0; i < objects->len; i++) {
-		struct gp_error *error =
-			attach_object(follower, process, objects->pdata[i], new_gates);
-
-		if (first_error)
-			gp_error_free(error);
-		else
-			first_error = error;
-	}
-	return first_error;
+	return kernel_process_object_at(follower->processes, pid, address, file_offset);
 }
 
-static struct gp_error *read_mappings(struct kernel_follower *follower, struct process *process)
+__attribute__((format(printf, 2, 3))) static void mark(struct kernel_follower *follower,
+						       const char *format, ...)
 {
-	g_autoptr(GArray) mappings = GP_ARRAY_OF(struct gp_mapping);
+	g_autofree char *reason = NULL;
+	va_list arguments;
 
-	GP_TRY(gp_objects_mapped(follower->programs->plan->objects, process->pid, mappings));
-	/* A process that has just exited maps nothing, and its callers still need names. */
-	if (mappings->len) {
-		g_array_unref(process->mappings);
-		process->mappings = g_steal_pointer(&mappings);
-	}
-	return NULL;
+	va_start(arguments, format);
+	reason = g_strdup_vprintf(format, arguments);
+	va_end(arguments);
+	follower->missed_code = true;
+	gp_tally_note(follower->notes, GP_WHOLE, "spans may be missing: %s", reason);
 }
 
-/* Probes all that a process maps now. */
-static struct gp_error *scan(struct kernel_follower *follower, struct process *process,
-			     unsigned *new_gates)
+/* A process that has gone needs no probes; any other failure leaves a hole in the counts. */
+static void mark_failure(struct kernel_follower *follower, struct gp_error *failure)
 {
-	g_autoptr(GPtrArray) objects = g_ptr_array_new();
-	bool holds_exec = false;
+	g_autoptr(gp_error) error = failure;
 
-	GP_TRY(read_mappings(follower, process));
-	for (unsigned i = 0; i < process->mappings->len; i++) {
-		struct gp_object *object =
-			g_array_index(process->mappings, struct gp_mapping, i).object;
-
-		holds_exec |= kernel_probe_set(follower->probes, object)->holds_exec;
-		g_ptr_array_add(objects, object);
-	}
-	GP_TRY(attach_objects(follower, process, objects, new_gates));
-	/* Nothing will hold this one at an exec, so it is ready for the likeliest. */
-	if (!holds_exec)
-		GP_TRY(attach_objects(follower, process, follower->programs->plan->known_objects,
-				      &(unsigned){ 0 }));
-	return arm_watches(follower, process, NULL);
-}
-
-static void forget_image(struct kernel_follower *follower, struct process *process)
-{
-	for (unsigned i = 0; i < process->resumes->len; i++) {
-		struct resume_key key = { g_array_index(process->resumes, uint64_t, i),
-					  process->pid };
-
-		bpf_map_delete_elem(bpf_map__fd(follower->programs->bpf->maps.resumes), &key);
-	}
-	g_array_set_size(process->resumes, 0);
-	kernel_close_later(follower->closer, process->image_fds);
-	process->watched = 0;
+	if (error && gp_error_code(error) != GP_ERROR_NOT_FOUND)
+		mark(follower, "%s%s%s", gp_error_message(error),
+		     gp_error_remedy(error) ? "; " : "", gp_error_remedy(error) ?: "");
 }
 
 /* NULL for what is no ELF file. */
@@ -219,321 +118,417 @@ static struct gp_object *open_in(struct kernel_follower *follower, pid_t pid, co
 {
 	struct gp_object *program = NULL;
 
-	gp_error_free(gp_objects_open(follower->programs->plan->objects, pid, path, &program));
+	if (path)
+		gp_error_free(
+			gp_objects_open(follower->programs->plan->objects, pid, path, &program));
 	return program;
 }
 
-/* Probes a program before it is exec'd. Its libraries follow when its loader stops. */
-static struct gp_error *expect(struct kernel_follower *follower, struct process *process,
-			       const char *path)
+static void scan(struct kernel_follower *follower, pid_t pid)
 {
-	struct gp_object *program = open_in(follower, process->pid, path);
-	g_autoptr(GPtrArray) objects = g_ptr_array_new();
-	const char *interpreter = program ? gp_object_interpreter(program) : NULL;
-	struct gp_object *loader =
-		interpreter ? open_in(follower, process->pid, interpreter) : NULL;
-	unsigned new_gates = 0;
-
-	if (!program)
-		return NULL;
-	g_ptr_array_add(objects, program);
-	if (loader)
-		g_ptr_array_add(objects, loader);
-	GP_TRY(attach_objects(follower, process, objects, &new_gates));
-	return arm_watches(follower, process, program);
+	mark_failure(follower, kernel_scan(follower->processes, pid, false, &(bool){ false }));
 }
 
-struct gp_object *kernel_object_at(struct kernel_follower *follower, pid_t pid, uint64_t address,
-				   uint64_t *file_offset)
+static void scan_late(struct kernel_follower *follower, pid_t pid, const char *what)
 {
-	struct process *process = process_of(follower, pid);
-	struct gp_object *object = kernel_mapped_at(process->mappings, address, file_offset);
+	bool new_gates = false;
 
-	if (object)
-		return object;
-	gp_error_free(read_mappings(follower, process));
-	return kernel_mapped_at(process->mappings, address, file_offset);
+	mark_failure(follower, kernel_scan(follower->processes, pid, false, &new_gates));
+	if (new_gates)
+		mark(follower, "%s could be probed only after it had started", what);
 }
 
-static bool probe_return_address(struct kernel_follower *follower, struct process *process,
-				 uint64_t address)
+static void scan_all(struct kernel_follower *follower)
 {
-	g_autoptr(GArray) uprobes = GP_ARRAY_OF(struct uprobe);
-	g_autoptr(gp_error) error = NULL;
-	struct uprobe uprobe = { 0 };
-	struct gp_object *object =
-		kernel_object_at(follower, process->pid, address, &uprobe.file_offset);
+	g_autoptr(GArray) pids = GP_ARRAY_OF(pid_t);
 
-	/* The address came off the target's stack, so it is believed only if it follows a call. */
-	if (process->resumes->len > MAX_RESUMES || !object ||
-	    !kernel_probe_return_address(follower->probes, object, uprobe.file_offset, &uprobe))
-		return false;
-	g_array_append_val(uprobes, uprobe);
-	error = kernel_attach_uprobes(
-		follower->programs,
-		&(struct uprobe_link){ follower->programs->bpf->progs.on_user_site,
-				       gp_object_fd(object), .pid = process->pid },
-		uprobes, process->image_fds);
-	return !error;
+	kernel_list_processes(follower->processes, pids);
+	GP_EACH(pid_t, pid, pids)
+		scan(follower, *pid);
 }
 
-static void follow_tail_call(struct kernel_follower *follower, struct process *process,
-			     uint64_t address)
+static void update_probing(struct kernel_follower *follower)
 {
-	int resumes = bpf_map__fd(follower->programs->bpf->maps.resumes);
-	struct resume_key key = { address, process->pid };
-	uint32_t answer;
+	enum probing probing = follower->gates_are_out ? PROBING_GUARDS : PROBING_ALL;
 
-	/* Several threads may have asked. */
-	if (bpf_map_lookup_elem(resumes, &key, &answer) == 0)
+	if (follower->has_let_go || follower->debugged_ns)
+		probing = PROBING_NOTHING;
+	if (probing != PROBING_ALL) {
+		follower->programs->board->probes_out = true;
+		kernel_forget_resumes(follower->processes);
+	}
+	mark_failure(follower, kernel_set_probing(follower->attachments, probing));
+	if (follower->programs->board->probes_out)
+		follower->programs->board->epoch++;
+	follower->programs->board->probes_out = probing != PROBING_ALL;
+}
+
+void kernel_follower_set_probing(struct kernel_follower *follower, bool in)
+{
+	follower->gates_are_out = !in;
+	update_probing(follower);
+}
+
+void kernel_follow_new_gates(struct kernel_follower *follower)
+{
+	update_probing(follower);
+	if (follower->programs->config.machine)
+		mark_failure(follower, kernel_follow_running(follower));
+	else
+		scan_all(follower);
+}
+
+void kernel_let_go(struct kernel_follower *follower)
+{
+	follower->has_let_go = true;
+	update_probing(follower);
+}
+
+static void yield_to_debugger(struct kernel_follower *follower, pid_t tid)
+{
+	bool were_in = !follower->debugged_ns;
+
+	g_hash_table_add(follower->debugged, GINT_TO_POINTER(tid));
+	follower->debugged_ns = gp_now_ns() + DEBUGGER_GRACE_NS;
+	if (!were_in)
 		return;
-	g_array_append_val(process->resumes, address);
-	answer = probe_return_address(follower, process, address) ? RESUME_PROBED : RESUME_REFUSED;
-	bpf_map_update_elem(resumes, &key, &answer, BPF_ANY);
-	if (answer == RESUME_REFUSED)
-		gp_tally_note(
-			follower->notes, GP_WHOLE,
-			"some tail calls return to code that cannot be probed; their spans are "
-			"missed or unclosed");
+	update_probing(follower);
+	mark(follower,
+	     "the probes were out while a debugger was attached, to leave it its breakpoints");
 }
 
-static void note_unseen(struct kernel_follower *follower, const char *what, const char *why)
+/* Its process is not followed, but may have a link that is for every process. */
+static void meet_debugged_stranger(struct kernel_follower *follower, pid_t tid)
 {
-	follower->missed_code = true;
-	gp_tally_note(follower->notes, GP_WHOLE, "spans may be missing: %s%s", what, why);
-}
+	g_autoptr(GPtrArray) objects = kernel_objects_for_everyone(follower->attachments);
 
-/* A process that has gone needs no probes; any other failure leaves a hole in the counts. */
-static void note_failure(struct kernel_follower *follower, struct gp_error *failure)
-{
-	g_autoptr(gp_error) error = failure;
-
-	if (error && gp_error_code(error) != GP_ERROR_NOT_FOUND)
-		note_unseen(follower, "", gp_error_message(error));
-}
-
-void kernel_serve_hold(struct kernel_follower *follower, const struct hold_request *request,
-		       pid_t child)
-{
-	struct process *process = process_of(follower, child ? child : (pid_t)request->pid);
-	unsigned new_gates = 0;
-
-	if (request->hold == HOLD_TAIL) {
-		follow_tail_call(follower, process, request->address);
-	} else if (request->hold == HOLD_EXEC) {
-		if (!open_in(follower, process->pid, request->path))
-			return;
-		forget_image(follower, process);
-		process->expects_exec = true;
-		note_failure(follower, expect(follower, process, request->path));
-	} else {
-		note_failure(follower, scan(follower, process, &new_gates));
+	for (unsigned i = 0; i < objects->len; i++) {
+		if (!gp_process_maps_object(tid, objects->pdata[i]))
+			continue;
+		if (follower->programs->config.machine)
+			yield_to_debugger(follower, tid);
+		else
+			mark_failure(follower,
+				     kernel_stop_sharing(follower->attachments, objects->pdata[i]));
 	}
 }
 
-static void scan_late(struct kernel_follower *follower, struct process *process, const char *what)
+static gboolean is_left_alone(void *tid, void *value, void *unused)
 {
-	unsigned new_gates = 0;
+	return !kernel_debugger_of(GPOINTER_TO_INT(tid));
+}
 
-	note_failure(follower, scan(follower, process, &new_gates));
-	if (new_gates)
-		note_unseen(follower, what, AFTER_ITS_START);
+static void look_at_debuggers(struct kernel_follower *follower, uint64_t now_ns)
+{
+	follower->programs->board->last_traced = 0;
+	g_hash_table_foreach_remove(follower->debugged, is_left_alone, NULL);
+	if (g_hash_table_size(follower->debugged))
+		follower->debugged_ns = now_ns + DEBUGGER_GRACE_NS;
+	if (!follower->debugged_ns || now_ns < follower->debugged_ns)
+		return;
+	follower->debugged_ns = 0;
+	kernel_follow_new_gates(follower);
+}
+
+/* `was_held` says that the process has run no code since it may have lost its probes. */
+static void vouch(struct kernel_follower *follower, pid_t pid, bool mend, bool was_held)
+{
+	struct probe_loss loss = kernel_vouch(
+		follower->attachments, follower->probes, pid,
+		mend && !g_hash_table_contains(follower->hopeless, GINT_TO_POINTER(pid)));
+
+	if (loss.is_hopeless)
+		g_hash_table_add(follower->hopeless, GINT_TO_POINTER(pid));
+	if (loss.object && !(was_held && loss.is_mended))
+		mark(follower, "the code of %s %s", gp_object_path(loss.object), loss.reason);
+}
+
+void kernel_vouch_for_all(struct kernel_follower *follower)
+{
+	g_autoptr(GArray) pids = GP_ARRAY_OF(pid_t);
+
+	kernel_list_processes(follower->processes, pids);
+	GP_EACH(pid_t, pid, pids)
+		if (kernel_process_has_gates(follower->processes, *pid))
+			vouch(follower, *pid, false, false);
+}
+
+static void check_next_process(struct kernel_follower *follower, uint64_t now_ns)
+{
+	GArray *pids = follower->to_check;
+	pid_t pid;
+
+	if (!pids->len)
+		kernel_list_processes(follower->processes, pids);
+	if (!pids->len)
+		return;
+	pid = g_array_index(pids, pid_t, pids->len - 1);
+	g_array_set_size(pids, pids->len - 1);
+	if (kernel_process_has_gates(follower->processes, pid))
+		vouch(follower, pid, true, false);
+	follower->check_ns =
+		now_ns + MIN(REST_PER_CHECK * (gp_now_ns() - now_ns), 100ull * TICK_NS);
+}
+
+void kernel_follower_tick(struct kernel_follower *follower)
+{
+	struct board *board = follower->programs->board;
+	uint64_t now_ns = gp_now_ns(), trapped;
+
+	if (now_ns < follower->tick_ns || board->stopped || !follower->programs->config.frames)
+		return;
+	follower->tick_ns = now_ns + TICK_NS / 2;
+	look_at_debuggers(follower, now_ns);
+	trapped = __atomic_exchange_n(&board->bystander_uprobe, 0, __ATOMIC_RELAXED);
+	if (trapped)
+		mark_failure(follower,
+			     kernel_stop_sharing(follower->attachments,
+						 kernel_object_of(follower->probes, trapped)));
+	/* Nothing else tells of a library that was loaded without a hold. */
+	if (follower->timeouts != board->timeouts) {
+		follower->timeouts = board->timeouts;
+		scan_all(follower);
+	}
+	if (now_ns >= follower->check_ns)
+		check_next_process(follower, gp_now_ns());
+}
+
+/* Whether the held thread is all of its process, so that nothing has run meanwhile. */
+static bool holds_process(const struct hold_job *job)
+{
+	struct gp_task_status status;
+
+	return gp_proc_status((pid_t)job->request.tid, &status) && status.threads == 1 &&
+	       status.state == 't';
+}
+
+static void serve_remap(struct kernel_follower *follower, struct hold_job *job)
+{
+	pid_t pid = (pid_t)job->request.pid;
+	g_autoptr(GPtrArray) objects = kernel_attached_objects(follower->attachments, pid);
+	unsigned pages = 0;
+
+	for (unsigned i = 0; i < objects->len; i++) {
+		struct gp_object *object = objects->pdata[i];
+		g_autoptr(GArray) uprobes = kernel_uprobes_in(follower->processes, pid, object);
+		unsigned moved = uprobes->len ? kernel_follow_remap(job, object, uprobes) : 0;
+
+		pages += moved;
+		if (!moved)
+			continue;
+		/* Another process that runs the object would do the same, and nothing would hold
+		 * it. */
+		mark_failure(follower, kernel_stop_sharing(follower->attachments, object));
+		if (kernel_probe_set(follower->probes, object)->has_gates && !holds_process(job))
+			mark(follower, "the code of %s was moved while other threads ran",
+			     gp_object_path(object));
+	}
+	if (job->pages_left && pages >= job->pages_left)
+		job->order.count = 0;
+	if (job->order.count)
+		job->pages_left = pages;
+}
+
+static void serve_exec(struct kernel_follower *follower, pid_t pid, const char *path)
+{
+	struct gp_object *program = open_in(follower, pid, path);
+
+	if (kernel_process_has_gates(follower->processes, pid))
+		vouch(follower, pid, false, false);
+	if (program)
+		mark_failure(follower, kernel_expect_exec(follower->processes, pid, program));
+}
+
+void kernel_serve_hold(struct kernel_follower *follower, struct hold_job *job)
+{
+	const struct hold_request *request = &job->request;
+	pid_t pid = job->child ?: (pid_t)request->pid;
+
+	/* A job can outlive its thread, and the news of an exit may have come first. */
+	if (!gp_proc_thread_lives(job->child ?: (pid_t)request->tid))
+		return;
+	if (!job->is_stopped && kernel_debugger_of((pid_t)request->tid)) {
+		yield_to_debugger(follower, (pid_t)request->tid);
+		kernel_closer_wait(follower->closer);
+	}
+	if (request->hold == HOLD_TAIL) {
+		if (!follower->debugged_ns &&
+		    !kernel_follow_tail_call(follower->processes, pid, request->address))
+			gp_tally_note(follower->notes, GP_WHOLE,
+				      "some tail calls return to code that cannot be probed; their "
+				      "spans are missed or unclosed");
+	} else if (request->hold == HOLD_EXEC) {
+		serve_exec(follower, pid, request->path);
+	} else if (request->hold == HOLD_EXIT) {
+		vouch(follower, pid, false, false);
+	} else if (request->hold == HOLD_DISCARD) {
+		if (job->has_returned)
+			vouch(follower, pid, true, holds_process(job));
+	} else if (HOLD_CHANGES_MEMORY(request->hold)) {
+		serve_remap(follower, job);
+	} else {
+		scan(follower, pid);
+	}
 }
 
 /* The shared spans of a process end with it. */
 static void end_pool(struct kernel_follower *follower, pid_t pid)
 {
+	const struct kernel_programs *programs = follower->programs;
 	struct pool_key pool = { GP_SCOPE_PROCESS, pid };
 
 	for (unsigned i = 0; i < kernel_gate_count(follower->tables); i++) {
 		struct span_key span = { pid, i | SHARED_SPAN };
 
-		if (kernel_gate(follower->programs, i)->scope != GP_SCOPE_PROCESS)
+		if (kernel_gate(programs, i)->scope != GP_SCOPE_PROCESS)
 			continue;
-		kernel_command(follower->programs, COMMAND_CUT_SHARED, pid, i);
-		bpf_map_delete_elem(bpf_map__fd(follower->programs->bpf->maps.spans), &span);
+		kernel_command(programs, COMMAND_CUT_SHARED, pid, i);
+		bpf_map_delete_elem(bpf_map__fd(programs->bpf->maps.spans), &span);
 	}
-	bpf_map_delete_elem(bpf_map__fd(follower->programs->bpf->maps.pools), &pool);
+	bpf_map_delete_elem(bpf_map__fd(programs->bpf->maps.pools), &pool);
 }
 
-static void detach(struct kernel_follower *follower, struct process *process)
-{
-	forget_image(follower, process);
-	kernel_close_later(follower->closer, process->fds);
-	g_hash_table_remove_all(process->objects);
-}
-
-static void follow_exec(struct kernel_follower *follower, struct process *process, bool same_task)
+static void follow_exec(struct kernel_follower *follower, pid_t pid, bool same_task)
 {
 	g_autoptr(GPtrArray) objects = g_ptr_array_new();
-	g_autofree char *program = NULL;
-	unsigned new_gates = 0;
+	g_autofree char *path =
+		follower->programs->config.machine ? gp_proc_link(pid, "exe") : NULL;
+	struct gp_object *program = open_in(follower, pid, path);
+	bool new_gates = false;
 
-	/* Probes go by a process's first thread, and an exec by another has replaced that. */
-	if (!same_task)
-		detach(follower, process);
-	else if (!process->expects_exec)
-		forget_image(follower, process);
-	process->expects_exec = false;
-	scan_late(follower, process, "a new program");
+	g_hash_table_remove(follower->hopeless, GINT_TO_POINTER(pid));
+	kernel_after_exec(follower->processes, pid, same_task);
+	scan_late(follower, pid, "a new program");
+	if (!program)
+		return;
 	/* On a whole machine no loader is held, so look ahead at what this one will load. */
-	program = follower->programs->config.machine ? gp_proc_link(process->pid, "exe") : NULL;
-	if (program && open_in(follower, process->pid, program)) {
-		gp_objects_needed(follower->programs->plan->objects, process->pid,
-				  open_in(follower, process->pid, program), objects);
-		note_failure(follower, attach_objects(follower, process, objects, &new_gates));
-	}
+	gp_objects_needed(follower->programs->plan->objects, pid, program, objects);
+	mark_failure(follower, kernel_probe_objects(follower->processes, pid, objects, &new_gates));
 	if (new_gates)
-		note_unseen(follower, "a library", " could be probed only after it was loaded");
+		mark(follower, "a library could be probed only after it was loaded");
 }
 
 void kernel_follow_message(struct kernel_follower *follower, const struct process_message *message)
 {
+	const struct config *config = &follower->programs->config;
 	pid_t pid = (pid_t)message->pid;
-	struct process *process;
 
 	if (!pid)
 		return;
 	if (message->kind == MESSAGE_EXIT) {
-		process = find_process(follower, pid);
-		if (follower->programs->config.shared_scopes & 1 << GP_SCOPE_PROCESS)
+		if (config->shared_scopes & 1 << GP_SCOPE_PROCESS)
 			end_pool(follower, pid);
-		if (process)
-			detach(follower, process);
-		g_hash_table_remove(follower->processes, GINT_TO_POINTER(pid));
-	} else if (!follower->programs->config.frames || follower->programs->board->stopped) {
+		kernel_after_exit(follower->processes, pid);
+		g_hash_table_remove(follower->hopeless, GINT_TO_POINTER(pid));
+	} else if (!config->frames || follower->programs->board->stopped) {
 		return;
 	} else if (message->kind == MESSAGE_EXEC) {
-		follow_exec(follower, process_of(follower, pid), message->in_hand);
+		follow_exec(follower, pid, message->in_hand);
+	} else if (message->kind == MESSAGE_TRACED) {
+		if (kernel_debugger_of(pid))
+			(message->in_hand ? yield_to_debugger : meet_debugged_stranger)(follower,
+											pid);
 	} else if (!message->in_hand) {
-		process = find_process(follower, (pid_t)message->parent);
 		/* It may well be gone by now, having run unprobed from first to last. */
-		if (process && process->has_gates)
-			note_unseen(follower, "a child process", AFTER_ITS_START);
-		scan_late(follower, process_of(follower, pid), "a child process");
+		if (kernel_process_has_gates(follower->processes, (pid_t)message->parent))
+			mark(follower, "a child process could be probed only after it had started");
+		scan_late(follower, pid, "a child process");
 	}
 }
 
-static struct gp_error *add_target(struct kernel_follower *follower, pid_t id, bool counting)
+static struct gp_error *add_target(const struct kernel_programs *programs, pid_t id, bool counting)
 {
 	struct target target = { .counting = counting };
 
-	if (bpf_map_update_elem(bpf_map__fd(follower->programs->bpf->maps.targets), &id, &target,
-				BPF_ANY))
+	if (bpf_map_update_elem(bpf_map__fd(programs->bpf->maps.targets), &id, &target, BPF_ANY))
 		return gp_error_errno(errno, NULL, "cannot follow thread %d", id);
 	return NULL;
 }
 
-static struct gp_error *follow_command(struct kernel_follower *follower, pid_t child)
+static struct gp_error *add_process(const struct kernel_programs *programs, pid_t pid)
 {
-	const char *program = follower->programs->plan->target.program;
-	struct process *process = process_of(follower, child);
-	unsigned new_gates = 0;
+	g_autoptr(GArray) threads = programs->config.by_tid ? gp_proc_threads(pid) : NULL;
 
-	GP_TRY(add_target(follower, child, false));
+	if (!threads)
+		return add_target(programs, pid, true);
+	GP_EACH(pid_t, tid, threads)
+		GP_TRY(add_target(programs, *tid, true));
+	return NULL;
+}
+
+struct gp_error *kernel_follow_command(struct kernel_follower *follower, pid_t child)
+{
+	const struct gp_plan *plan = follower->programs->plan;
+	struct gp_object *program;
+
+	GP_TRY(add_target(follower->programs, child, false));
 	if (!follower->programs->config.frames)
 		return NULL;
-	process->expects_exec = true;
-	GP_TRY(attach_objects(follower, process, follower->programs->plan->known_objects,
-			      &new_gates));
-	if (program && open_in(follower, child, program))
-		return expect(follower, process, program);
+	GP_TRY(kernel_probe_objects(follower->processes, child, plan->known_objects,
+				    &(bool){ false }));
 	/* A script's interpreter most likely has the shell's loader, which will stop for us. */
-	return expect(follower, process, "/bin/sh");
+	program = open_in(follower, child, plan->target.program)
+			  ?: open_in(follower, child, "/bin/sh");
+	return program ? kernel_expect_exec(follower->processes, child, program) : NULL;
 }
 
-static bool is_patched(struct gp_live_code *live, struct gp_object *object, const GArray *uprobes)
+static struct gp_error *follow_process(struct kernel_follower *follower, pid_t pid)
 {
-	g_autoptr(GArray) biases = gp_live_code_biases(live, object);
-	uint64_t address;
+	const GPtrArray *known = follower->programs->plan->known_objects;
 
-	GP_EACH(uint64_t, bias, biases)
-		GP_EACH(const struct uprobe, uprobe, uprobes)
-			if (gp_object_address_of(object, uprobe->file_offset, &address) &&
-			    gp_live_code_at(live, object, *bias, address).state == GP_CODE_PATCHED)
-				return true;
-	return false;
+	if (!follower->programs->config.frames)
+		return NULL;
+	GP_TRY(kernel_check_no_debugger(pid));
+	GP_TRY(kernel_scan(follower->processes, pid, true, &(bool){ false }));
+	if (follower->programs->board->stopped)
+		return NULL;
+	/* An object with no code left in its file's pages is in no scan. */
+	for (unsigned i = 0; i < known->len; i++)
+		if (kernel_has_remapped(follower->probes, pid, known->pdata[i]))
+			mark(follower, "the code of %s " KERNEL_REMAPPED,
+			     gp_object_path(known->pdata[i]));
+	vouch(follower, pid, false, false);
+	return NULL;
 }
 
-/*
- * A uprobe runs the instruction that the file holds, and goes on after it. Where something has
- * patched the code in memory, as the inline engine does, that lands in the middle of the patch.
- */
-static struct gp_error *check_unpatched(struct kernel_follower *follower,
-					const struct process *process)
+/* From `first` on. All are made targets first, so that none is taken for a bystander. */
+static struct gp_error *follow_processes(struct kernel_follower *follower, unsigned first)
 {
-	g_autoptr(gp_live_code) live = gp_live_code_open(process->pid);
+	const struct gp_target *target = &follower->programs->plan->target;
+	const pid_t *pids = (const pid_t *)target->pids->data;
 
-	GP_EACH(const struct gp_mapping, mapping, process->mappings) {
-		const struct probe_set *set = kernel_probe_set(follower->probes, mapping->object);
+	for (unsigned i = first; i < target->pids->len; i++)
+		GP_TRY(add_process(follower->programs, pids[i]));
+	for (unsigned i = first; i < target->pids->len; i++) {
+		struct gp_error *error = follow_process(follower, pids[i]);
 
-		for (int group = 0; live && group < PROBE_GROUPS; group++)
-			if (is_patched(live, mapping->object, set->groups[group]))
-				return gp_error_new(GP_ERROR_UNSUPPORTED,
-						    "if gateprof started that process, start it "
-						    "with --engine kernel",
-						    "process %d has had the code of %s patched, "
-						    "and a probe there could "
-						    "crash it",
-						    process->pid, gp_object_path(mapping->object));
+		if (error && i < target->n_named)
+			return error;
+		mark_failure(follower, error);
 	}
 	return NULL;
 }
 
-static struct gp_error *follow_running(struct kernel_follower *follower, pid_t id,
-				       bool whole_process)
+struct gp_error *kernel_follow_running(struct kernel_follower *follower)
 {
-	pid_t pid = gp_proc_process_of(id) ?: id;
-	unsigned new_gates = 0;
-
-	if (whole_process && follower->programs->config.by_tid) {
-		g_autoptr(GArray) threads = gp_proc_threads(pid);
-
-		for (unsigned i = 0; i < threads->len; i++)
-			GP_TRY(add_target(follower, g_array_index(threads, pid_t, i), true));
-	} else {
-		GP_TRY(add_target(follower, whole_process ? pid : id, true));
-	}
-	if (!follower->programs->config.frames)
-		return NULL;
-	GP_TRY(read_mappings(follower, process_of(follower, pid)));
-	GP_TRY(check_unpatched(follower, process_of(follower, pid)));
-	return scan(follower, process_of(follower, pid), &new_gates);
-}
-
-static struct gp_error *follow_machine(struct kernel_follower *follower)
-{
-	struct process *all = process_of(follower, 0);
-	unsigned new_gates = 0;
-
-	if (!follower->programs->config.frames)
-		return NULL;
-	GP_TRY(attach_objects(follower, all, follower->programs->plan->known_objects, &new_gates));
-	return arm_watches(follower, all, NULL);
-}
-
-struct gp_error *kernel_follow_target(struct kernel_follower *follower, pid_t child)
-{
-	const struct gp_target *target = &follower->programs->plan->target;
-	unsigned n_pids = target->pids ? target->pids->len : 0;
-	unsigned n_tids = target->tids ? target->tids->len : 0;
+	struct gp_plan *plan = follower->programs->plan;
+	struct gp_target *target = &plan->target;
 
 	if (target->machine)
-		return follow_machine(follower);
-	for (unsigned i = 0; i < n_pids; i++)
-		GP_TRY(follow_running(follower, g_array_index(target->pids, pid_t, i), true));
-	for (unsigned i = 0; i < n_tids; i++)
-		GP_TRY(follow_running(follower, g_array_index(target->tids, pid_t, i), false));
-	/* Beside -p or -t, a command only says how long to measure. */
-	return child && !n_pids && !n_tids ? follow_command(follower, child) : NULL;
-}
-
-void kernel_let_go(struct kernel_follower *follower)
-{
-	GHashTableIter processes;
-	void *process;
-
-	g_hash_table_iter_init(&processes, follower->processes);
-	while (g_hash_table_iter_next(&processes, NULL, &process))
-		detach(follower, process);
+		return follower->programs->config.frames
+			       ? kernel_probe_objects(follower->processes, 0, plan->known_objects,
+						      &(bool){ false })
+			       : NULL;
+	GP_EACH(pid_t, tid, target->tids) {
+		GP_TRY(add_target(follower->programs, *tid, true));
+		GP_TRY(follow_process(follower, gp_proc_process_of(*tid) ?: *tid));
+	}
+	/* A process can fork between being listed and becoming a target. */
+	for (unsigned round = 0, done = 0;
+	     round < MAX_ROUNDS_OF_DESCENDANTS && done < target->pids->len; round++) {
+		GP_TRY(follow_processes(follower, done));
+		done = target->pids->len;
+		gp_target_add_descendants(target);
+	}
+	return NULL;
 }

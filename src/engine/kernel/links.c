@@ -25,6 +25,13 @@ static int create_multi_link(struct multi_link link)
 	return fd < 0 ? -errno : (int)fd;
 }
 
+int kernel_compare_uprobes(const void *a, const void *b)
+{
+	const struct uprobe *left = a, *right = b;
+
+	return (left->address > right->address) - (left->address < right->address);
+}
+
 bool kernel_has_multi_links(void)
 {
 	const struct bpf_insn nothing[] = {
@@ -77,8 +84,7 @@ static int link_event(struct bpf_program *program, struct perf_event_attr attr, 
 
 static struct gp_error *keep_link(int link, GArray *fds, const char *what)
 {
-	const char *remedy = link == -EMFILE ? "raise the limit on open files (ulimit -n)"
-					     : "see 'gateprof doctor'";
+	const char *remedy = "see 'gateprof doctor'";
 
 	if (link == -EACCES)
 		remedy = "run as root: older kernels want CAP_SYS_ADMIN for a probe";

@@ -8,8 +8,12 @@
 
 struct uprobe {
 	uint64_t file_offset, semaphore_offset;
+	uint64_t address; /* as the ELF file has it */
 	int site;
 };
+
+/* For sorting by address. */
+int kernel_compare_uprobes(const void *a, const void *b);
 
 bool kernel_has_multi_links(void);
 

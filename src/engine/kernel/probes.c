@@ -1,6 +1,8 @@
 #include "engine/kernel/probes.h"
 
 #include "arch/instruction.h"
+#include "base/table.h"
+#include "engine/kernel/hold_points.h"
 #include "engine/kernel/traps.h"
 #include "locate/epilogue.h"
 #include "symbols/function.h"
@@ -15,49 +17,33 @@ struct kernel_probes {
 	struct kernel_tables *tables;
 	struct gp_tally *notes;
 	bool return_probes;
-	GHashTable *sets; /* struct gp_object -> struct probe_set */
-	GArray *origins;  /* struct origin, by site */
+	GHashTable *sets;   /* struct gp_object -> struct known_set */
+	GPtrArray *objects; /* by 1 less than their numbers */
 	/* 1 + the site that all return addresses share whose instructions trap alike; or 0. */
 	int resume_sites[TRAPS];
 };
 
-struct origin {
-	struct gp_object *object;
-	uint64_t address;
+struct known_set {
+	struct probe_set set;
+	unsigned number;
+	GArray *gates; /* unsigned: that of each binding that it was made from */
 };
 
-/* An instruction that gets a probe. */
+/* An instruction that gets a probe. It starts with that, so that it sorts alike. */
 struct spot {
-	uint64_t address;
 	struct uprobe uprobe;
 	struct kernel_draft *draft;
 	enum hold hold;
 	bool has_return_probe;
+	bool for_guards; /* it stays while the gates are out */
 };
 
 /* A probe set in the making. */
 struct survey {
 	struct kernel_probes *probes;
 	struct gp_object *object;
+	struct known_set *known;
 	GHashTable *spots; /* by file offset */
-};
-
-/* Functions at which a thread waits until what it is about to start has been probed. */
-static const struct {
-	const char *symbol, *otherwise;
-	enum hold hold;
-	unsigned argument;
-} holds[] = {
-	{ "_dl_debug_state", NULL, HOLD_LOAD },
-	{ "execve", NULL, HOLD_EXEC, 0 },
-	{ "_Fork", "fork", HOLD_FORK }, /* _Fork runs once fork has all its locks */
-	{ "vfork", NULL, HOLD_FORK },
-	{ "posix_spawn", NULL, HOLD_FORK },
-	{ "posix_spawnp", NULL, HOLD_FORK },
-	{ "pidfd_spawn", NULL, HOLD_FORK },
-	{ "pidfd_spawnp", NULL, HOLD_FORK },
-	{ "clone", NULL, HOLD_CLONE, 2 },
-	{ "syscall.rawVforkSyscall.abi0", "syscall.rawVforkSyscall", HOLD_FORK },
 };
 
 /* From a signal, so at any instruction: no return address may then change. */
@@ -102,7 +88,7 @@ static struct spot *spot_at(struct survey *survey, uint64_t address, uint64_t fi
 
 	if (!spot) {
 		spot = g_new0(struct spot, 1);
-		spot->address = address;
+		spot->uprobe.address = address;
 		spot->uprobe.file_offset = file_offset;
 		g_hash_table_insert(survey->spots, &spot->uprobe.file_offset, spot);
 	}
@@ -112,7 +98,8 @@ static struct spot *spot_at(struct survey *survey, uint64_t address, uint64_t fi
 static struct kernel_draft *draft_at(struct survey *survey, struct spot *spot)
 {
 	if (!spot->draft)
-		spot->draft = kernel_draft_new(kernel_trap_at(survey->object, spot->address));
+		spot->draft =
+			kernel_draft_new(kernel_trap_at(survey->object, spot->uprobe.address));
 	return spot->draft;
 }
 
@@ -129,6 +116,7 @@ static void draft_action(struct survey *survey, const struct gp_plan_action *act
 	if (action->spare || (return_probe && action->verb != GP_VERB_ENTER))
 		return;
 	spot = spot_at(survey, action->address, action->file_offset);
+	spot->for_guards |= kernel_gate(probes->programs, action->gate)->kind == GATE_GUARD;
 	if (action->verb == GP_VERB_TAIL) {
 		spot->hold = HOLD_TAIL;
 		return;
@@ -151,18 +139,26 @@ static void draft_action(struct survey *survey, const struct gp_plan_action *act
 		g_array_append_val(draft->actions, *action);
 }
 
+static GArray *gates_in(struct gp_plan *plan, struct gp_object *object)
+{
+	const GArray *bindings =
+		plan->probes_code ? gp_plan_bind(plan, object, GP_LOCATE_SLIDE) : NULL;
+	GArray *gates = GP_ARRAY_OF(unsigned);
+
+	for (unsigned i = 0; bindings && i < bindings->len; i++)
+		g_array_append_val(gates, g_array_index(bindings, struct gp_binding, i).gate);
+	return gates;
+}
+
 static void draft_actions(struct survey *survey)
 {
 	struct kernel_probes *probes = survey->probes;
 	g_autoptr(GArray) actions =
 		gp_plan_actions(probes->programs->plan, survey->object, GP_LOCATE_SLIDE);
-	const GArray *bindings =
-		gp_plan_bind(probes->programs->plan, survey->object, GP_LOCATE_SLIDE);
 
 	kernel_sync_gates(probes->tables);
-	for (unsigned i = 0; i < bindings->len; i++)
-		kernel_update_rules(probes->tables,
-				    g_array_index(bindings, struct gp_binding, i).gate);
+	GP_EACH(unsigned, gate, survey->known->gates)
+		kernel_update_rules(probes->tables, *gate);
 	for (unsigned i = 0; i < actions->len; i++)
 		draft_action(survey, &g_array_index(actions, struct gp_plan_action, i));
 }
@@ -171,7 +167,7 @@ static struct spot *spot_of_function(struct survey *survey, const char *symbol)
 {
 	uint64_t offset, address;
 
-	if (!symbol || !gp_object_find_function(survey->object, symbol, &offset) ||
+	if (!gp_object_find_function(survey->object, symbol, &offset) ||
 	    !gp_object_address_of(survey->object, offset, &address))
 		return NULL;
 	return spot_at(survey, address, offset);
@@ -182,6 +178,7 @@ static void draft_cuts(struct survey *survey)
 {
 	g_autoptr(GArray) landings = g_array_new(FALSE, FALSE, sizeof(struct gp_site));
 	struct spot *exit = spot_of_function(survey, "exit");
+	bool has_guards = survey->probes->programs->config.guards;
 
 	if (exit)
 		draft_at(survey, exit)->site.step = STEP_EXIT;
@@ -191,6 +188,7 @@ static void draft_cuts(struct survey *survey)
 		struct spot *spot = spot_at(survey, site->address, site->file_offset);
 
 		spot->hold = HOLD_NONE;
+		spot->for_guards |= has_guards;
 		draft_at(survey, spot)->site.step = STEP_LAND;
 		spot->draft->site.operands = kernel_operands(survey->probes->tables, site);
 	}
@@ -224,33 +222,30 @@ static bool is_clear(struct survey *survey, const struct gp_epilogue *epilogue, 
 	return !epilogue->sets_result || !survey->probes->programs->config.rules;
 }
 
-static void draft_epilogue_entry(struct survey *survey, const struct gp_epilogue_entry *entry)
+static void draft_epilogue_entry(struct survey *survey, const struct gp_epilogue_entry *entry,
+				 bool for_guards)
 {
 	/* As for a landing, the frame is a stack pointer. */
 	struct gp_site jump = { .role = GP_SITE_LANDING, .frame = entry->frame };
+	struct spot *spot;
 	struct site *site;
 
 	gp_object_offset_of(survey->object, entry->address, &jump.file_offset);
-	site = &draft_at(survey, spot_at(survey, entry->address, jump.file_offset))->site;
+	spot = spot_at(survey, entry->address, jump.file_offset);
+	spot->for_guards |= for_guards;
+	site = &draft_at(survey, spot)->site;
 	site->step = STEP_EPILOGUE;
 	site->condition = entry->condition;
 	site->instructions = entry->instructions;
 	site->operands = kernel_operands(survey->probes->tables, &jump);
 }
 
-static int by_address(const void *a, const void *b)
-{
-	uint64_t left = ((const struct spot *)a)->address,
-		 right = ((const struct spot *)b)->address;
-
-	return (left > right) - (left < right);
-}
-
 /* Moves each probe that is only there for a `ret` to the jumps before it, where that is possible.
  */
 static void draft_epilogues(struct survey *survey)
 {
-	g_autoptr(GList) spots = g_list_sort(g_hash_table_get_values(survey->spots), by_address);
+	g_autoptr(GList) spots =
+		g_list_sort(g_hash_table_get_values(survey->spots), kernel_compare_uprobes);
 	const struct gp_function *function = NULL;
 	unsigned conditional = 0;
 
@@ -260,131 +255,177 @@ static void draft_epilogues(struct survey *survey)
 		struct gp_epilogue epilogue;
 
 		if (!draft || draft->site.step != STEP_RETURN || draft->actions->len ||
-		    draft->site.go || !gp_locate_epilogue(survey->object, spot->address, &epilogue))
+		    draft->site.go ||
+		    !gp_locate_epilogue(survey->object, spot->uprobe.address, &epilogue))
 			continue;
-		if (!function || !gp_function_holds(function, spot->address)) {
-			function = gp_function_at(survey->object, spot->address);
+		if (!function || !gp_function_holds(function, spot->uprobe.address)) {
+			function = gp_function_at(survey->object, spot->uprobe.address);
 			conditional = 0;
 		}
 		if (conditional + epilogue.n_conditional > MAX_CONDITIONAL_RETURNS ||
-		    !is_clear(survey, &epilogue, spot->address))
+		    !is_clear(survey, &epilogue, spot->uprobe.address))
 			continue;
 		conditional += epilogue.n_conditional;
 		for (unsigned i = 0; i < epilogue.n_entries; i++)
-			draft_epilogue_entry(survey, &epilogue.entries[i]);
+			draft_epilogue_entry(survey, &epilogue.entries[i], spot->for_guards);
 		g_hash_table_remove(survey->spots, &spot->uprobe.file_offset);
 	}
 }
 
-static struct gp_error *add_hold(struct survey *survey, struct probe_set *set, struct spot *spot,
-				 enum hold hold, unsigned argument)
+static void add_uprobe(struct survey *survey, enum probe_group group, const struct spot *spot,
+		       int site, bool for_guards)
 {
-	struct gp_site call = { .arguments = { { GP_OPERAND_REGISTER,
-						 GP_NATIVE_ISA->arguments[argument] } } };
+	struct probe_set *set = &survey->known->set;
 	struct uprobe uprobe = spot->uprobe;
+
+	uprobe.site = site;
+	KERNEL_ITEM(survey->probes->programs->sites, struct site, site)->uprobe_id =
+		UPROBE_ID(survey->known->number, uprobe.file_offset, group == PROBES_RETURNS);
+	g_array_append_val(set->groups[group], uprobe);
+	if (for_guards)
+		g_array_append_val(set->guards[group], uprobe);
+}
+
+static struct gp_error *add_hold(struct survey *survey, const struct spot *spot, enum hold hold)
+{
 	struct site site = {
 		.hold = hold,
-		.trap = kernel_trap_at(survey->object, spot->address),
-		.operands = kernel_operands(survey->probes->tables, &call),
+		.trap = kernel_trap_at(survey->object, spot->uprobe.address),
+		.operands = kernel_operands(survey->probes->tables, NULL),
 		.shared = spot->draft != NULL,
 	};
+	int id;
 
-	GP_TRY(kernel_add_site(survey->probes->tables, site, &uprobe.site));
-	g_array_append_val(set->groups[PROBES_HOLDS], uprobe);
-	set->holds_exec |= hold == HOLD_EXEC;
+	GP_TRY(kernel_add_site(survey->probes->tables, site, &id));
+	add_uprobe(survey, PROBES_HOLDS, spot, id, hold != HOLD_TAIL || spot->for_guards);
+	survey->known->set.holds_exec |= hold == HOLD_EXEC;
 	return NULL;
 }
 
-static struct gp_error *add_holds(struct survey *survey, struct probe_set *set)
+static struct gp_error *add_holds(struct survey *survey)
 {
-	for (size_t i = 0; i < G_N_ELEMENTS(holds); i++) {
-		bool forks = holds[i].hold == HOLD_FORK || holds[i].hold == HOLD_CLONE;
-		struct spot *spot;
+	g_autoptr(GArray) points =
+		kernel_hold_points(survey->object, survey->probes->programs->config.inherit);
+	uint64_t offset;
 
-		if (forks && !survey->probes->programs->plan->target.inherit)
-			continue;
-		spot = spot_of_function(survey, holds[i].symbol);
-		if (!spot)
-			spot = spot_of_function(survey, holds[i].otherwise);
-		if (spot)
-			GP_TRY(add_hold(survey, set, spot, holds[i].hold, holds[i].argument));
-	}
+	GP_EACH(const struct hold_point, point, points)
+		if (gp_object_offset_of(survey->object, point->address, &offset))
+			GP_TRY(add_hold(survey, spot_at(survey, point->address, offset),
+					point->hold));
 	return NULL;
 }
 
-static struct gp_error *add_spot(struct survey *survey, struct probe_set *set, struct spot *spot)
+static struct gp_error *add_spot(struct survey *survey, struct spot *spot)
 {
 	struct kernel_probes *probes = survey->probes;
-	struct uprobe uprobe = spot->uprobe;
 	struct kernel_draft *draft = spot->draft;
 
 	if (spot->hold)
-		GP_TRY(add_hold(survey, set, spot, spot->hold, 0));
+		GP_TRY(add_hold(survey, spot, spot->hold));
 	if (!draft)
 		return NULL;
 	if (spot->has_return_probe) {
 		struct site returning = { .trap = TRAP_RETURN_PROBE, .step = STEP_RESUME };
+		int id;
 
 		draft->site.trap = draft->site.trap == TRAP_EMULATED ? TRAP_EMULATED_HIJACK
 								     : TRAP_STEPPED_HIJACK;
-		GP_TRY(kernel_add_site(probes->tables, returning, &uprobe.site));
-		g_array_append_val(set->groups[PROBES_RETURNS], uprobe);
+		GP_TRY(kernel_add_site(probes->tables, returning, &id));
+		add_uprobe(survey, PROBES_RETURNS, spot, id, spot->for_guards);
 	}
 	GP_TRY(kernel_commit(probes->tables, draft));
-	uprobe.site = draft->id;
-	g_array_append_val(set->groups[PROBES_SITES], uprobe);
-	if (probes->programs->config.by_caller) {
-		struct origin origin = { survey->object, spot->address };
-
-		g_array_set_size(probes->origins, draft->id);
-		g_array_append_val(probes->origins, origin);
-	}
+	add_uprobe(survey, PROBES_SITES, spot, draft->id, spot->for_guards);
 	return NULL;
 }
 
-static struct gp_error *fill(struct survey *survey, struct probe_set *set)
+static struct gp_error *survey_object(struct survey *survey)
 {
 	struct kernel_probes *probes = survey->probes;
-	GHashTableIter spots;
-	void *spot;
 
 	if (probes->programs->plan->probes_code) {
 		draft_actions(survey);
-		set->has_gates = g_hash_table_size(survey->spots) > 0;
+		survey->known->set.has_gates = g_hash_table_size(survey->spots) > 0;
 		draft_cuts(survey);
 		draft_epilogues(survey);
 	}
 	if (!probes->programs->config.machine)
-		GP_TRY(add_holds(survey, set));
-	g_hash_table_iter_init(&spots, survey->spots);
-	while (g_hash_table_iter_next(&spots, NULL, &spot))
-		GP_TRY(add_spot(survey, set, spot));
+		GP_TRY(add_holds(survey));
+	GP_EACH_VALUE(struct spot, spot, survey->spots)
+		GP_TRY(add_spot(survey, spot));
 	return NULL;
+}
+
+/* Takes `gates` over. */
+static void make_set(struct kernel_probes *probes, struct gp_object *object,
+		     struct known_set *known, GArray *gates)
+{
+	g_autoptr(GHashTable) spots =
+		g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)spot_free);
+	struct probe_set *set = &known->set;
+
+	known->gates = gates;
+	for (int group = 0; group < PROBE_GROUPS; group++) {
+		set->groups[group] = GP_ARRAY_OF(struct uprobe);
+		set->guards[group] = GP_ARRAY_OF(struct uprobe);
+	}
+	set->failure = survey_object(&(struct survey){ probes, object, known, spots });
+	for (int group = 0; group < PROBE_GROUPS; group++) {
+		g_array_sort(set->groups[group], kernel_compare_uprobes);
+		g_array_sort(set->guards[group], kernel_compare_uprobes);
+		/* The same array needs no new link. */
+		if (set->guards[group]->len == set->groups[group]->len) {
+			g_array_unref(set->guards[group]);
+			set->guards[group] = g_array_ref(set->groups[group]);
+		}
+	}
+}
+
+static void clear_set(struct known_set *known)
+{
+	for (int group = 0; group < PROBE_GROUPS; group++) {
+		g_array_unref(known->set.groups[group]);
+		g_array_unref(known->set.guards[group]);
+	}
+	gp_error_free(known->set.failure);
+	g_array_unref(known->gates);
+	known->set = (struct probe_set){ 0 };
 }
 
 const struct probe_set *kernel_probe_set(struct kernel_probes *probes, struct gp_object *object)
 {
-	struct probe_set *set = g_hash_table_lookup(probes->sets, object);
-	g_autoptr(GHashTable) spots = NULL;
+	struct known_set *known = g_hash_table_lookup(probes->sets, object);
 
-	if (set)
-		return set;
-	set = g_new0(struct probe_set, 1);
-	for (int group = 0; group < PROBE_GROUPS; group++)
-		set->groups[group] = g_array_new(FALSE, FALSE, sizeof(struct uprobe));
-	g_hash_table_insert(probes->sets, object, set);
-
-	spots = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)spot_free);
-	set->failure = fill(&(struct survey){ probes, object, spots }, set);
-	return set;
+	if (!known) {
+		known = g_new0(struct known_set, 1);
+		g_hash_table_insert(probes->sets, object, known);
+		g_ptr_array_add(probes->objects, object);
+		known->number = probes->objects->len;
+		make_set(probes, object, known, gates_in(probes->programs->plan, object));
+	}
+	return &known->set;
 }
 
-static void probe_set_free(struct probe_set *set)
+void kernel_refresh_probe_sets(struct kernel_probes *probes)
 {
-	for (int group = 0; group < PROBE_GROUPS; group++)
-		g_array_unref(set->groups[group]);
-	gp_error_free(set->failure);
-	g_free(set);
+	for (unsigned i = 0; i < probes->objects->len; i++) {
+		struct gp_object *object = probes->objects->pdata[i];
+		struct known_set *known = g_hash_table_lookup(probes->sets, object);
+		g_autoptr(GArray) gates = gates_in(probes->programs->plan, object);
+
+		if (gates->len == known->gates->len &&
+		    (!gates->len ||
+		     !memcmp(gates->data, known->gates->data, gates->len * sizeof(unsigned))))
+			continue;
+		clear_set(known);
+		make_set(probes, object, known, g_steal_pointer(&gates));
+	}
+}
+
+struct gp_object *kernel_object_of(const struct kernel_probes *probes, uint64_t uprobe_id)
+{
+	uint64_t index = UPROBE_OBJECT(uprobe_id) - 1;
+
+	return index < probes->objects->len ? probes->objects->pdata[index] : NULL;
 }
 
 struct kernel_probes *kernel_probes_new(const struct kernel_programs *programs,
@@ -398,16 +439,18 @@ struct kernel_probes *kernel_probes_new(const struct kernel_programs *programs,
 		.tables = tables,
 		.notes = notes,
 		.return_probes = return_probes,
-		.sets = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)probe_set_free),
-		.origins = g_array_new(FALSE, TRUE, sizeof(struct origin)),
+		.sets = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+		.objects = g_ptr_array_new(),
 	};
 	return probes;
 }
 
 void kernel_probes_free(struct kernel_probes *probes)
 {
+	GP_EACH_VALUE(struct known_set, known, probes->sets)
+		clear_set(known);
 	g_hash_table_unref(probes->sets);
-	g_array_unref(probes->origins);
+	g_ptr_array_unref(probes->objects);
 	g_free(probes);
 }
 
@@ -425,17 +468,23 @@ bool kernel_probe_return_address(struct kernel_probes *probes, struct gp_object 
 		gp_error_free(kernel_add_site(probes->tables, site, &id));
 		probes->resume_sites[site.trap] = 1 + id;
 	}
-	*uprobe = (struct uprobe){ found.file_offset, .site = probes->resume_sites[site.trap] - 1 };
+	*uprobe = (struct uprobe){ found.file_offset, .address = found.address,
+				   .site = probes->resume_sites[site.trap] - 1 };
 	return uprobe->site >= 0;
 }
 
 struct gp_object *kernel_site_origin(const struct kernel_probes *probes, uint32_t site,
 				     uint64_t *address)
 {
-	if (site >= probes->origins->len)
-		return NULL;
-	*address = g_array_index(probes->origins, struct origin, site).address;
-	return g_array_index(probes->origins, struct origin, site).object;
+	const struct kernel_array *sites = &probes->programs->sites;
+	uint64_t id =
+		site < sites->capacity ? KERNEL_ITEM(*sites, struct site, site)->uprobe_id : 0;
+	struct gp_object *object = kernel_object_of(probes, id);
+
+	/* A return probe fires at the return address, and not where it was placed. */
+	return object && !(id & 1) && gp_object_address_of(object, UPROBE_OFFSET(id), address)
+		       ? object
+		       : NULL;
 }
 
 struct gp_object *kernel_mapped_at(const GArray *mappings, uint64_t address, uint64_t *file_offset)

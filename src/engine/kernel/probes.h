@@ -13,7 +13,8 @@ enum probe_group {
 };
 
 struct probe_set {
-	GArray *groups[PROBE_GROUPS]; /* struct uprobe */
+	GArray *groups[PROBE_GROUPS]; /* struct uprobe, by rising address. They never change. */
+	GArray *guards[PROBE_GROUPS]; /* the part of each that is needed while the gates are out */
 	bool has_gates;		      /* else its sites only detect abandoned spans */
 	bool holds_exec;
 	struct gp_error *failure; /* why it cannot be attached */
@@ -31,11 +32,17 @@ void kernel_probes_free(struct kernel_probes *probes);
 /* Made, and its sites written, at first sight. */
 const struct probe_set *kernel_probe_set(struct kernel_probes *probes, struct gp_object *object);
 
+/* After gates were added or removed: gives each set whose actions have changed new arrays. */
+void kernel_refresh_probe_sets(struct kernel_probes *probes);
+
+/* The object that a site's `uprobe_id` names. */
+struct gp_object *kernel_object_of(const struct kernel_probes *probes, uint64_t uprobe_id);
+
 /* A probe for where a tail call returns to. False unless a call instruction ends at the offset. */
 bool kernel_probe_return_address(struct kernel_probes *probes, struct gp_object *object,
 				 uint64_t file_offset, struct uprobe *uprobe);
 
-/* Where a site is. Only known for --by caller; otherwise NULL. */
+/* Where a site is. NULL for one that is not at one address of one object. */
 struct gp_object *kernel_site_origin(const struct kernel_probes *probes, uint32_t site,
 				     uint64_t *address);
 

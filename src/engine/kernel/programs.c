@@ -78,8 +78,8 @@ static void size_maps(struct kernel_programs *programs)
 	struct btf *btf = bpf_object__btf(bpf->obj);
 	unsigned width = config->width, gates = config->rows - 1;
 	unsigned cpu_size = fit_vectors(btf, "cpu", CPU_VECTORS * width);
-	unsigned sites =
-		MAX(32 * programs->plan->gates->len, programs->plan->may_grow ? 1 << 16 : 1 << 13);
+	unsigned sites = MAX(32 * programs->plan->gates->len,
+			     programs->plan->may_grow || programs->plan->live ? 1 << 16 : 1 << 13);
 
 	fit_vectors(btf, "vector", width);
 	size_hash(bpf->maps.threads, fit_vectors(btf, "thread", THREAD_VECTORS * width),
@@ -109,12 +109,14 @@ static void size_maps(struct kernel_programs *programs)
 	bpf_map__set_max_entries(bpf->maps.targets, config->machine ? 1 : MAX_THREADS);
 	bpf_map__set_max_entries(bpf->maps.rows, programs->plan->by ? 1 << 14 : 1);
 	bpf_map__set_max_entries(bpf->maps.resumes, config->frames ? 1 << 14 : 1);
+	bpf_map__set_max_entries(bpf->maps.probed_code, config->frames ? MAX_THREADS : 1);
 	bpf_map__set_max_entries(bpf->maps.watches, 1024);
 	grow_on_demand(bpf->maps.threads);
 	grow_on_demand(bpf->maps.spans);
 	grow_on_demand(bpf->maps.kept);
 	grow_on_demand(bpf->maps.targets);
 	grow_on_demand(bpf->maps.resumes);
+	grow_on_demand(bpf->maps.probed_code);
 	if (config->delivers || programs->plan->by)
 		bpf_map__set_max_entries(bpf->maps.messages, 4 * MIB);
 }
@@ -307,6 +309,19 @@ void kernel_programs_free(struct kernel_programs *programs)
 	g_array_unref(programs->code);
 	gates_bpf__destroy(programs->bpf);
 	g_free(programs);
+}
+
+bool kernel_programs_fit(const struct kernel_programs *programs)
+{
+	g_autoptr(gp_error) error = NULL;
+	int column_of[GP_MAX_EVENTS];
+	struct config needed;
+
+	memset(&needed, 0, sizeof(needed));
+	error = kernel_configure(programs->plan, &needed, column_of);
+	needed.plain_reads = programs->config.plain_reads;
+	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): both began as zeroes */
+	return !error && !memcmp(&needed, &programs->config, sizeof(needed));
 }
 
 uint32_t kernel_command(const struct kernel_programs *programs, enum command command, uint64_t a,

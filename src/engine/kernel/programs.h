@@ -37,6 +37,9 @@ struct gp_error *kernel_programs_load(struct gp_plan *plan, struct kernel_progra
 void kernel_programs_free(struct kernel_programs *programs);
 GP_AUTOPTR(kernel_programs)
 
+/* Whether they can still do the plan, now that its gates have changed. */
+bool kernel_programs_fit(const struct kernel_programs *programs);
+
 /* Runs a command of on_task in the calling thread. */
 uint32_t kernel_command(const struct kernel_programs *programs, enum command command, uint64_t a,
 			uint64_t b);

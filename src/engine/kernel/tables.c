@@ -46,6 +46,11 @@ void kernel_tables_free(struct kernel_tables *tables)
 	g_free(tables);
 }
 
+bool kernel_tables_have_room(const struct kernel_tables *tables)
+{
+	return MAX(tables->n_sites, tables->n_actions) < tables->programs->sites.capacity / 2;
+}
+
 unsigned kernel_gate_count(const struct kernel_tables *tables)
 {
 	return tables->n_gates;
@@ -85,8 +90,7 @@ struct gp_error *kernel_add_site(struct kernel_tables *tables, struct site site,
 /* The hidden gate that follows a call, and does `verb` to `gate` when it returns; or NO_GATE. */
 static uint32_t tracker_for(struct kernel_tables *tables, uint32_t gate, enum verb verb)
 {
-	unsigned most = tables->programs->plan->may_grow ? GP_MAX_GATES
-							 : tables->programs->plan->gates->len;
+	unsigned most = kernel_gate_room(tables->programs->plan);
 	uint32_t index = tables->programs->gates.capacity;
 
 	for (unsigned i = 0; i < tables->trackers; i++) {

@@ -14,6 +14,9 @@ void kernel_tables_free(struct kernel_tables *tables);
 
 /* Writes the gates that the plan has gained. */
 void kernel_sync_gates(struct kernel_tables *tables);
+/* A change of gates writes sites anew, and none is ever freed. Whether the tables are half empty.
+ */
+bool kernel_tables_have_room(const struct kernel_tables *tables);
 /* How many of the plan's gates are written. */
 unsigned kernel_gate_count(const struct kernel_tables *tables);
 /* A gate's types are known only once its function is found. */

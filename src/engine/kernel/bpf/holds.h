@@ -1,6 +1,7 @@
 /*
  * Holding a thread until gateprof has probed the code that it is about to run: a new library, a
- * new program, a new child, or the place that a tail call will return to.
+ * new program, a new child, or the place that a tail call will return to. A thread that
+ * is about to replace or discard probed code, or to end its process, is held too.
  *
  * The thread spins here, in its own probe, so nothing is left to undo if gateprof is killed.
  * gateprof mostly ends the spin at once, and goes on holding the thread by ptrace: see hold.c.
@@ -16,15 +17,29 @@
 struct spin {
 	__u64 until_ns, stack;
 	__u32 ticket;
-	bool released;
+	bool released, is_vital;
 };
+
+/* What a thread is held for. */
+struct reason {
+	__u64 address, size, source;
+	__u32 hold;
+};
+
+INLINE bool tracer_is_stopped(void)
+{
+	struct task_struct *tracer = (void *)board.tracer;
+
+	return BPF_CORE_READ(tracer, __state) & (TASK_STATE_STOPPED | TASK_STATE_TRACED);
+}
 
 static long spin_once(__u32 round, struct spin *spin)
 {
 	char byte;
 
 	spin->released = ONCE(board.released[spin->ticket % MAX_HOLDS]) == spin->ticket;
-	if (spin->released || ONCE(board.gone) || bpf_ktime_get_ns() > spin->until_ns)
+	if (spin->released || ONCE(board.gone) || bpf_ktime_get_ns() > spin->until_ns ||
+	    (!spin->is_vital && tracer_is_stopped()))
 		return 1;
 	/* This helper may reschedule, even on a kernel that never preempts: gateprof gets to run.
 	 */
@@ -34,30 +49,41 @@ static long spin_once(__u32 round, struct spin *spin)
 	return 0;
 }
 
-INLINE void wait_for_gateprof(struct thread *thread, __u32 hold, __u64 address, __u64 stack)
+INLINE void wait_for_gateprof(struct thread *thread, const struct reason *reason, __u64 stack)
 {
-	struct hold_request *request = bpf_ringbuf_reserve(&requests, sizeof(*request), 0);
 	struct spin spin = {
 		.until_ns = bpf_ktime_get_ns() + HOLD_TIMEOUT_NS,
 		.stack = stack,
-		.ticket = atomic_add(&board.next_ticket, 1) + 1,
+		.is_vital = HOLD_IS_VITAL(reason->hold),
 	};
+	struct hold_request *request = NULL;
 
-	if (request) {
-		request->hold = hold;
-		request->ticket = spin.ticket;
-		request->pid = thread->pid;
-		request->tid = thread->tid;
-		request->address = address;
-		request->path[0] = '\0';
-		if (hold == HOLD_EXEC)
-			bpf_probe_read_user_str(request->path, sizeof(request->path),
-						(void *)address);
-		bpf_ringbuf_submit(request, BPF_RB_FORCE_WAKEUP);
-		bpf_loop(HOLD_SPINS, spin_once, &spin, 0);
-	}
-	if (!spin.released)
+	if (spin.is_vital || !(board.stalled || tracer_is_stopped()))
+		request = bpf_ringbuf_reserve(&requests, sizeof(*request), 0);
+	if (!request) {
 		atomic_add(&board.timeouts, 1);
+		return;
+	}
+	request->ticket = spin.ticket = atomic_add(&board.next_ticket, 1) + 1;
+	request->hold = reason->hold;
+	request->pid = thread->pid;
+	request->tid = thread->tid;
+	request->address = reason->address;
+	request->size = reason->size;
+	request->source = reason->source;
+	request->path[0] = '\0';
+	if (reason->hold == HOLD_EXEC)
+		bpf_probe_read_user_str(request->path, sizeof(request->path),
+					(void *)reason->address);
+	bpf_ringbuf_submit(request, BPF_RB_FORCE_WAKEUP);
+	bpf_loop(HOLD_SPINS, spin_once, &spin, 0);
+	if (spin.released)
+		return;
+	/* So that the tracer leaves the thread alone, and no other waits until the tracer is back.
+	 */
+	board.released[spin.ticket % MAX_HOLDS] = spin.ticket;
+	board.stalled = true;
+	atomic_add(&board.timeouts, 1);
 }
 
 /* The loader stops at its probe for many reasons. Only a change in the mapped code matters. */
@@ -132,18 +158,49 @@ INLINE void read_clocks(struct thread *thread, struct cpu *cpu, __u64 *clocks)
 	}
 }
 
-INLINE void hold(struct thread *thread, __u32 reason, __u64 address, __u64 stack)
+VERIFIED_ONCE int touches_probed_code(__u32 pid, __u64 start, __u64 size)
 {
-	__u32 next = thread->top;
+	struct probed_code *code = element(probed_code, pid);
 
-	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
-		next = note_hold(thread, next);
-	wait_for_gateprof(thread, reason, address, stack);
+	if (!code)
+		return true;
+	for (__u32 i = 0; i < MAX_CODE_RANGES && i < code->count; i++)
+		if (start < code->ranges[i].end && start + size > code->ranges[i].start)
+			return true;
+	return false;
+}
+
+INLINE __u64 argument_at(const struct thread *thread, const struct site *site, __u64 which)
+{
+	__u64 value = 0;
+
+	read_operand(thread->hit.ctx, site->operands, which, &value);
+	return value;
+}
+
+/* Whether a call of mmap(), mremap(), mprotect() or madvise() could replace or discard code. */
+INLINE bool may_change_code(const struct thread *thread, const struct site *site,
+			    struct reason *reason)
+{
+	__u64 third = argument_at(thread, site, 2), fourth = argument_at(thread, site, 3);
+
+	reason->size = argument_at(thread, site, 1);
+	if (reason->hold == HOLD_MAP)
+		return fourth & MAP_FIXED;
+	if (reason->hold == HOLD_PROTECT)
+		return third & PROT_EXEC;
+	if (reason->hold == HOLD_DISCARD)
+		return (__u32)third == MADV_DONTNEED || (__u32)third == MADV_DONTNEED_LOCKED;
+	reason->source = reason->address;
+	reason->address = argument_at(thread, site, 4);
+	reason->size = third;
+	return fourth & MREMAP_FIXED;
 }
 
 /* A tail call that no probe follows is caught where it returns to, which is probed at first sight.
  */
-INLINE void follow_tail_call(struct thread *thread, const __u64 *regs, bool opens_here)
+INLINE bool needs_resume(struct thread *thread, const __u64 *regs, bool opens_here,
+			 struct reason *reason)
 {
 	struct resume_key key = { .pid = thread->pid };
 	__u64 frame = regs[REG_SP];
@@ -157,8 +214,29 @@ INLINE void follow_tail_call(struct thread *thread, const __u64 *regs, bool open
 #endif
 	known = bpf_map_lookup_elem(&resumes, &key);
 	leaves = leaves_span(thread, frame, known && *known == RESUME_REFUSED);
-	if (!known && (opens_here || leaves))
-		hold(thread, HOLD_TAIL, key.address, frame);
+	reason->address = key.address;
+	return !known && (opens_here || leaves);
+}
+
+INLINE bool must_wait(struct thread *thread, const __u64 *regs, const struct site *site,
+		      struct reason *reason)
+{
+	struct probed_code *code;
+
+	if (reason->hold == HOLD_TAIL)
+		return needs_resume(thread, regs, site->shared, reason);
+	if (reason->hold == HOLD_LOAD)
+		return code_changed();
+	if (reason->hold == HOLD_CLONE)
+		return !(argument_at(thread, site, 2) & CLONE_THREAD);
+	if (reason->hold == HOLD_EXIT) {
+		code = element(probed_code, thread->pid);
+		return !code || code->has_gates;
+	}
+	reason->address = argument_at(thread, site, 0);
+	return !HOLD_CHANGES_MEMORY(reason->hold) ||
+	       (may_change_code(thread, site, reason) &&
+		touches_probed_code(thread->pid, reason->address, reason->size));
 }
 
 SEC("?uprobe.s") int on_hold_site(__u64 *regs)
@@ -167,7 +245,8 @@ SEC("?uprobe.s") int on_hold_site(__u64 *regs)
 	struct site *site = element(sites, COOKIE_SITE(cookie));
 	struct cpu *cpu = this_cpu();
 	__u64 before[COLUMN_COUNTERS], after[COLUMN_COUNTERS];
-	__u64 argument = 0, trap;
+	struct reason reason = { 0 };
+	__u64 trap;
 	struct thread *thread;
 	bool lost;
 
@@ -179,14 +258,14 @@ SEC("?uprobe.s") int on_hold_site(__u64 *regs)
 	read_clocks(thread, cpu, before);
 	thread->hit.ctx = (__u64)regs;
 	fence();
-	if (site->hold == HOLD_EXEC || site->hold == HOLD_CLONE)
-		read_operand(thread->hit.ctx, site->operands, 0, &argument);
+	reason.hold = site->hold;
+	if (must_wait(thread, regs, site, &reason)) {
+		__u32 next = thread->top;
 
-	if (site->hold == HOLD_TAIL)
-		follow_tail_call(thread, regs, site->shared);
-	else if (site->hold == HOLD_LOAD ? code_changed()
-					 : site->hold != HOLD_CLONE || !(argument & CLONE_THREAD))
-		hold(thread, site->hold, argument, regs[REG_SP]);
+		for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
+			next = note_hold(thread, next);
+		wait_for_gateprof(thread, &reason, regs[REG_SP]);
+	}
 
 	trap = site->shared ? TRAP_FREE : site->trap;
 	fence();

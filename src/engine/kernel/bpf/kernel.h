@@ -10,7 +10,13 @@
 #define PF_EXITING 0x4
 #define SIGNAL_GROUP_EXIT 0x4
 #define CLONE_THREAD 0x10000
+#define TASK_STATE_STOPPED 0x4
 #define TASK_STATE_TRACED 0x8
+#define PROT_EXEC 0x4
+#define MAP_FIXED 0x10
+#define MREMAP_FIXED 0x2
+#define MADV_DONTNEED 4
+#define MADV_DONTNEED_LOCKED 24
 
 /* Places in struct pt_regs, in words. */
 #if defined(__TARGET_ARCH_x86)
@@ -94,6 +100,7 @@ struct thread_info {
 
 struct task_struct {
 	struct thread_info thread_info;
+	unsigned int __state; /* NOLINT(bugprone-reserved-identifier): the kernel's name */
 	unsigned int flags, ptrace;
 	__u32 pid, tgid;
 	struct task_struct *parent, *group_leader;

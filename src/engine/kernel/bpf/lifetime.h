@@ -15,6 +15,18 @@ INLINE void note_traced_stop(struct cpu *cpu, struct task_struct *task)
 	atomic_add(&board.traced_threads, 1);
 }
 
+/* It may be a debugger. One message will do for a tracer that stops a process at every call. */
+INLINE void tell_of_tracer(struct cpu *cpu, struct task_struct *task)
+{
+	__u64 pair = (__u64)BPF_CORE_READ(task, parent) + BPF_CORE_READ(task, tgid);
+
+	if (pair == board.last_traced || traced_by_us(task) ||
+	    !(cpu->measured || board.shares_links))
+		return;
+	board.last_traced = pair;
+	tell_of_process(MESSAGE_TRACED, tid_of(task), cpu->measured && !config.machine);
+}
+
 INLINE void end_traced_stop(struct cpu *cpu)
 {
 	struct thread *thread = element(threads, cpu->key);
@@ -37,6 +49,8 @@ SEC("raw_tp/sched_switch") int on_switch(__u64 *arguments)
 	cpu->switches++;
 	if (config.follows && cpu->measured && arguments[3] & TASK_STATE_TRACED)
 		note_traced_stop(cpu, (void *)arguments[1]);
+	if (shape.frames && arguments[3] & TASK_STATE_TRACED)
+		tell_of_tracer(cpu, (void *)arguments[1]);
 	hand_over(cpu, arguments[2], is_measured(arguments[2]));
 	if (config.follows && cpu->measured && board.traced_threads)
 		end_traced_stop(cpu);
@@ -158,7 +172,9 @@ INLINE void exec(struct cpu *cpu, struct task_struct *task, __u32 old_key)
 		if (key != old_key)
 			end_thread(old_key, 0);
 	}
-	tell_of_process(MESSAGE_EXEC, pid_of(task), key == old_key);
+	id = pid_of(task);
+	bpf_map_delete_elem(&probed_code, &id);
+	tell_of_process(MESSAGE_EXEC, id, key == old_key);
 }
 
 INLINE void exit_thread(struct cpu *cpu, struct task_struct *task)
@@ -167,7 +183,7 @@ INLINE void exit_thread(struct cpu *cpu, struct task_struct *task)
 	__u32 id = target_id(task);
 	bool targeted = config.machine || element(targets, id);
 
-	if (last && BPF_CORE_READ(task, tgid) == board.self)
+	if ((last && BPF_CORE_READ(task, tgid) == board.self) || (__u64)task == board.tracer)
 		board.gone = true;
 	if (!targeted)
 		return;
@@ -253,6 +269,8 @@ SEC("raw_tp") int on_task(__u64 *arguments)
 		exec(cpu, task, rest[0]);
 	else if (first == COMMAND_INTRODUCE)
 		return introduce();
+	else if (first == COMMAND_INTRODUCE_TRACER)
+		board.tracer = (__u64)task;
 	else if (first == COMMAND_CUT_THREAD)
 		end_thread(rest[0], 0);
 	else if (first == COMMAND_CUT_SHARED)

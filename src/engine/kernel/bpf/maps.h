@@ -67,7 +67,8 @@ HASH(kept, struct span_key, struct gp_captured);
 HASH(pools, struct pool_key, struct pool);
 HASH(rows, struct row_key, __u32);
 HASH(resumes, struct resume_key, __u32);
-HASH(watches, __u64, __u32); /* a variable's address to its site */
+HASH(probed_code, __u32, struct probed_code); /* by pid */
+HASH(watches, __u64, __u32);		      /* a variable's address to its site */
 
 RING(messages);
 RING(requests);

@@ -174,7 +174,26 @@ enum hold {
 	HOLD_FORK,
 	HOLD_CLONE,
 	HOLD_EXEC,
-	HOLD_TAIL
+	HOLD_TAIL,
+	HOLD_EXIT,
+	HOLD_DISCARD, /* madvise() */
+	HOLD_MAP,     /* mmap() */
+	HOLD_MOVE,    /* mremap() */
+	HOLD_PROTECT, /* mprotect() */
+};
+
+#define HOLD_CHANGES_MEMORY(hold) ((hold) >= HOLD_DISCARD)
+/* A thread that did not wait would die of a copied breakpoint, so it waits however long it takes.
+ */
+#define HOLD_IS_VITAL(hold) ((hold) >= HOLD_MAP)
+
+/* Where a process has probes. A process with no entry may have them anywhere. */
+#define MAX_CODE_RANGES 32
+struct probed_code {
+	__u32 has_gates, count;
+	struct {
+		__u64 start, end;
+	} ranges[MAX_CODE_RANGES];
 };
 
 /* Names one uprobe, whichever site and link it has at the moment. Objects are numbered from 1. */
@@ -368,12 +387,15 @@ enum message_kind {
 	MESSAGE_ROW,
 	MESSAGE_FORK,
 	MESSAGE_EXEC,
-	MESSAGE_EXIT
+	MESSAGE_EXIT,
+	MESSAGE_TRACED, /* `pid` is a thread that another's ptrace has stopped */
 };
 
 struct process_message {
 	__u32 kind, pid, parent;
-	__u32 in_hand; /* a fork that a hold is seeing to; an exec by the first thread */
+	/* A fork that a hold is seeing to; an exec by the first thread; a tracee of the target's.
+	 */
+	__u32 in_hand;
 };
 
 struct row_message {
@@ -393,7 +415,8 @@ struct span_message {
 
 struct hold_request {
 	__u32 hold, ticket, pid, tid;
-	__u64 address;
+	__u64 address, size;
+	__u64 source; /* where the memory of HOLD_MOVE comes from */
 	char path[HOLD_PATH_BYTES];
 };
 
@@ -408,6 +431,9 @@ struct board {
 	__u32 calibrator; /* a thread's key */
 	__u64 started_ns; /* when the command exec'd */
 	__u64 kernel_trampoline;
+	__u64 tracer;	    /* the task that holds threads: see hold.c */
+	__u32 stalled;	    /* gateprof is not coming, so no thread is to wait for it */
+	__u32 shares_links; /* a process outside the target may have probes */
 	__u32 paused_shared[MAX_PAUSED_SHARED], n_paused_shared;
 	__u32 hard_sources[IRQ_CONTEXTS]; /* 1 + a line's number, or HARD_VECTOR | a vector's */
 	__u32 system_call_sites[2][MAX_SYSTEM_CALLS]; /* 1 + the site of its entry, of its exit */
@@ -420,6 +446,7 @@ struct board {
 	/* Sums of samples of a clock reading: in the calibration, themselves; then, their drift. */
 	__u64 clock_samples, clock_sum;
 	__u64 bystander_uprobe;	   /* where a process outside the target last trapped, or 0 */
+	__u64 last_traced;	   /* which tracer and tracee were last told of, or 0 */
 	__u64 headless;		   /* processes whose first thread ended before the others */
 	__u32 released[MAX_HOLDS]; /* the last ticket let go, at ticket % MAX_HOLDS */
 };
@@ -429,6 +456,7 @@ struct board {
 enum command {
 	COMMAND_REFRESH = 2,
 	COMMAND_INTRODUCE,
+	COMMAND_INTRODUCE_TRACER,
 	COMMAND_CUT_THREAD,
 	COMMAND_CUT_SHARED,
 	COMMAND_TIME_READ,

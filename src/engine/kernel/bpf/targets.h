@@ -229,5 +229,5 @@ INLINE void tell_of_process(__u32 kind, __u32 pid, bool in_hand)
 
 INLINE bool traced_by_us(struct task_struct *task)
 {
-	return BPF_CORE_READ(task, ptrace) && BPF_CORE_READ(task, parent, tgid) == board.self;
+	return BPF_CORE_READ(task, ptrace) && (__u64)BPF_CORE_READ(task, parent) == board.tracer;
 }
