@@ -137,6 +137,9 @@ struct gp_recording_visitor {
 	void (*span)(void *context, const struct gp_recorded_span *span);
 	/* Now and then. `total_bytes` is 0 for a pipe. */
 	void (*progress)(void *context, uint64_t bytes, uint64_t total_bytes);
+	/* Frames are to have lines, so debuginfod is asked for more than the names that are
+	 * lacking. */
+	bool needs_source;
 };
 
 /* "-" is standard input. */

@@ -48,7 +48,8 @@ struct gp_row_info {
 	/* In a run's snapshot, gp_spec_gate_id() of the gate or the glob that made the row; else 0.
 	 */
 	uint64_t gate_id;
-	uint64_t since_ns; /* how far into the run gp_run_update() added the gate; else 0 */
+	uint64_t since_ns;	  /* how far into the run gp_run_update() added the gate; else 0 */
+	const char *spans_reason; /* why `spans` may be wrong; or NULL */
 };
 GP_API void gp_row_describe(const struct gp_row *row, struct gp_row_info *info);
 

@@ -103,4 +103,24 @@ GP_API const char *gp_listing_file(const struct gp_listing *listing);
 GP_API struct gp_error *gp_listing_source(const struct gp_listing *listing, const char *file,
 					  char **text);
 
+/* A file that is being fetched from a debuginfod server. */
+struct gp_download {
+	enum {
+		GP_DOWNLOAD_RUNNING,
+		GP_DOWNLOAD_DONE,
+		GP_DOWNLOAD_ABSENT,    /* no server has it */
+		GP_DOWNLOAD_TIMED_OUT, /* the servers are not asked again */
+		GP_DOWNLOAD_FAILED,
+	} state;
+	const char *name;	     /* of the program, library or source file */
+	uint64_t bytes, total_bytes; /* the total is 0 while it is not known */
+};
+
+typedef void gp_download_watcher(const struct gp_download *download);
+/*
+ * Sets the process's one watcher, or NULL. The thread that waits for a download calls it at least
+ * once a second, and a last time with the outcome.
+ */
+GP_API void gp_watch_downloads(gp_download_watcher *watch);
+
 #endif

@@ -50,7 +50,8 @@ struct gp_instruction {
 	bool is_page : 1;     /* arm64: it computes only the page of an address */
 	bool stores : 1;      /* to the memory operand */
 	bool may_fault : 1;
-	bool emulated : 1; /* by uprobes, on every supported kernel */
+	bool is_vector : 1; /* x86-64: it computes several values at once */
+	bool emulated : 1;  /* by uprobes, on every supported kernel */
 	/* False where uprobes refuse it, or would run it wrongly. */
 	bool probeable : 1;
 };

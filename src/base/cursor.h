@@ -65,6 +65,21 @@ GP_CURSOR_READER(16, __builtin_bswap16)
 GP_CURSOR_READER(32, __builtin_bswap32)
 GP_CURSOR_READER(64, __builtin_bswap64)
 
+/* DWARF's numbers of variable length. */
+static inline uint64_t gp_cursor_leb128(struct gp_cursor *cursor, bool is_signed)
+{
+	uint64_t value = 0;
+	unsigned shift = 0;
+	uint8_t byte;
+
+	do {
+		byte = gp_cursor_u8(cursor);
+		value |= (uint64_t)(byte & 0x7f) << shift;
+		shift += 7;
+	} while (byte & 0x80 && shift < 64);
+	return is_signed && byte & 0x40 && shift < 64 ? value | UINT64_MAX << shift : value;
+}
+
 /* The next `size` bytes, as a cursor of their own. */
 static inline struct gp_cursor gp_cursor_part(struct gp_cursor *cursor, uint64_t size)
 {

@@ -47,5 +47,7 @@ struct gp_error *cli_parse(const struct cli_command *command, int *argc, char **
 
 /* Prints and frees the error, and returns the exit status that goes with it. */
 int cli_fail(struct gp_error *error);
+/* From here on, each download from debuginfod has a line on standard error. */
+void cli_show_downloads(void);
 /* Prints "gateprof: " and one line to stderr, made safe for a terminal. */
 void cli_say(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -38,6 +38,7 @@ int main(int argc, char **argv)
 	mallopt(M_MMAP_THRESHOLD, 4 << 20);
 	mallopt(M_TOP_PAD, 1 << 20);
 	setlocale(LC_CTYPE, "");
+	cli_show_downloads();
 	if (argc < 2) {
 		print_help(stderr);
 		return CLI_FAILED;

@@ -5,6 +5,7 @@ cli_sources += files(
   'doctor/check.c',
   'doctor/doctor.c',
   'doctor/workloads.c',
+  'downloads.c',
   'list/events.c',
   'list/list.c',
   'list/metrics.c',

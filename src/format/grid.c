@@ -1,6 +1,7 @@
 #include "format/grid.h"
 
 #include "base/output.h"
+#include "format/name.h"
 
 #include <math.h>
 
@@ -8,20 +9,6 @@
 #define GAP 2
 #define SHORTEST_NAME 22
 #define WIDEST_RAGGED 60
-
-static unsigned width_of_char(gunichar c)
-{
-	return g_unichar_iszerowidth(c) ? 0 : g_unichar_iswide(c) ? 2 : 1;
-}
-
-static unsigned width_of(const char *text)
-{
-	unsigned width = 0;
-
-	for (; *text; text = g_utf8_next_char(text))
-		width += width_of_char(g_utf8_get_char(text));
-	return width;
-}
 
 static char *safe_text(const struct gp_page *page, const char *text)
 {
@@ -36,22 +23,9 @@ static char *safe_text(const struct gp_page *page, const char *text)
 	return g_string_free(safe, FALSE);
 }
 
-/* Both ends of a name tell it from others, so its middle goes. */
 static char *shortened(const char *text, unsigned width)
 {
-	const char *head = text;
-	const char *tail = text + strlen(text);
-	unsigned used = strlen("..");
-
-	if (width_of(text) <= width)
-		return g_strdup(text);
-	for (; used + 2 <= width / 2; head = g_utf8_next_char(head))
-		used += width_of_char(g_utf8_get_char(head));
-	while (used + width_of_char(g_utf8_get_char(g_utf8_prev_char(tail))) <= width) {
-		tail = g_utf8_prev_char(tail);
-		used += width_of_char(g_utf8_get_char(tail));
-	}
-	return g_strdup_printf("%.*s..%s", (int)(head - text), text, tail);
+	return gp_fit_name(text, width, "..");
 }
 
 static void append_styled(const struct gp_page *page, const char *style, const char *text)
@@ -79,14 +53,14 @@ void gp_page_title(const struct gp_page *page, const char *left, const char *rig
 {
 	g_autofree char *safe_left = safe_text(page, left);
 	g_autofree char *safe_right = safe_text(page, right);
-	int room = (int)page->options->columns - (int)width_of(safe_right) - 4;
+	int room = (int)page->options->columns - (int)gp_text_columns(safe_right) - 4;
 	g_autofree char *name = shortened(safe_left, MAX(room, SHORTEST_NAME));
 	g_autoptr(GString) rule = g_string_new(NULL);
 
 	g_string_append_c(page->out, '\n');
 	append_styled(page, GP_BOLD, name);
 	pad(page, 1);
-	for (int i = (int)width_of(name); i <= room; i++)
+	for (int i = (int)gp_text_columns(name); i <= room; i++)
 		g_string_append(rule, page->options->ascii ? "-" : "─");
 	append_styled(page, GP_DIM, rule->str);
 	pad(page, 1);
@@ -113,7 +87,7 @@ void gp_page_paragraph(const struct gp_page *page, const char *style, const char
 		for (; *at && (width < page->options->columns || !space);
 		     at = g_utf8_next_char(at)) {
 			space = *at == ' ' ? at : space;
-			width += width_of_char(g_utf8_get_char(at));
+			width += gp_char_columns(g_utf8_get_char(at));
 		}
 		if (*at)
 			*space = '\0';
@@ -197,8 +171,8 @@ void gp_grid_cell(struct gp_grid *grid, char *text)
 
 	if (text && strchr("~<", text[0]) && !g_str_has_prefix(text, "<0"))
 		cell.style = GP_YELLOW;
-	if (!(column->flags & GP_COLUMN_RAGGED) || width_of(cell.text) <= WIDEST_RAGGED)
-		column->width = MAX(column->width, width_of(cell.text));
+	if (!(column->flags & GP_COLUMN_RAGGED) || gp_text_columns(cell.text) <= WIDEST_RAGGED)
+		column->width = MAX(column->width, gp_text_columns(cell.text));
 	column->shown |= *cell.text && grid->cells->len >= grid->columns->len;
 	g_array_append_val(grid->cells, cell);
 	g_free(text);
@@ -257,7 +231,7 @@ static void print_cell(const struct gp_grid *grid, unsigned row, unsigned index)
 	const struct column *column = column_at(grid, index);
 	g_autofree char *text =
 		shortened(cell->text, column->flags & GP_COLUMN_RAGGED ? UINT_MAX : column->width);
-	int spare = (int)column->width - (int)width_of(text);
+	int spare = (int)column->width - (int)gp_text_columns(text);
 	bool left = column->flags & (GP_COLUMN_LEFT | GP_COLUMN_FREE);
 
 	if (!column->shown)

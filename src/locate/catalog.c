@@ -1,9 +1,10 @@
 #include "locate/catalog.h"
 
-#include "locate/inlined.h"
+#include "locate/dwarf_index.h"
 #include "locate/lookup.h"
 #include "locate/static_points.h"
 #include "symbols/kernel.h"
+#include "symbols/symtab.h"
 
 #include <fnmatch.h>
 
@@ -13,6 +14,7 @@ struct gp_symbols *gp_symbols_new(void)
 
 	symbols->cache = gp_objects_new();
 	symbols->objects = g_ptr_array_new();
+	symbols->numbered = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	return symbols;
 }
 
@@ -21,6 +23,7 @@ void gp_symbols_free(struct gp_symbols *symbols)
 	if (!symbols)
 		return;
 	g_ptr_array_unref(symbols->objects);
+	g_hash_table_unref(symbols->numbered);
 	gp_objects_free(symbols->cache);
 	g_free(symbols);
 }
@@ -93,20 +96,43 @@ const char *gp_symbols_object_path(const struct gp_symbols *symbols, size_t obje
 	return gp_object_path(symbols->objects->pdata[object]);
 }
 
+/* An object's functions as they were first seen: a debug file that arrives later moves no index. */
+struct numbered {
+	struct gp_function *functions;
+	size_t count;
+};
+
+static const struct numbered *numbered(struct gp_symbols *symbols, size_t index)
+{
+	struct gp_object *object = symbols->objects->pdata[index];
+	struct numbered *list = g_hash_table_lookup(symbols->numbered, object);
+
+	if (!list) {
+		list = g_new(struct numbered, 1);
+		list->functions = gp_object_functions(object, &list->count);
+		g_hash_table_insert(symbols->numbered, object, list);
+	}
+	return list;
+}
+
 size_t gp_symbols_functions(struct gp_symbols *symbols, size_t object)
 {
-	size_t count;
+	return numbered(symbols, object)->count;
+}
 
-	gp_object_functions(symbols->objects->pdata[object], &count);
-	return count;
+struct gp_function *gp_catalog_function(struct gp_symbols *symbols, size_t object, size_t function)
+{
+	struct gp_function *first_seen = numbered(symbols, object)->functions + function;
+	struct gp_function *latest =
+		gp_function_at(symbols->objects->pdata[object], first_seen->address);
+
+	return latest && latest->address == first_seen->address ? latest : first_seen;
 }
 
 void gp_symbols_function(struct gp_symbols *symbols, size_t object, size_t index,
 			 struct gp_function_info *info)
 {
-	size_t count;
-	struct gp_function *function =
-		gp_object_functions(symbols->objects->pdata[object], &count) + index;
+	struct gp_function *function = gp_catalog_function(symbols, object, index);
 	struct gp_function_info all = {
 		.size = info->size,
 		.name = gp_function_name(function),
@@ -124,15 +150,15 @@ bool gp_symbols_function_at(struct gp_symbols *symbols, size_t object, uint64_t 
 {
 	const struct gp_function *function =
 		gp_function_at(symbols->objects->pdata[object], address);
-	size_t count;
+	const struct numbered *list = numbered(symbols, object);
 
-	if (function)
-		*index = function - gp_object_functions(symbols->objects->pdata[object], &count);
-	return function;
+	if (!function)
+		return false;
+	*index = gp_first_from(list->functions, list->count, sizeof(*function), function->address);
+	return *index < list->count && list->functions[*index].address == function->address;
 }
 
-bool gp_symbols_function_named(struct gp_symbols *symbols, size_t index, const char *name,
-			       size_t *function)
+static bool find_named(struct gp_symbols *symbols, size_t index, const char *name, size_t *function)
 {
 	struct gp_object *object = symbols->objects->pdata[index];
 	g_autofree char *bare =
@@ -151,6 +177,16 @@ bool gp_symbols_function_named(struct gp_symbols *symbols, size_t index, const c
 				      function);
 }
 
+bool gp_symbols_function_named(struct gp_symbols *symbols, size_t index, const char *name,
+			       size_t *function)
+{
+	struct gp_object *object = symbols->objects->pdata[index];
+
+	return find_named(symbols, index, name, function) ||
+	       (gp_object_is_stripped(object) && gp_debug_download(object) &&
+		find_named(symbols, index, name, function));
+}
+
 struct gp_error *gp_symbols_check_point(struct gp_symbols *symbols, const char *text, bool span,
 					char **note)
 {
@@ -164,6 +200,7 @@ struct gp_error *gp_symbols_check_point(struct gp_symbols *symbols, const char *
 	GP_TRY(gp_point_parse(text, &point));
 	if (!gp_point_in_code(point))
 		return NULL;
+	gp_locate_download(symbols->objects, point);
 	for (unsigned i = 0; i < symbols->objects->len; i++) {
 		struct gp_object *object = symbols->objects->pdata[i];
 
@@ -207,7 +244,7 @@ static void list_functions(struct gp_object *object, const char *glob, GArray *l
 		size_t copies = found->entries->len + found->resolvers->len;
 
 		GP_EACH(const uint64_t, copy, found->inlined)
-			copies += gp_inlined_address(object, *copy) != 0;
+			copies += gp_instance_address(object, *copy) != 0;
 		if (address)
 			list(listed,
 			     g_strconcat(gp_object_is_kernel(object) ? "kernel:" : "", found->name,
@@ -241,9 +278,13 @@ void gp_symbols_list_points(struct gp_symbols *symbols, size_t index, const char
 	g_autoptr(GArray) listed = g_array_new(FALSE, FALSE, sizeof(struct listed));
 	struct gp_object *object = symbols->objects->pdata[index];
 
-	list_functions(object, glob, listed);
 	list_static_points(object, GP_POINT_MARKER, glob, listed);
 	list_static_points(object, GP_POINT_USDT, glob, listed);
+	if (!glob)
+		gp_debug_download(object);
+	list_functions(object, glob, listed);
+	if (!listed->len && gp_debug_download(object))
+		list_functions(object, glob, listed);
 	g_array_sort(listed, by_kind_and_name);
 	for (unsigned i = 0; i < listed->len; i++) {
 		struct listed *entry = &g_array_index(listed, struct listed, i);

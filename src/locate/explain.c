@@ -1,13 +1,20 @@
 /* Why a point was not found, and what to do about it. */
 #include "base/text.h"
-#include "locate/inlined.h"
+#include "locate/dwarf_index.h"
 #include "locate/lines.h"
 #include "locate/lookup.h"
 #include "locate/static_points.h"
 #include "symbols/names.h"
 #include "symbols/symtab.h"
 
-#define DEBUG_REMEDY "install its debug symbols, set DEBUGINFOD_URLS, or rebuild it with -g"
+/* Programs whose own language's functions have no symbol, by how their file names start. */
+static const struct runtime {
+	const char *program, *language;
+} runtimes[] = {
+	{ "python", "Python" }, { "pypy", "Python" }, { "node", "JavaScript" }, { "java", "Java" },
+	{ "ruby", "Ruby" },	{ "perl", "Perl" },   { "php", "PHP" },		{ "lua", "Lua" },
+	{ "bash", "shell" },	{ "dash", "shell" },  { "zsh", "shell" },
+};
 
 static char *describe(const GPtrArray *objects)
 {
@@ -26,20 +33,88 @@ static char *describe(const GPtrArray *objects)
 }
 
 /* The program, or else the sole object, that `lacks` something; or NULL. */
-static const char *lacking(const GPtrArray *objects, bool (*lacks)(struct gp_object *object))
+static struct gp_object *lacking(const GPtrArray *objects, bool (*lacks)(struct gp_object *object))
 {
 	for (unsigned i = objects->len; i--;) {
 		struct gp_object *object = objects->pdata[i];
 
 		if ((gp_object_is_program(object) || objects->len == 1) && lacks(object))
-			return gp_object_file_name(object);
+			return object;
 	}
 	return NULL;
 }
 
 static bool lacks_dwarf(struct gp_object *object)
 {
-	return gp_debug_fd(object) < 0;
+	return !gp_debug_exists(object);
+}
+
+/* Why debug information that could hold the point was of no use, or NULL. */
+static struct gp_error *explain_unreadable(const GPtrArray *objects, const char *what)
+{
+	for (unsigned i = 0; i < objects->len; i++) {
+		struct gp_object *object = objects->pdata[i];
+		const struct gp_error *problem = gp_debug_problem(object);
+
+		if (problem && (gp_object_is_program(object) || objects->len == 1 ||
+				(gp_debug_exists(object) && !gp_is_system_library(object))))
+			return gp_error_new(GP_ERROR_NOT_FOUND, gp_error_remedy(problem),
+					    "%s cannot be found, because the debug information of "
+					    "%s%s cannot be read: %s",
+					    what,
+					    gp_object_is_stripped(object) ? "the stripped " : "",
+					    gp_object_file_name(object), gp_error_message(problem));
+	}
+	return NULL;
+}
+
+/* The language that one of the programs runs, or NULL. */
+static const char *interpreted_language(const GPtrArray *objects)
+{
+	for (unsigned i = 0; i < objects->len; i++) {
+		const char *file = gp_object_file_name(objects->pdata[i]);
+
+		for (size_t j = 0;
+		     gp_object_is_program(objects->pdata[i]) && j < G_N_ELEMENTS(runtimes); j++) {
+			const char *version = file + strlen(runtimes[j].program);
+
+			if (g_str_has_prefix(file, runtimes[j].program) &&
+			    !version[strspn(version, "0123456789.")])
+				return runtimes[j].language;
+		}
+	}
+	return NULL;
+}
+
+/* What most likely keeps a function from being found, with the remedy. NULL: it is misspelt. */
+static char *likely_cause(const GPtrArray *objects, const char *name, bool has_hint)
+{
+	const char *language = interpreted_language(objects);
+	struct gp_object *stripped = lacking(objects, gp_object_is_stripped);
+	struct gp_object *without_dwarf = lacking(objects, lacks_dwarf);
+
+	/* The interpreter's own functions are CPython's Py... and _Py..., or V8's and the JVM's
+	 * C++. */
+	if (language && !g_str_has_prefix(name + (*name == '_'), "Py") && !strstr(name, "::"))
+		return g_strdup_printf(
+			"a %s function has no machine code of its own in any file: gate a native "
+			"function that it calls, or a USDT probe (see 'gateprof list points')",
+			language);
+	if (stripped)
+		return g_strdup_printf("%s is stripped, so only what it exports has a name: %s",
+				       gp_object_file_name(stripped), gp_debug_remedy(stripped));
+	if (without_dwarf)
+		return g_strdup_printf("if it was inlined, only debug information tells where, and "
+				       "%s has none: %s",
+				       gp_object_file_name(without_dwarf),
+				       gp_debug_remedy(without_dwarf));
+	if (has_hint)
+		return NULL;
+	if (lacking(objects, gp_object_is_rust))
+		return g_strdup("rustc drops a function that is unused or identical to another; "
+				"see 'gateprof list points OBJECT'");
+	return g_strdup("see 'gateprof list points OBJECT'; --pending waits for a library that is "
+			"loaded later");
 }
 
 static void offer_name(struct gp_nearest *nearest, struct gp_object *object, const char *symbol,
@@ -64,13 +139,13 @@ static char *nearest_functions(const GPtrArray *objects, const char *name)
 	for (unsigned i = 0; i < objects->len; i++) {
 		struct gp_object *object = objects->pdata[i];
 		const GArray *inlines =
-			gp_object_is_program(object) ? gp_object_inlines(object, "") : NULL;
+			gp_object_is_program(object) ? gp_dwarf_functions(object, "") : NULL;
 
 		GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(object))
 			offer_name(nearest, object, symbol->name, qualified);
 		for (unsigned j = 0; inlines && j < inlines->len; j++)
 			offer_name(nearest, object,
-				   g_array_index(inlines, struct gp_inlined_function, j).symbol,
+				   g_array_index(inlines, struct gp_dwarf_function, j).symbol,
 				   qualified);
 	}
 	return gp_nearest_hint(nearest);
@@ -119,8 +194,7 @@ static char *hidden_in_library(const GPtrArray *objects, const char *name)
 static struct gp_error *explain_function(const GPtrArray *objects, const struct gp_point *point,
 					 const char *where)
 {
-	const char *stripped = lacking(objects, gp_object_is_stripped);
-	const char *without_dwarf = lacking(objects, lacks_dwarf);
+	g_autofree char *what = g_strdup_printf("the function '%s'", point->name);
 	g_autofree char *hint = NULL;
 	g_autofree char *cause = NULL;
 	g_autofree char *remedy = NULL;
@@ -130,19 +204,9 @@ static struct gp_error *explain_function(const GPtrArray *objects, const struct 
 	hint = nearest_functions(objects, point->name);
 	if (!hint)
 		hint = hidden_in_library(objects, point->name);
-	if (stripped)
-		cause = g_strdup_printf(
-			"%s is stripped, so only what it exports has a name: " DEBUG_REMEDY,
-			stripped);
-	else if (without_dwarf)
-		cause = g_strdup_printf(
-			"if it was inlined, rebuild %s with -g so that its copies can be "
-			"found, or with __attribute__((noinline))",
-			without_dwarf);
-	else if (!hint)
-		cause = g_strdup("see 'gateprof list points OBJECT'; --pending waits for a library "
-				 "that is loaded later");
-	remedy = g_strjoin("\n", hint ? hint : cause, hint ? cause : NULL, NULL);
+	GP_TRY(explain_unreadable(objects, what));
+	cause = likely_cause(objects, point->name, hint);
+	remedy = g_strjoin(" ", hint ? hint : cause, hint ? cause : NULL, NULL);
 	return gp_error_new(GP_ERROR_NOT_FOUND, remedy, "no function '%s' in %s", point->name,
 			    where);
 }
@@ -166,7 +230,8 @@ static struct gp_error *explain_bare_lines(const struct gp_point *point,
 static struct gp_error *explain_lines(const GPtrArray *objects, const struct gp_point *point,
 				      const char *where)
 {
-	const char *without_dwarf = lacking(objects, lacks_dwarf);
+	struct gp_object *without_dwarf = lacking(objects, lacks_dwarf);
+	const char *language = interpreted_language(objects);
 	g_autofree char *remedy = NULL;
 
 	for (unsigned i = 0; i < objects->len; i++) {
@@ -180,10 +245,15 @@ static struct gp_error *explain_lines(const GPtrArray *objects, const struct gp_
 			remedy = g_strdup_printf("did you mean %s:%s?", gp_object_file_name(object),
 						 point->text);
 	}
+	GP_TRY(remedy ? NULL : explain_unreadable(objects, point->text));
+	if (language && !remedy && !strstr(point->name, ".c"))
+		return gp_error_new(
+			GP_ERROR_NOT_FOUND, "gate a native function that it calls, or a USDT probe",
+			"a line of %s has no machine code of its own in any file", language);
 	if (without_dwarf && !remedy)
-		return gp_error_new(GP_ERROR_NOT_FOUND, DEBUG_REMEDY,
+		return gp_error_new(GP_ERROR_NOT_FOUND, gp_debug_remedy(without_dwarf),
 				    "%s has no debug information, so %s cannot be found",
-				    without_dwarf, point->text);
+				    gp_object_file_name(without_dwarf), point->text);
 	return gp_error_new(GP_ERROR_NOT_FOUND,
 			    remedy ? remedy : "write the file's name as it was compiled",
 			    "no code of %s comes from a file %s", where, point->name);

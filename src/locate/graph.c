@@ -83,6 +83,8 @@ static void add_edges(struct gp_graph *graph)
 		}
 		node->edges = edges->len - node->first_edge;
 	}
+	GP_EACH(const unsigned, target, edges)
+		graph->nodes[*target].predecessors++;
 	graph->whole &= edges->len < MOST_EDGES;
 	graph->edges = (unsigned *)g_array_free(edges, FALSE);
 }
@@ -123,23 +125,23 @@ static void rank_nodes(struct gp_graph *graph)
 		rank_from(graph, node, tried, stack, &unranked);
 }
 
-/* DWARF lists the parts of a function, the one with the entry first. */
+/* DWARF lists the parts of a function. Sets the graph's function to the one with the entry. */
 static GArray *parts_of(struct gp_object *object, Dwarf_Die *subprogram, struct gp_graph *graph)
 {
+	struct gp_function *entered =
+		subprogram ? gp_function_at(object, gp_subprogram_entry(object, subprogram)) : NULL;
 	GArray *parts = gp_addresses_new();
 	Dwarf_Addr base, start, end;
 
 	gp_addresses_add(parts, graph->function->address);
-	for (ptrdiff_t at = 0, first = 1;
-	     subprogram && (at = dwarf_ranges(subprogram, at, &base, &start, &end)) > 0;
-	     first = 0) {
+	for (ptrdiff_t at = 0;
+	     subprogram && (at = dwarf_ranges(subprogram, at, &base, &start, &end)) > 0;) {
 		struct gp_function *part = gp_function_at(object, start);
 
 		if (part)
 			gp_addresses_add(parts, part->address);
-		if (part && first)
-			graph->function = part;
 	}
+	graph->function = entered ? entered : graph->function;
 	gp_addresses_sort(parts);
 	return parts;
 }

@@ -11,6 +11,7 @@ struct gp_node {
 	const struct gp_body *body;
 	unsigned first_edge, edges; /* its successors, in the graph's `edges` */
 	unsigned rank;		    /* its place in `order` */
+	unsigned predecessors;	    /* how many edges lead here */
 	bool leaves;		    /* it returns, or may jump to another function */
 };
 
@@ -32,6 +33,20 @@ const struct gp_graph *gp_graph_at(struct gp_object *object, uint64_t address);
 unsigned gp_graph_from(const struct gp_graph *graph, uint64_t address);
 /* The node that starts at an address, or GP_NO_NODE. */
 unsigned gp_graph_node(const struct gp_graph *graph, uint64_t address);
+
+/* Whether an edge is any but one that closes a loop. */
+static inline bool gp_edge_is_forward(const struct gp_graph *graph, unsigned from, unsigned to)
+{
+	return graph->nodes[to].rank > graph->nodes[from].rank;
+}
+
+/* Whether a node is always followed by the next, and that is reached in no other way. */
+static inline bool gp_graph_runs_on(const struct gp_graph *graph, unsigned node)
+{
+	const struct gp_node *at = &graph->nodes[node];
+
+	return at->instruction->flow == GP_FLOW_NEXT && at->edges == 1 && at[1].predecessors == 1;
+}
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `next` is declared here */
 #define GP_EACH_SUCCESSOR(next, graph, node)                                                       \

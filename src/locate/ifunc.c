@@ -5,6 +5,7 @@
  */
 #include "locate/ifunc.h"
 
+#include "locate/shared_code.h"
 #include "locate/summary.h"
 #include "symbols/relocations.h"
 
@@ -89,4 +90,49 @@ struct gp_error *gp_add_implementations(struct gp_object *object, const char *na
 				    "%s in %s is an IFUNC whose implementations cannot be found",
 				    name, gp_object_file_name(object));
 	return NULL;
+}
+
+/* An implementation, and one IFUNC that can resolve to it. */
+struct choice {
+	uint64_t implementation;
+	const struct gp_symbol *ifunc;
+};
+
+static void list_choices(struct gp_object *object, void *state)
+{
+	GArray *choices = *(GArray **)state = GP_ARRAY_OF(struct choice);
+	g_autoptr(GArray) entries = gp_addresses_new();
+	uint64_t resolver = 0;
+
+	GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(object)) {
+		if (symbol->type != STT_GNU_IFUNC || symbol->binding == STB_LOCAL)
+			continue;
+		if (symbol->address != resolver)
+			gp_error_free(gp_add_implementations(object, symbol->name, symbol->address,
+							     g_array_set_size(entries, 0)));
+		resolver = symbol->address;
+		GP_EACH(const uint64_t, entry, entries)
+			g_array_append_vals(choices, (&(struct choice){ *entry, symbol }), 1);
+	}
+}
+
+void gp_mark_shared_implementations(struct gp_object *object, const struct gp_candidate *candidate,
+				    struct gp_match *match)
+{
+	static const struct gp_state_type type = { sizeof(GArray *), list_choices, gp_array_clear };
+	const GArray *choices =
+		candidate->resolvers->len ? *(GArray **)gp_object_state(object, &type) : NULL;
+	g_autoptr(GPtrArray) others = g_ptr_array_new();
+
+	if (!choices)
+		return;
+	GP_EACH(const struct choice, choice, choices) {
+		const char *name = choice->ifunc->name;
+
+		if (gp_addresses_contain(candidate->entries, choice->implementation) &&
+		    !gp_addresses_contain(candidate->resolvers, choice->ifunc->address) &&
+		    !g_ptr_array_find_with_equal_func(others, name, g_str_equal, NULL))
+			g_ptr_array_add(others, (void *)name);
+	}
+	gp_mark_shared(match, others);
 }

@@ -76,16 +76,6 @@ static bool is_called_here(struct search *search, Dwarf_Die *copy)
 	return is_wanted(search, site.file, site.line);
 }
 
-/* GCC marks the true start of each statement; LLVM marks every change of line. */
-static bool keeps_statements(Dwarf_Die *unit)
-{
-	Dwarf_Attribute attribute;
-	const char *producer =
-		dwarf_formstring(dwarf_attr_integrate(unit, DW_AT_producer, &attribute));
-
-	return !producer || !strstr(producer, "clang");
-}
-
 static void group_free(void *data)
 {
 	g_array_unref(((struct group *)data)->ranges);
@@ -110,7 +100,9 @@ static void add_range(struct search *search, uint64_t start, uint64_t end)
 	group = g_hash_table_lookup(search->by_scope, key);
 	if (!group) {
 		group = g_new0(struct group, 1);
-		*group = (struct group){ gp_ranges_new(), start, keeps_statements(&search->unit) };
+		/* GCC marks the true start of each statement; LLVM marks every change of line. */
+		*group = (struct group){ gp_ranges_new(), start,
+					 !gp_built_by_llvm(search->object, start) };
 		g_ptr_array_add(search->groups, group);
 		g_hash_table_insert(search->by_scope, (void *)key, group);
 	}
@@ -144,7 +136,7 @@ static void read_rows(struct search *search)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): GP_DEEPEST_SCOPE bounds it */
-static void read_inlined_calls(struct search *search, Dwarf_Die *parent, unsigned depth)
+static void read_inlined_calls(struct search *search, Dwarf_Die *parent, bool kept, unsigned depth)
 {
 	Dwarf_Die die;
 
@@ -153,8 +145,14 @@ static void read_inlined_calls(struct search *search, Dwarf_Die *parent, unsigne
 	do {
 		Dwarf_Addr base, start, end;
 
-		if (dwarf_tag(&die) != DW_TAG_inlined_subroutine || !is_called_here(search, &die)) {
-			read_inlined_calls(search, &die, depth + 1);
+		if (dwarf_tag(&die) == DW_TAG_subprogram) {
+			read_inlined_calls(search, &die,
+					   gp_subprogram_is_kept(search->object, &die), depth + 1);
+			continue;
+		}
+		if (dwarf_tag(&die) != DW_TAG_inlined_subroutine || !kept ||
+		    !is_called_here(search, &die)) {
+			read_inlined_calls(search, &die, kept, depth + 1);
 			continue;
 		}
 		for (ptrdiff_t at = 0; (at = dwarf_ranges(&die, at, &base, &start, &end)) > 0;)
@@ -208,8 +206,8 @@ static void search_lines(struct search *search, struct gp_object *object,
 		if (!unit_has_file(search))
 			continue;
 		read_rows(search);
-		gp_unit_contents(&search->unit, &contents);
-		read_inlined_calls(search, &contents, 0);
+		gp_unit_contents(object, &search->unit, &contents);
+		read_inlined_calls(search, &contents, false, 0);
 	}
 	gp_addresses_sort(search->starts);
 	gp_addresses_sort(search->other_starts);
@@ -253,7 +251,8 @@ static void add_hit(struct gp_object *object, const struct gp_graph *graph, unsi
 	struct gp_site site;
 
 	if (!instruction) {
-		gp_match_warn(match, "its code at %s cannot be probed, and does not fire", place);
+		gp_match_mark(match, "some of its code cannot be probed",
+			      "its code at %s cannot be probed, and does not fire", place);
 		return;
 	}
 	site = gp_site_at(object, GP_SITE_HIT, instruction);

@@ -2,6 +2,7 @@
 #include "locate/catalog.h"
 #include "locate/lookup.h"
 #include "locate/match.h"
+#include "symbols/debuginfod.h"
 #include "symbols/dies.h"
 #include "symbols/kernel.h"
 #include "symbols/relocations.h"
@@ -129,9 +130,9 @@ struct gp_error *gp_listing_open(struct gp_symbols *symbols, size_t index, size_
 				 struct gp_listing **out)
 {
 	struct gp_object *object = symbols->objects->pdata[index];
-	size_t count;
 
-	return gp_listing_new(object, gp_object_functions(object, &count) + function, out);
+	gp_debug_download(object); /* for the source lines */
+	return gp_listing_new(object, gp_catalog_function(symbols, index, function), out);
 }
 
 void gp_listing_free(struct gp_listing *listing)
@@ -164,24 +165,21 @@ const char *gp_listing_file(const struct gp_listing *listing)
 /* Where it was compiled; then under this directory, by ever shorter ends of its path. */
 static int open_source(struct gp_object *object, const char *file)
 {
-	int fd = gp_object_pid(object) ? gp_open_as(gp_object_pid(object), file) : -1;
+	int fd = gp_debug_open_file(object, file);
 
-	for (const char *rest = file; fd < 0 && rest;
-	     rest = strchr(rest, '/') ? strchr(rest, '/') + 1 : NULL)
-		fd = gp_open_as(0, rest);
-	return fd >= 0 ? fd
-		       : gp_debuginfod_open(g_path_is_absolute(file) ? gp_object_id(object) : NULL,
-					    file);
+	for (const char *rest = strchr(file, '/'); fd < 0 && rest; rest = strchr(rest + 1, '/'))
+		fd = gp_open_as(0, rest + 1);
+	if (fd < 0 && g_path_is_absolute(file))
+		fd = gp_debuginfod_open(gp_object_id(object), file, file);
+	return fd;
 }
 
 struct gp_error *gp_listing_source(const struct gp_listing *listing, const char *file, char **text)
 {
 	if (!file)
-		return gp_error_new(
-			GP_ERROR_NOT_FOUND,
-			"install its debug symbols, set DEBUGINFOD_URLS, or rebuild it with -g",
-			"%s has no debug information for this function",
-			gp_object_file_name(listing->object));
+		return gp_error_new(GP_ERROR_NOT_FOUND, gp_debug_remedy(listing->object),
+				    "%s has no debug information for this function",
+				    gp_object_file_name(listing->object));
 	*text = gp_read_file(open_source(listing->object, file), LARGEST_SOURCE, NULL);
 	if (!*text)
 		return gp_error_new(GP_ERROR_NOT_FOUND,

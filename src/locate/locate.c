@@ -3,15 +3,17 @@
 #include "locate/ifunc.h"
 #include "locate/inlined.h"
 #include "locate/lines.h"
-#include "locate/lookup.h"
+#include "locate/shared_code.h"
 #include "locate/static_points.h"
+#include "symbols/debuginfod.h"
 #include "symbols/kernel.h"
 #include "symbols/names.h"
 
 #include <inttypes.h>
 
 enum {
-	NAMES_SHOWN = 4
+	NAMES_SHOWN = 4,
+	MOST_DOWNLOADS = 16 /* for one point */
 };
 
 static struct gp_error *refuse_instruction(struct gp_object *object, const struct gp_body *body,
@@ -104,19 +106,46 @@ static struct gp_error *add_offset(struct gp_object *object, const struct gp_can
 	return add_instruction(object, function, start + offset, flags, match);
 }
 
+/* Calls that were inlined are counted only by way of DWARF. */
+static void mark_unseen_copies(struct gp_object *object, const struct gp_candidate *candidate,
+			       struct gp_match *match)
+{
+	const char *file = gp_object_file_name(object);
+	const struct gp_error *problem = gp_debug_exists(object) ? gp_debug_problem(object) : NULL;
+
+	if (problem && !gp_is_system_library(object))
+		gp_match_mark(
+			match,
+			"the debug information cannot be read, so inlined calls are not counted",
+			"calls that were inlined are not counted, because the debug information of "
+			"%s "
+			"cannot be read: %s",
+			file, gp_error_message(problem));
+	for (unsigned i = 0; !gp_debug_exists(object) && i < candidate->symbols->len; i++)
+		if (gp_symbol_is_part(candidate->symbols->pdata[i]) &&
+		    !gp_symbol_is_part(candidate->name))
+			gp_match_mark(
+				match, "its start was inlined, and there is no debug information",
+				"the compiler inlined its start into its callers: build %s with -g "
+				"to count the calls that end there",
+				file);
+}
+
 static struct gp_error *add_candidate(struct gp_object *object, const struct gp_point *point,
 				      struct gp_candidate *candidate, unsigned flags,
 				      struct gp_match *match)
 {
 	if (point->has_offset)
 		return add_offset(object, candidate, point->offset, flags, match);
+	gp_add_inlined(object, candidate->inlined, candidate->entries, flags, match);
+	gp_separate_shared_code(object, candidate, flags, match);
 	GP_EACH(const uint64_t, resolver, candidate->resolvers)
 		GP_TRY(gp_add_implementations(object, candidate->name, *resolver,
 					      candidate->entries));
 	gp_addresses_sort(candidate->entries);
-	GP_TRY(gp_add_functions(object, candidate->entries, flags, match));
-	gp_add_inlined(object, candidate->inlined, candidate->entries, flags, match);
-	return NULL;
+	gp_mark_shared_implementations(object, candidate, match);
+	mark_unseen_copies(object, candidate, match);
+	return gp_add_functions(object, candidate->entries, flags, match);
 }
 
 static struct gp_error *ambiguous(struct gp_object *object, const char *name,
@@ -133,12 +162,23 @@ static struct gp_error *ambiguous(struct gp_object *object, const char *name,
 			    name, candidates->len, gp_object_file_name(object));
 }
 
+static struct gp_lookup *look_up(struct gp_object *object, const struct gp_point *point)
+{
+	return gp_lookup_new(object, point->name,
+			     point->object ? GP_LOOKUP_EVERYTHING : GP_LOOKUP_USUAL);
+}
+
 static struct gp_error *locate_function(struct gp_object *object, const struct gp_point *point,
 					unsigned flags, GPtrArray *matches)
 {
-	g_autoptr(gp_lookup) lookup = gp_lookup_new(
-		object, point->name, point->object ? GP_LOOKUP_EVERYTHING : GP_LOOKUP_USUAL);
+	g_autoptr(gp_lookup) lookup = look_up(object, point);
 
+	/* Types are needed to read values, and an object that the point names should have it. */
+	if ((lookup->candidates->len ? flags & GP_LOCATE_ARGUMENTS : !!point->object) &&
+	    gp_debug_download(object)) {
+		gp_lookup_free(lookup);
+		lookup = look_up(object, point);
+	}
 	if (lookup->candidates->len > 1 && !lookup->globbed)
 		return ambiguous(object, point->name, lookup->candidates);
 	for (unsigned i = 0; i < lookup->candidates->len; i++) {
@@ -195,12 +235,48 @@ struct gp_error *gp_locate(struct gp_object *object, const struct gp_point *poin
 	case GP_POINT_ADDRESS:
 		return locate_address(object, point, flags, matches);
 	case GP_POINT_LINE:
+		if (point->object)
+			gp_debug_download(object);
 		return gp_locate_lines(object, point, flags, matches);
 	case GP_POINT_USDT:
 	case GP_POINT_MARKER:
 		return gp_locate_static_point(object, point, flags, matches);
 	default:
 		return NULL;
+	}
+}
+
+static bool has_point(struct gp_object *object, const struct gp_point *point)
+{
+	g_autoptr(gp_lookup) lookup = NULL;
+
+	if (point->kind == GP_POINT_LINE)
+		return !gp_is_system_library(object) && gp_nearby_lines(object, point).has_file;
+	lookup = look_up(object, point);
+	return lookup->candidates->len;
+}
+
+void gp_locate_download(const GPtrArray *objects, const struct gp_point *point)
+{
+	unsigned asked = 0;
+
+	if (!gp_debuginfod_is_set() || point->object ||
+	    (point->kind != GP_POINT_FUNCTION && point->kind != GP_POINT_LINE))
+		return;
+	for (unsigned i = 0; i < objects->len; i++)
+		if (has_point(objects->pdata[i], point))
+			return;
+	/* The programs first. A library's lines are found only when the point names the library. */
+	for (int libraries = 0; libraries <= (point->kind == GP_POINT_FUNCTION); libraries++) {
+		for (unsigned i = 0; i < objects->len && asked < MOST_DOWNLOADS; i++) {
+			struct gp_object *object = objects->pdata[i];
+
+			if (gp_object_is_program(object) == libraries || gp_debug_exists(object))
+				continue;
+			asked++;
+			if (gp_debug_download(object) && has_point(object, point))
+				return;
+		}
 	}
 }
 

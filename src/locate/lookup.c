@@ -1,8 +1,9 @@
 #include "locate/lookup.h"
 
-#include "locate/inlined.h"
-#include "symbols/names.h"
-#include "symbols/symtab.h"
+#include "locate/aliases.h"
+#include "locate/dwarf_index.h"
+#include "symbols/function.h"
+#include "symbols/pattern.h"
 
 #include <string.h>
 
@@ -42,6 +43,7 @@ static void candidate_free(void *data)
 	struct gp_candidate *candidate = data;
 
 	g_free(candidate->name);
+	g_ptr_array_unref(candidate->symbols);
 	g_array_unref(candidate->entries);
 	g_array_unref(candidate->resolvers);
 	g_array_unref(candidate->inlined);
@@ -56,6 +58,7 @@ static struct gp_candidate *candidate_named(struct search *search, const char *n
 		return candidate;
 	candidate = g_new0(struct gp_candidate, 1);
 	candidate->name = g_strdup(name);
+	candidate->symbols = g_ptr_array_new();
 	candidate->entries = gp_addresses_new();
 	candidate->resolvers = gp_addresses_new();
 	candidate->inlined = gp_addresses_new();
@@ -76,8 +79,7 @@ static bool takes_lone_word(const struct search *search)
 static struct gp_candidate *offer(struct search *search, const char *symbol)
 {
 	enum gp_fit fit = gp_pattern_fit(search->pattern, symbol, gp_object_is_go(search->object));
-	g_autofree char *name = NULL;
-	g_autofree char *brief = NULL;
+	g_autofree char *meaning = NULL;
 
 	if (!fit || fit < search->best || (fit == GP_FIT_TAIL && !takes_lone_word(search)))
 		return NULL;
@@ -86,11 +88,8 @@ static struct gp_candidate *offer(struct search *search, const char *symbol)
 		g_ptr_array_set_size(search->lookup->candidates, 0);
 		search->best = fit;
 	}
-	if (fit == GP_FIT_WHOLE)
-		return candidate_named(search, search->name);
-	name = gp_source_name(symbol, gp_object_is_go(search->object));
-	brief = gp_short_name(name);
-	return candidate_named(search, brief);
+	meaning = gp_pattern_meaning(search->pattern, symbol, gp_object_is_go(search->object));
+	return candidate_named(search, meaning);
 }
 
 static struct gp_candidate *offer_to_glob(struct search *search, const char *symbol)
@@ -110,10 +109,11 @@ static void add_symbol(struct search *search, struct gp_candidate *candidate,
 		return;
 	gp_addresses_add(symbol->type == STT_GNU_IFUNC ? candidate->resolvers : candidate->entries,
 			 symbol->address);
+	g_ptr_array_add(candidate->symbols, (void *)symbol->name);
 	search->found_local |= symbol->binding == STB_LOCAL;
 }
 
-/* A cold part and the resolver that GCC writes for target_clones are found by their own names. */
+/* A piece that was split off a function is found only by its own name. */
 static bool is_entry(const struct search *search, const struct gp_symbol *symbol)
 {
 	if (gp_object_is_go(search->object) || !strchr(symbol->name, '.'))
@@ -197,19 +197,58 @@ static void glob_symbols(struct search *search)
 {
 	const GArray *symbols = gp_object_symbols(search->object);
 	const struct gp_symbol *all = (const struct gp_symbol *)symbols->data;
+	g_autoptr(GPtrArray) fitting = g_ptr_array_new();
 
 	for (size_t i = 0; i < symbols->len;) {
 		const struct gp_symbol *best = NULL;
 
+		g_ptr_array_set_size(fitting, 0);
 		for (uint64_t address = all[i].address;
-		     i < symbols->len && all[i].address == address; i++)
-			if ((!best || is_plainer(&all[i], best)) && is_entry(search, &all[i]) &&
-			    gp_pattern_globs(search->pattern, all[i].name,
-					     gp_object_is_go(search->object)))
-				best = &all[i];
-		if (best)
-			add_symbol(search, offer_to_glob(search, best->name), best);
+		     i < symbols->len && all[i].address == address; i++) {
+			if (!is_entry(search, &all[i]) ||
+			    !gp_pattern_globs(search->pattern, all[i].name,
+					      gp_object_is_go(search->object)))
+				continue;
+			g_ptr_array_add(fitting, (void *)&all[i]);
+			best = !best || is_plainer(&all[i], best) ? &all[i] : best;
+		}
+		for (unsigned j = 0; j < fitting->len; j++) {
+			const struct gp_symbol *symbol = fitting->pdata[j];
+
+			if (symbol == best || !gp_is_alias(search->object, symbol, best))
+				add_symbol(search, offer_to_glob(search, symbol->name), symbol);
+		}
 	}
+}
+
+/*
+ * A function whose body was found brings its inlined copies, whatever DWARF calls it. Returns those
+ * functions.
+ */
+static GHashTable *match_by_body(struct search *search)
+{
+	GHashTable *matched = g_hash_table_new(NULL, NULL);
+
+	for (unsigned i = 0; i < search->lookup->candidates->len; i++) {
+		struct gp_candidate *candidate = search->lookup->candidates->pdata[i];
+
+		GP_EACH(const uint64_t, entry, candidate->entries) {
+			const struct gp_dwarf_function *function =
+				gp_dwarf_function_at(search->object, *entry);
+			const char *symbol =
+				function ? gp_function_at(search->object, *entry)->symbol : NULL;
+
+			/* One clone, named as such, stands for itself alone. */
+			if (!function || gp_code_is_shared(search->object, *entry) ||
+			    (symbol && gp_symbol_is_clone(symbol) &&
+			     gp_symbol_is_clone(search->name)))
+				continue;
+			g_array_append_vals(candidate->inlined, function->copies->data,
+					    function->copies->len);
+			g_hash_table_add(matched, (void *)function);
+		}
+	}
+	return matched;
 }
 
 static void match_inlined(struct search *search)
@@ -221,6 +260,7 @@ static void match_inlined(struct search *search)
 	 * for a function that the library does not export, or when the point names the library.
 	 */
 	bool symbols_only = search->depth == GP_LOOKUP_USUAL && gp_is_system_library(object);
+	g_autoptr(GHashTable) matched = NULL;
 	const GArray *inlines;
 	struct shortlist list;
 
@@ -229,28 +269,43 @@ static void match_inlined(struct search *search)
 	if (!search->found_local && (symbols_only || (!globbed && search->lookup->candidates->len &&
 						      gp_is_system_library(object))))
 		return;
-	inlines = gp_object_inlines(object, gp_pattern_key(search->pattern, globbed));
+	inlines = gp_dwarf_functions(object, gp_pattern_key(search->pattern, globbed));
 	if (!inlines)
 		return;
+	matched = match_by_body(search);
 	list = shortlist(search, &inline_words, inlines,
-			 offsetof(struct gp_inlined_function, symbol));
+			 offsetof(struct gp_dwarf_function, symbol));
 	for (size_t i = 0; i < list.count; i++) {
-		const struct gp_inlined_function *function = &g_array_index(
-			inlines, struct gp_inlined_function, list.places ? list.places[i] : i);
+		const struct gp_dwarf_function *function = &g_array_index(
+			inlines, struct gp_dwarf_function, list.places ? list.places[i] : i);
 		struct gp_candidate *candidate;
 
-		if (globbed && symbols_only &&
-		    !g_hash_table_contains(search->by_name, function->symbol))
+		if (g_hash_table_contains(matched, function) ||
+		    (globbed && symbols_only &&
+		     !g_hash_table_contains(search->by_name, function->symbol)))
 			continue;
 		candidate = (globbed ? offer_to_glob : offer)(search, function->symbol);
 		if (candidate)
 			g_array_append_vals(candidate->inlined, function->copies->data,
 					    function->copies->len);
+		if (candidate && function->is_fortran)
+			g_array_append_vals(candidate->entries, function->bodies->data,
+					    function->bodies->len);
 	}
 }
 
-struct gp_lookup *gp_lookup_new(struct gp_object *object, const char *name,
-				enum gp_lookup_depth depth)
+static void match_folded(struct search *search)
+{
+	bool globbed = search->lookup->globbed;
+
+	if (search->depth == GP_LOOKUP_SYMBOLS || search->version)
+		return;
+	GP_EACH(const struct gp_symbol, symbol, gp_folded_symbols(search->object))
+		add_symbol(search, (globbed ? offer_to_glob : offer)(search, symbol->name), symbol);
+}
+
+static struct gp_lookup *look_up(struct gp_object *object, const char *name,
+				 enum gp_lookup_depth depth)
 {
 	const char *at = gp_object_is_go(object) ? NULL : strchr(name, '@');
 	g_autofree char *bare = at ? g_strndup(name, at - name) : g_strdup(name);
@@ -263,11 +318,13 @@ struct gp_lookup *gp_lookup_new(struct gp_object *object, const char *name,
 	lookup->candidates = g_ptr_array_new_with_free_func(candidate_free);
 	if (!gp_name_is_glob(name) || strpbrk(name, "(<[") || strstr(name, "operator")) {
 		match_symbols(&search);
+		match_folded(&search);
 		match_inlined(&search);
 	}
 	if (!lookup->candidates->len && gp_name_is_glob(name)) {
 		lookup->globbed = true;
 		glob_symbols(&search);
+		match_folded(&search);
 		match_inlined(&search);
 	}
 	for (unsigned i = 0; i < lookup->candidates->len; i++) {
@@ -280,6 +337,24 @@ struct gp_lookup *gp_lookup_new(struct gp_object *object, const char *name,
 	return lookup;
 }
 
+struct gp_lookup *gp_lookup_new(struct gp_object *object, const char *name,
+				enum gp_lookup_depth depth)
+{
+	struct gp_lookup *lookup = look_up(object, name, depth);
+	g_autofree char *lower = g_ascii_strdown(name, -1);
+	g_autofree char *external = g_strconcat(lower, "_", NULL);
+	/* Fortran ignores letter case, and a procedure outside any module gains an underscore. */
+	const char *fortran[] = { lower, external };
+
+	for (size_t i = g_str_equal(name, lower);
+	     i < G_N_ELEMENTS(fortran) && !lookup->candidates->len && gp_object_is_fortran(object);
+	     i++) {
+		gp_lookup_free(lookup);
+		lookup = look_up(object, fortran[i], depth);
+	}
+	return lookup;
+}
+
 uint64_t gp_candidate_address(struct gp_object *object, const struct gp_candidate *candidate)
 {
 	const GArray *symbols =
@@ -288,7 +363,7 @@ uint64_t gp_candidate_address(struct gp_object *object, const struct gp_candidat
 
 	for (unsigned i = 0; !address && i < candidate->inlined->len; i++)
 		address =
-			gp_inlined_address(object, g_array_index(candidate->inlined, uint64_t, i));
+			gp_instance_address(object, g_array_index(candidate->inlined, uint64_t, i));
 	return address;
 }
 

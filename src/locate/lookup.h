@@ -6,9 +6,10 @@
 /* What one name stands for, before any code is looked at. */
 struct gp_candidate {
 	char *name;
-	GArray *entries;   /* uint64_t: functions and clones */
-	GArray *resolvers; /* uint64_t: of IFUNCs */
-	GArray *inlined;   /* uint64_t: the numbers of inlined copies */
+	GPtrArray *symbols; /* the names of the symbols that fitted */
+	GArray *entries;    /* uint64_t: functions and clones */
+	GArray *resolvers;  /* uint64_t: of IFUNCs */
+	GArray *inlined;    /* uint64_t: the numbers of inlined copies */
 };
 
 struct gp_lookup {

@@ -1,6 +1,8 @@
 #include "locate/match.h"
 
+#include "symbols/eh_frame.h"
 #include "symbols/go.h"
+#include "symbols/names.h"
 
 #include <inttypes.h>
 
@@ -50,6 +52,19 @@ struct gp_copy *gp_match_add_copy(struct gp_match *match, struct gp_object *obje
 	return copy;
 }
 
+void gp_match_mark(struct gp_match *match, const char *reason, const char *format, ...)
+{
+	va_list arguments;
+
+	if (match->mark)
+		return;
+	match->mark = reason;
+	g_free(match->note);
+	va_start(arguments, format);
+	match->note = g_strdup_vprintf(format, arguments);
+	va_end(arguments);
+}
+
 void gp_match_warn(struct gp_match *match, const char *format, ...)
 {
 	va_list arguments;
@@ -72,6 +87,17 @@ struct gp_site gp_site_at(struct gp_object *object, enum gp_site_role role,
 	};
 
 	gp_object_offset_of(object, site.address, &site.file_offset);
+	return site;
+}
+
+struct gp_site gp_border_at(struct gp_object *object, enum gp_site_role role,
+			    const struct gp_instruction *instruction)
+{
+	struct gp_site site = gp_site_at(object, role, instruction);
+
+	site.frame.size = 8;
+	if (gp_object_cfa(object, site.address, &site.frame.reg, &site.frame.offset))
+		site.frame.kind = GP_OPERAND_REGISTER;
 	return site;
 }
 
@@ -114,7 +140,9 @@ const char *gp_why_unprobeable(const struct gp_body *body, const struct gp_instr
 char *gp_place_name(struct gp_object *object, uint64_t address)
 {
 	uint64_t start;
-	const char *name = gp_object_function_at(object, address, &start);
+	const char *whole = gp_object_function_at(object, address, &start);
+	g_autofree char *name =
+		whole && strchr(whole, '<') ? gp_short_name(whole) : g_strdup(whole);
 	const char *file = gp_object_file_name(object);
 
 	if (!name)

@@ -13,22 +13,27 @@
  *
  * What is left is gated at its borders: a BEGIN wherever control can come in, an END wherever it
  * can arrive from inside. If one pass can still come in twice, or real work was dropped, the
- * region is scattered, and the match says so.
+ * region is scattered, and the match is marked.
+ *
+ * GCC also says where an inlined copy is entered (inline_entries.c). Such a copy begins there and
+ * nowhere else, so its count does not depend on how its instructions were mixed with others.
  */
 #include "locate/region.h"
 
-#include "locate/graph.h"
+#include "locate/region_passes.h"
+#include "locate/summary.h"
 #include "symbols/dies.h"
-#include "symbols/eh_frame.h"
 
 enum {
 	LONGEST_GAP = 24, /* instructions */
-	NEGLIGIBLE = 8
+	NEGLIGIBLE = 8,
+	MOST_FOLLOWED = 16 /* functions, after a tail call */
 };
 
 struct state {
 	bool claimed; /* by another copy: one gate cannot be in two spans at once */
-	bool own, inside, anchored, begins, ends;
+	bool anchored, ends;
+	bool restarts;	/* the span before may still be open when this one begins */
 	bool has_left;	/* it is outside, and control can come here from inside without looping */
 	unsigned gap;	/* the longest way from here back to an own instruction */
 	unsigned piece; /* for union-find */
@@ -37,15 +42,13 @@ struct state {
 struct analysis {
 	struct gp_object *object;
 	const struct gp_graph *graph;
+	struct gp_region_node *nodes;
 	struct state *states;
-	unsigned first_anchor; /* its rank */
-	bool scattered, tail_calls, slight;
+	unsigned first_anchor;	/* its rank */
+	unsigned first_reached; /* the lowest rank that can begin it */
+	bool has_entries;	/* the anchors are where it begins */
+	bool unclear_entry, scattered, tail_calls, slight;
 };
-
-static bool is_forward(const struct gp_graph *graph, unsigned from, unsigned to)
-{
-	return graph->nodes[to].rank > graph->nodes[from].rank;
-}
 
 static void *key_of(const struct gp_graph *graph, unsigned node)
 {
@@ -55,40 +58,114 @@ static void *key_of(const struct gp_graph *graph, unsigned node)
 static void mark_own(struct analysis *analysis, const struct gp_region *region)
 {
 	const struct gp_graph *graph = analysis->graph;
+	struct gp_region_node *nodes = analysis->nodes;
 
 	for (unsigned node = 0; g_hash_table_size(region->claimed) && node < graph->count; node++)
 		analysis->states[node].claimed =
 			g_hash_table_contains(region->claimed, key_of(graph, node));
-	GP_EACH(const struct gp_range, range, region->ranges)
+	for (unsigned i = 0; region->copies && i < region->copies->len; i++) {
+		const struct gp_range *range = &g_array_index(region->copies, struct gp_range, i);
+
 		for (unsigned node = gp_graph_from(graph, range->start);
 		     node < graph->count && graph->nodes[node].address < range->end; node++)
-			analysis->states[node].own = analysis->states[node].inside =
-				!analysis->states[node].claimed;
+			nodes[node].of_sibling = true;
+	}
+	GP_EACH(const struct gp_range, range, region->ranges) {
+		for (unsigned node = gp_graph_from(graph, range->start);
+		     node < graph->count && graph->nodes[node].address < range->end; node++) {
+			nodes[node].own = nodes[node].inside = !analysis->states[node].claimed;
+			nodes[node].of_sibling = false;
+		}
+	}
 	analysis->first_anchor = graph->count;
-	if (!region->anchors)
-		return;
-	/* A statement can start at an instruction that was moved there from another. */
-	GP_EACH(const uint64_t, anchor, region->anchors) {
-		unsigned node = gp_graph_node(graph, *anchor);
+	/* Its code for exceptions goes on with a pass, unless it has no other: it is in a handler.
+	 */
+	for (unsigned rank = graph->unreached; rank < graph->count; rank++)
+		if (nodes[graph->order[rank]].own)
+			analysis->first_reached = graph->unreached;
+}
+
+static void anchor(struct analysis *analysis, unsigned node)
+{
+	analysis->states[node].anchored = true;
+	analysis->first_anchor = MIN(analysis->first_anchor, analysis->graph->nodes[node].rank);
+}
+
+/* A statement can start at an instruction that was moved there from another. */
+static void anchor_statements(struct analysis *analysis, const GArray *statements)
+{
+	const struct gp_graph *graph = analysis->graph;
+
+	GP_EACH(const uint64_t, address, statements) {
+		unsigned node = gp_graph_node(graph, *address);
 
 		for (int steps = 0; node < graph->count && steps < LONGEST_GAP; steps++, node++) {
-			if (analysis->states[node].own) {
-				analysis->states[node].anchored = true;
-				analysis->first_anchor =
-					MIN(analysis->first_anchor, graph->nodes[node].rank);
-			}
-			if (analysis->states[node].own ||
+			if (analysis->nodes[node].own)
+				anchor(analysis, node);
+			if (analysis->nodes[node].own ||
 			    graph->nodes[node].instruction->flow != GP_FLOW_NEXT)
 				break;
 		}
 	}
 }
 
+/* The copy's first instruction in the block of an entry; else the entry itself. */
+static unsigned start_near(const struct analysis *analysis, const struct gp_region *region,
+			   unsigned entry)
+{
+	const struct gp_graph *graph = analysis->graph;
+	const struct gp_region_node *nodes = analysis->nodes;
+	unsigned node = entry;
+
+	while (!nodes[node].own && gp_graph_runs_on(graph, node) &&
+	       !gp_addresses_contain(region->copies_entries, graph->nodes[node + 1].address))
+		node++;
+	if (!nodes[node].own)
+		return entry;
+	for (unsigned start = node;
+	     start && nodes[start - 1].own && gp_graph_runs_on(graph, start - 1);) {
+		/* What runs on from an earlier entry is the end of the call before. */
+		if (nodes[--start].begins ||
+		    gp_addresses_contain(region->copies_entries, graph->nodes[start].address))
+			break;
+		if (!start || !nodes[start - 1].own)
+			return graph->nodes[start].predecessors > 1 ? node : start;
+	}
+	return node;
+}
+
+static void anchor_entries(struct analysis *analysis, const struct gp_region *region)
+{
+	const struct gp_graph *graph = analysis->graph;
+	struct gp_region_node *nodes = analysis->nodes;
+
+	GP_EACH(const uint64_t, address, region->copies_entries)
+		if (gp_graph_node(graph, *address) != GP_NO_NODE)
+			nodes[gp_graph_node(graph, *address)].sibling_begins = true;
+	GP_EACH(const uint64_t, address, region->anchors) {
+		unsigned node = gp_graph_node(graph, *address);
+
+		if (node == GP_NO_NODE) {
+			analysis->unclear_entry = true;
+			continue;
+		}
+		nodes[node].sibling_begins = false;
+		node = start_near(analysis, region, node);
+		/* With none of its code there, the entry may be on just one of the ways to this
+		 * place. */
+		analysis->unclear_entry |= !nodes[node].own && graph->nodes[node].predecessors > 1;
+		nodes[node].own = nodes[node].inside = nodes[node].begins = true;
+		analysis->states[node].restarts = analysis->states[node].claimed;
+		analysis->has_entries = true;
+		anchor(analysis, node);
+	}
+}
+
 /* A loop that starts after the region's first statement is the region's own, not its caller's. */
 static bool is_same_pass(const struct analysis *analysis, unsigned from, unsigned to)
 {
-	return is_forward(analysis->graph, from, to) ||
-	       (analysis->states[to].own &&
+	return gp_edge_is_forward(analysis->graph, from, to) ||
+	       (analysis->nodes[to].own && !analysis->nodes[to].begins &&
 		analysis->graph->nodes[to].rank > analysis->first_anchor);
 }
 
@@ -98,9 +175,10 @@ static unsigned gap_from(const struct analysis *analysis, unsigned node)
 	const struct gp_node *at = &graph->nodes[node];
 	unsigned gap = 0;
 
-	if (analysis->states[node].own)
-		return 0;
+	if (analysis->nodes[node].own)
+		return analysis->nodes[node].begins ? LONGEST_GAP : 0;
 	if (at->leaves || !at->edges || analysis->states[node].claimed ||
+	    analysis->nodes[node].of_sibling || analysis->nodes[node].sibling_begins ||
 	    gp_instruction_is_call(at->instruction))
 		return LONGEST_GAP;
 	GP_EACH_SUCCESSOR(next, graph, node)
@@ -120,9 +198,10 @@ static void fill_gaps(struct analysis *analysis)
 	for (unsigned rank = 0; rank < graph->count; rank++) {
 		unsigned node = graph->order[rank];
 
-		states[node].inside |= from_inside[node] && states[node].gap < LONGEST_GAP;
+		analysis->nodes[node].inside |= from_inside[node] && states[node].gap < LONGEST_GAP;
 		GP_EACH_SUCCESSOR(next, graph, node)
-			from_inside[*next] |= states[node].inside && rank >= graph->unreached;
+			from_inside[*next] |=
+				analysis->nodes[node].inside && rank >= analysis->first_reached;
 	}
 }
 
@@ -132,8 +211,8 @@ static bool has_no_line(const struct analysis *analysis, unsigned node)
 	const struct gp_node *at = &analysis->graph->nodes[node];
 	struct gp_source_frame place;
 
-	return !analysis->states[node].inside && !analysis->states[node].claimed &&
-	       at->edges == 1 && !at->leaves && !gp_instruction_is_call(at->instruction) &&
+	return !analysis->nodes[node].inside && !analysis->states[node].claimed && at->edges == 1 &&
+	       !at->leaves && !gp_instruction_is_call(at->instruction) &&
 	       gp_source_line_at(analysis->object, at->address, &place) && !place.line;
 }
 
@@ -146,15 +225,15 @@ static void bridge(struct analysis *analysis, unsigned start)
 	for (; length < LONGEST_GAP && has_no_line(analysis, node);
 	     node = graph->edges[graph->nodes[node].first_edge])
 		path[length++] = node;
-	while (analysis->states[node].inside && length)
-		analysis->states[path[--length]].inside = true;
+	while (analysis->nodes[node].inside && length)
+		analysis->nodes[path[--length]].inside = true;
 }
 
 static void bridge_loops(struct analysis *analysis)
 {
 	for (unsigned node = 0; node < analysis->graph->count; node++)
 		GP_EACH_SUCCESSOR(next, analysis->graph, node)
-			if (analysis->states[node].inside)
+			if (analysis->nodes[node].inside)
 				bridge(analysis, *next);
 }
 
@@ -175,7 +254,7 @@ static void measure(const struct analysis *analysis, unsigned node, struct piece
 	const struct gp_instruction *at = analysis->graph->nodes[node].instruction;
 	const struct gp_isa *isa = gp_object_isa(analysis->object);
 
-	if (!analysis->states[node].own || at->operation == GP_OP_NOP)
+	if (!analysis->nodes[node].own || at->operation == GP_OP_NOP)
 		return;
 	piece->size++;
 	piece->anchored |= analysis->states[node].anchored;
@@ -199,7 +278,7 @@ static void relate(const struct analysis *analysis, struct piece *pieces)
 
 		after[early] |= pieces[piece_of(analysis->states, early)].solid;
 		GP_EACH_SUCCESSOR(next, graph, early)
-			after[*next] |= after[early] && is_forward(graph, early, *next);
+			after[*next] |= after[early] && gp_edge_is_forward(graph, early, *next);
 		before[late] = pieces[piece_of(analysis->states, late)].solid;
 		GP_EACH_SUCCESSOR(next, graph, late)
 			before[late] |= before[*next];
@@ -220,7 +299,7 @@ static bool find_pieces(struct analysis *analysis, struct piece *pieces)
 		states[node].piece = node;
 	for (unsigned node = 0; node < graph->count; node++)
 		GP_EACH_SUCCESSOR(next, graph, node)
-			if (states[node].inside && states[*next].inside)
+			if (analysis->nodes[node].inside && analysis->nodes[*next].inside)
 				states[piece_of(states, *next)].piece = piece_of(states, node);
 	for (unsigned node = 0; node < graph->count; node++) {
 		measure(analysis, node, &pieces[piece_of(states, node)]);
@@ -249,97 +328,233 @@ static void drop_strays(struct analysis *analysis)
 
 		if (piece->solid)
 			continue;
-		analysis->states[node].inside = false;
+		analysis->nodes[node].inside = false;
 		/* On a path of its own, and with no statements to go by, it may be a second copy.
 		 */
-		analysis->scattered |= piece->accesses || piece->size > NEGLIGIBLE ||
+		analysis->scattered |= piece->accesses || (piece->stores && !anchored) ||
+				       piece->size > NEGLIGIBLE ||
 				       (piece->size && !piece->related && !anchored);
 	}
+}
+
+/* Keeps only what a span that begins at an entry can reach. */
+static void drop_unreached(struct analysis *analysis)
+{
+	const struct gp_graph *graph = analysis->graph;
+	g_autofree bool *reached = g_new0(bool, graph->count);
+	struct gp_region_node *nodes = analysis->nodes;
+
+	for (bool grew = true; grew;) {
+		grew = false;
+		for (unsigned rank = 0; rank < graph->count; rank++) {
+			unsigned node = graph->order[rank];
+
+			reached[node] |= nodes[node].begins;
+			GP_EACH_SUCCESSOR(next, graph, node) {
+				bool is_new =
+					reached[node] && nodes[*next].inside && !reached[*next];
+
+				reached[*next] |= is_new;
+				grew |= is_new && !gp_edge_is_forward(graph, node, *next);
+			}
+		}
+	}
+	for (unsigned node = 0; node < graph->count; node++) {
+		const struct gp_instruction *at = graph->nodes[node].instruction;
+
+		analysis->scattered |= nodes[node].inside && !reached[node] &&
+				       graph->nodes[node].rank >= analysis->first_reached &&
+				       (gp_instruction_is_call(at) || at->stores);
+		nodes[node].inside = reached[node];
+	}
+}
+
+/*
+ * An edge from inside to an entry starts the next call, unless it closes a loop that the function
+ * itself starts with. Nothing says for sure which of the two a loop is.
+ */
+static void add_edge_to_entry(struct analysis *analysis, unsigned from, unsigned entry)
+{
+	bool forward = gp_edge_is_forward(analysis->graph, from, entry);
+
+	analysis->unclear_entry |= !forward;
+	analysis->states[entry].restarts |=
+		forward || gp_loop_has_other_code(analysis->graph, analysis->nodes, from, entry);
 }
 
 static void find_borders(struct analysis *analysis)
 {
 	const struct gp_graph *graph = analysis->graph;
+	struct gp_region_node *nodes = analysis->nodes;
 	struct state *states = analysis->states;
+	bool anywhere = !analysis->has_entries;
 	unsigned own = 0, others = 0;
 
-	states[graph->entry].begins = states[graph->entry].inside;
-	/* What only exceptions reach may end a region, but never begins one. */
+	nodes[graph->entry].begins |= anywhere && nodes[graph->entry].inside;
 	for (unsigned rank = 0; rank < graph->count; rank++) {
 		unsigned node = graph->order[rank];
-		const struct state *from = &states[node];
-		bool reached = rank >= graph->unreached;
+		const struct gp_region_node *from = &nodes[node];
+		bool reached = rank >= analysis->first_reached;
 
+		nodes[node].begins |=
+			anywhere && reached && from->inside && !graph->nodes[node].predecessors;
 		own += from->inside && from->own;
 		others += from->inside && !from->own &&
 			  graph->nodes[node].instruction->operation != GP_OP_NOP;
 		GP_EACH_SUCCESSOR(next, graph, node) {
-			struct state *to = &states[*next];
+			struct gp_region_node *to = &nodes[*next];
+			bool is_entry = !anywhere && to->begins;
 
-			to->ends |= from->inside && !to->inside;
-			to->begins |= reached && !from->inside && to->inside;
-			if (!reached || !is_same_pass(analysis, node, *next))
+			states[*next].ends |= from->inside && !to->inside;
+			to->begins |= anywhere && reached && !from->inside && to->inside;
+			if (is_entry && from->inside)
+				add_edge_to_entry(analysis, node, *next);
+			if (!reached || is_entry || !is_same_pass(analysis, node, *next))
 				continue;
-			to->has_left |= !to->inside && (from->inside || from->has_left);
-			analysis->scattered |= to->inside && from->has_left;
+			states[*next].has_left |=
+				!to->inside && (from->inside || states[node].has_left);
+			analysis->scattered |= to->inside && states[node].has_left;
 		}
 	}
 	analysis->scattered |= others > NEGLIGIBLE && others > own / 2;
-}
-
-static void add_site(struct analysis *analysis, unsigned node, enum gp_site_role role,
-		     struct gp_copy *copy)
-{
-	struct gp_site site =
-		gp_site_at(analysis->object, role, analysis->graph->nodes[node].instruction);
-
-	site.frame.size = 8;
-	if (gp_object_cfa(analysis->object, site.address, &site.frame.reg, &site.frame.offset))
-		site.frame.kind = GP_OPERAND_REGISTER;
-	g_array_append_val(copy->sites, site);
 }
 
 /* A border on an instruction that cannot be probed moves on to those after it. */
 static void move_borders(struct analysis *analysis)
 {
 	const struct gp_graph *graph = analysis->graph;
+	struct gp_region_node *nodes = analysis->nodes;
 
 	for (unsigned rank = 0; rank < graph->count; rank++) {
 		unsigned node = graph->order[rank];
 		struct state *state = &analysis->states[node];
+		bool begins = nodes[node].begins;
 
-		if ((!state->begins && !state->ends) ||
+		if ((!begins && !state->ends) ||
 		    !gp_why_unprobeable(graph->nodes[node].body, graph->nodes[node].instruction))
 			continue;
 		GP_EACH_SUCCESSOR(next, graph, node) {
-			struct state *to = &analysis->states[*next];
-
-			analysis->scattered |=
-				state->begins && (!to->inside || !is_forward(graph, node, *next));
-			to->begins |= state->begins && to->inside;
-			to->ends |= state->ends && !to->inside;
+			analysis->unclear_entry |=
+				begins && (!nodes[*next].inside || nodes[*next].begins ||
+					   !gp_edge_is_forward(graph, node, *next));
+			nodes[*next].begins |= begins && nodes[*next].inside;
+			analysis->states[*next].restarts |=
+				state->restarts && graph->nodes[*next].predecessors == 1;
+			analysis->states[*next].ends |= state->ends && !nodes[*next].inside;
 		}
-		state->begins = state->ends = false;
+		nodes[node].begins = state->ends = state->restarts = false;
 	}
 }
 
-static void add_sites(struct analysis *analysis, bool with_ends, struct gp_copy *copy)
+static void add_site(struct gp_object *object, enum gp_site_role role,
+		     const struct gp_instruction *at, struct gp_copy *copy)
+{
+	struct gp_site site = gp_border_at(object, role, at);
+
+	g_array_append_val(copy->sites, site);
+}
+
+/* What a tail call jumps to runs in the same frame, so its returns can end the span. */
+static bool follow_tail_call(struct gp_object *object, const struct gp_instruction *jump,
+			     struct gp_copy *copy)
+{
+	g_autoptr(GPtrArray) parts = g_ptr_array_new();
+	unsigned before = copy->sites->len;
+	bool followed = jump->flow == GP_FLOW_JUMP;
+
+	g_ptr_array_add(parts, gp_function_at(object, jump->target));
+	for (unsigned i = 0; followed && i < parts->len; i++) {
+		struct gp_function *part = parts->pdata[i];
+		const struct gp_summary *summary = part && !part->is_stub &&
+								   part->address != copy->address &&
+								   i < MOST_FOLLOWED
+							   ? gp_summary_of(object, part)
+							   : NULL;
+
+		followed = summary && summary->whole && !summary->outer_cases->len;
+		for (unsigned j = 0; followed && j < summary->exits->len; j++) {
+			const struct gp_exit *exit =
+				&g_array_index(summary->exits, struct gp_exit, j);
+			struct gp_function *next =
+				exit->target ? gp_function_at(object, exit->target) : NULL;
+
+			if (exit->instruction.flow == GP_FLOW_RETURN && exit->instruction.probeable)
+				add_site(object, GP_SITE_END, &exit->instruction, copy);
+			else if (!g_ptr_array_find(parts, next, NULL))
+				g_ptr_array_add(parts, next);
+		}
+	}
+	if (!followed)
+		g_array_set_size(copy->sites, before);
+	return followed;
+}
+
+static void add_sites(struct analysis *analysis, const struct gp_region *region, bool with_ends,
+		      struct gp_copy *copy)
 {
 	const struct gp_graph *graph = analysis->graph;
 
 	copy->leaf = true;
 	for (unsigned node = 0; node < graph->count; node++) {
-		const struct state *state = &analysis->states[node];
-		const struct gp_node *at = &graph->nodes[node];
-		bool leaves = state->inside && at->leaves && at->instruction->probeable;
+		const struct gp_instruction *at = graph->nodes[node].instruction;
+		bool inside = analysis->nodes[node].inside;
+		bool leaves = inside && graph->nodes[node].leaves && at->probeable;
+		bool is_tail_call = leaves && at->flow != GP_FLOW_RETURN;
 
-		if (state->begins)
-			add_site(analysis, node, GP_SITE_BEGIN, copy);
-		if (with_ends && (state->ends || leaves))
-			add_site(analysis, node, GP_SITE_END, copy);
-		analysis->tail_calls |= leaves && at->instruction->flow != GP_FLOW_RETURN;
-		copy->leaf &= !state->inside || !gp_instruction_is_call(at->instruction);
+		if (with_ends && (analysis->states[node].ends || analysis->states[node].restarts))
+			add_site(analysis->object, GP_SITE_END, at, copy);
+		if (analysis->nodes[node].begins)
+			add_site(analysis->object, GP_SITE_BEGIN, at, copy);
+		if (is_tail_call && region->tail_calls)
+			gp_addresses_add(region->tail_calls, at->target);
+		copy->leaf &= !inside || !(gp_instruction_is_call(at) || is_tail_call);
+		if (!with_ends || !leaves ||
+		    (is_tail_call && follow_tail_call(analysis->object, at, copy)))
+			continue;
+		add_site(analysis->object, GP_SITE_END, at, copy);
+		analysis->tail_calls |= is_tail_call;
 	}
+}
+
+static bool count_is_unclear(const struct analysis *analysis, const struct gp_region *region)
+{
+	bool begins = false;
+
+	for (unsigned node = 0; node < analysis->graph->count; node++)
+		begins |= analysis->nodes[node].begins;
+	if (analysis->unclear_entry || !begins)
+		return true;
+	if (analysis->has_entries)
+		return gp_has_unannounced_pass(analysis->graph, analysis->nodes);
+	return analysis->scattered ||
+	       (region->copies &&
+		gp_passes_are_unclear(analysis->object, analysis->graph, analysis->nodes));
+}
+
+static void add_notes(const struct analysis *analysis, const struct gp_region *region,
+		      const struct gp_copy *copy, struct gp_match *match)
+{
+	g_autofree char *place = gp_place_name(analysis->object, copy->address);
+
+	if (count_is_unclear(analysis, region))
+		gp_match_mark(match,
+			      "the compiler scattered its code, so a span may not be one pass",
+			      "the compiler scattered its code within %s: a span may be part of a "
+			      "pass, or several passes",
+			      place);
+	if (region->copies &&
+	    (analysis->slight || gp_may_be_vectorised(analysis->graph, analysis->nodes)))
+		gp_match_mark(match, "the compiler may share its inlined code between calls",
+			      "its copy in %s is %s, which the compiler may share between calls",
+			      place, analysis->slight ? "a few instructions" : "vector code");
+	if (analysis->scattered)
+		gp_match_warn(match,
+			      "the compiler scattered its code within %s: a span may leave out "
+			      "some of it, or take in other work",
+			      place);
+	if (analysis->tail_calls)
+		gp_match_warn(match, "its code in %s ends in a tail call, which is not counted",
+			      place);
 }
 
 struct gp_copy *gp_add_region(struct gp_object *object, const struct gp_region *region,
@@ -347,41 +562,38 @@ struct gp_copy *gp_add_region(struct gp_object *object, const struct gp_region *
 {
 	uint64_t address = g_array_index(region->ranges, struct gp_range, 0).start;
 	const struct gp_graph *graph = gp_graph_at(object, address);
+	g_autofree struct gp_region_node *nodes =
+		graph ? g_new0(struct gp_region_node, graph->count) : NULL;
 	g_autofree struct state *states = graph ? g_new0(struct state, graph->count) : NULL;
-	struct analysis analysis = { object, graph, states };
-	g_autofree char *place = gp_place_name(object, graph ? graph->function->address : address);
+	struct analysis analysis = { object, graph, nodes, states };
 	struct gp_copy *copy;
 
 	if (!graph || !graph->whole) {
-		gp_match_warn(match, "its code in %s cannot be decoded, and is not measured",
-			      place);
+		g_autofree char *place =
+			gp_place_name(object, graph ? graph->function->address : address);
+
+		gp_match_mark(match, "some of its code cannot be decoded",
+			      "its code in %s cannot be decoded, and is not measured", place);
 		return NULL;
 	}
 	mark_own(&analysis, region);
+	if (region->copies)
+		anchor_entries(&analysis, region);
+	else if (region->anchors)
+		anchor_statements(&analysis, region->anchors);
 	fill_gaps(&analysis);
 	bridge_loops(&analysis);
 	drop_strays(&analysis);
+	if (analysis.has_entries)
+		drop_unreached(&analysis);
 	find_borders(&analysis);
 	move_borders(&analysis);
 	for (unsigned node = 0; node < graph->count; node++)
-		if (states[node].inside)
+		if (nodes[node].inside)
 			g_hash_table_add(region->claimed, key_of(graph, node));
 	copy = gp_match_add_copy(match, object, graph->function);
 	copy->inlined = true;
-	add_sites(&analysis, flags & GP_LOCATE_SPAN, copy);
-	if (analysis.scattered || !copy->sites->len)
-		gp_match_warn(
-			match,
-			"the compiler scattered its code within %s: a pass may count as several "
-			"spans, or take in other work",
-			place);
-	if (analysis.slight && region->is_copy)
-		gp_match_warn(match,
-			      "its copy in %s is a few instructions, which the compiler may share "
-			      "between calls",
-			      place);
-	if (analysis.tail_calls && flags & GP_LOCATE_SPAN)
-		gp_match_warn(match, "its code in %s ends in a tail call, which is not counted",
-			      place);
+	add_sites(&analysis, region, flags & GP_LOCATE_SPAN, copy);
+	add_notes(&analysis, region, copy, match);
 	return copy;
 }

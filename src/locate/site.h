@@ -67,7 +67,10 @@ struct gp_match {
 	char *name;	   /* as written in source: what a glob's gate is called */
 	GPtrArray *copies; /* struct gp_copy */
 	char *note;	   /* why its numbers are not the whole truth; or NULL */
-	bool globbed;	   /* the name was read as a glob: `operator*` need not be */
+	/* Why even its number of spans may be wrong, in words that fit any gate; or NULL. Static.
+	 */
+	const char *mark;
+	bool globbed; /* the name was read as a glob: `operator*` need not be */
 };
 
 enum gp_locate_flags {
@@ -87,6 +90,12 @@ struct gp_error *gp_locate(struct gp_object *object, const struct gp_point *poin
 			   GPtrArray *matches);
 void gp_match_free(struct gp_match *match);
 
+/*
+ * If none of `objects` has a point that names no object, asks debuginfod about them, one by one,
+ * until one has. gp_locate() itself asks only about an object that the point names.
+ */
+void gp_locate_download(const GPtrArray *objects, const struct gp_point *point);
+
 struct gp_type {
 	uint8_t size; /* 0: not known, or not an integer or pointer */
 	bool is_signed, is_pointer;
@@ -105,6 +114,13 @@ struct gp_signature {
 /* The types of a function that gp_locate() matched. False where there is no DWARF for it. */
 bool gp_locate_signature(struct gp_object *object, const struct gp_match *match,
 			 struct gp_signature *out);
+
+/* Why `ret` cannot be read where this copy ends, or NULL. `name` is the match's. */
+struct gp_error *gp_locate_check_result(struct gp_object *object, const char *name,
+					const struct gp_copy *copy);
+/* The refusal of an argument that no site of the match has, with the remedy. */
+struct gp_error *gp_locate_explain_argument(struct gp_object *object, const struct gp_match *match,
+					    unsigned argument);
 
 /* Why none of `objects` has the point: misspelt, stripped or inlined away; with the remedy. */
 struct gp_error *gp_locate_explain(GPtrArray *objects, const struct gp_point *point);

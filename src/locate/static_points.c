@@ -1,7 +1,7 @@
 #include "locate/static_points.h"
 
 #include "base/cursor.h"
-#include "symbols/names.h"
+#include "symbols/pattern.h"
 #include "symbols/symtab.h"
 
 #include <fnmatch.h>

@@ -1,6 +1,7 @@
 #include "locate/types.h"
 
-#include "locate/inlined.h"
+#include "locate/abi.h"
+#include "locate/dwarf_index.h"
 #include "symbols/eh_frame.h"
 #include "symbols/names.h"
 
@@ -20,14 +21,6 @@ struct parameters {
 	bool complete;
 };
 
-static Dwarf_Word number_of(Dwarf_Die *die, unsigned name)
-{
-	Dwarf_Attribute attribute;
-	Dwarf_Word number;
-
-	return dwarf_formudata(dwarf_attr_integrate(die, name, &attribute), &number) ? 0 : number;
-}
-
 static bool type_of(Dwarf_Die *die, Dwarf_Die *type)
 {
 	Dwarf_Attribute attribute;
@@ -45,8 +38,8 @@ static enum passing classify(Dwarf_Die *die, struct gp_type *out)
 		return NOTHING;
 	if (dwarf_tag(&type) == DW_TAG_enumeration_type && type_of(&type, &underlying))
 		type = underlying;
-	size = number_of(&type, DW_AT_byte_size);
-	encoding = number_of(&type, DW_AT_encoding);
+	size = gp_die_number(&type, DW_AT_byte_size);
+	encoding = gp_die_number(&type, DW_AT_encoding);
 	switch (dwarf_tag(&type)) {
 	case DW_TAG_pointer_type:
 	case DW_TAG_reference_type:
@@ -67,15 +60,6 @@ static enum passing classify(Dwarf_Die *die, struct gp_type *out)
 	}
 }
 
-/* The entry that has the parameters as the source has them. */
-static Dwarf_Die declared(Dwarf_Die function)
-{
-	for (int steps = 0;
-	     steps < 4 && gp_die_follow(&function, DW_AT_abstract_origin, &function);)
-		steps++;
-	return function;
-}
-
 /* On x86-64 a result that does not fit in registers takes the first argument. False: not known. */
 static bool add_hidden_pointer(struct gp_object *object, Dwarf_Die *function,
 			       struct parameters *out)
@@ -86,7 +70,7 @@ static bool add_hidden_pointer(struct gp_object *object, Dwarf_Die *function,
 	if (gp_object_isa(object) != &gp_isa_x86_64 || classify(function, &unused) != AGGREGATE ||
 	    !type_of(function, &type))
 		return true;
-	if (number_of(&type, DW_AT_byte_size) <= 16)
+	if (gp_die_number(&type, DW_AT_byte_size) <= 16)
 		return dwarf_diecu(function, &unit, NULL, NULL) && gp_unit_is_c(&unit);
 	out->types[out->count++] = (struct gp_type){ .size = 8, .is_pointer = true };
 	return true;
@@ -94,7 +78,7 @@ static bool add_hidden_pointer(struct gp_object *object, Dwarf_Die *function,
 
 static struct parameters parameters_of(struct gp_object *object, Dwarf_Die *concrete)
 {
-	Dwarf_Die function = declared(*concrete), child;
+	Dwarf_Die function = gp_die_origin(*concrete), child;
 	struct parameters out = { 0 };
 
 	if (!add_hidden_pointer(object, &function, &out))
@@ -127,7 +111,7 @@ static struct parameters parameters_of(struct gp_object *object, Dwarf_Die *conc
 
 static enum passing classify_result(Dwarf_Die *concrete, bool is_go, struct gp_type *out)
 {
-	Dwarf_Die function = declared(*concrete), child;
+	Dwarf_Die function = gp_die_origin(*concrete), child;
 
 	for (int end = dwarf_child(&function, &child); is_go && !end;
 	     end = dwarf_siblingof(&child, &child))
@@ -143,7 +127,7 @@ static bool signature_of(struct gp_object *object, const struct gp_copy *copy,
 	Dwarf_Die function;
 
 	if (copy->instance)
-		function = *gp_inlined_die(object, copy->instance - 1);
+		function = gp_instance(object, copy->instance - 1)->die;
 	else if (!copy->sites->len ||
 		 g_array_index(copy->sites, struct gp_site, 0).role != GP_SITE_ENTER ||
 		 !gp_subprogram_at(object, copy->address, &function))
@@ -242,7 +226,16 @@ static unsigned read_operation(struct gp_object *object, const Dwarf_Op *operati
 	return is_value ? GP_OPERAND_REGISTER : GP_OPERAND_MEMORY;
 }
 
-/* `parameter` is the declared one; the function's own entry for it has the location. */
+/* The function's own entry for a declared parameter, which has the location. */
+static bool find_parameter(Dwarf_Die *function, const Dwarf_Die *parameter, Dwarf_Die *own)
+{
+	int end = dwarf_child(function, own);
+
+	while (!end && gp_die_origin(*own).addr != parameter->addr)
+		end = dwarf_siblingof(own, own);
+	return !end;
+}
+
 static struct gp_operand operand_of(struct gp_object *object, Dwarf_Die *function,
 				    const Dwarf_Die *parameter, struct gp_type type,
 				    uint64_t address)
@@ -252,11 +245,8 @@ static struct gp_operand operand_of(struct gp_object *object, Dwarf_Die *functio
 	Dwarf_Op *operations;
 	Dwarf_Die child;
 	size_t count;
-	int end;
 
-	for (end = dwarf_child(function, &child); !end && declared(child).addr != parameter->addr;)
-		end = dwarf_siblingof(&child, &child);
-	if (end)
+	if (!find_parameter(function, parameter, &child))
 		return operand;
 	if (dwarf_attr(&child, DW_AT_const_value, &attribute)) {
 		/* The fixed-size forms hold bits; the operand's own size and sign then apply. */
@@ -290,27 +280,85 @@ static bool is_passed_in(const struct gp_isa *isa, const struct gp_operand *oper
 		 memchr(isa->arguments, operand->reg, GP_ARGUMENTS)));
 }
 
-void gp_correct_arguments(struct gp_object *object, const struct gp_function *function,
+/* False without DWARF, and with the kind that has only lines. */
+static bool has_parameters(struct gp_object *object, const struct gp_function *function)
+{
+	Dwarf_Die die;
+
+	if (!gp_subprogram_at(object, function->address, &die))
+		return false;
+	die = gp_die_origin(die);
+	for (int end = dwarf_child(&die, &die); !end; end = dwarf_siblingof(&die, &die))
+		if (dwarf_tag(&die) == DW_TAG_formal_parameter ||
+		    dwarf_tag(&die) == DW_TAG_GNU_formal_parameter_pack)
+			return true;
+	return false;
+}
+
+/* LLVM's callers pass nothing for a parameter that is never used, and its DWARF gives no place. */
+static bool is_unused(Dwarf_Die *function, const Dwarf_Die *parameter)
+{
+	Dwarf_Die own;
+
+	return !find_parameter(function, parameter, &own) ||
+	       !(dwarf_hasattr(&own, DW_AT_location) || dwarf_hasattr(&own, DW_AT_const_value));
+}
+
+void gp_correct_arguments(struct gp_object *object, struct gp_function *function,
 			  struct gp_site *site)
 {
 	bool changed = function->symbol && gp_symbol_is_clone(function->symbol);
+	bool may_change = gp_may_ignore_abi(object, function);
+	bool by_llvm = gp_built_by_llvm(object, function->address);
 	struct gp_site described = { .address = function->address };
 	struct parameters parameters = { 0 };
 	Dwarf_Die die;
 
-	if (gp_subprogram_at(object, function->address, &die) &&
-	    (changed || !gp_die_flag(&die, DW_AT_external))) {
+	if ((may_change || by_llvm) && gp_subprogram_at(object, function->address, &die)) {
 		parameters = parameters_of(object, &die);
 		gp_inlined_arguments(object, &die, &described);
 	}
-	/* LLVM drops a static function's unused and constant parameters, and keeps its name. */
-	for (unsigned i = 0; i < parameters.count; i++)
-		changed |= parameters.dies[i].addr &&
-			   (described.arguments[i].kind == GP_OPERAND_CONSTANT ||
-			    (is_passed_in(gp_object_isa(object), &described.arguments[i]) &&
-			     described.arguments[i].reg != site->arguments[i].reg));
+	if ((may_change || by_llvm) && !has_parameters(object, function)) {
+		changed |= may_change && !gp_keeps_abi_in_fact(object, function);
+		for (unsigned i = 0; by_llvm && !changed && i < GP_ARGUMENTS; i++)
+			if (!gp_is_passed(object, function, site->arguments[i].reg))
+				site->arguments[i] = (struct gp_operand){ 0 };
+	}
+	for (unsigned i = 0; i < parameters.count; i++) {
+		const struct gp_operand *place = &described.arguments[i];
+		bool unused =
+			parameters.dies[i].addr && by_llvm && is_unused(&die, &parameters.dies[i]);
+
+		/* LLVM drops a static function's unused and constant parameters, and keeps its
+		 * name. */
+		changed |= may_change && parameters.dies[i].addr &&
+			   (unused || place->kind == GP_OPERAND_CONSTANT ||
+			    (is_passed_in(gp_object_isa(object), place) &&
+			     place->reg != site->arguments[i].reg));
+		if (unused)
+			site->arguments[i] = (struct gp_operand){ 0 };
+	}
 	for (unsigned i = 0; changed && i < GP_ARGUMENTS; i++)
 		site->arguments[i] = is_passed_in(gp_object_isa(object), &described.arguments[i])
 					     ? described.arguments[i]
 					     : (struct gp_operand){ 0 };
+}
+
+struct gp_error *gp_locate_explain_argument(struct gp_object *object, const struct gp_match *match,
+					    unsigned argument)
+{
+	const struct gp_copy *copy = match->copies->pdata[0];
+	const struct gp_function *function = gp_function_at(object, copy->address);
+	const char *remedy = "build it with -O0, or read the value in a function that uses it";
+
+	if (copy->inlined && !copy->instance)
+		remedy = "only functions and USDT probes have arguments";
+	else if (copy->inlined)
+		remedy = "keep the function out of line, with __attribute__((noinline))";
+	else if (function && !has_parameters(object, function))
+		remedy = gp_debug_exists(object) && !gp_debug_problem(object)
+				 ? "its debug information has no variables: build it with -g2"
+				 : gp_debug_remedy(object);
+	return gp_error_new(GP_ERROR_UNSUPPORTED, remedy,
+			    "the compiler left no arg%u to read at %s", argument, match->name);
 }

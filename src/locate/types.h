@@ -5,7 +5,7 @@
 #include "symbols/dies.h"
 
 /* Corrects the arguments of a function whose parameters the compiler was free to change. */
-void gp_correct_arguments(struct gp_object *object, const struct gp_function *function,
+void gp_correct_arguments(struct gp_object *object, struct gp_function *function,
 			  struct gp_site *site);
 /* The arguments of an inlined copy, where DWARF says that they are at the site. */
 void gp_inlined_arguments(struct gp_object *object, Dwarf_Die *copy, struct gp_site *site);

@@ -6,7 +6,7 @@
 #include "symbols/objects.h"
 
 struct gp_images {
-	bool live;
+	bool live, needs_source;
 	struct gp_origin origin;
 	struct gp_objects *objects;
 	GHashTable *by_key;   /* kind and file key -> struct gp_image */

@@ -49,6 +49,8 @@ struct gp_location {
 
 struct gp_images *gp_images_new(bool live);
 void gp_images_free(struct gp_images *images);
+/* From here on, a file with samples and no DWARF is asked of debuginfod. */
+void gp_images_expect_source(struct gp_images *images);
 struct gp_origin *gp_images_origin(struct gp_images *images);
 /* Sentences about files that have changed or cannot be read. */
 const GPtrArray *gp_images_warnings(const struct gp_images *images);

@@ -1,6 +1,7 @@
 /* From an address in an image to its frames, worked out once for each address. */
 #include "perfdata/image.h"
 
+#include "symbols/debug.h"
 #include "symbols/function.h"
 #include "symbols/source.h"
 
@@ -15,6 +16,11 @@ static bool is_kernel(const struct gp_image *image)
 static const struct gp_jit_symbol *jit_symbol_at(const struct gp_image *image, uint64_t address)
 {
 	return image->jit ? gp_jit_find(image->jit, address) : NULL;
+}
+
+void gp_images_expect_source(struct gp_images *images)
+{
+	images->needs_source = true;
 }
 
 void gp_image_code(struct gp_image *image, uint64_t address, uint64_t offset, struct gp_code *code)
@@ -76,6 +82,10 @@ static const char *symbol_at(struct gp_image *image, const struct gp_code *code,
 		return generated->name;
 	}
 	function = code->object ? gp_function_at(code->object, code->address) : NULL;
+	/* A live view does not wait for a server. */
+	if (code->object && (image->images->needs_source || !function || !function->symbol) &&
+	    !image->images->live && gp_debug_download(code->object))
+		function = gp_function_at(code->object, code->address);
 	if (!function)
 		return NULL;
 	*start = function->address;

@@ -407,6 +407,8 @@ struct gp_error *gp_recording_read(struct gp_recording *recording,
 				    recording->path);
 	recording->was_read = true;
 	set_visitor(recording, visitor);
+	if (recording->visitor.needs_source)
+		gp_images_expect_source(recording->metadata.images);
 	if (recording->visitor.sample && samples_kernel(recording))
 		gp_images_expect_kernel(recording->metadata.images);
 	if (recording->held_back.data)

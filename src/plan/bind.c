@@ -71,38 +71,34 @@ static bool find_signature(const struct search *search, const struct gp_match *m
 	return gp_locate_signature(search->object, match, out);
 }
 
-static bool copy_has(const struct gp_copy *copy, const struct gp_capture *capture)
+static bool copy_has(const struct gp_copy *copy, unsigned argument)
 {
-	if (capture->source == GP_CAPTURE_RETURN)
-		return !copy->inlined;
-	for (unsigned i = 0; i < copy->sites->len; i++) {
-		const struct gp_site *site = &g_array_index(copy->sites, struct gp_site, i);
-
-		if (site->arguments[capture->argument].kind != GP_OPERAND_NONE)
+	GP_EACH(const struct gp_site, site, copy->sites)
+		if (site->arguments[argument].kind != GP_OPERAND_NONE)
 			return true;
-	}
 	return false;
 }
 
-static struct gp_error *check_value(const struct gp_match *match, struct gp_gate *gate,
-				    const struct gp_capture *capture)
+/* An engine knows where an argument is missing. A result it would read from a stale register. */
+static struct gp_error *check_value(struct gp_object *object, const struct gp_match *match,
+				    struct gp_gate *gate, const struct gp_capture *capture)
 {
-	g_autofree char *name = capture->source == GP_CAPTURE_RETURN
-					? g_strdup("ret")
-					: g_strdup_printf("arg%d", capture->argument);
 	g_autofree char *warning = NULL;
 	unsigned lacking = 0;
 
-	for (unsigned i = 0; i < match->copies->len; i++)
-		lacking += !copy_has(match->copies->pdata[i], capture);
+	for (unsigned i = 0; i < match->copies->len; i++) {
+		if (capture->source == GP_CAPTURE_RETURN)
+			GP_TRY(gp_locate_check_result(object, match->name,
+						      match->copies->pdata[i]));
+		else
+			lacking += !copy_has(match->copies->pdata[i], capture->argument);
+	}
 	if (!lacking)
 		return NULL;
 	if (lacking == match->copies->len)
-		return gp_error_new(GP_ERROR_UNSUPPORTED,
-				    "build with -g, and keep the function out of line",
-				    "the compiler left no %s to read at %s", name, match->name);
-	warning = g_strdup_printf("%s cannot be read in %u of the %u copies of %s", name, lacking,
-				  match->copies->len, match->name);
+		return gp_locate_explain_argument(object, match, capture->argument);
+	warning = g_strdup_printf("arg%d cannot be read in %u of the %u copies of %s",
+				  capture->argument, lacking, match->copies->len, match->name);
 	gp_notes_add(&gate->notes, GP_NOTE_VALUES, warning);
 	return NULL;
 }
@@ -116,7 +112,7 @@ static struct gp_error *check_values(const struct search *search, const struct g
 		enum gp_effect elsewhere = capture->at_close ? GP_EFFECT_ON : GP_EFFECT_OFF;
 
 		if (capture->source != GP_CAPTURE_FIELD && search->wanted->effect != elsewhere)
-			GP_TRY(check_value(match, gate, capture));
+			GP_TRY(check_value(search->object, match, gate, capture));
 	}
 	return NULL;
 }
@@ -154,6 +150,7 @@ static void bind_match(const struct search *search, const struct gp_match *match
 	gate->unprobed = !match->copies->len && (gate->unprobed || !gate->resolved);
 	gp_notes_add(&gate->notes, match->copies->len ? GP_NOTE_LAYOUT : GP_NOTE_UNPROBED,
 		     match->note);
+	gate->mark = gate->mark ? gate->mark : match->mark;
 	typed = find_signature(search, match, &signature);
 	error = gp_family_found(search->plan, search->family, search->wanted, binding.gate,
 				typed ? &signature : NULL);
@@ -335,6 +332,8 @@ static struct gp_error *look_up(struct gp_plan *plan, const GPtrArray *sought, b
 
 		if (point->object)
 			gp_plan_knows_object(plan, point->object);
+		else if (!scripted && !plan->spec->pending)
+			gp_locate_download(plan->known_objects, point);
 	}
 	bind_known(plan, sought);
 	if (plan->binder->refusal)

@@ -36,6 +36,7 @@ struct gp_gate {
 	uint64_t paused_by; /* guards that pause it while any is open */
 	bool resolved;	    /* each of its points was found somewhere */
 	GPtrArray *notes;   /* struct gp_note; NULL until it has one */
+	const char *mark;   /* why its number of spans may be wrong; or NULL. Static. */
 	bool unprobed;	    /* found, with nowhere to put a probe: see GP_NOTE_UNPROBED */
 	bool removed; /* while the target ran: it keeps its index, and gp_plan_bind() leaves it out
 		       */

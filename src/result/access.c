@@ -85,6 +85,7 @@ void gp_row_describe(const struct gp_row *row, struct gp_row_info *info)
 		.rejected = row->rejected,
 		.undelivered = row->undelivered,
 		.missing = row->missing,
+		.spans_reason = row->mark,
 		.gate_id = row->gate_id,
 		.since_ns = (row->parent ? row->parent : row)->since_ns,
 	};

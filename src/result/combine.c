@@ -145,6 +145,8 @@ static void add_row(struct gp_row *into, const struct gp_row *from)
 	into->overlapped += from->overlapped;
 	if (!into->missing)
 		into->missing = from->missing;
+	if (!into->mark)
+		into->mark = from->mark;
 	if (!into->comm)
 		into->comm = g_strdup(from->comm);
 	for (unsigned i = 0; i < from->notes->len; i++)

@@ -245,6 +245,7 @@ static struct gp_error *read_row(struct gp_row *row, json_object *object)
 	row->undelivered = (double)number(&fields, "undelivered", 0);
 	row->overlapped = (double)number(&fields, "overlapped", 0);
 	row->missing = text(&fields, "reason");
+	row->mark = text(&fields, "spans_reason");
 	g_free(row->comm);
 	row->comm = g_strdup(gp_json_string(object, "comm"));
 	for (size_t i = 0; (note = item(&fields, "notes", i, json_type_string)); i++)

@@ -166,6 +166,7 @@ static void write_row_members(struct gp_json *json, const struct gp_row *row)
 	gp_json_optional_text(json, "comm", row->comm);
 	gp_json_number(json, "spans", row->missing ? NAN : row->spans);
 	gp_json_optional_text(json, "reason", row->missing);
+	gp_json_optional_text(json, "spans_reason", row->mark);
 	gp_json_number(json, "unclosed", row->unclosed);
 	gp_json_number(json, "missed", row->missed);
 	gp_json_number(json, "rejected", row->rejected);

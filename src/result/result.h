@@ -120,6 +120,7 @@ struct gp_row {
 	char *comm;	   /* describes a part's thread or process; or NULL */
 	double spans, unclosed, missed, rejected, undelivered, overlapped;
 	const char *missing; /* why a gate measured nothing: its point never resolved */
+	const char *mark;    /* why `spans` may be wrong, and every value with it; or NULL */
 	GArray *values;	     /* struct gp_value, by the result's events */
 	GPtrArray *parts;    /* struct gp_row */
 	GHashTable *parts_by_key;

@@ -43,6 +43,13 @@ char *gp_format_derived(const struct gp_derived_info *derived)
 	return g_strconcat(derived->standing == GP_ESTIMATED ? "~" : "", value, NULL);
 }
 
+char *gp_format_span_count(const struct gp_row *row)
+{
+	g_autofree char *count = gp_format_quantity(row->spans, "");
+
+	return g_strconcat(row->mark ? "~" : "", count, NULL);
+}
+
 char *gp_format_spans(const struct gp_row *row)
 {
 	const struct {
@@ -56,7 +63,7 @@ char *gp_format_spans(const struct gp_row *row)
 		{ row->undelivered, "undelivered" },
 		{ row->overlapped, "overlapped" },
 	};
-	GString *text = g_string_new(row->missing ? "<not counted>" : "");
+	GString *text = g_string_new(row->missing ? "<not counted>" : row->mark ? "~" : "");
 
 	for (size_t i = 0; !row->missing && i < G_N_ELEMENTS(kinds); i++) {
 		g_autofree char *count = gp_format_quantity(kinds[i].count, kinds[i].word);

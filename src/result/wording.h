@@ -13,6 +13,8 @@ char *gp_format_quantile(const struct gp_row *row, unsigned event, unsigned quan
 char *gp_format_derived(const struct gp_derived_info *derived);
 /* "200 spans, 3 unclosed" */
 char *gp_format_spans(const struct gp_row *row);
+/* Only the number, for a table. */
+char *gp_format_span_count(const struct gp_row *row);
 /* "./app --fast" */
 char *gp_format_command(const struct gp_result *result);
 /* "mean of 5 runs, kernel engine" */

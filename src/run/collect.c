@@ -131,7 +131,7 @@ static void add_count(struct gp_row *row, unsigned event, const struct gp_tally_
 		.estimate = estimate,
 		.cost = cost,
 		.uncertainty = count->uncertainty,
-		.reason = count->reason,
+		.reason = row->mark ? row->mark : count->reason,
 		.per_span = count->per_span && count->per_span->count ? count->per_span : NULL,
 	};
 	struct gp_value *value = gp_row_count(row, event, &reading);
@@ -248,6 +248,7 @@ static void add_part(const struct collector *collector, const struct gp_tally_ro
 	if (!parent || parent->missing || !labels->len)
 		return;
 	part = gp_row_part_keyed(parent, labels);
+	part->mark = parent->mark;
 	if (!part->comm)
 		part->comm = g_strdup(from->key.comm);
 	fill(collector, part, gate, from);
@@ -268,6 +269,20 @@ static const char *why_not_placed(const struct gp_tally_row *row)
 	return row->counts[0].reason;
 }
 
+/* A gate is no surer of its count than its guards are of theirs. */
+static const char *mark_of(const struct gp_plan *plan, const struct gp_gate *gate)
+{
+	uint64_t guards = gate->needs | gate->paused_by;
+
+	for (unsigned i = 0; guards && !gate->mark && i < plan->gates->len; i++) {
+		const struct gp_gate *guard = plan->gates->pdata[i];
+
+		if (guard->mark && guard->guard >= 0 && guards >> guard->guard & 1)
+			return guard->mark;
+	}
+	return gate->mark;
+}
+
 static struct gp_row *add_gate(const struct collector *collector, unsigned index,
 			       const struct gp_tally *tally)
 {
@@ -278,6 +293,7 @@ static struct gp_row *add_gate(const struct collector *collector, unsigned index
 	row->gate_id = gate->id;
 	row->missing = g_intern_string(gate->unprobed ? gp_notes_find(gate->notes, GP_NOTE_UNPROBED)
 						      : why);
+	row->mark = row->missing ? NULL : mark_of(collector->plan, gate);
 	for (unsigned i = 0; !row->missing && gp_notes_text(gate->notes, i); i++)
 		gp_row_add_note(row, "%s", gp_notes_text(gate->notes, i));
 	if (!row->missing)

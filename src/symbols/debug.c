@@ -1,9 +1,10 @@
 #include "symbols/debug.h"
 
+#include "symbols/debuginfod.h"
 #include "symbols/objects.h"
+#include "symbols/sections.h"
+#include "symbols/symtab.h"
 
-#include <dlfcn.h>
-#include <elfutils/debuginfod.h>
 #include <elfutils/libdwelf.h>
 #include <lzma.h>
 #include <string.h>
@@ -11,7 +12,8 @@
 #include <zlib.h>
 
 enum {
-	LARGEST_MINI_DEBUG = 256 << 20
+	LARGEST_MINI_DEBUG = 256 << 20,
+	SHORTEST_POOLED = 4 /* compilers keep shorter names out of .debug_str */
 };
 
 #define SYSTEM_DEBUG "/usr/lib/debug"
@@ -19,10 +21,12 @@ enum {
 struct debug {
 	int fd, shared_fd; /* the separate file, and the one that dwz moved common parts to */
 	char *path;
-	Elf *elf, *mini_elf;
+	Elf *elf, *shared_elf, *mini_elf;
+	GPtrArray *buffers; /* that sections point into */
+	struct gp_error *problem;
 	GByteArray *mini;
 	Dwarf *dwarf, *shared_dwarf;
-	bool sought, dwarf_tried, mini_tried, is_systems;
+	bool sought, dwarf_tried, mini_tried, download_tried, from_distribution;
 };
 
 static void init_debug(struct gp_object *object, void *state)
@@ -30,6 +34,7 @@ static void init_debug(struct gp_object *object, void *state)
 	struct debug *debug = state;
 
 	debug->fd = debug->shared_fd = -1;
+	debug->buffers = g_ptr_array_new_with_free_func(g_free);
 }
 
 static void clear_debug(void *state)
@@ -39,7 +44,10 @@ static void clear_debug(void *state)
 	dwarf_end(debug->dwarf);
 	dwarf_end(debug->shared_dwarf);
 	elf_end(debug->elf);
+	elf_end(debug->shared_elf);
 	elf_end(debug->mini_elf);
+	g_ptr_array_unref(debug->buffers);
+	gp_error_free(debug->problem);
 	g_clear_pointer(&debug->mini, g_byte_array_unref);
 	if (debug->fd >= 0)
 		close(debug->fd);
@@ -67,29 +75,35 @@ char *gp_build_id_path(GBytes *build_id, const char *root, const char *suffix)
 	return g_string_free(g_string_append(path, suffix), FALSE);
 }
 
-#define CLIENT(library, name) ((typeof(name) *)dlsym(library, #name))
-
-/* The client is loaded on demand: with its TLS libraries it would double every start-up. */
-int gp_debuginfod_open(GBytes *build_id, const char *what)
+const struct gp_error *gp_debug_problem(struct gp_object *object)
 {
-	const char *urls = g_getenv(DEBUGINFOD_URLS_ENV_VAR);
-	void *library = build_id && urls && *urls ? dlopen(DEBUGINFOD_SONAME, RTLD_LAZY) : NULL;
-	debuginfod_client *client = library ? CLIENT(library, debuginfod_begin)() : NULL;
-	const uint8_t *id;
-	size_t size;
-	int fd;
+	return debug_of(object)->problem;
+}
 
-	if (!client)
-		return -1;
-	id = g_bytes_get_data(build_id, &size);
-	if (g_str_equal(what, "debuginfo"))
-		fd = CLIENT(library, debuginfod_find_debuginfo)(client, id, (int)size, NULL);
-	else if (g_str_equal(what, "executable"))
-		fd = CLIENT(library, debuginfod_find_executable)(client, id, (int)size, NULL);
+const char *gp_debug_remedy(struct gp_object *object)
+{
+	GElf_Word crc;
+
+	if (gp_debug_problem(object))
+		return gp_error_remedy(gp_debug_problem(object));
+	if (gp_object_is_go(object))
+		return "build it without -ldflags=-s or -w";
+	if (gp_object_elf(object) && dwelf_elf_gnu_debuglink(gp_object_elf(object), &crc))
+		return gp_debuginfod_is_set() ? "install its debug symbols"
+					      : "install its debug symbols, or set DEBUGINFOD_URLS";
+	if (gp_object_is_stripped(object))
+		return "use a build that has -g and is not stripped, or install its debug symbols";
+	return gp_object_is_rust(object)
+		       ? "rebuild it with -g, or with debug = true in Cargo's profile"
+		       : "rebuild it with -g";
+}
+
+void gp_debug_add_problem(struct gp_object *object, struct gp_error *error)
+{
+	if (debug_of(object)->problem)
+		gp_error_free(error);
 	else
-		fd = CLIENT(library, debuginfod_find_source)(client, id, (int)size, what, NULL);
-	CLIENT(library, debuginfod_end)(client);
-	return MAX(fd, -1);
+		debug_of(object)->problem = error;
 }
 
 static bool has_build_id(Elf *elf, GBytes *wanted)
@@ -133,9 +147,15 @@ static bool accept(struct gp_object *object, int fd, const char *path, GElf_Word
 		debug->fd = fd;
 		debug->elf = elf;
 		debug->path = g_strdup(path);
-		debug->is_systems = !path || g_str_has_prefix(path, SYSTEM_DEBUG);
+		g_clear_pointer(&debug->problem, gp_error_free);
+		debug->from_distribution = !path || g_str_has_prefix(path, SYSTEM_DEBUG);
 		return true;
 	}
+	if (elf && path)
+		gp_debug_add_problem(object,
+				     gp_error_new(GP_ERROR_FORMAT,
+						  "install the debug file that was made with it",
+						  "%s is of another build", path));
 	elf_end(elf);
 	if (fd >= 0)
 		close(fd);
@@ -181,22 +201,57 @@ Elf *gp_debug_elf(struct gp_object *object)
 	debug->sought = true;
 	if (gp_object_id(object))
 		path = gp_build_id_path(gp_object_id(object), SYSTEM_DEBUG, ".debug");
-	if (!(path && try_path(object, path, 0)) && !try_debuglink(object))
-		accept(object, gp_debuginfod_open(gp_object_id(object), "debuginfo"), NULL, 0);
+	if (!path || !try_path(object, path, 0))
+		try_debuglink(object);
 	return debug->elf;
 }
 
-int gp_debug_fd(struct gp_object *object)
+static Elf *dwarf_file(struct gp_object *object)
 {
-	if (gp_debug_elf(object))
-		return has_dwarf(debug_of(object)->elf) ? debug_of(object)->fd : -1;
-	return has_dwarf(gp_object_elf(object)) ? gp_object_fd(object) : -1;
+	return gp_debug_elf(object) ? gp_debug_elf(object) : gp_object_elf(object);
+}
+
+bool gp_debug_exists(struct gp_object *object)
+{
+	return has_dwarf(dwarf_file(object));
+}
+
+const char *gp_debug_path(struct gp_object *object)
+{
+	const char *path =
+		gp_debug_elf(object) ? debug_of(object)->path : gp_object_real_path(object);
+
+	return path ? path : gp_object_path(object);
+}
+
+int gp_debug_open_file(struct gp_object *object, const char *path)
+{
+	int fd = gp_object_pid(object) ? gp_open_as(gp_object_pid(object), path) : -1;
+
+	return fd >= 0 ? fd : gp_open_as(0, path);
+}
+
+bool gp_debug_download(struct gp_object *object)
+{
+	int fd;
+
+	if (!gp_debuginfod_is_set() || !gp_object_elf(object) || debug_of(object)->download_tried ||
+	    gp_debug_exists(object))
+		return false;
+	debug_of(object)->download_tried = true;
+	fd = gp_debuginfod_open(gp_object_id(object), "debuginfo", gp_object_file_name(object));
+	if (fd < 0)
+		return false;
+	gp_object_reset_states(object);
+	debug_of(object)->download_tried = true;
+	debug_of(object)->sought = accept(object, fd, NULL, 0);
+	return debug_of(object)->sought;
 }
 
 bool gp_is_system_library(struct gp_object *object)
 {
 	return !gp_object_is_program(object) && gp_debug_elf(object) &&
-	       debug_of(object)->is_systems;
+	       debug_of(object)->from_distribution;
 }
 
 static GByteArray *unxz(const Elf_Data *data)
@@ -235,21 +290,30 @@ Elf *gp_debug_mini_elf(struct gp_object *object)
 
 static bool accept_shared(struct debug *debug, int fd, GBytes *id)
 {
-	Dwarf *dwarf = fd < 0 ? NULL : dwarf_begin(fd, DWARF_C_READ);
+	Elf *elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ, NULL);
 
-	if (dwarf && has_build_id(dwarf_getelf(dwarf), id)) {
+	if (has_build_id(elf, id)) {
 		debug->shared_fd = fd;
-		debug->shared_dwarf = dwarf;
+		debug->shared_elf = elf;
 		return true;
 	}
-	dwarf_end(dwarf);
+	elf_end(elf);
 	if (fd >= 0)
 		close(fd);
 	return false;
 }
 
+static struct gp_error *begin_dwarf(struct debug *debug, Elf *elf, Dwarf **out)
+{
+	GP_TRY(gp_sections_prepare(elf, debug->buffers));
+	*out = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
+	return *out ? NULL
+		    : gp_error_new(GP_ERROR_FORMAT, "build or install it again", "%s",
+				   dwarf_errmsg(-1));
+}
+
 /* Left to itself, libdw would open whatever path the file names, in our root. */
-static bool open_shared(struct gp_object *object)
+static struct gp_error *open_shared(struct gp_object *object)
 {
 	struct debug *debug = debug_of(object);
 	const char *name;
@@ -261,47 +325,77 @@ static bool open_shared(struct gp_object *object)
 	g_autofree char *by_id = NULL;
 
 	if (size <= 0)
-		return true;
+		return NULL;
 	id = g_bytes_new(bytes, size);
-	directory = g_path_get_dirname(debug->path ? debug->path : gp_object_path(object));
+	directory = g_path_get_dirname(gp_debug_path(object));
 	named = g_canonicalize_filename(name, g_path_is_absolute(directory) ? directory : NULL);
 	by_id = gp_build_id_path(id, SYSTEM_DEBUG, ".debug");
 	if (!accept_shared(debug, gp_open_as(gp_object_pid(object), named), id) &&
 	    !accept_shared(debug, gp_open_as(0, named), id) &&
-	    !accept_shared(debug, gp_open_as(0, by_id), id) &&
-	    !accept_shared(debug, gp_debuginfod_open(id, "debuginfo"), id))
-		return false;
+	    !accept_shared(debug, gp_debug_open_file(object, by_id), id) &&
+	    !accept_shared(debug, gp_debuginfod_open(id, "debuginfo", name), id))
+		return gp_error_new(GP_ERROR_NOT_FOUND, "put that file back",
+				    "dwz moved part of it to %s, which is missing", named);
+	GP_TRY(begin_dwarf(debug, debug->shared_elf, &debug->shared_dwarf));
 	dwarf_setalt(debug->dwarf, debug->shared_dwarf);
-	return true;
+	return NULL;
 }
 
-/* libdw trusts that the last string of a section ends in it. */
-static bool strings_end(Dwarf *dwarf)
+static struct gp_error *open_dwarf(struct gp_object *object)
 {
-	static const char *const names[] = { ".debug_str", ".debug_line_str" };
+	struct debug *debug = debug_of(object);
+	Dwarf_CU *unit;
+	Dwarf_Half version;
+	Dwarf_Die first;
 
-	for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
-		GElf_Shdr header;
-		const Elf_Data *data =
-			elf_getdata(gp_elf_section(dwarf_getelf(dwarf), names[i], &header), NULL);
-
-		if (data && data->d_size && ((const char *)data->d_buf)[data->d_size - 1])
-			return false;
-	}
-	return true;
+	GP_TRY(begin_dwarf(debug, dwarf_file(object), &debug->dwarf));
+	if (dwarf_get_units(debug->dwarf, NULL, &unit, &version, NULL, &first, NULL) < 0)
+		return gp_error_new(GP_ERROR_FORMAT, "build or install it again",
+				    "its first unit is damaged, or newer than DWARF 5");
+	return open_shared(object);
 }
 
 Dwarf *gp_object_dwarf(struct gp_object *object)
 {
 	struct debug *debug = debug_of(object);
+	struct gp_error *error;
 
 	if (debug->dwarf_tried)
 		return debug->dwarf;
 	debug->dwarf_tried = true;
-	if (gp_debug_fd(object) >= 0)
-		debug->dwarf = dwarf_begin_elf(debug->elf ? debug->elf : gp_object_elf(object),
-					       DWARF_C_READ, NULL);
-	if (debug->dwarf && !(strings_end(debug->dwarf) && open_shared(object)))
+	error = gp_debug_exists(object) ? open_dwarf(object) : NULL;
+	if (error) {
+		gp_debug_add_problem(object, error);
 		g_clear_pointer(&debug->dwarf, dwarf_end);
+	}
 	return debug->dwarf;
+}
+
+/* True also where the section cannot be read. */
+static bool section_may_hold(struct gp_object *object, const char *name, const char *word)
+{
+	GElf_Shdr header;
+	Elf_Scn *section = gp_elf_section(dwarf_file(object), name, &header);
+	g_autoptr(gp_error) error =
+		gp_section_unpack(dwarf_file(object), section, debug_of(object)->buffers);
+	const Elf_Data *data = error ? NULL : elf_getdata(section, NULL);
+
+	return !data || !data->d_buf || memmem(data->d_buf, data->d_size, word, strlen(word));
+}
+
+bool gp_debug_may_mention(struct gp_object *object, const char *word)
+{
+	GElf_Shdr header;
+
+	if (!gp_debug_exists(object))
+		return false;
+	/* With dwz and with split DWARF, names are in other files too. */
+	if (gp_elf_section(dwarf_file(object), ".gnu_debugaltlink", &header) ||
+	    section_may_hold(object, ".debug_str", word) ||
+	    section_may_hold(object, ".debug_str", ".dwo"))
+		return true;
+	/* Go, and GCC with some flags, write long names in the entries themselves. */
+	if (gp_is_system_library(object))
+		return strlen(word) < SHORTEST_POOLED;
+	return section_may_hold(object, ".debug_info", word);
 }

@@ -20,27 +20,13 @@ struct encodings {
 	bool augmented;
 };
 
-static uint64_t read_leb128(struct gp_cursor *cursor, bool is_signed)
-{
-	uint64_t value = 0;
-	unsigned shift = 0;
-	uint8_t byte;
-
-	do {
-		byte = gp_cursor_u8(cursor);
-		value |= (uint64_t)(byte & 0x7f) << shift;
-		shift += 7;
-	} while (byte & 0x80 && shift < 64);
-	return is_signed && byte & 0x40 && shift < 64 ? value | UINT64_MAX << shift : value;
-}
-
 static uint64_t read_number(struct gp_cursor *cursor, uint8_t encoding)
 {
 	bool is_signed = encoding & DW_EH_PE_signed;
 
 	switch (encoding & 7) {
 	case DW_EH_PE_uleb128:
-		return read_leb128(cursor, is_signed);
+		return gp_cursor_leb128(cursor, is_signed);
 	case DW_EH_PE_udata2:
 		return is_signed ? (uint64_t)(int16_t)gp_cursor_u16(cursor) : gp_cursor_u16(cursor);
 	case DW_EH_PE_udata4:
@@ -80,7 +66,7 @@ static void add_fde(struct reader *reader, const struct encodings *encodings, GA
 	struct gp_function function = { .address = read_pointer(reader, encodings->code) };
 
 	function.size = read_number(&reader->cursor, encodings->code);
-	if (encodings->augmented && read_leb128(&reader->cursor, false))
+	if (encodings->augmented && gp_cursor_leb128(&reader->cursor, false))
 		function.lsda = read_pointer(reader, encodings->lsda);
 	if (!reader->cursor.overrun && function.address && function.size)
 		g_array_append_val(functions, function);
@@ -149,9 +135,9 @@ bool gp_add_landing_pads(struct gp_object *object, const struct gp_function *fun
 	cursor = &reader.cursor;
 	base = read_pointer(&reader, gp_cursor_u8(cursor));
 	if (gp_cursor_u8(cursor) != DW_EH_PE_omit)
-		read_leb128(cursor, false); /* where the types are */
+		gp_cursor_leb128(cursor, false); /* where the types are */
 	encoding = gp_cursor_u8(cursor);
-	size = read_leb128(cursor, false);
+	size = gp_cursor_leb128(cursor, false);
 	if (cursor->overrun)
 		return false;
 	read_from(object, function->lsda + (cursor->at - reader.start), size, &reader);
@@ -161,7 +147,7 @@ bool gp_add_landing_pads(struct gp_object *object, const struct gp_function *fun
 		read_number(cursor, encoding); /* the call site's start and length */
 		read_number(cursor, encoding);
 		pad = read_number(cursor, encoding);
-		read_leb128(cursor, false);
+		gp_cursor_leb128(cursor, false);
 		if (pad)
 			gp_addresses_add(pads, (base ? base : function->address) + pad);
 	}

@@ -1,5 +1,6 @@
 lib_sources += files(
   'debug.c',
+  'debuginfod.c',
   'decode.c',
   'dies.c',
   'eh_frame.c',
@@ -10,8 +11,11 @@ lib_sources += files(
   'needed.c',
   'object.c',
   'objects.c',
+  'pattern.c',
   'relocations.c',
+  'sections.c',
   'signals.c',
   'source.c',
+  'split.c',
   'symtab.c',
 )

@@ -18,6 +18,7 @@ enum {
 struct state {
 	const struct gp_state_type *type;
 	void *data;
+	bool superseded;
 };
 
 struct gp_object {
@@ -49,13 +50,19 @@ void *gp_object_state(struct gp_object *object, const struct gp_state_type *type
 	struct state added = { type };
 
 	GP_EACH(const struct state, state, object->states)
-		if (state->type == type)
+		if (state->type == type && !state->superseded)
 			return state->data;
 	added.data = g_malloc0(type->size);
 	g_array_append_val(object->states, added);
 	if (type->init)
 		type->init(object, added.data);
 	return added.data;
+}
+
+void gp_object_reset_states(struct gp_object *object)
+{
+	GP_EACH(struct state, state, object->states)
+		state->superseded = true;
 }
 
 const char *gp_object_intern(struct gp_object *object, const char *text)

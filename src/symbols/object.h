@@ -34,6 +34,11 @@ struct gp_state_type {
 };
 
 void *gp_object_state(struct gp_object *object, const struct gp_state_type *type);
+/*
+ * Makes every module start afresh, because a debug file has arrived. What they handed out before
+ * stays valid until the object is freed.
+ */
+void gp_object_reset_states(struct gp_object *object);
 /* A copy of the text that lasts as long as the object. Equal texts share one. */
 const char *gp_object_intern(struct gp_object *object, const char *text);
 

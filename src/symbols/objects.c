@@ -4,6 +4,7 @@
 #include "linux/maps.h"
 #include "linux/proc.h"
 #include "symbols/debug.h"
+#include "symbols/debuginfod.h"
 #include "symbols/kernel.h"
 
 #include <errno.h>
@@ -307,7 +308,9 @@ struct gp_error *gp_objects_open_build_id(struct gp_objects *objects, const uint
 		if (adopt_if_built_as(objects, gp_open_as(0, path), path, wanted, out))
 			return NULL;
 	}
-	if (adopt_if_built_as(objects, gp_debuginfod_open(wanted, "executable"), name, wanted, out))
+	if (adopt_if_built_as(objects,
+			      gp_debuginfod_open(wanted, "executable", strrchr(name, '/') - 2),
+			      name, wanted, out))
 		return NULL;
 	return gp_error_new(GP_ERROR_NOT_FOUND, "set DEBUGINFOD_URLS to a server that has it",
 			    "no file has this build id");

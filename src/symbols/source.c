@@ -1,7 +1,7 @@
 #include "symbols/source.h"
 
-#include "base/array.h"
 #include "symbols/dies.h"
+#include "symbols/function.h"
 #include "symbols/kernel.h"
 #include "symbols/names.h"
 
@@ -17,6 +17,12 @@ struct index {
 	GHashTable *functions; /* a unit's entry -> a GArray of struct function_range */
 };
 
+/* What linkers write for the address of code that they dropped. */
+static bool is_dropped(uint64_t address)
+{
+	return address <= 1 || address >= UINT64_MAX - 1;
+}
+
 /* Clang writes no .debug_aranges, so the units' own ranges are indexed. */
 static void index_units(struct gp_object *object, void *state)
 {
@@ -31,7 +37,7 @@ static void index_units(struct gp_object *object, void *state)
 
 		for (ptrdiff_t at = 0;
 		     (at = dwarf_ranges(&range.unit, at, &base, &range.start, &range.end)) > 0;)
-			if (range.start && range.start < range.end)
+			if (!is_dropped(range.start) && range.start < range.end)
 				g_array_append_val(ranges, range);
 	}
 	gp_sort_by_address(ranges);
@@ -125,10 +131,33 @@ static void index_functions(Dwarf_Die *parent, unsigned depth, GArray *ranges)
 		for (ptrdiff_t at = 0;
 		     dwarf_tag(&range.die) == DW_TAG_subprogram &&
 		     (at = dwarf_ranges(&range.die, at, &base, &range.start, &range.end)) > 0;)
-			g_array_append_val(ranges, range);
+			if (!is_dropped(range.start) && range.start < range.end)
+				g_array_append_val(ranges, range);
 		if (dwarf_tag(&range.die) != DW_TAG_inlined_subroutine)
 			index_functions(&range.die, depth + 1, ranges);
 	} while (!dwarf_siblingof(&range.die, &range.die));
+}
+
+/*
+ * gold gives what was in a dropped section its offset in that section for an address. Such a record
+ * is told from a real one by matching no function that the object has.
+ */
+static void remove_dropped(struct gp_object *object, Dwarf_Die *unit, GArray *ranges)
+{
+	Dwarf_Addr base, start, end, dropped_size = 0;
+	unsigned kept = 0;
+
+	for (ptrdiff_t at = 0; (at = dwarf_ranges(unit, at, &base, &start, &end)) > 0;)
+		dropped_size = MAX(dropped_size, start ? 0 : end);
+	GP_EACH(const struct function_range, range, ranges) {
+		const struct gp_function *function =
+			range->end <= dropped_size ? gp_function_at(object, range->start) : NULL;
+
+		if (range->end > dropped_size || (function && function->address == range->start &&
+						  function->size == range->end - range->start))
+			g_array_index(ranges, struct function_range, kept++) = *range;
+	}
+	g_array_set_size(ranges, kept);
 }
 
 bool gp_subprogram_at(struct gp_object *object, uint64_t address, Dwarf_Die *function)
@@ -143,8 +172,9 @@ bool gp_subprogram_at(struct gp_object *object, uint64_t address, Dwarf_Die *fun
 	ranges = g_hash_table_lookup(index_of(object)->functions, unit.addr);
 	if (!ranges) {
 		ranges = g_array_new(FALSE, FALSE, sizeof(struct function_range));
-		gp_unit_contents(&unit, &contents);
+		gp_unit_contents(object, &unit, &contents);
 		index_functions(&contents, 0, ranges);
+		remove_dropped(object, &unit, ranges);
 		gp_sort_by_address(ranges);
 		g_hash_table_insert(index_of(object)->functions, unit.addr, ranges);
 	}
@@ -154,6 +184,15 @@ bool gp_subprogram_at(struct gp_object *object, uint64_t address, Dwarf_Die *fun
 		return false;
 	*function = first[after - 1].die;
 	return true;
+}
+
+bool gp_subprogram_is_kept(struct gp_object *object, Dwarf_Die *function)
+{
+	Dwarf_Addr base, start, end;
+	Dwarf_Die kept;
+
+	return dwarf_ranges(function, 0, &base, &start, &end) > 0 &&
+	       gp_subprogram_at(object, start, &kept) && kept.addr == function->addr;
 }
 
 /* Moves `scope` to its block or inlined copy around the address. */

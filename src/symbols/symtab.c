@@ -2,7 +2,7 @@
 
 #include "symbols/debug.h"
 #include "symbols/go.h"
-#include "symbols/names.h"
+#include "symbols/pattern.h"
 
 #include <string.h>
 
@@ -167,6 +167,22 @@ bool gp_object_is_stripped(struct gp_object *object)
 	return !symtab_of(object)->has_locals;
 }
 
+bool gp_address_has_many_names(struct gp_object *object, uint64_t address)
+{
+	const GArray *symbols = gp_object_symbols(object);
+	const struct gp_symbol *all = (const struct gp_symbol *)symbols->data;
+	size_t first = gp_symbols_from(symbols, address);
+
+	for (size_t i = first + 1; i < symbols->len && all[i].address == address; i++) {
+		g_autofree char *one = gp_source_signature(all[first].name);
+		g_autofree char *other = gp_source_signature(all[i].name);
+
+		if (!g_str_equal(one, other))
+			return true;
+	}
+	return false;
+}
+
 bool gp_object_imports(struct gp_object *object, const char *name)
 {
 	GElf_Shdr header = { 0 };
@@ -180,6 +196,35 @@ bool gp_object_imports(struct gp_object *object, const char *name)
 			       name))
 			return true;
 	return false;
+}
+
+struct languages {
+	bool rust, fortran;
+};
+
+static void find_languages(struct gp_object *object, void *state)
+{
+	const GPtrArray *needed = gp_object_dynamic(object)->needed;
+	struct languages *languages = state;
+
+	for (unsigned i = 0; i < needed->len; i++)
+		languages->fortran |= g_str_has_prefix(needed->pdata[i], "libgfortran");
+	GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(object)) {
+		languages->rust |= g_str_equal(symbol->name, "rust_eh_personality");
+		languages->fortran |= g_str_has_prefix(symbol->name, "_gfortran_");
+	}
+}
+
+static const struct gp_state_type languages_type = { sizeof(struct languages), find_languages };
+
+bool gp_object_is_rust(struct gp_object *object)
+{
+	return ((const struct languages *)gp_object_state(object, &languages_type))->rust;
+}
+
+bool gp_object_is_fortran(struct gp_object *object)
+{
+	return ((const struct languages *)gp_object_state(object, &languages_type))->fortran;
 }
 
 bool gp_object_find_function(struct gp_object *object, const char *name, uint64_t *file_offset)

@@ -17,8 +17,13 @@ const GArray *gp_object_symbols(struct gp_object *object);
 void gp_object_set_symbols(struct gp_object *object, GArray *functions, GArray *variables);
 /* Whether only what it exports has a name. */
 bool gp_object_is_stripped(struct gp_object *object);
+/* Whether symbols of functions with different names in the source start at an address. */
+bool gp_address_has_many_names(struct gp_object *object, uint64_t address);
 /* The index of the first of `symbols` that is not below `address`. */
 size_t gp_symbols_from(const GArray *symbols, uint64_t address);
+/* Whether some of it is written in that language, going by the runtime that it has or needs. */
+bool gp_object_is_rust(struct gp_object *object);
+bool gp_object_is_fortran(struct gp_object *object);
 bool gp_object_imports(struct gp_object *object, const char *name);
 
 /* Finds a function by its symbol's exact name, without reading debug information. */

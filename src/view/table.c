@@ -1,4 +1,5 @@
 /* A result as a person reads it. */
+#include "view/notes.h"
 #include "view/view.h"
 
 #include <math.h>
@@ -122,7 +123,7 @@ static void add_list_row(struct gp_grid *grid, const struct gp_row *row, int dur
 	bool has_spans = !gp_row_is_whole(row);
 
 	gp_grid_row(grid, name);
-	gp_grid_cell(grid, has_spans ? gp_format_quantity(row->spans, "") : NULL);
+	gp_grid_cell(grid, has_spans ? gp_format_span_count(row) : NULL);
 	gp_grid_cell(grid, row->unclosed > 0 ? gp_format_quantity(row->unclosed, "") : NULL);
 	gp_grid_cell(grid, row->missed > 0 ? gp_format_quantity(row->missed, "") : NULL);
 	for (unsigned event = 0; event < row->result->events->len; event++) {
@@ -307,7 +308,6 @@ static void print_many_gates(const struct gp_page *page, const struct gp_result 
 	unsigned limit = page->options->rows ? page->options->rows : UINT_MAX;
 	g_autofree char *title = g_strdup_printf("%u gates", result->gates->len);
 	g_autofree char *count = NULL;
-	unsigned noted = 0;
 
 	for (unsigned i = 0; i < gates->len; i++)
 		if (was_reached(gates->pdata[i]))
@@ -318,16 +318,7 @@ static void print_many_gates(const struct gp_page *page, const struct gp_result 
 		print_list(page, "", opened);
 		print_cost(page, opened->pdata[0]);
 	}
-	for (unsigned i = 0; i < result->gates->len; i++) {
-		const struct gp_row *gate = gp_result_gate(result, i);
-
-		if ((gate->missing || gate->notes->len) && noted++ < limit / 4)
-			print_notes(page, gate, true);
-	}
-	if (noted > limit / 4)
-		gp_page_paragraph(page, GP_YELLOW,
-				  "%u more gates have notes: see -o FILE or --json",
-				  noted - limit / 4);
+	gp_print_gathered_notes(page, result, limit / 4);
 	for (unsigned i = 0; i < MIN(opened->len, limit); i++) {
 		const struct gp_row *gate = opened->pdata[i];
 
@@ -369,7 +360,7 @@ static void add_interval_rows(struct gp_grid *grid, const struct gp_row *row, co
 		if (!is_listed(row, event))
 			continue;
 		gp_grid_row(grid, time);
-		gp_grid_cell(grid, has_spans ? gp_format_quantity(row->spans, "") : NULL);
+		gp_grid_cell(grid, has_spans ? gp_format_span_count(row) : NULL);
 		gp_grid_cell(grid, gp_format_total(row, event));
 		gp_grid_cell(grid, gp_format_quantile(row, event, GP_P50));
 		gp_grid_cell(grid, gp_format_quantile(row, event, GP_P99));

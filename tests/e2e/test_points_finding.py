@@ -1,7 +1,6 @@
 """Finding points, their debug information and their libraries; and saying why not."""
 
 import re
-import sys
 
 import pytest
 
@@ -74,22 +73,6 @@ def test_the_small_symbol_table_of_a_stripped_file_is_read(gateprof, machine, sp
     assert "steps" in listed(gateprof, program)
 
 
-def test_a_debuginfod_server_is_asked(gateprof, machine, split, tmp_path):
-    program, debug = split
-    build_id = re.search(r"Build ID: (\w+)", machine.run("readelf -n", program).stdout)[1]
-    served = tmp_path / "buildid" / build_id
-    served.mkdir(parents=True)
-    debug.rename(served / "debuginfo")
-    server = machine.start(sys.executable, "-u -m http.server -b 127.0.0.1 0", cwd=tmp_path)
-    server.wait_for("Serving")
-    variables = {
-        "DEBUGINFOD_URLS": re.search(r"http://[\d.:]+", server.stdout)[0],
-        "DEBUGINFOD_CACHE_PATH": str(tmp_path / "cache"),
-        "no_proxy": "*",
-    }
-    assert "folded" in listed(gateprof, program, env=variables)
-
-
 @pytest.mark.needs("root")
 @pytest.mark.parametrize("tags", ["--enable-new-dtags", "--disable-new-dtags"])
 def test_a_library_is_found_beside_a_program_behind_a_link(stat, machine, tmp_path, tags):
@@ -110,7 +93,7 @@ def test_each_refusal_names_its_cause_and_remedy(gateprof, workload, split):
     for point, program, words in [
         ("stepz", regions, ["no function 'stepz'", "did you mean steps (regions)"]),
         ("steps", split[0], ["regions is stripped", "debug symbols"]),
-        ("folded", bare, ["inlined", "-g"]),
+        ("folded", bare, ["inlined", "rebuild it with -g"]),
         ("vanishes", regions, ["was inlined", "noinline"]),
         ("stock", regions, ["is a variable", "watch:stock"]),
         ("regions.c:1", regions, ["has no code", "the nearest with code"]),

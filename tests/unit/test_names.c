@@ -1,7 +1,10 @@
-#include "symbols/names.h"
+#include "symbols/pattern.h"
 #include "unit.h"
 
 #define ADD "_ZN4shop4Cart3addEPKc"
+#define LAMBDA "_ZZN2ns4holdEiENKUllE0_clEl"
+#define RUST_IMPL                                                                                  \
+	"_ZN3app1m51_$LT$impl$u20$app..Priced$u20$for$u20$app..Cart$GT$5price17h0123456789abcdefE"
 #define RUST_LEGACY "_ZN41_$LT$app..Cart$u20$as$u20$app..Priced$GT$5price17h0123456789abcdefE"
 
 static const struct {
@@ -49,6 +52,27 @@ static const struct {
 	{ "app::work", "_RNvCs1234_3app4work", GP_FIT_WHOLE },
 	{ "app::Cart::price", RUST_LEGACY, GP_FIT_WHOLE },
 	{ "<app::Cart as app::Priced>::price", RUST_LEGACY, GP_FIT_WHOLE },
+	{ "Priced::price", RUST_LEGACY, GP_FIT_QUALIFIED_TAIL },
+	{ "<Cart as Priced>::price", RUST_LEGACY, GP_FIT_QUALIFIED_TAIL },
+	{ "<Cart as Weighed>::price", RUST_LEGACY, GP_FIT_NONE },
+	{ "<art as Priced>::price", RUST_LEGACY, GP_FIT_NONE },
+	{ "app::Cart::price", RUST_IMPL, GP_FIT_WHOLE },
+	{ "<Cart as app::Priced>::price", RUST_IMPL, GP_FIT_QUALIFIED_TAIL },
+	{ "ns::hold::{lambda#2}", LAMBDA, GP_FIT_WHOLE },
+	{ "hold(int)::{lambda(long)#2}", LAMBDA, GP_FIT_QUALIFIED_TAIL },
+	{ "ns::hold::{lambda(long)#2}::operator()", LAMBDA, GP_FIT_WHOLE },
+	{ "ns::hold::{lambda#1}", LAMBDA, GP_FIT_NONE },
+	{ "ns::hold", LAMBDA, GP_FIT_NONE },
+	{ "ns::hold::$_1", "_ZZN2ns4holdEiENK3$_1clEl", GP_FIT_WHOLE },
+	{ "sweep", "sweep._omp_fn.0", GP_FIT_NONE },
+	{ "sweep._omp_fn.0", "sweep._omp_fn.0", GP_FIT_WHOLE },
+	{ ADD, ADD "._omp_fn.1", GP_FIT_NONE },
+	{ "Cart::add", ADD ".resume", GP_FIT_NONE },
+	{ "heat::relax", "__heat_MOD_relax", GP_FIT_WHOLE },
+	{ "relax", "__heat_MOD_relax", GP_FIT_TAIL },
+	{ "main.(*Box[...]).Put", "main.(*Box[go.shape.int_0]).Put", GP_FIT_WHOLE, true },
+	{ "main.(*Box).Put", "main.(*Box[...]).Put", GP_FIT_WHOLE, true },
+	{ "main.Max[...]", "main.Max[go.shape.int_0]", GP_FIT_WHOLE, true },
 	{ "main.(*Cart).Add", "main.(*Cart).Add", GP_FIT_WHOLE, true },
 	{ "main.Cart.Add", "main.(*Cart[go.shape.int_0]).Add", GP_FIT_WHOLE, true },
 	{ "http.Get", "net/http.Get", GP_FIT_QUALIFIED_TAIL, true },
@@ -84,7 +108,7 @@ static void suffixes_survive_demangling(void **state)
 
 static void unbalanced_names_are_harmless(void **state)
 {
-	static const char alphabet[] = "<>[]()*:. a-";
+	static const char alphabet[] = "<>[]()*:. a-{#$";
 	g_autoptr(GRand) random = g_rand_new_with_seed(1);
 
 	for (int round = 0; round < 2000; round++) {

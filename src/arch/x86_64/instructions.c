@@ -196,6 +196,17 @@ static bool is_probeable(const uint8_t *code, const ZydisDecodedInstruction *raw
 	}
 }
 
+/* Compilers also use vector registers to copy and clear memory, and for single floats. */
+static bool computes_vector(const ZydisDecodedInstruction *raw, const ZydisDecodedOperand *result)
+{
+	return raw->operand_count && result->type == ZYDIS_OPERAND_TYPE_REGISTER &&
+	       result->size >= 128 && result->element_count > 1 &&
+	       raw->meta.category != ZYDIS_CATEGORY_DATAXFER &&
+	       raw->meta.category != ZYDIS_CATEGORY_LOGICAL &&
+	       raw->meta.category != ZYDIS_CATEGORY_LOGICAL_FP &&
+	       raw->meta.exception_class != ZYDIS_EXCEPTION_CLASS_AVX3;
+}
+
 static bool decode(const uint8_t *code, size_t size, uint64_t address, struct gp_instruction *out)
 {
 	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
@@ -226,6 +237,7 @@ static bool decode(const uint8_t *code, size_t size, uint64_t address, struct gp
 		else if (operands[i].type == ZYDIS_OPERAND_TYPE_REGISTER)
 			read_register_operand(&operands[i], out);
 	}
+	out->is_vector = computes_vector(&raw, operands);
 	out->operation = operation_of(&raw, operands, out);
 	out->may_fault |= raw.mnemonic == ZYDIS_MNEMONIC_DIV ||
 			  raw.mnemonic == ZYDIS_MNEMONIC_IDIV ||

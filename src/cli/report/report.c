@@ -144,7 +144,9 @@ static struct gp_error *load(struct report *report)
 {
 	struct gp_recording_visitor visitor = { .context = report,
 						.sample = take_sample,
-						.span = take_span };
+						.span = take_span,
+						.needs_source =
+							report->inlined || request.annotate };
 	struct gp_profile_options kept = { sizeof(kept), report->keys, (unsigned)request.slowest };
 	struct gp_error *error;
 

@@ -79,6 +79,7 @@ struct gp_error *report_find_functions(const struct report *report, const char *
 /* A period, in its event's unit. */
 char *report_amount(const struct gp_recording_event *event, uint64_t period);
 double report_share(struct gp_weight part, struct gp_weight whole);
+char *report_fit_name(const char *name);
 char *report_function_name(const struct gp_frame *frame);
 const char *report_short_path(const char *path);
 char *report_share_text(struct gp_weight part, struct gp_weight whole);

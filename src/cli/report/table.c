@@ -1,13 +1,15 @@
 /* The lines and tables of a report. */
 #include "../../format/grid.h"
+#include "../../format/name.h"
 #include "report.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 #define CALLER_SCALE 20
+#define NAME_COLUMNS 80
 
-/* A report is read in a pager or by grep, so no line is folded and no name cut short. */
+/* A report is read in a pager or by grep, so no line is folded. */
 static const struct gp_view_options unlimited = { .columns = INT_MAX / 2 };
 
 char *report_amount(const struct gp_recording_event *event, uint64_t period)
@@ -73,11 +75,20 @@ static char *latency_text(int32_t floor)
 			  : g_strdup_printf("%d-%u", floor, 2 * (unsigned)floor - 1);
 }
 
+char *report_fit_name(const char *name)
+{
+	g_autofree char *printable = gp_printable(name);
+
+	return gp_fit_name(printable, NAME_COLUMNS, "..");
+}
+
 char *report_function_name(const struct gp_frame *frame)
 {
+	g_autofree char *name = report_fit_name(frame->function->name);
+
 	if (!frame->function->known && frame->function->address)
 		return g_strdup_printf("[unknown] at 0x%" PRIx64, frame->function->address);
-	return g_strconcat(frame->function->name, frame->inlined ? " (inlined)" : NULL, NULL);
+	return g_strconcat(name, frame->inlined ? " (inlined)" : NULL, NULL);
 }
 
 static char *cell_text(const struct report *report, const struct gp_profile_row *row, unsigned key)

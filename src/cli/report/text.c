@@ -133,9 +133,10 @@ static void print_tree(const struct report *report, const struct gp_profile_quer
 	const struct gp_profile_row *row;
 
 	for (size_t i = 0; (row = gp_profile_view_row(tree, i)); i++) {
-		const char *name = row->frame->function->known
-					   ? row->frame->function->name
-					   : report_short_path(row->frame->function->object);
+		g_autofree char *name =
+			report_fit_name(row->frame->function->known
+						? row->frame->function->name
+						: report_short_path(row->frame->function->object));
 		bool continues = is_only_callee(tree, i),
 		     bare = row->frame->function->known || *name == '[';
 		int level =

@@ -1,5 +1,7 @@
 #include "canvas.h"
 
+#include "../../format/name.h"
+
 #include <curses.h>
 #include <langinfo.h>
 #include <math.h>
@@ -12,7 +14,6 @@ enum {
 	SELECTED_BACKGROUND = 237,
 	SELECTED_FOREGROUND = 255,
 	TAB_STOP = 4,
-	DEEPEST_BRACKETS = 3,
 };
 
 /* Middle tones, which can be read on a dark and on a light background. */
@@ -250,43 +251,11 @@ void tui_field(struct tui_pen *pen, enum tui_style style, int width, const char 
 	pen->column += room;
 }
 
-/* Writes brackets that are `depth` deep as <…> or (…). An operator's are no brackets. */
-static char *fold_brackets(const char *name, int depth)
-{
-	GString *folded = g_string_new(NULL);
-	int open = 0;
-
-	for (const char *at = name; *at; at++) {
-		bool follows_name = at > name && (g_ascii_isalnum(at[-1]) || at[-1] == '_') &&
-				    !(at - name >= 8 && g_str_has_prefix(at - 8, "operator"));
-		bool closes = open && (*at == ')' || (*at == '>' && at[-1] != '-'));
-
-		open -= closes;
-		if (open < depth)
-			g_string_append_c(folded, *at);
-		if (strchr("<(", *at) && (follows_name || open) && ++open == depth &&
-		    !strchr(">)", at[1]))
-			g_string_append(folded, tui_glyph("…", "~"));
-	}
-	return g_string_free(folded, FALSE);
-}
-
 char *tui_fit_name(const char *name, int width)
 {
-	g_autofree char *fitted = g_strdup(name);
-	g_autofree char *printable = NULL;
-	const char *tail;
+	g_autofree char *printable = printable_of(name);
 
-	for (int depth = DEEPEST_BRACKETS; depth && tui_width(fitted) > width; depth--) {
-		g_free(fitted);
-		fitted = fold_brackets(name, depth);
-	}
-	if (tui_width(fitted) <= width || !strpbrk(fitted, ":/>"))
-		return g_steal_pointer(&fitted);
-	tail = printable = printable_of(fitted);
-	for (int excess = tui_width(tail) + 1 - width, used; excess > 0 && *tail; excess -= used)
-		take_character(&tail, &used);
-	return g_strconcat(tui_glyph("…", "~"), tail, NULL);
+	return gp_fit_name(printable, MAX(width, 0), tui_glyph("…", "~"));
 }
 
 void tui_name(struct tui_pen *pen, enum tui_style style, int width, const char *name)

@@ -60,7 +60,7 @@ void tui_printf(struct tui_pen *pen, enum tui_style style, const char *format, .
 	G_GNUC_PRINTF(3, 4);
 /* In exactly `width` columns, cut with an ellipsis; to the right if `width` is negative. */
 void tui_field(struct tui_pen *pen, enum tui_style style, int width, const char *text);
-/* A long name loses its templates' arguments, and then its start: the end tells names apart. */
+/* See gp_fit_name(). */
 char *tui_fit_name(const char *name, int width);
 /* The same, in `width` columns at most. */
 void tui_name(struct tui_pen *pen, enum tui_style style, int width, const char *name);

@@ -11,6 +11,7 @@
 #include <curses.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <gateprof/symbols.h>
 #include <poll.h>
 #include <pty.h>
 #include <signal.h>
@@ -180,6 +181,7 @@ struct gp_error *tui_terminal_open(struct tui_terminal *terminal, bool with_comm
 		return error;
 	}
 	catch_crashes();
+	gp_watch_downloads(NULL); /* its line would land among the panes */
 	raw();
 	noecho();
 	nonl();

@@ -1,0 +1,278 @@
+/*
+ * Identical functions end up as several symbols at one address, just as aliases do. DWARF tells the
+ * two cases apart, since it describes each function of the source and no alias. It is read only for
+ * an address that has several names, or for gold, which drops a folded static function's symbol.
+ */
+#include "locate/aliases.h"
+
+#include "symbols/function.h"
+#include "symbols/pattern.h"
+
+#include <dwarf.h>
+
+enum {
+	MOST_ALIASES = 16 /* that each name at an address is held against */
+};
+
+struct sources {
+	GArray *bodies;	     /* struct gp_symbol: where DWARF says that functions are, by address */
+	GHashTable *defined; /* the names of the functions that DWARF has a definition of */
+	GHashTable *callees; /* the address after a call -> the name that was called */
+};
+
+/* As its symbol spells it, where DWARF says so. */
+static const char *symbol_of(Dwarf_Die *die)
+{
+	Dwarf_Attribute attribute;
+	const char *name =
+		dwarf_formstring(dwarf_attr_integrate(die, DW_AT_linkage_name, &attribute));
+
+	return name ? name : dwarf_diename(die);
+}
+
+static void add_call_site(Dwarf_Die *site, struct sources *sources)
+{
+	bool is_gnu = dwarf_tag(site) == DW_TAG_GNU_call_site;
+	Dwarf_Attribute attribute;
+	Dwarf_Addr after;
+	Dwarf_Die callee;
+
+	if (!dwarf_formaddr(
+		    dwarf_attr(site, is_gnu ? DW_AT_low_pc : DW_AT_call_return_pc, &attribute),
+		    &after) &&
+	    gp_die_follow(site, is_gnu ? DW_AT_abstract_origin : DW_AT_call_origin, &callee))
+		g_hash_table_insert(sources->callees, GSIZE_TO_POINTER(after),
+				    (void *)symbol_of(&callee));
+}
+
+static void add_definition(struct gp_object *object, Dwarf_Die *die, struct sources *sources)
+{
+	struct gp_symbol body = { gp_subprogram_entry(object, die), .name = symbol_of(die),
+				  .type = STT_FUNC };
+	const struct gp_function *function =
+		body.address ? gp_function_at(object, body.address) : NULL;
+
+	g_hash_table_add(sources->defined, (void *)body.name);
+	if (function && function->address == body.address && function->symbol) {
+		body.size = function->size;
+		g_array_append_val(sources->bodies, body);
+	}
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): GP_DEEPEST_SCOPE bounds it */
+static void read_entries(struct gp_object *object, Dwarf_Die *parent, bool kept, unsigned depth,
+			 struct sources *sources)
+{
+	Dwarf_Die die;
+
+	if (depth > GP_DEEPEST_SCOPE || dwarf_child(parent, &die))
+		return;
+	do {
+		int tag = dwarf_tag(&die);
+
+		if (tag == DW_TAG_call_site || tag == DW_TAG_GNU_call_site) {
+			if (kept)
+				add_call_site(&die, sources);
+		} else if (tag != DW_TAG_subprogram) {
+			read_entries(object, &die, kept, depth + 1, sources);
+		} else if (!dwarf_hasattr(&die, DW_AT_declaration) && symbol_of(&die)) {
+			add_definition(object, &die, sources);
+			read_entries(object, &die, gp_subprogram_is_kept(object, &die), depth + 1,
+				     sources);
+		}
+	} while (!dwarf_siblingof(&die, &die));
+}
+
+static void read_sources(struct gp_object *object, void *state)
+{
+	Dwarf *dwarf = gp_is_system_library(object) ? NULL : gp_object_dwarf(object);
+	struct sources *sources = state;
+	Dwarf_Die unit, contents;
+	Dwarf_CU *next = NULL;
+
+	sources->bodies = GP_ARRAY_OF(struct gp_symbol);
+	sources->defined = g_hash_table_new(g_str_hash, g_str_equal);
+	sources->callees = g_hash_table_new(NULL, NULL);
+	while (!dwarf_get_units(dwarf, next, &next, NULL, NULL, &unit, NULL)) {
+		gp_unit_contents(object, &unit, &contents);
+		read_entries(object, &contents, false, 0, sources);
+	}
+	gp_sort_by_address(sources->bodies);
+}
+
+static void clear_sources(void *state)
+{
+	struct sources *sources = state;
+
+	g_array_unref(sources->bodies);
+	g_hash_table_unref(sources->defined);
+	g_hash_table_unref(sources->callees);
+}
+
+static const struct sources *sources_of(struct gp_object *object)
+{
+	static const struct gp_state_type type = { sizeof(struct sources), read_sources,
+						   clear_sources };
+
+	return gp_object_state(object, &type);
+}
+
+bool gp_is_defined(struct gp_object *object, const char *symbol)
+{
+	g_autofree char *stem = g_strndup(symbol, gp_symbol_stem(symbol));
+
+	return g_hash_table_contains(sources_of(object)->defined, stem);
+}
+
+/* Without DWARF: `__libc_malloc` for `malloc`, a weak name, or a library's internal one. */
+static bool looks_like_alias(struct gp_object *object, const struct gp_symbol *a,
+			     const struct gp_symbol *b)
+{
+	const char *first = a->name + strspn(a->name, "_"),
+		   *second = b->name + strspn(b->name, "_");
+
+	if (a->binding == STB_WEAK || b->binding == STB_WEAK || first != a->name ||
+	    second != b->name)
+		return true;
+	if (gp_is_system_library(object))
+		return a->binding == STB_LOCAL || b->binding == STB_LOCAL ||
+		       strstr(first, second) || strstr(second, first);
+	return false;
+}
+
+bool gp_is_alias(struct gp_object *object, const struct gp_symbol *a, const struct gp_symbol *b)
+{
+	g_autofree char *first = gp_source_signature(a->name);
+	g_autofree char *second = gp_source_signature(b->name);
+	int defined;
+
+	if (gp_object_is_go(object) || !gp_object_elf(object) || !a->size || a->size != b->size ||
+	    g_str_equal(first, second))
+		return true;
+	if (gp_symbol_is_mangled(a->name) && gp_symbol_is_mangled(b->name))
+		return false;
+	/* GCC's DWARF has no mangled name for a static function of C++. */
+	if (gp_symbol_is_mangled(a->name) != gp_symbol_is_mangled(b->name) &&
+	    a->binding == STB_LOCAL && b->binding == STB_LOCAL)
+		return false;
+	defined = gp_is_defined(object, a->name) + gp_is_defined(object, b->name);
+	return defined ? defined == 1 : looks_like_alias(object, a, b);
+}
+
+static bool linked_by_gold(struct gp_object *object)
+{
+	GElf_Shdr header;
+
+	return gp_elf_section(gp_object_elf(object), ".note.gnu.gold-version", &header);
+}
+
+/* Finds the symbol of a body among those that no other body has taken. */
+static bool take_symbol(struct gp_object *object, const struct gp_symbol *body, GHashTable *taken)
+{
+	const GArray *symbols = gp_object_symbols(object);
+	const struct gp_symbol *all = (const struct gp_symbol *)symbols->data;
+	g_autofree char *word = gp_symbol_last_word(body->name, false);
+
+	for (size_t i = gp_symbols_from(symbols, body->address);
+	     i < symbols->len && all[i].address == body->address; i++) {
+		g_autofree char *other = gp_symbol_last_word(all[i].name, false);
+
+		/* An inline function is described by each unit that has it. */
+		if (gp_symbol_has_stem(all[i].name, body->name) ||
+		    (!gp_symbol_is_mangled(body->name) && g_str_equal(word, other) &&
+		     g_hash_table_add(taken, (void *)&all[i])))
+			return true;
+	}
+	return false;
+}
+
+static void find_folded(struct gp_object *object, void *state)
+{
+	GArray *folded = *(GArray **)state = GP_ARRAY_OF(struct gp_symbol);
+	const GArray *bodies = linked_by_gold(object) ? sources_of(object)->bodies : folded;
+	const struct gp_symbol *all = (const struct gp_symbol *)bodies->data;
+	g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
+
+	for (unsigned i = 0; bodies != folded && i < bodies->len; i++)
+		if (((i && all[i - 1].address == all[i].address) ||
+		     (i + 1 < bodies->len && all[i + 1].address == all[i].address)) &&
+		    !take_symbol(object, &all[i], taken))
+			g_array_append_val(folded, all[i]);
+}
+
+const GArray *gp_folded_symbols(struct gp_object *object)
+{
+	static const struct gp_state_type type = { sizeof(GArray *), find_folded, gp_array_clear };
+
+	return *(GArray **)gp_object_state(object, &type);
+}
+
+GArray *gp_symbols_at(struct gp_object *object, uint64_t address)
+{
+	const GArray *tables[] = { gp_object_symbols(object), gp_folded_symbols(object) };
+	GArray *found = GP_ARRAY_OF(struct gp_symbol);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
+		for (size_t j = gp_symbols_from(tables[i], address);
+		     j < gp_symbols_from(tables[i], address + 1); j++)
+			g_array_append_val(found, g_array_index(tables[i], struct gp_symbol, j));
+	return found;
+}
+
+bool gp_code_is_shared(struct gp_object *object, uint64_t address)
+{
+	g_autoptr(GArray) symbols = gp_symbols_at(object, address);
+	const struct gp_symbol *all = (const struct gp_symbol *)symbols->data;
+
+	for (unsigned i = 1; i < symbols->len; i++)
+		for (unsigned j = 0; j < MIN(i, MOST_ALIASES); j++)
+			if (!gp_is_alias(object, &all[j], &all[i]))
+				return true;
+	return false;
+}
+
+/* The names that are not alone at their address. */
+static void index_crowded(struct gp_object *object, void *state)
+{
+	GHashTable *addresses = *(GHashTable **)state =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	const GArray *symbols = gp_object_symbols(object);
+	const struct gp_symbol *all = (const struct gp_symbol *)symbols->data;
+
+	for (unsigned i = 0; i < symbols->len; i++)
+		if ((i && all[i - 1].address == all[i].address) ||
+		    (i + 1 < symbols->len && all[i + 1].address == all[i].address))
+			g_hash_table_insert(addresses,
+					    g_strndup(all[i].name, gp_symbol_stem(all[i].name)),
+					    GSIZE_TO_POINTER(all[i].address));
+}
+
+static void clear_crowded(void *state)
+{
+	g_hash_table_unref(*(GHashTable **)state);
+}
+
+bool gp_was_folded(struct gp_object *object, Dwarf_Die *function)
+{
+	static const struct gp_state_type type = { sizeof(GHashTable *), index_crowded,
+						   clear_crowded };
+	uint64_t address = gp_subprogram_entry(object, function);
+	const char *name = symbol_of(function);
+
+	/* lld and mold describe a function that they folded away as they do one that they dropped.
+	 */
+	if (address <= 1 && name)
+		address = GPOINTER_TO_SIZE(
+			g_hash_table_lookup(*(GHashTable **)gp_object_state(object, &type), name));
+	return name && address && gp_code_is_shared(object, address);
+}
+
+const char *gp_callee_before(struct gp_object *object, uint64_t address)
+{
+	return g_hash_table_lookup(sources_of(object)->callees, GSIZE_TO_POINTER(address));
+}
+
+bool gp_knows_callees(struct gp_object *object)
+{
+	return g_hash_table_size(sources_of(object)->callees);
+}

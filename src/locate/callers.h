@@ -1,0 +1,14 @@
+/* Who calls a function. The first question decodes all of the object's code. */
+#pragma once
+
+#include "symbols/decode.h"
+
+enum gp_callers {
+	GP_CALLED_DIRECTLY,   /* and in no other way */
+	GP_CALLED_INDIRECTLY, /* too: its address is taken, or it is exported */
+	GP_CALLERS_UNKNOWN,   /* the object is too large */
+};
+
+/* Appends the calls of a function, and other functions' jumps to it (struct gp_instruction). */
+enum gp_callers gp_find_callers(struct gp_object *object, const struct gp_function *function,
+				GArray *calls);
