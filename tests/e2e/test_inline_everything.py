@@ -4,6 +4,9 @@ import random
 
 import pytest
 
+from harness.program import Result, parse_json, public_copy
+from harness.servers import Postgres, Redis
+
 pytestmark = [pytest.mark.needs("x86_64"), pytest.mark.engines("inline")]
 PYTHON = ["/usr/bin/python3", "-S", "-"]
 SQL = """
@@ -67,3 +70,39 @@ def test_the_output_is_the_same_and_the_kernel_engine_agrees(machine, stat, engi
     gates = [word for gate in sample for word in ("--in", f"{name}:{gate.name}")]
     traced = stat("kernel", [*gates, "-e", "duration_time"], command, status=status, **options)
     assert [gate.spans for gate in traced.gates] == [gate.spans for gate in sample]
+
+
+def gating_all_of(program, machine, output):
+    options = ["--json", "-o", output, "-e", "duration_time", "--in", f"{program}:*", "--"]
+    return [public_copy(machine), "stat", *options]
+
+
+def read_result(output):
+    result = Result(parse_json(output.read_text()))
+    assert result.engine == "inline"
+    assert not [gate.name for gate in result.gates if gate.missed]
+    return result
+
+
+@pytest.mark.needs(Redis.NEED)
+def test_redis_serves_with_all_its_functions_gated(machine, tmp_path):
+    output = tmp_path / "result.json"
+    with Redis(machine, tmp_path, wrapper=gating_all_of("redis-server", machine, output)) as redis:
+        redis.client("redis-benchmark", "-q -n 200 -r 100 -t set,get,lpush,lrange_100,zadd")
+        script = "return cjson.encode({pcall(error, 'no'), redis.call('llen', 'mylist')})"
+        assert redis.client("redis-cli", ["eval", script, "0"]).split() == [
+            '[false,400]'
+        ]
+        calls = redis.calls()
+    assert read_result(output).gate("zaddCommand").spans == calls["zadd"] == 200
+
+
+@pytest.mark.needs("root", Postgres.NEED)
+def test_postgres_serves_with_all_its_functions_gated(machine, tmp_path):
+    output = tmp_path / "result.json"
+    with Postgres(machine, tmp_path, wrapper=gating_all_of("postgres", machine, output)) as server:
+        server.load("-t 50 -c 2")
+        server.sql("do $$ begin perform 1/0; exception when others then null; end $$")
+        assert server.sql("select sum(aid) from pgbench_accounts where aid <= 100") == "5050"
+    division = read_result(output).gate("int4div")
+    assert division.unclosed == 1
