@@ -17,5 +17,6 @@ if has_rewriter
     'x86_64/rewriter/reach.c',
     'x86_64/rewriter/rewriter.c',
     'x86_64/rewriter/steps.c',
+    'x86_64/rewriter/system_calls.c',
   )
 endif

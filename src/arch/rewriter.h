@@ -29,6 +29,19 @@ struct gp_call {
 	uint32_t site;
 };
 
+#define GP_NO_MORE_CALLS (-1)
+/* As a system call's number: one that is worked out at run time. */
+#define GP_COMPUTED_CALL (-2)
+/* Likewise: bytes that may be a system call, in code that cannot be decoded. */
+#define GP_POSSIBLE_CALL (-3)
+
+struct gp_system_call {
+	long number;
+	uint64_t address,
+		loaded_at; /* of the call, and of the instruction that gives it its number */
+	uint64_t after;	   /* the next instruction, if nothing else leads there; or 0 */
+};
+
 /* Which instructions of one function move to a trampoline. */
 struct gp_layout;
 
@@ -54,6 +67,12 @@ struct gp_rewriter {
 	 */
 	uint64_t (*emit_at_return)(struct gp_machine_code *code, struct gp_object *object,
 				   const struct gp_call *call);
+
+	/*
+	 * The instructions (struct gp_system_call) that are given one of `numbers`, a list that
+	 * ends with GP_NO_MORE_CALLS. Other code may still jump to them with another number.
+	 */
+	GArray *(*find_system_calls)(struct gp_object *object, const long *numbers);
 
 	/* The clock that the agent reads, and whether it can be read and keeps its pace. */
 	uint64_t (*read_ticks)(void);

@@ -115,6 +115,9 @@ struct gp_engine_ops {
 
 	/* For record: whether an address in process `pid` is the engine's own code. */
 	bool (*is_probe)(struct gp_engine *engine, pid_t pid, uint64_t address);
+	/* With is_probe: where an instruction that the engine moved belongs. Others stay as they
+	 * are. */
+	uint64_t (*own_address)(struct gp_engine *engine, uint64_t address);
 	/* For record. With it, the sink needs only the closings of spans with samples. */
 	const struct gp_filter_ops *filter;
 };

@@ -281,7 +281,7 @@ void gp_locate_download(const GPtrArray *objects, const struct gp_point *point)
 }
 
 /* Where an x86-64 signal handler returns to: mov $SYS_rt_sigreturn, %rax; syscall. */
-static bool is_signal_return(struct gp_object *object, uint64_t address)
+bool gp_is_signal_return(struct gp_object *object, uint64_t address)
 {
 	static const uint8_t restorer[] = { 0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05 };
 	const uint8_t *code = gp_object_bytes(object, address, sizeof(restorer));
@@ -300,7 +300,7 @@ bool gp_locate_return_address(struct gp_object *object, uint64_t file_offset, st
 
 	if (!gp_object_address_of(object, file_offset, &address))
 		return false;
-	if (is_signal_return(object, address) && gp_object_decode(object, address, &restorer)) {
+	if (gp_is_signal_return(object, address) && gp_object_decode(object, address, &restorer)) {
 		*site = gp_site_at(object, GP_SITE_HIT, &restorer);
 		return true;
 	}

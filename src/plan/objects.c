@@ -3,6 +3,7 @@
 #include "linux/proc.h"
 #include "locate/catalog.h"
 #include "plan/target.h"
+#include "symbols/signals.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -188,4 +189,12 @@ bool gp_plan_knows_object(struct gp_plan *plan, const char *name)
 	if (!error)
 		know(KNOWN(plan), object);
 	return !error;
+}
+
+bool gp_plan_may_unwind_from_signals(const struct gp_plan *plan)
+{
+	for (unsigned i = 0; i < plan->known_objects->len; i++)
+		if (gp_object_may_unwind_from_signals(plan->known_objects->pdata[i]))
+			return true;
+	return false;
 }

@@ -28,3 +28,5 @@ char *gp_script_line(const char *path);
 struct gp_error *gp_plan_find_objects(struct gp_plan *plan, bool *scripted);
 /* Whether OBJECT: names a known object. A file of that path becomes one. */
 bool gp_plan_knows_object(struct gp_plan *plan, const char *name);
+/* Whether a known object may unwind the stack from a signal handler, so at any instruction. */
+bool gp_plan_may_unwind_from_signals(const struct gp_plan *plan);

@@ -139,16 +139,36 @@ static enum gp_context context_of_mark(const struct gp_mark *mark, const struct 
 	return mark->in_softirq ? GP_CONTEXT_SOFTIRQ : GP_CONTEXT_TASK;
 }
 
-/* The probed instruction has not run yet, though its breakpoint has moved the thread past it. */
-static void step_back(struct gp_intake *intake, struct gp_perf_regs *regs)
+static void add_to_ip(struct gp_intake *intake, struct gp_perf_regs *regs, uint64_t distance)
 {
 	uint64_t ip_bit = 1ull << gp_registers_native()->ip;
 
 	if (!regs->abi || !(regs->mask & ip_bit))
 		return;
 	memcpy(intake->registers, regs->values.at, 8ul * regs->values.count);
-	intake->registers[__builtin_popcountll(regs->mask & (ip_bit - 1))]--;
+	intake->registers[__builtin_popcountll(regs->mask & (ip_bit - 1))] += distance;
 	regs->values.at = (const uint8_t *)intake->registers;
+}
+
+/* An instruction that the inline engine has moved is still the target's, at its own address. */
+static void move_back(struct gp_intake *intake, struct gp_tick *tick)
+{
+	struct gp_engine *engine = intake->setup->engine;
+	struct gp_perf_sample *sample = &tick->sample;
+	size_t user = gp_chain_user_part(&sample->callchain);
+	uint64_t ip = sample->ip, own;
+
+	if (!gp_in_user_code(sample) &&
+	    !gp_perf_regs_get(&sample->user_regs, gp_registers_native()->ip, &ip) &&
+	    user + 1 < sample->callchain.count)
+		ip = gp_word(&sample->callchain, user + 1);
+	own = engine->ops->own_address(engine, ip);
+	if (own == ip)
+		return;
+	if (gp_in_user_code(sample))
+		sample->ip = own;
+	add_to_ip(intake, &sample->user_regs, own - ip);
+	tick->placement.stepped = own;
 }
 
 static void place_and_hand_on(struct gp_intake *intake, struct gp_sampler *sampler,
@@ -175,9 +195,13 @@ static void place_and_hand_on(struct gp_intake *intake, struct gp_sampler *sampl
 	/* A thread is switched out as a task, whatever it was doing. */
 	if (event->kind == GP_EVENT_SWITCHES)
 		placement->context = GP_CONTEXT_TASK;
+	if (intake->setup->engine && intake->setup->engine->ops->own_address)
+		move_back(intake, tick);
 	tick->in_probe = gp_is_in_probe(intake->setup, event, tick, mark, place.in_probe);
+	/* The probed instruction has not run yet, though its breakpoint has moved the thread past
+	 * it. */
 	if (mark && mark->after_breakpoint && place.in_breakpoint)
-		step_back(intake, &tick->sample.user_regs);
+		add_to_ip(intake, &tick->sample.user_regs, -1);
 	tick->chain = intake->chain;
 	tick->chain_length = tick->chain_is_cut = 0;
 	gp_samplers_tick(intake->parts.samplers, sampler, tick);

@@ -213,7 +213,7 @@ static void read_program_headers(struct gp_object *object)
 
 	for (int i = 0; gelf_getphdr(object->elf, i, &header); i++) {
 		struct gp_segment segment = { header.p_vaddr, header.p_offset, header.p_filesz,
-					      header.p_flags & PF_X };
+					      header.p_flags & PF_X, header.p_flags & PF_W };
 
 		if (header.p_type == PT_LOAD && segment.offset + segment.size >= segment.size)
 			g_array_append_val(object->segments, segment);

@@ -86,7 +86,7 @@ const struct gp_dynamic *gp_object_dynamic(const struct gp_object *object);
 
 struct gp_segment {
 	uint64_t address, offset, size; /* of the part that is in the file */
-	bool executable;
+	bool executable, writable;
 };
 
 /* The loaded ones (struct gp_segment). */

@@ -60,29 +60,10 @@ static unsigned abilities_of(struct gp_object *object)
 	return *(unsigned *)gp_object_state(object, &type);
 }
 
-/* GCC lists its options in the debug information. */
-static bool was_built_with(Elf *elf, const char *option)
-{
-	GElf_Shdr header;
-	const Elf_Data *strings = elf_getdata(gp_elf_section(elf, ".debug_str", &header), NULL);
-
-	return strings && strings->d_buf &&
-	       memmem(strings->d_buf, strings->d_size, option, strlen(option));
-}
-
 bool gp_object_may_unwind_from_signals(struct gp_object *object)
 {
 	unsigned found = abilities_of(object);
 
 	return found & (CANCELS | THROWS_ON_FAULTS) ||
 	       (found & HANDLES && found & (THROWS | WALKS));
-}
-
-bool gp_object_throws_on_faults(struct gp_object *object)
-{
-	unsigned found = abilities_of(object);
-
-	return found & THROWS_ON_FAULTS ||
-	       (found & HANDLES && found & THROWS &&
-		was_built_with(gp_object_elf(object), " -fnon-call-exceptions"));
 }

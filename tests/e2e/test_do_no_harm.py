@@ -46,13 +46,6 @@ def test_a_signal_handler_unwinds_through_the_gate(unharmed, workload, function,
     assert (gate.spans, gate.unclosed) == (spans, unclosed)
 
 
-@pytest.mark.needs("x86_64")
-def test_code_that_throws_on_faults_is_not_patched(gateprof, workload):
-    program = workload("faulting", flags="-fnon-call-exceptions")
-    run = gateprof("stat --engine inline --in load --", program).check(125)
-    assert "turns faults into exceptions" in run.stderr
-
-
 @pytest.mark.needs("tool:rustc")
 def test_rust_unwinds_through_the_gate(unharmed, workload):
     gate = unharmed("panics::order", workload("panics"))

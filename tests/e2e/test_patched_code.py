@@ -1,5 +1,7 @@
 """Programs that look at their own return addresses, faults and code, while that is patched."""
 
+import signal
+
 import pytest
 
 pytestmark = [pytest.mark.needs("x86_64")]
@@ -59,3 +61,104 @@ def test_one_unpatchable_match_of_a_glob_leaves_the_others_inline(unharmed, work
     result = unharmed("--in t[ow][oi][_c]*", workload("awkward"))
     assert result.gate("twice").spans == 20
     assert "shorter than a jump" in result.gate("too_short").events["duration_time"].reason
+
+
+@pytest.mark.needs("tool:node")
+def test_a_garbage_collector_walks_through_a_tail_call(unharmed):
+    """V8 also maps its builtins a second time, where they run without probes."""
+    script = "let a = []; [...Array(200000).keys()].forEach(i => a.push({i, s: 'x' + i}))"
+    program = ["node", "-p", f"{script}; a.length"]
+    gate = unharmed("--in Builtins_CallFunction_ReceiverIsAny", program)
+    assert gate.spans + gate.unclosed + gate.missed > 200000 or gate.events["duration_time"].reason
+
+
+FAULTING = {
+    "left": (0, 10, 0),
+    "skipped": (10, 0, 0),
+    "retried": (10, 0, 0),
+    "calls_null": (0, 10, 0),
+    "divides": (0, 10, 0),
+    "on_signal": (10, 0, 0),
+}
+FAULTING_GATES = " ".join(f"--in {name}" for name in FAULTING)
+
+
+@pytest.mark.parametrize("flags", ["", "-static"])
+def test_a_fault_is_seen_at_its_own_address(unharmed, workload, flags):
+    result = unharmed(FAULTING_GATES, workload("own_faults", flags=flags))
+    assert {gate.name: counts(gate) for gate in result.gates} == FAULTING
+
+
+@pytest.mark.parametrize("flags", ["-g", "-g0"])
+@pytest.mark.parametrize("function, expected", [("load", (2, 2, 0)), ("spin", (0, 1, 0))])
+def test_a_handler_unwinds_from_a_moved_instruction(unharmed, workload, flags, function, expected):
+    program = workload("faulting", flags=f"-fnon-call-exceptions {flags}")
+    assert counts(unharmed(f"--in {function}", program, status=3)) == expected
+
+
+@pytest.mark.parametrize(
+    "case, spans", [("moves", 2000), ("discards", 2000), ("execs", 3000), ("nothing", 2000)]
+)
+def test_a_program_keeps_its_probes(unharmed, workload, case, spans):
+    gate = unharmed("--in work", workload("own_code", case))
+    assert counts(gate) == (spans, 0, 0)
+    assert "reason" not in gate.events["page-faults"]
+
+
+@pytest.mark.parametrize("case", ["discards_in_secret", "maps_over", "maps_again"])
+def test_code_that_runs_without_its_probes_is_marked(unharmed, workload, case):
+    gate = unharmed("--in work", workload("own_code", case))
+    assert gate.spans == 1000 and "without" in gate.events["page-faults"].reason
+
+
+@pytest.mark.engines("inline", "inline-user")
+@pytest.mark.parametrize("stacks", ["-g", "--call-graph dwarf"])
+def test_a_moved_instruction_keeps_its_samples(record, workload, engine, stacks):
+    flags = f"-e cpu-clock -F 1000 {stacks} --in fill"
+    samples = record(engine, flags, workload("own_code", "fills")).samples()
+    assert len(samples) > 10
+    assert all({"fill", "fill_for_a_while", "main"} <= set(sample.stack) for sample in samples)
+
+
+@pytest.fixture
+def attached(machine, stat, tmp_path):
+    """Measures a waiting target from "ready" to "done". It must then end well by itself."""
+
+    def run(options, program):
+        target = machine.start(program, "wait=1").wait_for("ready")
+        timer = f"kill -USR1 {target.pid}; until [ -e done ]; do sleep 0.02; done"
+        running = stat.start("inline", f"{options} -p {target.pid}", ["sh", "-c", timer])
+        target.wait_for("done")
+        (tmp_path / "done").touch()
+        result = running.result()
+        target.kill(signal.SIGUSR1)
+        target.wait().check()
+        return result
+
+    return run
+
+
+@pytest.mark.needs("root")
+def test_handlers_from_before_attaching_see_faults_at_their_own_address(attached, workload):
+    result = attached(FAULTING_GATES, workload("own_faults"))
+    assert {gate.name: counts(gate) for gate in result.gates} == FAULTING
+
+
+@pytest.mark.needs("root")
+def test_patches_that_are_gone_on_leaving_mark_the_count(attached, workload):
+    gate = attached("--in work", workload("own_code", "discards_in_secret"))
+    assert gate.spans == 1000 and "without" in gate.events["page-faults"].reason
+
+
+USDT = "--on usdt:own:before --off usdt:own:after"
+
+
+def test_usdt_semaphores_are_raised(stat, workload):
+    for unprivileged in (False, True):
+        gate = stat("auto", USDT, workload("own_code", "nothing"), unprivileged=unprivileged)
+        assert (gate.engine, gate.spans) == ("inline", 1000)
+
+
+@pytest.mark.needs("root")
+def test_usdt_semaphores_are_raised_only_while_attached(attached, workload):
+    assert attached(USDT, workload("own_code", "nothing")).spans == 1000

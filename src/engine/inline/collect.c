@@ -363,6 +363,9 @@ static void note_troubles(struct gp_collector *collector)
 	};
 	uint32_t reported = GP_PEEK(collector->parts.channel->arena->troubles);
 
+	if (reported >> GP_TROUBLE_PATCH_GONE & 1)
+		gp_inline_mark(collector->parts.notes, GP_PATCHES_GONE,
+			       "the target discarded or replaced pages of its code");
 	for (unsigned i = 0; i < GP_TROUBLES; i++)
 		if (reported >> i & 1 && troubles[i])
 			gp_inline_mark(collector->parts.notes, GP_SPANS_UNSEEN, "%s", troubles[i]);

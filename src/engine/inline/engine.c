@@ -264,6 +264,11 @@ static bool is_probe(struct gp_engine *engine, pid_t pid, uint64_t address)
 	return gp_processes_is_agent_code(session_of(engine)->processes, address);
 }
 
+static uint64_t own_address(struct gp_engine *engine, uint64_t address)
+{
+	return gp_processes_own_address(session_of(engine)->processes, address);
+}
+
 const struct gp_engine_ops gp_inline_engine = {
 	.name = "inline",
 	.features = GP_FEATURE_SELECTION | GP_FEATURE_VALUES | GP_FEATURE_GUARDS |
@@ -283,5 +288,6 @@ const struct gp_engine_ops gp_inline_engine = {
 	.stop = stop,
 	.close = close_engine,
 	.is_probe = is_probe,
+	.own_address = own_address,
 	.list_processes = list_processes,
 };

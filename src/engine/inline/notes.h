@@ -5,6 +5,7 @@
 
 /* The reasons that several files mark with. */
 #define GP_UNFOLLOWED "part of the target ran without the agent"
+#define GP_PATCHES_GONE "some code ran without its probes"
 #define GP_UNPATCHED "some code could not be patched"
 #define GP_OVERWRITTEN "the target wrote over the agent's memory"
 

@@ -1,6 +1,7 @@
 /* Writes an object's probes, and the gates that they act on, into the control file. */
 #include "engine/inline/patch_sets.h"
 
+#include "base/array.h"
 #include "engine/inline/check.h"
 #include "engine/inline/probes.h"
 #include "engine/inline/trampolines.h"
@@ -179,16 +180,40 @@ static void note_placements(struct gp_patch_sets *sets, const struct gp_probes *
 			       gp_object_path(probes->object));
 }
 
+/* A program works out a USDT probe's arguments, and passes the probe, only while this is raised. */
+static void write_semaphores(struct gp_patch_sets *sets, const struct gp_probes *probes,
+			     struct gp_object_facts *facts)
+{
+	g_autoptr(GArray) addresses = gp_addresses_new();
+
+	GP_EACH(const struct gp_plan_action, action, probes->actions) {
+		uint64_t offset = action->site->semaphore_offset;
+
+		GP_EACH(const struct gp_segment, segment, gp_object_segments(probes->object))
+			if (offset && segment->writable &&
+			    offset - segment->offset < segment->size - 1)
+				gp_addresses_add(addresses,
+						 segment->address + (offset - segment->offset));
+	}
+	gp_addresses_sort(addresses);
+	facts->n_semaphores = addresses->len;
+	facts->semaphores =
+		gp_channel_add(sets->channel, addresses->data, addresses->len * sizeof(uint64_t));
+}
+
 static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object)
 {
 	const struct gp_probes *probes = gp_probes_of(sets->plan, object);
 	g_autoptr(GHashTable) followers = g_hash_table_new(NULL, NULL);
 	struct gp_machine_code *code = gp_machine_code_new();
+	struct gp_object_facts facts = gp_watched_facts(probes);
 
 	note_placements(sets, probes);
 	for (unsigned i = 0; i < probes->functions->len; i++)
 		write_function(sets, probes->functions->pdata[i], code, followers);
-	return gp_trampolines_add(sets->trampolines, object, code, gp_watched_facts(probes));
+	facts.has_gates = probes->n_placements;
+	write_semaphores(sets, probes, &facts);
+	return gp_trampolines_add(sets->trampolines, object, code, facts);
 }
 
 uint32_t gp_patch_sets_get(struct gp_patch_sets *sets, struct gp_object *object)
@@ -216,6 +241,23 @@ struct gp_object *gp_patch_sets_object(const struct gp_patch_sets *sets, uint64_
 uint64_t gp_patch_sets_watch_return(struct gp_patch_sets *sets, uint64_t number, uint64_t address)
 {
 	return gp_trampolines_watch_return(sets->trampolines, number, address);
+}
+
+uint64_t gp_patch_sets_original(const struct gp_patch_sets *sets, uint64_t number, uint64_t offset)
+{
+	return gp_trampolines_original(sets->trampolines, number, offset);
+}
+
+void gp_patch_sets_note_mapping(struct gp_patch_sets *sets, struct gp_object *object,
+				uint64_t offset, uint64_t bytes)
+{
+	g_autoptr(GArray) actions = gp_plan_actions(sets->plan, object, 0);
+
+	GP_EACH(const struct gp_plan_action, action, actions)
+		if (action->file_offset - offset < bytes)
+			known_gate(sets, action->gate)->refusal =
+				"the target mapped this code from its file by itself, and there it "
+				"runs without probes";
 }
 
 const char *gp_patch_sets_refusal(struct gp_patch_sets *sets, unsigned gate)

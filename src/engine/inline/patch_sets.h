@@ -14,5 +14,10 @@ uint32_t gp_patch_sets_get(struct gp_patch_sets *sets, struct gp_object *object)
 struct gp_object *gp_patch_sets_object(const struct gp_patch_sets *sets, uint64_t number);
 /* As gp_trampolines_watch_return(). */
 uint64_t gp_patch_sets_watch_return(struct gp_patch_sets *sets, uint64_t number, uint64_t address);
+/* As gp_trampolines_original(). */
+uint64_t gp_patch_sets_original(const struct gp_patch_sets *sets, uint64_t number, uint64_t offset);
+/* The target has mapped this part of a file by itself, so the gates in it run without probes. */
+void gp_patch_sets_note_mapping(struct gp_patch_sets *sets, struct gp_object *object,
+				uint64_t offset, uint64_t bytes);
 /* Why a gate lacks some of its probes, or NULL. */
 const char *gp_patch_sets_refusal(struct gp_patch_sets *sets, unsigned gate);

@@ -8,7 +8,7 @@
 #include "engine/inline/probes.h"
 
 #include "engine/inline/program.h"
-#include "symbols/signals.h"
+#include "plan/target.h"
 
 #include <string.h>
 
@@ -53,8 +53,6 @@ static void add_planned(struct builder *builder, const struct gp_plan_action *pl
 
 	if (planned->copy->go)
 		placement->refusal = "Go moves its stacks, and keeps them too small";
-	if (planned->site->semaphore_offset)
-		placement->refusal = "the probe has a semaphore";
 	placement->tail_calls |= planned->verb == GP_VERB_TAIL;
 	g_array_append_val(builder->list, probe);
 }
@@ -82,7 +80,9 @@ static void give_up(struct builder *builder, const struct gp_probe *probe, const
 	} else if (is_exit(probe)) {
 		g_hash_table_add(builder->exitless, (void *)probe->planned->copy);
 		probe->placement->exit_lacks_room = true;
-	} else if (probe->placement && !probe->placement->refusal) {
+	} else if (!probe->placement) {
+		builder->probes->hides_system_calls |= probe->action.kind == GP_ACTION_WRAPPER;
+	} else if (!probe->placement->refusal) {
 		probe->placement->refusal = refusal;
 	}
 }
@@ -187,21 +187,18 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 	struct gp_probes *probes = g_new0(struct gp_probes, 1);
 	struct builder builder = { probes, list, exitless };
 	const char *refusal = gp_program_unpatchable(gp_object_elf(object));
-	bool throws = bindings->len && gp_object_throws_on_faults(object);
 
 	probes->object = object;
+	probes->unwinds_from_signals = gp_plan_may_unwind_from_signals(plan);
 	probes->functions = g_ptr_array_new_with_free_func(free_function);
 	probes->n_placements = bindings->len;
 	probes->placements = g_new0(struct gp_placement, bindings->len);
 	for (unsigned i = 0; i < bindings->len; i++) {
 		probes->placements[i].binding = &g_array_index(bindings, struct gp_binding, i);
 		probes->placements[i].refusal = refusal;
-		if (!refusal && throws)
-			probes->placements[i].refusal =
-				"it turns faults into exceptions, which cannot pass a trampoline";
 	}
 	probes->actions = gp_plan_actions(plan, object, 0);
-	for (unsigned i = 0; i < probes->actions->len && !refusal && !throws; i++)
+	for (unsigned i = 0; i < probes->actions->len && !refusal; i++)
 		add_planned(&builder, &g_array_index(probes->actions, struct gp_plan_action, i));
 	if (!refusal)
 		gp_probes_add_watched(probes, list);

@@ -36,6 +36,8 @@ struct gp_probes {
 	const char *unwatched; /* a `needed` function that cannot be patched; or NULL */
 	const char *hazard;    /* see gp_program_hazard() */
 	bool is_loader, is_libc;
+	bool hides_system_calls;   /* it may make some that have no probe */
+	bool unwinds_from_signals; /* the target may */
 };
 
 /* Binds the plan in the object, and finds room for all that can have it. The plan keeps this. */
@@ -49,3 +51,5 @@ char *gp_placement_refusal(const struct gp_probes *probes, const struct gp_place
 /* watched.c: appends the agent's own probes (struct gp_probe) to `list`. */
 void gp_probes_add_watched(struct gp_probes *probes, GArray *list);
 struct gp_object_facts gp_watched_facts(const struct gp_probes *probes);
+/* watched_calls.c: the same for system calls. It needs `is_libc` and `is_loader`. */
+void gp_probes_add_watched_calls(struct gp_probes *probes, GArray *list);

@@ -24,10 +24,6 @@
 #define OVERDUE_NS UINT64_C(2000000000)
 #define MOST_ROUNDS 64 /* of looking for children that were forked meanwhile */
 
-struct code_range {
-	uint64_t start, end;
-};
-
 struct arrival {
 	uint64_t since_ns;
 	char program[];
@@ -37,7 +33,7 @@ struct gp_processes {
 	struct gp_processes_parts parts;
 	GHashTable *strangers; /* the pids that ran before we did, less those attached to */
 	uint64_t strangers_ns; /* since boot, when they were listed */
-	GArray *code;	       /* struct code_range, by rising start */
+	GArray *code;	       /* struct gp_own_code, by rising start */
 	struct gp_job *job;
 	GHashTable *arrivals; /* pid -> struct arrival: its agent has yet to speak */
 };
@@ -58,7 +54,7 @@ struct gp_processes *gp_processes_new(struct gp_processes_parts parts)
 	*processes = (struct gp_processes){ parts,
 					    g_hash_table_new(NULL, NULL),
 					    ns_since_boot(),
-					    GP_ARRAY_OF(struct code_range),
+					    GP_ARRAY_OF(struct gp_own_code),
 					    g_new(struct gp_job, 1),
 					    g_hash_table_new_full(NULL, NULL, NULL, g_free) };
 	GP_EACH(pid_t, pid, pids)
@@ -75,24 +71,39 @@ void gp_processes_free(struct gp_processes *processes)
 	g_free(processes);
 }
 
-void gp_processes_add_code(struct gp_processes *processes, uint64_t start, uint64_t bytes)
+void gp_processes_add_code(struct gp_processes *processes, const struct gp_own_code *code)
 {
-	GArray *code = processes->code;
-	struct code_range range = { start, start + bytes };
+	GArray *all = processes->code;
 
-	if (code->len < MOST_RANGES)
-		g_array_insert_val(code,
-				   gp_first_from(code->data, code->len, sizeof(range), start + 1),
-				   range);
+	if (all->len < MOST_RANGES)
+		g_array_insert_vals(
+			all, gp_first_from(all->data, all->len, sizeof(*code), code->start + 1),
+			code, 1);
 }
 
 /* A child has its parent's trampolines, and no other code comes to lie where they do. */
+static const struct gp_own_code *code_at(const struct gp_processes *processes, uint64_t address)
+{
+	const struct gp_own_code *all = (const void *)processes->code->data;
+	size_t after = gp_first_from(all, processes->code->len, sizeof(*all), address + 1);
+
+	return after && address - all[after - 1].start < all[after - 1].bytes ? &all[after - 1]
+									      : NULL;
+}
+
 bool gp_processes_is_agent_code(const struct gp_processes *processes, uint64_t address)
 {
-	const struct code_range *ranges = (const void *)processes->code->data;
-	size_t after = gp_first_from(ranges, processes->code->len, sizeof(*ranges), address + 1);
+	return code_at(processes, address);
+}
 
-	return after && address < ranges[after - 1].end;
+uint64_t gp_processes_own_address(const struct gp_processes *processes, uint64_t address)
+{
+	const struct gp_own_code *code = code_at(processes, address);
+	uint64_t original = code ? gp_patch_sets_original(processes->parts.sets, code->object,
+							  address - code->start)
+				 : 0;
+
+	return original ? code->bias + original : address;
 }
 
 struct gp_error *gp_processes_follow(struct gp_processes *processes, pid_t pid, pid_t tid,
@@ -259,7 +270,7 @@ static void take_report(struct gp_processes *processes, const struct gp_job_repo
 			const GArray *objects)
 {
 	for (unsigned i = 0; i < report->n_ranges; i++)
-		gp_processes_add_code(processes, report->ranges[i].start, report->ranges[i].bytes);
+		gp_processes_add_code(processes, &report->ranges[i]);
 	GP_EACH(struct gp_loaded, loaded, objects)
 		if (report->n_refused && loaded->bias == report->refused_bias)
 			gp_inline_mark(
@@ -304,9 +315,15 @@ static struct gp_error *remove_once(struct gp_processes *processes, pid_t pid,
 	pid_t tid;
 	g_autoptr(GArray) maps = step->agent ? NULL : maps_of(pid, &tid);
 	struct gp_job *job = begin_job(processes, GP_JOB_REMOVE, pid);
+	struct gp_job_report report = { 0 };
+	struct gp_error *error;
 
 	job->agent = step->agent ?: own_agent(processes, maps);
-	return job->agent ? gp_injector_do(processes->parts.injector, job, NULL) : NULL;
+	error = job->agent ? gp_injector_do(processes->parts.injector, job, &report) : NULL;
+	if (report.lost_patches && !step->agent)
+		gp_inline_mark(processes->parts.notes, GP_PATCHES_GONE,
+			       "process %d discarded or replaced pages of its code", pid);
+	return error;
 }
 
 static bool has_code(const struct gp_error *error, enum gp_error_code code)

@@ -52,5 +52,7 @@ struct gp_loaded {
 GArray *gp_loaded_objects(struct gp_plan *plan, pid_t tid, GArray *maps);
 
 /* An agent or its trampolines lie there. */
-void gp_processes_add_code(struct gp_processes *processes, uint64_t start, uint64_t bytes);
+void gp_processes_add_code(struct gp_processes *processes, const struct gp_own_code *code);
 bool gp_processes_is_agent_code(const struct gp_processes *processes, uint64_t address);
+/* The program's own address for one in the copy of a moved instruction; any other as it is. */
+uint64_t gp_processes_own_address(const struct gp_processes *processes, uint64_t address);

@@ -3,21 +3,17 @@
 #include "base/array.h"
 #include "linux/proc.h"
 #include "locate/body.h"
-#include "symbols/signals.h"
 
 #include <fcntl.h>
 #include <gelf.h>
 #include <string.h>
 
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #define SCRIPT_LINE_BYTES 256 /* the kernel's limits */
 #define MOST_INTERPRETERS 5
-#define MOST_DECODED 32
-#define NUMBER_TO_SYSCALL_BYTES 48
 
 static Elf_Data *next_section(Elf *elf, Elf_Scn **section, unsigned type, GElf_Shdr *header)
 {
@@ -89,6 +85,11 @@ uint64_t gp_program_debug_entry(Elf *elf)
 	return 0;
 }
 
+bool gp_program_is_go(Elf *elf)
+{
+	return has_section(elf, ".go.buildinfo") || has_section(elf, ".note.go.buildid");
+}
+
 static bool is_x86_64(Elf *elf)
 {
 	GElf_Ehdr header;
@@ -101,7 +102,7 @@ static void vet_elf(Elf *elf, struct gp_program *program)
 {
 	if (!is_x86_64(elf))
 		program->refusal = "is not an x86-64 program";
-	else if (has_section(elf, ".go.buildinfo") || has_section(elf, ".note.go.buildid"))
+	else if (gp_program_is_go(elf))
 		program->refusal = "is a Go program";
 	else
 		program->is_static = !has_interpreter(elf);
@@ -193,33 +194,6 @@ const char *gp_program_vet_running(pid_t tid)
 	return program.refusal;
 }
 
-static bool starts_instruction(struct gp_object *object, uint64_t address)
-{
-	struct gp_function *function = gp_function_at(object, address);
-	g_autoptr(gp_body) body = function ? gp_body_new(object, function) : NULL;
-
-	return !body || gp_body_find(body, address);
-}
-
-bool gp_program_makes_system_calls(struct gp_object *object)
-{
-	unsigned decoded = 0;
-
-	GP_EACH(struct gp_segment, segment, gp_object_segments(object)) {
-		const uint8_t *code =
-			segment->executable
-				? gp_object_bytes(object, segment->address, segment->size)
-				: NULL;
-
-		for (const uint8_t *at = code;
-		     at && (at = memmem(at, code + segment->size - at, "\x0f\x05", 2)); at++)
-			if (decoded++ == MOST_DECODED ||
-			    starts_instruction(object, segment->address + (at - code)))
-				return true;
-	}
-	return false;
-}
-
 const char *gp_program_unpatchable(Elf *elf)
 {
 	uint64_t flags = 0;
@@ -258,25 +232,6 @@ static const char *hazard_in_symbols(Elf *elf)
 	return NULL;
 }
 
-/* A `syscall` soon after a `mov $NUMBER, %eax` that matters to the agent. */
-static bool makes_bare_call(const uint8_t *code, size_t size)
-{
-	static const uint32_t numbers[] = { SYS_execve, SYS_execveat, SYS_seccomp, SYS_prctl,
-					    SYS_vfork };
-
-	for (const uint8_t *call = code; (call = memchr(call, 0x05, code + size - call)); call++) {
-		size_t before = MIN((size_t)(call - code), NUMBER_TO_SYSCALL_BYTES);
-
-		for (size_t i = 0; before && call[-1] == 0x0f && i < G_N_ELEMENTS(numbers); i++) {
-			const uint8_t load[] = { 0xb8, numbers[i], numbers[i] >> 8, 0, 0 };
-
-			if (memmem(call - before, before, load, sizeof(load)))
-				return true;
-		}
-	}
-	return false;
-}
-
 /* The loader runs a library's resolvers before the agent starts. Most call nothing. */
 static bool resolver_calls(struct gp_object *object, uint64_t address)
 {
@@ -313,19 +268,9 @@ const char *gp_program_hazard(struct gp_object *object)
 {
 	Elf *elf = gp_object_elf(object);
 	const char *hazard = elf ? hazard_in_symbols(elf) : NULL;
-	Elf_Scn *section = NULL;
-	GElf_Shdr header;
-	Elf_Data *data;
 
 	if (!elf || hazard)
 		return hazard;
-	if (gp_object_throws_on_faults(object))
-		return "turns faults into exceptions, which cannot pass through a trampoline";
-	while ((data = next_section(elf, &section, SHT_PROGBITS, &header)))
-		if (header.sh_flags & SHF_EXECINSTR && data->d_buf &&
-		    makes_bare_call(data->d_buf, data->d_size))
-			return "calls exec, vfork, prctl or seccomp without libc, unseen by the "
-			       "agent";
 	if (!gp_object_interpreter(object) && has_busy_resolver(object, elf))
 		return "has an IFUNC resolver that makes calls before the agent starts";
 	return NULL;

@@ -17,11 +17,10 @@ struct gp_program gp_program_vet(pid_t pid, const char *path);
 /* The refusal for the program that a thread is running, or NULL. */
 const char *gp_program_vet_running(pid_t tid);
 
-/* Whether the object has a system call instruction of its own. In doubt, it has. */
-bool gp_program_makes_system_calls(struct gp_object *object);
 /* The address of the word in which the loader tells debuggers of its list; or 0. */
 uint64_t gp_program_debug_entry(Elf *elf);
 
+bool gp_program_is_go(Elf *elf);
 /* Why no code of this object may be patched, or NULL. */
 const char *gp_program_unpatchable(Elf *elf);
 

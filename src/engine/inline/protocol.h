@@ -48,6 +48,9 @@ enum gp_action_kind {
 };
 
 enum gp_wrapper {
+	GP_WRAPPER_INSTRUCTION,	    /* no function, but the system call's own instruction */
+	GP_WRAPPER_AFTER_SIGACTION, /* the instruction after that call's */
+	GP_WRAPPER_SIGNAL_RETURN,   /* the code that a signal handler returns to */
 	GP_WRAPPER_SYSCALL,
 	GP_WRAPPER_EXECVE,
 	GP_WRAPPER_EXECVEAT,
@@ -101,6 +104,9 @@ struct gp_object_facts {
 	/* The addresses of a program's pointer to the loader's struct r_debug, and of that; or 0.
 	 */
 	uint64_t debug_entry, loader_list;
+	bool has_gates;
+	/* uint64_t: the addresses of USDT semaphores, which are raised while it is patched. */
+	uint32_t semaphores, n_semaphores;
 };
 
 #define GP_CODE_SEGMENTS 4
@@ -159,8 +165,15 @@ enum gp_request_kind {
 			 */
 	GP_ASK_EXEC,	/* the agent lies at biases[0] */
 	GP_TELL_EXEC_FAILED,
-	GP_TELL_COUNTERS, /* `biases` are the descriptors of the thread's counters */
-	GP_TELL_OWN_CODE, /* `count` bytes of the agent or its trampolines lie at biases[0] */
+	GP_TELL_CODE_MAPPED, /* biases[1] bytes of the file `fd`, from the offset biases[0] */
+	GP_TELL_COUNTERS,    /* `biases` are the descriptors of the thread's counters */
+	GP_TELL_OWN_CODE,    /* `biases` hold a struct gp_own_code */
+};
+
+/* Where the agent lies in a process, or an object's trampolines do. */
+struct gp_own_code {
+	uint64_t start, bytes;
+	uint64_t object, bias; /* the object's number and place; 0 for the agent */
 };
 
 struct gp_request {
@@ -286,6 +299,7 @@ struct gp_span_ring {
 /* What an agent could not do, for gateprof to mark. */
 enum gp_trouble {
 	GP_TROUBLE_PATCH,
+	GP_TROUBLE_PATCH_GONE,
 	GP_TROUBLE_NO_ANSWER,
 	GP_TROUBLE_NO_CLOCK,
 	GP_TROUBLE_ROWS,

@@ -97,6 +97,17 @@ static struct gp_error *watch_return(struct gp_server *server, uint64_t caller,
 	return NULL;
 }
 
+static void note_mapping(struct gp_server *server, const struct gp_request *request, pid_t tid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/fd/%d", tid, request->fd);
+	struct gp_object *object;
+	g_autoptr(gp_error) error = gp_objects_open(server->parts.plan->objects, 0, path, &object);
+
+	if (!error)
+		gp_patch_sets_note_mapping(server->parts.sets, object, request->biases[0],
+					   request->biases[1]);
+}
+
 static void hand_over(struct gp_server *server, pid_t pid, const char *program, const char *why)
 {
 	const struct gp_sink *sink = server->parts.sink;
@@ -169,8 +180,10 @@ static struct gp_error *answer(struct gp_server *server, const struct gp_request
 		gp_displaced_take(server->parts.displaced, peer.pid, peer.tid, request->biases);
 	else if (request->kind == GP_TELL_EXEC_FAILED)
 		take_back_exec(server, &peer);
+	else if (request->kind == GP_TELL_CODE_MAPPED)
+		note_mapping(server, request, peer.tid);
 	else if (request->kind == GP_TELL_OWN_CODE)
-		gp_processes_add_code(server->parts.processes, request->biases[0], request->count);
+		gp_processes_add_code(server->parts.processes, (const void *)request->biases);
 	return NULL;
 }
 

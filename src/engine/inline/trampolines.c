@@ -1,6 +1,7 @@
 #include "engine/inline/trampolines.h"
 
 #include "engine/inline/program.h"
+#include "locate/site.h"
 
 #include <gelf.h>
 #include <sys/mman.h>
@@ -23,7 +24,8 @@ struct patched {
 struct gp_trampolines {
 	struct gp_channel *channel;
 	GPtrArray *objects; /* struct patched, by their numbers less one */
-	uint32_t returned;  /* the actions at any return address */
+	uint32_t returned,
+		signal_returned; /* the actions at a return address, and at libc's restorer */
 };
 
 static void free_patched(void *pointer)
@@ -38,11 +40,16 @@ static void free_patched(void *pointer)
 struct gp_trampolines *gp_trampolines_new(struct gp_channel *channel)
 {
 	static const struct gp_action returned[2] = { { GP_ACTION_RETURNED } };
+	static const struct gp_action signal_returned[3] = {
+		{ GP_ACTION_RETURNED }, { GP_ACTION_WRAPPER, { GP_WRAPPER_SIGNAL_RETURN } }
+	};
 	struct gp_trampolines *trampolines = g_new(struct gp_trampolines, 1);
 
 	*trampolines =
 		(struct gp_trampolines){ channel, g_ptr_array_new_with_free_func(free_patched),
-					 gp_channel_add(channel, returned, sizeof(returned)) };
+					 gp_channel_add(channel, returned, sizeof(returned)),
+					 gp_channel_add(channel, signal_returned,
+							sizeof(signal_returned)) };
 	return trampolines;
 }
 
@@ -153,7 +160,10 @@ static uint64_t add_return(struct gp_trampolines *trampolines, struct patched *p
 {
 	struct gp_patch_set *last =
 		(void *)((char *)trampolines->channel->control + patched->last_set);
-	struct gp_call call = { address, GP_ENTRY_GENERAL, trampolines->returned };
+	struct gp_call call = { address, GP_ENTRY_GENERAL,
+				gp_is_signal_return(patched->object, address)
+					? trampolines->signal_returned
+					: trampolines->returned };
 	uint64_t jump = patched->last_set
 				? gp_rewriter.emit_at_return(patched->code, patched->object, &call)
 				: 0;
@@ -179,4 +189,27 @@ uint64_t gp_trampolines_watch_return(struct gp_trampolines *trampolines, uint64_
 		g_hash_table_insert(patched->returns, key,
 				    GSIZE_TO_POINTER(add_return(trampolines, patched, address)));
 	return GPOINTER_TO_SIZE(g_hash_table_lookup(patched->returns, key));
+}
+
+uint64_t gp_trampolines_original(const struct gp_trampolines *trampolines, uint64_t number,
+				 uint64_t offset)
+{
+	const struct patched *patched = find(trampolines, number);
+	const struct gp_moved *list = patched ? (const void *)patched->code->moved->data : NULL;
+	unsigned low = 0, high = list ? patched->code->moved->len : 0;
+
+	while (low < high) {
+		unsigned middle = (low + high) / 2;
+
+		if (list[middle].copy <= offset)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	if (!low--)
+		return 0;
+	/* An interrupt that falls due in an instruction arrives just after it. */
+	if (offset == list[low].copy + list[low].copy_length)
+		return list[low].address + list[low].length;
+	return offset < list[low].copy + list[low].copy_length ? list[low].address : 0;
 }

@@ -20,3 +20,7 @@ struct gp_object *gp_trampolines_object(const struct gp_trampolines *trampolines
  */
 uint64_t gp_trampolines_watch_return(struct gp_trampolines *trampolines, uint64_t number,
 				     uint64_t address);
+
+/* The address in an object that a place in its trampolines stands for; 0 for a probe's own code. */
+uint64_t gp_trampolines_original(const struct gp_trampolines *trampolines, uint64_t number,
+				 uint64_t offset);

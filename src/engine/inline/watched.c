@@ -83,6 +83,7 @@ void gp_probes_add_watched(struct gp_probes *probes, GArray *list)
 	for (size_t i = 0; probes->is_libc && i < G_N_ELEMENTS(in_libc); i++)
 		add(probes->object, &in_libc[i], list);
 	add_landings(probes->object, list);
+	gp_probes_add_watched_calls(probes, list);
 }
 
 /* A static program keeps only some of its libc's names. */
@@ -107,7 +108,9 @@ struct gp_object_facts gp_watched_facts(const struct gp_probes *probes)
 		(probes->is_libc || probes->is_loader) && gp_object_dynamic(object)->soname;
 	uint64_t size;
 
-	facts.hides_system_calls = !is_only_libc && gp_program_makes_system_calls(object);
+	/* In a static program, only libc's own ways to make them are watched. */
+	facts.hides_system_calls = !is_only_libc && (probes->hides_system_calls ||
+						     probes->is_libc || probes->is_loader);
 	facts.debug_entry = gp_program_debug_entry(gp_object_elf(object));
 	if (probes->is_loader &&
 	    !gp_object_find_variable(object, "_r_debug", &facts.loader_list, &size))

@@ -1,7 +1,9 @@
 /* Copies of moved instructions that do what the originals did, with the probes between them. */
 #include "arch/x86_64/rewriter/emit.h"
 
+#include "arch/x86_64/rewriter/reach.h"
 #include "base/array.h"
+#include "locate/site.h"
 
 #include <Zydis/Zydis.h>
 #include <string.h>
@@ -256,6 +258,16 @@ static void put_before_door(struct emitter *emitter, struct gp_moved moved, uint
 		  hop.probes);
 }
 
+/* Without unwinding rules, libc's restorer is known to an unwinder only by its bytes. */
+static bool can_be_returned_to(const struct gp_layout *layout, uint64_t address)
+{
+	const struct gp_instruction *found = gp_body_find(layout->body, address);
+
+	if (gp_is_signal_return(layout->object, address))
+		return gp_frame_rule_at(layout->object, address).described;
+	return found && found != layout->body->instructions && gp_instruction_is_call(found - 1);
+}
+
 uint64_t gp_emit_at_return(struct gp_machine_code *code, struct gp_object *object,
 			   const struct gp_call *call)
 {
@@ -263,7 +275,6 @@ uint64_t gp_emit_at_return(struct gp_machine_code *code, struct gp_object *objec
 	g_autoptr(GArray) addresses = g_array_new(FALSE, FALSE, sizeof(uint64_t));
 	g_autoptr(GArray) calls = g_array_new(FALSE, FALSE, sizeof(struct gp_call));
 	g_autoptr(gp_layout) layout = NULL;
-	const struct gp_instruction *at;
 
 	GP_EACH(const struct gp_moved, moved, code->moved) {
 		uint64_t jump;
@@ -276,8 +287,7 @@ uint64_t gp_emit_at_return(struct gp_machine_code *code, struct gp_object *objec
 		return jump;
 	}
 	layout = function ? gp_layout_new_beside(object, function, code) : NULL;
-	at = layout ? gp_body_find(layout->body, call->address) : NULL;
-	if (!at || at == layout->body->instructions || !gp_instruction_is_call(at - 1) ||
+	if (!layout || !can_be_returned_to(layout, call->address) ||
 	    gp_layout_solve(layout, g_array_append_val(addresses, call->address), NULL))
 		return 0;
 	gp_layout_emit(code, layout, g_array_append_val(calls, *call));

@@ -1,5 +1,6 @@
 /* The x86-64 rewriter's table of operations, and its clock: the time stamp counter. */
 #include "arch/x86_64/rewriter/emit.h"
+#include "arch/x86_64/rewriter/system_calls.h"
 
 #include <cpuid.h>
 #include <string.h>
@@ -37,6 +38,7 @@ const struct gp_rewriter gp_rewriter = {
 	.solve = gp_layout_solve,
 	.emit = gp_layout_emit,
 	.emit_at_return = gp_emit_at_return,
+	.find_system_calls = gp_find_system_calls,
 	.read_ticks = read_ticks,
 	.has_steady_ticks = has_steady_ticks,
 };

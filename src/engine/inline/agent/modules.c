@@ -5,6 +5,7 @@
  * later the loader tells of a library, with its lock held, before it has run any of it. All other
  * patching is the injector's, which works on the same table while every thread is stopped.
  */
+#include "patched_code.h"
 #include "thread.h"
 
 #include <link.h>
@@ -14,19 +15,7 @@
 #define LOWEST_ADDRESS 0x100000UL
 #define MOST_TRIES 256
 
-#define EACH_MODULE(module)                                                                        \
-	for (struct gp_module *module =                                                            \
-		     resident->modules; /* NOLINT(bugprone-macro-parentheses) */                   \
-	     (module) < resident->modules + LOAD(resident->n_modules); (module)++)
-
 static bool has_updated;
-
-static const struct gp_patch_set *first_set(const struct gp_module *module)
-{
-	uint32_t offset = LOAD(module->patch_set);
-
-	return offset ? in_control(offset) : NULL;
-}
 
 static bool in_reach(uint64_t address, size_t size, uint64_t start, uint64_t end)
 {
@@ -159,6 +148,15 @@ static void write_patches(const struct gp_module *module)
 	}
 }
 
+static void raise_semaphores(const struct gp_module *module)
+{
+	const struct gp_object_facts *facts = &first_set(module)->facts;
+	const uint64_t *addresses = in_control(facts->semaphores);
+
+	for (unsigned i = 0; i < facts->n_semaphores; i++)
+		++*(uint16_t *)as_pointer(module->bias + addresses[i]);
+}
+
 static bool patch(struct gp_module *module)
 {
 	size_t size = first_set(module)->reserved_bytes;
@@ -172,6 +170,7 @@ static bool patch(struct gp_module *module)
 	    protect(module, PROT_WRITE)) {
 		module->applied = last;
 		write_patches(module);
+		raise_semaphores(module);
 	} else {
 		unmap_memory(as_pointer(module->trampolines), size);
 		module->trampolines = 0;
@@ -181,7 +180,7 @@ static bool patch(struct gp_module *module)
 }
 
 /* So that record can tell which samples fell in probes. */
-static void report_code(uint64_t start, size_t size)
+static void report_code(struct gp_own_code code)
 {
 	struct gp_request *request =
 		control->delivers_all_outcomes ? request_new(GP_TELL_OWN_CODE) : NULL;
@@ -189,8 +188,7 @@ static void report_code(uint64_t start, size_t size)
 
 	if (!request)
 		return;
-	request->biases[0] = start;
-	request->count = size;
+	memcpy(request->biases, &code, sizeof(code));
 	request_send(request, &reply);
 }
 
@@ -205,7 +203,8 @@ static bool take_set(struct gp_module *module, uint32_t offset)
 		return true;
 	if (!patch(module))
 		return false;
-	report_code(module->trampolines, first_set(module)->reserved_bytes);
+	report_code((struct gp_own_code){ module->trampolines, first_set(module)->reserved_bytes,
+					  first_set(module)->object, module->bias });
 	return true;
 }
 
@@ -265,7 +264,7 @@ void modules_start(void)
 	STORE(resident->updating, true);
 	patched = patch_batch(NULL, 0);
 	STORE(resident->updating, false);
-	report_code((uintptr_t)__ehdr_start, etext - __ehdr_start);
+	report_code((struct gp_own_code){ (uintptr_t)__ehdr_start, etext - __ehdr_start });
 	if (!patched)
 		ask_injector();
 }

@@ -1,4 +1,5 @@
 /* The calls that the injector makes: the agent's start, and its end. See ../resident.h. */
+#include "faults.h"
 #include "thread.h"
 
 #include <errno.h>
@@ -97,6 +98,7 @@ static void stop(void)
 	if (stopped || !arena)
 		return;
 	stopped = true;
+	faults_stop();
 	threads_stop();
 	modules_stop();
 	memory_stop();
@@ -114,6 +116,7 @@ long injector_calls(enum gp_agent_call call, uint64_t argument)
 	if (!arena)
 		return -EBADF;
 	modules_prepare();
+	faults_start();
 	if (argument)
 		threads_drop_spans();
 	return 0;

@@ -1,4 +1,6 @@
-/* The system calls of the target that the agent must know of, seen as libc is asked for them. */
+/* The system calls of the target that the agent must know of. */
+#include "faults.h"
+#include "patched_code.h"
 #include "thread.h"
 
 #include <fcntl.h>
@@ -7,7 +9,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
-#define CALL_ARGUMENTS 5 /* that any watched call has */
+#define CALL_ARGUMENTS 6
 
 static void note_signal_stack(struct task *task, uint64_t address)
 {
@@ -75,14 +77,21 @@ static void watch_prctl(struct thread *thread, const struct hit *hit, const uint
 	}
 }
 
-static void watch_call(struct task *task, struct thread *thread, const struct hit *hit, long number,
-		       uint64_t *const places[])
+static void watch_call(struct task *task, struct thread *thread, const struct hit *hit,
+		       uint64_t *number, uint64_t *const places[])
 {
 	uint64_t arguments[CALL_ARGUMENTS], none = 0;
 
 	for (unsigned i = 0; i < CALL_ARGUMENTS; i++)
 		arguments[i] = *places[i];
-	switch (number) {
+	switch (*number) {
+	case SYS_madvise:
+		if (patches_survive_advice(arguments[0], arguments[1], (int)arguments[2]))
+			*number = SYS_sched_yield;
+		break;
+	case SYS_mmap:
+		patches_note_mapping(task, arguments);
+		break;
 	case SYS_setrlimit:
 		limits_watch(task, (int)arguments[0], places[1], &none);
 		break;
@@ -94,9 +103,11 @@ static void watch_call(struct task *task, struct thread *thread, const struct hi
 			limits_watch(task, (int)arguments[1], places[2], places[3]);
 		break;
 	case SYS_execve:
+		patches_verify();
 		follow_exec(task, AT_FDCWD, arguments[0], arguments[1], arguments[2], 0);
 		break;
 	case SYS_execveat:
+		patches_verify();
 		follow_exec(task, (int)arguments[0], arguments[1], arguments[2], arguments[3],
 			    (int)arguments[4]);
 		break;
@@ -124,12 +135,20 @@ static void watch_call(struct task *task, struct thread *thread, const struct hi
 		break;
 	case SYS_exit:
 	case SYS_exit_group:
+		if (*number == SYS_exit_group)
+			patches_verify();
 		if (thread)
 			spans_cut_all(thread, true);
 		break;
 	default:
 		break;
 	}
+}
+
+/* A function's argument registers are the agent's to change, but an instruction's are not. */
+static bool changes_arguments(uint64_t number)
+{
+	return number == SYS_setrlimit || number == SYS_getrlimit || number == SYS_prlimit64;
 }
 
 void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *hit)
@@ -140,17 +159,30 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *h
 		[GP_WRAPPER_EXIT] = SYS_exit_group,	[GP_WRAPPER_SETRLIMIT] = SYS_setrlimit,
 		[GP_WRAPPER_GETRLIMIT] = SYS_getrlimit, [GP_WRAPPER_PRLIMIT] = SYS_prlimit64,
 	};
-	uint64_t *registers = hit->registers;
-	uint64_t *const places[] = { &registers[RDI], &registers[RSI], &registers[RDX],
-				     &registers[RCX], &registers[R8],  &registers[R9] };
-
+	uint64_t *places[1 + CALL_ARGUMENTS], number = 0;
 	struct task *task = task_find(hit);
 
 	if (!task)
 		return;
+	for (unsigned i = 0; i < CALL_ARGUMENTS; i++)
+		places[i] = wrapper == GP_WRAPPER_INSTRUCTION ? hit_system_call_argument(hit, i)
+							      : hit_argument_place(hit, i);
+	/* The last of syscall()'s is on the stack. Only mmap() has it, as an offset in a file. */
+	places[CALL_ARGUMENTS] =
+		wrapper == GP_WRAPPER_SYSCALL ? as_pointer(hit_frame(hit)) : &number;
 	switch (wrapper) {
+	case GP_WRAPPER_INSTRUCTION:
+		if (!changes_arguments(*hit_system_call_number(hit)))
+			watch_call(task, thread, hit, hit_system_call_number(hit), places);
+		break;
+	case GP_WRAPPER_AFTER_SIGACTION:
+		faults_after_sigaction(hit);
+		break;
+	case GP_WRAPPER_SIGNAL_RETURN:
+		faults_resume(as_pointer(hit_sp(hit)));
+		break;
 	case GP_WRAPPER_SYSCALL:
-		watch_call(task, thread, hit, (long)*places[0], places + 1);
+		watch_call(task, thread, hit, places[0], places + 1);
 		break;
 	case GP_WRAPPER_FEXECVE:
 		if ((int)*places[0] >= 0 && *places[1] && *places[2])
@@ -164,6 +196,7 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *h
 		expect_clone(task, hit, *places[2], *places[4], *places[5]);
 		break;
 	default:
-		watch_call(task, thread, hit, numbers[wrapper], places);
+		number = numbers[wrapper];
+		watch_call(task, thread, hit, &number, places);
 	}
 }

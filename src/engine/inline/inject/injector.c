@@ -77,7 +77,7 @@ static void *work(void *argument)
 		give_answer(worker, gp_job_sync(tracee, worker->channel, &worker->job,
 						&worker->answer.report));
 	else
-		give_answer(worker, gp_job_remove(tracee, &worker->job));
+		give_answer(worker, gp_job_remove(tracee, &worker->job, &worker->answer.report));
 	return NULL;
 }
 

@@ -33,13 +33,12 @@ struct gp_job {
 };
 
 struct gp_job_report {
+	bool lost_patches; /* REMOVE: some were gone already */
 	/* SYNC: */
 	unsigned n_refused; /* patch sets that found other code than the file's, or no room */
 	uint64_t refused_bias;
 	unsigned n_ranges; /* of code that was added to the process */
-	struct {
-		uint64_t start, bytes;
-	} ranges[128];
+	struct gp_own_code ranges[128];
 };
 
 /* These two take the result of gp_proc_maps(). */

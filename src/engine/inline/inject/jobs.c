@@ -248,12 +248,10 @@ static bool threads_own_tls(const struct visit *visit)
 	       (pointers->len == threads->len && !gp_addresses_contain(pointers, 0));
 }
 
-static void report_range(struct gp_job_report *report, uint64_t start, uint64_t bytes)
+static void report_range(struct gp_job_report *report, struct gp_own_code code)
 {
-	if (report->n_ranges == G_N_ELEMENTS(report->ranges))
-		return;
-	report->ranges[report->n_ranges].start = start;
-	report->ranges[report->n_ranges++].bytes = bytes;
+	if (report->n_ranges < G_N_ELEMENTS(report->ranges))
+		report->ranges[report->n_ranges++] = code;
 }
 
 static struct gp_error *load_agent(struct visit *visit, const struct gp_channel *channel,
@@ -274,7 +272,7 @@ static struct gp_error *load_agent(struct visit *visit, const struct gp_channel 
 	GP_TRY(borrow(visit));
 	GP_TRY(gp_agent_load(visit->tracee, channel, &visit->resident->filters, start,
 			     &visit->agent));
-	report_range(report, visit->agent, gp_agent_code_bytes());
+	report_range(report, (struct gp_own_code){ visit->agent, gp_agent_code_bytes() });
 	return NULL;
 }
 
@@ -344,8 +342,10 @@ static void swap_patches(const struct visit *visit, struct gp_repatch *repatch,
 		report->n_refused++;
 		report->refused_bias = placed->bias;
 	} else if (is_new && module->applied && module->trampolines) {
-		report_range(report, module->trampolines,
-			     gp_repatch_set(repatch, module->patch_set)->reserved_bytes);
+		const struct gp_patch_set *set = gp_repatch_set(repatch, module->patch_set);
+
+		report_range(report, (struct gp_own_code){ module->trampolines, set->reserved_bytes,
+							   set->object, module->bias });
 	}
 }
 
@@ -449,7 +449,8 @@ static struct gp_error *unmap_agent(const struct visit *visit)
 		      : NULL;
 }
 
-struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *job)
+struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *job,
+			       struct gp_job_report *report)
 {
 	g_autoptr(gp_repatch) repatch = NULL;
 	g_autofree char *control = NULL;
@@ -467,8 +468,11 @@ struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *jo
 	if (!control)
 		return unreadable();
 	repatch = gp_repatch_new(tracee, visit.maps, control, size);
-	for (unsigned i = 0; i < visit.resident->n_modules; i++)
+	for (unsigned i = 0; i < visit.resident->n_modules; i++) {
+		report->lost_patches |=
+			gp_repatch_has_lost_patches(repatch, &visit.resident->modules[i]);
 		gp_repatch_undo(repatch, &visit.resident->modules[i]);
+	}
 	if (!gp_repatch_commit(repatch))
 		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "its code cannot be written");
 	visit.resident->leaving = true;

@@ -291,6 +291,22 @@ static void move_into(struct gp_repatch *repatch, const struct gp_module *module
 	}
 }
 
+static void add_to_semaphores(struct gp_repatch *repatch, const struct gp_module *module, int step)
+{
+	const struct gp_object_facts *facts = &gp_repatch_set(repatch, module->patch_set)->facts;
+
+	if (!holds(repatch, facts->semaphores, facts->n_semaphores, sizeof(uint64_t)))
+		return;
+	EACH_IN(uint64_t, address, repatch, facts->semaphores, facts->n_semaphores)
+	{
+		uint64_t place = module->bias + *address;
+		uint16_t count = *code_at(repatch, place) | *code_at(repatch, place + 1) << 8;
+
+		count = MAX(count + step, 0);
+		put_code(repatch, place, &count, sizeof(count));
+	}
+}
+
 bool gp_repatch_apply(struct gp_repatch *repatch, struct gp_module *module,
 		      const struct gp_module *others, unsigned n_others,
 		      const uint64_t entries[GP_ENTRIES])
@@ -315,6 +331,8 @@ bool gp_repatch_apply(struct gp_repatch *repatch, struct gp_module *module,
 			put_code(repatch, module->bias + patch->address, linked.after,
 				 patch->length);
 		}
+		if (!module->applied)
+			add_to_semaphores(repatch, module, 1);
 		module->applied = (const char *)set - repatch->control;
 	}
 	return true;
@@ -345,11 +363,28 @@ static void take_jump(struct gp_repatch *repatch, uint64_t address, const struct
 			position->address += patch->length + distance;
 }
 
+bool gp_repatch_has_lost_patches(struct gp_repatch *repatch, const struct gp_module *module)
+{
+	const struct gp_patch_set *set =
+		module->applied ? gp_repatch_set(repatch, module->patch_set) : NULL;
+
+	if (!set || !set->facts.has_gates)
+		return false;
+	EACH_IN(struct gp_patch, patch, repatch, set->patches, set->n_patches)
+	{
+		if (code_is(repatch, module->bias + patch->address, patch->before, patch->length))
+			return true;
+	}
+	return false;
+}
+
 void gp_repatch_undo(struct gp_repatch *repatch, struct gp_module *module)
 {
 	bool is_there = module->applied && has_a_patch(repatch, module);
 
 	module->applied = 0;
+	if (is_there)
+		add_to_semaphores(repatch, module, -1);
 	for (int pass = 0; is_there && pass < 2; pass++) {
 		EACH_SET(set, repatch, module->patch_set)
 		{

@@ -21,6 +21,8 @@ const struct gp_patch_set *gp_repatch_set(const struct gp_repatch *repatch, uint
 bool gp_repatch_apply(struct gp_repatch *repatch, struct gp_module *module,
 		      const struct gp_module *others, unsigned n_others,
 		      const uint64_t entries[GP_ENTRIES]);
+/* Whether the target has discarded or replaced code in which the module has gates. */
+bool gp_repatch_has_lost_patches(struct gp_repatch *repatch, const struct gp_module *module);
 void gp_repatch_undo(struct gp_repatch *repatch, struct gp_module *module);
 /* Sends threads from a module's trampolines back to its unpatched code, where they can be. */
 void gp_repatch_evacuate(struct gp_repatch *repatch, const struct gp_module *module);

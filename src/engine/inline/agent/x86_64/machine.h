@@ -58,11 +58,30 @@ HOT uint64_t hit_return_address(const struct hit *hit)
 	return *(const uint64_t *)as_pointer(hit_sp(hit));
 }
 
-HOT uint64_t hit_argument(const struct hit *hit, unsigned index)
+HOT uint64_t *hit_argument_place(struct hit *hit, unsigned index)
 {
 	static const uint8_t registers[] = { RDI, RSI, RDX, RCX, R8, R9 };
 
-	return hit->registers[registers[index]];
+	return &hit->registers[registers[index]];
+}
+
+HOT uint64_t hit_argument(const struct hit *hit, unsigned index)
+{
+	return *hit_argument_place((struct hit *)hit, index);
+}
+
+/* At a system call's instruction, or the one after it. */
+HOT uint64_t *hit_system_call_argument(struct hit *hit, unsigned index)
+{
+	static const uint8_t registers[] = { RDI, RSI, RDX, R10, R8, R9 };
+
+	return &hit->registers[registers[index]];
+}
+
+/* The call overwrites this register, so the agent may change it to make another call. */
+HOT uint64_t *hit_system_call_number(struct hit *hit)
+{
+	return &hit->registers[RAX];
 }
 
 HOT uint64_t hit_result(const struct hit *hit)

@@ -1,0 +1,146 @@
+/*
+ * Faults of moved instructions.
+ *
+ * A handler may go by the address of the instruction that faulted: to throw from it, to look it up
+ * in a table, or to skip it. So the kernel is given a *thunk* in place of each handler for faults.
+ * The thunk changes an address in a trampoline to the instruction's own, and jumps to the handler,
+ * so that it leaves no frame behind:
+ *
+ *	fault in a copy -> thunk -> handler -> libc's restorer -> the copy again
+ *			   copy to original    original to copy
+ *
+ * The original address may lie inside a patch, so it must be changed back before the thread goes on
+ * there. For that the restorer gets a probe, as any return address can, at the first such fault.
+ *
+ * A thunk stands for one handler for good, and sigaction() gives the target its handler back.
+ */
+#include "faults.h"
+
+#include "patched_code.h"
+#include "task.h"
+
+#include <signal.h>
+
+/* With the two signals of which libc uses one to cancel a thread: that unwinds, as a throw does. */
+#define WRAPPED                                                                                    \
+	(1UL << SIGSEGV | 1UL << SIGBUS | 1UL << SIGFPE | 1UL << SIGILL | 1UL << 32 | 1UL << 33)
+#define SIGNALS 64
+
+/* As the system call takes it. */
+struct disposition {
+	uint64_t handler, flags, restorer, mask;
+};
+
+/* signals.S */
+extern const char fault_thunks[] __attribute__((visibility("hidden")));
+extern const char own_restorer[] __attribute__((visibility("hidden")));
+__attribute__((visibility("hidden"))) uint64_t fault_arrives(unsigned thunk, siginfo_t *info,
+							     struct signal_frame *frame);
+
+static uint64_t handlers[FAULT_THUNKS];
+
+static uint64_t handler_behind(uint64_t address)
+{
+	uint64_t thunk = (address - (uintptr_t)fault_thunks) / FAULT_THUNK_BYTES;
+
+	return thunk < FAULT_THUNKS ? handlers[thunk] : address;
+}
+
+static uint64_t thunk_before(uint64_t handler)
+{
+	if (handler <= (uintptr_t)SIG_IGN || handler_behind(handler) != handler)
+		return handler;
+	for (unsigned i = 0; i < FAULT_THUNKS; i++)
+		if (SWAP_IF(handlers[i], 0, handler) || LOAD(handlers[i]) == handler)
+			return (uintptr_t)fault_thunks + (uint64_t)i * FAULT_THUNK_BYTES;
+	return handler;
+}
+
+static long exchange(int signal, const struct disposition *new, struct disposition *old)
+{
+	return SYSCALL(rt_sigaction, signal, (long)new, (long)old, sizeof(old->mask));
+}
+
+/* Another thread may set a handler between the two calls. Then that one is put back. */
+static void replace_handler(int signal, uint64_t (*replacement)(uint64_t))
+{
+	struct disposition wanted, found;
+	uint64_t expected;
+
+	if (exchange(signal, NULL, &wanted))
+		return;
+	expected = wanted.handler;
+	wanted.handler = replacement(expected);
+	while (wanted.handler != expected && !exchange(signal, &wanted, &found) &&
+	       found.handler != expected) {
+		expected = wanted.handler;
+		wanted = found;
+		wanted.handler = replacement(found.handler);
+	}
+}
+
+static void replace_handlers(uint64_t (*replacement)(uint64_t))
+{
+	for (int signal = 1; signal < SIGNALS; signal++)
+		if (WRAPPED >> signal & 1)
+			replace_handler(signal, replacement);
+}
+
+void faults_start(void)
+{
+	replace_handlers(thunk_before);
+}
+
+void faults_stop(void)
+{
+	replace_handlers(handler_behind);
+}
+
+void faults_after_sigaction(struct hit *hit)
+{
+	unsigned signal = *hit_system_call_argument(hit, 0);
+	struct disposition *old = as_pointer(*hit_system_call_argument(hit, 2));
+
+	if (hit_result(hit) || signal >= SIGNALS || !(WRAPPED >> signal & 1))
+		return;
+	if (old)
+		old->handler = handler_behind(old->handler);
+	if (*hit_system_call_argument(hit, 1) && !LOAD(resident->leaving))
+		replace_handler((int)signal, thunk_before);
+}
+
+static __attribute__((noinline)) void show_original(siginfo_t *info, struct signal_frame *frame,
+						    const struct moved *moved)
+{
+	struct hit hit = { .registers[STACK_POINTER] = (uintptr_t)frame };
+	uint64_t *restorer = signal_frame_restorer(frame);
+
+	/* No unwinder can pass the agent's own, so that is the last resort. */
+	if (!moved_from(*restorer).original && !watch_return(task_find(&hit), *restorer))
+		*restorer = (uintptr_t)own_restorer;
+	if (frame->pc != moved->copy)
+		frame->sp += sizeof(uint64_t);
+	if (info->si_addr == as_pointer(frame->pc))
+		info->si_addr = as_pointer(moved->original);
+	frame->pc = frame->unused = moved->original;
+}
+
+/* `frame` is NULL where it was not the kernel that called. Returns the handler. */
+uint64_t fault_arrives(unsigned thunk, siginfo_t *info, struct signal_frame *frame)
+{
+	struct moved moved = frame ? moved_to(frame->pc) : (struct moved){ 0 };
+
+	if (moved.original &&
+	    (frame->pc == moved.copy || frame->pc == moved.copy + moved.pushed_at))
+		show_original(info, frame, &moved);
+	return handlers[thunk];
+}
+
+/* The probes before the instruction that faulted have fired already. */
+void faults_resume(struct signal_frame *frame)
+{
+	struct moved moved = moved_from(frame->pc);
+
+	if (moved.original)
+		frame->pc = frame->unused == frame->pc ? moved.copy : moved.probes;
+}

@@ -1,0 +1,20 @@
+/* Signal handlers see a moved instruction's fault at the instruction's own address. */
+#pragma once
+
+#include "agent.h"
+
+#ifdef __x86_64__
+#include "x86_64/signals.h"
+#endif
+
+#pragma GCC visibility push(hidden)
+
+/* Puts the agent before the handlers that the process has, and takes it away again. */
+void faults_start(void);
+void faults_stop(void);
+/* At the instruction after the system call rt_sigaction. */
+void faults_after_sigaction(struct hit *hit);
+/* At the code that a handler returns to. */
+void faults_resume(struct signal_frame *frame);
+
+#pragma GCC visibility pop

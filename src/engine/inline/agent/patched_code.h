@@ -1,0 +1,42 @@
+/* What the agent can tell about the patches in this process, and how it keeps them there. */
+#pragma once
+
+#include "agent.h"
+
+#pragma GCC visibility push(hidden)
+
+#define EACH_MODULE(module)                                                                        \
+	for (struct gp_module *module =                                                            \
+		     resident->modules; /* NOLINT(bugprone-macro-parentheses) */                   \
+	     (module) < resident->modules + LOAD(resident->n_modules); (module)++)
+
+HOT const struct gp_patch_set *first_set(const struct gp_module *module)
+{
+	uint32_t offset = LOAD(module->patch_set);
+
+	return offset ? in_control(offset) : NULL;
+}
+
+/* A moved instruction, by its addresses in this process. All are 0 where there is none. */
+struct moved {
+	uint64_t original, probes, copy;
+	unsigned pushed_at; /* see struct gp_moved */
+};
+
+/* The one whose copy holds `address`. */
+struct moved moved_to(uint64_t address);
+/* The one that was at `address`. */
+struct moved moved_from(uint64_t address);
+
+/*
+ * The target is about to call madvise(). If that would discard patches, the agent does the call
+ * for the rest of the range and returns true: the target's own call must then become
+ * SYS_sched_yield, which changes nothing and returns 0.
+ */
+bool patches_survive_advice(uint64_t start, uint64_t bytes, int advice);
+/* The target is about to call mmap(). A second mapping of probed code runs without probes. */
+void patches_note_mapping(struct task *task, const uint64_t *arguments);
+/* The program ends. If a patch has gone, gateprof is told, and marks the counts. */
+void patches_verify(void);
+
+#pragma GCC visibility pop

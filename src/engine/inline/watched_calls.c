@@ -1,0 +1,75 @@
+/*
+ * The system calls that the agent watches at the `syscall` instruction itself. That needs no
+ * symbol, so it also serves stripped static programs, and code that goes around libc.
+ */
+#include "base/array.h"
+#include "engine/inline/probes.h"
+#include "engine/inline/program.h"
+#include "symbols/eh_frame.h"
+
+#include <sys/syscall.h>
+
+/* Of the rest, libc's are watched in the functions that watched.c knows by name. */
+#define EVERYWHERE SYS_rt_sigaction, SYS_madvise, SYS_vfork, SYS_clone, SYS_clone3
+
+/* Without these the target could come to harm, or a whole program go unseen. */
+static bool is_needed(long number)
+{
+	return number == SYS_execve || number == SYS_execveat || number == SYS_prctl ||
+	       number == SYS_seccomp;
+}
+
+/*
+ * libc's restorer normally gets its probe at the first fault that needs it: see agent/faults.c. If
+ * gateprof had been killed by then, a handler could not throw. So one that may has it beforehand.
+ */
+static void add_restorers(struct gp_object *object, GArray *list)
+{
+	g_autoptr(GArray) calls = gp_rewriter.find_system_calls(
+		object, (const long[]){ SYS_rt_sigreturn, GP_NO_MORE_CALLS });
+
+	GP_EACH(const struct gp_system_call, call, calls) {
+		struct gp_probe probe = { call->loaded_at,
+					  { GP_ACTION_WRAPPER, { GP_WRAPPER_SIGNAL_RETURN } } };
+		g_autofree Dwarf_Frame *rules = gp_object_frame_at(object, probe.address);
+
+		if (rules && gp_is_signal_return(object, probe.address))
+			g_array_append_val(list, probe);
+	}
+}
+
+void gp_probes_add_watched_calls(struct gp_probes *probes, GArray *list)
+{
+	/* The loader's own mappings of code are announced, and patched. */
+	static const long in_loader[] = { EVERYWHERE, GP_NO_MORE_CALLS };
+	static const long in_libc[] = { EVERYWHERE, SYS_mmap, GP_NO_MORE_CALLS };
+	static const long elsewhere[] = { EVERYWHERE,	    SYS_mmap,	     SYS_execve,
+					  SYS_execveat,	    SYS_prctl,	     SYS_seccomp,
+					  SYS_sigaltstack,  SYS_exit_group,  GP_COMPUTED_CALL,
+					  GP_POSSIBLE_CALL, GP_NO_MORE_CALLS };
+	const long *numbers = probes->is_loader ? in_loader : probes->is_libc ? in_libc : elsewhere;
+	g_autoptr(GArray) calls = NULL;
+
+	/* A goroutine's stack has no room for a probe. */
+	probes->hides_system_calls = gp_program_is_go(gp_object_elf(probes->object));
+	if (probes->hides_system_calls)
+		return;
+	if (probes->is_libc && probes->unwinds_from_signals)
+		add_restorers(probes->object, list);
+	calls = gp_rewriter.find_system_calls(probes->object, numbers);
+	GP_EACH(const struct gp_system_call, call, calls) {
+		struct gp_probe probe = { call->address,
+					  { GP_ACTION_WRAPPER, { GP_WRAPPER_INSTRUCTION } },
+					  .needed = is_needed(call->number) ? "a system call"
+									    : NULL };
+
+		if (call->number == SYS_rt_sigaction)
+			probe = (struct gp_probe){
+				call->after, { GP_ACTION_WRAPPER, { GP_WRAPPER_AFTER_SIGACTION } }
+			};
+		if (call->number == GP_POSSIBLE_CALL)
+			probes->hides_system_calls = true;
+		else if (probe.address)
+			g_array_append_val(list, probe);
+	}
+}
