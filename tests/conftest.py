@@ -20,6 +20,9 @@ MACHINES = ("host", *GUESTS)
 
 def pytest_addoption(parser):
     parser.addoption(
+        "--rounds", type=int, default=240, help="how often the stress tests attach and leave"
+    )
+    parser.addoption(
         "--machine",
         action="append",
         choices=MACHINES,

@@ -33,10 +33,10 @@ struct gp_sink {
 	/* Tells the other engines. */
 	void (*object_loaded)(void *context, const struct gp_loaded_object *loaded);
 	/*
-	 * Has another engine measure a process, and its descendants, from the exec of `program`
-	 * that it is waiting to make. NULL once the run is stopping.
+	 * Has another engine measure a process, and its descendants. It stands before the first
+	 * instruction of a new program. NULL once the run is stopping.
 	 */
-	struct gp_error *(*hand_over)(void *context, pid_t pid, const char *program);
+	struct gp_error *(*hand_over)(void *context, pid_t pid);
 };
 
 /* Each engine's own state starts with this. */
@@ -68,6 +68,8 @@ struct gp_engine_ops {
 	 * to exec, from which moment it counts; or 0.
 	 */
 	struct gp_error *(*attach)(struct gp_engine *engine, pid_t child);
+	/* For the sink's hand_over(): starts measuring one more process, instead of attach(). */
+	struct gp_error *(*adopt)(struct gp_engine *engine, pid_t pid);
 	/* The run's clock starts: a command is about to be let go. */
 	void (*start)(struct gp_engine *engine);
 
@@ -129,6 +131,8 @@ struct gp_error *gp_engine_check(const struct gp_engine_ops *engine, struct gp_p
 extern const struct gp_engine_ops gp_counter_engine;
 extern const struct gp_engine_ops gp_kernel_engine;
 extern const struct gp_engine_ops gp_inline_engine;
+/* The name of its process that does the tracing, which is no debugger. */
+#define GP_INJECTOR_NAME "gp-injector"
 /* Spans and time, for a few functions that the inline engine cannot patch. */
 extern const struct gp_engine_ops gp_breakpoint_engine;
 /* Uncore events, for the whole run and inside another engine's spans. No other engine counts them.

@@ -77,10 +77,6 @@ static bool choose_breakpoints(struct gp_plan *plan, struct gp_choice *choice,
 static struct gp_error *inline_drawback(struct gp_plan *plan)
 {
 	GP_TRY(gp_inline_drawback(plan));
-	if (plan->live && !gp_inline_engine.update)
-		return gp_error_new(
-			GP_ERROR_UNSUPPORTED, NULL,
-			"the inline engine cannot change the gates of a running target");
 	return gp_engine_check(&gp_counter_engine, plan);
 }
 

@@ -83,12 +83,10 @@ static struct gp_error *open_for_programs(struct gp_engines *engines)
  * The process waits just before exec(), as a command does for attach(). A static program has no
  * loader to stop in, so the kernel engine must be told which program is coming.
  */
-static struct gp_error *hand_over(void *context, pid_t pid, const char *program)
+static struct gp_error *hand_over(void *context, pid_t pid)
 {
 	struct gp_engines *engines = context;
-	struct gp_target *target = &engines->plan->target;
-	g_autofree char *coming = g_strdup(program);
-	char *command = target->program;
+
 	struct gp_error *error;
 
 	if (!engines->for_programs && !engines->no_kernel_engine)
@@ -96,9 +94,7 @@ static struct gp_error *hand_over(void *context, pid_t pid, const char *program)
 	if (engines->no_kernel_engine)
 		return gp_error_new(gp_error_code(engines->no_kernel_engine), NULL, "%s",
 				    gp_error_message(engines->no_kernel_engine));
-	target->program = coming;
-	error = gp_kernel_engine.attach(engines->for_programs, pid);
-	target->program = command;
+	error = gp_kernel_engine.adopt(engines->for_programs, pid);
 	gp_kernel_engine.enable(engines->for_programs, engines->enabled);
 	if (engines->probes_are_out && gp_kernel_engine.set_probing)
 		gp_error_keep_first(&error,

@@ -126,9 +126,10 @@ def assert_right_sum(output):
     assert total == expected
 
 
-def test_twenty_rounds_harm_nothing_and_leave_nothing(tui, workload, machine, tmp_path):
+@pytest.mark.engines("kernel", "inline")
+def test_twenty_rounds_harm_nothing_and_leave_nothing(tui, workload, machine, engine, tmp_path):
     target = machine.start(workload("watched", status=7, private=True), cwd=tmp_path)
-    screen = tui("-p", target.wait_for("ready").pid)
+    screen = tui(f"--engine {engine} -p", target.wait_for("ready").pid)
     find(screen, "mix")
     descriptors = []
     for _ in range(20):
@@ -136,7 +137,8 @@ def test_twenty_rounds_harm_nothing_and_leave_nothing(tui, workload, machine, tm
         assert probes_in(target.pid)
         screen.press("g").see("Removed")
         screen.see("running")
-        assert not probes_in(target.pid)
+        # The agent goes on watching libc and the loader.
+        assert engine == "inline" or not probes_in(target.pid)
         descriptors.append(len(os.listdir(f"/proc/{screen.pid}/fd")))
     assert min(descriptors[10:]) <= max(descriptors[:10])
     screen.press("g").see(r"Gate mix  [1-9]")
@@ -169,7 +171,7 @@ def test_calls_are_followed_and_come_back_from(tui, workload):
 
 
 def test_nesting_excluding_conditions_and_events(tui, workload):
-    screen = tui("--", workload("watched"))
+    screen = tui("--engine kernel --", workload("watched"))
     open_function(screen, "stages")
     screen.press("g")
     see_faults(screen, 67)
@@ -327,13 +329,11 @@ def test_every_way_out_restores_the_terminal_and_spares_the_command(
 
 @pytest.mark.needs("x86_64")
 @pytest.mark.skipif(PARANOID > 2, reason="needs perf_event_paranoid 2 or less")
-def test_without_root_gates_wait_for_the_next_run(workload, machine, tmp_path):
+def test_without_root_gates_change_while_it_runs(workload, machine, tmp_path):
     program = [*AS_NOBODY, public_copy(machine), "tui", "--", *workload("watched")]
     with contextlib.closing(Terminal(program, cwd=tmp_path)) as screen:
         screen.see("running")
-        find(screen, "stages").press("g").see("needs a new run")
-        screen.press("K").see("exited 143")
-        screen.press("r")
+        find(screen, "stages").press("g")
         see_faults(screen, 67)
 
 

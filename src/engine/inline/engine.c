@@ -90,6 +90,7 @@ static void serve(void *context)
 
 	gp_channel_begin_service(session->channel);
 	gp_server_answer(session->server);
+	gp_processes_hand_over(session->processes);
 	if (!session->stopped)
 		gp_drain_rings(session->drain);
 }
@@ -172,8 +173,9 @@ static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 	GP_TRY(gp_channel_start(session->channel));
 	gp_channel_begin_service(session->channel);
 	if (child)
-		error = gp_processes_follow(session->processes, child, child, 0,
-					    session->plan->target.program);
+		error = gp_processes_follow(
+			session->processes,
+			&(struct gp_exec){ child, child, 0, session->plan->target.program }, NULL);
 	else
 		error = gp_processes_attach(session->processes);
 	gp_channel_end_service(session->channel);
@@ -205,6 +207,34 @@ static void enable(struct gp_engine *engine, bool on)
 
 	GP_POKE(session->channel->control->enabled, on && !session->stopped);
 	gp_displaced_enable(session->displaced, on && !session->stopped);
+}
+
+static void repatch(struct gp_inline *session, enum gp_dropping dropping)
+{
+	gp_channel_begin_service(session->channel);
+	gp_processes_sync_all(session->processes, dropping);
+	gp_channel_end_service(session->channel);
+}
+
+static struct gp_error *set_probing(struct gp_engine *engine, bool in)
+{
+	struct gp_inline *session = session_of(engine);
+
+	gp_patch_sets_take_gates_out(session->sets, !in);
+	repatch(session, in ? GP_DROP_NONE : GP_DROP_ALL);
+	return NULL;
+}
+
+static struct gp_error *update(struct gp_engine *engine)
+{
+	struct gp_inline *session = session_of(engine);
+
+	GP_TRY(gp_patch_sets_update(session->sets));
+	for (unsigned i = 0; i < session->plan->gates->len; i++)
+		GP_POKE(session->channel->control->removed[i],
+			((const struct gp_gate *)session->plan->gates->pdata[i])->removed);
+	repatch(session, GP_DROP_REMOVED);
+	return NULL;
 }
 
 static bool spent(struct gp_engine *engine)
@@ -282,6 +312,8 @@ const struct gp_engine_ops gp_inline_engine = {
 	.fd = fd,
 	.service = service,
 	.enable = enable,
+	.set_probing = set_probing,
+	.update = update,
 	.spent = spent,
 	.snapshot = snapshot,
 	.correct_whole = correct_whole,

@@ -16,14 +16,22 @@ struct known_gate {
 	const char *refusal; /* why some point of it was not patched; or NULL */
 };
 
+/* The offsets of its first patch sets, with the gates' probes and without them. */
+struct known_object {
+	uint32_t offsets[2];
+	bool is_written[2];
+	uint64_t bindings; /* a digest of those that the set with gates was made for */
+};
+
 struct gp_patch_sets {
 	struct gp_plan *plan;
 	struct gp_channel *channel;
 	struct gp_inline_notes *notes;
-	GHashTable *offsets; /* struct gp_object -> its patch set's offset */
+	GHashTable *objects; /* struct gp_object -> struct known_object */
 	struct gp_trampolines *trampolines;
 	GArray *gates;	       /* struct known_gate */
 	uint32_t span_indexes; /* how many have been given out */
+	bool gates_are_out;
 };
 
 struct gp_patch_sets *gp_patch_sets_new(struct gp_plan *plan, struct gp_channel *channel,
@@ -34,7 +42,7 @@ struct gp_patch_sets *gp_patch_sets_new(struct gp_plan *plan, struct gp_channel 
 	*sets = (struct gp_patch_sets){ plan,
 					channel,
 					notes,
-					g_hash_table_new(NULL, NULL),
+					g_hash_table_new_full(NULL, NULL, NULL, g_free),
 					gp_trampolines_new(channel),
 					g_array_new(FALSE, TRUE, sizeof(struct known_gate)) };
 	return sets;
@@ -42,7 +50,7 @@ struct gp_patch_sets *gp_patch_sets_new(struct gp_plan *plan, struct gp_channel 
 
 void gp_patch_sets_free(struct gp_patch_sets *sets)
 {
-	g_hash_table_unref(sets->offsets);
+	g_hash_table_unref(sets->objects);
 	gp_trampolines_free(sets->trampolines);
 	g_array_unref(sets->gates);
 	g_free(sets);
@@ -201,9 +209,10 @@ static void write_semaphores(struct gp_patch_sets *sets, const struct gp_probes 
 		gp_channel_add(sets->channel, addresses->data, addresses->len * sizeof(uint64_t));
 }
 
-static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object)
+static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object, bool without_gates)
 {
-	const struct gp_probes *probes = gp_probes_of(sets->plan, object);
+	const struct gp_probes *probes = without_gates ? gp_probes_without_gates(sets->plan, object)
+						       : gp_probes_of(sets->plan, object);
 	g_autoptr(GHashTable) followers = g_hash_table_new(NULL, NULL);
 	struct gp_machine_code *code = gp_machine_code_new();
 	struct gp_object_facts facts = gp_watched_facts(probes);
@@ -216,21 +225,102 @@ static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object)
 	return gp_trampolines_add(sets->trampolines, object, code, facts);
 }
 
+/* Gates keep their indexes for good, so the list of those says all. 0 for none. */
+static uint64_t digest_bindings(struct gp_plan *plan, struct gp_object *object)
+{
+	uint64_t digest = 0;
+
+	GP_EACH(struct gp_binding, binding, gp_plan_bind(plan, object, 0))
+		digest = (digest + binding->gate + 1) * 0x9e3779b97f4a7c15;
+	return digest;
+}
+
+static uint64_t number_of(const struct gp_patch_sets *sets, uint32_t offset)
+{
+	const struct gp_patch_set *set =
+		(const void *)((const char *)sets->channel->control + offset);
+
+	return offset ? set->object : 0;
+}
+
 uint32_t gp_patch_sets_get(struct gp_patch_sets *sets, struct gp_object *object)
 {
-	void *known;
-	uint32_t offset;
+	struct known_object *known = g_hash_table_lookup(sets->objects, object);
+	uint32_t before;
+	bool out;
 
-	if (g_hash_table_lookup_extended(sets->offsets, object, NULL, &known))
-		return GPOINTER_TO_UINT(known);
-	offset = write_set(sets, object);
+	if (!known) {
+		known = g_new0(struct known_object, 1);
+		known->bindings = digest_bindings(sets->plan, object);
+		g_hash_table_insert(sets->objects, object, known);
+	}
+	out = sets->gates_are_out && known->bindings;
+	if (known->is_written[out])
+		return known->offsets[out];
+	before = known->offsets[out];
+	known->offsets[out] = write_set(sets, object, out);
+	known->is_written[out] = true;
 	gp_probes_forget(sets->plan, object);
-	if (!offset)
+	/* Spans that are open may be waiting for the probes at these return addresses. */
+	gp_trampolines_copy_returns(sets->trampolines, number_of(sets, before),
+				    number_of(sets, known->offsets[out]));
+	if (!known->offsets[out])
 		gp_inline_mark(sets->notes, GP_UNPATCHED,
 			       "the inline engine has no room for the patches of %s",
 			       gp_object_path(object));
-	g_hash_table_insert(sets->offsets, object, GUINT_TO_POINTER(offset));
-	return offset;
+	return known->offsets[out];
+}
+
+void gp_patch_sets_take_gates_out(struct gp_patch_sets *sets, bool out)
+{
+	sets->gates_are_out = out;
+}
+
+static struct gp_error *check_new_gates(struct gp_patch_sets *sets, struct gp_object *object)
+{
+	const struct gp_probes *probes = gp_probes_of(sets->plan, object);
+
+	for (unsigned i = 0; i < probes->n_placements; i++) {
+		const struct gp_binding *binding = probes->placements[i].binding;
+		g_autofree char *why = gp_placement_refusal(probes, &probes->placements[i]);
+
+		if (why && !gp_point_is_glob(binding->point) &&
+		    !known_gate(sets, binding->gate)->refusal &&
+		    !gp_inline_delegates(sets->plan, object, binding->gate))
+			return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "%s", why);
+	}
+	return NULL;
+}
+
+struct gp_error *gp_patch_sets_update(struct gp_patch_sets *sets)
+{
+	g_autoptr(GList) objects = g_hash_table_get_keys(sets->objects);
+	g_autoptr(GPtrArray) changed = g_ptr_array_new();
+	struct gp_error *error = NULL;
+
+	if (sets->channel->control->used_bytes > GP_CONTROL_BYTES / 4 * 3)
+		return gp_error_new(GP_ERROR_LIMIT, NULL,
+				    "the inline engine has no room for more patches");
+	for (GList *item = objects; item && !error; item = item->next) {
+		const struct known_object *known = g_hash_table_lookup(sets->objects, item->data);
+
+		if (known->bindings == digest_bindings(sets->plan, item->data))
+			continue;
+		g_ptr_array_add(changed, item->data);
+		gp_probes_forget(sets->plan, item->data);
+		error = check_new_gates(sets, item->data);
+	}
+	for (unsigned i = 0; i < changed->len; i++) {
+		struct known_object *known = g_hash_table_lookup(sets->objects, changed->pdata[i]);
+
+		if (error || sets->gates_are_out)
+			gp_probes_forget(sets->plan, changed->pdata[i]);
+		if (error)
+			continue;
+		known->bindings = digest_bindings(sets->plan, changed->pdata[i]);
+		known->is_written[0] = false;
+	}
+	return error;
 }
 
 struct gp_object *gp_patch_sets_object(const struct gp_patch_sets *sets, uint64_t number)
@@ -238,8 +328,12 @@ struct gp_object *gp_patch_sets_object(const struct gp_patch_sets *sets, uint64_
 	return gp_trampolines_object(sets->trampolines, number);
 }
 
+/* The agent may name an object by any of the numbers that it has had. */
 uint64_t gp_patch_sets_watch_return(struct gp_patch_sets *sets, uint64_t number, uint64_t address)
 {
+	struct gp_object *object = gp_patch_sets_object(sets, number);
+
+	number = object ? number_of(sets, gp_patch_sets_get(sets, object)) : 0;
 	return gp_trampolines_watch_return(sets->trampolines, number, address);
 }
 

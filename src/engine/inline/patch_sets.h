@@ -10,6 +10,11 @@ void gp_patch_sets_free(struct gp_patch_sets *sets);
 
 /* The offset of the object's struct gp_patch_set, made on first use; 0 where there is no room. */
 uint32_t gp_patch_sets_get(struct gp_patch_sets *sets, struct gp_object *object);
+/* From now on gp_patch_sets_get() gives sets that have only the agent's own probes; or all again.
+ */
+void gp_patch_sets_take_gates_out(struct gp_patch_sets *sets, bool out);
+/* The plan's gates have changed. If a new one cannot be patched, it fails and changes nothing. */
+struct gp_error *gp_patch_sets_update(struct gp_patch_sets *sets);
 /* The object that a patch set's number stands for, or NULL. */
 struct gp_object *gp_patch_sets_object(const struct gp_patch_sets *sets, uint64_t number);
 /* As gp_trampolines_watch_return(). */

@@ -179,9 +179,10 @@ static void group_by_function(struct builder *builder)
 	}
 }
 
-static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *object)
+static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *object, bool with_gates)
 {
-	const GArray *bindings = gp_plan_bind(plan, object, 0);
+	static const GArray none;
+	const GArray *bindings = with_gates ? gp_plan_bind(plan, object, 0) : &none;
 	g_autoptr(GArray) list = g_array_new(FALSE, FALSE, sizeof(struct gp_probe));
 	g_autoptr(GHashTable) exitless = g_hash_table_new(NULL, NULL);
 	struct gp_probes *probes = g_new0(struct gp_probes, 1);
@@ -197,7 +198,8 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 		probes->placements[i].binding = &g_array_index(bindings, struct gp_binding, i);
 		probes->placements[i].refusal = refusal;
 	}
-	probes->actions = gp_plan_actions(plan, object, 0);
+	probes->actions = with_gates ? gp_plan_actions(plan, object, 0)
+				     : g_array_new(FALSE, FALSE, sizeof(struct gp_plan_action));
 	for (unsigned i = 0; i < probes->actions->len && !refusal; i++)
 		add_planned(&builder, &g_array_index(probes->actions, struct gp_plan_action, i));
 	if (!refusal)
@@ -238,7 +240,13 @@ static GHashTable *kept_by(struct gp_plan *plan)
 const struct gp_probes *gp_probes_of(struct gp_plan *plan, struct gp_object *object)
 {
 	if (!g_hash_table_contains(kept_by(plan), object))
-		g_hash_table_insert(kept_by(plan), object, new_probes(plan, object));
+		g_hash_table_insert(kept_by(plan), object, new_probes(plan, object, true));
+	return g_hash_table_lookup(kept_by(plan), object);
+}
+
+const struct gp_probes *gp_probes_without_gates(struct gp_plan *plan, struct gp_object *object)
+{
+	g_hash_table_insert(kept_by(plan), object, new_probes(plan, object, false));
 	return g_hash_table_lookup(kept_by(plan), object);
 }
 

@@ -42,6 +42,8 @@ struct gp_probes {
 
 /* Binds the plan in the object, and finds room for all that can have it. The plan keeps this. */
 const struct gp_probes *gp_probes_of(struct gp_plan *plan, struct gp_object *object);
+/* Only the agent's own probes. They take the place of the others until gp_probes_forget(). */
+const struct gp_probes *gp_probes_without_gates(struct gp_plan *plan, struct gp_object *object);
 /* Frees what the plan keeps: a large object's decoded functions take much memory. */
 void gp_probes_forget(struct gp_plan *plan, struct gp_object *object);
 

@@ -6,15 +6,14 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+
 #include "linux/maps.h"
 #include "linux/proc.h"
 #include "plan/target.h"
 
 #include <errno.h>
 
-#include <linux/kcmp.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <string.h>
 
 #define PAGE_BYTES UINT64_C(4096)
 #define MOST_RANGES 65536
@@ -26,7 +25,8 @@
 
 struct arrival {
 	uint64_t since_ns;
-	char program[];
+	char *program;
+	char *refusal; /* why it gets no agent, and is held for another engine; or NULL */
 };
 
 struct gp_processes {
@@ -37,6 +37,15 @@ struct gp_processes {
 	struct gp_job *job;
 	GHashTable *arrivals; /* pid -> struct arrival: its agent has yet to speak */
 };
+
+static void free_arrival(void *pointer)
+{
+	struct arrival *arrival = pointer;
+
+	g_free(arrival->program);
+	g_free(arrival->refusal);
+	g_free(arrival);
+}
 
 static uint64_t ns_since_boot(void)
 {
@@ -56,7 +65,7 @@ struct gp_processes *gp_processes_new(struct gp_processes_parts parts)
 					    ns_since_boot(),
 					    GP_ARRAY_OF(struct gp_own_code),
 					    g_new(struct gp_job, 1),
-					    g_hash_table_new_full(NULL, NULL, NULL, g_free) };
+					    g_hash_table_new_full(NULL, NULL, NULL, free_arrival) };
 	GP_EACH(pid_t, pid, pids)
 		g_hash_table_add(processes->strangers, GINT_TO_POINTER(*pid));
 	return processes;
@@ -106,18 +115,39 @@ uint64_t gp_processes_own_address(const struct gp_processes *processes, uint64_t
 	return original ? code->bias + original : address;
 }
 
-struct gp_error *gp_processes_follow(struct gp_processes *processes, pid_t pid, pid_t tid,
-				     uint64_t agent, const char *program)
+struct gp_error *gp_processes_follow(struct gp_processes *processes, const struct gp_exec *exec,
+				     const char *refusal)
 {
 	struct arrival *arrival;
 
-	GP_TRY(gp_injector_ask(processes->parts.injector, GP_JOB_FOLLOW, tid, agent));
-	arrival = g_malloc(sizeof(*arrival) + strlen(program) + 1);
-	arrival->since_ns = gp_now_ns();
-	memcpy(arrival->program, program, strlen(program) + 1);
-	g_hash_table_insert(processes->arrivals, GINT_TO_POINTER(pid), arrival);
-	g_hash_table_remove(processes->strangers, GINT_TO_POINTER(pid));
+	GP_TRY(gp_injector_ask(processes->parts.injector, refusal ? GP_JOB_HOLD : GP_JOB_FOLLOW,
+			       exec->tid, exec->agent));
+	arrival = g_new(struct arrival, 1);
+	*arrival = (struct arrival){ gp_now_ns(), g_strdup(exec->program), g_strdup(refusal) };
+	g_hash_table_insert(processes->arrivals, GINT_TO_POINTER(exec->pid), arrival);
+	g_hash_table_remove(processes->strangers, GINT_TO_POINTER(exec->pid));
 	return NULL;
+}
+
+/* Any sooner, and the other engine's probes would land on ours, in a parent of vfork() too. */
+void gp_processes_hand_over(struct gp_processes *processes)
+{
+	const struct gp_sink *sink = processes->parts.sink;
+	pid_t pid = gp_injector_take_held(processes->parts.channel);
+	const struct arrival *arrival =
+		g_hash_table_lookup(processes->arrivals, GINT_TO_POINTER(pid));
+	g_autoptr(gp_error) error = NULL;
+
+	if (!pid)
+		return;
+	if (arrival && sink->hand_over)
+		error = sink->hand_over(sink->context, pid);
+	gp_injector_release_held(processes->parts.channel);
+	if (error)
+		gp_inline_mark(processes->parts.notes, GP_UNFOLLOWED,
+			       "%s was not measured: %s; and for the kernel engine, %s",
+			       arrival->program, arrival->refusal, gp_error_message(error));
+	gp_processes_arrived(processes, pid);
 }
 
 void gp_processes_cancel(struct gp_processes *processes, pid_t pid, pid_t tid)
@@ -150,7 +180,13 @@ void gp_processes_check_arrivals(struct gp_processes *processes, bool at_end)
 	}
 	g_hash_table_iter_init(&next, processes->arrivals);
 	while (g_hash_table_iter_next(&next, &pid, (void **)&arrival))
-		if (!is_under_way(pid, arrival, NULL))
+		if (is_under_way(pid, arrival, NULL))
+			continue;
+		else if (arrival->refusal)
+			gp_inline_mark(processes->parts.notes, GP_UNFOLLOWED,
+				       "%s was not measured: %s", arrival->program,
+				       arrival->refusal);
+		else
 			gp_inline_mark(processes->parts.notes, GP_UNFOLLOWED,
 				       "the agent never started in %s", arrival->program);
 }
@@ -238,23 +274,13 @@ void gp_processes_list(struct gp_processes *processes, GArray *pids)
 			g_array_append_val(pids, *pid);
 }
 
-static bool share_memory(pid_t one, pid_t other)
-{
-	return one != other && syscall(SYS_kcmp, one, other, KCMP_VM, 0, 0) == 0;
-}
-
-/* A child of clone() with CLONE_VM runs the same code, so it must stop too. */
 static struct gp_job *begin_job(struct gp_processes *processes, enum gp_job_kind kind, pid_t pid)
 {
-	g_autoptr(GArray) all = gp_proc_processes();
 	struct gp_job *job = processes->job;
 
 	memset(job, 0, offsetof(struct gp_job, sets));
 	job->kind = kind;
-	job->pids[job->n_pids++] = pid;
-	GP_EACH(pid_t, other, all)
-		if (job->n_pids < GP_MOST_SHARERS && share_memory(pid, *other))
-			job->pids[job->n_pids++] = *other;
+	job->pid = pid;
 	return job;
 }
 
@@ -262,7 +288,8 @@ static struct gp_job *begin_job(struct gp_processes *processes, enum gp_job_kind
 struct step {
 	struct gp_error *(*take)(struct gp_processes *processes, pid_t pid,
 				 const struct step *step);
-	bool may_load, drop_spans;
+	bool may_load;
+	enum gp_dropping dropping;
 	uint64_t agent;
 };
 
@@ -295,7 +322,7 @@ static struct gp_error *sync_once(struct gp_processes *processes, pid_t pid,
 		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "it has ended");
 	job = begin_job(processes, GP_JOB_SYNC, pid);
 	job->agent = own_agent(processes, maps);
-	job->drop_spans = step->drop_spans;
+	job->dropping = step->dropping;
 	job->code_digest = gp_code_digest(maps);
 	objects = gp_loaded_objects(processes->parts.plan, tid, maps);
 	GP_EACH(struct gp_loaded, loaded, objects) {
@@ -388,9 +415,9 @@ static void mark_unpatched(struct gp_processes *processes, pid_t pid, const stru
 		       pid, gp_error_message(error));
 }
 
-void gp_processes_sync_all(struct gp_processes *processes, bool drop_spans)
+void gp_processes_sync_all(struct gp_processes *processes, enum gp_dropping dropping)
 {
-	for_all(processes, (struct step){ sync_once, .drop_spans = drop_spans }, mark_unpatched);
+	for_all(processes, (struct step){ sync_once, .dropping = dropping }, mark_unpatched);
 }
 
 static void note_left_behind(struct gp_processes *processes, pid_t pid,
@@ -399,11 +426,6 @@ static void note_left_behind(struct gp_processes *processes, pid_t pid,
 	gp_inline_note(processes->parts.notes,
 		       "the agent stays in process %d, idle, until the next attach: %s", pid,
 		       gp_error_message(error));
-}
-
-void gp_processes_leave_one(struct gp_processes *processes, pid_t pid)
-{
-	gp_error_free(remove_once(processes, pid, &(struct step){ 0 }));
 }
 
 void gp_processes_leave(struct gp_processes *processes)

@@ -26,14 +26,22 @@ struct gp_error *gp_processes_attach(struct gp_processes *processes);
 /* Brings one process's patches up to date. It is for an answer to an agent, so it serves nobody. */
 struct gp_error *gp_processes_sync(struct gp_processes *processes, pid_t pid);
 /* The same for every process that has an agent. What cannot be done is marked. */
-void gp_processes_sync_all(struct gp_processes *processes, bool drop_spans);
-/* Takes the patches and the agent out of one process, or of all. */
-void gp_processes_leave_one(struct gp_processes *processes, pid_t pid);
+void gp_processes_sync_all(struct gp_processes *processes, enum gp_dropping dropping);
+/* Takes the patches and the agent out of every process. */
 void gp_processes_leave(struct gp_processes *processes);
 
-/* A thread of the process is about to exec `program`, and the injector is to put an agent in. */
-struct gp_error *gp_processes_follow(struct gp_processes *processes, pid_t pid, pid_t tid,
-				     uint64_t agent, const char *program);
+/* A thread that is about to exec, and where its agent lies if it has one. */
+struct gp_exec {
+	pid_t pid, tid;
+	uint64_t agent;
+	const char *program;
+};
+
+/* The new program is to get an agent; or, given a `refusal`, to be handed to another engine. */
+struct gp_error *gp_processes_follow(struct gp_processes *processes, const struct gp_exec *exec,
+				     const char *refusal);
+/* Hands over a program that has reached its start, if there is one. */
+void gp_processes_hand_over(struct gp_processes *processes);
 void gp_processes_cancel(struct gp_processes *processes, pid_t pid, pid_t tid);
 /* Its agent has spoken. Returns whether that was awaited. */
 bool gp_processes_arrived(struct gp_processes *processes, pid_t pid);

@@ -133,7 +133,8 @@ static void vet_file(int fd, const struct stat *status, struct gp_program *progr
 		program->refusal = "is setuid or setgid";
 	else if (fgetxattr(fd, "security.capability", NULL, 0) > 0)
 		program->refusal = "has file capabilities";
-	else if (elf_kind(elf) == ELF_K_ELF)
+	program->may_gain_privilege = program->refusal;
+	if (!program->refusal && elf_kind(elf) == ELF_K_ELF)
 		vet_elf(elf, program);
 	elf_end(elf);
 }
@@ -150,6 +151,7 @@ static char *vet_one(pid_t pid, const char *path, struct gp_program *program)
 		program->runs = S_ISREG(status.st_mode) && status.st_mode & 0111;
 		fd = program->runs ? open(same, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
 	}
+	program->may_gain_privilege = fd < 0;
 	if (fd < 0)
 		program->refusal = "cannot be read";
 	else if (!(interpreter = script_interpreter(pid, fd)))

@@ -7,7 +7,7 @@ struct gp_program {
 	const char
 		*refusal; /* why the agent cannot be loaded into it ("is a Go program"); or NULL */
 	bool is_static;
-	bool is_script;
+	bool is_script, may_gain_privilege;
 	bool runs; /* false: exec() is bound to fail */
 };
 

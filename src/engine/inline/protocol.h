@@ -372,7 +372,9 @@ struct gp_control_file {
 	uint32_t life __attribute__((aligned(64)));
 	uint32_t heartbeat;
 	uint32_t service; /* enum gp_service */
-	uint32_t stall;	  /* nonzero, and new each time, while gateprof is stopped or stuck */
+	int32_t held;	/* a process that the injector holds; negated once gateprof has taken it */
+	uint32_t stall; /* nonzero, and new each time, while gateprof is stopped or stuck */
 	struct gp_answer_box answers[GP_MAILBOXES];
+	bool removed[GP_AGENT_GATES];		  /* while the target ran */
 	uint64_t deliver_from_ns[GP_AGENT_GATES]; /* --top: shorter spans cannot make the list */
 };

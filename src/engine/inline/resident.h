@@ -26,8 +26,16 @@
 /* What the injector has a thread call. Unless it is at an exec, every other thread is stopped. */
 enum gp_agent_call {
 	GP_CALL_START,	 /* with the address and size of the data, which it makes writable */
-	GP_CALL_PREPARE, /* maps trampolines for the modules that lack them; may drop open spans */
+	GP_CALL_PREPARE, /* maps trampolines for the modules that lack them; takes an enum
+			    gp_dropping */
 	GP_CALL_STOP,	 /* gives back all but the reservation */
+};
+
+/* Which open spans are forgotten, because the probes that would close them are being taken out. */
+enum gp_dropping {
+	GP_DROP_NONE,
+	GP_DROP_REMOVED, /* those of gates that are `removed` */
+	GP_DROP_ALL,
 };
 
 /* An object that the process has loaded. It gets another module whenever its gates change. */

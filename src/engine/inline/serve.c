@@ -4,7 +4,9 @@
 #include "base/clock.h"
 #include "engine/inline/program.h"
 #include "linux/maps.h"
+#include "linux/sysfs.h"
 
+#include <linux/capability.h>
 #include <sys/eventfd.h>
 
 #define ABANDONED_NS UINT64_C(10000000000) /* a mailbox, by a process that was killed */
@@ -16,7 +18,6 @@ struct gp_server {
 	uint64_t seen_ns[GP_MAILBOXES]; /* when each mailbox took its present ticket */
 	uint32_t seen_tickets[GP_MAILBOXES];
 	uint64_t put_off_ns[GP_MAILBOXES]; /* since when its answer has had to wait; or 0 */
-	GHashTable *handed_over;	   /* pids */
 	bool stopped;
 };
 
@@ -25,13 +26,11 @@ struct gp_server *gp_server_new(struct gp_server_parts parts)
 	struct gp_server *server = g_new0(struct gp_server, 1);
 
 	server->parts = parts;
-	server->handed_over = g_hash_table_new(NULL, NULL);
 	return server;
 }
 
 void gp_server_free(struct gp_server *server)
 {
-	g_hash_table_unref(server->handed_over);
 	g_free(server);
 }
 
@@ -108,55 +107,36 @@ static void note_mapping(struct gp_server *server, const struct gp_request *requ
 					   request->biases[1]);
 }
 
-static void hand_over(struct gp_server *server, pid_t pid, const char *program, const char *why)
-{
-	const struct gp_sink *sink = server->parts.sink;
-	g_autoptr(gp_error) error = NULL;
-	struct gp_object *object;
-
-	if (!sink->hand_over)
-		return;
-	if (pid)
-		error = sink->hand_over(sink->context, pid, program);
-	if (pid && !error)
-		g_hash_table_add(server->handed_over, GINT_TO_POINTER(pid));
-	if (pid && !error && !gp_program_vet(pid, program).is_script)
-		error = gp_objects_open(server->parts.plan->objects, pid, program, &object);
-	if (!pid || error)
-		gp_inline_mark(server->parts.notes, GP_UNFOLLOWED, "%s was not measured: %s%s%s",
-			       program, why, error ? "; and for the kernel engine, " : "",
-			       error ? gp_error_message(error) : "");
-}
-
 static void decide_exec(struct gp_server *server, const struct gp_request *request,
 			const struct gp_peer *peer, struct gp_reply *reply)
 {
 	g_autofree char *path = g_strdup_printf("/proc/%d/fd/%d", peer->tid, request->fd);
 	g_autofree char *link = g_file_read_link(path, NULL);
+	struct gp_exec exec = { peer->pid, peer->tid, request->biases[0], link ?: "a program" };
 	struct gp_program program = gp_program_vet(peer->tid, path);
-	const char *name = link ? link : "a program";
-	g_autoptr(gp_error) error = NULL;
+	g_autoptr(gp_error) refusal = NULL;
+	g_autoptr(gp_error) untraceable = NULL;
 
 	if (!program.runs || server->stopped)
 		return;
 	if (!program.refusal && request->shadow_stack)
 		program.refusal = "asks for a shadow stack";
 	if (program.refusal)
-		error = gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "it %s", program.refusal);
+		refusal = gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "it %s", program.refusal);
 	else
-		error = gp_processes_follow(server->parts.processes, peer->pid, peer->tid,
-					    request->biases[0], name);
-	if (error && gp_error_code(error) != GP_ERROR_NOT_FOUND)
-		hand_over(server, peer->pid, name, gp_error_message(error));
-	reply->follow = !error;
-}
-
-/* The kernel engine's probes must not land on ours, which stay now that the old program does. */
-static void take_back_exec(struct gp_server *server, const struct gp_peer *peer)
-{
-	gp_processes_cancel(server->parts.processes, peer->pid, peer->tid);
-	if (g_hash_table_remove(server->handed_over, GINT_TO_POINTER(peer->pid)))
-		gp_processes_leave_one(server->parts.processes, peer->pid);
+		refusal = gp_processes_follow(server->parts.processes, &exec, NULL);
+	reply->follow = !refusal;
+	if (!refusal || gp_error_code(refusal) == GP_ERROR_NOT_FOUND)
+		return;
+	/* A program gains no privilege while someone who lacks it is tracing. */
+	if (!program.may_gain_privilege || gp_has_capability(CAP_SYS_PTRACE)) {
+		untraceable = gp_processes_follow(server->parts.processes, &exec,
+						  gp_error_message(refusal));
+		if (!untraceable)
+			return;
+	}
+	gp_inline_mark(server->parts.notes, GP_UNFOLLOWED, "%s was not measured: %s", exec.program,
+		       gp_error_message(refusal));
 }
 
 /* Fails where the process could not be patched. */
@@ -179,7 +159,7 @@ static struct gp_error *answer(struct gp_server *server, const struct gp_request
 	else if (request->kind == GP_TELL_COUNTERS)
 		gp_displaced_take(server->parts.displaced, peer.pid, peer.tid, request->biases);
 	else if (request->kind == GP_TELL_EXEC_FAILED)
-		take_back_exec(server, &peer);
+		gp_processes_cancel(server->parts.processes, peer.pid, peer.tid);
 	else if (request->kind == GP_TELL_CODE_MAPPED)
 		note_mapping(server, request, peer.tid);
 	else if (request->kind == GP_TELL_OWN_CODE)
@@ -231,7 +211,7 @@ void gp_server_answer(struct gp_server *server)
 			continue;
 		}
 		/* An agent that has stopped waiting does not expect to be traced. */
-		if (box->reply.follow && GP_PEEK(mailbox->ticket) != ticket)
+		if (request.kind == GP_ASK_EXEC && GP_PEEK(mailbox->ticket) != ticket)
 			gp_processes_cancel(server->parts.processes, (pid_t)box->reply.pid,
 					    (pid_t)box->reply.tid);
 		server->seen_ns[i] = gp_now_ns();

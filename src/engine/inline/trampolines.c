@@ -213,3 +213,17 @@ uint64_t gp_trampolines_original(const struct gp_trampolines *trampolines, uint6
 		return list[low].address + list[low].length;
 	return offset < list[low].copy + list[low].copy_length ? list[low].address : 0;
 }
+
+void gp_trampolines_copy_returns(struct gp_trampolines *trampolines, uint64_t from, uint64_t to)
+{
+	const struct patched *old = find(trampolines, from);
+	GHashTableIter next;
+	void *address, *jump;
+
+	if (!old)
+		return;
+	g_hash_table_iter_init(&next, old->returns);
+	while (g_hash_table_iter_next(&next, &address, &jump))
+		if (jump)
+			gp_trampolines_watch_return(trampolines, to, GPOINTER_TO_SIZE(address));
+}

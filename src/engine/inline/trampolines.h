@@ -20,6 +20,8 @@ struct gp_object *gp_trampolines_object(const struct gp_trampolines *trampolines
  */
 uint64_t gp_trampolines_watch_return(struct gp_trampolines *trampolines, uint64_t number,
 				     uint64_t address);
+/* Gives an object's new code the probes at return addresses that its old code has. */
+void gp_trampolines_copy_returns(struct gp_trampolines *trampolines, uint64_t from, uint64_t to);
 
 /* The address in an object that a place in its trampolines stands for; 0 for a probe's own code. */
 uint64_t gp_trampolines_original(const struct gp_trampolines *trampolines, uint64_t number,

@@ -1,5 +1,6 @@
 #include "engine/kernel/debuggers.h"
 
+#include "engine/engine.h"
 #include "linux/proc.h"
 
 pid_t kernel_debugger_of(pid_t tid)
@@ -25,7 +26,7 @@ struct gp_error *kernel_check_no_debugger(pid_t pid)
 	pid_t debugger = kernel_debugger_of(pid);
 	g_autofree char *name = debugger ? gp_proc_name(debugger) : NULL;
 
-	if (!name)
+	if (!name || !strcmp(name, GP_INJECTOR_NAME))
 		return NULL;
 	return gp_error_new(
 		GP_ERROR_UNSUPPORTED, "detach the debugger first",

@@ -33,7 +33,7 @@ struct kernel {
 	struct kernel_messages *messages;
 	struct kernel_holder *holder;
 
-	bool is_second, attached;
+	bool attached;
 	uint64_t enabled_ns, enabled_since_ns;
 };
 
@@ -146,7 +146,7 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 
 	*kernel = (struct kernel){
 		.engine.ops = &gp_kernel_engine,
-		.is_second = sink->is_second,
+
 		.notes = gp_tally_new(),
 		.fds = GP_ARRAY_OF(int),
 		.counters = GP_ARRAY_OF(struct kernel_counter),
@@ -180,19 +180,29 @@ static void enable(struct gp_engine *engine, bool on)
 	kernel->programs->board->enabled = on;
 }
 
+static struct gp_error *adopt(struct gp_engine *engine, pid_t pid)
+{
+	struct kernel *kernel = kernel_of(engine);
+
+	GP_TRY(kernel_follow_one(kernel->follower, pid));
+	if (!kernel->attached)
+		kernel->programs->board->started_ns = gp_now_ns();
+	kernel->attached = true;
+	kernel->programs->board->stopped = false;
+	return NULL;
+}
+
 static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 {
 	struct kernel *kernel = kernel_of(engine);
 	struct board *board = kernel->programs->board;
 	const struct gp_target *target = &kernel->programs->plan->target;
 	/* Beside -p, -t or -a, a command only says how long to measure. */
-	bool is_command = child && (gp_target_is_command(target) || kernel->is_second);
+	bool is_command = child && gp_target_is_command(target);
 
 	GP_TRY(is_command ? kernel_follow_command(kernel->follower, child)
 			  : kernel_follow_running(kernel->follower));
-	if (kernel->attached)
-		return NULL;
-	kernel->attached = true;
+
 	if (!child || target->pids->len || target->tids->len)
 		board->started_ns = gp_now_ns();
 	/* What the target has done so far is before the run, and no reason for a mark. */
@@ -356,6 +366,7 @@ const struct gp_engine_ops gp_kernel_engine = {
 	.describe = kernel_describe,
 	.open = open_engine,
 	.attach = attach,
+	.adopt = adopt,
 	.fd = fd,
 	.service = service,
 	.enable = enable,

@@ -509,6 +509,12 @@ static struct gp_error *follow_processes(struct kernel_follower *follower, unsig
 	return NULL;
 }
 
+struct gp_error *kernel_follow_one(struct kernel_follower *follower, pid_t pid)
+{
+	GP_TRY(add_process(follower->programs, pid));
+	return follow_process(follower, pid);
+}
+
 struct gp_error *kernel_follow_running(struct kernel_follower *follower)
 {
 	struct gp_plan *plan = follower->programs->plan;

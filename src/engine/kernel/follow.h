@@ -22,6 +22,8 @@ struct gp_error *kernel_follow_command(struct kernel_follower *follower, pid_t c
  * target did meanwhile.
  */
 struct gp_error *kernel_follow_running(struct kernel_follower *follower);
+/* One more process, which has its new program in place. */
+struct gp_error *kernel_follow_one(struct kernel_follower *follower, pid_t pid);
 /* Does what a held thread waits for. */
 void kernel_serve_hold(struct kernel_follower *follower, struct hold_job *job);
 /* Follows a fork, an exec or an exit, or a debugger's coming. */

@@ -262,7 +262,7 @@ void modules_start(void)
 	bool patched;
 
 	STORE(resident->updating, true);
-	patched = patch_batch(NULL, 0);
+	patched = LOAD(resident->leaving) || patch_batch(NULL, 0);
 	STORE(resident->updating, false);
 	report_code((struct gp_own_code){ (uintptr_t)__ehdr_start, etext - __ehdr_start });
 	if (!patched)
@@ -366,14 +366,14 @@ void modules_update(void *unused)
 	bool patched;
 
 	loader = loader ?: find_loader();
-	if (!loader || !loader->r_map || resident->leaving)
+	if (!loader || !loader->r_map)
 		return;
 	for (const struct r_debug *space = loader; space; space = next_namespace(space))
 		if (space->r_state != RT_CONSISTENT)
 			return;
 	chore = chore_begin(false);
 	STORE(resident->updating, true);
-	patched = update(loader);
+	patched = LOAD(resident->leaving) || update(loader);
 	has_updated = true;
 	STORE(resident->updating, false);
 	if (!patched)

@@ -360,14 +360,21 @@ void spans_cut_all(struct thread *thread, bool now)
 		end_span(thread, thread->open, NULL, now ? GP_SPAN_UNCLOSED : GP_SPAN_LOST);
 }
 
-void spans_drop_all(struct thread *thread)
+void spans_drop(struct thread *thread, enum gp_dropping dropping)
 {
-	for (struct span *span = thread->open; span; span = span->next) {
-		if (span->state == MEASURED)
+	for (struct span **link = &thread->open; *link;) {
+		struct span *span = *link;
+
+		if (dropping != GP_DROP_ALL && !control->removed[span->gate->index]) {
+			link = &span->next;
+			continue;
+		}
+		if (span->state == MEASURED) {
 			span->outcomes->outcomes.open = 0;
+			thread->measuring--;
+		}
 		span->state = CLOSED;
+		thread->guards &= ~span->gate->guard;
+		*link = span->next;
 	}
-	thread->open = NULL;
-	thread->measuring = 0;
-	thread->guards = 0;
 }

@@ -118,6 +118,6 @@ long injector_calls(enum gp_agent_call call, uint64_t argument)
 	modules_prepare();
 	faults_start();
 	if (argument)
-		threads_drop_spans();
+		threads_drop_spans(argument);
 	return 0;
 }

@@ -249,15 +249,39 @@ void task_expect_end(struct task *task)
 	task_withdraw(task);
 }
 
+/*
+ * A signal that is ignored must not be blocked. The kernel would queue it, and wake another thread
+ * for it, whose epoll_wait() would fail. SIGCHLD is sent to a child's parent, others to the main
+ * thread.
+ */
+static __attribute__((noinline)) uint64_t signals_to_block(const struct task *task)
+{
+	static const uint8_t often_ignored[] = { SIGCHLD, SIGWINCH, SIGURG, SIGHUP };
+	unsigned count = task->tid == process->local_pid ? COUNT(often_ignored) : 1;
+	uint64_t signals = UINT64_MAX;
+
+	for (unsigned i = 0; i < count; i++) {
+		struct {
+			uint64_t handler, flags, restorer, mask;
+		} action;
+
+		if (!SYSCALL(rt_sigaction, often_ignored[i], 0, (long)&action,
+			     sizeof(action.mask)) &&
+		    action.handler <= (uintptr_t)SIG_IGN)
+			signals &= ~(UINT64_C(1) << (often_ignored[i] - 1));
+	}
+	return signals;
+}
+
 void on_agent_stack(struct task *task, void (*work)(void *), void *argument)
 {
-	static const uint64_t all = UINT64_MAX;
-	uint64_t mask;
+	uint64_t mask, blocked;
 
 	if (task && !task->agent_stack)
 		task->agent_stack = allocate(AGENT_STACK_BYTES);
 	if (!task || !task->agent_stack || task->on_agent_stack ||
-	    SYSCALL(rt_sigprocmask, SIG_SETMASK, (long)&all, (long)&mask, sizeof(mask))) {
+	    !(blocked = signals_to_block(task)) ||
+	    SYSCALL(rt_sigprocmask, SIG_BLOCK, (long)&blocked, (long)&mask, sizeof(mask))) {
 		work(argument);
 		return;
 	}

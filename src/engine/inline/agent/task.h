@@ -26,7 +26,7 @@ struct task {
 	bool owns_tls;	      /* its control block is its own, and has its id */
 	bool shares_for_good; /* with a child of clone() */
 	bool is_set_up;	      /* `thread` is this task's, and not an earlier one's */
-	bool drops_spans;     /* those that are open have lost their probes */
+	uint8_t dropping;     /* enum gp_dropping: what it has yet to forget */
 	bool on_agent_stack;
 	struct thread *thread;	/* from its first span on */
 	uint64_t control_block; /* while it owns that */

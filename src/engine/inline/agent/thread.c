@@ -145,6 +145,17 @@ static struct thread *inner_state(struct thread *outer, bool make)
 	return outer->inner = inner;
 }
 
+/* False while the agent is running on the thread. */
+static bool drop_spans(struct task *task)
+{
+	if (task->thread->state != task->thread->token)
+		return false;
+	for (struct thread *level = task->thread; level; level = level->inner)
+		spans_drop(level, task->dropping);
+	task->dropping = GP_DROP_NONE;
+	return true;
+}
+
 struct thread *thread_find(const struct hit *hit, bool make)
 {
 	struct task *task = LOAD(clock_is_forbidden) ? NULL : task_find(hit);
@@ -155,12 +166,7 @@ struct thread *thread_find(const struct hit *hit, bool make)
 	if (!task || !task->is_set_up)
 		return NULL;
 	thread = task->thread;
-	if (task->drops_spans && thread->state == thread->token) {
-		task->drops_spans = false;
-		for (struct thread *level = thread; level; level = level->inner)
-			spans_drop_all(level);
-	}
-	if (!task->drops_spans)
+	if (!task->dropping || drop_spans(task))
 		task_publish(task);
 	for (unsigned level = 0; thread && thread->state != thread->token; level++)
 		thread = level < MOST_LEVELS ? inner_state(thread, make) : NULL;
@@ -204,12 +210,15 @@ void threads_forbid_clock(void)
 		task_withdraw(task);
 }
 
-/* The spans are dropped by each thread itself, at its next probe: it may be in the agent now. */
-void threads_drop_spans(void)
+/* A thread that is in the agent now drops its spans itself, at its next probe. */
+void threads_drop_spans(enum gp_dropping dropping)
 {
 	for (struct task *task = process->tasks; task; task = task->next) {
-		task->drops_spans = true;
-		task_withdraw(task);
+		if (!task->is_set_up)
+			continue;
+		task->dropping = dropping > task->dropping ? dropping : task->dropping;
+		if (!drop_spans(task))
+			task_withdraw(task);
 	}
 }
 

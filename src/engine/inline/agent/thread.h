@@ -178,7 +178,7 @@ void thread_recover(const struct hit *hit);
 bool thread_is_left_out(void);
 void threads_forbid_clock(void);
 /* The injector calls these two, with every thread stopped. */
-void threads_drop_spans(void);
+void threads_drop_spans(enum gp_dropping dropping);
 void threads_stop(void);
 
 /* meter.c */
@@ -236,7 +236,7 @@ void spans_land(struct thread *thread, uint64_t sp);
 /* The thread ends here, or, without `now`, ended at some time since its last probe. */
 void spans_cut_all(struct thread *thread, bool now);
 /* Forgets the open spans without counting them: their probes have been taken out. */
-void spans_drop_all(struct thread *thread);
+void spans_drop(struct thread *thread, enum gp_dropping dropping);
 
 /* account.c */
 /* Whether the gate's options take this span. */

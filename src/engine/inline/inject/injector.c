@@ -1,6 +1,7 @@
 /* Each job has a thread of its own, since the end of a tracer lets all its tracees go at once. */
 #include "engine/inline/inject/injector.h"
 
+#include "engine/engine.h"
 #include "engine/inline/inject/jobs.h"
 #include "linux/proc.h"
 
@@ -9,13 +10,15 @@
 #include <poll.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define NAME "gp-injector"
+#define HOLD_STEP_US 200
 #define LOOK_MS 20
 #define LOOKS_WHILE_ASLEEP 5
 
@@ -34,7 +37,7 @@ struct worker {
 	pthread_t thread;
 	const struct gp_channel *channel;
 	sem_t answered;
-	bool cancelled;
+	bool cancelled, is_tracing;
 	struct answer answer;
 	struct gp_job job;
 };
@@ -50,18 +53,43 @@ static void give_answer(struct worker *worker, struct gp_error *error)
 	sem_post(&worker->answered);
 }
 
+/* The process goes on once gateprof is done with it, or has stalled, or has ended. */
+static void hold(struct worker *worker, pid_t pid)
+{
+	struct gp_control_file *control = worker->channel->control;
+	bool offered = false;
+
+	while (!GP_PEEK(control->stall) && !GP_PEEK(worker->cancelled)) {
+		if (offered && abs(GP_PEEK(control->held)) != pid)
+			return;
+		if (!offered && (offered = __sync_bool_compare_and_swap(&control->held, 0, pid))) {
+			__sync_bool_compare_and_swap(&control->service, GP_SERVICE_IDLE,
+						     GP_SERVICE_WANTED);
+			eventfd_write(worker->channel->ready_fd, 1);
+		}
+		g_usleep(HOLD_STEP_US);
+	}
+	__sync_bool_compare_and_swap(&control->held, pid, 0);
+}
+
 static void follow(struct worker *worker, struct gp_tracee *tracee)
 {
 	g_autofree struct gp_inheritance *inheritance = NULL;
-	struct gp_error *error = gp_job_prepare_exec(tracee, &worker->job, &inheritance);
-	bool traced = !error;
+	bool holds = worker->job.kind == GP_JOB_HOLD;
+	struct gp_error *error = holds ? gp_tracee_seize(tracee, worker->job.pid)
+				       : gp_job_prepare_exec(tracee, &worker->job, &inheritance);
 
+	worker->is_tracing = !error;
 	give_answer(worker, error);
-	/* Whatever fails from here on, gateprof notices that the agent never spoke. */
-	if (traced && !(error = gp_tracee_await_exec(tracee, &worker->cancelled)))
+	if (!worker->is_tracing)
+		return;
+	/* Whatever fails from here on, gateprof notices that it never hears of the program. */
+	error = gp_tracee_await_exec(tracee, &worker->cancelled);
+	if (!error && holds)
+		hold(worker, gp_tracee_tid(tracee));
+	else if (!error)
 		error = gp_job_finish_exec(tracee, worker->channel, inheritance);
-	if (traced)
-		gp_error_free(error);
+	gp_error_free(error);
 }
 
 static void *work(void *argument)
@@ -69,7 +97,7 @@ static void *work(void *argument)
 	struct worker *worker = argument;
 	g_autoptr(gp_tracee) tracee = gp_tracee_new();
 
-	if (worker->job.kind == GP_JOB_FOLLOW)
+	if (worker->job.kind < GP_JOB_CANCEL)
 		follow(worker, tracee);
 	else if (worker->job.kind == GP_JOB_INSPECT)
 		give_answer(worker, gp_job_inspect(tracee, &worker->job));
@@ -87,7 +115,7 @@ static void reap_followers(GPtrArray *followers, pid_t tid)
 	for (unsigned i = followers->len; i-- > 0;) {
 		struct worker *worker = followers->pdata[i];
 
-		if (tid == -1 || worker->job.pids[0] == tid) {
+		if (tid == -1 || worker->job.pid == tid) {
 			GP_POKE(worker->cancelled, true);
 			pthread_kill(worker->thread, SIGALRM);
 			pthread_join(worker->thread, NULL);
@@ -109,13 +137,13 @@ static bool take_job(int socket, const struct gp_channel *channel, GPtrArray *fo
 	sem_init(&worker->answered, 0, 0);
 	if (recv(socket, &worker->job, sizeof(worker->job), 0) <= 0)
 		return false;
-	reap_followers(followers, worker->job.kind <= GP_JOB_CANCEL ? worker->job.pids[0] : 0);
+	reap_followers(followers, worker->job.kind <= GP_JOB_CANCEL ? worker->job.pid : 0);
 	if (worker->job.kind == GP_JOB_CANCEL) {
 		/* That was all. */
 	} else if (pthread_create(&worker->thread, NULL, work, worker)) {
 		answer = (struct answer){ GP_ERROR_SYSTEM,
 					  "no thread could be started to trace it" };
-	} else if (worker->job.kind == GP_JOB_FOLLOW) {
+	} else if (worker->job.kind < GP_JOB_CANCEL) {
 		while (sem_wait(&worker->answered))
 			;
 		answer = worker->answer;
@@ -159,13 +187,13 @@ static void look_at_gateprof(struct watch *watch, struct gp_control_file *contro
 
 static void close_all_but(int socket, const struct gp_channel *channel)
 {
-	int highest = socket;
+	const int kept[] = { socket, channel ? channel->ready_fd : -1,
+			     channel ? channel->fds[GP_FILE_CONTROL] : -1,
+			     channel ? channel->fds[GP_FILE_ARENA] : -1 };
+	int highest = MAX(MAX(kept[0], kept[1]), MAX(kept[2], kept[3]));
 
-	for (unsigned file = 0; channel && file < GP_FILES; file++)
-		highest = MAX(highest, channel->fds[file]);
 	for (int fd = 0; fd < highest; fd++)
-		if (fd != socket && !(channel && (fd == channel->fds[GP_FILE_CONTROL] ||
-						  fd == channel->fds[GP_FILE_ARENA])))
+		if (fd != kept[0] && fd != kept[1] && fd != kept[2] && fd != kept[3])
 			close(fd);
 	closefrom(highest + 1);
 }
@@ -179,7 +207,7 @@ G_NORETURN static void serve(int socket, const struct gp_channel *channel, pid_t
 	sigset_t blocked;
 
 	setsid();
-	prctl(PR_SET_NAME, NAME);
+	prctl(PR_SET_NAME, GP_INJECTOR_NAME);
 	close_all_but(socket, channel);
 	signal(SIGCHLD, SIG_DFL);
 	gp_tracee_init();
@@ -244,11 +272,24 @@ pid_t gp_injector_pid(const struct gp_injector *injector)
 	return injector->pid;
 }
 
+pid_t gp_injector_take_held(struct gp_channel *channel)
+{
+	pid_t pid = GP_PEEK(channel->control->held);
+
+	return pid > 0 && __sync_bool_compare_and_swap(&channel->control->held, pid, -pid) ? pid
+											   : 0;
+}
+
+void gp_injector_release_held(struct gp_channel *channel)
+{
+	GP_POKE(channel->control->held, 0);
+}
+
 bool gp_is_injector(pid_t tid)
 {
 	g_autofree char *name = gp_proc_name(tid);
 
-	return !name || !strcmp(name, NAME);
+	return !name || !strcmp(name, GP_INJECTOR_NAME);
 }
 
 struct gp_error *gp_injector_do(struct gp_injector *injector, const struct gp_job *job,
@@ -273,7 +314,7 @@ struct gp_error *gp_injector_ask(struct gp_injector *injector, enum gp_job_kind 
 
 	memset(job, 0, offsetof(struct gp_job, sets));
 	job->kind = kind;
-	job->pids[job->n_pids++] = pid;
+	job->pid = pid;
 	job->agent = agent;
 	return gp_injector_do(injector, job, NULL);
 }

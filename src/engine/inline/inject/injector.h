@@ -19,6 +19,9 @@ void gp_injector_free(struct gp_injector *injector);
 GP_AUTOPTR(gp_injector)
 
 pid_t gp_injector_pid(const struct gp_injector *injector);
+/* A process that is held before its first instruction, or 0. It must then be released. */
+pid_t gp_injector_take_held(struct gp_channel *channel);
+void gp_injector_release_held(struct gp_channel *channel);
 /* Whether a thread belongs to any gateprof's injector, which never traces for long; or has ended.
  */
 bool gp_is_injector(pid_t tid);

@@ -8,10 +8,10 @@
 
 /* The code of an error that is worth another try in a moment. */
 #define GP_ERROR_BUSY GP_ERROR_LIMIT
-#define GP_MOST_SHARERS 64
 
 enum gp_job_kind {
 	GP_JOB_FOLLOW,	/* put an agent into the program that a thread is about to exec */
+	GP_JOB_HOLD,	/* instead hold that program at its start: see gp_injector_take_held() */
 	GP_JOB_CANCEL,	/* that exec has failed */
 	GP_JOB_INSPECT, /* could an agent be put in? Nothing is changed */
 	GP_JOB_SYNC,	/* put an agent in unless there is one, and make the patches those listed */
@@ -20,13 +20,11 @@ enum gp_job_kind {
 
 struct gp_job {
 	enum gp_job_kind kind;
-	/* The process, then those that share its memory. For FOLLOW and CANCEL, one thread. */
-	unsigned n_pids;
-	pid_t pids[GP_MOST_SHARERS];
+	pid_t pid;	/* for the first three, a thread */
 	uint64_t agent; /* where it lies; or 0 */
 
 	/* SYNC: */
-	bool drop_spans;
+	enum gp_dropping dropping;
 	uint64_t code_digest; /* gp_code_digest() of the mappings that `sets` were chosen for */
 	unsigned n_sets;
 	struct gp_placed_set sets[GP_MODULES];

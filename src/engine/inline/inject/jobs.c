@@ -95,12 +95,12 @@ struct gp_error *gp_job_prepare_exec(struct gp_tracee *tracee, const struct gp_j
 	struct gp_inheritance *inheritance = *out = g_malloc(sizeof(*inheritance));
 
 	memset(inheritance, 0, offsetof(struct gp_inheritance, filters.steps));
-	GP_TRY(gp_tracee_seize(tracee, job->pids[0]));
+	GP_TRY(gp_tracee_seize(tracee, job->pid));
 	if (job->agent && (!gp_filters_from_agent(tracee, job->agent, &inheritance->filters) ||
 			   !gp_tracee_read(tracee, GP_RESIDENT(job->agent, start.limits),
 					   inheritance->limits, sizeof(inheritance->limits))))
 		return unreadable();
-	GP_TRY(gp_filters_check_complete(&inheritance->filters, job->pids[0]));
+	GP_TRY(gp_filters_check_complete(&inheritance->filters, job->pid));
 	return gp_filters_check_loading(&inheritance->filters);
 }
 
@@ -150,7 +150,7 @@ static struct gp_error *begin_visit(struct visit *visit, const struct gp_job *jo
 	visit->agent = job->agent;
 	visit->resident = g_malloc(sizeof(*visit->resident));
 	memset(visit->resident, 0, offsetof(struct gp_resident, modules));
-	GP_TRY(gp_tracee_stop(visit->tracee, job->pids, job->n_pids));
+	GP_TRY(gp_tracee_stop(visit->tracee, job->pid));
 	visit->maps = gp_proc_maps(gp_tracee_tid(visit->tracee));
 	if (!visit->maps)
 		return gp_error_errno(errno, NULL, "its mappings cannot be read");
@@ -175,6 +175,16 @@ static size_t table_bytes(const struct gp_resident *resident)
 	       resident->n_modules * sizeof(struct gp_module);
 }
 
+/* A child that was forked while another thread updated the modules has the flag, but no such
+ * thread. */
+static bool has_thread_in_agent(const struct visit *visit)
+{
+	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(visit->tracee))
+		if (thread->registers.rip - visit->agent < GP_AGENT_BYTES)
+			return true;
+	return false;
+}
+
 static struct gp_error *read_resident(struct visit *visit)
 {
 	struct gp_resident *resident = visit->resident;
@@ -190,7 +200,8 @@ static struct gp_error *read_resident(struct visit *visit)
 			    count * sizeof(struct gp_module)) ||
 	    !gp_filters_from_agent(visit->tracee, visit->agent, &resident->filters))
 		return unreadable();
-	return resident->updating ? busy("it is loading a library") : NULL;
+	return resident->updating && has_thread_in_agent(visit) ? busy("it is loading a library")
+								: NULL;
 }
 
 static void write_resident(const struct visit *visit)
@@ -203,7 +214,7 @@ static void write_resident(const struct visit *visit)
 static struct gp_error *check_unreadable_filters(const struct gp_job *job)
 {
 	static const struct gp_filters none;
-	g_autoptr(GArray) tids = gp_proc_threads(job->pids[0]);
+	g_autoptr(GArray) tids = gp_proc_threads(job->pid);
 	struct gp_task_status own;
 
 	if (gp_has_capability(CAP_SYS_ADMIN) && gp_proc_status(getpid(), &own) && !own.seccomp_mode)
@@ -260,7 +271,7 @@ static struct gp_error *load_agent(struct visit *visit, const struct gp_channel 
 	const struct gp_vma *stack = mapping_named(visit->maps, "[stack]");
 	struct gp_start start = { .stack = stack ? stack->end - sizeof(uint64_t) : 0,
 				  .vdso = visit->vdso,
-				  .pid = job->pids[0],
+				  .pid = job->pid,
 				  .shares_tls = !threads_own_tls(visit) };
 	uint64_t inode;
 
@@ -357,11 +368,11 @@ static struct gp_error *prepare_agent(struct visit *visit, const struct gp_chann
 	if (visit->resident->leaving)
 		return busy("its agent is being taken out");
 	add_modules(visit, job);
-	if (is_new || job->drop_spans || lacks_trampolines(visit, channel)) {
+	if (is_new || job->dropping || lacks_trampolines(visit, channel)) {
 		GP_TRY(gp_filters_check_complete(&visit->resident->filters,
 						 gp_tracee_tid(visit->tracee)));
 		GP_TRY(borrow(visit));
-		if (gp_agent_call(visit->tracee, visit->agent, GP_CALL_PREPARE, job->drop_spans, 0))
+		if (gp_agent_call(visit->tracee, visit->agent, GP_CALL_PREPARE, job->dropping, 0))
 			return busy("its agent did not return");
 		GP_TRY(read_resident(visit));
 	}

@@ -26,6 +26,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/kcmp.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -40,6 +41,8 @@
 
 #define TICK_NS 2000000
 #define MOST_SEIZURES 5
+#define MOST_NEW_PIDS 256
+#define BLOCKED_NS 10000000 /* for this long, a thread is taken to be waiting for a device */
 #define DEADLINE_NS UINT64_C(2000000000) /* for threads that lack nothing but a CPU */
 #define RED_ZONE 128
 #define SYSCALL_BYTES 2
@@ -66,7 +69,7 @@ struct gp_tracee {
 	GArray *threads;
 	int memory;
 	timer_t timer;
-	bool has_timer;
+	bool has_timer, has_execed;
 
 	struct gp_held_thread *borrowed;
 	const struct gp_filters *filters;
@@ -128,9 +131,12 @@ struct gp_tracee *gp_tracee_new(void)
 	return tracee;
 }
 
+static void mend_stragglers(struct gp_tracee *tracee);
+
 void gp_tracee_free(struct gp_tracee *tracee)
 {
 	gp_tracee_give_back(tracee);
+	mend_stragglers(tracee);
 	if (tracee->has_timer)
 		timer_delete(tracee->timer);
 	if (tracee->memory >= 0)
@@ -242,26 +248,38 @@ static void read_registers(struct gp_held_thread *thread)
 	gp_thread_commit(thread);
 }
 
+/* Threads that were blocked, and have stopped since. A signal must stay where it is. */
+static void mend_stragglers(struct gp_tracee *tracee)
+{
+	GP_EACH(struct gp_held_thread, thread, tracee->threads)
+		if (thread->blocked &&
+		    !trace(PTRACE_GETREGS, thread->tid, 0, (uintptr_t)&thread->registers))
+			read_registers(thread);
+}
+
 static int event_of(int status)
 {
 	return status >> 16;
 }
 
 /* The file ends with the stack pointer and the program counter, unless the thread is running. */
-static bool locate_blocked(struct gp_held_thread *thread)
+static bool locate_blocked(struct gp_held_thread *thread, bool for_long)
 {
 	g_autofree char *path = g_strdup_printf("/proc/%d/syscall", thread->tid);
 	g_autofree char *text = NULL;
 	struct gp_task_status status;
 	g_auto(GStrv) words = NULL;
 	unsigned count;
+	long number;
 
 	if (!gp_proc_status(thread->tid, &status) || status.state != 'D' ||
 	    !g_file_get_contents(path, &text, NULL, NULL))
 		return false;
 	words = g_strsplit(text, " ", -1);
 	count = g_strv_length(words);
-	if (count < 3)
+	number = strtol(text, NULL, 10);
+	if (count < 3 ||
+	    (!for_long && number != SYS_vfork && number != SYS_clone && number != SYS_clone3))
 		return false;
 	thread->registers =
 		(struct user_regs_struct){ .orig_rax = -1,
@@ -271,18 +289,32 @@ static bool locate_blocked(struct gp_held_thread *thread)
 }
 
 /* A thread that waits for a disk, or for its child of vfork(), may not stop for a long time. */
-static bool rest_are_blocked(const struct gp_tracee *tracee)
+static bool rest_are_blocked(const struct gp_tracee *tracee, bool for_long)
 {
 	GP_EACH(struct gp_held_thread, thread, tracee->threads)
-		if (!thread->stopped && !thread->blocked && !locate_blocked(thread))
+		if (!thread->stopped && !thread->blocked && !locate_blocked(thread, for_long))
 			return false;
 	GP_EACH(struct gp_held_thread, thread, tracee->threads)
 		thread->blocked = !thread->stopped;
 	return true;
 }
 
+/* Returns whether it was being waited for. */
+static bool forget_thread(struct gp_tracee *tracee, pid_t tid)
+{
+	struct gp_held_thread *thread = find_thread(tracee, tid);
+	bool awaited = thread && !thread->stopped && !thread->blocked;
+
+	if (thread)
+		g_array_remove_index(tracee->threads,
+				     thread - (struct gp_held_thread *)tracee->threads->data);
+	return awaited;
+}
+
 static struct gp_error *await_stops(struct gp_tracee *tracee, unsigned waiting, uint64_t deadline)
 {
+	uint64_t patience = gp_now_ns() + BLOCKED_NS;
+
 	while (waiting) {
 		int status;
 		pid_t tid = waitpid(-1, &status, __WALL | __WNOTHREAD);
@@ -290,17 +322,23 @@ static struct gp_error *await_stops(struct gp_tracee *tracee, unsigned waiting, 
 
 		if (tid < 0 && (errno != EINTR || gp_now_ns() > deadline))
 			return busy("a thread would not stop");
-		if (tid < 0 && rest_are_blocked(tracee))
+		if (tid < 0 && rest_are_blocked(tracee, gp_now_ns() > patience))
 			return NULL;
-		if (tid > 0 && event_of(status) == PTRACE_EVENT_EXEC)
-			return busy("it is starting another program");
+		/* The others are still waited for. It has lost its id, unless it was the main
+		 * thread. */
+		if (tid > 0 && event_of(status) == PTRACE_EVENT_EXEC) {
+			unsigned long former = tid;
+
+			trace(PTRACE_GETEVENTMSG, tid, 0, (uintptr_t)&former);
+			tracee->has_execed = true;
+			waiting -=
+				forget_thread(tracee, tid) + forget_thread(tracee, (pid_t)former);
+			continue;
+		}
 		if (!thread)
 			continue;
 		if (!WIFSTOPPED(status)) {
-			waiting -= !thread->stopped && !thread->blocked;
-			g_array_remove_index(
-				tracee->threads,
-				thread - (struct gp_held_thread *)tracee->threads->data);
+			waiting -= forget_thread(tracee, tid);
 			continue;
 		}
 		read_registers(thread);
@@ -340,17 +378,60 @@ static struct gp_error *seize_new_threads(struct gp_tracee *tracee, pid_t pid, b
 	return NULL;
 }
 
-struct gp_error *gp_tracee_stop(struct gp_tracee *tracee, const pid_t *pids, unsigned count)
+/* A child of vfork(), or of clone() with CLONE_VM, runs the same code and must stop too. */
+static bool add_sharer(const struct gp_tracee *tracee, GArray *pids, pid_t other)
+{
+	if (!tracee->threads->len || find_thread(tracee, other) ||
+	    syscall(SYS_kcmp, gp_tracee_tid(tracee), other, KCMP_VM, 0, 0) != 0)
+		return false;
+	other = gp_proc_process_of(other);
+	GP_EACH(pid_t, pid, pids)
+		if (*pid == other)
+			return false;
+	return other && g_array_append_val(pids, other);
+}
+
+static pid_t newest_pid(void)
+{
+	g_autofree char *text = NULL;
+	const char *last =
+		g_file_get_contents("/proc/loadavg", &text, NULL, NULL) ? strrchr(text, ' ') : NULL;
+
+	return last ? (pid_t)strtol(last, NULL, 10) : 0;
+}
+
+/* Looks among the processes after `*newest`, or among all if that is 0. False if none is new. */
+static bool add_sharers(const struct gp_tracee *tracee, GArray *pids, pid_t *newest)
+{
+	pid_t first = *newest + 1, last = newest_pid();
+	bool looks_at_all = !*newest || (unsigned)(last - *newest) > MOST_NEW_PIDS, found = false;
+	g_autoptr(GArray) all = looks_at_all ? gp_proc_processes() : GP_ARRAY_OF(pid_t);
+
+	*newest = last;
+	for (pid_t pid = first; !looks_at_all && pid <= last; pid++)
+		g_array_append_val(all, pid);
+	GP_EACH(pid_t, pid, all)
+		found |= add_sharer(tracee, pids, *pid);
+	return found;
+}
+
+struct gp_error *gp_tracee_stop(struct gp_tracee *tracee, pid_t pid)
 {
 	uint64_t deadline = gp_now_ns() + DEADLINE_NS;
+	g_autoptr(GArray) pids = GP_ARRAY_OF(pid_t);
+	pid_t newest = 0;
 
+	g_array_append_val(pids, pid);
 	for (bool whole = false; !whole;) {
 		unsigned stopped = tracee->threads->len;
 		g_autoptr(gp_error) error = NULL;
 
 		whole = true;
-		for (unsigned i = 0; i < count && !error; i++)
-			error = seize_new_threads(tracee, pids[i], &whole);
+		for (unsigned i = 0; i < pids->len && !error; i++) {
+			error = seize_new_threads(tracee, g_array_index(pids, pid_t, i), &whole);
+			if (!i && add_sharers(tracee, pids, &newest))
+				whole = false;
+		}
 		/* After an error too: a thread that was woken needs its result put right. */
 		for (unsigned i = stopped; i < tracee->threads->len; i++) {
 			trace(PTRACE_INTERRUPT,
@@ -360,6 +441,8 @@ struct gp_error *gp_tracee_stop(struct gp_tracee *tracee, const pid_t *pids, uns
 		GP_TRY(await_stops(tracee, tracee->threads->len - stopped, deadline));
 		if (error)
 			return g_steal_pointer(&error);
+		if (tracee->has_execed)
+			return busy("it is starting another program");
 		if (gp_now_ns() > deadline)
 			return busy("its threads would not stop");
 	}

@@ -28,8 +28,8 @@ struct gp_tracee *gp_tracee_new(void);
 void gp_tracee_free(struct gp_tracee *tracee);
 GP_AUTOPTR(gp_tracee)
 
-/* Stops every thread of the processes, which share their memory. */
-struct gp_error *gp_tracee_stop(struct gp_tracee *tracee, const pid_t *pids, unsigned count);
+/* Stops every thread of the process, and of those that share its memory. */
+struct gp_error *gp_tracee_stop(struct gp_tracee *tracee, pid_t pid);
 /* Traces a thread that is about to exec, and leaves it running. */
 struct gp_error *gp_tracee_seize(struct gp_tracee *tracee, pid_t tid);
 /* Waits until it stands before the new program's first instruction, or `*cancelled` is set. */

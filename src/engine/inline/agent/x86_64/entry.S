@@ -14,7 +14,7 @@
 
 #include <sys/syscall.h>
 
-#define INJECTOR_STACK_BYTES 32768
+#define INJECTOR_STACK_BYTES 16384
 #define READ_AND_WRITE 3
 
 	.text
@@ -45,6 +45,7 @@ end run_empty_probes
  */
 function injector_entry
 	.cfi_undefined RETURN_COLUMN
+	lea	injector_stack + INJECTOR_STACK_BYTES(%rip), %rcx
 	test	%edi, %edi
 	jnz	1f
 	mov	%rsi, %rdi			/* GP_CALL_START: nothing is writable yet */
@@ -55,8 +56,10 @@ function injector_entry
 	mov	%rax, %rdi
 	test	%rax, %rax
 	jnz	2f
+	/* The start may ask for another call, so it has a stack of its own. */
+	lea	injector_stack + 2 * INJECTOR_STACK_BYTES(%rip), %rcx
 1:	mov	%rsp, %r13
-	lea	injector_stack + INJECTOR_STACK_BYTES(%rip), %rsp
+	mov	%rcx, %rsp
 	call	injector_calls
 	mov	%r13, %rsp
 2:	mov	%rax, %r8
@@ -69,7 +72,7 @@ function injector_entry
 end injector_entry
 
 	.local	injector_stack
-	.comm	injector_stack, INJECTOR_STACK_BYTES, 16
+	.comm	injector_stack, 2 * INJECTOR_STACK_BYTES, 16
 
 /* The arguments are the work's own, the work, and the top of the stack to do it on. */
 function call_on_stack
