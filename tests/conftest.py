@@ -164,7 +164,7 @@ def record(gateprof):
 
 @pytest.fixture
 def workload(machine, tmp_path):
-    return Workloads(machine.arch, tmp_path)
+    return Workloads(machine.arch, tmp_path, modelled=bool(machine.cpu))
 
 
 @pytest.fixture

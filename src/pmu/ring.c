@@ -1,8 +1,12 @@
 #include "pmu/ring.h"
 
+#include "linux/sysfs.h"
+
 #include <errno.h>
+#include <linux/capability.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define SMALL_RECORD_BYTES 256
@@ -116,4 +120,15 @@ void gp_ring_pop(struct gp_ring *ring)
 	ring->tail += ring->peeked->size;
 	ring->peeked = NULL;
 	__atomic_store_n(&ring->page->data_tail, ring->tail, __ATOMIC_RELEASE);
+}
+
+size_t gp_ring_lockable_bytes(void)
+{
+	g_autofree char *each_kib = gp_sysfs_read("/proc/sys/kernel/perf_event_mlock_kb");
+	struct rlimit limit;
+
+	if (!each_kib || gp_perf_paranoia() < 0 || gp_has_capability(CAP_IPC_LOCK) ||
+	    getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY)
+		return SIZE_MAX;
+	return limit.rlim_cur + strtoull(each_kib, NULL, 10) * 1024 * sysconf(_SC_NPROCESSORS_ONLN);
 }

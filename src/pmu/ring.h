@@ -31,3 +31,6 @@ bool gp_ring_full(const struct gp_ring *ring);
 const struct perf_event_header *gp_ring_peek(struct gp_ring *ring);
 /* Gives the record that was peeked at back to the kernel. */
 void gp_ring_pop(struct gp_ring *ring);
+
+/* How much this user may map in all rings together; SIZE_MAX where there is no limit. */
+size_t gp_ring_lockable_bytes(void);

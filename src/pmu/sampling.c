@@ -29,12 +29,17 @@ bool gp_event_is_ibs(const struct gp_event *event)
 	return g_str_has_prefix(pmu_of(event), "ibs_");
 }
 
+bool gp_event_uses_ibs(const struct gp_event *event)
+{
+	return event->parts->len &&
+	       gp_part_uses_ibs(gp_event_part(event, 0), &gp_event_part(event, 0)->attr);
+}
+
 struct gp_error *gp_event_fit_period(const struct gp_event *event, uint64_t *period, char **note)
 {
 	const struct period_rule *rule = event->kind == GP_EVENT_CLOCK ? &clock_rule : NULL;
-	bool by_ibs = event->parts->len &&
-		      gp_part_uses_ibs(gp_event_part(event, 0), &gp_event_part(event, 0)->attr);
-	const char *pmu = by_ibs && !gp_event_is_ibs(event) ? "ibs_op" : pmu_of(event);
+	const char *pmu =
+		gp_event_uses_ibs(event) && !gp_event_is_ibs(event) ? "ibs_op" : pmu_of(event);
 	g_autofree char *interval = gp_pmu_capability(pmu, "min_interval");
 	uint64_t fitted;
 
@@ -74,11 +79,8 @@ static bool has_pmu(const GPtrArray *pmus, const char *name)
 
 bool gp_event_is_pebs(const struct gp_event *event)
 {
-	g_autoptr(GPtrArray) pmus = gp_pmus_load();
-
-	/* AMD hands a precise event to IBS instead. */
 	return event->kind == GP_EVENT_CORE && gp_event_part(event, 0)->attr.precise_ip &&
-	       g_str_has_prefix(pmu_of(event), "cpu") && !has_pmu(pmus, "ibs_op");
+	       g_str_has_prefix(pmu_of(event), "cpu") && !gp_event_uses_ibs(event);
 }
 
 static void append_pebs_loads(GString *text, const struct gp_pmu *pmu)

@@ -6,6 +6,9 @@
 /* ibs_op or ibs_fetch: one event to a CPU, so always shared. */
 bool gp_event_is_ibs(const struct gp_event *event);
 
+/* That, or a precise event that AMD's driver hands to ibs_op. */
+bool gp_event_uses_ibs(const struct gp_event *event);
+
 /*
  * Rounds `*period` to one that the event's hardware can do, with a `*note` (the caller's to
  * free; else NULL) where that changed it. A period below the hardware's least is refused.

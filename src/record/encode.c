@@ -85,14 +85,35 @@ static void make_chain(struct gp_tasks *tasks, struct gp_tick *tick)
 	tick->chain_length += count;
 }
 
+/*
+ * IBS gives the address of the instruction that it tagged, but every other register as of the
+ * interrupt, by when the thread may be in another frame. The call chain starts at that later place,
+ * and so must the unwinding. `room` takes the registers.
+ */
+static void unwind_from_interrupt(struct gp_perf_sample *sample, uint64_t room[64])
+{
+	struct gp_perf_regs *regs = &sample->user_regs;
+	uint64_t ip_bit = UINT64_C(1) << gp_registers_native()->ip;
+	size_t first = gp_chain_user_part(&sample->callchain) + 1;
+
+	if (!regs->abi || !(regs->mask & ip_bit) || first >= sample->callchain.count)
+		return;
+	for (size_t i = 0; i < regs->values.count; i++)
+		room[i] = gp_word(&regs->values, i);
+	room[__builtin_popcountll(regs->mask & (ip_bit - 1))] = gp_word(&sample->callchain, first);
+	regs->values = (struct gp_words){ (void *)room, regs->values.count };
+}
+
 size_t gp_encode(const struct gp_record_setup *setup, struct gp_feed *feed, struct gp_tick *tick,
 		 uint64_t period, GByteArray *out)
 {
 	const struct gp_subscription *subscription = feed->subscription;
 	struct gp_tasks *tasks = setup->journal->tasks;
 	struct gp_perf_sample sample = tick->sample;
-	uint64_t readings[GP_READINGS_WORDS];
+	uint64_t readings[GP_READINGS_WORDS], registers[64];
 
+	if (subscription->stack_bytes && gp_event_uses_ibs(subscription->event))
+		unwind_from_interrupt(&sample, registers);
 	sample.id = gp_journal_id(setup->journal, feed->event);
 	sample.period = period;
 	if (tick->placement.stepped &&
@@ -102,8 +123,12 @@ size_t gp_encode(const struct gp_record_setup *setup, struct gp_feed *feed, stru
 		sample.callchain.count = gp_chain_user_part(&sample.callchain);
 		sample.stack_size = MIN(sample.stack_size, subscription->stack_bytes);
 	} else if (subscription->stacks) {
+		struct gp_perf_regs sampled = tick->sample.user_regs;
+
+		tick->sample.user_regs = sample.user_regs;
 		if (!tick->chain_length)
 			make_chain(tasks, tick);
+		tick->sample.user_regs = sampled;
 		sample.callchain = (struct gp_words){ (void *)tick->chain, tick->chain_length };
 		feed->stacks++;
 		feed->cut_stacks += tick->chain_is_cut;

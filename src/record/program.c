@@ -34,7 +34,8 @@ static void add_needs(struct perf_event_attr *attr, const struct gp_feed *feed)
 	attr->sample_regs_intr |= feed->attr.sample_regs_intr;
 	attr->sample_stack_user = MAX(attr->sample_stack_user, subscription->stack_bytes);
 	attr->sample_max_stack = MAX(attr->sample_max_stack, subscription->max_stack);
-	if (subscription->stacks == GP_STACKS_FP || subscription->stacks == GP_STACKS_WHOLE)
+	if (subscription->stacks == GP_STACKS_FP || subscription->stacks == GP_STACKS_WHOLE ||
+	    (subscription->stacks && gp_event_uses_ibs(subscription->event)))
 		attr->exclude_callchain_user = 0;
 	if (subscription->stack_bytes) {
 		attr->sample_type |= PERF_SAMPLE_STACK_USER;

@@ -16,6 +16,7 @@
 #define LATEST_DRAIN_NS 100000000
 #define SLOW_RATE 4000 /* samples a second */
 #define ALL_RINGS_BYTES (256u << 20)
+#define LEAST_TRACED_RING_BYTES (64u << 10)
 #define LEAST_RING_BYTES (512u << 10)
 
 struct gp_session {
@@ -52,6 +53,7 @@ static size_t ring_bytes_for(const struct gp_subscription *s)
 static struct gp_taps_options choose_rings(const struct gp_sampling *sampling)
 {
 	struct gp_taps_options options = { .ring_may_shrink = !sampling->ring_bytes };
+	bool traces = false;
 
 	options.data_maps = sampling->data_maps;
 	for (unsigned i = 0; i < sampling->subscriptions->len; i++) {
@@ -59,11 +61,17 @@ static struct gp_taps_options choose_rings(const struct gp_sampling *sampling)
 
 		if (i == 0)
 			options.event_name = s->event->name;
+		traces |= s->traced;
 		options.switches |= s->off_cpu;
 		options.ring_bytes = MAX(options.ring_bytes, ring_bytes_for(s));
 	}
 	while (options.ring_bytes > LEAST_RING_BYTES &&
 	       options.ring_bytes * sampling->plan->target.cpus->len > ALL_RINGS_BYTES)
+		options.ring_bytes /= 2;
+	/* The hardware's trace is mapped last, and takes half as much again. */
+	while (traces && options.ring_bytes > LEAST_TRACED_RING_BYTES &&
+	       (options.ring_bytes / 2 * 3 + getpagesize()) * sampling->plan->target.cpus->len >
+		       gp_ring_lockable_bytes())
 		options.ring_bytes /= 2;
 	if (sampling->ring_bytes)
 		options.ring_bytes = sampling->ring_bytes;

@@ -163,8 +163,11 @@ def test_where_perf_events_are_barred_time_remains(gateprof, machine, workload):
 
 
 @pytest.mark.needs("exact-counters")
-def test_multiplexed_counters_are_scaled_and_their_ratio_withheld(stat, workload):
-    program = workload("timed", calls=20, us=5000)
+@pytest.mark.cpus("zen")
+def test_multiplexed_counters_are_scaled_and_their_ratio_withheld(machine, stat, workload):
+    if machine.cpu:
+        machine.model("zen", by_time=True, counters=8)
+    program = workload("timed", calls=20, us=30000 if machine.cpu else 5000)
     many = ",".join(f"instructions/name=i{n}/" for n in range(12))
     whole = stat(None, f"-e cycles,{many} --metric r=i0/i6", program).whole
     for n in range(12):
@@ -174,10 +177,12 @@ def test_multiplexed_counters_are_scaled_and_their_ratio_withheld(stat, workload
 
 
 @pytest.mark.needs("exact-counters")
-def test_a_group_too_large_is_refused_unless_it_is_weak(gateprof, stat):
+@pytest.mark.cpus("zen")
+def test_a_group_too_large_is_refused_unless_it_is_weak(gateprof, stat, machine, workload):
     group = "{" + ",".join(f"instructions/name=i{n}/" for n in range(9)) + "}"
     assert ":W" in gateprof("stat -e", group, "-- true").check(125).stderr
-    assert stat(None, f"-e {group}:W", "true").whole.events["i0"].total > 0
+    program = workload("retired") if machine.cpu else "true"
+    assert stat(None, f"-e {group}:W", program).whole.events["i0"].total > 0
 
 
 def findings(run):

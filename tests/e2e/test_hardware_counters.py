@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-pytestmark = [pytest.mark.engines("kernel"), pytest.mark.needs("exact-counters")]
+pytestmark = [pytest.mark.needs("exact-counters"), pytest.mark.cpus("zen")]
 
 EVENT = "instructions:u"
 # Twice as many as the PMU has counters.
@@ -33,20 +33,30 @@ def test_switches_and_pauses_are_as_exact(stat, workload, engine):
     assert every_span(result.gate("outer")) == 5
     # The kernel's way to a probe is not quite the same for every probe.
     with_kernel = result.gate("call").events["instructions"]
-    assert abs(with_kernel.per_span.p50 - 2002) < with_kernel.probe_cost / 10
+    assert abs(with_kernel.per_span.p50 - 2002) <= with_kernel.get("probe_cost", 0) / 10
 
 
-def test_multiplexed_counts_are_estimates(stat, workload, engine):
-    gate = stat(engine, f"--in loop {CROWD}", workload("counted", rounds=20_000_000, calls=4))
+@pytest.mark.parametrize("user_time", [True, False])
+def test_multiplexed_counts_are_estimates(machine, stat, workload, engine, user_time):
+    if machine.cpu:
+        machine.model("zen", by_time=True, user_time=user_time)
+    elif not user_time:
+        pytest.skip("only a modelled CPU can do without cap_user_time")
+    program = workload("counted", rounds=20_000_000 * (4 if machine.cpu else 1), calls=4)
+    gate = stat(engine, f"--in loop {CROWD},task-clock", program)
+    # The model counts nanoseconds as well, so that the host's load makes no difference.
+    expected = gate.events["task-clock"].total if machine.cpu else 4 * 40_000_000
     for number in range(12):
         count = gate.events[f"i{number}"]
-        assert 0.3 < count.coverage < 0.7
-        assert count.total == pytest.approx(4 * 40_000_000, rel=0.02)
-        assert count.per_span.p50 == pytest.approx(40_000_000, rel=0.02)
+        assert (0.05 if machine.cpu else 0.3) < count.coverage < 0.7
+        assert count.total == pytest.approx(expected, rel=0.02 if user_time else 0.1)
+        assert not count.get("per_span"), "no span was counted throughout"
 
 
 @pytest.mark.parametrize("view, mark", [("", r"i7 +~[\d,]+ \(\d+\.\d%\)"), ("-x,", ",i7,.*shared")])
-def test_every_view_marks_an_estimate(gateprof, workload, engine, view, mark):
-    program = workload("counted", rounds=10_000_000, calls=2)
+def test_every_view_marks_an_estimate(machine, gateprof, workload, engine, view, mark):
+    if machine.cpu:
+        machine.model("zen", by_time=True)
+    program = workload("counted", rounds=10_000_000 * (4 if machine.cpu else 1), calls=2)
     text = gateprof(f"stat {view} --in loop {CROWD} --", program, engine=engine).check().stderr
     assert len(re.findall(mark, text)) == 2, "the gate and the whole run"

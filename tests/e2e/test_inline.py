@@ -256,6 +256,7 @@ def test_a_counter_that_needs_a_system_call_is_still_right(stat, workload, engin
 
 
 @pytest.mark.needs("counters")
+@pytest.mark.cpus("zen")
 def test_real_counters_are_read_through_their_page(stat, workload, engine):
     result = stat(engine, "--in still -e instructions:u", workload("untouched"))
     assert result.events["instructions:u"].per_span.p50 <= 5

@@ -124,7 +124,10 @@ def test_a_regions_own_system_calls_are_taken_off(regions):
 
 
 @pytest.mark.needs("exact-counters")
+@pytest.mark.cpus("zen")
 def test_a_regions_own_instructions_are_taken_off(machine, workload):
+    if machine.cpu:
+        machine.model("zen", read_cost=200)
     linking = f"-L{machine.build} -lgateprof -Wl,-rpath,{machine.build},--allow-shlib-undefined"
     result = result_of(machine.run(workload("self_regions", "instructions:u", flags=linking)))
     empty = result.gate("empty").events["instructions:u"]

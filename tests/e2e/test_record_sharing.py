@@ -66,11 +66,12 @@ def test_periods_that_are_no_multiples_are_right_to_one_sample(record, workload,
 
 
 @pytest.mark.needs("exact-counters")
+@pytest.mark.cpus("zen")
 @pytest.mark.parametrize("gate", ["", "--in hold_register"])
-def test_cycles_are_shared_as_exactly(record, workload, gate):
+def test_cycles_are_shared_as_exactly(record, workload, engine, gate):
     periods = {"a": 70_000, "b": 100_000, "c": 640_000}
     command = workload("sampled", "registers", turns=5_000_000)
-    report = record(None, subscriptions("cycles", "u", **periods) + f" {gate}", command).report()
+    report = record(engine, subscriptions("cycles", "u", **periods) + f" {gate}", command).report()
     assert report.events[0].counted > 10_000_000
     check_counts(report, periods)
 

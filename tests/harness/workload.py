@@ -69,9 +69,10 @@ def compile_command(source, cc, flags, arch, output):
 class Workloads:
     """workload("faults", "word", inside=500) is the argv [".../faults", "word", "inside=500"]."""
 
-    def __init__(self, arch=platform.machine(), private_folder=None):
+    def __init__(self, arch=platform.machine(), private_folder=None, modelled=False):
         self.arch = arch
         self.private_folder = private_folder
+        self.modelled = modelled
 
     def build(self, name, cc=None, flags="", output=None, private=False):
         """The Path of the program; `name` may also be the Path of a source file.
@@ -82,6 +83,9 @@ class Workloads:
         source = find_source(name)
         cc = cc or COMPILERS[source.suffix]
         flags = words(flags)
+        # On a modelled CPU, a program must ask for the events that others count by themselves.
+        if self.modelled and b"MODELLED" in source.read_bytes():
+            flags.append("-DMODELLED")
         output = output or source.stem
         recipe = repr((source.name, cc, flags, self.arch, output)).encode()
         folder = cache_folder() / hashlib.sha256(recipe + content(source)).hexdigest()[:16]

@@ -1,6 +1,7 @@
 /*
  * For the modelled PMU: each call of work() is `events` of every event, with 300 between calls.
- * With `threads`, so many threads make the calls, one thread after another.
+ * With `threads`, so many threads make the calls, one thread after another. Words after `then`
+ * are a command to exec.
  */
 #include "retire.h"
 #include "workload.h"
@@ -80,5 +81,8 @@ int main(int argc, char **argv)
 	}
 	if (parameter(argv, "killed", 0))
 		raise(SIGKILL);
+	for (int i = 1; i < argc; i++)
+		if (strcmp(argv[i], "then") == 0)
+			return execv(argv[i + 1], argv + i + 1);
 	return 0;
 }

@@ -161,6 +161,15 @@ static void writes(char **argv)
 	}
 }
 
+#ifdef MODELLED
+#include "retire.h"
+
+GATED void retire_apart(long count)
+{
+	retire(count);
+}
+#endif
+
 GATED void hold_register(long turns)
 {
 #ifdef __x86_64__
@@ -168,8 +177,13 @@ GATED void hold_register(long turns)
 #else
 	register long held __asm__("x19") = 0x1234abcd;
 #endif
-	for (long i = 0; i < turns; i++)
+	for (long i = 0; i < turns; i++) {
 		__asm__ volatile("" : "+r"(held));
+#ifdef MODELLED
+		if (i % 10000 == 0)
+			retire_apart(30000);
+#endif
+	}
 }
 
 static void registers(char **argv)

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #define GP_AGENT_COUNTERS 48
+#define GP_READING_COUNTS 256
 #define GP_CORE_KINDS 3 /* Arrow Lake has so many */
 
 /* What one PMU counts of an event. The members of a group follow their leader. */
@@ -25,6 +26,11 @@ struct gp_agent_counters {
 	bool hybrid; /* a thread may move to a core with fewer counters */
 	struct gp_agent_counter list[GP_AGENT_COUNTERS];
 };
+
+/* Threads take these in turn. Two that run at once seldom share one, and then lose a few. */
+struct gp_reading_count {
+	uint64_t count;
+} __attribute__((aligned(64)));
 
 /* What read() gives for any of them. */
 #define GP_COUNTER_READ_FORMAT                                                                     \

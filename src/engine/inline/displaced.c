@@ -179,10 +179,11 @@ void gp_displaced_enable(struct gp_displaced *displaced, bool on)
 static void add_to_row(struct gp_tally_row *row, const struct thread *thread)
 {
 	for (unsigned i = 1; row && i < GP_MAX_EVENTS; i++) {
-		struct gp_tally_count *count = &row->counts[i];
+		struct gp_tally_count *count;
 
 		if (!thread->amounts[i].running_ns)
 			continue;
+		count = &row->counts[i];
 		/* The inherited group never ran: the thread had its own from the start. */
 		if (!count->counted)
 			*count = (struct gp_tally_count){ .counted = true };

@@ -11,6 +11,7 @@ agent_sources = files(
   'agent/calibrate.c',
   'agent/cells.c',
   'agent/counters.c',
+  'agent/counters_cost.c',
   'agent/counters_open.c',
   'agent/deliver.c',
   'agent/exec.c',

@@ -13,7 +13,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define TIMINGS 9
+#define TIMINGS 7
 #define USE_KERNEL "use --engine kernel"
 
 /* Some tracepoints add a quantity, where a ring can only count. */
@@ -78,11 +78,10 @@ struct gp_error *gp_meters_check(const struct gp_plan *plan)
 	return gp_events_check_sharing(plan->events, "name fewer events, or " USE_KERNEL);
 }
 
-static void use_rdpmc(unsigned times)
+static void use_rdpmc(void)
 {
 #ifdef __x86_64__
-	for (unsigned i = 0; i < times; i++)
-		__asm__ volatile("rdpmc" : : "c"(0) : "rax", "rdx");
+	__asm__ volatile("rdpmc" : : "c"(0) : "rax", "rdx");
 #endif
 }
 
@@ -101,20 +100,21 @@ static bool use_read(int fd)
  */
 static bool read_is_cheaper(int fd, unsigned rdpmcs, unsigned reads)
 {
-	uint64_t rdpmc_ns = UINT64_MAX, read_ns = UINT64_MAX;
+	uint64_t clock_ns = UINT64_MAX, rdpmc_ns = UINT64_MAX, read_ns = UINT64_MAX;
 
 	for (unsigned i = 0; i < TIMINGS; i++) {
-		uint64_t start_ns = gp_now_ns(), middle_ns, end_ns;
+		uint64_t before_ns = gp_now_ns(), start_ns = gp_now_ns(), middle_ns, end_ns;
 
-		use_rdpmc(rdpmcs);
+		use_rdpmc();
 		middle_ns = gp_now_ns();
 		if (!use_read(fd))
 			return false;
 		end_ns = gp_now_ns();
+		clock_ns = MIN(clock_ns, start_ns - before_ns);
 		rdpmc_ns = MIN(rdpmc_ns, middle_ns - start_ns);
 		read_ns = MIN(read_ns, end_ns - middle_ns);
 	}
-	return read_ns * reads * 3 / 2 < rdpmc_ns;
+	return rdpmc_ns > clock_ns && read_ns * reads * 3 / 2 < (rdpmc_ns - clock_ns) * rdpmcs;
 }
 
 /* Tries the group on gateprof's own thread. A reading takes so many `rdpmcs`, or `reads`. */

@@ -327,6 +327,8 @@ struct gp_arena {
 	uint64_t costs[GP_AGENT_EVENTS]; /* of one span, with GP_FRACTION_BITS */
 	struct gp_overhead overhead __attribute__((aligned(64)));
 	uint32_t threads; /* that have met a gate */
+	uint32_t readings_used;
+	struct gp_reading_count readings[GP_READING_COUNTS]; /* of the threads' counters */
 	struct gp_mailbox mailboxes[GP_MAILBOXES] __attribute__((aligned(64)));
 	/* Processes, by pid; 0 is free. Owners are taken from the front. */
 	uint32_t chunks_used, rings_used;

@@ -53,6 +53,27 @@ static void take_off(const struct gp_plan *plan, struct gp_tally *tally, unsigne
 	count->uncertainty += COST_ERROR * (double)cost;
 }
 
+/*
+ * A stretch holds half of each of two readings of the counters, and of their probes, so each
+ * reading costs about what was calibrated for a stretch. The probes' bookkeeping lies in no
+ * stretch, and is not known: it may be as much again.
+ */
+static void take_off_readings(const struct gp_plan *plan, const struct gp_channel *channel,
+			      struct gp_tally *tally, unsigned event)
+{
+	struct gp_tally_count *count = &gp_tally_row(tally, GP_WHOLE, NULL)->counts[event];
+	uint64_t before = count->total;
+	double cost = 0;
+
+	for (unsigned i = 0; i < GP_READING_COUNTS; i++)
+		cost += (double)GP_PEEK(channel->arena->readings[i].count);
+	cost *= (double)(GP_PEEK(channel->arena->costs[event]) >> GP_FRACTION_BITS);
+	if (count->running_ns < count->enabled_ns)
+		cost *= (double)count->running_ns / (double)count->enabled_ns;
+	take_off(plan, tally, event, (uint64_t)MIN(cost, (double)count->total));
+	count->uncertainty += (1 - COST_ERROR) * (double)(before - count->total);
+}
+
 void gp_inline_correct_whole(const struct gp_plan *plan, const struct gp_channel *channel,
 			     struct gp_tally *tally)
 {
@@ -71,8 +92,7 @@ void gp_inline_correct_whole(const struct gp_plan *plan, const struct gp_channel
 			take_off(plan, tally, i, GP_PEEK(shared->switches));
 		else if (gp_event_counts_user_faults(event))
 			take_off(plan, tally, i, GP_PEEK(shared->faults));
-		else if (channel->control->meters[i].kind == GP_METER_COUNTER &&
-			 (double)cpu_ns > NOTICEABLE * (double)whole->counts[0].raw)
-			mark(tally, i, LEFT_IN);
+		else if (channel->control->meters[i].kind == GP_METER_COUNTER)
+			take_off_readings(plan, channel, tally, i);
 	}
 }

@@ -9,6 +9,7 @@
 
 #include "engine/kernel/probes.h"
 #include "engine/kernel/stubs.h"
+#include "engine/kernel/trap_log.h"
 #include "engine/kernel/watch.h"
 
 #include <bpf/bpf.h>
@@ -20,7 +21,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define ROUNDS 100
 #define SYS_URETPROBE 335
 
 #ifdef __x86_64__
@@ -35,65 +35,38 @@ struct calibration {
 	struct kernel_hooks *hooks;
 	struct trap_cost costs[TRAPS]; /* the programs get them once all are known */
 	GArray *own_code;	       /* struct gp_mapping */
+	struct kernel_trap_log *log;   /* of the last experiment */
 	bool return_probes;
 };
 
-/* The log of one experiment: so many hits a round. */
-struct log {
-	struct calibration *calibration;
-	unsigned hits;
-};
-
-static int by_value(const void *a, const void *b)
+static void run(struct calibration *calibration, void (*round)(void *), unsigned hits)
 {
-	return (*(const int64_t *)a > *(const int64_t *)b) -
-	       (*(const int64_t *)a < *(const int64_t *)b);
-}
-
-/* Rounds that something else cut in on are left out: an interrupt's hit would shift the log. */
-static struct log run(struct calibration *calibration, void (*round)(struct calibration *),
-		      unsigned hits)
-{
-	struct board *board = calibration->programs->board;
-
-	board->calibration_hits = 0;
-	for (unsigned i = 0; i < ROUNDS; i++) {
-		unsigned before = board->calibration_hits;
-
-		round(calibration);
-		if (board->calibration_hits != before + hits)
-			board->calibration_hits = before;
-	}
-	return (struct log){ calibration, hits };
-}
-
-/* Of what a column counted up to the Nth hit of a round, since the hit before. */
-static int64_t percentile(struct log log, unsigned hit, unsigned column, unsigned percent)
-{
-	unsigned rounds = log.calibration->programs->board->calibration_hits / log.hits;
-	int64_t values[ROUNDS];
-
-	if (!rounds)
-		return 0;
-	for (unsigned i = 0; i < rounds; i++)
-		values[i] = (int64_t)KERNEL_ITEM(log.calibration->programs->calibration,
-						 struct calibration_hit, i * log.hits + hit)
-				    ->counts[column];
-	qsort(values, rounds, sizeof(values[0]), by_value);
-	return values[rounds * percent / 100];
+	kernel_trap_log_free(calibration->log);
+	calibration->log = kernel_trap_log_run(calibration->programs, round, calibration, hits);
 }
 
 /* The stretch up to `hit`, less `instructions` that were really run, is the cost of `trap`. */
-static void learn(struct log log, enum trap trap, unsigned hit, unsigned instructions)
+static void learn(struct calibration *calibration, enum trap trap, unsigned hit,
+		  unsigned instructions)
 {
-	const struct config *config = &log.calibration->programs->config;
+	const struct config *config = &calibration->programs->config;
+	const struct kernel_trap_log *log = calibration->log;
+	struct trap_cost *cost = &calibration->costs[trap];
 
-	for (unsigned column = 0; column < config->columns; column++)
-		log.calibration->costs[trap].after[column] =
-			percentile(log, hit, column, 50) -
-			(config->instructions >> column & 1 ? instructions : 0);
-	log.calibration->costs[trap].spread_ns = percentile(log, hit, COLUMN_DURATION, 75) -
-						 percentile(log, hit, COLUMN_DURATION, 25);
+	for (unsigned kind = 0; kind < CORE_KINDS; kind++) {
+		__u64 *counted = &calibration->programs->board->instructions[kind];
+		__s64 *costs = kind ? cost->on_second_kind : cost->after;
+
+		for (unsigned column = 0; column < config->columns; column++) {
+			if (config->instructions >> column & 1 &&
+			    kernel_trap_log_moved(log, kind, column))
+				*counted |= 1ULL << column;
+			costs[column] = kernel_trap_log_percentile(log, kind, hit, column, 50) -
+					(*counted >> column & 1 ? instructions : 0);
+		}
+	}
+	cost->spread_ns = kernel_trap_log_percentile(log, 0, hit, COLUMN_DURATION, 75) -
+			  kernel_trap_log_percentile(log, 0, hit, COLUMN_DURATION, 25);
 }
 
 static struct gp_error *probe_stub(struct calibration *calibration, GArray *uprobes,
@@ -173,41 +146,39 @@ static bool return_probes_are_harmless(void)
 	return survived;
 }
 
-static void run_plain(struct calibration *calibration)
+static void run_plain(void *calibration)
 {
 	gp_stub_run_plain();
 }
 
-static void run_hijacked(struct calibration *calibration)
+static void run_hijacked(void *calibration)
 {
 	gp_stub_run_hijacked();
 }
 
 static struct gp_error *calibrate_uprobes(struct calibration *calibration, GArray *fds)
 {
-	struct log log;
-
 	GP_TRY(probe_stubs(calibration, fds));
-	log = run(calibration, run_plain, 8);
+	run(calibration, run_plain, 8);
 	if (!calibration->programs->board->calibration_hits)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "see 'gateprof doctor'",
 				    "uprobes attach on this kernel, but do not fire");
-	learn(log, TRAP_EMULATED, 1, STUB_EMULATED_LENGTH + 1);
-	learn(log, TRAP_STEPPED, 3, STUB_STEPPED_LENGTH + 1);
-	learn(log, TRAP_STEPPED_RETURN, 7, 2);
-	learn(log, TRAP_LONG_NOP, 5, STUB_STEPPED_LENGTH + 1);
+	learn(calibration, TRAP_EMULATED, 1, STUB_EMULATED_LENGTH + 1);
+	learn(calibration, TRAP_STEPPED, 3, STUB_STEPPED_LENGTH + 1);
+	learn(calibration, TRAP_STEPPED_RETURN, 7, 2);
+	learn(calibration, TRAP_LONG_NOP, 5, STUB_STEPPED_LENGTH + 1);
 
 	calibration->return_probes = return_probes_are_harmless();
 	if (calibration->return_probes) {
-		log = run(calibration, run_hijacked, 6);
-		learn(log, TRAP_EMULATED_HIJACK, 1, STUB_EMULATED_LENGTH);
-		learn(log, TRAP_RETURN_PROBE, 2, 1);
-		learn(log, TRAP_STEPPED_HIJACK, 4, STUB_STEPPED_LENGTH);
+		run(calibration, run_hijacked, 6);
+		learn(calibration, TRAP_EMULATED_HIJACK, 1, STUB_EMULATED_LENGTH);
+		learn(calibration, TRAP_RETURN_PROBE, 2, 1);
+		learn(calibration, TRAP_STEPPED_HIJACK, 4, STUB_STEPPED_LENGTH);
 	}
 	return NULL;
 }
 
-static void run_system_call(struct calibration *calibration)
+static void run_system_call(void *calibration)
 {
 	syscall(SYS_getppid);
 }
@@ -215,7 +186,6 @@ static void run_system_call(struct calibration *calibration)
 static struct gp_error *calibrate_kprobes(struct calibration *calibration, GArray *fds)
 {
 	struct trap_cost *costs = calibration->costs;
-	struct log log;
 
 	for (enum trap trap = TRAP_KPROBE_HIJACK; trap <= TRAP_KRETPROBE; trap++) {
 		int site = 0;
@@ -227,20 +197,24 @@ static struct gp_error *calibrate_kprobes(struct calibration *calibration, GArra
 					    trap == TRAP_KRETPROBE, site, fds));
 	}
 	/* The call's entry, the kprobe, the kretprobe, the call's exit. */
-	log = run(calibration, run_system_call, 4);
-	learn(log, TRAP_KPROBE, 1, 0);
-	learn(log, TRAP_KPROBE_HIJACK, 2, 0);
-	learn(log, TRAP_KRETPROBE, 3, 0);
+	run(calibration, run_system_call, 4);
+	learn(calibration, TRAP_KPROBE, 1, 0);
+	learn(calibration, TRAP_KPROBE_HIJACK, 2, 0);
+	learn(calibration, TRAP_KRETPROBE, 3, 0);
 	/* The way into the kprobe is outside the function's span: it goes with the way out. */
-	for (unsigned column = 0; column < calibration->programs->config.columns; column++)
+	for (unsigned column = 0; column < calibration->programs->config.columns; column++) {
 		costs[TRAP_KRETPROBE].after[column] +=
 			costs[TRAP_KPROBE].after[column] - costs[TRAP_TRACEPOINT].after[column];
+		costs[TRAP_KRETPROBE].on_second_kind[column] +=
+			costs[TRAP_KPROBE].on_second_kind[column] -
+			costs[TRAP_TRACEPOINT].on_second_kind[column];
+	}
 	return NULL;
 }
 
 static volatile uint64_t watched;
 
-static void run_writes(struct calibration *calibration)
+static void run_writes(void *calibration)
 {
 	watched = 1;
 	watched = 2;
@@ -257,7 +231,8 @@ static struct gp_error *calibrate_breakpoint(struct calibration *calibration, GA
 			    BPF_ANY);
 	GP_TRY(kernel_attach_event(calibration->programs->bpf->progs.on_watch,
 				   kernel_breakpoint(address, sizeof(watched)), 0, -1, 0, fds));
-	learn(run(calibration, run_writes, 2), TRAP_BREAKPOINT, 1, 1);
+	run(calibration, run_writes, 2);
+	learn(calibration, TRAP_BREAKPOINT, 1, 1);
 	return NULL;
 }
 
@@ -267,7 +242,8 @@ static struct gp_error *calibrate_hooks(struct calibration *calibration, GArray 
 
 	GP_TRY(kernel_calibrate_on(calibration->hooks, "syscalls", "sys_enter_getppid"));
 	GP_TRY(kernel_calibrate_on(calibration->hooks, "syscalls", "sys_exit_getppid"));
-	learn(run(calibration, run_system_call, 2), TRAP_TRACEPOINT, 1, 0);
+	run(calibration, run_system_call, 2);
+	learn(calibration, TRAP_TRACEPOINT, 1, 0);
 	EACH_HOOK(hook, calibration->programs->plan)
 		kinds |= 1 << hook->point->kind;
 	if (kinds & 1 << GP_POINT_KERNEL)
@@ -276,19 +252,22 @@ static struct gp_error *calibrate_hooks(struct calibration *calibration, GArray 
 	for (enum trap trap = TRAP_TRACEPOINT; trap <= TRAP_KRETPROBE; trap++)
 		for (unsigned column = 0; column < calibration->programs->config.columns; column++)
 			if (!(calibration->programs->config.bracketed >> column & 1))
-				calibration->costs[trap].after[column] = 0;
+				calibration->costs[trap].after[column] =
+					calibration->costs[trap].on_second_kind[column] = 0;
 	return kinds & 1 << GP_POINT_WATCH ? calibrate_breakpoint(calibration, fds) : NULL;
 }
 
-static void run_reading(struct calibration *calibration)
+static void run_reading(void *calibration)
 {
-	kernel_command(calibration->programs, COMMAND_TIME_READ, 0, 0);
+	kernel_command(((struct calibration *)calibration)->programs, COMMAND_TIME_READ, 0, 0);
 }
 
 static struct gp_error *calibrate_all(struct calibration *calibration, GArray *fds)
 {
-	if (calibration->programs->config.n_contexts > 1)
-		learn(run(calibration, run_reading, 1), TRAP_INTERRUPT, 0, 0);
+	if (calibration->programs->config.n_contexts > 1) {
+		run(calibration, run_reading, 1);
+		learn(calibration, TRAP_INTERRUPT, 0, 0);
+	}
 	if (calibration->programs->plan->probes_code)
 		GP_TRY(calibrate_uprobes(calibration, fds));
 	return calibration->programs->config.hooks ? calibrate_hooks(calibration, fds) : NULL;
@@ -308,7 +287,9 @@ struct gp_error *kernel_calibrate(const struct kernel_programs *programs,
 
 	board->calibrator = key;
 	kernel_refresh(programs);
+	kernel_find_core_kinds(programs);
 	error = calibrate_all(calibration, fds);
+	kernel_trap_log_free(calibration->log);
 	board->stopped = true;
 	board->calibrator = 0;
 	kernel_refresh(programs);
@@ -316,9 +297,14 @@ struct gp_error *kernel_calibrate(const struct kernel_programs *programs,
 	kernel_close_later(closer, fds);
 
 	/* A counter's time off the PMU is no cost of a probe's. */
-	for (unsigned column = 0; column < programs->config.columns; column++)
-		for (int trap = 0; trap < TRAPS && programs->config.idle_column[column]; trap++)
-			calibration->costs[trap].after[programs->config.idle_column[column]] = 0;
+	for (unsigned column = 0; column < programs->config.columns; column++) {
+		const struct config *config = &programs->config;
+
+		for (int trap = 0; trap < TRAPS && config->idle_column[column]; trap++)
+			calibration->costs[trap].after[config->idle_column[column]] = 0;
+		for (int trap = 0; trap < TRAPS && config->absent_column[column]; trap++)
+			calibration->costs[trap].after[config->absent_column[column]] = 0;
+	}
 	memcpy(board->costs, calibration->costs, sizeof(board->costs));
 	if (board->clock_samples)
 		board->clock_read = (board->clock_sum << CLOCK_READ_BITS) / board->clock_samples;

@@ -1,9 +1,9 @@
 #include "engine/kernel/collect.h"
 
 #include "base/bucket.h"
+#include "engine/kernel/bpf/idle.h"
 
 #include <bpf/bpf.h>
-#include <unistd.h>
 
 #define POOL_SKEW_NS 1000000
 /*
@@ -21,7 +21,9 @@ struct sums {
 	uint64_t spans, unclosed;
 	struct column_sum {
 		int64_t total, cost, closed_cost;
+		uint64_t largest_partial;
 		bool spilled;
+		bool partial; /* some of it is in no bucket */
 		struct gp_histogram *per_span;
 	} columns[];
 };
@@ -64,13 +66,14 @@ static void add_cell(const struct kernel_counts *source, GHashTable *all, const 
 	cell.count = count;
 	sums = sums_of(source, all, cell.row);
 	sum = &sums->columns[cell.column];
-	if (cell.kind == CELL_SPAN || cell.kind == CELL_SCALED)
+	if (cell.kind == CELL_SPAN)
 		add_bucket(&source->programs->config, sum, &cell);
-	if (cell.kind != CELL_SCALED) {
-		sum->total += (int64_t)cell.sum;
-		sum->cost += (int64_t)cell.cost;
-		sum->closed_cost += cell.kind == CELL_CUT ? 0 : (int64_t)cell.cost;
-	}
+	else
+		sum->largest_partial = MAX(sum->largest_partial, cell.max);
+	sum->partial |= cell.kind != CELL_SPAN;
+	sum->total += (int64_t)cell.sum;
+	sum->cost += (int64_t)cell.cost;
+	sum->closed_cost += cell.kind == CELL_CUT ? 0 : (int64_t)cell.cost;
 	if (cell.column == COLUMN_DURATION) {
 		sums->spans += cell.kind == CELL_SPAN ? count : 0;
 		sums->unclosed += cell.kind == CELL_CUT ? count : 0;
@@ -94,37 +97,31 @@ static void add_spills(const struct kernel_counts *source, struct sums *sums, ui
 	}
 }
 
-/* Where the programs cannot read a counter's running times, the whole run's stand in. */
-static void cover_by_run(const struct kernel_counts *source, int column,
-			 struct gp_tally_count *count)
-{
-	count->enabled_ns = count->running_ns = 0;
-	for (unsigned i = 0; i < source->counters->len; i++) {
-		const struct kernel_counter *counter =
-			&g_array_index(source->counters, struct kernel_counter, i);
-		uint64_t values[3];
-
-		if (counter->column == column &&
-		    read(counter->fd, values, sizeof(values)) == sizeof(values)) {
-			count->enabled_ns += values[1];
-			count->running_ns += values[2];
-		}
-	}
-}
-
-static void cover(const struct kernel_counts *source, const struct sums *sums, int column,
+static void cover(const struct config *config, const struct sums *sums, int column,
 		  struct gp_tally_count *count)
 {
 	const struct column_sum *cpu_time = &sums->columns[COLUMN_CPU_TIME];
-	int64_t enabled = MAX(cpu_time->total + cpu_time->cost, 0);
-	int64_t idle = sums->columns[source->programs->config.idle_column[column]].total;
+	const struct column_sum *sum = &sums->columns[column];
+	const struct column_sum *idle = &sums->columns[config->idle_column[column]];
+	int64_t enabled_ns = cpu_time->total + cpu_time->cost;
+	/* Without what was added to keep a span from going below zero, a witness's jitter cancels.
+	 */
+	int64_t idle_ns = idle->total + idle->cost;
 
-	if (source->programs->config.plain_reads) {
-		cover_by_run(source, column, count);
-		return;
-	}
-	count->enabled_ns += enabled;
-	count->running_ns += enabled - CLAMP(idle, 0, enabled);
+	if (config->absent_column[column])
+		enabled_ns -= sums->columns[config->absent_column[column]].total;
+	enabled_ns = MAX(enabled_ns, 0);
+	if (!sum->partial)
+		idle_ns = 0;
+	else if (!sum->per_span && !sum->total && idle_ns > enabled_ns - enabled_ns / 100)
+		idle_ns = enabled_ns;
+	else if (config->plain_reads && sums->spans)
+		idle_ns = MAX(idle_ns, 1);
+	else if (config->plain_reads && idle_ns < MIN(LEAST_TURN_NS, enabled_ns / 100))
+		idle_ns = 0;
+	count->enabled_ns += enabled_ns;
+	count->running_ns += enabled_ns - CLAMP(idle_ns, 0, enabled_ns);
+	count->largest_partial = MAX(count->largest_partial, sum->largest_partial);
 }
 
 static void add_count(const struct kernel_counts *source, const struct sums *sums, int column,
@@ -132,11 +129,15 @@ static void add_count(const struct kernel_counts *source, const struct sums *sum
 {
 	const struct column_sum *sum = &sums->columns[column];
 
+	if (source->put_off >> column & 1) {
+		count->reason = "another program's pinned events took its counter";
+		return;
+	}
 	count->counted = true;
 	count->total += MAX(sum->total, 0);
 	count->raw += MAX(sum->total + sum->cost, 0);
 	if (source->programs->config.idle_column[column])
-		cover(source, sums, column, count);
+		cover(&source->programs->config, sums, column, count);
 	if (sum->spilled)
 		count->reason = "the histogram ran out of room: percentiles leave some spans out";
 	if (sum->per_span) {

@@ -8,7 +8,7 @@
 struct kernel_counts {
 	const struct kernel_programs *programs;
 	struct kernel_messages *messages;
-	const GArray *counters;	      /* struct kernel_counter */
+	uint64_t put_off;	      /* as kernel_counters_put_off() says */
 	const struct gp_tally *notes; /* only its notes are read */
 	unsigned gates;		      /* how many the programs know */
 	bool missed_code;	      /* some code may have run without its probes */

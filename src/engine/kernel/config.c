@@ -1,5 +1,6 @@
 #include "engine/kernel/config.h"
 
+#include "pmu/room.h"
 #include "pmu/topology.h"
 
 #include <bpf/libbpf.h>
@@ -38,7 +39,7 @@ static bool counts_user_instructions(const struct gp_event *event)
 	return false;
 }
 
-static int add_counter(struct config *config, const struct gp_event *event)
+static int add_counter(struct config *config, const struct gp_event *event, int companion)
 {
 	const struct perf_event_attr *attr = attr_of(event);
 	unsigned column = config->columns++;
@@ -55,13 +56,35 @@ static int add_counter(struct config *config, const struct gp_event *event)
 	if (!attr->exclude_kernel)
 		config->bracketed |= BIT(column);
 	if (!gp_event_part(event, 0)->joins_any) {
-		config->idle_column[column] = config->columns++;
 		config->multiplexed = true;
+		config->hardware |= BIT(column);
+		if (!config->pinned)
+			config->idle_column[column] = companion == NO_COLUMN
+							      ? config->columns++
+							      : config->idle_column[companion];
+		if (!config->pinned && !gp_event_covers_all_cpus(event))
+			config->absent_column[column] = config->columns++;
 	}
 	return (int)column;
 }
 
-static int column_for(struct config *config, const struct gp_event *event)
+/* The column of an earlier event that is on the PMU exactly when this one is, or NO_COLUMN. */
+static int companion_of(const GPtrArray *events, unsigned index, const int *column_of)
+{
+	const struct gp_event *event = events->pdata[index];
+
+	for (unsigned i = 0; i < index && event->group >= 0; i++) {
+		const struct gp_event *other = events->pdata[i];
+
+		if (other->group == event->group && gp_event_takes_counter(other) &&
+		    column_of[i] != NO_COLUMN && other->parts->len == event->parts->len &&
+		    g_str_equal(gp_event_part(other, 0)->pmu, gp_event_part(event, 0)->pmu))
+			return column_of[i];
+	}
+	return NO_COLUMN;
+}
+
+static int column_for(struct config *config, const struct gp_event *event, int companion)
 {
 	if (event->missing || event->only_samples || event->kind == GP_EVENT_UNCORE ||
 	    event->kind == GP_EVENT_SAMPLER)
@@ -72,7 +95,7 @@ static int column_for(struct config *config, const struct gp_event *event)
 		return COLUMN_CPU_TIME;
 	if (event->kind == GP_EVENT_SWITCHES && !attr_of(event)->exclude_kernel)
 		return COLUMN_SWITCHES;
-	return add_counter(config, event);
+	return add_counter(config, event, companion);
 }
 
 uint64_t kernel_columns_for(const struct config *config, const int column_of[GP_MAX_EVENTS],
@@ -88,6 +111,8 @@ uint64_t kernel_columns_for(const struct config *config, const int column_of[GP_
 		columns |= BIT(column);
 		if (config->idle_column[column])
 			columns |= BIT(config->idle_column[column]) | BIT(COLUMN_CPU_TIME);
+		if (config->absent_column[column])
+			columns |= BIT(config->absent_column[column]);
 	}
 	return columns;
 }
@@ -107,12 +132,12 @@ static struct gp_error *lay_out_columns(const struct gp_plan *plan, struct confi
 				GP_ERROR_UNSUPPORTED, "use --scope thread, or no --filter",
 				"a filtered event such as '%s' can only be gated by thread",
 				event->name);
-		if ((config->columns + 2) * config->n_contexts > MAX_WIDTH ||
-		    config->columns + 2 > MAX_COLUMNS)
+		if ((config->columns + 3) * config->n_contexts > MAX_WIDTH ||
+		    config->columns + 3 > MAX_COLUMNS)
 			return gp_error_new(GP_ERROR_LIMIT, "count them in two runs",
 					    "too many events for one run, from '%s' on",
 					    event->name);
-		column_of[i] = column_for(config, event);
+		column_of[i] = column_for(config, event, companion_of(plan->events, i, column_of));
 	}
 	/* A column that counts nothing gives a plan of clocks alone the plain shape. */
 	if (config->n_contexts == 1)

@@ -8,8 +8,8 @@
 #define NO_COLUMN (-1)
 
 /*
- * Fills in `config`, which starts zeroed, and for each of the plan's events its column, or
- * NO_COLUMN if this engine does not count it. Fails if the plan does not fit.
+ * Fills in `config`, which starts zeroed but for `pinned`, and for each of the plan's events its
+ * column, or NO_COLUMN if this engine does not count it. Fails if the plan does not fit.
  */
 struct gp_error *kernel_configure(const struct gp_plan *plan, struct config *config,
 				  int column_of[GP_MAX_EVENTS]);

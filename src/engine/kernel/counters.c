@@ -6,12 +6,42 @@
 
 #include <bpf/bpf.h>
 #include <errno.h>
+#include <unistd.h>
+
+/* A clock that runs only while the group does, in the place of each member's idle column. */
+static struct gp_error *add_witness(const struct kernel_programs *programs,
+				    const struct gp_open_group *opened, int cpu, GArray *fds)
+{
+	const struct perf_event_attr attr = { .type = PERF_TYPE_SOFTWARE,
+					      .config = PERF_COUNT_SW_CPU_CLOCK };
+	int fd = gp_perf_open(&attr, -1, cpu, opened->members[0].fd, 0);
+
+	if (fd < 0)
+		return gp_error_errno(-fd, "name fewer events", "cannot time shared counters");
+	g_array_append_val(fds, fd);
+	for (unsigned i = 0; i < opened->count; i++) {
+		unsigned idle =
+			programs->config.idle_column[programs->column_of[opened->members[i].event]];
+		uint32_t index = idle * programs->config.cpus + cpu;
+
+		if (idle && bpf_map_update_elem(bpf_map__fd(programs->bpf->maps.counters), &index,
+						&fd, BPF_ANY))
+			return gp_error_errno(errno, NULL, "cannot read a clock from BPF");
+	}
+	return NULL;
+}
 
 static struct gp_error *open_group(const struct kernel_programs *programs,
 				   const struct gp_kernel_group *group, int cpu, GArray *counters,
 				   GArray *fds)
 {
-	struct gp_group_use use = { .pid = -1, .cpu = cpu, .starts_enabled = true };
+	struct gp_group_use use = {
+		.pid = -1,
+		.cpu = cpu,
+		.starts_enabled = true,
+		.pinned = programs->config.pinned &&
+			  !g_array_index(group->members, struct gp_group_member, 0).part->joins_any
+	};
 	struct gp_open_group opened = { 0 };
 
 	for (unsigned i = 0; i < programs->plan->events->len; i++)
@@ -31,6 +61,8 @@ static struct gp_error *open_group(const struct kernel_programs *programs,
 			return gp_error_errno(errno, NULL, "cannot read '%s' from BPF",
 					      kernel_event(programs, event)->name);
 	}
+	if (opened.takes_turns && programs->config.plain_reads && !programs->config.pinned)
+		return add_witness(programs, &opened, cpu, fds);
 	return NULL;
 }
 
@@ -69,4 +101,14 @@ struct gp_error *kernel_open_counters(const struct kernel_programs *programs, GA
 			GP_TRY(feed_pools(programs, kernel_event(programs, i), column, fds));
 	}
 	return NULL;
+}
+
+uint64_t kernel_counters_put_off(const GArray *counters)
+{
+	uint64_t columns = 0, values[3];
+
+	GP_EACH(const struct kernel_counter, counter, counters)
+		if (read(counter->fd, values, sizeof(values)) == 0)
+			columns |= 1ULL << counter->column;
+	return columns;
 }

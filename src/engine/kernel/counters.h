@@ -10,3 +10,6 @@ struct kernel_counter {
 /* Appends to `counters` (struct kernel_counter). The descriptors are in `fds`, to be closed. */
 struct gp_error *kernel_open_counters(const struct kernel_programs *programs, GArray *counters,
 				      GArray *fds);
+
+/* 1 << each column whose pinned counter has lost its place on some CPU, and so means nothing. */
+uint64_t kernel_counters_put_off(const GArray *counters);

@@ -122,7 +122,7 @@ static struct gp_error *set_up(struct kernel *kernel, struct gp_plan *plan,
 	const struct kernel_programs *programs;
 	bool return_probes;
 
-	GP_TRY(kernel_programs_load(plan, &kernel->programs));
+	GP_TRY(kernel_programs_load(plan, !sink->is_second, &kernel->programs));
 	programs = kernel->programs;
 	kernel->closer = kernel_closer_new(!programs->multi_links);
 	kernel->tables = kernel_tables_new(programs, kernel->notes);
@@ -301,7 +301,7 @@ static void snapshot(struct gp_engine *engine, struct gp_tally *tally)
 		&(struct kernel_counts){
 			.programs = kernel->programs,
 			.messages = kernel->messages,
-			.counters = kernel->counters,
+			.put_off = kernel_counters_put_off(kernel->counters),
 			.notes = kernel->notes,
 			.gates = kernel_gate_count(kernel->tables),
 			.missed_code = kernel_follower_missed_code(kernel->follower),

@@ -73,5 +73,6 @@ lib_sources += files(
   'tracer.c',
   'traps.c',
   'vouch.c',
+  'trap_log.c',
   'watch.c',
 )

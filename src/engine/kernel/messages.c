@@ -38,6 +38,14 @@ static void update_top_threshold(struct kernel_messages *messages, uint32_t gate
 		GPOINTER_TO_SIZE(g_sequence_get(g_sequence_get_begin_iter(longest)));
 }
 
+/* All ones stand for a counter that did not count the whole span. */
+static uint64_t count_of(const struct span_message *message, int column)
+{
+	int64_t count = (int64_t)message->counts[column];
+
+	return count == -1 ? UINT64_MAX : (uint64_t)MAX(count, 0);
+}
+
 static void take_span(struct kernel_messages *messages, const struct span_message *message)
 {
 	uint64_t counts[GP_MAX_EVENTS] = { 0 };
@@ -59,8 +67,7 @@ static void take_span(struct kernel_messages *messages, const struct span_messag
 		span.captured = (const void *)&message->counts[messages->programs->config.columns];
 	for (unsigned i = 0; i < messages->programs->plan->events->len; i++)
 		if (messages->programs->column_of[i] != NO_COLUMN)
-			counts[i] =
-				MAX((int64_t)message->counts[messages->programs->column_of[i]], 0);
+			counts[i] = count_of(message, messages->programs->column_of[i]);
 	if (messages->programs->plan->top && !messages->programs->plan->wants_spans &&
 	    span.outcome == GP_SPAN_CLOSED)
 		update_top_threshold(messages, span.gate, counts[0]);

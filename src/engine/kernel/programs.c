@@ -1,5 +1,7 @@
 #include "engine/kernel/programs.h"
 
+#include "pmu/room.h"
+
 #include "engine/kernel/links.h"
 #include "engine/kernel/plain.skel.h"
 #include "engine/kernel/sampling.h"
@@ -255,7 +257,7 @@ static struct gp_error *load(struct kernel_programs *programs)
 	libbpf_log = log;
 	failure = try_load(programs);
 	/* Some kernels advertise bpf_perf_event_read_value() and refuse it: only a load tells. */
-	if (failure && programs->config.multiplexed) {
+	if (failure && programs->config.multiplexed && !programs->config.pinned) {
 		programs->config.plain_reads = true;
 		failure = try_load(programs);
 	}
@@ -274,7 +276,8 @@ static struct gp_error *load(struct kernel_programs *programs)
 	return NULL;
 }
 
-struct gp_error *kernel_programs_load(struct gp_plan *plan, struct kernel_programs **out)
+struct gp_error *kernel_programs_load(struct gp_plan *plan, bool may_pin,
+				      struct kernel_programs **out)
 {
 	g_autoptr(kernel_programs) programs = g_new0(struct kernel_programs, 1);
 	struct bpf_program *program;
@@ -282,6 +285,7 @@ struct gp_error *kernel_programs_load(struct gp_plan *plan, struct kernel_progra
 	programs->plan = plan;
 	programs->multi_links = kernel_has_multi_links();
 	programs->code = GP_ARRAY_OF(struct extent);
+	programs->config.pinned = may_pin && gp_events_room(plan->events) != GP_ROOM_NONE;
 	GP_TRY(kernel_configure(plan, &programs->config, programs->column_of));
 	GP_TRY(load(programs));
 	GP_EACH(const int, cpu, plan->target.cpus)
@@ -318,6 +322,7 @@ bool kernel_programs_fit(const struct kernel_programs *programs)
 	struct config needed;
 
 	memset(&needed, 0, sizeof(needed));
+	needed.pinned = programs->config.pinned;
 	error = kernel_configure(programs->plan, &needed, column_of);
 	needed.plain_reads = programs->config.plain_reads;
 	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): both began as zeroes */

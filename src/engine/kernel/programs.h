@@ -32,8 +32,12 @@ struct kernel_programs {
 
 /* Why this user or this kernel cannot load them, or NULL. */
 struct gp_error *kernel_check_privilege(void);
-/* Attaches nothing. The plan outlives them. */
-struct gp_error *kernel_programs_load(struct gp_plan *plan, struct kernel_programs **out);
+/*
+ * Attaches nothing. The plan outlives them. It `may_pin` counters to the CPUs unless they would
+ * displace those that another engine pins to threads.
+ */
+struct gp_error *kernel_programs_load(struct gp_plan *plan, bool may_pin,
+				      struct kernel_programs **out);
 void kernel_programs_free(struct kernel_programs *programs);
 GP_AUTOPTR(kernel_programs)
 

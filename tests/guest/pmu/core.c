@@ -5,6 +5,7 @@
 #include <asm/tlbflush.h>
 #include <linux/delay.h>
 #include <linux/module.h>
+#include <linux/sched/clock.h>
 
 #define ANY_THREAD BIT_ULL(21)
 #define RDPMC_FIXED BIT(30)
@@ -30,6 +31,7 @@ struct core {
 	struct core_pmu *pmu;
 	struct perf_event *events[COUNTERS];
 	u64 values[COUNTERS]; /* a metric's is how many slots were of its kind */
+	u64 read_at_ns[COUNTERS];
 };
 
 static struct core_pmu pmus[2];
@@ -207,10 +209,20 @@ static void update_top_down(struct core *core)
 	}
 }
 
+/* With `by_time`, a count is known by the clock, however the host delays the guest. */
+static u64 value_of(struct core *core, unsigned int counter)
+{
+	u64 now_ns = settings.by_time ? local_clock() : 0;
+
+	core->values[counter] += now_ns - core->read_at_ns[counter];
+	core->read_at_ns[counter] = now_ns;
+	return core->values[counter];
+}
+
 static void update(struct perf_event *event)
 {
 	struct core *core = this_cpu_ptr(&cores);
-	s64 now = core->values[event->hw.idx];
+	s64 now = value_of(core, event->hw.idx);
 
 	if (event->hw.flags & TOP_DOWN)
 		update_top_down(core);
@@ -218,11 +230,26 @@ static void update(struct perf_event *event)
 		local64_add(now - local64_xchg(&event->hw.prev_count, now), &event->count);
 }
 
-static void read_event(struct perf_event *event)
+/* Here every rdpmc traps, and so a read() of a group must be slow too, to be the dearer way. */
+static void start_transaction(struct pmu *pmu, unsigned int flags)
 {
-	if (settings.read_us)
-		udelay(settings.read_us);
-	update(event);
+	struct core *core = this_cpu_ptr(&cores);
+
+	if (!(flags & PERF_PMU_TXN_READ))
+		return;
+	udelay(settings.read_us);
+	for (int i = 0; i < FIRST_METRIC; i++)
+		if (core->events[i] && !is_sampling_event(core->events[i]))
+			core->values[i] += settings.read_cost;
+}
+
+static int commit_transaction(struct pmu *pmu)
+{
+	return 0;
+}
+
+static void cancel_transaction(struct pmu *pmu)
+{
 }
 
 /* A counter starts below zero, and overflows as it gets there. */
@@ -237,6 +264,7 @@ static void load_counter(struct perf_event *event)
 	}
 	if (hw->flags & TOP_DOWN)
 		start = 0;
+	value_of(this_cpu_ptr(&cores), hw->idx);
 	this_cpu_ptr(&cores)->values[hw->idx] = start;
 	local64_set(&hw->prev_count, start);
 	perf_event_update_userpage(event);
@@ -326,7 +354,7 @@ bool core_rdpmc(u32 number, u64 *value)
 	}
 	if (counter >= FIRST_METRIC || !(core->pmu->counters >> counter & 1))
 		return false;
-	*value = core->values[counter] & GENMASK_ULL(COUNTER_BITS - 1, 0);
+	*value = value_of(core, counter) & GENMASK_ULL(COUNTER_BITS - 1, 0);
 	return true;
 }
 
@@ -447,7 +475,10 @@ static const struct pmu operations = {
 	.del = remove_event,
 	.start = start_event,
 	.stop = stop_event,
-	.read = read_event,
+	.read = update,
+	.start_txn = start_transaction,
+	.commit_txn = commit_transaction,
+	.cancel_txn = cancel_transaction,
 	.event_idx = index_for_rdpmc,
 	.event_mapped = event_mapped,
 	.event_unmapped = event_unmapped,

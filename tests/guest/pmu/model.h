@@ -61,8 +61,8 @@ struct profile {
 /* The module's parameters, with the profile's values where none was given. */
 struct settings {
 	unsigned int counters; /* general ones, or 0 for the profile's */
-	unsigned int read_us;
-	bool watchdog, swfilt, user_rdpmc;
+	unsigned int read_us, read_cost;
+	bool by_time, watchdog, swfilt, user_rdpmc;
 };
 
 /* What one request retires. */

@@ -15,7 +15,7 @@
 
 static char *cpu = "zen", *vendor;
 static int family = AS_PROFILE, model = AS_PROFILE, watchdog = AS_PROFILE, user_time = AS_PROFILE;
-static struct settings settings = { .swfilt = true, .user_rdpmc = true };
+static struct settings settings = { .read_us = 200, .swfilt = true, .user_rdpmc = true };
 static unsigned int rdpmc_us;
 static unsigned long rdpmcs;
 
@@ -33,7 +33,9 @@ PARAMETER(user_time, user_time, int, 0444, "Whether a counter's page has cap_use
 PARAMETER(user_rdpmc, settings.user_rdpmc, bool, 0444, "Whether programs may use rdpmc");
 PARAMETER(swfilt, settings.swfilt, bool, 0444, "Whether IBS can leave the kernel out");
 PARAMETER(rdpmc_us, rdpmc_us, uint, 0444, "Time that each rdpmc takes, besides the trap's own");
-PARAMETER(read_us, settings.read_us, uint, 0444, "Time that the kernel takes to read a counter");
+PARAMETER(read_us, settings.read_us, uint, 0444, "Time that a read() of a group takes");
+PARAMETER(read_cost, settings.read_cost, uint, 0444, "Events that a read() of a group retires");
+PARAMETER(by_time, settings.by_time, bool, 0444, "Whether counters also count each nanosecond");
 PARAMETER(rdpmcs, rdpmcs, ulong, 0644, "How often programs have used rdpmc");
 
 /* Modules are given neither. */

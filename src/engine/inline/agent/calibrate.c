@@ -153,10 +153,9 @@ static void calibrate_clock(struct thread *thread)
 	}
 }
 
-/* The stretch between the two probes is the last that the counters have settled. */
-static void empty_stretch(void *thread)
+static void run_probes_for_counters(void *thread, unsigned count)
 {
-	run_probes(thread, 2);
+	run_probes(thread, count);
 }
 
 /* Reading a counter may take system calls, which a tracepoint would count. */
@@ -182,8 +181,8 @@ void calibrate(struct thread *thread)
 	calibrate_clock(thread);
 	thread->measuring++;
 	if (counters)
-		thread->meters.missing |=
-			counters_open(counters, !thread->task->owns_tls, empty_stretch, thread);
+		thread->meters.missing |= counters_open(counters, !thread->task->owns_tls,
+							run_probes_for_counters, thread);
 	for (unsigned event = 0; event < control->n_events; event++) {
 		enum gp_meter_kind kind = control->meters[event].kind;
 		uint64_t cost = 0;

@@ -1,9 +1,5 @@
-/* Reading a thread's counters, and what that costs: counters.h says how. */
+/* Reading a thread's counters: counters.h says how. */
 #include "counters.h"
-
-#define MOST_ROUNDS 63
-#define ALIKE_ROUNDS 5 /* so many in a row that agree exactly need no more */
-#define MOST_REPEAT_ROUNDS 5
 
 /* The locks come first, so that a write in the middle of this is noticed afterwards. */
 void counters_view_pages(struct counters *counters)
@@ -108,7 +104,7 @@ static uint64_t settle_read(const struct counters *counters, struct event_counte
 	}
 	counter->elsewhere = !running_ns;
 	if (counter->counted && !(counters->costs->known >> counter->event & 1) &&
-	    !counters->calibrating)
+	    !counters->rounds)
 		__atomic_fetch_or(&arena->uncalibrated, 1U << counter->event, __ATOMIC_RELAXED);
 	if (throughout && counter->n_parts)
 		return 0;
@@ -141,7 +137,7 @@ void counters_settle(struct counters *counters, uint64_t cpu_work, uint64_t star
 		counter->idle = idle_ns << GP_FRACTION_BITS;
 		if (LIKELY(!counters->repeats && !idle_ns && !counter->elsewhere))
 			continue;
-		if (!counters->calibrating)
+		if (!counters->rounds)
 			counter->counted -=
 				counters->repeats * counters->costs->repeat[counter->event];
 		/* No more of the cost may come off than the counter saw. */
@@ -150,114 +146,7 @@ void counters_settle(struct counters *counters, uint64_t cpu_work, uint64_t star
 			counter->counted = counters->costs->stretch[counter->event];
 		counter->at_start = counter->now;
 	}
+	if (UNLIKELY(counters->rounds))
+		counters_note_round(counters);
 	counters->repeats = 0;
-}
-
-/* What each event counted in the rounds that it counted throughout, rising. */
-struct rounds {
-	uint8_t count[GP_AGENT_EVENTS];
-	uint32_t values[GP_AGENT_EVENTS][MOST_ROUNDS];
-};
-
-/* Returns whether each event has had one and the same value so far. */
-static bool add_round(struct rounds *rounds, const struct counters *counters)
-{
-	bool alike = true;
-
-	for (unsigned i = 0; i < counters->count; i++) {
-		const struct event_counter *counter = &counters->list[i];
-		uint32_t *values = rounds->values[i];
-		unsigned place = rounds->count[i];
-
-		if (counter->idle || counter->elsewhere)
-			continue;
-		for (; place && values[place - 1] > counter->counted; place--)
-			values[place] = values[place - 1];
-		values[place] = counter->counted;
-		rounds->count[i]++;
-		alike &= values[0] == values[rounds->count[i] - 1];
-	}
-	return alike;
-}
-
-static uint32_t median(const struct rounds *rounds, unsigned index)
-{
-	return rounds->values[index][rounds->count[index] / 2];
-}
-
-/* A stretch of nothing, whose end is repeated so often. False if the kernel added to that. */
-static bool bare_stretch(struct counters *counters, unsigned repeats)
-{
-	bool as_planned;
-
-	counters_start(counters);
-	counters->locks_sum -= repeats;
-	counters_end(counters);
-	as_planned = counters->repeats == repeats;
-	counters_settle(counters, 1 << GP_FRACTION_BITS, 0, 0);
-	return as_planned;
-}
-
-static void run_bare_stretches(struct rounds *rounds, struct counters *counters, unsigned repeats,
-			       unsigned count)
-{
-	memset(rounds->count, 0, sizeof(rounds->count));
-	for (unsigned tries = 0; count && tries < MOST_ROUNDS; tries++) {
-		if (bare_stretch(counters, repeats)) {
-			add_round(rounds, counters);
-			count--;
-		}
-	}
-}
-
-static void calibrate_repeats(struct rounds *rounds, struct counters *counters, uint32_t events,
-			      unsigned count)
-{
-	uint32_t plain[GP_AGENT_EVENTS];
-
-	run_bare_stretches(rounds, counters, 0, count);
-	for (unsigned i = 0; i < counters->count; i++)
-		plain[i] = rounds->count[i] ? median(rounds, i) : UINT32_MAX;
-	run_bare_stretches(rounds, counters, 1, count);
-	for (unsigned i = 0; i < counters->count; i++)
-		if (events >> counters->list[i].event & 1 && rounds->count[i] &&
-		    median(rounds, i) > plain[i])
-			counters->costs->repeat[counters->list[i].event] =
-				median(rounds, i) - plain[i];
-}
-
-/*
- * The median round is free of interrupts. Threads that start together may each calibrate. They keep
- * their figures apart until the end, and the first to finish is believed.
- */
-void counters_calibrate(struct counters *counters, void (*empty_stretch)(void *), void *argument)
-{
-	uint32_t stretch[GP_AGENT_EVENTS], learnt = 0;
-	struct rounds rounds = { 0 };
-	bool alike = false;
-
-	counters->calibrating = true;
-	empty_stretch(argument); /* its first touches are no cost of later ones */
-	for (unsigned round = 0, tries = 0;
-	     round < (alike ? ALIKE_ROUNDS : MOST_ROUNDS) && tries < 2 * MOST_ROUNDS; tries++) {
-		uint32_t locks_sum = counters->locks_sum;
-
-		empty_stretch(argument);
-		if (locks_sum != counters->locks_sum)
-			continue;
-		alike = add_round(&rounds, counters);
-		round++;
-	}
-	for (unsigned i = 0; i < counters->count; i++) {
-		stretch[i] = median(&rounds, i);
-		learnt |= (uint32_t)(rounds.count[i] >= ALIKE_ROUNDS) << counters->list[i].event;
-	}
-	learnt &= ~LOAD(counters->costs->known);
-	if (learnt && counters->by_rdpmc)
-		calibrate_repeats(&rounds, counters, learnt, alike ? 1 : MOST_REPEAT_ROUNDS);
-	for (unsigned i = 0; i < counters->count; i++)
-		if ((learnt & ~LOAD(counters->costs->known)) >> counters->list[i].event & 1)
-			counters->costs->stretch[counters->list[i].event] = stretch[i];
-	__atomic_fetch_or(&counters->costs->known, learnt, __ATOMIC_RELEASE);
-	counters->calibrating = false;
 }

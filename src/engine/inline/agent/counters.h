@@ -50,8 +50,9 @@ struct counters {
 	unsigned by_rdpmc; /* the first so many of `list` */
 	unsigned n_locks, n_read, repeats;
 	uint32_t locks_sum;
-	bool calibrating;
-	uint32_t lost; /* 1 << each event whose descriptor has gone */
+	uint64_t *readings; /* in the arena: how often they were read, for the whole run's sake */
+	struct counter_rounds *rounds; /* while calibrating */
+	uint32_t lost;		       /* 1 << each event whose descriptor has gone */
 	const volatile uint32_t *locks[GP_AGENT_COUNTERS];
 	struct event_counter list[GP_AGENT_EVENTS];
 	struct counter_part parts[GP_AGENT_COUNTERS];
@@ -61,12 +62,13 @@ struct counters {
 
 /* NULL without memory. Like all the agent's memory, it is never freed. */
 struct counters *counters_new(void);
+/* Passes so many probes that do nothing but read and settle the counters. */
+typedef void empty_probes_fn(void *argument, unsigned count);
 /*
  * Opens them for the calling thread, and returns 1 << each event that it cannot count. The first
- * thread of a process also learns their costs: `empty_stretch` must run one stretch between two
- * probes that read these counters, and settle it. A thread that is `unlike_others` learns its own.
+ * thread of a process also learns their costs, and one that is `unlike_others` learns its own.
  */
-uint32_t counters_open(struct counters *counters, bool unlike_others, void (*empty_stretch)(void *),
+uint32_t counters_open(struct counters *counters, bool unlike_others, empty_probes_fn *run_probes,
 		       void *argument);
 void counters_close(struct counters *counters);
 
@@ -82,6 +84,7 @@ HOT bool counters_take(struct counters *counters, unsigned end)
 {
 	uint32_t sum = 0;
 
+	++*counters->readings;
 	for (unsigned i = 0; i < counters->by_rdpmc; i++)
 		counters->list[i].hardware[end] = read_pmc(counters->list[i].now.number);
 	for (unsigned i = 0; i < counters->n_locks; i++)
@@ -110,9 +113,10 @@ HOT void counters_end(struct counters *counters)
 		counters_read_groups(counters, 1);
 }
 
-/* For counters_open.c. */
+/* Between the counters' own files. */
+void counters_note_round(struct counters *counters);
 /* Learns the cost of each other event that is counting just now. */
-void counters_calibrate(struct counters *counters, void (*empty_stretch)(void *), void *argument);
+void counters_calibrate(struct counters *counters, empty_probes_fn *run_probes, void *argument);
 /* The target may have closed the descriptor, and opened a file of its own under that number. */
 bool counter_is_still_ours(const struct counter_part *part);
 

@@ -178,14 +178,14 @@ static uint32_t wanted_events(bool by_read)
 
 /* Events that take turns may wait long for theirs, so as many as fit are pinned for the while. */
 static void calibrate_in_turns(struct counters *counters, uint32_t events,
-			       void (*empty_stretch)(void *), void *argument)
+			       empty_probes_fn *run_probes, void *argument)
 {
 	for (bool progress = !LOAD(counters->costs->tried_in_turns);
 	     progress && events & ~LOAD(counters->costs->known);) {
 		uint32_t before = LOAD(counters->costs->known);
 
 		open_events(counters, events & ~before);
-		counters_calibrate(counters, empty_stretch, argument);
+		counters_calibrate(counters, run_probes, argument);
 		counters_close(counters);
 		progress = LOAD(counters->costs->known) != before;
 	}
@@ -193,19 +193,21 @@ static void calibrate_in_turns(struct counters *counters, uint32_t events,
 }
 
 /* An event of one kind of core is read, and can be calibrated only by a thread on that kind. */
-uint32_t counters_open(struct counters *counters, bool unlike_others, void (*empty_stretch)(void *),
+uint32_t counters_open(struct counters *counters, bool unlike_others, empty_probes_fn *run_probes,
 		       void *argument)
 {
 	uint32_t events = wanted_events(false) | wanted_events(true), failed;
 	static struct counter_costs of_process;
 
+	counters->readings =
+		&arena->readings[FETCH_ADD(arena->readings_used, 1) % GP_READING_COUNTS].count;
 	counters->own_costs = (struct counter_costs){ 0 };
 	counters->costs = unlike_others ? &counters->own_costs : &of_process;
 	if (control->counters.shared)
-		calibrate_in_turns(counters, events, empty_stretch, argument);
+		calibrate_in_turns(counters, events, run_probes, argument);
 	failed = open_events(counters, control->counters.shared ? 0 : ALL_EVENTS);
 	if (!control->counters.shared && events & ~failed & ~LOAD(counters->costs->known))
-		counters_calibrate(counters, empty_stretch, argument);
+		counters_calibrate(counters, run_probes, argument);
 	return failed | (wanted_events(false) & ~LOAD(counters->costs->known));
 }
 

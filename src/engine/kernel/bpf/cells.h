@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/bucket.h"
+#include "idle.h"
 #include "maps.h"
 
 #define CELL_PROBES 24
@@ -67,11 +68,9 @@ INLINE int spill(__u64 place, __u64 value, __u64 cost)
 		atomic_add(&board.lost_rows, 1);
 		return 0;
 	}
-	if (kind != CELL_SCALED) {
-		atomic_add(&cell->sum, value);
-		atomic_add(&cell->cost, cost);
-	}
-	if (kind == CELL_SPAN || kind == CELL_SCALED)
+	atomic_add(&cell->sum, value);
+	atomic_add(&cell->cost, cost);
+	if (kind == CELL_SPAN)
 		atomic_add(&cell->count, 1);
 	if (kind == CELL_CUT)
 		atomic_add(&cell->cuts, 1);
@@ -81,7 +80,7 @@ INLINE int spill(__u64 place, __u64 value, __u64 cost)
 VERIFIED_ONCE int add_to_cell(__u64 place, __u64 value, __u64 cost, __u32 cpu)
 {
 	__u16 kind = place;
-	bool bucket = kind == CELL_SPAN || kind == CELL_SCALED;
+	bool bucket = kind == CELL_SPAN;
 	__u64 exact = HAS(shape.times, place >> 16 & 63) ? GP_EXACT_TIMES : GP_EXACT_COUNTS;
 	__u64 floor = bucket ? gp_bucket_floor(value, exact) : 0;
 	__u64 tag = mix(mix(mix(place | (cpu & (config.shards - 1)) << 8) + floor)) | 1;
@@ -95,7 +94,7 @@ VERIFIED_ONCE int add_to_cell(__u64 place, __u64 value, __u64 cost, __u32 cpu)
 		atomic_add(&cell->sum, value);
 	if (cost)
 		atomic_add(&cell->cost, cost);
-	if (bucket) {
+	if (bucket || (shape.multiplexed && kind != CELL_TOTAL)) {
 		raise_to(&cell->max, value);
 		raise_to(&cell->inverted_min, ~value);
 	}
@@ -104,20 +103,49 @@ VERIFIED_ONCE int add_to_cell(__u64 place, __u64 value, __u64 cost, __u32 cpu)
 	return 0;
 }
 
-/* A counter that was off the PMU for part of the span gets an estimate in the histogram. */
-INLINE bool add_multiplexed(__u64 place, struct amount amount, __u64 cpu_ns, __u64 idle_ns,
-			    __u32 cpu)
+/* How long a column's counter was off the PMU in `amounts`; 0 only if it never was. */
+INLINE __u64 idle_ns_of(const struct amount *amounts, __u64 column)
 {
-	__u64 value = amount.raw - amount.cost;
-	__u64 row_and_column = place & ~0xffffull;
+	__u64 idle = shape.multiplexed ? config.idle_column[column] : 0;
+	__s64 idle_ns;
 
-	if (!idle_ns)
-		return false;
-	add_to_cell(row_and_column | CELL_TOTAL, value, amount.cost, cpu);
-	if (cpu_ns > idle_ns)
-		add_to_cell(row_and_column | CELL_SCALED,
-			    value * ((cpu_ns << 12) / (cpu_ns - idle_ns)) >> 12, 0, cpu);
-	return true;
+	if (!idle || idle >= shape.columns)
+		return 0;
+	idle_ns = amounts[idle].raw;
+	if (!was_idle(idle_ns, amounts[COLUMN_CPU_TIME].raw, config.plain_reads))
+		return 0;
+	return idle_ns > 0 ? idle_ns : 1;
+}
+
+VERIFIED_ONCE int is_partial_in(struct vector *delta, __u64 column)
+{
+	fence();
+	return delta && column < shape.columns && idle_ns_of(&AT(delta, 0, 0), column);
+}
+
+INLINE bool is_partial(struct vector *delta, __u64 column)
+{
+	return shape.multiplexed && !config.pinned && is_partial_in(delta, column);
+}
+
+/* Probes cost a counter nothing while it is off the PMU. */
+VERIFIED_ONCE int discount_idle_time(struct vector *delta, __u64 column)
+{
+	struct amount *amounts;
+	__u64 idle_ns, cpu_ns;
+
+	fence();
+	if (!delta || column >= shape.columns)
+		return 0;
+	amounts = &AT(delta, 0, 0);
+	idle_ns = idle_ns_of(amounts, column);
+	cpu_ns = amounts[COLUMN_CPU_TIME].raw;
+	if (idle_ns && (__s64)amounts[column].cost > 0)
+		amounts[column].cost =
+			idle_ns < cpu_ns
+				? amounts[column].cost * (((cpu_ns - idle_ns) << 16) / cpu_ns) >> 16
+				: 0;
+	return 0;
 }
 
 /* Adds one context of `delta` to a row. */
@@ -131,17 +159,14 @@ HOT int add_context(struct entry *entry, struct vector *delta, __u64 context, __
 	amounts = &AT(delta, context, 0);
 	EACH_COLUMN(column) {
 		__u64 place = PLACE(row, column, entry->kind);
-		__u64 idle = shape.multiplexed ? config.idle_column[column] : 0;
 		struct amount amount = amounts[column];
 
 		if (!HAS(entry->columns, column))
 			continue;
 		if (entry->kind == CELL_TOTAL && !amount.raw && !amount.cost)
 			continue;
-		if (idle && idle < shape.columns && entry->kind == CELL_SPAN &&
-		    add_multiplexed(place, amount, amounts[COLUMN_CPU_TIME].raw, amounts[idle].raw,
-				    entry->cpu))
-			continue;
+		if (entry->kind == CELL_SPAN && idle_ns_of(amounts, column))
+			place = PLACE(row, column, CELL_PARTIAL);
 		add_to_cell(place, amount.raw - amount.cost, amount.cost, entry->cpu);
 	}
 	return 0;
@@ -257,6 +282,9 @@ INLINE void account(struct entry *entry, struct vector *delta)
 {
 	bool whole = entry->key.gate == WHOLE_ROW;
 
+	if (shape.multiplexed && !config.pinned)
+		EACH_COLUMN(column)
+			discount_idle_time(delta, column);
 	separate_contexts(delta, !whole);
 	for (__u64 context = 0; shape.n_contexts > 1 && context < shape.n_contexts; context++) {
 		if (shape.by_context)

@@ -19,31 +19,68 @@
 
 #define ALL_COLUMNS (~0ull)
 #define READ_TRIES 6
+#define NO_SUCH_COUNTER (-2) /* ENOENT */
 
+INLINE __u64 read_plainly(__u64 column, __u32 cpu)
+{
+	__s64 count = bpf_perf_event_read(&counters, (__u32)(column * config.cpus + cpu));
+
+	return count < 0 && count > -4096 ? 0 : count;
+}
+
+/*
+ * For kernels that give BPF no running times. The idle column's own place holds a clock in the
+ * counter's group, which stands still whenever that is off the PMU: see idle.h.
+ */
+INLINE long read_with_witness(struct vector *out, __u64 column, __u64 idle, __u32 cpu)
+{
+	__s64 before = bpf_perf_event_read(&counters, (__u32)(idle * config.cpus + cpu)), after;
+
+	AT(out, 0, column).raw = read_plainly(column, cpu);
+	after = read_plainly(idle, cpu);
+	AT(out, 0, idle).raw = before == NO_SUCH_COUNTER
+				       ? 0
+				       : ((AT(out, 0, COLUMN_CPU_TIME).raw - after) & ~1ull) |
+						 (before < 0 || after == before);
+	return before < 0 ? before : 0;
+}
+
+/* On a hybrid CPU, a core that lacks the counter reads 0, and is not idle but absent. */
 HOT int read_counter(struct vector *out, __u64 column, __u32 cpu)
 {
 	struct bpf_perf_event_value value;
-	__u64 index = column * config.cpus + cpu;
-	__u64 idle;
+	__u64 idle, absent;
+	long failure;
 
 	fence();
 	if (!out || column >= shape.columns)
 		return 0;
-	/* Leaving out the running times saves the kernel a reading of its clock. */
-	idle = shape.multiplexed && !config.plain_reads ? config.idle_column[column] : 0;
-	if (!shape.multiplexed || config.plain_reads || !idle) {
-		__s64 count = bpf_perf_event_read(&counters, (__u32)index);
-
-		AT(out, 0, column).raw = count < 0 && count > -4096 ? 0 : count;
+	idle = shape.multiplexed && !config.pinned ? config.idle_column[column] : 0;
+	if (!idle || idle >= shape.columns) {
+		AT(out, 0, column).raw = read_plainly(column, cpu);
 		return 0;
 	}
-	/* A CPU that lacks the counter, as on a hybrid machine, is idle for it all the time. */
-	if (bpf_perf_event_read_value(&counters, (__u32)index, &value, sizeof(value)))
-		value.enabled = AT(out, 0, COLUMN_CPU_TIME).raw;
-	AT(out, 0, column).raw = value.counter;
-	if (idle < shape.columns)
+	if (config.plain_reads) {
+		failure = read_with_witness(out, column, idle, cpu);
+	} else {
+		failure = bpf_perf_event_read_value(&counters, (__u32)(column * config.cpus + cpu),
+						    &value, sizeof(value));
+		if (failure && failure != NO_SUCH_COUNTER)
+			value.enabled = AT(out, 0, COLUMN_CPU_TIME).raw;
+		AT(out, 0, column).raw = value.counter;
 		AT(out, 0, idle).raw = value.enabled - value.running;
+	}
+	absent = config.absent_column[column];
+	if (absent && absent < shape.columns)
+		AT(out, 0, absent).raw =
+			failure == NO_SUCH_COUNTER ? AT(out, 0, COLUMN_CPU_TIME).raw : 0;
 	return 0;
+}
+
+/* Whether the CPU is of a hybrid machine's second kind, whose traps cost something else. */
+INLINE bool is_second_kind(__u32 cpu)
+{
+	return shape.multiplexed && board.second_kind[cpu / 64 % KIND_WORDS] >> cpu % 64 & 1;
 }
 
 /* Reads this CPU's clocks, and the counters in `columns`, into the raw counts of context 0. */

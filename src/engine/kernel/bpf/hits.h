@@ -205,6 +205,7 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 	struct vector *now, *later;
 	struct trap_cost *cost;
 	__u64 trap, context, ran_ns, slowness = 1 << CLOCK_READ_BITS;
+	__s64 second;
 	bool reread;
 
 	if (!thread || !cpu || !site)
@@ -217,6 +218,7 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 	if (trap >= TRAPS || context >= shape.n_contexts)
 		return 0;
 	cost = &board.costs[trap];
+	second = -(__s64)is_second_kind(thread->hit.cpu);
 
 	/* Mostly, only the clocks have moved, and by the same time. */
 	ran_ns = shape.bracketed >> COLUMN_COUNTERS ? 0 : time_hit(thread, cpu, site);
@@ -228,6 +230,9 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 		slowness = ((__u64)cpu->clock_read << CLOCK_READ_BITS) / board.clock_read;
 	EACH_COLUMN(column) {
 		__s64 owed = cost->after[column];
+
+		if (shape.multiplexed && HAS(config.hardware, column))
+			owed += (cost->on_second_kind[column] - owed) & second;
 
 		if (HAS(shape.times, column))
 			owed = owed * (__s64)slowness >> CLOCK_READ_BITS;

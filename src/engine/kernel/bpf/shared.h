@@ -11,6 +11,7 @@
  * Context 0 is all contexts together; the others, where the plan splits by context, are interrupts.
  */
 #define MAX_COLUMNS 48
+#define KIND_WORDS 16
 #define MAX_WIDTH 1024
 #define SOFTIRQ_KINDS 10
 #define IRQ_CONTEXTS 32 /* context 0, each softirq, then hardirq lines as they are first seen */
@@ -59,7 +60,8 @@ enum trap {
 /* What a trap adds to each column, from the end of its program to the start of the next. */
 struct trap_cost {
 	__s64 after[MAX_COLUMNS];
-	__u64 spread_ns; /* between the quartiles of the calibration */
+	__s64 on_second_kind[MAX_COLUMNS]; /* the same, for counters on a hybrid CPU */
+	__u64 spread_ns;		   /* between the quartiles of the calibration */
 };
 
 /* Constant once loaded, so that the verifier removes what the plan does not use. */
@@ -76,11 +78,14 @@ struct config {
 	__u64 faults;	    /* columns that count the first touch of the kernel's own probe page */
 	__u64 occurrences;  /* columns that reach pools one by one, not by folding */
 	__u64 counters;	    /* columns that are read from perf */
+	__u64 hardware;	    /* those of them that take a hardware counter */
 	__u64 times;	    /* columns in nanoseconds */
 	__u64 whole_columns;
 	__u64 cgroup_id;
-	__u8 idle_column[MAX_COLUMNS]; /* where a counter's time off the PMU is kept, or 0 */
-	__u8 plain_reads;	       /* the kernel refuses bpf_perf_event_read_value() here */
+	__u8 idle_column[MAX_COLUMNS];	 /* where a counter's time off the PMU is kept, or 0 */
+	__u8 absent_column[MAX_COLUMNS]; /* and the time on cores that lack it, or 0 */
+	__u8 pinned;			 /* the counters have room, and are never idle */
+	__u8 plain_reads;		 /* the kernel refuses bpf_perf_event_read_value() here */
 	__u8 machine, cpu_list, cgroup, cgroup_v1, by_tid, inherit;
 	__u8 multiplexed;
 	__u8 follows;	 /* user space wants to hear of forks, execs and exits */
@@ -368,10 +373,10 @@ enum {
 /* ---- Results. */
 
 enum cell_kind {
-	CELL_SPAN,   /* a bucket of a histogram, which adds to the total */
-	CELL_TOTAL,  /* adds to the total only */
-	CELL_SCALED, /* a bucket only: values scaled for multiplexing */
-	CELL_CUT,    /* adds to the total, and counts unclosed spans */
+	CELL_SPAN,    /* a bucket of a histogram, which adds to the total */
+	CELL_TOTAL,   /* adds to the total only */
+	CELL_PARTIAL, /* spans that a shared counter did not count throughout */
+	CELL_CUT,     /* adds to the total, and counts unclosed spans */
 };
 
 struct cell {
@@ -438,6 +443,8 @@ struct board {
 	__u32 hard_sources[IRQ_CONTEXTS]; /* 1 + a line's number, or HARD_VECTOR | a vector's */
 	__u32 system_call_sites[2][MAX_SYSTEM_CALLS]; /* 1 + the site of its entry, of its exit */
 	struct trap_cost costs[TRAPS];
+	__u64 second_kind[KIND_WORDS]; /* a bit for each CPU */
+	__u64 instructions[2];	       /* of config.instructions, those that each kind does count */
 	__u32 clock_read; /* how long a reading of the clock took while those were learnt */
 
 	__u32 next_row __attribute__((aligned(64)));

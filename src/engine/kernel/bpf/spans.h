@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cells.h"
+#include "counters.h"
 #include "values.h"
 
 /*
@@ -23,10 +24,14 @@ HOT int flip(struct span *span, struct vector *now)
 /* Moves a reading by the instructions that lie between a site and the point that it stands for. */
 INLINE void shift(struct span *span, __s64 instructions)
 {
-	if (shape.instructions)
-		EACH_COLUMN(column)
-			if (HAS(shape.instructions, column))
-				AT(span, 0, column).cost -= instructions;
+	__u64 counted;
+
+	if (!shape.instructions)
+		return;
+	counted = board.instructions[is_second_kind(bpf_get_smp_processor_id())];
+	EACH_COLUMN(column)
+		if (HAS(shape.instructions, column))
+			AT(span, 0, column).cost -= instructions & -(counted >> column & 1);
 }
 
 /* The options that apply at the opening. Returns 0, or why the span is not taken. */
@@ -119,7 +124,9 @@ VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, 
 					  span->pid,	span->tid,     span->cpu,
 					  span->number, span->open_ns, close_ns };
 	EACH_COLUMN(column)
-		message->counts[column] = AT(span, 0, column).raw - AT(span, 0, column).cost;
+		message->counts[column] =
+			(AT(span, 0, column).raw - AT(span, 0, column).cost) |
+			-(__u64)is_partial((struct vector *)span->vectors, column);
 	if (shape.rules)
 		bpf_probe_read_kernel(&message->counts[shape.columns], sizeof(struct gp_captured),
 				      kept_by(key));
