@@ -64,6 +64,8 @@ GP_API const char *gp_run_note(const struct gp_run *run, size_t index);
 
 /* All that was counted so far, for gp_result_free(). */
 GP_API struct gp_result *gp_run_snapshot(struct gp_run *run);
+/* The same, in half the memory where --by has many keys. No other snapshot may follow it. */
+GP_API struct gp_result *gp_run_last_snapshot(struct gp_run *run);
 
 /* The command's process, else the first one attached to; 0 for the whole machine. */
 GP_API int gp_run_pid(const struct gp_run *run);

@@ -4,17 +4,13 @@
 
 struct gp_histogram *gp_histogram_new(void)
 {
-	struct gp_histogram *histogram = g_new0(struct gp_histogram, 1);
-
-	histogram->buckets = g_array_new(FALSE, FALSE, sizeof(struct gp_bucket));
-	return histogram;
+	return g_new0(struct gp_histogram, 1);
 }
 
 void gp_histogram_free(struct gp_histogram *histogram)
 {
-	if (!histogram)
-		return;
-	g_array_unref(histogram->buckets);
+	if (histogram && histogram->n_buckets > 1)
+		g_free(histogram->many);
 	g_free(histogram);
 }
 
@@ -22,7 +18,7 @@ void gp_histogram_free(struct gp_histogram *histogram)
 static unsigned find_bucket(const struct gp_histogram *histogram, uint64_t floor)
 {
 	unsigned low = 0;
-	unsigned high = histogram->buckets->len;
+	unsigned high = histogram->n_buckets;
 
 	while (low < high) {
 		unsigned middle = low + (high - low) / 2;
@@ -35,6 +31,25 @@ static unsigned find_bucket(const struct gp_histogram *histogram, uint64_t floor
 	return low;
 }
 
+static void insert_bucket(struct gp_histogram *histogram, unsigned index, struct gp_bucket bucket)
+{
+	size_t count = histogram->n_buckets++;
+	struct gp_bucket only = histogram->only;
+
+	if (!count) {
+		histogram->only = bucket;
+		return;
+	}
+	if (!(count & (count - 1)))
+		histogram->many =
+			g_renew(struct gp_bucket, count > 1 ? histogram->many : NULL, 2 * count);
+	if (count == 1)
+		histogram->many[0] = only;
+	memmove(histogram->many + index + 1, histogram->many + index,
+		(count - index) * sizeof(bucket));
+	histogram->many[index] = bucket;
+}
+
 void gp_histogram_add(struct gp_histogram *histogram, struct gp_bucket bucket, uint64_t min,
 		      uint64_t max)
 {
@@ -45,9 +60,9 @@ void gp_histogram_add(struct gp_histogram *histogram, struct gp_bucket bucket, u
 	histogram->min = histogram->count ? MIN(histogram->min, min) : min;
 	histogram->max = MAX(histogram->max, max);
 	histogram->count += bucket.count;
-	if (index == histogram->buckets->len ||
+	if (index == histogram->n_buckets ||
 	    gp_histogram_bucket(histogram, index)->floor != bucket.floor) {
-		g_array_insert_val(histogram->buckets, index, bucket);
+		insert_bucket(histogram, index, bucket);
 		return;
 	}
 	gp_histogram_bucket(histogram, index)->count += bucket.count;
@@ -56,7 +71,7 @@ void gp_histogram_add(struct gp_histogram *histogram, struct gp_bucket bucket, u
 
 void gp_histogram_merge(struct gp_histogram *into, const struct gp_histogram *from)
 {
-	for (unsigned i = 0; i < from->buckets->len; i++)
+	for (unsigned i = 0; i < from->n_buckets; i++)
 		gp_histogram_add(into, *gp_histogram_bucket(from, i), from->min, from->max);
 }
 
@@ -79,12 +94,12 @@ struct gp_histogram *gp_histogram_since(const struct gp_histogram *now,
 {
 	struct gp_histogram *since = gp_histogram_new();
 
-	for (unsigned i = 0; i < now->buckets->len; i++) {
+	for (unsigned i = 0; i < now->n_buckets; i++) {
 		struct gp_bucket bucket = *gp_histogram_bucket(now, i);
 		unsigned index = find_bucket(before, bucket.floor);
 		uint64_t typical;
 
-		if (index < before->buckets->len &&
+		if (index < before->n_buckets &&
 		    gp_histogram_bucket(before, index)->floor == bucket.floor) {
 			bucket.count -=
 				MIN(bucket.count, gp_histogram_bucket(before, index)->count);
@@ -109,7 +124,7 @@ uint64_t gp_histogram_at_rank(const struct gp_histogram *histogram, uint64_t ran
 
 	if (rank <= 1)
 		return histogram->min;
-	for (unsigned i = 0; rank < histogram->count && i < histogram->buckets->len; i++) {
+	for (unsigned i = 0; rank < histogram->count && i < histogram->n_buckets; i++) {
 		seen += gp_histogram_bucket(histogram, i)->count;
 		if (seen >= rank)
 			return gp_histogram_typical(histogram, gp_histogram_bucket(histogram, i));
@@ -129,7 +144,7 @@ long double gp_histogram_sum(const struct gp_histogram *histogram)
 {
 	long double sum = 0;
 
-	for (unsigned i = 0; i < histogram->buckets->len; i++)
+	for (unsigned i = 0; i < histogram->n_buckets; i++)
 		sum += gp_histogram_bucket(histogram, i)->sum;
 	return sum;
 }

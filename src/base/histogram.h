@@ -11,8 +11,13 @@ struct gp_bucket {
 };
 
 struct gp_histogram {
-	GArray *buckets; /* struct gp_bucket, by rising floor */
 	uint64_t count, min, max;
+	unsigned n_buckets;
+	/* By rising floor: see gp_histogram_bucket(). Most of a large --by have only one. */
+	union {
+		struct gp_bucket only;
+		struct gp_bucket *many; /* with room for the next power of two */
+	};
 };
 
 struct gp_histogram *gp_histogram_new(void);
@@ -37,7 +42,8 @@ struct gp_histogram *gp_histogram_since(const struct gp_histogram *now,
 static inline struct gp_bucket *gp_histogram_bucket(const struct gp_histogram *histogram,
 						    unsigned index)
 {
-	return &g_array_index(histogram->buckets, struct gp_bucket, index);
+	return histogram->n_buckets > 1 ? &histogram->many[index]
+					: (struct gp_bucket *)&histogram->only;
 }
 
 /* The value that stands for all in a bucket: their mean. */

@@ -124,7 +124,7 @@ static struct estimate mean_of(const struct side *side)
 		return (struct estimate){ (double)side->value->total / spans_of(side->row), 0,
 					  INFINITY };
 	mean = gp_histogram_sum(spans) / spans->count;
-	for (unsigned i = 0; i < spans->buckets->len; i++) {
+	for (unsigned i = 0; i < spans->n_buckets; i++) {
 		const struct gp_bucket *bucket = gp_histogram_bucket(spans, i);
 
 		squares += bucket->count * powl(gp_histogram_typical(spans, bucket) - mean, 2);
@@ -143,7 +143,7 @@ static double weighted_quantile(const struct side *side, double share)
 	long double left = share * gp_histogram_sum(spans);
 	const struct gp_bucket *bucket = gp_histogram_bucket(spans, 0);
 
-	for (unsigned i = 1; i < spans->buckets->len && left > bucket->sum; i++) {
+	for (unsigned i = 1; i < spans->n_buckets && left > bucket->sum; i++) {
 		left -= bucket->sum;
 		bucket = gp_histogram_bucket(spans, i);
 	}

@@ -39,7 +39,7 @@ static void free_row(void *pointer)
 {
 	struct gp_tally_row *row = pointer;
 
-	for (unsigned i = 0; i < GP_MAX_EVENTS; i++)
+	for (unsigned i = 0; i < row->n_counts; i++)
 		g_clear_pointer(&row->counts[i].per_span, gp_histogram_free);
 	g_free(row);
 }
@@ -49,10 +49,11 @@ static void clear_note(void *note)
 	g_free(((struct gp_tally_note *)note)->text);
 }
 
-struct gp_tally *gp_tally_new(void)
+struct gp_tally *gp_tally_new(const struct gp_plan *plan)
 {
 	struct gp_tally *tally = g_new0(struct gp_tally, 1);
 
+	tally->n_events = plan->events->len;
 	tally->rows = g_ptr_array_new_with_free_func(free_row);
 	tally->index = g_hash_table_new(hash_row, same_row);
 	tally->notes = g_array_new(FALSE, FALSE, sizeof(struct gp_tally_note));
@@ -94,7 +95,12 @@ struct gp_tally_row *gp_tally_row(struct gp_tally *tally, uint32_t gate,
 	struct gp_tally_row *row = gp_tally_find(tally, gate, key);
 
 	if (!row) {
-		row = g_new0(struct gp_tally_row, 1);
+		unsigned n_counts = key ? tally->n_events : GP_MAX_EVENTS;
+
+		row = g_malloc0(sizeof(*row) +
+				n_counts * (sizeof(*row->counts) + sizeof(*row->cost)));
+		row->n_counts = n_counts;
+		row->cost = (double *)(row->counts + n_counts);
 		identify(row, gate, key);
 		g_ptr_array_add(tally->rows, row);
 		g_hash_table_add(tally->index, row);
@@ -112,6 +118,26 @@ void gp_tally_add_unopened(struct gp_tally *tally, const struct gp_plan *plan)
 			continue;
 		for (unsigned event = 0; event < plan->events->len; event++)
 			gp_tally_row(tally, i, NULL)->counts[event].counted = true;
+	}
+}
+
+void gp_tally_drain(struct gp_tally *tally,
+		    void (*take)(void *context, const struct gp_tally_row *row), void *context)
+{
+	gsize count;
+	g_autofree void **rows = g_ptr_array_steal(tally->rows, &count);
+
+	g_hash_table_remove_all(tally->index);
+	for (gsize i = 0; i < count; i++) {
+		struct gp_tally_row *row = rows[i];
+
+		take(context, row);
+		if (row->keyed) {
+			free_row(row);
+		} else {
+			g_ptr_array_add(tally->rows, row);
+			g_hash_table_add(tally->index, row);
+		}
 	}
 }
 
@@ -147,7 +173,7 @@ void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from
 	into->rejected += from->rejected;
 	into->overlapped += from->overlapped;
 	into->undelivered += from->undelivered;
-	for (unsigned i = 0; i < GP_MAX_EVENTS; i++) {
+	for (unsigned i = 0; i < MIN(into->n_counts, from->n_counts); i++) {
 		add_count(&into->counts[i], &from->counts[i]);
 		into->cost[i] = MAX(into->cost[i], from->cost[i]);
 	}
@@ -193,10 +219,10 @@ void gp_tally_add_gates(struct gp_tally *into, const struct gp_tally *from)
 		    !(row->spans || row->unclosed || row->missed || row->rejected))
 			continue;
 		sum = gp_tally_row(into, row->gate, row->keyed ? &row->key : NULL);
-		for (unsigned event = 0; event < GP_MAX_EVENTS; event++)
+		for (unsigned event = 0; event < MIN(sum->n_counts, row->n_counts); event++)
 			reasons[event] = sum->counts[event].reason ?: row->counts[event].reason;
 		gp_tally_row_add(sum, row);
-		for (unsigned event = 0; event < GP_MAX_EVENTS; event++)
+		for (unsigned event = 0; event < MIN(sum->n_counts, row->n_counts); event++)
 			sum->counts[event].reason = reasons[event];
 	}
 	into->overhead_ns += from->overhead_ns;

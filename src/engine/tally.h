@@ -37,9 +37,10 @@ struct gp_tally_row {
 	uint64_t spans, unclosed, missed, rejected;
 	uint64_t overlapped;  /* --on points that fired while the gate was open */
 	uint64_t undelivered; /* spans that the sink should have had */
-	struct gp_tally_count counts[GP_MAX_EVENTS];
 	/* What the probes add to one span of this gate, and was taken off, for each event. */
-	double cost[GP_MAX_EVENTS];
+	double *cost;
+	unsigned n_counts; /* GP_MAX_EVENTS, or in a keyed row the tally's `n_events` */
+	struct gp_tally_count counts[];
 };
 
 struct gp_tally_note {
@@ -53,10 +54,12 @@ struct gp_tally {
 	GArray *notes;		/* struct gp_tally_note */
 	uint64_t overhead_ns;	/* CPU time that the engines added to the target, traps included */
 	uint64_t target_cpu_ns; /* the target's, with that overhead in it; 0 if it is not known */
+	unsigned n_events;	/* the plan's, which keeps many keyed rows small */
+	bool is_last; /* no snapshot follows it, so an engine need not keep its own counts */
 	GHashTable *index, *noted;
 };
 
-struct gp_tally *gp_tally_new(void);
+struct gp_tally *gp_tally_new(const struct gp_plan *plan);
 void gp_tally_free(struct gp_tally *tally);
 GP_AUTOPTR(gp_tally)
 
@@ -70,6 +73,13 @@ struct gp_tally_row *gp_tally_find(const struct gp_tally *tally, uint32_t gate,
 
 /* Gives a row of zeros to each gate that has none, so that it can be marked like the rest. */
 void gp_tally_add_unopened(struct gp_tally *tally, const struct gp_plan *plan);
+
+/*
+ * Calls `take` with each row, and frees each keyed one at once, so that what is made of them can
+ * have their memory.
+ */
+void gp_tally_drain(struct gp_tally *tally,
+		    void (*take)(void *context, const struct gp_tally_row *row), void *context);
 
 /* Adds every figure of `from` to `into`. */
 void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from);

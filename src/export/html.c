@@ -85,7 +85,7 @@ static void append_buckets(GString *out, const char *attribute, const struct gp_
 	if (!histogram)
 		return;
 	g_string_append_printf(out, " %s=\"[", attribute);
-	for (unsigned i = 0; i < histogram->buckets->len; i++) {
+	for (unsigned i = 0; i < histogram->n_buckets; i++) {
 		const struct gp_bucket *bucket = gp_histogram_bucket(histogram, i);
 
 		g_string_append(out, i ? ",[" : "[");

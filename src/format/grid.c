@@ -113,7 +113,7 @@ char *gp_page_bar(const struct gp_page *page, double share, unsigned width)
 }
 
 struct cell {
-	char *text;
+	const char *text;
 	const char *style;
 };
 
@@ -128,12 +128,8 @@ struct gp_grid {
 	int indent;
 	GArray *columns;
 	GArray *cells; /* row by row, the headings first */
+	GStringChunk *texts;
 };
-
-static void cell_clear(void *cell)
-{
-	g_free(((struct cell *)cell)->text);
-}
 
 struct gp_grid *gp_grid_new(const struct gp_page *page)
 {
@@ -143,7 +139,7 @@ struct gp_grid *gp_grid_new(const struct gp_page *page)
 	grid->indent = INDENT;
 	grid->columns = g_array_new(FALSE, FALSE, sizeof(struct column));
 	grid->cells = g_array_new(FALSE, FALSE, sizeof(struct cell));
-	g_array_set_clear_func(grid->cells, cell_clear);
+	grid->texts = g_string_chunk_new(4096);
 	return grid;
 }
 
@@ -151,6 +147,7 @@ void gp_grid_free(struct gp_grid *grid)
 {
 	g_array_unref(grid->columns);
 	g_array_unref(grid->cells);
+	g_string_chunk_free(grid->texts);
 	g_free(grid);
 }
 
@@ -167,7 +164,8 @@ static struct column *column_at(const struct gp_grid *grid, unsigned index)
 void gp_grid_cell(struct gp_grid *grid, char *text)
 {
 	struct column *column = column_at(grid, grid->cells->len % grid->columns->len);
-	struct cell cell = { safe_text(grid->page, text ? text : ""), NULL };
+	g_autofree char *safe = text ? safe_text(grid->page, text) : NULL;
+	struct cell cell = { safe ? g_string_chunk_insert(grid->texts, safe) : "", NULL };
 
 	if (text && strchr("~<", text[0]) && !g_str_has_prefix(text, "<0"))
 		cell.style = GP_YELLOW;

@@ -6,6 +6,7 @@
 #include "gate/selection.h"
 
 #define GP_MAX_BY_VALUES 2
+#define GP_MAX_KEYS 262144 /* rows of --by, in one run */
 
 enum gp_scope {
 	GP_SCOPE_THREAD,

@@ -111,7 +111,7 @@ size_t gp_row_histogram(const struct gp_row *row, const char *event, struct gp_b
 			.low = bound[i] * about->scale,
 			.high = bound[i + 1 < count ? i + 1 : bounds->len - 1] * about->scale,
 		};
-	for (unsigned i = 0; count && i < value->per_span->buckets->len; i++) {
+	for (unsigned i = 0; count && i < value->per_span->n_buckets; i++) {
 		const struct gp_bucket *bucket = gp_histogram_bucket(value->per_span, i);
 
 		while (bin + 1 < count &&

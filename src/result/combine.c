@@ -125,13 +125,16 @@ static void add_slowest(struct gp_row *into, const struct gp_row *from)
 
 static void add_row(struct gp_row *into, const struct gp_row *from)
 {
-	bool is_new = !into->values->len;
+	bool is_new = !into->n_values;
 	double weight = from->spans > 0 ? from->spans / (into->spans + from->spans) : 0;
 
 	for (unsigned i = 0; i < into->result->events->len; i++) {
 		const struct gp_value *value =
 			gp_row_named(from, gp_result_event_at(into->result, i)->name);
 
+		if (value->standing == GP_NOT_SUPPORTED &&
+		    gp_row_at(into, (int)i)->standing == GP_NOT_SUPPORTED)
+			continue;
 		if (is_new)
 			copy_value(gp_row_slot(into, i), value);
 		else
@@ -331,7 +334,7 @@ static void divide_row(struct gp_row *row, unsigned runs)
 	row->rejected /= runs;
 	row->undelivered /= runs;
 	row->overlapped /= runs;
-	for (unsigned i = 0; i < row->values->len; i++) {
+	for (unsigned i = 0; i < row->n_values; i++) {
 		struct gp_value *value = gp_row_slot(row, i);
 
 		value->total /= runs;
@@ -409,7 +412,7 @@ static void subtract_row(struct gp_row *row, const struct gp_row *before)
 		if (g_ptr_array_find_with_equal_func(before->notes, row->notes->pdata[i],
 						     g_str_equal, NULL))
 			g_ptr_array_remove_index(row->notes, i);
-	for (unsigned i = 0; i < row->values->len; i++) {
+	for (unsigned i = 0; i < row->n_values; i++) {
 		const struct gp_result_event *event = gp_result_event_at(row->result, i);
 		const struct gp_value *earlier = gp_row_named(before, event->name);
 
@@ -467,7 +470,7 @@ struct gp_result *gp_result_rising(const struct gp_result *now, const struct gp_
 		struct gp_row *row = rows->pdata[i];
 		const struct gp_row *earlier = gp_row_twin(before, row);
 
-		for (unsigned event = 0; earlier && event < row->values->len; event++) {
+		for (unsigned event = 0; earlier && event < row->n_values; event++) {
 			struct gp_value *value = gp_row_slot(row, event);
 
 			if (gp_value_known(value))

@@ -178,7 +178,6 @@ static struct gp_error *read_value(struct gp_row *row, const char *name, json_ob
 	if (!json_object_object_get_ex(object, "total", &total))
 		return gp_error_new(GP_ERROR_FORMAT, NULL, "it has no 'total'");
 	GP_TRY(find_event(row->result, name, &index));
-	gp_value_forget(gp_row_slot(row, index), GP_ABSENT, NULL);
 	if (total)
 		return read_count(
 			gp_row_slot(row, index),

@@ -18,7 +18,7 @@ static void write_distribution(struct gp_json *json, const struct gp_row *row, u
 	gp_json_unsigned(json, "max", histogram->max);
 	gp_json_array(json, "buckets");
 	gp_json_one_line(json);
-	for (unsigned i = 0; i < histogram->buckets->len; i++) {
+	for (unsigned i = 0; i < histogram->n_buckets; i++) {
 		const struct gp_bucket *bucket = gp_histogram_bucket(histogram, i);
 
 		gp_json_array(json, NULL);

@@ -90,11 +90,6 @@ double gp_span_get(const struct gp_result_span *span, unsigned event)
 	return event < span->counts->len ? g_array_index(span->counts, double, event) : NAN;
 }
 
-static void value_clear(void *value)
-{
-	gp_histogram_free(((struct gp_value *)value)->per_span);
-}
-
 static void row_free(void *data)
 {
 	struct gp_row *row = data;
@@ -104,26 +99,31 @@ static void row_free(void *data)
 	g_ptr_array_unref(row->top);
 	g_ptr_array_unref(row->notes);
 	g_array_unref(row->slowest);
-	g_array_unref(row->values);
+	for (unsigned i = 0; i < row->n_values; i++)
+		gp_histogram_free(row->values[i].per_span);
+	g_free(row->values);
 	g_array_unref(row->key);
 	g_free(row->comm);
 	g_free(row->name);
 	g_free(row);
 }
 
-static struct gp_row *row_new(struct gp_result *result, const char *name)
+static struct gp_row *row_new(struct gp_result *result, const char *name, struct gp_row *parent)
 {
+	const struct gp_row *sibling = parent ? gp_row_part(parent, 0) : NULL;
 	struct gp_row *row = g_new0(struct gp_row, 1);
 
 	row->result = result;
 	row->name = g_strdup(name);
 	row->key = gp_labels_new();
-	row->values = g_array_new(FALSE, TRUE, sizeof(struct gp_value));
-	g_array_set_clear_func(row->values, value_clear);
-	row->parts = g_ptr_array_new_with_free_func(row_free);
-	row->top = g_ptr_array_new_with_free_func((GDestroyNotify)gp_result_span_free);
+	row->parent = parent;
+	row->parts = sibling ? g_ptr_array_ref(sibling->parts)
+			     : g_ptr_array_new_with_free_func(row_free);
+	row->top = sibling ? g_ptr_array_ref(sibling->top)
+			   : g_ptr_array_new_with_free_func((GDestroyNotify)gp_result_span_free);
 	row->notes = g_ptr_array_new_with_free_func(g_free);
-	row->slowest = g_array_new(FALSE, FALSE, sizeof(struct gp_contribution));
+	row->slowest = sibling ? g_array_ref(sibling->slowest)
+			       : g_array_new(FALSE, FALSE, sizeof(struct gp_contribution));
 	return row;
 }
 
@@ -134,7 +134,7 @@ struct gp_result *gp_result_blank(void)
 	result->pid = result->rank = -1;
 	result->events = g_array_new(FALSE, FALSE, sizeof(struct gp_result_event));
 	result->metrics = g_ptr_array_new_with_free_func(gp_result_metric_free);
-	result->whole = row_new(result, "whole run");
+	result->whole = row_new(result, "whole run", NULL);
 	result->gates = g_ptr_array_new_with_free_func(row_free);
 	result->gates_by_name = g_hash_table_new(g_str_hash, g_str_equal);
 	result->runs = g_ptr_array_new_with_free_func((GDestroyNotify)gp_result_free);
@@ -259,7 +259,7 @@ struct gp_row *gp_result_gate_named(struct gp_result *result, const char *name)
 	struct gp_row *row = g_hash_table_lookup(result->gates_by_name, name);
 
 	if (!row) {
-		row = row_new(result, name);
+		row = row_new(result, name, NULL);
 		g_ptr_array_add(result->gates, row);
 		g_hash_table_insert(result->gates_by_name, row->name, row);
 	}
@@ -275,8 +275,7 @@ struct gp_row *gp_row_part_keyed(struct gp_row *row, const GArray *key)
 		row->parts_by_key = g_hash_table_new(g_str_hash, g_str_equal);
 	part = g_hash_table_lookup(row->parts_by_key, name);
 	if (!part) {
-		part = row_new(row->result, name);
-		part->parent = row;
+		part = row_new(row->result, name, row);
 		gp_labels_extend(part->key, key);
 		g_ptr_array_add(row->parts, part);
 		g_hash_table_insert(row->parts_by_key, part->name, part);
@@ -316,9 +315,11 @@ const struct gp_value *gp_row_at(const struct gp_row *row, int event)
 {
 	static const struct gp_value absent = { .standing = GP_ABSENT };
 
-	if (event < 0 || (unsigned)event >= row->values->len)
-		return &absent;
-	return &g_array_index(row->values, struct gp_value, event);
+	if (event >= 0 && (unsigned)event < row->n_values)
+		return &row->values[event];
+	if (row->parent && gp_row_at(row->parent, event)->standing == GP_NOT_SUPPORTED)
+		return gp_row_at(row->parent, event);
+	return &absent;
 }
 
 const struct gp_value *gp_row_named(const struct gp_row *row, const char *event)
@@ -326,11 +327,27 @@ const struct gp_value *gp_row_named(const struct gp_row *row, const char *event)
 	return gp_row_at(row, gp_result_event_index(row->result, event));
 }
 
+/* A part stores nothing for the last events if the machine lacks them: its parent speaks for it. */
+static unsigned values_needed(const struct gp_row *row)
+{
+	unsigned count = row->result->events->len;
+
+	while (row->parent && count &&
+	       gp_row_at(row->parent, (int)count - 1)->standing == GP_NOT_SUPPORTED)
+		count--;
+	return count;
+}
+
 struct gp_value *gp_row_slot(struct gp_row *row, unsigned event)
 {
-	if (event >= row->values->len)
-		g_array_set_size(row->values, MAX(event + 1, row->result->events->len));
-	return &g_array_index(row->values, struct gp_value, event);
+	if (event >= row->n_values) {
+		unsigned count = MAX(event + 1, values_needed(row));
+
+		row->values = g_renew(struct gp_value, row->values, count);
+		for (; row->n_values < count; row->n_values++)
+			row->values[row->n_values] = *gp_row_at(row, (int)row->n_values);
+	}
+	return &row->values[event];
 }
 
 void gp_value_forget(struct gp_value *value, enum gp_standing standing, const char *reason)
@@ -400,10 +417,12 @@ struct gp_value *gp_row_count(struct gp_row *row, unsigned event, const struct g
 
 void gp_row_miss(struct gp_row *row, unsigned event, enum gp_standing standing, const char *reason)
 {
-	struct gp_value *value = gp_row_slot(row, event);
+	const struct gp_value *value = gp_row_at(row, (int)event);
 
-	if (!gp_value_known(value))
-		gp_value_forget(value, standing, reason ? reason : "it was not counted");
+	if (!gp_value_known(value) &&
+	    !(standing == GP_NOT_SUPPORTED && value->standing == standing))
+		gp_value_forget(gp_row_slot(row, event), standing,
+				reason ? reason : "it was not counted");
 }
 
 void gp_row_add_note(struct gp_row *row, const char *format, ...)

@@ -121,7 +121,9 @@ struct gp_row {
 	double spans, unclosed, missed, rejected, undelivered, overlapped;
 	const char *missing; /* why a gate measured nothing: its point never resolved */
 	const char *mark;    /* why `spans` may be wrong, and every value with it; or NULL */
-	GArray *values;	     /* struct gp_value, by the result's events */
+	struct gp_value *values; /* by the result's events: see gp_row_at() */
+	unsigned n_values;
+	/* A part has no parts, top or slowest of its own. It shares one empty list of each kind. */
 	GPtrArray *parts;    /* struct gp_row */
 	GHashTable *parts_by_key;
 	GPtrArray *top;	  /* struct gp_result_span, longest first once finished */

@@ -133,7 +133,7 @@ static void scale_row(struct gp_tally_row *row, uint64_t in_ns, double coverage)
 	row->missed = scaled(row->missed, coverage);
 	row->rejected = scaled(row->rejected, coverage);
 	row->overlapped = scaled(row->overlapped, coverage);
-	for (unsigned event = 0; event < GP_MAX_EVENTS; event++) {
+	for (unsigned event = 0; event < row->n_counts; event++) {
 		struct gp_tally_count *count = &row->counts[event];
 
 		if (!count->counted)

@@ -238,14 +238,15 @@ static struct gp_row *row_of(const struct collector *collector, uint32_t gate)
 					   : collector->result->whole;
 }
 
-static void add_part(const struct collector *collector, const struct gp_tally_row *from)
+static void add_part(void *context, const struct gp_tally_row *from)
 {
+	const struct collector *collector = context;
 	const struct gp_gate *gate = gate_of(collector, from->gate);
 	struct gp_row *parent = row_of(collector, from->gate);
-	g_autoptr(GArray) labels = labels_of(collector, gate, &from->key);
+	g_autoptr(GArray) labels = from->keyed ? labels_of(collector, gate, &from->key) : NULL;
 	struct gp_row *part;
 
-	if (!parent || parent->missing || !labels->len)
+	if (!parent || parent->missing || !labels || !labels->len)
 		return;
 	part = gp_row_part_keyed(parent, labels);
 	part->mark = parent->mark;
@@ -433,9 +434,7 @@ void gp_collect(struct gp_result *result, const struct gp_plan *plan, struct gp_
 		if (shown)
 			gp_span_log_top(spans, i, rows->pdata[i]);
 	}
-	for (unsigned i = 0; i < tally->rows->len; i++)
-		if (((const struct gp_tally_row *)tally->rows->pdata[i])->keyed)
-			add_part(&collector, tally->rows->pdata[i]);
+	gp_tally_drain(tally, add_part, &collector);
 	time_places(&collector);
 	add_notes(&collector, tally);
 	gp_result_finish(result);

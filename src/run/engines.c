@@ -271,9 +271,10 @@ bool gp_engines_withdraw(struct gp_engines *engines)
 }
 
 /* The whole run is left out: the counter engine counts that, handed-over programs included. */
-static void add_handed_over(struct gp_engine *engine, struct gp_tally *tally)
+static void add_handed_over(struct gp_engines *engines, struct gp_engine *engine,
+			    struct gp_tally *tally)
 {
-	g_autoptr(gp_tally) theirs = gp_tally_new();
+	g_autoptr(gp_tally) theirs = gp_tally_new(engines->plan);
 
 	engine->ops->snapshot(engine, theirs);
 	gp_tally_add_gates(tally, theirs);
@@ -287,7 +288,7 @@ void gp_engines_snapshot(struct gp_engines *engines, struct gp_tally *tally)
 {
 	EACH_ENGINE(engine, engines) {
 		if (engine == engines->for_programs)
-			add_handed_over(engine, tally);
+			add_handed_over(engines, engine, tally);
 		else
 			engine->ops->snapshot(engine, tally);
 	}

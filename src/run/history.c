@@ -77,7 +77,7 @@ static void add_row(struct gp_tally *tally, uint32_t gate, const struct gp_tally
 	struct gp_tally_row *row = gp_tally_row(tally, gate, kept->keyed ? &kept->key : NULL);
 
 	gp_tally_row_add(row, kept);
-	for (unsigned event = 0; gate != GP_WHOLE && event < GP_MAX_EVENTS; event++)
+	for (unsigned event = 0; gate != GP_WHOLE && event < row->n_counts; event++)
 		if (row->counts[event].counted && !row->counts[event].reason)
 			row->counts[event].reason = REPLACED;
 }
@@ -123,7 +123,7 @@ void gp_history_date_rows(const struct gp_history *history, struct gp_result *re
 		if (!beginning)
 			continue;
 		row->since_ns = beginning->time_ns;
-		for (unsigned event = 0; event < row->values->len; event++)
+		for (unsigned event = 0; event < row->n_values; event++)
 			gp_row_slot(row, event)->whole_before = beginning->whole[event];
 	}
 }

@@ -140,11 +140,12 @@ static struct gp_cost_reading take_snapshot(struct gp_measurement *measurement,
 					 tally->overhead_ns, tally->target_cpu_ns };
 }
 
-struct gp_tally *gp_measurement_tally(struct gp_measurement *measurement)
+struct gp_tally *gp_measurement_tally(struct gp_measurement *measurement, bool is_last)
 {
-	struct gp_tally *tally = gp_tally_new();
+	struct gp_tally *tally = gp_tally_new(measurement->plan);
 	const GPtrArray *notes = measurement->plan->target.notes;
 
+	tally->is_last = is_last;
 	gp_budget_scale(measurement->budget, take_snapshot(measurement, tally), measurement->plan,
 			tally);
 	for (unsigned i = 0; gp_notes_text(notes, i); i++)
@@ -155,7 +156,7 @@ struct gp_tally *gp_measurement_tally(struct gp_measurement *measurement)
 static struct gp_error *read_cost(void *context, int fd)
 {
 	struct gp_measurement *measurement = context;
-	g_autoptr(gp_tally) tally = gp_tally_new();
+	g_autoptr(gp_tally) tally = gp_tally_new(measurement->plan);
 	uint64_t start_ns = gp_now_ns();
 	bool in = gp_budget_step(measurement->budget, take_snapshot(measurement, tally));
 	int64_t least_ms = (int64_t)(gp_now_ns() - start_ns) * READING_COST_RATIO / 1000000;

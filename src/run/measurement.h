@@ -46,7 +46,7 @@ struct gp_error *gp_measurement_stop(struct gp_measurement *measurement);
 struct gp_error *gp_measurement_retire(struct gp_measurement *measurement);
 
 /* All that the engines have counted so far, for gp_tally_free(). */
-struct gp_tally *gp_measurement_tally(struct gp_measurement *measurement);
+struct gp_tally *gp_measurement_tally(struct gp_measurement *measurement, bool is_last);
 /* NULL until the probes have been seen to cost an attached target much. */
 const char *gp_measurement_cost_note(const struct gp_measurement *measurement);
 /* Names and scales what is in the tally, which may be changed. For gp_result_free(). */

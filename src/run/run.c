@@ -327,9 +327,9 @@ int gp_run_exit_status(const struct gp_run *run)
 	return lacks_a_point(gp_run_plan(run)) ? POINT_NEVER_FOUND : 0;
 }
 
-struct gp_tally *gp_run_tally(struct gp_run *run)
+static struct gp_tally *tally_of(struct gp_run *run, bool is_last)
 {
-	struct gp_tally *tally = gp_measurement_tally(run->measurement);
+	struct gp_tally *tally = gp_measurement_tally(run->measurement, is_last);
 
 	gp_history_add_counts(run->history, gp_run_plan(run), tally);
 	gp_lifetime_mark(run->lifetime, gp_run_plan(run), tally);
@@ -338,9 +338,14 @@ struct gp_tally *gp_run_tally(struct gp_run *run)
 	return tally;
 }
 
-struct gp_result *gp_run_snapshot(struct gp_run *run)
+struct gp_tally *gp_run_tally(struct gp_run *run)
 {
-	g_autoptr(gp_tally) tally = gp_run_tally(run);
+	return tally_of(run, false);
+}
+
+static struct gp_result *result_of(struct gp_run *run, bool is_last)
+{
+	g_autoptr(gp_tally) tally = tally_of(run, is_last);
 	struct gp_result *result =
 		gp_measurement_result(run->measurement, tally, run->spec->command);
 
@@ -349,6 +354,16 @@ struct gp_result *gp_run_snapshot(struct gp_run *run)
 		gp_lifetime_child(run->lifetime) && gp_lifetime_exit_status(run->lifetime) >= 0;
 	result->exit_status = result->exited ? gp_lifetime_exit_status(run->lifetime) : 0;
 	return result;
+}
+
+struct gp_result *gp_run_snapshot(struct gp_run *run)
+{
+	return result_of(run, false);
+}
+
+struct gp_result *gp_run_last_snapshot(struct gp_run *run)
+{
+	return result_of(run, true);
 }
 
 const char *gp_run_note(const struct gp_run *run, size_t index)

@@ -138,7 +138,7 @@ static void add_histogram(struct scrape *scrape, const struct series *series)
 	     bits += series->is_time || bits < 8 ? 1 : 2) {
 		uint64_t bound = (1ULL << bits) - 1;
 
-		while (histogram && next < histogram->buckets->len &&
+		while (histogram && next < histogram->n_buckets &&
 		       gp_histogram_bucket(histogram, next)->floor <= bound)
 			below += gp_histogram_bucket(histogram, next++)->count;
 		g_string_printf(labels, "%s,le=\"", series->labels);

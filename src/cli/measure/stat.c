@@ -147,7 +147,7 @@ static int run_once(const struct gp_spec *spec, struct display *display)
 	if (ran && ticker.interval_ms) {
 		complain(show_interval(display, run), &status);
 	} else if (ran) {
-		display->previous = gp_run_snapshot(run);
+		display->previous = gp_run_last_snapshot(run);
 		complain(show(display, display->previous, display->previous), &status);
 	}
 	if (!status)
@@ -170,7 +170,7 @@ static bool add_run(const struct gp_spec *spec, GPtrArray *results, int *status)
 	if (!failure && !cli_interrupted() && measure(spec, run, NULL, &failure)) {
 		/* A run that was cut short would pull the mean down. */
 		if (!cli_interrupted() || !results->len)
-			g_ptr_array_add(results, gp_run_snapshot(run));
+			g_ptr_array_add(results, gp_run_last_snapshot(run));
 		if (!*status)
 			*status = cli_exit_status(run);
 	}

@@ -38,7 +38,7 @@ struct gp_breakpoint_spans *gp_breakpoint_spans_new(struct gp_plan *plan, uint64
 
 	*spans = (struct gp_breakpoint_spans){ plan, gp_breakpoints_of(plan)->list, cost_ns };
 	spans->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	spans->tally = gp_tally_new();
+	spans->tally = gp_tally_new(plan);
 	return spans;
 }
 

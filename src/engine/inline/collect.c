@@ -11,11 +11,12 @@
 #include <math.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* Some clocks step as seldom as this, which rounds each span up or down at random. */
 #define CLOCK_STEP_NS 10
 #define REAPING_NS 200000000
-#define MOST_KEYED_ROWS 65536
+#define MANY_CHUNKS 1024
 #define CELLS ((uint32_t)GP_CHUNKS * GP_CHUNK_CELLS)
 #define CALLER_ADDRESS ((UINT64_C(1) << GP_CALLER_OBJECT_SHIFT) - 1)
 
@@ -39,7 +40,7 @@ struct gp_collector *gp_collector_new(struct gp_collector_parts parts)
 {
 	struct gp_collector *collector = g_new(struct gp_collector, 1);
 
-	*collector = (struct gp_collector){ parts, gp_tally_new() };
+	*collector = (struct gp_collector){ parts, gp_tally_new(parts.plan) };
 	return collector;
 }
 
@@ -80,7 +81,7 @@ static struct gp_tally_row *keyed_row(struct reader *reader, const struct gp_cel
 
 	if (!by || row->identity.keyless)
 		return NULL;
-	if (reader->tally->rows->len >= GP_MAX_GATES + MOST_KEYED_ROWS) {
+	if (reader->tally->rows->len >= GP_MAX_GATES + GP_MAX_KEYS) {
 		__atomic_fetch_or(&collector->parts.channel->arena->troubles, 1U << GP_TROUBLE_ROWS,
 				  __ATOMIC_RELAXED);
 		return NULL;
@@ -278,6 +279,9 @@ static void reap(struct gp_collector *collector, bool all)
 		       GP_CHUNK_CELLS * sizeof(struct gp_cell));
 		GP_POKE(arena->chunk_owners[chunk], 0);
 	}
+	/* Reading mapped all those pages here, and the result is about to need as many. */
+	if (all || freed->len > MANY_CHUNKS)
+		madvise(arena->cells, sizeof(arena->cells), MADV_DONTNEED);
 	if (collector->parts.channel->control->delivers)
 		reap_rings(collector, verdicts);
 }
@@ -377,17 +381,13 @@ static void add_notes(struct gp_collector *collector, struct gp_tally *tally)
 		note_troubles(collector);
 	if (GP_PEEK(collector->parts.channel->arena->troubles) >> GP_TROUBLE_ROWS & 1)
 		gp_tally_note(tally, GP_WHOLE, "--by met more than %d keys; the rest are in no row",
-			      MOST_KEYED_ROWS);
+			      GP_MAX_KEYS);
 	gp_inline_notes_copy(collector->parts.notes, tally);
 }
 
-static void add_rows(struct gp_tally *into, const struct gp_tally *from)
+static void add_retired(void *tally, const struct gp_tally_row *row)
 {
-	for (unsigned i = 0; i < from->rows->len; i++) {
-		const struct gp_tally_row *row = from->rows->pdata[i];
-
-		gp_tally_row_add(gp_tally_row(into, row->gate, row->keyed ? &row->key : NULL), row);
-	}
+	gp_tally_row_add(gp_tally_row(tally, row->gate, row->keyed ? &row->key : NULL), row);
 }
 
 void gp_collector_snapshot(struct gp_collector *collector, struct gp_tally *tally)
@@ -395,7 +395,11 @@ void gp_collector_snapshot(struct gp_collector *collector, struct gp_tally *tall
 	const struct gp_arena *arena = collector->parts.channel->arena;
 	struct reader reader = { collector, tally };
 
-	add_rows(tally, collector->retired);
+	if (tally->is_last)
+		gp_tally_drain(collector->retired, add_retired, tally);
+	else
+		for (unsigned i = 0; i < collector->retired->rows->len; i++)
+			add_retired(tally, collector->retired->rows->pdata[i]);
 	for (uint32_t chunk = 0;
 	     !collector->stopped && chunk < used(&arena->chunks_used, GP_CHUNKS); chunk++)
 		if (GP_PEEK(arena->chunk_owners[chunk]))

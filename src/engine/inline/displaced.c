@@ -178,7 +178,7 @@ void gp_displaced_enable(struct gp_displaced *displaced, bool on)
 
 static void add_to_row(struct gp_tally_row *row, const struct thread *thread)
 {
-	for (unsigned i = 1; row && i < GP_MAX_EVENTS; i++) {
+	for (unsigned i = 1; row && i < row->n_counts; i++) {
 		struct gp_tally_count *count;
 
 		if (!thread->amounts[i].running_ns)

@@ -19,6 +19,7 @@
  */
 struct sums {
 	uint64_t spans, unclosed;
+	unsigned n_columns;
 	struct column_sum {
 		int64_t total, cost, closed_cost;
 		uint64_t largest_partial;
@@ -28,6 +29,15 @@ struct sums {
 	} columns[];
 };
 
+static void free_sums(void *data)
+{
+	struct sums *sums = data;
+
+	for (unsigned column = 0; column < sums->n_columns; column++)
+		gp_histogram_free(sums->columns[column].per_span);
+	g_free(sums);
+}
+
 static struct sums *sums_of(const struct kernel_counts *source, GHashTable *all, uint32_t row)
 {
 	struct sums *sums = g_hash_table_lookup(all, GUINT_TO_POINTER(row));
@@ -35,6 +45,7 @@ static struct sums *sums_of(const struct kernel_counts *source, GHashTable *all,
 	if (!sums) {
 		sums = g_malloc0(sizeof(*sums) +
 				 source->programs->config.columns * sizeof(sums->columns[0]));
+		sums->n_columns = source->programs->config.columns;
 		g_hash_table_insert(all, GUINT_TO_POINTER(row), sums);
 	}
 	return sums;
@@ -53,8 +64,15 @@ static void add_bucket(const struct config *config, struct column_sum *sum, cons
 	gp_histogram_add(sum->per_span, bucket, min, cell->max);
 }
 
-static void add_cell(const struct kernel_counts *source, GHashTable *all, const struct cell *live)
+struct cell_reader {
+	const struct kernel_counts *source;
+	GHashTable *all;
+};
+
+static void add_cell(void *reader, const struct cell *live)
 {
+	const struct kernel_counts *source = ((struct cell_reader *)reader)->source;
+	GHashTable *all = ((struct cell_reader *)reader)->all;
 	uint64_t count = __atomic_load_n(&live->count, __ATOMIC_ACQUIRE);
 	struct column_sum *sum;
 	struct sums *sums;
@@ -445,14 +463,16 @@ static void add_notes(const struct kernel_counts *source, struct gp_tally *tally
 
 void kernel_collect(const struct kernel_counts *source, struct gp_tally *tally)
 {
-	g_autoptr(GHashTable) all = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_autoptr(GHashTable) all = g_hash_table_new_full(NULL, NULL, NULL, free_sums);
 	uint32_t whole_row = source->programs->config.rows - 1;
 	struct sums *whole = sums_of(source, all, whole_row);
 	GHashTableIter each;
 	void *number, *value;
 
-	for (unsigned i = 0; i < source->programs->cells.capacity; i++)
-		add_cell(source, all, KERNEL_ITEM(source->programs->cells, struct cell, i));
+	if (!kernel_programs_each_cell(source->programs, add_cell,
+				       &(struct cell_reader){ source, all }))
+		gp_tally_note(tally, GP_WHOLE,
+			      "counts are missing: gateprof had no memory left to read them");
 	add_spills(source, whole, whole_row);
 	add_row(source, whole, gp_tally_row(tally, GP_WHOLE, NULL), 0);
 	tally->overhead_ns += MAX(whole->columns[COLUMN_CPU_TIME].cost, 0);
@@ -467,14 +487,10 @@ void kernel_collect(const struct kernel_counts *source, struct gp_tally *tally)
 		add_row(source, sums_of(source, all, GPOINTER_TO_UINT(number)),
 			gp_tally_row(tally, row->gate == whole_row ? GP_WHOLE : row->gate, &key),
 			cold_share_of(source, all, row->gate));
+		g_hash_table_remove(all, number);
 	}
 	set_wall_time(source, source->wall_ns, tally);
 	contain_gates(source, tally);
 	add_notes(source, tally);
 	mark_gates(source, tally);
-
-	g_hash_table_iter_init(&each, all);
-	while (g_hash_table_iter_next(&each, NULL, &value))
-		for (unsigned column = 0; column < source->programs->config.columns; column++)
-			gp_histogram_free(((struct sums *)value)->columns[column].per_span);
 }

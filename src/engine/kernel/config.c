@@ -7,6 +7,7 @@
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #define FEW_GATES 8
 #define LIVE_GATES 32 /* room for all that are ever added, removed ones too */
@@ -221,6 +222,15 @@ unsigned kernel_gate_room(const struct gp_plan *plan)
 			  : plan->gates->len;
 }
 
+/* Only values come by the hundred thousand. Their table takes at most a sixteenth of the memory. */
+static unsigned cells_for_keys(const struct gp_plan *plan)
+{
+	long affordable =
+		sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 32 / (long)sizeof(struct cell);
+
+	return plan->by & GP_BY_VALUE ? CLAMP(affordable, 1 << 18, 8 * GP_MAX_KEYS) : 1 << 18;
+}
+
 static void configure_sizes(struct config *config, const struct gp_plan *plan)
 {
 	unsigned gates = kernel_gate_room(plan);
@@ -235,8 +245,8 @@ static void configure_sizes(struct config *config, const struct gp_plan *plan)
 	config->max_actions = MIN(4 * gates, MAX_ACTIONS_AT_SITE);
 	/* CPUs that run the same few gates would otherwise fight over the same cells. */
 	config->shards = few ? MIN(power_of_two_above(config->cpus), 16) : 1;
-	cells = plan->by ? UINT32_MAX : gates * config->shards * config->columns * 1024;
-	config->cell_mask = power_of_two_above(CLAMP(cells, 1 << 14, 1 << 18)) - 1;
+	cells = CLAMP(gates * config->shards * config->columns * 1024, 1 << 14, 1 << 18);
+	config->cell_mask = power_of_two_above(plan->by ? cells_for_keys(plan) : cells) - 1;
 }
 
 struct gp_error *kernel_configure(const struct gp_plan *plan, struct config *config,

@@ -147,7 +147,7 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 	*kernel = (struct kernel){
 		.engine.ops = &gp_kernel_engine,
 
-		.notes = gp_tally_new(),
+		.notes = gp_tally_new(plan),
 		.fds = GP_ARRAY_OF(int),
 		.counters = GP_ARRAY_OF(struct kernel_counter),
 		.epoll = epoll_create1(EPOLL_CLOEXEC),

@@ -13,6 +13,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define CELLS_MAPPED 65536
+#define CELLS_FOR_A_KEY 8
 #define MIB (1u << 20)
 #define MAX_THREADS 32768
 #define MAX_FUNCTIONS 256 /* in one program: the kernel's own limit */
@@ -109,7 +111,8 @@ static void size_maps(struct kernel_programs *programs)
 	bpf_map__set_max_entries(bpf->maps.calibration, CALIBRATION_HITS + 1);
 	bpf_map__set_max_entries(bpf->maps.counters, config->columns * config->cpus);
 	bpf_map__set_max_entries(bpf->maps.targets, config->machine ? 1 : MAX_THREADS);
-	bpf_map__set_max_entries(bpf->maps.rows, programs->plan->by ? 1 << 14 : 1);
+	bpf_map__set_max_entries(
+		bpf->maps.rows, programs->plan->by ? (config->cell_mask + 1) / CELLS_FOR_A_KEY : 1);
 	bpf_map__set_max_entries(bpf->maps.resumes, config->frames ? 1 << 14 : 1);
 	bpf_map__set_max_entries(bpf->maps.probed_code, config->frames ? MAX_THREADS : 1);
 	bpf_map__set_max_entries(bpf->maps.watches, 1024);
@@ -245,7 +248,7 @@ bool kernel_programs_own(const struct kernel_programs *programs, uint64_t addres
 
 #define ARRAYS(X)                                                                                  \
 	X(gates)                                                                                   \
-	X(rules) X(sites) X(actions) X(operands) X(cpu_list) X(cells) X(spills) X(calibration)
+	X(rules) X(sites) X(actions) X(operands) X(cpu_list) X(spills) X(calibration)
 
 static struct gp_error *load(struct kernel_programs *programs)
 {
@@ -296,6 +299,28 @@ struct gp_error *kernel_programs_load(struct gp_plan *plan, bool may_pin,
 			list_code(program, programs->code);
 	*out = g_steal_pointer(&programs);
 	return NULL;
+}
+
+/* The table can take 128 MiB, so only a part of it is ever mapped. */
+bool kernel_programs_each_cell(const struct kernel_programs *programs,
+			       void (*visit)(void *context, const struct cell *cell), void *context)
+{
+	size_t count = MIN(programs->config.cell_mask + 1, CELLS_MAPPED);
+	size_t size = count * sizeof(struct cell);
+
+	for (size_t first = 0; first <= programs->config.cell_mask; first += count) {
+		struct cell *cells = mmap(NULL, size, PROT_READ, MAP_SHARED,
+					  bpf_map__fd(programs->bpf->maps.cells),
+					  (off_t)(first * sizeof(struct cell)));
+
+		if (cells == MAP_FAILED)
+			return false;
+		for (size_t i = 0; i < count; i++)
+			if (cells[i].count)
+				visit(context, &cells[i]);
+		munmap(cells, size);
+	}
+	return true;
 }
 
 static void unmap_array(struct kernel_array *array)

@@ -26,7 +26,7 @@ struct kernel_programs {
 	struct gates_bpf *bpf;
 	struct board *board;
 	struct kernel_array gates, rules, sites, actions, operands; /* tables.c fills these */
-	struct kernel_array cpu_list, cells, spills, calibration;
+	struct kernel_array cpu_list, spills, calibration;
 	GArray *code; /* for kernel_programs_own() */
 };
 
@@ -61,3 +61,9 @@ static inline struct gp_event *kernel_event(const struct kernel_programs *progra
 {
 	return g_ptr_array_index(programs->plan->events, index);
 }
+
+/* Calls `visit` with each cell that has a count, while it may still change. False: out of memory.
+ */
+bool kernel_programs_each_cell(const struct kernel_programs *programs,
+			       void (*visit)(void *context, const struct cell *cell),
+			       void *context);

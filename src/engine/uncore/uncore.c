@@ -490,7 +490,7 @@ static void clear_rows(const struct gp_uncore *uncore, struct gp_tally *tally)
 	for (unsigned i = 0; i < tally->rows->len; i++) {
 		struct gp_tally_row *row = tally->rows->pdata[i];
 
-		for (unsigned j = 0; j < GP_MAX_EVENTS; j++) {
+		for (unsigned j = 0; j < row->n_counts; j++) {
 			if (!(uncore->events >> j & 1))
 				continue;
 			g_clear_pointer(&row->counts[j].per_span, gp_histogram_free);

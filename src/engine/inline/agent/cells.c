@@ -2,7 +2,6 @@
 #include "thread.h"
 
 #define FIRST_SLOTS 256UL
-#define MOST_KEYED_ROWS 65536
 
 HOT uint64_t mix(uint64_t hash, uint64_t value)
 {
@@ -124,7 +123,7 @@ static struct gp_cell *keyed_row(struct thread *thread, const struct span *span,
 	row = known_cell(&thread->cells, model.head, model.key);
 	if (row)
 		return row;
-	if (++thread->cells.keyed_rows > MOST_KEYED_ROWS) {
+	if (++thread->cells.keyed_rows > GP_MAX_KEYS) {
 		report_trouble(GP_TROUBLE_ROWS);
 		return NULL;
 	}

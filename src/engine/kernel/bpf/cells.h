@@ -172,6 +172,15 @@ HOT int add_context(struct entry *entry, struct vector *delta, __u64 context, __
 	return 0;
 }
 
+/* Waking gateprof costs the target an interrupt, so it mostly comes by itself, on a timer. */
+INLINE __u64 wakeup_if_filling(void)
+{
+	return bpf_ringbuf_query(&messages, BPF_RB_AVAIL_DATA) >
+			       bpf_ringbuf_query(&messages, BPF_RB_RING_SIZE) / 2
+		       ? BPF_RB_FORCE_WAKEUP
+		       : BPF_RB_NO_WAKEUP;
+}
+
 /* The row for the entry's key. User space hears of a new one, so that it can name its parts. */
 VERIFIED_ONCE int keyed_row(struct entry *entry)
 {
@@ -207,7 +216,7 @@ VERIFIED_ONCE int keyed_row(struct entry *entry)
 	message->site_ip = entry->site_ip;
 	message->key = entry->key;
 	bpf_get_current_comm(message->comm, sizeof(message->comm));
-	bpf_ringbuf_submit(message, BPF_RB_NO_WAKEUP);
+	bpf_ringbuf_submit(message, wakeup_if_filling());
 	return row;
 }
 

@@ -111,7 +111,6 @@ VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, 
 {
 	struct gate *gate = key ? element(gates, key->gate & ~SHARED_SPAN) : NULL;
 	struct span_message *message;
-	bool filling;
 
 	if (!span || !gate)
 		return 0;
@@ -130,11 +129,7 @@ VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, 
 	if (shape.rules)
 		bpf_probe_read_kernel(&message->counts[shape.columns], sizeof(struct gp_captured),
 				      kept_by(key));
-	/* Waking gateprof costs the target an interrupt, so it mostly comes by itself, on a timer.
-	 */
-	filling = bpf_ringbuf_query(&messages, BPF_RB_AVAIL_DATA) >
-		  bpf_ringbuf_query(&messages, BPF_RB_RING_SIZE) / 2;
-	bpf_ringbuf_submit(message, filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+	bpf_ringbuf_submit(message, wakeup_if_filling());
 	return 0;
 }
 
