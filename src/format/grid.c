@@ -112,11 +112,6 @@ char *gp_page_bar(const struct gp_page *page, double share, unsigned width)
 	return g_string_free(bar, FALSE);
 }
 
-struct cell {
-	const char *text;
-	const char *style;
-};
-
 struct column {
 	unsigned flags;
 	unsigned width;
@@ -127,7 +122,8 @@ struct gp_grid {
 	const struct gp_page *page;
 	int indent;
 	GArray *columns;
-	GArray *cells; /* row by row, the headings first */
+	GPtrArray *cells;   /* their texts, row by row, the headings first */
+	GHashTable *styles; /* by index, for the few cells that are given one */
 	GStringChunk *texts;
 };
 
@@ -138,7 +134,8 @@ struct gp_grid *gp_grid_new(const struct gp_page *page)
 	grid->page = page;
 	grid->indent = INDENT;
 	grid->columns = g_array_new(FALSE, FALSE, sizeof(struct column));
-	grid->cells = g_array_new(FALSE, FALSE, sizeof(struct cell));
+	grid->cells = g_ptr_array_new();
+	grid->styles = g_hash_table_new(NULL, NULL);
 	grid->texts = g_string_chunk_new(4096);
 	return grid;
 }
@@ -146,7 +143,8 @@ struct gp_grid *gp_grid_new(const struct gp_page *page)
 void gp_grid_free(struct gp_grid *grid)
 {
 	g_array_unref(grid->columns);
-	g_array_unref(grid->cells);
+	g_ptr_array_unref(grid->cells);
+	g_hash_table_unref(grid->styles);
 	g_string_chunk_free(grid->texts);
 	g_free(grid);
 }
@@ -165,20 +163,18 @@ void gp_grid_cell(struct gp_grid *grid, char *text)
 {
 	struct column *column = column_at(grid, grid->cells->len % grid->columns->len);
 	g_autofree char *safe = text ? safe_text(grid->page, text) : NULL;
-	struct cell cell = { safe ? g_string_chunk_insert(grid->texts, safe) : "", NULL };
+	char *cell = safe ? g_string_chunk_insert(grid->texts, safe) : "";
 
-	if (text && strchr("~<", text[0]) && !g_str_has_prefix(text, "<0"))
-		cell.style = GP_YELLOW;
-	if (!(column->flags & GP_COLUMN_RAGGED) || gp_text_columns(cell.text) <= WIDEST_RAGGED)
-		column->width = MAX(column->width, gp_text_columns(cell.text));
-	column->shown |= *cell.text && grid->cells->len >= grid->columns->len;
-	g_array_append_val(grid->cells, cell);
+	if (!(column->flags & GP_COLUMN_RAGGED) || gp_text_columns(cell) <= WIDEST_RAGGED)
+		column->width = MAX(column->width, gp_text_columns(cell));
+	column->shown |= *cell && grid->cells->len >= grid->columns->len;
+	g_ptr_array_add(grid->cells, cell);
 	g_free(text);
 }
 
 void gp_grid_style(struct gp_grid *grid, const char *style)
 {
-	g_array_index(grid->cells, struct cell, grid->cells->len - 1).style = style;
+	g_hash_table_insert(grid->styles, GUINT_TO_POINTER(grid->cells->len - 1), (char *)style);
 }
 
 void gp_grid_column(struct gp_grid *grid, const char *heading, unsigned flags)
@@ -223,19 +219,28 @@ static void fit(struct gp_grid *grid)
 		first->width = MAX((int)first->width - excess, SHORTEST_NAME);
 }
 
+/* A value with a mark is yellow, unless it was given a style. */
+static const char *style_of(const struct gp_grid *grid, unsigned index)
+{
+	const char *text = grid->cells->pdata[index];
+	const char *style = g_hash_table_lookup(grid->styles, GUINT_TO_POINTER(index));
+
+	return !style && (*text == '~' || g_str_has_prefix(text, "<not")) ? GP_YELLOW : style;
+}
+
 static void print_cell(const struct gp_grid *grid, unsigned row, unsigned index)
 {
-	const struct cell *cell = &g_array_index(grid->cells, struct cell, row + index);
+	const char *cell = grid->cells->pdata[row + index];
 	const struct column *column = column_at(grid, index);
 	g_autofree char *text =
-		shortened(cell->text, column->flags & GP_COLUMN_RAGGED ? UINT_MAX : column->width);
+		shortened(cell, column->flags & GP_COLUMN_RAGGED ? UINT_MAX : column->width);
 	int spare = (int)column->width - (int)gp_text_columns(text);
 	bool left = column->flags & (GP_COLUMN_LEFT | GP_COLUMN_FREE);
 
 	if (!column->shown)
 		return;
 	pad(grid->page, (index ? GAP : grid->indent) + (left ? 0 : spare));
-	append_styled(grid->page, cell->style, text);
+	append_styled(grid->page, style_of(grid, row + index), text);
 	pad(grid->page, left ? spare : 0);
 }
 

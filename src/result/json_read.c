@@ -81,7 +81,7 @@ static json_object *item(struct fields *fields, const char *key, size_t index, e
 		return NULL;
 	if (json_object_is_type(json_object_array_get_idx(list, index), type))
 		return json_object_array_get_idx(list, index);
-	complain(fields, key, type == json_type_object ? "a list of objects" : "a list of text");
+	complain(fields, key, type == json_type_string ? "a list of text" : "a list of objects");
 	return NULL;
 }
 
@@ -290,20 +290,28 @@ static bool has_value(const GArray *key)
 	return false;
 }
 
-static struct gp_error *read_gate(struct gp_row *row, json_object *object)
+static struct gp_error *read_part(struct gp_row *row, json_object *object)
+{
+	g_autoptr(GArray) key = gp_labels_new();
+
+	read_labels(key, gp_json_member(object, "key", json_type_object));
+	if (!key->len)
+		return malformed("key", "there");
+	row->result->holds_memory |= has_value(key);
+	return read_row(gp_row_part_keyed(row, key), object);
+}
+
+static struct gp_error *read_gate(struct gp_json_file *file, struct gp_row *row,
+				  json_object *object)
 {
 	struct fields fields = { object };
 	json_object *entry;
 
 	GP_TRY(read_row(row, object));
-	for (size_t i = 0; (entry = item(&fields, "by", i, json_type_object)); i++) {
-		g_autoptr(GArray) key = gp_labels_new();
+	for (size_t i = 0; (entry = item(&fields, "by", i, json_type_int)); i++) {
+		g_autoptr(json_object) part = gp_json_file_part(file, entry);
 
-		read_labels(key, gp_json_member(entry, "key", json_type_object));
-		if (!key->len)
-			return malformed("key", "there");
-		row->result->holds_memory |= has_value(key);
-		GP_TRY(read_row(gp_row_part_keyed(row, key), entry));
+		GP_TRY(part ? read_part(row, part) : malformed("by", "a list of objects"));
 	}
 	for (size_t i = 0; (entry = item(&fields, "top", i, json_type_object)); i++) {
 		struct gp_result_span *span = NULL;
@@ -385,7 +393,8 @@ static const char *unit_of_metric(json_object *object, size_t index)
 	return units ? json_object_get_string(json_object_array_get_idx(units, index)) : NULL;
 }
 
-static struct gp_error *read_run(struct gp_result *result, json_object *object)
+static struct gp_error *read_run(struct gp_json_file *file, struct gp_result *result,
+				 json_object *object)
 {
 	struct fields fields = { object };
 	json_object *entry;
@@ -394,7 +403,7 @@ static struct gp_error *read_run(struct gp_result *result, json_object *object)
 	GP_TRY(check_schema(object));
 	GP_TRY(read_origin(result, object));
 	GP_TRY(read_overhead(result, object));
-	error = read_gate(result->whole, json_object_object_get(object, "whole"));
+	error = read_gate(file, result->whole, json_object_object_get(object, "whole"));
 	if (error)
 		return gp_error_prefix(error, "the whole run");
 	for (size_t i = 0; (entry = item(&fields, "gates", i, json_type_object)); i++) {
@@ -405,7 +414,7 @@ static struct gp_error *read_run(struct gp_result *result, json_object *object)
 		if (gp_result_find_gate(result, name))
 			return gp_error_new(GP_ERROR_FORMAT, NULL, "has two gates named '%s'",
 					    name);
-		error = read_gate(gp_result_gate_named(result, name), entry);
+		error = read_gate(file, gp_result_gate_named(result, name), entry);
 		if (error)
 			return gp_error_prefix(error, "gate '%s'", name);
 	}
@@ -428,11 +437,11 @@ static struct gp_error *read_next(struct gp_json_file *file, struct gp_result **
 	if (!object)
 		return NULL;
 	result = gp_result_blank();
-	GP_TRY(read_run(result, object));
+	GP_TRY(read_run(file, result, object));
 	fields.object = object;
 	for (size_t i = 0; (entry = item(&fields, "runs", i, json_type_object)); i++) {
 		g_ptr_array_add(result->runs, gp_result_blank());
-		GP_TRY(read_run(result->runs->pdata[i], entry));
+		GP_TRY(read_run(file, result->runs->pdata[i], entry));
 	}
 	GP_TRY(fields.error);
 	*out = g_steal_pointer(&result);

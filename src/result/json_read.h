@@ -17,6 +17,9 @@ struct gp_json_file;
 struct gp_error *gp_json_file_open(const char *path, struct gp_json_file **out);
 /* Sets *document to NULL at the end. A last document that was cut short sets *cut instead. */
 struct gp_error *gp_json_file_next(struct gp_json_file *file, json_object **document, bool *cut);
+/* An item of a list named "by" is a number. This gives its object, once; NULL if that is no JSON.
+ */
+json_object *gp_json_file_part(struct gp_json_file *file, json_object *number);
 void gp_json_file_free(struct gp_json_file *file);
 GP_AUTOPTR(gp_json_file)
 

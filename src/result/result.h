@@ -124,7 +124,7 @@ struct gp_row {
 	struct gp_value *values; /* by the result's events: see gp_row_at() */
 	unsigned n_values;
 	/* A part has no parts, top or slowest of its own. It shares one empty list of each kind. */
-	GPtrArray *parts;    /* struct gp_row */
+	GPtrArray *parts; /* struct gp_row */
 	GHashTable *parts_by_key;
 	GPtrArray *top;	  /* struct gp_result_span, longest first once finished */
 	GPtrArray *notes; /* char * */

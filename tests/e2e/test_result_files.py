@@ -1,8 +1,9 @@
-"""Who can read a result, what a spreadsheet makes of it, and what a message looks like."""
+"""Who can read a result, what a spreadsheet makes of it, and how large it may be."""
 
 import csv
 import json
 import os
+import re
 import stat as modes
 from pathlib import Path
 
@@ -97,3 +98,27 @@ def test_no_message_spells_out_a_line_break(gateprof, workload):
     ]
     assert [run.stderr for run in runs if "x0a" in run.stderr] == []
     assert "did you mean malloc" in runs[0].stderr and "stripped" in runs[0].stderr
+
+
+@pytest.mark.needs("tool:time")
+@pytest.mark.engines("kernel", "inline")
+def test_100_000_keys_take_under_200_mib(gateprof, machine, workload, tmp_path, engine):
+    def peak_mib(*words):
+        run = machine.run("/usr/bin/time -f %M", gateprof.path, *words, timeout=300).check()
+        return int(run.stderr.split()[-1]) / 1024
+
+    flags = f"stat --engine {engine} --json -o {tmp_path}/r.json --in work --by arg0 --"
+    assert peak_mib(flags, workload("keys", keys=100_000)) < 200
+    with (tmp_path / "r.json").open() as lines:
+        rows = (re.match(r' *{"key": {"arg0": "(\w+)"}, "spans": 1,', line) for line in lines)
+        assert sorted(int(row[1], 16) for row in rows if row) == list(range(100_000))
+    (tmp_path / "r.json").unlink()
+
+
+@pytest.mark.parametrize("key", ['"by": [{', "}]", 'a\\"b', " two  spaces "])
+def test_a_part_reads_back_whatever_its_key_holds(gateprof, tmp_path, key):
+    result = json.loads(STORED.read_text())
+    result["gates"][0]["by"][0]["key"] = {"caller": key}
+    (tmp_path / "r.json").write_text(json.dumps(result, indent=1))
+    (gate,) = json.loads(gateprof("merge r.json").check().stdout)["gates"]
+    assert {"caller": key} in [part["key"] for part in gate["by"]]
