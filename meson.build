@@ -90,11 +90,12 @@ if not get_option('fuzz')
     install: true,
   )
   install_subdir('include/gateprof', install_dir: get_option('includedir'))
+  # Binding early keeps the dynamic linker out of a region's first span.
   # Named by flags, since the target would bring along its libraries, which no header needs.
   import('pkgconfig').generate(
     name: 'gateprof',
     description: 'Measure exactly the part of a program that you point at',
-    libraries: ['-L${libdir}', '-lgateprof'],
+    libraries: ['-L${libdir}', '-lgateprof', '-Wl,-z,now'],
   )
 endif
 

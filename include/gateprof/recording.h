@@ -18,6 +18,8 @@ struct gp_frame_function {
 	uint64_t address;     /* of the first copy seen; 0 for code that is in no known function */
 	uint32_t id;	      /* counts from 0 */
 	bool known, kernel;
+	/* Those of this name that samples fell in so far: overloads, or static functions. */
+	uint32_t symbols;
 };
 
 /* One function at one instruction. As with functions, pointers compare and last. */

@@ -32,6 +32,7 @@ struct gp_image {
 	struct gp_object *object; /* NULL unless it is the one that was recorded */
 	uint64_t slide;		  /* from a kernel's recorded addresses to the object's */
 	GHashTable *functions;	  /* name -> struct gp_frame_function */
+	GHashTable *symbols_seen; /* their addresses */
 	GHashTable *locations[2]; /* by is_call: address -> struct gp_location */
 
 	/* Of JIT code. */

@@ -35,6 +35,7 @@ static void free_image(void *data)
 
 	if (image->opened) {
 		g_hash_table_unref(image->functions);
+		g_hash_table_unref(image->symbols_seen);
 		g_hash_table_unref(image->locations[0]);
 		g_hash_table_unref(image->locations[1]);
 	}
@@ -418,6 +419,7 @@ void gp_image_open(struct gp_image *image)
 		return;
 	image->opened = true;
 	image->functions = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+	image->symbols_seen = g_hash_table_new(NULL, NULL);
 	image->locations[0] = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	image->locations[1] = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	expected = g_hash_table_lookup(image->images->expected, image->path);

@@ -64,6 +64,9 @@ static const struct gp_frame_function *function_named(struct gp_image *image, co
 	}
 	if (!function->address)
 		function->address = address;
+	if (name && address && image->object)
+		function->symbols +=
+			g_hash_table_add(image->symbols_seen, GSIZE_TO_POINTER(address));
 	return function;
 }
 

@@ -119,8 +119,8 @@ struct gp_row {
 	uint64_t gate_id;  /* of the spec's gate that made it; or 0 */
 	char *comm;	   /* describes a part's thread or process; or NULL */
 	double spans, unclosed, missed, rejected, undelivered, overlapped;
-	const char *missing; /* why a gate measured nothing: its point never resolved */
-	const char *mark;    /* why `spans` may be wrong, and every value with it; or NULL */
+	const char *missing;	 /* why a gate measured nothing: its point never resolved */
+	const char *mark;	 /* why `spans` may be wrong, and every value with it; or NULL */
 	struct gp_value *values; /* by the result's events: see gp_row_at() */
 	unsigned n_values;
 	/* A part has no parts, top or slowest of its own. It shares one empty list of each kind. */

@@ -238,3 +238,8 @@ def test_named_fields_are_laid_out_as_perfs(gateprof, machine, workload, record)
     flags = "script --ns -F tid,time,event,addr,ip"
     theirs = machine.run("perf", flags, "-i", path).check().stdout
     assert gateprof(flags).check().stdout.split() == theirs.split()
+
+
+def test_a_row_says_that_overloads_share_it(gateprof, workload):
+    gateprof("record -q -e cpu-clock --", workload("overloads")).check()
+    assert re.search(r" twin \(2 symbols\) ", gateprof("report").check().stdout)

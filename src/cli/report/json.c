@@ -32,6 +32,8 @@ static void write_code(struct gp_json *json, const struct gp_frame *frame, unsig
 		gp_json_text(json, "object", frame->function->object);
 	if (keys & GP_KEY_FUNCTION && !frame->function->known && frame->function->address)
 		gp_json_hex(json, "function_address", frame->function->address);
+	if (keys & GP_KEY_FUNCTION && frame->function->symbols > 1)
+		gp_json_unsigned(json, "symbols", frame->function->symbols);
 	if (keys & GP_KEY_FUNCTION && frame->inlined)
 		gp_json_bool(json, "inlined", true);
 	if (keys & GP_KEY_LINE) {

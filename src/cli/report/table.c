@@ -88,6 +88,8 @@ char *report_function_name(const struct gp_frame *frame)
 
 	if (!frame->function->known && frame->function->address)
 		return g_strdup_printf("[unknown] at 0x%" PRIx64, frame->function->address);
+	if (frame->function->symbols > 1 && !frame->inlined)
+		return g_strdup_printf("%s (%u symbols)", name, frame->function->symbols);
 	return g_strconcat(name, frame->inlined ? " (inlined)" : NULL, NULL);
 }
 

@@ -1,5 +1,7 @@
 #include "canvas.h"
 
+#include "../../format/number.h"
+
 #include "../../format/name.h"
 
 #include <curses.h>
@@ -265,15 +267,17 @@ void tui_name(struct tui_pen *pen, enum tui_style style, int width, const char *
 	tui_field(pen, style, MIN(tui_width(fitted), width), fitted);
 }
 
+const char *tui_percent(double share)
+{
+	g_autofree char *text = gp_format_share(share);
+
+	return g_intern_string(text);
+}
+
 void tui_share(struct tui_pen *pen, double share)
 {
-	if (share <= 0)
-		tui_field(pen, TUI_PLAIN, 6, "");
-	else if (share < 0.0005)
-		tui_put(pen, TUI_COOL, " <0.1%");
-	else
-		tui_printf(pen, tui_heat_style(share), share >= 0.9995 ? "%5.0f%%" : "%5.1f%%",
-			   100 * share);
+	tui_field(pen, share > 0 ? tui_heat_style(share) : TUI_PLAIN, -6,
+		  share > 0 ? tui_percent(share) : "");
 }
 
 void tui_bar(struct tui_pen *pen, enum tui_style style, int width, double share)

@@ -84,3 +84,6 @@ struct tui_zone {
 
 void tui_add_zone(struct tui_zone zone);
 const struct tui_zone *tui_zone_at(int row, int column);
+
+/* A share as the tables write it, "19.5%". The text lasts. */
+const char *tui_percent(double share);

@@ -138,7 +138,7 @@ static char *state_text(const struct tui_model *model, enum tui_style *style)
 	if (snapshot->state == TUI_STARTING || (model->session->starting && !model->input))
 		return g_strdup("starting");
 	if (snapshot->state == TUI_READING)
-		return g_strdup_printf("reading %.0f%%", 100 * snapshot->progress);
+		return g_strdup_printf("reading %s", tui_percent(snapshot->progress));
 	if (model->session->applying)
 		return g_strdup(snapshot->state == TUI_RUNNING ? "attaching" : "checking");
 	*style = snapshot->state == TUI_RUNNING ? TUI_GOOD : TUI_STRONG;
@@ -166,7 +166,8 @@ static void draw_title(const struct tui_model *model, struct tui_area area)
 	if (snapshot->lost)
 		g_string_append_printf(cautions, "  %" G_GUINT64_FORMAT " lost", snapshot->lost);
 	if (snapshot->probe_share >= NOTABLE_PROBE_SHARE)
-		g_string_append_printf(cautions, "  %.0f%% in probes", 100 * snapshot->probe_share);
+		g_string_append_printf(cautions, "  %s in probes",
+				       tui_percent(snapshot->probe_share));
 	tui_put(&pen, TUI_TITLE, " gateprof ");
 	tui_put(&pen, TUI_PLAIN, " ");
 	tui_field(&pen, TUI_STRONG,

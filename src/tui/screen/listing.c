@@ -280,8 +280,9 @@ static void draw_heading(const struct tui_model *model, struct tui_area *area)
 		if (!tui_same_function(&entry->function, &body->function))
 			continue;
 		samples = gp_format_quantity((double)entry->all_samples, "");
-		g_string_append_printf(about, "  %s sample%s, %.1f%%", samples,
-				       entry->all_samples == 1 ? "" : "s", 100 * entry->total);
+		g_string_append_printf(about, "  %s sample%s, %s", samples,
+				       entry->all_samples == 1 ? "" : "s",
+				       tui_percent(entry->total));
 	}
 	tui_put(&pen, TUI_BAND, "      Self Calls  ");
 	tui_name(&pen, TUI_BAND, MAX(pen.end - pen.column - mode_width - tui_width(about->str), 30),
@@ -320,10 +321,9 @@ void tui_draw_listing(struct tui_model *model, struct tui_area area)
 	if (model->browser->listing->elsewhere >= 0.005) {
 		struct tui_pen pen = tui_pen_at(tui_cut_top(&area, 1), 0);
 
-		tui_printf(
-			&pen, TUI_WARNING,
-			" %.0f%% of the samples are in other code of this name; a search lists it.",
-			100 * MIN(model->browser->listing->elsewhere, 1));
+		tui_printf(&pen, TUI_WARNING,
+			   " %s of the samples are in other code of this name; a search lists it.",
+			   tui_percent(MIN(model->browser->listing->elsewhere, 1)));
 	}
 	tui_draw_rows(model, area, draw_line, &layout);
 }

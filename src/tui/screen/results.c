@@ -89,7 +89,7 @@ static void draw_event(struct tui_pen pen, const struct gp_row *row, const char 
 	else if (isnan(value.share))
 		tui_field(&pen, TUI_DIM, -7, "-");
 	else
-		tui_printf(&pen, TUI_PLAIN, "%6.1f%%", 100 * value.share);
+		tui_printf(&pen, TUI_PLAIN, "%7s", tui_percent(value.share));
 	if (wide)
 		put_cell(&pen, TUI_PLAIN, &value, value.min);
 	put_cell(&pen, TUI_STRONG, &value, value.p50);
@@ -293,7 +293,7 @@ static void draw_contexts(struct tui_area *area, const struct gp_row *row, const
 		if (isnan(share))
 			tui_put(&pen, TUI_DIM, "-");
 		else
-			tui_printf(&pen, TUI_STRONG, "%.1f%%", 100 * share);
+			tui_printf(&pen, TUI_STRONG, "%s", tui_percent(share));
 	}
 }
 
