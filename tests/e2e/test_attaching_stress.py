@@ -67,7 +67,7 @@ def test_attaching_and_leaving_does_no_harm(stat, engine, target, rounds):
     for number in range(WARM_UP + rounds // 3):
         result = stat(engine, f"{GATES} -p {target.pid}", "sleep 0.005")
         target.check_runs()
-        assert not [note for note in result.get("notes", ()) if "agent" in note]
+        assert not [note for note in result.whole.get("notes", ()) if "agent" in note]
         spans += result.gate("mix").spans
         if number == WARM_UP - 1:
             memory_kib = target.memory_kib()

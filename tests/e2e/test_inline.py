@@ -111,6 +111,14 @@ def test_the_first_program_keeps_its_own_preload(stat, workload, engine):
     assert result.spans == 3
 
 
+@pytest.mark.engines("auto")
+def test_calls_from_a_library_s_resolver_are_counted(unharmed, workload):
+    library = workload.build("resolving_library", flags=SHARED_LIBRARY, output="libresolving.so")
+    program = workload("unruly", "plain", flags=["-Wl,--no-as-needed", library])
+    result = unharmed("--in resolving", program)
+    assert (result.engine, result.spans) == ("inline", 1)
+
+
 def test_calls_before_main_are_counted(unharmed, workload):
     assert unharmed("--in early_too", workload("early")).spans == 3
 
@@ -200,10 +208,12 @@ def test_all_of_libc_and_the_loader_can_be_gated_at_once(unharmed):
     assert unharmed(options, ["bash", "-c", script, "bash", "1", "2"]).gate("fork").spans > 0
 
 
-@pytest.mark.parametrize("sanitizer", ["address", "undefined"])
+@pytest.mark.engines("auto")
+@pytest.mark.parametrize("sanitizer", ["address", "undefined", "thread", "leak"])
 def test_a_sanitizer_runs_beside_the_agent(unharmed, workload, sanitizer):
     program = workload("unruly", "plain", flags=f"-O2 -fsanitize={sanitizer}")
-    assert unharmed("--in touch", program).spans == 10
+    result = unharmed("--in touch", program)
+    assert (result.engine, result.spans) == ("inline", 10)
 
 
 @pytest.mark.parametrize("second", ["{static}", "ulimit -v 100000; {dynamic}"])

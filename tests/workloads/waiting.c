@@ -80,6 +80,7 @@ int main(int argc, char **argv)
 	pthread_t thread;
 	int ends[2];
 	pid_t child;
+	sigset_t told;
 	char unused;
 
 	if (parameter(argv, "again", 0))
@@ -93,6 +94,9 @@ int main(int argc, char **argv)
 		close(ends[1]);
 		_exit(read(ends[0], &unused, 1) != 0 || touch_often((void *)200));
 	}
+	sigemptyset(&told);
+	sigaddset(&told, SIGUSR1);
+	sigprocmask(SIG_BLOCK, &told, NULL);
 	REQUIRE(!pthread_create(&thread, NULL, second, NULL) && !sem_wait(&started));
 	announce_and_wait("ready");
 	touch();

@@ -6,6 +6,7 @@
 #include "engine/inline/program.h"
 #include "engine/inline/tracing.h"
 #include "plan/target.h"
+#include "symbols/symtab.h"
 
 #include <string.h>
 #include <sys/resource.h>
@@ -54,8 +55,10 @@ static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *obj
 		    !gp_inline_delegates(plan, object, binding->gate))
 			return REFUSE("%s", why);
 	}
-	if (strict && probes->hazard)
-		return REFUSE("%s %s", gp_object_path(object), probes->hazard);
+	/* Of a running process, it can be seen whether it has done so. */
+	if (strict && gp_target_is_command(&plan->target) && gp_object_imports(object, "mlockall"))
+		return REFUSE("%s may lock all its memory, which would include the agent's",
+			      gp_object_path(object));
 	return NULL;
 }
 

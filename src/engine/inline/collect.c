@@ -343,9 +343,7 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 		count->reason = !metered ? reason : count->reason ? count->reason : unseen;
 		if (!count->reason &&
 		    GP_PEEK(collector->parts.channel->arena->narrowed) >> event & 1)
-			count->reason =
-				"the target dropped its privilege, and then counted only at "
-				"user level";
+			count->reason = "the target has the privilege to count only at user level";
 		if (!count->reason &&
 		    GP_PEEK(collector->parts.channel->arena->uncalibrated) >> event & 1)
 			count->reason = "it includes the probes' cost, which was not measured on "

@@ -166,6 +166,7 @@ static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 	struct gp_error *error;
 
 	session->channel->control->only_tids = write_only_tids(session, child);
+	session->channel->control->inherits = session->plan->target.inherit;
 	if (child && gp_yama_restricts())
 		session->channel->control->injector = tracer(engine);
 	for (unsigned i = 0; i < session->plan->known_objects->len; i++)

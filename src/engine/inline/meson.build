@@ -17,6 +17,7 @@ agent_sources = files(
   'agent/exec.c',
   'agent/faults.c',
   'agent/limits.c',
+  'agent/lineage.c',
   'agent/memory.c',
   'agent/meter.c',
   'agent/modules.c',

@@ -179,9 +179,6 @@ static void note_placements(struct gp_patch_sets *sets, const struct gp_probes *
 		why = gp_placement_refusal(probes, placement);
 		gate->refusal = g_intern_string(why);
 	}
-	if (probes->hazard)
-		gp_inline_note(sets->notes, "%s %s", gp_object_path(probes->object),
-			       probes->hazard);
 	if (probes->unwatched)
 		gp_inline_mark(sets->notes, "the agent could not follow the target everywhere",
 			       "%s in %s could not be patched", probes->unwatched,

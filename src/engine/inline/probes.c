@@ -204,9 +204,6 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 		add_planned(&builder, &g_array_index(probes->actions, struct gp_plan_action, i));
 	if (!refusal)
 		gp_probes_add_watched(probes, list);
-	if (!probes->is_libc && !probes->is_loader &&
-	    g_ptr_array_find(plan->expected_objects, object, NULL))
-		probes->hazard = gp_program_hazard(object);
 	g_array_sort(list, compare_addresses);
 	group_by_function(&builder);
 	for (unsigned i = 0; i < probes->functions->len; i++)

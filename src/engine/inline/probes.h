@@ -34,7 +34,6 @@ struct gp_probes {
 	unsigned n_placements;
 	GPtrArray *functions;  /* struct gp_probed_function, solved */
 	const char *unwatched; /* a `needed` function that cannot be patched; or NULL */
-	const char *hazard;    /* see gp_program_hazard() */
 	bool is_loader, is_libc;
 	bool hides_system_calls;   /* it may make some that have no probe */
 	bool unwinds_from_signals; /* the target may */

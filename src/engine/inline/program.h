@@ -23,6 +23,3 @@ uint64_t gp_program_debug_entry(Elf *elf);
 bool gp_program_is_go(Elf *elf);
 /* Why no code of this object may be patched, or NULL. */
 const char *gp_program_unpatchable(Elf *elf);
-
-/* Something that the object does which the agent would not see or would disturb; or NULL. */
-const char *gp_program_hazard(struct gp_object *object);

@@ -60,6 +60,7 @@ enum gp_wrapper {
 	GP_WRAPPER_VFORK,
 	GP_WRAPPER_CLONE,
 	GP_WRAPPER_EXIT,
+	GP_WRAPPER_LOADED, /* the loader may have mapped a program's first libraries */
 	GP_WRAPPER_SETRLIMIT,
 	GP_WRAPPER_GETRLIMIT,
 	GP_WRAPPER_PRLIMIT,
@@ -362,6 +363,7 @@ struct gp_control_file {
 	uint64_t too_short_ns; /* for a sample to fall in: such a span need not be delivered */
 	unsigned n_events;
 	uint32_t only_tids; /* a list of the threads that are measured, ending in 0; or 0 for all */
+	bool inherits;	    /* and so are the tasks that they make */
 	uint32_t injector;  /* its pid, if Yama needs a process to admit it; else 0 */
 	uint32_t used_bytes; /* of this file */
 	uint64_t arena_bytes;

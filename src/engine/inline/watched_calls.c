@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 
 /* Of the rest, libc's are watched in the functions that watched.c knows by name. */
-#define EVERYWHERE SYS_rt_sigaction, SYS_madvise, SYS_vfork, SYS_clone, SYS_clone3
+#define EVERYWHERE SYS_rt_sigaction, SYS_madvise, SYS_fork, SYS_vfork, SYS_clone, SYS_clone3
 
 /* Without these the target could come to harm, or a whole program go unseen. */
 static bool is_needed(long number)
@@ -41,7 +41,7 @@ static void add_restorers(struct gp_object *object, GArray *list)
 void gp_probes_add_watched_calls(struct gp_probes *probes, GArray *list)
 {
 	/* The loader's own mappings of code are announced, and patched. */
-	static const long in_loader[] = { EVERYWHERE, GP_NO_MORE_CALLS };
+	static const long in_loader[] = { EVERYWHERE, SYS_arch_prctl, GP_NO_MORE_CALLS };
 	static const long in_libc[] = { EVERYWHERE, SYS_mmap, GP_NO_MORE_CALLS };
 	static const long elsewhere[] = { EVERYWHERE,	    SYS_mmap,	     SYS_execve,
 					  SYS_execveat,	    SYS_prctl,	     SYS_seccomp,
@@ -67,6 +67,11 @@ void gp_probes_add_watched_calls(struct gp_probes *probes, GArray *list)
 			probe = (struct gp_probe){
 				call->after, { GP_ACTION_WRAPPER, { GP_WRAPPER_AFTER_SIGACTION } }
 			};
+		/* glibc sets the thread pointer between loading the first libraries and relocating
+		 * them. */
+		if (call->number == SYS_arch_prctl)
+			probe = (struct gp_probe){ call->address,
+						   { GP_ACTION_WRAPPER, { GP_WRAPPER_LOADED } } };
 		if (call->number == GP_POSSIBLE_CALL)
 			probes->hides_system_calls = true;
 		else if (probe.address)

@@ -121,6 +121,8 @@ void modules_prepare(void);
 void modules_stop(void);
 /* Patches what the loader has added, and forgets what it has removed. */
 void modules_update(void *unused);
+/* The same for a program's first libraries, before their IFUNC resolvers run. */
+void modules_update_early(void *unused);
 /* An address in an object's code as a cell keeps a caller; any other as it is. */
 uint64_t modules_name_address(uint64_t address);
 

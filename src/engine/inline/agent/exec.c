@@ -80,7 +80,7 @@ void follow_exec(struct task *task, int directory, uint64_t path, uint64_t argv,
 {
 	struct exec exec = { directory, flags, path, envp };
 
-	if (thread_is_left_out() || !gateprof_lives()) {
+	if (task->is_left_out || !gateprof_lives()) {
 		limits_restore();
 		return;
 	}

@@ -359,19 +359,11 @@ static bool update(const struct r_debug *loader)
 	return patched;
 }
 
-void modules_update(void *unused)
+static void update_from(const struct r_debug *loader)
 {
-	static const struct r_debug *loader;
-	struct chore chore;
+	struct chore chore = chore_begin(false);
 	bool patched;
 
-	loader = loader ?: find_loader();
-	if (!loader || !loader->r_map)
-		return;
-	for (const struct r_debug *space = loader; space; space = next_namespace(space))
-		if (space->r_state != RT_CONSISTENT)
-			return;
-	chore = chore_begin(false);
 	STORE(resident->updating, true);
 	patched = LOAD(resident->leaving) || update(loader);
 	has_updated = true;
@@ -379,6 +371,27 @@ void modules_update(void *unused)
 	if (!patched)
 		ask_injector();
 	chore_end(&chore);
+}
+
+void modules_update(void *unused)
+{
+	const struct r_debug *loader = find_loader();
+
+	if (!loader || !loader->r_map)
+		return;
+	for (const struct r_debug *space = loader; space; space = next_namespace(space))
+		if (space->r_state != RT_CONSISTENT)
+			return;
+	update_from(loader);
+}
+
+void modules_update_early(void *unused)
+{
+	const struct r_debug *loader =
+		resident->start.at_exec && !has_updated ? find_loader() : NULL;
+
+	if (loader && loader->r_map && loader->r_map->l_next)
+		update_from(loader);
 }
 
 void modules_stop(void)

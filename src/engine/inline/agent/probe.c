@@ -79,6 +79,13 @@ static __attribute__((noinline)) struct thread *find_thread(const struct hit *hi
 	return thread_find(hit, make);
 }
 
+static bool is_left_out(const struct hit *hit)
+{
+	const struct task *task = control->only_tids ? task_find(hit) : NULL;
+
+	return task && task->is_left_out;
+}
+
 static __attribute__((noinline)) void act_without_thread(struct hit *hit,
 							 const struct gp_action *action)
 {
@@ -88,7 +95,7 @@ static __attribute__((noinline)) void act_without_thread(struct hit *hit,
 		if (action->kind >= GP_ACTION_PROCESS)
 			act_on_process(NULL, action, hit);
 		else if (opens(action) && !gate->guard && !gate->then && control->enabled &&
-			 !thread_is_left_out())
+			 !is_left_out(hit))
 			FETCH_ADD(arena->gates[gate->index].missed, 1);
 	}
 }

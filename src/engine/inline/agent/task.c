@@ -172,6 +172,8 @@ static __attribute__((noinline)) struct task *new_task(uint32_t tid)
 		while (!SWAP_IF(process->tasks, (task->next = LOAD(process->tasks)), task))
 			;
 	}
+	if (task)
+		task->is_left_out = lineage_leaves_out(tid);
 	if (lender && lender->vfork_sp)
 		lender->borrower = task;
 	return task;
@@ -235,6 +237,7 @@ void task_withdraw(struct task *task)
 void task_expect_child(struct task *task, uint64_t sp, bool for_good)
 {
 	task->vfork_sp = for_good ? 0 : task->vfork_sp > sp ? task->vfork_sp : sp;
+	lineage_expect_child(task, 0);
 	task->borrower = NULL;
 	task->shares_for_good |= for_good;
 	task_withdraw(task);

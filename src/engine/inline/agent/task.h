@@ -25,6 +25,7 @@ struct task {
 	uint32_t tid;	      /* in its own pid namespace */
 	bool owns_tls;	      /* its control block is its own, and has its id */
 	bool shares_for_good; /* with a child of clone() */
+	bool is_left_out;     /* by -t or --no-inherit */
 	bool is_set_up;	      /* `thread` is this task's, and not an earlier one's */
 	uint8_t dropping;     /* enum gp_dropping: what it has yet to forget */
 	bool on_agent_stack;
@@ -73,6 +74,11 @@ void task_withdraw(struct task *task);
 /* The task is about to start a child that shares its memory and its control block. */
 void task_expect_child(struct task *task, uint64_t sp, bool for_good);
 void task_expect_end(struct task *task);
+
+/* lineage.c */
+bool lineage_leaves_out(uint32_t tid);
+/* The task is about to make another, with that control block; or with 0, with its own. */
+void lineage_expect_child(const struct task *maker, uint64_t block);
 
 /*
  * Runs slow work on a stack of the agent's, since the target's may be tiny. Signals are blocked

@@ -7,17 +7,6 @@
 
 bool clock_is_forbidden;
 
-bool thread_is_left_out(void)
-{
-	const uint32_t *tids = in_control(control->only_tids);
-	uint32_t tid = control->only_tids ? own_tid() : 0;
-
-	for (; tid && *tids; tids++)
-		if (*tids == tid)
-			return false;
-	return tid;
-}
-
 /* Counters and rings are scarce, and a thread needs system calls to get them or free them. */
 static bool takes_resources(void)
 {
@@ -161,7 +150,7 @@ struct thread *thread_find(const struct hit *hit, bool make)
 	struct task *task = LOAD(clock_is_forbidden) ? NULL : task_find(hit);
 	struct thread *thread;
 
-	if (task && !task->is_set_up && make && !task->on_agent_stack && !thread_is_left_out())
+	if (task && !task->is_set_up && make && !task->on_agent_stack && !task->is_left_out)
 		on_agent_stack(task, set_up, task);
 	if (!task || !task->is_set_up)
 		return NULL;

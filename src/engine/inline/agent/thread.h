@@ -174,8 +174,6 @@ HOT struct thread *ready_thread(void)
 struct thread *thread_find(const struct hit *hit, bool make);
 /* A longjmp() out of a signal handler may have left the agent for good. */
 void thread_recover(const struct hit *hit);
-/* Whether -t or --no-inherit leaves the running thread unmeasured. */
-bool thread_is_left_out(void);
 void threads_forbid_clock(void);
 /* The injector calls these two, with every thread stopped. */
 void threads_drop_spans(enum gp_dropping dropping);

@@ -25,6 +25,7 @@ static void note_signal_stack(struct task *task, uint64_t address)
 static void expect_clone(struct task *task, const struct hit *hit, uint64_t flags,
 			 uint64_t tid_address, uint64_t tls)
 {
+	lineage_expect_child(task, flags & CLONE_SETTLS ? tls : 0);
 	if (!(flags & CLONE_VM))
 		return;
 	if (!(flags & CLONE_SETTLS))
@@ -121,6 +122,9 @@ static void watch_call(struct task *task, struct thread *thread, const struct hi
 		else if ((int)arguments[0] == SECCOMP_SET_MODE_STRICT && !(int)arguments[1])
 			enter_strict_mode(thread);
 		break;
+	case SYS_fork:
+		lineage_expect_child(task, 0);
+		break;
 	case SYS_vfork:
 		task_expect_child(task, hit_sp(hit), false);
 		break;
@@ -174,6 +178,9 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *h
 	case GP_WRAPPER_INSTRUCTION:
 		if (!changes_arguments(*hit_system_call_number(hit)))
 			watch_call(task, thread, hit, hit_system_call_number(hit), places);
+		break;
+	case GP_WRAPPER_LOADED:
+		on_agent_stack(task, modules_update_early, NULL);
 		break;
 	case GP_WRAPPER_AFTER_SIGACTION:
 		faults_after_sigaction(hit);
