@@ -165,6 +165,9 @@ struct gp_error *gp_event_explain(const struct gp_event *event, const struct per
 	switch (number) {
 	case EACCES:
 	case EPERM:
+		if (number == EPERM && attr->sample_type & PERF_SAMPLE_REGS_INTR)
+			return gp_error_new(GP_ERROR_PERMISSION, "use --user-regs",
+					    "a kernel that is locked down refuses --intr-regs");
 		return forbidden(attr, whole_cpu);
 	case ENOSYS:
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "see 'gateprof doctor'",

@@ -199,3 +199,22 @@ def test_mem_takes_the_machines_own_load_event(gateprof, tmp_path, tree, words):
     run = gateprof("record --mem --dry-run -- true", env=env).check()
     for word in words:
         assert word in run.stdout + run.stderr
+
+
+@pytest.mark.needs("root", "msr", "two-cpus")
+def test_big_little_counts_where_a_generic_event_cannot_name_its_pmu(stat, workload, tmp_path):
+    """Both kinds pose as the TSC, whose driver takes no such event, as Arm's took none in 6.1."""
+    number = (mock_sysfs.REAL / "msr/type").read_text().strip()
+    msr = {"type": number, "events/cpu_cycles": "config=0"}
+    kinds = {"armv8_cortex_a53": {**msr, "cpus": "0"}, "armv8_cortex_a72": {**msr, "cpus": "1"}}
+    env = {"SYSFS_PATH": mock_sysfs.build(tmp_path, "msr-uncore", extra=kinds)}
+    result = stat(None, "-C 0 -e cycles,msr/tsc/", workload("timed", calls=5, us=40000), env=env)
+    events = result.whole.events
+    assert events["cycles"].total == pytest.approx(events["msr/tsc/"].total, rel=0.3)
+
+
+def test_an_spe_period_is_raised_to_the_least_that_the_core_can_do(gateprof, tmp_path):
+    tree = mock_sysfs.build(tmp_path, "arm64")
+    mock_sysfs.write(tree / "bus/event_source/devices/arm_spe_0/caps/min_interval", 1024)
+    run = gateprof("record --dry-run -c 512 -e arm_spe// -- true", env={"SYSFS_PATH": tree})
+    assert "raised from 512 to 1024" in run.check().stdout + run.stderr

@@ -49,19 +49,19 @@ def test_an_ordinary_user_records_loads(gateprof, record, workload):
 
 @pytest.mark.cpus("sapphire")
 def test_loads_in_a_gate_are_sampled_and_not_counted_as_0(record, workload, engine):
-    report = record(engine, "--mem -c 4000 --in far", loads(workload)).report()
+    report = record(engine, "--mem -c 3104 --in far", loads(workload)).report()
     (event,) = (event for event in report.events if "ldlat" in event.name)
-    assert event.samples == pytest.approx(CALLS * EACH / 4000, rel=0.05)
+    assert event.samples == pytest.approx(CALLS * EACH / 3104, rel=0.05)
     assert event.get("counted") is None
 
 
 @pytest.mark.cpus("zen")
 def test_counting_takes_no_counter_from_the_samplers(record, workload, engine):
-    flags = "-c 4000 --in far -e cycles,instructions,branches"
+    flags = "-c 3104 --in far -e cycles,instructions,branches"
     recording = record(engine, flags, loads(workload))
     assert "took turns" not in recording.run.stderr
     for event in recording.report().events:
-        assert event.samples == pytest.approx(CALLS * EACH / 4000, rel=0.05)
+        assert event.samples == pytest.approx(CALLS * EACH / 3104, rel=0.05)
 
 
 @pytest.mark.needs("tool:perf")

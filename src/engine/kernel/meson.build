@@ -66,6 +66,7 @@ lib_sources += files(
   'resumes.c',
   'sampling.c',
   'scheduler.c',
+  'shadow_stack.c',
   'stubs.c',
   'system_calls.c',
   'tables.c',

@@ -3,6 +3,7 @@
 #include "arch/instruction.h"
 #include "base/table.h"
 #include "engine/kernel/hold_points.h"
+#include "engine/kernel/shadow_stack.h"
 #include "engine/kernel/traps.h"
 #include "locate/epilogue.h"
 #include "symbols/function.h"
@@ -16,7 +17,7 @@ struct kernel_probes {
 	const struct kernel_programs *programs;
 	struct kernel_tables *tables;
 	struct gp_tally *notes;
-	bool return_probes;
+	bool return_probes, shadow_stack;
 	GHashTable *sets;   /* struct gp_object -> struct known_set */
 	GPtrArray *objects; /* by 1 less than their numbers */
 	/* 1 + the site that all return addresses share whose instructions trap alike; or 0. */
@@ -139,10 +140,17 @@ static void draft_action(struct survey *survey, const struct gp_plan_action *act
 		g_array_append_val(draft->actions, *action);
 }
 
-static GArray *gates_in(struct gp_plan *plan, struct gp_object *object)
+/* An entry that slides to a cheaper instruction may come to rest on a call. */
+static unsigned locate_flags(const struct kernel_probes *probes)
 {
+	return probes->shadow_stack ? 0 : GP_LOCATE_SLIDE;
+}
+
+static GArray *gates_in(const struct kernel_probes *probes, struct gp_object *object)
+{
+	struct gp_plan *plan = probes->programs->plan;
 	const GArray *bindings =
-		plan->probes_code ? gp_plan_bind(plan, object, GP_LOCATE_SLIDE) : NULL;
+		plan->probes_code ? gp_plan_bind(plan, object, locate_flags(probes)) : NULL;
 	GArray *gates = GP_ARRAY_OF(unsigned);
 
 	for (unsigned i = 0; bindings && i < bindings->len; i++)
@@ -154,7 +162,7 @@ static void draft_actions(struct survey *survey)
 {
 	struct kernel_probes *probes = survey->probes;
 	g_autoptr(GArray) actions =
-		gp_plan_actions(probes->programs->plan, survey->object, GP_LOCATE_SLIDE);
+		gp_plan_actions(probes->programs->plan, survey->object, locate_flags(probes));
 
 	kernel_sync_gates(probes->tables);
 	GP_EACH(unsigned, gate, survey->known->gates)
@@ -320,6 +328,12 @@ static struct gp_error *add_spot(struct survey *survey, struct spot *spot)
 	struct kernel_probes *probes = survey->probes;
 	struct kernel_draft *draft = spot->draft;
 
+	if (probes->shadow_stack && (draft || spot->hold) &&
+	    kernel_is_call(survey->object, spot->uprobe.address))
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "choose another point",
+				    "a probe on the call at 0x%" G_GINT64_MODIFIER
+				    "x would kill a thread that runs on a shadow stack",
+				    spot->uprobe.address);
 	if (spot->hold)
 		GP_TRY(add_hold(survey, spot, spot->hold));
 	if (!draft)
@@ -400,7 +414,7 @@ const struct probe_set *kernel_probe_set(struct kernel_probes *probes, struct gp
 		g_hash_table_insert(probes->sets, object, known);
 		g_ptr_array_add(probes->objects, object);
 		known->number = probes->objects->len;
-		make_set(probes, object, known, gates_in(probes->programs->plan, object));
+		make_set(probes, object, known, gates_in(probes, object));
 	}
 	return &known->set;
 }
@@ -410,7 +424,7 @@ void kernel_refresh_probe_sets(struct kernel_probes *probes)
 	for (unsigned i = 0; i < probes->objects->len; i++) {
 		struct gp_object *object = probes->objects->pdata[i];
 		struct known_set *known = g_hash_table_lookup(probes->sets, object);
-		g_autoptr(GArray) gates = gates_in(probes->programs->plan, object);
+		g_autoptr(GArray) gates = gates_in(probes, object);
 
 		if (gates->len == known->gates->len &&
 		    (!gates->len ||
@@ -439,6 +453,7 @@ struct kernel_probes *kernel_probes_new(const struct kernel_programs *programs,
 		.tables = tables,
 		.notes = notes,
 		.return_probes = return_probes,
+		.shadow_stack = kernel_expects_shadow_stack(&programs->plan->target),
 		.sets = g_hash_table_new_full(NULL, NULL, NULL, g_free),
 		.objects = g_ptr_array_new(),
 	};
@@ -461,7 +476,8 @@ bool kernel_probe_return_address(struct kernel_probes *probes, struct gp_object 
 	struct gp_site found;
 	int id = -1;
 
-	if (!gp_locate_return_address(object, file_offset, &found))
+	if (!gp_locate_return_address(object, file_offset, &found) ||
+	    (probes->shadow_stack && kernel_is_call(object, found.address)))
 		return false;
 	site.trap = kernel_trap_at(object, found.address);
 	if (!probes->resume_sites[site.trap]) {

@@ -20,6 +20,27 @@
 #define MAX_FUNCTIONS 256 /* in one program: the kernel's own limit */
 #define MAX_ALLOCATED_BYTES 3968
 
+/* Lockdown for confidentiality takes the helper away. */
+static bool may_read_kernel(void)
+{
+	const struct bpf_insn read_a_word[] = {
+		{ .code = BPF_ALU64 | BPF_MOV | BPF_X,
+		  .dst_reg = BPF_REG_1,
+		  .src_reg = BPF_REG_10 },
+		{ .code = BPF_ALU64 | BPF_ADD | BPF_K, .dst_reg = BPF_REG_1, .imm = -8 },
+		{ .code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_2, .imm = 8 },
+		{ .code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_3 },
+		{ .code = BPF_JMP | BPF_CALL, .imm = BPF_FUNC_probe_read_kernel },
+		{ .code = BPF_JMP | BPF_EXIT },
+	};
+	int program = bpf_prog_load(BPF_PROG_TYPE_RAW_TRACEPOINT, NULL, "Dual MIT/GPL", read_a_word,
+				    G_N_ELEMENTS(read_a_word), NULL);
+
+	if (program >= 0)
+		close(program);
+	return program >= 0;
+}
+
 struct gp_error *kernel_check_privilege(void)
 {
 	const struct bpf_insn nothing[] = {
@@ -35,6 +56,10 @@ struct gp_error *kernel_check_privilege(void)
 			"run as root, or with CAP_BPF and CAP_PERFMON; 'gateprof doctor' says more",
 			"the kernel engine needs privilege to load BPF programs");
 	close(program);
+	if (!may_read_kernel())
+		return gp_error_new(GP_ERROR_PERMISSION,
+				    "use --engine inline, or boot with lockdown=integrity",
+				    "the kernel is locked down, and BPF may not read its memory");
 	if (access("/sys/kernel/btf/vmlinux", R_OK))
 		return gp_error_new(
 			GP_ERROR_UNSUPPORTED, "boot a kernel built with CONFIG_DEBUG_INFO_BTF",

@@ -36,7 +36,9 @@ uint64_t kernel_cheapest_entry(struct gp_object *object, uint64_t address)
 		arguments |= 1u << GP_NATIVE_ISA->arguments[i];
 	for (int i = 0; i < MAX_SLID_INSTRUCTIONS && gp_object_decode(object, at, &instruction);
 	     i++) {
-		if (instruction.emulated && instruction.probeable)
+		/* Never a call: see shadow_stack.h. */
+		if (instruction.emulated && instruction.probeable &&
+		    !gp_instruction_is_call(&instruction))
 			return at;
 		if (instruction.flow != GP_FLOW_NEXT || instruction.operation == GP_OP_SYSCALL ||
 		    instruction.writes & arguments)

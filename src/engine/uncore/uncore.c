@@ -367,14 +367,14 @@ static void add_span(struct gp_uncore *uncore, const struct gp_span_record *reco
 	add_to_total(uncore, gate, span, own);
 	for (unsigned i = 0; i < GP_MAX_EVENTS; i++) {
 		struct gp_level gain = gains[i];
-		double scale = gain.running_ns > 0 ? gain.enabled_ns / gain.running_ns : 1;
+		/* The times are interpolated too, and so not exact. */
+		bool throughout = gain.running_ns >= 0.999 * gain.enabled_ns;
 
 		if (!(events_of(uncore, record->gate) >> i & 1))
 			continue;
-		counts[i] = whole_number(gain.value * own);
-		if (gain.running_ns > 0 || gain.enabled_ns <= 0)
-			add_to_histogram(&gate->per_span[i],
-					 whole_number(gain.value * own * scale));
+		counts[i] = throughout ? whole_number(gain.value * own) : UINT64_MAX;
+		if (throughout)
+			add_to_histogram(&gate->per_span[i], counts[i]);
 	}
 }
 
