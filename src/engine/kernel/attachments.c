@@ -1,6 +1,7 @@
 #include "engine/kernel/attachments.h"
 
 #include "base/table.h"
+#include "engine/kernel/crowd.h"
 #include "engine/live_code.h"
 #include "linux/proc.h"
 
@@ -23,6 +24,7 @@ struct file {
 	unsigned n_with_sites;
 	struct user everyone; /* while it is `with_sites`, it has the sites in place of the users */
 	unsigned share_from;  /* how many users make it worth a try */
+	bool is_crowded;      /* its sites are billed for other links */
 };
 
 struct kernel_attachments {
@@ -33,6 +35,7 @@ struct kernel_attachments {
 	enum probing probing;
 	uint32_t generation;
 	unsigned most_links;
+	double link_ns; /* negative until it has been needed */
 };
 
 static void next_generation(struct kernel_attachments *attachments)
@@ -47,7 +50,8 @@ struct kernel_attachments *kernel_attachments_new(const struct kernel_programs *
 	struct kernel_attachments *attachments = g_new(struct kernel_attachments, 1);
 
 	*attachments = (struct kernel_attachments){
-		programs, probes, closer, g_hash_table_new(NULL, NULL), .generation = 1,
+		programs,	 probes,	closer, g_hash_table_new(NULL, NULL),
+		.generation = 1, .link_ns = -1,
 	};
 	return attachments;
 }
@@ -144,6 +148,25 @@ static void keep_failure(struct gp_error **first, struct gp_error *error)
 		gp_error_keep_first(first, error);
 }
 
+static void bill_crowd(const struct kernel_attachments *attachments, struct file *file)
+{
+	const struct probe_set *set = kernel_probe_set(attachments->probes, file->object);
+	unsigned users = g_hash_table_size(file->users);
+
+	if (users <= FEW_LINKS && !file->is_crowded)
+		return;
+	file->is_crowded = users > FEW_LINKS;
+	for (int group = 0; group < PROBE_GROUPS; group++) {
+		unsigned links = file->everyone.with_sites ? 1 : file->n_with_sites;
+		unsigned others = MAX(group == PROBES_HOLDS ? users : links, 1) - 1;
+
+		GP_EACH(const struct uprobe, uprobe, set->groups[group])
+			KERNEL_ITEM(attachments->programs->sites, struct site, uprobe->site)
+				->crowd_ns =
+				file->is_crowded ? (uint32_t)(others * attachments->link_ns) : 0;
+	}
+}
+
 static struct gp_error *update_file(struct kernel_attachments *attachments, struct file *file)
 {
 	struct gp_error *error = NULL;
@@ -154,6 +177,7 @@ static struct gp_error *update_file(struct kernel_attachments *attachments, stru
 		keep_failure(&error, update_user(attachments, file, user, false));
 	if (!file->everyone.with_sites)
 		detach_user(attachments, &file->everyone);
+	bill_crowd(attachments, file);
 	return error;
 }
 
@@ -227,7 +251,11 @@ struct gp_error *kernel_attach_object(struct kernel_attachments *attachments, pi
 		return gp_error_new(gp_error_code(set->failure), gp_error_remedy(set->failure),
 				    "%s: %s", gp_object_path(object),
 				    gp_error_message(set->failure));
+	if (g_hash_table_size(file->users) > FEW_LINKS && attachments->link_ns < 0)
+		attachments->link_ns =
+			kernel_time_foreign_link(attachments->programs, attachments->closer, pid);
 	GP_TRY(share_if_crowded(attachments, file));
+	bill_crowd(attachments, file);
 	return update_user(attachments, file, user, false);
 }
 
@@ -243,6 +271,7 @@ void kernel_detach_process(struct kernel_attachments *attachments, pid_t pid, bo
 		file->n_with_sites -= user->with_sites;
 		detach_user(attachments, user);
 		g_hash_table_remove(file->users, GINT_TO_POINTER(pid));
+		bill_crowd(attachments, file);
 	}
 }
 

@@ -4,6 +4,7 @@
  * A link for no process in particular traps in every program that maps the file, which for libc is
  * the whole machine. So each process gets links of its own. But at each hit the kernel walks the
  * links of all processes, so where many run an object that nobody else does, they share one.
+ * Where they cannot, the walk is billed as part of the probe's cost.
  */
 #pragma once
 

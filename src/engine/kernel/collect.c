@@ -425,6 +425,28 @@ static void mark_gates(const struct kernel_counts *source, struct gp_tally *tall
 	}
 }
 
+/* The walk of other processes' links is known in nanoseconds, and not in a counter's events. */
+static void mark_crowded(const struct kernel_counts *source, struct gp_tally *tally)
+{
+	const struct kernel_programs *programs = source->programs;
+	uint64_t columns = programs->config.bracketed & ~programs->config.times;
+
+	if (!source->most_links)
+		return;
+	gp_tally_note(tally, GP_WHOLE,
+		      "each hit cost more: %u processes needed probes of their own, so that others "
+		      "which run the same code take no trap",
+		      source->most_links);
+	for (unsigned i = 0; i < tally->rows->len; i++) {
+		struct gp_tally_row *row = g_ptr_array_index(tally->rows, i);
+
+		for (unsigned j = 0; j < programs->plan->events->len; j++)
+			if (programs->column_of[j] != NO_COLUMN &&
+			    columns >> programs->column_of[j] & 1 && !row->counts[j].reason)
+				row->counts[j].reason = "it includes part of the probes' cost";
+	}
+}
+
 static void add_notes(const struct kernel_counts *source, struct gp_tally *tally)
 {
 	const struct board *board = source->programs->board;
@@ -493,4 +515,5 @@ void kernel_collect(const struct kernel_counts *source, struct gp_tally *tally)
 	contain_gates(source, tally);
 	add_notes(source, tally);
 	mark_gates(source, tally);
+	mark_crowded(source, tally);
 }

@@ -49,6 +49,7 @@ lib_sources += files(
   'collect.c',
   'config.c',
   'counters.c',
+  'crowd.c',
   'debuggers.c',
   'describe.c',
   'engine.c',

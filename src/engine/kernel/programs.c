@@ -50,6 +50,8 @@ struct gp_error *kernel_check_privilege(void)
 	int program = bpf_prog_load(BPF_PROG_TYPE_RAW_TRACEPOINT, NULL, "Dual MIT/GPL", nothing,
 				    G_N_ELEMENTS(nothing), NULL);
 
+	if (program == -EMFILE)
+		return gp_error_errno(EMFILE, NULL, "cannot load the BPF programs");
 	if (program < 0)
 		return gp_error_errno(
 			-program,
@@ -292,6 +294,8 @@ static struct gp_error *load(struct kernel_programs *programs)
 	libbpf_log = NULL;
 	if (log_file)
 		g_file_set_contents(log_file, log->str, (gssize)log->len, NULL);
+	if (failure == EMFILE)
+		return gp_error_errno(failure, NULL, "cannot load the BPF programs");
 	if (failure)
 		return gp_error_errno(failure,
 				      "gateprof needs Linux 6.1 or later; GATEPROF_BPF_LOG=FILE "

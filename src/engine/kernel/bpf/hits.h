@@ -235,7 +235,7 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 			owed += (cost->on_second_kind[column] - owed) & second;
 
 		if (HAS(shape.times, column))
-			owed = owed * (__s64)slowness >> CLOCK_READ_BITS;
+			owed = (owed + site->crowd_ns) * (__s64)slowness >> CLOCK_READ_BITS;
 
 		if (HAS(shape.bracketed, column) && !reread)
 			owed += ran_ns;

@@ -274,7 +274,9 @@ SEC("?uprobe.s") int on_hold_site(__u64 *regs)
 	bill_probe_page(thread, cpu, trap);
 	read_clocks(thread, cpu, after);
 	for (__u64 column = 0; column < COLUMN_COUNTERS; column++)
-		bill(cpu, 0, column, after[column] - before[column]);
+		bill(cpu, 0, column,
+		     after[column] - before[column] +
+			     (column == COLUMN_SWITCHES ? 0 : site->crowd_ns));
 	EACH_COLUMN(column)
 		bill(cpu, 0, column, board.costs[trap].after[column]);
 	return 0;

@@ -209,6 +209,7 @@ struct probed_code {
 
 struct site {
 	__u64 uprobe_id;
+	__u32 crowd_ns; /* what the links of other processes add to a hit */
 	__u32 first_action;
 	__u32 operands;		       /* of STEP_LAND, STEP_EPILOGUE and a hold */
 	__u32 typical_ns, times_timed; /* how long its program runs: see time_hit() */
