@@ -235,12 +235,13 @@ static int open_mapped(pid_t pid, const struct gp_mapping *mapping, const char *
 						mapping->start, mapping->end);
 	int fd = gp_open_as(0, link);
 
-	if (fd < 0)
+	if (fd < 0 && errno != EMFILE)
 		fd = open_if_inode(gp_find_as(pid, path), inode);
-	return fd < 0 ? open_nameless(pid, inode) : fd;
+	return fd < 0 && errno != EMFILE ? open_nameless(pid, inode) : fd;
 }
 
-static void add_mapping(struct gp_objects *objects, pid_t pid, struct gp_vma *vma, GArray *mappings)
+/* Returns false if there was no descriptor to spare. */
+static bool add_mapping(struct gp_objects *objects, pid_t pid, struct gp_vma *vma, GArray *mappings)
 {
 	struct gp_mapping mapping = { .start = vma->start,
 				      .end = vma->end,
@@ -254,17 +255,20 @@ static void add_mapping(struct gp_objects *objects, pid_t pid, struct gp_vma *vm
 	path = below_root(pid, vma->path);
 	fd = open_mapped(pid, &mapping, path, vma->inode);
 	if (fd < 0)
-		return;
+		return errno != EMFILE;
 	error = adopt(objects, pid, fd, path, &mapping.object);
 	if (!error)
 		g_array_append_val(mappings, mapping);
+	return true;
 }
 
-void gp_objects_in_maps(struct gp_objects *objects, pid_t pid, GArray *maps, GArray *mappings)
+bool gp_objects_in_maps(struct gp_objects *objects, pid_t pid, GArray *maps, GArray *mappings)
 {
 	GP_EACH(struct gp_vma, vma, maps)
-		if ((vma->protection & PROT_EXEC) && *vma->path == '/')
-			add_mapping(objects, pid, vma, mappings);
+		if ((vma->protection & PROT_EXEC) && *vma->path == '/' &&
+		    !add_mapping(objects, pid, vma, mappings))
+			return false;
+	return true;
 }
 
 struct gp_error *gp_objects_mapped(struct gp_objects *objects, pid_t pid, GArray *mappings)
@@ -274,7 +278,8 @@ struct gp_error *gp_objects_mapped(struct gp_objects *objects, pid_t pid, GArray
 	if (!maps)
 		return gp_error_errno(errno, errno == EACCES ? "run as root or as its owner" : NULL,
 				      "cannot read the mappings of process %d", pid);
-	gp_objects_in_maps(objects, pid, maps, mappings);
+	if (!gp_objects_in_maps(objects, pid, maps, mappings))
+		return gp_error_errno(EMFILE, NULL, "cannot open the code of process %d", pid);
 	return NULL;
 }
 

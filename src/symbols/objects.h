@@ -43,8 +43,8 @@ struct gp_mapping {
 
 /* Appends the executable ELF mappings (struct gp_mapping) of a live process, deleted files too. */
 struct gp_error *gp_objects_mapped(struct gp_objects *objects, pid_t pid, GArray *mappings);
-/* The same, from what gp_proc_maps() gave. */
-void gp_objects_in_maps(struct gp_objects *objects, pid_t pid, GArray *maps, GArray *mappings);
+/* The same, from what gp_proc_maps() gave. Returns false if it ran out of descriptors. */
+bool gp_objects_in_maps(struct gp_objects *objects, pid_t pid, GArray *maps, GArray *mappings);
 
 /* An O_PATH descriptor of what process `pid` (0: this one) has at `path`. -1 with errno set. */
 int gp_find_as(pid_t pid, const char *path);

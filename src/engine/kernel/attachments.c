@@ -2,10 +2,9 @@
 
 #include "base/table.h"
 #include "engine/kernel/crowd.h"
+#include "engine/kernel/targets.h"
 #include "engine/live_code.h"
 #include "linux/proc.h"
-
-#include <bpf/bpf.h>
 
 /* Walking so many links takes less time than a trap varies by. */
 #define FEW_LINKS 8
@@ -184,13 +183,11 @@ static struct gp_error *update_file(struct kernel_attachments *attachments, stru
 static bool has_bystander(const struct kernel_attachments *attachments, const struct file *file)
 {
 	g_autoptr(GArray) pids = gp_proc_processes();
-	int targets = bpf_map__fd(attachments->programs->bpf->maps.targets);
-	struct target target;
 
 	GP_EACH(pid_t, pid, pids)
 		if (!g_hash_table_contains(file->users, GINT_TO_POINTER(*pid)) &&
 		    gp_process_maps_object(*pid, file->object) &&
-		    bpf_map_lookup_elem(targets, pid, &target) && gp_proc_thread_lives(*pid))
+		    !kernel_is_target(attachments->programs, *pid) && gp_proc_thread_lives(*pid))
 			return true;
 	return false;
 }

@@ -149,13 +149,23 @@ static struct gp_error *lay_out_columns(const struct gp_plan *plan, struct confi
 	return NULL;
 }
 
+/* The library never prints, and libbpf would if it could not read their list. */
+static unsigned possible_cpus(void)
+{
+	libbpf_print_fn_t print = libbpf_set_print(NULL);
+	int cpus = libbpf_num_possible_cpus();
+
+	libbpf_set_print(print);
+	return MAX(cpus, 1);
+}
+
 static void configure_target(struct config *config, const struct gp_target *target)
 {
 	g_autoptr(GArray) online = gp_cpus_online();
 	struct statfs filesystem;
 	struct stat directory;
 
-	config->cpus = libbpf_num_possible_cpus();
+	config->cpus = possible_cpus();
 	config->machine = target->machine;
 	config->cpu_list = target->cpus->len < online->len;
 	config->inherit = target->inherit;

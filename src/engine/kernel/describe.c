@@ -1,7 +1,7 @@
 #include "engine/kernel/describe.h"
 
 #include "engine/kernel/hooks.h"
-#include "engine/kernel/probes.h"
+#include "engine/kernel/traps.h"
 #include "locate/epilogue.h"
 
 static const char *const roles[] = {

@@ -10,13 +10,11 @@
 #include "engine/kernel/debuggers.h"
 #include "engine/kernel/processes.h"
 #include "engine/kernel/remap.h"
+#include "engine/kernel/targets.h"
 #include "engine/kernel/vouch.h"
 #include "engine/live_code.h"
 #include "linux/proc.h"
 #include "plan/target.h"
-
-#include <bpf/bpf.h>
-#include <errno.h>
 
 #define TICK_NS 100000000
 #define REST_PER_CHECK 200 /* times as long as a check took: they get 0.5% of a CPU at most */
@@ -243,6 +241,16 @@ static void vouch(struct kernel_follower *follower, pid_t pid, bool mend, bool w
 		mark(follower, "the code of %s %s", gp_object_path(loss.object), loss.reason);
 }
 
+static void mark_remapped(struct kernel_follower *follower, pid_t pid)
+{
+	const GPtrArray *known = follower->programs->plan->known_objects;
+
+	for (unsigned i = 0; i < known->len; i++)
+		if (kernel_has_remapped(follower->probes, pid, known->pdata[i]))
+			mark(follower, "the code of %s " KERNEL_REMAPPED,
+			     gp_object_path(known->pdata[i]));
+}
+
 void kernel_vouch_for_all(struct kernel_follower *follower)
 {
 	g_autoptr(GArray) pids = GP_ARRAY_OF(pid_t);
@@ -305,9 +313,16 @@ static bool holds_process(const struct hold_job *job)
 static void serve_remap(struct kernel_follower *follower, struct hold_job *job)
 {
 	pid_t pid = (pid_t)job->request.pid;
-	g_autoptr(GPtrArray) objects = kernel_attached_objects(follower->attachments, pid);
+	bool on_machine = follower->programs->config.machine;
+	g_autoptr(GPtrArray) objects =
+		kernel_attached_objects(follower->attachments, on_machine ? 0 : pid);
 	unsigned pages = 0;
 
+	/* A process that ran before the start is not known, and would be held at every such call.
+	 */
+	if (on_machine && !job->has_returned &&
+	    !kernel_process_is_scanned(follower->processes, pid))
+		scan(follower, pid);
 	for (unsigned i = 0; i < objects->len; i++) {
 		struct gp_object *object = objects->pdata[i];
 		g_autoptr(GArray) uprobes = kernel_uprobes_in(follower->processes, pid, object);
@@ -327,6 +342,9 @@ static void serve_remap(struct kernel_follower *follower, struct hold_job *job)
 		job->order.count = 0;
 	if (job->order.count)
 		job->pages_left = pages;
+	/* There, nothing else looks at a process again. */
+	else if (on_machine && pages && job->has_returned)
+		mark_remapped(follower, pid);
 }
 
 static void serve_exec(struct kernel_follower *follower, pid_t pid, const char *path)
@@ -371,23 +389,6 @@ void kernel_serve_hold(struct kernel_follower *follower, struct hold_job *job)
 	}
 }
 
-/* The shared spans of a process end with it. */
-static void end_pool(struct kernel_follower *follower, pid_t pid)
-{
-	const struct kernel_programs *programs = follower->programs;
-	struct pool_key pool = { GP_SCOPE_PROCESS, pid };
-
-	for (unsigned i = 0; i < kernel_gate_count(follower->tables); i++) {
-		struct span_key span = { pid, i | SHARED_SPAN };
-
-		if (kernel_gate(programs, i)->scope != GP_SCOPE_PROCESS)
-			continue;
-		kernel_command(programs, COMMAND_CUT_SHARED, pid, i);
-		bpf_map_delete_elem(bpf_map__fd(programs->bpf->maps.spans), &span);
-	}
-	bpf_map_delete_elem(bpf_map__fd(programs->bpf->maps.pools), &pool);
-}
-
 static void follow_exec(struct kernel_follower *follower, pid_t pid, bool same_task)
 {
 	g_autoptr(GPtrArray) objects = g_ptr_array_new();
@@ -417,7 +418,8 @@ void kernel_follow_message(struct kernel_follower *follower, const struct proces
 		return;
 	if (message->kind == MESSAGE_EXIT) {
 		if (config->shared_scopes & 1 << GP_SCOPE_PROCESS)
-			end_pool(follower, pid);
+			kernel_end_pool(follower->programs, kernel_gate_count(follower->tables),
+					pid);
 		kernel_after_exit(follower->processes, pid);
 		g_hash_table_remove(follower->hopeless, GINT_TO_POINTER(pid));
 	} else if (!config->frames || follower->programs->board->stopped) {
@@ -436,32 +438,12 @@ void kernel_follow_message(struct kernel_follower *follower, const struct proces
 	}
 }
 
-static struct gp_error *add_target(const struct kernel_programs *programs, pid_t id, bool counting)
-{
-	struct target target = { .counting = counting };
-
-	if (bpf_map_update_elem(bpf_map__fd(programs->bpf->maps.targets), &id, &target, BPF_ANY))
-		return gp_error_errno(errno, NULL, "cannot follow thread %d", id);
-	return NULL;
-}
-
-static struct gp_error *add_process(const struct kernel_programs *programs, pid_t pid)
-{
-	g_autoptr(GArray) threads = programs->config.by_tid ? gp_proc_threads(pid) : NULL;
-
-	if (!threads)
-		return add_target(programs, pid, true);
-	GP_EACH(pid_t, tid, threads)
-		GP_TRY(add_target(programs, *tid, true));
-	return NULL;
-}
-
 struct gp_error *kernel_follow_command(struct kernel_follower *follower, pid_t child)
 {
 	const struct gp_plan *plan = follower->programs->plan;
 	struct gp_object *program;
 
-	GP_TRY(add_target(follower->programs, child, false));
+	GP_TRY(kernel_add_target(follower->programs, child, false));
 	if (!follower->programs->config.frames)
 		return NULL;
 	GP_TRY(kernel_probe_objects(follower->processes, child, plan->known_objects,
@@ -474,8 +456,6 @@ struct gp_error *kernel_follow_command(struct kernel_follower *follower, pid_t c
 
 static struct gp_error *follow_process(struct kernel_follower *follower, pid_t pid)
 {
-	const GPtrArray *known = follower->programs->plan->known_objects;
-
 	if (!follower->programs->config.frames)
 		return NULL;
 	GP_TRY(kernel_check_no_debugger(pid));
@@ -483,10 +463,7 @@ static struct gp_error *follow_process(struct kernel_follower *follower, pid_t p
 	if (follower->programs->board->stopped)
 		return NULL;
 	/* An object with no code left in its file's pages is in no scan. */
-	for (unsigned i = 0; i < known->len; i++)
-		if (kernel_has_remapped(follower->probes, pid, known->pdata[i]))
-			mark(follower, "the code of %s " KERNEL_REMAPPED,
-			     gp_object_path(known->pdata[i]));
+	mark_remapped(follower, pid);
 	vouch(follower, pid, false, false);
 	return NULL;
 }
@@ -498,7 +475,7 @@ static struct gp_error *follow_processes(struct kernel_follower *follower, unsig
 	const pid_t *pids = (const pid_t *)target->pids->data;
 
 	for (unsigned i = first; i < target->pids->len; i++)
-		GP_TRY(add_process(follower->programs, pids[i]));
+		GP_TRY(kernel_add_process(follower->programs, pids[i]));
 	for (unsigned i = first; i < target->pids->len; i++) {
 		struct gp_error *error = follow_process(follower, pids[i]);
 
@@ -526,7 +503,7 @@ struct gp_error *kernel_follow_running(struct kernel_follower *follower)
 						      &(bool){ false })
 			       : NULL;
 	GP_EACH(pid_t, tid, target->tids) {
-		GP_TRY(add_target(follower->programs, *tid, true));
+		GP_TRY(kernel_add_target(follower->programs, *tid, true));
 		GP_TRY(follow_process(follower, gp_proc_process_of(*tid) ?: *tid));
 	}
 	/* A process can fork between being listed and becoming a target. */

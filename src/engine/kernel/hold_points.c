@@ -1,7 +1,10 @@
 #include "engine/kernel/hold_points.h"
 
+#include "arch/instruction.h"
 #include "base/array.h"
+#include "engine/kernel/bare_calls.h"
 #include "engine/kernel/traps.h"
+#include "symbols/function.h"
 #include "symbols/symtab.h"
 
 static const struct {
@@ -34,6 +37,22 @@ static bool find(struct gp_object *object, const char *symbol, uint64_t *address
 	       gp_object_address_of(object, offset, address);
 }
 
+static void add_call(GArray *points, enum hold hold, uint64_t address)
+{
+	struct hold_point point = { hold, address };
+
+	for (int i = 0; i < GP_ARGUMENTS; i++)
+		point.arguments[i] =
+			(struct gp_operand){ GP_OPERAND_REGISTER, GP_NATIVE_ISA->arguments[i] };
+	g_array_append_val(points, point);
+}
+
+/* libc and the loader can be run as programs too. */
+static bool is_plain_program(const struct gp_object *object)
+{
+	return gp_object_is_program(object) && !gp_object_dynamic(object)->soname;
+}
+
 GArray *kernel_hold_points(struct gp_object *object, bool forks)
 {
 	GArray *points = GP_ARRAY_OF(struct hold_point);
@@ -53,7 +72,38 @@ GArray *kernel_hold_points(struct gp_object *object, bool forks)
 		/* These are called often, and seldom wait. */
 		if (HOLD_CHANGES_MEMORY(point.hold))
 			point.address = kernel_cheapest_entry(object, point.address);
-		g_array_append_val(points, point);
+		add_call(points, point.hold, point.address);
 	}
+	if (is_plain_program(object))
+		kernel_find_bare_calls(object, points);
+	return points;
+}
+
+static bool is_stub_of(const struct gp_function *function, const char *name)
+{
+	return name && function->is_stub && function->symbol &&
+	       g_str_has_prefix(function->symbol, name) &&
+	       g_str_equal(function->symbol + strlen(name), "@plt");
+}
+
+GArray *kernel_remap_points(struct gp_object *object)
+{
+	GArray *points = GP_ARRAY_OF(struct hold_point);
+	size_t count;
+	const struct gp_function *all = gp_object_functions(object, &count);
+	uint64_t address;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(functions); i++) {
+		if (!HOLD_IS_VITAL(functions[i].hold))
+			continue;
+		if (is_plain_program(object) && find(object, functions[i].symbol, &address))
+			add_call(points, functions[i].hold, address);
+		for (const struct gp_function *function = all; function < all + count; function++)
+			if (is_stub_of(function, functions[i].symbol) ||
+			    is_stub_of(function, functions[i].otherwise))
+				add_call(points, functions[i].hold, function->address);
+	}
+	if (is_plain_program(object))
+		kernel_find_bare_calls(object, points);
 	return points;
 }

@@ -44,6 +44,7 @@ lib_sources += custom_target('system_call_names.h',
 
 lib_sources += files(
   'attachments.c',
+  'bare_calls.c',
   'calibrate.c',
   'closer.c',
   'collect.c',
@@ -71,6 +72,7 @@ lib_sources += files(
   'stubs.c',
   'system_calls.c',
   'tables.c',
+  'targets.c',
   'tracee.c',
   'tracer.c',
   'traps.c',

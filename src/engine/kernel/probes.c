@@ -7,7 +7,6 @@
 #include "engine/kernel/traps.h"
 #include "locate/epilogue.h"
 #include "symbols/function.h"
-#include "symbols/signals.h"
 #include "symbols/symtab.h"
 
 /* Each traps even when it does not lead to the return, so more would cost what they save. */
@@ -46,35 +45,6 @@ struct survey {
 	struct known_set *known;
 	GHashTable *spots; /* by file offset */
 };
-
-/* From a signal, so at any instruction: no return address may then change. */
-static bool unwinds_anywhere(const struct gp_plan *plan)
-{
-	for (unsigned i = 0; i < plan->known_objects->len; i++)
-		if (gp_object_may_unwind_from_signals(plan->known_objects->pdata[i]))
-			return true;
-	return false;
-}
-
-bool kernel_uses_return_probe(const struct gp_plan *plan, const struct gp_copy *copy)
-{
-	const struct gp_site *sites = (const struct gp_site *)copy->sites->data;
-
-	if (copy->inlined || copy->go || plan->samples ||
-	    !((copy->return_probe_safe && !unwinds_anywhere(plan)) || plan->fast_returns))
-		return false;
-	for (unsigned i = 0; i < copy->sites->len; i++) {
-		if (sites[i].role != GP_SITE_ENTER)
-			continue;
-		if (sites[i].rejoined)
-			return false;
-		/* One trap then serves for both ends. */
-		for (unsigned j = 0; j < copy->sites->len; j++)
-			if (sites[j].role == GP_SITE_RETURN && sites[j].address == sites[i].address)
-				return false;
-	}
-	return true;
-}
 
 static void spot_free(struct spot *spot)
 {
@@ -294,16 +264,20 @@ static void add_uprobe(struct survey *survey, enum probe_group group, const stru
 		g_array_append_val(set->guards[group], uprobe);
 }
 
-static struct gp_error *add_hold(struct survey *survey, const struct spot *spot, enum hold hold)
+static struct gp_error *add_hold(struct survey *survey, const struct spot *spot,
+				 const struct hold_point *point)
 {
+	enum hold hold = point->hold;
+	struct gp_site call = { 0 };
 	struct site site = {
 		.hold = hold,
 		.trap = kernel_trap_at(survey->object, spot->uprobe.address),
-		.operands = kernel_operands(survey->probes->tables, NULL),
 		.shared = spot->draft != NULL,
 	};
 	int id;
 
+	memcpy(call.arguments, point->arguments, sizeof(call.arguments));
+	site.operands = kernel_operands(survey->probes->tables, &call);
 	GP_TRY(kernel_add_site(survey->probes->tables, site, &id));
 	add_uprobe(survey, PROBES_HOLDS, spot, id, hold != HOLD_TAIL || spot->for_guards);
 	survey->known->set.holds_exec |= hold == HOLD_EXEC;
@@ -312,14 +286,15 @@ static struct gp_error *add_hold(struct survey *survey, const struct spot *spot,
 
 static struct gp_error *add_holds(struct survey *survey)
 {
-	g_autoptr(GArray) points =
-		kernel_hold_points(survey->object, survey->probes->programs->config.inherit);
+	const struct config *config = &survey->probes->programs->config;
+	g_autoptr(GArray) points = config->machine
+					   ? kernel_remap_points(survey->object)
+					   : kernel_hold_points(survey->object, config->inherit);
 	uint64_t offset;
 
 	GP_EACH(const struct hold_point, point, points)
 		if (gp_object_offset_of(survey->object, point->address, &offset))
-			GP_TRY(add_hold(survey, spot_at(survey, point->address, offset),
-					point->hold));
+			GP_TRY(add_hold(survey, spot_at(survey, point->address, offset), point));
 	return NULL;
 }
 
@@ -335,7 +310,7 @@ static struct gp_error *add_spot(struct survey *survey, struct spot *spot)
 				    "x would kill a thread that runs on a shadow stack",
 				    spot->uprobe.address);
 	if (spot->hold)
-		GP_TRY(add_hold(survey, spot, spot->hold));
+		GP_TRY(add_hold(survey, spot, &(struct hold_point){ spot->hold }));
 	if (!draft)
 		return NULL;
 	if (spot->has_return_probe) {
@@ -362,7 +337,7 @@ static struct gp_error *survey_object(struct survey *survey)
 		draft_cuts(survey);
 		draft_epilogues(survey);
 	}
-	if (!probes->programs->config.machine)
+	if (!probes->programs->config.machine || survey->known->set.has_gates)
 		GP_TRY(add_holds(survey));
 	GP_EACH_VALUE(struct spot, spot, survey->spots)
 		GP_TRY(add_spot(survey, spot));

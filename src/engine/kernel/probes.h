@@ -46,8 +46,5 @@ bool kernel_probe_return_address(struct kernel_probes *probes, struct gp_object 
 struct gp_object *kernel_site_origin(const struct kernel_probes *probes, uint32_t site,
 				     uint64_t *address);
 
-/* Whether a copy's calls would end at a return probe, and not at probes on its exits. */
-bool kernel_uses_return_probe(const struct gp_plan *plan, const struct gp_copy *copy);
-
 /* The object that `mappings` (struct gp_mapping) have at an address, and the offset; or NULL. */
 struct gp_object *kernel_mapped_at(const GArray *mappings, uint64_t address, uint64_t *file_offset);

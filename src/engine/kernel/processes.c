@@ -97,6 +97,14 @@ void kernel_list_processes(const struct kernel_processes *processes, GArray *pid
 			g_array_append_val(pids, process->pid);
 }
 
+bool kernel_process_is_scanned(const struct kernel_processes *processes, pid_t pid)
+{
+	struct probed_code code;
+
+	return bpf_map_lookup_elem(bpf_map__fd(processes->programs->bpf->maps.probed_code), &pid,
+				   &code) == 0;
+}
+
 bool kernel_process_has_gates(const struct kernel_processes *processes, pid_t pid)
 {
 	const struct process *process = find(processes, pid);
@@ -153,7 +161,7 @@ static void publish_code(const struct process *process)
 		const struct probe_set *set = kernel_probe_set(processes->probes, mapping->object);
 
 		/* Any object may have a probe on a return address, later. */
-		if (!process->has_gates && !set->groups[PROBES_HOLDS]->len)
+		if (!process->has_gates && !set->has_gates && !set->groups[PROBES_HOLDS]->len)
 			continue;
 		if (code.count < MAX_CODE_RANGES)
 			code.ranges[code.count++].start = mapping->start;
@@ -179,8 +187,7 @@ struct gp_error *kernel_scan(struct kernel_processes *processes, pid_t pid, bool
 		g_ptr_array_add(objects, mapping->object);
 	}
 	error = kernel_probe_objects(processes, pid, objects, new_gates);
-	if (!processes->programs->config.machine)
-		publish_code(process);
+	publish_code(process);
 	GP_TRY(error);
 	/* Nothing will hold this one at an exec, so it is ready for the likeliest. */
 	if (!holds_exec)

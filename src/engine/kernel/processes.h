@@ -15,6 +15,7 @@ void kernel_processes_free(struct kernel_processes *processes);
 
 /* Appends their ids (pid_t). */
 void kernel_list_processes(const struct kernel_processes *processes, GArray *pids);
+bool kernel_process_is_scanned(const struct kernel_processes *processes, pid_t pid);
 bool kernel_process_has_gates(const struct kernel_processes *processes, pid_t pid);
 
 /*

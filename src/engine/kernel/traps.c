@@ -1,6 +1,7 @@
 #include "engine/kernel/traps.h"
 
 #include "symbols/decode.h"
+#include "symbols/signals.h"
 
 #define MAX_SLID_INSTRUCTIONS 12
 
@@ -46,4 +47,33 @@ uint64_t kernel_cheapest_entry(struct gp_object *object, uint64_t address)
 		at = gp_instruction_end(&instruction);
 	}
 	return address;
+}
+
+/* From a signal, so at any instruction: no return address may then change. */
+static bool unwinds_anywhere(const struct gp_plan *plan)
+{
+	for (unsigned i = 0; i < plan->known_objects->len; i++)
+		if (gp_object_may_unwind_from_signals(plan->known_objects->pdata[i]))
+			return true;
+	return false;
+}
+
+bool kernel_uses_return_probe(const struct gp_plan *plan, const struct gp_copy *copy)
+{
+	const struct gp_site *sites = (const struct gp_site *)copy->sites->data;
+
+	if (copy->inlined || copy->go || plan->samples ||
+	    !((copy->return_probe_safe && !unwinds_anywhere(plan)) || plan->fast_returns))
+		return false;
+	for (unsigned i = 0; i < copy->sites->len; i++) {
+		if (sites[i].role != GP_SITE_ENTER)
+			continue;
+		if (sites[i].rejoined)
+			return false;
+		/* One trap then serves for both ends. */
+		for (unsigned j = 0; j < copy->sites->len; j++)
+			if (sites[j].role == GP_SITE_RETURN && sites[j].address == sites[i].address)
+				return false;
+	}
+	return true;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/kernel/bpf/shared.h"
-#include "symbols/object.h"
+#include "plan/plan.h"
 
 enum trap kernel_trap_at(struct gp_object *object, uint64_t address);
 
@@ -11,3 +11,9 @@ enum trap kernel_trap_at(struct gp_object *object, uint64_t address);
  * with its arguments still in place. Otherwise the function's `address`.
  */
 uint64_t kernel_cheapest_entry(struct gp_object *object, uint64_t address);
+
+/*
+ * Whether a copy's calls end at a return probe, and not at probes on its exits. A return probe
+ * replaces the return address, so by default it takes proof that nothing can read that.
+ */
+bool kernel_uses_return_probe(const struct gp_plan *plan, const struct gp_copy *copy);

@@ -49,7 +49,7 @@ static long spin_once(__u32 round, struct spin *spin)
 	return 0;
 }
 
-INLINE void wait_for_gateprof(struct thread *thread, const struct reason *reason, __u64 stack)
+INLINE void wait_for_gateprof(__u32 pid, __u32 tid, const struct reason *reason, __u64 stack)
 {
 	struct spin spin = {
 		.until_ns = bpf_ktime_get_ns() + HOLD_TIMEOUT_NS,
@@ -66,8 +66,8 @@ INLINE void wait_for_gateprof(struct thread *thread, const struct reason *reason
 	}
 	request->ticket = spin.ticket = atomic_add(&board.next_ticket, 1) + 1;
 	request->hold = reason->hold;
-	request->pid = thread->pid;
-	request->tid = thread->tid;
+	request->pid = pid;
+	request->tid = tid;
 	request->address = reason->address;
 	request->size = reason->size;
 	request->source = reason->source;
@@ -170,21 +170,20 @@ VERIFIED_ONCE int touches_probed_code(__u32 pid, __u64 start, __u64 size)
 	return false;
 }
 
-INLINE __u64 argument_at(const struct thread *thread, const struct site *site, __u64 which)
+INLINE __u64 argument_at(__u64 ctx, const struct site *site, __u64 which)
 {
 	__u64 value = 0;
 
-	read_operand(thread->hit.ctx, site->operands, which, &value);
+	read_operand(ctx, site->operands, which, &value);
 	return value;
 }
 
 /* Whether a call of mmap(), mremap(), mprotect() or madvise() could replace or discard code. */
-INLINE bool may_change_code(const struct thread *thread, const struct site *site,
-			    struct reason *reason)
+INLINE bool may_change_code(__u64 ctx, const struct site *site, struct reason *reason)
 {
-	__u64 third = argument_at(thread, site, 2), fourth = argument_at(thread, site, 3);
+	__u64 third = argument_at(ctx, site, 2), fourth = argument_at(ctx, site, 3);
 
-	reason->size = argument_at(thread, site, 1);
+	reason->size = argument_at(ctx, site, 1);
 	if (reason->hold == HOLD_MAP)
 		return fourth & MAP_FIXED;
 	if (reason->hold == HOLD_PROTECT)
@@ -192,7 +191,7 @@ INLINE bool may_change_code(const struct thread *thread, const struct site *site
 	if (reason->hold == HOLD_DISCARD)
 		return (__u32)third == MADV_DONTNEED || (__u32)third == MADV_DONTNEED_LOCKED;
 	reason->source = reason->address;
-	reason->address = argument_at(thread, site, 4);
+	reason->address = argument_at(ctx, site, 4);
 	reason->size = third;
 	return fourth & MREMAP_FIXED;
 }
@@ -228,15 +227,31 @@ INLINE bool must_wait(struct thread *thread, const __u64 *regs, const struct sit
 	if (reason->hold == HOLD_LOAD)
 		return code_changed();
 	if (reason->hold == HOLD_CLONE)
-		return !(argument_at(thread, site, 2) & CLONE_THREAD);
+		return !(argument_at(thread->hit.ctx, site, 2) & CLONE_THREAD);
 	if (reason->hold == HOLD_EXIT) {
 		code = element(probed_code, thread->pid);
 		return !code || code->has_gates;
 	}
-	reason->address = argument_at(thread, site, 0);
+	reason->address = argument_at(thread->hit.ctx, site, 0);
 	return !HOLD_CHANGES_MEMORY(reason->hold) ||
-	       (may_change_code(thread, site, reason) &&
+	       (may_change_code(thread->hit.ctx, site, reason) &&
 		touches_probed_code(thread->pid, reason->address, reason->size));
+}
+
+/* With -C or -G, a thread that is not measured has the probes all the same, and may copy them. */
+INLINE void protect_stranger(const __u64 *regs, const struct site *site)
+{
+	struct reason reason = { .hold = site->hold };
+	struct task_struct *task = current;
+	__u32 pid = pid_of(task);
+	__u64 ctx;
+
+	/* The verifier lets only a number be passed on, so the pointer is read back as one. */
+	bpf_probe_read_kernel(&ctx, sizeof(ctx), &regs);
+	reason.address = argument_at(ctx, site, 0);
+	if (pid && may_change_code(ctx, site, &reason) &&
+	    touches_probed_code(pid, reason.address, reason.size))
+		wait_for_gateprof(pid, tid_of(task), &reason, read_kernel_word(ctx + 8 * REG_SP));
 }
 
 SEC("?uprobe.s") int on_hold_site(__u64 *regs)
@@ -253,6 +268,9 @@ SEC("?uprobe.s") int on_hold_site(__u64 *regs)
 	if (!site || !cpu || board.gone)
 		return 0;
 	thread = this_thread(cpu, &lost);
+	if (!thread && (config.cgroup || config.cpu_list) && HOLD_IS_VITAL(site->hold) &&
+	    !board.stopped)
+		protect_stranger(regs, site);
 	if (!thread || (COOKIE_PID(cookie) && COOKIE_PID(cookie) != thread->pid))
 		return 0;
 	read_clocks(thread, cpu, before);
@@ -264,7 +282,7 @@ SEC("?uprobe.s") int on_hold_site(__u64 *regs)
 
 		for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
 			next = note_hold(thread, next);
-		wait_for_gateprof(thread, &reason, regs[REG_SP]);
+		wait_for_gateprof(thread->pid, thread->tid, &reason, regs[REG_SP]);
 	}
 
 	trap = site->shared ? TRAP_FREE : site->trap;

@@ -1,0 +1,85 @@
+/*
+ * Calls work() 1,000 times, puts its code in anonymous memory at the same address, as servers do to
+ * get huge pages, and calls it 1,000 times more. The first argument says how: see main(). With
+ * all=1 that is done to all of the program's code; with wait=1, it then waits for SIGUSR1.
+ */
+#include "workload.h"
+
+#include <sys/syscall.h>
+
+#define PAGE 4096L
+#define OWN_PAGE __attribute__((aligned(PAGE), section("hot")))
+#define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
+#define MOVE (MREMAP_MAYMOVE | MREMAP_FIXED)
+
+extern char _init[], etext[]; /* NOLINT: the linker's names */
+
+GATED OWN_PAGE int work(int number)
+{
+	volatile int copy = number;
+
+	return copy + 1;
+}
+
+GATED OWN_PAGE void end_of_page(void)
+{
+}
+
+static long move_without_libc(char *from, long size, char *to)
+{
+#ifdef __x86_64__
+	register long flags __asm__("r10") = MOVE;
+	register char *place __asm__("r8") = to;
+	long result = SYS_mremap;
+
+	__asm__ volatile("syscall"
+			 : "+a"(result)
+			 : "D"(from), "S"(size), "d"(size), "r"(flags), "r"(place)
+			 : "rcx", "r11", "memory");
+	return result;
+#else
+	return -1;
+#endif
+}
+
+static void remap(const char *how, char *code, long size)
+{
+	char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, ANONYMOUS, -1, 0);
+	int stays_writable = !strcmp(how, "over-for-good");
+
+	memcpy(copy, code, size);
+	if (!strcmp(how, "changed"))
+		copy[size - 1] ^= 1;
+	REQUIRE(mprotect(copy, size, PROT_READ | PROT_EXEC) == 0);
+	if (!strcmp(how, "syscall")) {
+		REQUIRE(syscall(SYS_mremap, copy, size, size, MOVE, code) == (long)code);
+	} else if (!strcmp(how, "instruction")) {
+		REQUIRE(move_without_libc(copy, size, code) == (long)code);
+	} else if (!strcmp(how, "over") || stays_writable) {
+		REQUIRE(mmap(code, size, PROT_READ | PROT_WRITE | (stays_writable ? PROT_EXEC : 0),
+			     ANONYMOUS | MAP_FIXED, -1, 0) == code);
+		memcpy(code, copy, size);
+		REQUIRE(stays_writable || mprotect(code, size, PROT_READ | PROT_EXEC) == 0);
+	} else {
+		REQUIRE(mremap(copy, size, size, MOVE, code) == code);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	char *first = _init - (long)_init % PAGE;
+	int count = 0;
+
+	while (count < 1000)
+		count = work(count);
+	if (parameter(argv, "all", 0))
+		remap(argv[1], first, (etext - first + PAGE - 1) / PAGE * PAGE);
+	else
+		remap(argv[1], (char *)work, PAGE);
+	if (parameter(argv, "wait", 0))
+		announce_and_wait("ready");
+	while (count < 2000)
+		count = work(count);
+	printf("%d\n", count);
+	return 0;
+}
