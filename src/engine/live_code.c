@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #define PROBED_BYTES 5 /* the length of a jump */
+#define MAX_GUESSES 1024
 #define WINDOW_BYTES 4096
 #define X86_BREAKPOINT 0xcc
 #define X86_CALL 0xe8
@@ -62,31 +63,61 @@ static bool maps_file(const struct gp_vma *vma, const struct gp_object *object, 
 	return vma->inode == inode || !g_strcmp0(vma->path, gp_object_real_path(object));
 }
 
-static void add_once(GArray *numbers, uint64_t number)
-{
-	GP_EACH(uint64_t, known, numbers)
-		if (*known == number)
-			return;
-	g_array_append_val(numbers, number);
-}
+/* That one mapping of the file is one of the object's segments. */
+struct guess {
+	const struct gp_vma *vma;
+	uint64_t bias;
+};
 
-GArray *gp_live_code_biases(const struct gp_live_code *live, struct gp_object *object)
+static GArray *guess_biases(const struct gp_live_code *live, struct gp_object *object)
 {
-	GArray *biases = GP_ARRAY_OF(uint64_t);
 	uint64_t inode = inode_of(object), page_mask = ~(uint64_t)(getpagesize() - 1);
+	GArray *guesses = GP_ARRAY_OF(struct guess);
 
-	/* A loaded segment is mapped from its first page on, unless that page was remapped. */
 	GP_EACH(const struct gp_vma, vma, live->maps) {
 		if (!maps_file(vma, object, inode))
 			continue;
 		GP_EACH(const struct gp_segment, segment, gp_object_segments(object)) {
 			bool has_code = segment->executable && (vma->protection & PROT_EXEC) &&
 					vma->file_offset - segment->offset < segment->size;
+			struct guess guess = { vma, vma->start - vma->file_offset +
+							    segment->offset - segment->address };
 
+			/* A segment is mapped from its first page on, unless that was remapped. */
 			if (has_code || vma->file_offset == (segment->offset & page_mask))
-				add_once(biases, vma->start - vma->file_offset + segment->offset -
-							 segment->address);
+				g_array_append_val(guesses, guess);
 		}
+	}
+	return guesses;
+}
+
+static unsigned votes_for(const GArray *guesses, uint64_t bias)
+{
+	unsigned votes = 0;
+
+	GP_EACH(const struct guess, guess, guesses)
+		votes += guess->bias == bias;
+	return votes;
+}
+
+/* Two segments can start in one page of the file. A mapping is the one that others agree with. */
+GArray *gp_live_code_biases(const struct gp_live_code *live, struct gp_object *object)
+{
+	g_autoptr(GArray) guesses = guess_biases(live, object);
+	GArray *biases = GP_ARRAY_OF(uint64_t);
+
+	g_array_set_size(guesses, MIN(guesses->len, MAX_GUESSES));
+	GP_EACH(const struct guess, guess, guesses) {
+		bool is_new_and_best = true;
+
+		GP_EACH(const uint64_t, bias, biases)
+			is_new_and_best &= *bias != guess->bias;
+		GP_EACH(const struct guess, rival, guesses)
+			if (is_new_and_best && rival->vma == guess->vma)
+				is_new_and_best = votes_for(guesses, rival->bias) <=
+						  votes_for(guesses, guess->bias);
+		if (is_new_and_best)
+			g_array_append_val(biases, guess->bias);
 	}
 	return biases;
 }

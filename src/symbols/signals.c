@@ -8,13 +8,14 @@ enum {
 	WALKS = 1 << 2,
 	CANCELS = 1 << 3,
 	THROWS_ON_FAULTS = 1 << 4,
+	GETS_CONTEXT = 1 << 5,
 };
 
 static const struct {
 	const char *symbol;
 	unsigned ability;
 } signs[] = {
-	{ "sigaction", HANDLES },
+	{ "sigaction", HANDLES | GETS_CONTEXT },
 	{ "signal", HANDLES },
 	{ "__sysv_signal", HANDLES },
 	{ "__cxa_throw", THROWS },
@@ -66,4 +67,9 @@ bool gp_object_may_unwind_from_signals(struct gp_object *object)
 
 	return found & (CANCELS | THROWS_ON_FAULTS) ||
 	       (found & HANDLES && found & (THROWS | WALKS));
+}
+
+bool gp_object_may_read_interrupted_stack(struct gp_object *object)
+{
+	return abilities_of(object) & GETS_CONTEXT || gp_object_may_unwind_from_signals(object);
 }

@@ -5,3 +5,6 @@
 
 /* Whether it could throw, walk the stack or be cancelled from a signal, so at any instruction. */
 bool gp_object_may_unwind_from_signals(struct gp_object *object);
+/* Whether it could do that, or have a handler that is given the stack pointer of any instruction.
+ */
+bool gp_object_may_read_interrupted_stack(struct gp_object *object);

@@ -15,6 +15,7 @@ struct remap {
 	int memory; /* open for writing */
 	struct gp_object *object;
 	uint64_t bias;
+	bool is_certain; /* the bias is: only then can a page that shows no code be judged */
 };
 
 /*
@@ -56,8 +57,8 @@ static bool is_as_in_file(const struct remap *remap, const struct mapped_pages *
 	if (pread(remap->memory, live, page->size, (off_t)page->address) != (ssize_t)page->size ||
 	    pread(gp_object_fd(remap->object), stored, page->size, (off_t)page->file_offset) <= 0)
 		return false;
-	if (remap->job->request.hold == HOLD_MAP && page->protection & PROT_WRITE &&
-	    is_zero(live, page->size))
+	if (remap->is_certain && remap->job->request.hold == HOLD_MAP &&
+	    page->protection & PROT_WRITE && is_zero(live, page->size))
 		return true;
 	for (size_t i = 0; i < page->size; i++)
 		if (live[i] != stored[i] &&
@@ -155,6 +156,7 @@ unsigned kernel_follow_remap(struct hold_job *job, struct gp_object *object, con
 		g_autoptr(GArray) copied = GP_ARRAY_OF(struct uprobe);
 
 		remap.bias = *bias;
+		remap.is_certain = biases->len == 1;
 		clean_all(&remap, uprobes, copied);
 		pages += copied->len;
 		GP_EACH(const struct uprobe, uprobe, copied)

@@ -50,10 +50,10 @@ uint64_t kernel_cheapest_entry(struct gp_object *object, uint64_t address)
 }
 
 /* From a signal, so at any instruction: no return address may then change. */
-static bool unwinds_anywhere(const struct gp_plan *plan)
+static bool reads_stack_anywhere(const struct gp_plan *plan)
 {
 	for (unsigned i = 0; i < plan->known_objects->len; i++)
-		if (gp_object_may_unwind_from_signals(plan->known_objects->pdata[i]))
+		if (gp_object_may_read_interrupted_stack(plan->known_objects->pdata[i]))
 			return true;
 	return false;
 }
@@ -63,7 +63,7 @@ bool kernel_uses_return_probe(const struct gp_plan *plan, const struct gp_copy *
 	const struct gp_site *sites = (const struct gp_site *)copy->sites->data;
 
 	if (copy->inlined || copy->go || plan->samples ||
-	    !((copy->return_probe_safe && !unwinds_anywhere(plan)) || plan->fast_returns))
+	    !((copy->return_probe_safe && !reads_stack_anywhere(plan)) || plan->fast_returns))
 		return false;
 	for (unsigned i = 0; i < copy->sites->len; i++) {
 		if (sites[i].role != GP_SITE_ENTER)
