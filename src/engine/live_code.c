@@ -223,7 +223,7 @@ struct gp_code_status gp_live_code_at(struct gp_live_code *live, struct gp_objec
 	return status.protection & PROT_EXEC ? status : (struct gp_code_status){ GP_CODE_ABSENT };
 }
 
-bool gp_process_maps_object(pid_t pid, const struct gp_object *object)
+bool gp_process_runs_object(pid_t pid, const struct gp_object *object)
 {
 	g_autoptr(GArray) maps = gp_proc_maps(pid);
 	uint64_t inode = inode_of(object);
@@ -231,7 +231,7 @@ bool gp_process_maps_object(pid_t pid, const struct gp_object *object)
 	if (!maps)
 		return false;
 	GP_EACH(const struct gp_vma, vma, maps)
-		if (maps_file(vma, object, inode))
+		if (vma->protection & PROT_EXEC && maps_file(vma, object, inode))
 			return true;
 	return false;
 }

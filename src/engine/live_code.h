@@ -43,5 +43,5 @@ struct gp_code_status gp_live_code_at(struct gp_live_code *live, struct gp_objec
 struct gp_code_status gp_live_code_peek(struct gp_live_code *live, struct gp_object *object,
 					uint64_t bias, uint64_t address);
 
-/* Whether a process maps any part of the object's file. */
-bool gp_process_maps_object(pid_t pid, const struct gp_object *object);
+/* Whether a process maps the object's file as code. */
+bool gp_process_runs_object(pid_t pid, const struct gp_object *object);

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 
 static volatile struct {
-	long calls;
+	long calls, started;
 	int done;
 } * shared;
 
@@ -19,6 +19,7 @@ GATED void work(void)
 
 static void be_child(long serial)
 {
+	__atomic_fetch_add(&shared->started, 1, __ATOMIC_RELAXED);
 	do {
 		work();
 	} while (!serial && !usleep(1000) && !shared->done);
@@ -37,6 +38,8 @@ int main(int argc, char **argv)
 			wait(NULL);
 	}
 	if (!serial) {
+		while (shared->started < parameter(argv, "children", 0))
+			usleep(1000);
 		work();
 		printf("%d ", getpid());
 		announce_and_wait("ready");

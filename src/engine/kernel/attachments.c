@@ -186,7 +186,7 @@ static bool has_bystander(const struct kernel_attachments *attachments, const st
 
 	GP_EACH(pid_t, pid, pids)
 		if (!g_hash_table_contains(file->users, GINT_TO_POINTER(*pid)) &&
-		    gp_process_maps_object(*pid, file->object) &&
+		    gp_process_runs_object(*pid, file->object) &&
 		    !kernel_is_target(attachments->programs, *pid) && gp_proc_thread_lives(*pid))
 			return true;
 	return false;

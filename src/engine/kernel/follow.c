@@ -201,7 +201,7 @@ static void meet_debugged_stranger(struct kernel_follower *follower, pid_t tid)
 	g_autoptr(GPtrArray) objects = kernel_objects_for_everyone(follower->attachments);
 
 	for (unsigned i = 0; i < objects->len; i++) {
-		if (!gp_process_maps_object(tid, objects->pdata[i]))
+		if (!gp_process_runs_object(tid, objects->pdata[i]))
 			continue;
 		if (follower->programs->config.machine)
 			yield_to_debugger(follower, tid);
@@ -488,7 +488,7 @@ static struct gp_error *follow_processes(struct kernel_follower *follower, unsig
 
 struct gp_error *kernel_follow_one(struct kernel_follower *follower, pid_t pid)
 {
-	GP_TRY(add_process(follower->programs, pid));
+	GP_TRY(kernel_add_process(follower->programs, pid));
 	return follow_process(follower, pid);
 }
 
