@@ -1,7 +1,8 @@
 /*
  * Identical functions end up as several symbols at one address, just as aliases do. DWARF tells the
  * two cases apart, since it describes each function of the source and no alias. It is read only for
- * an address that has several names, or for gold, which drops a folded static function's symbol.
+ * an address that has several names, or after gold or mold, which drop the symbol of a static
+ * function that they fold.
  */
 #include "locate/aliases.h"
 
@@ -11,10 +12,20 @@
 #include <dwarf.h>
 
 enum {
-	MOST_ALIASES = 16 /* that each name at an address is held against */
+	LONGEST_HEADING = 16, /* lines from a function's name to its first instruction */
+	MOST_ALIASES = 16     /* that each name at an address is held against */
+};
+
+/* A function whose entry has no address. */
+struct dropped {
+	const char *name;
+	uint64_t size;
+	int line;
+	uint64_t placed_at; /* the last address found for it */
 };
 
 struct sources {
+	GArray *dropped;     /* struct dropped, of the unit that is being read */
 	GArray *bodies;	     /* struct gp_symbol: where DWARF says that functions are, by address */
 	GHashTable *defined; /* the names of the functions that DWARF has a definition of */
 	GHashTable *callees; /* the address after a call -> the name that was called */
@@ -51,8 +62,15 @@ static void add_definition(struct gp_object *object, Dwarf_Die *die, struct sour
 				  .type = STT_FUNC };
 	const struct gp_function *function =
 		body.address ? gp_function_at(object, body.address) : NULL;
+	Dwarf_Addr base, start, end;
 
 	g_hash_table_add(sources->defined, (void *)body.name);
+	if (dwarf_ranges(die, 0, &base, &start, &end) > 0 && !start) {
+		struct dropped dropped = { body.name, end,
+					   (int)gp_die_number(die, DW_AT_decl_line) };
+
+		g_array_append_val(sources->dropped, dropped);
+	}
 	if (function && function->address == body.address && function->symbol) {
 		body.size = function->size;
 		g_array_append_val(sources->bodies, body);
@@ -83,20 +101,101 @@ static void read_entries(struct gp_object *object, Dwarf_Die *parent, bool kept,
 	} while (!dwarf_siblingof(&die, &die));
 }
 
+static bool linked_by_gold(struct gp_object *object)
+{
+	GElf_Shdr header;
+
+	return gp_elf_section(gp_object_elf(object), ".note.gnu.gold-version", &header);
+}
+
+static bool linked_by_mold(struct gp_object *object)
+{
+	GElf_Shdr header;
+	const Elf_Data *comment =
+		elf_getdata(gp_elf_section(gp_object_elf(object), ".comment", &header), NULL);
+
+	return comment && comment->d_buf &&
+	       memmem(comment->d_buf, comment->d_size, "mold ", strlen("mold "));
+}
+
+/* Whether a sequence that starts at this row is there besides the function's own. */
+static bool is_second_sequence(struct gp_object *object, Dwarf_Die *unit, Dwarf_Lines *lines,
+			       const struct gp_function *function, size_t row)
+{
+	uint64_t end = function->address + function->size;
+	Dwarf_Addr address = 0;
+	unsigned sequences = 0;
+	Dwarf_Die owner;
+	bool ends;
+
+	for (Dwarf_Line *line; (line = dwarf_onesrcline(lines, row++)) &&
+			       !dwarf_lineaddr(line, &address) && address <= end;)
+		sequences += address == end && !dwarf_lineendsequence(line, &ends) && ends;
+	return sequences >
+	       (gp_unit_at(object, function->address, &owner) && owner.addr == unit->addr);
+}
+
+/* mold gives the entry of a function that it folds away no address, but its lines the survivor's.
+ */
+static void place_dropped(struct gp_object *object, Dwarf_Die *unit, struct sources *sources)
+{
+	Dwarf_Lines *lines;
+	size_t count = 0;
+
+	if (sources->dropped->len)
+		dwarf_getsrclines(unit, &lines, &count);
+	for (size_t row = 0; row < count; row++) {
+		const struct gp_function *function;
+		Dwarf_Addr address;
+		int line;
+
+		if (dwarf_lineaddr(dwarf_onesrcline(lines, row), &address) ||
+		    dwarf_lineno(dwarf_onesrcline(lines, row), &line))
+			continue;
+		function = gp_function_at(object, address);
+		if (!function || function->address != address || !function->symbol)
+			continue;
+		GP_EACH(struct dropped, dropped, sources->dropped) {
+			struct gp_symbol body = { address, function->size, dropped->name,
+						  .type = STT_FUNC };
+
+			if (dropped->size == function->size &&
+			    (unsigned)(line - dropped->line) < LONGEST_HEADING &&
+			    is_second_sequence(object, unit, lines, function, row) &&
+			    dropped->placed_at != address) {
+				dropped->placed_at = address;
+				g_array_append_val(sources->bodies, body);
+			}
+		}
+	}
+}
+
+static void read_units(struct gp_object *object, Dwarf *dwarf, struct sources *sources)
+{
+	bool by_mold = linked_by_mold(object);
+	Dwarf_Die unit, contents;
+	Dwarf_CU *next = NULL;
+
+	while (!dwarf_get_units(dwarf, next, &next, NULL, NULL, &unit, NULL)) {
+		gp_unit_contents(object, &unit, &contents);
+		g_array_set_size(sources->dropped, 0);
+		read_entries(object, &contents, false, 0, sources);
+		if (by_mold)
+			place_dropped(object, &unit, sources);
+	}
+}
+
 static void read_sources(struct gp_object *object, void *state)
 {
 	Dwarf *dwarf = gp_is_system_library(object) ? NULL : gp_object_dwarf(object);
 	struct sources *sources = state;
-	Dwarf_Die unit, contents;
-	Dwarf_CU *next = NULL;
 
 	sources->bodies = GP_ARRAY_OF(struct gp_symbol);
 	sources->defined = g_hash_table_new(g_str_hash, g_str_equal);
 	sources->callees = g_hash_table_new(NULL, NULL);
-	while (!dwarf_get_units(dwarf, next, &next, NULL, NULL, &unit, NULL)) {
-		gp_unit_contents(object, &unit, &contents);
-		read_entries(object, &contents, false, 0, sources);
-	}
+	sources->dropped = GP_ARRAY_OF(struct dropped);
+	read_units(object, dwarf, sources);
+	read_units(object, dwarf_getalt(dwarf), sources);
 	gp_sort_by_address(sources->bodies);
 }
 
@@ -104,6 +203,7 @@ static void clear_sources(void *state)
 {
 	struct sources *sources = state;
 
+	g_array_unref(sources->dropped);
 	g_array_unref(sources->bodies);
 	g_hash_table_unref(sources->defined);
 	g_hash_table_unref(sources->callees);
@@ -159,13 +259,6 @@ bool gp_is_alias(struct gp_object *object, const struct gp_symbol *a, const stru
 	return defined ? defined == 1 : looks_like_alias(object, a, b);
 }
 
-static bool linked_by_gold(struct gp_object *object)
-{
-	GElf_Shdr header;
-
-	return gp_elf_section(gp_object_elf(object), ".note.gnu.gold-version", &header);
-}
-
 /* Finds the symbol of a body among those that no other body has taken. */
 static bool take_symbol(struct gp_object *object, const struct gp_symbol *body, GHashTable *taken)
 {
@@ -189,7 +282,9 @@ static bool take_symbol(struct gp_object *object, const struct gp_symbol *body, 
 static void find_folded(struct gp_object *object, void *state)
 {
 	GArray *folded = *(GArray **)state = GP_ARRAY_OF(struct gp_symbol);
-	const GArray *bodies = linked_by_gold(object) ? sources_of(object)->bodies : folded;
+	const GArray *bodies = linked_by_gold(object) || linked_by_mold(object)
+				       ? sources_of(object)->bodies
+				       : folded;
 	const struct gp_symbol *all = (const struct gp_symbol *)bodies->data;
 	g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
 
@@ -245,6 +340,9 @@ static void index_crowded(struct gp_object *object, void *state)
 			g_hash_table_insert(addresses,
 					    g_strndup(all[i].name, gp_symbol_stem(all[i].name)),
 					    GSIZE_TO_POINTER(all[i].address));
+	GP_EACH(const struct gp_symbol, symbol, gp_folded_symbols(object))
+		g_hash_table_insert(addresses, g_strdup(symbol->name),
+				    GSIZE_TO_POINTER(symbol->address));
 }
 
 static void clear_crowded(void *state)

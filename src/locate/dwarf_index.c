@@ -80,7 +80,8 @@ static void add_instance(struct walk *walk, Dwarf_Die *die, Dwarf_Die *host, uns
 	for (unsigned i = 0; i < depth; i++)
 		recursive |= walk->enclosing[i] == origin.addr;
 	walk->enclosing[depth] = origin.addr;
-	walk->has_entries |= dwarf_hasattr(die, DW_AT_entry_pc);
+	/* With -g1, GCC has no marks, and DW_AT_entry_pc is only the lowest address. */
+	walk->has_entries |= dwarf_hasattr(die, DW_AT_GNU_entry_view);
 	if (!recursive)
 		gp_addresses_add(function_of(walk, origin)->copies, walk->index->instances->len);
 	g_array_append_val(walk->index->instances, instance);

@@ -161,8 +161,10 @@ bool gp_inline_entries(struct gp_object *object, const struct gp_graph *graph, u
 	bool complete = true;
 	struct row mark;
 
+	if (!gp_instance(object, instance)->entries_known)
+		return true;
 	if (!entry_pc(die))
-		return !gp_instance(object, instance)->entries_known;
+		return false;
 	gp_addresses_add(entries, entry_pc(die));
 	if (!gp_unit_at(object, entry_pc(die), &unit) ||
 	    dwarf_getsrclines(&unit, &table.lines, &table.count) || !find_mark(&table, die, &mark))

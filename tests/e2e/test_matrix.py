@@ -50,11 +50,11 @@ def require(*tools):
 
 
 def folded_without_trace(build, program):
-    """gold drops the symbol of a static function that it folds. Only DWARF can tell of it then."""
+    """gold and mold drop the symbol of a static function that they fold. Only DWARF has it."""
     described = build.form != "none" and not (build.form == "lines" and "clang" in build.compiler)
     symbols = subprocess.run(["nm", program], capture_output=True, text=True).stdout
     twins = re.findall(r" t (?:apples|pears|_ZN4shop5Crate)", symbols)
-    return build.linker == "gold" and not described and len(twins) == 1
+    return build.linker in ("gold", "mold") and not described and len(twins) == 1
 
 
 def measure(gateprof, engine, program, names, output):

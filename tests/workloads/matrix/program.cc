@@ -17,10 +17,12 @@
 	X(kept, add_text, "shop::Cart::add(const char *)") \
 	X(kept, scale_int, "shop::scale<int>") \
 	X(kept, scale_long, "shop::scale<long>") \
+	X(kept, hidden, "shop::hidden") \
 	X(kept, checks, "shop::checks") \
 	X(kept, visit, "shop::visit") \
 	X(kept, second, LAMBDA(2, 1)) \
 	X(kept, pear, "shop::Crate<shop::Pear>::put") \
+	X(kept, plum, "shop::Crate<shop::Plum>::put") \
 	X(free, made, "shop::Guard::Guard") \
 	X(free, gone, "shop::Guard::~Guard") \
 	X(free, index, "shop::Cart::operator[]") \

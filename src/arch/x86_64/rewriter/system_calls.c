@@ -7,7 +7,6 @@
 #include <string.h>
 
 #define RAX 0
-#define LOOK_BACK_BYTES 64
 
 static bool is_listed(const long *numbers, long number)
 {
@@ -67,31 +66,34 @@ static struct gp_system_call examine(struct gp_object *object, uint64_t address)
 /* libc has hundreds of calls, and this spares decoding nearly all of them. */
 static bool may_be_wanted(const long *numbers, const uint8_t *first, const uint8_t *call)
 {
-	for (const uint8_t *load = call - MIN(call - first, LOOK_BACK_BYTES); load < call; load++)
+	for (const uint8_t *load = first; load < call; load++)
 		if (is_listed(numbers, number_loaded(load, call - load)))
 			return true;
 	return false;
 }
 
+struct search {
+	struct gp_object *object;
+	const long *numbers;
+	GArray *calls;
+};
+
+static void add_if_wanted(void *context, uint64_t address, const uint8_t *at, size_t before)
+{
+	const struct search *search = context;
+	struct gp_system_call call = { GP_NO_MORE_CALLS };
+
+	if (may_be_wanted(search->numbers, at - before, at))
+		call = examine(search->object, address);
+	if (is_listed(search->numbers, call.number))
+		g_array_append_val(search->calls, call);
+}
+
 GArray *gp_find_system_calls(struct gp_object *object, const long *numbers)
 {
-	GArray *calls = GP_ARRAY_OF(struct gp_system_call);
+	static const uint8_t syscall[] = { 0x0f, 0x05 };
+	struct search search = { object, numbers, GP_ARRAY_OF(struct gp_system_call) };
 
-	GP_EACH(const struct gp_segment, segment, gp_object_segments(object)) {
-		const uint8_t *code =
-			segment->executable
-				? gp_object_bytes(object, segment->address, segment->size)
-				: NULL;
-
-		for (const uint8_t *at = code;
-		     at && (at = memmem(at, code + segment->size - at, "\x0f\x05", 2)); at++) {
-			struct gp_system_call call = { GP_NO_MORE_CALLS };
-
-			if (may_be_wanted(numbers, code, at))
-				call = examine(object, segment->address + (at - code));
-			if (is_listed(numbers, call.number))
-				g_array_append_val(calls, call);
-		}
-	}
-	return calls;
+	gp_search_code(object, syscall, add_if_wanted, &search);
+	return search.calls;
 }
