@@ -1,4 +1,5 @@
 lib_sources += files(
+  'debuggers.c',
   'live_code.c',
   'engine.c',
   'estimate.c',

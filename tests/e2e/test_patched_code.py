@@ -4,6 +4,8 @@ import signal
 
 import pytest
 
+from harness.machine import wait_until
+
 pytestmark = [pytest.mark.needs("x86_64")]
 
 
@@ -162,3 +164,40 @@ def test_usdt_semaphores_are_raised(stat, workload):
 @pytest.mark.needs("root")
 def test_usdt_semaphores_are_raised_only_while_attached(attached, workload):
     assert attached(USDT, workload("own_code", "nothing")).spans == 1000
+
+
+GDB = "gdb -q -nx -batch".split()
+
+
+@pytest.mark.needs("tool:gdb")
+def test_a_debugger_in_the_target_keeps_its_breakpoints(stat, workload):
+    command = [*GDB, "-ex", "break work", "-ex", "run", "--args", *workload("own_code", "nothing")]
+    for unprivileged in (False, True):
+        gate = stat("inline", "--in work", command, unprivileged=unprivileged)
+        assert "Breakpoint 1, work" in gate.run.stdout
+        assert gate.events["duration_time"].reason
+
+
+@pytest.mark.needs("root", "tool:gdb")
+def test_a_debugger_that_attaches_gets_the_code_without_patches(machine, stat, workload, tmp_path):
+    """Its breakpoint is on the second instruction, which lies inside the patch at the entry."""
+    target = machine.start(workload("own_faults", wait=1)).wait_for("ready")
+    timer = "touch attached; until [ -e done ]; do sleep 0.02; done"
+    running = stat.start("inline", f"--in skipped -p {target.pid}", ["sh", "-c", timer])
+    wait_until((tmp_path / "attached").exists, "gateprof to attach")
+    (tmp_path / "steps").write_text(
+        f"""while *(unsigned char *)skipped == 0xe9
+            shell sleep 0.02
+        end
+        handle all nostop pass
+        break *skipped+2
+        shell kill -USR1 {target.pid}
+        continue"""
+    )
+    debugger = machine.start(GDB, f"-p {target.pid} -x", tmp_path / "steps")
+    assert "Breakpoint 1, " in debugger.wait().stdout
+    target.wait_for("done")
+    (tmp_path / "done").touch()
+    assert "debugger" in running.result().events["duration_time"].reason
+    target.kill(signal.SIGUSR1)
+    target.wait().check()

@@ -41,6 +41,9 @@ FUNCTION(borrower, "mov %edi, %eax; ret");
 /* Its `ret` has room only for a short jump, and the nearest code that could make way is a loop. */
 FUNCTION(tight_loop, "mov %rdi, %rax; lea -1(%rdi), %edx; test %edi, %edi; je 2f; .nops 6;"
 		     "1: imul %rdi, %rax; add $1, %rax; sub $1, %edx; jae 1b; 2: ret; .nops 2");
+/* As after the C runtime's frame_dummy: the padding lies in a symbol that has no size. */
+__asm__(".type sizeless, @function\nsizeless: ret; .nops 7");
+FUNCTION(after_sizeless, "lea 1(%rdi), %eax; ret");
 /* These two cannot be patched. */
 FUNCTION(too_short, "ret");
 FUNCTION(entered_from_outside, "nop; side_door: lea 3(%rdi), %rax; ret");
@@ -80,6 +83,7 @@ int main(void)
 	RUN(table_near_exit);
 	RUN(borrower);
 	RUN(TOO_SHORT);
+	RUN(after_sizeless);
 	RUN(tight_loop);
 	/* The loop's own bytes: a patch among them would slow each pass. */
 	for (int i = 16; i < 29; i++)

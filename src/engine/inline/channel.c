@@ -15,7 +15,6 @@
 #include <unistd.h>
 
 #define BEAT_NS 20000000
-#define BEATS_PER_ROUND 25 /* service() also has chores that nobody rings for */
 #define SHORTEST_BASELINE_NS 1000000
 #define FIXED_SIZE (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
@@ -117,8 +116,8 @@ static void *keep(void *context)
 		if (rung != heard)
 			__sync_bool_compare_and_swap(&channel->control->service, GP_SERVICE_IDLE,
 						     GP_SERVICE_WANTED);
-		if (rung != heard || channel->control->delivers || beats % BEATS_PER_ROUND == 0)
-			eventfd_write(channel->ready_fd, 1);
+		/* service() also has chores that nobody rings for. */
+		eventfd_write(channel->ready_fd, 1);
 		heard = rung;
 		syscall(SYS_futex, &channel->arena->doorbell, FUTEX_WAIT, heard, &beat, NULL, 0);
 	}

@@ -8,6 +8,7 @@
 
 #include "engine/inline/serve.h"
 #include "engine/inline/whole.h"
+#include "engine/inline/yield.h"
 
 #include <string.h>
 
@@ -26,6 +27,7 @@ struct gp_inline {
 	struct gp_collector *collector;
 	struct gp_injector *injector;
 	struct gp_processes *processes;
+	struct gp_yielder *yielder;
 	bool stopped;
 };
 
@@ -71,6 +73,7 @@ static void close_engine(struct gp_engine *engine)
 	struct gp_inline *session = session_of(engine);
 
 	stop(engine);
+	gp_yielder_free(session->yielder);
 	gp_injector_free(session->injector);
 	gp_processes_free(session->processes);
 	gp_channel_free(session->channel);
@@ -114,6 +117,7 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 	session->peers = gp_peers_new(channel->inodes[GP_FILE_ARENA]);
 	session->processes = gp_processes_new((struct gp_processes_parts){
 		plan, sink, channel, injector, session->sets, session->notes, serve, session });
+	session->yielder = gp_yielder_new(plan, channel, session->processes, session->notes);
 	session->displaced = gp_displaced_new(plan, channel);
 	session->server = gp_server_new(
 		(struct gp_server_parts){ plan, sink, channel, session->sets, session->peers,
@@ -171,6 +175,7 @@ static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 		session->channel->control->injector = tracer(engine);
 	for (unsigned i = 0; i < session->plan->known_objects->len; i++)
 		gp_patch_sets_get(session->sets, session->plan->known_objects->pdata[i]);
+	gp_yielder_watch(session->yielder, child);
 	GP_TRY(gp_channel_start(session->channel));
 	gp_channel_begin_service(session->channel);
 	if (child)
@@ -196,8 +201,10 @@ static struct gp_error *service(struct gp_engine *engine)
 	struct gp_inline *session = session_of(engine);
 
 	serve(session);
-	if (!session->stopped)
+	if (!session->stopped) {
 		gp_collector_reap(session->collector);
+		gp_yielder_look(session->yielder);
+	}
 	gp_channel_end_service(session->channel);
 	return NULL;
 }

@@ -111,4 +111,5 @@ lib_sources += files(
   'watched.c',
   'watched_calls.c',
   'whole.c',
+  'yield.c',
 )

@@ -383,6 +383,22 @@ struct gp_error *gp_processes_sync(struct gp_processes *processes, pid_t pid)
 	return sync_once(processes, pid, &(struct step){ 0 });
 }
 
+struct gp_error *gp_processes_yield(struct gp_processes *processes, pid_t pid)
+{
+	pid_t tid;
+	g_autoptr(GArray) maps = maps_of(pid, &tid);
+	uint64_t agent = own_agent(processes, maps);
+
+	if (!agent)
+		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "it has no agent");
+	return gp_injector_ask(processes->parts.injector, GP_JOB_YIELD, pid, agent);
+}
+
+struct gp_error *gp_processes_resume(struct gp_processes *processes, pid_t pid)
+{
+	return sync_once(processes, pid, &(struct step){ .dropping = GP_DROP_ALL });
+}
+
 /* A process may fork while it waits for its turn, so this looks until it finds no new one. */
 static void for_all(struct gp_processes *processes, struct step step,
 		    void (*failed)(struct gp_processes *, pid_t, const struct gp_error *))

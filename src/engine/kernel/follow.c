@@ -7,7 +7,7 @@
 #include "engine/kernel/follow.h"
 
 #include "base/clock.h"
-#include "engine/kernel/debuggers.h"
+#include "engine/debuggers.h"
 #include "engine/kernel/processes.h"
 #include "engine/kernel/remap.h"
 #include "engine/kernel/targets.h"
@@ -213,7 +213,7 @@ static void meet_debugged_stranger(struct kernel_follower *follower, pid_t tid)
 
 static gboolean is_left_alone(void *tid, void *value, void *unused)
 {
-	return !kernel_debugger_of(GPOINTER_TO_INT(tid));
+	return !gp_debugger_of(GPOINTER_TO_INT(tid));
 }
 
 static void look_at_debuggers(struct kernel_follower *follower, uint64_t now_ns)
@@ -365,7 +365,7 @@ void kernel_serve_hold(struct kernel_follower *follower, struct hold_job *job)
 	/* A job can outlive its thread, and the news of an exit may have come first. */
 	if (!gp_proc_thread_lives(job->child ?: (pid_t)request->tid))
 		return;
-	if (!job->is_stopped && kernel_debugger_of((pid_t)request->tid)) {
+	if (!job->is_stopped && gp_debugger_of((pid_t)request->tid)) {
 		yield_to_debugger(follower, (pid_t)request->tid);
 		kernel_closer_wait(follower->closer);
 	}
@@ -427,7 +427,7 @@ void kernel_follow_message(struct kernel_follower *follower, const struct proces
 	} else if (message->kind == MESSAGE_EXEC) {
 		follow_exec(follower, pid, message->in_hand);
 	} else if (message->kind == MESSAGE_TRACED) {
-		if (kernel_debugger_of(pid))
+		if (gp_debugger_of(pid))
 			(message->in_hand ? yield_to_debugger : meet_debugged_stranger)(follower,
 											pid);
 	} else if (!message->in_hand) {
@@ -458,7 +458,7 @@ static struct gp_error *follow_process(struct kernel_follower *follower, pid_t p
 {
 	if (!follower->programs->config.frames)
 		return NULL;
-	GP_TRY(kernel_check_no_debugger(pid));
+	GP_TRY(gp_check_no_debugger(pid));
 	GP_TRY(kernel_scan(follower->processes, pid, true, &(bool){ false }));
 	if (follower->programs->board->stopped)
 		return NULL;

@@ -51,7 +51,6 @@ lib_sources += files(
   'config.c',
   'counters.c',
   'crowd.c',
-  'debuggers.c',
   'describe.c',
   'engine.c',
   'follow.c',

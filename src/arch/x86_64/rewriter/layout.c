@@ -240,6 +240,7 @@ static bool borrow_padding(struct gp_layout *layout, const struct gp_layout *bef
 	uint64_t address = layout->body->function->address, unused;
 	struct gp_function *previous = NULL;
 	g_autoptr(gp_layout) unprobed = NULL;
+	int last;
 
 	for (uint64_t back = 1; !previous && back <= MOST_PADDING; back++)
 		previous = gp_function_at(layout->object, address - back);
@@ -249,7 +250,10 @@ static bool borrow_padding(struct gp_layout *layout, const struct gp_layout *bef
 		before = unprobed = gp_layout_new_beside(layout->object, previous, layout->earlier);
 	if (!before->count || before->end != address)
 		return false;
-	unused = gp_instruction_end(at(before, before->count - 1));
+	/* A symbol with no size reaches up to the next, so its padding counts as part of it. */
+	for (last = before->count - 1; before->steps[last].dead; last--)
+		;
+	unused = gp_instruction_end(at(before, last));
 	for (int i = 0; i < before->count; i++)
 		if (gp_layout_is_door(before, i))
 			unused = MAX(unused, MAX(at(before, i)->address, before->steps[i].island) +

@@ -101,6 +101,8 @@ static void *work(void *argument)
 		follow(worker, tracee);
 	else if (worker->job.kind == GP_JOB_INSPECT)
 		give_answer(worker, gp_job_inspect(tracee, &worker->job));
+	else if (worker->job.kind == GP_JOB_YIELD)
+		give_answer(worker, gp_job_yield(tracee, &worker->job));
 	else if (worker->job.kind == GP_JOB_SYNC)
 		give_answer(worker, gp_job_sync(tracee, worker->channel, &worker->job,
 						&worker->answer.report));

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "engine/debuggers.h"
 #include "engine/inline/channel.h"
 #include "engine/inline/inject/job.h"
 

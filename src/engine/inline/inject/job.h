@@ -16,6 +16,7 @@ enum gp_job_kind {
 	GP_JOB_INSPECT, /* could an agent be put in? Nothing is changed */
 	GP_JOB_SYNC,	/* put an agent in unless there is one, and make the patches those listed */
 	GP_JOB_REMOVE,	/* take an agent's patches out, and the agent once no thread is in it */
+	GP_JOB_YIELD,	/* take the patches out of a process that a debugger has stopped */
 };
 
 struct gp_job {

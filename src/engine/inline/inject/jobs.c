@@ -150,7 +150,8 @@ static struct gp_error *begin_visit(struct visit *visit, const struct gp_job *jo
 	visit->agent = job->agent;
 	visit->resident = g_malloc(sizeof(*visit->resident));
 	memset(visit->resident, 0, offsetof(struct gp_resident, modules));
-	GP_TRY(gp_tracee_stop(visit->tracee, job->pid));
+	GP_TRY((job->kind == GP_JOB_YIELD ? gp_tracee_observe : gp_tracee_stop)(visit->tracee,
+										job->pid));
 	visit->maps = gp_proc_maps(gp_tracee_tid(visit->tracee));
 	if (!visit->maps)
 		return gp_error_errno(errno, NULL, "its mappings cannot be read");
@@ -458,6 +459,30 @@ static struct gp_error *unmap_agent(const struct visit *visit)
 		gp_tracee_restore_vdso(visit->tracee, visit->vdso);
 	return result ? gp_error_errno((int)-result, NULL, "the agent cannot be unmapped from it")
 		      : NULL;
+}
+
+struct gp_error *gp_job_yield(struct gp_tracee *tracee, const struct gp_job *job)
+{
+	g_autoptr(gp_repatch) repatch = NULL;
+	g_autofree char *control = NULL;
+	VISIT visit = { tracee };
+	uint32_t size;
+
+	GP_TRY(begin_visit(&visit, job));
+	GP_TRY(read_resident(&visit));
+	control = read_control(&visit, &size);
+	if (!control)
+		return unreadable();
+	repatch = gp_repatch_new(tracee, visit.maps, control, size);
+	for (unsigned i = 0; i < visit.resident->n_modules; i++)
+		gp_repatch_undo(repatch, &visit.resident->modules[i]);
+	/* The debugger would put a byte of the patch back when it takes its breakpoint out. */
+	if (!gp_repatch_is_safe(repatch) || gp_repatch_met_foreign_bytes(repatch))
+		return busy("a thread or a breakpoint is in a patch");
+	if (!gp_repatch_commit(repatch))
+		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "its code cannot be written");
+	write_resident(&visit);
+	return NULL;
 }
 
 struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *job,

@@ -45,7 +45,7 @@ struct gp_repatch {
 	size_t control_bytes;
 	GArray *positions;
 	GHashTable *pages;
-	bool traps_a_thread;
+	bool traps_a_thread, met_foreign_bytes;
 };
 
 static uint64_t end_of_mapping(const GArray *maps, uint64_t address)
@@ -359,7 +359,9 @@ static void take_jump(struct gp_repatch *repatch, uint64_t address, const struct
 		return;
 	memcpy(&distance, patch->after + patch->field, sizeof(distance));
 	GP_EACH(struct position, position, repatch->positions)
-		if (position->address == address && !is_fixed(position))
+		if (position->address == address && is_fixed(position))
+			repatch->traps_a_thread = true;
+		else if (position->address == address)
 			position->address += patch->length + distance;
 }
 
@@ -385,7 +387,7 @@ void gp_repatch_undo(struct gp_repatch *repatch, struct gp_module *module)
 	module->applied = 0;
 	if (is_there)
 		add_to_semaphores(repatch, module, -1);
-	for (int pass = 0; is_there && pass < 2; pass++) {
+	for (int pass = 0; is_there && pass < 3; pass++) {
 		EACH_SET(set, repatch, module->patch_set)
 		{
 			EACH_IN(struct gp_patch, patch, repatch, set->patches, set->n_patches)
@@ -396,9 +398,12 @@ void gp_repatch_undo(struct gp_repatch *repatch, struct gp_module *module)
 				if (!pass)
 					take_jump(repatch, address, &linked);
 				/* A byte that someone else has changed since stays theirs. */
-				for (unsigned i = 0; pass && i < patch->length; i++)
+				for (unsigned i = 0; pass == 1 && i < patch->length; i++)
 					if (*code_at(repatch, address + i) == linked.after[i])
 						*code_at(repatch, address + i) = patch->before[i];
+				if (pass == 2 &&
+				    !code_is(repatch, address, patch->before, patch->length))
+					repatch->met_foreign_bytes = true;
 			}
 		}
 	}
@@ -435,6 +440,11 @@ static void commit_positions(struct gp_repatch *repatch)
 					sizeof(position->address));
 		}
 	}
+}
+
+bool gp_repatch_met_foreign_bytes(const struct gp_repatch *repatch)
+{
+	return repatch->met_foreign_bytes;
 }
 
 bool gp_repatch_is_safe(const struct gp_repatch *repatch)

@@ -24,6 +24,8 @@ bool gp_repatch_apply(struct gp_repatch *repatch, struct gp_module *module,
 /* Whether the target has discarded or replaced code in which the module has gates. */
 bool gp_repatch_has_lost_patches(struct gp_repatch *repatch, const struct gp_module *module);
 void gp_repatch_undo(struct gp_repatch *repatch, struct gp_module *module);
+/* Whether undoing has left bytes that someone else had changed. */
+bool gp_repatch_met_foreign_bytes(const struct gp_repatch *repatch);
 /* Sends threads from a module's trampolines back to its unpatched code, where they can be. */
 void gp_repatch_evacuate(struct gp_repatch *repatch, const struct gp_module *module);
 /* False if a patch would cover the place of a thread that is blocked, and so cannot be moved. */

@@ -263,7 +263,7 @@ static int event_of(int status)
 }
 
 /* The file ends with the stack pointer and the program counter, unless the thread is running. */
-static bool locate_blocked(struct gp_held_thread *thread, bool for_long)
+static bool locate_blocked(struct gp_held_thread *thread, char state, bool for_long)
 {
 	g_autofree char *path = g_strdup_printf("/proc/%d/syscall", thread->tid);
 	g_autofree char *text = NULL;
@@ -272,7 +272,7 @@ static bool locate_blocked(struct gp_held_thread *thread, bool for_long)
 	unsigned count;
 	long number;
 
-	if (!gp_proc_status(thread->tid, &status) || status.state != 'D' ||
+	if (!gp_proc_status(thread->tid, &status) || status.state != state ||
 	    !g_file_get_contents(path, &text, NULL, NULL))
 		return false;
 	words = g_strsplit(text, " ", -1);
@@ -292,7 +292,7 @@ static bool locate_blocked(struct gp_held_thread *thread, bool for_long)
 static bool rest_are_blocked(const struct gp_tracee *tracee, bool for_long)
 {
 	GP_EACH(struct gp_held_thread, thread, tracee->threads)
-		if (!thread->stopped && !thread->blocked && !locate_blocked(thread, for_long))
+		if (!thread->stopped && !thread->blocked && !locate_blocked(thread, 'D', for_long))
 			return false;
 	GP_EACH(struct gp_held_thread, thread, tracee->threads)
 		thread->blocked = !thread->stopped;
@@ -413,6 +413,20 @@ static bool add_sharers(const struct gp_tracee *tracee, GArray *pids, pid_t *new
 	GP_EACH(pid_t, pid, all)
 		found |= add_sharer(tracee, pids, *pid);
 	return found;
+}
+
+struct gp_error *gp_tracee_observe(struct gp_tracee *tracee, pid_t pid)
+{
+	g_autoptr(GArray) tids = gp_proc_threads(pid);
+
+	GP_EACH(pid_t, tid, tids) {
+		struct gp_held_thread thread = { *tid, .blocked = true };
+
+		if (!locate_blocked(&thread, 't', true))
+			return busy("not all of its threads are stopped");
+		g_array_append_val(tracee->threads, thread);
+	}
+	return tracee->threads->len ? NULL : ended();
 }
 
 struct gp_error *gp_tracee_stop(struct gp_tracee *tracee, pid_t pid)

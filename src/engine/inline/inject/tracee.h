@@ -30,6 +30,8 @@ GP_AUTOPTR(gp_tracee)
 
 /* Stops every thread of the process, and of those that share its memory. */
 struct gp_error *gp_tracee_stop(struct gp_tracee *tracee, pid_t pid);
+/* Without ptrace, for a process that another tracer has stopped. Its threads count as blocked. */
+struct gp_error *gp_tracee_observe(struct gp_tracee *tracee, pid_t pid);
 /* Traces a thread that is about to exec, and leaves it running. */
 struct gp_error *gp_tracee_seize(struct gp_tracee *tracee, pid_t tid);
 /* Waits until it stands before the new program's first instruction, or `*cancelled` is set. */

@@ -1,9 +1,9 @@
-#include "engine/kernel/debuggers.h"
+#include "engine/debuggers.h"
 
 #include "engine/engine.h"
 #include "linux/proc.h"
 
-pid_t kernel_debugger_of(pid_t tid)
+pid_t gp_debugger_of(pid_t tid)
 {
 	g_autofree char *name = NULL;
 	g_autofree char *its_program = NULL;
@@ -13,7 +13,8 @@ pid_t kernel_debugger_of(pid_t tid)
 	if (!gp_proc_status(tid, &status) || !status.tracer)
 		return 0;
 	name = gp_proc_name(status.tracer);
-	if (!name || g_str_has_prefix(name, "gateprof") || g_str_equal(name, "strace"))
+	if (!name || g_str_has_prefix(name, "gateprof") || g_str_equal(name, GP_INJECTOR_NAME) ||
+	    g_str_equal(name, "strace"))
 		return 0;
 	/* A program that traces itself only stops its threads, as a leak checker does. */
 	its_program = gp_proc_link(status.tracer, "exe");
@@ -21,9 +22,9 @@ pid_t kernel_debugger_of(pid_t tid)
 	return its_program && !g_strcmp0(its_program, program) ? 0 : status.tracer;
 }
 
-struct gp_error *kernel_check_no_debugger(pid_t pid)
+struct gp_error *gp_check_no_debugger(pid_t pid)
 {
-	pid_t debugger = kernel_debugger_of(pid);
+	pid_t debugger = gp_debugger_of(pid);
 	g_autofree char *name = debugger ? gp_proc_name(debugger) : NULL;
 
 	if (!name || !strcmp(name, GP_INJECTOR_NAME))
