@@ -1,0 +1,73 @@
+"""What the probes cost the target: `overhead`, --budget, and the note of an attached run.
+
+The target's CPU time is the yardstick, so the machine's load does not matter. bench/budget.py
+holds the figures to closer bounds.
+"""
+
+import signal
+
+import pytest
+
+# Each call costs the target several times the work around it, under either engine.
+HOT = {"kernel": dict(calls=400_000, steps=1000), "inline": dict(calls=10_000_000, steps=50)}
+
+
+def hot(workload, engine, scale=1.0, **more):
+    sizes = HOT[engine.removesuffix("-user")]
+    calls = int(sizes["calls"] * scale)
+    return calls, workload("tribe", "busy", calls=calls, steps=sizes["steps"], **more)
+
+
+@pytest.mark.parametrize("events", ["", "-e page-faults"])
+def test_overhead_is_the_cpu_time_that_the_target_lost(machine, stat, workload, engine, events):
+    _, program = hot(workload, engine, 0.5, waits=0)
+    bare_ns = int(machine.run(program).stdout)
+    result = stat(engine, f"--in work {events}", program)
+    probed_ns = int(result.run.stdout)
+    assert 0.5 < result.overhead.cpu_ns / (probed_ns - bare_ns) < 2
+    assert result.overhead.share > 0.2
+
+
+def test_a_budget_is_kept_and_counts_are_estimated(stat, workload, engine):
+    calls, program = hot(workload, engine, 4, waits=0)
+    result = stat(engine, "--in work --budget 10% -e task-clock", program)
+    assert result.overhead.share < 0.25
+    for value in result.events.values():
+        assert value.estimated and 0 < value.coverage < 0.9
+    assert result.unclosed == 0
+    assert calls / 3 < result.spans < calls * 3
+    assert "scaled up" in " ".join(result.notes)
+
+
+def test_probes_within_the_budget_stay_in(stat, workload, engine):
+    program = workload("tribe", "busy", calls=100, steps=5_000_000, waits=0)
+    result = stat(engine, "--in work --budget 50% -e page-faults", program)
+    assert result.spans == 100 and not result.events["page-faults"].get("estimated")
+
+
+def test_costly_probes_in_an_attached_target_say_so_at_once(machine, stat, workload, engine):
+    _, program = hot(workload, engine, 1000)
+    target = machine.start(program, unprivileged=engine == "inline-user").wait_for("ready")
+    target.kill(signal.SIGUSR1)
+    running = stat.start(engine, f"--in work -p {target.pid}")
+    running.process.wait_for("--budget").kill(signal.SIGINT)
+    assert running.result().spans > 0
+
+
+@pytest.mark.parametrize("typed", ["5%", " 5 % ", "5", "0.5%"])
+def test_a_budget_is_a_percentage(gateprof, typed):
+    gateprof("stat --dry-run --in libc:malloc --budget", [typed], "-- true").check()
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        ("--in main --budget 0.05", "needs its % sign"),
+        ("--in main --budget 0%", "not from"),
+        ("--in main --budget nan%", "not from"),
+        ("--in main --budget low", "not a percentage"),
+        ("--budget 5%", "needs a gate"),
+    ],
+)
+def test_a_budget_that_makes_no_sense_is_refused(gateprof, flags, cause):
+    assert cause in gateprof("stat", flags, "-- true").check(125).stderr
