@@ -23,6 +23,8 @@
 #define SAVED_FOR_NS 1e9
 /* Switching costs the target too, so the probes go back in only once this much is saved. */
 #define WORTH_SWITCHING_NS 2e6
+/* How far the overhead may be off. Where it dwarfs the target's own time, so does its error. */
+#define OVERHEAD_UNCERTAINTY 0.25
 #define NOTABLE_SHARE 0.1
 #define ENOUGH_CPU_NS 20e6 /* to judge a share by */
 
@@ -101,6 +103,13 @@ bool gp_budget_step(struct gp_budget *budget, struct gp_cost_reading now)
 	return !budget->out;
 }
 
+void gp_budget_switched(struct gp_budget *budget, struct gp_cost_reading now)
+{
+	budget->credit_ns += budget->share * own_ns_between(budget->last, now) -
+			     since(now.overhead_ns, budget->last.overhead_ns);
+	budget->last = now;
+}
+
 int64_t gp_budget_wait_ms(const struct gp_budget *budget)
 {
 	double until_ns =
@@ -126,7 +135,7 @@ static uint64_t scaled(uint64_t count, double coverage)
 	return (uint64_t)llround((double)count / coverage);
 }
 
-static void scale_row(struct gp_tally_row *row, uint64_t in_ns, double coverage)
+static void scale_row(struct gp_tally_row *row, uint64_t in_ns, double coverage, double error)
 {
 	row->spans = scaled(row->spans, coverage);
 	row->unclosed = scaled(row->unclosed, coverage);
@@ -141,6 +150,7 @@ static void scale_row(struct gp_tally_row *row, uint64_t in_ns, double coverage)
 		if (!count->enabled_ns)
 			count->enabled_ns = count->running_ns = in_ns;
 		count->enabled_ns = scaled(count->enabled_ns, coverage);
+		count->uncertainty += (double)count->total * error;
 		if (!count->reason)
 			count->reason = "--budget took the probes out for part of the time";
 	}
@@ -151,7 +161,7 @@ void gp_budget_scale(const struct gp_budget *budget, struct gp_cost_reading now,
 {
 	double own_ns = own_ns_between((struct gp_cost_reading){ 0 }, now);
 	double in_ns = budget->own_in_ns + (budget->out ? 0 : own_ns_between(budget->last, now));
-	double coverage;
+	double coverage, error_ns, least, most;
 
 	if (!budget->was_out)
 		return;
@@ -162,6 +172,10 @@ void gp_budget_scale(const struct gp_budget *budget, struct gp_cost_reading now,
 		own_ns = (double)now.wall_ns;
 	}
 	coverage = MIN(in_ns / own_ns, 1);
+	/* The coverage may be from `least` to `most` of what it seems. */
+	error_ns = OVERHEAD_UNCERTAINTY * (double)now.overhead_ns * (1 - coverage);
+	least = MAX(1 - error_ns / in_ns, 0.1);
+	most = MIN(1 + error_ns / in_ns, 1 / coverage);
 	gp_tally_add_unopened(tally, plan);
 	for (unsigned i = 0; i < tally->rows->len; i++) {
 		struct gp_tally_row *row = tally->rows->pdata[i];
@@ -172,10 +186,13 @@ void gp_budget_scale(const struct gp_budget *budget, struct gp_cost_reading now,
 			continue;
 		if (!row->keyed)
 			gp_tally_note(tally, row->gate,
-				      "%" PRIu64
-				      " spans were seen in the %.3g%% of the target's time "
-				      "that had probes; counts are scaled up from those",
-				      row->spans, 100 * coverage);
-		scale_row(row, (uint64_t)in_ns, coverage);
+				      "%" PRIu64 " spans were seen in the %.3g%% of the target's "
+						 "time that had probes, and "
+				      "counts are scaled up from those; at an even pace there were "
+				      "%" PRIu64 " to %" PRIu64,
+				      row->spans, 100 * coverage,
+				      scaled(row->spans, coverage * most),
+				      scaled(row->spans, coverage * least));
+		scale_row(row, (uint64_t)in_ns, coverage, 1 / least - 1);
 	}
 }

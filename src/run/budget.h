@@ -17,7 +17,9 @@ void gp_budget_free(struct gp_budget *budget);
 
 /* Takes the next reading, and returns whether the probes should be in until the one after. */
 bool gp_budget_step(struct gp_budget *budget, struct gp_cost_reading now);
-/* How long to wait for that. */
+/* Takes one as soon as the probes have gone in or out: they covered none of the time between. */
+void gp_budget_switched(struct gp_budget *budget, struct gp_cost_reading now);
+/* How long to wait for the next step. */
 int64_t gp_budget_wait_ms(const struct gp_budget *budget);
 /* The share of the target's CPU time that the probes took lately, if that is notable; else 0. */
 double gp_budget_excess(const struct gp_budget *budget);

@@ -153,12 +153,18 @@ struct gp_tally *gp_measurement_tally(struct gp_measurement *measurement, bool i
 	return tally;
 }
 
-static struct gp_error *read_cost(void *context, int fd)
+static struct gp_cost_reading read_cost(struct gp_measurement *measurement)
+{
+	g_autoptr(gp_tally) tally = gp_tally_new(measurement->plan);
+
+	return take_snapshot(measurement, tally);
+}
+
+static struct gp_error *check_cost(void *context, int fd)
 {
 	struct gp_measurement *measurement = context;
-	g_autoptr(gp_tally) tally = gp_tally_new(measurement->plan);
 	uint64_t start_ns = gp_now_ns();
-	bool in = gp_budget_step(measurement->budget, take_snapshot(measurement, tally));
+	bool in = gp_budget_step(measurement->budget, read_cost(measurement));
 	int64_t least_ms = (int64_t)(gp_now_ns() - start_ns) * READING_COST_RATIO / 1000000;
 	double excess = gp_budget_excess(measurement->budget);
 
@@ -173,6 +179,7 @@ static struct gp_error *read_cost(void *context, int fd)
 	if (in == measurement->probes_are_out) {
 		measurement->probes_are_out = !in;
 		GP_TRY(gp_engines_set_probing(measurement->engines, in));
+		gp_budget_switched(measurement->budget, read_cost(measurement));
 		if (!in)
 			gp_listeners_probes_out(measurement->listeners);
 	}
@@ -194,7 +201,7 @@ struct gp_error *gp_measurement_start(struct gp_measurement *measurement)
 	if (!plan->gates->len || (!plan->spec->budget && gp_target_is_command(&plan->target)))
 		return NULL;
 	return gp_loop_timer(measurement->loop, gp_budget_wait_ms(measurement->budget), false,
-			     read_cost, measurement, &measurement->cost_timer);
+			     check_cost, measurement, &measurement->cost_timer);
 }
 
 struct gp_error *gp_measurement_update(struct gp_measurement *measurement,

@@ -209,14 +209,14 @@ static void the_other_gates_keep_their_counts(void **state)
 	struct target target;
 
 	gp_spec_free(spec);
-	spec = spec_of("echo_one_byte");
+	spec = spec_of("test_run:echo_one_b*");
 	assert_null(gp_spec_parse(
 		spec, (const char *[]){ "-e", "page-faults", "--engine", *state, NULL }));
 	target = start_with(spec, false);
 	await_echo(&target);
 	spans_after(&target, "abc.");
 
-	assert_null(gp_spec_set(spec, "in", "echo_through > test_run:echo_one_b*"));
+	assert_null(gp_spec_set(spec, "in", "echo_through > echo_one_byte"));
 	assert_null(gp_run_update(target.run, spec));
 	spans_after(&target, "de.");
 	assert_rows(&target, spec, "echo_one_byte=5, echo_through > echo_one_byte=2");

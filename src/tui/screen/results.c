@@ -361,6 +361,9 @@ static void draw_notes(const struct tui_model *model, struct tui_area *area,
 		text = g_strconcat("<not supported> ", names, NULL);
 		draw_paragraph(area, TUI_DIM, text);
 	}
+	draw_paragraph(
+		area, TUI_DIM,
+		"Times include the sampler's interrupts, which 'gateprof stat' does not have.");
 }
 
 static void draw_details(const struct tui_model *model, struct tui_area area,
