@@ -148,6 +148,21 @@ def test_twenty_rounds_harm_nothing_and_leave_nothing(tui, workload, machine, en
     assert_right_sum(target.wait().check(7).stdout)
 
 
+@pytest.mark.engines("kernel", "inline")
+def test_a_gate_keeps_its_count_while_others_come_and_go(tui, workload, tmp_path, engine):
+    screen = tui(f"--engine {engine} --in mix --", workload("watched"))
+    screen.see(r"Gate mix  [1-9]")
+    for _ in range(3):
+        screen.press("a", "stages", "Enter").see(r"Gate 2/2 stages  [1-9]")
+        screen.press("d").see("Removed stages")
+    (tmp_path / "stop").touch()
+    screen.see("exited 0")
+    screen.press("5").see(r"\d+ turns")
+    turns = int(re.search(r"(\d+) turns", screen.text)[1])
+    assert screen.press("q").wait() == 0
+    assert re.search(rf"mix .* {turns:,} spans?", screen.printed)
+
+
 def test_narrowing_drills_down(tui, workload):
     screen = tui("--", workload("watched", busy=1, pause_us=0))
     screen.see(" elsewhere ")
