@@ -28,7 +28,7 @@ struct gp_inline {
 	struct gp_injector *injector;
 	struct gp_processes *processes;
 	struct gp_yielder *yielder;
-	bool stopped;
+	bool stopped, wanted_on, probes_are_out;
 };
 
 static struct gp_inline *session_of(struct gp_engine *engine)
@@ -56,7 +56,7 @@ static void write_plan(struct gp_inline *session)
 	struct gp_control_file *control = session->channel->control;
 	const struct gp_plan *plan = session->plan;
 
-	control->enabled = !plan->starts_disabled;
+	control->enabled = session->wanted_on = !plan->starts_disabled;
 	control->by_thread = plan->by & GP_BY_THREAD;
 	control->by_process = plan->by & GP_BY_PROCESS;
 	control->by_caller = plan->by & GP_BY_CALLER;
@@ -213,7 +213,9 @@ static void enable(struct gp_engine *engine, bool on)
 {
 	struct gp_inline *session = session_of(engine);
 
-	GP_POKE(session->channel->control->enabled, on && !session->stopped);
+	session->wanted_on = on;
+	GP_POKE(session->channel->control->enabled,
+		on && !session->stopped && !session->probes_are_out);
 	gp_displaced_enable(session->displaced, on && !session->stopped);
 }
 
@@ -228,8 +230,12 @@ static struct gp_error *set_probing(struct gp_engine *engine, bool in)
 {
 	struct gp_inline *session = session_of(engine);
 
+	/* A thread that is on its way into a probe must open no span that nothing closes. */
+	GP_POKE(session->channel->control->enabled, false);
 	gp_patch_sets_take_gates_out(session->sets, !in);
-	repatch(session, in ? GP_DROP_NONE : GP_DROP_ALL);
+	repatch(session, GP_DROP_ALL);
+	session->probes_are_out = !in;
+	enable(engine, session->wanted_on);
 	return NULL;
 }
 
