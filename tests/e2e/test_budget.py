@@ -4,6 +4,7 @@ The target's CPU time is the yardstick, so the machine's load does not matter. b
 holds the figures to closer bounds.
 """
 
+import re
 import signal
 
 import pytest
@@ -25,7 +26,7 @@ def test_overhead_is_the_cpu_time_that_the_target_lost(machine, stat, workload, 
     result = stat(engine, f"--in work {events}", program)
     probed_ns = int(result.run.stdout)
     assert 0.5 < result.overhead.cpu_ns / (probed_ns - bare_ns) < 2
-    assert result.overhead.share > 0.2
+    assert probed_ns <= result.overhead.target_cpu_ns < probed_ns + 1e8
 
 
 def test_a_budget_is_kept_and_counts_are_estimated(stat, workload, engine):
@@ -35,8 +36,10 @@ def test_a_budget_is_kept_and_counts_are_estimated(stat, workload, engine):
     for value in result.events.values():
         assert value.estimated and 0 < value.coverage < 0.9
     assert result.unclosed == 0
-    assert calls / 3 < result.spans < calls * 3
-    assert "scaled up" in " ".join(result.notes)
+    least, most = map(int, re.search(r"there were (\d+) to (\d+)", str(result.notes)).groups())
+    assert least <= result.spans <= most
+    # The pace of calls is even only in CPU time that nothing else disturbs.
+    assert least / 2 < calls < most * 2
 
 
 def test_probes_within_the_budget_stay_in(stat, workload, engine):
