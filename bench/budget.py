@@ -7,7 +7,7 @@ from typing import Any
 
 import frame
 
-SIZES = {"inline": (100_000_000, 50), "kernel": (5_000_000, 1000)}
+SIZES = {"inline": (50_000_000, 50), "kernel": (400_000, 10_000)}
 results: dict[str, list[Any]] = {}
 
 

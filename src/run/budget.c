@@ -22,7 +22,9 @@
 /* Credit is saved up to this much of the target's time, so that calm does not pay for a storm. */
 #define SAVED_FOR_NS 1e9
 /* Switching costs the target too, so the probes go back in only once this much is saved. */
-#define WORTH_SWITCHING_NS 2e6
+#define WORTH_SWITCHING_NS 8e6
+/* The credit at the start, or a target that has only just begun would lose its probes at once. */
+#define ADVANCE_NS 2e6
 /* How far the overhead may be off. Where it dwarfs the target's own time, so does its error. */
 #define OVERHEAD_UNCERTAINTY 0.25
 #define NOTABLE_SHARE 0.1
@@ -44,8 +46,7 @@ struct gp_budget *gp_budget_new(double share)
 	struct gp_budget *budget = g_new0(struct gp_budget, 1);
 
 	budget->share = share;
-	/* An advance, or a target that has only just started would lose its probes at once. */
-	budget->credit_ns = WORTH_SWITCHING_NS;
+	budget->credit_ns = ADVANCE_NS;
 	return budget;
 }
 
@@ -187,7 +188,7 @@ void gp_budget_scale(const struct gp_budget *budget, struct gp_cost_reading now,
 		if (!row->keyed)
 			gp_tally_note(tally, row->gate,
 				      "%" PRIu64 " spans were seen in the %.3g%% of the target's "
-						 "time that had probes, and "
+				      "time that had probes, and "
 				      "counts are scaled up from those; at an even pace there were "
 				      "%" PRIu64 " to %" PRIu64,
 				      row->spans, 100 * coverage,
