@@ -26,7 +26,7 @@
 /* The credit at the start, or a target that has only just begun would lose its probes at once. */
 #define ADVANCE_NS 2e6
 /* How far the overhead may be off. Where it dwarfs the target's own time, so does its error. */
-#define OVERHEAD_UNCERTAINTY 0.25
+#define OVERHEAD_UNCERTAINTY 0.5
 #define NOTABLE_SHARE 0.1
 #define ENOUGH_CPU_NS 20e6 /* to judge a share by */
 
