@@ -389,7 +389,7 @@ void gp_value_judge(struct gp_value *value, const char *reason)
 	value->reason = g_intern_string(partial && !reason ? shared : reason);
 	if (partial && !value->running_ns) {
 		value->standing = GP_NOT_COUNTED;
-		value->reason = "its counter was never scheduled";
+		value->reason = reason ? value->reason : "its counter was never scheduled";
 	}
 	gp_value_judge_uncertainty(value);
 }

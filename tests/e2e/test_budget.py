@@ -42,6 +42,17 @@ def test_a_budget_is_kept_and_counts_are_estimated(stat, workload, engine):
     assert least / 2 < calls < most * 2
 
 
+def test_a_recording_has_no_sample_from_while_the_probes_were_out(record, workload, engine):
+    program = workload("tribe", "busy", calls=100_000, inside=300, steps=10_000, waits=0)
+    if engine != "kernel":
+        program = workload("tribe", "busy", calls=2_000_000, inside=200, steps=300, waits=0)
+    recording = record(engine, "-e cpu-clock -F 2000 -g --in work --budget 3%", program)
+    assert "scaled up" in recording.run.stderr
+    outside = [sample for sample in recording.samples() if "work" not in sample.stack]
+    # A sample can skid past the closing probe.
+    assert len(outside) <= 5 + len(recording.samples()) / 5
+
+
 def test_probes_within_the_budget_stay_in(stat, workload, engine):
     program = workload("tribe", "busy", calls=100, steps=5_000_000, waits=0)
     result = stat(engine, "--in work --budget 50% -e page-faults", program)

@@ -65,8 +65,9 @@ VERIFIED_ONCE int mark_span(struct draft *draft, __u32 owner, __u32 keyed_gate)
 	if (!draft || !span || !gate)
 		return NO_GATE;
 	count = draft->mark.n_spans;
-	if (span->state == SPAN_MEASURED && !span->paused && gate->contexts & draft->contexts &&
-	    count < GP_MARK_SPANS) {
+	/* A span that was open when the probes went out has long since ended, unseen. */
+	if (span->state == SPAN_MEASURED && span->epoch == board.epoch && !board.probes_out &&
+	    !span->paused && gate->contexts & draft->contexts && count < GP_MARK_SPANS) {
 		/* Only such spans send their closing. */
 		span->sampled = true;
 		draft->mark.spans[count] =
