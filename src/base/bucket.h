@@ -28,3 +28,9 @@ gp_bucket_floor(unsigned long long value, unsigned long long exact_below)
 	noise |= noise >> 32;
 	return value & ~noise;
 }
+
+/* How many low bits of a time its bucket leaves out. Not for BPF. */
+static inline __attribute__((always_inline)) unsigned gp_bucket_time_shift(unsigned long long time)
+{
+	return 63 - __builtin_clzll(time | (GP_EXACT_TIMES - 1)) - GP_BUCKET_BITS;
+}

@@ -35,11 +35,22 @@ def test_a_recursive_call_is_one_span(measure, depth):
     check_spans(measure("recursive", depth=depth, calls=5), 5)
 
 
-def test_the_time_of_a_span_full_of_probes_is_an_estimate(stat, workload, engine):
+def test_a_time_that_is_mostly_the_probes_cost_is_an_estimate(stat, workload, engine):
+    """Time on the CPU, since a wait for one would add to what is left."""
     program = workload("hot_spans", calls=20_000)
-    result = stat(engine, "--in run --in tiny -e duration_time", program)
-    assert "probes' cost" in result.gate("run").events["duration_time"].reason
-    assert "estimated" not in result.gate("tiny").events["duration_time"]
+    result = stat(engine, "--in run --in tiny -e task-clock", program)
+    for name in ("run", "tiny"):
+        time = result.gate(name).events["task-clock"]
+        assert 0 < time.uncertainty < time.raw
+        assert time.get("estimated", False) == (time.uncertainty > time.total / 10)
+    inner, outer = (result.gate(name).events["task-clock"] for name in ("tiny", "run"))
+    assert outer.uncertainty > inner.uncertainty
+
+
+def test_a_long_span_needs_no_mark(stat, workload, engine):
+    program = workload("hot_spans", calls=20, steps=1_000_000)
+    time = stat(engine, "--in chain -e page-faults", program).gate("chain").events["duration_time"]
+    assert time.uncertainty > 0 and "estimated" not in time
 
 
 @pytest.mark.guests()

@@ -213,6 +213,47 @@ def test_by_caller(play):
     assert part.spans == 3
 
 
+@pytest.mark.parametrize("flags", ["", "--fast-returns"])
+def test_by_caller_at_a_return_names_the_caller_of_that_function(play, flags):
+    gate = play(f"--on switch_on%return --off switch_off --by caller {flags}", "on off on off")
+    ((caller, part),) = parts(gate, "caller").items()
+    assert caller.startswith(("act", "perform"))
+    assert part.spans == 2
+
+
+def test_the_result_at_an_opening_return_is_the_one_that_is_tested(play):
+    script = call("a", result=5) + "off " + call("a", result=6) + "faults:3 off"
+    gate = play("--on a%return --off switch_off --if 'ret == 6'", script)
+    assert (gate.spans, gate.rejected, faults(gate)) == (1, 1, 3)
+
+
+def test_an_on_while_the_gate_is_open_is_counted_and_marks_the_durations(play):
+    gate = play("--on switch_on --off switch_off --by thread", "on on on off off on off")
+    assert (gate.spans, gate.overlapped, gate.unclosed) == (2, 2, 0)
+    for row in (gate, *gate.by):
+        assert "--on fired while" in row.events["duration_time"].reason
+
+
+def test_a_switched_span_that_a_jump_cut_short_is_unclosed_when_it_opens_again(play):
+    failed = "a:0 on faults:100 b:0 jump:2 "
+    caught_inside = call("a", "on b:0 c:0 jump:1 ret:0 faults:2 off")
+    jumped_then_closed = "a:0 on jump:1 faults:4 off"
+    gate = play("--on switch_on --off switch_off", failed + caught_inside + jumped_then_closed)
+    assert (gate.spans, gate.unclosed, gate.overlapped) == (2, 1, 0)
+    assert gate.events["page-faults"].per_span.max == 4
+
+
+@pytest.mark.parametrize(
+    "text, shown",
+    [("x" * 251, "x" * 251), ("x" * 252, "x" * 251 + "…"), ("é" * 200, "é" * 125 + "…")],
+    ids=["whole", "cut", "cut-in-a-character"],
+)
+def test_a_string_that_was_cut_says_so(play, tmp_path, text, shown):
+    spans = tmp_path / "spans.jsonl"
+    play(f"--in a --show 'str(arg1)' --spans {spans}", f"a:1_{text} ret:0")
+    assert json.loads(spans.read_text())["show"]["str(arg1)"] == f"a:1_{shown}"
+
+
 @kernel_only
 @pytest.mark.parametrize("flag, key", [("--by cpu", "cpu"), ("--per-core", "core")])
 def test_by_cpu(stat, workload, engine, flag, key):

@@ -11,7 +11,7 @@ enum {
 	MOST_THREADS = 256
 };
 
-static long calls, steps, bare_clock;
+static long calls, steps, readings;
 static pthread_barrier_t together;
 
 GATED unsigned long tiny(unsigned long value)
@@ -32,10 +32,23 @@ GATED unsigned long chain(unsigned long value)
 	return value;
 }
 
+/* With clock=N, each call stands between two readings of the clock. */
+enum {
+	BARE_READINGS = 1,
+	FENCED_READINGS /* a fence on each side, as an exact reading needs */
+};
+
 static inline void read_clock(void)
 {
 #ifdef __x86_64__
 	__asm__ volatile("rdtsc" ::: "rax", "rdx");
+#endif
+}
+
+static inline void read_fenced_clock(void)
+{
+#ifdef __x86_64__
+	__asm__ volatile("lfence; rdtsc; lfence" ::: "rax", "rdx");
 #endif
 }
 
@@ -50,9 +63,14 @@ static void *run(void *result)
 		long long start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
 		double call_ns;
 
-		for (long i = 0; i < each && !bare_clock; i++)
+		for (long i = 0; i < each && !readings; i++)
 			value = function(value);
-		for (long i = 0; i < each && bare_clock; i++) {
+		for (long i = 0; i < each && readings == FENCED_READINGS; i++) {
+			read_fenced_clock();
+			value = function(value);
+			read_fenced_clock();
+		}
+		for (long i = 0; i < each && readings == BARE_READINGS; i++) {
 			read_clock();
 			value = function(value);
 			read_clock();
@@ -88,7 +106,7 @@ int main(int argc, char **argv)
 
 	calls = parameter(argv, "calls", 1000000);
 	steps = parameter(argv, "steps", 0);
-	bare_clock = parameter(argv, "clock", 0);
+	readings = parameter(argv, "clock", 0);
 	REQUIRE(count <= MOST_THREADS);
 	pthread_barrier_init(&together, NULL, count);
 	for (long i = 0; i < count; i++)

@@ -15,6 +15,9 @@
 
 /* Some clocks step as seldom as this, which rounds each span up or down at random. */
 #define CLOCK_STEP_NS 10
+/* Moved code, and the probes' use of caches and predictors, change its own time by about this
+ * share. */
+#define SIDE_EFFECTS 0.008
 #define REAPING_NS 200000000
 #define MANY_CHUNKS 1024
 #define CELLS ((uint32_t)GP_CHUNKS * GP_CHUNK_CELLS)
@@ -351,7 +354,8 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 		row->cost[event] = (double)GP_PEEK(collector->parts.channel->arena->costs[event]) /
 				   (1U << GP_FRACTION_BITS);
 		if (collector->parts.channel->control->clocks >> event & 1)
-			count->uncertainty = time_error_ns;
+			count->uncertainty =
+				hypot(time_error_ns, SIDE_EFFECTS * (double)count->total);
 	}
 }
 

@@ -94,6 +94,8 @@ static uint32_t write_gate(struct gp_patch_sets *sets, unsigned index)
 	for (unsigned event = 1; event < control->n_events; event++)
 		if (control->meters[event].kind != GP_METER_NONE)
 			out.events |= gate->rules.events & 1U << event;
+	out.closes_routinely = !out.guard && !out.delivers && !control->by_caller &&
+			       !control->by_value && !gp_rules_may_reject_at_close(&gate->rules);
 	return known->offset = gp_channel_add(sets->channel, &out, sizeof(out));
 }
 
@@ -144,6 +146,18 @@ static void add_action(struct gp_patch_sets *sets, const struct gp_probe *probe,
 	g_array_append_val(actions, action);
 }
 
+/* See agent/routine.h. */
+static void mark_routine(const struct gp_patch_sets *sets, GArray *actions)
+{
+	const struct gp_control_file *control = sets->channel->control;
+	struct gp_action *action = (struct gp_action *)actions->data;
+	const struct gp_agent_gate *gate = (const void *)((const char *)control + action->gate);
+
+	if (actions->len == 1 && action->kind == GP_ACTION_ENTER && action->gate &&
+	    gate->closes_routinely && !gate->rules && !gate->paused_by)
+		action->routine_span = gate->span_index;
+}
+
 static void write_function(struct gp_patch_sets *sets, const struct gp_probed_function *function,
 			   struct gp_machine_code *code, GHashTable *followers)
 {
@@ -157,6 +171,7 @@ static void write_function(struct gp_patch_sets *sets, const struct gp_probed_fu
 		add_action(sets, &probes[i], actions, followers);
 		if (i + 1 < function->probes->len && probes[i + 1].address == call.address)
 			continue;
+		mark_routine(sets, actions);
 		call.site = gp_channel_add(sets->channel, actions->data,
 					   (actions->len + 1) * sizeof(struct gp_action));
 		g_array_append_val(calls, call);

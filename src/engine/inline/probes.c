@@ -46,7 +46,8 @@ static void add_planned(struct builder *builder, const struct gp_plan_action *pl
 	struct gp_probe probe = {
 		planned->address,
 		{ kinds[planned->verb], .rejoined = planned->site->rejoined,
-		  .at_entry = planned->site->role == GP_SITE_ENTER },
+		  .shows_caller = planned->site->role == GP_SITE_ENTER ||
+				  planned->site->role == GP_SITE_RETURN },
 		planned,
 		placement,
 	};

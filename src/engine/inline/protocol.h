@@ -73,16 +73,20 @@ struct gp_action {
 		uint8_t wrapper; /* enum gp_wrapper */
 		uint8_t popped;	 /* LANDING: by the jump itself, in bytes */
 	};
-	bool rejoined; /* see struct gp_site */
-	bool at_entry; /* of a function, so the return address is on top of the stack */
+	bool rejoined;	   /* see struct gp_site */
+	bool shows_caller; /* the return address is on top of the stack: at an entry, or a `ret` */
 	uint32_t gate;
 	uint32_t operands;
+	/* Of an ENTER that is alone at its site, for a gate with no options: its span_index. Else
+	 * 0. */
+	uint32_t routine_span;
 };
 
 struct gp_agent_gate {
-	uint32_t span_index; /* its place in each thread's table, from 1 */
-	uint16_t index;	     /* in the plan */
-	bool delivers;	     /* its spans go to the sink */
+	uint32_t span_index;   /* its place in each thread's table, from 1 */
+	uint16_t index;	       /* in the plan */
+	bool delivers;	       /* its spans go to the sink */
+	bool closes_routinely; /* it only has to add a span to its one row: see agent/routine.h */
 	uint32_t events;
 	uint32_t rules;
 	uint64_t guard, needs, paused_by;

@@ -1,9 +1,5 @@
 /* What a span adds to its row. */
-#include "thread.h"
-
-#include "base/bucket.h"
-
-#define HALF (1 << (GP_FRACTION_BITS - 1))
+#include "routine.h"
 
 HOT bool keyed_by_span(void)
 {
@@ -30,7 +26,7 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 		return false;
 	}
 	span->outcomes->outcomes.open = 1;
-	span->paused = false;
+	span->flags.paused = false;
 	span->time = thread->time;
 	if (UNLIKELY(gate->delivers)) {
 		if (control->delivers_all_outcomes)
@@ -50,8 +46,8 @@ HOT void flip(const struct thread *thread, struct span *span)
 	span->time.raw = thread->time.raw - span->time.raw;
 	span->time.net = thread->time.net - span->time.net;
 	span->time.error = thread->time.error - span->time.error;
-	for (unsigned event = 0; UNLIKELY(span->has_starts) && event < thread->meters.n_events;
-	     event++) {
+	for (unsigned event = 0;
+	     UNLIKELY(span->flags.has_starts) && event < thread->meters.n_events; event++) {
 		span->starts[event].raw = thread->events[event].raw - span->starts[event].raw;
 		span->starts[event].net = thread->events[event].net - span->starts[event].net;
 	}
@@ -61,24 +57,19 @@ void account_flip(struct thread *thread, struct span *span)
 {
 	remember_starts(thread);
 	flip(thread, span);
-	span->paused = !span->paused;
+	span->flags.paused = !span->flags.paused;
 }
 
 /* What a span that is closing has counted of one event. */
 HOT struct amount amount_of(const struct span *span, unsigned event)
 {
-	struct amount amount = span->has_starts ? span->starts[event] : (struct amount){ 0 };
+	struct amount amount = span->flags.has_starts ? span->starts[event] : (struct amount){ 0 };
 
 	if (event < GP_AGENT_EVENTS && control->clocks >> event & 1) {
 		amount.raw += span->time.raw;
 		amount.net += span->time.net;
 	}
 	return amount;
-}
-
-HOT uint64_t rounded(uint64_t net)
-{
-	return (int64_t)net < 0 ? 0 : (net + HALF) >> GP_FRACTION_BITS;
 }
 
 /* Counts that belong in no histogram. */
@@ -133,13 +124,9 @@ HOT bool add_to_bucket(struct thread *thread, enum gp_cell_kind kind, uint32_t r
 
 	if (UNLIKELY(!cell))
 		return false;
-	cell->bucket.sum += value;
-	cell->bucket.min = value < cell->bucket.min ? value : cell->bucket.min;
-	cell->bucket.max = value > cell->bucket.max ? value : cell->bucket.max;
-	cell->bucket.raw += (int64_t)amount.raw;
-	cell->bucket.net += (int64_t)amount.net;
-	IN_ORDER(); /* a reader skips a cell that counts nothing yet */
-	cell->bucket.count++;
+	if (kind == GP_CELL_QUIET)
+		*recent_bucket(thread, row, value) = cell;
+	add_to_cell(cell, value, amount);
 	return true;
 }
 
@@ -167,7 +154,7 @@ static __attribute__((noinline)) bool add_each_event(struct thread *thread, cons
 HOT bool add_span(struct thread *thread, const struct span *span, struct gp_cell *outcomes)
 {
 	outcomes->outcomes.error += span->time.error;
-	if (UNLIKELY(span->has_starts || thread->meters.missing)) {
+	if (UNLIKELY(span->flags.has_starts || thread->meters.missing)) {
 		thread->stretch.unusual = true;
 		return add_each_event(thread, span, outcomes->row);
 	}
@@ -236,7 +223,7 @@ void account_closing(struct thread *thread, struct span *span, const struct hit 
 		     enum gp_outcome outcome)
 {
 	span->outcomes->outcomes.open = 0;
-	if (LIKELY(!span->paused))
+	if (LIKELY(!span->flags.paused))
 		flip(thread, span);
 	if (LIKELY(outcome == GP_SPAN_CLOSED)) {
 		outcome = account_return(thread, span, hit);

@@ -4,24 +4,25 @@
  * The first thread of a process calibrates as it starts, and later ones begin with its figures. The
  * speed of a CPU drifts, by a third when its sibling gets busy, so a thread that passes many probes
  * calibrates again every few thousand. How far those figures scatter goes into the error.
+ *
+ * A few of a probe's instructions lie outside its fences. Beside work that mostly waits for results
+ * they cost next to nothing, and beside work that keeps the processor busy they cost their full
+ * time. So the probes are timed beside both: the cost is the middle, and the error reaches to each.
  */
 #include "stretch.h"
 
-#define FIRST_ROUNDS 9
-#define LATER_ROUNDS 3
+#define FIRST_ROUNDS 7
+#define RING_ROUNDS 3
 #define ROUND_STRETCHES 24
-/*
- * The probes' own instructions in a stretch run beside the target's, and take longer or shorter by
- * what those leave free. No calibration can show that. This is its share of the cost.
- */
-#define OVERLAP_ERROR(cost) ((cost) / 20)
 /* Until the cost has been measured twice, nothing is known of its drift. */
 #define FIRST_SPREAD(cost) ((cost) / 8)
 /* A probe that takes so many times a stretch's cost was interrupted, or does something slow. */
 #define LONGEST_STEADY_PROBE 4
 
-/* entry.S: passes so many probes that do nothing. */
-void run_empty_probes(unsigned count) __attribute__((visibility("hidden")));
+/* entry.S: so many rounds of probes that do nothing, of work, or of both by turns. */
+typedef void run_fn(unsigned count);
+__attribute__((visibility("hidden"))) run_fn run_empty_probes, run_waiting_probes, run_waiting_work,
+	run_dense_probes, run_dense_work;
 
 static struct costs first_costs;
 static bool have_first_costs;
@@ -33,42 +34,77 @@ static void insert_sorted(int64_t *values, unsigned count, int64_t value)
 	values[count] = value;
 }
 
-static void run_probes(struct thread *thread, unsigned count)
+static void run_probes(struct thread *thread, run_fn *run, unsigned count)
 {
 	uint64_t state = thread->state;
 
 	STORE(thread->state, thread->token);
-	run_empty_probes(count);
+	run(count);
 	STORE(thread->state, state);
 }
 
 /* The time in the stretches that so many probes end. The first also holds this function's. */
-static int64_t time_probes(struct thread *thread, unsigned count)
+static int64_t time_probes(struct thread *thread, run_fn *run, unsigned count)
 {
 	uint64_t before = thread->time.raw;
 
 	start_exact_stretch(thread);
-	run_probes(thread, count);
+	run_probes(thread, run, count);
 	return (int64_t)(thread->time.raw - before);
 }
 
 /* The mean of a round of empty stretches, since the clock may step more seldom than one lasts. */
-static int64_t run_round(struct thread *thread, enum timing timing)
+static int64_t run_round(struct thread *thread, run_fn *run, enum timing timing)
 {
 	int64_t first;
 
 	thread->exact_kind = (struct stretch_kind){ .timing = timing, .left = UINT16_MAX };
 	thread->stretch.kind = &thread->exact_kind;
-	first = time_probes(thread, 2);
-	return (time_probes(thread, 2 + ROUND_STRETCHES) - first) / ROUND_STRETCHES;
+	first = time_probes(thread, run, 2);
+	return (time_probes(thread, run, 2 + ROUND_STRETCHES) - first) / ROUND_STRETCHES;
+}
+
+static int64_t time_work(run_fn *run)
+{
+	uint64_t start = read_ticks_in_order(), middle;
+
+	run(2);
+	middle = read_ticks_in_order();
+	run(2 + ROUND_STRETCHES);
+	return ((int64_t)ticks_to_work(read_ticks_in_order() - middle) -
+		(int64_t)ticks_to_work(middle - start)) /
+	       ROUND_STRETCHES;
+}
+
+enum figure {
+	BESIDE_WAITING,
+	BESIDE_DENSE,
+	BESIDE_NOTHING,
+	EMPTY_PROBE,
+	ONE_READING_SAVES,
+	FIGURES
+};
+
+static void measure_once(struct thread *thread, int64_t figures[FIGURES], bool first)
+{
+	const struct stretch_kind *kind = &thread->exact_kind;
+	int64_t exact = run_round(thread, run_waiting_probes, TWO_READINGS);
+
+	figures[EMPTY_PROBE] =
+		(int64_t)(ticks_to_work(kind->probe_sum) / (kind->probes ? kind->probes : 1));
+	figures[ONE_READING_SAVES] =
+		exact + figures[EMPTY_PROBE] - run_round(thread, run_waiting_probes, ONE_READING);
+	figures[BESIDE_WAITING] = exact - time_work(run_waiting_work);
+	figures[BESIDE_DENSE] =
+		run_round(thread, run_dense_probes, TWO_READINGS) - time_work(run_dense_work);
+	figures[BESIDE_NOTHING] = first ? run_round(thread, run_empty_probes, TWO_READINGS) : 0;
 }
 
 /* The median round is free of interrupts. The open spans see none of this. */
 static struct costs measure(struct thread *thread, unsigned rounds)
 {
-	int64_t exact[FIRST_ROUNDS], probe[FIRST_ROUNDS], one_reading[FIRST_ROUNDS];
+	int64_t sorted[FIGURES][FIRST_ROUNDS], figures[FIGURES], middle;
 	struct counters *counters = thread->meters.counters;
-	const struct stretch_kind *kind = &thread->exact_kind;
 	struct stretch stretch = thread->stretch;
 	struct time time = thread->time;
 
@@ -77,20 +113,25 @@ static struct costs measure(struct thread *thread, unsigned rounds)
 	thread->stretch.discarding = true;
 	thread->measuring++;
 	for (unsigned round = 0; round < rounds; round++) {
-		insert_sorted(exact, round, run_round(thread, TWO_READINGS));
-		insert_sorted(probe, round,
-			      (int64_t)(ticks_to_work(kind->probe_sum) /
-					(kind->probes ? kind->probes : 1)));
-		insert_sorted(one_reading, round, run_round(thread, ONE_READING));
+		measure_once(thread, figures, rounds > 1);
+		for (unsigned i = 0; i < FIGURES; i++)
+			insert_sorted(sorted[i], round, figures[i]);
 	}
 	thread->measuring--;
 	thread->meters.counters = counters;
 	thread->exact_kind = (struct stretch_kind){ 0 };
 	thread->stretch = stretch;
 	thread->time = time;
-	return (struct costs){ .stretch = exact[rounds / 2],
-			       .empty_probe = probe[rounds / 2],
-			       .beside_probe = one_reading[rounds / 2] - probe[rounds / 2] };
+	for (unsigned i = 0; i < FIGURES; i++)
+		figures[i] = sorted[i][rounds / 2];
+	middle = (figures[BESIDE_WAITING] + figures[BESIDE_DENSE]) / 2;
+	return (struct costs){ .stretch = middle,
+			       .by_work = figures[BESIDE_DENSE] - middle,
+			       .floor = figures[BESIDE_NOTHING] > middle
+						? figures[BESIDE_NOTHING] - middle
+						: 0,
+			       .empty_probe = figures[EMPTY_PROBE],
+			       .reading = figures[ONE_READING_SAVES] };
 }
 
 static uint64_t work_to_ticks(uint64_t work)
@@ -100,31 +141,37 @@ static uint64_t work_to_ticks(uint64_t work)
 
 static void derive_limits(struct costs *costs)
 {
-	costs->error = OVERLAP_ERROR(costs->stretch) + costs->spread / 2;
-	costs->longest_unfenced = costs->stretch + costs->stretch / 2;
+	costs->error = magnitude(costs->by_work) + costs->spread / 3;
+	costs->longest_unfenced = costs->stretch + costs->floor + costs->stretch / 2;
 	costs->steady_ticks = work_to_ticks(LONGEST_STEADY_PROBE * costs->stretch);
 	costs->cold_ticks = work_to_ticks(COLD_WORK);
+}
+
+/* Returns the difference. It is believed only up to `most`, since a round can be interrupted. */
+static int64_t step_towards(int64_t *mean, int64_t value, int64_t most)
+{
+	int64_t change = clamp(value - *mean, -most, most);
+
+	*mean += change / 4;
+	return change;
 }
 
 static void recalibrate_on_agent_stack(void *argument)
 {
 	struct thread *thread = argument;
 	struct costs *costs = &thread->costs, now;
-	int64_t change;
+	int64_t change, most;
 
 	/* Elsewhere a signal handler could run real probes among the empty ones. */
 	if (!thread->task->on_agent_stack)
 		return;
-	now = measure(thread, LATER_ROUNDS);
-	change = now.stretch - costs->stretch;
-	/* Most rounds were interrupted. */
-	if (change > costs->stretch && ++costs->outliers < LATER_ROUNDS)
-		return;
-	costs->outliers = 0;
-	costs->spread += ((change < 0 ? -change : change) - costs->spread) / 2;
-	costs->stretch += change / 2;
-	costs->empty_probe += (now.empty_probe - costs->empty_probe) / 2;
-	costs->beside_probe += (now.beside_probe - costs->beside_probe) / 2;
+	now = measure(thread, 1);
+	most = costs->stretch / 2;
+	change = step_towards(&costs->stretch, now.stretch, most);
+	step_towards(&costs->spread, magnitude(change), most);
+	step_towards(&costs->empty_probe, now.empty_probe, most);
+	step_towards(&costs->reading, now.reading, most);
+	step_towards(&costs->by_work, now.by_work, most);
 	derive_limits(costs);
 }
 
@@ -155,21 +202,21 @@ static void calibrate_clock(struct thread *thread)
 
 static void run_probes_for_counters(void *thread, unsigned count)
 {
-	run_probes(thread, count);
+	run_probes(thread, run_empty_probes, count);
 }
 
 /* Reading a counter may take system calls, which a tracepoint would count. */
 static uint64_t ring_cost(struct thread *thread, unsigned event)
 {
-	int64_t rounds[LATER_ROUNDS];
+	int64_t rounds[RING_ROUNDS];
 
-	for (unsigned round = 0; round < LATER_ROUNDS; round++) {
+	for (unsigned round = 0; round < RING_ROUNDS; round++) {
 		uint64_t before = thread->events[event].raw;
 
-		time_probes(thread, 1);
+		time_probes(thread, run_empty_probes, 1);
 		insert_sorted(rounds, round, (int64_t)(thread->events[event].raw - before));
 	}
-	return rounds[LATER_ROUNDS / 2];
+	return rounds[RING_ROUNDS / 2];
 }
 
 void calibrate(struct thread *thread)

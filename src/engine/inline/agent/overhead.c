@@ -58,8 +58,8 @@ static int64_t cost_beside_actions(const struct thread *thread, bool ended)
 {
 	const struct costs *costs = &thread->costs;
 	enum timing next = thread->stretch.next_kind->timing;
-	int64_t reading = costs->stretch - costs->beside_probe; /* with its fence */
-	int64_t cost = costs->beside_probe + costs->empty_probe - reading;
+	int64_t reading = costs->reading; /* with its fence */
+	int64_t cost = costs->stretch + costs->empty_probe - 2 * reading;
 	bool fenced_in = ended && !thread->stretch.unfenced;
 
 	if (ended)
@@ -71,11 +71,9 @@ static int64_t cost_beside_actions(const struct thread *thread, bool ended)
 	return cost;
 }
 
-__attribute__((noinline)) void overhead_add_hit(struct thread *thread, uint64_t since_ticks,
-						bool ended)
+__attribute__((noinline)) void overhead_add_hit(struct thread *thread, int64_t actions, bool ended)
 {
-	int64_t timed = (int64_t)ticks_to_work(read_ticks_in_order() - since_ticks);
-	int64_t cost = timed - thread->costs.empty_probe + cost_beside_actions(thread, ended);
+	int64_t cost = actions + cost_beside_actions(thread, ended);
 
 	thread->stretch.unusual = true;
 	if (cost > 0 && cost < (int64_t)WORK(LONGEST_HIT_NS) && control->enabled)

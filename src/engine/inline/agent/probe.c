@@ -1,8 +1,10 @@
 /* What happens when a probe fires: find the thread, stop its counts, act, and start them again. */
+#include "routine.h"
 #include "stretch.h"
 
-/* entry.S calls this. */
-__attribute__((visibility("hidden"))) void probe_fires(struct hit *hit, uint32_t site);
+/* entry.S calls this. It returns whether a fence must come before the target goes on. */
+__attribute__((visibility("hidden"))) bool probe_fires(struct hit *hit, uint32_t site,
+						       struct thread *thread, uint64_t tid);
 
 static bool opens(const struct gp_action *action)
 {
@@ -100,35 +102,142 @@ static __attribute__((noinline)) void act_without_thread(struct hit *hit,
 	}
 }
 
-/* The path of a call and its return is compiled as one piece. What is rare is `noinline`. */
-__attribute__((flatten)) void probe_fires(struct hit *hit, uint32_t site)
-{
-	const struct gp_action *action = in_control(site);
-	struct thread *thread = ready_thread();
-	uint64_t timed_from = 0;
-	bool ended;
+/*
+ * The rest is a chain of tail calls. So the probe of a routine span needs no stack frame, and
+ * every stretch starts and ends with the same instructions as those of the calibration.
+ */
 
-	if (UNLIKELY(!thread) && !(thread = find_thread(hit, action))) {
-		act_without_thread(hit, action);
-		return;
-	}
-	thread->state = (uintptr_t)hit & -2UL;
+HOT void release(struct thread *thread)
+{
 	IN_ORDER();
-	thread->stretch.unusual = false;
-	ended = thread->measuring;
-	if (ended)
-		end_stretch(thread);
+	thread->state = thread->token;
+}
+
+static __attribute__((noinline)) bool leave_exactly(struct thread *thread)
+{
+	start_exact_stretch(thread);
+	release(thread);
+	return true;
+}
+
+HOT bool leave(struct thread *thread, struct stretch_kind *kind, bool ended)
+{
+	bool fenced = thread->measuring && kind->timing != UNFENCED;
+
+	if (thread->measuring && !start_cheap_stretch(thread, kind, ended))
+		return leave_exactly(thread);
+	release(thread);
+	return fenced;
+}
+
+static __attribute__((noinline)) bool leave_after_actions(struct thread *thread, bool ended)
+{
+	return leave(thread, thread->stretch.next_kind, ended);
+}
+
+/* A call and its return are compiled into this as one piece. What is rare is `noinline`. */
+static __attribute__((noinline, flatten)) bool
+act_and_leave(struct hit *hit, const struct gp_action *action, struct thread *thread, bool ended)
+{
+	uint64_t timed_from = 0;
+
 	thread->stretch.next_kind = &thread->exact_kind;
-	if (site && UNLIKELY(++thread->untimed_hits == TIMED_EVERY)) {
+	if (UNLIKELY(!action->kind)) {
+		imitate_actions(thread->time.net);
+	} else if (UNLIKELY(++thread->untimed_hits == TIMED_EVERY)) {
 		thread->untimed_hits = 0;
 		timed_from = read_ticks_in_order();
 	}
 	for (; action->kind; action++)
 		act(thread, action, hit);
 	if (UNLIKELY(timed_from))
-		overhead_add_hit(thread, timed_from, ended);
-	if (thread->measuring)
-		start_stretch(thread, ended);
+		overhead_add_hit(thread,
+				 (int64_t)ticks_to_work(read_ticks_in_order() - timed_from) -
+					 thread->costs.reading,
+				 ended);
+	return leave_after_actions(thread, ended);
+}
+
+/* A routine probe's work is too short to time. The calibration's probes imitate it. */
+static __attribute__((noinline)) bool count_routine_hits(struct thread *thread,
+							 struct stretch_kind *kind, bool ended)
+{
+	thread->routine_hits = 0;
+	thread->stretch.next_kind = kind;
+	overhead_add_hit(thread, 0, ended);
+	return leave_after_actions(thread, ended);
+}
+
+HOT bool dispatch(struct hit *hit, const struct gp_action *action, struct thread *thread,
+		  bool ended)
+{
+	struct stretch_kind *kind = NULL;
+	struct span *span;
+
+	if (action->routine_span) {
+		span = open_routine_span(thread, action, hit);
+		kind = span ? &span->after_opening : NULL;
+	} else if (ended && LIKELY(action->kind == GP_ACTION_RETURN && !action[1].kind)) {
+		span = close_routine_span(thread, hit_frame(hit), hit_return_address(hit));
+		kind = span ? &span->after_closing : NULL;
+	} else if (ended && action->kind == GP_ACTION_RETURNED && !action[1].kind) {
+		span = close_routine_span(thread, hit_sp(hit), hit_returned_to(hit));
+		kind = span ? &span->after_closing : NULL;
+	}
+	if (UNLIKELY(!kind))
+		return act_and_leave(hit, action, thread, ended);
+	if (UNLIKELY(++thread->routine_hits == TIMED_EVERY))
+		return count_routine_hits(thread, kind, ended);
+
+	return leave(thread, kind, ended);
+}
+
+static __attribute__((noinline)) bool fire_disturbed(struct hit *hit,
+						     const struct gp_action *action,
+						     struct thread *thread, uint64_t ticks)
+{
+	end_stretch(thread, end_disturbed_stretch(thread, ticks));
+	return act_and_leave(hit, action, thread, true);
+}
+
+HOT bool fire(struct hit *hit, const struct gp_action *action, struct thread *thread)
+{
+	uint64_t ticks;
+
+	thread->state = (uintptr_t)hit & -2UL;
 	IN_ORDER();
-	thread->state = thread->token;
+	if (!thread->measuring)
+		return dispatch(hit, action, thread, false);
+	ticks = read_end_of_stretch(thread);
+	if (UNLIKELY(is_disturbed(&thread->meters)))
+		return fire_disturbed(hit, action, thread, ticks);
+	end_stretch(thread, ticks);
+	return dispatch(hit, action, thread, true);
+}
+
+/* The thread is new, or a signal handler has interrupted the agent, or it has no control block. */
+static __attribute__((noinline)) bool fire_unready(struct hit *hit, const struct gp_action *action)
+{
+	struct thread *thread = find_thread(hit, action);
+
+	if (!thread) {
+		act_without_thread(hit, action);
+		return false;
+	}
+	thread->state = (uintptr_t)hit & -2UL;
+	IN_ORDER();
+	if (thread->measuring)
+		return fire_disturbed(hit, action, thread, read_ticks_in_order());
+
+	return act_and_leave(hit, action, thread, false);
+}
+
+_Static_assert(THREAD_SLOTS == 1 << 16, "entry.inc takes 16 bits of the id");
+
+bool probe_fires(struct hit *hit, uint32_t site, struct thread *thread, uint64_t tid)
+{
+	if (LIKELY(thread && thread->state == tid))
+		return fire(hit, in_control(site), thread);
+
+	return fire_unready(hit, in_control(site));
 }

@@ -2,7 +2,7 @@
  * When spans open and close. Stack pointers tell a recursive call from a new one, and a return
  * from the end of a frame that was abandoned.
  */
-#include "thread.h"
+#include "routine.h"
 
 #define FIRST_SPANS 16U
 /* The kernel maps nothing else so near the main stack, which never shrinks. */
@@ -69,7 +69,8 @@ static __attribute__((noinline)) void follow_guards(struct thread *thread)
 	uint64_t guards = open_guards(thread);
 
 	for (struct span *span = thread->open; span; span = span->next)
-		if (span->state == MEASURED && span->paused != !!(span->gate->paused_by & guards))
+		if (span->state == MEASURED &&
+		    span->flags.paused != !!(span->gate->paused_by & guards))
 			account_flip(thread, span);
 }
 
@@ -140,7 +141,9 @@ HOT void open_span(struct thread *thread, struct span *span, const struct gp_act
 		   account_opening(thread, span, action, hit);
 	if (LIKELY(measured))
 		thread->stretch.next_kind = &span->after_opening;
-	span->has_starts = false;
+	span->flags.has_starts = false;
+	span->flags.routine = measured && gate->closes_routinely && span->opener == BY_CALL &&
+			      is_innermost_frame(thread, span->frame);
 	span->next = thread->open;
 	IN_ORDER();
 	thread->open = span;
@@ -177,7 +180,7 @@ void span_enter(struct thread *thread, const struct gp_action *action, const str
 	if (UNLIKELY(!span))
 		return;
 	if (UNLIKELY(span->state != CLOSED)) {
-		bool tail_called = action->rejoined || span->tail_called;
+		bool tail_called = action->rejoined || span->flags.tail_called;
 		enum gp_reentry reentry =
 			gp_judge_reentry(thread->task->signal_stack, span->frame, frame,
 					 tail_called && return_address == span->return_address);
@@ -192,16 +195,16 @@ void span_enter(struct thread *thread, const struct gp_action *action, const str
 	span->opener = BY_CALL;
 	span->frame = frame;
 	span->return_address = return_address;
-	span->tail_called = false;
+	span->flags.tail_called = false;
 	open_span(thread, span, action, hit);
 }
 
-/* Away from a function's entry, the function around the point stands for the caller. */
+/* Away from a function's entry and exits, the function around the point stands for the caller. */
 static uint64_t caller_at(const struct gp_action *action, const struct hit *hit)
 {
 	if (!control->by_caller)
 		return 0;
-	return action->at_entry ? hit_return_address(hit) : hit_site(hit) + 1;
+	return action->shows_caller ? hit_return_address(hit) : hit_site(hit) + 1;
 }
 
 /* The frame of the function that a range lies in; 0 for a marker, which has none. */
@@ -334,11 +337,11 @@ void spans_await_return(struct thread *thread, const struct hit *hit)
 	for (struct span *span = thread->open, *next; span; span = next) {
 		next = span->next;
 		if (span->frame != hit_frame(hit) || span->opener != BY_CALL ||
-		    span->return_address != return_address || span->tail_called)
+		    span->return_address != return_address || span->flags.tail_called)
 			continue;
 		thread->stretch.unusual = true;
-		span->tail_called = watch_return(thread->task, return_address);
-		if (!span->tail_called) {
+		span->flags.tail_called = watch_return(thread->task, return_address);
+		if (!span->flags.tail_called) {
 			STORE(arena->gates[span->gate->index].lost_returns, true);
 			end_span(thread, span, hit, GP_SPAN_MISSED);
 		}

@@ -6,17 +6,20 @@
 
 #define SAMPLE_STRETCHES 32
 #define OTHER_STRETCHES 992
-/* Some clocks step as seldom as this. */
-#define UNFENCED_BELOW WORK(10)
+/* Stretches that seem at most so much longer than the floor need no fences. Some clocks step by 10.
+ */
+#define UNFENCED_ABOVE_FLOOR (int64_t) WORK(9)
+#define NEAR_FLOOR (int64_t) WORK(2)
 
 /* A span copies the events' counts only once they are about to move. */
 void remember_starts(struct thread *thread)
 {
-	for (struct span *span = thread->open; span && !span->has_starts; span = span->next) {
+	for (struct span *span = thread->open; span && !span->flags.has_starts; span = span->next) {
 		for (unsigned event = 0; event < thread->meters.n_events; event++)
 			span->starts[event] = thread->events[event];
 		IN_ORDER();
-		span->has_starts = true;
+		span->flags.has_starts = true;
+		span->flags.routine = false;
 	}
 }
 
@@ -106,24 +109,65 @@ __attribute__((noinline)) uint64_t end_disturbed_stretch(struct thread *thread, 
 	return ticks;
 }
 
+/*
+ * How much ONE_READING saves depends a little on the probe's actions, which the calibration only
+ * imitates. Where the target's work is steady, stretches that were timed so should come out as
+ * those of the sample did, and a small difference is put down to that.
+ */
+static void check_one_reading(const struct costs *costs, struct stretch_kind *kind)
+{
+	int64_t difference = kind->net_sum / OTHER_STRETCHES - kind->net;
+	struct check *check = &kind->check;
+
+	if (magnitude(difference) < costs->reading / 2)
+		check->correction = clamp(check->correction + difference / 4, -costs->reading / 8,
+					  costs->reading / 3);
+	else
+		difference = costs->reading / 5;
+	check->mismatch += (difference - check->mismatch) / (check->done ? 8 : 1);
+	check->done = true;
+}
+
 __attribute__((noinline)) void review_kind(const struct thread *thread, struct stretch_kind *kind)
 {
 	const struct costs *costs = &thread->costs;
+	int64_t shortest_fenced = costs->floor + UNFENCED_ABOVE_FLOOR;
+	bool unfenced;
 
 	if (!kind->sampling) {
-		*kind = (struct stretch_kind){ .sampling = true, .left = SAMPLE_STRETCHES };
+		if (kind->timing == ONE_READING)
+			check_one_reading(costs, kind);
+		*kind = (struct stretch_kind){ .sampling = true,
+					       .left = SAMPLE_STRETCHES,
+					       .check = kind->check };
 		return;
 	}
 	kind->sampling = false;
 	kind->left = OTHER_STRETCHES;
 	kind->net = kind->net_sum / SAMPLE_STRETCHES;
-	if (kind->net < (int64_t)UNFENCED_BELOW) {
+	kind->net_sum = 0;
+	/* A probe between a short stretch and a long one needs its fences for the long one. */
+	unfenced = kind->net < shortest_fenced &&
+		   kind->before_sum / SAMPLE_STRETCHES < shortest_fenced;
+	/*
+	 * The work in a stretch at the floor is anything from nothing to what it seems. So is that
+	 * in a short one between two calls, which without the fences would have run beside them.
+	 */
+	if (!unfenced && kind->net < shortest_fenced)
+		kind->unseen = kind->net > 0 ? kind->net / 2 : 0;
+	else if (kind->net < costs->floor + (int64_t)costs->error + NEAR_FLOOR)
+		kind->unseen = costs->floor / 2;
+	kind->net -= (int64_t)kind->unseen;
+	kind->error = costs->error + kind->unseen;
+	if (unfenced) {
 		kind->timing = UNFENCED;
-		kind->error = costs->error + UNFENCED_BELOW;
+		kind->error += shortest_fenced / 2;
 	} else if (kind->probes >= SAMPLE_STRETCHES / 2) {
 		kind->timing = ONE_READING;
-		kind->cost = ticks_to_work(kind->probe_sum) / kind->probes + costs->beside_probe;
-		kind->error = (uint64_t)costs->error * kind->cost / (costs->stretch | 1);
+		kind->cost = ticks_to_work(kind->probe_sum) / kind->probes + costs->stretch -
+			     costs->reading + kind->unseen + kind->check.correction;
+		kind->error +=
+			kind->check.done ? magnitude(kind->check.mismatch) : costs->reading / 5;
 	}
 }
 
@@ -138,13 +182,15 @@ static __attribute__((noinline)) void catch_up(struct thread *thread)
 
 /*
  * The clock is read innermost, so that the other readings take none of a span's time. From the
- * hardware counters' reading on there is no branch, since they count every instruction exactly.
+ * hardware counters' reading on, every stretch takes the same branches, since they count each
+ * instruction.
  */
 __attribute__((noinline)) void start_exact_stretch(struct thread *thread)
 {
 	struct stretch *stretch = &thread->stretch;
 	struct stretch_kind *kind = stretch->kind;
 	const struct costs *costs = &thread->costs;
+	struct meters *meters = &thread->meters;
 	uint64_t ticks, probe, steady, cold;
 
 	if (UNLIKELY(!kind->left)) {
@@ -153,21 +199,30 @@ __attribute__((noinline)) void start_exact_stretch(struct thread *thread)
 		stretch->warm = false;
 	}
 	kind->left--;
+	kind->before_sum += stretch->net;
 	stretch->unfenced = false;
-	stretch->cost = costs->stretch;
+	stretch->cost = costs->stretch + kind->unseen;
 	stretch->warm &= !stretch->unusual;
-	if (UNLIKELY(sum_heads(&thread->meters) != thread->meters.heads_sum))
+	stretch->unusual = false;
+	/* The heads come after the clock, or time off the CPU before it would come off the stretch.
+	 * Reading a counter can itself move a ring, which event_costs allows for. */
+	for (;;) {
+		if (UNLIKELY(meters->counters)) {
+			catch_up(thread);
+			counters_start(meters->counters);
+		}
+		ticks = read_ticks_in_order();
+		if (LIKELY(meters->counters ? !has_switched(meters)
+					    : sum_heads(meters) == meters->heads_sum))
+			break;
 		catch_up(thread);
-	if (UNLIKELY(thread->meters.counters))
-		counters_start(thread->meters.counters);
-	ticks = read_ticks_in_order();
+	}
 	/* These run while the processor finishes the reading. */
 	probe = ticks - stretch->end_ticks;
 	steady = -(uint64_t)(stretch->warm & (probe < costs->steady_ticks));
 	cold = -(uint64_t)(ticks - stretch->start_ticks > costs->cold_ticks);
 	kind->probe_sum += probe & steady;
 	kind->probes -= steady;
-	stretch->error = costs->error + (costs->stretch & cold);
+	stretch->error = costs->error + kind->unseen + (costs->stretch & cold);
 	stretch->start_ticks = ticks;
-	fence();
 }

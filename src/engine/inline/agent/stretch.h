@@ -40,6 +40,16 @@
 /* After so long without a probe, the next may take twice its usual time. */
 #define COLD_WORK WORK(20000)
 
+HOT int64_t magnitude(int64_t value)
+{
+	return value < 0 ? -value : value;
+}
+
+HOT int64_t clamp(int64_t value, int64_t least, int64_t most)
+{
+	return value < least ? least : value > most ? most : value;
+}
+
 /* Work is nanoseconds with GP_FRACTION_BITS. */
 HOT uint64_t ticks_to_work(uint64_t ticks)
 {
@@ -74,21 +84,24 @@ HOT bool is_disturbed(const struct meters *meters)
 /* Adds what each event counted in the stretch that ends at `ticks`. Returns when it really ended.
  */
 uint64_t end_disturbed_stretch(struct thread *thread, uint64_t ticks);
-/* With TWO_READINGS. */
+/* With TWO_READINGS. Like ONE_READING, it needs a fence before the target goes on. */
 void start_exact_stretch(struct thread *thread);
 /* Starts a sample of a kind of stretch, or ends one and chooses how the rest are timed. */
 void review_kind(const struct thread *thread, struct stretch_kind *kind);
 
-HOT void end_stretch(struct thread *thread)
+HOT uint64_t read_end_of_stretch(const struct thread *thread)
+{
+	if (!thread->stretch.unfenced)
+		fence();
+	return read_ticks();
+}
+
+/* `ticks` is from read_end_of_stretch(), or from end_disturbed_stretch() if that was needed. */
+HOT void end_stretch(struct thread *thread, uint64_t ticks)
 {
 	struct stretch *stretch = &thread->stretch;
-	uint64_t ticks, raw, net, error = stretch->error;
+	uint64_t raw, net, error = stretch->error;
 
-	if (!stretch->unfenced)
-		fence();
-	ticks = read_ticks();
-	if (UNLIKELY(is_disturbed(&thread->meters)))
-		ticks = end_disturbed_stretch(thread, ticks);
 	raw = ticks_to_work(ticks - stretch->start_ticks);
 	stretch->end_ticks = ticks;
 	stretch->warm = raw < WARM_WORK;
@@ -102,38 +115,42 @@ HOT void end_stretch(struct thread *thread)
 		error = thread->costs.stretch;
 		stretch->kind->left = 0;
 	}
+	stretch->net = (int64_t)net;
 	thread->time.raw += raw;
 	thread->time.net += net;
 	thread->time.error += error;
 }
 
-/* `ended` says that this probe has ended a stretch. */
-HOT void start_stretch(struct thread *thread, bool ended)
+/* `ended` says that this probe has ended a stretch. False if it takes start_exact_stretch(). */
+HOT bool start_cheap_stretch(struct thread *thread, struct stretch_kind *kind, bool ended)
 {
 	struct stretch *stretch = &thread->stretch;
-	struct stretch_kind *kind = stretch->next_kind;
-	bool was_unfenced = stretch->unfenced;
 
 	stretch->kind = kind;
-	if (LIKELY(kind->timing != TWO_READINGS && kind->left && !stretch->unusual &&
-		   !is_disturbed(&thread->meters))) {
-		stretch->error = kind->error;
-		if (kind->timing == UNFENCED) {
-			stretch->start_ticks = ended ? stretch->end_ticks : read_ticks();
-			stretch->unfenced = true;
-			kind->left--;
-			return;
-		}
-		if (ended && stretch->warm && !was_unfenced) {
-			stretch->start_ticks = stretch->end_ticks;
-			stretch->cost = kind->cost;
-			kind->left--;
-			fence();
-			return;
-		}
+	if (kind->timing == UNFENCED && !ended)
+		stretch->end_ticks = read_ticks(); /* before the heads: see start_exact_stretch() */
+	if (kind->timing == TWO_READINGS ||
+	    UNLIKELY(!kind->left || stretch->unusual || is_disturbed(&thread->meters))) {
+		stretch->warm &= ended && !stretch->unfenced;
+		stretch->net = ended ? stretch->net : 0;
+		return false;
 	}
-	stretch->warm &= ended && !was_unfenced;
-	start_exact_stretch(thread);
+	if (kind->timing == UNFENCED) {
+		stretch->start_ticks = stretch->end_ticks;
+		stretch->error = kind->error;
+		stretch->unfenced = true;
+		kind->left--;
+		return true;
+	}
+	if (UNLIKELY(!ended || !stretch->warm || stretch->unfenced)) {
+		stretch->warm = false;
+		return false;
+	}
+	stretch->start_ticks = stretch->end_ticks;
+	stretch->error = kind->error;
+	stretch->cost = kind->cost;
+	kind->left--;
+	return true;
 }
 
 /* calibrate.c */

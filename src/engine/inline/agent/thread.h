@@ -8,6 +8,7 @@
 
 /* The events of the plan, the time on a CPU, and each counter's time off the hardware. */
 #define MOST_EVENTS (2 * GP_AGENT_EVENTS + 1)
+#define RECENT_BUCKETS 256
 
 /* Both have GP_FRACTION_BITS. `net` has the probes' cost taken off. */
 struct amount {
@@ -28,12 +29,19 @@ struct stretch_kind {
 	} timing;
 	uint16_t left; /* stretches until review_kind() */
 	bool sampling;
+	/* See check_one_reading(). These outlast a sample. */
+	struct check {
+		int64_t correction, mismatch;
+		bool done;
+	} check;
 	/* What the last sample showed, in work. */
-	int64_t net;	/* the mean stretch */
-	uint64_t cost;	/* with ONE_READING */
-	uint64_t error; /* of each stretch */
-	/* The sample so far: its stretches in work, and its steady probes in ticks. */
-	int64_t net_sum;
+	int64_t net;	 /* the mean stretch */
+	uint64_t cost;	 /* with ONE_READING */
+	uint64_t unseen; /* where they are at the floor: added to the cost, and to the error */
+	uint64_t error;	 /* of each stretch */
+	/* The sample so far: its stretches and those before them in work, its steady probes in
+	 * ticks. */
+	int64_t net_sum, before_sum;
 	uint64_t probe_sum, probes;
 };
 
@@ -41,8 +49,9 @@ struct stretch_kind {
 struct stretch {
 	uint64_t start_ticks, end_ticks;
 	uint64_t cost, error;
+	int64_t net; /* of the one that this probe has ended; or 0 */
 	struct stretch_kind *kind;
-	struct stretch_kind *next_kind; /* the probe's actions choose it */
+	struct stretch_kind *next_kind; /* the actions of span.c choose it */
 	bool unfenced;
 	bool warm;	 /* see WARM_WORK */
 	bool unusual;	 /* this probe has done something that may have taken long */
@@ -51,13 +60,14 @@ struct stretch {
 
 /* What calibration has found, in work unless named otherwise. */
 struct costs {
-	int64_t stretch;      /* of the probes in one stretch, with TWO_READINGS */
-	int64_t empty_probe;  /* between the two readings of a probe that does nothing */
-	int64_t beside_probe; /* what a stretch with ONE_READING costs beyond that time */
-	int64_t spread;	      /* how far `stretch` has lately moved between calibrations */
-	uint64_t error;	      /* of `stretch` */
+	int64_t stretch;     /* of the probes in one stretch, with TWO_READINGS */
+	int64_t by_work;     /* how far that depends on the kind of work that runs beside them */
+	int64_t floor;	     /* work that is shorter than this takes as long as none */
+	int64_t empty_probe; /* between the two readings of a probe of the calibration */
+	int64_t reading;     /* what ONE_READING saves */
+	int64_t spread;	     /* how far `stretch` has lately moved between calibrations */
+	uint64_t error;	     /* of `stretch` */
 	uint64_t longest_unfenced, steady_ticks, cold_ticks;
-	unsigned outliers; /* calibrations in a row that were not believed */
 };
 
 /* The current or last span of one gate in one thread. */
@@ -79,11 +89,14 @@ struct span {
 		return_address; /* unless BY_CALL, only an address in its caller, for --by caller */
 	struct span *next;	/* the one that opened before it */
 	const struct gp_agent_gate *gate;
-	bool paused;
-	bool tail_called; /* its frame may have passed to other code, which can jump back */
-	bool unwound;	  /* see gp_switch_is_unwound() */
-	bool has_starts;  /* else no event but time has moved since it opened */
-	unsigned depth;	  /* of markers */
+	struct span_flags {
+		bool paused;
+		bool tail_called; /* its frame may have passed to other code, which can jump back */
+		bool has_starts;  /* else no event but time has moved since it opened */
+		bool routine;	  /* routine.h may close it */
+	} flags;
+	bool unwound;	/* see gp_switch_is_unwound() */
+	unsigned depth; /* of markers */
 	uint64_t number, open_ticks;
 	struct gp_captured *captured; /* where the gate has rules */
 	struct stretch_kind after_opening, after_closing;
@@ -130,7 +143,8 @@ struct thread {
 	uint32_t n_spans;
 	uint32_t measuring; /* open spans that are MEASURED */
 	uint64_t guards;
-	unsigned untimed_hits, timed_hits; /* see overhead.c */
+	uint8_t untimed_hits, routine_hits;
+	unsigned timed_hits; /* see overhead.c */
 	struct stretch stretch;
 	struct time time;
 	struct costs costs;
@@ -138,6 +152,8 @@ struct thread {
 	struct stretch_kind idle_kind;	/* after an exit that closed no measured span */
 	struct meters meters;
 	struct cells cells;
+	struct gp_cell
+		*recent_buckets[RECENT_BUCKETS]; /* of GP_CELL_QUIET: a cache for routine.h */
 	/* By event. A clock has only its time off the CPU here, negated: `time` has the rest. */
 	struct amount events[MOST_EVENTS];
 	uint64_t event_costs[GP_AGENT_EVENTS]; /* in each stretch, where there are hardware counters
@@ -156,17 +172,23 @@ struct thread {
 extern uint64_t main_stack; /* an address near its top */
 extern bool clock_is_forbidden;
 
-/* The running thread's state, if the agent is not already running on it; else see thread_find(). */
-HOT struct thread *ready_thread(void)
+HOT uint64_t rounded(uint64_t net)
 {
-	uint64_t offset = tid_offset, tid;
-	struct thread *thread;
+	return (int64_t)net < 0 ? 0 : (net + (1 << (GP_FRACTION_BITS - 1))) >> GP_FRACTION_BITS;
+}
 
-	if (UNLIKELY(!offset))
-		return NULL;
-	tid = read_control_block(offset);
-	thread = thread_table[tid % THREAD_SLOTS];
-	return LIKELY(thread && thread->state == tid) ? thread : NULL;
+/* Adds a span to its bucket. `value` is rounded(amount.net). */
+HOT void add_to_cell(struct gp_cell *cell, uint64_t value, struct amount amount)
+{
+	cell->bucket.sum += value;
+	if (UNLIKELY(value < cell->bucket.min))
+		cell->bucket.min = value;
+	if (UNLIKELY(value > cell->bucket.max))
+		cell->bucket.max = value;
+	cell->bucket.raw += (int64_t)amount.raw;
+	cell->bucket.net += (int64_t)amount.net;
+	IN_ORDER(); /* a reader skips a cell that counts nothing yet */
+	cell->bucket.count++;
 }
 
 /* thread.c */
@@ -202,8 +224,8 @@ struct chore {
 /* Without `may_call` it makes no system call, and takes a short time on the wall for CPU time. */
 struct chore chore_begin(bool may_call);
 void chore_end(const struct chore *chore);
-/* A probe's actions, which began at `since_ticks`, are done. `ended`: it ended a stretch. */
-void overhead_add_hit(struct thread *thread, uint64_t since_ticks, bool ended);
+/* A probe's actions have taken this much work. `ended`: it ended a stretch. */
+void overhead_add_hit(struct thread *thread, int64_t actions, bool ended);
 
 /* cells.c. Each returns NULL when memory has run out. */
 struct gp_cell *cell_find(struct thread *thread, enum gp_cell_kind kind, uint32_t row,

@@ -24,19 +24,57 @@ function enter_general
 	save_registers TRAMPOLINE_BYTES
 	mov	HIT_BYTES + 8(%rsp), %esi
 	call	probe_fires
+	test	%al, %al
+	jnz	1f
+	.cfi_remember_state
 	restore_registers
+	ret
+	.cfi_restore_state
+	/* A stretch has begun. The fence is last, so that little of the probe runs beside the target. */
+1:	restore_registers
+	lfence
 	ret
 end enter_general
 
-/* The jumps stand for those out of a trampoline and into the next. */
-function run_empty_probes
-1:	probe	general_entry
+/* Work that mostly waits for results, and work that keeps the processor's front end full. */
+.macro	waiting_work
+	.rept	20
+	imul	%rsi, %rsi
+	.endr
+.endm
+
+.macro	dense_work
+	.rept	20
+	add	%rdi, %rax
+	nop
+	add	%rdi, %rcx
+	nop
+	.endr
+.endm
+
+.macro	no_work
+.endm
+
+/* For calibrate.c. The jumps stand for those out of a trampoline and into the next. */
+.macro	calibration_loop name, work, probed
+function \name
+1:	.if	\probed
+	probe	general_entry
 	jmp	2f
 	.p2align 4
-2:	dec	%edi
+	.endif
+2:	\work
+	dec	%edi
 	jnz	1b
 	ret
-end run_empty_probes
+end \name
+.endm
+
+calibration_loop run_empty_probes, no_work, 1
+calibration_loop run_waiting_probes, waiting_work, 1
+calibration_loop run_waiting_work, waiting_work, 0
+calibration_loop run_dense_probes, dense_work, 1
+calibration_loop run_dense_work, dense_work, 0
 
 /*
  * Where the injector sends a thread that it has borrowed, with an enum gp_agent_call and two

@@ -42,14 +42,25 @@
 		DW_OP_const1u, 32, DW_OP_shl, DW_OP_const1u, 32, DW_OP_shra, DW_OP_plus
 .endm
 
-/* Builds a struct hit. `above` is how far the target's stack pointer is from ours. */
+/*
+ * Builds a struct hit. `above` is how far the target's stack pointer is from ours. It leaves in %ecx
+ * and %rdx the thread's id and its entry in thread_table (see task.h), or zeroes. Those loads come
+ * first, so that the closing fence has less to wait for.
+ */
 .macro	save_registers above
 	lea	-HIT_BYTES(%rsp), %rsp
 	.cfi_adjust_cfa_offset HIT_BYTES
 	mov	%rax, 0(%rsp)
 	mov	%rdx, 8(%rsp)
 	mov	%rcx, 16(%rsp)
-	mov	%rbx, 24(%rsp)
+	mov	tid_offset(%rip), %rcx
+	mov	%rcx, %rdx
+	jrcxz	1f
+	mov	%fs:(%rcx), %ecx
+	lea	thread_table(%rip), %rax
+	movzwl	%cx, %edx
+	mov	(%rax, %rdx, 8), %rdx
+1:	mov	%rbx, 24(%rsp)
 	mov	%rsi, 32(%rsp)
 	mov	%rdi, 40(%rsp)
 	mov	%rbp, 48(%rsp)

@@ -145,6 +145,12 @@ HOT void fence(void)
 	__asm__ volatile("lfence" ::: "memory");
 }
 
+/* For calibration: work like a routine probe's, much of which waits for the clock's reading. */
+HOT void imitate_actions(uint64_t ticks)
+{
+	__asm__ volatile(".rept 8; imul %0, %0; nop; nop; nop; .endr" : "+r"(ticks));
+}
+
 HOT void copy_bytes(void *to, const void *from, size_t size)
 {
 	__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
