@@ -13,9 +13,12 @@
 #include "symbols/names.h"
 #include "symbols/symtab.h"
 
+#include <dwarf.h>
+
 enum {
 	RESULT = 1U << 0, /* rax and x0 are both DWARF's register 0 */
 	LONGEST_PROLOGUE = 8,
+	MOST_TAIL_CALLS = 2,
 	LOOK_AHEAD = 64,    /* instructions after a call */
 	LOOK_THROUGH = 512, /* instructions of a function */
 };
@@ -134,7 +137,17 @@ bool gp_is_passed(struct gp_object *object, struct gp_function *function, uint8_
 	return true;
 }
 
-static bool returns_result(struct gp_object *object, struct gp_function *function)
+/* Whether DWARF gives the function a result. */
+static bool has_result(struct gp_object *object, const struct gp_function *function)
+{
+	Dwarf_Die die;
+
+	return gp_subprogram_at(object, function->address, &die) &&
+	       dwarf_hasattr_integrate(&die, DW_AT_type);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): `depth` bounds it */
+static bool returns_result(struct gp_object *object, struct gp_function *function, unsigned depth)
 {
 	g_autoptr(gp_body) body = gp_body_new(object, function);
 	g_autoptr(GArray) calls = GP_ARRAY_OF(struct gp_instruction);
@@ -152,11 +165,19 @@ static bool returns_result(struct gp_object *object, struct gp_function *functio
 	if (!may_set && gp_object_isa(object)->arguments[0] != 0)
 		return false;
 	gp_find_callers(object, function, calls);
-	GP_EACH(const struct gp_instruction, call, calls)
+	GP_EACH(const struct gp_instruction, call, calls) {
+		struct gp_function *caller = gp_function_at(object, call->address);
+
 		if (call->flow == GP_FLOW_CALL &&
 		    reads_register(object, RESULT, gp_instruction_end(call),
 				   &(unsigned){ LOOK_AHEAD }))
 			return true;
+		/* A tail call hands the result on. */
+		if (call->flow != GP_FLOW_CALL && depth && caller && has_result(object, caller) &&
+		    (!gp_may_ignore_abi(object, caller) ||
+		     returns_result(object, caller, depth - 1)))
+			return true;
+	}
 	return gp_keeps_abi_in_fact(object, function);
 }
 
@@ -176,7 +197,8 @@ struct gp_error *gp_locate_check_result(struct gp_object *object, const char *na
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "gate a function",
 				    "there is no ret to read at %s", name);
 	/* A `.part` returns through the rest of its function, which is a copy of its own. */
-	if (!function || !gp_may_ignore_abi(object, function) || returns_result(object, function) ||
+	if (!function || !gp_may_ignore_abi(object, function) ||
+	    returns_result(object, function, MOST_TAIL_CALLS) ||
 	    (function->symbol && gp_symbol_is_part(function->symbol) && gp_debug_exists(object)))
 		return NULL;
 	return gp_error_new(

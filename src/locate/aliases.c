@@ -224,20 +224,19 @@ bool gp_is_defined(struct gp_object *object, const char *symbol)
 	return g_hash_table_contains(sources_of(object)->defined, stem);
 }
 
-/* Without DWARF: `__libc_malloc` for `malloc`, a weak name, or a library's internal one. */
+/* Without DWARF: a weak or reserved name, a library's internal one, or `cfree` beside `free`. */
 static bool looks_like_alias(struct gp_object *object, const struct gp_symbol *a,
 			     const struct gp_symbol *b)
 {
-	const char *first = a->name + strspn(a->name, "_"),
-		   *second = b->name + strspn(b->name, "_");
+	bool is_library = !gp_object_is_program(object);
 
-	if (a->binding == STB_WEAK || b->binding == STB_WEAK || first != a->name ||
-	    second != b->name)
+	if (gp_symbol_is_mangled(a->name) != gp_symbol_is_mangled(b->name))
+		return false;
+	if (a->binding == STB_WEAK || b->binding == STB_WEAK || *a->name == '_' || *b->name == '_')
 		return true;
-	if (gp_is_system_library(object))
-		return a->binding == STB_LOCAL || b->binding == STB_LOCAL ||
-		       strstr(first, second) || strstr(second, first);
-	return false;
+	if (a->binding == STB_LOCAL || b->binding == STB_LOCAL)
+		return gp_is_system_library(object);
+	return is_library && (strstr(a->name, b->name) || strstr(b->name, a->name));
 }
 
 bool gp_is_alias(struct gp_object *object, const struct gp_symbol *a, const struct gp_symbol *b)

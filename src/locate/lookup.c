@@ -212,7 +212,7 @@ static void glob_symbols(struct search *search)
 			g_ptr_array_add(fitting, (void *)&all[i]);
 			best = !best || is_plainer(&all[i], best) ? &all[i] : best;
 		}
-		for (unsigned j = 0; j < fitting->len; j++) {
+		for (unsigned j = 0; best && j < fitting->len; j++) {
 			const struct gp_symbol *symbol = fitting->pdata[j];
 
 			if (symbol == best || !gp_is_alias(search->object, symbol, best))

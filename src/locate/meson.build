@@ -2,6 +2,7 @@ lib_sources += files(
   'abi.c',
   'aliases.c',
   'body.c',
+  'borders.c',
   'callers.c',
   'calls.c',
   'catalog.c',

@@ -21,19 +21,16 @@
 #include "locate/region.h"
 
 #include "locate/region_passes.h"
-#include "locate/summary.h"
 #include "symbols/dies.h"
 
 enum {
 	LONGEST_GAP = 24, /* instructions */
-	NEGLIGIBLE = 8,
-	MOST_FOLLOWED = 16 /* functions, after a tail call */
+	NEGLIGIBLE = 8
 };
 
 struct state {
 	bool claimed; /* by another copy: one gate cannot be in two spans at once */
-	bool anchored, ends;
-	bool restarts;	/* the span before may still be open when this one begins */
+	bool anchored;
 	bool has_left;	/* it is outside, and control can come here from inside without looping */
 	unsigned gap;	/* the longest way from here back to an own instruction */
 	unsigned piece; /* for union-find */
@@ -155,7 +152,7 @@ static void anchor_entries(struct analysis *analysis, const struct gp_region *re
 		 * place. */
 		analysis->unclear_entry |= !nodes[node].own && graph->nodes[node].predecessors > 1;
 		nodes[node].own = nodes[node].inside = nodes[node].begins = true;
-		analysis->states[node].restarts = analysis->states[node].claimed;
+		analysis->nodes[node].restarts = analysis->states[node].claimed;
 		analysis->has_entries = true;
 		anchor(analysis, node);
 	}
@@ -378,7 +375,7 @@ static void add_edge_to_entry(struct analysis *analysis, unsigned from, unsigned
 	bool forward = gp_edge_is_forward(analysis->graph, from, entry);
 
 	analysis->unclear_entry |= !forward;
-	analysis->states[entry].restarts |=
+	analysis->nodes[entry].restarts |=
 		forward || gp_loop_has_other_code(analysis->graph, analysis->nodes, from, entry);
 }
 
@@ -405,7 +402,7 @@ static void find_borders(struct analysis *analysis)
 			struct gp_region_node *to = &nodes[*next];
 			bool is_entry = !anywhere && to->begins;
 
-			states[*next].ends |= from->inside && !to->inside;
+			analysis->nodes[*next].ends |= from->inside && !to->inside;
 			to->begins |= anywhere && reached && !from->inside && to->inside;
 			if (is_entry && from->inside)
 				add_edge_to_entry(analysis, node, *next);
@@ -417,103 +414,6 @@ static void find_borders(struct analysis *analysis)
 		}
 	}
 	analysis->scattered |= others > NEGLIGIBLE && others > own / 2;
-}
-
-/* A border on an instruction that cannot be probed moves on to those after it. */
-static void move_borders(struct analysis *analysis)
-{
-	const struct gp_graph *graph = analysis->graph;
-	struct gp_region_node *nodes = analysis->nodes;
-
-	for (unsigned rank = 0; rank < graph->count; rank++) {
-		unsigned node = graph->order[rank];
-		struct state *state = &analysis->states[node];
-		bool begins = nodes[node].begins;
-
-		if ((!begins && !state->ends) ||
-		    !gp_why_unprobeable(graph->nodes[node].body, graph->nodes[node].instruction))
-			continue;
-		GP_EACH_SUCCESSOR(next, graph, node) {
-			analysis->unclear_entry |=
-				begins && (!nodes[*next].inside || nodes[*next].begins ||
-					   !gp_edge_is_forward(graph, node, *next));
-			nodes[*next].begins |= begins && nodes[*next].inside;
-			analysis->states[*next].restarts |=
-				state->restarts && graph->nodes[*next].predecessors == 1;
-			analysis->states[*next].ends |= state->ends && !nodes[*next].inside;
-		}
-		nodes[node].begins = state->ends = state->restarts = false;
-	}
-}
-
-static void add_site(struct gp_object *object, enum gp_site_role role,
-		     const struct gp_instruction *at, struct gp_copy *copy)
-{
-	struct gp_site site = gp_border_at(object, role, at);
-
-	g_array_append_val(copy->sites, site);
-}
-
-/* What a tail call jumps to runs in the same frame, so its returns can end the span. */
-static bool follow_tail_call(struct gp_object *object, const struct gp_instruction *jump,
-			     struct gp_copy *copy)
-{
-	g_autoptr(GPtrArray) parts = g_ptr_array_new();
-	unsigned before = copy->sites->len;
-	bool followed = jump->flow == GP_FLOW_JUMP;
-
-	g_ptr_array_add(parts, gp_function_at(object, jump->target));
-	for (unsigned i = 0; followed && i < parts->len; i++) {
-		struct gp_function *part = parts->pdata[i];
-		const struct gp_summary *summary = part && !part->is_stub &&
-								   part->address != copy->address &&
-								   i < MOST_FOLLOWED
-							   ? gp_summary_of(object, part)
-							   : NULL;
-
-		followed = summary && summary->whole && !summary->outer_cases->len;
-		for (unsigned j = 0; followed && j < summary->exits->len; j++) {
-			const struct gp_exit *exit =
-				&g_array_index(summary->exits, struct gp_exit, j);
-			struct gp_function *next =
-				exit->target ? gp_function_at(object, exit->target) : NULL;
-
-			if (exit->instruction.flow == GP_FLOW_RETURN && exit->instruction.probeable)
-				add_site(object, GP_SITE_END, &exit->instruction, copy);
-			else if (!g_ptr_array_find(parts, next, NULL))
-				g_ptr_array_add(parts, next);
-		}
-	}
-	if (!followed)
-		g_array_set_size(copy->sites, before);
-	return followed;
-}
-
-static void add_sites(struct analysis *analysis, const struct gp_region *region, bool with_ends,
-		      struct gp_copy *copy)
-{
-	const struct gp_graph *graph = analysis->graph;
-
-	copy->leaf = true;
-	for (unsigned node = 0; node < graph->count; node++) {
-		const struct gp_instruction *at = graph->nodes[node].instruction;
-		bool inside = analysis->nodes[node].inside;
-		bool leaves = inside && graph->nodes[node].leaves && at->probeable;
-		bool is_tail_call = leaves && at->flow != GP_FLOW_RETURN;
-
-		if (with_ends && (analysis->states[node].ends || analysis->states[node].restarts))
-			add_site(analysis->object, GP_SITE_END, at, copy);
-		if (analysis->nodes[node].begins)
-			add_site(analysis->object, GP_SITE_BEGIN, at, copy);
-		if (is_tail_call && region->tail_calls)
-			gp_addresses_add(region->tail_calls, at->target);
-		copy->leaf &= !inside || !(gp_instruction_is_call(at) || is_tail_call);
-		if (!with_ends || !leaves ||
-		    (is_tail_call && follow_tail_call(analysis->object, at, copy)))
-			continue;
-		add_site(analysis->object, GP_SITE_END, at, copy);
-		analysis->tail_calls |= is_tail_call;
-	}
 }
 
 static bool count_is_unclear(const struct analysis *analysis, const struct gp_region *region)
@@ -587,13 +487,14 @@ struct gp_copy *gp_add_region(struct gp_object *object, const struct gp_region *
 	if (analysis.has_entries)
 		drop_unreached(&analysis);
 	find_borders(&analysis);
-	move_borders(&analysis);
+	analysis.unclear_entry |= !gp_move_borders(graph, nodes);
 	for (unsigned node = 0; node < graph->count; node++)
 		if (nodes[node].inside)
 			g_hash_table_add(region->claimed, key_of(graph, node));
 	copy = gp_match_add_copy(match, object, graph->function);
 	copy->inlined = true;
-	add_sites(&analysis, region, flags & GP_LOCATE_SPAN, copy);
+	analysis.tail_calls = !gp_add_borders(object, graph, nodes, flags & GP_LOCATE_SPAN,
+					      region->tail_calls, copy);
 	add_notes(&analysis, region, copy, match);
 	return copy;
 }

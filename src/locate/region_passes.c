@@ -3,7 +3,8 @@
 #include "symbols/dies.h"
 
 enum {
-	VECTOR_BYTES = 16
+	VECTOR_BYTES = 16,
+	LONGEST_VECTOR_LOOP = 1024 /* instructions */
 };
 
 static bool does_work(const struct gp_node *node)
@@ -216,6 +217,7 @@ bool gp_may_be_vectorised(const struct gp_graph *graph, const struct gp_region_n
 	for (unsigned rank = first; rank < graph->count; rank++)
 		GP_EACH_SUCCESSOR(next, graph, graph->order[rank])
 			if (graph->nodes[*next].rank <= MIN(rank, last) &&
+			    rank - graph->nodes[*next].rank < LONGEST_VECTOR_LOOP &&
 			    is_vector_loop(graph, nodes, graph->order[rank], *next))
 				return true;
 	return is_bare_vector_code(graph, nodes);

@@ -1,16 +1,7 @@
 /* Whether one call of an inlined function is one pass through the code that was taken for it. */
 #pragma once
 
-#include "locate/graph.h"
-
-/* What an instruction is to a region. */
-struct gp_region_node {
-	bool own;	 /* the debug information gives it to the region */
-	bool inside;	 /* the span covers it */
-	bool begins;	 /* a span starts here */
-	bool of_sibling; /* it belongs to another copy of the function */
-	bool sibling_begins;
-};
+#include "locate/borders.h"
 
 /* For a copy that begins where its compiler says: whether its work is also reached otherwise. */
 bool gp_has_unannounced_pass(const struct gp_graph *graph, const struct gp_region_node *nodes);

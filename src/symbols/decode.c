@@ -89,14 +89,37 @@ static const uint8_t *find_pair(const uint8_t *at, const uint8_t *end, const uin
 	return end;
 }
 
+/* Some linkers put constants in the executable segment too. Without sections, all of it counts. */
+static GArray *code_in_file(struct gp_object *object)
+{
+	GArray *parts = GP_ARRAY_OF(struct gp_segment);
+	GElf_Shdr header;
+
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(gp_object_elf(object), section));) {
+		struct gp_segment part = { .executable = true };
+
+		if (!gelf_getshdr(section, &header) || !(header.sh_flags & SHF_EXECINSTR) ||
+		    !gp_object_offset_of(object, header.sh_addr, &part.offset))
+			continue;
+		part.address = header.sh_addr;
+		part.size = header.sh_size;
+		g_array_append_val(parts, part);
+	}
+	if (!parts->len)
+		g_array_append_vals(parts, gp_object_segments(object)->data,
+				    gp_object_segments(object)->len);
+	return parts;
+}
+
 void gp_search_code(struct gp_object *object, const uint8_t pair[2],
 		    void (*found)(void *context, uint64_t address, const uint8_t *at,
 				  size_t before),
 		    void *context)
 {
 	g_autofree uint8_t *window = g_malloc0(GP_SEARCH_CONTEXT + WINDOW + 1 + sizeof(block));
+	g_autoptr(GArray) parts = code_in_file(object);
 
-	GP_EACH(const struct gp_segment, segment, gp_object_segments(object)) {
+	GP_EACH(const struct gp_segment, segment, parts) {
 		for (uint64_t done = 0; segment->executable && done < segment->size;
 		     done += WINDOW) {
 			size_t before = MIN(done, GP_SEARCH_CONTEXT);

@@ -5,7 +5,7 @@
 #include "symbols/function.h"
 
 bool gp_object_decode(struct gp_object *object, uint64_t address, struct gp_instruction *out);
-/* How many bytes before a pair gp_search_code() shows, where the segment has them. */
+/* How many bytes before a pair gp_search_code() shows, where its section has them. */
 #define GP_SEARCH_CONTEXT 64
 
 /*

@@ -50,22 +50,23 @@ static void add_symbols(const GArray *symbols, bool is_go, GArray *functions)
 	}
 }
 
-/* At one address the first in `all` wins, and takes from the others what it lacks. */
-static void merge(const GArray *all, GArray *functions)
+/* At one address the first wins, and takes from the others what it lacks. */
+static void merge(GArray *functions)
 {
-	GP_EACH(const struct gp_function, next, all) {
-		struct gp_function *last =
-			functions->len
-				? &g_array_index(functions, struct gp_function, functions->len - 1)
-				: NULL;
+	struct gp_function *all = (struct gp_function *)functions->data;
+	unsigned kept = 0;
+
+	GP_EACH(const struct gp_function, next, functions) {
+		struct gp_function *last = kept ? &all[kept - 1] : NULL;
 
 		if (last && last->address == next->address) {
 			last->size = last->size ? last->size : next->size;
 			last->lsda = last->lsda ? last->lsda : next->lsda;
 		} else if (!last || next->symbol || !gp_function_holds(last, next->address)) {
-			g_array_append_vals(functions, next, 1);
+			all[kept++] = *next;
 		}
 	}
+	g_array_set_size(functions, kept);
 }
 
 static uint64_t end_of_section(struct gp_object *object, uint64_t address)
@@ -106,16 +107,15 @@ static void clear_function(void *function)
 
 static void list_functions(struct gp_object *object, void *state)
 {
-	g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(struct gp_function));
 	GArray *functions = *(GArray **)state =
 		g_array_new(FALSE, FALSE, sizeof(struct gp_function));
 
-	add_symbols(gp_object_symbols(object), gp_object_is_go(object), all);
-	gp_add_stubs(object, all);
-	gp_add_fdes(object, all);
-	gp_sort_by_address(all);
+	add_symbols(gp_object_symbols(object), gp_object_is_go(object), functions);
+	gp_add_stubs(object, functions);
+	gp_add_fdes(object, functions);
+	gp_sort_by_address(functions);
+	merge(functions);
 	g_array_set_clear_func(functions, clear_function);
-	merge(all, functions);
 	settle_sizes(object, functions);
 }
 

@@ -71,6 +71,21 @@ static char *expand(const struct search *search, const char *path, const struct 
 	return g_string_free(text, FALSE);
 }
 
+/* The subdirectories of builds for newer CPUs that the loader would try here, best first; then "".
+ */
+static const char *const *cpu_levels(void)
+{
+	static const char *const levels[] = { "glibc-hwcaps/x86-64-v4", "glibc-hwcaps/x86-64-v3",
+					      "glibc-hwcaps/x86-64-v2", "", NULL };
+	unsigned lacking = 3;
+
+#ifdef __x86_64__
+	lacking = !__builtin_cpu_supports("avx512vl") + !__builtin_cpu_supports("avx2") +
+		  !__builtin_cpu_supports("sse4.2");
+#endif
+	return levels + lacking;
+}
+
 static struct gp_object *try_directories(struct search *search, const char *list,
 					 const struct gp_object *owner, const char *name)
 {
@@ -79,9 +94,12 @@ static struct gp_object *try_directories(struct search *search, const char *list
 
 	for (char **each = directories; *each && !object; each++) {
 		g_autofree char *directory = expand(search, **each ? *each : ".", owner);
-		g_autofree char *path = g_build_filename(directory, name, NULL);
 
-		object = try_path(search, path);
+		for (const char *const *level = cpu_levels(); *level && !object; level++) {
+			g_autofree char *path = g_build_filename(directory, *level, name, NULL);
+
+			object = try_path(search, path);
+		}
 	}
 	return object;
 }
@@ -114,14 +132,18 @@ static struct gp_object *try_cache(struct search *search, const char *name,
 	const char *table = cache_table(search, &count);
 	struct gp_object *object = NULL;
 
-	for (uint32_t i = 0; table && i < count && !object; i++) {
+	for (const char *const *level = cpu_levels(); table && *level && !object; level++) {
 		size_t size = search->cache + search->cache_size - table;
-		struct cache_entry entry;
 
-		memcpy(&entry, table + CACHE_HEADER + i * sizeof(entry), sizeof(entry));
-		if (entry.name < size && entry.path < size && !entry.capabilities &&
-		    same(name, table + entry.name))
-			object = try_path(search, table + entry.path);
+		for (uint32_t i = 0; i < count && !object; i++) {
+			struct cache_entry entry;
+
+			memcpy(&entry, table + CACHE_HEADER + i * sizeof(entry), sizeof(entry));
+			if (entry.name < size && entry.path < size &&
+			    !entry.capabilities == !**level && same(name, table + entry.name) &&
+			    strstr(table + entry.path, *level))
+				object = try_path(search, table + entry.path);
+		}
 	}
 	return object;
 }

@@ -4,56 +4,94 @@
 #include "symbols/symtab.h"
 
 #include <string.h>
+#include <unistd.h>
 
-static void read_section(struct gp_object *object, Elf_Scn *section, const GElf_Shdr *header,
+enum {
+	AT_ONCE = 2048 /* entries */
+};
+
+/* The addresses that are wanted. */
+struct window {
+	uint64_t start, end;
+};
+
+/* A large library has many megabytes of them, which libelf would keep. */
+static void read_section(struct gp_object *object, const GElf_Shdr *header, struct window window,
 			 GArray *relocations)
 {
 	Elf_Scn *table = elf_getscn(gp_object_elf(object), header->sh_link);
-	Elf_Data *data = elf_getdata(section, NULL);
+	g_autofree Elf64_Rela *entries = g_new(Elf64_Rela, AT_ONCE);
 	Elf_Data *symbols = elf_getdata(table, NULL);
 	GElf_Shdr table_header = { 0 };
-	GElf_Rela entry;
+	ssize_t got = 1;
 
 	gelf_getshdr(table, &table_header);
-	for (int i = 0; gelf_getrela(data, i, &entry); i++) {
-		struct gp_relocation relocation = { entry.r_offset, entry.r_addend };
-		int index = (int)GELF_R_SYM(entry.r_info);
-		GElf_Sym symbol;
+	for (uint64_t done = 0; got > 0 && done < header->sh_size; done += got) {
+		got = pread(gp_object_fd(object), entries,
+			    MIN(AT_ONCE * sizeof(*entries), header->sh_size - done),
+			    (off_t)(header->sh_offset + done));
+		for (const Elf64_Rela *entry = entries;
+		     entry < entries + MAX(got, 0) / sizeof(*entries); entry++) {
+			struct gp_relocation relocation = { entry->r_offset, entry->r_addend };
+			int index = (int)ELF64_R_SYM(entry->r_info);
+			GElf_Sym symbol;
 
-		if (index && gelf_getsym(symbols, index, &symbol)) {
-			relocation.symbol = elf_strptr(gp_object_elf(object), table_header.sh_link,
-						       symbol.st_name);
-			relocation.value = symbol.st_shndx ? symbol.st_value + entry.r_addend : 0;
+			if (entry->r_offset < window.start || entry->r_offset >= window.end)
+				continue;
+			if (index && gelf_getsym(symbols, index, &symbol)) {
+				relocation.symbol =
+					elf_strptr(gp_object_elf(object), table_header.sh_link,
+						   symbol.st_name);
+				relocation.value =
+					symbol.st_shndx ? symbol.st_value + entry->r_addend : 0;
+			}
+			g_array_append_val(relocations, relocation);
 		}
-		g_array_append_val(relocations, relocation);
 	}
 }
 
-static void read_relocations(struct gp_object *object, void *state)
+static GArray *read_relocations(struct gp_object *object, struct window window)
 {
-	GArray *relocations = *(GArray **)state =
-		g_array_new(FALSE, FALSE, sizeof(struct gp_relocation));
+	GArray *relocations = GP_ARRAY_OF(struct gp_relocation);
 	Elf_Scn *section = NULL;
 	GElf_Shdr header;
 
-	while (gp_object_elf(object) && (section = elf_nextscn(gp_object_elf(object), section)))
+	while (gp_object_isa(object) && (section = elf_nextscn(gp_object_elf(object), section)))
 		if (gelf_getshdr(section, &header) && header.sh_type == SHT_RELA &&
 		    header.sh_flags & SHF_ALLOC)
-			read_section(object, section, &header, relocations);
+			read_section(object, &header, window, relocations);
 	gp_sort_by_address(relocations);
+	return relocations;
+}
+
+static void read_all(struct gp_object *object, void *state)
+{
+	*(GArray **)state = read_relocations(object, (struct window){ 0, UINT64_MAX });
+}
+
+/* Naming the stubs takes only these few. */
+static void read_slots(struct gp_object *object, void *state)
+{
+	static const char *const names[] = { ".got", ".got.plt" };
+	struct window window = { UINT64_MAX, 0 };
+	GElf_Shdr got;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+		if (gp_elf_section(gp_object_elf(object), names[i], &got))
+			window = (struct window){ MIN(window.start, got.sh_addr),
+						  MAX(window.end, got.sh_addr + got.sh_size) };
+	*(GArray **)state = read_relocations(object, window);
 }
 
 const GArray *gp_object_relocations(struct gp_object *object)
 {
-	static const struct gp_state_type type = { sizeof(GArray *), read_relocations,
-						   gp_array_clear };
+	static const struct gp_state_type type = { sizeof(GArray *), read_all, gp_array_clear };
 
 	return *(GArray **)gp_object_state(object, &type);
 }
 
-static const struct gp_relocation *relocation_at(struct gp_object *object, uint64_t address)
+static const struct gp_relocation *relocation_at(const GArray *all, uint64_t address)
 {
-	const GArray *all = gp_object_relocations(object);
 	const struct gp_relocation *first = (const struct gp_relocation *)all->data;
 	size_t at = gp_first_from(first, all->len, sizeof(*first), address);
 
@@ -62,7 +100,8 @@ static const struct gp_relocation *relocation_at(struct gp_object *object, uint6
 
 bool gp_object_pointer(struct gp_object *object, uint64_t address, uint64_t *value)
 {
-	const struct gp_relocation *relocation = relocation_at(object, address);
+	const struct gp_relocation *relocation =
+		relocation_at(gp_object_relocations(object), address);
 	const uint8_t *bytes = gp_object_bytes(object, address, sizeof(*value));
 
 	if (relocation)
@@ -75,7 +114,9 @@ bool gp_object_pointer(struct gp_object *object, uint64_t address, uint64_t *val
 /* The slot of an IFUNC of this object names no symbol, only the resolver. */
 const char *gp_object_slot_name(struct gp_object *object, uint64_t address)
 {
-	const struct gp_relocation *slot = relocation_at(object, address);
+	static const struct gp_state_type slots = { sizeof(GArray *), read_slots, gp_array_clear };
+	const struct gp_relocation *slot =
+		relocation_at(*(GArray **)gp_object_state(object, &slots), address);
 	const GArray *symbols = gp_object_symbols(object);
 	const char *name = NULL;
 

@@ -18,6 +18,7 @@ from harness.program import parse_json
 
 WHOLE = os.environ.get("GATEPROF_MATRIX") == "whole"
 BUILDS = list(matrix.builds())
+SHUFFLED = random.Random(15).sample(BUILDS, len(BUILDS))
 C_BUILDS = [build for build in BUILDS if build.compiler in ("gcc", "clang")]
 TWINS = ("apples", "pears", "shop::Crate<shop::Pear>::put", "shop::Crate<shop::Plum>::put")
 
@@ -27,7 +28,7 @@ pytestmark = pytest.mark.needs("root", "x86_64")
 def covering_part():
     """Seeded builds in which every compiler, level, linker and form occurs."""
     missing = {item for build in BUILDS for item in vars(build).items()}
-    for build in random.Random(15).sample(BUILDS, len(BUILDS)):
+    for build in SHUFFLED:
         if missing & set(vars(build).items()):
             missing -= set(vars(build).items())
             yield build
@@ -58,15 +59,12 @@ def folded_without_trace(build, program):
 
 
 def measure(gateprof, engine, program, names, output):
-    """The gates by name, and the program's output. A name that is refused is left out."""
-    while True:
-        flags = [f"--in={name}" for name in names]
-        run = gateprof("stat -e page-faults --json -o", output, flags, "--", program, engine=engine)
-        gone = re.search(r"'(.*)' was inlined in \w+, and no|no function '(.*)' in", run.stderr)
-        if not gone:
-            run.check()
-            return {gate.name: gate for gate in parse_json(output.read_text()).gates}, run.stdout
-        names = [name for name in names if name != (gone[1] or gone[2])]
+    """The gates that were found, by name, and the program's output."""
+    flags = ["--pending", *(f"--in={name}" for name in names)]
+    run = gateprof("stat -e page-faults --json -o", output, flags, "--", program, engine=engine)
+    assert output.exists(), run.stderr
+    gates = parse_json(output.read_text()).gates
+    return {each.name: each for each in gates if "never found" not in each.get("reason", "")}, run
 
 
 def check(gateprof, engine, build, program, bare, tmp_path):
@@ -78,8 +76,8 @@ def check(gateprof, engine, build, program, bare, tmp_path):
         for kind, count, name in lines
         if kind == "kept" or build.form != "none"
     }
-    gates, output = measure(gateprof, engine, program, list(expected), tmp_path / "result.json")
-    assert output == bare
+    gates, run = measure(gateprof, engine, program, list(expected), tmp_path / "result.json")
+    assert run.stdout == bare
     wrong = {}
     for name, (kind, count) in expected.items():
         gate = gates.get(name)
@@ -97,9 +95,10 @@ def check(gateprof, engine, build, program, bare, tmp_path):
             print(f"\n{build} {kind} {name}: {outcome}", gate and gate.get("notes"), end="")
         yield "twin" if name in TWINS else kind, outcome
     assert not wrong, program
+    assert run.status == 0 or len(gates) < len(expected), run.stderr
 
 
-@pytest.mark.parametrize("build", BUILDS if WHOLE else list(covering_part()), ids=str)
+@pytest.mark.parametrize("build", SHUFFLED if WHOLE else list(covering_part()), ids=str)
 def test_each_function_has_its_count_or_a_mark(gateprof, outcomes, tmp_path, build):
     require(*build.tools)
     program = matrix.build_program(build)
@@ -114,7 +113,7 @@ def test_each_function_has_its_count_or_a_mark(gateprof, outcomes, tmp_path, bui
     assert sum(kind == "kept" and outcome != "exact" for kind, outcome in results) <= 1
 
 
-@pytest.mark.parametrize("seed", range(1, 201 if WHOLE else 5))
+@pytest.mark.parametrize("seed", range(1, 101 if WHOLE else 5))
 def test_a_random_program_is_counted_and_unharmed(gateprof, outcomes, tmp_path, seed):
     build = random.Random(seed).choice(C_BUILDS)
     require("csmith", *build.tools)

@@ -46,6 +46,14 @@ def test_a_parallel_region_is_no_copy_of_its_function(stat, workload):
     assert (result.gate("sweep").spans, result.gate("sweep._omp_fn.0").spans) == (20, 40)
 
 
+@pytest.mark.needs("root")
+def test_samples_take_no_line_from_dropped_code(gateprof, workload):
+    program = workload("optimised", flags="-ffunction-sections -Wl,--gc-sections")
+    gateprof("record -e page-faults:u -c 1 --", program).check()
+    shown = gateprof("report --sort line --percent-limit 0").check().stdout
+    assert line("first store") in shown and line("in bump") not in shown
+
+
 def test_a_copy_is_found_among_the_sections_of_each_block(stat, workload):
     program = workload("optimised", cc="clang", flags="-fbasic-block-sections=all")
     assert counts(stat("auto", f"--in bump --in {line('calls bump')}", program)) == [20, 20]
@@ -120,6 +128,25 @@ def test_libraries_of_another_abi_are_passed_over(stat, machine, workload, tmp_p
     env = {"LD_LIBRARY_PATH": str(tmp_path)}
     result = stat("auto", "--in setlocale --in libc:setlocale", "/bin/echo", env=env)
     assert counts(result) == [1, 1]
+
+
+def test_a_library_for_a_newer_cpu_is_preferred_as_by_the_loader(stat, machine, tmp_path):
+    (tmp_path / "glibc-hwcaps" / "x86-64-v2").mkdir(parents=True)
+    (tmp_path / "x.c").write_text("void NAME(void) {} void call(void) { NAME(); }")
+    (tmp_path / "main.c").write_text("void call(void); int main(void) { call(); }")
+    for name, folder in ("plain", "."), ("tuned", "glibc-hwcaps/x86-64-v2"):
+        machine.run(f"gcc -shared -fPIC -DNAME={name} x.c -o {folder}/libx.so", cwd=tmp_path)
+    machine.run("gcc main.c -o app -L. -lx -Wl,-rpath,$ORIGIN", cwd=tmp_path).check()
+    assert stat("auto", "--in tuned", tmp_path / "app").spans == 1
+
+
+def test_aliases_in_a_library_with_no_debug_file_are_not_marked(stat, machine, tmp_path):
+    libc = machine.run("gcc -print-file-name=libc.so.6").stdout.strip()
+    removed = "-R .note.gnu.build-id -R .gnu_debuglink"
+    machine.run("objcopy", removed, [libc, tmp_path / "libc.so.6"]).check()
+    gates = [f"--in={name}" for name in "malloc free open read strtol puts fclose".split()]
+    result = stat("auto", gates, "/bin/echo", env={"LD_LIBRARY_PATH": str(tmp_path)})
+    assert not any("spans_reason" in gate for gate in result.gates)
 
 
 def test_unreadable_debug_information_is_named_as_the_cause(stat, gateprof, machine, tmp_path):

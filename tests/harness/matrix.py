@@ -35,8 +35,8 @@ FORMS = {
     "lines": ("-g1", ""),
     "none": ("-g0", ""),
     "split": ("-gdwarf-5 -gsplit-dwarf", ""),
-    "dwp5": ("-gdwarf-5 -gsplit-dwarf", "llvm-dwp -e program -o program.dwp"),
-    "dwp4": ("-gdwarf-4 -gsplit-dwarf", "dwp -e program -o program.dwp"),
+    "dwp5": ("-gdwarf-5 -gsplit-dwarf", "llvm-dwp {}/hidden -o program.dwp"),
+    "dwp4": ("-gdwarf-4 -gsplit-dwarf", "dwp {}/hidden -o program.dwp"),
     "zlib": ("-gdwarf-5", "objcopy --compress-debug-sections=zlib program"),
     "zstd": ("-gdwarf-5", "objcopy --compress-debug-sections=zstd program"),
     "dwz": ("-gdwarf-4", "cp program twin && dwz -m common -M common program twin"),
@@ -111,28 +111,17 @@ def build_native(build: Build, source: Path, extra: str = "") -> Path:
     """One object serves every linker, and one program every later treatment."""
     debug, afterwards = FORMS[build.form]
     flags = f"{LEVELS[build.level]} {debug} -ffunction-sections {extra}"
-    compiled = made(
-        f"{build.compiler} {flags} -w -c {source} -o program.o", source, PROGRAMS / "counts.h"
-    )
+    compile_it = f"{build.compiler} {flags} -w -c {source} -o program.o"
+    # A package must be the only way to the entries, so its .dwo file is hidden.
+    hiding = " && mv program.dwo hidden" if "dwp" in afterwards else ""
+    compiled = made(compile_it + hiding, source, PROGRAMS / "counts.h")
     linked = made(
         f"{build.compiler} {flags} -w -fuse-ld={build.linker} {LINKERS[build.linker]} "
         f"{compiled}/program.o -o program"
     )
     if not afterwards:
         return linked / "program"
-    if "dwp" not in afterwards:
-        return made(f"cp {linked}/program . && {afterwards}") / "program"
-    # The package must be the only way to the entries, so this build's .dwo file goes.
-    return (
-        made(
-            f"{build.compiler} {flags} -w -c {source} -o program.o && {build.compiler} "
-            f"-fuse-ld={build.linker} {LINKERS[build.linker]} program.o -o program && "
-            f"{afterwards} && rm program.dwo",
-            source,
-            PROGRAMS / "counts.h",
-        )
-        / "program"
-    )
+    return made(f"cp {linked}/program . && {afterwards.format(compiled)}") / "program"
 
 
 def build_program(build: Build) -> Path:

@@ -4,7 +4,8 @@
 #define KEPT __attribute__((noinline))
 
 volatile long sink;
-static char text[256];
+static unsigned char text[256];
+volatile char fresh[16384];
 
 /* No caller looks at the result, and 5 of 20 calls would give -1. */
 static KEPT int ignored(int i)
@@ -76,6 +77,7 @@ void dropped(int n)
 
 int main(void)
 {
+	fresh[8192] = 1; /* first store */
 	for (volatile int i = 0; i < 20; i++) {
 		ignored(i);
 		sink = heeded(i);

@@ -164,7 +164,8 @@ static char *spans_text(const struct tui_model *model, const struct gp_row *row)
 	g_autofree char *spans = tui_quantity(info.spans, "", 16), *rate = rate_of(model, row);
 	GString *text = g_string_new(NULL);
 
-	g_string_printf(text, "%s span%s, %s/s", spans, info.spans == 1 ? "" : "s", rate);
+	g_string_printf(text, "%s%s span%s, %s/s", info.spans_reason ? "~" : "", spans,
+			info.spans == 1 ? "" : "s", rate);
 	for (size_t i = 0; i < G_N_ELEMENTS(others); i++) {
 		g_autofree char *count = tui_quantity(others[i].count, "", 16);
 

@@ -39,14 +39,29 @@ static const struct gp_instruction *find_load(const struct gp_body *body,
 	return NULL;
 }
 
+/* Whether the function's instructions pass over an address. This reads none of its tables. */
+static bool is_inside_instruction(struct gp_object *object, const struct gp_function *function,
+				  uint64_t address)
+{
+	uint64_t at = function->address;
+	struct gp_instruction decoded;
+
+	while (at < address && gp_object_decode(object, at, &decoded))
+		at += decoded.length;
+	return at > address;
+}
+
 /* The two bytes may be part of other instructions. Then the number is GP_NO_MORE_CALLS. */
 static struct gp_system_call examine(struct gp_object *object, uint64_t address)
 {
 	struct gp_function *function = gp_function_at(object, address);
-	g_autoptr(gp_body) body = function ? gp_body_new(object, function) : NULL;
+	bool is_stray = function && is_inside_instruction(object, function, address);
+	g_autoptr(gp_body) body = function && !is_stray ? gp_body_new(object, function) : NULL;
 	const struct gp_instruction *call = body ? gp_body_find(body, address) : NULL, *load;
 	struct gp_system_call found = { GP_COMPUTED_CALL, address };
 
+	if (is_stray)
+		return (struct gp_system_call){ GP_NO_MORE_CALLS };
 	if (!call)
 		return (struct gp_system_call){ GP_POSSIBLE_CALL, address };
 	if (call->address != address || call->operation != GP_OP_SYSCALL)
@@ -72,6 +87,25 @@ static bool may_be_wanted(const long *numbers, const uint8_t *first, const uint8
 	return false;
 }
 
+/*
+ * Most pairs lie inside other instructions, and telling so by examine() takes the object's whole
+ * list of functions. But one of any GP_LONGEST_INSTRUCTION bytes of code starts an instruction, so
+ * a real call is reached by decoding from one of the first so many. Data may precede a function, so
+ * a load of %eax counts as a start too.
+ */
+static bool may_start_instruction(const uint8_t *first, const uint8_t *call)
+{
+	bool reached[GP_SEARCH_CONTEXT + GP_LONGEST_INSTRUCTION] = { 0 };
+	size_t size = call - first;
+	struct gp_instruction decoded;
+
+	for (size_t at = 0; at < size; at++)
+		if ((reached[at] || at < GP_LONGEST_INSTRUCTION || first[at] == 0xb8) &&
+		    gp_isa_x86_64.decode(first + at, size - at, at, &decoded))
+			reached[at + decoded.length] = true;
+	return reached[size] || size < GP_SEARCH_CONTEXT;
+}
+
 struct search {
 	struct gp_object *object;
 	const long *numbers;
@@ -83,7 +117,8 @@ static void add_if_wanted(void *context, uint64_t address, const uint8_t *at, si
 	const struct search *search = context;
 	struct gp_system_call call = { GP_NO_MORE_CALLS };
 
-	if (may_be_wanted(search->numbers, at - before, at))
+	if (may_be_wanted(search->numbers, at - before, at) &&
+	    may_start_instruction(at - before, at))
 		call = examine(search->object, address);
 	if (is_listed(search->numbers, call.number))
 		g_array_append_val(search->calls, call);
