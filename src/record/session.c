@@ -68,6 +68,10 @@ static struct gp_taps_options choose_rings(const struct gp_sampling *sampling)
 	while (options.ring_bytes > LEAST_RING_BYTES &&
 	       options.ring_bytes * sampling->plan->target.cpus->len > ALL_RINGS_BYTES)
 		options.ring_bytes /= 2;
+	/* When gates change, new rings and counters are opened while the old ones still run. */
+	while (sampling->plan->live && options.ring_bytes > LEAST_TRACED_RING_BYTES &&
+	       options.ring_bytes * sampling->plan->target.cpus->len > gp_ring_lockable_bytes() / 4)
+		options.ring_bytes /= 2;
 	/* The hardware's trace is mapped last, and takes half as much again. */
 	while (traces && options.ring_bytes > LEAST_TRACED_RING_BYTES &&
 	       (options.ring_bytes / 2 * 3 + getpagesize()) * sampling->plan->target.cpus->len >

@@ -4,7 +4,10 @@ import signal
 
 import pytest
 
+from harness.program import Result, parse_json, public_copy
+
 pytestmark = pytest.mark.needs("x86_64")
+SYS_PTRACE, SYS_KCMP, SYS_PIDFD_GETFD = 101, 312, 438
 
 
 @pytest.fixture(params=[False, True], ids=["as-is", "as-nobody"])
@@ -13,7 +16,7 @@ def user(request):
 
 
 def is_exact(gate):
-    return (gate.unclosed, gate.missed) == (0, 0) and not gate.whole.get("notes")
+    return (gate.unclosed, gate.missed) == (0, 0) and "reason" not in gate.events["page-faults"]
 
 
 @pytest.mark.parametrize("bare_tls", [0, 1])
@@ -80,3 +83,33 @@ def test_an_agent_that_never_started_is_noticed_at_once(stat, workload, user):
     assert gate.engine == "inline" and not gate.spans
     assert "never started" in " ".join(gate.whole.notes)
     assert "without the agent" in gate.events["duration_time"].reason
+
+
+def test_code_that_may_not_be_made_writable_is_patched_from_outside(stat, workload, user):
+    wrapper = workload("confined", "forbids_writing_code")
+    options = "--in work --in libc.so.6:getrlimit"
+    gate = stat("auto", options, wrapper, wrapper[0], "limits_itself", **user)
+    assert (gate.engine, gate.gate("work").spans) == ("inline", 1)
+    assert gate.gate("libc.so.6:getrlimit").spans > 0 and is_exact(gate.gate("work"))
+
+
+def under_filters(machine, workload, numbers, user):
+    wrappers = [word for number in numbers for word in workload("confined", "bars", number)]
+    command = [*wrappers, public_copy(machine), "stat", "--json", "--in", "work", "--"]
+    script = f"{workload('confined')[0]} returns; exit"
+    return machine.run(command, ["sh", "-c", script], **user)
+
+
+def test_a_container_s_usual_filter_lets_the_agent_in(machine, workload, user):
+    run = under_filters(machine, workload, [SYS_KCMP, SYS_PIDFD_GETFD], user).check()
+    gate = Result(parse_json(run.stderr))
+    assert (gate.engine, gate.spans) == ("inline", 1) and is_exact(gate)
+
+
+@pytest.mark.needs("root")
+def test_without_ptrace_the_kernel_engine_runs_or_the_reason_is_given(machine, workload, user):
+    run = under_filters(machine, workload, [SYS_PTRACE], user)
+    if user["unprivileged"]:
+        assert "needs ptrace" in " ".join(run.check(125).stderr.split())
+    else:
+        assert Result(parse_json(run.check().stderr)).engine == "kernel"

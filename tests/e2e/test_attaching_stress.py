@@ -102,6 +102,13 @@ def test_gateprof_may_be_killed_or_stopped_at_any_moment(gateprof, stat, engine,
     target.finish(memory_kib)
 
 
+@pytest.mark.engines("inline")
+def test_patches_may_go_in_and_out_under_running_threads(stat, engine, target, rounds):
+    result = stat(engine, f"{GATES} --budget 1% -p {target.pid}", f"sleep {rounds / 80}")
+    assert result.gate("mix").events["duration_time"].coverage < 1
+    target.finish(target.memory_kib())
+
+
 def stopped_threads(pid):
     found = []
     for status in Path(f"/proc/{pid}/task").glob("*/status"):

@@ -2,6 +2,7 @@
 #include "workload.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
@@ -108,18 +109,51 @@ static void has_small_stack(void)
 	REQUIRE(swapcontext(&back, &context) == 0);
 }
 
-static void filters_first(void)
+static void install(struct sock_filter *rules, unsigned short count)
+{
+	REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+	REQUIRE(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ count, rules }) ==
+		0);
+}
+
+static void filter(unsigned number, unsigned verdict)
 {
 	struct sock_filter rules[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, verdict),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
-	struct sock_fprog filter = { sizeof(rules) / sizeof(*rules), rules };
 
-	REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-	REQUIRE(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+	install(rules, sizeof(rules) / sizeof(*rules));
+}
+
+/* bars NUMBER COMMAND...: runs the command with one system call failing, as a container might. */
+static void bars(void)
+{
+	filter(strtol(arguments[2], NULL, 10), SECCOMP_RET_ERRNO | EPERM);
+	execvp(arguments[3], arguments + 3);
+}
+
+/* forbids_writing_code COMMAND...: as systemd's MemoryDenyWriteExecute does. */
+static void forbids_writing_code(void)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mprotect, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+		BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, PROT_EXEC, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	install(rules, sizeof(rules) / sizeof(*rules));
+	execvp(arguments[2], arguments + 2);
+}
+
+static void filters_first(void)
+{
+	filter(SYS_perf_event_open, SECCOMP_RET_KILL_PROCESS);
 	for (int i = 0; i < 10; i++)
 		touch(5);
 }
@@ -172,6 +206,8 @@ int main(int argc, char **argv)
 		{ "filters_first", filters_first },
 		{ "churns", churns },
 		{ "returns", returns },
+		{ "bars", bars },
+		{ "forbids_writing_code", forbids_writing_code },
 	};
 
 	arguments = argv;

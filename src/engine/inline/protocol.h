@@ -326,6 +326,7 @@ struct gp_overhead {
 struct gp_arena {
 	uint32_t doorbell; /* a futex */
 	uint32_t tickets;
+	uint32_t known_stall;  /* that some agent has waited out, so that no other need */
 	uint32_t narrowed;     /* events that some thread could count only at user level */
 	uint32_t uncalibrated; /* and that some thread counted without knowing their cost */
 	uint32_t troubles;     /* 1 << enum gp_trouble */

@@ -65,8 +65,11 @@ bool text_holds(const char *text, const char *part);
 
 /* sandbox.c */
 /* The result or -errno; -EPERM, without trying, where a filter might object. */
-long agent_syscall(long number, const long arguments[6]);
-#define SYSCALL(name, ...) agent_syscall(SYS_##name, (const long[6]){ __VA_ARGS__ })
+long agent_syscall(long first, long second, long third, long fourth, long fifth, long sixth,
+		   long number);
+/* The arguments go in registers: an array for each call would add up on the target's stack. */
+#define SYSCALL(name, ...) SYSCALL_PADDED(SYS_##name, __VA_ARGS__, 0, 0, 0, 0, 0, 0)
+#define SYSCALL_PADDED(number, a, b, c, d, e, f, ...) agent_syscall(a, b, c, d, e, f, number)
 /* For a call that the target itself was about to make. */
 long target_syscall(long number, const long arguments[6]);
 /* The target is about to install a filter (a struct sock_fprog). */
@@ -95,6 +98,9 @@ void *map_memory(uint64_t address, size_t size, int protection, int flags, int f
 void unmap_memory(const volatile void *memory, size_t size);
 /* Zeroed, private to the process, and not freed until memory_stop(); or NULL. */
 void *allocate(size_t size);
+/* What is unmapped between these two goes only at the second, and with it all that was allocated.
+ */
+void memory_begin_stop(void);
 void memory_stop(void);
 /* Copies as much as is readable; -1 where the kernel may not be asked. */
 long read_safely(void *to, uint64_t from, size_t size);

@@ -5,9 +5,9 @@
 #include <linux/futex.h>
 #include <time.h>
 
-#define DOZE_NS 10000000
+#define DOZE_NS 5000000
 /* After Ctrl-Z has stopped gateprof and the target alike, news of that is stale for a moment. */
-#define PATIENCE_IN_STALL_US 40000
+#define PATIENCE_IN_STALL_US 20000
 /* The injector may be frozen too. Reading a large library's debug information takes long. */
 #define PATIENCE_WITHOUT_HEARTBEAT_US 2000000
 #define PATIENCE_US 120000000
@@ -19,8 +19,6 @@ struct wait {
 
 /* The heartbeat at which we last gave up: no one waits again until it has moved. */
 static uint32_t silent_at;
-/* Likewise for a stall. */
-static uint32_t known_stall;
 
 bool gateprof_lives(void)
 {
@@ -68,8 +66,8 @@ static bool worth_waiting(struct wait *wait)
 	wait->heartbeat = heartbeat;
 	wait->stalled_us = stall ? wait->stalled_us + step_us : 0;
 	if (wait->stalled_us >= PATIENCE_IN_STALL_US)
-		STORE(known_stall, stall);
-	if (stall && stall == LOAD(known_stall)) {
+		STORE(arena->known_stall, stall);
+	if (stall && stall == LOAD(arena->known_stall)) {
 		report_trouble(GP_TROUBLE_NO_ANSWER);
 		return false;
 	}

@@ -21,6 +21,13 @@ static union {
 } first_slab;
 static struct slab *current_slab = &first_slab.header, *mapped_slabs;
 
+/* On leaving, the whole process waits for each system call, so neighbours are unmapped together. */
+static bool is_stopping;
+static struct range {
+	uint64_t start, end;
+} put_off[256];
+static unsigned n_put_off;
+
 void *map_memory(uint64_t address, size_t size, int protection, int flags, int fd)
 {
 	bool is_data = protection & PROT_WRITE && flags & MAP_PRIVATE;
@@ -34,8 +41,29 @@ void *map_memory(uint64_t address, size_t size, int protection, int flags, int f
 	return NULL;
 }
 
+/* False if there is no room. A range only grows, so two that come to touch stay two. */
+static bool put_off_unmapping(uint64_t start, size_t size)
+{
+	uint64_t end = start + ((size + PAGE - 1) & -PAGE);
+	unsigned i = 0;
+
+	while (i < n_put_off && put_off[i].end != start && put_off[i].start != end)
+		i++;
+	if (i == COUNT(put_off))
+		return false;
+	if (i == n_put_off)
+		put_off[n_put_off++] = (struct range){ start, end };
+	else if (put_off[i].end == start)
+		put_off[i].end = end;
+	else
+		put_off[i].start = start;
+	return true;
+}
+
 void unmap_memory(const volatile void *memory, size_t size)
 {
+	if (is_stopping && put_off_unmapping((uintptr_t)memory, size))
+		return;
 	if (!SYSCALL(munmap, (long)memory, (long)size))
 		limits_count(-(int64_t)size, false);
 }
@@ -71,11 +99,28 @@ void *allocate(size_t size)
 	}
 }
 
+void memory_begin_stop(void)
+{
+	is_stopping = true;
+}
+
 void memory_stop(void)
 {
 	for (struct slab *slab = mapped_slabs, *next; slab; slab = next) {
 		next = slab->next;
 		unmap_memory(slab, slab->size);
+	}
+	/* Each in turn takes in all that touch it. */
+	for (struct range *range = put_off; range < put_off + n_put_off; range++) {
+		for (struct range *other = range + 1; other < put_off + n_put_off; other++) {
+			if (other->start != range->end && other->end != range->start)
+				continue;
+			range->start = other->start < range->start ? other->start : range->start;
+			range->end = other->end > range->end ? other->end : range->end;
+			*other = put_off[--n_put_off];
+			other = range;
+		}
+		SYSCALL(munmap, (long)range->start, (long)(range->end - range->start));
 	}
 }
 

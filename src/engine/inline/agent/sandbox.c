@@ -21,8 +21,10 @@ static __attribute__((noinline)) bool filters_allow(long number, const long argu
 	return gp_filters_allow(&resident->filters, number, arguments, (uintptr_t)after_syscall);
 }
 
-long agent_syscall(long number, const long arguments[6])
+__attribute__((noinline)) long agent_syscall(long first, long second, long third, long fourth,
+					     long fifth, long sixth, long number)
 {
+	const long arguments[6] = { first, second, third, fourth, fifth, sixth };
 	long result = -EPERM;
 
 	FETCH_ADD(calls_under_way, 1);

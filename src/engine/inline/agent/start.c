@@ -99,6 +99,7 @@ static void stop(void)
 		return;
 	stopped = true;
 	faults_stop();
+	memory_begin_stop();
 	threads_stop();
 	modules_stop();
 	memory_stop();

@@ -19,8 +19,8 @@
 #include <unistd.h>
 
 #define HOLD_STEP_US 200
-#define LOOK_MS 20
-#define LOOKS_WHILE_ASLEEP 5
+#define LOOK_MS 10
+#define LOOKS_WHILE_ASLEEP 10
 
 struct gp_injector {
 	pid_t pid;

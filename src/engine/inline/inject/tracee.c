@@ -299,6 +299,13 @@ static bool rest_are_blocked(const struct gp_tracee *tracee, bool for_long)
 	return true;
 }
 
+/* A container may bar kcmp(). A thread that is blocked could then have a child of vfork() unseen.
+ */
+static bool can_find_sharers(void)
+{
+	return syscall(SYS_kcmp, getpid(), getpid(), KCMP_VM, 0, 0) == 0;
+}
+
 /* Returns whether it was being waited for. */
 static bool forget_thread(struct gp_tracee *tracee, pid_t tid)
 {
@@ -323,7 +330,7 @@ static struct gp_error *await_stops(struct gp_tracee *tracee, unsigned waiting, 
 		if (tid < 0 && (errno != EINTR || gp_now_ns() > deadline))
 			return busy("a thread would not stop");
 		if (tid < 0 && rest_are_blocked(tracee, gp_now_ns() > patience))
-			return NULL;
+			return can_find_sharers() ? NULL : busy("a thread would not stop");
 		/* The others are still waited for. It has lost its id, unless it was the main
 		 * thread. */
 		if (tid > 0 && event_of(status) == PTRACE_EVENT_EXEC) {
