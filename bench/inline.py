@@ -1,4 +1,4 @@
-"""The inline engine: a span's cost beside uftrace, bpftrace and two bare rdtsc; accuracy; start."""
+"""The inline engine: a span's cost beside uftrace, XRay, bpftrace and the bare clock; its start."""
 
 import json
 import platform
@@ -12,6 +12,7 @@ from typing import Any
 import frame
 
 CALLS = 2_000_000
+STEPS = 25
 COUNTERS = "page-faults,context-switches"
 WITH_TRACEFS = 'mount -t tracefs none /sys/kernel/tracing 2>/dev/null; exec "$@"'
 HISTOGRAM = """uprobe:{0}:tiny {{ @start[tid] = nsecs; }}
@@ -39,10 +40,16 @@ def p50_ns(run: frame.Run) -> float:
     return float(json.loads(run.stderr)["gates"][0]["events"]["duration_time"]["per_span"]["p50"])
 
 
-def uftrace(options: str, calls: int) -> float:
+def uftrace(options: str, calls: int, steps: int = 0) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        flags = f"record --no-libcall --no-event -P tiny {options} -d"
-        return call_ns(frame.run("uftrace", flags, Path(folder) / "data", program(calls=calls)))
+        flags = f"record --no-libcall --no-event -P {'chain' if steps else 'tiny'} {options} -d"
+        command = program(calls=calls, steps=steps)
+        return call_ns(frame.run("uftrace", flags, Path(folder) / "data", command))
+
+
+def xray() -> float:
+    flags = "-DXRAY -fxray-instrument -fxray-instruction-threshold=1"
+    return call_ns(frame.run(frame.workload("hot_spans", cc="clang", flags=flags, calls=CALLS)))
 
 
 def bpftrace() -> float:
@@ -57,11 +64,14 @@ def cost() -> None:
         {
             "bare": lambda: call_ns(frame.run(program())),
             "two rdtsc": lambda: call_ns(frame.run(program(clock=1))),
+            "two fenced reads": lambda: call_ns(frame.run(program(clock=2))),
             "time": lambda: call_ns(gated("--in tiny -e duration_time")),
             "two threads": lambda: call_ns(gated("--in tiny -e duration_time", threads=2)),
             "with counters": lambda: call_ns(gated(f"--in tiny -e {COUNTERS}")),
-            "with --if": lambda: call_ns(gated("--in tiny -e duration_time --if arg0")),
-            "a 30 ns function": lambda: call_ns(gated("--in chain -e duration_time", steps=30)),
+            "nested, default events": lambda: call_ns(gated("--in tiny --in run")),
+            "with --if": lambda: call_ns(gated("--in tiny --if arg0")),
+            "turned down by --if": lambda: call_ns(gated("--in tiny --if arg0==0")),
+            "XRay": xray,
             "uftrace": lambda: uftrace("", CALLS // 4),
             "uftrace with faults": lambda: uftrace("-T tiny@read=page-fault", CALLS // 20),
             "bpftrace": bpftrace,
@@ -73,6 +83,29 @@ def cost() -> None:
     frame.ratio(figures, "time", "bpftrace")
     frame.ratio(figures, "with counters", "uftrace with faults", at_most=0.1)
     frame.ratio(figures, "two threads", "time", at_most=1.1)
+    frame.ratio(figures, "nested, default events", "two fenced reads", at_most=1.3)
+    frame.ratio(figures, "nested, default events", "uftrace", at_most=0.4)
+    frame.ratio(figures, "nested, default events", "XRay")
+    frame.ratio(figures, "with --if", "two fenced reads", at_most=1.8)
+
+
+def cost_with_fences() -> None:
+    """A span that is long enough to be timed by itself has fences around each reading."""
+    print("A call of a 30 ns function, with the default events:")
+    figures = frame.interleave(
+        {
+            "bare": lambda: call_ns(frame.run(program(steps=STEPS))),
+            "two fenced reads": lambda: call_ns(frame.run(program(steps=STEPS, clock=2))),
+            "alone": lambda: call_ns(gated("--in chain", steps=STEPS)),
+            "nested": lambda: call_ns(gated("--in chain --in run", steps=STEPS)),
+            "with --if": lambda: call_ns(gated("--in chain --if arg0", steps=STEPS)),
+            "uftrace": lambda: uftrace("", CALLS // 4, STEPS),
+        }
+    )
+    frame.show(figures, "ns")
+    for name in ("alone", "nested", "with --if"):
+        frame.ratio(figures, name, "two fenced reads")
+        frame.ratio(figures, name, "uftrace")
 
 
 def accuracy() -> None:
@@ -119,8 +152,9 @@ def share() -> None:
 if platform.machine() != "x86_64":
     print("skipped: needs x86-64")
     sys.exit(0)
-frame.require("uftrace", "bpftrace", root=True)
+frame.require("uftrace", "bpftrace", "clang", root=True)
 cost()
+cost_with_fences()
 accuracy()
 start()
 share()

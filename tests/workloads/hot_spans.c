@@ -97,6 +97,26 @@ static long peak_kib(void)
 	return kib;
 }
 
+#ifdef XRAY
+/* Turns on the flight recorder of clang's XRay, a peer in the benchmarks. */
+int xray_select(const char *mode) __asm__("__xray_log_select_mode");
+int xray_start(const char *mode, const char *options) __asm__("__xray_log_init_mode");
+int xray_patch(void) __asm__("__xray_patch");
+
+static void start_xray(void)
+{
+	enum {
+		SELECTED = 0,
+		STARTED = 2,
+		PATCHED = 1
+	};
+
+	REQUIRE(xray_select("xray-fdr") == SELECTED);
+	REQUIRE(xray_start("xray-fdr", "func_duration_threshold_us=0") == STARTED);
+	REQUIRE(xray_patch() == PATCHED);
+}
+#endif
+
 int main(int argc, char **argv)
 {
 	long count = parameter(argv, "threads", 1);
@@ -108,6 +128,9 @@ int main(int argc, char **argv)
 	steps = parameter(argv, "steps", 0);
 	readings = parameter(argv, "clock", 0);
 	REQUIRE(count <= MOST_THREADS);
+#ifdef XRAY
+	start_xray();
+#endif
 	pthread_barrier_init(&together, NULL, count);
 	for (long i = 0; i < count; i++)
 		REQUIRE(pthread_create(&threads[i], NULL, run, &best[i]) == 0);
