@@ -63,15 +63,33 @@ static void open_switches(struct meters *meters)
 		.clockid = CLOCK_MONOTONIC,
 	};
 	int fd = open_event(&attr);
-	uint64_t values[2] = { 0 };
 
 	if (fd < 0)
 		return;
 	meters->switches = map_event(fd);
-	/* Until the first switch there is no record to take the constant from. */
-	if (meters->switches && SYSCALL(read, fd, (long)values, sizeof(values)) > 0)
-		meters->switched_out_ns = monotonic_ns() - values[1];
-	SYSCALL(close, fd);
+	if (meters->switches)
+		meters->switches_fd = fd;
+	else
+		SYSCALL(close, fd);
+}
+
+/*
+ * Opening an event makes the kernel update the running time in the page without writing a record,
+ * and until the first switch there is no record at all. So the first constant is read afresh.
+ */
+void meters_start(struct meters *meters)
+{
+	uint64_t values[2] = { 0 };
+
+	if (!meters->switches)
+		return;
+	do {
+		meters->switches_head = meters->switches->data_head;
+		if (SYSCALL(read, meters->switches_fd, (long)values, sizeof(values)) > 0)
+			meters->switched_out_ns = monotonic_ns() - values[1];
+	} while (meters->switches->data_head != meters->switches_head);
+	meters->heads_sum = UINT64_MAX;
+	SYSCALL(close, meters->switches_fd);
 }
 
 /* For a target that has dropped its privilege. */

@@ -4,7 +4,8 @@
 #include <sys/resource.h>
 #include <time.h>
 
-#define RECALIBRATE_EVERY 32	/* timed hits */
+/* In timed hits. Unfenced stretches come faster, and are known only roughly anyway. */
+#define RECALIBRATE_EVERY(thread) ((thread)->stretch.unfenced ? 256 : 32)
 #define LONGEST_HIT_NS 20000	/* past this it was interrupted, or waited */
 #define LONGEST_CHORE_NS 200000 /* likewise */
 
@@ -79,7 +80,7 @@ __attribute__((noinline)) void overhead_add_hit(struct thread *thread, int64_t a
 	if (cost > 0 && cost < (int64_t)WORK(LONGEST_HIT_NS) && control->enabled)
 		FETCH_ADD(arena->overhead.cpu_ns, cost * TIMED_EVERY >> GP_FRACTION_BITS);
 	/* The first few come sooner, so that a short run learns the spread too. */
-	if (thread->timed_hits++ < 4 || thread->timed_hits % RECALIBRATE_EVERY == 0) {
+	if (thread->timed_hits++ < 4 || thread->timed_hits % RECALIBRATE_EVERY(thread) == 0) {
 		uint64_t ticks = read_ticks();
 
 		recalibrate(thread);

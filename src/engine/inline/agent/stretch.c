@@ -6,9 +6,8 @@
 
 #define SAMPLE_STRETCHES 32
 #define OTHER_STRETCHES 992
-/* Stretches that seem at most so much longer than the floor need no fences. Some clocks step by 10.
- */
-#define UNFENCED_ABOVE_FLOOR (int64_t) WORK(9)
+/* As a share of the probes' cost in them: about 16 ns. Some clocks step only every 10. */
+#define SHORTEST_FENCED(cost) ((cost) / 2)
 #define NEAR_FLOOR (int64_t) WORK(2)
 
 /* A span copies the events' counts only once they are about to move. */
@@ -91,7 +90,10 @@ __attribute__((noinline)) uint64_t end_disturbed_stretch(struct thread *thread, 
 		read_rings(thread, false);
 		return ticks;
 	}
-	out_ns = meters->switched_out_ns - out_ns;
+	/* It comes from two clocks of the kernel's, which need not agree with the stretch's. */
+	out_ns = clamp(
+		(int64_t)(meters->switched_out_ns - out_ns), 0,
+		(int64_t)(ticks_to_work(ticks - thread->stretch.start_ticks) >> GP_FRACTION_BITS));
 	remember_starts(thread);
 	read_rings(thread, true);
 	for (struct meter *meter = meters->list; meter < meters->list + meters->count; meter++) {
@@ -131,7 +133,7 @@ static void check_one_reading(const struct costs *costs, struct stretch_kind *ki
 __attribute__((noinline)) void review_kind(const struct thread *thread, struct stretch_kind *kind)
 {
 	const struct costs *costs = &thread->costs;
-	int64_t shortest_fenced = costs->floor + UNFENCED_ABOVE_FLOOR;
+	int64_t shortest_fenced = SHORTEST_FENCED(costs->stretch);
 	bool unfenced;
 
 	if (!kind->sampling) {
@@ -161,6 +163,7 @@ __attribute__((noinline)) void review_kind(const struct thread *thread, struct s
 	kind->error = costs->error + kind->unseen;
 	if (unfenced) {
 		kind->timing = UNFENCED;
+		kind->left += OTHER_STRETCHES + SAMPLE_STRETCHES;
 		kind->error += shortest_fenced / 2;
 	} else if (kind->probes >= SAMPLE_STRETCHES / 2) {
 		kind->timing = ONE_READING;

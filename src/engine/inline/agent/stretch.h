@@ -14,14 +14,14 @@
  * A reading needs a fence on each side, or the processor runs tens of nanoseconds of the target
  * behind it. Readings and fences are then most of what a probe costs. So each *kind* of stretch
  * (the one after a gate's opening, the one after its closing) is timed as above in a sample of 32
- * out of every 1,024, and the sample decides how the rest are timed:
+ * out of every one or two thousand, and the sample decides how the rest are timed:
  *
  *	TWO_READINGS	as above. This is also the way whenever anything unusual happens in a probe.
  *	ONE_READING	The probes come so fast that they are in the caches, and take a steady time.
  *			The reading that ends one stretch starts the next, and the probe's mean time
- *in the sample is part of the cost. UNFENCED	The stretches are shorter than a step of the clock,
- *so only their mean can be known. Each is given the sample's mean, and the clock is read without
- *fences, only to catch one that is longer.
+ *in the sample is part of the cost. UNFENCED	The stretches are about as short as a step of the
+ *clock, so only their mean can be known. Each is given the sample's mean, and the clock is read
+ *without fences, only to catch one that is longer.
  *
  * Beside the time runs its error, which becomes a result's uncertainty.
  *

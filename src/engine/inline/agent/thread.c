@@ -109,6 +109,7 @@ static void set_up(void *argument)
 	task->is_set_up = true;
 	task_publish(task);
 	calibrate(thread);
+	meters_start(&thread->meters);
 	FETCH_ADD(arena->threads, 1);
 	chore_end(&chore);
 	thread->state = thread->token;

@@ -121,6 +121,7 @@ struct meters {
 	unsigned n_heads;
 	const volatile struct perf_event_mmap_page *switches;
 	uint64_t switches_head, switched_out_ns;
+	int switches_fd; /* until meters_start() */
 	unsigned count, n_events;
 	uint32_t missing;	   /* events that could not be opened, or were lost */
 	struct counters *counters; /* NULL if the plan has none */
@@ -203,6 +204,8 @@ void threads_stop(void);
 
 /* meter.c */
 void meters_open(struct meters *meters);
+/* Must follow, once calibrate() has opened the counters. */
+void meters_start(struct meters *meters);
 void meters_close(struct meters *meters);
 /* The thread has switched off all the counters that it opened, which includes ours. */
 void meters_give_up(struct thread *thread);
