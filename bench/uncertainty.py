@@ -10,7 +10,7 @@ import frame
 
 TIMES_NS = (5, 15, 32, 100, 500, 5000)
 RUNS = int(os.environ.get("BENCH_REPEATS", 20))
-RUN_NS = 30e6  # of the program's and the probes' time together
+RUN_NS = 150e6  # of the program's and the probes' time together
 SPAN_COST_NS = {"inline": 100, "kernel": 3000}
 
 
