@@ -37,6 +37,11 @@ static void mark(void *context, uint64_t target)
 		targets->bits[at / 8] |= 1U << at % 8;
 }
 
+static void mark_pointer(void *targets, const struct gp_relocation *relocation)
+{
+	mark(targets, relocation->value);
+}
+
 /* A view of a segment that moves forward: the object would keep all the bytes that it is asked for.
  */
 struct window {
@@ -120,8 +125,7 @@ static void find_targets(struct gp_object *object, void *state)
 	GP_EACH(const struct gp_segment, segment, gp_object_segments(object))
 		if (segment->executable && !scan_segment(object, segment, targets))
 			targets->size = 0;
-	GP_EACH(const struct gp_relocation, relocation, gp_object_relocations(object))
-		mark(targets, relocation->value);
+	gp_visit_relocations(object, mark_pointer, targets);
 	GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(object))
 		mark(targets, symbol->address);
 }

@@ -10,14 +10,9 @@ enum {
 	AT_ONCE = 2048 /* entries */
 };
 
-/* The addresses that are wanted. */
-struct window {
-	uint64_t start, end;
-};
-
 /* A large library has many megabytes of them, which libelf would keep. */
-static void read_section(struct gp_object *object, const GElf_Shdr *header, struct window window,
-			 GArray *relocations)
+static void read_section(struct gp_object *object, const GElf_Shdr *header,
+			 gp_relocation_visitor *visit, void *context)
 {
 	Elf_Scn *table = elf_getscn(gp_object_elf(object), header->sh_link);
 	g_autofree Elf64_Rela *entries = g_new(Elf64_Rela, AT_ONCE);
@@ -36,8 +31,6 @@ static void read_section(struct gp_object *object, const GElf_Shdr *header, stru
 			int index = (int)ELF64_R_SYM(entry->r_info);
 			GElf_Sym symbol;
 
-			if (entry->r_offset < window.start || entry->r_offset >= window.end)
-				continue;
 			if (index && gelf_getsym(symbols, index, &symbol)) {
 				relocation.symbol =
 					elf_strptr(gp_object_elf(object), table_header.sh_link,
@@ -45,23 +38,42 @@ static void read_section(struct gp_object *object, const GElf_Shdr *header, stru
 				relocation.value =
 					symbol.st_shndx ? symbol.st_value + entry->r_addend : 0;
 			}
-			g_array_append_val(relocations, relocation);
+			visit(context, &relocation);
 		}
 	}
 }
 
-static GArray *read_relocations(struct gp_object *object, struct window window)
+void gp_visit_relocations(struct gp_object *object, gp_relocation_visitor *visit, void *context)
 {
-	GArray *relocations = GP_ARRAY_OF(struct gp_relocation);
 	Elf_Scn *section = NULL;
 	GElf_Shdr header;
 
 	while (gp_object_isa(object) && (section = elf_nextscn(gp_object_elf(object), section)))
 		if (gelf_getshdr(section, &header) && header.sh_type == SHT_RELA &&
 		    header.sh_flags & SHF_ALLOC)
-			read_section(object, &header, window, relocations);
-	gp_sort_by_address(relocations);
-	return relocations;
+			read_section(object, &header, visit, context);
+}
+
+/* The relocations of some addresses. */
+struct window {
+	uint64_t start, end;
+	GArray *found;
+};
+
+static void keep(void *context, const struct gp_relocation *relocation)
+{
+	const struct window *window = context;
+
+	if (relocation->address >= window->start && relocation->address < window->end)
+		g_array_append_vals(window->found, relocation, 1);
+}
+
+static GArray *read_relocations(struct gp_object *object, struct window window)
+{
+	window.found = GP_ARRAY_OF(struct gp_relocation);
+	gp_visit_relocations(object, keep, &window);
+	gp_sort_by_address(window.found);
+	return window.found;
 }
 
 static void read_all(struct gp_object *object, void *state)

@@ -9,6 +9,9 @@ struct gp_relocation {
 	const char *symbol; /* or NULL */
 };
 
+typedef void gp_relocation_visitor(void *context, const struct gp_relocation *relocation);
+/* In the order of the file, keeping none. */
+void gp_visit_relocations(struct gp_object *object, gp_relocation_visitor *visit, void *context);
 /* By address. */
 const GArray *gp_object_relocations(struct gp_object *object);
 /* The pointer at an address, as it will be once the object is relocated. */

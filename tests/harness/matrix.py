@@ -78,10 +78,13 @@ class Build:
 
 
 def can_be_built(build: Build) -> bool:
-    """lld cannot read GCC's LTO objects, and LTO makes its code where no .dwo file is written."""
+    by_gcc = build.compiler.startswith("g")
+    # llvm-dwp 14 never ends on GCC's DWARF 5, and GNU's dwp knows only DWARF 4.
+    if by_gcc and build.form == "dwp5":
+        return False
     if build.level != "lto":
         return True
-    by_gcc = build.compiler.startswith("g")
+    # lld cannot read GCC's LTO objects, and LTO makes its code where no .dwo file is written.
     return not (by_gcc and build.linker == "lld" or "split" in FORMS[build.form][0])
 
 
@@ -100,9 +103,8 @@ def made(command: str, *inputs: Path) -> Path:
     folder = cache_folder() / f"matrix-{key.hexdigest()[:16]}"
     folder.mkdir(exist_ok=True)
     script = f"[ -e done ] || {{ {command} && touch done; }}"
-    built = subprocess.run(
-        ["flock", ".", "sh", "-c", script], cwd=folder, capture_output=True, text=True
-    )
+    argv = ["flock", ".", "timeout", "600", "sh", "-c", script]
+    built = subprocess.run(argv, cwd=folder, capture_output=True, text=True)
     assert built.returncode == 0, f"{command}:\n{built.stderr}"
     return folder
 

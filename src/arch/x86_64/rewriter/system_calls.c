@@ -3,6 +3,7 @@
 
 #include "base/array.h"
 #include "locate/body.h"
+#include "symbols/eh_frame.h"
 
 #include <string.h>
 
@@ -39,13 +40,17 @@ static const struct gp_instruction *find_load(const struct gp_body *body,
 	return NULL;
 }
 
-/* Whether the function's instructions pass over an address. This reads none of its tables. */
-static bool is_inside_instruction(struct gp_object *object, const struct gp_function *function,
-				  uint64_t address)
+/* Each rule for unwinding starts at an instruction, and is found with no list of functions. */
+static bool is_inside_instruction(struct gp_object *object, uint64_t address)
 {
-	uint64_t at = function->address;
+	g_autofree Dwarf_Frame *frame = gp_object_frame_at(object, address);
 	struct gp_instruction decoded;
+	bool is_signal_frame = false;
+	Dwarf_Addr at = address;
 
+	/* The rules of a signal frame start a byte early. */
+	if (!frame || dwarf_frame_info(frame, &at, NULL, &is_signal_frame) < 0 || is_signal_frame)
+		return false;
 	while (at < address && gp_object_decode(object, at, &decoded))
 		at += decoded.length;
 	return at > address;
@@ -55,13 +60,10 @@ static bool is_inside_instruction(struct gp_object *object, const struct gp_func
 static struct gp_system_call examine(struct gp_object *object, uint64_t address)
 {
 	struct gp_function *function = gp_function_at(object, address);
-	bool is_stray = function && is_inside_instruction(object, function, address);
-	g_autoptr(gp_body) body = function && !is_stray ? gp_body_new(object, function) : NULL;
+	g_autoptr(gp_body) body = function ? gp_body_new(object, function) : NULL;
 	const struct gp_instruction *call = body ? gp_body_find(body, address) : NULL, *load;
 	struct gp_system_call found = { GP_COMPUTED_CALL, address };
 
-	if (is_stray)
-		return (struct gp_system_call){ GP_NO_MORE_CALLS };
 	if (!call)
 		return (struct gp_system_call){ GP_POSSIBLE_CALL, address };
 	if (call->address != address || call->operation != GP_OP_SYSCALL)
@@ -118,7 +120,8 @@ static void add_if_wanted(void *context, uint64_t address, const uint8_t *at, si
 	struct gp_system_call call = { GP_NO_MORE_CALLS };
 
 	if (may_be_wanted(search->numbers, at - before, at) &&
-	    may_start_instruction(at - before, at))
+	    may_start_instruction(at - before, at) &&
+	    !is_inside_instruction(search->object, address))
 		call = examine(search->object, address);
 	if (is_listed(search->numbers, call.number))
 		g_array_append_val(search->calls, call);
