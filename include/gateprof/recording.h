@@ -65,6 +65,19 @@ enum gp_sample_has {
 	GP_HAS_GATES = 1 << 7,
 };
 
+/* What a sample of time off the CPU waited for, in a recording with --waits. */
+struct gp_wait {
+	uint64_t since_ns; /* it lasted for the sample's period */
+	const char *what;  /* "log_lock", "a timer", a file's path; "" if that is not known */
+	uint64_t object;   /* tells one lock, pipe or file from another; or 0 */
+	/* The thread that ended the wait, held the lock or had the CPU; 0 and "" for none. */
+	int32_t pid, tid;
+	const char *comm;
+	bool preempted, faulting;
+	bool for_thread; /* only another thread or a child could end it */
+	bool unended;	 /* the recording ended first */
+};
+
 /* It lasts, like the arrays that it points to, only for the visitor's call. */
 struct gp_sample {
 	uint32_t event; /* for gp_recording_event() */
@@ -81,8 +94,9 @@ struct gp_sample {
 	size_t n_spans;
 
 	uint64_t addr;
-	uint64_t latency;	 /* in cycles */
-	const char *data_source; /* "L3 hit"; lasts as long as the recording; or NULL */
+	uint64_t latency;	    /* in cycles */
+	const char *data_source;    /* "L3 hit"; lasts as long as the recording; or NULL */
+	const struct gp_wait *wait; /* or NULL */
 };
 
 struct gp_recorded_span {
@@ -105,8 +119,10 @@ struct gp_recording_event {
 	bool is_time;			      /* periods are nanoseconds */
 	bool off_cpu;
 	bool has_stacks;
-	bool has_memory; /* data addresses, sources or latencies */
-	uint32_t type;	 /* as in perf_event_attr */
+	bool has_memory;    /* data addresses, sources or latencies */
+	uint32_t type;	    /* as in perf_event_attr */
+	bool user_only;	    /* the kernel was not sampled */
+	uint64_t frequency; /* samples a second, where the kernel chose the period; or 0 */
 };
 
 struct gp_recording_gate {

@@ -19,6 +19,7 @@ enum gp_purpose {
 	GP_FOR_STAT = 1 << 0,
 	GP_FOR_RECORD = 1 << 1,
 	GP_FOR_TUI = 1 << 2,
+	GP_FOR_WHY = 1 << 3, /* a command line only: record a copy of it, with "waits" */
 };
 
 /* A row of the option table, from which help, manual pages and completions are made. */
@@ -59,6 +60,8 @@ GP_API void gp_spec_unset(struct gp_spec *spec, const char *option);
 /* -I, or 0; and -r, which is 1 unless it was given. A run leaves both to its caller. */
 GP_API uint64_t gp_spec_interval_ms(const struct gp_spec *spec);
 GP_API uint64_t gp_spec_repeat(const struct gp_spec *spec);
+/* The first --slower-than, or 0. */
+GP_API uint64_t gp_spec_slower_than_ns(const struct gp_spec *spec);
 
 /* The program to start and its arguments, NULL-terminated; or NULL for none. */
 GP_API void gp_spec_set_command(struct gp_spec *spec, const char *const *arguments);

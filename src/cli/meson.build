@@ -17,6 +17,7 @@ cli_sources += files(
   'measure/record.c',
   'measure/stat.c',
   'measure/tui.c',
+  'measure/why.c',
   'output.c',
   'recording.c',
   'report/data.c',

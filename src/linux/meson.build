@@ -2,5 +2,6 @@ lib_sources += files(
   'kallsyms.c',
   'maps.c',
   'proc.c',
+  'sleeper.c',
   'sysfs.c',
 )

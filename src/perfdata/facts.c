@@ -262,6 +262,23 @@ bool gp_facts_visit_span(struct gp_facts *facts, struct gp_cursor body, struct g
 	return true;
 }
 
+static bool read_wait(struct gp_cursor in, struct gp_wait *wait)
+{
+	uint32_t kind = gp_cursor_u32(&in), flags = gp_cursor_u32(&in);
+
+	wait->preempted = kind == GP_WAIT_PREEMPTED;
+	wait->faulting = kind == GP_WAIT_FAULTING;
+	wait->for_thread = flags & GP_WAIT_FOR_THREAD;
+	wait->unended = flags & GP_WAIT_UNENDED;
+	wait->pid = (int32_t)gp_cursor_u32(&in);
+	wait->tid = (int32_t)gp_cursor_u32(&in);
+	wait->since_ns = gp_cursor_u64(&in);
+	wait->object = gp_cursor_u64(&in);
+	wait->what = gp_cursor_string(&in);
+	wait->comm = gp_cursor_string(&in);
+	return kind && !in.overrun;
+}
+
 void gp_tag_read(const struct gp_facts *facts, struct gp_cursor body, bool in_user_code,
 		 struct gp_tag *tag)
 {
@@ -271,6 +288,7 @@ void gp_tag_read(const struct gp_facts *facts, struct gp_cursor body, bool in_us
 	 */
 	tag->context = facts->begun && in_user_code ? contexts[0] : NULL;
 	tag->n_spans = 0;
+	tag->has_wait = false;
 	tag->probes = (struct gp_probe_state){ .returns = tag->returns };
 	if (!gp_cursor_left(&body))
 		return;
@@ -296,4 +314,5 @@ void gp_tag_read(const struct gp_facts *facts, struct gp_cursor body, bool in_us
 		hidden->slot = gp_cursor_u64(&body);
 		hidden->address = gp_cursor_u64(&body);
 	}
+	tag->has_wait = read_wait(body, &tag->wait);
 }

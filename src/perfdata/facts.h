@@ -15,6 +15,8 @@ struct gp_tag {
 	size_t n_spans;
 	struct gp_hidden_return returns[GP_MAX_TAG_ITEMS];
 	struct gp_probe_state probes;
+	bool has_wait;
+	struct gp_wait wait; /* its texts point into the tag */
 };
 
 /* Facts about events and the machine go on to `metadata`. */

@@ -162,6 +162,26 @@ struct gp_tag_span {
 };
 
 /*
+ * With --waits, this follows the spans and returns in the tag of a sample of time off the CPU. Then
+ * come what it waited for and the other thread's name, each with a NUL. See struct gp_wait.
+ */
+struct gp_fact_wait {
+	uint32_t kind; /* enum gp_wait_kind; 0 where the tag has only padding */
+	uint32_t flags;
+	uint32_t other_pid, other_tid;
+	uint64_t since_ns, object;
+};
+
+enum gp_wait_kind {
+	GP_WAIT_BLOCKED = 1,
+	GP_WAIT_PREEMPTED,
+	GP_WAIT_FAULTING,
+};
+
+#define GP_WAIT_FOR_THREAD 1u
+#define GP_WAIT_UNENDED 2u
+
+/*
  * A span that was kept, after its last sample. Then, for each of `n_shown` values of --show, its
  * key and its text, each with a NUL. Times are on the samples' clock.
  */

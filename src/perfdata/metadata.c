@@ -110,6 +110,8 @@ struct gp_file_event *gp_metadata_add_event(struct gp_metadata *metadata, struct
 	event->info.type = event->attr.type;
 	event->info.is_time = event->attr.type == PERF_TYPE_SOFTWARE &&
 			      event->attr.config <= PERF_COUNT_SW_TASK_CLOCK;
+	event->info.user_only = event->attr.exclude_kernel;
+	event->info.frequency = event->attr.freq ? event->attr.sample_freq : 0;
 	if (!event->attr.freq)
 		event->info.usual_period = event->attr.sample_period;
 	else if (event->info.is_time && event->attr.sample_freq)

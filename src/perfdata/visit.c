@@ -121,6 +121,7 @@ static void describe(struct gp_walk *walk)
 		.spans = visit->tag.spans,
 		.n_spans = visit->tag.n_spans,
 		.addr = parsed->addr,
+		.wait = visit->tag.has_wait ? &visit->tag.wait : NULL,
 		.latency = parsed->weight,
 		.data_source = parsed->data_source ? source_name(walk, parsed->data_source) : NULL,
 	};

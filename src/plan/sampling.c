@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define DEFAULT_FREQUENCY 4000
+#define WAITS_FREQUENCY 2000
 #define TRACE_PERIOD 16384	/* operations */
 #define SHORTEST_TIMER_NS 10000 /* the kernel stretches anything shorter, and does not say */
 #define ENDLESS_PERIOD (UINT64_C(1) << 46)
@@ -352,6 +353,23 @@ static struct gp_error *subscribe_off_cpu(struct gp_sampling *sampling)
 	return s->stacks ? NULL : gp_sampling_read_call_graph("auto", s);
 }
 
+/* The recorder makes the samples of time off the CPU itself, so their event never fires. */
+static struct gp_error *subscribe_waits(struct gp_sampling *sampling)
+{
+	struct gp_subscription *s;
+
+	GP_TRY(gp_sampling_read_call_graph("auto", &sampling->defaults));
+	if (!sampling->defaults.period && !sampling->defaults.frequency)
+		sampling->defaults.frequency = WAITS_FREQUENCY;
+	GP_TRY(gp_sampling_add(sampling, "cpu-clock", &s));
+	/* Where the kernel may not be sampled, these show what its time went to. */
+	if (encoding(s->event)->exclude_kernel)
+		GP_TRY(gp_sampling_add(sampling, "page-faults/period=64/u", &s));
+	GP_TRY(gp_sampling_add(sampling, "dummy/name=offcpu-time,period=1/u", &s));
+	s->off_cpu = true;
+	return NULL;
+}
+
 static void note_shared_rate(struct gp_sampling *sampling, const struct gp_subscription *s)
 {
 	if (!s->shared || !sampling->plan->target.machine || (!s->event->pid && !s->event->thread))
@@ -372,7 +390,7 @@ struct gp_error *gp_sampling_new(const struct gp_plan *plan, struct gp_sampling 
 	g_autoptr(gp_sampling) sampling = g_new0(struct gp_sampling, 1);
 
 	sampling->plan = plan;
-	sampling->keeps_all = plan->spec->purpose != GP_FOR_RECORD;
+	sampling->keeps_all = plan->spec->purpose != GP_FOR_RECORD || plan->spec->waits;
 	sampling->gated = plan->spec->gates->len || plan->gates->len;
 	sampling->subscriptions = g_ptr_array_new_with_free_func(subscription_free);
 	sampling->notes = g_ptr_array_new_with_free_func(g_free);
@@ -382,8 +400,13 @@ struct gp_error *gp_sampling_new(const struct gp_plan *plan, struct gp_sampling 
 				     plan->spec->top || (plan->spec->json && !plan->spec->dry_run)))
 		note(sampling, "--by, --top and --json do not change a recording: 'gateprof "
 			       "report' sorts it, lists the slowest spans and writes JSON");
-	GP_TRY(sampling->keeps_all ? subscribe_default(sampling) : subscribe_events(sampling));
-	if (sampling->keeps_all ? plan->spec->off_cpu : wants_off_cpu(plan->spec))
+	if (plan->spec->waits)
+		GP_TRY(subscribe_waits(sampling));
+	else
+		GP_TRY(sampling->keeps_all ? subscribe_default(sampling)
+					   : subscribe_events(sampling));
+	if (!plan->spec->waits &&
+	    (sampling->keeps_all ? plan->spec->off_cpu : wants_off_cpu(plan->spec)))
 		GP_TRY(subscribe_off_cpu(sampling));
 	for (unsigned i = 0; i < sampling->subscriptions->len; i++)
 		note_shared_rate(sampling, sampling->subscriptions->pdata[i]);

@@ -33,8 +33,8 @@ struct gp_sampling {
 	bool gated;
 	bool data_maps; /* the recording needs the maps that hold no code, too */
 	/*
-	 * For the TUI: one default event samples the whole target, and gates only label its
-	 * samples. The plan's events are just counted.
+	 * For the TUI and --waits: one default event samples the whole target, and gates only label
+	 * its samples. The plan's events are just counted.
 	 */
 	bool keeps_all;
 	size_t ring_bytes; /* of each CPU; 0 leaves it to the recorder */

@@ -6,6 +6,7 @@
 #include "record/readings.h"
 #include "record/synthesize.h"
 #include "record/trace.h"
+#include "record/waits.h"
 
 #include <string.h>
 
@@ -29,6 +30,7 @@ struct gp_intake {
 	uint64_t lost; /* as the kernel's records have said */
 	GArray *cpus;  /* struct cpu */
 	struct gp_kernel_text *kernel;
+	struct gp_waits *waits; /* or NULL */
 	uint64_t chain[GP_MAX_STACK], registers[64];
 	uint8_t payload[GP_MARK_PAYLOAD];
 };
@@ -44,6 +46,8 @@ static bool samples_kernel(const struct gp_sampling *sampling)
 	return false;
 }
 
+static void take_wait(void *context, struct gp_tick *tick);
+
 struct gp_intake *gp_intake_new(const struct gp_intake_parts *parts)
 {
 	struct gp_intake *intake = g_new0(struct gp_intake, 1);
@@ -56,7 +60,16 @@ struct gp_intake *gp_intake_new(const struct gp_intake_parts *parts)
 	/* Reading the kernel's symbols takes long enough for a ring to fill, or a process to end.
 	 */
 	intake->kernel = samples_kernel(parts->setup->sampling) ? gp_kernel_text_new() : NULL;
+	if (parts->setup->plan->spec->waits)
+		intake->waits = gp_waits_new(&(struct gp_waits_parts){
+			parts->setup, parts->taps, parts->threads, intake->spans, intake->kernel,
+			take_wait, intake });
 	return intake;
+}
+
+struct gp_waits *gp_intake_waits(const struct gp_intake *intake)
+{
+	return intake->waits;
 }
 
 uint64_t gp_intake_changed_ns(const struct gp_intake *intake)
@@ -66,6 +79,7 @@ uint64_t gp_intake_changed_ns(const struct gp_intake *intake)
 
 void gp_intake_free(struct gp_intake *intake)
 {
+	g_clear_pointer(&intake->waits, gp_waits_free);
 	gp_kernel_text_free(intake->kernel);
 	g_array_unref(intake->cpus);
 	g_free(intake);
@@ -197,7 +211,8 @@ static void place_and_hand_on(struct gp_intake *intake, struct gp_sampler *sampl
 		placement->context = GP_CONTEXT_TASK;
 	if (intake->setup->engine && intake->setup->engine->ops->own_address)
 		move_back(intake, tick);
-	tick->in_probe = gp_is_in_probe(intake->setup, event, tick, mark, place.in_probe);
+	tick->in_probe =
+		!tick->wait && gp_is_in_probe(intake->setup, event, tick, mark, place.in_probe);
 	/* The probed instruction has not run yet, though its breakpoint has moved the thread past
 	 * it. */
 	if (mark && mark->after_breakpoint && place.in_breakpoint)
@@ -261,6 +276,7 @@ static void take_sample(struct gp_intake *intake, const struct perf_event_header
 	    !gp_perf_sample_parse(&stream->tap->attr, record, record->size, false, &tick.sample))
 		return;
 	tick.tap = stream->tap;
+	tick.wait = NULL;
 	/* Only the tap of the engine's marks belongs to no sampler. */
 	if (!tick.tap->owner) {
 		keep_mark(intake, &tick.sample);
@@ -310,6 +326,20 @@ static void sleep_without_stack(struct gp_intake *intake, const struct gp_traile
 		if (feed->subscription->off_cpu && feed->subscription->event->user_only &&
 		    !feed->removed)
 			place_and_hand_on(intake, feed->sampler, &tick, NULL);
+	}
+}
+
+static void take_wait(void *context, struct gp_tick *tick)
+{
+	struct gp_intake *intake = context;
+	const GPtrArray *feeds = gp_samplers_feeds(intake->parts.samplers);
+
+	for (unsigned i = 0; gp_samplers_enabled(intake->parts.samplers) && i < feeds->len; i++) {
+		const struct gp_feed *feed = feeds->pdata[i];
+
+		tick->tap = feed->sampler->tap;
+		if (feed->subscription->off_cpu && !feed->removed)
+			place_and_hand_on(intake, feed->sampler, tick, NULL);
 	}
 }
 
@@ -382,6 +412,8 @@ void gp_intake_record(void *context, const struct perf_event_header *record)
 {
 	struct gp_intake *intake = context;
 
+	if (intake->waits && gp_waits_take(intake->waits, record))
+		return;
 	switch (record->type) {
 	case PERF_RECORD_SAMPLE:
 		take_sample(intake, record);

@@ -17,6 +17,8 @@ void gp_intake_free(struct gp_intake *intake);
 
 /* A gp_record_fn, for any record of the kernel's or a synthesised one. */
 void gp_intake_record(void *context, const struct perf_event_header *record);
+/* NULL without --waits. */
+struct gp_waits *gp_intake_waits(const struct gp_intake *intake);
 /* When it last heard of a change in the target's threads or maps. */
 uint64_t gp_intake_changed_ns(const struct gp_intake *intake);
 /* At the end: writes the losses that the kernel had no room to tell of. Closes every tap. */

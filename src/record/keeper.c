@@ -14,11 +14,11 @@
 
 #define HELD_IN_MEMORY (8u << 20)
 
-/* Followed by its spans, each with a reference, then the record. */
+/* Followed by its spans, each with a reference, then the record, then any wait. */
 struct parcel {
 	struct gp_feed *feed;
 	uint64_t stepped;
-	uint32_t read_at;
+	uint32_t read_at, wait_size;
 	uint8_t context, n_spans;
 	struct gp_sampled_span *spans[];
 };
@@ -124,12 +124,16 @@ static void write_tag(struct gp_keeper *keeper, struct parcel *parcel,
 	uint16_t mode = record_of(parcel)->header.misc & PERF_RECORD_MISC_CPUMODE_MASK;
 
 	/* User code is always the task's, so that needs no saying. */
-	if (!n_spans && (parcel->context == GP_CONTEXTS || mode == PERF_RECORD_MISC_USER))
+	if (!n_spans && !parcel->wait_size &&
+	    (parcel->context == GP_CONTEXTS || mode == PERF_RECORD_MISC_USER))
 		return;
 
 	size_t start = gp_journal_start_fact(journal, GP_FACT_TAG, &tag, sizeof(tag));
 
 	g_byte_array_append(journal->pending, (const void *)spans, n_spans * sizeof(*spans));
+	g_byte_array_append(journal->pending,
+			    (const uint8_t *)record_of(parcel) + record_of(parcel)->header.size,
+			    parcel->wait_size);
 	gp_journal_end(journal, start);
 }
 
@@ -255,7 +259,8 @@ static void span_forgotten(void *context, struct gp_sampled_span *span)
 		.duration_ns = span->duration_ns,
 	};
 
-	if (!span->kept || !span->close_ns)
+	if (!span->close_ns ||
+	    !(span->kept || (setup->plan->spec->waits && span->outcome != GP_SPAN_REJECTED)))
 		return;
 
 	size_t start = gp_journal_start_fact(setup->journal, GP_FACT_SPAN, &body, sizeof(body));
@@ -275,6 +280,7 @@ static void pack(struct gp_keeper *keeper, struct gp_feed *feed, struct gp_tick 
 		.stepped = unwound_later ? placement->stepped : 0,
 		.context = placement->context,
 		.n_spans = placement->n_spans,
+		.wait_size = tick->wait ? tick->wait->len : 0,
 	};
 	GByteArray *out = g_byte_array_set_size(keeper->scratch, 0);
 
@@ -287,6 +293,8 @@ static void pack(struct gp_keeper *keeper, struct gp_feed *feed, struct gp_tick 
 	size_t read_at = gp_encode(keeper->setup, feed, tick, period, out) - start;
 
 	((struct parcel *)out->data)->read_at = read_at;
+	if (tick->wait)
+		g_byte_array_append(out, tick->wait->data, tick->wait->len);
 }
 
 void gp_keeper_take(struct gp_keeper *keeper, struct gp_feed *feed, struct gp_tick *tick,
@@ -295,7 +303,7 @@ void gp_keeper_take(struct gp_keeper *keeper, struct gp_feed *feed, struct gp_ti
 	void *tid = GUINT_TO_POINTER(tick->sample.tid);
 
 	pack(keeper, feed, tick, placement, period);
-	if (!feed->subscription->off_cpu) {
+	if (!feed->subscription->off_cpu || tick->wait) {
 		offer(keeper, keeper->scratch->data, keeper->scratch->len);
 		return;
 	}

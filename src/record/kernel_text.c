@@ -6,6 +6,7 @@ enum role {
 	ORDINARY,
 	SOFTIRQ,
 	HARDIRQ,
+	RUNS_SOFTIRQS,
 	PROBE,
 	BREAKPOINT
 };
@@ -17,6 +18,7 @@ static const struct landmark {
 } landmarks[] = {
 	{ "__do_softirq", SOFTIRQ },
 	{ "handle_softirqs*", SOFTIRQ },
+	{ "__local_bh_enable_ip", RUNS_SOFTIRQS },
 
 	/* Not the entry stubs: they stay on the stack while a thread is preempted or signalled. */
 	{ "__sysvec_*", HARDIRQ },
@@ -131,6 +133,8 @@ struct gp_kernel_place gp_kernel_text_place(const struct gp_kernel_text *text,
 
 		if (place.context == GP_CONTEXT_TASK && (role == SOFTIRQ || role == HARDIRQ))
 			place.context = role == SOFTIRQ ? GP_CONTEXT_SOFTIRQ : GP_CONTEXT_HARDIRQ;
+		place.in_own_softirq |=
+			role == RUNS_SOFTIRQS && place.context == GP_CONTEXT_SOFTIRQ;
 		place.in_probe |= role == PROBE || role == BREAKPOINT;
 		place.in_breakpoint |= role == BREAKPOINT;
 	}

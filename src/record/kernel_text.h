@@ -11,6 +11,7 @@ struct gp_kernel_place {
 	enum gp_context context; /* GP_CONTEXTS: not known */
 	bool in_probe;		 /* in a probe's trap or program, or in an interrupt of those */
 	bool in_breakpoint;	 /* and that trap is a breakpoint's, not a single step's */
+	bool in_own_softirq; /* one that the thread itself raised, as a packet on loopback does */
 };
 
 /* `frames` are the kernel's part of a call chain, innermost first. */

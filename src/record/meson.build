@@ -19,4 +19,6 @@ lib_sources += files(
   'threads.c',
   'totals.c',
   'trace.c',
+  'wait_cause.c',
+  'waits.c',
 )

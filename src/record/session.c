@@ -7,6 +7,7 @@
 #include "record/program.h"
 #include "record/synthesize.h"
 #include "record/totals.h"
+#include "record/waits.h"
 
 #include <errno.h>
 #include <string.h>
@@ -28,7 +29,8 @@ struct gp_session {
 	struct gp_samplers *samplers;
 	struct gp_programmer *programmer;
 	struct gp_intake *intake;
-	uint64_t round_ns;
+	struct gp_waits *waits; /* the intake's, or NULL */
+	uint64_t round_ns, flushed_ns;
 };
 
 static bool is_slow(const struct gp_subscription *s)
@@ -62,7 +64,7 @@ static struct gp_taps_options choose_rings(const struct gp_sampling *sampling)
 		if (i == 0)
 			options.event_name = s->event->name;
 		traces |= s->traced;
-		options.switches |= s->off_cpu;
+		options.switches |= s->off_cpu && !sampling->plan->spec->waits;
 		options.ring_bytes = MAX(options.ring_bytes, ring_bytes_for(s));
 	}
 	while (options.ring_bytes > LEAST_RING_BYTES &&
@@ -190,9 +192,11 @@ struct gp_error *gp_session_start(struct gp_session *session, pid_t child, const
 
 	GP_TRY(gp_taps_new(target, tasks, on_exec, &options, &session->taps));
 	connect_parts(session, folder);
+	session->waits = gp_intake_waits(session->intake);
 	for (unsigned i = 0; i < subscriptions->len; i++) {
 		GP_TRY(gp_samplers_add_feed(session->samplers, subscriptions->pdata[i], &feed));
-		tell_if_kernel_is_barred(session, feed->subscription->event);
+		if (!session->waits)
+			tell_if_kernel_is_barred(session, feed->subscription->event);
 	}
 	gp_keeper_name_gates(session->keeper);
 	pass_on_notes(session);
@@ -202,7 +206,7 @@ struct gp_error *gp_session_start(struct gp_session *session, pid_t child, const
 	samplers = gp_samplers_all(session->samplers);
 	for (unsigned i = 0; i < samplers->len; i++)
 		GP_TRY(gp_program_sampler(session->programmer, samplers->pdata[i], tasks, on_exec));
-	return NULL;
+	return session->waits ? gp_waits_start(session->waits, tasks, on_exec) : NULL;
 }
 
 void gp_session_enable(struct gp_session *session, bool on)
@@ -228,6 +232,9 @@ long gp_session_patience_ns(const struct gp_session *session)
 {
 	uint64_t settled_ns = gp_now_ns() - gp_intake_changed_ns(session->intake);
 
+	/* At random, so as not to keep step with the target. */
+	if (session->waits)
+		return g_random_int_range(SOONEST_DRAIN_NS / 2, 3 * SOONEST_DRAIN_NS / 2);
 	return (long)CLAMP(settled_ns / 16, SOONEST_DRAIN_NS, LATEST_DRAIN_NS);
 }
 
@@ -257,6 +264,11 @@ static void drain_until(struct gp_session *session, uint64_t until_ns)
 {
 	gp_taps_drain(session->taps, until_ns, gp_intake_record, session->intake);
 	gp_spans_advance(gp_keeper_spans(session->keeper), until_ns);
+	if (session->waits)
+		gp_waits_inspect(session->waits);
+	if (session->waits && until_ns - session->flushed_ns < LATEST_DRAIN_NS)
+		return;
+	session->flushed_ns = until_ns;
 	end_round(session, until_ns);
 	gp_journal_fail(session->setup.journal, gp_journal_flush(session->setup.journal, true));
 }
@@ -356,6 +368,10 @@ void gp_session_end(struct gp_session *session, struct gp_tally *tally)
 	const GPtrArray *samplers = gp_samplers_all(session->samplers);
 	uint64_t end_ns = gp_now_ns();
 
+	if (session->waits) {
+		drain_until(session, end_ns);
+		gp_waits_end(session->waits, end_ns);
+	}
 	gp_session_enable(session, false);
 	gp_taps_drain(session->taps, UINT64_MAX, gp_intake_record, session->intake);
 	gp_keeper_wake(session->keeper, 0, end_ns);

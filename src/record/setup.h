@@ -19,5 +19,5 @@ struct gp_record_setup {
 /* NULL unless the engine drops the samples outside its gates itself. */
 static inline const struct gp_filter_ops *gp_filter_of(const struct gp_record_setup *setup)
 {
-	return setup->engine ? setup->engine->ops->filter : NULL;
+	return setup->engine && !setup->plan->spec->waits ? setup->engine->ops->filter : NULL;
 }

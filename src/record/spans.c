@@ -176,6 +176,10 @@ static void close_sampled(struct gp_spans *spans, uint32_t tid, struct change *c
 	struct gp_sampled_span key = { change->gate, spans->by_time ? tid : 0, change->number };
 	struct gp_sampled_span *span = g_hash_table_lookup(spans->sampled, &key);
 
+	if (!span && spans->plan->spec->waits && gate_of(spans, change->gate)->guard < 0) {
+		span = g_memdup2(&key, sizeof(key));
+		span->references = 1;
+	}
 	if (!span) {
 		drop_text(change->shown);
 		return;
@@ -221,6 +225,22 @@ static void replay(struct gp_spans *spans, struct thread *thread, uint64_t until
 		apply(spans, thread, change);
 		spans->queued--;
 	}
+}
+
+bool gp_spans_any_open(const struct gp_spans *spans, uint32_t tid)
+{
+	const struct thread *thread = g_hash_table_lookup(spans->threads, GUINT_TO_POINTER(tid));
+
+	return thread && thread->open->len;
+}
+
+bool gp_spans_open_at(struct gp_spans *spans, uint32_t tid, uint64_t time_ns)
+{
+	struct thread *thread = g_hash_table_lookup(spans->threads, GUINT_TO_POINTER(tid));
+
+	if (thread)
+		replay(spans, thread, time_ns);
+	return thread && thread->open->len;
 }
 
 void gp_spans_advance(struct gp_spans *spans, uint64_t until_ns)

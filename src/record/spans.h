@@ -57,6 +57,10 @@ void gp_spans_place_by_time(struct gp_spans *spans, uint32_t tid, uint64_t time_
 void gp_spans_place_by_mark(struct gp_spans *spans, const struct gp_mark *mark,
 			    struct gp_sample_place *placement);
 
+/* Whether a thread is in a span: as far as it has been placed; at a later time. */
+bool gp_spans_any_open(const struct gp_spans *spans, uint32_t tid);
+bool gp_spans_open_at(struct gp_spans *spans, uint32_t tid, uint64_t time_ns);
+
 void gp_spans_release(struct gp_spans *spans, struct gp_sampled_span *span);
 /* When the oldest sample that is still held was taken; UINT64_MAX for none. */
 uint64_t gp_spans_held_since(const struct gp_spans *spans);

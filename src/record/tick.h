@@ -11,6 +11,8 @@ struct gp_tick {
 	struct gp_sample_place placement;
 	const struct gp_tap *tap;
 	bool in_probe;
+	const GByteArray
+		*wait; /* a struct gp_fact_wait and its texts, padded to 8 bytes; or NULL */
 	/* Its whole call chain, made when first needed. */
 	uint64_t *chain;
 	size_t chain_length;

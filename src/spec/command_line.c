@@ -3,6 +3,7 @@
 
 #include "base/array.h"
 #include "spec/event_list.h"
+#include "spec/words.h"
 
 #include <string.h>
 
@@ -64,14 +65,6 @@ struct gp_error *gp_spec_parse(struct gp_spec *spec, const char *const *argument
 	return NULL;
 }
 
-static void append_quoted(GString *line, const char *text)
-{
-	static const char plain[] = G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-+=%@:,./";
-	g_autofree char *quoted = g_shell_quote(text);
-
-	g_string_append(line, *text && !text[strspn(text, plain)] ? text : quoted);
-}
-
 static void start_word(GString *line)
 {
 	if (line->len && line->str[line->len - 1] != '\n')
@@ -91,7 +84,7 @@ static void append_setting(GString *line, const struct gp_setting *setting)
 		return;
 	g_string_append_c(line,
 			  option->optional || g_str_has_prefix(setting->value, "--") ? '=' : ' ');
-	append_quoted(line, setting->value);
+	gp_append_word(line, setting->value);
 }
 
 /* Those of one name, or with NULL all that make no gate. */
@@ -129,7 +122,7 @@ char *gp_spec_command_line(const struct gp_spec *spec)
 		start_word(line);
 		if (word == spec->command)
 			g_string_append(line, "-- ");
-		append_quoted(line, *word);
+		gp_append_word(line, *word);
 	}
 	return g_string_free(line, FALSE);
 }

@@ -275,7 +275,9 @@ SETTER(add_keys)
 #define STAT GP_FOR_STAT
 #define RECORD GP_FOR_RECORD
 #define TUI GP_FOR_TUI
+#define WHY GP_FOR_WHY
 #define ALL (STAT | RECORD | TUI)
+#define ANY (ALL | WHY)
 
 #define OPTION(name, letter, argument, purposes, help)                                             \
 	{                                                                                          \
@@ -296,37 +298,37 @@ SETTER(add_keys)
 
 static const struct gp_option_row rows[] = {
 #define SECTION "Gates"
-	{ OPTION("in", 0, "POINT", ALL, "Measure inside POINT; 'A > B' is B at any depth under A"),
+	{ OPTION("in", 0, "POINT", ANY, "Measure inside POINT; 'A > B' is B at any depth under A"),
 	  add_chain, NEW_GATE(in) },
-	{ OPTION("on", 0, "POINT", ALL, "Start a gate that POINT opens"), add_point, NEW_GATE(on) },
-	{ OPTION("off", 0, "POINT", ALL, "The point that closes it"), add_point, NEW_GATE(off) },
-	{ OPTION("gates", 0, "FILE", ALL, "Read gates from FILE, one a line"), NULL, GP_READS_GATES,
+	{ OPTION("on", 0, "POINT", ANY, "Start a gate that POINT opens"), add_point, NEW_GATE(on) },
+	{ OPTION("off", 0, "POINT", ANY, "The point that closes it"), add_point, NEW_GATE(off) },
+	{ OPTION("gates", 0, "FILE", ANY, "Read gates from FILE, one a line"), NULL, GP_READS_GATES,
 	  .verbatim = true },
 #undef SECTION
 #define SECTION "Options of the gate before them (before any gate: of all)"
-	{ OPTION("name", 0, "NAME", ALL, "The gate's name in results"), set_text,
+	{ OPTION("name", 0, "NAME", ANY, "The gate's name in results"), set_text,
 	  IN_GATE(name, NONE) },
-	{ OPTION("not-in", 0, "POINT", ALL, "Pause, the clock too, while inside POINT"), add_region,
+	{ OPTION("not-in", 0, "POINT", ANY, "Pause, the clock too, while inside POINT"), add_region,
 	  IN_GATE(not_in, GUARDS) },
-	{ CHOICE("scope", 0, "SCOPE", ALL, gp_scope_names,
+	{ CHOICE("scope", 0, "SCOPE", ANY, gp_scope_names,
 		 "Whose events pass: thread, process, cpu or system"),
 	  set_scope, IN_GATE(scope, SCOPES) },
-	{ OPTION("if", 0, "CONDITION", ALL, "Keep the spans that pass, such as 'arg0 == 3'"),
+	{ OPTION("if", 0, "CONDITION", ANY, "Keep the spans that pass, such as 'arg0 == 3'"),
 	  add_condition, IN_GATE(conditions, VALUES) },
-	{ OPTION("skip", 0, "N", ALL, "Ignore the first N spans"), set_count,
+	{ OPTION("skip", 0, "N", ANY, "Ignore the first N spans"), set_count,
 	  IN_GATE(selection.skip, SELECTION) },
-	{ OPTION("every", 0, "N", ALL, "Take every Nth span"), set_count,
+	{ OPTION("every", 0, "N", ANY, "Take every Nth span"), set_count,
 	  IN_GATE(selection.every, SELECTION), 1 },
-	{ OPTION("slower-than", 0, "TIME", ALL, "Keep the spans that last longer: 500us, 2ms"),
+	{ OPTION("slower-than", 0, "TIME", ANY, "Keep the spans that last longer: 500us, 2ms"),
 	  set_time, IN_GATE(selection.slower_than_ns, SELECTION) },
-	{ OPTION("calls", 0, "N", ALL, "Stop after N spans are taken"), set_count,
+	{ OPTION("calls", 0, "N", ANY, "Stop after N spans are taken"), set_count,
 	  IN_GATE(selection.calls, SELECTION), 1 },
 	{ OPTION("limit", 0, "N", RECORD | TUI, "Keep exactly N samples, then shut off"), set_count,
 	  IN_GATE(limit, NONE), 1 },
-	{ CHOICE("context", 0, "LIST", ALL, gp_context_names,
+	{ CHOICE("context", 0, "LIST", ANY, gp_context_names,
 		 "Count only in these of task, softirq, hardirq"),
 	  set_contexts, IN_GATE(contexts, CONTEXTS) },
-	{ OPTION("show", 0, "VALUES", ALL, "Keep these with each span: 'arg0,str(arg1),ret'"),
+	{ OPTION("show", 0, "VALUES", ANY, "Keep these with each span: 'arg0,str(arg1),ret'"),
 	  add_shown, IN_GATE(shown, VALUES) },
 #undef SECTION
 #define SECTION "Events"
@@ -341,33 +343,36 @@ static const struct gp_option_row rows[] = {
 	  add_metric_sets, IN_SPEC(metric_sets), .in_files = true },
 #undef SECTION
 #define SECTION "Target"
-	{ OPTION("pid", 'p', "PIDS", ALL, "Attach to these processes and their descendants"),
+	{ OPTION("pid", 'p', "PIDS", ANY, "Attach to these processes and their descendants"),
 	  add_numbers, IN_SPEC(pids), 1, LARGEST_PID },
-	{ OPTION("tid", 't', "TIDS", ALL, "Attach to these threads"), add_numbers, IN_SPEC(tids), 1,
+	{ OPTION("tid", 't', "TIDS", ANY, "Attach to these threads"), add_numbers, IN_SPEC(tids), 1,
 	  LARGEST_PID },
-	{ OPTION("all-cpus", 'a', NULL, ALL, "Measure the whole machine"), set_flag,
+	{ OPTION("all-cpus", 'a', NULL, ANY, "Measure the whole machine"), set_flag,
 	  IN_SPEC(all_cpus) },
-	{ OPTION("cpu", 'C', "CPUS", ALL, "Measure these CPUs: 0,2-4"), add_numbers, IN_SPEC(cpus),
+	{ OPTION("cpu", 'C', "CPUS", ANY, "Measure these CPUs: 0,2-4"), add_numbers, IN_SPEC(cpus),
 	  0, LARGEST_CPU },
-	{ OPTION("cgroup", 'G', "NAME", ALL, "Measure this control group"), set_text,
+	{ OPTION("cgroup", 'G', "NAME", ANY, "Measure this control group"), set_text,
 	  IN_SPEC(cgroup) },
 	{ OPTION("no-inherit", 'i', NULL, STAT | RECORD,
 		 "Leave out child processes, and new threads"),
 	  set_flag, IN_SPEC(no_inherit) },
-	{ OPTION("wait-all", 0, NULL, ALL, "Measure until the last descendant has ended"), set_flag,
+	{ OPTION("no-inherit", 0, NULL, WHY, "Leave out child processes, and new threads"),
+	  set_flag, IN_SPEC(no_inherit) },
+	{ OPTION("wait-all", 0, NULL, ANY, "Measure until the last descendant has ended"), set_flag,
 	  IN_SPEC(wait_all) },
-	{ OPTION("pending", 0, NULL, ALL, "Wait for points that are not found at the start"),
+	{ OPTION("pending", 0, NULL, ANY, "Wait for points that are not found at the start"),
 	  set_flag, IN_SPEC(pending), .in_files = true },
-	{ OPTION("delay", 'D', "MS", STAT | RECORD, "Start measuring after MS; -1: on --control"),
+	{ OPTION("delay", 'D', "MS", STAT | RECORD | WHY,
+		 "Start measuring after MS; -1: on --control"),
 	  set_delay, IN_SPEC(delay_ms) },
 	{ OPTION("control", 0, "fifo:CTL[,ACK]", STAT | RECORD,
 		 "Take enable and disable from a FIFO, or fd:CTL[,ACK]"),
 	  set_text, IN_SPEC(control) },
-	{ OPTION("input", 'i', "FILE", TUI, "Browse a recording"), set_text, IN_SPEC(input),
-	  .verbatim = true },
+	{ OPTION("input", 'i', "FILE", TUI | WHY, "Read a recording in place of a target"),
+	  set_text, IN_SPEC(input), .verbatim = true },
 #undef SECTION
 #define SECTION "Sampling"
-	{ OPTION("freq", 'F', "HZ", RECORD | TUI, "Samples a second, or 'max'"), set_text,
+	{ OPTION("freq", 'F', "HZ", RECORD | TUI | WHY, "Samples a second, or 'max'"), set_text,
 	  IN_SPEC(frequency) },
 	{ OPTION("count", 'c', "N", RECORD | TUI, "One sample every N events"), set_count,
 	  IN_SPEC(period), 1 },
@@ -378,6 +383,8 @@ static const struct gp_option_row rows[] = {
 	  set_text, IN_SPEC(call_graph) },
 	{ OPTION("off-cpu", 0, NULL, RECORD | TUI, "Record where threads block, and for how long"),
 	  set_flag, IN_SPEC(off_cpu) },
+	{ OPTION("waits", 0, NULL, RECORD, "Record every span and every wait, for 'why -i'"),
+	  set_flag, IN_SPEC(waits) },
 	{ OPTION("mem", 0, NULL, RECORD, "Sample loads, with address, latency and source"),
 	  set_flag, IN_SPEC(mem) },
 	{ OPTION("data", 'd', NULL, RECORD, "Record data addresses"), set_flag,
@@ -390,7 +397,8 @@ static const struct gp_option_row rows[] = {
 	  set_text, IN_SPEC(intr_regs) },
 	{ OPTION("share-sampler", 0, NULL, RECORD, "Serve several periods from one sampler"),
 	  set_flag, IN_SPEC(share_sampler) },
-	{ OPTION("mmap-pages", 'm', "SIZE", RECORD | TUI, "Each ring buffer, in pages or as 4M"),
+	{ OPTION("mmap-pages", 'm', "SIZE", RECORD | TUI | WHY,
+		 "Each ring buffer, in pages or as 4M"),
 	  set_text, IN_SPEC(mmap_pages) },
 #undef SECTION
 #define SECTION "Results"
@@ -407,11 +415,13 @@ static const struct gp_option_row rows[] = {
 	  GP_SPLIT_THREAD },
 	{ OPTION("top", 0, "N", ALL, "List each gate's N longest spans"), set_count, IN_SPEC(top),
 	  1, 100000, .in_files = true },
+	{ OPTION("gate", 0, "NAME", WHY, "Explain this gate, where there are several"), set_text,
+	  IN_SPEC(gate) },
 	{ OPTION("spans", 0, "FILE", STAT | RECORD, "Write every span to FILE as a JSON line"),
 	  set_text, IN_SPEC(spans_path), .verbatim = true },
-	{ OPTION("output", 'o', "FILE", ALL, "Write to FILE; %h, %p, %r are host, process, rank"),
+	{ OPTION("output", 'o', "FILE", ANY, "Write to FILE; %h, %p, %r are host, process, rank"),
 	  set_text, IN_SPEC(output), .verbatim = true },
-	{ OPTION("json", 'j', NULL, STAT | RECORD, "Print JSON"), set_flag, IN_SPEC(json) },
+	{ OPTION("json", 'j', NULL, STAT | RECORD | WHY, "Print JSON"), set_flag, IN_SPEC(json) },
 	{ OPTION("field-separator", 'x', "SEP", STAT, "Print CSV, with this separator"), set_text,
 	  IN_SPEC(separator), .verbatim = true },
 	{ OPTION("repeat", 'r', "N", STAT, "Run the command N times; 0: until Ctrl-C"), set_count,
@@ -423,7 +433,7 @@ static const struct gp_option_row rows[] = {
 	{ OPTION("quiet", 'q', NULL, RECORD, "Print only errors"), set_flag, IN_SPEC(quiet) },
 #undef SECTION
 #define SECTION "Other options"
-	{ CHOICE("engine", 0, "ENGINE", ALL, engines, "auto, kernel or inline"), set_engine,
+	{ CHOICE("engine", 0, "ENGINE", ANY, engines, "auto, kernel or inline"), set_engine,
 	  IN_SPEC(engine) },
 	{ OPTION("budget", 0, "N%", ALL,
 		 "Add at most N% to the target's CPU time, and estimate counts"),
@@ -431,9 +441,9 @@ static const struct gp_option_row rows[] = {
 	{ OPTION("fast-returns", 0, NULL, ALL,
 		 "Use return probes everywhere: unsafe if the target unwinds"),
 	  set_flag, IN_SPEC(fast_returns) },
-	{ OPTION("dry-run", 0, NULL, STAT | RECORD, "Print the plan, and run nothing"), set_flag,
-	  IN_SPEC(dry_run) },
-	{ OPTION("help", 'h', NULL, ALL, "Show this help"), set_flag, IN_SPEC(help) },
+	{ OPTION("dry-run", 0, NULL, STAT | RECORD | WHY, "Print the plan, and run nothing"),
+	  set_flag, IN_SPEC(dry_run) },
+	{ OPTION("help", 'h', NULL, ANY, "Show this help"), set_flag, IN_SPEC(help) },
 #undef SECTION
 };
 
@@ -446,7 +456,9 @@ static const char *command_of(unsigned purposes)
 {
 	if (purposes & STAT)
 		return "stat";
-	return purposes & RECORD ? "record" : "tui";
+	if (purposes & RECORD)
+		return "record";
+	return purposes & TUI ? "tui" : "why";
 }
 
 static struct gp_error *unknown_option(enum gp_purpose purpose, const char *name,

@@ -344,6 +344,17 @@ uint64_t gp_spec_interval_ms(const struct gp_spec *spec)
 	return spec->interval_ms;
 }
 
+uint64_t gp_spec_slower_than_ns(const struct gp_spec *spec)
+{
+	for (unsigned i = 0; i < spec->gates->len; i++) {
+		const struct gp_gate_spec *gate = spec->gates->pdata[i];
+
+		if (gate->selection.slower_than_ns)
+			return gate->selection.slower_than_ns;
+	}
+	return spec->defaults->selection.slower_than_ns;
+}
+
 uint64_t gp_spec_repeat(const struct gp_spec *spec)
 {
 	return spec->repeat;

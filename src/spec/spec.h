@@ -93,7 +93,7 @@ struct gp_spec {
 	bool pending, fast_returns;
 
 	/* For the program that shows the results. */
-	char *output, *input, *separator, *openmetrics;
+	char *output, *input, *gate, *separator, *openmetrics;
 	uint64_t repeat, interval_ms;
 	bool json, dry_run, quiet, help;
 
@@ -106,7 +106,7 @@ struct gp_spec {
 	char *user_regs, *intr_regs; /* "" for every register */
 	bool data_address;	     /* -d */
 	bool weight;		     /* -W */
-	bool off_cpu, mem, share_sampler;
+	bool off_cpu, waits, mem, share_sampler;
 };
 
 GP_AUTOPTR(gp_spec)

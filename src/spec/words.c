@@ -172,3 +172,11 @@ char **gp_split_list(const char *text)
 	*kept = NULL;
 	return items;
 }
+
+void gp_append_word(GString *line, const char *text)
+{
+	static const char plain[] = G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_-+=%@:,./";
+	g_autofree char *quoted = g_shell_quote(text);
+
+	g_string_append(line, *text && !text[strspn(text, plain)] ? text : quoted);
+}

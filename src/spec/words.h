@@ -20,3 +20,5 @@ struct gp_error *gp_parse_keyword(const char *word, const char *const *names, co
 
 /* The items between commas, without the spaces around them. Empty items are dropped. */
 char **gp_split_list(const char *text);
+/* Appends the text as one word for a shell, in quotes if it needs them. */
+void gp_append_word(GString *line, const char *text);

@@ -257,10 +257,55 @@ static enum step step_over_one_word(struct walk *walk)
 	return return_to(walk, address, sp + 16);
 }
 
+/* Whether the call that ends at `address` is a direct one to the function that the walk is in. */
+static bool calls_here(const struct walk *walk, uint64_t address, bool *is_direct)
+{
+	const struct gp_function *here = gp_function_at(walk->code.object, walk->code.address),
+				 *callee;
+	const uint8_t *call;
+	struct gp_code code;
+	int32_t distance;
+
+	find(walk, address, &code);
+	call = gp_object_bytes(code.object, code.address - 5, 5);
+	memcpy(&distance, call + 1, sizeof(distance));
+	callee = call[0] == 0xe8 ? gp_function_at(code.object, code.address + distance) : NULL;
+	*is_direct = callee && !callee->is_stub;
+	return here && callee == here;
+}
+
+/*
+ * Of a sleeping thread only the stack and instruction pointers are known. A function that keeps a
+ * frame pointer has its return address just above that, so the frame is found by the first return
+ * address that can be this function's. Older ones may lie in its variables that are not yet set.
+ */
+static void find_frame_pointer(struct walk *walk)
+{
+	uint64_t sp = walk->state.registers[walk->sp], indirect = 0, address;
+	bool is_direct;
+
+	for (uint64_t slot = (sp + 15) & ~UINT64_C(15);
+	     gp_unwind_read(&walk->state, slot + 8, &address); slot += 16) {
+		if (!follows_call(walk, address))
+			continue;
+		if (calls_here(walk, address, &is_direct)) {
+			set(walk, walk->fp, slot);
+			return;
+		}
+		if (!indirect && !is_direct)
+			indirect = slot;
+	}
+	if (indirect)
+		set(walk, walk->fp, indirect);
+}
+
 static enum step step(struct walk *walk, const struct gp_unwind_rules *rules)
 {
 	enum step result = STEP_FAILED;
 
+	if (rules && rules->cfa.kind == GP_RULE_REGISTER && rules->cfa.base == walk->fp &&
+	    !knows(walk, walk->fp) && walk->input->arch == &gp_registers_x86_64)
+		find_frame_pointer(walk);
 	if (rules)
 		return step_by_rules(walk, rules);
 	if (has_no_frame(walk))

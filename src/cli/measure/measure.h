@@ -1,4 +1,4 @@
-/* What stat, record and tui share: their command line, and seeing a run through to its end. */
+/* What the commands that measure share: their command line, and seeing a run through to its end. */
 #pragma once
 
 #include "../command.h"
@@ -25,3 +25,15 @@ struct gp_error *cli_drive(struct gp_run *run, const struct cli_ticker *ticker, 
 bool cli_interrupted(void);
 /* gateprof's exit status. It waits for a command that goes on after Ctrl-C or a 'stop'. */
 int cli_exit_status(struct gp_run *run);
+
+/* A recording that a command makes for its own use. */
+struct cli_recording {
+	const char *path;
+	uint64_t max_bytes;
+	void (*started)(void *context); /* the file has its name */
+	int (*finished)(void *context); /* it is whole. Returns an exit status */
+	void *context;
+};
+
+/* Does what `record` does, and returns the exit status. With `finished`, it prints only errors. */
+int cli_record_run(const struct gp_spec *spec, char **argv, const struct cli_recording *recording);

@@ -72,8 +72,10 @@ static void hurry(void)
 		setpriority(PRIO_PROCESS, (id_t)g_ascii_strtoull(tid, NULL, 10), nice);
 }
 
-static int record(struct gp_recorder *recorder, const struct gp_spec *spec, bool to_stdout)
+static int record(struct gp_recorder *recorder, const struct gp_spec *spec,
+		  const struct cli_recording *recording)
 {
+	bool to_stdout = !strcmp(recording->path, "-"), is_own = recording->finished;
 	/* The command's own output must not get into the recording. */
 	const struct gp_run_options options = { .size = sizeof(options),
 						.redirect = to_stdout,
@@ -93,16 +95,23 @@ static int record(struct gp_recorder *recorder, const struct gp_spec *spec, bool
 	 */
 	signal(SIGXFSZ, SIG_IGN);
 	hurry();
-	print_notes(recorder, &said);
+	if (is_own)
+		recording->started(recording->context);
+	else
+		print_notes(recorder, &said);
 	error = cli_drive(run, NULL, !gp_spec_get(spec, "quiet"));
 	if (error)
 		status = cli_fail(error);
 	error = gp_run_stop(run);
-	print_notes(recorder, &said);
-	print_warnings(gp_recorder_summary(recorder));
+	if (!is_own) {
+		print_notes(recorder, &said);
+		print_warnings(gp_recorder_summary(recorder));
+	}
 	if (error)
 		status = cli_fail(error);
-	if (!status && !gp_spec_get(spec, "quiet"))
+	if (!status && is_own)
+		status = recording->finished(recording->context);
+	else if (!status && !gp_spec_get(spec, "quiet"))
 		print_summary(gp_recorder_summary(recorder));
 
 	int target_status = cli_exit_status(run);
@@ -111,24 +120,26 @@ static int record(struct gp_recorder *recorder, const struct gp_spec *spec, bool
 	return status ? status : target_status;
 }
 
-static int open_and_record(const struct gp_spec *spec, char **argv)
+int cli_record_run(const struct gp_spec *spec, char **argv, const struct cli_recording *recording)
 {
-	const char *path = gp_spec_get(spec, "output");
 	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
 	g_auto(GStrv) command_line = NULL;
 	struct gp_recorder *recorder = NULL;
 
+	if (gp_spec_get(spec, "dry-run"))
+		return describe(spec);
 	g_strv_builder_add(words, "gateprof");
 	g_strv_builder_addv(words, (const char **)argv);
 	command_line = g_strv_builder_end(words);
 
 	const struct gp_recorder_options options = {
 		.size = sizeof(options),
-		.path = path ? path : "perf.data",
+		.path = recording->path,
+		.max_bytes = recording->max_bytes,
 		.command_line = (const char *const *)command_line,
 	};
 	struct gp_error *error = gp_recorder_new(&options, &recorder);
-	int status = error ? cli_fail(error) : record(recorder, spec, !strcmp(options.path, "-"));
+	int status = error ? cli_fail(error) : record(recorder, spec, recording);
 
 	gp_recorder_free(recorder);
 	return status;
@@ -142,16 +153,16 @@ static int run_record(int argc, char **argv)
 	if (error)
 		return cli_fail(error);
 
+	const char *path = gp_spec_get(spec, "output");
 	int status;
 
 	/* As in perf. */
 	if (!g_strcmp0(gp_spec_get(spec, "user-regs"), "?") ||
 	    !g_strcmp0(gp_spec_get(spec, "intr-regs"), "?"))
 		status = cli_list_regs.run(1, (char *[]){ "regs", NULL });
-	else if (gp_spec_get(spec, "dry-run"))
-		status = describe(spec);
 	else
-		status = open_and_record(spec, argv);
+		status = cli_record_run(spec, argv,
+					&(struct cli_recording){ path ? path : "perf.data" });
 
 	gp_spec_free(spec);
 	return status;

@@ -131,7 +131,7 @@ static struct gp_error *set_up(struct kernel *kernel, struct gp_plan *plan,
 	GP_TRY(kernel_attach_scheduler(programs, kernel->fds));
 	GP_TRY(kernel_calibrate(programs, kernel->tables, hooks, kernel->closer, &return_probes));
 	GP_TRY(kernel_attach_hooks(hooks));
-	programs->board->tells_openings = plan->samples && sink->is_second;
+	programs->board->tells_openings = plan->samples && (sink->is_second || plan->spec->waits);
 	kernel->probes = kernel_probes_new(programs, kernel->tables, kernel->notes, return_probes);
 	kernel->follower = kernel_follower_new(programs, kernel->tables, kernel->probes,
 					       kernel->closer, kernel->notes);

@@ -1,0 +1,8 @@
+/* The command that an answer ends with. */
+#pragma once
+
+#include "why/why.h"
+
+char *gp_why_next_command(const struct gp_why *why, const struct gp_why_options *options);
+/* The function of a gate that is named by its points, as B is of 'A > B'. It may be no function. */
+const char *gp_why_gate_function(const char *gate);

@@ -1,0 +1,130 @@
+"""`why` names the cause that was planted, and invents none."""
+
+import shlex
+import signal
+
+import pytest
+from harness.program import parse_json
+
+
+@pytest.fixture
+def why(gateprof, tmp_path):
+    def run(*words, **options):
+        gateprof("why --json -o why.json", *words, **options).check()
+        answer = parse_json((tmp_path / "why.json").read_text())
+        assert sum(c.share for c in answer.causes) + answer.unexplained == pytest.approx(1)
+        assert all(c.interval_ns[0] <= c.extra_ns <= c.interval_ns[1] for c in answer.causes)
+        return answer
+
+    return run
+
+
+def own_causes(answer):
+    """On a busy machine the largest cause is, truly, the other programs."""
+    return [cause for cause in answer.causes if cause.state not in ("preempted", "interrupted")]
+
+
+def planted(workload, *causes, **more):
+    return workload("planted", *causes, **({"calls": 600, "every": 25, "us": 8000} | more))
+
+
+@pytest.mark.parametrize(
+    "cause, state, function, only_in_slow",
+    [
+        ("deep", "running", "rehash", True),
+        ("pointer", "running", "compress", True),
+        ("spread", "running", "rebuild", True),
+        ("loop", "running", "scan", False),
+        ("faults", "faulting", "faults", True),
+        ("sleep", "blocked", "doze", True),
+    ],
+)
+@pytest.mark.engines("inline", "inline-user")
+def test_a_cause_in_the_call_is_named(why, workload, engine, cause, state, function, only_in_slow):
+    answer = why("--in handle --", planted(workload, cause), engine=engine)
+    first = own_causes(answer)[0]
+    assert (answer.gate, answer.spans) == ("handle", 600)
+    assert (first.state, first.only_in_slow, first.stack[-1]) == (state, only_in_slow, "handle")
+    assert function in first.stack[:2] and first.line > 0
+
+
+@pytest.mark.needs("root")
+@pytest.mark.parametrize(
+    "cause, what, function",
+    [
+        ("mutex", "table_lock", "update"),
+        ("condition", "answered", "await_answer"),
+        ("pipe", "a pipe", "fetch"),
+        ("socket", "a socket (the network)", "fetch"),
+    ],
+)
+@pytest.mark.engines("inline", "kernel")
+def test_a_wait_is_followed_to_its_waker(why, workload, engine, cause, what, function):
+    first = own_causes(why("--in handle --", planted(workload, cause), engine=engine))[0]
+    assert (first.state, first.what, first.waited_for.comm) == ("blocked", what, "helper")
+    assert function in first.stack
+    assert "compact" in first.waited_for.stack or first.waited_for.state == "preempted"
+
+
+@pytest.mark.needs("root")
+@pytest.mark.parametrize("flags", ["-O2", "-O0"])
+def test_a_chain_of_waits_is_followed(why, workload, flags):
+    first = own_causes(why("--in handle --", planted(workload, "chain", flags=flags)))[0]
+    assert first.stack[-2:] == ["update", "handle"]
+    assert first.waited_for.stack[-3:] == ["ask_store", "hold_and_ask", "helper"]
+    assert (first.waited_for.what, first.waited_for.waited_for.comm) == ("a pipe", "store")
+
+
+def test_an_ordinary_user_learns_who_held_a_mutex(why, workload):
+    answer = why("--in handle --", planted(workload, "chain"), unprivileged=True)
+    first = own_causes(answer)[0]
+    assert (first.what, first.waited_for.comm) == ("table_lock", "helper")
+    assert "ask_store" in first.waited_for.stack
+    assert sum("root would add" in note for note in answer.notes) == 1
+
+
+def test_two_causes_are_told_apart(why, workload):
+    causes = own_causes(why("--in handle --", planted(workload, "deep", "pointer", every=8)))
+    assert "rehash" in causes[0].stack and "compress" in causes[1].stack
+
+
+def test_no_code_is_blamed_where_none_is_slow(why, workload):
+    answer = why("--in handle --", planted(workload, "none", calls=3000))
+    assert not [cause for cause in answer.causes if cause.stack]
+
+
+def test_too_few_slow_spans_are_not_explained(why, workload):
+    command = planted(workload, "sleep", calls=20, every=10, us=600000)
+    answer = why("--in handle --slower-than 500ms --", command)
+    assert (answer.verdict, answer.causes, answer.slow.spans) == ("too few", [], 2)
+    assert sorted(span.span for span in answer.slowest[:2]) == [10, 20]
+
+
+def test_what_the_slow_spans_have_in_common(why, workload):
+    command = planted(workload, "sleep", calls=200, every=10, us=100000)
+    answer = why("--in handle --show arg0 --slower-than 90ms --", command)
+    assert [(c.kind, c.text, c.typical) for c in answer.common] == [("value", "arg0 = 0x7", 0)]
+
+
+def test_with_no_gate_it_says_where_the_wall_time_went(why, gateprof, workload):
+    answer = why("--", planted(workload, "sleep", calls=20, every=10, us=500000))
+    first = answer.causes[0]
+    assert (answer.gate, first.state, first.what) == (None, "blocked", "a timer")
+    assert first.stack[-3:] == ["doze", "handle", "main"]
+    assert 0.98e9 < first.extra_ns < answer.wall_ns
+    assert "doze" in gateprof(shlex.split(answer.next)[1:]).check().stderr
+
+
+@pytest.mark.needs("root")
+def test_attached(why, gateprof, machine, workload):
+    target = machine.start(planted(workload, "mutex", calls=10**9, wait=1))
+    target.wait_for("ready").kill(signal.SIGUSR1)
+    first = own_causes(why(f"--in handle --calls 500 -p {target.pid}"))[0]
+    assert (first.what, first.waited_for.comm) == ("table_lock", "helper")
+
+
+@pytest.mark.parametrize("flags", ["--waits", "-g --off-cpu", "-g --slower-than 4ms"])
+def test_a_recording(why, gateprof, workload, flags):
+    gateprof("record --in handle", flags, "--", planted(workload, "deep")).check()
+    assert "rehash" in own_causes(why("-i perf.data"))[0].stack
+    assert "next: gateprof stat --in " in gateprof("why -i perf.data").check().stdout
