@@ -5,7 +5,7 @@
 #include <time.h>
 
 /* In timed hits. Unfenced stretches come faster, and are known only roughly anyway. */
-#define RECALIBRATE_EVERY(thread) ((thread)->stretch.unfenced ? 256 : 32)
+#define RECALIBRATE_EVERY(thread) ((thread)->stretch.next_kind->timing == UNFENCED ? 256 : 32)
 #define LONGEST_HIT_NS 20000	/* past this it was interrupted, or waited */
 #define LONGEST_CHORE_NS 200000 /* likewise */
 

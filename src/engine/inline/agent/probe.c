@@ -124,7 +124,9 @@ HOT bool leave(struct thread *thread, struct stretch_kind *kind, bool ended)
 {
 	bool fenced = thread->measuring && kind->timing != UNFENCED;
 
-	if (thread->measuring && !start_cheap_stretch(thread, kind, ended))
+	if (!thread->measuring)
+		thread->stretch.unfenced = true;
+	else if (!start_cheap_stretch(thread, kind, ended))
 		return leave_exactly(thread);
 	release(thread);
 	return fenced;
@@ -208,7 +210,7 @@ HOT bool fire(struct hit *hit, const struct gp_action *action, struct thread *th
 	IN_ORDER();
 	if (!thread->measuring)
 		return dispatch(hit, action, thread, false);
-	ticks = read_end_of_stretch(thread);
+	ticks = read_ticks();
 	if (UNLIKELY(is_disturbed(&thread->meters)))
 		return fire_disturbed(hit, action, thread, ticks);
 	end_stretch(thread, ticks);
@@ -232,6 +234,7 @@ static __attribute__((noinline)) bool fire_unready(struct hit *hit, const struct
 	return act_and_leave(hit, action, thread, false);
 }
 
+_Static_assert(offsetof(struct thread, stretch.unfenced) == 16, "THREAD_UNFENCED of entry.inc");
 _Static_assert(THREAD_SLOTS == 1 << 16, "entry.inc takes 16 bits of the id");
 
 bool probe_fires(struct hit *hit, uint32_t site, struct thread *thread, uint64_t tid)

@@ -89,14 +89,8 @@ void start_exact_stretch(struct thread *thread);
 /* Starts a sample of a kind of stretch, or ends one and chooses how the rest are timed. */
 void review_kind(const struct thread *thread, struct stretch_kind *kind);
 
-HOT uint64_t read_end_of_stretch(const struct thread *thread)
-{
-	if (!thread->stretch.unfenced)
-		fence();
-	return read_ticks();
-}
-
-/* `ticks` is from read_end_of_stretch(), or from end_disturbed_stretch() if that was needed. */
+/* `ticks` was read after the fence of entry.S, or is from end_disturbed_stretch() if that was
+ * needed. */
 HOT void end_stretch(struct thread *thread, uint64_t ticks)
 {
 	struct stretch *stretch = &thread->stretch;

@@ -47,15 +47,15 @@ struct stretch_kind {
 
 /* The stretch that is running, or has just ended. */
 struct stretch {
+	bool unfenced; /* also while no stretch is running */
 	uint64_t start_ticks, end_ticks;
 	uint64_t cost, error;
 	int64_t net; /* of the one that this probe has ended; or 0 */
 	struct stretch_kind *kind;
 	struct stretch_kind *next_kind; /* the actions of span.c choose it */
-	bool unfenced;
-	bool warm;	 /* see WARM_WORK */
-	bool unusual;	 /* this probe has done something that may have taken long */
-	bool discarding; /* calibration is running, and counts no event */
+	bool warm;			/* see WARM_WORK */
+	bool unusual;			/* this probe has done something that may have taken long */
+	bool discarding;		/* calibration is running, and counts no event */
 };
 
 /* What calibration has found, in work unless named otherwise. */
@@ -139,6 +139,7 @@ struct thread {
 	/* The token, which is the task's id, while the agent is not running; else its hit's
 	 * address. */
 	uint64_t state, token;
+	struct stretch stretch;
 	struct span *open;
 	struct span **spans;
 	uint32_t n_spans;
@@ -146,7 +147,6 @@ struct thread {
 	uint64_t guards;
 	uint8_t untimed_hits, routine_hits;
 	unsigned timed_hits; /* see overhead.c */
-	struct stretch stretch;
 	struct time time;
 	struct costs costs;
 	struct stretch_kind exact_kind; /* always has TWO_READINGS, but in a calibration */

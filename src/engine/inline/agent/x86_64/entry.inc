@@ -4,6 +4,8 @@
 #define TRAMPOLINE_BYTES 144
 /* struct hit, up to `resume`. */
 #define HIT_BYTES 136
+/* In struct thread: probe.c checks it. */
+#define THREAD_UNFENCED 16
 
 #define DW_CFA_val_expression 0x16
 #define DW_OP_deref 0x06
@@ -44,8 +46,8 @@
 
 /*
  * Builds a struct hit. `above` is how far the target's stack pointer is from ours. It leaves in %ecx
- * and %rdx the thread's id and its entry in thread_table (see task.h), or zeroes. Those loads come
- * first, so that the closing fence has less to wait for.
+ * and %rdx the thread's id and its entry in thread_table (see task.h), or zeroes. The fence that
+ * ends a stretch comes as early as it can, so that little of the probe runs beside the target.
  */
 .macro	save_registers above
 	lea	-HIT_BYTES(%rsp), %rsp
@@ -54,12 +56,21 @@
 	mov	%rdx, 8(%rsp)
 	mov	%rcx, 16(%rsp)
 	mov	tid_offset(%rip), %rcx
-	mov	%rcx, %rdx
-	jrcxz	1f
+	lahf				/* pushf and popf take ten times as long */
+	seto	%al
+	mov	%eax, 128(%rsp)
+	xor	%edx, %edx
+	test	%rcx, %rcx
+	jz	1f
 	mov	%fs:(%rcx), %ecx
 	lea	thread_table(%rip), %rax
 	movzwl	%cx, %edx
 	mov	(%rax, %rdx, 8), %rdx
+	test	%rdx, %rdx
+	jz	1f
+	cmpb	$0, THREAD_UNFENCED(%rdx)
+	jne	1f
+	lfence
 1:	mov	%rbx, 24(%rsp)
 	mov	%rsi, 32(%rsp)
 	mov	%rdi, 40(%rsp)
@@ -72,9 +83,6 @@
 	mov	%r13, 104(%rsp)
 	mov	%r14, 112(%rsp)
 	mov	%r15, 120(%rsp)
-	lahf				/* pushf and popf take ten times as long */
-	seto	%al
-	mov	%eax, 128(%rsp)
 	lea	HIT_BYTES + \above(%rsp), %rax
 	mov	%rax, 56(%rsp)
 	mov	%rsp, %rdi
