@@ -1,6 +1,6 @@
 """Attaching and leaving, over and over, against a target that checks all that it does.
 
---rounds N sets how often; each test takes its share.
+--rounds N sets how often: a third as root, a third as nobody, a third killed or stopped.
 """
 
 import random

@@ -174,8 +174,9 @@ int main(int argc, char **argv)
 	pthread_sigmask(SIG_BLOCK, &told, NULL);
 	jobs.insert(jobs.end(), { make_thread, make_processes, allocate_and_throw, load_library,
 				  take_signals });
-	for (auto job : jobs)
-		REQUIRE(pthread_create(&threads.emplace_back(), NULL, repeat, (void *)job) == 0);
+	threads.resize(jobs.size());
+	for (size_t i = 0; i < jobs.size(); i++)
+		REQUIRE(pthread_create(&threads[i], NULL, repeat, (void *)jobs[i]) == 0);
 	announce_and_wait("ready");
 	ending = true;
 	eventfd_write(end_fd, 1);

@@ -99,6 +99,7 @@ lib_sources += files(
   'inject/jobs.c',
   'inject/load.c',
   'inject/repatch.c',
+  'inject/threads.c',
   'inject/tracee.c',
   'notes.c',
   'meters.c',

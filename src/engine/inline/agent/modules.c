@@ -239,7 +239,7 @@ static bool patch_batch(struct gp_module **batch, unsigned count)
 		request->biases[i] = batch[i]->bias;
 	if (!request_send(request, &reply))
 		return true;
-	for (unsigned i = 0; i < reply.count; i++) {
+	for (unsigned i = 0; i < reply.count && (!count || i < count); i++) {
 		struct gp_module *module = count ? batch[i] : add_module(reply.sets[i].bias);
 
 		patched &= !module || take_set(module, reply.sets[i].patch_set);

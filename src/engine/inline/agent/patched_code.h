@@ -5,10 +5,11 @@
 
 #pragma GCC visibility push(hidden)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument */
 #define EACH_MODULE(module)                                                                        \
-	for (struct gp_module *module =                                                            \
-		     resident->modules; /* NOLINT(bugprone-macro-parentheses) */                   \
+	for (struct gp_module *module = resident->modules;                                         \
 	     (module) < resident->modules + LOAD(resident->n_modules); (module)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 HOT const struct gp_patch_set *first_set(const struct gp_module *module)
 {

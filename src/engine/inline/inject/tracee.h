@@ -5,20 +5,9 @@
  */
 #pragma once
 
-#include "engine/inline/inject/job.h"
-
-#include <sys/types.h>
-#include <sys/user.h>
+#include "engine/inline/inject/threads.h"
 
 #define GP_USER_CODE_SEGMENT 0x33 /* of 64-bit code */
-
-struct gp_held_thread {
-	pid_t tid;
-	bool stopped;
-	/* It is deep in the kernel, and will stop before it runs on. Only rip and rsp are known. */
-	bool blocked;
-	struct user_regs_struct registers;
-};
 
 /* Once in the process, before any thread uses a tracee. */
 void gp_tracee_init(void);
@@ -41,10 +30,6 @@ struct gp_error *gp_tracee_await_exec(struct gp_tracee *tracee, const bool *canc
 GArray *gp_tracee_threads(const struct gp_tracee *tracee);
 /* One of them: /proc shows no memory under the id of a main thread that has ended. */
 pid_t gp_tracee_tid(const struct gp_tracee *tracee);
-/* Whether the thread's system call will start again, two bytes before its program counter. */
-bool gp_thread_will_restart(const struct gp_held_thread *thread);
-/* Sets the registers of a thread that is not borrowed to `thread->registers`. */
-void gp_thread_commit(const struct gp_held_thread *thread);
 
 /* These reach memory whatever its protection. */
 bool gp_tracee_read(struct gp_tracee *tracee, uint64_t address, void *to, size_t size);
