@@ -480,20 +480,41 @@ static struct gp_error *check_uncore(struct gp_plan *plan, unsigned index)
 	return NULL;
 }
 
+/* Whether an earlier event is of the same kind, so that --share-sampler gives both one sampler. */
+static bool has_twin(const GPtrArray *events, unsigned index)
+{
+	const struct gp_event *event = events->pdata[index];
+
+	for (unsigned i = 1; i < index; i++)
+		if (gp_event_takes_counter(events->pdata[i]) &&
+		    !memcmp(&gp_event_part(events->pdata[i], 0)->attr,
+			    &gp_event_part(event, 0)->attr, sizeof(struct perf_event_attr)))
+			return true;
+	return false;
+}
+
 /*
  * In a recording, an engine counts each sampled event as well, which takes a second counter. The
  * samples come first, and an event that needs PEBS would count nothing.
  */
 static void choose_counted(const struct gp_plan *plan)
 {
+	g_autoptr(GPtrArray) samplers_and_counters = g_ptr_array_new();
 	bool crowded;
 
 	for (unsigned i = 0; i < plan->events->len; i++) {
 		struct gp_event *event = plan->events->pdata[i];
 
 		event->only_samples = event->needs_pebs || event->accompanies;
+		if (!gp_event_takes_counter(event))
+			continue;
+		if (!plan->spec->share_sampler || !has_twin(plan->events, i))
+			g_ptr_array_add(samplers_and_counters, event);
+		if (!event->only_samples)
+			g_ptr_array_add(samplers_and_counters, event);
 	}
-	crowded = gp_plan_needs_probes(plan) && gp_events_room(plan->events) != GP_ROOM_TWICE;
+	crowded =
+		gp_plan_needs_probes(plan) && gp_events_room(samplers_and_counters) == GP_ROOM_NONE;
 	for (unsigned i = 0; crowded && i < plan->events->len; i++) {
 		struct gp_event *event = plan->events->pdata[i];
 

@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <sched.h>
 
-static long calls, events, turns, hop;
+static long calls, events, turns, hop, faults, made;
 
 static inline __attribute__((always_inline)) void spin(long count)
 {
@@ -32,11 +32,13 @@ static void move_to(long cpu)
 	REQUIRE(sched_setaffinity(0, sizeof(set), &set) == 0);
 }
 
-/* With `hop`, it moves to the other of two CPUs halfway. */
+/* With `hop`, it moves to the other of two CPUs halfway. One call in ten takes `faults`. */
 GATED void work(void)
 {
 	spin(turns);
 	some(events / 2);
+	if (faults && ++made % 10 == 0)
+		take_faults(faults);
 	if (hop)
 		move_to(!sched_getcpu());
 	some(events - events / 2);
@@ -68,6 +70,7 @@ int main(int argc, char **argv)
 	calls = parameter(argv, "calls", 200);
 	events = parameter(argv, "events", 1000);
 	turns = parameter(argv, "turns", 5000);
+	faults = parameter(argv, "faults", 0);
 	hop = parameter(argv, "hop", 0);
 	if (parameter(argv, "wait", 0))
 		announce_and_wait("ready");

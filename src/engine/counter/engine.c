@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "linux/proc.h"
 #include "pmu/group.h"
+#include "pmu/room.h"
 #include "pmu/topology.h"
 
 #include <errno.h>
@@ -136,6 +137,16 @@ static void add_counter(struct gp_counters *counters, const struct place *place,
 	g_array_append_val(counters->counters, counter);
 }
 
+/* A recording with gates needs the hardware's counters more than it needs the whole run's count. */
+static uint32_t left_to_samplers(const struct gp_plan *plan)
+{
+	uint32_t events = 0;
+
+	for (unsigned i = 1; plan->spec->purpose == GP_FOR_RECORD && i < plan->events->len; i++)
+		events |= (uint32_t)gp_event_takes_counter(plan->events->pdata[i]) << i;
+	return events;
+}
+
 static struct gp_group_use use_at(const struct gp_counters *counters, const struct place *place)
 {
 	bool in_cgroup = place->cgroup_fd >= 0;
@@ -144,7 +155,7 @@ static struct gp_group_use use_at(const struct gp_counters *counters, const stru
 		.pid = in_cgroup ? place->cgroup_fd : place->subject.tid,
 		.cpu = place->cpu,
 		.flags = in_cgroup ? PERF_FLAG_PID_CGROUP : 0,
-		.skip = counters->logged,
+		.skip = counters->logged | left_to_samplers(counters->plan),
 		.enable_on_exec = place->from_exec && !counters->plan->starts_disabled,
 		.inherit = place->subject.tid > 0 && counters->plan->target.inherit,
 		.exit_wakeup_bytes = counters->splits_exits ? GP_TASK_LOG_WAKEUP_BYTES : 0,

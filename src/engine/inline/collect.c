@@ -175,7 +175,9 @@ static void add_quiet(const struct gp_collector *collector, struct gp_tally_row 
 		struct gp_cell cell =
 			is_time ? *quiet : (struct gp_cell){ .bucket = { quiet->bucket.count } };
 
-		if (event && (kind == GP_METER_NONE || !(gate->rules.events >> event & 1)))
+		/* A hardware counter has buckets of its own for these spans. */
+		if (event && (kind == GP_METER_NONE || kind == GP_METER_COUNTER ||
+			      !(gate->rules.events >> event & 1)))
 			continue;
 		cell.event = event;
 		row->counts[event].counted = true;

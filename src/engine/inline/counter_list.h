@@ -21,6 +21,7 @@ struct gp_agent_counter {
 };
 
 struct gp_agent_counters {
+	uint32_t events; /* 1 << each that has any */
 	uint8_t count;
 	bool shared; /* they take turns on the hardware; otherwise they are pinned to it */
 	bool hybrid; /* a thread may move to a core with fewer counters */

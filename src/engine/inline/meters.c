@@ -250,6 +250,7 @@ static void write_counters(struct gp_plan *plan, struct gp_channel *channel)
 							   .leads = true, .by_read = true };
 	}
 	for (unsigned i = 0; i < counters->count; i++) {
+		counters->events |= 1U << counters->list[i].event;
 		counters->list[i].attr.read_format = GP_COUNTER_READ_FORMAT;
 		/* gateprof's own descriptor must not keep the counters from the next program. */
 		counters->list[i].attr.remove_on_exec = 1;

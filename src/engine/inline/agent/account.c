@@ -132,9 +132,9 @@ HOT bool add_to_bucket(struct thread *thread, enum gp_cell_kind kind, uint32_t r
 
 /* A span is counted by its duration's bucket; false if there is no room for that. */
 static __attribute__((noinline)) bool add_each_event(struct thread *thread, const struct span *span,
-						     uint32_t row)
+						     uint32_t row, uint32_t events)
 {
-	for (uint32_t events = span->gate->events; events; events &= events - 1) {
+	for (; events; events &= events - 1) {
 		unsigned event = __builtin_ctz(events);
 		uint64_t value = rounded(amount_of(span, event).net);
 
@@ -151,15 +151,25 @@ static __attribute__((noinline)) bool add_each_event(struct thread *thread, cons
 	return true;
 }
 
+__attribute__((noinline)) void account_counters(struct thread *thread, struct span *span)
+{
+	flip(thread, span);
+	add_each_event(thread, span, span->outcomes->row,
+		       span->gate->events & control->counters.events);
+}
+
 HOT bool add_span(struct thread *thread, const struct span *span, struct gp_cell *outcomes)
 {
 	outcomes->outcomes.error += span->time.error;
-	if (UNLIKELY(span->flags.has_starts || thread->meters.missing)) {
+	if (UNLIKELY((span->flags.has_starts && !span->flags.routine) || thread->meters.missing)) {
 		thread->stretch.unusual = true;
-		return add_each_event(thread, span, outcomes->row);
+		return add_each_event(thread, span, outcomes->row, span->gate->events);
 	}
 	return add_to_bucket(thread, GP_CELL_QUIET, outcomes->row, 0,
-			     (struct amount){ span->time.raw, span->time.net });
+			     (struct amount){ span->time.raw, span->time.net }) &&
+	       (LIKELY(!span->flags.has_starts) ||
+		add_each_event(thread, span, outcomes->row,
+			       span->gate->events & control->counters.events));
 }
 
 static __attribute__((noinline)) void add_cut_span(struct thread *thread, const struct span *span,

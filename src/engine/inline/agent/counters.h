@@ -41,7 +41,8 @@ struct event_counter {
 /* What the probes add to each event, in whole counts. */
 struct counter_costs {
 	uint64_t stretch[GP_AGENT_EVENTS], repeat[GP_AGENT_EVENTS];
-	uint32_t known; /* 1 << event */
+	uint64_t reading_ticks; /* how long one reading of them all takes */
+	uint32_t known;		/* 1 << event */
 	bool tried_in_turns;
 };
 

@@ -48,10 +48,15 @@ static void run_bare_stretches(struct counters *counters, unsigned repeats, unsi
 {
 	*counters->rounds = (struct counter_rounds){ .repeats = repeats };
 	for (unsigned tries = 0; counters->rounds->taken < count && tries < MOST_ROUNDS; tries++) {
+		uint64_t ticks = read_ticks();
+
 		counters_start(counters);
 		counters->locks_sum -= repeats;
 		counters_end(counters);
 		counters_settle(counters, 1 << GP_FRACTION_BITS, 0, 0);
+		ticks = (read_ticks() - ticks) / 2;
+		if (!counters->costs->reading_ticks || ticks < counters->costs->reading_ticks)
+			counters->costs->reading_ticks = ticks;
 	}
 }
 
@@ -96,7 +101,7 @@ void counters_calibrate(struct counters *counters, empty_probes_fn *run_probes, 
 		learnt |= (uint32_t)(rounds.count[i] >= ALIKE_ROUNDS) << counters->list[i].event;
 	}
 	learnt &= ~LOAD(costs->known);
-	if (learnt && counters->by_rdpmc)
+	if (learnt)
 		calibrate_repeats(counters, learnt, rounds.differ ? MOST_REPEAT_ROUNDS : 1);
 	counters->rounds = NULL;
 	for (unsigned i = 0; i < counters->count; i++)

@@ -165,13 +165,12 @@ struct counters *counters_new(void)
 	return counters ? memset(counters, 0, sizeof(*counters)) : NULL;
 }
 
-/* 1 << each event that is read in this way. */
-static uint32_t wanted_events(bool by_read)
+static uint32_t events_by_rdpmc(void)
 {
 	uint32_t events = 0;
 
 	for (unsigned i = 0; i < control->counters.count; i++)
-		if (control->counters.list[i].by_read == by_read)
+		if (!control->counters.list[i].by_read)
 			events |= 1U << control->counters.list[i].event;
 	return events;
 }
@@ -196,7 +195,7 @@ static void calibrate_in_turns(struct counters *counters, uint32_t events,
 uint32_t counters_open(struct counters *counters, bool unlike_others, empty_probes_fn *run_probes,
 		       void *argument)
 {
-	uint32_t events = wanted_events(false) | wanted_events(true), failed;
+	uint32_t events = control->counters.events, failed;
 	static struct counter_costs of_process;
 
 	counters->readings =
@@ -208,7 +207,7 @@ uint32_t counters_open(struct counters *counters, bool unlike_others, empty_prob
 	failed = open_events(counters, control->counters.shared ? 0 : ALL_EVENTS);
 	if (!control->counters.shared && events & ~failed & ~LOAD(counters->costs->known))
 		counters_calibrate(counters, run_probes, argument);
-	return failed | (wanted_events(false) & ~LOAD(counters->costs->known));
+	return failed | (events_by_rdpmc() & ~LOAD(counters->costs->known));
 }
 
 void counters_close(struct counters *counters)

@@ -75,7 +75,12 @@ static int64_t cost_beside_actions(const struct thread *thread, bool ended)
 __attribute__((noinline)) void overhead_add_hit(struct thread *thread, int64_t actions, bool ended)
 {
 	int64_t cost = actions + cost_beside_actions(thread, ended);
+	const struct counters *counters = thread->meters.counters;
 
+	/* They are read as a stretch ends, and as one starts. */
+	if (counters)
+		cost += (int64_t)ticks_to_work(counters->costs->reading_ticks *
+					       (ended + (thread->measuring > 0)));
 	thread->stretch.unusual = true;
 	if (cost > 0 && cost < (int64_t)WORK(LONGEST_HIT_NS) && control->enabled)
 		FETCH_ADD(arena->overhead.cpu_ns, cost * TIMED_EVERY >> GP_FRACTION_BITS);

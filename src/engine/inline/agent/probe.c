@@ -199,6 +199,9 @@ static __attribute__((noinline)) bool fire_disturbed(struct hit *hit,
 						     struct thread *thread, uint64_t ticks)
 {
 	end_stretch(thread, end_disturbed_stretch(thread, ticks));
+	/* Nothing but hardware counters has moved. */
+	if (!thread->stretch.unusual && thread->meters.counters)
+		return dispatch(hit, action, thread, true);
 	return act_and_leave(hit, action, thread, true);
 }
 

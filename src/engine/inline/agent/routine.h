@@ -1,7 +1,7 @@
 /*
  * Routine spans: calls that open and close in the ordinary way, with nothing to decide.
  *
- * They may be nested, be of many gates, and have any software events. This does for them just what
+ * They may be nested, be of many gates, and have any events. This does for them just what
  * span.c and account.c would, in a third of the instructions. Each function first looks whether the
  * case is routine, and changes nothing if it is not. A span is the same whichever opened it, so
  * span.c can close any.
@@ -86,5 +86,7 @@ HOT struct span *close_routine_span(struct thread *thread, uint64_t frame, uint6
 	outcomes->outcomes.open = 0;
 	outcomes->outcomes.error += thread->time.error - span->time.error;
 	add_to_cell(cell, duration_ns, (struct amount){ thread->time.raw - span->time.raw, net });
+	if (UNLIKELY(span->flags.has_starts))
+		account_counters(thread, span);
 	return span;
 }

@@ -11,15 +11,24 @@
 #define NEAR_FLOOR (int64_t) WORK(2)
 
 /* A span copies the events' counts only once they are about to move. */
-void remember_starts(struct thread *thread)
+HOT void copy_starts(struct thread *thread)
 {
 	for (struct span *span = thread->open; span && !span->flags.has_starts; span = span->next) {
 		for (unsigned event = 0; event < thread->meters.n_events; event++)
 			span->starts[event] = thread->events[event];
 		IN_ORDER();
 		span->flags.has_starts = true;
-		span->flags.routine = false;
 	}
+}
+
+/* Hardware counters move in every stretch, and a span in which they alone did is still routine. */
+void remember_starts(struct thread *thread)
+{
+	for (struct span *span = thread->open;
+	     span && (!span->flags.has_starts || thread->meters.counters); span = span->next)
+		span->flags.routine = false;
+	IN_ORDER();
+	copy_starts(thread);
 }
 
 static void add_event(struct thread *thread, unsigned event, uint64_t work)
@@ -78,8 +87,16 @@ __attribute__((noinline)) uint64_t end_disturbed_stretch(struct thread *thread, 
 	struct meters *meters = &thread->meters;
 	uint64_t head = meters->switches_head, out_ns = meters->switched_out_ns;
 
-	if (meters->counters)
+	if (meters->counters) {
 		counters_end(meters->counters);
+		if (LIKELY(!meters->counters->n_read && sum_heads(meters) == meters->heads_sum)) {
+			copy_starts(thread);
+			add_counters(thread,
+				     (int64_t)ticks_to_work(ticks - thread->stretch.start_ticks),
+				     ticks);
+			return ticks;
+		}
+	}
 	/* The time must be one at which the thread had been switched out for just so long. */
 	while (has_switched(meters)) {
 		meters_note_switches(meters);
@@ -211,7 +228,8 @@ __attribute__((noinline)) void start_exact_stretch(struct thread *thread)
 	 * Reading a counter can itself move a ring, which event_costs allows for. */
 	for (;;) {
 		if (UNLIKELY(meters->counters)) {
-			catch_up(thread);
+			if (UNLIKELY(sum_heads(meters) != meters->heads_sum))
+				catch_up(thread);
 			counters_start(meters->counters);
 		}
 		ticks = read_ticks_in_order();

@@ -269,6 +269,8 @@ void account_closing(struct thread *thread, struct span *span, const struct hit 
 		     enum gp_outcome outcome);
 /* Pauses a measured span, or resumes it. */
 void account_flip(struct thread *thread, struct span *span);
+/* Adds the hardware counters of a routine span that has closed. */
+void account_counters(struct thread *thread, struct span *span);
 
 /* values.c */
 /* Captures what the rules want as a span opens. GP_SPAN_OPEN, or why the span is not taken. */
