@@ -372,9 +372,8 @@ void kernel_serve_hold(struct kernel_follower *follower, struct hold_job *job)
 	if (request->hold == HOLD_TAIL) {
 		if (!follower->debugged_ns &&
 		    !kernel_follow_tail_call(follower->processes, pid, request->address))
-			gp_tally_note(follower->notes, GP_WHOLE,
-				      "some tail calls return to code that cannot be probed; their "
-				      "spans are missed or unclosed");
+			mark(follower, "some tail calls return to code that cannot be probed; "
+				       "their spans are missed or unclosed");
 	} else if (request->hold == HOLD_EXEC) {
 		serve_exec(follower, pid, request->path);
 	} else if (request->hold == HOLD_EXIT) {

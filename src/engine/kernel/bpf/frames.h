@@ -145,9 +145,17 @@ enum sweep {
 	SWEEP_RETURNED, /* calls under a frame that has returned: abandoned, unseen */
 	SWEEP_LANDED,	/* calls that a jump to the hit's frame skips */
 	SWEEP_FRAMES,	/* every call: the program ends or is replaced */
-	SWEEP_STALE, /* all but guards: the probes were out, and their ends may have gone unseen */
-	SWEEP_ALL,   /* the thread ends, or the run does */
+	SWEEP_ALL,	/* the thread ends, or the run does */
 };
+
+/* A function of its own, since its variables would count against all that a sweep calls. */
+VERIFIED_ONCE int is_unwound(__u64 frame, __u64 sp, int of_switch)
+{
+	struct gp_signal_stack stack = signal_stack();
+
+	return of_switch ? gp_switch_is_unwound(stack, frame, sp)
+			 : gp_frame_is_unwound(stack, frame, sp);
+}
 
 /* Cuts one span if the sweep takes it. Returns the next on the list. */
 VERIFIED_ONCE int sweep_span(struct thread *thread, __u32 gate_id, int sweep)
@@ -159,14 +167,7 @@ VERIFIED_ONCE int sweep_span(struct thread *thread, __u32 gate_id, int sweep)
 	if (!span)
 		return NO_GATE;
 	if (span->verb == VERB_ON && sweep == SWEEP_LANDED)
-		span->unwound |=
-			gp_switch_is_unwound(signal_stack(), span->frame, thread->hit.frame);
-	if (sweep == SWEEP_STALE) {
-		struct gate *gate = element(gates, gate_id);
-
-		return gate && gate->kind == GATE_GUARD ? span->below
-							: end_span(thread, gate_id, GP_SPAN_LOST);
-	}
+		span->unwound |= is_unwound(span->frame, thread->hit.frame, true);
 	if (!follows_stack(span))
 		return sweep == SWEEP_ALL ? end_span(thread, gate_id, GP_SPAN_UNCLOSED)
 					  : span->below;
@@ -174,7 +175,7 @@ VERIFIED_ONCE int sweep_span(struct thread *thread, __u32 gate_id, int sweep)
 	if (sweep == SWEEP_RETURNED || sweep == SWEEP_LANDED) {
 		/* Without a pushed address, a callee's frame is its caller's stack pointer. */
 		frame += sweep == SWEEP_LANDED && !PUSHED_BY_CALL;
-		if (!gp_frame_is_unwound(signal_stack(), span->frame, frame))
+		if (!is_unwound(span->frame, frame, false))
 			return span->below;
 		unseen = sweep == SWEEP_RETURNED;
 	} else {
@@ -190,6 +191,26 @@ INLINE void sweep_spans(struct thread *thread, int sweep)
 
 	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
 		next = sweep_span(thread, next, sweep);
+}
+
+/* Ends a span, unless it is a guard's. Returns the next on the list. */
+VERIFIED_ONCE int drop_span(struct thread *thread, __u32 gate_id)
+{
+	struct span *span = thread ? span_of(thread, gate_id) : NULL;
+	struct gate *gate = element(gates, gate_id);
+
+	if (!span || !gate)
+		return NO_GATE;
+	return gate->kind == GATE_GUARD ? span->below : end_span(thread, gate_id, GP_SPAN_LOST);
+}
+
+/* The probes were out, so the ends of these spans may have gone unseen. Guards kept theirs. */
+INLINE void drop_stale_spans(struct thread *thread)
+{
+	__u32 next = thread->top;
+
+	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
+		next = drop_span(thread, next);
 }
 
 INLINE void return_from_frame(struct thread *thread, bool any_address)

@@ -215,9 +215,15 @@ HOT int bill_hit(struct thread *thread, struct cpu *cpu, struct site *site)
 	trap = thread->hit.trap;
 	context = context_of_hit(cpu);
 	fence();
-	if (trap >= TRAPS || context >= shape.n_contexts)
+	pin(trap);
+	if (trap >= TRAPS)
 		return 0;
 	cost = &board.costs[trap];
+	pin(cost);
+	if (shape.n_contexts > 1)
+		pin(context);
+	if (context >= shape.n_contexts)
+		return 0;
 	second = -(__s64)is_second_kind(thread->hit.cpu);
 
 	/* Mostly, only the clocks have moved, and by the same time. */
@@ -380,7 +386,7 @@ INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie, bool is_uprobe)
 	} else {
 		if (thread->epoch != board.epoch) {
 			thread->epoch = board.epoch;
-			sweep_spans(thread, SWEEP_STALE);
+			drop_stale_spans(thread);
 		}
 		if (regs && shape.frames && site->step > STEP_EPILOGUE)
 			take_step(thread, site);

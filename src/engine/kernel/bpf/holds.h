@@ -120,10 +120,15 @@ VERIFIED_ONCE int meet_tail_call(struct thread *thread, __u32 gate_id, __u64 fra
 	if (!span || !gate)
 		return NO_GATE;
 	if (span->verb == VERB_ENTER && span->frame == frame) {
-		thread->hit.passed = span->tail_called = true;
+		bool hides_call = span->tail_called;
+
+		thread->hit.passed = true;
+		/* A span that will never end must not take the next call for its own. */
+		span->tail_called = !drop;
 		if (drop && span->state == SPAN_MEASURED) {
 			span->state = SPAN_IGNORED;
-			atomic_add(&gate->missed, 1);
+			/* The call that asked about the address did not know yet. */
+			atomic_add(&gate->missed, 1 + hides_call);
 		}
 	}
 	return span->below;
@@ -261,6 +266,7 @@ SEC("?uprobe.s") int on_hold_site(__u64 *regs)
 	struct cpu *cpu = this_cpu();
 	__u64 before[COLUMN_COUNTERS], after[COLUMN_COUNTERS];
 	struct reason reason = { 0 };
+	struct trap_cost *cost;
 	__u64 trap;
 	struct thread *thread;
 	bool lost;
@@ -286,9 +292,11 @@ SEC("?uprobe.s") int on_hold_site(__u64 *regs)
 	}
 
 	trap = site->shared ? TRAP_FREE : site->trap;
-	fence();
+	pin(trap);
 	if (trap >= TRAPS)
 		return 0;
+	cost = &board.costs[trap];
+	pin(cost);
 	bill_probe_page(thread, cpu, trap);
 	read_clocks(thread, cpu, after);
 	for (__u64 column = 0; column < COLUMN_COUNTERS; column++)
@@ -296,6 +304,6 @@ SEC("?uprobe.s") int on_hold_site(__u64 *regs)
 		     after[column] - before[column] +
 			     (column == COLUMN_SWITCHES ? 0 : site->crowd_ns));
 	EACH_COLUMN(column)
-		bill(cpu, 0, column, board.costs[trap].after[column]);
+		bill(cpu, 0, column, cost->after[column]);
 	return 0;
 }

@@ -121,6 +121,8 @@ enum cgroup_subsys_id {
 
 /* Keeps the compiler from moving memory accesses across it. */
 #define fence() asm volatile("" ::: "memory")
+/* Has a value computed here, and in this register: older verifiers lose bounds in a spill. */
+#define pin(value) asm volatile("" : "+r"(value))
 #define atomic_add(place, value) __sync_fetch_and_add(place, value)
 #define ONCE(place) (*(volatile typeof(place) *)&(place))
 
