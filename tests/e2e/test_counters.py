@@ -207,3 +207,25 @@ def test_doctor_tells_an_ordinary_user_the_remedy(gateprof):
     text = gateprof("doctor", unprivileged=True).check().stdout
     assert re.search(r"kernel engine +no .*\n +remedy: .*root", text)
     assert re.search(r"software events +partly .*user level.*\n +remedy: .*paranoid", text)
+
+
+@pytest.mark.needs("root")
+@pytest.mark.guests("6.12")
+def test_the_remedy_works_at_debian_s_own_level_of_paranoia(gateprof, machine):
+    if machine.name == "host":
+        pytest.skip("it changes a sysctl, which only a guest may have done to it")
+
+    def count_with(capability):
+        user = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+        flags = f"--inh-caps=+{capability} --ambient-caps=+{capability}"
+        return machine.run(user, flags, gateprof.path, "stat -e page-faults -- true")
+
+    sysctl = "/proc/sys/kernel/perf_event_paranoid"
+    before = machine.read(sysctl).strip()
+    machine.run(["sh", "-c", f"echo 3 > {sysctl}"]).check()
+    try:
+        refusal = count_with("perfmon").check(125).stderr
+        count_with("sys_admin").check()
+    finally:
+        machine.run(["sh", "-c", f"echo {before} > {sysctl}"]).check()
+    assert "CAP_SYS_ADMIN" in refusal and "CAP_PERFMON" not in refusal

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import mock_sysfs
 from harness.program import Result, parse_json
 
 CATEGORIES = ["retiring", "bad speculation", "frontend bound", "backend bound"]
@@ -117,10 +118,37 @@ def test_sets_that_take_turns_are_marked(stat, workload, engine):
     assert gate.metrics["retiring"].value == pytest.approx(60, rel=0.25)
 
 
-def with_cpuinfo(machine, tmp_path, lines, *command):
+def with_cpuinfo(machine, tmp_path, lines, *command, env=None):
     (tmp_path / "cpuinfo").write_text("".join(f"{key}\t: {lines[key]}\n" for key in lines))
     script = f'mount --bind {tmp_path}/cpuinfo /proc/cpuinfo && exec "$@"'
-    return machine.run("unshare -m sh -c", [script, "sh"], *command)
+    return machine.run("unshare -m sh -c", [script, "sh"], *command, env=env)
+
+
+def figures_from(gateprof, tmp_path, formulas, counts):
+    """What the formulas, each a name and an expression, make of a stored result's counts."""
+    result = {
+        "schema": 1,
+        "metric_definitions": ["=".join(formula) for formula in formulas],
+        "whole": {"events": {name: {"total": count} for name, count in counts.items()}},
+        "gates": [],
+    }
+    (tmp_path / "r.json").write_text(json.dumps(result))
+    return figures(parse_json(gateprof("merge r.json").check().stdout).whole)
+
+
+@pytest.mark.needs("root", "msr", "tool:unshare")
+def test_a_memory_controller_adds_the_socket_s_bandwidth(gateprof, machine, tmp_path):
+    pmu = mock_sysfs.msr_uncore()[0]["uncore_imc_0"]
+    pmu |= mock_sysfs.event("cas_count_write", "event=0x00", **mock_sysfs.MIB)
+    controllers = {"uncore_imc_0": pmu, "uncore_imc_1": pmu}
+    tree = mock_sysfs.build(tmp_path, "msr-uncore", extra=controllers)
+    cpu = {"vendor_id": "GenuineIntel", "cpu family": 6, "model": 0x8F}
+    command = gateprof.path, "list metrics"
+    run = with_cpuinfo(machine, tmp_path, cpu, *command, env={"SYSFS_PATH": tree}).check()
+    formulas = [line.split(" MB/s ") for line in run.stdout.splitlines() if "  socket " in line]
+    counts = {"dram_read": 1000, "dram_write": 500, "duration_time": 2_000_000_000}
+    expected = {"socket read bandwidth": 524.288, "socket write bandwidth": 262.144}
+    assert figures_from(gateprof, tmp_path, formulas, counts) == pytest.approx(expected)
 
 
 def neoverse(part, revision=3):
@@ -147,14 +175,7 @@ def test_neoverse_formulas(gateprof, machine, tmp_path, cpu, frontend, backend, 
     counts = {"cycles": 1000, "op_retired": 400, "op_spec": 500, "br_mis_pred": 25}
     counts |= {"stall_frontend_flush": 25}
     counts |= {"stall_slot_frontend": frontend, "stall_slot_backend": backend}
-    result = {
-        "schema": 1,
-        "metric_definitions": ["=".join(formula) for formula in formulas],
-        "whole": {"events": {name: {"total": count} for name, count in counts.items()}},
-        "gates": [],
-    }
-    (tmp_path / "r.json").write_text(json.dumps(result))
-    found = figures(parse_json(gateprof("merge r.json").check().stdout).whole)
+    found = figures_from(gateprof, tmp_path, formulas, counts)
     assert [found[category] for category in CATEGORIES] == pytest.approx(expected)
 
 

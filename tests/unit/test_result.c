@@ -199,6 +199,39 @@ static void intervals_add_up_to_the_run(void **state)
 		    got.p90 == expected.p90 && got.max == expected.max);
 }
 
+static void an_estimate_that_falls_is_held_for_prometheus(void **state)
+{
+	g_autoptr(gp_result) before = made_result();
+	g_autoptr(gp_result) now = made_result();
+	g_autoptr(gp_result) rising = NULL;
+
+	gp_row_count(before->whole, CYCLES, &(struct gp_reading){ 1000, 1000, 100, 10 });
+	gp_row_count(before->whole, FAULTS, &(struct gp_reading){ 5, 5 });
+	gp_row_count(now->whole, CYCLES, &(struct gp_reading){ 1500, 1500, 200, 100 });
+	gp_row_count(now->whole, FAULTS, &(struct gp_reading){ 7, 7 });
+	rising = gp_result_rising(now, before);
+	assert_true(gp_row_at(now->whole, CYCLES)->total == 3000);
+	assert_true(gp_row_at(rising->whole, CYCLES)->total == 10000);
+	assert_true(gp_row_at(rising->whole, FAULTS)->total == 7);
+}
+
+static void an_interval_is_marked_for_its_own_uncertainty(void **state)
+{
+	g_autoptr(gp_result) before = made_result();
+	g_autoptr(gp_result) now = made_result();
+	g_autoptr(gp_result) interval = NULL;
+	const struct gp_value *value;
+
+	gp_row_count(before->whole, DURATION,
+		     &(struct gp_reading){ 9000, 8900, .uncertainty = 10 });
+	gp_row_count(now->whole, DURATION, &(struct gp_reading){ 10000, 9000, .uncertainty = 100 });
+	interval = gp_result_interval(now, before);
+	value = gp_row_at(interval->whole, DURATION);
+	assert_int_equal(gp_row_at(now->whole, DURATION)->standing, GP_MEASURED);
+	assert_true(value->total == 100 && value->uncertainty == 90);
+	assert_int_equal(value->standing, GP_ESTIMATED);
+}
+
 static void an_interval_has_its_own_coverage(void **state)
 {
 	g_autoptr(gp_result) before = made_result();
@@ -300,6 +333,8 @@ int main(void)
 		cmocka_unit_test(a_ratio_of_different_times_is_withheld),
 		cmocka_unit_test(intervals_add_up_to_the_run),
 		cmocka_unit_test(an_interval_has_its_own_coverage),
+		cmocka_unit_test(an_interval_is_marked_for_its_own_uncertainty),
+		cmocka_unit_test(an_estimate_that_falls_is_held_for_prometheus),
 		cmocka_unit_test(the_mean_of_runs_has_its_standard_error),
 		cmocka_unit_test(ranks_on_one_host_do_not_count_its_socket_twice),
 		cmocka_unit_test(every_truncation_is_refused),
