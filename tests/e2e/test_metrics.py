@@ -17,6 +17,11 @@ def intel(retiring, speculation, frontend, backend):
     return {"r8000": retiring, "r8100": speculation, "r8200": frontend, "r8300": backend}
 
 
+def hybrid(*mix):
+    """The workload may run on either kind of core, and each has its own events."""
+    return intel(*mix) | dict(zip(["rc2", "r73", "r71", "r74"], mix))
+
+
 def skylake(retiring, speculation, frontend, backend):
     """Half of the bad speculation is recovery."""
     issued = retiring + speculation / 2
@@ -54,8 +59,25 @@ def assert_mixes(result):
 
 @pytest.mark.cpus("zen", "kvm", "sapphire", "hybrid")
 def test_topdown_gives_each_function_its_own_mix(stat, machine, workload, engine):
-    command = two_mixes(workload, zen if machine.cpu in ("zen", "kvm") else intel)
+    command = two_mixes(workload, {"sapphire": intel, "hybrid": hybrid}.get(machine.cpu, zen))
     assert_mixes(stat(engine, "-M topdown --in first --in second", command))
+
+
+@pytest.mark.cpus("hybrid")
+@pytest.mark.engines("auto")
+@pytest.mark.parametrize("cpu", [0, 1])
+def test_topdown_on_each_kind_of_core(stat, workload, engine, cpu):
+    command = f"taskset -c {cpu}", two_mixes(workload, hybrid)
+    assert_mixes(stat(engine, "-M topdown --in first --in second", *command))
+
+
+@pytest.mark.cpus("hybrid")
+@pytest.mark.engines("auto")
+def test_a_hybrid_s_cache_rates_are_the_performance_cores(stat, workload, engine):
+    command = workload("planted", "first", "h1=10000", "r81d0=4000", "r8d1=400", calls=5)
+    result = stat(engine, "-M cache --in first", "taskset -c 0", command)
+    assert (figures(result)["L1D miss rate"], figures(result)["L1D MPKI"]) == (10, 40)
+    assert any("performance cores only" in note for note in result.whole.notes)
 
 
 @pytest.mark.cpus("skylake")
