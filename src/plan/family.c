@@ -144,10 +144,10 @@ static struct gp_error *add_gate(struct gp_plan *plan, struct gp_family *family,
 {
 	struct gp_gate *gate;
 
-	if (plan->gates->len >= GP_MAX_GATES)
+	if (plan->gates->len >= plan->most_gates)
 		return gp_error_new(GP_ERROR_LIMIT, "narrow the glob, or put OBJECT: before it",
-				    "a run has at most %d gates, and '%s' makes more", GP_MAX_GATES,
-				    family->name);
+				    "a run has at most %u gates, and '%s' makes more",
+				    plan->most_gates, family->name);
 	gate = g_memdup2(&family->model, sizeof(*gate));
 	gate->name = family->options ? unique_name(plan->binder, name) : g_strdup(name);
 	*index = plan->gates->len;

@@ -75,6 +75,7 @@ static struct gp_plan *empty_plan(const struct gp_spec *spec, struct gp_plan *ea
 	plan->gates = g_ptr_array_new_with_free_func(free_gate);
 	plan->hooks = g_array_new(FALSE, FALSE, sizeof(struct gp_hook));
 	g_array_set_clear_func(plan->hooks, clear_hook);
+	plan->most_gates = GP_MAX_GATES;
 	plan->by = engine_keys(spec);
 	plan->contexts = GP_ALL_CONTEXTS;
 	plan->live = spec->purpose == GP_FOR_TUI;

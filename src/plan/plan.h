@@ -105,6 +105,7 @@ struct gp_plan {
 	GPtrArray *events;	/* struct gp_event; the first is duration_time */
 	GPtrArray *metric_sets; /* struct gp_metric_set; NULL without -M */
 	GPtrArray *gates;	/* struct gp_gate; a glob can add more in gp_plan_bind() */
+	unsigned most_gates;	/* that it may grow to; an engine with less room lowers this */
 	GArray *hooks;		/* struct gp_hook */
 	unsigned by;		/* enum gp_by */
 	unsigned contexts;	/* of the whole run */

@@ -7,7 +7,7 @@
 
 #include <gateprof/spec.h>
 
-#define GP_MAX_GATES 16384
+#define GP_MAX_GATES 131072
 #define GP_MAX_GUARDS 64
 
 /* NULL-terminated, in the order of their enums. */

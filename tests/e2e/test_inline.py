@@ -13,7 +13,7 @@ TOUCH = "--in touch -e page-faults"
 SHARED_LIBRARY = "-O2 -shared -fPIC"
 AWKWARD = """rip_relative rip_immediate short_branch counter_branch call_first indirect_call_first
     call_is_seen branch_target loop_inside loop_to_entry lone_ret_targeted padded table_near_exit
-    borrower after_sizeless tight_loop""".split()
+    borrower after_sizeless packed tight_loop""".split()
 
 
 @pytest.fixture

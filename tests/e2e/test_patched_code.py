@@ -45,6 +45,12 @@ def test_a_return_to_generated_code_is_missed_and_marked(unharmed, workload):
     assert "not seen to end" in gate.events["duration_time"].reason
 
 
+def test_a_span_that_ends_at_its_callers_return_keeps_its_caller(unharmed, workload):
+    gate = unharmed("--in packed --in packed_caller --by caller", workload("awkward")).gates[0]
+    assert counts(gate) == (10, 0, 0)
+    assert ["packed_caller" in str(row.key) for row in gate.by] == [True]
+
+
 def test_an_argument_that_names_a_program_does_not_choose_the_engine(unharmed, workload):
     """The other program has functions of the same names, and none of them can be patched."""
     other = workload.build("puppet", flags="-DUNPATCHABLE -fcf-protection=none")

@@ -44,6 +44,11 @@ FUNCTION(tight_loop, "mov %rdi, %rax; lea -1(%rdi), %edx; test %edi, %edi; je 2f
 /* As after the C runtime's frame_dummy: the padding lies in a symbol that has no size. */
 __asm__(".type sizeless, @function\nsizeless: ret; .nops 7");
 FUNCTION(after_sizeless, "lea 1(%rdi), %eax; ret");
+/* As gcc -O1 packs them: the `ret` has no room for a probe, and nor has that of either caller. */
+FUNCTION(plain, "lea 2(%rdi), %rax; ret");
+FUNCTION(packed, "call plain; ret");
+FUNCTION(packed_caller, "call packed; ret");
+FUNCTION(packed_outermost, "call packed_caller; ret");
 /* These two cannot be patched. */
 FUNCTION(too_short, "ret");
 FUNCTION(entered_from_outside, "nop; side_door: lea 3(%rdi), %rax; ret");
@@ -84,6 +89,7 @@ int main(void)
 	RUN(borrower);
 	RUN(TOO_SHORT);
 	RUN(after_sizeless);
+	RUN(packed_outermost);
 	RUN(tight_loop);
 	/* The loop's own bytes: a patch among them would slow each pass. */
 	for (int i = 16; i < 29; i++)

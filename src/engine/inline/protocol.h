@@ -25,7 +25,7 @@
 #define GP_CONTROL_NAME "gateprof-control" /* in /proc/PID/maps */
 
 #define GP_AGENT_EVENTS 24
-#define GP_AGENT_GATES 16384
+#define GP_AGENT_GATES 131072
 #define GP_FRACTION_BITS 8 /* of a count that has a cost taken off */
 
 /* Probes. */
@@ -84,7 +84,7 @@ struct gp_action {
 
 struct gp_agent_gate {
 	uint32_t span_index;   /* its place in each thread's table, from 1 */
-	uint16_t index;	       /* in the plan */
+	uint32_t index;	       /* in the plan */
 	bool delivers;	       /* its spans go to the sink */
 	bool closes_routinely; /* it only has to add a span to its one row: see agent/routine.h */
 	uint32_t events;
@@ -235,8 +235,7 @@ enum gp_cell_kind {
 struct gp_cell {
 	union {
 		struct {
-			uint8_t kind, event;
-			uint16_t gate;
+			uint32_t kind : 4, event : 8, gate : 20;
 			uint32_t row; /* the index of that cell */
 		};
 		uint64_t head; /* written last */
@@ -275,7 +274,7 @@ struct gp_cell {
 struct gp_span_head {
 	uint8_t outcome; /* enum gp_outcome */
 	uint8_t n_counts, n_captures, n_strings;
-	uint16_t gate, cpu;
+	uint32_t gate : 20, cpu : 12;
 	uint32_t pid, tid;
 	uint32_t missing; /* events that the thread could not count */
 	uint64_t span, open_ticks, close_ticks;
@@ -344,7 +343,7 @@ struct gp_arena {
 	struct gp_span_ring rings[GP_RINGS]; /* mapped only where spans are delivered */
 };
 
-#define GP_CONTROL_BYTES (32u << 20)
+#define GP_CONTROL_BYTES (64u << 20)
 
 enum gp_shared_file {
 

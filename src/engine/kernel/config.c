@@ -227,7 +227,7 @@ static unsigned power_of_two_above(unsigned least)
 unsigned kernel_gate_room(const struct gp_plan *plan)
 {
 	if (plan->may_grow)
-		return GP_MAX_GATES;
+		return KERNEL_MAX_GATES;
 	return plan->live ? power_of_two_above(MAX(plan->gates->len, LIVE_GATES))
 			  : plan->gates->len;
 }

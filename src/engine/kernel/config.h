@@ -14,6 +14,8 @@
 struct gp_error *kernel_configure(const struct gp_plan *plan, struct config *config,
 				  int column_of[GP_MAX_EVENTS]);
 
+#define KERNEL_MAX_GATES 16384
+
 /* How many gates the programs have room for: the plan's, and those that it may yet gain. */
 unsigned kernel_gate_room(const struct gp_plan *plan);
 

@@ -52,6 +52,10 @@ static struct gp_error *check(struct gp_plan *plan)
 	struct config config = { 0 };
 	int column_of[GP_MAX_EVENTS];
 
+	if (plan->gates->len > KERNEL_MAX_GATES)
+		return gp_error_new(GP_ERROR_LIMIT, "narrow the glob",
+				    "the kernel engine takes at most %d gates, and there are %u",
+				    KERNEL_MAX_GATES, plan->gates->len);
 	GP_TRY(kernel_check_hooks(plan));
 	GP_TRY(kernel_configure(plan, &config, column_of));
 	return kernel_check_privilege();
@@ -153,6 +157,7 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 		.epoll = epoll_create1(EPOLL_CLOEXEC),
 		.timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
 	};
+	plan->most_gates = KERNEL_MAX_GATES;
 	error = set_up(kernel, plan, sink);
 	if (error)
 		close_engine(&kernel->engine);

@@ -139,6 +139,8 @@ void follow_exec(struct task *task, int directory, uint64_t path, uint64_t argv,
 /* returns.c */
 /* Has a probe put at a return address, if it has none yet. False where that cannot be done. */
 bool watch_return(struct task *task, uint64_t address);
+/* The same for a call with this frame. It may change both to those of the call around it. */
+bool watch_call_end(struct task *task, uint64_t *frame, uint64_t *return_address);
 
 /* entry.S */
 void enter_general(void);

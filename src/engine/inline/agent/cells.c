@@ -110,7 +110,10 @@ static void add_values(struct gp_cell *row, const struct span *span, bool return
 static struct gp_cell *keyed_row(struct thread *thread, const struct span *span, bool returned)
 {
 	struct gp_cell model = { .kind = GP_CELL_ROW, .gate = span->gate->index };
-	uint64_t caller = control->by_caller ? span->return_address : 0;
+	bool is_redirected = span->opener == BY_CALL && span->flags.tail_called;
+	uint64_t caller = !control->by_caller ? 0
+			  : is_redirected     ? span->caller
+					      : span->return_address;
 	struct gp_cell *row;
 
 	model.identity.pid = control->by_process || control->by_thread ? thread->pid : 0;

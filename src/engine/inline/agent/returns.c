@@ -11,6 +11,7 @@
 
 #define SLOTS 8192
 #define MOST_TRIES 32
+#define MOST_RETURNS 16 /* in a row, that a span is taken through */
 
 enum {
 	UNKNOWN,
@@ -90,4 +91,21 @@ bool watch_return(struct task *task, uint64_t address)
 		STORE(slot->answer, answer.word = question.answer);
 	}
 	return answer.state == PATCHED;
+}
+
+/*
+ * A caller that is only `call f; ret` may have no room for a probe, with the next function right
+ * behind it. The span can then end one instruction later, where that caller returns to.
+ */
+bool watch_call_end(struct task *task, uint64_t *frame, uint64_t *return_address)
+{
+	uint64_t address = *return_address, sp = *frame;
+
+	for (unsigned steps = 0; !watch_return(task, address); steps++)
+		if (steps == MOST_RETURNS || modules_name_address(address) == address ||
+		    !step_over_return(&address, &sp))
+			return false;
+	*frame = sp;
+	*return_address = address;
+	return true;
 }

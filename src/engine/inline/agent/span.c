@@ -340,7 +340,9 @@ void spans_await_return(struct thread *thread, const struct hit *hit)
 		    span->return_address != return_address || span->flags.tail_called)
 			continue;
 		thread->stretch.unusual = true;
-		span->flags.tail_called = watch_return(thread->task, return_address);
+		span->caller = return_address;
+		span->flags.tail_called =
+			watch_call_end(thread->task, &span->frame, &span->return_address);
 		if (!span->flags.tail_called) {
 			STORE(arena->gates[span->gate->index].lost_returns, true);
 			end_span(thread, span, hit, GP_SPAN_MISSED);

@@ -87,6 +87,7 @@ struct span {
 	uint64_t frame; /* the stack pointer once the function has returned; of a switch, at --on */
 	uint64_t
 		return_address; /* unless BY_CALL, only an address in its caller, for --by caller */
+	uint64_t caller;	/* once `tail_called`, the return address that it opened with */
 	struct span *next;	/* the one that opened before it */
 	const struct gp_agent_gate *gate;
 	struct span_flags {

@@ -112,6 +112,16 @@ HOT uint64_t hit_returned_to(const struct hit *hit)
 	return *(const uint64_t *)as_pointer(hit_sp(hit) - sizeof(uint64_t));
 }
 
+/* If the instruction at `*address` is a return, does to the two what it would. */
+HOT bool step_over_return(uint64_t *address, uint64_t *sp)
+{
+	if (*(const uint8_t *)as_pointer(*address) != 0xc3)
+		return false;
+	*address = *(const uint64_t *)as_pointer(*sp);
+	*sp += sizeof(uint64_t);
+	return true;
+}
+
 /* What tells the patch at an address from any other there; 0 if there is none. */
 HOT uint32_t jump_at(uint64_t address)
 {
