@@ -183,11 +183,10 @@ def test_auto_takes_the_kernel_engine_where_a_filter_bars_the_agent(stat, start,
     assert stat("auto", f"{TOUCH} -p {target.pid}", "true").engine == "kernel"
 
 
-@pytest.mark.guests("6.1")
+@pytest.mark.cpus("zen")
 @pytest.mark.engines("inline")
 def test_yama_admits_a_command_and_bars_attaching(machine, gateprof, stat, engine, workload):
-    if machine.name == "host":
-        pytest.skip("sets a sysctl, and so needs a guest")
+    """It sets a sysctl, so it needs a guest, and one whose time stamp counter is trusted."""
     user = {"unprivileged": True}
     target = machine.start(workload("waiting"), **user).wait_for("ready")
     machine.run("sh -c 'echo 1 > /proc/sys/kernel/yama/ptrace_scope'").check()
