@@ -52,7 +52,7 @@ static __attribute__((noinline)) struct gp_cell *add_cell(struct thread *thread,
 							  uint64_t key, const struct gp_cell *model)
 {
 	struct cells *cells = &thread->cells;
-	uint8_t kind = head;
+	unsigned kind = (struct gp_cell){ .head = head }.kind;
 	struct gp_cell *cell;
 
 	thread->stretch.unusual = true;
@@ -79,7 +79,7 @@ HOT struct gp_cell *known_cell(const struct cells *cells, uint64_t head, uint64_
 struct gp_cell *bucket_find(struct thread *thread, enum gp_cell_kind kind, uint32_t row,
 			    unsigned event, uint64_t floor)
 {
-	uint64_t head = kind | event << 8 | (uint64_t)row << 32;
+	uint64_t head = (struct gp_cell){ .kind = kind, .event = event, .row = row }.head;
 	struct gp_cell *cell = known_cell(&thread->cells, head, floor);
 
 	return LIKELY(cell) ? cell : add_cell(thread, head, floor, NULL);
