@@ -280,9 +280,16 @@ static struct gp_error *seize_new_threads(GArray *threads, pid_t pid, bool *whol
 /* A child of vfork(), or of clone() with CLONE_VM, runs the same code and must stop too. */
 static bool add_sharer(GArray *threads, GArray *pids, pid_t other)
 {
+	g_autofree char *program = NULL;
+
 	if (!threads->len || find_thread(threads, other) ||
 	    syscall(SYS_kcmp, g_array_index(threads, struct gp_held_thread, 0).tid, other, KCMP_VM,
 		    0, 0) != 0)
+		return false;
+	/* A task that is ending has no memory, and in that it equals every thread of the kernel's.
+	 */
+	program = gp_proc_link(other, "exe");
+	if (!program)
 		return false;
 	other = gp_proc_process_of(other);
 	GP_EACH(pid_t, pid, pids)
