@@ -141,6 +141,7 @@ struct gp_recording_info {
 	uint64_t bad_records;	  /* malformed, or of no event in the file; skipped */
 	uint64_t cut_stacks;	  /* that could not be unwound to their end */
 	bool cut_short;		  /* the file ends early, and was read to its last whole record */
+	int64_t started_s;	  /* since 1970; 0 if the file does not say */
 };
 
 struct gp_recording;

@@ -122,6 +122,7 @@ enum gp_view {
 	GP_VIEW_CSV,
 	GP_VIEW_OPENMETRICS, /* give it a snapshot, not an interval */
 	GP_VIEW_MARKDOWN,    /* diffs only */
+	GP_VIEW_HTML,	     /* only for gp_why_render() */
 };
 
 struct gp_view_options {

@@ -20,12 +20,14 @@ struct gp_why_options {
 	/* For the next command, in a shell's words: "-p 4242", "--in handle". Default: as recorded.
 	 */
 	const char *target_text, *gate_text;
+	bool is_growing; /* the recording is still being made */
 };
 
 GP_API struct gp_error *gp_why_new(const struct gp_why_options *options, struct gp_why **out);
 GP_API void gp_why_free(struct gp_why *why);
 
-/* For free(): the answer as a table or as JSON. */
+/* For free(): the answer as a table, JSON or a page. With `rows`, a table lists the slowest spans.
+ */
 GP_API char *gp_why_render(const struct gp_why *why, const struct gp_view_options *options);
 
 #endif

@@ -3,56 +3,14 @@
  * their buckets, which are attributes. No name is ever part of the script.
  */
 #include "diff/diff.h"
-#include "export/assets.h"
 #include "export/export.h"
+#include "export/page.h"
 #include "result/wording.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 #define OPEN_SECTIONS 12
-
-static void append_cell(GString *out, char *text)
-{
-	bool marked = text && (text[0] == '~' || (text[0] == '<' && text[1] == 'n'));
-
-	gp_append_markup(out, marked ? "<td class=\"marked\">" : "<td>", text, "</td>");
-	g_free(text);
-}
-
-static void append_headings(GString *out, const char *const *headings)
-{
-	g_string_append(out, "<div class=\"table\"><table><tr>");
-	for (; *headings; headings++)
-		gp_append_markup(out, "<th>", *headings, "</th>");
-}
-
-static void append_lines(GString *out, const char *class, const GPtrArray *lines)
-{
-	for (unsigned i = 0; i < lines->len; i++) {
-		g_string_append_printf(out, "<p class=\"%s\">", class);
-		gp_append_markup(out, "", lines->pdata[i], "</p>\n");
-	}
-}
-
-static void begin_page(GString *out, const char *title)
-{
-	g_string_append(
-		out, "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
-		     "<meta name=\"viewport\" content=\"width=device-width\">\n"
-		     "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
-		     "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n");
-	gp_append_markup(out, "<title>gateprof: ", title,
-			 "</title>\n<style>" GP_ASSET_PAGE_CSS "</style>\n");
-	gp_append_markup(out, "<header><h1>", title,
-			 "</h1><input id=\"search\" type=\"search\" placeholder=\"Search (/)\" "
-			 "aria-label=\"Search\"></header>\n");
-}
-
-static void end_page(GString *out)
-{
-	g_string_append(out, "<script>\n" GP_ASSET_PAGE_JS "</script>\n</html>\n");
-}
 
 static void append_origin(GString *out, const char *lead, const char *host,
 			  const struct gp_result_machine *machine)
@@ -69,34 +27,16 @@ static void append_origin(GString *out, const char *lead, const char *host,
 	g_string_append(out, "</p>\n");
 }
 
-static void begin_section(GString *out, const char *title, const char *summary, bool open)
-{
-	gp_append_markup(out, open ? "<details open><summary><h2>" : "<details><summary><h2>",
-			 title, "</h2>");
-	gp_append_markup(out, "<span>", summary, "</span></summary>\n");
-}
-
-/* As [[typical value, count], ...], in the event's unit. */
 static void append_buckets(GString *out, const char *attribute, const struct gp_row *row,
 			   const char *event)
 {
 	const struct gp_histogram *histogram = row ? gp_row_named(row, event)->per_span : NULL;
 
-	if (!histogram)
-		return;
-	g_string_append_printf(out, " %s=\"[", attribute);
-	for (unsigned i = 0; i < histogram->n_buckets; i++) {
-		const struct gp_bucket *bucket = gp_histogram_bucket(histogram, i);
-
-		g_string_append(out, i ? ",[" : "[");
-		gp_append_number(
-			out, (long double)gp_histogram_typical(histogram, bucket) *
-				     gp_result_event_at(row->result,
-							gp_result_event_index(row->result, event))
-					     ->scale);
-		g_string_append_printf(out, ",%" PRIu64 "]", bucket->count);
-	}
-	g_string_append(out, "]\"");
+	if (histogram)
+		gp_html_buckets(
+			out, attribute, histogram,
+			gp_result_event_at(row->result, gp_result_event_index(row->result, event))
+				->scale);
 }
 
 /* `old` may be NULL. */
@@ -125,9 +65,9 @@ static void append_events(GString *out, const struct gp_row *row)
 	g_autoptr(GArray) derived = gp_row_derive(row);
 	bool whole = gp_row_is_whole(row);
 
-	append_headings(out,
-			(const char *[]){ "event", "total", whole ? NULL : "share", "min", "p50",
-					  "p90", "p99", "p999", "max", "probe cost", NULL });
+	gp_html_headings(out,
+			 (const char *[]){ "event", "total", whole ? NULL : "share", "min", "p50",
+					   "p90", "p99", "p999", "max", "probe cost", NULL });
 	for (unsigned i = 0; i < row->result->events->len; i++) {
 		const struct gp_result_event *event = gp_result_event_at(row->result, i);
 		const struct gp_value *value = gp_row_at(row, (int)i);
@@ -138,22 +78,22 @@ static void append_events(GString *out, const struct gp_row *row)
 			continue;
 		gp_append_markup(out, "\n<tr><th>", event->name,
 				 gp_row_covers(row, i) ? "*</th>" : "</th>");
-		append_cell(out, gp_format_total(row, i));
+		gp_html_cell(out, gp_format_total(row, i));
 		if (whole)
 			continue;
-		append_cell(out, gp_format_share(gp_row_share(row, i)));
+		gp_html_cell(out, gp_format_share(gp_row_share(row, i)));
 		for (unsigned q = 0; q < GP_QUANTILES; q++)
-			append_cell(out, gp_format_quantile(row, i, q));
-		append_cell(out, value->cost > 0
-					 ? gp_format_brief(value->cost * event->scale, event->unit)
-					 : NULL);
+			gp_html_cell(out, gp_format_quantile(row, i, q));
+		gp_html_cell(out, value->cost > 0
+					  ? gp_format_brief(value->cost * event->scale, event->unit)
+					  : NULL);
 	}
 	for (unsigned i = 0; i < derived->len; i++) {
 		const struct gp_derived_info *figure =
 			&g_array_index(derived, struct gp_derived_info, i);
 
 		gp_append_markup(out, "\n<tr class=\"derived\"><th>", figure->name, "</th>");
-		append_cell(out, gp_format_derived(figure));
+		gp_html_cell(out, gp_format_derived(figure));
 	}
 	g_string_append(out, "</table></div>\n");
 }
@@ -161,7 +101,7 @@ static void append_events(GString *out, const struct gp_row *row)
 static void append_event_headings(GString *out, const struct gp_row *row, const char *first,
 				  const char *second)
 {
-	append_headings(out, (const char *[]){ first, second, NULL });
+	gp_html_headings(out, (const char *[]){ first, second, NULL });
 	for (unsigned i = 0; i < row->result->events->len; i++)
 		if (gp_value_known(gp_row_at(row, (int)i)))
 			gp_append_markup(out, "<th>", gp_result_event(row->result, i), "</th>");
@@ -178,10 +118,10 @@ static void append_parts(GString *out, const struct gp_row *row)
 		gp_append_markup(out, "\n<tr><th>", part->name, " ");
 		gp_append_markup(out, "", part->comm, "</th>");
 		if (!gp_row_is_whole(row))
-			append_cell(out, gp_format_quantity(part->spans, ""));
+			gp_html_cell(out, gp_format_quantity(part->spans, ""));
 		for (unsigned event = 0; event < row->result->events->len; event++)
 			if (gp_value_known(gp_row_at(row, (int)event)))
-				append_cell(out, gp_format_total(part, event));
+				gp_html_cell(out, gp_format_total(part, event));
 	}
 	g_string_append(out, "</table></div>\n");
 }
@@ -198,13 +138,13 @@ static void append_top(GString *out, const struct gp_row *row)
 		g_string_append_printf(out, "\n<tr><th>#%" PRIu64, span->number);
 		gp_append_markup(out, " ", span->source, " ");
 		gp_append_markup(out, "<code>", shown, "</code></th>");
-		append_cell(out, g_strdup_printf("%u", span->tid));
+		gp_html_cell(out, g_strdup_printf("%u", span->tid));
 		for (unsigned event = 0; event < row->result->events->len; event++)
 			if (gp_value_known(gp_row_at(row, (int)event)))
-				append_cell(out,
-					    gp_format_quantity(
-						    gp_span_get(span, event),
-						    gp_result_event_at(row->result, event)->unit));
+				gp_html_cell(out,
+					     gp_format_quantity(
+						     gp_span_get(span, event),
+						     gp_result_event_at(row->result, event)->unit));
 	}
 	g_string_append(out, "</table></div>\n");
 }
@@ -213,14 +153,14 @@ static void append_slowest(GString *out, const struct gp_row *row)
 {
 	if (row->slowest->len < 2)
 		return;
-	append_headings(out, (const char *[]){ "slowest", GP_DURATION, NULL });
+	gp_html_headings(out, (const char *[]){ "slowest", GP_DURATION, NULL });
 	for (unsigned i = 0; i < row->slowest->len; i++) {
 		const struct gp_contribution *slow =
 			&g_array_index(row->slowest, struct gp_contribution, i);
 		g_autofree char *name = gp_origin_name(slow->host, slow->pid, slow->rank);
 
 		gp_append_markup(out, "\n<tr><th>", name, "</th>");
-		append_cell(out, gp_format_quantity(slow->duration_ns, "ns"));
+		gp_html_cell(out, gp_format_quantity(slow->duration_ns, "ns"));
 	}
 	g_string_append(out, "</table></div>\n");
 }
@@ -231,10 +171,10 @@ static void append_gate(GString *out, const struct gp_row *row, bool open)
 	g_autofree char *duration = gp_format_quantity(gp_row_duration(row), "ns");
 	g_autofree char *summary = g_strconcat(spans, row->spans > 0 ? ", " : NULL, duration, NULL);
 
-	begin_section(out, row->name, gp_row_is_whole(row) ? "" : summary, open);
+	gp_html_section(out, row->name, gp_row_is_whole(row) ? "" : summary, open);
 	if (row->missing)
 		gp_append_markup(out, "<p class=\"warning\">", row->missing, "</p>\n");
-	append_lines(out, "warning", row->notes);
+	gp_html_lines(out, "warning", row->notes);
 	append_events(out, row);
 	append_histograms(out, row, NULL);
 	append_parts(out, row);
@@ -251,7 +191,7 @@ static struct gp_error *write_result(struct gp_export_job *job)
 	g_autoptr(GPtrArray) rows = NULL;
 	g_autoptr(GPtrArray) legend = NULL;
 	g_autofree char *command = NULL;
-	g_autofree char *run = NULL;
+	g_autofree char *run = NULL, *lead = NULL;
 
 	GP_TRY(gp_result_read(job->options->input, &result));
 	if (wanted && !gp_result_find_gate(result, wanted))
@@ -264,8 +204,9 @@ static struct gp_error *write_result(struct gp_export_job *job)
 	rows = gp_result_rows(result);
 	legend = gp_mark_legend(rows);
 	gates = gp_gates_by_duration(result);
-	begin_page(job->text, command);
-	append_origin(job->text, run, result->host, &result->machine);
+	gp_html_begin(job->text, command);
+	lead = g_strjoin(" · ", run, result->date, NULL);
+	append_origin(job->text, lead, result->host, &result->machine);
 	for (unsigned i = 0; i < gates->len; i++) {
 		const struct gp_row *gate = gates->pdata[i];
 
@@ -276,8 +217,8 @@ static struct gp_error *write_result(struct gp_export_job *job)
 	append_gate(job->text, result->whole, true);
 	if (!isnan(result->overhead_ns))
 		g_ptr_array_add(legend, gp_format_overhead(result));
-	append_lines(job->text, "origin", legend);
-	end_page(job->text);
+	gp_html_lines(job->text, "origin", legend);
+	gp_html_end(job->text);
 	return NULL;
 }
 
@@ -288,9 +229,9 @@ static void append_changes(GString *out, const struct gp_diff *diff,
 
 	for (unsigned i = 0; i < section->count; i++)
 		open |= gp_diff_at(diff, section->first + i)->verdict > GP_VERDICT_SAME;
-	begin_section(out, section->title, section->summary, open);
-	append_headings(out,
-			(const char *[]){ "", "old", "new", "change", "95% interval", "", NULL });
+	gp_html_section(out, section->title, section->summary, open);
+	gp_html_headings(out,
+			 (const char *[]){ "", "old", "new", "change", "95% interval", "", NULL });
 	for (unsigned i = 0; i < section->count; i++) {
 		const struct gp_change *change = gp_diff_at(diff, section->first + i);
 		g_auto(gp_change_text) text = gp_change_describe(diff, change);
@@ -299,12 +240,12 @@ static void append_changes(GString *out, const struct gp_diff *diff,
 			continue;
 		gp_append_markup(out, "\n<tr class=\"", text.verdict, "\">");
 		gp_append_markup(out, "<th>", text.name, "</th>");
-		append_cell(out, g_steal_pointer(&text.old));
-		append_cell(out, g_steal_pointer(&text.new));
-		append_cell(out, g_steal_pointer(&text.change));
-		append_cell(out, g_steal_pointer(&text.interval));
-		append_cell(out, g_strconcat(text.verdict, change->reason ? " (" : NULL,
-					     change->reason, ")", NULL));
+		gp_html_cell(out, g_steal_pointer(&text.old));
+		gp_html_cell(out, g_steal_pointer(&text.new));
+		gp_html_cell(out, g_steal_pointer(&text.change));
+		gp_html_cell(out, g_steal_pointer(&text.interval));
+		gp_html_cell(out, g_strconcat(text.verdict, change->reason ? " (" : NULL,
+					      change->reason, ")", NULL));
 	}
 	g_string_append(out, "</table></div>\n");
 	if (section->new)
@@ -330,15 +271,15 @@ static struct gp_error *write_diff(struct gp_export_job *job)
 	if (gp_diff_holds_memory(diff))
 		gp_output_make_private(job->output);
 	summary = gp_diff_summary(diff);
-	begin_page(job->text, summary);
+	gp_html_begin(job->text, summary);
 	append_side(job->text, "old: ", &diff->old);
 	append_side(job->text, "new: ", &diff->new);
-	append_lines(job->text, "warning", diff->warnings);
+	gp_html_lines(job->text, "warning", diff->warnings);
 	for (unsigned i = 0; i < diff->sections->len; i++) {
 		append_changes(job->text, diff, gp_diff_section(diff, i));
 		gp_export_flush(job);
 	}
-	end_page(job->text);
+	gp_html_end(job->text);
 	return NULL;
 }
 

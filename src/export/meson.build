@@ -19,6 +19,7 @@ lib_sources += files(
   'flamegraph.c',
   'folded.c',
   'html.c',
+  'page.c',
   'pprof.c',
   'trace.c',
   'tree.c',

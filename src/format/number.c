@@ -130,3 +130,10 @@ void gp_append_number(GString *out, long double number)
 	else
 		g_string_append(out, g_ascii_formatd(text, sizeof(text), "%.15g", (double)number));
 }
+
+char *gp_format_date(int64_t time_s)
+{
+	g_autoptr(GDateTime) date = time_s > 0 ? g_date_time_new_from_unix_utc(time_s) : NULL;
+
+	return date ? g_date_time_format_iso8601(date) : NULL;
+}

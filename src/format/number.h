@@ -22,6 +22,9 @@ char *gp_format_bytes(uint64_t bytes);
 /* "19.5%", from 0.195. Only 0 and 1 are written "0%" and "100%". NaN is "". */
 char *gp_format_share(double share);
 
+/* "2026-03-01T14:05:09Z", from seconds since 1970; NULL for 0. */
+char *gp_format_date(int64_t time_s);
+
 static inline char *gp_format_count(long double count)
 {
 	return gp_format_amount(count, "");

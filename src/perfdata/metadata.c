@@ -263,6 +263,13 @@ static void take_stat(struct gp_metadata *metadata, struct gp_cursor *in)
 	metadata->is_stat = true;
 }
 
+/* After its version and its clock. */
+static void take_clock(struct gp_metadata *metadata, struct gp_cursor *in)
+{
+	gp_cursor_take(in, 4 + 4);
+	metadata->info->started_s = (int64_t)(gp_cursor_u64(in) / 1000000000);
+}
+
 static void take_kept_files(struct gp_metadata *metadata, struct gp_cursor *in)
 {
 	gp_take_kept_files(metadata->images, in);
@@ -285,6 +292,7 @@ static void (*const features[])(struct gp_metadata *metadata, struct gp_cursor *
 	[GP_FEATURE_PMU_MAPPINGS] = take_pmus,
 	[GP_FEATURE_STAT] = take_stat,
 	[GP_FEATURE_DIR_FORMAT] = take_directory,
+	[GP_FEATURE_CLOCK_DATA] = take_clock,
 	[GP_FEATURE_KEPT_FILES] = take_kept_files,
 	[GP_FEATURE_KEPT_JIT_SYMBOLS] = take_kept_jit_symbols,
 };

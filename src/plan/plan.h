@@ -86,6 +86,8 @@ struct gp_hook {
 
 /* Whom to measure. With nothing set but `command`, that command. */
 struct gp_target {
+	char *name;	 /* "redis-server (pid 4242)"; NULL if it is the command */
+	int64_t since_s; /* when it was first looked at, since 1970 */
 	char **command;
 	char *program; /* command[0], found on PATH */
 	GArray *pids;  /* pid_t: the `n_named` of -p, then their descendants, which may end any time

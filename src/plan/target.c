@@ -227,6 +227,24 @@ static struct gp_error *find_cgroup(struct gp_target *target, const char *name)
 	return NULL;
 }
 
+/* With these, a command only sets the length of the run. */
+static char *name_of(const struct gp_spec *spec)
+{
+	const GArray *ids = spec->pids->len ? spec->pids : spec->tids;
+	g_autofree char *name = ids->len ? gp_proc_name(g_array_index(ids, int, 0)) : NULL;
+
+	if (ids->len)
+		return g_strdup_printf("%s (%s %d)%s", name ? name : "a process",
+				       ids == spec->pids ? "pid" : "thread",
+				       g_array_index(ids, int, 0),
+				       ids->len > 1 ? " and others" : "");
+	if (spec->cgroup)
+		return g_strconcat("the control group ", spec->cgroup, NULL);
+	if (spec->cpus->len)
+		return g_strdup("some of the CPUs");
+	return spec->all_cpus ? g_strdup("the whole machine") : NULL;
+}
+
 struct gp_error *gp_target_init(struct gp_target *target, const struct gp_spec *spec)
 {
 	*target = (struct gp_target){
@@ -236,6 +254,8 @@ struct gp_error *gp_target_init(struct gp_target *target, const struct gp_spec *
 		.cpus = g_array_new(FALSE, FALSE, sizeof(int)),
 		.machine = spec->all_cpus || spec->cpus->len || spec->cgroup,
 		.inherit = !spec->no_inherit,
+		.name = name_of(spec),
+		.since_s = g_get_real_time() / G_USEC_PER_SEC,
 	};
 	if (spec->command) {
 		GP_TRY(gp_find_program(spec->command[0], &target->program));
@@ -251,6 +271,7 @@ void gp_target_clear(struct gp_target *target)
 {
 	g_strfreev(target->command);
 	g_free(target->program);
+	g_free(target->name);
 	g_clear_pointer(&target->pids, g_array_unref);
 	g_clear_pointer(&target->tids, g_array_unref);
 	g_clear_pointer(&target->cpus, g_array_unref);

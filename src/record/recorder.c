@@ -346,10 +346,10 @@ static struct gp_error *make_run(struct gp_recorder *recorder, struct gp_spec *s
 		GP_TRY(gp_memory_events(&events));
 		GP_TRY(gp_spec_set(spec, "event", events));
 	}
-	if (spec->waits && spec->events->len)
+	if (spec->waits && spec->purpose == GP_FOR_RECORD && spec->events->len)
 		return gp_error_new(GP_ERROR_USAGE, "leave out -e",
 				    "--waits samples time, and nothing else");
-	if (spec->waits)
+	if (spec->waits && spec->purpose == GP_FOR_RECORD)
 		GP_TRY(gp_spec_set(spec, "event", "duration_time"));
 	GP_TRY(gp_run_new(spec, options, out));
 	return listen_to(recorder, *out);

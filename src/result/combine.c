@@ -283,6 +283,8 @@ static void blend_origin(struct gp_result *sum, const struct gp_result *from)
 		gp_row_add_note(sum->whole, "merged from different kinds of machine");
 	if (sum->engine != from->engine)
 		sum->engine = "mixed";
+	if (sum->target != from->target)
+		sum->target = NULL;
 	if (sum->host != from->host)
 		sum->host = NULL;
 	sum->pid = sum->rank = -1;

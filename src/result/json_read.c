@@ -345,6 +345,8 @@ static struct gp_error *read_origin(struct gp_result *result, json_object *objec
 	result->exited = identifier(&fields, "exit_status") >= 0;
 	result->exit_status = result->exited ? (int)identifier(&fields, "exit_status") : 0;
 	result->host = text(&fields, "host");
+	result->target = text(&fields, "target");
+	result->date = text(&fields, "date");
 	result->pid = identifier(&fields, "pid");
 	result->rank = identifier(&fields, "rank");
 	result->merged = (uint64_t)number(&fields, "merged", 0);

@@ -261,6 +261,8 @@ void gp_result_json(struct gp_json *json, const struct gp_result *result)
 	gp_json_texts(json, "command", result->command,
 		      result->command ? g_strv_length(result->command) : 0);
 	gp_json_number(json, "exit_status", result->exited ? (double)result->exit_status : NAN);
+	gp_json_optional_text(json, "target", result->target);
+	gp_json_optional_text(json, "date", result->date);
 	write_origin(json, result->host, result->pid, result->rank);
 	gp_json_optional_number(json, "merged", result->merged);
 	gp_machine_json(json, &result->machine);

@@ -198,6 +198,8 @@ struct gp_result *gp_result_like(const struct gp_result *other)
 	result->exit_status = other->exit_status;
 	result->machine = other->machine;
 	result->host = other->host;
+	result->target = other->target;
+	result->date = other->date;
 	result->pid = other->pid;
 	result->rank = other->rank;
 	result->time_ns = other->time_ns;

@@ -144,7 +144,9 @@ struct gp_result {
 	int exit_status;
 	struct gp_result_machine machine;
 	const char *host;
-	int64_t pid, rank; /* gateprof's own process; -1 where there is none */
+	const char *target; /* what was attached to: "redis-server (pid 4242)"; or NULL */
+	const char *date;   /* when it began, as gp_format_date() gives it; or NULL */
+	int64_t pid, rank;  /* gateprof's own process; -1 where there is none */
 	/* Since measuring began. Set it in every snapshot. */
 	uint64_t time_ns;
 	bool is_interval;

@@ -49,6 +49,14 @@ struct gp_error *gp_stacks_narrow(struct gp_stacks *stacks, const char *gate)
 	return error;
 }
 
+/* Takes both over. Either may be NULL. */
+static void describe_source(struct gp_stacks *stacks, char *target, char *date)
+{
+	stacks->command = target ? g_strjoin(" · ", target, date, NULL) : NULL;
+	g_free(target);
+	g_free(date);
+}
+
 static struct gp_error *load_recording(struct gp_stacks *stacks)
 {
 	const struct gp_profile_options options = { sizeof(options), GP_KEY_COMM };
@@ -67,7 +75,8 @@ static struct gp_error *load_recording(struct gp_stacks *stacks)
 				    1);
 	for (size_t i = 0; (warning = gp_recording_warning(stacks->recording, i)); i++)
 		g_ptr_array_add(stacks->warnings, g_strdup(warning));
-	stacks->command = g_strdup(gp_recording_info(stacks->recording)->command);
+	describe_source(stacks, g_strdup(gp_recording_info(stacks->recording)->command),
+			gp_format_date(gp_recording_info(stacks->recording)->started_s));
 	return NULL;
 }
 
@@ -103,7 +112,7 @@ static struct gp_error *load_result(struct gp_stacks *stacks)
 		g_array_append_val(stacks->events, event);
 	}
 	g_ptr_array_extend_and_steal(stacks->warnings, gp_mark_legend(rows));
-	stacks->command = gp_format_command(stacks->result);
+	describe_source(stacks, gp_format_command(stacks->result), g_strdup(stacks->result->date));
 	return NULL;
 }
 

@@ -76,6 +76,8 @@ char *gp_format_spans(const struct gp_row *row)
 
 char *gp_format_command(const struct gp_result *result)
 {
+	if (result->target)
+		return g_strdup(result->target);
 	if (!result->command || !result->command[0])
 		return g_strdup("(attached)");
 	return g_strjoinv(" ", result->command);

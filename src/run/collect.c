@@ -1,6 +1,7 @@
 #include "run/collect.h"
 
 #include "engine/estimate.h"
+#include "format/number.h"
 #include "pmu/group.h"
 #include "pmu/metric_set.h"
 #include "pmu/topology.h"
@@ -41,7 +42,10 @@ struct gp_result *gp_result_for(const struct gp_plan *plan, const char *engine,
 				char *const *command)
 {
 	struct gp_result *result = gp_result_new(engine, command);
+	g_autofree char *date = gp_format_date(plan->target.since_s);
 
+	result->target = g_intern_string(plan->target.name);
+	result->date = g_intern_string(date);
 	result->holds_memory = reads_values(plan->spec);
 	for (unsigned i = 0; i < plan->events->len; i++) {
 		const struct gp_event *event = plan->events->pdata[i];

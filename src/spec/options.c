@@ -383,7 +383,7 @@ static const struct gp_option_row rows[] = {
 	  set_text, IN_SPEC(call_graph) },
 	{ OPTION("off-cpu", 0, NULL, RECORD | TUI, "Record where threads block, and for how long"),
 	  set_flag, IN_SPEC(off_cpu) },
-	{ OPTION("waits", 0, NULL, RECORD, "Record every span and every wait, for 'why -i'"),
+	{ OPTION("waits", 0, NULL, RECORD | TUI, "Record every span and every wait, for 'why -i'"),
 	  set_flag, IN_SPEC(waits) },
 	{ OPTION("mem", 0, NULL, RECORD, "Sample loads, with address, latency and source"),
 	  set_flag, IN_SPEC(mem) },

@@ -17,6 +17,7 @@ cli_sources += files(
   'model/snapshot.c',
   'model/save.c',
   'model/target.c',
+  'model/why.c',
   'model/worker.c',
   'screen/canvas.c',
   'screen/frame.c',

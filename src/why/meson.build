@@ -3,6 +3,7 @@ lib_sources += files(
   'causes.c',
   'compare.c',
   'next.c',
+  'page.c',
   'pieces.c',
   'render.c',
   'survey.c',

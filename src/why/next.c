@@ -15,8 +15,7 @@ const char *gp_why_gate_function(const char *gate)
 	return colon && colon[1] != ':' ? colon + 1 : inner;
 }
 
-/* From the command line that made the recording: its -p, or else its command. */
-static char *recorded_target(const struct gp_recording *recording)
+char *gp_why_recorded_target(const struct gp_recording *recording)
 {
 	const char *command = gp_recording_info(recording)->command;
 	const char *dashes = command ? strstr(command, " -- ") : NULL;
@@ -85,12 +84,10 @@ static char *advise(const struct gp_why *why, const char *gate)
 
 char *gp_why_next_command(const struct gp_why *why, const struct gp_why_options *options)
 {
-	g_autofree char *target = options->target_text ? g_strdup(options->target_text)
-						       : recorded_target(why->recording);
 	g_autofree char *gate = options->gate_text
 					? g_strdup(options->gate_text)
 					: option_with("--in", why->gate ? why->gate : "");
 	g_autofree char *words = advise(why, gate);
 
-	return g_strdup_printf("gateprof %s %s", words, target);
+	return g_strdup_printf("gateprof %s %s", words, why->target);
 }

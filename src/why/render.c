@@ -6,18 +6,10 @@
 #include "format/grid.h"
 #include "format/json_writer.h"
 #include "format/number.h"
+#include "why/page.h"
 
 #include <math.h>
 #include <string.h>
-
-static char *where_of(const struct gp_activity *activity)
-{
-	const struct gp_frame *line = gp_activity_line(activity);
-	g_autofree char *path = gp_activity_path(activity);
-	g_autofree char *file = line ? g_path_get_basename(line->file) : NULL;
-
-	return line ? g_strdup_printf("%s  %s:%u", path, file, line->line) : g_steal_pointer(&path);
-}
 
 static void print_line(const struct gp_page *page, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
@@ -41,7 +33,7 @@ static void print_causes(const struct gp_page *page, const struct gp_why *why)
 	int width = (int)strlen("where");
 
 	GP_EACH(const struct gp_cause, cause, why->causes) {
-		g_autofree char *where = where_of(cause->activity);
+		g_autofree char *where = gp_activity_where(cause->activity);
 
 		width = MAX(width, MIN((int)strlen(where), 48));
 	}
@@ -49,17 +41,15 @@ static void print_causes(const struct gp_page *page, const struct gp_why *why)
 	GP_EACH(const struct gp_cause, cause, why->causes) {
 		g_autofree char *time = gp_format_time(cause->extra_ns);
 		g_autofree char *margin = gp_format_time(cause->margin_ns);
-		g_autofree char *where = where_of(cause->activity);
+		g_autofree char *where = gp_activity_where(cause->activity);
 		g_autofree char *what = gp_cause_what(cause);
 
 		print_line(page, "  %4.0f%%  %7s  %-9s %-*s  %s", 100 * cause->extra_ns / extra_ns,
 			   time, cause->margin_ns > 0 ? margin : "", width, where, what);
 		for (unsigned i = 0; i < cause->n_hops; i++) {
-			const struct gp_activity *before =
-				i ? cause->hops[i - 1].activity : cause->activity;
-			g_autofree char *sentence = gp_hop_sentence(before, &cause->hops[i]);
+			g_autofree char *sentence = gp_cause_hop_sentence(cause, i);
 
-			if (i || before->state != GP_PREEMPTED || cause->hops->activity)
+			if (sentence)
 				print_line(page, "%*s%s", 12 + 2 * (int)i, "", sentence);
 		}
 	}
@@ -80,13 +70,12 @@ static void print_slowest(const struct gp_page *page, const struct gp_why *why)
 		const struct gp_slow_span *span =
 			&g_array_index(why->slowest, struct gp_slow_span, i);
 		g_autofree char *name = g_strdup_printf("#%" G_GUINT64_FORMAT, span->number);
-		g_autofree char *doing = span->activity ? gp_activity_doing(span->activity) : NULL;
 
 		gp_grid_row(grid, name);
 		gp_grid_cell(grid, gp_format_time(span->duration_ns));
 		gp_grid_cell(grid, g_strdup_printf("%s[%d]", span->thread.comm, span->thread.tid));
 		gp_grid_cell(grid, *span->shown ? g_strdup(span->shown) : NULL);
-		gp_grid_cell(grid, g_steal_pointer(&doing));
+		gp_grid_cell(grid, span->activity ? gp_activity_phrase(span->activity) : NULL);
 	}
 	gp_grid_print(grid, true);
 }
@@ -100,7 +89,10 @@ static void print_table(const struct gp_page *page, const struct gp_why *why)
 		gp_page_end_line(page);
 	if (why->verdict <= GP_WHY_WHOLE_RUN)
 		print_causes(page, why);
-	else if (why->verdict == GP_WHY_TOO_FEW)
+	if (why->verdict == GP_WHY_EXPLAINED && page->options->rows)
+		gp_page_end_line(page);
+	if (why->verdict == GP_WHY_TOO_FEW ||
+	    (why->verdict == GP_WHY_EXPLAINED && page->options->rows))
 		print_slowest(page, why);
 	if (why->traits->len)
 		gp_page_end_line(page);
@@ -236,6 +228,8 @@ char *gp_why_render(const struct gp_why *why, const struct gp_view_options *give
 	options.columns = options.columns ? options.columns : 100;
 	if (options.view == GP_VIEW_JSON)
 		write_json(&(struct gp_json){ .out = out, .layout = GP_JSON_INDENTED }, why);
+	else if (options.view == GP_VIEW_HTML)
+		gp_why_write_page(out, why);
 	else
 		print_table(&(struct gp_page){ out, &options }, why);
 	return g_string_free(out, false);

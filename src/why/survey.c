@@ -162,6 +162,9 @@ struct gp_error *gp_survey_take(const struct gp_why_options *options, struct gp_
 	survey->gate = gate_with_longest_tail(&reading);
 	if (options->gate)
 		GP_TRY(gp_recording_find_gate(recording, options->gate, &survey->gate));
+	/* After a change of gates, the same name stands for a later one. */
+	for (uint32_t i = 0; options->gate && (gate = gp_recording_gate(recording, i)); i++)
+		survey->gate = g_strcmp0(gate->name, options->gate) ? survey->gate : i;
 	if (survey->gate == GP_ANY_GATE)
 		return NULL;
 	gate = gp_recording_gate(recording, survey->gate);

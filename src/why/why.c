@@ -28,7 +28,9 @@ static void gather_notes(struct gp_why *why, const struct gp_why_options *option
 
 	for (uint32_t i = 0; (event = gp_recording_event(why->recording, i)); i++)
 		has_waits |= event->off_cpu;
-	for (size_t i = 0; (warning = gp_recording_warning(why->recording, i)); i++)
+	/* The first warning of a file that was cut short says so. */
+	for (size_t i = options->is_growing && gp_recording_info(why->recording)->cut_short;
+	     (warning = gp_recording_warning(why->recording, i)); i++)
 		g_ptr_array_add(why->notes, g_strdup(warning));
 	if (!has_waits)
 		g_ptr_array_add(why->notes,
@@ -61,6 +63,8 @@ static struct gp_error *explain(struct gp_why *why, const struct gp_why_options 
 				    why->gate ? gp_why_gate_function(why->gate) : NULL);
 	GP_TRY(gp_why_compare(why));
 	gather_notes(why, options);
+	why->target = options->target_text ? g_strdup(options->target_text)
+					   : gp_why_recorded_target(why->recording);
 	why->next = gp_why_next_command(why, options);
 	return NULL;
 }
@@ -92,6 +96,7 @@ void gp_why_free(struct gp_why *why)
 	g_clear_pointer(&why->traits, g_array_unref);
 	g_array_unref(why->slowest);
 	g_ptr_array_unref(why->notes);
+	g_free(why->target);
 	g_free(why->next);
 	g_clear_pointer(&why->pieces, gp_pieces_free);
 	gp_activities_free(why->tree);

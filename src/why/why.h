@@ -30,6 +30,7 @@ struct gp_why {
 	GArray *traits;		  /* struct gp_trait */
 	GArray *slowest;	  /* struct gp_slow_span, the slowest first */
 	GPtrArray *notes;	  /* char * */
+	char *target;		  /* in the words of a command line */
 	char *next;		  /* the command to run now */
 
 	/* What all that points into. */

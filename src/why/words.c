@@ -98,6 +98,23 @@ char *gp_activity_doing(const struct gp_activity *activity)
 			   activity->state == GP_INTERRUPTED ? "a " : "", activity->what, NULL);
 }
 
+char *gp_activity_where(const struct gp_activity *activity)
+{
+	const struct gp_frame *line = gp_activity_line(activity);
+	g_autofree char *path = gp_activity_path(activity);
+	g_autofree char *file = line ? g_path_get_basename(line->file) : NULL;
+
+	return line ? g_strdup_printf("%s  %s:%u", path, file, line->line) : g_steal_pointer(&path);
+}
+
+char *gp_activity_phrase(const struct gp_activity *activity)
+{
+	g_autofree char *path = gp_activity_path(activity);
+	g_autofree char *doing = gp_activity_doing(activity);
+
+	return *path ? g_strdup_printf("in %s, %s", path, doing) : g_steal_pointer(&doing);
+}
+
 char *gp_cause_what(const struct gp_cause *cause)
 {
 	static const char *const found[] = { "", "; only in slow calls", "; longer in slow calls" };
@@ -108,21 +125,23 @@ char *gp_cause_what(const struct gp_cause *cause)
 	return g_strconcat(doing, found[cause->found], NULL);
 }
 
-char *gp_hop_sentence(const struct gp_activity *before, const struct gp_hop *hop)
+char *gp_cause_hop_sentence(const struct gp_cause *cause, unsigned index)
 {
+	const struct gp_hop *hop = &cause->hops[index];
+	bool preempted = (index ? hop[-1].activity : cause->activity)->state == GP_PREEMPTED;
 	g_autofree char *share = gp_format_share(hop->share);
-	GString *text =
-		g_string_new(before->state == GP_PREEMPTED ? "lost its CPU to " : "waited for ");
+	GString *text;
 
+	if (preempted && !hop->activity)
+		return NULL;
+	text = g_string_new(preempted ? "lost its CPU to " : "waited for ");
 	g_string_append_printf(text, "%s[%d]", hop->thread.comm, hop->thread.tid);
 	if (hop->share < 0.7)
 		g_string_append_printf(text, " (%s of the time)", share);
 	if (hop->activity) {
-		g_autofree char *path = gp_activity_path(hop->activity);
-		g_autofree char *doing = gp_activity_doing(hop->activity);
+		g_autofree char *phrase = gp_activity_phrase(hop->activity);
 
-		g_string_append_printf(text, ", which was %s%s%s%s", *path ? "in " : "", path,
-				       *path ? ", " : "", doing);
+		g_string_append_printf(text, ", which was %s", phrase);
 	}
 	return g_string_free(text, false);
 }

@@ -7,12 +7,17 @@
 char *gp_why_headline(const struct gp_why *why);
 /* "lookup > rehash": the last frames, back to one that is the program's own. "" for a state. */
 char *gp_activity_path(const struct gp_activity *activity);
+/* The same, with its line: "lookup > rehash  map.c:212" */
+char *gp_activity_where(const struct gp_activity *activity);
+/* "in log > pthread_mutex_lock, blocked on log_lock" */
+char *gp_activity_phrase(const struct gp_activity *activity);
 /* "blocked on log_lock" */
 char *gp_activity_doing(const struct gp_activity *activity);
 /* "running; only in slow calls" */
 char *gp_cause_what(const struct gp_cause *cause);
-/* "waited for flusher[881], which was in compact > fdatasync, blocked on ..." */
-char *gp_hop_sentence(const struct gp_activity *before, const struct gp_hop *hop);
+/* "waited for flusher[881], which was in compact > fdatasync, blocked on ..."; NULL if it adds
+ * nothing. */
+char *gp_cause_hop_sentence(const struct gp_cause *cause, unsigned index);
 /* "arg0 = 0x3: 98% of slow spans, 2% of typical ones" */
 char *gp_trait_sentence(const struct gp_trait *trait);
 

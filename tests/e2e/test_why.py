@@ -1,10 +1,14 @@
 """`why` names the cause that was planted, and invents none."""
 
+import datetime
+import re
 import shlex
 import signal
 
 import pytest
 from harness.program import parse_json
+from harness.servers import Postgres, Redis
+from harness.terminal import Terminal
 
 
 @pytest.fixture
@@ -128,3 +132,54 @@ def test_a_recording(why, gateprof, workload, flags):
     gateprof("record --in handle", flags, "--", planted(workload, "deep")).check()
     assert "rehash" in own_causes(why("-i perf.data"))[0].stack
     assert "next: gateprof stat --in " in gateprof("why -i perf.data").check().stdout
+
+
+def test_the_page_names_its_target_and_date_and_keeps_text_as_text(gateprof, workload, tmp_path):
+    command = planted(workload, "deep", "<b>")
+    gateprof("why --in handle -o 'a page.HTML' --", command).check()
+    page = (tmp_path / "a page.HTML").read_text()
+    assert re.search(r"<h1>Why handle is slow in \S*planted deep ", page) and "<b>" not in page
+    assert str(datetime.datetime.now(datetime.timezone.utc).year) in page
+    slow, typical = page.split("A slow span")[1].split("A typical span")
+    assert ">rehash</span>" in slow and ">rehash</span>" not in typical
+
+
+@pytest.mark.needs("root")
+def test_the_tui_gives_the_answer_on_one_key(gateprof, workload, tmp_path):
+    command = planted(workload, "sleep", calls=10**9, us=50000)
+    screen = Terminal(gateprof.path, "tui --in handle --", command, cwd=tmp_path)
+    try:
+        screen.see(r"[1-9][\d,]* spans")
+        screen.press("W").see("doze > usleep")
+        screen.see("slowest +duration")
+    finally:
+        screen.press("\x03").close()
+
+
+@pytest.mark.needs("root", Redis.NEED)
+def test_redis_with_a_rare_keys(gateprof, machine, tmp_path):
+    with Redis(machine, tmp_path) as redis:
+        redis.client("redis-benchmark", "-q -t set -n 200000 -r 10000000 -P 100")
+        port = f"-h 127.0.0.1 -p {redis.port}"
+        load = f"""for i in $(seq 12); do
+            redis-benchmark {port} -q -t get -n 500 -c 2; redis-cli {port} keys none; done"""
+        gateprof(f"why --json -o why.json --in call -p {redis.pid} -- sh -c", [load]).check()
+    assert "keysCommand" in own_causes(parse_json((tmp_path / "why.json").read_text()))[0].stack
+
+
+@pytest.mark.needs("root", Postgres.NEED)
+def test_postgres_names_the_backend_that_holds_a_row_lock(why, machine, tmp_path):
+    with Postgres(machine, tmp_path) as server:
+        (tmp_path / "hold.sql").write_text(
+            "select pg_backend_pid();\n"
+            + "begin; update pgbench_branches set bbalance = 0; select pg_sleep(0.2); commit;\n"
+            "select pg_sleep(0.1);\n" * 8
+        )
+        holder = shlex.join(map(str, server.client_command("psql", "-XAtq -f hold.sql -o holder")))
+        load = shlex.join(map(str, server.client_command("pgbench", "-n -c 2 -T 3")))
+        flags = f"--in PortalRun --slower-than 100ms -p {server.pid}"
+        causes = own_causes(why(flags, "-- sh -c", [f"{holder} & {load}; wait"]))
+    # The holder's own statements are slow too.
+    first = next(cause for cause in causes if "pg_sleep" not in cause.stack)
+    assert first.waited_for.pid == int((tmp_path / "holder").read_text().split()[0])
+    assert "pg_sleep" in first.waited_for.stack

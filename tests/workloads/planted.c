@@ -209,12 +209,15 @@ int main(int argc, char **argv)
 	rounds_per_us = 1000;
 	scan(2000);
 	rounds_per_us = 2000000000LL / (clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns);
+	rounds_per_us = parameter(argv, "rounds", rounds_per_us);
 	extra_us = parameter(argv, "us", 5000);
 	REQUIRE(pipe(answer) == 0 && pipe(inner_answer) == 0);
 	prepare(planted[0]);
 	prepare(planted[1]);
 	if (parameter(argv, "wait", 0))
 		announce_and_wait("ready");
+	long long loop_ns = clock_ns(CLOCK_MONOTONIC);
+
 	for (long i = 1; i <= calls; i++) {
 		int which = planted[1] && i / every % 3 == 0;
 		const struct cause *cause = i % every ? NULL : planted[which];
@@ -225,6 +228,8 @@ int main(int argc, char **argv)
 		handle(cause ? 7 : i % 5, cause);
 		sums_ns[which] += cause ? clock_ns(CLOCK_MONOTONIC) - start_ns : 0;
 	}
+	(void)fprintf(stderr, "a call: %.2f\n",
+		      (double)(clock_ns(CLOCK_MONOTONIC) - loop_ns) / (double)calls / 1000);
 	printf("%.3f\n", (double)sums_ns[0] / (double)(sums_ns[0] + sums_ns[1] + 1));
 	return 0;
 }

@@ -72,10 +72,13 @@ static int answer(struct job *job, int terminal)
 
 	if (error)
 		return cli_fail(error);
+	cli_table_options(&view, job->output ? -1 : terminal);
+	view.rows = 0;
 	if (gp_spec_get(job->spec, "json"))
 		view.view = GP_VIEW_JSON;
-	else
-		cli_table_options(&view, job->output ? -1 : terminal);
+	else if (job->output && g_regex_match_simple("\\.html?$", gp_output_path(job->output),
+						     G_REGEX_CASELESS, 0))
+		view.view = GP_VIEW_HTML;
 	text = gp_why_render(why, &view);
 	gp_why_free(why);
 	if (job->output) {

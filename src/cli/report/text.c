@@ -289,7 +289,7 @@ static void print_gate(const struct report *report, uint32_t gate, bool alone, b
 	for (uint32_t event = 0; gp_recording_event(report->recording, event); event++) {
 		struct gp_profile_query query = report_query(report, event, gate);
 
-		/* A lone gate's numbers are the ones above, but for an exact count that only it
+		/* A lone gate's numbers are the ones below, but for an exact count that only it
 		 * has. */
 		if (alone && (!report_check(report, event, gate).counted ||
 			      report_check(report, event, report->gate).counted))
@@ -357,6 +357,7 @@ void report_text(const struct report *report)
 	size_t n_idle = 0;
 
 	print_summary(report);
+	print_gates(report);
 	for (uint32_t i = 0; (event = gp_recording_event(report->recording, i)); i++) {
 		if (event->samples || event->probe_samples ||
 		    report_check(report, i, report->gate).counted)
@@ -369,5 +370,4 @@ void report_text(const struct report *report)
 		report_line(report, 0, "no samples: %s%s", idle->str,
 			    n_idle > 8 ? " and others" : "");
 	}
-	print_gates(report);
 }

@@ -43,6 +43,9 @@ TUI_ACTION(tui_cycle_histogram);
 TUI_ACTION(tui_narrow);
 TUI_ACTION(tui_widen);
 
+/* why.c */
+TUI_ACTION(tui_ask_why);
+
 /* events.c */
 TUI_ACTION(tui_pick_events);
 

@@ -13,6 +13,7 @@ enum tui_view {
 	/* These cover one of the above until they are left. */
 	TUI_EVENTS,
 	TUI_COMMAND,
+	TUI_WHY,
 	TUI_HELP,
 	TUI_LEAVING,
 	TUI_VIEWS,

@@ -14,7 +14,7 @@ enum {
 	LISTING = 1 << TUI_LISTING,
 	GATES = 1 << TUI_GATES,
 	OUTPUT = 1 << TUI_OUTPUT,
-	TEXT = 1 << TUI_COMMAND | 1 << TUI_HELP,
+	TEXT = 1 << TUI_COMMAND | 1 << TUI_WHY | 1 << TUI_HELP,
 	LEAVING = 1 << TUI_LEAVING,
 	CODE = FUNCTIONS | CALLS | LISTING,
 	TABS = CODE | GATES | OUTPUT,
@@ -99,6 +99,8 @@ static const struct tui_key keys[] = {
 #define SECTION "The selected gate"
 	{ SECTION, "d Delete", CODE | GATES, tui_remove_gate, 0, "Remove it", "remove",
 	  CODE | GATES, has_gate },
+	{ SECTION, "W", TABS, tui_ask_why, 0,
+	  "Say why its slow spans are slow, and list the slowest", "why", GATES, has_gate },
 	{ SECTION, ">", CODE, tui_nest, 0, "Nest this function, or this line's callee, in it",
 	  "nest", CODE, has_gate },
 	{ SECTION, "x", CODE, tui_exclude, 0,

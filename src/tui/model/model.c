@@ -9,6 +9,7 @@
 #include "prompt.h"
 #include "search.h"
 #include "session.h"
+#include "why.h"
 
 #include <sys/stat.h>
 
@@ -52,6 +53,7 @@ struct tui_model *tui_model_new(const struct tui_model_options *options)
 		.picker = tui_event_picker_new(),
 		.dialog = tui_dialog_new(),
 		.output = g_new0(struct tui_output, 1),
+		.why = tui_why_new(),
 		.reader = tui_worker_new("reader"),
 		.code = tui_code_new(),
 		.input = g_strdup(gp_spec_get(options->spec, "input")),
@@ -72,6 +74,7 @@ void tui_model_free(struct tui_model *model)
 	if (tui_worker_busy(model->reader))
 		return;
 	tui_worker_free(model->reader);
+	tui_why_free(model->why);
 	tui_browser_free(model->browser);
 	tui_code_free(model->code);
 	tui_session_free(model->session);

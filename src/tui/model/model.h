@@ -22,6 +22,7 @@ struct tui_model {
 	struct tui_event_picker *picker;
 	struct tui_dialog *dialog;
 	struct tui_output *output;
+	struct tui_why *why;
 	struct tui_worker *reader;
 	struct tui_code *code;
 

@@ -1,5 +1,6 @@
 #include "target.h"
 
+#include <fcntl.h>
 #include <gateprof/record.h>
 #include <glib-unix.h>
 #include <glib/gstdio.h>
@@ -16,6 +17,7 @@ struct tui_target {
 	GPtrArray *failures; /* char *: what went wrong while no job was asking */
 
 	struct gp_recorder *recorder;
+	int file; /* its recording, which has no name; or -1 */
 	struct gp_run *run;
 	GSource *ready;
 	bool has_command;
@@ -34,6 +36,7 @@ struct tui_target *tui_target_new(const int stdio[3])
 	target->options = (struct gp_run_options){ sizeof(target->options), .redirect = true,
 						   .stdio = { stdio[0], stdio[1], stdio[2] },
 						   .new_session = true };
+	target->file = -1;
 	target->input_offset = lseek(stdio[0], 0, SEEK_CUR);
 	target->failures = g_ptr_array_new_with_free_func(g_free);
 	return target;
@@ -63,6 +66,9 @@ static void release(struct tui_target *target)
 	g_clear_pointer(&target->profile, gp_profile_free);
 	g_clear_pointer(&target->recorder, gp_recorder_free);
 	g_clear_pointer(&target->recording, gp_recording_free);
+	if (target->file >= 0)
+		close(target->file);
+	target->file = -1;
 	g_ptr_array_set_size(target->failures, 0);
 }
 
@@ -124,8 +130,10 @@ static struct gp_error *record(struct tui_target *target, const struct gp_spec *
 		error = gp_recorder_start(target->recorder, spec, &target->options, &target->run);
 	if (error)
 		g_clear_pointer(&target->recorder, gp_recorder_free);
-	if (path)
+	if (path) {
+		target->file = open(path, O_RDONLY | O_CLOEXEC);
 		g_unlink(path);
+	}
 	return error;
 }
 
@@ -306,6 +314,11 @@ struct gp_error *tui_target_save(struct tui_target *target, const char *path)
 	if (!target->run)
 		return gp_error_new(GP_ERROR_USAGE, NULL, "nothing has been recorded");
 	return gp_recorder_save(target->recorder, path);
+}
+
+int tui_target_open_recording(const struct tui_target *target)
+{
+	return fcntl(target->file, F_DUPFD_CLOEXEC, 0);
 }
 
 /* Until the run has reaped the command, no other process can have its id. */

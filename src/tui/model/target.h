@@ -33,5 +33,7 @@ struct tui_snapshot *tui_target_snapshot(struct tui_target *target, const struct
 struct tui_snapshot *tui_target_finish(struct tui_target *target, const struct tui_query *query);
 void tui_target_forget_samples(struct tui_target *target);
 struct gp_error *tui_target_save(struct tui_target *target, const char *path);
+/* A descriptor of the recording so far, to close; or -1. */
+int tui_target_open_recording(const struct tui_target *target);
 /* Signals the process group of a command that still runs. */
 void tui_target_signal(struct tui_target *target, int number);

@@ -33,6 +33,7 @@ static const struct {
 	[TUI_OUTPUT] = { "Output", tui_draw_output },
 	[TUI_EVENTS] = { "Events", tui_draw_events, true },
 	[TUI_COMMAND] = { "Command line", tui_draw_command },
+	[TUI_WHY] = { "Why", tui_draw_why },
 	[TUI_HELP] = { "Help", tui_draw_help },
 	[TUI_LEAVING] = { "Quit", tui_draw_leaving },
 };

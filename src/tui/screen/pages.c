@@ -5,6 +5,7 @@
 #include "../model/events.h"
 #include "../model/output.h"
 #include "../model/session.h"
+#include "../model/why.h"
 
 #include <string.h>
 
@@ -175,6 +176,26 @@ void tui_draw_command(struct tui_model *model, struct tui_area area)
 		add_text(rows, area.columns, TUI_DIM, NULL, "\nNotes on this profile:");
 	for (unsigned i = 0; i < warnings->len; i++)
 		add_text(rows, area.columns, TUI_WARNING, NULL, warnings->pdata[i]);
+	draw_text(model, area, rows);
+}
+
+void tui_draw_why(struct tui_model *model, struct tui_area area)
+{
+	g_auto(GStrv) lines = g_strsplit(tui_why_text(model->why), "\n", -1);
+	g_autoptr(GArray) rows = text_new();
+
+	for (char **line = lines; *line; line++) {
+		struct text_row row = { line == lines ? TUI_STRONG : TUI_PLAIN, NULL,
+					g_strdup(*line) };
+
+		/* Wrapping would upset the columns of a line that fits. */
+		if (tui_width(*line) < area.columns) {
+			g_array_append_val(rows, row);
+		} else {
+			add_text(rows, area.columns, row.style, NULL, *line);
+			g_free(row.text);
+		}
+	}
 	draw_text(model, area, rows);
 }
 

@@ -32,7 +32,8 @@ tui_view_fn tui_draw_gates;
 int tui_gate_panel_rows(const struct tui_model *model);
 void tui_draw_gate_panel(const struct tui_model *model, struct tui_area area);
 /* pages.c */
-tui_view_fn tui_draw_output, tui_draw_events, tui_draw_command, tui_draw_help, tui_draw_leaving;
+tui_view_fn tui_draw_output, tui_draw_events, tui_draw_command, tui_draw_why, tui_draw_help,
+	tui_draw_leaving;
 void tui_draw_output_panel(const struct tui_model *model, struct tui_area area);
 
 /* syntax.c: a line of a C-like language, coloured. */
