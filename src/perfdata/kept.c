@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdint.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define MAX_COPY_BYTES ((size_t)4 << 30)
 #define MAX_JIT_SECTION_BYTES (128u << 20)
@@ -38,6 +39,17 @@ static bool reader_will_find(struct gp_image *image)
 	return here && (image->identity.id.size ? gp_image_is(image, here) : here == image->object);
 }
 
+/* perf expects each entry to be a link to a folder. Returns false, with errno set, on failure. */
+static bool make_entry(const char *name, const char *entry)
+{
+	g_autofree char *folder = g_strdup_printf("%s/.debug/gateprof/%s", g_get_home_dir(), name);
+	g_autofree char *relative = g_strconcat("../../gateprof/", name, NULL);
+	g_autofree char *parent = g_path_get_dirname(entry);
+
+	return g_mkdir_with_parents(folder, 0700) == 0 && g_mkdir_with_parents(parent, 0700) == 0 &&
+	       (symlink(relative, entry) == 0 || errno == EEXIST);
+}
+
 /* Returns the copy's name in the cache. */
 static struct gp_error *copy(struct gp_image *image, char **name)
 {
@@ -61,7 +73,7 @@ static struct gp_error *copy(struct gp_image *image, char **name)
 	if (!bytes || size > MAX_COPY_BYTES)
 		return gp_error_new(GP_ERROR_LIMIT, NULL, "it is larger than 4 GiB");
 	folder = g_path_get_dirname(path);
-	if (g_mkdir_with_parents(folder, 0700) != 0)
+	if (!make_entry(*name, folder))
 		return gp_error_new(
 			GP_ERROR_SYSTEM, NULL,
 			"cannot make %s (%s): set HOME to a folder that you can write in", folder,

@@ -59,7 +59,7 @@ def test_a_containers_program_is_named_after_it_has_gone(gateprof, workload, hom
     program = workload("stacks", wait=1, flags=f"-Wl,--build-id={build_id}")
     boxed = ["--", "sh", "-c", BOXED, "sh", *program]
     assert_whole_stacks(record_until_held(gateprof, home, "/mnt/app", flags, boxed))
-    [copy] = Path(home["HOME"]).glob(".debug/.build-id/*/*/elf")
+    [copy] = Path(home["HOME"]).glob(".debug/gateprof/*/elf")
     assert copy.read_bytes() == Path(program[0]).read_bytes()
     assert stat.S_IMODE(copy.stat().st_mode) == 0o600
 
