@@ -187,7 +187,10 @@ static void compare_span(struct comparison *comparison, const struct gp_recorded
 	enum gp_side side = span->duration_ns > why->survey.slow_ns ? GP_SLOW : GP_TYPICAL;
 	double unsampled_ns;
 
-	if (side == GP_TYPICAL && span->duration_ns > why->survey.typical_ns) {
+	/* A sample makes its span longer, and must not be what keeps it from being typical. */
+	if (side == GP_TYPICAL &&
+	    span->duration_ns >
+		    why->survey.typical_ns + (uint64_t)open->pieces->len * GP_INTERRUPT_NS) {
 		list_if_slowest(why->slowest, span, comm, open->pieces);
 		return;
 	}

@@ -5,7 +5,6 @@
 #include "why/wall.h"
 
 #define TYPICAL_SHARE 0.9
-#define LEAST_EXTRA_NS 20000 /* an interrupt, such as the sampler's own, adds about this much */
 
 struct reading {
 	struct gp_survey *survey;
@@ -81,7 +80,7 @@ static uint64_t start_of_tail(const struct gp_survey *survey)
 	const struct gp_histogram *durations = survey->durations;
 	uint64_t median_ns = quantile(survey, 0.5);
 	uint64_t clear_ns =
-		MAX(MAX(3 * median_ns, 2 * quantile(survey, 0.8)), median_ns + LEAST_EXTRA_NS);
+		MAX(MAX(3 * median_ns, 2 * quantile(survey, 0.8)), median_ns + GP_INTERRUPT_NS);
 	uint64_t enough = MIN(2 * (uint64_t)GP_FEWEST_SLOW, durations->count);
 	unsigned at = 0;
 	double whole_ns;

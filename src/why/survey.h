@@ -6,6 +6,8 @@
 #include <gateprof/why.h>
 
 #define GP_FEWEST_SLOW 5
+#define GP_INTERRUPT_NS                                                                            \
+	20000 /* the most that an interrupt, such as the sampler's, adds to a span */
 
 struct gp_survey {
 	uint32_t gate;	 /* GP_ANY_GATE where the recording has none */

@@ -37,7 +37,8 @@ char *gp_why_headline(const struct gp_why *why)
 				"ones to compare them with.",
 				why->gate, spans, mean);
 		return g_strdup_printf("%s: %s. Typical %s; the slowest %s take %s, %s more.",
-				       why->gate, spans, usual, share, mean, extra);
+				       why->gate, spans, usual, *share == '<' ? slow : share, mean,
+				       extra);
 	}
 }
 
