@@ -166,9 +166,10 @@ enum gp_request_kind {
 	GP_ASK_IDENTITY,
 	GP_ASK_PATCHES, /* for `count` objects; with none, for all that are mapped */
 	GP_ASK_SYNC,	/* for the injector to make the patches that the agent may not */
-	GP_ASK_RETURN,	/* for a probe at the return address in biases[0], given as a cell's caller
-			 */
-	GP_ASK_EXEC,	/* the agent lies at biases[0] */
+	/* For a probe at the return address in biases[0], given as a cell's caller; with biases[1],
+	 * also a sync. */
+	GP_ASK_RETURN,
+	GP_ASK_EXEC, /* the agent lies at biases[0] */
 	GP_TELL_EXEC_FAILED,
 	GP_TELL_CODE_MAPPED, /* biases[1] bytes of the file `fd`, from the offset biases[0] */
 	GP_TELL_COUNTERS,    /* `biases` are the descriptors of the thread's counters */

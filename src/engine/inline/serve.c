@@ -81,7 +81,7 @@ static void send_patches(struct gp_server *server, const struct gp_request *requ
 	}
 }
 
-static struct gp_error *watch_return(struct gp_server *server, uint64_t caller,
+static struct gp_error *watch_return(struct gp_server *server, uint64_t caller, bool catch_up,
 				     struct gp_reply *reply)
 {
 	uint64_t address = caller & ((UINT64_C(1) << GP_CALLER_OBJECT_SHIFT) - 1);
@@ -90,7 +90,8 @@ static struct gp_error *watch_return(struct gp_server *server, uint64_t caller,
 
 	if (!jump)
 		return NULL;
-	GP_TRY(gp_processes_sync(server->parts.processes, (pid_t)reply->pid));
+	if (catch_up)
+		GP_TRY(gp_processes_sync(server->parts.processes, (pid_t)reply->pid));
 	reply->patched = true;
 	reply->distance = (int16_t)(jump - address);
 	return NULL;
@@ -153,7 +154,7 @@ static struct gp_error *answer(struct gp_server *server, const struct gp_request
 	else if (request->kind == GP_ASK_SYNC && !server->stopped)
 		return gp_processes_sync(server->parts.processes, peer.pid);
 	else if (request->kind == GP_ASK_RETURN && !server->stopped)
-		return watch_return(server, request->biases[0], reply);
+		return watch_return(server, request->biases[0], request->biases[1], reply);
 	else if (request->kind == GP_ASK_EXEC)
 		decide_exec(server, request, &peer, reply);
 	else if (request->kind == GP_TELL_COUNTERS)

@@ -7,6 +7,7 @@
  * only remembers the answers. It checks each against the code, so that an answer cannot outlive its
  * patch when a library is unloaded or the gates change.
  */
+#include "patched_code.h"
 #include "task.h"
 
 #define SLOTS 8192
@@ -50,10 +51,35 @@ static struct slot *slot_of(uint64_t address)
 	return slot;
 }
 
+/* Whether this process has all the patches that gateprof has made for an object. */
+static bool is_up_to_date(uint64_t object)
+{
+	EACH_MODULE(module)
+	{
+		const struct gp_patch_set *last = in_control(module->applied);
+
+		if (first_set(module) && first_set(module)->object == object &&
+		    (!module->applied || LOAD(last->next)))
+			return false;
+	}
+	return true;
+}
+
+/* With `catch_up`, the process is stopped and given the patches that it lacks. */
+static bool request_probe(uint64_t caller, bool catch_up, struct gp_reply *reply)
+{
+	struct gp_request *request = request_new(GP_ASK_RETURN);
+
+	if (!request)
+		return false;
+	request->biases[0] = caller;
+	request->biases[1] = catch_up;
+	return request_send(request, reply);
+}
+
 static union answer ask(uint64_t address)
 {
 	uint64_t caller = modules_name_address(address);
-	struct gp_request *request;
 	struct gp_reply reply;
 	uint32_t jump;
 
@@ -61,11 +87,10 @@ static union answer ask(uint64_t address)
 	if (caller == address)
 		return (union answer){ .state = REFUSED };
 	process_admit_injector();
-	request = request_new(GP_ASK_RETURN);
-	if (!request)
-		return (union answer){ .state = UNKNOWN };
-	request->biases[0] = caller;
-	if (!request_send(request, &reply))
+	/* Another process has often asked first, and then one stop brings all its probes. */
+	if (!request_probe(caller, false, &reply) ||
+	    (reply.patched && !is_up_to_date(caller >> GP_CALLER_OBJECT_SHIFT) &&
+	     !request_probe(caller, true, &reply)))
 		return (union answer){ .state = UNKNOWN };
 	jump = reply.patched ? jump_at(address + reply.distance) : 0;
 	return (union answer){ { jump ? PATCHED : REFUSED, reply.distance, jump } };
