@@ -66,7 +66,7 @@ def test_a_stored_result_has_its_ipc_where_both_count_the_same_code(
 @pytest.mark.cpus("skylake")
 @pytest.mark.engines("auto")
 def test_raw_encodings_give_an_ipc(stat, workload, engine):
-    command = workload("planted", "first", "rc0=300", "r3c=200", calls=5)
+    command = workload("mixes", "first", "rc0=300", "r3c=200", calls=5)
     gate = stat(engine, "--in first -e r00c0:u,cpu/event=0x3c,name=spin/u", command)
     assert (gate.metrics["IPC"].value, gate.events["spin"]["is"]) == (1.5, "cycles:u")
 

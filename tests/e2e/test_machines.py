@@ -50,7 +50,7 @@ def test_perf_counts_exactly_what_a_program_retires_on_the_model(machine, worklo
 @pytest.mark.needs("tool:perf")
 @pytest.mark.cpus("zen")
 def test_the_models_watchdog_leaves_five_counters(machine, workload):
-    program = workload("planted", "h1=70", "rc0=30", "h0=5", calls=1)
+    program = workload("mixes", "h1=70", "rc0=30", "h0=5", calls=1)
     assert perf_counts(machine, "{rc0,rc0,rc0,rc0,cycles}", program)[3:] == [
         ("100", "100.00"),
         ("5", "100.00"),
@@ -61,6 +61,6 @@ def test_the_models_watchdog_leaves_five_counters(machine, workload):
 @pytest.mark.needs("tool:perf")
 @pytest.mark.cpus("sapphire")
 def test_the_model_turns_planted_slots_into_top_down_metrics(machine, workload):
-    program = workload("planted", "r8000=600", "r8300=400", calls=10)
+    program = workload("mixes", "r8000=600", "r8300=400", calls=10)
     counts = perf_counts(machine, "{slots,topdown-retiring,topdown-be-bound}", program)
     assert [int(count) for count, _ in counts] == pytest.approx([10000, 6000, 4000], rel=0.01)

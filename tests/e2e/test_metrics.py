@@ -42,7 +42,7 @@ def words(events):
 def two_mixes(workload, counters):
     planted = {name: counters(*(SLOTS * n / 100 for n in mix)) for name, mix in MIXES.items()}
     first, second = words(planted["first"]), words(planted["second"])
-    return workload("planted", "first", *first, "second", *second, calls=10)
+    return workload("mixes", "first", *first, "second", *second, calls=10)
 
 
 def figures(row):
@@ -74,7 +74,7 @@ def test_topdown_on_each_kind_of_core(stat, workload, engine, cpu):
 @pytest.mark.cpus("hybrid")
 @pytest.mark.engines("auto")
 def test_a_hybrid_s_cache_rates_are_the_performance_cores(stat, workload, engine):
-    command = workload("planted", "first", "h1=10000", "r81d0=4000", "r8d1=400", calls=5)
+    command = workload("mixes", "first", "h1=10000", "r81d0=4000", "r8d1=400", calls=5)
     result = stat(engine, "-M cache --in first", "taskset -c 0", command)
     assert (figures(result)["L1D miss rate"], figures(result)["L1D MPKI"]) == (10, 40)
     assert any("performance cores only" in note for note in result.whole.notes)
@@ -117,7 +117,7 @@ RATES = {
 @pytest.mark.engines("auto")
 def test_rates(stat, machine, workload, engine):
     for name, (events, expected) in RATES[machine.cpu].items():
-        command = workload("planted", "first", "h1=10000", *events.split(), calls=5)
+        command = workload("mixes", "first", "h1=10000", *events.split(), calls=5)
         found = figures(stat(engine, f"-M {name} --in first", command))
         assert {figure: found[figure] for figure in expected} == pytest.approx(expected)
 
@@ -125,7 +125,7 @@ def test_rates(stat, machine, workload, engine):
 @pytest.mark.cpus("zen")
 @pytest.mark.engines("auto")
 def test_bandwidth_is_lines_over_the_gate_s_time(stat, workload, engine):
-    gate = stat(engine, "-M memory --in first", workload("planted", "first", "r4843=1000", calls=5))
+    gate = stat(engine, "-M memory --in first", workload("mixes", "first", "r4843=1000", calls=5))
     seconds = gate.events["duration_time"].total / 1e9
     assert figures(gate)["LLC miss bandwidth"] == pytest.approx(5 * 1000 * 64 / 1e6 / seconds)
 
@@ -134,7 +134,7 @@ def test_bandwidth_is_lines_over_the_gate_s_time(stat, workload, engine):
 @pytest.mark.engines("auto")
 def test_sets_that_take_turns_are_marked(stat, workload, engine):
     events = words(zen(*(SLOTS * n / 100 for n in MIXES["first"]))) + ["h1=1000", "h4=200", "h5=10"]
-    command = workload("planted", "first", *events, calls=3000)
+    command = workload("mixes", "first", *events, calls=3000)
     gate = stat(engine, "-M topdown,branch -e instructions --in first", command)
     assert gate.metrics["retiring"].estimated and "instructions#2" not in gate.events
     assert gate.metrics["retiring"].value == pytest.approx(60, rel=0.25)

@@ -156,7 +156,7 @@ def test_a_shared_part_is_scaled_over_its_own_cores_alone(stat, workload, engine
 @pytest.mark.cpus("sapphire")
 @pytest.mark.parametrize("events", ["{slots,topdown-retiring}", "topdown-retiring"])
 def test_a_top_down_metric_is_each_spans_own(stat, workload, engine, events):
-    program = workload("planted", "r8000=600", "r8300=400", "second", "r8000=400", "r8200=1600")
+    program = workload("mixes", "r8000=600", "r8300=400", "second", "r8000=400", "r8200=1600")
     result = stat(engine, ["--in", "first", "--in", "second", "-e", events], program)
     for name, slots, retiring in (("first", 1000, 600), ("second", 2000, 400)):
         assert_exact(result.gate(name), "slots", 20, each=slots)

@@ -94,6 +94,8 @@ class Guest(Machine):
 
         console = "ttyAMA0" if arm64 else "ttyS0"
         boot = f'console={console} quiet panic=-1 oops=panic scratch="{scratch}" runs="{self.runs}"'
+        # Linux 6.1 distrusts the emulated TSC, which the inline engine needs.
+        boot += "" if arm64 else " tsc=reliable"
         export = "local,security_model=none,multidevs=remap"
         command = words(
             "setpriv --pdeathsig KILL",

@@ -302,6 +302,8 @@ struct gp_error *kernel_calibrate(const struct kernel_programs *programs,
 
 		for (int trap = 0; trap < TRAPS && config->idle_column[column]; trap++)
 			calibration->costs[trap].after[config->idle_column[column]] = 0;
+		for (int trap = 0; trap < TRAPS && config->perf_clock_column; trap++)
+			calibration->costs[trap].after[config->perf_clock_column] = 0;
 		for (int trap = 0; trap < TRAPS && config->absent_column[column]; trap++)
 			calibration->costs[trap].after[config->absent_column[column]] = 0;
 	}

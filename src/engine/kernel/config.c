@@ -63,6 +63,8 @@ static int add_counter(struct config *config, const struct gp_event *event, int 
 			config->idle_column[column] = companion == NO_COLUMN
 							      ? config->columns++
 							      : config->idle_column[companion];
+		if (!config->pinned && !config->perf_clock_column)
+			config->perf_clock_column = config->columns++;
 		if (!config->pinned && !gp_event_covers_all_cpus(event))
 			config->absent_column[column] = config->columns++;
 	}
@@ -133,8 +135,8 @@ static struct gp_error *lay_out_columns(const struct gp_plan *plan, struct confi
 				GP_ERROR_UNSUPPORTED, "use --scope thread, or no --filter",
 				"a filtered event such as '%s' can only be gated by thread",
 				event->name);
-		if ((config->columns + 3) * config->n_contexts > MAX_WIDTH ||
-		    config->columns + 3 > MAX_COLUMNS)
+		if ((config->columns + 4) * config->n_contexts > MAX_WIDTH ||
+		    config->columns + 4 > MAX_COLUMNS)
 			return gp_error_new(GP_ERROR_LIMIT, "count them in two runs",
 					    "too many events for one run, from '%s' on",
 					    event->name);

@@ -60,6 +60,9 @@ static GArray *values_of(const struct kernel_trap_log *log, unsigned kind, unsig
 	for (unsigned i = hit; i < hits->len; i += log->hits) {
 		const __u64 *counts = g_array_index(hits, struct calibration_hit, i).counts;
 
+		if (idle && !log->config->plain_reads && !counts[log->config->perf_clock_column] &&
+		    !counts[column])
+			continue;
 		if (!idle || !was_idle((int64_t)counts[idle], (int64_t)counts[COLUMN_CPU_TIME],
 				       log->config->plain_reads))
 			g_array_append_vals(values, &counts[column], 1);

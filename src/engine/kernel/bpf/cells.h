@@ -107,16 +107,21 @@ VERIFIED_ONCE int add_to_cell(__u64 place, __u64 value, __u64 cost, __u32 cpu)
 INLINE __u64 idle_ns_of(const struct amount *amounts, __u64 column)
 {
 	__u64 idle = shape.multiplexed ? config.idle_column[column] : 0;
+	__u64 clock = config.perf_clock_column;
 	__s64 idle_ns;
 
 	if (!idle || idle >= shape.columns)
 		return 0;
 	idle_ns = amounts[idle].raw;
+	if (!config.plain_reads && clock < shape.columns && !amounts[clock].raw &&
+	    !amounts[column].raw)
+		return amounts[COLUMN_CPU_TIME].raw;
 	if (!was_idle(idle_ns, amounts[COLUMN_CPU_TIME].raw, config.plain_reads))
 		return 0;
 	return idle_ns > 0 ? idle_ns : 1;
 }
 
+/* A function of its own, since its callers' stacks are at the limit of Linux 6.1. */
 VERIFIED_ONCE int is_partial_in(struct vector *delta, __u64 column)
 {
 	fence();
@@ -158,16 +163,16 @@ HOT int add_context(struct entry *entry, struct vector *delta, __u64 context, __
 		return 0;
 	amounts = &AT(delta, context, 0);
 	EACH_COLUMN(column) {
-		__u64 place = PLACE(row, column, entry->kind);
-		struct amount amount = amounts[column];
+		__u64 kind = entry->kind;
 
 		if (!HAS(entry->columns, column))
 			continue;
-		if (entry->kind == CELL_TOTAL && !amount.raw && !amount.cost)
+		if (kind == CELL_TOTAL && !amounts[column].raw && !amounts[column].cost)
 			continue;
-		if (entry->kind == CELL_SPAN && idle_ns_of(amounts, column))
-			place = PLACE(row, column, CELL_PARTIAL);
-		add_to_cell(place, amount.raw - amount.cost, amount.cost, entry->cpu);
+		if (kind == CELL_SPAN)
+			kind = is_partial(delta, column) ? CELL_PARTIAL : CELL_SPAN;
+		add_to_cell(PLACE(row, column, kind), amounts[column].raw - amounts[column].cost,
+			    amounts[column].cost, entry->cpu);
 	}
 	return 0;
 }

@@ -49,7 +49,7 @@ INLINE long read_with_witness(struct vector *out, __u64 column, __u64 idle, __u3
 HOT int read_counter(struct vector *out, __u64 column, __u32 cpu)
 {
 	struct bpf_perf_event_value value;
-	__u64 idle, absent;
+	__u64 idle, absent, clock;
 	long failure;
 
 	fence();
@@ -69,6 +69,10 @@ HOT int read_counter(struct vector *out, __u64 column, __u32 cpu)
 			value.enabled = AT(out, 0, COLUMN_CPU_TIME).raw;
 		AT(out, 0, column).raw = value.counter;
 		AT(out, 0, idle).raw = value.enabled - value.running;
+		clock = config.perf_clock_column;
+		if (clock < shape.columns)
+			AT(out, 0, clock).raw =
+				failure ? AT(out, 0, COLUMN_CPU_TIME).raw : value.enabled;
 	}
 	absent = config.absent_column[column];
 	if (absent && absent < shape.columns)

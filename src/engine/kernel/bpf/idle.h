@@ -2,7 +2,10 @@
  * Whether a shared counter was off the PMU at any time between two readings.
  *
  * Its idle column is the time enabled less the time running, which stands exactly still while it is
- * on. Some kernels give BPF neither time. There the column is the CPU's clock less a witness: a
+ * on. So it does while perf's own clock stands, as an unstable one can; nothing is known of such a
+ *span.
+ *
+ * Some kernels give BPF neither time. There the column is the CPU's clock less a witness: a
  *clock in the counter's group. Those two are read a moment apart, so the column jitters, and its
  *lowest bit is set while the witness stands still. Then:
  *

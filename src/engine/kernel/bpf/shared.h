@@ -84,6 +84,7 @@ struct config {
 	__u64 cgroup_id;
 	__u8 idle_column[MAX_COLUMNS];	 /* where a counter's time off the PMU is kept, or 0 */
 	__u8 absent_column[MAX_COLUMNS]; /* and the time on cores that lack it, or 0 */
+	__u8 perf_clock_column;		 /* a shared counter's time enabled: see idle.h */
 	__u8 pinned;			 /* the counters have room, and are never idle */
 	__u8 plain_reads;		 /* the kernel refuses bpf_perf_event_read_value() here */
 	__u8 machine, cpu_list, cgroup, cgroup_v1, by_tid, inherit;
