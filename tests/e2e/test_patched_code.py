@@ -51,6 +51,12 @@ def test_a_span_that_ends_at_its_callers_return_keeps_its_caller(unharmed, workl
     assert ["packed_caller" in str(row.key) for row in gate.by] == [True]
 
 
+def test_spans_that_end_at_one_return_all_close(unharmed, workload):
+    """With only the time to count, all calls but the first take the agent's short path."""
+    gates = "--in packed --in packed_caller --in packed_outermost -e duration_time"
+    assert [counts(gate) for gate in unharmed(gates, workload("awkward")).gates] == [(10, 0, 0)] * 3
+
+
 def test_an_argument_that_names_a_program_does_not_choose_the_engine(unharmed, workload):
     """The other program has functions of the same names, and none of them can be patched."""
     other = workload.build("puppet", flags="-DUNPATCHABLE -fcf-protection=none")

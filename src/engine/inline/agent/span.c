@@ -343,6 +343,8 @@ void spans_await_return(struct thread *thread, const struct hit *hit)
 		span->caller = return_address;
 		span->flags.tail_called =
 			watch_call_end(thread->task, &span->frame, &span->return_address);
+		/* It may have stepped out to another span's frame, and both then end at once. */
+		span->flags.routine &= span->frame == hit_frame(hit);
 		if (!span->flags.tail_called) {
 			STORE(arena->gates[span->gate->index].lost_returns, true);
 			end_span(thread, span, hit, GP_SPAN_MISSED);
