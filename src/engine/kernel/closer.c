@@ -15,6 +15,7 @@ struct kernel_closer {
 	GArray *deferred; /* int */
 	GThreadPool *pool;
 	gint closing; /* atomic: descriptors that the pool has yet to finish */
+	gint waiters; /* atomic */
 };
 
 static void close_one(void *fd, void *closer)
@@ -64,10 +65,17 @@ bool kernel_close_soon(struct kernel_closer *closer)
 
 static void wait_for_pending(struct kernel_closer *closer, unsigned most)
 {
+	g_atomic_int_inc(&closer->waiters);
 	while (closer->deferred->len + g_atomic_int_get(&closer->closing) > most) {
 		kernel_close_soon(closer);
 		g_usleep(WAIT_STEP_US);
 	}
+	g_atomic_int_add(&closer->waiters, -1);
+}
+
+bool kernel_closer_is_awaited(const struct kernel_closer *closer)
+{
+	return __atomic_load_n(&closer->waiters, __ATOMIC_RELAXED) > 0;
 }
 
 void kernel_closer_wait(struct kernel_closer *closer)

@@ -27,3 +27,5 @@ void kernel_closer_wait(struct kernel_closer *closer);
  * while those take up too many of the descriptors that gateprof may have.
  */
 void kernel_closer_make_room(struct kernel_closer *closer);
+/* Whether a thread sleeps in one of these waits. It takes no lock, so any thread may ask. */
+bool kernel_closer_is_awaited(const struct kernel_closer *closer);

@@ -115,7 +115,7 @@ static struct gp_error *start_listening(struct kernel *kernel, const struct gp_s
 		timerfd_settime(kernel->timer, 0, &(struct itimerspec){ period, period }, NULL);
 	if (!config->frames)
 		return NULL;
-	GP_TRY(kernel_holder_new(kernel->programs, &kernel->holder));
+	GP_TRY(kernel_holder_new(kernel->programs, kernel->closer, &kernel->holder));
 	return watch_fd(kernel, kernel_holder_fd(kernel->holder));
 }
 

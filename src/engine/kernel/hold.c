@@ -95,13 +95,14 @@ static void become_server(struct kernel_holder *holder)
 }
 
 struct gp_error *kernel_holder_new(const struct kernel_programs *programs,
-				   struct kernel_holder **out)
+				   const struct kernel_closer *closer, struct kernel_holder **out)
 {
 	struct kernel_holder *holder = *out = g_new0(struct kernel_holder, 1);
 	struct tracer *tracer = &holder->tracer;
 	struct pollfd started;
 
 	tracer->programs = programs;
+	tracer->closer = closer;
 	tracer->parent = getpid();
 	tracer->is_thread = needs_ancestry();
 	tracer->engine_stat = -1;

@@ -1,6 +1,7 @@
 /* Holding a thread of the target while the code that it is about to run gets its probes. */
 #pragma once
 
+#include "engine/kernel/closer.h"
 #include "engine/kernel/programs.h"
 
 #define MAX_ORDERED_RUNS 32
@@ -32,7 +33,7 @@ struct kernel_holder;
 
 /* `*out` is to be freed even on failure. */
 struct gp_error *kernel_holder_new(const struct kernel_programs *programs,
-				   struct kernel_holder **out);
+				   const struct kernel_closer *closer, struct kernel_holder **out);
 /* Lets every thread go, and none is held again. */
 void kernel_holder_free(struct kernel_holder *holder);
 

@@ -264,7 +264,8 @@ static char engine_state(const struct tracer *tracer)
 
 /*
  * An engine that only waits for a CPU or for the kernel will come, however loaded the machine is.
- * One that is stopped, or sleeps though it has been woken, may never.
+ * That includes its sleep while links are closed. One that is stopped, or sleeps for any other
+ * reason though it has been woken, may never.
  */
 static bool is_worth_waiting(struct tracer *tracer, uint64_t oldest_ns)
 {
@@ -274,7 +275,7 @@ static bool is_worth_waiting(struct tracer *tracer, uint64_t oldest_ns)
 	if (now_ns - oldest_ns < LOOK_PERIOD_NS)
 		return true;
 	state = engine_state(tracer);
-	if (state != 'S')
+	if (state != 'S' || kernel_closer_is_awaited(tracer->closer))
 		tracer->engine_awake_ns = now_ns;
 	return state != 'T' && now_ns - MAX(oldest_ns, tracer->engine_awake_ns) < ASLEEP_LIMIT_NS &&
 	       now_ns - oldest_ns < BUSY_LIMIT_NS;

@@ -30,6 +30,7 @@ struct hold_slot {
 /* What the engine and the helper share. They share their descriptors too. */
 struct tracer {
 	const struct kernel_programs *programs;
+	const struct kernel_closer *closer;
 	struct ring_buffer *requests;
 	int jobs_fd;	 /* an eventfd that wakes the engine */
 	int served_fd;	 /* and one that wakes the helper */
