@@ -5,24 +5,31 @@
  * as epoll_wait(), return EINTR. That result is changed to ERESTARTNOHAND: the kernel then starts
  * the call again, unless a signal handler runs, in which case EINTR is right.
  *
+ * A read of zeroes or random bytes, which programs expect to be whole, returns what it has so far.
+ * That call is made again from its start.
+ *
  * While a thread is traced, the signals that it ignores are queued all the same, and one of them
  * could wake another thread that is not traced. So every thread is seized before any is stopped,
- *and all are let go in one step, by the end of the tracing thread.
+ * and all are let go in one step, by the end of the tracing thread.
  */
 #include "engine/inline/inject/threads.h"
 
 #include "base/array.h"
 #include "base/clock.h"
 #include "engine/inline/inject/injector.h"
+#include "engine/inline/inject/tracee.h"
 #include "linux/proc.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/kcmp.h>
+#include <linux/major.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 
 #define TICK_NS 2000000
@@ -127,16 +134,54 @@ void gp_thread_commit(const struct gp_held_thread *thread)
 	gp_ptrace(PTRACE_SETREGS, thread->tid, 0, (uintptr_t)&thread->registers);
 }
 
+/* /dev/zero, /dev/full, /dev/random and /dev/urandom: what a read takes from them is no loss. */
+static bool is_endless_device(pid_t tid, int fd)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/fd/%d", tid, fd);
+	struct statx file;
+
+	/* The flag keeps it from asking a server, which may be the stopped process itself. */
+	return !statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_TYPE, &file) &&
+	       S_ISCHR(file.stx_mode) && file.stx_rdev_major == MEM_MAJOR &&
+	       (file.stx_rdev_minor == 5 || (file.stx_rdev_minor >= 7 && file.stx_rdev_minor <= 9));
+}
+
+/* The size of a vectored read is not looked up: making a whole one again does no harm. */
+static bool is_short_and_repeatable(const struct gp_held_thread *thread)
+{
+	const struct user_regs_struct *registers = &thread->registers;
+
+	if ((long)registers->rax <= 0 || registers->cs != GP_USER_CODE_SEGMENT)
+		return false;
+	switch (registers->orig_rax) {
+	case SYS_getrandom:
+		return registers->rax < registers->rsi;
+	case SYS_read:
+	case SYS_pread64:
+		return registers->rax < registers->rdx &&
+		       is_endless_device(thread->tid, (int)registers->rdi);
+	case SYS_readv:
+	case SYS_preadv:
+	case SYS_preadv2:
+		return is_endless_device(thread->tid, (int)registers->rdi);
+	default:
+		return false;
+	}
+}
+
 /* close() has freed its descriptor even when it reports EINTR. */
 static void read_registers(struct gp_held_thread *thread)
 {
 	struct user_regs_struct *registers = &thread->registers;
 
 	gp_ptrace(PTRACE_GETREGS, thread->tid, 0, (uintptr_t)registers);
-	if ((long)registers->orig_rax < 0 || (long)registers->rax != -EINTR ||
-	    registers->orig_rax == SYS_close)
+	if (is_short_and_repeatable(thread))
+		registers->rax = -ERESTARTNOINTR;
+	else if ((long)registers->orig_rax >= 0 && (long)registers->rax == -EINTR &&
+		 registers->orig_rax != SYS_close)
+		registers->rax = -ERESTARTNOHAND;
+	else
 		return;
-	registers->rax = -ERESTARTNOHAND;
 	gp_thread_commit(thread);
 }
 
