@@ -1,6 +1,7 @@
 #include "engine/live_code.h"
 
 #include "base/array.h"
+#include "engine/inline/protocol.h"
 #include "linux/maps.h"
 #include "linux/proc.h"
 
@@ -232,6 +233,18 @@ bool gp_process_runs_object(pid_t pid, const struct gp_object *object)
 		return false;
 	GP_EACH(const struct gp_vma, vma, maps)
 		if (vma->protection & PROT_EXEC && maps_file(vma, object, inode))
+			return true;
+	return false;
+}
+
+bool gp_process_has_agent(pid_t pid)
+{
+	g_autoptr(GArray) maps = gp_proc_maps(pid);
+
+	if (!maps)
+		return false;
+	GP_EACH(const struct gp_vma, vma, maps)
+		if (g_str_has_prefix(vma->path, "/memfd:" GP_CONTROL_NAME))
 			return true;
 	return false;
 }

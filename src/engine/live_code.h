@@ -45,3 +45,5 @@ struct gp_code_status gp_live_code_peek(struct gp_live_code *live, struct gp_obj
 
 /* Whether a process maps the object's file as code. */
 bool gp_process_runs_object(pid_t pid, const struct gp_object *object);
+/* Whether a process holds the agent of any gateprof's inline engine. */
+bool gp_process_has_agent(pid_t pid);

@@ -1,5 +1,6 @@
 """The inline engine on processes that run already, and on programs of any libc."""
 
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -118,6 +119,36 @@ def test_a_second_gateprof_is_refused(gateprof, stat, engine, start, workload):
     first.process.wait_for("attached")
     second = gateprof(f"stat {TOUCH} -p {target.pid} -- true", engine=engine)
     assert "another gateprof" in second.check(125).stderr
+
+
+def test_a_stop_cuts_no_read_of_zeroes_or_random_bytes_short(stat, engine, start, workload):
+    target = start(workload("bystander"))
+    for _ in range(5):
+        stat(engine, f"--in work -p {target.pid}", "true")
+    target.kill(signal.SIGUSR1)
+    assert target.wait().check().stdout.endswith("ready\ndone\n")
+
+
+@pytest.mark.needs("root")
+@pytest.mark.engines("inline")
+def test_probes_for_every_process_spare_a_patched_one(gateprof, stat, engine, workload, tmp_path):
+    """Both engines watch longjmp. The copy of libc keeps other processes out of this."""
+    shutil.copy("/lib/x86_64-linux-gnu/libc.so.6", tmp_path)
+    program = workload.build("bystander", private=True)
+    other = workload.build("crowd", private=True)
+    private_libc = ["env", f"LD_LIBRARY_PATH={tmp_path}"]
+    patched = stat.start(engine, f"--in {program}:work", [*private_libc, program])
+    patched.process.wait_for("ready")
+
+    command = [*private_libc, other, "children=3", "serial=1"]
+    beside = stat("kernel", f"-a --in {other}:work --in {tmp_path}/libc.so.6:a64l", command)
+    assert beside.gates[0].spans == 3 and "noticed late" in str(beside.whole.notes)
+    on_top = gateprof(f"stat -a --in {program}:work -- true", engine="kernel")
+    assert "could crash it" in on_top.check(125).stderr
+
+    pid = patched.process.stdout.split()[0]
+    os.kill(int(pid), signal.SIGUSR1)
+    assert patched.result().run.stdout.endswith("done\n")
 
 
 def test_a_stopped_process_stays_stopped(stat, engine, start, attached, workload):

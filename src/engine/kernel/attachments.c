@@ -1,6 +1,7 @@
 #include "engine/kernel/attachments.h"
 
 #include "base/table.h"
+#include "engine/kernel/bystanders.h"
 #include "engine/kernel/crowd.h"
 #include "engine/kernel/targets.h"
 #include "engine/live_code.h"
@@ -30,6 +31,7 @@ struct kernel_attachments {
 	const struct kernel_programs *programs;
 	struct kernel_probes *probes;
 	struct kernel_closer *closer;
+	struct gp_tally *notes;
 	GHashTable *files; /* struct gp_object -> struct file */
 	enum probing probing;
 	uint32_t generation;
@@ -44,12 +46,13 @@ static void next_generation(struct kernel_attachments *attachments)
 
 struct kernel_attachments *kernel_attachments_new(const struct kernel_programs *programs,
 						  struct kernel_probes *probes,
-						  struct kernel_closer *closer)
+						  struct kernel_closer *closer,
+						  struct gp_tally *notes)
 {
 	struct kernel_attachments *attachments = g_new(struct kernel_attachments, 1);
 
 	*attachments = (struct kernel_attachments){
-		programs,	 probes,	closer, g_hash_table_new(NULL, NULL),
+		programs,	 probes,	closer, notes, g_hash_table_new(NULL, NULL),
 		.generation = 1, .link_ns = -1,
 	};
 	return attachments;
@@ -97,6 +100,23 @@ static GArray *uprobes_for(const struct kernel_attachments *attachments, const s
 	return group == PROBES_HOLDS || user->with_sites ? uprobes : NULL;
 }
 
+static struct gp_error *attach_to_everyone(const struct kernel_attachments *attachments,
+					   struct gp_object *object, const struct uprobe_link *link,
+					   const GArray *uprobes, GArray *fds)
+{
+	g_autoptr(GArray) safe = NULL;
+	pid_t patched = 0;
+
+	GP_TRY(kernel_spare_bystanders(attachments->programs, object, uprobes, &safe, &patched));
+	if (patched)
+		gp_tally_note(attachments->notes, GP_WHOLE,
+			      "a span that longjmp or an exception abandons is noticed late: "
+			      "another gateprof has patched %s in process %d, and a probe there "
+			      "would crash it",
+			      gp_object_path(object), patched);
+	return safe->len ? kernel_attach_uprobes(attachments->programs, link, safe, fds) : NULL;
+}
+
 /* The new link is made before the old one goes. A failure is not tried again. */
 static struct gp_error *attach_group(struct kernel_attachments *attachments,
 				     const struct file *file, struct user *user, int group,
@@ -115,7 +135,8 @@ static struct gp_error *attach_group(struct kernel_attachments *attachments,
 	struct gp_error *error;
 
 	kernel_closer_make_room(attachments->closer);
-	error = kernel_attach_uprobes(attachments->programs, &link, uprobes, fds);
+	error = link.pid ? kernel_attach_uprobes(attachments->programs, &link, uprobes, fds)
+			 : attach_to_everyone(attachments, file->object, &link, uprobes, fds);
 	g_array_ref(uprobes);
 	detach_group(attachments, user, group);
 	user->fds[group] = fds;

@@ -21,7 +21,8 @@ struct kernel_attachments;
 
 struct kernel_attachments *kernel_attachments_new(const struct kernel_programs *programs,
 						  struct kernel_probes *probes,
-						  struct kernel_closer *closer);
+						  struct kernel_closer *closer,
+						  struct gp_tally *notes);
 /* Whatever is still attached goes to the closer. */
 void kernel_attachments_free(struct kernel_attachments *attachments);
 

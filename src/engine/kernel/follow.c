@@ -48,7 +48,7 @@ struct kernel_follower *kernel_follower_new(const struct kernel_programs *progra
 	struct kernel_follower *follower = g_new(struct kernel_follower, 1);
 
 	*follower = (struct kernel_follower){ programs, tables, probes, closer, notes };
-	follower->attachments = kernel_attachments_new(programs, probes, closer);
+	follower->attachments = kernel_attachments_new(programs, probes, closer, notes);
 	follower->processes =
 		kernel_processes_new(programs, tables, probes, closer, follower->attachments);
 	follower->hopeless = g_hash_table_new(NULL, NULL);

@@ -45,6 +45,7 @@ lib_sources += custom_target('system_call_names.h',
 lib_sources += files(
   'attachments.c',
   'bare_calls.c',
+  'bystanders.c',
   'calibrate.c',
   'closer.c',
   'collect.c',
