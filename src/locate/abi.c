@@ -44,7 +44,7 @@ bool gp_may_ignore_abi(struct gp_object *object, const struct gp_function *funct
 }
 
 /* Without optimisation, a function starts by storing its first argument in its frame. */
-static bool is_unoptimised(struct gp_object *object, const struct gp_function *function)
+bool gp_is_unoptimised(struct gp_object *object, const struct gp_function *function)
 {
 	const struct gp_isa *isa = gp_object_isa(object);
 	uint64_t address = function->address;
@@ -64,7 +64,7 @@ bool gp_keeps_abi_in_fact(struct gp_object *object, const struct gp_function *fu
 	g_autoptr(GArray) calls = GP_ARRAY_OF(struct gp_instruction);
 
 	return !(function->symbol && gp_symbol_is_clone(function->symbol)) &&
-	       (is_unoptimised(object, function) ||
+	       (gp_is_unoptimised(object, function) ||
 		gp_find_callers(object, function, calls) == GP_CALLED_INDIRECTLY);
 }
 

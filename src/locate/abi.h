@@ -13,3 +13,5 @@ bool gp_keeps_abi_in_fact(struct gp_object *object, const struct gp_function *fu
  * caller sets it. LLVM's callers pass nothing for a parameter that they know to be unused.
  */
 bool gp_is_passed(struct gp_object *object, struct gp_function *function, uint8_t number);
+/* Whether it starts by storing its first argument in its frame, as code built with -O0 does. */
+bool gp_is_unoptimised(struct gp_object *object, const struct gp_function *function);

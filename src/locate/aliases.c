@@ -118,6 +118,44 @@ static bool linked_by_mold(struct gp_object *object)
 	       memmem(comment->d_buf, comment->d_size, "mold ", strlen("mold "));
 }
 
+/* Nothing uses this symbol of crt1.o, so --gc-sections removes it unless it is exported. */
+static bool kept_unused_sections(struct gp_object *object)
+{
+	GElf_Shdr header;
+	Elf *elf = gp_object_elf(object);
+	Elf_Data *table = elf_getdata(gp_elf_section(elf, ".symtab", &header), NULL);
+	GElf_Sym symbol;
+
+	for (int i = 0; table && gelf_getsym(table, i, &symbol); i++)
+		if (!g_strcmp0(elf_strptr(elf, header.sh_link, symbol.st_name), "__data_start"))
+			return GELF_ST_BIND(symbol.st_info) == STB_LOCAL;
+	return false;
+}
+
+/* mold drops the symbols of what it folds only together with those of what is unused. */
+static void check_linker(struct gp_object *object, void *state)
+{
+	*(bool *)state =
+		linked_by_gold(object) || (linked_by_mold(object) && !kept_unused_sections(object));
+}
+
+bool gp_linker_drops_names(struct gp_object *object)
+{
+	static const struct gp_state_type type = { sizeof(bool), check_linker };
+
+	return *(bool *)gp_object_state(object, &type);
+}
+
+bool gp_is_private(struct gp_object *object, const struct gp_function *function)
+{
+	g_autoptr(GArray) symbols = gp_symbols_at(object, function->address);
+
+	GP_EACH(const struct gp_symbol, symbol, symbols)
+		if (symbol->binding != STB_LOCAL || g_str_equal(symbol->name, "main"))
+			return false;
+	return true;
+}
+
 /* Whether a sequence that starts at this row is there besides the function's own. */
 static bool is_second_sequence(struct gp_object *object, Dwarf_Die *unit, Dwarf_Lines *lines,
 			       const struct gp_function *function, size_t row)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "symbols/dies.h"
+#include "symbols/function.h"
 #include "symbols/symtab.h"
 
 /* Symbols (struct gp_symbol) for the folded functions that only DWARF has a name for, by address.
@@ -20,3 +21,7 @@ bool gp_is_defined(struct gp_object *object, const char *symbol);
 /* The name that was called by the call before an address, as DWARF has it; or NULL. */
 const char *gp_callee_before(struct gp_object *object, uint64_t address);
 bool gp_knows_callees(struct gp_object *object);
+/* Whether the linker was one that leaves no symbol of a private function that it folds. */
+bool gp_linker_drops_names(struct gp_object *object);
+/* Whether a function has only local symbols, so that all its callers are in the object's code. */
+bool gp_is_private(struct gp_object *object, const struct gp_function *function);

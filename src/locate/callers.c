@@ -9,7 +9,8 @@ enum {
 /* A way into the start of a function. */
 struct way {
 	uint64_t target;
-	uint64_t from; /* the call or jump; 0 where the address is only taken */
+	uint64_t from;			  /* the call or jump; 0 where the address is only taken */
+	const struct gp_function *holder; /* of the instruction; NULL for data */
 };
 
 struct ways {
@@ -17,11 +18,12 @@ struct ways {
 	bool complete;
 };
 
-static void add_way(struct gp_object *object, GArray *ways, uint64_t target, uint64_t from)
+static void add_way(struct gp_object *object, GArray *ways, uint64_t target, uint64_t from,
+		    const struct gp_function *holder)
 {
 	const struct gp_function *function =
 		gp_object_is_code(object, target) ? gp_function_at(object, target) : NULL;
-	struct way way = { target, from };
+	struct way way = { target, from, holder };
 
 	if (function && function->address == target)
 		g_array_append_val(ways, way);
@@ -36,10 +38,10 @@ static void add_code(struct gp_object *object, const struct gp_function *functio
 	GP_EACH(const struct gp_instruction, at, code)
 		if (at->flow == GP_FLOW_CALL ||
 		    (at->target && !gp_function_holds(function, at->target)))
-			add_way(object, ways, at->target, at->address);
+			add_way(object, ways, at->target, at->address, function);
 	references = gp_references(object, (const struct gp_instruction *)code->data, code->len);
 	GP_EACH(const uint64_t, reference, references)
-		add_way(object, ways, *reference, 0);
+		add_way(object, ways, *reference, 0, function);
 }
 
 /* Tables of pointers, and the dynamic symbols too. */
@@ -62,11 +64,11 @@ static void add_data(struct gp_object *object, GArray *ways)
 		for (uint64_t at = -header.sh_addr % sizeof(word);
 		     at + sizeof(word) <= header.sh_size; at += sizeof(word)) {
 			memcpy(&word, bytes + at, sizeof(word));
-			add_way(object, ways, word, 0);
+			add_way(object, ways, word, 0, NULL);
 		}
 	}
 	GP_EACH(const struct gp_relocation, relocation, gp_object_relocations(object))
-		add_way(object, ways, relocation->value, 0);
+		add_way(object, ways, relocation->value, 0, NULL);
 }
 
 static void find_ways(struct gp_object *object, void *state)
@@ -88,11 +90,29 @@ static void find_ways(struct gp_object *object, void *state)
 	gp_sort_by_address(ways->all);
 }
 
+static const struct ways *ways_of(struct gp_object *object)
+{
+	static const struct gp_state_type type = { sizeof(struct ways), find_ways, gp_array_clear };
+
+	return gp_object_state(object, &type);
+}
+
+size_t gp_count_ways_in(struct gp_object *object, const struct gp_function *function,
+			const struct gp_function **holder)
+{
+	const struct ways *ways = ways_of(object);
+	const struct way *all = (const struct way *)ways->all->data;
+	size_t first = gp_first_from(all, ways->all->len, sizeof(*all), function->address);
+	size_t end = gp_first_from(all, ways->all->len, sizeof(*all), function->address + 1);
+
+	*holder = first < end ? all[first].holder : NULL;
+	return ways->complete ? end - first : SIZE_MAX;
+}
+
 enum gp_callers gp_find_callers(struct gp_object *object, const struct gp_function *function,
 				GArray *calls)
 {
-	static const struct gp_state_type type = { sizeof(struct ways), find_ways, gp_array_clear };
-	const struct ways *ways = gp_object_state(object, &type);
+	const struct ways *ways = ways_of(object);
 	const struct way *all = (const struct way *)ways->all->data;
 	enum gp_callers callers = ways->complete ? GP_CALLED_DIRECTLY : GP_CALLERS_UNKNOWN;
 	struct gp_instruction call;

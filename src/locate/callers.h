@@ -2,6 +2,7 @@
 #pragma once
 
 #include "symbols/decode.h"
+#include "symbols/function.h"
 
 enum gp_callers {
 	GP_CALLED_DIRECTLY,   /* and in no other way */
@@ -12,3 +13,9 @@ enum gp_callers {
 /* Appends the calls of a function, and other functions' jumps to it (struct gp_instruction). */
 enum gp_callers gp_find_callers(struct gp_object *object, const struct gp_function *function,
 				GArray *calls);
+/*
+ * How many instructions and words of data refer to a function; SIZE_MAX where the object is too
+ * large. `holder` gets the function around one of them, or NULL.
+ */
+size_t gp_count_ways_in(struct gp_object *object, const struct gp_function *function,
+			const struct gp_function **holder);

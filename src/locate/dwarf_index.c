@@ -9,6 +9,7 @@
 struct index {
 	GArray *functions;	/* struct gp_dwarf_function; NULL until the DWARF is read */
 	GArray *instances;	/* struct gp_instance */
+	GArray *codeless;	/* Dwarf_Die */
 	GHashTable *by_address; /* of a body -> its place in `functions`, from 1 */
 };
 
@@ -26,6 +27,7 @@ struct walk {
 	GHashTable *by_origin; /* an abstract entry -> its place in `functions`, from 1 */
 	GArray *origins;       /* Dwarf_Die, beside `functions` */
 	GPtrArray *scopes;
+	GHashTable *compiled;	 /* the entries that one with code refers to */
 	GHashTable *declared_in; /* the entry of a function with no mangled name -> its scope */
 	bool has_scopes, is_fortran, has_entries; /* of the current unit */
 	const void *enclosing[GP_DEEPEST_SCOPE];  /* the origins of the copies that we are in */
@@ -43,6 +45,7 @@ static void clear_index(void *state)
 	}
 	g_array_unref(index->functions);
 	g_array_unref(index->instances);
+	g_array_unref(index->codeless);
 	g_hash_table_unref(index->by_address);
 }
 
@@ -132,12 +135,40 @@ static void check_for_closure(Dwarf_Die *member, struct scope *class)
 	g_ptr_array_add(holder->closures, class);
 }
 
+static bool is_codeless(Dwarf_Die *die)
+{
+	static const unsigned signs[] = { DW_AT_declaration, DW_AT_low_pc, DW_AT_ranges,
+					  DW_AT_inline, DW_AT_abstract_origin };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(signs); i++)
+		if (dwarf_hasattr(die, signs[i]))
+			return false;
+	return !dwarf_hasattr_integrate(die, DW_AT_external) && dwarf_diename(die);
+}
+
+/* After LTO, no function's own entry has code: other entries refer to it. */
+static void remove_compiled(const struct walk *walk, GArray *codeless)
+{
+	for (unsigned i = codeless->len; i--;) {
+		Dwarf_Die *die = &g_array_index(codeless, Dwarf_Die, i);
+		const void *origin = gp_die_origin(*die).addr;
+
+		if (g_hash_table_contains(walk->compiled, origin) ||
+		    g_hash_table_contains(walk->by_origin, origin))
+			g_array_remove_index_fast(codeless, i);
+	}
+}
+
 static void add_subprogram(struct walk *walk, Dwarf_Die *die, struct scope *scope)
 {
 	if (scope && !dwarf_hasattr(die, DW_AT_linkage_name)) {
 		g_hash_table_insert(walk->declared_in, die->addr, scope);
 		check_for_closure(die, scope);
 	}
+	if (is_codeless(die))
+		g_array_append_val(walk->index->codeless, *die);
+	else if (dwarf_hasattr(die, DW_AT_low_pc) || dwarf_hasattr(die, DW_AT_ranges))
+		g_hash_table_add(walk->compiled, gp_die_origin(*die).addr);
 	if (dwarf_hasattr(die, DW_AT_inline))
 		function_of(walk, gp_die_origin(*die));
 	if (walk->is_fortran || dwarf_hasattr(die, DW_AT_abstract_origin))
@@ -286,14 +317,17 @@ static void build_index(struct gp_object *object, struct index *index)
 	g_autoptr(GArray) origins = GP_ARRAY_OF(Dwarf_Die);
 	g_autoptr(GPtrArray) scopes = g_ptr_array_new_with_free_func(scope_free);
 	g_autoptr(GHashTable) declared_in = g_hash_table_new(NULL, NULL);
-	struct walk walk = { object, index, by_origin, origins, scopes, declared_in };
+	g_autoptr(GHashTable) compiled = g_hash_table_new(NULL, NULL);
+	struct walk walk = { object, index, by_origin, origins, scopes, compiled, declared_in };
 	Dwarf *dwarf = gp_object_dwarf(object);
 
 	index->functions = GP_ARRAY_OF(struct gp_dwarf_function);
 	index->instances = GP_ARRAY_OF(struct gp_instance);
+	index->codeless = GP_ARRAY_OF(Dwarf_Die);
 	index->by_address = g_hash_table_new(NULL, NULL);
 	walk_units(&walk, dwarf);
 	walk_units(&walk, dwarf_getalt(dwarf));
+	remove_compiled(&walk, index->codeless);
 	for (unsigned i = 0; i < origins->len; i++) {
 		struct gp_dwarf_function *function =
 			&g_array_index(index->functions, struct gp_dwarf_function, i);
@@ -324,6 +358,11 @@ const struct gp_dwarf_function *gp_dwarf_function_at(struct gp_object *object, u
 		GPOINTER_TO_UINT(g_hash_table_lookup(index->by_address, GSIZE_TO_POINTER(address)));
 
 	return place ? &g_array_index(index->functions, struct gp_dwarf_function, place - 1) : NULL;
+}
+
+const GArray *gp_codeless_functions(struct gp_object *object)
+{
+	return index_of(object)->codeless;
 }
 
 struct gp_instance *gp_instance(struct gp_object *object, uint64_t number)

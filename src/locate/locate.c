@@ -3,6 +3,7 @@
 #include "locate/ifunc.h"
 #include "locate/inlined.h"
 #include "locate/lines.h"
+#include "locate/lost_names.h"
 #include "locate/shared_code.h"
 #include "locate/static_points.h"
 #include "symbols/debuginfod.h"
@@ -106,37 +107,14 @@ static struct gp_error *add_offset(struct gp_object *object, const struct gp_can
 	return add_instruction(object, function, start + offset, flags, match);
 }
 
-/* Calls that were inlined are counted only by way of DWARF. */
-static void mark_unseen_copies(struct gp_object *object, const struct gp_candidate *candidate,
-			       struct gp_match *match)
-{
-	const char *file = gp_object_file_name(object);
-	const struct gp_error *problem = gp_debug_exists(object) ? gp_debug_problem(object) : NULL;
-
-	if (problem && !gp_is_system_library(object))
-		gp_match_mark(
-			match,
-			"the debug information cannot be read, so inlined calls are not counted",
-			"calls that were inlined are not counted, because the debug information of "
-			"%s "
-			"cannot be read: %s",
-			file, gp_error_message(problem));
-	for (unsigned i = 0; !gp_debug_exists(object) && i < candidate->symbols->len; i++)
-		if (gp_symbol_is_part(candidate->symbols->pdata[i]) &&
-		    !gp_symbol_is_part(candidate->name))
-			gp_match_mark(
-				match, "its start was inlined, and there is no debug information",
-				"the compiler inlined its start into its callers: build %s with -g "
-				"to count the calls that end there",
-				file);
-}
-
 static struct gp_error *add_candidate(struct gp_object *object, const struct gp_point *point,
 				      struct gp_candidate *candidate, unsigned flags,
 				      struct gp_match *match)
 {
 	if (point->has_offset)
 		return add_offset(object, candidate, point->offset, flags, match);
+	/* First, since it names the cause of what the others would mark only as merged calls. */
+	gp_mark_merged_by_gcc(object, candidate, match);
 	gp_add_inlined(object, candidate->inlined, candidate->entries, flags, match);
 	gp_separate_shared_code(object, candidate, flags, match);
 	GP_EACH(const uint64_t, resolver, candidate->resolvers)
@@ -144,7 +122,8 @@ static struct gp_error *add_candidate(struct gp_object *object, const struct gp_
 					      candidate->entries));
 	gp_addresses_sort(candidate->entries);
 	gp_mark_shared_implementations(object, candidate, match);
-	mark_unseen_copies(object, candidate, match);
+	gp_mark_lost_names(object, candidate, match);
+	gp_mark_unseen_copies(object, candidate, match);
 	return gp_add_functions(object, candidate->entries, flags, match);
 }
 

@@ -19,6 +19,7 @@ lib_sources += files(
   'listing.c',
   'locate.c',
   'lookup.c',
+  'lost_names.c',
   'match.c',
   'region.c',
   'region_passes.c',

@@ -50,12 +50,9 @@ def require(*tools):
         pytest.skip(f"needs {', '.join(lacking)}")
 
 
-def folded_without_trace(build, program):
-    """gold and mold drop the symbol of a static function that they fold. Only DWARF has it."""
-    described = build.form != "none" and not (build.form == "lines" and "clang" in build.compiler)
-    symbols = subprocess.run(["nm", program], capture_output=True, text=True).stdout
-    twins = re.findall(r" t (?:apples|pears|_ZN4shop5Crate)", symbols)
-    return build.linker in ("gold", "mold") and not described and len(twins) == 1
+def hides_names(build):
+    """These tools drop the name of a function that they merge, and only DWARF could tell."""
+    return build.form == "none" and (build.compiler == "rustc" or build.linker in ("gold", "mold"))
 
 
 def measure(gateprof, engine, program, names, output):
@@ -70,12 +67,7 @@ def measure(gateprof, engine, program, names, output):
 def check(gateprof, engine, build, program, bare, tmp_path):
     """Yields the kind and the outcome of each function."""
     lines = [line.split(" ", 2) for line in bare.splitlines() if line[:5] in ("kept ", "free ")]
-    # Without debug information, nothing tells of the calls that were inlined.
-    expected = {
-        name: (kind, int(count))
-        for kind, count, name in lines
-        if kind == "kept" or build.form != "none"
-    }
+    expected = {name: (kind, int(count)) for kind, count, name in lines}
     gates, run = measure(gateprof, engine, program, list(expected), tmp_path / "result.json")
     assert run.stdout == bare
     wrong = {}
@@ -83,10 +75,14 @@ def check(gateprof, engine, build, program, bare, tmp_path):
         gate = gates.get(name)
         if gate is None:
             outcome = "refused" if count else "exact"  # nothing is left of what is never called
+        elif "may share its code" in gate.get("spans_reason", "") and hides_names(build):
+            outcome = "marked for lack of DWARF"
         elif gate.spans is None or "spans_reason" in gate or gate.missed:
             outcome = "marked and right" if gate.spans == count else "marked and off"
-        elif gate.spans != count and name in TWINS and folded_without_trace(build, program):
-            outcome = "wrong"
+        elif (kind, build.form) == ("free", "none") and gate.spans < count:
+            # The name can mean only the copy out of line, and a note must say so.
+            assert "inlined are not counted" in " ".join(gate.notes), name
+            outcome = "out of line only"
         else:
             outcome = "exact"
             if (gate.spans, gate.unclosed) != (count, 0):
@@ -110,7 +106,8 @@ def test_each_function_has_its_count_or_a_mark(gateprof, outcomes, tmp_path, bui
         outcomes[build.compiler, kind][outcome] += 1
     # A mark is no way out for a function that is out of line. The inline engine may lack the room
     # to patch an exit, and says so.
-    assert sum(kind == "kept" and outcome != "exact" for kind, outcome in results) <= 1
+    allowed = "exact", "marked for lack of DWARF"
+    assert sum(kind == "kept" and outcome not in allowed for kind, outcome in results) <= 1
 
 
 @pytest.mark.parametrize("seed", range(1, 101 if WHOLE else 5))
