@@ -50,6 +50,22 @@ static uint64_t signature_hash(Dwarf_Die *function)
 	return hash;
 }
 
+/*
+ * A function may also have no code because all its calls were worked out while compiling. LTO does
+ * not tell that from a merge, and -g1 has no types to compare, so there the file must be the same.
+ */
+static bool may_be_identical(Dwarf_Die *function, Dwarf_Die *other)
+{
+	uint64_t hash;
+
+	if (function->cu != other->cu)
+		return false;
+	hash = signature_hash(function);
+	return hash == signature_hash(other) &&
+	       ((hash && dwarf_hasattr(function, DW_AT_inline)) ||
+		gp_die_number(function, DW_AT_decl_file) == gp_die_number(other, DW_AT_decl_file));
+}
+
 /* Whether a name has no symbol, or one for the candidate's own code. */
 static bool has_no_other_code(struct gp_object *object, const struct gp_candidate *candidate,
 			      const char *name)
@@ -89,8 +105,7 @@ void gp_mark_merged_by_gcc(struct gp_object *object, const struct gp_candidate *
 		return;
 	origin = gp_die_origin(origin);
 	GP_EACH(Dwarf_Die, other, codeless)
-		if (!match->mark && other->cu == origin.cu &&
-		    signature_hash(other) == signature_hash(&origin) &&
+		if (!match->mark && may_be_identical(&origin, other) &&
 		    has_no_other_code(object, candidate, dwarf_diename(other)))
 			gp_match_mark(
 				match, GP_SHARED_CODE,

@@ -68,6 +68,8 @@ def check(gateprof, engine, build, program, bare, tmp_path):
     """Yields the kind and the outcome of each function."""
     lines = [line.split(" ", 2) for line in bare.splitlines() if line[:5] in ("kept ", "free ")]
     expected = {name: (kind, int(count)) for kind, count, name in lines}
+    if build.form == "none":
+        expected.pop("step", None)  # once inlined away, it names only libc's function
     gates, run = measure(gateprof, engine, program, list(expected), tmp_path / "result.json")
     assert run.stdout == bare
     wrong = {}
