@@ -184,8 +184,11 @@ struct gp_error *tui_run(const struct gp_spec *spec, const struct gp_view_option
 		.context = &session,
 	});
 	serve(&session);
+	/* A second Ctrl-C must not end us before the command has had its signal. */
+	signal(SIGINT, session.model->session->ends_command ? SIG_IGN : SIG_DFL);
 	tui_terminal_close(terminal);
 	tui_session_finish(session.model);
+	signal(SIGINT, SIG_DFL);
 	last = session.model->session->snapshot;
 	/* Or its output would come after the results, and push them off the screen. */
 	if (session.model->session->ends_command && gp_spec_command(spec) && last->pid > 0 &&

@@ -91,7 +91,9 @@ def test_no_key_disappears_from_stat(gateprof, workload, tmp_path):
     }
     present = set()
     for label, flags in runs.items():
-        gateprof("stat", common, flags, "--", workload("faults", calls=3, inside=5)).check()
+        # With many calls that do nothing, the probes outweigh the program: `whole` is estimated.
+        work = {"calls": 3, "inside": 5} if label == "stat" else {"calls": 10**6, "inside": 0}
+        gateprof("stat", common, flags, "--", workload("faults", **work)).check()
         present |= keys_in(label, (tmp_path / "out.json").read_text(), BY_CHANCE)
     present |= keys_in("stat --spans", (tmp_path / "spans.json").read_text())
     check("stat-keys", present)

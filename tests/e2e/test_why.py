@@ -4,6 +4,7 @@ import datetime
 import re
 import shlex
 import signal
+from pathlib import Path
 
 import pytest
 from harness.program import parse_json
@@ -152,8 +153,12 @@ def test_the_tui_gives_the_answer_on_one_key(gateprof, workload, tmp_path):
         screen.see(r"[1-9][\d,]* spans")
         screen.press("W").see("doze > usleep")
         screen.see("slowest +duration")
+        children = Path(f"/proc/{screen.pid}/task").glob("*/children")
+        started = [pid for path in children for pid in path.read_text().split()]
     finally:
         screen.press("\x03").close()
+    # Ctrl-C came three times. The later ones did not keep the first from ending the command.
+    assert started and not [pid for pid in started if Path(f"/proc/{pid}/cwd").exists()]
 
 
 @pytest.mark.needs("root", Redis.NEED)
