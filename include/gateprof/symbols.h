@@ -72,6 +72,14 @@ GP_API void gp_symbols_list_points(struct gp_symbols *symbols, size_t object, co
 				   void (*each)(void *context, const struct gp_point_info *point),
 				   void *context);
 
+/*
+ * Calls `each` with the names that a value can have at a point of the object: the fields of the
+ * value `whole`, or with NULL the variables and enumerators. A name may come more than once.
+ */
+GP_API void gp_symbols_list_values(struct gp_symbols *symbols, size_t object, const char *point,
+				   const char *whole, void (*each)(void *context, const char *name),
+				   void *context);
+
 /* One function, disassembled. It must be freed before `symbols` is. */
 struct gp_listing;
 

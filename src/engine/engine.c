@@ -11,6 +11,8 @@ static const char *describe_feature(enum gp_feature feature)
 		return "choose spans by their number or duration";
 	case GP_FEATURE_VALUES:
 		return "read arguments or results";
+	case GP_FEATURE_FLOAT_REGISTERS:
+		return "read a value that is in a floating-point register";
 	case GP_FEATURE_GUARDS:
 		return "apply 'A > B' or --not-in";
 	case GP_FEATURE_SCOPES:
@@ -37,6 +39,8 @@ struct gp_error *gp_engine_check(const struct gp_engine_ops *engine, struct gp_p
 	enum gp_feature first = lacking & -lacking;
 	const char *remedy = gp_kernel_engine.features & first ? "use --engine kernel" : NULL;
 
+	if (first == GP_FEATURE_FLOAT_REGISTERS)
+		remedy = "use --engine inline, or read the value where it is in memory";
 	if (!lacking && plan->spec->budget && !engine->set_probing && !engine->ignores_gates)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
 				    "the %s engine cannot keep to a --budget", engine->name);

@@ -32,6 +32,7 @@ static gboolean same_row(const void *left, const void *right)
 	return a->gate == b->gate && a->keyed == b->keyed && a->key.context == b->key.context &&
 	       a->key.pid == b->key.pid && a->key.tid == b->key.tid && a->key.cpu == b->key.cpu &&
 	       a->key.irq == b->key.irq && a->key.caller == b->key.caller &&
+	       a->key.unreadable == b->key.unreadable &&
 	       memcmp(a->key.values, b->key.values, sizeof(a->key.values)) == 0;
 }
 

@@ -26,6 +26,8 @@ struct gp_tally_key {
 	uint32_t context; /* enum gp_context; set with GP_BY_IRQ too */
 	uint32_t pid, tid, cpu;
 	uint64_t values[GP_MAX_BY_VALUES];
+	uint32_t unreadable;		     /* a bit for each of `values` */
+	const char *texts[GP_MAX_BY_VALUES]; /* interned: the strings whose hashes `values` are */
 	/* Interned with g_intern_string(). `comm` only describes the thread or process. */
 	const char *irq, *caller, *comm;
 };

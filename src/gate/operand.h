@@ -29,4 +29,5 @@ struct gp_operand {
 /* All that an engine can read at one site: the arguments, and then the frame. */
 struct gp_operands {
 	struct gp_operand at[GP_FRAME_OPERAND + 1];
+	uint64_t program; /* the engine's own number for the site's program; or 0 */
 };

@@ -14,6 +14,7 @@
 #define GP_MAX_STRINGS 2
 
 #define GP_NO_SLOT 0xff
+#define GP_UNDECIDED 0xfd /* a value that the answer depends on could not be read */
 #define GP_PASS 0xfe
 #define GP_FAIL 0xff
 
@@ -21,6 +22,7 @@
 #define GP_LESS 1
 #define GP_EQUAL 2
 #define GP_GREATER 4
+#define GP_UNORDERED 8 /* one side is a NaN */
 
 /* The slot's value, cut to `size` bytes and extended, then & `bits`. With GP_NO_SLOT, `bits`. */
 struct gp_term {
@@ -32,6 +34,8 @@ struct gp_comparison {
 	struct gp_term left, right;
 	unsigned char outcomes, is_signed;
 	unsigned char if_true, if_false; /* a later comparison, GP_PASS or GP_FAIL */
+	unsigned char is_float;		 /* both sides are the bits of doubles */
+	unsigned short slots;		 /* a bit for each that it reads */
 };
 
 /* With no comparisons, it passes. */
@@ -58,24 +62,62 @@ GP_INLINE unsigned long long gp_term_value(const struct gp_term *term,
 	return gp_extend(slots[slot], term->size, term->is_signed) & term->bits;
 }
 
-/* Returns what comes next. */
+/* An unsigned integer that sorts as the double does. Both zeroes give the same. */
+GP_INLINE unsigned long long gp_float_rank(unsigned long long bits)
+{
+	return bits >> 63 ? -bits : bits | 1ULL << 63;
+}
+
+GP_INLINE bool gp_is_nan(unsigned long long bits)
+{
+	return bits << 1 > 0x7ffULL << 53;
+}
+
+/* Returns what comes next. `unreadable` has a bit for each slot that has no value. */
 GP_INLINE unsigned gp_compare(const struct gp_comparison *comparison,
-			      const unsigned long long *slots)
+			      const unsigned long long *slots, unsigned long long unreadable)
 {
 	unsigned long long bias = (unsigned long long)comparison->is_signed << 63;
 	unsigned long long left = gp_term_value(&comparison->left, slots) ^ bias;
 	unsigned long long right = gp_term_value(&comparison->right, slots) ^ bias;
-	unsigned outcome = left < right ? GP_LESS : left == right ? GP_EQUAL : GP_GREATER;
+	unsigned outcome = 0;
 
+	if (comparison->slots & unreadable)
+		return GP_UNDECIDED;
+	if (comparison->is_float) {
+		outcome = gp_is_nan(left) || gp_is_nan(right) ? GP_UNORDERED : 0;
+		left = gp_float_rank(left);
+		right = gp_float_rank(right);
+	}
+	if (!outcome)
+		outcome = left < right ? GP_LESS : left == right ? GP_EQUAL : GP_GREATER;
 	return comparison->outcomes & outcome ? comparison->if_true : comparison->if_false;
 }
 
-GP_INLINE int gp_predicate_holds(const struct gp_predicate *predicate,
-				 const unsigned long long *slots)
+/* GP_PASS, GP_FAIL or GP_UNDECIDED. As in C, `p && p->n` does not look at `p->n` for a NULL. */
+GP_INLINE unsigned gp_predicate_decide(const struct gp_predicate *predicate,
+				       const unsigned long long *slots,
+				       unsigned long long unreadable)
 {
 	unsigned next = predicate->count ? 0 : GP_PASS;
 
 	while (next < GP_MAX_COMPARISONS)
-		next = gp_compare(&predicate->comparisons[next], slots);
-	return next == GP_PASS;
+		next = gp_compare(&predicate->comparisons[next], slots, unreadable);
+	return next;
+}
+
+/* A span shows this much of a string. An engine reads one byte more, which tells of a cut. */
+#define GP_STRING_BYTES 255
+
+/* What stands for a string in a slot, so that it can be compared and can be a row's key. */
+GP_INLINE unsigned long long gp_text_hash(const char *text)
+{
+	unsigned long long hash = 0xcbf29ce484222325;
+
+	for (unsigned i = 0; i <= GP_STRING_BYTES && text[i]; i++) {
+		hash = (hash ^ (i < GP_STRING_BYTES ? (unsigned char)text[i] : 1)) *
+		       0x9e3779b97f4a7c15;
+		hash ^= hash >> 29;
+	}
+	return hash;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gate/outcome.h"
-#include "gate/predicate.h"
+#include "gate/program.h"
 #include "gate/selection.h"
 
 #define GP_MAX_BY_VALUES 2
@@ -28,6 +28,7 @@ enum gp_capture_source {
 	GP_CAPTURE_ARGUMENT,
 	GP_CAPTURE_RETURN,
 	GP_CAPTURE_FIELD,
+	GP_CAPTURE_PROGRAM, /* any other value: see program.h */
 };
 
 /* Where a capture's text is. */
@@ -49,6 +50,7 @@ struct gp_capture {
 	uint16_t field_offset; /* in the tracepoint's record */
 	uint8_t string;	       /* enum gp_string_place */
 	uint8_t string_slot;
+	bool is_hashed; /* a string that is compared or split by: its slot has gp_text_hash() */
 };
 
 struct gp_rules {
@@ -61,21 +63,41 @@ struct gp_rules {
 	struct gp_capture captures[GP_MAX_CAPTURES];
 	uint8_t by_slots[GP_MAX_BY_VALUES]; /* GP_NO_SLOT where unused */
 	struct gp_predicate at_open, at_close;
+	uint32_t computed[2]; /* by `at_close`: a bit for each slot that a program fills */
+	/* An engine's own numbers for the gate's `programs`, in its copy of the rules; or 0. */
+	uint32_t programs[2];
 };
-
-/* A span shows this much of a string. An engine reads one byte more, which tells of a cut. */
-#define GP_STRING_BYTES 255
 
 struct gp_string {
 	char text[GP_STRING_BYTES + 8]; /* ends with a NUL, or after GP_STRING_BYTES + 1 bytes */
 	uint8_t unreadable;
+	uint64_t address, limit; /* where it is read, and how many bytes it has at most */
 };
 
 /* What one span has captured. Only the rules' `n_strings` strings need to be there. */
 struct gp_captured {
+	struct gp_evaluation evaluation;
+	unsigned long long unreadable; /* a bit for each slot */
 	unsigned long long slots[GP_MAX_CAPTURES];
 	struct gp_string strings[GP_MAX_STRINGS];
 };
+
+/* Does GP_STEP_KEEP or GP_STEP_KEEP_TEXT. The engine reads the text itself, later. */
+GP_INLINE void gp_step_keep(const struct gp_step *step, struct gp_captured *into)
+{
+	struct gp_evaluation *evaluation = &into->evaluation;
+	unsigned long long slot = step->reg, string = step->number;
+
+	if (!evaluation->failed && slot < GP_MAX_CAPTURES) {
+		into->unreadable &= ~(1ULL << slot);
+		into->slots[slot] = evaluation->stack[0];
+		if (step->op == GP_STEP_KEEP_TEXT && string < GP_MAX_STRINGS) {
+			into->strings[string].address = evaluation->stack[1];
+			into->strings[string].limit = evaluation->stack[0];
+		}
+	}
+	evaluation->failed = false;
+}
 
 /* Whether a span has values to capture, or a condition to test. */
 GP_INLINE bool gp_rules_use_values(const struct gp_rules *rules)

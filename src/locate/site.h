@@ -5,6 +5,7 @@
 #include "spec/point.h"
 
 struct gp_object;
+struct gp_value_program;
 
 enum gp_site_role {
 	/* The point fires: an offset, an address, a line, a USDT probe, one side of a marker. */
@@ -48,7 +49,16 @@ struct gp_site {
 	struct gp_operand frame;
 	/* ENTER, BEGIN and HIT, on GP_LOCATE_ARGUMENTS. NONE: not available at this site. */
 	struct gp_operand arguments[GP_ARGUMENTS];
+	const struct gp_value_program
+		*program; /* the plan's, for its gate's values here; or NULL */
 };
+
+/* Whether a span or a switch can open here, so that values are read. */
+static inline bool gp_site_opens(const struct gp_site *site)
+{
+	return site->role == GP_SITE_HIT || site->role == GP_SITE_ENTER ||
+	       site->role == GP_SITE_BEGIN;
+}
 
 /* One copy of the code: a function, a clone, an inlined copy, a range in one function. */
 struct gp_copy {

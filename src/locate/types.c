@@ -109,6 +109,17 @@ static struct parameters parameters_of(struct gp_object *object, Dwarf_Die *conc
 	return out;
 }
 
+bool gp_argument_parameter(struct gp_object *object, Dwarf_Die *function, unsigned number,
+			   Dwarf_Die *out)
+{
+	struct parameters parameters = parameters_of(object, function);
+
+	if (number >= parameters.count)
+		return false;
+	*out = parameters.dies[number];
+	return out->addr;
+}
+
 static enum passing classify_result(Dwarf_Die *concrete, bool is_go, struct gp_type *out)
 {
 	Dwarf_Die function = gp_die_origin(*concrete), child;

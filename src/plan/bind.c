@@ -2,6 +2,7 @@
 #include "plan/binder.h"
 
 #include "base/array.h"
+#include "plan/programs.h"
 #include "plan/target.h"
 #include "symbols/symtab.h"
 
@@ -87,7 +88,7 @@ static struct gp_error *check_value(struct gp_object *object, const struct gp_ma
 	unsigned lacking = 0;
 
 	for (unsigned i = 0; i < match->copies->len; i++) {
-		if (capture->source == GP_CAPTURE_RETURN)
+		if (capture->source != GP_CAPTURE_ARGUMENT)
 			GP_TRY(gp_locate_check_result(object, match->name,
 						      match->copies->pdata[i]));
 		else
@@ -103,18 +104,70 @@ static struct gp_error *check_value(struct gp_object *object, const struct gp_ma
 	return NULL;
 }
 
+static bool is_at(const struct search *search, bool at_close)
+{
+	return search->wanted->effect != (at_close ? GP_EFFECT_ON : GP_EFFECT_OFF);
+}
+
+/* One end of the family, as it is at this match. */
+static struct gp_end end_at(const struct search *search, const struct gp_match *match,
+			    bool at_close)
+{
+	const GPtrArray *known = search->plan->known_objects;
+	struct gp_end end = at_close ? search->family->close : search->family->open;
+
+	end.match = match;
+	end.object = search->object;
+	end.program = known && known->len ? known->pdata[0] : NULL;
+	return end;
+}
+
+/* The first match of each gate gives its values their types. */
+static void learn_match(const struct search *search, const struct gp_match *match,
+			const struct gp_gate *gate)
+{
+	struct gp_end *ends[] = { &search->family->open, &search->family->close };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(ends); i++)
+		if (is_at(search, i) && !gate->resolved && gp_point_in_code(ends[i]->point) &&
+		    (!ends[i]->match || search->wanted->effect == GP_EFFECT_SPAN))
+			*ends[i] = end_at(search, match, i);
+}
+
+static struct gp_error *place_programs(const struct search *search, const struct gp_match *match,
+				       struct gp_gate *gate, bool at_close)
+{
+	struct gp_end end = end_at(search, match, at_close);
+
+	if (!is_at(search, at_close) || !gate->rules.computed[at_close])
+		return NULL;
+	end.point = search->wanted->point;
+	end.hooked = NULL;
+	end.is_return = at_close || end.point->is_return;
+	/* One program serves all the returns of a gate, and would hide those of its other sites. */
+	if (!at_close && end.is_return != search->family->open.is_return)
+		return gp_error_new(
+			GP_ERROR_UNSUPPORTED, "give each point a gate of its own",
+			"values cannot be read both at %s and at the gate's other points",
+			end.point->text);
+	return gp_programs_place(search->plan->binder->programs, &end, at_close, gate);
+}
+
 /* Whether the optimiser has left the values that the gate reads at this point. */
 static struct gp_error *check_values(const struct search *search, const struct gp_match *match,
 				     struct gp_gate *gate)
 {
 	for (unsigned i = 0; i < gate->rules.n_captures; i++) {
 		const struct gp_capture *capture = &gate->rules.captures[i];
-		enum gp_effect elsewhere = capture->at_close ? GP_EFFECT_ON : GP_EFFECT_OFF;
+		bool is_named = capture->source == GP_CAPTURE_PROGRAM && !capture->at_close &&
+				!search->family->open.is_return;
 
-		if (capture->source != GP_CAPTURE_FIELD && search->wanted->effect != elsewhere)
+		if (capture->source != GP_CAPTURE_FIELD && !is_named &&
+		    is_at(search, capture->at_close))
 			GP_TRY(check_value(search->object, match, gate, capture));
 	}
-	return NULL;
+	GP_TRY(place_programs(search, match, gate, false));
+	return place_programs(search, match, gate, true);
 }
 
 /* Whether it takes a whole register for negative, which an int's upper half does not show. */
@@ -152,9 +205,11 @@ static void bind_match(const struct search *search, const struct gp_match *match
 		     match->note);
 	gate->mark = gate->mark ? gate->mark : match->mark;
 	typed = find_signature(search, match, &signature);
+	learn_match(search, match, gate);
 	error = gp_family_found(search->plan, search->family, search->wanted, binding.gate,
 				typed ? &signature : NULL);
 	if (!typed && !search->family->open.typed && !search->family->close.typed &&
+	    !gate->rules.computed[0] && !gate->rules.computed[1] &&
 	    (tests_sign(&gate->rules.at_open) || tests_sign(&gate->rules.at_close)))
 		gp_notes_add(&gate->notes, GP_NOTE_VALUES,
 			     "with no debug information, --if reads each value as a long: "
@@ -187,6 +242,8 @@ static void bind_variable(const struct search *search)
 static void bind_code(const struct search *search, unsigned flags, GArray *bindings)
 {
 	GPtrArray *matches = search->plan->binder->matches;
+	const struct gp_gate *first_gate =
+		search->plan->gates->pdata[g_array_index(search->family->gates, unsigned, 0)];
 	unsigned first = matches->len;
 	struct gp_error *error;
 
@@ -194,6 +251,9 @@ static void bind_code(const struct search *search, unsigned flags, GArray *bindi
 		flags |= GP_LOCATE_SPAN;
 	if (reads_values(search))
 		flags |= GP_LOCATE_ARGUMENTS;
+	/* DWARF tells where a parameter is at the very entry, and memory may change after it. */
+	if (first_gate->rules.computed[0])
+		flags &= ~GP_LOCATE_SLIDE;
 	error = gp_locate(search->object, search->wanted->point, flags, matches);
 	if (error) {
 		g_free(search->wanted->refusal);

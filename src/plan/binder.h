@@ -45,6 +45,7 @@ struct gp_binder {
 	GPtrArray *points;	/* that the hooks point to */
 	GPtrArray *tracepoints; /* that the ends point to */
 	struct btf *btf;
+	struct gp_programs *programs;
 	unsigned n_guards;
 	uint32_t common_events; /* those of a gate that no gate= names */
 	unsigned generation;	/* counts the changes of gp_plan_update() */

@@ -1,6 +1,7 @@
 #include "plan/binder.h"
 
 #include "plan/kernel_points.h"
+#include "plan/programs.h"
 
 #include <bpf/btf.h>
 #include <string.h>
@@ -46,6 +47,7 @@ struct gp_binder *gp_binder_new(void)
 	binder->earlier_specs = g_ptr_array_new_with_free_func((GDestroyNotify)gp_spec_free);
 	binder->were_removed = g_byte_array_new();
 	binder->matches = g_ptr_array_new_with_free_func((GDestroyNotify)gp_match_free);
+	binder->programs = gp_programs_new();
 	binder->points = gp_points_new();
 	binder->tracepoints = g_ptr_array_new_with_free_func((GDestroyNotify)gp_tracepoint_free);
 	return binder;
@@ -63,6 +65,7 @@ void gp_binder_free(struct gp_binder *binder)
 	g_ptr_array_unref(binder->tracepoints);
 	g_ptr_array_unref(binder->earlier_specs);
 	g_byte_array_unref(binder->were_removed);
+	gp_programs_free(binder->programs);
 	btf__free(binder->btf);
 	gp_error_free(binder->refusal);
 	g_free(binder);
@@ -199,9 +202,13 @@ struct gp_error *gp_family_set_rules(struct gp_plan *plan, const struct gp_famil
 
 	if (!family->options)
 		return NULL;
-	GP_TRY(gp_rules_make(family->options, plan->spec->by_values, &family->open, &family->close,
-			     gate, &warning));
+	GP_TRY(gp_rules_make(plan->binder->programs, family->options, plan->spec->by_values,
+			     &family->open, &family->close, gate, &warning));
 	gp_notes_add(&gate->notes, GP_NOTE_VALUES, warning);
+	if (family->open.hooked)
+		GP_TRY(gp_programs_place(plan->binder->programs, &family->open, false, gate));
+	if (family->close.hooked)
+		GP_TRY(gp_programs_place(plan->binder->programs, &family->close, true, gate));
 	return NULL;
 }
 
@@ -234,6 +241,7 @@ struct gp_error *gp_family_found(struct gp_plan *plan, struct gp_family *family,
 	error = gp_family_set_rules(plan, family, index);
 	if (error) {
 		/* An engine may go on with this gate, so it must have its slots. */
+		family->open.match = family->close.match = NULL;
 		learn_types(&family->open, wanted, NULL);
 		learn_types(&family->close, wanted, NULL);
 		gp_error_free(gp_family_set_rules(plan, family, index));
@@ -257,6 +265,16 @@ static struct gp_error *learn_fields(struct gp_binder *binder, struct gp_end *en
 	return NULL;
 }
 
+/* The kernel's types take a while to load, so that waits until some value needs them. */
+static void learn_hook(struct gp_plan *plan, struct gp_end *end, const struct gp_wanted *wanted,
+		       const struct gp_hook *hook)
+{
+	if (end->point != wanted->point)
+		return;
+	end->hooked = hook->point;
+	end->btf = &plan->binder->btf;
+}
+
 /* Where several records can fire one end, no field can be read there: see is_one_of_many. */
 static struct gp_error *type_hook(struct gp_plan *plan, struct gp_family *family,
 				  struct gp_wanted *wanted, const struct gp_hook *hook)
@@ -264,6 +282,9 @@ static struct gp_error *type_hook(struct gp_plan *plan, struct gp_family *family
 	struct gp_signature signature;
 	bool typed = false;
 
+	/* An earlier function of a glob has other parameters. */
+	if (wanted->effect == GP_EFFECT_SPAN)
+		family->open.hooked = family->close.hooked = NULL;
 	if (reads_values(plan, family)) {
 		GP_TRY(learn_fields(plan->binder, &family->open, wanted, hook->event));
 		GP_TRY(learn_fields(plan->binder, &family->close, wanted,
@@ -275,6 +296,8 @@ static struct gp_error *type_hook(struct gp_plan *plan, struct gp_family *family
 	gp_error_free(gp_family_found(plan, family, wanted, hook->gate, typed ? &signature : NULL));
 	learn_types(&family->open, wanted, typed ? &signature : NULL);
 	learn_types(&family->close, wanted, typed ? &signature : NULL);
+	learn_hook(plan, &family->open, wanted, hook);
+	learn_hook(plan, &family->close, wanted, hook);
 	return wanted->effect == GP_EFFECT_SPAN ? gp_family_set_rules(plan, family, hook->gate)
 						: NULL;
 }

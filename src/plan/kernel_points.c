@@ -207,18 +207,22 @@ static struct gp_type type_in_btf(const struct btf *btf, uint32_t id)
 	return (struct gp_type){ 0 };
 }
 
-bool gp_kernel_signature(struct btf **btf, const char *function, struct gp_signature *out)
+const struct btf *gp_kernel_btf(struct btf **btf)
 {
-	const struct btf_type *prototype;
-	int id;
-
 	if (!*btf) {
 		libbpf_print_fn_t print = libbpf_set_print(NULL);
 
 		*btf = btf__load_vmlinux_btf();
 		libbpf_set_print(print);
 	}
-	id = *btf ? btf__find_by_name_kind(*btf, function, BTF_KIND_FUNC) : -1;
+	return *btf;
+}
+
+bool gp_kernel_signature(struct btf **btf, const char *function, struct gp_signature *out)
+{
+	int id = gp_kernel_btf(btf) ? btf__find_by_name_kind(*btf, function, BTF_KIND_FUNC) : -1;
+	const struct btf_type *prototype;
+
 	if (id < 0)
 		return false;
 	prototype = btf__type_by_id(*btf, btf__type_by_id(*btf, id)->type);

@@ -15,3 +15,5 @@ struct gp_error *gp_hook_resolve(struct gp_hook *hook);
 /* The types of a kernel function. False where `btf`, which is loaded on first use, has none. */
 struct btf;
 bool gp_kernel_signature(struct btf **btf, const char *function, struct gp_signature *out);
+/* The running kernel's types, which are loaded into `*btf` at the first call; or NULL. */
+const struct btf *gp_kernel_btf(struct btf **btf);

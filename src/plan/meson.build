@@ -7,6 +7,7 @@ lib_sources += files(
   'kernel_points.c',
   'objects.c',
   'plan.c',
+  'programs.c',
   'rules.c',
   'sampling.c',
   'sampling_describe.c',

@@ -18,7 +18,7 @@ enum gp_by {
 	GP_BY_PROCESS = 1 << 3,
 	GP_BY_CPU = 1 << 4,
 	GP_BY_CALLER = 1 << 5,
-	GP_BY_VALUE = 1 << 6, /* argN or ret: see gp_rules.by_slots */
+	GP_BY_VALUE = 1 << 6, /* see gp_rules.by_slots */
 };
 
 /*
@@ -30,6 +30,11 @@ struct gp_gate {
 	uint64_t id; /* of the spec's gate, which all the matches of a glob share; or 0 */
 	struct gp_rules rules;
 	const char *shown_as[GP_MAX_CAPTURES]; /* by slot: its key in --show, or NULL */
+	/* By slot, for GP_CAPTURE_PROGRAM: what is computed, and its type once that is known. */
+	const struct gp_expression *computed[GP_MAX_CAPTURES];
+	const struct gp_data_type *types[GP_MAX_CAPTURES];
+	/* By `at_close`: for a return or a point in the kernel, where no site has a program. */
+	const struct gp_value_program *programs[2];
 	unsigned features;  /* enum gp_feature: what its options need of an engine */
 	int guard;	    /* its bit, or -1 for a gate that is measured */
 	uint64_t needs;	    /* guards that must all be open for it to open */

@@ -1,7 +1,8 @@
 #include "plan/rules.h"
 
-#include "base/text.h"
+#include "plan/programs.h"
 #include "spec/condition.h"
+#include "values/type.h"
 
 #include <string.h>
 
@@ -9,6 +10,16 @@ struct maker {
 	const struct gp_end *open, *close;
 	struct gp_rules rules;
 	const char *shown_as[GP_MAX_CAPTURES];
+	const struct gp_expression *computed[GP_MAX_CAPTURES];
+	const struct gp_data_type *types[GP_MAX_CAPTURES];
+	struct gp_programs *programs;
+};
+
+/* A value, as it is to be kept. */
+struct wanted {
+	struct gp_capture capture;
+	const struct gp_expression *computed;
+	const struct gp_data_type *type;
 };
 
 static void set_type(struct gp_capture *capture, struct gp_type type)
@@ -47,12 +58,6 @@ static struct gp_error *from_field(const struct gp_end *end,
 	return NULL;
 }
 
-/* System calls have __syscall_nr too, and on new kernels copies of what they point to. */
-static bool is_own_field(const struct gp_tracepoint_field *field)
-{
-	return !g_str_has_prefix(field->name, "common_") && !g_str_has_prefix(field->name, "__");
-}
-
 static const struct gp_tracepoint_field *field_at(const struct gp_tracepoint *tracepoint,
 						  unsigned index)
 {
@@ -72,7 +77,7 @@ static struct gp_error *field_argument(const struct gp_end *end, int number,
 	int count = 0;
 
 	for (unsigned i = 0; i < end->tracepoint->fields->len; i++)
-		if (is_own_field(field_at(end->tracepoint, i)) && count++ == number)
+		if (gp_tracepoint_field_is_own(field_at(end->tracepoint, i)) && count++ == number)
 			return from_field(end, field_at(end->tracepoint, i), capture);
 	return too_few(end->point, count, number);
 }
@@ -120,30 +125,6 @@ static struct gp_error *argument(const struct gp_end *open, int number, struct g
 	return NULL;
 }
 
-static struct gp_error *unknown_name(const struct maker *maker, const char *name)
-{
-	const struct gp_end *ends[] = { maker->open, maker->close };
-	g_autoptr(gp_nearest) nearest = gp_nearest_new(name);
-	g_autoptr(GString) choices = g_string_new("it has arg0 to arg5, ret");
-	g_autofree char *hint = NULL;
-
-	for (size_t i = 0; i < G_N_ELEMENTS(ends); i++) {
-		const struct gp_tracepoint *tracepoint = ends[i]->tracepoint;
-
-		if (tracepoint && !i)
-			g_string_assign(choices, "it has argN");
-		for (unsigned j = 0; tracepoint && j < tracepoint->fields->len; j++) {
-			if (!is_own_field(field_at(tracepoint, j)))
-				continue;
-			gp_nearest_offer(nearest, field_at(tracepoint, j)->name, NULL);
-			g_string_append_printf(choices, ", %s", field_at(tracepoint, j)->name);
-		}
-	}
-	hint = gp_nearest_hint(nearest);
-	return gp_error_new(GP_ERROR_NOT_FOUND, hint ? hint : choices->str,
-			    "%s has no field or value '%s'", maker->open->point->text, name);
-}
-
 static struct gp_error *result(const struct maker *maker, struct gp_capture *capture)
 {
 	const struct gp_end *end = maker->close->is_return ? maker->close : maker->open;
@@ -154,7 +135,7 @@ static struct gp_error *result(const struct maker *maker, struct gp_capture *cap
 				    "the gate of %s has no return value", end->point->text);
 	if (end->typed && end->signature.mixed_result)
 		return mixed_types(end->point, "their result");
-	if (end->typed && (end->signature.returns_nothing || end->signature.returns_floating))
+	if (end->typed && end->signature.returns_nothing)
 		return gp_error_new(GP_ERROR_NOT_FOUND, NULL,
 				    "%s returns no integer or pointer, so there is no ret",
 				    end->point->text);
@@ -164,7 +145,8 @@ static struct gp_error *result(const struct maker *maker, struct gp_capture *cap
 	return NULL;
 }
 
-static struct gp_error *find_value(const struct maker *maker, const char *name,
+/* For a name that is_plain(). */
+static struct gp_error *find_plain(const struct maker *maker, const char *name,
 				   struct gp_capture *capture)
 {
 	bool is_ret = g_ascii_strcasecmp(name, "ret") == 0;
@@ -187,72 +169,182 @@ static struct gp_error *find_value(const struct maker *maker, const char *name,
 	}
 	if (gp_argument_number(name) >= 0)
 		return argument(maker->open, gp_argument_number(name), capture);
-	return is_ret ? result(maker, capture) : unknown_name(maker, name);
+	return result(maker, capture);
 }
 
-static bool same_capture(const struct gp_capture *a, const struct gp_capture *b)
+static bool has_field(const struct gp_end *end, const char *name)
 {
-	return a->source == b->source && a->at_close == b->at_close && a->argument == b->argument &&
-	       a->field_offset == b->field_offset && a->string == b->string;
+	return end->tracepoint && gp_tracepoint_field(end->tracepoint, name);
 }
 
-/* A slot is shared, unless it is shown already and would be shown again under another key. */
-static struct gp_error *keep(struct maker *maker, struct gp_capture *capture, bool shown,
-			     uint8_t *slot)
+/* Whether an engine reads it with no program: argN, ret, or a field of a tracepoint. */
+static bool is_plain(const struct maker *maker, const struct gp_expression *value)
 {
-	struct gp_rules *rules = &maker->rules;
+	const struct gp_end *last = maker->close->is_return ? maker->close : maker->open;
 
-	for (*slot = 0; *slot < rules->n_captures; ++*slot)
-		if (same_capture(&rules->captures[*slot], capture) &&
-		    !(shown && maker->shown_as[*slot]))
-			return NULL;
-	if (rules->n_captures == GP_MAX_CAPTURES)
-		return gp_error_new(GP_ERROR_LIMIT, NULL, "a span keeps at most %d values",
-				    GP_MAX_CAPTURES);
-	if (capture->string && rules->n_strings == GP_MAX_STRINGS)
-		return gp_error_new(GP_ERROR_LIMIT, NULL, "a span keeps at most %d strings",
-				    GP_MAX_STRINGS);
-	if (capture->string)
-		capture->string_slot = rules->n_strings++;
-	rules->captures[rules->n_captures++] = *capture;
-	return NULL;
+	if (value->op != GP_OP_NAME)
+		return false;
+	if (has_field(maker->open, value->name) || has_field(maker->close, value->name))
+		return true;
+	if (!g_str_equal(value->name, "ret"))
+		return gp_argument_number(value->name) >= 0;
+	/* At a line, `ret` can only be a local variable. */
+	return last->is_return ? !(last->typed && last->signature.returns_floating)
+			       : last->point->kind != GP_POINT_LINE;
 }
 
-static struct gp_error *keep_integer(void *context, const char *name, struct gp_variable *out)
+/* Whether it needs the result, or a field that only the closing tracepoint has. */
+/* NOLINTNEXTLINE(misc-no-recursion): the parser bounds the depth */
+static bool needs_closing(const struct maker *maker, const struct gp_expression *value)
 {
-	struct gp_capture capture = { 0 };
-
-	GP_TRY(find_value(context, name, &capture));
-	if (capture.string)
-		return gp_error_new(GP_ERROR_UNSUPPORTED, "--show can keep it with each span",
-				    "'%s' is text, and an integer is needed", name);
-	out->type = (struct gp_c_type){ capture.size, capture.is_signed, capture.is_pointer };
-	out->at_close = capture.at_close;
-	return keep(context, &capture, false, &out->slot);
-}
-
-static struct gp_error *keep_shown(struct maker *maker, const struct gp_value_spec *value)
-{
-	struct gp_capture capture = { 0 };
-	uint8_t slot;
-
-	GP_TRY(find_value(maker, value->name, &capture));
-	if (value->is_string && !capture.string) {
-		if (capture.size < sizeof(void *))
-			return gp_error_new(GP_ERROR_USAGE, "drop the str()",
-					    "%s is an integer of %d bytes, and points to no text",
-					    value->name, capture.size);
-		capture.string = GP_STRING_POINTER;
-	}
-	GP_TRY(keep(maker, &capture, true, &slot));
-	maker->shown_as[slot] = value->text;
-	return NULL;
+	if (!value)
+		return false;
+	if (value->op != GP_OP_NAME)
+		return needs_closing(maker, value->left) || needs_closing(maker, value->right);
+	if (g_str_equal(value->name, "ret"))
+		return maker->close->is_return || has_field(maker->close, "ret");
+	return has_field(maker->close, value->name) && !has_field(maker->open, value->name);
 }
 
 static struct gp_error *under(struct gp_error *error, const char *option,
-			      const struct gp_value_spec *value)
+			      const struct gp_expression *value)
 {
-	return error ? gp_error_at(error, option, value->text, 0, strlen(value->text)) : NULL;
+	return error ? gp_error_at(error, option, value->text, value->start,
+				   value->end - value->start)
+		     : NULL;
+}
+
+static struct gp_error *want_computed(const struct maker *maker, const char *option,
+				      const struct gp_expression *value, struct wanted *out)
+{
+	bool at_close = needs_closing(maker, value);
+	const struct gp_end *end = at_close ? maker->close : maker->open;
+
+	*out = (struct wanted){ { GP_CAPTURE_PROGRAM, at_close }, value };
+	if (end->is_one_of_many && !gp_point_in_code(end->point))
+		return under(gp_error_new(GP_ERROR_UNSUPPORTED, "give each point a gate of its own",
+					  "this value cannot be read at %s and at the other points "
+					  "of its gate",
+					  end->point->text),
+			     option, value);
+	GP_TRY(gp_programs_type(maker->programs, end, option, value, &out->type));
+	if (value->op == GP_OP_STRING)
+		out->capture.string = GP_STRING_POINTER;
+	/* A slot has the bits of a double for any float. */
+	if (out->type && gp_data_type_is_integral(out->type))
+		set_type(&out->capture, (struct gp_type){ out->type->size, out->type->is_signed,
+							  out->type->kind == GP_DATA_POINTER });
+	else
+		set_type(&out->capture, (struct gp_type){ 0 });
+	return NULL;
+}
+
+/* How to capture one value, whichever option it is for. */
+static struct gp_error *want(const struct maker *maker, const char *option,
+			     const struct gp_expression *value, struct wanted *out)
+{
+	bool is_string = value->op == GP_OP_STRING && !value->right;
+	const struct gp_expression *name = is_string ? value->left : value;
+
+	if (!is_plain(maker, name))
+		return want_computed(maker, option, value, out);
+	if (is_string && maker->open->match) {
+		g_autoptr(gp_error) error = want_computed(maker, option, value, out);
+
+		/* It is a std::string or the like, and not a pointer to the bytes themselves. */
+		if (!error && out->type && out->type->size)
+			return NULL;
+	}
+	*out = (struct wanted){ 0 };
+	GP_TRY(under(find_plain(maker, name->name, &out->capture), option, value));
+	if (!is_string || out->capture.string)
+		return NULL;
+	if (out->capture.size < sizeof(void *))
+		return under(gp_error_new(GP_ERROR_USAGE, "drop the str()",
+					  "%s is an integer of %d bytes, and points to no text",
+					  name->name, out->capture.size),
+			     option, value);
+	out->capture.string = GP_STRING_POINTER;
+	return NULL;
+}
+
+static bool is_in_slot(const struct maker *maker, unsigned slot, const struct wanted *wanted)
+{
+	const struct gp_capture *a = &maker->rules.captures[slot], *b = &wanted->capture;
+
+	return a->source == b->source && a->at_close == b->at_close && a->argument == b->argument &&
+	       a->field_offset == b->field_offset && a->string == b->string &&
+	       gp_expression_equal(maker->computed[slot], wanted->computed);
+}
+
+static struct gp_error *add_slot(struct maker *maker, struct wanted *wanted)
+{
+	struct gp_rules *rules = &maker->rules;
+	unsigned slot = rules->n_captures;
+
+	if (slot == GP_MAX_CAPTURES)
+		return gp_error_new(GP_ERROR_LIMIT, NULL, "a span keeps at most %d values",
+				    GP_MAX_CAPTURES);
+	if (wanted->capture.string && rules->n_strings == GP_MAX_STRINGS)
+		return gp_error_new(GP_ERROR_LIMIT, NULL, "a span keeps at most %d strings",
+				    GP_MAX_STRINGS);
+	if (wanted->capture.string)
+		wanted->capture.string_slot = rules->n_strings++;
+	if (wanted->computed)
+		rules->computed[wanted->capture.at_close] |= 1U << slot;
+	maker->computed[slot] = wanted->computed;
+	maker->types[slot] = wanted->type;
+	rules->captures[rules->n_captures++] = wanted->capture;
+	return NULL;
+}
+
+/*
+ * Gives a value a slot: the one way in for every option. `shown_as` is its key in --show, or NULL
+ * for a value that is compared, for which a string's slot has its hash. A slot is shared, unless it
+ * is shown already and would be shown again under another key.
+ */
+static struct gp_error *keep(struct maker *maker, const char *option,
+			     const struct gp_expression *value, const char *shown_as, uint8_t *slot)
+{
+	struct gp_rules *rules = &maker->rules;
+	struct wanted wanted = { 0 };
+
+	GP_TRY(want(maker, option, value, &wanted));
+	for (*slot = 0; *slot < rules->n_captures; ++*slot)
+		if (is_in_slot(maker, *slot, &wanted) && !(shown_as && maker->shown_as[*slot]))
+			break;
+	if (*slot == rules->n_captures)
+		GP_TRY(under(add_slot(maker, &wanted), option, value));
+	if (shown_as) {
+		maker->shown_as[*slot] = shown_as;
+	} else if (wanted.capture.string) {
+		rules->captures[*slot].is_hashed = true;
+		set_type(&rules->captures[*slot], (struct gp_type){ 0 });
+	}
+	return NULL;
+}
+
+static struct gp_error *keep_tested(void *context, const struct gp_expression *value,
+				    struct gp_variable *out)
+{
+	struct maker *maker = context;
+	const struct gp_capture *capture;
+	const struct gp_data_type *type;
+
+	GP_TRY(keep(maker, "--if", value, NULL, &out->slot));
+	capture = &maker->rules.captures[out->slot];
+	type = maker->types[out->slot];
+	out->type = (struct gp_c_type){ capture->size, capture->is_signed, capture->is_pointer };
+	out->at_close = capture->at_close;
+	if (capture->string)
+		out->kind = GP_VARIABLE_TEXT;
+	else if (type)
+		out->kind = type->kind == GP_DATA_FLOAT ? GP_VARIABLE_FLOAT : GP_VARIABLE_INTEGER;
+	else if (maker->computed[out->slot] ||
+		 (capture->source == GP_CAPTURE_RETURN && !maker->close->match &&
+		  gp_point_in_code(maker->close->point)))
+		out->kind = GP_VARIABLE_UNKNOWN;
+	return NULL;
 }
 
 bool gp_rules_read_values(const struct gp_gate_spec *options, const GPtrArray *by_values)
@@ -272,9 +364,9 @@ static unsigned features_of(const struct gp_gate_spec *options, const struct gp_
 	return features | (gp_rules_use_values(rules) ? GP_FEATURE_VALUES : 0);
 }
 
-struct gp_error *gp_rules_make(const struct gp_gate_spec *options, const GPtrArray *by_values,
-			       const struct gp_end *open, const struct gp_end *close,
-			       struct gp_gate *gate, char **warning)
+struct gp_error *gp_rules_make(struct gp_programs *programs, const struct gp_gate_spec *options,
+			       const GPtrArray *by_values, const struct gp_end *open,
+			       const struct gp_end *close, struct gp_gate *gate, char **warning)
 {
 	struct maker maker = {
 		open,
@@ -285,24 +377,28 @@ struct gp_error *gp_rules_make(const struct gp_gate_spec *options, const GPtrArr
 		  .contexts = options->contexts,
 		  .events = gate->rules.events,
 		  .by_slots = { GP_NO_SLOT, GP_NO_SLOT } },
+		.programs = programs,
 	};
 
 	/* Shown values come first, so that their slots are in the order of --show. */
-	for (unsigned i = 0; i < options->shown->len; i++)
-		GP_TRY(under(keep_shown(&maker, options->shown->pdata[i]), "--show",
-			     options->shown->pdata[i]));
+	for (unsigned i = 0; i < options->shown->len; i++) {
+		const struct gp_value_spec *value = options->shown->pdata[i];
+
+		GP_TRY(keep(&maker, "--show", value->parsed->root, value->text, &(uint8_t){ 0 }));
+	}
 	for (unsigned i = 0; i < by_values->len; i++) {
 		const struct gp_value_spec *value = by_values->pdata[i];
-		struct gp_variable kept = { 0 };
 
-		GP_TRY(under(keep_integer(&maker, value->name, &kept), "--by", value));
-		maker.rules.by_slots[i] = kept.slot;
+		GP_TRY(keep(&maker, "--by", value->parsed->root, NULL, &maker.rules.by_slots[i]));
 	}
 	for (unsigned i = 0; i < options->conditions->len; i++)
-		GP_TRY(gp_condition_compile(options->conditions->pdata[i], keep_integer, &maker,
+		GP_TRY(gp_condition_compile(options->conditions->pdata[i], keep_tested, &maker,
 					    &maker.rules.at_open, &maker.rules.at_close, warning));
 	gate->rules = maker.rules;
 	memcpy(gate->shown_as, maker.shown_as, sizeof(gate->shown_as));
-	gate->features = features_of(options, &gate->rules);
+	memcpy(gate->computed, maker.computed, sizeof(gate->computed));
+	memcpy(gate->types, maker.types, sizeof(gate->types));
+	gate->features =
+		features_of(options, &gate->rules) | (gate->features & GP_FEATURE_FLOAT_REGISTERS);
 	return NULL;
 }

@@ -17,6 +17,12 @@ struct gp_tracepoint_field {
 	bool is_string; /* an array of char */
 };
 
+/* System calls have __syscall_nr too, and on new kernels copies of what they point to. */
+static inline bool gp_tracepoint_field_is_own(const struct gp_tracepoint_field *field)
+{
+	return !g_str_has_prefix(field->name, "common_") && !g_str_has_prefix(field->name, "__");
+}
+
 struct gp_tracepoint {
 	char *system, *name;
 	uint64_t id;	/* attr.config */

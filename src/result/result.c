@@ -53,7 +53,9 @@ char *gp_labels_text(const GArray *labels)
 		const struct gp_label *label = gp_label_at(labels, i);
 
 		g_string_append_printf(text, "%s%s=%s", i ? " " : "", label->name,
-				       label->text ? label->text : "?");
+				       !label->text		       ? "?"
+				       : g_str_equal(label->text, "?") ? "\"?\""
+								       : label->text);
 	}
 	return g_string_free(text, FALSE);
 }

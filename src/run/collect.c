@@ -5,6 +5,7 @@
 #include "pmu/group.h"
 #include "pmu/metric_set.h"
 #include "pmu/topology.h"
+#include "values/type.h"
 
 #include <inttypes.h>
 
@@ -86,20 +87,39 @@ static void add_number_label(GArray *labels, const char *name, const struct gp_c
 }
 
 /* A string that was cut ends in an ellipsis, after its last whole character. */
-static void add_string_label(GArray *labels, const char *name, const struct gp_string *string)
+static char *string_text(const char *string)
 {
-	size_t length = strnlen(string->text, GP_STRING_BYTES + 1);
+	size_t length = strnlen(string, GP_STRING_BYTES + 1);
 	bool was_cut = length > GP_STRING_BYTES;
-	g_autofree char *text = NULL;
 
 	if (was_cut) {
 		length = GP_STRING_BYTES;
-		for (int i = 0; i < 3 && (string->text[length] & 0xc0) == 0x80; i++)
+		for (int i = 0; i < 3 && (string[length] & 0xc0) == 0x80; i++)
 			length--;
 	}
-	if (!string->unreadable)
-		text = g_strdup_printf("%.*s%s", (int)length, string->text, was_cut ? "…" : "");
-	gp_labels_add(labels, g_intern_string(name), text);
+	return g_strdup_printf("%.*s%s", (int)length, string, was_cut ? "…" : "");
+}
+
+/* One slot's value, or its `string`. Either is NULL where it could not be read. */
+static void add_value_label(GArray *labels, const char *name, const struct gp_gate *gate,
+			    unsigned slot, const uint64_t *value, const char *string)
+{
+	const struct gp_capture *capture = &gate->rules.captures[slot];
+	g_autofree char *text = NULL;
+
+	if (value && capture->string) {
+		text = string ? string_text(string) : NULL;
+	} else if (value && !gate->types[slot]) {
+		add_number_label(labels, name, capture, *value);
+		return;
+	} else if (value) {
+		text = gp_data_type_format(gate->types[slot], *value);
+		if (!text) {
+			gp_labels_add_number(labels, name, (int64_t)*value);
+			return;
+		}
+	}
+	gp_labels_add(labels, name, text);
 }
 
 void gp_labels_add_shown(GArray *labels, const struct gp_gate *gate,
@@ -107,14 +127,13 @@ void gp_labels_add_shown(GArray *labels, const struct gp_gate *gate,
 {
 	for (unsigned slot = 0; captured && slot < GP_MAX_CAPTURES && gate->shown_as[slot];
 	     slot++) {
-		const struct gp_capture *capture = &gate->rules.captures[slot];
+		const struct gp_string *string =
+			&captured->strings[gate->rules.captures[slot].string_slot];
+		uint64_t value = captured->slots[slot];
 
-		if (capture->string)
-			add_string_label(labels, gate->shown_as[slot],
-					 &captured->strings[capture->string_slot]);
-		else
-			add_number_label(labels, gate->shown_as[slot], capture,
-					 captured->slots[slot]);
+		add_value_label(labels, gate->shown_as[slot], gate, slot,
+				captured->unreadable >> slot & 1 ? NULL : &value,
+				string->unreadable ? NULL : string->text);
 	}
 }
 
@@ -229,9 +248,9 @@ static GArray *labels_of(const struct collector *collector, const struct gp_gate
 		const struct gp_value_spec *value = spec->by_values->pdata[i];
 
 		if (gate->rules.by_slots[i] != GP_NO_SLOT)
-			add_number_label(labels, value->text,
-					 &gate->rules.captures[gate->rules.by_slots[i]],
-					 key->values[i]);
+			add_value_label(labels, value->text, gate, gate->rules.by_slots[i],
+					key->unreadable >> i & 1 ? NULL : &key->values[i],
+					key->texts[i]);
 	}
 	return labels;
 }
@@ -288,6 +307,12 @@ static const char *mark_of(const struct gp_plan *plan, const struct gp_gate *gat
 	return gate->mark;
 }
 
+static bool tests_memory(const struct gp_rules *rules)
+{
+	return (rules->at_open.count || rules->at_close.count) &&
+	       (rules->computed[0] || rules->computed[1] || rules->n_strings);
+}
+
 static struct gp_row *add_gate(const struct collector *collector, unsigned index,
 			       const struct gp_tally *tally)
 {
@@ -306,6 +331,9 @@ static struct gp_row *add_gate(const struct collector *collector, unsigned index
 	if (shows_in_vain(collector->plan, gate))
 		gp_row_add_note(row, "the values of --show are listed by --top N or --spans FILE");
 	fill(collector, row, gate, gp_tally_find(tally, index, NULL));
+	if (row->missed > 0 && tests_memory(&gate->rules))
+		gp_row_add_note(row,
+				"a span is missed where --if needs a value that is unreadable");
 	return row;
 }
 

@@ -1,5 +1,7 @@
 /* Options that are each well formed, and contradict one another. */
+#include "spec/condition.h"
 #include "spec/options.h"
+#include "spec/words.h"
 
 static struct gp_error *refuse(const char *message, const char *remedy)
 {
@@ -58,8 +60,16 @@ static struct gp_error *check_results(const struct gp_spec *spec)
 		return refuse("-r and -I cannot be combined", "choose one");
 	if (spec->repeat != 1 && spec->spans_path)
 		return refuse("with -r, each run would replace the file of --spans", "choose one");
+	/* With no gate to have a value of that name, the word was meant for a key. */
+	for (unsigned i = 0; !spec->gates->len && i < spec->by_values->len; i++) {
+		const char *word = ((const struct gp_value_spec *)spec->by_values->pdata[i])->text;
+
+		if (spec->purpose != GP_FOR_TUI && gp_argument_number(word) < 0 &&
+		    !g_str_equal(word, "ret"))
+			return gp_parse_keyword(word, gp_split_names, "key", &(unsigned){ 0 });
+	}
 	if (spec->by_values->len > GP_MAX_BY_VALUES)
-		return gp_error_new(GP_ERROR_LIMIT, NULL, "--by takes at most %d of argN and ret",
+		return gp_error_new(GP_ERROR_LIMIT, NULL, "--by takes at most %d values",
 				    GP_MAX_BY_VALUES);
 	return NULL;
 }

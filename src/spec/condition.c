@@ -2,8 +2,12 @@
  *	or      := and { "||" and }
  *	and     := compare { "&&" compare }
  *	compare := mask [ ("==" | "!=" | "<" | "<=" | ">" | ">=") mask ]
- *	mask    := unary { "&" unary }
- *	unary   := ("!" | "-" | "~" | "(" TYPE ")") unary | "(" or ")" | NUMBER | CHARACTER | NAME
+ *	mask    := sum { "&" sum }
+ *	sum     := product { ("+" | "-") product }
+ *	product := unary { "*" unary }
+ *	unary   := ("!" | "-" | "~" | "*" | "&" | "(" TYPE ")") unary | postfix
+ *	postfix := primary { ("." | "->") FIELD | "[" mask "]" }
+ *	primary := "(" or ")" | "str" "(" mask [ "," mask ] ")" | NUMBER | CHARACTER | TEXT | NAME
  *
  * In C, `flags & 4 == 4` is `flags & (4 == 4)`, which nobody means. It is refused, not guessed at.
  */
@@ -18,6 +22,7 @@ enum {
 	LAST_ERRNO = 133,
 };
 
+#define NAME_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_"
 #define C_INT ((struct gp_c_type){ .size = 4, .is_signed = true })
 
 /* Each rule returns NULL once `error` is set. */
@@ -73,6 +78,8 @@ static struct gp_expression *make(struct parser *parser, enum gp_operator op, si
 	*made = (struct gp_expression){
 		op, left, right, .start = start, .end = right ? right->end : offset(parser),
 	};
+	made->text = parser->condition->text;
+	made->height = 1 + MAX(left ? left->height : 0, right ? right->height : 0);
 	g_ptr_array_add(parser->condition->expressions, made);
 	return made;
 }
@@ -90,6 +97,9 @@ static struct gp_expression *make_number(struct parser *parser, size_t start, ui
 /* Passes on an expression that is a number, and refuses one that is true or false. */
 static struct gp_expression *as_number(struct parser *parser, struct gp_expression *expression)
 {
+	if (expression && expression->height > DEEPEST_NESTING)
+		return fail(parser, expression->start, expression->end,
+			    "the value nests more than 64 deep", NULL);
 	if (!expression || expression->op < GP_OP_COMPARE)
 		return expression;
 	return fail(parser, expression->start, expression->end,
@@ -107,6 +117,26 @@ static struct gp_c_type type_of_literal(uint64_t value, bool decimal, const char
 	return (struct gp_c_type){ 8, !is_unsigned && value <= INT64_MAX };
 }
 
+/* 1.5, 1e-3, or 0.1f for the float that is nearest to it. */
+static struct gp_expression *fraction(struct parser *parser)
+{
+	size_t start = offset(parser);
+	struct gp_expression *made;
+	char *end;
+	double value = g_ascii_strtod(parser->at, &end);
+
+	if (g_ascii_tolower(*end) == 'f') {
+		value = (float)value;
+		end++;
+	}
+	parser->at = end + strspn(end, NAME_CHARACTERS ".");
+	if (parser->at != end)
+		return fail(parser, start, offset(parser), "this is not a number", NULL);
+	made = make(parser, GP_OP_FLOAT, start, NULL, NULL);
+	memcpy(&made->number, &value, sizeof(value));
+	return made;
+}
+
 static struct gp_expression *number(struct parser *parser)
 {
 	size_t start = offset(parser);
@@ -116,6 +146,8 @@ static struct gp_expression *number(struct parser *parser)
 	char *suffix;
 	uint64_t value;
 
+	if (word[strspn(word, G_CSET_DIGITS)] && strchr(".eE", word[strspn(word, G_CSET_DIGITS)]))
+		return fraction(parser);
 	errno = 0;
 	value = g_ascii_strtoull(binary ? word + 2 : word, &suffix, binary ? 2 : 0);
 	parser->at += length;
@@ -138,6 +170,26 @@ static struct gp_expression *character(struct parser *parser)
 	return make_number(parser, start, (unsigned char)(escape ? escape[1] : *inside), C_INT);
 }
 
+static struct gp_expression *quoted(struct parser *parser)
+{
+	size_t start = offset(parser);
+	const char *end = parser->at + 1;
+	g_autofree char *inside = NULL;
+	struct gp_expression *made;
+
+	while (*end && *end != '"')
+		end += end[0] == '\\' && end[1] ? 2 : 1;
+	if (!*end)
+		return fail_here(parser, "this string has no closing quote", NULL);
+	inside = g_strndup(parser->at + 1, end - parser->at - 1);
+	parser->at = end + 1;
+	made = make(parser, GP_OP_TEXT, start, NULL, NULL);
+	made->name = g_strcompress(inside);
+	if (strlen(made->name) > GP_STRING_BYTES)
+		return fail(parser, start, made->end, "a string is at most 255 bytes long", NULL);
+	return made;
+}
+
 /* The value of NULL, true, false or an errno such as ENOENT; else -1. */
 static int constant(const char *word)
 {
@@ -151,40 +203,92 @@ static int constant(const char *word)
 	return -1;
 }
 
+static struct gp_expression *or_rule(struct parser *parser);
+static struct gp_expression *unary(struct parser *parser);
+
+/* After "str(". */
+static struct gp_expression *string(struct parser *parser, size_t start)
+{
+	struct gp_expression *pointer = as_number(parser, or_rule(parser));
+	struct gp_expression *length = NULL;
+	struct gp_expression *made;
+
+	if (!pointer)
+		return NULL;
+	if (accept_token(parser, ",")) {
+		length = as_number(parser, or_rule(parser));
+		if (!length)
+			return NULL;
+	}
+	if (!accept_token(parser, ")"))
+		return fail_here(parser, "a ')' is missing", NULL);
+	made = make(parser, GP_OP_STRING, start, pointer, length);
+	made->end = offset(parser);
+	return made;
+}
+
+/* With its namespaces, as in `net::Side::sell`. */
+static size_t name_length(const char *text)
+{
+	size_t length = strspn(text, NAME_CHARACTERS);
+
+	while (g_str_has_prefix(text + length, "::") && strspn(text + length + 2, NAME_CHARACTERS))
+		length += 2 + strspn(text + length + 2, NAME_CHARACTERS);
+	return length;
+}
+
 static struct gp_expression *name(struct parser *parser)
 {
 	size_t start = offset(parser);
-	size_t length = strspn(parser->at, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_");
+	size_t length = name_length(parser->at);
 	g_autofree char *word = g_strndup(parser->at, length);
+	bool any_case = gp_argument_number(word) >= 0 || g_ascii_strcasecmp(word, "ret") == 0;
 	struct gp_expression *made;
 
 	parser->at += length;
 	if (constant(word) >= 0)
 		return make_number(parser, start, constant(word), C_INT);
 	made = make(parser, GP_OP_NAME, start, NULL, NULL);
-	made->name = g_steal_pointer(&word);
-	if (sees(parser, "("))
-		return fail(parser, start, start + length, "a condition compares only integers",
-			    "--show can keep a string with each span");
-	return made;
+	made->name = any_case ? g_ascii_strdown(word, -1) : g_strdup(word);
+	if (!accept_token(parser, "("))
+		return made;
+	if (g_ascii_strcasecmp(word, "str") == 0)
+		return string(parser, start);
+	return fail(parser, start, start + length, "the target's functions are never called",
+		    "the only function is str()");
 }
 
-static struct gp_expression *or_rule(struct parser *parser);
-static struct gp_expression *unary(struct parser *parser);
+/* Whether `inside`, which is in brackets before `after`, can only be a type. */
+static bool is_type(const char *inside, const char *after)
+{
+	static const char *const starts[] = { "struct ", "union ", "enum ", "class ", "const " };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(starts); i++)
+		if (g_str_has_prefix(inside, starts[i]))
+			return true;
+	after += strspn(after, " \t");
+	return name_length(inside) &&
+	       (g_str_has_suffix(inside, "*") ||
+		(!inside[name_length(inside)] && (*after == '(' || name_length(after))));
+}
 
 /* After a "(": a cast, or a condition in brackets. */
 static struct gp_expression *bracketed(struct parser *parser, size_t start)
 {
-	g_autofree char *inside = g_strndup(parser->at, strcspn(parser->at, "()"));
+	size_t length = strcspn(parser->at, "()");
+	g_autofree char *inside = g_strstrip(g_strndup(parser->at, length));
+	struct gp_c_type type = { 0 };
 	struct gp_expression *made;
-	struct gp_c_type type;
 
-	if (parser->at[strlen(inside)] == ')' && gp_c_type_parse(inside, &type)) {
-		parser->at += strlen(inside) + 1;
+	if (parser->at[length] == ')' &&
+	    (gp_c_type_parse(inside, &type) || is_type(inside, parser->at + length + 1))) {
+		parser->at += length + 1;
 		made = as_number(parser, unary(parser));
 		if (made) {
 			made = make(parser, GP_OP_CAST, start, made, NULL);
+			made->end = made->left->end;
 			made->type = type;
+			made->name = g_steal_pointer(&inside);
 		}
 		return made;
 	}
@@ -193,22 +297,32 @@ static struct gp_expression *bracketed(struct parser *parser, size_t start)
 		return NULL;
 	if (!accept_token(parser, ")"))
 		return fail_here(parser, "a ')' is missing", NULL);
-	if (made->op == GP_OP_NAME && sees(parser, "") && g_ascii_isalnum(*parser->at))
-		return fail(parser, made->start, made->end, "there is no such type",
-			    "cast to a type such as int, unsigned long or u32");
 	made->start = start;
 	made->end = offset(parser);
 	return made;
 }
 
-static struct gp_expression *negated(struct parser *parser, size_t start, char sign)
+static struct gp_expression *prefixed(struct parser *parser, size_t start, char sign)
 {
-	const struct gp_expression *operand = unary(parser);
+	struct gp_expression *operand = unary(parser);
+	struct gp_expression *made;
 
-	if (!operand)
+	if (!operand || (sign != '!' && !as_number(parser, operand)))
 		return NULL;
-	if (sign == '!')
-		return make(parser, GP_OP_NOT, start, operand, NULL);
+	if (strchr("!*&", sign)) {
+		made = make(parser,
+			    sign == '!'	  ? GP_OP_NOT
+			    : sign == '*' ? GP_OP_DEREFERENCE
+					  : GP_OP_ADDRESS_OF,
+			    start, operand, NULL);
+		made->end = operand->end;
+		return made;
+	}
+	if (operand->op == GP_OP_FLOAT && sign == '-') {
+		operand->number ^= UINT64_C(1) << 63;
+		operand->start = start;
+		return operand;
+	}
 	if (operand->op != GP_OP_NUMBER)
 		return fail(parser, start, operand->end, "- and ~ take only a constant", NULL);
 	return make_number(parser, start, sign == '-' ? -operand->number : ~operand->number,
@@ -219,20 +333,53 @@ static struct gp_expression *primary(struct parser *parser)
 {
 	size_t start = offset(parser);
 
-	if (*parser->at && strchr("!-~", *parser->at))
-		return negated(parser, start, *parser->at++);
+	if (*parser->at && strchr("!-~*&", *parser->at))
+		return prefixed(parser, start, *parser->at++);
 	if (accept_token(parser, "("))
 		return bracketed(parser, start);
 	if (g_ascii_isdigit(*parser->at))
 		return number(parser);
+	if (*parser->at == '.' && g_ascii_isdigit(parser->at[1]))
+		return fraction(parser);
 	if (*parser->at == '\'')
 		return character(parser);
-	if (g_ascii_isalpha(*parser->at) || *parser->at == '_')
-		return name(parser);
 	if (*parser->at == '"')
-		return fail_here(parser, "a condition compares only integers", NULL);
+		return quoted(parser);
+	if (name_length(parser->at))
+		return name(parser);
 	return fail_here(parser, "a value is missing",
-			 "write a number, arg0 to arg5, ret or a field's name");
+			 "write a number, a variable's or field's name, arg0 to arg5, or ret");
+}
+
+/* After "." or "->". */
+static struct gp_expression *member(struct parser *parser, struct gp_expression *whole)
+{
+	struct gp_expression *made;
+	size_t length;
+
+	sees(parser, "");
+	length = strspn(parser->at, NAME_CHARACTERS);
+	if (!length)
+		return fail_here(parser, "a field's name is missing", NULL);
+	parser->at += length;
+	made = make(parser, GP_OP_MEMBER, whole->start, whole, NULL);
+	made->name = g_strndup(parser->at - length, length);
+	return made;
+}
+
+/* After "[". */
+static struct gp_expression *element(struct parser *parser, struct gp_expression *array)
+{
+	struct gp_expression *index = as_number(parser, or_rule(parser));
+	struct gp_expression *made;
+
+	if (!index)
+		return NULL;
+	if (!accept_token(parser, "]"))
+		return fail_here(parser, "a ']' is missing", NULL);
+	made = make(parser, GP_OP_INDEX, array->start, array, index);
+	made->end = offset(parser);
+	return made;
 }
 
 static struct gp_expression *unary(struct parser *parser)
@@ -243,19 +390,54 @@ static struct gp_expression *unary(struct parser *parser)
 	if (++parser->depth > DEEPEST_NESTING)
 		return fail_here(parser, "the condition nests more than 64 deep", NULL);
 	made = primary(parser);
+	while (made) {
+		if (accept_token(parser, ".") || accept_token(parser, "->"))
+			made = as_number(parser, made) ? member(parser, made) : NULL;
+		else if (accept_token(parser, "["))
+			made = as_number(parser, made) ? element(parser, made) : NULL;
+		else
+			break;
+	}
 	parser->depth--;
 	return made;
 }
 
-static struct gp_expression *mask(struct parser *parser, bool *bare)
+/* After an operator: `left`, and the number that `part` reads next. */
+static struct gp_expression *binary(struct parser *parser, enum gp_operator op,
+				    struct gp_expression *left,
+				    struct gp_expression *(*part)(struct parser *))
+{
+	struct gp_expression *right =
+		as_number(parser, left) ? as_number(parser, part(parser)) : NULL;
+
+	return right ? make(parser, op, left->start, left, right) : NULL;
+}
+
+static struct gp_expression *product(struct parser *parser)
 {
 	struct gp_expression *left = unary(parser);
 
-	while (left && !sees(parser, "&&") && accept_token(parser, "&")) {
-		struct gp_expression *right =
-			as_number(parser, left) ? as_number(parser, unary(parser)) : NULL;
+	while (left && accept_token(parser, "*"))
+		left = binary(parser, GP_OP_PRODUCT, left, unary);
+	return left;
+}
 
-		left = right ? make(parser, GP_OP_MASK, left->start, left, right) : NULL;
+static struct gp_expression *sum(struct parser *parser)
+{
+	struct gp_expression *left = product(parser);
+
+	while (left && (sees(parser, "+") || sees(parser, "-")))
+		left = binary(parser, *parser->at++ == '+' ? GP_OP_SUM : GP_OP_DIFFERENCE, left,
+			      product);
+	return left;
+}
+
+static struct gp_expression *mask(struct parser *parser, bool *bare)
+{
+	struct gp_expression *left = sum(parser);
+
+	while (left && !sees(parser, "&&") && accept_token(parser, "&")) {
+		left = binary(parser, GP_OP_MASK, left, sum);
 		*bare = true;
 	}
 	return left;
@@ -268,7 +450,7 @@ static unsigned relation(struct parser *parser)
 		unsigned outcomes;
 	} relations[] = {
 		{ "==", GP_EQUAL },
-		{ "!=", GP_LESS | GP_GREATER },
+		{ "!=", GP_LESS | GP_GREATER | GP_UNORDERED },
 		{ "<=", GP_LESS | GP_EQUAL },
 		{ ">=", GP_GREATER | GP_EQUAL },
 		{ "<", GP_LESS },
@@ -336,7 +518,7 @@ static void free_expression(void *expression)
 	g_free(expression);
 }
 
-struct gp_error *gp_condition_parse(const char *text, struct gp_condition **out)
+static struct gp_error *parse(const char *text, bool is_value, struct gp_condition **out)
 {
 	g_autoptr(gp_condition) condition = g_new0(struct gp_condition, 1);
 	struct parser parser = { .condition = condition };
@@ -346,15 +528,36 @@ struct gp_error *gp_condition_parse(const char *text, struct gp_condition **out)
 		return gp_error_new(GP_ERROR_LIMIT, NULL, "a condition is at most %d bytes long",
 				    LONGEST_CONDITION);
 	parser.at = condition->text = g_strdup(text);
-	condition->root = or_rule(&parser);
-	if (condition->root && sees(&parser, "="))
+	condition->root = is_value ? as_number(&parser, or_rule(&parser)) : or_rule(&parser);
+	if (condition->root && is_value && sees(&parser, "") && *parser.at)
+		fail_here(&parser, "the value should end here", "put commas between values");
+	else if (condition->root && sees(&parser, "="))
 		fail_here(&parser, "a single '=' compares nothing", "write ==");
 	else if (condition->root && *parser.at)
 		fail_here(&parser, "the condition should end here",
-			  "its operators are == != < <= > >= & && || ! and casts");
+			  "its operators are == != < <= > >= && || ! & + - * . -> [] and casts");
 	if (!parser.error)
 		*out = g_steal_pointer(&condition);
 	return parser.error;
+}
+
+struct gp_error *gp_condition_parse(const char *text, struct gp_condition **out)
+{
+	return parse(text, false, out);
+}
+
+struct gp_error *gp_value_parse(const char *text, struct gp_condition **out)
+{
+	return parse(text, true, out);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): the parser bounds the depth */
+bool gp_expression_equal(const struct gp_expression *a, const struct gp_expression *b)
+{
+	if (!a || !b)
+		return a == b;
+	return a->op == b->op && a->number == b->number && !g_strcmp0(a->name, b->name) &&
+	       gp_expression_equal(a->left, b->left) && gp_expression_equal(a->right, b->right);
 }
 
 void gp_condition_free(struct gp_condition *condition)

@@ -20,9 +20,8 @@ const char *const gp_context_names[] = { "task", "softirq", "hardirq", NULL };
 static const char *const engines[] = { "auto", "kernel", "inline", NULL };
 static const char *const call_graphs[] = { "fp", "dwarf", NULL };
 /* In the order of enum gp_split, and then the values. */
-static const char *const keys[] = {
-	"context", "irq",  "thread", "process", "cpu",	"core", "socket", "caller",
-	"arg0",	   "arg1", "arg2",   "arg3",	"arg4", "arg5", "ret",	  NULL,
+const char *const gp_split_names[] = {
+	"context", "irq", "thread", "process", "cpu", "core", "socket", "caller", NULL,
 };
 
 #define SETTER(name)                                                                               \
@@ -256,16 +255,17 @@ SETTER(add_keys)
 {
 	struct gp_spec *spec = field;
 	g_autoptr(GPtrArray) values = gp_values_new();
-	g_auto(GStrv) words = gp_split_list(value);
+	g_auto(GStrv) words = gp_values_split(value);
 	unsigned wanted = 0;
-	unsigned key;
 
 	for (char **word = words; *word; word++) {
-		GP_TRY(gp_parse_keyword(*word, keys, "key", &key));
-		if (1U << key <= GP_SPLIT_CALLER)
-			wanted |= 1U << key;
+		unsigned key = 0;
+		g_autoptr(gp_error) no_key = gp_parse_keyword(*word, gp_split_names, "key", &key);
+
+		if (no_key)
+			GP_TRY(gp_values_parse(*word, values));
 		else
-			GP_TRY(gp_values_parse(keys[key], values));
+			wanted |= 1U << key;
 	}
 	spec->keys |= wanted;
 	gp_values_merge(spec->by_values, values);
@@ -402,8 +402,8 @@ static const struct gp_option_row rows[] = {
 	  set_text, IN_SPEC(mmap_pages) },
 #undef SECTION
 #define SECTION "Results"
-	{ CHOICE("by", 0, "KEYS", ALL, keys,
-		 "Split by context, irq, thread, process, cpu, core, socket, caller, argN, ret"),
+	{ CHOICE("by", 0, "KEYS", ALL, gp_split_names,
+		 "Split by context, irq, thread, process, cpu, core, socket, caller or a value"),
 	  add_keys, GP_OF_COMMAND, 0, .in_files = true },
 	{ OPTION("no-aggr", 'A', NULL, STAT, "The same as --by cpu"), add_key, IN_SPEC(keys),
 	  GP_SPLIT_CPU },

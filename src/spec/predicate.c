@@ -7,6 +7,8 @@
  */
 #include "spec/condition.h"
 
+#include <string.h>
+
 struct compiler {
 	const struct gp_condition *condition;
 	gp_lookup_fn *lookup;
@@ -19,6 +21,7 @@ struct compiler {
 struct operand {
 	struct gp_term term;
 	struct gp_c_type type;
+	enum gp_variable_kind kind;
 };
 
 static struct gp_error *blame(const struct compiler *compiler, const struct gp_expression *at,
@@ -62,17 +65,39 @@ static void convert_both(struct operand *left, struct operand *right)
 	convert(right, common);
 }
 
-static struct gp_error *variable(struct compiler *compiler, const struct gp_expression *name,
+static struct gp_error *refuse(const struct compiler *compiler, const struct gp_expression *at,
+			       const char *message, const char *remedy)
+{
+	return blame(compiler, at, gp_error_new(GP_ERROR_UNSUPPORTED, remedy, "%s", message));
+}
+
+static struct gp_error *variable(struct compiler *compiler, const struct gp_expression *value,
 				 struct operand *out)
 {
 	struct gp_variable found = { 0 };
-	struct gp_error *error = compiler->lookup(compiler->context, name->name, &found);
 
-	if (error)
-		return blame(compiler, name, error);
+	GP_TRY(compiler->lookup(compiler->context, value, &found));
 	compiler->at_close |= found.at_close;
 	*out = (struct operand){ { ~0ULL, found.slot, found.type.size, found.type.is_signed },
-				 found.type };
+				 found.type,
+				 found.kind };
+	return NULL;
+}
+
+static struct operand constant(uint64_t bits, struct gp_c_type type, enum gp_variable_kind kind)
+{
+	return (struct operand){ { bits, GP_NO_SLOT, 8 }, type, kind };
+}
+
+static struct gp_error *operand_of(struct compiler *compiler, const struct gp_expression *value,
+				   struct operand *out);
+
+static struct gp_error *integer_of(struct compiler *compiler, const struct gp_expression *value,
+				   struct operand *out)
+{
+	GP_TRY(operand_of(compiler, value, out));
+	if (out->kind == GP_VARIABLE_FLOAT || out->kind == GP_VARIABLE_TEXT)
+		return refuse(compiler, value, "an integer is needed here", NULL);
 	return NULL;
 }
 
@@ -81,22 +106,31 @@ static struct gp_error *operand_of(struct compiler *compiler, const struct gp_ex
 {
 	struct operand other = { 0 };
 
-	if (value->op == GP_OP_NAME)
-		return variable(compiler, value, out);
-	if (value->op == GP_OP_NUMBER) {
-		*out = (struct operand){ { value->number, GP_NO_SLOT, 8 }, value->type };
+	switch (value->op) {
+	case GP_OP_NUMBER:
+		*out = constant(value->number, value->type, GP_VARIABLE_INTEGER);
 		return NULL;
-	}
-	GP_TRY(operand_of(compiler, value->left, out));
-	if (value->op == GP_OP_CAST) {
+	case GP_OP_FLOAT:
+		*out = constant(value->number, GP_C_LONG, GP_VARIABLE_FLOAT);
+		return NULL;
+	case GP_OP_TEXT:
+		*out = constant(gp_text_hash(value->name), GP_C_LONG, GP_VARIABLE_TEXT);
+		return NULL;
+	case GP_OP_CAST:
+		if (!value->type.size)
+			return variable(compiler, value, out);
+		GP_TRY(integer_of(compiler, value->left, out));
 		convert(out, value->type);
 		return NULL;
+	case GP_OP_MASK:
+		break;
+	default:
+		return variable(compiler, value, out);
 	}
-	GP_TRY(operand_of(compiler, value->right, &other));
+	GP_TRY(integer_of(compiler, value->left, out));
+	GP_TRY(integer_of(compiler, value->right, &other));
 	if (out->term.slot != GP_NO_SLOT && other.term.slot != GP_NO_SLOT)
-		return blame(compiler, value,
-			     gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
-					  "one side of an & must be a constant"));
+		return variable(compiler, value, out);
 	convert_both(out, &other);
 	other.term.bits = out->term.bits &= other.term.bits;
 	if (out->term.slot == GP_NO_SLOT)
@@ -104,18 +138,66 @@ static struct gp_error *operand_of(struct compiler *compiler, const struct gp_ex
 	return NULL;
 }
 
+/* Makes a constant the kind of number that it is compared with, where that loses nothing. */
+static void adapt(struct operand *number, const struct operand *other)
+{
+	double real;
+
+	if (number->term.slot != GP_NO_SLOT)
+		return;
+	memcpy(&real, &number->term.bits, sizeof(real));
+	if (number->kind == GP_VARIABLE_INTEGER && other->kind == GP_VARIABLE_FLOAT) {
+		real = number->type.is_signed ? (double)(int64_t)number->term.bits
+					      : (double)number->term.bits;
+		*number = constant(0, GP_C_LONG, GP_VARIABLE_FLOAT);
+		memcpy(&number->term.bits, &real, sizeof(real));
+	} else if (number->kind == GP_VARIABLE_FLOAT && other->kind == GP_VARIABLE_INTEGER &&
+		   real >= -0x1p63 && real < 0x1p63 && real == (double)(int64_t)real) {
+		*number = constant((uint64_t)(int64_t)real, GP_C_LONG, GP_VARIABLE_INTEGER);
+	}
+}
+
+static struct gp_error *match_kinds(const struct compiler *compiler,
+				    const struct gp_expression *test, struct operand *left,
+				    struct operand *right)
+{
+	bool is_text = left->kind == GP_VARIABLE_TEXT;
+
+	adapt(right, left);
+	adapt(left, right);
+	if (is_text != (right->kind == GP_VARIABLE_TEXT))
+		return refuse(compiler, test, "text can be compared only with text",
+			      "write str(X) == \"GET\"");
+	if (is_text && !(test->outcomes & GP_LESS) != !(test->outcomes & GP_GREATER))
+		return refuse(compiler, test, "text is compared only with == and !=", NULL);
+	if (left->kind != right->kind && left->kind != GP_VARIABLE_UNKNOWN &&
+	    right->kind != GP_VARIABLE_UNKNOWN)
+		return refuse(compiler, test,
+			      "this compares an integer with a floating-point number",
+			      "compare an integer with a whole number");
+	return NULL;
+}
+
+static unsigned slot_bit(const struct operand *operand)
+{
+	return operand->term.slot == GP_NO_SLOT ? 0 : 1U << operand->term.slot;
+}
+
 /* A number by itself is compared with 0. */
 static struct gp_error *emit_comparison(struct compiler *compiler, const struct gp_expression *test,
 					unsigned if_true, unsigned if_false)
 {
 	bool compares = test->op == GP_OP_COMPARE;
-	unsigned outcomes = compares ? test->outcomes : GP_LESS | GP_GREATER;
+	unsigned outcomes = compares ? test->outcomes : GP_LESS | GP_GREATER | GP_UNORDERED;
 	struct operand left = { 0 };
-	struct operand right = { { 0, GP_NO_SLOT, 8 }, { 4, true } };
+	struct operand right = constant(0, (struct gp_c_type){ 4, true }, GP_VARIABLE_INTEGER);
+	bool is_float;
 
 	GP_TRY(operand_of(compiler, compares ? test->left : test, &left));
 	if (compares)
 		GP_TRY(operand_of(compiler, test->right, &right));
+	GP_TRY(match_kinds(compiler, test, &left, &right));
+	is_float = left.kind == GP_VARIABLE_FLOAT;
 	if (!left.type.is_signed && outcomes == GP_LESS && right.term.slot == GP_NO_SLOT &&
 	    !right.term.bits && !*compiler->warning)
 		*compiler->warning = g_strdup_printf("'%.*s' is never true, since the value is "
@@ -124,7 +206,14 @@ static struct gp_error *emit_comparison(struct compiler *compiler, const struct 
 						     compiler->condition->text + test->start);
 	convert_both(&left, &right);
 	compiler->code.comparisons[compiler->code.count++] = (struct gp_comparison){
-		left.term, right.term, outcomes, left.type.is_signed, if_true, if_false,
+		.left = left.term,
+		.right = right.term,
+		.outcomes = outcomes,
+		.is_signed = left.type.is_signed && !is_float,
+		.if_true = if_true,
+		.if_false = if_false,
+		.is_float = is_float,
+		.slots = slot_bit(&left) | slot_bit(&right),
 	};
 	return NULL;
 }

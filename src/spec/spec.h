@@ -26,11 +26,10 @@ struct gp_event_text {
 	char *filter; /* or NULL */
 };
 
-/* One item of --show, or an argN or ret of --by. */
+/* One item of --show, or a value of --by. */
 struct gp_value_spec {
 	char *text; /* "str(arg1)": its key in results */
-	char *name; /* "arg1", "ret" or a tracepoint's field */
-	bool is_string;
+	struct gp_condition *parsed;
 };
 
 struct gp_gate_spec {
@@ -49,6 +48,9 @@ struct gp_gate_spec {
 	GPtrArray *shown;      /* struct gp_value_spec */
 	unsigned features;     /* enum gp_feature: what its options need of an engine */
 };
+
+/* Their names, in the order of enum gp_split. It ends with NULL. */
+extern const char *const gp_split_names[];
 
 /* The keys of --by, --per-core and the like. */
 enum gp_split {

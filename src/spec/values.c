@@ -1,12 +1,8 @@
 /* The values that a span can keep, and their types, as C spells them. */
 #include "spec/condition.h"
 
-#include "spec/words.h"
-
 #include <limits.h>
 #include <string.h>
-
-#define NAME_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_"
 
 /* Those of the kernel's system calls and of <stdint.h>, each between spaces. */
 static const struct {
@@ -86,7 +82,7 @@ static void free_value(void *pointer)
 	if (!value)
 		return;
 	g_free(value->text);
-	g_free(value->name);
+	gp_condition_free(value->parsed);
 	g_free(value);
 }
 
@@ -95,42 +91,55 @@ GPtrArray *gp_values_new(void)
 	return g_ptr_array_new_with_free_func(free_value);
 }
 
-static struct gp_value_spec *parse_value(const char *item)
+/* A value's key is the value as typed; but a name, or str() of one, has one spelling. */
+static char *key_of(const struct gp_condition *parsed)
 {
-	const char *inside = g_ascii_strncasecmp(item, "str", 3) == 0 ? item + 3 : "";
-	bool is_string = inside[strspn(inside, " ")] == '(' && g_str_has_suffix(item, ")");
-	g_autofree char *name = g_strdup(is_string ? strchr(item, '(') + 1 : item);
-	struct gp_value_spec *value;
+	const struct gp_expression *root = parsed->root;
 
-	if (is_string)
-		name[strlen(name) - 1] = '\0';
-	if (!*g_strstrip(name) || name[strspn(name, NAME_CHARACTERS)] || g_ascii_isdigit(*name))
-		return NULL;
-	value = g_new0(struct gp_value_spec, 1);
-	value->is_string = is_string;
-	value->name = gp_argument_number(name) >= 0 || g_ascii_strcasecmp(name, "ret") == 0
-			      ? g_ascii_strdown(name, -1)
-			      : g_strdup(name);
-	value->text = is_string ? g_strdup_printf("str(%s)", value->name) : g_strdup(value->name);
-	return value;
+	if (root->op == GP_OP_NAME)
+		return g_strdup(root->name);
+	if (root->op == GP_OP_STRING && root->left->op == GP_OP_NAME && !root->right)
+		return g_strdup_printf("str(%s)", root->left->name);
+	return g_strdup(parsed->text);
+}
+
+char **gp_values_split(const char *text)
+{
+	GPtrArray *items = g_ptr_array_new();
+	const char *start = text;
+	int depth = 0;
+
+	for (const char *at = text; at == text || at[-1]; at++) {
+		char *item;
+
+		depth += (*at == '(' || *at == '[') - (*at == ')' || *at == ']');
+		if (*at && (*at != ',' || depth > 0))
+			continue;
+		item = g_strstrip(g_strndup(start, at - start));
+		if (*item)
+			g_ptr_array_add(items, item);
+		else
+			g_free(item);
+		start = at + 1;
+	}
+	g_ptr_array_add(items, NULL);
+	return (char **)g_ptr_array_free(items, FALSE);
 }
 
 struct gp_error *gp_values_parse(const char *text, GPtrArray *values)
 {
-	g_auto(GStrv) items = gp_split_list(text);
+	g_auto(GStrv) items = gp_values_split(text);
 
 	if (g_strv_length(items) > GP_MAX_CAPTURES)
 		return gp_error_new(GP_ERROR_LIMIT, NULL, "a span keeps at most %d values",
 				    GP_MAX_CAPTURES);
 	for (char **item = items; *item; item++) {
-		struct gp_value_spec *value = parse_value(*item);
+		struct gp_condition *parsed = NULL;
+		struct gp_value_spec *value;
 
-		if (!value)
-			return gp_error_at(
-				gp_error_new(GP_ERROR_USAGE,
-					     "write argN, ret, a field's name, or str() of one",
-					     "'%s' is not a value", *item),
-				NULL, text, strstr(text, *item) - text, strlen(*item));
+		GP_TRY(gp_value_parse(*item, &parsed));
+		value = g_new(struct gp_value_spec, 1);
+		*value = (struct gp_value_spec){ key_of(parsed), parsed };
 		g_ptr_array_add(values, value);
 	}
 	return NULL;

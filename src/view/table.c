@@ -135,6 +135,8 @@ static void add_list_row(struct gp_grid *grid, const struct gp_row *row, int dur
 		gp_grid_cell(grid, has_spans ? gp_format_share(gp_row_share(row, event)) : NULL);
 		gp_grid_cell(grid, gp_format_quantile(row, event, GP_P50));
 		gp_grid_cell(grid, gp_format_quantile(row, event, GP_P99));
+		gp_grid_cell(grid, row->parent ? gp_format_quantile(row, event, GP_P999) : NULL);
+		gp_grid_cell(grid, row->parent ? gp_format_quantile(row, event, GP_MAX) : NULL);
 	}
 	/* The user's own metrics come last among the derived figures. */
 	for (unsigned i = derived->len - row->result->metrics->len; i < derived->len; i++)
@@ -165,6 +167,8 @@ static void print_list(const struct gp_page *page, const char *heading, const GP
 		gp_grid_column(grid, "share", 0);
 		gp_grid_column(grid, "p50", first->parent ? GP_COLUMN_OPTIONAL : 0);
 		gp_grid_column(grid, "p99", first->parent ? GP_COLUMN_OPTIONAL : 0);
+		gp_grid_column(grid, "p999", GP_COLUMN_OPTIONAL);
+		gp_grid_column(grid, "max", GP_COLUMN_OPTIONAL);
 	}
 	for (unsigned i = derived->len - result->metrics->len; i < derived->len; i++)
 		gp_grid_column(grid, g_array_index(derived, struct gp_derived_info, i).name, 0);

@@ -110,7 +110,7 @@ def test_each_refusal_names_its_cause_and_remedy(gateprof, workload, split):
 def test_a_value_of_no_one_integer_type_is_refused(gateprof, workload):
     for flags, cause in [
         ("--in Cart::add --if 'arg1 > 1'", "differ in the type of this argument"),
-        ("--in shop::Cart::weight --if 'ret > 1'", "there is no ret"),
+        ("--in shop::Cart::weight --if 'ret & 1'", "an integer is needed"),
     ]:
         assert cause in gateprof("stat", flags, "--", workload("cxx_names")).check(125).stderr
 

@@ -4,13 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct gp_error *any_name(void *context, const char *name, struct gp_variable *out)
+static struct gp_error *any_name(void *context, const struct gp_expression *value,
+				 struct gp_variable *out)
 {
-	unsigned hash = g_str_hash(name);
+	unsigned hash = g_str_hash(value->text + value->start);
 
-	*out = (struct gp_variable){ hash % GP_MAX_CAPTURES,
-				     { 1 << (hash & 3), hash & 4 },
-				     hash & 8 };
+	*out = (struct gp_variable){
+		hash % GP_MAX_CAPTURES, { 1 << (hash & 3), hash & 4 }, hash & 8, hash >> 4 & 3
+	};
 	return NULL;
 }
 
@@ -24,8 +25,8 @@ static void run_conditions(const struct gp_gate_spec *gate)
 	for (unsigned i = 0; i < gate->conditions->len; i++)
 		gp_error_free(gp_condition_compile(gate->conditions->pdata[i], any_name, NULL,
 						   &at_open, &at_close, &warning));
-	gp_predicate_holds(&at_open, slots);
-	gp_predicate_holds(&at_close, slots);
+	gp_predicate_decide(&at_open, slots, 0);
+	gp_predicate_decide(&at_close, slots, 2);
 }
 
 static void exercise(const struct gp_spec *spec, struct gp_error *error)

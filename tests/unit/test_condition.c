@@ -1,20 +1,29 @@
 /* A condition must give what the C compiler gives for the same text. */
+#include "gate/program.h"
 #include "spec/condition.h"
 #include "unit.h"
 
 #include <errno.h>
+#include <math.h>
 #include <string.h>
 
 #pragma GCC diagnostic ignored "-Wsign-compare"
 #pragma GCC diagnostic ignored "-Wtype-limits"
 
-static struct gp_error *look_up(void *context, const char *name, struct gp_variable *out)
+static struct gp_error *look_up(void *context, const struct gp_expression *value,
+				struct gp_variable *out)
 {
+	const char *name = value->op == GP_OP_NAME ? value->name : "";
 	static const char *const names[] = { "i", "u", "l", "c", "ret" };
 	static const struct gp_c_type types[] = {
 		{ 4, true }, { 4, false }, { 8, true }, { 1, true }, { 8, false },
 	};
 
+	if (value->op == GP_OP_STRING || g_str_equal(name, "d")) {
+		*out = (struct gp_variable){ 0, GP_C_LONG,
+					     .kind = *name ? GP_VARIABLE_FLOAT : GP_VARIABLE_TEXT };
+		return NULL;
+	}
 	for (size_t slot = 0; slot < G_N_ELEMENTS(names); slot++) {
 		*out = (struct gp_variable){ slot, types[slot], g_str_equal(name, "ret") };
 		if (g_str_equal(name, names[slot]))
@@ -37,8 +46,8 @@ static void check(const char *text, const unsigned long long *slots, bool expect
 	struct gp_predicate ends[2] = { 0 };
 
 	assert_null(compile(text, ends));
-	if ((gp_predicate_holds(&ends[0], slots) && gp_predicate_holds(&ends[1], slots)) !=
-	    expected)
+	if ((gp_predicate_decide(&ends[0], slots, 0) == GP_PASS &&
+	     gp_predicate_decide(&ends[1], slots, 0) == GP_PASS) != expected)
 		fail_msg("%s, on %llx %llx %llx %llx %llx", text, slots[0], slots[1], slots[2],
 			 slots[3], slots[4]);
 }
@@ -98,6 +107,52 @@ static void only_what_needs_the_result_waits_for_the_closing(void **state)
 	assert_int_equal(ends[1].count, 2);
 }
 
+static void floats_compare_as_in_c(void **state)
+{
+	const double values[] = { 0.0, -0.0, 0.1, 0.1F, -1.5, 3, 5e-324, INFINITY, -INFINITY, NAN };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(values); i++) {
+		unsigned long long slots[GP_MAX_CAPTURES] = { 0 };
+		double d = values[i];
+
+		memcpy(slots, &d, sizeof(d));
+		CHECK(d == 0);
+		CHECK(d != 3);
+		CHECK(d > -1.5);
+		CHECK(d <= 0.1);
+		CHECK(d == 0.1F);
+		CHECK(!(d >= 1e-3));
+		CHECK(-2 < d);
+	}
+}
+
+static void a_float_widens_as_the_processor_does_it(void **state)
+{
+	for (uint64_t bits = 1; bits <= UINT32_MAX; bits += bits / 1024 + 1) {
+		union {
+			uint32_t bits;
+			float value;
+		} narrow = { bits };
+		union {
+			double value;
+			uint64_t bits;
+		} wide = { narrow.value };
+
+		if (!isnan(narrow.value))
+			assert_int_equal(gp_widen_float(bits), wide.bits);
+	}
+}
+
+static void an_unreadable_value_matters_only_if_it_is_reached(void **state)
+{
+	const unsigned long long zeroes[GP_MAX_CAPTURES] = { 0 }, one[GP_MAX_CAPTURES] = { 1 };
+	struct gp_predicate ends[2] = { 0 };
+
+	assert_null(compile("i && u > 3", ends));
+	assert_int_equal(gp_predicate_decide(ends, zeroes, 1 << 1), GP_FAIL);
+	assert_int_equal(gp_predicate_decide(ends, one, 1 << 1), GP_UNDECIDED);
+}
+
 static void a_mistake_is_named(void **state)
 {
 	g_autofree char *deep = g_strnfill(100, '(');
@@ -108,13 +163,18 @@ static void a_mistake_is_named(void **state)
 		{ "i & 4 == 4", "C would compare first" },
 		{ "1 < i < 9", "do not chain" },
 		{ "!i == 1", "true or false" },
-		{ "i + 1 > 2", "should end here" },
+		{ "i / 2 > 2", "should end here" },
 		{ "i >> 1", "should end here" },
-		{ "i > 1.5", "not an integer" },
+		{ "i > 1.5", "integer with a floating-point" },
+		{ "d > 1.5.2", "not a number" },
+		{ "d & 1", "integer is needed" },
 		{ "i > 99999999999999999999", "not an integer" },
-		{ "(quad)i > 1", "no such type" },
-		{ "str(i) == 1", "only integers" },
-		{ "i & u", "must be a constant" },
+		{ "i->", "name is missing" },
+		{ "i[1 > 2", "true or false" },
+		{ "f(i)", "never called" },
+		{ "str(i) == 1", "only with text" },
+		{ "str(i) < \"a\"", "only with == and !=" },
+		{ "str(i) == \"a", "no closing quote" },
 		{ "x > 1", "unknown name" },
 		{ "i||i||i||i||i||i||i||i||i||i||i||i||i||i||i||i||i", "at most 16" },
 		{ deep, "64 deep" },
@@ -134,6 +194,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(conditions_mean_what_they_mean_in_c),
 		cmocka_unit_test(only_what_needs_the_result_waits_for_the_closing),
+		cmocka_unit_test(floats_compare_as_in_c),
+		cmocka_unit_test(a_float_widens_as_the_processor_does_it),
+		cmocka_unit_test(an_unreadable_value_matters_only_if_it_is_reached),
 		cmocka_unit_test(a_mistake_is_named),
 	};
 

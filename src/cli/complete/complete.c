@@ -100,6 +100,9 @@ static struct place find_place(struct completion *completion, unsigned cursor,
 			continue;
 		if (g_str_equal(option->name, "pid") || g_str_equal(option->name, "tid"))
 			completion->pids = value;
+		if ((g_str_equal(option->name, "in") || g_str_equal(option->name, "on")) &&
+		    (i < cursor || !completion->point))
+			completion->point = value;
 		if (i == cursor) {
 			place.value_of = option;
 			completion->rest = value;

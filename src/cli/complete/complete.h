@@ -10,6 +10,7 @@ struct completion {
 	char **target;	    /* the command to be measured and its arguments, or NULL */
 	const char *object; /* that of `list points`, or NULL */
 	const char *pids;   /* the value of -p or -t, or NULL */
+	const char *point;  /* that of the last --in or --on before the cursor, or else the first */
 	GHashTable *offered;
 	GString *offers;
 };

@@ -134,6 +134,55 @@ static void offer_points(struct completion *completion)
 	}
 }
 
+static void offer_name(void *completion, const char *name)
+{
+	cli_offer(completion, name, NULL);
+}
+
+/* Where the value that ends at `end` starts, as in "n > 3 && ((T *)p)->items[0]". */
+static const char *value_start(const char *text, const char *end)
+{
+	int depth = 0;
+
+	for (; end > text; end--) {
+		char last = end[-1];
+
+		depth += (last == ')' || last == ']') - (last == '(' || last == '[');
+		if (last == '>' && end - text > 1 && end[-2] == '-')
+			end--;
+		else if (depth < 0 || (!depth && !g_ascii_isalnum(last) && !strchr("_.:([", last)))
+			break;
+	}
+	return end;
+}
+
+/* The variables at the gate's point, or after "." or "->" the fields of what comes before. */
+static void offer_variables(struct completion *completion)
+{
+	const char *text = completion->rest, *name = text + strlen(text), *end;
+	const char *under = completion->point ? g_strrstr(completion->point, " > ") : NULL;
+	struct gp_symbols *symbols = gp_symbols_new();
+	g_autofree char *whole = NULL;
+
+	while (name > text && (g_ascii_isalnum(name[-1]) || name[-1] == '_'))
+		name--;
+	end = name - (name > text && name[-1] == '.');
+	if (name - text > 2 && g_str_has_prefix(name - 2, "->"))
+		end = name - 2;
+	if (end < name)
+		whole = g_strndup(value_start(text, end), end - value_start(text, end));
+	completion->rest = name;
+	if (!whole)
+		offer_words(completion, "arg0 arg1 arg2 arg3 arg4 arg5 ret");
+	if (completion->point)
+		add_target(symbols, completion);
+	for (size_t object = 0; object < gp_symbols_objects(symbols); object++)
+		gp_symbols_list_values(symbols, object,
+				       under ? under + strlen(" > ") : completion->point, whole,
+				       offer_name, completion);
+	gp_symbols_free(symbols);
+}
+
 static void offer_registers(struct completion *completion)
 {
 	struct gp_register_info info = { .size = sizeof(info) };
@@ -159,10 +208,10 @@ static const struct {
 	const char *argument;
 	void (*offer)(struct completion *completion);
 } kinds[] = {
-	{ "POINT", offer_points },
-	{ "EVENTS", offer_events },
-	{ "PIDS", offer_processes },
-	{ "REGS", offer_registers },
+	{ "POINT", offer_points },	  { "EVENTS", offer_events },
+	{ "PIDS", offer_processes },	  { "REGS", offer_registers },
+	{ "CONDITION", offer_variables }, { "VALUE", offer_variables },
+	{ "VALUES", offer_variables },
 };
 
 bool cli_offer_values(struct completion *completion, const struct cli_command *command,
@@ -178,6 +227,13 @@ bool cli_offer_values(struct completion *completion, const struct cli_command *c
 			return true;
 		}
 	skip_past(completion, ",");
+	if (g_str_equal(option->name, "by")) {
+		const char *item = completion->rest;
+
+		offer_variables(completion);
+		if (completion->rest != item)
+			return true;
+	}
 	for (size_t i = 0; option->keywords && option->keywords[i]; i++)
 		cli_offer(completion, option->keywords[i], NULL);
 	for (size_t i = 0; command->keyword && (word = command->keyword(option->name, i)); i++)

@@ -76,6 +76,26 @@ static const char *caller_name(const struct gp_collector *collector, uint64_t ca
 	return g_intern_string(function ? function : place ? place : "[unknown]");
 }
 
+/* The strings of the row in the cell `index`. */
+static void read_texts(const struct gp_collector *collector, const struct gp_cell *row,
+		       uint32_t index, struct gp_tally_key *key)
+{
+	for (int i = GP_MAX_BY_VALUES - 1; i >= 0; i--) {
+		unsigned cells = row->identity.text_cells[i];
+		char text[GP_STRING_BYTES + sizeof(row->text) + 1] = { 0 };
+
+		if (!cells || cells > index || cells * sizeof(row->text) >= sizeof(text))
+			continue;
+		index -= cells;
+		for (unsigned j = 0; j < cells; j++) {
+			struct gp_cell piece = copy_cell(collector, index + j);
+
+			memcpy(text + j * sizeof(piece.text), piece.text, sizeof(piece.text));
+		}
+		key->texts[i] = g_intern_string(text);
+	}
+}
+
 static struct gp_tally_row *keyed_row(struct reader *reader, const struct gp_cell *row)
 {
 	const struct gp_collector *collector = reader->collector;
@@ -93,8 +113,11 @@ static struct gp_tally_row *keyed_row(struct reader *reader, const struct gp_cel
 	key.tid = by & GP_BY_THREAD ? row->identity.tid : 0;
 	key.comm = gp_peers_name(collector->parts.peers, key.tid ? key.tid : key.pid);
 	key.caller = by & GP_BY_CALLER ? caller_name(collector, row->identity.caller) : NULL;
-	if (by & GP_BY_VALUE)
+	if (by & GP_BY_VALUE) {
 		memcpy(key.values, row->identity.values, sizeof(key.values));
+		key.unreadable = row->identity.unreadable;
+		read_texts(collector, row, reader->row, &key);
+	}
 	return gp_tally_row(reader->tally, row->gate, &key);
 }
 
@@ -193,6 +216,7 @@ static bool is_empty(const struct gp_cell *cell)
 	if (cell->kind == GP_CELL_BUCKET || cell->kind == GP_CELL_QUIET)
 		return !cell->bucket.count;
 	return cell->kind == GP_CELL_FREE || cell->kind == GP_CELL_ROW ||
+	       cell->kind == GP_CELL_TEXT ||
 	       !memcmp(&cell->bucket, &nothing.bucket, sizeof(cell->bucket));
 }
 

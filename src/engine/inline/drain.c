@@ -116,6 +116,8 @@ static uint64_t read_ring(struct gp_drain *drain, const struct gp_span_ring *rin
 		memset(span.counts, 0, sizeof(span.counts));
 		memset(span.captured.slots, 0, sizeof(span.captured.slots));
 		next = take(ring, next, span.counts, span.head.n_counts);
+		span.captured.unreadable = 0;
+		next = take(ring, next, &span.captured.unreadable, !!span.head.n_captures);
 		next = take(ring, next, span.captured.slots, span.head.n_captures);
 		position = take(ring, next, span.captured.strings,
 				span.head.n_strings * sizeof(struct gp_string) / 8);

@@ -315,8 +315,9 @@ static uint64_t own_address(struct gp_engine *engine, uint64_t address)
 
 const struct gp_engine_ops gp_inline_engine = {
 	.name = "inline",
-	.features = GP_FEATURE_SELECTION | GP_FEATURE_VALUES | GP_FEATURE_GUARDS |
-		    GP_FEATURE_BY_TASK | GP_FEATURE_BY_CALLER | GP_FEATURE_SINGLE_SPANS,
+	.features = GP_FEATURE_SELECTION | GP_FEATURE_VALUES | GP_FEATURE_FLOAT_REGISTERS |
+		    GP_FEATURE_GUARDS | GP_FEATURE_BY_TASK | GP_FEATURE_BY_CALLER |
+		    GP_FEATURE_SINGLE_SPANS,
 	.counts_whole = false,
 	.check = gp_inline_check,
 	.describe = gp_inline_describe,

@@ -61,6 +61,7 @@ agent_headers = files(
   '../../gate/operand.h',
   '../../gate/outcome.h',
   '../../gate/predicate.h',
+  '../../gate/program.h',
   '../../gate/rules.h',
   '../../gate/selection.h',
 )

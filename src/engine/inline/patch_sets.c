@@ -71,6 +71,23 @@ static bool pauses_any(const struct gp_plan *plan, uint64_t guard)
 	return false;
 }
 
+static uint32_t write_program(struct gp_patch_sets *sets, const struct gp_value_program *program)
+{
+	if (!program)
+		return 0;
+	return gp_channel_add(sets->channel, program,
+			      sizeof(program->count) + program->count * sizeof(program->steps[0]));
+}
+
+static uint32_t write_rules(struct gp_patch_sets *sets, const struct gp_gate *gate)
+{
+	struct gp_rules rules = gate->rules;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(rules.programs); i++)
+		rules.programs[i] = write_program(sets, gate->programs[i]);
+	return gp_channel_add(sets->channel, &rules, sizeof(rules));
+}
+
 static uint32_t write_gate(struct gp_patch_sets *sets, unsigned index)
 {
 	const struct gp_control_file *control = sets->channel->control;
@@ -86,7 +103,7 @@ static uint32_t write_gate(struct gp_patch_sets *sets, unsigned index)
 		return known->offset;
 	out.span_index = ++sets->span_indexes;
 	if (gate->features & (GP_FEATURE_SELECTION | GP_FEATURE_VALUES))
-		out.rules = gp_channel_add(sets->channel, &gate->rules, sizeof(gate->rules));
+		out.rules = write_rules(sets, gate);
 	if (gate->guard >= 0) {
 		out.guard = UINT64_C(1) << gate->guard;
 		out.delivers = sets->plan->samples && pauses_any(sets->plan, out.guard);
@@ -122,6 +139,7 @@ static uint32_t write_operands(struct gp_patch_sets *sets, const struct gp_plan_
 
 	if (action->site->frame.kind == GP_OPERAND_NONE && !gate->rules.n_captures)
 		return 0;
+	out.program = write_program(sets, action->site->program);
 	memcpy(out.at, action->site->arguments, sizeof(action->site->arguments));
 	return gp_channel_add(sets->channel, &out, sizeof(out));
 }

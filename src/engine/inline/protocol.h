@@ -228,6 +228,7 @@ enum gp_cell_kind {
 	GP_CELL_OUTCOMES, /* of a row's spans that did not simply close */
 	GP_CELL_BUCKET,	  /* of a row's histogram of one event */
 	GP_CELL_QUIET,	  /* a bucket of every event: of spans in which only the clocks moved */
+	GP_CELL_TEXT,	  /* a piece of a string that a row is split by */
 	GP_CELL_REST,	  /* what else is known of a row's event */
 };
 
@@ -247,8 +248,12 @@ struct gp_cell {
 			uint64_t values[2];
 			uint64_t caller; /* an object's number, and an address in its file */
 			uint32_t pid, tid;
-			uint32_t keyless; /* its keys are not known: it adds to the gate only */
+			uint32_t keyless;   /* its keys are not known: it adds to the gate only */
+			uint8_t unreadable; /* a bit for each of `values` */
+			/* Each value's text is in this many cells, just before the row's own. */
+			uint8_t text_cells[2];
 		} identity;
+		char text[48];
 		struct {
 			uint64_t open, unclosed, missed, rejected, undelivered;
 			uint64_t error; /* of all its spans' times, with GP_FRACTION_BITS */
@@ -271,7 +276,7 @@ struct gp_cell {
 
 /* Spans on their way to the sink. */
 
-/* The counts follow, then the captured values, then the strings. */
+/* The counts follow, then the captured values after their `unreadable`, then the strings. */
 struct gp_span_head {
 	uint8_t outcome; /* enum gp_outcome */
 	uint8_t n_counts, n_captures, n_strings;
@@ -283,7 +288,7 @@ struct gp_span_head {
 
 static inline unsigned gp_span_words(const struct gp_span_head *head)
 {
-	return sizeof(*head) / 8 + head->n_counts + head->n_captures +
+	return sizeof(*head) / 8 + head->n_counts + !!head->n_captures + head->n_captures +
 	       head->n_strings * (sizeof(struct gp_string) / 8);
 }
 

@@ -196,6 +196,8 @@ static bool configure_gates(struct config *config, const struct gp_plan *plan)
 		config->pauses |= gate->paused_by != 0;
 		config->rules |= gp_rules_use_values(rules);
 		config->selects |= gp_selection_is_given(&rules->selection);
+		config->computes |= rules->computed[0] || rules->computed[1] ||
+				    (!gate->resolved && rules->n_strings);
 		config->strings |= rules->n_strings != 0;
 		narrows |= gate->guard < 0 && rules->contexts != GP_ALL_CONTEXTS;
 	}
@@ -274,7 +276,7 @@ struct gp_error *kernel_configure(const struct gp_plan *plan, struct config *con
 	}
 	if (plan->live)
 		config->guards = config->pauses = config->rules = config->selects =
-			config->strings = true;
+			config->strings = config->computes = true;
 	config->hooks = plan->hooks->len > 0;
 	config->frames = plan->probes_code || watches;
 	config->follows = config->frames || config->shared_scopes & 1 << GP_SCOPE_PROCESS;

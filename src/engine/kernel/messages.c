@@ -2,6 +2,7 @@
 
 #include "symbols/function.h"
 
+#include <bpf/bpf.h>
 #include <errno.h>
 
 struct kernel_messages {
@@ -115,6 +116,18 @@ static const char *name_caller(struct kernel_messages *messages, const struct ro
 	return g_intern_string(name);
 }
 
+/* Interned; NULL where the value is no string. */
+static const char *text_of(const struct kernel_programs *programs, uint64_t hash)
+{
+	struct gp_string string;
+
+	if (!programs->config.strings ||
+	    bpf_map_lookup_elem(bpf_map__fd(programs->bpf->maps.texts), &hash, &string))
+		return NULL;
+	string.text[GP_STRING_BYTES + 1] = '\0';
+	return g_intern_string(string.text);
+}
+
 static void take_row(struct kernel_messages *messages, const struct row_message *message)
 {
 	const struct config *config = &messages->programs->config;
@@ -126,6 +139,9 @@ static void take_row(struct kernel_messages *messages, const struct row_message 
 	row->key.tid = message->key.tid;
 	row->key.cpu = message->key.cpu;
 	memcpy(row->key.values, message->key.values, sizeof(row->key.values));
+	row->key.unreadable = message->key.unreadable;
+	for (unsigned i = 0; i < GP_MAX_BY_VALUES; i++)
+		row->key.texts[i] = text_of(messages->programs, row->key.values[i]);
 	if (config->by_thread || config->by_process) {
 		row->key.pid = message->key.pid;
 		row->key.comm = g_intern_string(comm);

@@ -129,6 +129,10 @@ static void size_maps(struct kernel_programs *programs)
 
 	bpf_map__set_max_entries(bpf->maps.gates, MAX(gates, 1));
 	bpf_map__set_max_entries(bpf->maps.rules, config->rules ? MIN(gates, 2048) : 1);
+	bpf_map__set_max_entries(bpf->maps.value_programs, config->computes ? 4096 : 1);
+	bpf_map__set_max_entries(bpf->maps.texts,
+				 config->strings && config->by_value ? GP_MAX_KEYS : 1);
+	grow_on_demand(bpf->maps.texts);
 	bpf_map__set_max_entries(bpf->maps.sites, sites);
 	bpf_map__set_max_entries(bpf->maps.actions, sites);
 	bpf_map__set_max_entries(bpf->maps.operands, config->frames ? 4096 : 4);
@@ -275,7 +279,8 @@ bool kernel_programs_own(const struct kernel_programs *programs, uint64_t addres
 
 #define ARRAYS(X)                                                                                  \
 	X(gates)                                                                                   \
-	X(rules) X(sites) X(actions) X(operands) X(cpu_list) X(spills) X(calibration)
+	X(rules)                                                                                   \
+	X(sites) X(actions) X(operands) X(value_programs) X(cpu_list) X(spills) X(calibration)
 
 static struct gp_error *load(struct kernel_programs *programs)
 {

@@ -23,8 +23,9 @@ struct kernel_tables {
 	const struct kernel_programs *programs;
 	struct gp_tally *notes;
 	unsigned n_gates, n_rules, n_sites, n_actions, n_operands; /* each fills from the front */
-	unsigned trackers;	  /* they fill the table of gates from the back */
-	GHashTable *operand_sets; /* GBytes of struct gp_operands -> its place */
+	unsigned trackers;	    /* they fill the table of gates from the back */
+	GHashTable *program_places; /* struct gp_value_program, by address -> 1 + its place */
+	GHashTable *operand_sets;   /* GBytes of struct gp_operands -> its place */
 };
 
 struct kernel_tables *kernel_tables_new(const struct kernel_programs *programs,
@@ -36,6 +37,7 @@ struct kernel_tables *kernel_tables_new(const struct kernel_programs *programs,
 	tables->notes = notes;
 	tables->operand_sets = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
 						     (GDestroyNotify)g_bytes_unref, NULL);
+	tables->program_places = g_hash_table_new(NULL, NULL);
 	kernel_sync_gates(tables);
 	return tables;
 }
@@ -43,6 +45,7 @@ struct kernel_tables *kernel_tables_new(const struct kernel_programs *programs,
 void kernel_tables_free(struct kernel_tables *tables)
 {
 	g_hash_table_unref(tables->operand_sets);
+	g_hash_table_unref(tables->program_places);
 	g_free(tables);
 }
 
@@ -209,6 +212,30 @@ static void translate(struct gp_operand *to, const struct gp_operand *from)
 	to->is_signed = from->is_signed;
 }
 
+/* 1 + the program's place. With 0, which a full table gives too, its values are unreadable. */
+static uint32_t add_program(struct kernel_tables *tables, const struct gp_value_program *program)
+{
+	uint32_t place = g_hash_table_size(tables->program_places);
+	void *known = g_hash_table_lookup(tables->program_places, program);
+	struct gp_value_program *copy;
+
+	if (known || !program || place == tables->programs->value_programs.capacity)
+		return GPOINTER_TO_UINT(known);
+	copy = KERNEL_ITEM(tables->programs->value_programs, struct gp_value_program, place);
+	*copy = *program;
+	for (struct gp_step *step = copy->steps; step < copy->steps + copy->count; step++) {
+		if (step->op != GP_STEP_REGISTER)
+			continue;
+		/* BPF cannot see a floating-point register. */
+		if (step->reg != GP_REGISTER_SITE && step->reg >= REGISTERS)
+			*step = (struct gp_step){ GP_STEP_FAIL };
+		else
+			step->reg = step->reg == GP_REGISTER_SITE ? IP_WORD : WORD_OF(step->reg);
+	}
+	g_hash_table_insert(tables->program_places, (void *)program, GUINT_TO_POINTER(place + 1));
+	return place + 1;
+}
+
 uint32_t kernel_operands(struct kernel_tables *tables, const struct gp_site *site)
 {
 	struct gp_operands operands;
@@ -227,6 +254,8 @@ uint32_t kernel_operands(struct kernel_tables *tables, const struct gp_site *sit
 	if (site && site->role != GP_SITE_LANDING && site->frame.kind == GP_OPERAND_REGISTER)
 		operands.at[GP_FRAME_OPERAND].offset -= NATIVE.pushed_by_call;
 
+	operands.program = add_program(tables, site ? site->program : NULL);
+
 	key = g_bytes_new(&operands, sizeof(operands));
 	if (g_hash_table_lookup_extended(tables->operand_sets, key, NULL, &known))
 		return GPOINTER_TO_UINT(known);
@@ -240,10 +269,14 @@ uint32_t kernel_operands(struct kernel_tables *tables, const struct gp_site *sit
 }
 
 /* 1 + the rules' place. A glob's gates mostly have the same ones, padding and all. */
-static uint32_t add_rules(struct kernel_tables *tables, const struct gp_rules *rules)
+static uint32_t add_rules(struct kernel_tables *tables, const struct gp_gate *gate)
 {
+	struct gp_rules copy, *rules = memcpy(&copy, &gate->rules, sizeof(copy));
+
 	if (!gp_rules_use_values(rules))
 		return 0;
+	for (size_t i = 0; i < G_N_ELEMENTS(rules->programs); i++)
+		rules->programs[i] = add_program(tables, gate->programs[i]);
 	for (unsigned i = tables->n_rules; i > 0; i--)
 		/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison) */
 		if (!memcmp(KERNEL_ITEM(tables->programs->rules, struct gp_rules, i - 1), rules,
@@ -272,7 +305,7 @@ static void write_gate(struct kernel_tables *tables, uint32_t index)
 					      tables->programs->column_of, rules->events),
 		.selection = rules->selection,
 		.deliver_from_ns = plan->wants_spans || plan->top ? 0 : UINT64_MAX,
-		.rules = add_rules(tables, rules),
+		.rules = add_rules(tables, from),
 		.scope = from->guard >= 0 ? GP_SCOPE_THREAD : rules->scope,
 		.contexts = rules->contexts,
 	};
@@ -297,5 +330,5 @@ void kernel_update_rules(struct kernel_tables *tables, uint32_t gate)
 {
 	const struct gp_gate *from = g_ptr_array_index(tables->programs->plan->gates, gate);
 
-	kernel_gate(tables->programs, gate)->rules = add_rules(tables, &from->rules);
+	kernel_gate(tables->programs, gate)->rules = add_rules(tables, from);
 }

@@ -215,12 +215,15 @@ static enum gp_outcome account_return(struct thread *thread, struct span *span,
 				      const struct hit *hit)
 {
 	struct gp_cell *outcomes = span->outcomes;
-	bool taken =
-		LIKELY(!span->gate->rules) || judge_closing(span, hit, rounded(span->time.net));
+	enum gp_outcome verdict = LIKELY(!span->gate->rules)
+					  ? GP_SPAN_CLOSED
+					  : judge_closing(span, hit, rounded(span->time.net));
+	bool taken = verdict == GP_SPAN_CLOSED;
 
 	if (UNLIKELY(keyed_by_span()) && taken)
 		outcomes = row_find(thread, span, ALL_KEYS);
-	if (UNLIKELY(!outcomes) || (LIKELY(taken) && !add_span(thread, span, outcomes))) {
+	if (UNLIKELY(!outcomes || verdict == GP_SPAN_MISSED) ||
+	    (LIKELY(taken) && !add_span(thread, span, outcomes))) {
 		span->outcomes->outcomes.missed++;
 		return GP_SPAN_MISSED;
 	}

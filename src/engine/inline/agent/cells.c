@@ -101,10 +101,52 @@ static void add_values(struct gp_cell *row, const struct span *span, bool return
 		if (slot == GP_NO_SLOT)
 			continue;
 		row->identity.keyless |= rules->captures[slot].at_close && !returned;
+		if (span->captured->unreadable >> slot & 1) {
+			row->identity.unreadable |= 1U << i;
+			continue;
+		}
 		row->identity.values[i] =
 			gp_extend(span->captured->slots[slot], rules->captures[slot].size,
 				  rules->captures[slot].is_signed);
 	}
+}
+
+/* Writes the strings of a new row into the cells before it, which must be in the same chunk. */
+static bool add_texts(struct cells *cells, struct gp_cell *row, const struct span *span)
+{
+	const struct gp_rules *rules = in_control(span->gate->rules);
+	const char *texts[GP_MAX_BY_VALUES] = { 0 };
+	size_t bytes[GP_MAX_BY_VALUES] = { 0 };
+	size_t needed = 0;
+
+	for (unsigned i = 0; span->captured && i < GP_MAX_BY_VALUES; i++) {
+		unsigned slot = rules->by_slots[i];
+
+		if (slot == GP_NO_SLOT || !rules->captures[slot].string ||
+		    row->identity.unreadable >> i & 1)
+			continue;
+		texts[i] = span->captured->strings[rules->captures[slot].string_slot].text;
+		while (texts[i][bytes[i]])
+			bytes[i]++;
+		row->identity.text_cells[i] = bytes[i] / sizeof(row->text) + 1;
+		needed += row->identity.text_cells[i];
+	}
+	if (needed && cells->last &&
+	    (cells->last - arena->cells) % GP_CHUNK_CELLS + needed + 1 >= GP_CHUNK_CELLS)
+		cells->last = NULL;
+	for (unsigned i = 0; i < GP_MAX_BY_VALUES; i++) {
+		for (size_t done = 0; texts[i] && done <= bytes[i]; done += sizeof(row->text)) {
+			struct gp_cell *cell = take_cell(cells);
+			size_t left = bytes[i] - done;
+
+			if (!cell)
+				return false;
+			*cell = (struct gp_cell){ .kind = GP_CELL_TEXT };
+			memcpy(cell->text, texts[i] + done,
+			       left < sizeof(row->text) ? left : sizeof(row->text));
+		}
+	}
+	return true;
 }
 
 static struct gp_cell *keyed_row(struct thread *thread, const struct span *span, bool returned)
@@ -121,8 +163,11 @@ static struct gp_cell *keyed_row(struct thread *thread, const struct span *span,
 	add_values(&model, span, returned);
 	if (model.identity.keyless)
 		return NULL;
-	model.key = mix(mix(mix(mix(1, model.identity.tid), caller), model.identity.values[0]),
-			model.identity.values[1]);
+	model.key = mix(
+		mix(mix(mix(1 + ((uint64_t)model.identity.unreadable << 32), model.identity.tid),
+			caller),
+		    model.identity.values[0]),
+		model.identity.values[1]);
 	row = known_cell(&thread->cells, model.head, model.key);
 	if (row)
 		return row;
@@ -131,6 +176,8 @@ static struct gp_cell *keyed_row(struct thread *thread, const struct span *span,
 		return NULL;
 	}
 	model.identity.caller = caller ? modules_name_address(caller) : 0;
+	if (!add_texts(&thread->cells, &model, span))
+		return NULL;
 	return add_cell(thread, model.head, model.key, &model);
 }
 

@@ -90,6 +90,8 @@ static void send(struct thread *thread, const struct span *span, struct gp_span_
 	position = put(thread->ring, position, &head, sizeof(head) / 8);
 	position = put(thread->ring, position, counts, head.n_counts);
 	if (span->captured) {
+		position =
+			put(thread->ring, position, &span->captured->unreadable, !!head.n_captures);
 		position = put(thread->ring, position, span->captured->slots, head.n_captures);
 		position = put(thread->ring, position, span->captured->strings,
 			       head.n_strings * sizeof(struct gp_string) / 8);

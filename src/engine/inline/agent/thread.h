@@ -277,7 +277,7 @@ void account_counters(struct thread *thread, struct span *span);
 /* Captures what the rules want as a span opens. GP_SPAN_OPEN, or why the span is not taken. */
 enum gp_outcome judge_opening(struct span *span, const struct gp_action *action,
 			      const struct hit *hit);
-bool judge_closing(struct span *span, const struct hit *hit, uint64_t duration_ns);
+enum gp_outcome judge_closing(struct span *span, const struct hit *hit, uint64_t duration_ns);
 uint64_t operand_value(const struct gp_operand *operand, const struct hit *hit);
 
 /* wrappers.c. `thread` may be NULL. */

@@ -46,6 +46,7 @@ ARRAY(rules, struct gp_rules);
 ARRAY(sites, struct site);
 ARRAY(actions, struct action);
 ARRAY(operands, struct gp_operands);
+ARRAY(value_programs, struct gp_value_program);
 ARRAY(cpus, struct cpu);
 ARRAY(cpu_list, __u32);
 ARRAY(cells, struct cell);
@@ -64,6 +65,7 @@ HASH(targets, __u32, struct target); /* by pid, or with config.by_tid by tid */
 HASH(threads, __u32, struct thread);
 HASH(spans, struct span_key, struct span);
 HASH(kept, struct span_key, struct gp_captured);
+HASH(texts, __u64, struct gp_string); /* those of --by, by their hashes */
 HASH(pools, struct pool_key, struct pool);
 HASH(rows, struct row_key, __u32);
 HASH(resumes, struct resume_key, __u32);

@@ -91,7 +91,7 @@ struct config {
 	__u8 multiplexed;
 	__u8 follows;	 /* user space wants to hear of forks, execs and exits */
 	__u8 keep_spans; /* with few gates, how many: their state is kept while they are closed */
-	__u8 guards, pauses, rules, strings, selects, ticks;
+	__u8 guards, pauses, rules, computes, strings, selects, ticks;
 	__u8 frames, hooks;
 	__u8 numbers, delivers;
 	__u8 by_context, by_thread, by_process, by_cpu, by_caller, by_value;
@@ -106,7 +106,7 @@ struct config {
 #define PLAIN_SHAPE(X) \
 	X(columns, 4) X(n_contexts, 1) X(width, 4) X(first_hard_context, 2) X(frames, 1) X(hooks, 0) \
 	X(times, 3) X(bracketed, 3) X(instructions, 0) X(multiplexed, 0) X(shared_scopes, 0) \
-	X(guards, 0) X(pauses, 0) X(rules, 0) X(strings, 0) X(selects, 0) X(ticks, 0) \
+	X(guards, 0) X(pauses, 0) X(rules, 0) X(computes, 0) X(strings, 0) X(selects, 0) X(ticks, 0) \
 	X(numbers, 0) X(delivers, 0) X(by_context, 0) X(by_thread, 0) X(by_process, 0) X(by_cpu, 0) \
 	X(by_caller, 0) X(by_value, 0)
 /* clang-format on */
@@ -259,7 +259,8 @@ struct hit {
  */
 struct row_key {
 	__u64 caller, values[2];
-	__u32 gate, context, pid, tid, cpu, unused;
+	__u32 gate, context, pid, tid, cpu;
+	__u32 unreadable; /* a bit for each of `values` */
 };
 
 /* One account in the making: a span's counts, or a stretch of the whole run. */

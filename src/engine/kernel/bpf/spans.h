@@ -166,7 +166,7 @@ INLINE void account_span(struct thread *thread, struct gate *gate, struct span *
 		entry->site_ip = span->caller.site_ip;
 	}
 	if (shape.by_value) {
-		entry->key.values[0] = entry->key.values[1] = 0;
+		entry->key.values[0] = entry->key.values[1] = entry->key.unreadable = 0;
 		key_by_values(&entry->key, gate->rules, key);
 	}
 	account(entry, (struct vector *)span->vectors);

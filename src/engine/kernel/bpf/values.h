@@ -54,28 +54,92 @@ INLINE struct gp_captured *kept_by(const struct span_key *key)
 }
 
 /* A program's own pointer is never followed into the kernel. */
-INLINE void read_string(struct gp_string *out, __u64 address, bool in_kernel)
+INLINE bool is_kernel_pointer(const struct hit *hit, __u64 address)
 {
-	const __u32 room = GP_STRING_BYTES + 2; /* for the byte that tells of a cut, and a NUL */
+	return hit->trap >= TRAP_TRACEPOINT && !hit->in_system_call && (__s64)address < 0;
+}
 
-	out->unreadable = (in_kernel && (__s64)address < 0
-				   ? bpf_probe_read_kernel_str(out->text, room, (void *)address)
-				   : bpf_probe_read_user_str(out->text, room, (void *)address)) < 0;
+VERIFIED_ONCE int run_step(struct hit *hit, struct gp_step *step, struct gp_captured *into)
+{
+	__u64 word = 0, address, size;
+
+	if (!hit || !step || !into)
+		return 0;
+	if (step->op >= GP_STEP_KEEP) {
+		gp_step_keep(step, into);
+		return 0;
+	}
+	address = into->evaluation.stack[0] + step->number;
+	size = ((step->size - 1) & 7) + 1;
+	if (step->op == GP_STEP_REGISTER)
+		bpf_probe_read_kernel(&word, sizeof(word), (__u64 *)hit->ctx + step->reg);
+	else if (step->op == GP_STEP_RESULT)
+		word = hit->result;
+	else if (step->op == GP_STEP_RECORD)
+		word = hit->ctx;
+	else if (step->op == GP_STEP_LOAD &&
+		 (step->reg || is_kernel_pointer(hit, address)
+			  ? bpf_probe_read_kernel(&word, size, (void *)address)
+			  : bpf_probe_read_user(&word, size, (void *)address)))
+		into->evaluation.failed = true;
+	gp_step_run(step, &into->evaluation, word);
+	return 0;
+}
+
+/* `which` is 1 + the program's place. */
+VERIFIED_ONCE int run_program(struct hit *hit, __u32 which, struct gp_captured *into)
+{
+	struct gp_value_program *program = element(value_programs, which - 1);
+
+	for (__u64 i = 0; program && i < GP_MAX_STEPS && i < program->count; i++)
+		run_step(hit, &program->steps[i], into);
+	return 0;
+}
+
+VERIFIED_ONCE int read_string(struct gp_string *out, int in_kernel)
+{
+	__u64 length;
+	void *address;
+
+	if (!out)
+		return 0;
+	address = (void *)out->address;
+	length = out->limit;
+	out->text[0] = out->unreadable = 0;
+	if (length > GP_STRING_BYTES + 1)
+		length = GP_STRING_BYTES + 1;
+	asm volatile("" : "+r"(length));
+	if (!length || length > GP_STRING_BYTES + 1)
+		return 0;
+	if ((in_kernel ? bpf_probe_read_kernel_str(out->text, length + 1, address)
+		       : bpf_probe_read_user_str(out->text, length + 1, address)) >= 0)
+		return 0;
+	/* Those look at one byte more, which text with a length may not have. */
+	out->unreadable = bpf_probe_read_user(out->text, length, address) != 0;
+	out->text[length] = '\0';
+	return 0;
+}
+
+VERIFIED_ONCE int hash_string(struct gp_string *string, __u64 *out)
+{
+	if (string && out)
+		*out = gp_text_hash(string->text);
+	return 0;
 }
 
 /* False where the value is not available at this site. */
 VERIFIED_ONCE int capture(struct hit *hit, struct gp_capture *what, struct gp_captured *into,
 			  __u64 slot, int at_close)
 {
-	__u64 string;
-	__u64 *value;
-	bool in_kernel;
+	struct gp_string *string;
+	__u64 *value, index;
+	bool in_record;
 
 	fence();
 	if (!hit || !what || !into || slot >= GP_MAX_CAPTURES)
 		return false;
 	value = &into->slots[slot];
-	if (what->at_close != at_close)
+	if (what->at_close != at_close || what->source == GP_CAPTURE_PROGRAM)
 		;
 	else if (what->source == GP_CAPTURE_RETURN)
 		*value = hit->result;
@@ -85,24 +149,31 @@ VERIFIED_ONCE int capture(struct hit *hit, struct gp_capture *what, struct gp_ca
 	else if (!read_operand(hit->ctx, hit->operands, what->argument, value))
 		return false;
 
-	in_kernel = hit->trap >= TRAP_TRACEPOINT && !hit->in_system_call;
-	string = what->string_slot;
+	index = what->string_slot;
 	fence();
-	if (!shape.strings || what->string == GP_STRING_NONE || string >= GP_MAX_STRINGS)
+	if (!shape.strings || what->string == GP_STRING_NONE || index >= GP_MAX_STRINGS)
 		return true;
+	string = &into->strings[index];
+	in_record = what->string != GP_STRING_POINTER;
 	if (what->at_close != at_close) {
 		/* A probe cannot take a page fault: by now the function has brought the page in. */
-		if (at_close && what->string == GP_STRING_POINTER &&
-		    into->strings[string].unreadable)
-			read_string(&into->strings[string], *value, in_kernel);
-	} else if (what->string == GP_STRING_POINTER) {
-		read_string(&into->strings[string], *value, in_kernel);
-	} else {
-		read_string(&into->strings[string],
-			    hit->ctx + (what->string == GP_STRING_ARRAY ? what->field_offset
-									: (__u16)*value),
-			    true);
+		if (!at_close || in_record || !string->unreadable)
+			return true;
+	} else if (what->source != GP_CAPTURE_PROGRAM) {
+		string->limit = ~0ull;
+		string->address = *value;
+		if (in_record)
+			string->address =
+				hit->ctx + (what->string == GP_STRING_ARRAY ? what->field_offset
+									    : (__u16)*value);
+	} else if (HAS(into->unreadable, slot)) {
+		string->unreadable = false; /* it has no address to try again */
+		return true;
 	}
+	read_string(string, in_record || is_kernel_pointer(hit, string->address));
+	into->unreadable = (into->unreadable & ~(1ull << slot)) | (__u64)string->unreadable << slot;
+	if (what->is_hashed)
+		hash_string(string, value);
 	return true;
 }
 
@@ -114,16 +185,24 @@ VERIFIED_ONCE int compare(struct gp_predicate *predicate, __u64 index, struct gp
 	if (!predicate || !values || index >= GP_MAX_COMPARISONS)
 		return GP_FAIL;
 	comparison = &predicate->comparisons[index];
-	return gp_compare(comparison, values->slots);
+	return gp_compare(comparison, values->slots, values->unreadable);
 }
 
-INLINE bool holds(struct gp_predicate *predicate, struct gp_captured *values)
+/* Returns 0, or why the span is not to be kept. */
+INLINE int test(struct gp_predicate *predicate, struct gp_captured *values)
 {
 	__u32 next = predicate->count ? 0 : GP_PASS;
 
 	for (int step = 0; step < GP_MAX_COMPARISONS && next < GP_MAX_COMPARISONS; step++)
 		next = compare(predicate, next, values);
-	return next == GP_PASS;
+	return next == GP_PASS ? 0 : next == GP_UNDECIDED ? GP_SPAN_MISSED : GP_SPAN_REJECTED;
+}
+
+INLINE __u32 program_of(struct hit *hit, struct gp_rules *these, int at_close)
+{
+	struct gp_operands *site = at_close ? NULL : element(operands, hit->operands);
+
+	return these->programs[at_close] ?: site && !hit->follows_return ? site->program : 0;
 }
 
 /* Captures what the rules want at this end of a span. Returns 0, or why it is not to be kept. */
@@ -137,10 +216,21 @@ INLINE int apply_rules(struct hit *hit, __u32 which, struct span_key *key, int a
 	values = find_or_add(&kept, &(struct span_key){ key->owner, key->gate });
 	if (!values)
 		return GP_SPAN_MISSED;
+	if (!at_close)
+		values->unreadable = these->computed[0] | these->computed[1];
+	if (shape.computes && these->computed[at_close])
+		run_program(hit, program_of(hit, these, at_close), values);
 	for (__u64 slot = 0; slot < GP_MAX_CAPTURES && slot < these->n_captures; slot++)
 		if (!capture(hit, &these->captures[slot], values, slot, at_close))
 			return GP_SPAN_MISSED;
-	return holds(at_close ? &these->at_close : &these->at_open, values) ? 0 : GP_SPAN_REJECTED;
+	return test(at_close ? &these->at_close : &these->at_open, values);
+}
+
+/* User space looks a row's string up by its hash. */
+INLINE void keep_text(__u64 hash, const struct gp_string *string)
+{
+	if (!bpf_map_lookup_elem(&texts, &hash))
+		bpf_map_update_elem(&texts, &hash, string, BPF_NOEXIST);
 }
 
 VERIFIED_ONCE int key_by_values(struct row_key *row, __u32 which, struct span_key *key)
@@ -154,9 +244,17 @@ VERIFIED_ONCE int key_by_values(struct row_key *row, __u32 which, struct span_ke
 		__u64 slot = these->by_slots[i];
 
 		fence();
-		if (slot < GP_MAX_CAPTURES)
-			row->values[i] = gp_extend(values->slots[slot], these->captures[slot].size,
-						   these->captures[slot].is_signed);
+		if (slot >= GP_MAX_CAPTURES)
+			continue;
+		if (HAS(values->unreadable, slot)) {
+			row->unreadable |= 1 << i;
+			continue;
+		}
+		row->values[i] = gp_extend(values->slots[slot], these->captures[slot].size,
+					   these->captures[slot].is_signed);
+		if (shape.strings && these->captures[slot].string)
+			keep_text(row->values[i],
+				  &values->strings[these->captures[slot].string_slot & 1]);
 	}
 	return 0;
 }

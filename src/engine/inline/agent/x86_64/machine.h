@@ -84,6 +84,19 @@ HOT uint64_t *hit_system_call_number(struct hit *hit)
 	return &hit->registers[RAX];
 }
 
+/* The agent never uses these registers, so they still hold what the target left in them. */
+HOT uint64_t live_float_register(unsigned number)
+{
+	uint64_t all[16];
+
+	__asm__ volatile(".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n"
+			 "movq %%xmm\\n, 8 * \\n(%1)\n"
+			 ".endr"
+			 : "=m"(all)
+			 : "r"(all));
+	return all[number];
+}
+
 HOT uint64_t hit_result(const struct hit *hit)
 {
 	return hit->registers[RAX];

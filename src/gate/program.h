@@ -1,0 +1,126 @@
+/*
+ * The program that works out a span's values, such as `req->peer.port`. Freestanding: BPF and the
+ * agent include it.
+ *
+ * It is a straight list of steps on a small stack, made by values/compile.c for one site. An engine
+ * fetches what a step needs from the target, and leaves the rest to gp_step_run(). A failed read
+ * spoils only the value that is being worked out, whose slot then stays unreadable.
+ */
+#pragma once
+
+#include "gate/predicate.h"
+
+#define GP_MAX_STEPS 96
+#define GP_STACK_DEPTH 6
+
+/* As a step's register, this and the numbers above it are the floating-point registers. */
+#define GP_FIRST_FLOAT_REGISTER 128
+#define GP_FLOAT_REGISTERS 16
+
+enum gp_step_op {
+	/* These push a word, plus `number`. The engine fetches the word for all but the first. */
+	GP_STEP_CONSTANT,
+	GP_STEP_REGISTER, /* `reg`, numbered as in struct gp_operand */
+	GP_STEP_RESULT,
+	GP_STEP_RECORD, /* the address of the tracepoint's record */
+	GP_STEP_FAIL,	/* stands for a register that the engine cannot read */
+	/* These replace the top. */
+	GP_STEP_LOAD, /* `size` bytes at the top plus `number`, which the engine fetches */
+	GP_STEP_EXTEND,
+	GP_STEP_WIDEN, /* a float to a double */
+	/* These replace the top two. */
+	GP_STEP_ADD,
+	GP_STEP_MULTIPLY,
+	GP_STEP_AND,
+	GP_STEP_OR,
+	GP_STEP_XOR,
+	GP_STEP_SHIFT_LEFT,
+	GP_STEP_SHIFT_RIGHT,
+	/* These end the value of the slot `reg`. */
+	GP_STEP_KEEP,
+	GP_STEP_KEEP_TEXT, /* an address and then a greatest length, for the string `number` */
+};
+
+struct gp_step {
+	uint8_t op;
+	uint8_t reg; /* of a load: whether it reads the tracepoint's record */
+	uint8_t size, is_signed;
+	uint32_t unused;
+	uint64_t number;
+};
+
+struct gp_value_program {
+	uint64_t count;
+	struct gp_step steps[GP_MAX_STEPS];
+};
+
+/* The top of the stack is first, so that no step indexes it: BPF's verifier need prove nothing. */
+struct gp_evaluation {
+	unsigned long long stack[GP_STACK_DEPTH];
+	unsigned long long failed;
+};
+
+/* The bits of the double that equals a float. Neither engine may use the floating-point unit. */
+GP_INLINE uint64_t gp_widen_float(uint64_t bits)
+{
+	uint64_t sign = (bits >> 31 & 1) << 63, fraction = bits & 0x7fffff;
+	uint64_t exponent = bits >> 23 & 0xff;
+
+	if (exponent == 0xff)
+		return sign | 0x7ffULL << 52 | fraction << 29;
+	if (!exponent && !fraction)
+		return sign;
+	if (!exponent) {
+		exponent = 1;
+		for (unsigned shift = 16; shift; shift /= 2) {
+			if (!(fraction >> (24 - shift))) {
+				fraction <<= shift;
+				exponent -= shift;
+			}
+		}
+	}
+	return sign | (exponent + 1023 - 127) << 52 | (fraction & 0x7fffff) << 29;
+}
+
+GP_INLINE uint64_t gp_combine(unsigned op, uint64_t left, uint64_t right, bool is_signed)
+{
+	switch (op) {
+	case GP_STEP_ADD:
+		return left + right;
+	case GP_STEP_MULTIPLY:
+		return left * right;
+	case GP_STEP_AND:
+		return left & right;
+	case GP_STEP_OR:
+		return left | right;
+	case GP_STEP_XOR:
+		return left ^ right;
+	case GP_STEP_SHIFT_LEFT:
+		return left << (right & 63);
+	default:
+		return is_signed ? (uint64_t)((int64_t)left >> (right & 63)) : left >> (right & 63);
+	}
+}
+
+/* Any step but those that keep a value. `fetched` is 0 where the step fetches nothing. */
+GP_INLINE void gp_step_run(const struct gp_step *step, struct gp_evaluation *evaluation,
+			   uint64_t fetched)
+{
+	unsigned long long *stack = evaluation->stack;
+
+	if (step->op < GP_STEP_LOAD) {
+		for (int i = GP_STACK_DEPTH - 1; i > 0; i--)
+			((volatile unsigned long long *)stack)[i] = stack[i - 1];
+		stack[0] = fetched + step->number;
+		evaluation->failed |= step->op == GP_STEP_FAIL;
+	} else if (step->op == GP_STEP_WIDEN) {
+		stack[0] = gp_widen_float(stack[0]);
+	} else if (step->op < GP_STEP_ADD) {
+		stack[0] = gp_extend(step->op == GP_STEP_LOAD ? fetched : stack[0], step->size,
+				     step->is_signed);
+	} else {
+		stack[0] = gp_combine(step->op, stack[1], stack[0], step->is_signed);
+		for (int i = 1; i < GP_STACK_DEPTH - 1; i++)
+			((volatile unsigned long long *)stack)[i] = stack[i + 1];
+	}
+}

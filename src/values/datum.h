@@ -1,0 +1,56 @@
+/*
+ * A datum in the target: its type, and where its bytes are. An optimiser may have put each part
+ * of a structure in a register of its own, so nothing is read until it is known which part is
+ * meant.
+ *
+ * A function that returns an error may have changed the datum. Its message goes on from the
+ * datum's text: "'req->peer' ...".
+ */
+#pragma once
+
+#include "values/formula.h"
+#include "values/type.h"
+
+#define GP_MAX_PIECES 16
+#define GP_REST_OF_DATUM (UINT64_MAX >> 8) /* as a piece's size */
+
+struct gp_piece {
+	uint64_t size;
+	const struct gp_formula *formula; /* its bytes, or their address; NULL: optimised out */
+	bool is_in_memory;
+};
+
+struct gp_datum {
+	struct gp_data_type *type;
+	uint64_t bit_offset; /* into the pieces */
+	unsigned bit_size;   /* 0 unless it is a bit field */
+	unsigned n_pieces;
+	struct gp_piece pieces[GP_MAX_PIECES];
+};
+
+struct gp_datum gp_datum_at(struct gp_data_type *type, const struct gp_formula *address);
+struct gp_datum gp_datum_of(struct gp_data_type *type, const struct gp_formula *word);
+
+/* The refusal of a datum for its type: "is an integer, WHICH". */
+struct gp_error *gp_datum_refuse(const struct gp_datum *datum, const char *which,
+				 const char *remedy);
+struct gp_error *gp_optimised_out(void);
+
+/* Makes a C++ reference what it refers to. */
+struct gp_error *gp_datum_follow_reference(struct gp_datum *datum);
+/* The value of a number or a pointer, or of a wrapper around one such as std::atomic. */
+struct gp_error *gp_datum_read(struct gp_datum *datum, const struct gp_formula **word);
+struct gp_error *gp_datum_address(const struct gp_datum *datum, const struct gp_formula **address);
+
+/* Follows pointers, smart ones too, until it is at a structure. */
+struct gp_error *gp_datum_reach_fields(struct gp_datum *datum);
+/* Makes a structure one of its fields, or of its bases' fields. False where it has none such. */
+bool gp_datum_enter(struct gp_datum *datum, const char *field);
+void gp_datum_list_fields(const struct gp_datum *datum,
+			  void (*each)(void *context, const char *name), void *context);
+
+/* Makes a pointer, an array, a slice or a vector its element. */
+struct gp_error *gp_datum_index(struct gp_datum *datum, const struct gp_formula *index);
+/* Where a string's bytes are. `*length` is NULL where only a NUL ends them. */
+struct gp_error *gp_datum_text(struct gp_datum *datum, const struct gp_formula **address,
+			       const struct gp_formula **length);
