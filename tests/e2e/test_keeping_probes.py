@@ -261,6 +261,17 @@ def test_many_processes_beside_a_bystander_leave_it_alone(machine, stat, workloa
     assert "[uprobes" not in machine.read(f"/proc/{child}/maps")
 
 
+@kernel_only
+def test_a_return_probe_for_another_process_hides_no_return(stat, record, workload, engine):
+    program = workload.build("tribe", private=True)
+    other = stat.start(engine, f"{GATE} --fast-returns", program, "busy")
+    other.process.wait_for("ready")
+    command = [program, "busy", "waits=0", "calls=100", "inside=1"]
+    # A recording never has return probes of its own.
+    said = record(engine, "-e cpu-clock --in work", command).run.stderr
+    assert "from 100 spans" in said and "unclosed" not in said
+
+
 def stat_with_few_files(machine, gateprof, engine, limit, *command):
     flags = f"stat --engine {engine} {GATE} -x, --"
     return machine.run(f"prlimit --nofile={limit}", gateprof.path, flags, *command)

@@ -26,11 +26,24 @@ INLINE bool is_goroutine(const struct span *span)
 	return (__s64)span->frame < 0;
 }
 
+/*
+ * Whether a word that was found in place of a call's return address stands for it. Once a thread
+ * traps at an entry, the kernel also serves other tools' return probes there, even those that are
+ * for another process, and puts the address of its own page on the stack.
+ */
+INLINE bool is_return_address_of(const struct span *span, __u64 word)
+{
+	struct task_struct *task = current;
+
+	return word == span->return_address ||
+	       (word && word == BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr));
+}
+
 /* False only where the frame is known to have been written over. */
 INLINE bool frame_is_intact(const struct span *span)
 {
 	return !PUSHED_BY_CALL || span->verb != VERB_ENTER || span->hijacked ||
-	       is_goroutine(span) || read_user_word(span->frame) == span->return_address;
+	       is_goroutine(span) || is_return_address_of(span, read_user_word(span->frame));
 }
 
 INLINE struct gp_signal_stack signal_stack(void)
@@ -53,7 +66,7 @@ VERIFIED_ONCE int continues(struct hit *hit, struct span *span, int rejoined)
 	    hit->return_address != span->return_address)
 		return false;
 	jumped_back = rejoined || span->verb == VERB_BEGIN ||
-		      (span->tail_called && hit->return_address == span->return_address);
+		      (span->tail_called && is_return_address_of(span, hit->return_address));
 	reentry = gp_judge_reentry(signal_stack(), span->frame, hit->frame, jumped_back);
 	return reentry == GP_REENTRY_RECURSION ? frame_is_intact(span)
 					       : reentry == GP_REENTRY_SAME_CALL;
@@ -133,7 +146,7 @@ VERIFIED_ONCE int return_from(struct thread *thread, __u32 gate_id, int any_addr
 	if (span->frame > thread->hit.frame)
 		return NO_GATE;
 	if (span->verb == VERB_ENTER &&
-	    (any_address || span->return_address == thread->hit.return_address)) {
+	    (any_address || is_return_address_of(span, thread->hit.return_address))) {
 		thread->hit.passed |= span->above != NO_GATE;
 		close_span(thread, span, gate_id, GP_SPAN_CLOSED);
 		release_span(thread, span, gate_id);

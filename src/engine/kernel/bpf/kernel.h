@@ -65,8 +65,12 @@ struct pid {
 	struct upid numbers[1];
 };
 
+struct xol_area {
+	unsigned long vaddr;
+};
+
 struct uprobes_state {
-	void *xol_area;
+	struct xol_area *xol_area;
 };
 
 struct mm_struct {
