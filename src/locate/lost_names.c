@@ -269,6 +269,19 @@ static bool is_several_calls(struct gp_object *object, uint64_t address)
 	       !dwarf_linecol(dwarf_getsrc_die(&unit, address), &column) && !column;
 }
 
+/* The standard library's source, under /rustc/, is nowhere, but its callers' may be. */
+static bool lacks_source(struct gp_object *object, const struct gp_function *function)
+{
+	Dwarf_Die die, unit;
+	const char *file =
+		gp_subprogram_at(object, function->address, &die) ? dwarf_decl_file(&die) : NULL;
+
+	if (!file || !gp_unit_at(object, function->address, &unit))
+		return false;
+	file = gp_unit_path(object, &unit, file);
+	return !g_str_has_prefix(file, "/rustc/") && !source_lines(object, file)->len;
+}
+
 static void mark_merged_by_rustc(struct gp_object *object, const struct gp_function *function,
 				 struct gp_match *match)
 {
@@ -289,7 +302,15 @@ static void mark_merged_by_rustc(struct gp_object *object, const struct gp_funct
 	if (dwarf_srclang(&unit) != DW_LANG_Rust || strstr(function->symbol, "closure") ||
 	    gp_is_unoptimised(object, function))
 		return;
-	gp_find_callers(object, function, calls);
+	if (lacks_source(object, function))
+		gp_match_mark(match,
+			      "other functions may share its code, and its source is missing",
+			      "rustc merges identical private functions, and only the source shows "
+			      "whose calls these are: put it where it was compiled");
+	if (gp_find_callers(object, function, calls) != GP_CALLED_DIRECTLY)
+		gp_match_warn(match,
+			      "calls through a pointer count too if they are of an identical "
+			      "function that rustc merged into it");
 	GP_EACH(const struct gp_instruction, call, calls) {
 		g_autofree char *callee =
 			match->mark ? NULL : callee_in_source(object, call->address);
@@ -331,6 +352,16 @@ void gp_mark_lost_names(struct gp_object *object, const struct gp_candidate *can
 	}
 }
 
+/* Whether it is optimised code that DWARF does not cover. Nothing inlines main(). */
+static bool may_hide_copies(struct gp_object *object, const struct gp_function *function)
+{
+	Dwarf_Die unit;
+
+	return function && gp_object_elf(object) && !gp_is_system_library(object) &&
+	       g_strcmp0(function->symbol, "main") && !gp_is_unoptimised(object, function) &&
+	       !gp_unit_at(object, function->address, &unit);
+}
+
 void gp_mark_unseen_copies(struct gp_object *object, const struct gp_candidate *candidate,
 			   struct gp_match *match)
 {
@@ -353,16 +384,11 @@ void gp_mark_unseen_copies(struct gp_object *object, const struct gp_candidate *
 				"the compiler inlined its start into its callers: build %s with -g "
 				"to count the calls that end there",
 				file);
-	if (gp_debug_exists(object) || !gp_object_elf(object))
-		return;
-	GP_EACH(const uint64_t, entry, candidate->entries) {
-		const struct gp_function *function = gp_function_at(object, *entry);
-
-		if (function && !gp_is_unoptimised(object, function) &&
-		    g_strcmp0(function->symbol, "main"))
-			gp_match_warn(match,
-				      "%s has no debug information, so any calls that its compiler "
-				      "inlined are not counted",
-				      file);
-	}
+	GP_EACH(const uint64_t, entry, candidate->entries)
+		if (may_hide_copies(object, gp_function_at(object, *entry)))
+			gp_match_warn(
+				match,
+				"%s has no debug information%s, so any calls that its compiler "
+				"inlined are not counted",
+				file, gp_debug_exists(object) ? " for this code" : "");
 }

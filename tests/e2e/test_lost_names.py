@@ -86,6 +86,12 @@ def test_functions_that_rustc_merged(gates, debug, branches):
     assert debug != "-g" or is_exact(found["single"])
 
 
+def test_merged_rust_functions_are_marked_without_their_source(gates, tmp_path):
+    source = RUST_TWINS.replace("BRANCHES", "apples(i); single(i); pears(i)")
+    found = gates(f"rustc -O -g --remap-path-prefix={tmp_path}=/gone", source, "apples pears")
+    assert ["source is missing" in gate.spans_reason for gate in found.values()] == [True]
+
+
 @pytest.mark.parametrize("linker", ["gold", "mold"])
 @pytest.mark.parametrize("compiler", ["gcc -g0", "clang -g1"])
 def test_static_functions_that_a_linker_folded(gates, compiler, linker):
@@ -110,8 +116,12 @@ def test_static_functions_that_gcc_merged_and_inlined(gates, flags):
     assert "spans_reason" in survivor and f"no code of {lost}" in survivor.notes[0]
 
 
-def test_a_note_says_that_inlined_calls_need_debug_information(gates):
+def test_a_note_says_that_inlined_calls_need_debug_information(gates, tmp_path):
     small = gates(f"gcc -O2 {KEPT}", C_TWINS, "small")["small"]
     assert small.spans == 0 and "inlined are not counted" in small.notes[0]
+    (tmp_path / "described.c").write_text("void described(void) {}")
+    subprocess.run(["gcc", "-g", "-c", "described.c"], cwd=tmp_path, check=True)
+    small = gates(f"gcc -O2 {KEPT} {tmp_path}/described.o", C_TWINS, "small")["small"]
+    assert "no debug information for this code" in small.notes[0]
     small = gates(f"gcc -O0 {KEPT}", C_TWINS, "small")["small"]
     assert is_exact(small) and not small.get("notes")
