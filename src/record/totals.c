@@ -109,6 +109,12 @@ static void write_gate(const struct gp_record_setup *setup, unsigned index,
 		gp_journal_note(journal, "%s: never found in the target", gate->name);
 	for (unsigned i = 0; gp_notes_text(gate->notes, i); i++)
 		gp_journal_note(journal, "%s: %s", gate->name, gp_notes_text(gate->notes, i));
+	if (row->overlapped)
+		gp_journal_note(
+			journal,
+			"%s: --on fired while the gate was open (%" PRIu64
+			" overlapped), so a span may pair one request's start with another's end",
+			gate->name, row->overlapped);
 	if (row->undelivered)
 		gp_journal_note(journal,
 				"%s: %" PRIu64 " spans came too fast to be told apart, so "

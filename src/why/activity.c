@@ -198,3 +198,20 @@ bool gp_is_system_function(const struct gp_frame_function *function)
 	return g_str_equal(function->object, "[vdso]") ||
 	       (name[0] == 'l' && fnmatch("@(libc|libpthread|ld)[.-]*", name, FNM_EXTMATCH) == 0);
 }
+
+bool gp_goes_by_address(const struct gp_frame_function *function)
+{
+	return !function->known && !function->kernel && function->address && function->file;
+}
+
+const char *gp_why_function_name(const struct gp_frame_function *function)
+{
+	const char *slash = strrchr(function->object, '/');
+	const char *object = slash ? slash + 1 : function->object;
+	g_autofree char *point = NULL;
+
+	if (!gp_goes_by_address(function))
+		return function->known ? function->name : object;
+	point = g_strdup_printf("%s:0x%" G_GINT64_MODIFIER "x", object, function->address);
+	return g_intern_string(point);
+}

@@ -74,3 +74,7 @@ void gp_activities_end_span(struct gp_activities *tree, enum gp_side side);
 bool gp_activity_is_within(const struct gp_activity *activity, const struct gp_activity *outer);
 /* Whether a function is the C library's, the loader's or the vDSO's. */
 bool gp_is_system_function(const struct gp_frame_function *function);
+/* Whether it was stripped of its name, but its start is known from the tables for unwinding. */
+bool gp_goes_by_address(const struct gp_frame_function *function);
+/* Its name; or else OBJECT:0xADDR, as a point is spelled; or else its object. Never freed. */
+const char *gp_why_function_name(const struct gp_frame_function *function);

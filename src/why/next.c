@@ -34,26 +34,49 @@ static char *option_with(const char *option, const char *value)
 	return g_string_free(text, false);
 }
 
-/* The innermost function of the program's own that is in a file and was not inlined; or NULL. */
-static const char *function_to_gate(const struct gp_activity *activity)
+static bool is_gated(const struct gp_why *why, const char *function)
 {
-	activity = gp_activity_own(activity);
-	while (activity && (!activity->function->file || activity->line->inlined))
-		activity = gp_activity_own(activity->parent);
-	return activity ? activity->function->name : NULL;
+	const char *gated = why->gate ? gp_why_gate_function(why->gate) : "";
+
+	return g_str_equal(function, gated) || g_str_equal(gp_why_gate_function(function), gated);
+}
+
+static bool can_be_gated(const struct gp_activity *activity)
+{
+	const struct gp_frame_function *function = activity->function;
+
+	return (function->known || gp_goes_by_address(function)) && function->file &&
+	       !gp_is_system_function(function) && !activity->line->inlined;
+}
+
+/* The innermost function of the program's own that is in a file and was not inlined; or NULL. */
+static const char *function_to_gate(const struct gp_why *why, const struct gp_activity *activity)
+{
+	const char *name;
+
+	while (activity && activity->function && !can_be_gated(activity))
+		activity = activity->parent;
+	if (!activity || !activity->function)
+		return NULL;
+	name = gp_why_function_name(activity->function);
+	/* A running process has long since called `main` and its threads' functions. */
+	if (!activity->parent->function && !g_str_has_prefix(why->target, "-- ") &&
+	    !is_gated(why, name))
+		return NULL;
+	return name;
 }
 
 /* Of the largest cause that has one: at the far end of its waits, or else its own. */
-static const char *function_to_blame(const GArray *causes, bool *is_another_threads)
+static const char *function_to_blame(const struct gp_why *why, bool *is_another_threads)
 {
-	GP_EACH(const struct gp_cause, cause, causes) {
+	GP_EACH(const struct gp_cause, cause, why->causes) {
 		for (unsigned i = cause->n_hops; i--;) {
-			*is_another_threads = function_to_gate(cause->hops[i].activity);
+			*is_another_threads = function_to_gate(why, cause->hops[i].activity);
 			if (*is_another_threads)
-				return function_to_gate(cause->hops[i].activity);
+				return function_to_gate(why, cause->hops[i].activity);
 		}
-		if (function_to_gate(cause->activity))
-			return function_to_gate(cause->activity);
+		if (function_to_gate(why, cause->activity))
+			return function_to_gate(why, cause->activity);
 	}
 	return NULL;
 }
@@ -61,7 +84,7 @@ static const char *function_to_blame(const GArray *causes, bool *is_another_thre
 static char *advise(const struct gp_why *why, const char *gate)
 {
 	bool elsewhere = false;
-	const char *function = function_to_blame(why->causes, &elsewhere);
+	const char *function = function_to_blame(why, &elsewhere);
 	bool nests = why->gate && !elsewhere && g_str_has_prefix(gate, "--in ") &&
 		     strstr(gate, why->gate);
 	g_autofree char *chain =
@@ -71,8 +94,7 @@ static char *advise(const struct gp_why *why, const char *gate)
 	if (!why->gate)
 		return inner ? g_strdup_printf("stat %s --top 5", inner)
 			     : g_strdup("record -g --off-cpu");
-	if (why->verdict == GP_WHY_TOO_FEW ||
-	    (function && !elsewhere && g_str_equal(function, gp_why_gate_function(why->gate))))
+	if (why->verdict == GP_WHY_TOO_FEW || (function && !elsewhere && is_gated(why, function)))
 		return g_strdup_printf("record -g %s --slower-than %" G_GUINT64_FORMAT "us", gate,
 				       MAX(why->survey.slow_ns / 1000, 1));
 	if (why->verdict == GP_WHY_NO_TAIL)

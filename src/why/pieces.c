@@ -15,6 +15,7 @@ struct gp_pieces {
 	const struct gp_recording *recording;
 	struct gp_activities *tree;
 	char *function;
+	uint64_t address; /* where the gate gives that in place of a name; or 0 */
 	GHashTable *examples;
 	GStringChunk *names;
 };
@@ -23,8 +24,12 @@ struct gp_pieces *gp_pieces_new(const struct gp_recording *recording, struct gp_
 				const char *function)
 {
 	struct gp_pieces *pieces = g_new(struct gp_pieces, 1);
+	bool is_address = function && g_str_has_prefix(function, "0x");
 
-	*pieces = (struct gp_pieces){ recording, tree, g_strdup(function),
+	*pieces = (struct gp_pieces){ recording,
+				      tree,
+				      g_strdup(function),
+				      is_address ? g_ascii_strtoull(function, NULL, 16) : 0,
 				      g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free,
 							    NULL),
 				      g_string_chunk_new(256) };
@@ -95,8 +100,12 @@ static size_t outermost_of(const struct gp_pieces *pieces, const struct gp_sampl
 	size_t end = sample->n_frames;
 
 	for (size_t at = end; in_span && pieces->function && at-- > innermost;) {
-		if (g_str_equal(sample->frames[at]->function->name, pieces->function)) {
-			*caller = at + 1 < end ? sample->frames[at + 1]->function->name : *caller;
+		const struct gp_frame_function *function = sample->frames[at]->function;
+
+		if (pieces->address ? function->address == pieces->address
+				    : g_str_equal(function->name, pieces->function)) {
+			if (at + 1 < end)
+				*caller = gp_why_function_name(sample->frames[at + 1]->function);
 			return at + 1;
 		}
 	}

@@ -45,11 +45,9 @@ char *gp_why_headline(const struct gp_why *why)
 const char *gp_activity_name(const struct gp_activity *activity)
 {
 	const struct gp_frame_function *function = activity->function;
-	const char *name = function->name, *slash = strrchr(function->object, '/');
+	const char *name = gp_why_function_name(function);
 
-	if (!function->known)
-		return slash ? slash + 1 : function->object;
-	if (!gp_is_system_function(function))
+	if (!function->known || !gp_is_system_function(function))
 		return name;
 	name += strspn(name, "_");
 	name += g_str_has_prefix(name, "GI_") ? 2 + strspn(name + 2, "_") : 0;
@@ -75,17 +73,26 @@ char *gp_activity_path(const struct gp_activity *activity)
 {
 	const struct gp_activity *own = gp_activity_own(activity);
 	GString *path = g_string_new(NULL);
-	bool reached_own = !own;
+	bool reached_own = !own, has_nameless = false, skipped = false;
 
-	for (unsigned count = 0; activity->function && (count < 3 || !reached_own); count++) {
+	for (unsigned count = 0; activity->function && (count < 3 || !reached_own);
+	     count++, activity = activity->parent) {
 		g_autofree char *name = gp_short_name(gp_activity_name(activity));
 
 		/* The outermost is the gate's function or `main`, which goes without saying. */
 		if (count >= 2 && !activity->parent->function && reached_own)
 			break;
-		g_string_prepend(g_string_prepend(path, count ? " > " : ""), name);
+		/* A row of addresses tells a reader no more than the innermost does. */
+		if (has_nameless && !activity->function->known) {
+			skipped = true;
+			continue;
+		}
+		if (count)
+			g_string_prepend(path, skipped ? " > ... > " : " > ");
+		g_string_prepend(path, name);
+		skipped = false;
+		has_nameless |= !activity->function->known;
 		reached_own |= activity == own;
-		activity = activity->parent;
 	}
 	return g_string_free(path, false);
 }

@@ -4,6 +4,7 @@ import datetime
 import re
 import shlex
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -118,6 +119,35 @@ def test_with_no_gate_it_says_where_the_wall_time_went(why, gateprof, workload):
     assert first.stack[-3:] == ["doze", "handle", "main"]
     assert 0.98e9 < first.extra_ns < answer.wall_ns
     assert "doze" in gateprof(shlex.split(answer.next)[1:]).check().stderr
+
+
+@pytest.mark.needs("x86_64")
+def test_a_stripped_function_goes_by_an_address_that_can_be_gated(why, gateprof, workload):
+    program, *arguments = planted(workload, "deep", calls=300, private=True)
+    symbols = subprocess.check_output(["nm", "--defined-only", program], text=True)
+    points = {
+        name: f"planted:{int(address, 16):#x}"
+        for address, _, name in map(str.split, symbols.splitlines())
+    }
+    subprocess.run(["strip", program], check=True)
+    answer = why(f"--in {points['handle']} --", [program, *arguments])
+    stack = own_causes(answer)[0].stack
+    assert (stack[0], stack[-1]) == (points["rehash"], points["handle"])
+    assert f"{points['handle']} > {points['rehash']}" in answer.next
+    assert " 12 spans" in gateprof(shlex.split(answer.next)[1:]).check().stderr
+
+
+def test_the_next_gate_is_not_a_function_that_a_running_process_never_leaves(
+    why, machine, workload
+):
+    target = machine.start(planted(workload, "sleep", wait=1)).wait_for("ready")
+    answer = why(f"-p {target.pid} -- sleep 0.3")
+    assert own_causes(answer)[0].stack[-1] == "main" and "--in main" not in answer.next
+
+
+def test_spans_that_overlap_are_noted(why, workload):
+    answer = why("--on switch_on --off switch_off --", workload("puppet", "on", "on", "off"))
+    assert any("(1 overlapped)" in note for note in answer.notes)
 
 
 @pytest.mark.needs("root")
