@@ -48,7 +48,8 @@ struct gp_error *kernel_check_unpatched(struct kernel_probes *probes, pid_t pid,
 		    FAULT_PATCHED)
 			return gp_error_new(
 				GP_ERROR_UNSUPPORTED,
-				"if gateprof started that process, start it with --engine kernel",
+				"if another gateprof is measuring it, end that one, or give both "
+				"--engine kernel",
 				"process %d has had the code of %s patched, and a probe there "
 				"could crash it",
 				pid, gp_object_path(mapping->object));
