@@ -39,6 +39,7 @@ struct gp_tally_row {
 	uint64_t spans, unclosed, missed, rejected;
 	uint64_t overlapped;  /* --on points that fired while the gate was open */
 	uint64_t undelivered; /* spans that the sink should have had */
+	const char *mark;     /* static; why `spans` may be wrong, or NULL */
 	/* What the probes add to one span of this gate, and was taken off, for each event. */
 	double *cost;
 	unsigned n_counts; /* GP_MAX_EVENTS, or in a keyed row the tally's `n_events` */

@@ -138,6 +138,7 @@ static uint64_t scaled(uint64_t count, double coverage)
 
 static void scale_row(struct gp_tally_row *row, uint64_t in_ns, double coverage, double error)
 {
+	row->mark = "--budget took the probes out for part of the time";
 	row->spans = scaled(row->spans, coverage);
 	row->unclosed = scaled(row->unclosed, coverage);
 	row->missed = scaled(row->missed, coverage);
@@ -153,7 +154,7 @@ static void scale_row(struct gp_tally_row *row, uint64_t in_ns, double coverage,
 		count->enabled_ns = scaled(count->enabled_ns, coverage);
 		count->uncertainty += (double)count->total * error;
 		if (!count->reason)
-			count->reason = "--budget took the probes out for part of the time";
+			count->reason = row->mark;
 	}
 }
 
@@ -180,6 +181,9 @@ void gp_budget_scale(const struct gp_budget *budget, struct gp_cost_reading now,
 	gp_tally_add_unopened(tally, plan);
 	for (unsigned i = 0; i < tally->rows->len; i++) {
 		struct gp_tally_row *row = tally->rows->pdata[i];
+		/* How many more or fewer spans chance may have put in the time that had probes. */
+		uint64_t luck = (uint64_t)ceil(2 * sqrt((double)(row->spans + 1) * (1 - coverage)));
+		uint64_t fewest = scaled(row->spans - MIN(luck, row->spans), coverage * most);
 
 		/* --calls asks for a number of spans, and those are all that it stands for. */
 		if (row->gate == GP_WHOLE ||
@@ -191,9 +195,9 @@ void gp_budget_scale(const struct gp_budget *budget, struct gp_cost_reading now,
 				      "time that had probes, and "
 				      "counts are scaled up from those; at an even pace there were "
 				      "%" PRIu64 " to %" PRIu64,
-				      row->spans, 100 * coverage,
-				      scaled(row->spans, coverage * most),
-				      scaled(row->spans, coverage * least));
-		scale_row(row, (uint64_t)in_ns, coverage, 1 / least - 1);
+				      row->spans, 100 * coverage, MAX(fewest, row->spans),
+				      scaled(row->spans + luck, coverage * least));
+		scale_row(row, (uint64_t)in_ns, coverage,
+			  hypot(1 / least - 1, (double)luck / (double)MAX(row->spans, 1)));
 	}
 }

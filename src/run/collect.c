@@ -196,6 +196,7 @@ static void fill(const struct collector *collector, struct gp_row *row, const st
 	}
 	if (!from || row->missing)
 		return;
+	row->mark = row->mark ?: g_intern_string(from->mark);
 	row->spans += (double)from->spans;
 	row->unclosed += (double)from->unclosed;
 	row->missed += (double)from->missed;
@@ -261,6 +262,20 @@ static struct gp_row *row_of(const struct collector *collector, uint32_t gate)
 					   : collector->result->whole;
 }
 
+/* A gate is no surer of its count than its guards are of theirs. */
+static const char *mark_of(const struct gp_plan *plan, const struct gp_gate *gate)
+{
+	uint64_t guards = gate->needs | gate->paused_by;
+
+	for (unsigned i = 0; guards && !gate->mark && i < plan->gates->len; i++) {
+		const struct gp_gate *guard = plan->gates->pdata[i];
+
+		if (guard->mark && guard->guard >= 0 && guards >> guard->guard & 1)
+			return guard->mark;
+	}
+	return gate->mark;
+}
+
 static void add_part(void *context, const struct gp_tally_row *from)
 {
 	const struct collector *collector = context;
@@ -272,7 +287,7 @@ static void add_part(void *context, const struct gp_tally_row *from)
 	if (!parent || parent->missing || !labels || !labels->len)
 		return;
 	part = gp_row_part_keyed(parent, labels);
-	part->mark = parent->mark;
+	part->mark = gate ? mark_of(collector->plan, gate) : NULL;
 	if (!part->comm)
 		part->comm = g_strdup(from->key.comm);
 	fill(collector, part, gate, from);
@@ -291,20 +306,6 @@ static const char *why_not_placed(const struct gp_tally_row *row)
 	    row->counts[0].counted)
 		return NULL;
 	return row->counts[0].reason;
-}
-
-/* A gate is no surer of its count than its guards are of theirs. */
-static const char *mark_of(const struct gp_plan *plan, const struct gp_gate *gate)
-{
-	uint64_t guards = gate->needs | gate->paused_by;
-
-	for (unsigned i = 0; guards && !gate->mark && i < plan->gates->len; i++) {
-		const struct gp_gate *guard = plan->gates->pdata[i];
-
-		if (guard->mark && guard->guard >= 0 && guards >> guard->guard & 1)
-			return guard->mark;
-	}
-	return gate->mark;
 }
 
 static bool tests_memory(const struct gp_rules *rules)
@@ -347,7 +348,7 @@ static void add_note(const struct collector *collector, uint32_t index, const ch
 		return;
 	if (row)
 		gp_row_add_note(row_of(collector, index), "%s", text);
-	else if (about->left_out)
+	else if (about && about->left_out)
 		gp_row_add_note(collector->result->whole, "%s: %s", about->name, text);
 	for (unsigned i = 0; about && about->guard >= 0 && i < collector->rows->len; i++) {
 		const struct gp_gate *gate = gate_of(collector, i);

@@ -168,9 +168,11 @@ void gp_survivors_mark(const struct gp_survivors *survivors, const struct gp_pla
 	for (unsigned i = 0; i < tally->rows->len; i++) {
 		struct gp_tally_row *row = tally->rows->pdata[i];
 
-		for (unsigned event = 0; row->gate != GP_WHOLE && event < row->n_counts; event++)
+		if (row->gate == GP_WHOLE)
+			continue;
+		row->mark = "processes with probes outlived the run";
+		for (unsigned event = 0; event < row->n_counts; event++)
 			if (row->counts[event].counted && !row->counts[event].reason)
-				row->counts[event].reason =
-					"processes with probes outlived the run";
+				row->counts[event].reason = row->mark;
 	}
 }

@@ -427,14 +427,16 @@ static void print_interval(const struct gp_page *page, const struct gp_result *r
 static char *whole_title(const struct gp_result *result, int room)
 {
 	GString *title = g_string_new("whole run");
+	/* Beside a target that was attached to, a command only sets the length of the run. */
+	char *attached[] = { (char *)result->target, NULL };
+	char **words = result->target ? attached : result->command;
 
-	for (char **word = result->command; word && *word; word++) {
-		if (word != result->command &&
-		    (int)(title->len + strlen(*word) + strlen("  ...")) > room) {
+	for (char **word = words; word && *word; word++) {
+		if (word != words && (int)(title->len + strlen(*word) + strlen("  ...")) > room) {
 			g_string_append(title, " ...");
 			break;
 		}
-		g_string_append_printf(title, "%s %s", word == result->command ? ":" : "", *word);
+		g_string_append_printf(title, "%s %s", word == words ? ":" : "", *word);
 	}
 	return g_strdelimit(g_string_free(title, FALSE), "\n\t", ' ');
 }

@@ -35,11 +35,19 @@ def test_a_budget_is_kept_and_counts_are_estimated(stat, workload, engine):
     assert result.overhead.share < 0.25
     for value in result.events.values():
         assert value.estimated and 0 < value.coverage < 0.9
-    assert result.unclosed == 0
+    assert result.unclosed == 0 and "--budget" in result.gates[0].spans_reason
     least, most = map(int, re.search(r"there were (\d+) to (\d+)", str(result.notes)).groups())
     assert least <= result.spans <= most
     # The pace of calls is even only in CPU time that nothing else disturbs.
     assert least / 2 < calls < most * 2
+
+
+def test_a_gate_that_was_not_seen_may_have_had_spans(stat, workload, engine):
+    _, program = hot(workload, engine, 2, waits=0)
+    result = stat(engine, "--in work --in libc:getppid --budget 10% -e task-clock", program)
+    unseen = result.gates[1]
+    assert unseen.spans == 0 and "--budget" in unseen.spans_reason
+    assert re.search(r"there were 0 to [1-9]", str(unseen.notes))
 
 
 def test_a_recording_has_no_sample_from_while_the_probes_were_out(record, workload, engine):

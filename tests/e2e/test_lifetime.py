@@ -100,6 +100,13 @@ def test_a_daemon_is_named_and_the_counts_are_marked(stat, workload, tmp_path, u
     assert result.spans == 1
     assert result.events["duration_time"].estimated
     assert any(re.search(r"tribe\[\d+\] outlived.*--wait-all", n) for n in result.whole.notes)
+    assert "outlived" in result.gates[0].spans_reason
+
+
+def test_an_attached_run_is_titled_with_its_target(gateprof, machine, workload):
+    target = machine.start(workload("tribe", "prefork")).wait_for("ready")
+    table = gateprof(f"stat -p {target.pid} -- true").check().stderr
+    assert f"whole run: tribe (pid {target.pid})" in table
 
 
 @pytest.mark.engines(*ALL)

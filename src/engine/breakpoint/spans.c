@@ -235,6 +235,7 @@ void gp_breakpoint_spans_end(struct gp_breakpoint_spans *spans, uint32_t tid)
 static void finish_gate(const struct gp_plan *plan, struct gp_tally_row *row, const char *unseen,
 			const char *uncounted)
 {
+	row->mark = unseen ? GP_SPANS_UNSEEN : NULL;
 	for (unsigned i = 0; i < plan->events->len; i++) {
 		struct gp_tally_count *count = &row->counts[i];
 

@@ -355,6 +355,7 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 	double time_error_ns =
 		row->counts[0].uncertainty + CLOCK_STEP_NS * sqrt((double)row->spans);
 
+	row->mark = unseen;
 	for (unsigned event = 0; event < collector->parts.plan->events->len; event++) {
 		struct gp_tally_count *count = &row->counts[event];
 		const char *reason = NULL;

@@ -414,6 +414,7 @@ static void mark_gates(const struct kernel_counts *source, struct gp_tally *tall
 
 		if (row->gate == GP_WHOLE || !needs_code(source->programs->plan, row->gate))
 			continue;
+		row->mark = GP_SPANS_UNSEEN;
 		for (unsigned j = 0; j < source->programs->plan->events->len; j++) {
 			struct gp_tally_count *count = &row->counts[j];
 
