@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -92,18 +93,23 @@ def test_c_values_are_what_the_source_passed(show, workload, cc, flags):
 
 @pytest.mark.needs("tool:gdb")
 @pytest.mark.engines("inline")
-@pytest.mark.parametrize("cc", ["gcc", "clang"])
+@pytest.mark.parametrize("cc", ["gcc", "clang", "rustc"])
 def test_gdb_sees_the_same_at_the_same_point(show, workload, tmp_path, cc):
     gates = {
         "--in handle": ["n", "req->peer.port", "req->high", "req->method", "config.level"],
         "--in many": ["a", "pair.first", "big.words[2]", "d", "e"],
         f"--on {LINE} --off word": ["n", "square"],
     }
-    command = workload("values", cc=cc)
+    if not shutil.which(cc):
+        pytest.skip(f"{cc} is not installed")
+    if cc == "rustc":
+        gates = {"--in add": ["n", "venue.length", "(*order).pair.1", "(*order).lots.len"]}
+    command = workload("values_rust" if cc == "rustc" else "values", cc=cc)
     script = []
     for number, (gate, values) in enumerate(gates.items()):
         point = gate.split()[1]
-        script += [f"break {point if ':' in point else '*' + point}", "commands", "silent"]
+        point = "values_rust::add" if cc == "rustc" else point if ":" in point else f"*{point}"
+        script += [f"break {point}", "commands", "silent"]
         for value in values:
             script += [f"echo @{number} {value}=", f"output {value}", "echo \\n"]
         script += ["continue", "end"]
@@ -113,7 +119,7 @@ def test_gdb_sees_the_same_at_the_same_point(show, workload, tmp_path, cc):
     for number, values in enumerate(show(gates, command).values()):
         for value, ours in values.items():
             theirs = re.findall(f"@{number} {re.escape(value)}=(.*)", said.stdout)
-            assert len(theirs) == len(CALLS) and list(map(str, ours)) == theirs, value
+            assert theirs and list(map(str, ours)) == theirs, value
 
 
 @pytest.mark.engines("inline")
@@ -205,6 +211,15 @@ def test_the_kernels_types_serve_its_points(show, workload):
     gate = "--in syscall:newfstatat"
     shown = show({gate: ["statbuf->st_size", "str(filename, 4)"]}, workload("values"))[gate]
     assert (shown["statbuf->st_size"][-1], shown["str(filename, 4)"][-1]) == (1234, "/dev")
+
+
+@pytest.mark.needs("kprobes")
+@pytest.mark.engines("kernel")
+def test_a_kernel_functions_parameters_have_their_names(show, workload):
+    values = ["str(path->dentry->d_name.name)", "path->dentry->d_inode->i_rdev"]
+    gate = "--in kernel:security_inode_getattr"
+    last = [column[-1] for column in show({gate: values}, workload("values"))[gate].values()]
+    assert last == ["null", 1 << 20 | 3]
 
 
 @pytest.mark.parametrize(

@@ -153,6 +153,35 @@ static void an_unreadable_value_matters_only_if_it_is_reached(void **state)
 	assert_int_equal(gp_predicate_decide(ends, one, 1 << 1), GP_UNDECIDED);
 }
 
+/* Whatever is typed is refused, or gives a predicate that comes to an answer. */
+static void any_text_is_refused_or_decided(void **state)
+{
+	static const char *const tokens[] = {
+		"i", "d",   "ret", "str(", "(",	    ")",  "[", "]",   ".", "->",    "::",
+		",", "*",   "&",   "+",	   "-",	    "!",  "~", "==",  "<", "&&",    "||",
+		"1", "1.5", "0x",  "1e",   "\"a\"", "\"", "'", "\\n", " ", "(u32)", "(T *)",
+	};
+	const unsigned long long slots[GP_MAX_CAPTURES] = { 1, 2 };
+	g_autoptr(GRand) random = g_rand_new_with_seed(1);
+	unsigned taken = 0;
+
+	for (int round = 0; round < 50000; round++) {
+		g_autoptr(GString) text = g_string_new(NULL);
+		g_autoptr(GPtrArray) values = gp_values_new();
+		struct gp_predicate ends[2] = { 0 };
+		g_autoptr(gp_error) error = NULL;
+
+		for (int count = g_rand_int_range(random, 1, 10); count > 0; count--)
+			g_string_append(text,
+					tokens[g_rand_int_range(random, 0, G_N_ELEMENTS(tokens))]);
+		gp_error_free(gp_values_parse(text->str, values));
+		error = compile(text->str, ends);
+		taken += !error;
+		assert_in_range(gp_predicate_decide(ends, slots, 0), GP_PASS, GP_FAIL);
+	}
+	assert_true(taken > 500);
+}
+
 static void a_mistake_is_named(void **state)
 {
 	g_autofree char *deep = g_strnfill(100, '(');
@@ -197,6 +226,7 @@ int main(void)
 		cmocka_unit_test(floats_compare_as_in_c),
 		cmocka_unit_test(a_float_widens_as_the_processor_does_it),
 		cmocka_unit_test(an_unreadable_value_matters_only_if_it_is_reached),
+		cmocka_unit_test(any_text_is_refused_or_decided),
 		cmocka_unit_test(a_mistake_is_named),
 	};
 
