@@ -65,7 +65,7 @@ static void explain(void *data)
 	gp_why_free(why);
 }
 
-static gboolean refresh(void *model);
+static gboolean refresh(void *data);
 
 /* A long recording takes long to read, and is then read less often. */
 static void explained(void *data)
