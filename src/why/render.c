@@ -35,7 +35,7 @@ static void print_causes(const struct gp_page *page, const struct gp_why *why)
 	GP_EACH(const struct gp_cause, cause, why->causes) {
 		g_autofree char *where = gp_activity_where(cause->activity);
 
-		width = MAX(width, MIN((int)strlen(where), 48));
+		width = MAX(width, MIN((int)strlen(where), 64));
 	}
 	print_line(page, "  share  %7s  %-9s %-*s  what", heading, "give/take", width, "where");
 	GP_EACH(const struct gp_cause, cause, why->causes) {
