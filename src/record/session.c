@@ -232,9 +232,8 @@ long gp_session_patience_ns(const struct gp_session *session)
 {
 	uint64_t settled_ns = gp_now_ns() - gp_intake_changed_ns(session->intake);
 
-	/* At random, so as not to keep step with the target. */
 	if (session->waits)
-		return g_random_int_range(SOONEST_DRAIN_NS / 2, 3 * SOONEST_DRAIN_NS / 2);
+		return gp_waits_patience_ns(session->waits);
 	return (long)CLAMP(settled_ns / 16, SOONEST_DRAIN_NS, LATEST_DRAIN_NS);
 }
 

@@ -28,6 +28,9 @@
 
 #define INSPECTIONS_AT_ONCE 4	/* outside spans; inside, four times as many */
 #define SHORTEST_IDLE_NS 300000 /* a wait outside every span explains nothing if it is shorter */
+#define SHORTEST_PATIENCE_NS 1e6
+#define LONGEST_PATIENCE_NS 5e6
+#define QUIET_SLEEPS_A_NS 4e-6
 #define RUNNERS 16
 #define MAX_NAMES 4096
 #define IN_HARDIRQ 0x08 /* in a tracepoint's common_flags */
@@ -70,6 +73,8 @@ struct gp_waits {
 	GArray *cpus;	    /* struct cpu */
 	GHashTable *names;  /* of threads outside the target, by tid */
 	uint64_t inspected, hidden;
+	double recent_sleeps, recent_ns; /* both fade with each inspection */
+	uint64_t inspected_ns;
 };
 
 static void sleep_free(void *data)
@@ -124,6 +129,7 @@ static void begin_sleep(struct gp_waits *waits, struct sleep start)
 	forget(waits, sleep->thread.tid);
 	g_hash_table_insert(waits->asleep, GUINT_TO_POINTER(sleep->thread.tid), sleep);
 	if (!sleep->preempted) {
+		waits->recent_sleeps++;
 		sleep->link.data = sleep;
 		g_queue_push_tail_link(&waits->uninspected, &sleep->link);
 	}
@@ -228,6 +234,11 @@ void gp_waits_inspect(struct gp_waits *waits)
 	unsigned inside = 4 * INSPECTIONS_AT_ONCE, outside = INSPECTIONS_AT_ONCE;
 	uint64_t now_ns = gp_now_ns();
 
+	if (waits->inspected_ns)
+		waits->recent_ns =
+			0.95 * (waits->recent_ns + (double)(now_ns - waits->inspected_ns));
+	waits->recent_sleeps *= 0.95;
+	waits->inspected_ns = now_ns;
 	for (GList *link = waits->uninspected.head, *next; link && inside; link = next) {
 		struct sleep *sleep = link->data;
 
@@ -240,6 +251,19 @@ void gp_waits_inspect(struct gp_waits *waits)
 			inspect(waits, sleep);
 		}
 	}
+}
+
+/*
+ * A target that sleeps very often is a busy server, which needs the CPU that looking takes, and
+ * shows each kind of wait many times. The time is random, so as not to keep step with the target.
+ */
+long gp_waits_patience_ns(const struct gp_waits *waits)
+{
+	double haste = waits->recent_sleeps / MAX(waits->recent_ns, 1) / QUIET_SLEEPS_A_NS;
+
+	return (long)(g_random_double_range(0.5, 1.5) * CLAMP(haste * SHORTEST_PATIENCE_NS,
+							      SHORTEST_PATIENCE_NS,
+							      LONGEST_PATIENCE_NS));
 }
 
 static const char *name_of(struct gp_waits *waits, uint32_t tid)

@@ -24,5 +24,7 @@ struct gp_error *gp_waits_start(struct gp_waits *waits, const GArray *tasks, boo
 bool gp_waits_take(struct gp_waits *waits, const struct perf_event_header *record);
 /* Straight after each drain: looks at threads that sleep, for their stacks and causes. */
 void gp_waits_inspect(struct gp_waits *waits);
+/* How long until the next inspection. */
+long gp_waits_patience_ns(const struct gp_waits *waits);
 /* Delivers the waits that have not ended. */
 void gp_waits_end(struct gp_waits *waits, uint64_t end_ns);
