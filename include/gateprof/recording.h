@@ -108,6 +108,7 @@ struct gp_recorded_span {
 	uint64_t duration_ns; /* without pauses and the probes' cost */
 	const struct gp_field *shown;
 	size_t n_shown;
+	uint64_t queued_ns; /* of a span with --key: the part of its duration outside --work */
 };
 
 struct gp_recording_event {

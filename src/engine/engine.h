@@ -13,6 +13,12 @@ struct gp_span_record {
 	uint64_t open_ns, close_ns;
 	const uint64_t *counts;		    /* by the plan's events, the probes' cost taken off */
 	const struct gp_captured *captured; /* or NULL */
+	/*
+	 * A keyed span is told of as GP_SPAN_OPEN each time that a thread starts to work on it, and
+	 * again with this set, at `close_ns`, when the thread stops.
+	 */
+	bool ends_work;
+	uint64_t queued_ns; /* of a keyed span that has ended: its time outside --work */
 };
 
 /* An object that a process of the target has mapped, and is about to run. */
@@ -101,7 +107,7 @@ struct gp_engine_ops {
 	 * one. Repeats, and processes that have ended, do no harm.
 	 */
 	void (*list_processes)(struct gp_engine *engine, GArray *pids);
-	/* Whether every gate has taken its --calls. */
+	/* Whether every gate has taken its --calls, but for those with a key. */
 	bool (*spent)(struct gp_engine *engine);
 	/* Adds all that was counted since attach() to the tally of the engines before it. */
 	void (*snapshot)(struct gp_engine *engine, struct gp_tally *tally);

@@ -251,6 +251,9 @@ bool gp_facts_visit_span(struct gp_facts *facts, struct gp_cursor body, struct g
 	}
 	if (body.overrun || !gate)
 		return false;
+	/* Only a keyed span has this. Padding is too short for it, and an overrun reads as 0. */
+	span.queued_ns = gp_cursor_u64(&body);
+	span.queued_ns = MIN(span.queued_ns, span.duration_ns);
 	if (outcome == OUTCOME_REJECTED)
 		return true;
 	gate->unclosed += span.unclosed;

@@ -5,6 +5,9 @@
  * next. A call starts before a range inside it. What belongs to leaving the code comes last, since
  * a function can be a lone `ret`.
  *
+ * A point of a keyed gate opens and closes a span of its own, in that order, in the turn of what it
+ * does to the keyed span.
+ *
  * Among the openings of one kind, the guard of `A > B` normally opens first, because an inlined A
  * may start with an inlined B. But where A and B are the very same code, through an alias or a
  * glob, B goes first: a call is not under itself, though a recursive call is under its caller.
@@ -86,11 +89,17 @@ static struct ranked rank(const struct gp_plan *plan, const struct gp_plan_actio
 	int turn = gate->guard >= 0 ? gate->guard : GP_MAX_GUARDS;
 	/* Of two spans that follow one call, the one for --off ends first, so it starts last. */
 	bool is_last = (action->effect == GP_EFFECT_OFF) != (action->verb == GP_VERB_END);
+	enum gp_key_role role = gate->keying.role;
+	struct gp_plan_action phased = *action;
 
 	if (same_code)
 		turn = __builtin_ctzll(same_code);
+	if (role && gp_action_follows(action))
+		is_last = !is_last;
+	else if (role && (action->verb == GP_VERB_ON || action->verb == GP_VERB_OFF))
+		phased.verb = role == GP_KEY_OPENS ? GP_VERB_ON : GP_VERB_OFF;
 	return (struct ranked){
-		{ phase_of(action), turn, -__builtin_popcountll(gate->needs), is_last }, *action
+		{ phase_of(&phased), turn, -__builtin_popcountll(gate->needs), is_last }, *action
 	};
 }
 

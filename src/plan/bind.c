@@ -204,6 +204,8 @@ static void bind_match(const struct search *search, const struct gp_match *match
 	gp_notes_add(&gate->notes, match->copies->len ? GP_NOTE_LAYOUT : GP_NOTE_UNPROBED,
 		     match->note);
 	gate->mark = gate->mark ? gate->mark : match->mark;
+	if (search->wanted->effect == GP_EFFECT_SPAN)
+		gp_gate_learn_yielding(gate, search->object, match);
 	typed = find_signature(search, match, &signature);
 	learn_match(search, match, gate);
 	error = gp_family_found(search->plan, search->family, search->wanted, binding.gate,
@@ -472,6 +474,12 @@ char *gp_plan_why_missing(const struct gp_plan *plan, unsigned index)
 			guards &= ~(UINT64_C(1) << family->model.guard);
 			why = why_unresolved(family);
 		}
+	}
+	for (unsigned i = index + 1; gate->keying.role && !why && i < plan->gates->len; i++) {
+		const struct gp_keying *keying = &((struct gp_gate *)plan->gates->pdata[i])->keying;
+
+		if (keying->is_helper && keying->gate == index)
+			why = why_unresolved(plan->binder->owners->pdata[i]);
 	}
 	return why;
 }

@@ -22,6 +22,7 @@ struct gp_family {
 	char *prefix;			    /* of the names that a glob makes */
 	const struct gp_gate_spec *options; /* NULL for a guard */
 	struct gp_gate model;		    /* of its gates: guard bits and events */
+	struct gp_gate_spec *own_options;   /* `options`, for a point of a gate with --key */
 	GArray *wanted;			    /* struct gp_wanted */
 	struct gp_end open, close;
 	GArray *gates; /* unsigned. It has one from the start, which the first match takes. */
@@ -88,6 +89,12 @@ struct gp_error *gp_wanted_blame(const struct gp_wanted *wanted, struct gp_error
 struct gp_error *gp_plan_gates(struct gp_plan *plan, const GArray *switches);
 /* Adds one later, to a plan in which no event has a gate= term. */
 struct gp_error *gp_plan_add_gate(struct gp_plan *plan, const struct gp_gate_spec *gate);
+/* Makes the families of a gate with --key. */
+struct gp_error *gp_plan_add_keyed(struct gp_plan *plan, const struct gp_gate_spec *gate,
+				   uint32_t events);
+/* Marks a gate whose calls, as `match` has them, can be suspended. */
+void gp_gate_learn_yielding(struct gp_gate *gate, struct gp_object *object,
+			    const struct gp_match *match);
 /* Makes a family, before it is started, a guard that others need or are paused by. */
 struct gp_error *gp_plan_guard(struct gp_plan *plan, struct gp_family *family);
 /* Pauses the family as its --not-in says, and starts it. */

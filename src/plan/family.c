@@ -18,6 +18,12 @@ static void free_family(void *pointer)
 {
 	struct gp_family *family = pointer;
 
+	if (family->own_options) {
+		g_ptr_array_unref(family->own_options->conditions);
+		g_ptr_array_unref(family->own_options->not_in);
+		g_ptr_array_unref(family->own_options->shown);
+		g_free(family->own_options);
+	}
 	g_free(family->name);
 	g_free(family->prefix);
 	g_array_unref(family->wanted);
@@ -199,11 +205,19 @@ struct gp_error *gp_family_set_rules(struct gp_plan *plan, const struct gp_famil
 {
 	struct gp_gate *gate = plan->gates->pdata[index];
 	g_autofree char *warning = NULL;
+	/* A keyed span is split by what its --on has. */
+	const GPtrArray *by_values =
+		gate->keying.role > GP_KEY_OPENS ? &(GPtrArray){ 0 } : plan->spec->by_values;
 
 	if (!family->options)
 		return NULL;
-	GP_TRY(gp_rules_make(plan->binder->programs, family->options, plan->spec->by_values,
-			     &family->open, &family->close, gate, &warning));
+	GP_TRY(gp_rules_make(plan->binder->programs, family->options, by_values, &family->open,
+			     &family->close, gate, &warning));
+	if (gate->keying.role == GP_KEY_WORKS && gate->rules.captures[gate->keying.slot].at_close)
+		return gp_error_new(
+			GP_ERROR_USAGE, "name an argument with --work-key VALUE",
+			"%s needs its key as it starts, and %s is known only as it ends",
+			gate->name, gate->shown_as[gate->keying.slot]);
 	gp_notes_add(&gate->notes, GP_NOTE_VALUES, warning);
 	if (family->open.hooked)
 		GP_TRY(gp_programs_place(plan->binder->programs, &family->open, false, gate));

@@ -90,13 +90,17 @@ static char *glob_prefix(const struct gp_gate_spec *gate)
 static struct gp_error *add_gate(struct gp_plan *plan, const struct gp_gate_spec *gate,
 				 uint32_t events)
 {
-	struct gp_family *family = gp_family_new(plan, gp_gate_spec_name(gate), gate);
-	uint64_t *needs = &family->model.needs;
+	struct gp_family *family;
+	uint64_t *needs;
 
-	family->model.id = gate->id;
 	if (gate->name && g_hash_table_contains(plan->binder->names, gate->name))
 		return gp_error_new(GP_ERROR_USAGE, "put a different --name after each",
 				    "two gates are named '%s'", gate->name);
+	if (gate->key->len)
+		return gp_plan_add_keyed(plan, gate, events);
+	family = gp_family_new(plan, gp_gate_spec_name(gate), gate);
+	needs = &family->model.needs;
+	family->model.id = gate->id;
 	family->model.rules.events = events;
 	for (unsigned i = 0; i + 1 < gate->in->len; i++)
 		GP_TRY(guard_inside(plan, gate->in->pdata[i], "--in", *needs, needs));

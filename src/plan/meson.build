@@ -5,6 +5,7 @@ lib_sources += files(
   'family.c',
   'gates.c',
   'kernel_points.c',
+  'keyed.c',
   'objects.c',
   'plan.c',
   'programs.c',
@@ -15,4 +16,5 @@ lib_sources += files(
   'switches.c',
   'target.c',
   'update.c',
+  'yielding.c',
 )

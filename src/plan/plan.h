@@ -21,6 +21,30 @@ enum gp_by {
 	GP_BY_VALUE = 1 << 6, /* see gp_rules.by_slots */
 };
 
+/* What a point of a gate with --key does to the span of its key. See plan/keyed.c. */
+enum gp_key_role {
+	GP_KEY_NONE,
+	GP_KEY_OPENS,
+	GP_KEY_CLOSES,
+	GP_KEY_WORKS,
+};
+
+struct gp_keying {
+	enum gp_key_role role;
+	unsigned gate;			    /* the one that stands for the keyed spans */
+	unsigned slot;			    /* of the key, among this gate's captures */
+	bool is_helper;			    /* it is not that gate, and shows in no result */
+	const struct gp_gate_spec *options; /* as they were typed */
+};
+
+/* Whether a call can leave its thread before it returns. See plan/yielding.c. */
+enum gp_yielding {
+	GP_YIELDS_NEVER,
+	GP_YIELDS_PERHAPS_FIBRE,     /* its object can switch stacks */
+	GP_YIELDS_PERHAPS_GOROUTINE, /* it calls nothing, but can be preempted */
+	GP_YIELDS_GOROUTINE,
+};
+
 /*
  * The A of 'A > B' and the point of --not-in are guards: gates that count nothing and show in no
  * result, and that each thread keeps a bit for.
@@ -47,7 +71,15 @@ struct gp_gate {
 		       */
 	bool delegated; /* what the inline engine cannot patch of it goes to another engine */
 	bool left_out;	/* --not-in with no gate: its counts are taken off the whole run's */
+	struct gp_keying keying;
+	enum gp_yielding yielding;
 };
+
+/* Whether results and recordings know of it. */
+static inline bool gp_gate_is_named(const struct gp_gate *gate)
+{
+	return gate->guard < 0 && !gate->keying.is_helper;
+}
 
 /* All that one gate needs of an engine: enum gp_feature. */
 static inline unsigned gp_gate_features(const struct gp_gate *gate)
@@ -129,9 +161,10 @@ struct gp_plan {
 	bool live;	      /* gates may be added and removed while the target runs */
 	bool starts_disabled; /* -D */
 	bool fast_returns;
-	bool wants_spans; /* the sink gets every span: --spans, record, an uncore event */
-	unsigned top;	  /* the sink gets at least each gate's `top` longest spans */
-	bool samples;	  /* record: stacks must stay whole, and the sink gets openings too */
+	bool wants_spans;    /* the sink gets every span: --spans, record, an uncore event */
+	unsigned top;	     /* the sink gets at least each gate's `top` longest spans */
+	bool wants_openings; /* with `wants_spans`, it gets every opening and outcome: --work */
+	bool samples;	     /* record: stacks must stay whole, and the sink gets openings too */
 
 	struct gp_spec *spec;	  /* the plan's own copy */
 	struct gp_binder *binder; /* what gp_plan_bind() looks for, and what it has found */

@@ -364,6 +364,17 @@ static unsigned features_of(const struct gp_gate_spec *options, const struct gp_
 	return features | (gp_rules_use_values(rules) ? GP_FEATURE_VALUES : 0);
 }
 
+/* A point of a gate with --key shows its key too. */
+static const char *option_of_shown(const struct gp_gate_spec *options,
+				   const struct gp_value_spec *value)
+{
+	if (g_ptr_array_find(options->key, value, NULL))
+		return "--key";
+	if (g_ptr_array_find(options->off_key, value, NULL))
+		return "--off-key";
+	return g_ptr_array_find(options->work_keys, value, NULL) ? "--work-key" : "--show";
+}
+
 struct gp_error *gp_rules_make(struct gp_programs *programs, const struct gp_gate_spec *options,
 			       const GPtrArray *by_values, const struct gp_end *open,
 			       const struct gp_end *close, struct gp_gate *gate, char **warning)
@@ -384,7 +395,8 @@ struct gp_error *gp_rules_make(struct gp_programs *programs, const struct gp_gat
 	for (unsigned i = 0; i < options->shown->len; i++) {
 		const struct gp_value_spec *value = options->shown->pdata[i];
 
-		GP_TRY(keep(&maker, "--show", value->parsed->root, value->text, &(uint8_t){ 0 }));
+		GP_TRY(keep(&maker, option_of_shown(options, value), value->parsed->root,
+			    value->text, &(uint8_t){ 0 }));
 	}
 	for (unsigned i = 0; i < by_values->len; i++) {
 		const struct gp_value_spec *value = by_values->pdata[i];

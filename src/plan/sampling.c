@@ -169,7 +169,8 @@ static struct gp_error *check_gates(struct gp_sampling *sampling, const struct g
 	for (unsigned i = 0; i < plan->gates->len; i++) {
 		const struct gp_gate *gate = plan->gates->pdata[i];
 
-		if (gate->guard >= 0 || (s->index >= 0 && !(gate->rules.events >> s->index & 1)) ||
+		if (!gp_gate_is_named(gate) ||
+		    (s->index >= 0 && !(gate->rules.events >> s->index & 1)) ||
 		    seen >> gate->rules.contexts & 1)
 			continue;
 		seen |= 1u << gate->rules.contexts;

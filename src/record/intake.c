@@ -193,7 +193,8 @@ static void place_and_hand_on(struct gp_intake *intake, struct gp_sampler *sampl
 
 	placement->n_spans = placement->stepped = 0;
 	if (mark)
-		gp_spans_place_by_mark(intake->spans, mark, placement);
+		gp_spans_place_by_mark(intake->spans, tick->sample.tid, tick->sample.time, mark,
+				       placement);
 	else if (intake->setup->sampling->gated)
 		gp_spans_place_by_time(intake->spans, tick->sample.tid, tick->sample.time,
 				       placement);

@@ -57,7 +57,7 @@ void gp_keeper_name_gates(struct gp_keeper *keeper)
 	for (unsigned i = keeper->kept->len; i < setup->plan->gates->len; i++) {
 		struct gp_fact_gate body = { setup->first_gate + i };
 
-		if (gate_of(keeper, i)->guard >= 0)
+		if (!gp_gate_is_named(gate_of(keeper, i)))
 			continue;
 
 		size_t start =
@@ -90,7 +90,7 @@ bool gp_keeper_spent(const struct gp_keeper *keeper, uint32_t gate)
 	if (gate != GP_WHOLE)
 		return gate_spent(keeper, gate);
 	for (unsigned i = 0; i < plan->gates->len; i++) {
-		if (gate_of(keeper, i)->guard >= 0)
+		if (!gp_gate_is_named(gate_of(keeper, i)))
 			continue;
 		if (!gate_spent(keeper, i))
 			return false;
@@ -106,7 +106,11 @@ bool gp_keeper_saw_overlap(const struct gp_keeper *keeper)
 
 static bool keeps_samples(const struct gp_keeper *keeper, const struct gp_sampled_span *span)
 {
-	const struct gp_rules *rules = &gate_of(keeper, span->gate)->rules;
+	const struct gp_gate *gate = gate_of(keeper, span->gate);
+	const struct gp_rules *rules =
+		gate->keying.role
+			? &(struct gp_rules){ .selection = gate->keying.options->selection }
+			: &gate->rules;
 
 	return !gate_spent(keeper, span->gate) &&
 	       gp_rules_keep_samples(rules, span->outcome, span->duration_ns);
@@ -258,9 +262,9 @@ static void span_forgotten(void *context, struct gp_sampled_span *span)
 		.close_ns = span->close_ns,
 		.duration_ns = span->duration_ns,
 	};
+	bool lists_all = setup->plan->spec->waits || gate_of(context, span->gate)->keying.role;
 
-	if (!span->close_ns ||
-	    !(span->kept || (setup->plan->spec->waits && span->outcome != GP_SPAN_REJECTED)))
+	if (!span->close_ns || !(span->kept || (lists_all && span->outcome != GP_SPAN_REJECTED)))
 		return;
 
 	size_t start = gp_journal_start_fact(setup->journal, GP_FACT_SPAN, &body, sizeof(body));
@@ -268,6 +272,8 @@ static void span_forgotten(void *context, struct gp_sampled_span *span)
 	if (span->shown)
 		g_byte_array_append(setup->journal->pending, (const void *)span->shown->str,
 				    span->shown->len);
+	if (span->queued_ns)
+		gp_put64(setup->journal->pending, span->queued_ns);
 	gp_journal_end(setup->journal, start);
 }
 

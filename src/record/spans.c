@@ -1,6 +1,7 @@
 /*
  * An engine in the kernel marks each sample with its spans. One in the target only tells of
  * openings and closings, so each thread's are replayed here, up to the time of its next sample.
+ * A keyed span is open on a thread while that is in its --work, and ends on its own.
  */
 #include "record/spans.h"
 
@@ -10,8 +11,9 @@
 
 struct change {
 	enum gp_outcome outcome;
+	bool ends_work;
 	uint32_t gate, pid, cpu, n_shown;
-	uint64_t number, open_ns, time_ns, duration_ns;
+	uint64_t number, open_ns, time_ns, duration_ns, queued_ns;
 	GString *shown;
 };
 
@@ -138,11 +140,33 @@ static struct thread *thread_for(struct gp_spans *spans, uint32_t tid)
 	return spans->recent = thread;
 }
 
+static bool is_keyed(const struct gp_spans *spans, uint32_t gate)
+{
+	return gate_of(spans, gate)->keying.role != GP_KEY_NONE;
+}
+
+/* Keyed spans are told of only once they are paired, when other gates' later changes are in. */
+static void insert(const struct gp_spans *spans, struct thread *thread, const struct change *change)
+{
+	unsigned at = thread->changes->len;
+
+	for (; at > thread->next && is_keyed(spans, change->gate); at--) {
+		const struct change *before =
+			&g_array_index(thread->changes, struct change, at - 1);
+
+		if (is_keyed(spans, before->gate) || before->time_ns <= change->time_ns)
+			break;
+	}
+	g_array_insert_vals(thread->changes, at, change, 1);
+}
+
 size_t gp_spans_queue(struct gp_spans *spans, const struct gp_span_record *record)
 {
 	bool opens = record->outcome == GP_SPAN_OPEN;
 	struct change change = {
 		.outcome = record->outcome,
+		.ends_work = record->ends_work,
+		.queued_ns = record->queued_ns,
 		.gate = record->gate,
 		.pid = record->pid,
 		.cpu = record->cpu,
@@ -160,7 +184,7 @@ size_t gp_spans_queue(struct gp_spans *spans, const struct gp_span_record *recor
 	if (!opens && record->outcome != GP_SPAN_REJECTED &&
 	    gate_of(spans, record->gate)->shown_as[0])
 		keep_shown(gate_of(spans, record->gate), record, &change);
-	g_array_append_val(thread_for(spans, record->tid)->changes, change);
+	insert(spans, thread_for(spans, record->tid), &change);
 	return ++spans->queued;
 }
 
@@ -173,10 +197,13 @@ static void end(struct gp_spans *spans, struct gp_sampled_span *span)
 
 static void close_sampled(struct gp_spans *spans, uint32_t tid, struct change *change)
 {
-	struct gp_sampled_span key = { change->gate, spans->by_time ? tid : 0, change->number };
+	bool keyed = is_keyed(spans, change->gate);
+	struct gp_sampled_span key = { change->gate, spans->by_time && !keyed ? tid : 0,
+				       change->number };
 	struct gp_sampled_span *span = g_hash_table_lookup(spans->sampled, &key);
 
-	if (!span && spans->plan->spec->waits && gate_of(spans, change->gate)->guard < 0) {
+	if (!span && (spans->plan->spec->waits || keyed) &&
+	    gate_of(spans, change->gate)->guard < 0) {
 		span = g_memdup2(&key, sizeof(key));
 		span->references = 1;
 	}
@@ -191,6 +218,7 @@ static void close_sampled(struct gp_spans *spans, uint32_t tid, struct change *c
 	span->open_ns = change->open_ns;
 	span->close_ns = change->time_ns;
 	span->duration_ns = change->duration_ns;
+	span->queued_ns = change->queued_ns;
 	span->shown = change->shown;
 	span->n_shown = change->n_shown;
 	end(spans, span);
@@ -201,6 +229,10 @@ static void apply(struct gp_spans *spans, struct thread *thread, struct change *
 	struct opening opening = { change->gate, change->pid, change->cpu, change->number,
 				   change->time_ns };
 
+	if (change->outcome != GP_SPAN_OPEN && is_keyed(spans, change->gate)) {
+		close_sampled(spans, thread->tid, change);
+		return;
+	}
 	/* A thread has one span of a gate at a time, even if the end of the last went untold. */
 	for (unsigned i = thread->open->len; i--;) {
 		if (g_array_index(thread->open, struct opening, i).gate == change->gate) {
@@ -208,6 +240,8 @@ static void apply(struct gp_spans *spans, struct thread *thread, struct change *
 			break;
 		}
 	}
+	if (change->ends_work)
+		return;
 	if (change->outcome == GP_SPAN_OPEN)
 		g_array_append_val(thread->open, opening);
 	else
@@ -266,7 +300,8 @@ static void cut_short(struct gp_spans *spans, struct thread *thread, uint64_t ti
 		const struct opening *last =
 			&g_array_index(thread->open, struct opening, thread->open->len - 1);
 		struct change change = {
-			.outcome = GP_SPAN_UNCLOSED,
+			.outcome = is_keyed(spans, last->gate) ? GP_SPAN_OPEN : GP_SPAN_UNCLOSED,
+			.ends_work = is_keyed(spans, last->gate),
 			.gate = last->gate,
 			.pid = last->pid,
 			.cpu = last->cpu,
@@ -308,11 +343,14 @@ static void place_in(struct gp_spans *spans, struct gp_sampled_span key,
 	struct gp_sampled_span *span = g_hash_table_lookup(spans->sampled, &key);
 
 	if (!span) {
-		const struct gp_rules *rules = &gate_of(spans, key.gate)->rules;
+		const struct gp_gate *gate = gate_of(spans, key.gate);
 
 		span = g_memdup2(&key, sizeof(key));
 		span->references = 1;
-		span->may_be_rejected = gp_rules_may_reject_at_close(rules);
+		span->may_be_rejected =
+			gate->keying.role
+				? gp_selection_may_reject_at_close(&gate->keying.options->selection)
+				: gp_rules_may_reject_at_close(&gate->rules);
 		g_hash_table_add(spans->sampled, span);
 	}
 	placement->spans[placement->n_spans++] = span;
@@ -340,18 +378,47 @@ void gp_spans_place_by_time(struct gp_spans *spans, uint32_t tid, uint64_t time_
 
 		if (gate->guard < 0 && !(gate->paused_by & guards))
 			place_in(spans,
-				 (struct gp_sampled_span){ open[i].gate, tid, open[i].number },
+				 (struct gp_sampled_span){ open[i].gate,
+							   gate->keying.role ? 0 : tid,
+							   open[i].number },
 				 placement);
 	}
 }
 
-void gp_spans_place_by_mark(struct gp_spans *spans, const struct gp_mark *mark,
-			    struct gp_sample_place *placement)
+/* A mark names the call of --work, and the thread's changes say which keyed span that is for. */
+static void place_in_keyed(struct gp_spans *spans, uint32_t gate, uint32_t tid,
+			   struct gp_sample_place *placement)
 {
-	for (const struct gp_mark_span *in = mark->spans; in < mark->spans + mark->n_spans; in++)
-		if (in->gate < spans->plan->gates->len)
+	struct thread *thread = g_hash_table_lookup(spans->threads, GUINT_TO_POINTER(tid));
+
+	for (unsigned i = 0; i < placement->n_spans; i++)
+		if (placement->spans[i]->gate == gate)
+			return;
+	for (unsigned i = 0; thread && i < thread->open->len; i++) {
+		const struct opening *open = &g_array_index(thread->open, struct opening, i);
+
+		if (open->gate == gate)
+			place_in(spans, (struct gp_sampled_span){ gate, 0, open->number },
+				 placement);
+	}
+}
+
+void gp_spans_place_by_mark(struct gp_spans *spans, uint32_t tid, uint64_t time_ns,
+			    const struct gp_mark *mark, struct gp_sample_place *placement)
+{
+	if (spans->plan->wants_openings)
+		gp_spans_open_at(spans, tid, time_ns);
+	for (const struct gp_mark_span *in = mark->spans; in < mark->spans + mark->n_spans; in++) {
+		const struct gp_keying *keying = in->gate < spans->plan->gates->len
+							 ? &gate_of(spans, in->gate)->keying
+							 : NULL;
+
+		if (keying && !keying->role)
 			place_in(spans, (struct gp_sampled_span){ in->gate, 0, in->number },
 				 placement);
+		else if (keying && keying->role == GP_KEY_WORKS)
+			place_in_keyed(spans, keying->gate, tid, placement);
+	}
 	placement->stepped = mark->stepped;
 }
 

@@ -13,7 +13,7 @@ struct gp_sampled_span {
 	bool may_be_rejected;
 	/* Known once it has ended. */
 	uint32_t pid, tid, cpu, n_shown;
-	uint64_t open_ns, close_ns, duration_ns;
+	uint64_t open_ns, close_ns, duration_ns, queued_ns;
 	GString *shown; /* keys and values, each with its NUL; or NULL */
 
 	/* The keeper's. */
@@ -54,8 +54,8 @@ void gp_spans_cut_short(struct gp_spans *spans, uint32_t tid, uint64_t time_ns);
 /* Fills in a placement's spans, which last until the next call but of gp_spans_queue(). */
 void gp_spans_place_by_time(struct gp_spans *spans, uint32_t tid, uint64_t time_ns,
 			    struct gp_sample_place *placement);
-void gp_spans_place_by_mark(struct gp_spans *spans, const struct gp_mark *mark,
-			    struct gp_sample_place *placement);
+void gp_spans_place_by_mark(struct gp_spans *spans, uint32_t tid, uint64_t time_ns,
+			    const struct gp_mark *mark, struct gp_sample_place *placement);
 
 /* Whether a thread is in a span: as far as it has been placed; at a later time. */
 bool gp_spans_any_open(const struct gp_spans *spans, uint32_t tid);

@@ -75,7 +75,7 @@ static void write_gated(const struct gp_record_setup *setup, const struct gp_kee
 	for (unsigned i = 0; i < setup->plan->gates->len; i++) {
 		const struct gp_gate *gate = setup->plan->gates->pdata[i];
 
-		if (gate->guard >= 0 || !gp_feed_is_in(setup->plan, feed, i))
+		if (!gp_gate_is_named(gate) || !gp_feed_is_in(setup->plan, feed, i))
 			continue;
 
 		const struct gp_tally_count *count = exact_in(gp_tally_row(tally, i, NULL), feed);
@@ -179,7 +179,7 @@ void gp_write_totals(const struct gp_record_setup *setup, const GPtrArray *feeds
 {
 	gp_keeper_name_gates(keeper);
 	for (unsigned i = 0; i < setup->plan->gates->len; i++)
-		if (((const struct gp_gate *)setup->plan->gates->pdata[i])->guard < 0)
+		if (gp_gate_is_named(setup->plan->gates->pdata[i]))
 			write_gate(setup, i, gp_tally_row(tally, i, NULL));
 	for (unsigned i = 0; i < feeds->len; i++) {
 		const struct gp_feed *feed = feeds->pdata[i];

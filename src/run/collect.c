@@ -19,9 +19,12 @@ struct collector {
 
 static bool reads_values(const struct gp_spec *spec)
 {
-	for (unsigned i = 0; i < spec->gates->len; i++)
-		if (((const struct gp_gate_spec *)spec->gates->pdata[i])->shown->len)
+	for (unsigned i = 0; i < spec->gates->len; i++) {
+		const struct gp_gate_spec *gate = spec->gates->pdata[i];
+
+		if (gate->shown->len || gate->key->len)
 			return true;
+	}
 	return spec->by_values->len > 0;
 }
 
@@ -295,8 +298,9 @@ static void add_part(void *context, const struct gp_tally_row *from)
 
 static bool shows_in_vain(const struct gp_plan *plan, const struct gp_gate *gate)
 {
-	return gate->shown_as[0] && plan->spec->purpose == GP_FOR_STAT && !plan->top &&
-	       !plan->spec->spans_path;
+	bool shows = gate->keying.role ? gate->keying.options->shown->len > 0 : !!gate->shown_as[0];
+
+	return shows && plan->spec->purpose == GP_FOR_STAT && !plan->top && !plan->spec->spans_path;
 }
 
 /* Where an engine saw nothing of a gate and knows that it could not have, that is no zero. */
@@ -348,6 +352,8 @@ static void add_note(const struct collector *collector, uint32_t index, const ch
 		return;
 	if (row)
 		gp_row_add_note(row_of(collector, index), "%s", text);
+	else if (about && about->keying.is_helper)
+		gp_row_add_note(row_of(collector, about->keying.gate), "%s: %s", about->name, text);
 	else if (about && about->left_out)
 		gp_row_add_note(collector->result->whole, "%s: %s", about->name, text);
 	for (unsigned i = 0; about && about->guard >= 0 && i < collector->rows->len; i++) {
@@ -432,15 +438,22 @@ static void leave_out(const struct collector *collector, struct gp_tally *tally)
 }
 
 /* A gate has one span at a time, which then runs from one request's --on to another's --off. */
-static void mark_overlaps(struct gp_tally *tally)
+static void mark_overlaps(const struct gp_plan *plan, struct gp_tally *tally)
 {
 	for (unsigned i = 0; i < tally->rows->len; i++) {
 		struct gp_tally_row *row = tally->rows->pdata[i];
 		const struct gp_tally_row *gate = gp_tally_find(tally, row->gate, NULL);
 
-		if (gate && gate->overlapped && !row->counts[0].reason)
+		if (!gate || !gate->overlapped || row->counts[0].reason)
+			continue;
+		if (((const struct gp_gate *)plan->gates->pdata[row->gate])->keying.role)
+			row->counts[0].reason =
+				"--on fired for a --key that was open, so a span may "
+				"pair one request's start with another's end";
+		else
 			row->counts[0].reason = "--on fired while the gate was open, so a span may "
-						"pair one request's start with another's end";
+						"pair one request's start with another's end; "
+						"--key VALUE tells requests apart";
 	}
 }
 
@@ -451,7 +464,7 @@ void gp_collect(struct gp_result *result, const struct gp_plan *plan, struct gp_
 	g_autoptr(GHashTable) places = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	struct collector collector = { result, plan, .rows = rows, .places = places };
 
-	mark_overlaps(tally);
+	mark_overlaps(plan, tally);
 	for (unsigned i = 0; i < plan->events->len; i++)
 		collector.index[i] = gp_result_event_index(
 			result, ((const struct gp_event *)plan->events->pdata[i])->name);
@@ -461,7 +474,7 @@ void gp_collect(struct gp_result *result, const struct gp_plan *plan, struct gp_
 	fill(&collector, result->whole, NULL, gp_tally_find(tally, GP_WHOLE, NULL));
 	for (unsigned i = 0; i < plan->gates->len; i++) {
 		const struct gp_gate *gate = plan->gates->pdata[i];
-		bool shown = gate->guard < 0 && !gate->left_out && !gate->removed;
+		bool shown = gp_gate_is_named(gate) && !gate->left_out && !gate->removed;
 
 		g_ptr_array_add(rows, shown ? add_gate(&collector, i, tally) : NULL);
 		if (shown)

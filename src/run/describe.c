@@ -56,14 +56,22 @@ static void append_number(GString *out, const char *format, uint64_t number)
 static void append_gate(GString *out, const struct gp_plan *plan, const struct gp_gate *gate)
 {
 	const struct gp_rules *rules = &gate->rules;
+	const struct gp_selection *selection = gate->keying.role && !gate->keying.is_helper
+						       ? &gate->keying.options->selection
+						       : &rules->selection;
 
-	g_string_append_printf(out, "  %s: %s scope", gate->name, gp_scope_names[rules->scope]);
+	if (gate->keying.role)
+		g_string_append_printf(out, "  %s: key %s", gate->name,
+				       gate->shown_as[gate->keying.slot]);
+	else
+		g_string_append_printf(out, "  %s: %s scope", gate->name,
+				       gp_scope_names[rules->scope]);
 	append_number(out, ", %" PRIu64 " comparison(s) at the opening", rules->at_open.count);
-	append_number(out, ", skip %" PRIu64, rules->selection.skip);
-	append_number(out, ", every %" PRIu64, rules->selection.every);
+	append_number(out, ", skip %" PRIu64, selection->skip);
+	append_number(out, ", every %" PRIu64, selection->every);
 	append_number(out, ", %" PRIu64 " comparison(s) at the closing", rules->at_close.count);
-	append_number(out, ", slower than %" PRIu64 " ns", rules->selection.slower_than_ns);
-	append_number(out, ", %" PRIu64 " calls", rules->selection.calls);
+	append_number(out, ", slower than %" PRIu64 " ns", selection->slower_than_ns);
+	append_number(out, ", %" PRIu64 " calls", selection->calls);
 	append_number(out, ", %" PRIu64 " samples", rules->limit);
 	g_string_append(out, gate->left_out ? ", left out of the whole run\n" : "\n");
 	append_guards(out, plan, "only under", gate->needs);

@@ -1,6 +1,8 @@
 #include "run/engines.h"
 
 #include "base/clock.h"
+#include "plan/yielding.h"
+#include "run/keyed.h"
 
 #include <string.h>
 
@@ -10,6 +12,7 @@ struct gp_engines {
 	struct gp_sink sink, second_sink; /* of the first engine, and of the rest */
 	gp_span_fn *take_span;
 	void *context;
+	struct gp_keyed *keyed; /* or NULL */
 
 	struct gp_engine *list[GP_MAX_ENGINES + 1]; /* ends with NULL */
 	unsigned count;
@@ -30,7 +33,14 @@ static void deliver_span(void *context, const struct gp_span_record *span)
 	struct gp_engines *engines = context;
 	struct gp_span_record whole = *span;
 	uint64_t counts[GP_MAX_EVENTS];
+	const struct gp_gate *gate = span->gate < engines->plan->gates->len
+					     ? engines->plan->gates->pdata[span->gate]
+					     : NULL;
+	bool has_key = gate && gate->keying.role;
 
+	/* Only a recording wants the other outcomes, which --work makes the engines report. */
+	if (!has_key && span->outcome != GP_SPAN_CLOSED && !engines->plan->samples)
+		return;
 	EACH_ENGINE(engine, engines) {
 		if (!engine->ops->add_to_span || !span->counts)
 			continue;
@@ -39,7 +49,10 @@ static void deliver_span(void *context, const struct gp_span_record *span)
 		engine->ops->add_to_span(engine, span, counts);
 		whole.counts = counts;
 	}
-	engines->take_span(engines->context, &whole);
+	if (has_key)
+		gp_keyed_take(engines->keyed, &whole);
+	else
+		engines->take_span(engines->context, &whole);
 }
 
 static void announce_object(void *context, const struct gp_loaded_object *loaded)
@@ -108,6 +121,7 @@ struct gp_engines *gp_engines_new(struct gp_plan *plan, struct gp_loop *loop, gp
 	struct gp_engines *engines = g_new0(struct gp_engines, 1);
 
 	*engines = (struct gp_engines){ plan, loop, .take_span = take_span, .context = context };
+	engines->keyed = gp_keyed_new(plan, take_span, context);
 	engines->sink = (struct gp_sink){
 		.context = engines,
 		.span = deliver_span,
@@ -134,6 +148,7 @@ void gp_engines_free(struct gp_engines *engines)
 	leave_loop(engines);
 	EACH_ENGINE(engine, engines)
 		engine->ops->close(engine);
+	gp_keyed_free(engines->keyed);
 	gp_error_free(engines->no_kernel_engine);
 	g_free(engines);
 }
@@ -185,10 +200,20 @@ void gp_engines_start(struct gp_engines *engines)
 
 struct gp_error *gp_engines_service(struct gp_engines *engines)
 {
+	uint64_t before_ns = gp_now_ns();
+
 	EACH_ENGINE(engine, engines)
 		if (engines->attached && !engines->stopped_ns)
 			GP_TRY(service_one(engine, -1));
+	gp_keyed_advance(engines->keyed, before_ns);
 	return NULL;
+}
+
+/* Brings the keyed spans up to date. An engine that fails says so again at the run's next step. */
+static void catch_up_keyed(struct gp_engines *engines)
+{
+	if (engines->keyed)
+		gp_error_free(gp_engines_service(engines));
 }
 
 void gp_engines_enable(struct gp_engines *engines, bool on)
@@ -198,11 +223,19 @@ void gp_engines_enable(struct gp_engines *engines, bool on)
 	engines->enabled = on;
 	EACH_ENGINE(engine, engines)
 		engine->ops->enable(engine, on);
+	if (!on) {
+		catch_up_keyed(engines);
+		gp_keyed_cut(engines->keyed, GP_SPAN_UNCLOSED);
+	}
 }
 
 struct gp_error *gp_engines_set_probing(struct gp_engines *engines, bool in)
 {
 	engines->probes_are_out = !in;
+	if (in) {
+		catch_up_keyed(engines);
+		gp_keyed_cut(engines->keyed, GP_SPAN_MISSED);
+	}
 	EACH_ENGINE(engine, engines)
 		if (engine->ops->set_probing)
 			GP_TRY(engine->ops->set_probing(engine, in));
@@ -236,7 +269,8 @@ bool gp_engines_spent(const struct gp_engines *engines)
 {
 	struct gp_engine *first = engines->list[0];
 
-	return first && first->ops->spent && first->ops->spent(first);
+	return first && first->ops->spent && first->ops->spent(first) &&
+	       gp_keyed_spent(engines->keyed);
 }
 
 /* The whole run's engines stop first: they are quick to, and they hold the run's duration. */
@@ -257,6 +291,7 @@ struct gp_error *gp_engines_stop(struct gp_engines *engines, GArray *probed)
 			engine->ops->list_processes(engine, probed);
 		engine->ops->stop(engine);
 	}
+	gp_keyed_cut(engines->keyed, engines->probes_are_out ? GP_SPAN_MISSED : GP_SPAN_UNCLOSED);
 	return error;
 }
 
@@ -284,8 +319,25 @@ static void add_handed_over(struct gp_engines *engines, struct gp_engine *engine
 			 "apart");
 }
 
+static void mark_yields(const struct gp_plan *plan, struct gp_tally *tally)
+{
+	for (unsigned i = 0; i < tally->rows->len; i++) {
+		struct gp_tally_row *row = tally->rows->pdata[i];
+		const struct gp_gate *gate =
+			row->gate < plan->gates->len ? plan->gates->pdata[row->gate] : NULL;
+		const struct gp_tally_row *whole =
+			gate && gate->yielding ? gp_tally_find(tally, row->gate, NULL) : NULL;
+
+		for (unsigned event = 0; whole && event < plan->events->len; event++)
+			if (row->counts[event].counted && !row->counts[event].reason)
+				row->counts[event].reason =
+					gp_yielding_mark(gate, event, whole->unclosed > 0);
+	}
+}
+
 void gp_engines_snapshot(struct gp_engines *engines, struct gp_tally *tally)
 {
+	catch_up_keyed(engines);
 	EACH_ENGINE(engine, engines) {
 		if (engine == engines->for_programs)
 			add_handed_over(engines, engine, tally);
@@ -295,6 +347,8 @@ void gp_engines_snapshot(struct gp_engines *engines, struct gp_tally *tally)
 	EACH_ENGINE(engine, engines)
 		if (engine->ops->correct_whole)
 			engine->ops->correct_whole(engine, tally);
+	mark_yields(engines->plan, tally);
+	gp_keyed_snapshot(engines->keyed, tally);
 }
 
 struct gp_engine *gp_engines_first(const struct gp_engines *engines)

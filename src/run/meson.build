@@ -9,6 +9,8 @@ lib_sources += files(
   'doctor.c',
   'engines.c',
   'history.c',
+  'keyed.c',
+  'keyed_counts.c',
   'lifetime.c',
   'listeners.c',
   'loop.c',

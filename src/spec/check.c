@@ -26,6 +26,25 @@ static struct gp_error *check_gate(const struct gp_gate_spec *gate)
 		gate->on->len ? "off" : "on");
 }
 
+static struct gp_error *check_keys(const struct gp_gate_spec *gate)
+{
+	if (!gate->key->len && (gate->off_key->len || gate->work->len))
+		return refuse(gate->work->len ? "--work needs --key" : "--off-key needs --key",
+			      "add --key VALUE, which is read at --on");
+	if (!gate->key->len)
+		return NULL;
+	if (gate->in->len)
+		return refuse("--key pairs an --on with an --off, and --in has neither",
+			      "write --on POINT --off POINT --key VALUE, or split with --by VALUE");
+	if (gate->scope != GP_SCOPE_THREAD)
+		return refuse("--scope and --key both say whose events count",
+			      "with --key, name the code that counts with --work POINT");
+	if (!gate->work->len && (gate->not_in->len || gate->contexts != GP_ALL_CONTEXTS))
+		return refuse("with --key, --not-in and --context apply inside --work",
+			      "add --work POINT");
+	return NULL;
+}
+
 static struct gp_error *check_target(const struct gp_spec *spec)
 {
 	bool tasks = spec->pids->len || spec->tids->len;
@@ -76,8 +95,10 @@ static struct gp_error *check_results(const struct gp_spec *spec)
 
 struct gp_error *gp_spec_check_gates(const struct gp_spec *spec)
 {
-	for (unsigned i = 0; i < spec->gates->len; i++)
+	for (unsigned i = 0; i < spec->gates->len; i++) {
 		GP_TRY(check_gate(spec->gates->pdata[i]));
+		GP_TRY(check_keys(spec->gates->pdata[i]));
+	}
 	return NULL;
 }
 

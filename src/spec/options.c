@@ -185,6 +185,50 @@ SETTER(add_point)
 	return add_points(*(GPtrArray **)field, value, false, false);
 }
 
+static struct gp_error *parse_key(const char *value, void **key)
+{
+	g_autoptr(GPtrArray) values = gp_values_new();
+
+	GP_TRY(gp_values_parse(value, values));
+	if (values->len != 1)
+		return gp_error_new(GP_ERROR_USAGE, "name one that tells requests apart",
+				    "a key is one value, and '%s' is %u", value, values->len);
+	/* The earlier key goes with the list. */
+	g_ptr_array_add(values, *key);
+	*key = g_ptr_array_steal_index(values, 0);
+	return NULL;
+}
+
+SETTER(set_span_key)
+{
+	GPtrArray *key = *(GPtrArray **)field;
+	void *parsed = NULL;
+
+	GP_TRY(parse_key(value, &parsed));
+	g_ptr_array_set_size(key, 0);
+	g_ptr_array_add(key, parsed);
+	return NULL;
+}
+
+SETTER(add_work)
+{
+	struct gp_gate_spec *gate = field;
+
+	GP_TRY(add_points(gate->work, value, false, true));
+	g_ptr_array_set_size(gate->work_keys, (int)gate->work->len);
+	return NULL;
+}
+
+SETTER(set_work_key)
+{
+	GPtrArray *work_keys = *(GPtrArray **)field;
+
+	if (!work_keys->len)
+		return gp_error_new(GP_ERROR_USAGE, "put it after its --work POINT",
+				    "there is no --work before it");
+	return parse_key(value, &work_keys->pdata[work_keys->len - 1]);
+}
+
 SETTER(set_scope)
 {
 	unsigned scope;
@@ -330,6 +374,18 @@ static const struct gp_option_row rows[] = {
 	  set_contexts, IN_GATE(contexts, CONTEXTS) },
 	{ OPTION("show", 0, "VALUES", ANY, "Keep these with each span: 'arg0,str(arg1),ret'"),
 	  add_shown, IN_GATE(shown, VALUES) },
+	{ OPTION("key", 0, "VALUE", STAT | RECORD | WHY,
+		 "Pair --on and --off by this value, on any thread"),
+	  set_span_key, IN_GATE(key, VALUES) },
+	{ OPTION("off-key", 0, "VALUE", STAT | RECORD | WHY,
+		 "The key at --off, where it is spelt differently"),
+	  set_span_key, IN_GATE(off_key, VALUES) },
+	{ OPTION("work", 0, "POINT", STAT | RECORD | WHY,
+		 "Count events inside POINT for the span with its key"),
+	  add_work, GP_OF_GATE, 0, GP_FEATURE_VALUES },
+	{ OPTION("work-key", 0, "VALUE", STAT | RECORD | WHY,
+		 "The key at the --work before it, where it differs"),
+	  set_work_key, IN_GATE(work_keys, VALUES) },
 #undef SECTION
 #define SECTION "Events"
 	{ OPTION("event", 'e', "EVENTS", ALL, "The events, in perf's syntax: see 'list events'"),

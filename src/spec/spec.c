@@ -38,6 +38,10 @@ static struct gp_gate_spec *gate_new(void)
 	gate->on = gp_points_new();
 	gate->off = gp_points_new();
 	gate->not_in = gp_points_new();
+	gate->key = gp_values_new();
+	gate->off_key = gp_values_new();
+	gate->work = gp_points_new();
+	gate->work_keys = gp_values_new();
 	gate->contexts = GP_ALL_CONTEXTS;
 	gate->conditions = g_ptr_array_new_with_free_func((GDestroyNotify)gp_condition_free);
 	gate->shown = gp_values_new();
@@ -47,8 +51,9 @@ static struct gp_gate_spec *gate_new(void)
 static void gate_free(void *pointer)
 {
 	struct gp_gate_spec *gate = pointer;
-	GPtrArray *lists[] = { gate->in,     gate->on,	       gate->off,
-			       gate->not_in, gate->conditions, gate->shown };
+	GPtrArray *lists[] = { gate->in,	 gate->on,	 gate->off, gate->not_in,
+			       gate->conditions, gate->shown,	 gate->key, gate->off_key,
+			       gate->work,	 gate->work_keys };
 
 	for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
 		g_ptr_array_unref(lists[i]);

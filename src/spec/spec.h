@@ -40,6 +40,9 @@ struct gp_gate_spec {
 	/* struct gp_point. `in` is a chain: for 'A > B', A then B. Else any `on` opens it. */
 	GPtrArray *in, *on, *off;
 	GPtrArray *not_in;
+	GPtrArray *key, *off_key; /* struct gp_value_spec: one, or none */
+	GPtrArray *work;	  /* struct gp_point */
+	GPtrArray *work_keys;	  /* struct gp_value_spec, for each of `work`; NULL for `key` */
 	enum gp_scope scope;
 	struct gp_selection selection;
 	uint64_t limit;	       /* or 0 */

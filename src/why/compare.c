@@ -136,6 +136,16 @@ static void add_kernel_time(struct comparison *comparison, GArray *pieces, doubl
 	g_array_append_val(pieces, rest);
 }
 
+/* No thread works on a keyed span outside its --work, so that time has no samples. */
+static void add_queued_time(struct comparison *comparison, GArray *pieces, uint64_t queued_ns)
+{
+	struct gp_piece queued = { gp_activities_place(comparison->why->tree, GP_QUEUED, "", NULL,
+						       0) };
+
+	queued.ns = (double)queued_ns;
+	g_array_append_val(pieces, queued);
+}
+
 static const struct gp_activity *main_activity_of(const GArray *pieces)
 {
 	const struct gp_activity *best = NULL;
@@ -194,9 +204,12 @@ static void compare_span(struct comparison *comparison, const struct gp_recorded
 		list_if_slowest(why->slowest, span, comm, open->pieces);
 		return;
 	}
-	unsampled_ns = fit_samples(comparison, open->pieces, (double)span->duration_ns);
+	unsampled_ns = fit_samples(comparison, open->pieces,
+				   (double)(span->duration_ns - span->queued_ns));
 	if (comparison->user_only && comparison->has_waits && !why->survey.unlisted)
 		add_kernel_time(comparison, open->pieces, unsampled_ns);
+	if (span->queued_ns)
+		add_queued_time(comparison, open->pieces, span->queued_ns);
 	list_if_slowest(why->slowest, span, comm, open->pieces);
 	why->spans[side]++;
 	GP_EACH(const struct gp_piece, piece, open->pieces) {

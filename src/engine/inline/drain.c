@@ -88,7 +88,8 @@ static void pass_on(struct gp_drain *drain, struct received *span)
 		.captured = &span->captured,
 	};
 
-	if (!drain->plan->samples && (record.outcome != GP_SPAN_CLOSED || gate->guard >= 0))
+	if (!drain->plan->samples && !drain->plan->wants_openings &&
+	    (record.outcome != GP_SPAN_CLOSED || gate->guard >= 0))
 		return;
 	for (unsigned event = 1; event < drain->plan->events->len; event++)
 		if (head->missing >> event & 1 ||

@@ -61,7 +61,7 @@ static void write_plan(struct gp_inline *session)
 	control->by_process = plan->by & GP_BY_PROCESS;
 	control->by_caller = plan->by & GP_BY_CALLER;
 	control->by_value = plan->by & GP_BY_VALUE;
-	control->delivers_all_outcomes = plan->samples;
+	control->delivers_all_outcomes = plan->samples || plan->wants_openings;
 	control->too_short_ns = too_short_for_samples_ns(plan);
 	gp_meters_write(session->plan, session->channel);
 }
@@ -258,7 +258,7 @@ static bool spent(struct gp_engine *engine)
 	for (unsigned i = 0; i < session->plan->gates->len; i++) {
 		const struct gp_gate *gate = session->plan->gates->pdata[i];
 
-		if (gate->guard < 0 &&
+		if (gate->guard < 0 && !gate->keying.role &&
 		    !gp_selection_is_spent(
 			    &gate->rules.selection,
 			    GP_PEEK(session->channel->arena->gates[i].selected.taken)))

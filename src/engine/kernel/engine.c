@@ -135,7 +135,8 @@ static struct gp_error *set_up(struct kernel *kernel, struct gp_plan *plan,
 	GP_TRY(kernel_attach_scheduler(programs, kernel->fds));
 	GP_TRY(kernel_calibrate(programs, kernel->tables, hooks, kernel->closer, &return_probes));
 	GP_TRY(kernel_attach_hooks(hooks));
-	programs->board->tells_openings = plan->samples && (sink->is_second || plan->spec->waits);
+	programs->board->tells_openings =
+		plan->wants_openings || (plan->samples && (sink->is_second || plan->spec->waits));
 	kernel->probes = kernel_probes_new(programs, kernel->tables, kernel->notes, return_probes);
 	kernel->follower = kernel_follower_new(programs, kernel->tables, kernel->probes,
 					       kernel->closer, kernel->notes);
@@ -286,10 +287,11 @@ static bool spent(struct gp_engine *engine)
 
 	for (unsigned i = 0; i < kernel_gate_count(kernel->tables); i++) {
 		const struct gate *gate = kernel_gate(kernel->programs, i);
+		const struct gp_gate *planned = kernel->programs->plan->gates->pdata[i];
 
-		if (((const struct gp_gate *)kernel->programs->plan->gates->pdata[i])->removed)
+		if (planned->removed)
 			continue;
-		if (gate->kind == GATE_MEASURED &&
+		if (gate->kind == GATE_MEASURED && !planned->keying.role &&
 		    !gp_selection_is_spent(&gate->selection, gate->selected.taken))
 			return false;
 		any |= gate->kind == GATE_MEASURED;

@@ -63,10 +63,12 @@ static struct gp_span_head describe(const struct thread *thread, struct span *sp
 	if (outcome == GP_SPAN_OPEN)
 		span->open_ticks = now;
 	head.open_ticks = span->open_ticks;
-	if (outcome != GP_SPAN_OPEN) {
+	if (outcome != GP_SPAN_OPEN)
 		head.close_ticks = span->gate->guard ? now : thread->stretch.end_ticks;
-		head.n_captures = span->captured ? rules->n_captures : 0;
-		head.n_strings = span->captured && outcome == GP_SPAN_CLOSED ? rules->n_strings : 0;
+	/* An opening carries the key of --work. One that may be retracted is only a head. */
+	if (span->captured && (outcome != GP_SPAN_OPEN || !control->too_short_ns)) {
+		head.n_captures = rules->n_captures;
+		head.n_strings = outcome <= GP_SPAN_CLOSED ? rules->n_strings : 0;
 	}
 	return head;
 }
@@ -103,7 +105,7 @@ static void send(struct thread *thread, const struct span *span, struct gp_span_
 		ring_doorbell();
 	}
 	thread->ring_head = position;
-	thread->last_opened = head.outcome == GP_SPAN_OPEN ? span : NULL;
+	thread->last_opened = head.outcome == GP_SPAN_OPEN && !head.n_captures ? span : NULL;
 }
 
 __attribute__((noinline)) void deliver(struct thread *thread, struct span *span,

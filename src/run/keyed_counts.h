@@ -1,0 +1,14 @@
+/* What keyed spans add up to. */
+#pragma once
+
+#include "engine/engine.h"
+
+/* Adds a closed span to its gate's row in `sums`, and to its --by row. */
+void gp_keyed_count(const struct gp_plan *plan, struct gp_tally *sums,
+		    const struct gp_span_record *span);
+/*
+ * Replaces the rows that the engines have in `tally` for the keyed gates with those of `sums`, each
+ * value with the standing that the gate's points have left it.
+ */
+void gp_keyed_publish(const struct gp_plan *plan, const struct gp_tally *sums,
+		      struct gp_tally *tally);
