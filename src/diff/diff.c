@@ -1,6 +1,7 @@
 /* Pairing the rows and events of two results. */
 #include "diff/diff.h"
 
+#include "pmu/soft.h"
 #include "result/stacks.h"
 #include "result/wording.h"
 
@@ -155,6 +156,12 @@ static const char *unit_in(const struct gp_row *row, const char *event)
 	return gp_result_event_at(row->result, gp_result_event_index(row->result, event))->unit;
 }
 
+/* Such a value is mostly gateprof's own work, so a change in it says nothing of the program. */
+static bool is_slowed(const struct gp_row *row, const char *event)
+{
+	return row && event && !g_strcmp0(gp_row_named(row, event)->reason, GP_SOFT_SLOWED);
+}
+
 /* A NULL event stands for the number of spans. */
 static void compare_event(struct gp_diff *diff, const struct gp_row *old, const struct gp_row *new,
 			  const char *event)
@@ -167,6 +174,8 @@ static void compare_event(struct gp_diff *diff, const struct gp_row *old, const 
 							  unit ? unit : "") };
 	unsigned count = 1;
 
+	if (is_slowed(old, event) || is_slowed(new, event))
+		return;
 	changes[0].detail = row->parent ? row->name : NULL;
 	why = why ? why : why_missing(old, event, "old");
 	if (!why && unit_in(old, event) != unit_in(new, event))
@@ -181,6 +190,9 @@ static void compare_event(struct gp_diff *diff, const struct gp_row *old, const 
 		const struct gp_value *after = gp_row_named(new, event);
 
 		changes[0].reason = after->reason ? after->reason : before->reason;
+		if (changes[0].reason && gate && g_str_has_prefix(event, GP_SOFT_PREFIX))
+			gp_diff_warn(diff, "%s: %s is not exact: %s", gate, event,
+				     changes[0].reason);
 		changes[0].coverage = MIN(before->coverage, after->coverage);
 		changes[1] = changes[0];
 		count = gp_compare_event(old, new, event, diff->options.drift, changes);
@@ -204,7 +216,9 @@ static void warn_of_gaps(struct gp_diff *diff, const struct gp_row *row, const c
 		gp_diff_warn(diff, "%s: %.0f spans were missed in the %s result", row->name,
 			     row->missed, side);
 	for (unsigned i = 0; i < row->notes->len; i++)
-		gp_diff_warn(diff, "%s, %s result: %s", row->name, side, gp_row_note(row, i));
+		if (!g_str_has_prefix(gp_row_note(row, i), GP_SOFT_CPU_NOTE))
+			gp_diff_warn(diff, "%s, %s result: %s", row->name, side,
+				     gp_row_note(row, i));
 }
 
 static void compare_rows(struct gp_diff *diff, const struct gp_row *old, const struct gp_row *new)
@@ -258,6 +272,24 @@ static void describe_side(struct gp_diff *diff, struct gp_diff_side *side,
 			     result->exit_status);
 }
 
+/* What libraries chose their code by, in a result with soft counts; else NULL. */
+static const char *code_choice(const struct gp_result *result)
+{
+	for (unsigned i = 0; i < result->whole->notes->len; i++)
+		if (g_str_has_prefix(gp_row_note(result->whole, i), GP_SOFT_CPU_NOTE))
+			return gp_row_note(result->whole, i) + strlen(GP_SOFT_CPU_NOTE);
+	return NULL;
+}
+
+static void compare_code_choices(struct gp_diff *diff, const char *old, const char *new)
+{
+	if (old && new && !g_str_equal(old, new))
+		gp_diff_warn(diff,
+			     "libraries may have chosen different code, which changes soft counts: "
+			     "%s, then %s",
+			     old, new);
+}
+
 static struct gp_error *compare_results(struct gp_diff *diff, const struct gp_result *old,
 					const struct gp_result *new)
 {
@@ -270,6 +302,7 @@ static struct gp_error *compare_results(struct gp_diff *diff, const struct gp_re
 	describe_side(diff, &diff->old, old, "old");
 	describe_side(diff, &diff->new, new, "new");
 	compare_machines(diff);
+	compare_code_choices(diff, code_choice(old), code_choice(new));
 	if (old->engine && new->engine && old->engine != new->engine)
 		gp_diff_warn(diff, "the engines differ: %s, then %s", old->engine, new->engine);
 	for (unsigned i = 0; i < old_rows->len; i++)

@@ -22,6 +22,8 @@
  */
 #include "diff/noise.h"
 
+#include "pmu/soft.h"
+
 #include <fnmatch.h>
 #include <math.h>
 
@@ -48,6 +50,7 @@ static const struct {
 	const char *pattern;
 	enum nature nature;
 } natures[] = {
+	{ GP_SOFT_PREFIX "*", REPEATABLE },
 	{ "*context-switches*", SCHEDULED },
 	{ "*migrations*", SCHEDULED },
 	{ "major-faults*", SCHEDULED },
@@ -181,6 +184,11 @@ static struct estimate median_of(const struct side *side)
 static struct estimate spans_counted(const struct side *side)
 {
 	return (struct estimate){ side->row->spans, 0, INFINITY };
+}
+
+static struct estimate total_per_span(const struct side *side)
+{
+	return (struct estimate){ (double)(side->value->total / spans_of(side->row)), 0, INFINITY };
 }
 
 typedef struct estimate (*statistic)(const struct side *side);
@@ -341,6 +349,22 @@ static void compare_counts(const struct side *old, const struct side *new, const
 		pair_by_rank(old, new, change);
 }
 
+/* The same spans give the same soft counts, so any difference is real unless the runs differ. */
+static bool compare_exactly(const struct side *old, const struct side *new,
+			    struct gp_change *change)
+{
+	struct estimate before, after;
+	double old_range, new_range;
+
+	if (!g_str_has_prefix(old->event->name, GP_SOFT_PREFIX) || change->reason ||
+	    old->row->spans != new->row->spans)
+		return false;
+	before = over_runs(old, total_per_span, false, &old_range);
+	after = over_runs(new, total_per_span, false, &new_range);
+	settle(change, "mean", before.value, after.value, chance(before, after));
+	return true;
+}
+
 /* One run's wall time holds any waiting for a CPU or a disk, and has nothing to tell it by. */
 static double unexplained_wait(const struct side *side)
 {
@@ -405,6 +429,8 @@ unsigned gp_compare_event(const struct gp_row *old_row, const struct gp_row *new
 	const char *basis = gp_row_is_whole(old_row) ? "total" : "mean";
 	unsigned count = 0;
 
+	if (compare_exactly(&old, &new, changes))
+		return 1;
 	if (nature_of(&old, &new) == REPEATABLE) {
 		compare_counts(&old, &new, basis, changes);
 		return 1;

@@ -1,6 +1,8 @@
 /* The one place that refuses a plan for a feature that an engine lacks. */
 #include "engine/engine.h"
 
+#include "pmu/soft.h"
+
 /* With no default, so that the compiler asks for the words of a new feature. */
 static const char *describe_feature(enum gp_feature feature)
 {
@@ -41,6 +43,10 @@ struct gp_error *gp_engine_check(const struct gp_engine_ops *engine, struct gp_p
 
 	if (first == GP_FEATURE_FLOAT_REGISTERS)
 		remedy = "use --engine inline, or read the value where it is in memory";
+	if (engine == &gp_kernel_engine && gp_events_find_soft(plan->events))
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "use --engine inline",
+				    "the kernel engine cannot count '%s'",
+				    gp_events_find_soft(plan->events)->name);
 	if (!lacking && plan->spec->budget && !engine->set_probing && !engine->ignores_gates)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
 				    "the %s engine cannot keep to a --budget", engine->name);

@@ -6,6 +6,7 @@
 #include "pmu/metric_set.h"
 #include "pmu/resolve.h"
 #include "pmu/room.h"
+#include "pmu/soft.h"
 #include "pmu/tracefs.h"
 #include "spec/metric.h"
 
@@ -94,6 +95,8 @@ static struct gp_error *add_spec(struct builder *builder, const struct gp_event_
 				     "'%s' is a point, not an event", spec->head));
 	if (is_point)
 		return add_point(builder, spec);
+	if (gp_soft_event_named(spec->head) >= 0)
+		return gp_soft_event_resolve(spec, events);
 	error = gp_event_resolve(builder->pmus, spec, events);
 	if (error && switches && may_be_point(spec->head, error))
 		return add_point(builder, spec);
@@ -353,6 +356,8 @@ static struct gp_error *check_use(const struct builder *builder, struct gp_event
 	const struct gp_events_request *request = builder->request;
 	bool sampling = request->sampling;
 
+	if (gp_event_soft_index(event) >= 0)
+		return NULL;
 	if (!sampling && event->kind == GP_EVENT_SAMPLER)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "use 'gateprof record'",
 				    "it only samples, and cannot be read as a counter");
@@ -385,6 +390,25 @@ static struct gp_error *check_events(const struct builder *builder)
 					       event->name);
 		event->missing = g_strdup(gp_error_message(error));
 	}
+	return NULL;
+}
+
+static struct gp_error *check_soft(const struct gp_plan *plan)
+{
+	const struct gp_event *soft = gp_events_find_soft(plan->events);
+
+	if (!soft)
+		return NULL;
+	if (plan->spec->purpose != GP_FOR_STAT)
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "use 'gateprof stat'",
+				    "'%s' is counted only by stat", soft->name);
+	if (plan->target.pids->len || plan->target.tids->len || plan->target.machine)
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "give the command after '--'",
+				    "'%s' is counted only in a command that gateprof starts",
+				    soft->name);
+	if (plan->spec->budget)
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "leave out --budget",
+				    "counting '%s' cannot keep to a budget", soft->name);
 	return NULL;
 }
 
@@ -437,6 +461,7 @@ struct gp_error *gp_plan_events(struct gp_plan *plan, const struct gp_events_req
 		g_array_index(changes, struct gp_switch, i).events =
 			switched_with(plan->events, targets->pdata[i]);
 	GP_TRY(make_names_unique(plan->events));
+	GP_TRY(check_soft(plan));
 	GP_TRY(check_events(&builder));
 	if (!request->sampling)
 		gp_events_pair_cycles(plan->events);

@@ -4,6 +4,7 @@
 #include "linux/sysfs.h"
 #include "pmu/builtin.h"
 #include "pmu/resolve.h"
+#include "pmu/soft.h"
 #include "pmu/tracefs.h"
 #include "pmu/vendor.h"
 
@@ -120,6 +121,12 @@ static struct gp_error *walk_all(struct walk *walk)
 	offer(walk, (struct gp_event_info){ 0, "duration_time", NULL, "software", "Elapsed time" },
 	      false);
 	walk_builtins(walk, PERF_TYPE_SOFTWARE, "software");
+#ifdef __x86_64__
+	for (const struct gp_soft_event *event = gp_soft_events; event->name; event++)
+		offer(walk,
+		      (struct gp_event_info){ 0, event->name, NULL, "gates", event->description },
+		      false);
+#endif
 	walk_builtins(walk, PERF_TYPE_HARDWARE, "hardware");
 	for (unsigned i = 0; i < caches->len; i++)
 		offer(walk, (struct gp_event_info){ 0, caches->pdata[i], NULL, "cache" }, true);

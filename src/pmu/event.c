@@ -138,6 +138,13 @@ static struct gp_error *unsupported(const struct gp_event *event,
 	if (event->parts->len && gp_event_part(event, 0)->lacks_pmu) {
 		cause = "this machine exposes no hardware counters";
 		remedy = "a virtual machine must be given a PMU; task-clock needs none";
+#ifdef __x86_64__
+		if (attr->type == PERF_TYPE_HARDWARE &&
+		    (attr->config == PERF_COUNT_HW_INSTRUCTIONS ||
+		     attr->config == PERF_COUNT_HW_BRANCH_INSTRUCTIONS))
+			remedy = "a virtual machine must be given a PMU; inside gates, "
+				 "soft-instructions and soft-branches need none";
+#endif
 	} else if (event->parts->len && gp_part_uses_ibs(gp_event_part(event, 0), attr) &&
 		   number == EINVAL && !excludes && !whole_cpu) {
 		cause = "IBS refuses it; before Linux 6.2 it samples only whole CPUs";

@@ -18,6 +18,7 @@ lib_sources += files(
   'room.c',
   'sampling.c',
   'settings.c',
+  'soft.c',
   'topology.c',
   'tracefs.c',
   'vendor.c',

@@ -4,6 +4,7 @@
 #include "engine/breakpoint/places.h"
 #include "engine/inline/inline.h"
 #include "plan/events.h"
+#include "pmu/soft.h"
 
 static void add(struct gp_choice *choice, const struct gp_engine_ops *engine)
 {
@@ -120,6 +121,33 @@ static struct gp_error *choose_freely(struct gp_plan *plan, struct gp_choice *ch
 			    gp_error_message(no_kernel), gp_error_message(no_inline));
 }
 
+static struct gp_error *choose_for_soft_events(struct gp_plan *plan, struct gp_choice *choice)
+{
+	const char *name = gp_events_find_soft(plan->events)->name;
+	g_autoptr(gp_error) refusal = NULL;
+	bool has_gate = false;
+
+	for (unsigned i = 0; i < plan->gates->len; i++) {
+		const struct gp_gate *gate = plan->gates->pdata[i];
+
+		if (gate->keying.role)
+			return gp_error_new(GP_ERROR_UNSUPPORTED, "gate the work itself, with --in",
+					    "'%s' is not counted for a gate with --key", name);
+		has_gate |= !gate->left_out;
+	}
+	if (!has_gate && !plan->may_grow)
+		return gp_error_new(GP_ERROR_USAGE, "add a gate, such as --in main",
+				    "'%s' is counted only inside gates", name);
+	if (g_strcmp0(plan->spec->engine, gp_kernel_engine.name) == 0)
+		return gp_engine_check(&gp_kernel_engine, plan);
+	refusal = gp_engine_check(&gp_inline_engine, plan);
+	if (refusal)
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "see docs/soft-counts.md",
+				    "'%s' needs the inline engine: %s", name,
+				    gp_error_message(refusal));
+	return take(choice, &gp_inline_engine, NULL);
+}
+
 static struct gp_error *choose_for_gates(struct gp_plan *plan, struct gp_choice *choice)
 {
 	const char *asked = plan->spec->engine;
@@ -127,6 +155,8 @@ static struct gp_error *choose_for_gates(struct gp_plan *plan, struct gp_choice 
 						     ? &gp_inline_engine
 						     : &gp_kernel_engine;
 
+	if (gp_events_find_soft(plan->events))
+		return choose_for_soft_events(plan, choice);
 	if (!gp_plan_needs_probes(plan))
 		return choose_without_probes(plan, choice);
 	if (!asked)

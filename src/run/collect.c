@@ -4,6 +4,7 @@
 #include "format/number.h"
 #include "pmu/group.h"
 #include "pmu/metric_set.h"
+#include "pmu/soft.h"
 #include "pmu/topology.h"
 #include "values/type.h"
 
@@ -14,7 +15,8 @@ struct collector {
 	const struct gp_plan *plan;
 	unsigned index[GP_MAX_EVENTS]; /* of each of the plan's events, in the result */
 	GPtrArray *rows;	       /* by gate; NULL for one that is not shown */
-	GHashTable *places;	       /* CPU -> struct gp_cpu_place */
+	bool has_soft_events;
+	GHashTable *places; /* CPU -> struct gp_cpu_place */
 };
 
 static bool reads_values(const struct gp_spec *spec)
@@ -187,6 +189,8 @@ static void fill(const struct collector *collector, struct gp_row *row, const st
 			gp_row_miss(row, index, GP_NOT_SUPPORTED, event->missing);
 		else if (row->missing)
 			gp_row_miss(row, index, GP_NOT_COUNTED, row->missing);
+		else if (!gate && gp_event_soft_index(event) >= 0)
+			gp_row_miss(row, index, GP_NOT_COUNTED, "it is counted only inside gates");
 		else if (count->counted)
 			add_count(row, index, count,
 				  from ? gp_estimate_total(count, from->spans, from->unclosed) : 0,
@@ -196,6 +200,9 @@ static void fill(const struct collector *collector, struct gp_row *row, const st
 				    count->reason ? count->reason : "it was not measured here");
 		if (event->incomplete && gp_value_known(gp_row_at(row, index)))
 			gp_value_judge(gp_row_slot(row, index), event->incomplete);
+		if (collector->has_soft_events && gp_event_soft_index(event) < 0 &&
+		    gp_value_known(gp_row_at(row, index)))
+			gp_value_judge(gp_row_slot(row, index), GP_SOFT_SLOWED);
 	}
 	if (!from || row->missing)
 		return;
@@ -364,6 +371,17 @@ static void add_note(const struct collector *collector, uint32_t index, const ch
 	}
 }
 
+static void add_soft_notes(const struct collector *collector)
+{
+	g_autofree char *cpu = gp_soft_cpu_note();
+
+	gp_row_add_note(collector->result->whole, "%s", cpu);
+	if (collector->plan->top || collector->plan->wants_spans)
+		gp_row_add_note(
+			collector->result->whole,
+			"the times of single spans include the work of counting in software");
+}
+
 static void add_notes(const struct collector *collector, const struct gp_tally *tally)
 {
 	g_autoptr(GString) user_only = g_string_new(NULL);
@@ -465,6 +483,7 @@ void gp_collect(struct gp_result *result, const struct gp_plan *plan, struct gp_
 	struct collector collector = { result, plan, .rows = rows, .places = places };
 
 	mark_overlaps(plan, tally);
+	collector.has_soft_events = gp_events_find_soft(plan->events);
 	for (unsigned i = 0; i < plan->events->len; i++)
 		collector.index[i] = gp_result_event_index(
 			result, ((const struct gp_event *)plan->events->pdata[i])->name);
@@ -483,5 +502,7 @@ void gp_collect(struct gp_result *result, const struct gp_plan *plan, struct gp_
 	gp_tally_drain(tally, add_part, &collector);
 	time_places(&collector);
 	add_notes(&collector, tally);
+	if (collector.has_soft_events)
+		add_soft_notes(&collector);
 	gp_result_finish(result);
 }

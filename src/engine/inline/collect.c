@@ -345,6 +345,22 @@ static void finish_times(const struct gp_tally_row *row, struct gp_tally_count *
 	count->running_ns = count->per_span ? MIN(count->per_span->count, count->enabled_ns) : 0;
 }
 
+static const char *soft_gap(const struct gp_collector *collector)
+{
+	static const char *const reasons[GP_SOFT_GAPS] = {
+		[GP_SOFT_GAP_MEMORY] = "a thread could not have executable memory to count in",
+		[GP_SOFT_GAP_CODE] = "some code could not be followed, and ran uncounted",
+		[GP_SOFT_GAP_SIGNAL] = "a signal handler may have run uncounted",
+		[GP_SOFT_GAP_LATE_END] = "some spans include their caller's return",
+	};
+	uint32_t gaps = GP_PEEK(collector->parts.channel->arena->soft_gaps);
+
+	for (unsigned i = 0; i < GP_SOFT_GAPS; i++)
+		if (gaps >> i & 1)
+			return reasons[i];
+	return NULL;
+}
+
 /* Gives each count its standing. Where spans may have gone unseen, none at all is no zero. */
 static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 {
@@ -371,6 +387,9 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 		count->counted = metered && (fired || !unseen) &&
 				 (!count->reason || count->per_span || count->raw);
 		count->reason = !metered ? reason : count->reason ? count->reason : unseen;
+		if (!count->reason &&
+		    collector->parts.channel->control->meters[event].kind == GP_METER_SOFT)
+			count->reason = soft_gap(collector);
 		if (!count->reason &&
 		    GP_PEEK(collector->parts.channel->arena->narrowed) >> event & 1)
 			count->reason = "the target has the privilege to count only at user level";

@@ -5,6 +5,7 @@
 #include "engine/inline/surcharge.h"
 #include "pmu/group.h"
 #include "pmu/room.h"
+#include "pmu/soft.h"
 #include "pmu/topology.h"
 
 #include <sched.h>
@@ -27,6 +28,8 @@ enum gp_meter_kind gp_inline_meter(const struct gp_event *event, const char **re
 	const struct perf_event_attr *attr =
 		event->parts->len ? &gp_event_part(event, 0)->attr : NULL;
 
+	if (gp_event_soft_index(event) >= 0)
+		return GP_METER_SOFT;
 	if (event->missing || !attr || event->only_samples)
 		return GP_METER_NONE;
 	switch (event->kind) {
@@ -273,6 +276,8 @@ void gp_meters_write(struct gp_plan *plan, struct gp_channel *channel)
 		meter->kind = gp_inline_meter(event, &unused);
 		control->clocks |= (meter->kind == GP_METER_CLOCK) << i;
 		has_rings |= meter->kind == GP_METER_RING;
+		if (meter->kind == GP_METER_SOFT)
+			control->soft_events[gp_event_soft_index(event)] |= 1U << i;
 		if (meter->kind != GP_METER_RING)
 			continue;
 		meter->attr = attr_of(gp_event_part(event, 0));

@@ -9,6 +9,7 @@
 
 #include "engine/inline/program.h"
 #include "plan/target.h"
+#include "pmu/soft.h"
 
 #include <string.h>
 
@@ -192,6 +193,7 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 
 	probes->object = object;
 	probes->unwinds_from_signals = gp_plan_may_unwind_from_signals(plan);
+	probes->counts_in_software = gp_events_find_soft(plan->events);
 	probes->functions = g_ptr_array_new_with_free_func(free_function);
 	probes->n_placements = bindings->len;
 	probes->placements = g_new0(struct gp_placement, bindings->len);

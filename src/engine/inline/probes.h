@@ -37,6 +37,7 @@ struct gp_probes {
 	bool is_loader, is_libc;
 	bool hides_system_calls;   /* it may make some that have no probe */
 	bool unwinds_from_signals; /* the target may */
+	bool counts_in_software;   /* the plan has soft events */
 };
 
 /* Binds the plan in the object, and finds room for all that can have it. The plan keeps this. */

@@ -110,6 +110,7 @@ struct gp_object_facts {
 	 */
 	uint64_t debug_entry, loader_list;
 	bool has_gates;
+	bool has_restartable_sequences;
 	/* uint64_t: the addresses of USDT semaphores, which are raised while it is patched. */
 	uint32_t semaphores, n_semaphores;
 };
@@ -149,6 +150,23 @@ enum gp_meter_kind {
 	GP_METER_SWITCHES, /* from the thread's switch records */
 	GP_METER_CLOCK,	   /* time, less the time switched out */
 	GP_METER_COUNTER,  /* one of the control file's `counters` */
+	GP_METER_SOFT,	   /* by translating the code: see agent/soft.h */
+};
+
+/* In the order of gp_soft_events. */
+enum gp_soft_kind {
+	GP_SOFT_INSTRUCTIONS,
+	GP_SOFT_BRANCHES,
+	GP_SOFT_EVENTS
+};
+
+/* Why soft counts are not exact. An earlier cause also brings about the later ones. */
+enum gp_soft_gap {
+	GP_SOFT_GAP_MEMORY,
+	GP_SOFT_GAP_CODE,
+	GP_SOFT_GAP_SIGNAL,
+	GP_SOFT_GAP_LATE_END,
+	GP_SOFT_GAPS
 };
 
 struct gp_meter {
@@ -337,7 +355,8 @@ struct gp_arena {
 	uint32_t troubles;     /* 1 << enum gp_trouble */
 	uint64_t costs[GP_AGENT_EVENTS]; /* of one span, with GP_FRACTION_BITS */
 	struct gp_overhead overhead __attribute__((aligned(64)));
-	uint32_t threads; /* that have met a gate */
+	uint32_t threads;   /* that have met a gate */
+	uint32_t soft_gaps; /* 1 << enum gp_soft_gap */
 	uint32_t readings_used;
 	struct gp_reading_count readings[GP_READING_COUNTS]; /* of the threads' counters */
 	struct gp_mailbox mailboxes[GP_MAILBOXES] __attribute__((aligned(64)));
@@ -381,6 +400,7 @@ struct gp_control_file {
 	uint64_t surcharge_ns; /* of one record in a ring */
 	struct gp_meter meters[GP_AGENT_EVENTS];
 	struct gp_agent_counters counters;
+	uint32_t soft_events[GP_SOFT_EVENTS]; /* 1 << each event of that kind */
 
 	/* A robust futex, which the kernel marks when gateprof dies. */
 	uint32_t life __attribute__((aligned(64)));

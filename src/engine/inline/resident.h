@@ -20,6 +20,8 @@
 #define GP_AGENT_BYTES (4U << 20)
 #define GP_RESIDENT_OFFSET (GP_AGENT_BYTES - (512U << 10))
 #define GP_MODULES 4096
+#define GP_SOFT_CACHES 1024
+#define GP_SOFT_CACHE_BYTES (48U << 20)
 #define GP_FILTERS 64
 #define GP_FILTER_STEPS 32768 /* the kernel's own limit, over all of a thread's filters */
 
@@ -80,11 +82,14 @@ struct gp_start {
 struct gp_resident {
 	uint64_t entries[GP_ENTRIES];
 	uint32_t n_modules;
-	bool updating; /* a thread is changing the modules */
-	bool leaving;  /* its patches are out, and no others may go in */
+	uint32_t n_soft_caches; /* it can pass GP_SOFT_CACHES */
+	bool updating;		/* a thread is changing the modules */
+	bool leaving;		/* its patches are out, and no others may go in */
 	struct gp_start start;
 	struct gp_module modules[GP_MODULES];
 	struct gp_filters filters;
+	/* The threads' translations, or 0: see agent/soft.h. */
+	uint64_t soft_caches[GP_SOFT_CACHES];
 };
 
 _Static_assert(GP_RESIDENT_OFFSET + sizeof(struct gp_resident) <= GP_AGENT_BYTES, "it fits");

@@ -3,6 +3,7 @@
 #include "engine/inline/program.h"
 #include "symbols/symtab.h"
 
+#include <gelf.h>
 #include <string.h>
 
 struct watched {
@@ -100,6 +101,22 @@ static enum gp_libc libc_in(struct gp_object *object)
 	return GP_LIBC_NONE;
 }
 
+/* librseq, tcmalloc and the kernel's own examples all describe theirs in this section. */
+static bool has_restartable_sequences(Elf *elf)
+{
+	Elf_Scn *section = NULL;
+	GElf_Shdr header;
+	size_t names;
+
+	if (elf_getshdrstrndx(elf, &names))
+		return false;
+	while ((section = elf_nextscn(elf, section)))
+		if (gelf_getshdr(section, &header) &&
+		    !g_strcmp0(elf_strptr(elf, names, header.sh_name), "__rseq_cs"))
+			return true;
+	return false;
+}
+
 struct gp_object_facts gp_watched_facts(const struct gp_probes *probes)
 {
 	struct gp_object *object = probes->object;
@@ -111,6 +128,8 @@ struct gp_object_facts gp_watched_facts(const struct gp_probes *probes)
 	/* In a static program, only libc's own ways to make them are watched. */
 	facts.hides_system_calls = !is_only_libc && (probes->hides_system_calls ||
 						     probes->is_libc || probes->is_loader);
+	facts.has_restartable_sequences =
+		probes->counts_in_software && has_restartable_sequences(gp_object_elf(object));
 	facts.debug_entry = gp_program_debug_entry(gp_object_elf(object));
 	if (probes->is_loader &&
 	    !gp_object_find_variable(object, "_r_debug", &facts.loader_list, &size))

@@ -38,6 +38,21 @@ static void add_restorers(struct gp_object *object, GArray *list)
 	}
 }
 
+/* A translation holds only while its code cannot be written: see agent/soft_code.c. */
+static void add_protections(struct gp_object *object, GArray *list)
+{
+	g_autoptr(GArray) calls = gp_rewriter.find_system_calls(
+		object, (const long[]){ SYS_mprotect, SYS_pkey_mprotect, GP_NO_MORE_CALLS });
+
+	GP_EACH(const struct gp_system_call, call, calls) {
+		struct gp_probe probe = { call->address,
+					  { GP_ACTION_WRAPPER, { GP_WRAPPER_INSTRUCTION } },
+					  .needed = "mprotect" };
+
+		g_array_append_val(list, probe);
+	}
+}
+
 void gp_probes_add_watched_calls(struct gp_probes *probes, GArray *list)
 {
 	/* The loader's own mappings of code are announced, and patched. */
@@ -56,6 +71,8 @@ void gp_probes_add_watched_calls(struct gp_probes *probes, GArray *list)
 		return;
 	if (probes->is_libc && probes->unwinds_from_signals)
 		add_restorers(probes->object, list);
+	if (probes->counts_in_software && (probes->is_libc || !probes->is_loader))
+		add_protections(probes->object, list);
 	calls = gp_rewriter.find_system_calls(probes->object, numbers);
 	GP_EACH(const struct gp_system_call, call, calls) {
 		struct gp_probe probe = { call->address,

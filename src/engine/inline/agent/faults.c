@@ -13,10 +13,12 @@
  * there. For that the restorer gets a probe, as any return address can, at the first such fault.
  *
  * A thunk stands for one handler for good, and sigaction() gives the target its handler back.
+ * With soft events, the handlers of all signals have thunks: see soft.h.
  */
 #include "faults.h"
 
 #include "patched_code.h"
+#include "soft.h"
 #include "task.h"
 
 #include <signal.h>
@@ -34,10 +36,20 @@ struct disposition {
 /* signals.S */
 extern const char fault_thunks[] __attribute__((visibility("hidden")));
 extern const char own_restorer[] __attribute__((visibility("hidden")));
-__attribute__((visibility("hidden"))) uint64_t fault_arrives(unsigned thunk, siginfo_t *info,
-							     struct signal_frame *frame);
+__attribute__((visibility("hidden"))) uint64_t
+fault_arrives(unsigned thunk, siginfo_t *info, struct signal_frame *frame, unsigned signal);
 
 static uint64_t handlers[FAULT_THUNKS];
+
+static bool is_fault(unsigned signal)
+{
+	return signal < SIGNALS && WRAPPED >> signal & 1;
+}
+
+static bool has_thunk(unsigned signal)
+{
+	return is_fault(signal) || (signal <= SIGNALS && counts_in_software());
+}
 
 static uint64_t handler_behind(uint64_t address)
 {
@@ -53,6 +65,8 @@ static uint64_t thunk_before(uint64_t handler)
 	for (unsigned i = 0; i < FAULT_THUNKS; i++)
 		if (SWAP_IF(handlers[i], 0, handler) || LOAD(handlers[i]) == handler)
 			return (uintptr_t)fault_thunks + (uint64_t)i * FAULT_THUNK_BYTES;
+	if (counts_in_software())
+		report_gap(GP_SOFT_GAP_SIGNAL);
 	return handler;
 }
 
@@ -81,8 +95,8 @@ static void replace_handler(int signal, uint64_t (*replacement)(uint64_t))
 
 static void replace_handlers(uint64_t (*replacement)(uint64_t))
 {
-	for (int signal = 1; signal < SIGNALS; signal++)
-		if (WRAPPED >> signal & 1)
+	for (int signal = 1; signal <= SIGNALS; signal++)
+		if (has_thunk(signal))
 			replace_handler(signal, replacement);
 }
 
@@ -101,7 +115,7 @@ void faults_after_sigaction(struct hit *hit)
 	unsigned signal = *hit_system_call_argument(hit, 0);
 	struct disposition *old = as_pointer(*hit_system_call_argument(hit, 2));
 
-	if (hit_result(hit) || signal >= SIGNALS || !(WRAPPED >> signal & 1))
+	if (hit_result(hit) || !has_thunk(signal))
 		return;
 	if (old)
 		old->handler = handler_behind(old->handler);
@@ -126,14 +140,16 @@ static __attribute__((noinline)) void show_original(siginfo_t *info, struct sign
 }
 
 /* `frame` is NULL where it was not the kernel that called. Returns the handler. */
-uint64_t fault_arrives(unsigned thunk, siginfo_t *info, struct signal_frame *frame)
+uint64_t fault_arrives(unsigned thunk, siginfo_t *info, struct signal_frame *frame, unsigned signal)
 {
-	struct moved moved = frame ? moved_to(frame->pc) : (struct moved){ 0 };
+	struct soft_cache *cache =
+		frame && counts_in_software() ? soft_interrupt(info, frame) : NULL;
+	struct moved moved = frame && is_fault(signal) ? moved_to(frame->pc) : (struct moved){ 0 };
 
 	if (moved.original &&
 	    (frame->pc == moved.copy || frame->pc == moved.copy + moved.pushed_at))
 		show_original(info, frame, &moved);
-	return handlers[thunk];
+	return cache ? soft_enter_handler(cache, handlers[thunk]) : handlers[thunk];
 }
 
 /* The probes before the instruction that faulted have fired already. */

@@ -152,7 +152,8 @@ void meters_open(struct meters *meters)
 			meters->idle_events[event] = meters->n_events++;
 			meters->missing |= (uint32_t)!meters->counters << event;
 		}
-		if (meter.kind == GP_METER_NONE || meter.kind == GP_METER_COUNTER)
+		if (meter.kind == GP_METER_NONE || meter.kind == GP_METER_COUNTER ||
+		    meter.kind == GP_METER_SOFT)
 			continue;
 		if (from_switches && !meters->switches)
 			open_switches(meters);

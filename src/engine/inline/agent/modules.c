@@ -6,6 +6,7 @@
  * patching is the injector's, which works on the same table while every thread is stopped.
  */
 #include "patched_code.h"
+#include "soft.h"
 #include "thread.h"
 
 #include <link.h>
@@ -367,6 +368,7 @@ static void update_from(const struct r_debug *loader)
 	STORE(resident->updating, true);
 	patched = LOAD(resident->leaving) || update(loader);
 	has_updated = true;
+	soft_invalidate();
 	STORE(resident->updating, false);
 	if (!patched)
 		ask_injector();

@@ -1,5 +1,6 @@
 /* What happens when a probe fires: find the thread, stop its counts, act, and start them again. */
 #include "routine.h"
+#include "soft.h"
 #include "stretch.h"
 
 /* entry.S calls this. It returns whether a fence must come before the target goes on. */
@@ -235,6 +236,33 @@ static __attribute__((noinline)) bool fire_unready(struct hit *hit, const struct
 		return fire_disturbed(hit, action, thread, read_ticks_in_order());
 
 	return act_and_leave(hit, action, thread, false);
+}
+
+void counting_probe_fires(struct hit *hit, uint32_t site)
+{
+	const struct gp_action *action = in_control(site);
+	struct thread *thread = find_thread(hit, action);
+	bool ended, returns = false;
+
+	if (!thread) {
+		act_without_thread(hit, action);
+		return;
+	}
+	thread->state = (uintptr_t)hit & -2UL;
+	IN_ORDER();
+	ended = thread->measuring;
+	if (ended)
+		end_stretch(thread, end_disturbed_stretch(thread, read_ticks_in_order()));
+	soft_collect(thread, hit);
+	thread->stretch.next_kind = &thread->exact_kind;
+	for (; action->kind; action++) {
+		if (action->kind == GP_ACTION_RETURN && !returns)
+			soft_count_return(thread);
+		returns |= action->kind == GP_ACTION_RETURN;
+		act(thread, action, hit);
+	}
+	leave_after_actions(thread, ended);
+	soft_resume(thread, hit);
 }
 
 _Static_assert(offsetof(struct thread, stretch.unfenced) == 16, "THREAD_UNFENCED of entry.inc");

@@ -8,6 +8,7 @@
  * patch when a library is unloaded or the gates change.
  */
 #include "patched_code.h"
+#include "soft.h"
 #include "task.h"
 
 #define SLOTS 8192
@@ -130,6 +131,8 @@ bool watch_call_end(struct task *task, uint64_t *frame, uint64_t *return_address
 		if (steps == MOST_RETURNS || modules_name_address(address) == address ||
 		    !step_over_return(&address, &sp))
 			return false;
+	if (sp != *frame && counts_in_software())
+		report_gap(GP_SOFT_GAP_LATE_END);
 	*frame = sp;
 	*return_address = address;
 	return true;

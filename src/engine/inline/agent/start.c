@@ -1,5 +1,6 @@
 /* The calls that the injector makes: the agent's start, and its end. See ../resident.h. */
 #include "faults.h"
+#include "soft.h"
 #include "thread.h"
 
 #include <errno.h>
@@ -77,6 +78,8 @@ static long start(void)
 	failure = map_files(&resident->start);
 	if (failure || !tasks_start(resident->start.pid))
 		return failure ?: -EPERM;
+	if (counts_in_software())
+		resident->entries[GP_ENTRY_GENERAL] = (uintptr_t)enter_counting;
 	if (resident->start.shares_tls)
 		tasks_distrust_tls();
 	if (!resident->start.at_exec)
@@ -101,6 +104,7 @@ static void stop(void)
 	faults_stop();
 	memory_begin_stop();
 	threads_stop();
+	soft_stop();
 	modules_stop();
 	memory_stop();
 	limits_restore();

@@ -36,6 +36,7 @@ struct task {
 	struct task *borrower;	/* that child, once it has met a probe */
 	struct gp_signal_stack signal_stack;
 	char *agent_stack;
+	struct soft_cache *cache;		 /* see soft.h; or NULL */
 	uint64_t limit_given[2], limit_asked[2]; /* see limits.c */
 	struct task *next;
 };

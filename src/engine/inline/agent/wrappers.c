@@ -1,12 +1,14 @@
 /* The system calls of the target that the agent must know of. */
 #include "faults.h"
 #include "patched_code.h"
+#include "soft.h"
 #include "thread.h"
 
 #include <fcntl.h>
 #include <linux/sched.h>
 #include <linux/seccomp.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 
 #define CALL_ARGUMENTS 6
@@ -92,6 +94,17 @@ static void watch_call(struct task *task, struct thread *thread, const struct hi
 		break;
 	case SYS_mmap:
 		patches_note_mapping(task, arguments);
+		if (counts_in_software() && arguments[3] & MAP_FIXED)
+			code_may_change(arguments[0], arguments[1]);
+		break;
+	case SYS_mprotect:
+	case SYS_pkey_mprotect:
+		if (counts_in_software())
+			code_may_change(arguments[0], arguments[1]);
+		break;
+	case SYS_rt_sigaction: /* with a computed number, so its handler gets no thunk */
+		if (counts_in_software() && arguments[1])
+			report_gap(GP_SOFT_GAP_SIGNAL);
 		break;
 	case SYS_setrlimit:
 		limits_watch(task, (int)arguments[0], places[1], &none);

@@ -201,6 +201,10 @@ static struct gp_error *read_resident(struct visit *visit)
 			    count * sizeof(struct gp_module)) ||
 	    !gp_filters_from_agent(visit->tracee, visit->agent, &resident->filters))
 		return unreadable();
+	count = MIN(resident->n_soft_caches, GP_SOFT_CACHES);
+	if (count && !gp_tracee_read(visit->tracee, GP_RESIDENT(visit->agent, soft_caches),
+				     resident->soft_caches, count * sizeof(uint64_t)))
+		return unreadable();
 	return resident->updating && has_thread_in_agent(visit) ? busy("it is loading a library")
 								: NULL;
 }
@@ -439,6 +443,10 @@ static bool is_in_use(const struct visit *visit, const struct gp_repatch *repatc
 		    gp_repatch_is_in_use(repatch, module->trampolines, set->reserved_bytes))
 			return true;
 	}
+	for (unsigned i = 0; i < MIN(resident->n_soft_caches, GP_SOFT_CACHES); i++)
+		if (resident->soft_caches[i] &&
+		    gp_repatch_is_in_use(repatch, resident->soft_caches[i], GP_SOFT_CACHE_BYTES))
+			return true;
 	return gp_repatch_is_in_use(repatch, visit->agent, GP_AGENT_BYTES) ||
 	       gp_repatch_is_in_use(repatch, gp_return_code_at(visit->vdso),
 				    gp_return_code_bytes());

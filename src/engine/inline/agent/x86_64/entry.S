@@ -36,6 +36,16 @@ function enter_general
 	ret
 end enter_general
 
+/* In a run with soft events: see ../soft.h. */
+function enter_counting
+	called_by_trampoline
+	save_registers TRAMPOLINE_BYTES
+	mov	HIT_BYTES + 8(%rsp), %esi
+	call	counting_probe_fires
+	restore_registers
+	ret
+end enter_counting
+
 /* Work that mostly waits for results, and work that keeps the processor's front end full. */
 .macro	waiting_work
 	.rept	20

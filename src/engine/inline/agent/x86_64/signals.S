@@ -26,6 +26,7 @@ function enter_handler
 	xor	%eax, %eax
 	cmp	%rcx, %rdx
 	cmovne	%rax, %rdx
+	mov	%edi, %ecx
 	mov	%r11d, %edi
 	call	fault_arrives
 	mov	%rax, %r11

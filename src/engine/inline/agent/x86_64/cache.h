@@ -1,0 +1,128 @@
+/* A thread's cache of translations, which translate.c fills and dispatch.c runs. See ../soft.h. */
+#pragma once
+
+#include "../soft.h"
+#include "decode.h"
+
+#pragma GCC visibility push(hidden)
+
+#define LOOKUP_SLOTS 65536 /* an indirect jump finds its slot by its target's low 16 bits */
+#define BLOCK_SLOTS (1U << 18)
+#define COUNT_STRIPES 8 /* so that neighbouring blocks do not wait for each other's additions */
+#define BLOCK_STEPS 32
+#define TRACE_BLOCKS 8
+#define CLONE_SITES 32
+#define LINK_IS_STALE (1U << 31)
+
+/* The registers by the numbers that instructions use. */
+enum {
+	AX,
+	CX,
+	DX,
+	BX,
+	SP,
+	BP,
+	SI,
+	DI
+};
+
+/* How to get the program's state at an instruction in the cache. It holds up to the next one. */
+struct checkpoint {
+	uint64_t pc;
+	uint32_t offset;	     /* in the cache */
+	int8_t owed[GP_SOFT_EVENTS]; /* what has run, less what has been added to the counts */
+	uint8_t spilled;	     /* a bit for each register whose value is in `registers` */
+	uint8_t kind;		     /* enum checkpoint_kind */
+};
+
+enum checkpoint_kind {
+	AT_PC,
+	AT_CACHE_PC,	 /* the address is the cache's `pc` */
+	AFTER_SIGRETURN, /* likewise, and the cache's `returning` is out of date */
+	AFTER_CLONE,	 /* at `pc`; in a child, which must not touch the cache, %rax is 0 */
+};
+
+/* How much of an area is in use. One store changes both, since a signal may end any work. */
+union fill {
+	struct {
+		uint32_t bytes, checkpoints;
+	};
+	uint64_t word;
+};
+
+struct block {
+	uint64_t pc;
+	uint32_t offset : 31;
+	uint32_t is_system_call : 1; /* so it is entered only from the dispatcher */
+	uint32_t epoch;
+};
+
+struct step {
+	uint64_t pc;
+	bool counts; /* it is the program's, and not a trampoline's own */
+	struct instruction instruction;
+};
+
+struct soft_cache {
+	uint64_t counts[GP_SOFT_EVENTS][COUNT_STRIPES];
+	/* The program's state while the dispatcher runs. Translations spill registers here too. */
+	uint64_t registers[REGISTERS], flags, pc;
+	uint64_t next; /* where the dispatcher or an indirect jump goes on */
+	/* The displacement that led to the dispatcher; a translation with LINK_IS_STALE; or 0. */
+	uint32_t link;
+	bool dispatching;
+	bool inside;	   /* the thread is in the cache, or under a handler that interrupted it */
+	bool disturbed;	   /* such a handler has run since the dispatcher last began */
+	uint64_t probe_sp; /* of the probe that the thread has left the cache for; or 0 */
+	/* The signal frame that is about to be returned from, what it held, and that system call.
+	 */
+	struct signal_frame *returning;
+	uint64_t returning_to, returning_from;
+
+	void (*dispatch)(struct soft_cache *cache);
+	struct task *task;
+	uint32_t tid;
+	uint64_t collected[GP_SOFT_EVENTS];
+	uint64_t stamp; /* code_stamp() of the translations; 0 while they are being dropped */
+	uint32_t epoch, n_blocks, n_stale, n_clones;
+	struct {
+		uint32_t exit, miss, start, sigreturn, after_sigreturn;
+	} glue;
+	struct {
+		uint64_t pc, code;
+	} clones[CLONE_SITES];
+	union fill lasting_fill, fill;
+	struct mapping_memo memo;
+	/* The translator's, which are too large for the target's stack. */
+	struct step steps[BLOCK_STEPS];
+	struct {
+		uint64_t pc;
+		uint32_t field;
+	} exits[TRACE_BLOCKS + 1];
+
+	/* The negated address of each slot's target, and its translation. */
+	uint64_t keys[LOOKUP_SLOTS], values[LOOKUP_SLOTS];
+	struct block blocks[BLOCK_SLOTS];
+	struct checkpoint lasting_checkpoints[512], checkpoints[1U << 20];
+	/* What lasts is the glue and the system calls that start tasks. The rest can be dropped. */
+	uint8_t lasting_code[4 * PAGE] __attribute__((aligned(PAGE)));
+	uint8_t code[24U << 20];
+};
+
+_Static_assert(sizeof(struct soft_cache) <= GP_SOFT_CACHE_BYTES, "it fits");
+
+HOT uint8_t *in_cache(struct soft_cache *cache, uint32_t offset)
+{
+	return (uint8_t *)cache + offset;
+}
+
+/* translate.c */
+/* Writes the ways into and out of the dispatcher. */
+void translate_glue(struct soft_cache *cache);
+bool translate_has_room(const struct soft_cache *cache);
+/* The offset is 0 if the instruction at `pc` cannot be translated. */
+struct block translate(struct soft_cache *cache, uint64_t pc);
+/* The address of a system call that the parent goes on from in the cache, and the child outside. */
+uint64_t translate_clone(struct soft_cache *cache, uint64_t pc);
+
+#pragma GCC visibility pop

@@ -1,0 +1,410 @@
+/*
+ * The ways into and out of a thread's translations: probes, new code, system calls and signals.
+ *
+ * The dispatcher runs on the target's stack with signals open. A signal abandons it: the frame gets
+ * the program's state from the cache, and never returns here. So each change to the cache takes
+ * effect with one store, which comes last.
+ */
+#include "cache.h"
+
+#include <sys/mman.h>
+
+#define ARITHMETIC_FLAGS 0x8d5UL
+#define OVERFLOW_BIT 11
+/* Each change to an instruction adds a jump on the way to its translation. */
+#define MOST_STALE 1024
+/* The dispatcher needs less stack than this, and the smallest signal frame takes more. */
+#define DISPATCHER_STACK_BYTES 1024
+
+static uint32_t n_caches(void)
+{
+	uint32_t count = LOAD(resident->n_soft_caches);
+
+	return count < GP_SOFT_CACHES ? count : GP_SOFT_CACHES;
+}
+
+static struct soft_cache *cache_at(unsigned index)
+{
+	return as_pointer(LOAD(resident->soft_caches[index]));
+}
+
+/* An empty slot has a key that no address of that slot has: 1 for the first, else 0. */
+static void clear_keys(struct soft_cache *cache)
+{
+	STORE(cache->keys[0], 1);
+	memset(cache->keys + 1, 0, sizeof(cache->keys) - sizeof(cache->keys[0]));
+}
+
+/* Code of another object is entered by an indirect jump, which now ends in the dispatcher. */
+void soft_invalidate(void)
+{
+	code_stamp_advance();
+	for (unsigned i = 0; i < n_caches(); i++)
+		if (cache_at(i))
+			clear_keys(cache_at(i));
+}
+
+void soft_stop(void)
+{
+	for (unsigned i = 0; i < n_caches(); i++)
+		if (cache_at(i))
+			unmap_memory(cache_at(i), GP_SOFT_CACHE_BYTES);
+}
+
+static void drop_translations(struct soft_cache *cache, uint64_t stamp)
+{
+	STORE(cache->stamp, 0);
+	IN_ORDER();
+	clear_keys(cache);
+	cache->epoch++;
+	cache->fill.word = cache->n_blocks = cache->n_stale = 0;
+	STORE(cache->stamp, stamp);
+}
+
+/* The entry for an address, or the free one that it would get. */
+static struct block *find_block(struct soft_cache *cache, uint64_t pc)
+{
+	for (uint64_t slot = pc * 0x9e3779b97f4a7c15 >> 40;; slot++) {
+		struct block *block = &cache->blocks[slot % BLOCK_SLOTS];
+
+		if (block->epoch != cache->epoch || block->pc == pc)
+			return block;
+	}
+}
+
+static bool add_block(struct soft_cache *cache, struct block *entry)
+{
+	struct block block = translate(cache, cache->pc);
+
+	if (!block.offset)
+		return false;
+	cache->n_blocks++;
+	STORE(entry->epoch, 0);
+	IN_ORDER();
+	*entry = block;
+	STORE(entry->epoch, cache->epoch);
+	return true;
+}
+
+/* Makes the way that the thread came by lead straight to the block. */
+static void link_block(struct soft_cache *cache, const struct block *block, uint32_t link)
+{
+	uint32_t from = link & ~LINK_IS_STALE;
+	uint16_t slot = block->pc;
+
+	if (link & LINK_IS_STALE) {
+		cache->n_stale++;
+		*(volatile uint64_t *)in_cache(cache, from) =
+			0xe9 | (uint64_t)(uint32_t)(block->offset - (from + 5)) << 8;
+	} else if (link) {
+		*(volatile uint32_t *)in_cache(cache, from) = block->offset - (from + 4);
+	} else {
+		STORE(cache->keys[slot], !slot);
+		STORE(cache->values[slot], (uintptr_t)in_cache(cache, block->offset));
+		__atomic_store_n(&cache->keys[slot], -block->pc, __ATOMIC_SEQ_CST);
+	}
+}
+
+/* NULL if the instruction at the cache's `pc` cannot be translated. */
+static const struct block *block_to_run(struct soft_cache *cache, uint32_t link)
+{
+	struct block *block;
+
+	/* The injector or another thread may change the code while it is being read. */
+	do {
+		uint64_t stamp = code_stamp();
+
+		if (stamp != cache->stamp || !translate_has_room(cache) ||
+		    cache->n_blocks > BLOCK_SLOTS / 2 || cache->n_stale > MOST_STALE) {
+			drop_translations(cache, stamp);
+			link = 0;
+		}
+		block = find_block(cache, cache->pc);
+		if ((block->epoch != cache->epoch || link & LINK_IS_STALE) &&
+		    !add_block(cache, block))
+			return NULL;
+		if (!block->is_system_call)
+			link_block(cache, block, link);
+	} while (code_stamp() != cache->stamp);
+	return block;
+}
+
+static uint64_t clone_code(struct soft_cache *cache)
+{
+	unsigned i = 0;
+
+	while (i < cache->n_clones && cache->clones[i].pc != cache->pc)
+		i++;
+	/* A signal can abandon one after it has taken its room. */
+	if (i == cache->n_clones &&
+	    (i == CLONE_SITES ||
+	     cache->lasting_fill.checkpoints > COUNT(cache->lasting_checkpoints) / 2))
+		return 0;
+	if (i == cache->n_clones) {
+		cache->clones[i].pc = cache->pc;
+		cache->clones[i].code = translate_clone(cache, cache->pc);
+		STORE(cache->n_clones, i + 1);
+	}
+	return cache->clones[i].code;
+}
+
+/* The kernel is made to return into the cache. */
+static uint64_t sigreturn_code(struct soft_cache *cache)
+{
+	struct signal_frame *frame = as_pointer(cache->registers[SP]);
+
+	cache->returning_from = cache->pc;
+	cache->returning_to = frame->pc;
+	STORE(cache->returning, frame);
+	STORE(cache->pc, frame->pc);
+	STORE(frame->pc, (uintptr_t)in_cache(cache, cache->glue.after_sigreturn));
+	return (uintptr_t)in_cache(cache, cache->glue.sigreturn);
+}
+
+/* Where to go on in the cache; or 0. */
+static uint64_t code_to_run(struct soft_cache *cache, uint32_t link)
+{
+	const struct block *block = block_to_run(cache, link);
+	uint32_t number = cache->registers[AX];
+
+	if (!block)
+		return 0;
+	if (block->is_system_call && number == SYS_rt_sigreturn)
+		return sigreturn_code(cache);
+	if (block->is_system_call && (number == SYS_clone || number == SYS_clone3 ||
+				      number == SYS_fork || number == SYS_vfork))
+		return clone_code(cache);
+	return (uintptr_t)in_cache(cache, block->offset);
+}
+
+static void dispatch(struct soft_cache *cache)
+{
+	uint32_t link = cache->link;
+
+	cache->link = 0;
+	cache->disturbed = false;
+	if (cache->pc == (uintptr_t)enter_counting) {
+		cache->probe_sp = cache->registers[SP];
+		cache->next = cache->pc;
+		return;
+	}
+	cache->next = LOAD(resident->leaving) ? 0 : code_to_run(cache, link);
+	if (cache->next)
+		return;
+	report_gap(GP_SOFT_GAP_CODE);
+	cache->next = cache->pc;
+	cache->inside = false;
+}
+
+static void make_cache(void *argument)
+{
+	struct task *task = argument;
+	struct soft_cache *cache;
+	uint32_t index;
+
+	if (task->cache || n_caches() == GP_SOFT_CACHES)
+		return;
+	cache = map_memory(0, GP_SOFT_CACHE_BYTES, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+	if (!cache)
+		return;
+	if (SYSCALL(mprotect, (long)cache->lasting_code,
+		    sizeof(cache->lasting_code) + sizeof(cache->code),
+		    PROT_READ | PROT_WRITE | PROT_EXEC) ||
+	    (index = FETCH_ADD(resident->n_soft_caches, 1)) >= GP_SOFT_CACHES) {
+		unmap_memory(cache, GP_SOFT_CACHE_BYTES);
+		return;
+	}
+	cache->dispatch = dispatch;
+	cache->task = task;
+	translate_glue(cache);
+	STORE(resident->soft_caches[index], (uintptr_t)cache);
+	task->cache = cache;
+}
+
+static void add_to_spans(struct thread *thread, unsigned kind, uint64_t amount)
+{
+	remember_starts(thread);
+	if (thread->task->cache)
+		thread->task->cache->collected[kind] += amount;
+	for (uint32_t events = control->soft_events[kind]; events; events &= events - 1) {
+		thread->events[__builtin_ctz(events)].raw += amount << GP_FRACTION_BITS;
+		thread->events[__builtin_ctz(events)].net += amount << GP_FRACTION_BITS;
+	}
+}
+
+void soft_collect(struct thread *thread, const struct hit *hit)
+{
+	struct soft_cache *cache = thread->outer ? NULL : thread->task->cache;
+
+	if (!cache || cache->probe_sp != (uintptr_t)&hit->resume) {
+		if (thread->measuring)
+			report_gap(GP_SOFT_GAP_SIGNAL);
+	} else {
+		cache->probe_sp = 0;
+		cache->inside = false;
+	}
+	for (unsigned kind = 0; cache && kind < GP_SOFT_EVENTS; kind++) {
+		uint64_t total = 0;
+
+		for (unsigned i = 0; i < COUNT_STRIPES; i++)
+			total += cache->counts[kind][i];
+		add_to_spans(thread, kind, total - cache->collected[kind]);
+	}
+}
+
+/* It is taken off again by the next soft_collect(), which finds that it has run. */
+void soft_count_return(struct thread *thread)
+{
+	for (unsigned kind = 0; !thread->outer && kind < GP_SOFT_EVENTS; kind++)
+		add_to_spans(thread, kind, 1);
+}
+
+/* entry.inc keeps the low byte of the flags above the overflow flag. */
+static uint64_t flags_at(const struct hit *hit)
+{
+	uint64_t flags;
+
+	__asm__ volatile("lea -128(%%rsp), %%rsp; pushf; pop %0; lea 128(%%rsp), %%rsp"
+			 : "=r"(flags));
+	return (flags & ~ARITHMETIC_FLAGS) | (hit->flags >> 8 & 0xff & ARITHMETIC_FLAGS) |
+	       (hit->flags & 1) << OVERFLOW_BIT;
+}
+
+void soft_resume(struct thread *thread, const struct hit *hit)
+{
+	static const uint8_t low_registers[] = { RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI };
+	struct task *task = thread->task;
+	struct soft_cache *cache;
+
+	if (!thread->measuring || thread->outer || LOAD(resident->leaving) || !gateprof_lives())
+		return;
+	if (!task->cache)
+		on_agent_stack(task, make_cache, task);
+	cache = task->cache;
+	if (!cache) {
+		report_gap(GP_SOFT_GAP_MEMORY);
+		return;
+	}
+	/* An earlier thread may have ended in it. */
+	if (cache->tid != task->tid) {
+		cache->inside = cache->dispatching = false;
+		cache->tid = task->tid;
+	}
+	if (cache->inside || cache->dispatching) {
+		report_gap(GP_SOFT_GAP_SIGNAL);
+		return;
+	}
+	STORE(cache->inside, true);
+	IN_ORDER();
+	for (unsigned i = 0; i < REGISTERS; i++)
+		cache->registers[i] =
+			hit->registers[i < COUNT(low_registers) ? low_registers[i] : i];
+	cache->registers[SP] = (uintptr_t)(&hit->resume + 1);
+	cache->flags = flags_at(hit);
+	cache->pc = hit->resume;
+	STORE(cache->dispatching, true);
+	__asm__ volatile("jmp *%0" : : "r"(in_cache(cache, cache->glue.start)) : "memory");
+	__builtin_unreachable();
+}
+
+static uint64_t *saved_register(struct signal_frame *frame, unsigned number)
+{
+	static const uint8_t places[] = { 13, 14, 12, 11, 0, 10, 9, 8, 0, 1, 2, 3, 4, 5, 6, 7 };
+
+	return number == SP ? &frame->sp : &frame->other_registers[places[number]];
+}
+
+static const struct checkpoint *checkpoint_at(struct soft_cache *cache, uint64_t pc)
+{
+	bool lasting = pc < (uintptr_t)cache->code;
+	const struct checkpoint *list = lasting ? cache->lasting_checkpoints : cache->checkpoints;
+	unsigned low = 0, high = (lasting ? cache->lasting_fill : cache->fill).checkpoints;
+
+	while (low < high) {
+		unsigned middle = (low + high) / 2;
+
+		if (list[middle].offset <= pc - (uintptr_t)cache)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return &list[low - 1];
+}
+
+static struct soft_cache *cache_holding(uint64_t pc)
+{
+	for (unsigned i = 0; i < n_caches(); i++)
+		if (cache_at(i) &&
+		    pc - (uintptr_t)cache_at(i)->lasting_code <
+			    sizeof(cache_at(i)->lasting_code) + sizeof(cache_at(i)->code))
+			return cache_at(i);
+	return NULL;
+}
+
+/*
+ * For a signal that arrived outside any cache. It may also have interrupted a probe, or the start
+ * of another handler. Its own handler then runs uncounted, and returns to there.
+ */
+static struct soft_cache *interrupted_dispatcher(struct signal_frame *frame)
+{
+	struct hit hit = { .registers[STACK_POINTER] = frame->sp };
+	struct task *task = n_caches() ? task_find(&hit) : NULL;
+	struct soft_cache *cache = task ? task->cache : NULL;
+
+	if (!cache || cache->tid != task->tid)
+		return NULL;
+	if (cache->dispatching && !cache->disturbed &&
+	    cache->registers[SP] - frame->sp < DISPATCHER_STACK_BYTES &&
+	    frame->pc - (uintptr_t)__ehdr_start < GP_AGENT_BYTES)
+		return cache;
+	cache->disturbed = true;
+	if (task->is_set_up && task->thread->measuring)
+		report_gap(GP_SOFT_GAP_SIGNAL);
+	return NULL;
+}
+
+struct soft_cache *soft_interrupt(siginfo_t *info, struct signal_frame *frame)
+{
+	struct soft_cache *cache = cache_holding(frame->pc);
+	const struct checkpoint *point = cache ? checkpoint_at(cache, frame->pc) : NULL;
+	unsigned spilled = UINT16_MAX;
+	uint64_t pc;
+
+	if (point && point->kind == AFTER_CLONE && !*saved_register(frame, AX)) {
+		frame->pc = point->pc;
+		return NULL;
+	}
+	if (!cache && !(cache = interrupted_dispatcher(frame)))
+		return NULL;
+	pc = cache->pc;
+	if (point && !cache->dispatching) {
+		spilled = point->spilled;
+		pc = point->kind == AT_PC || point->kind == AFTER_CLONE ? point->pc : pc;
+		for (unsigned kind = 0; kind < GP_SOFT_EVENTS; kind++)
+			cache->counts[kind][0] += point->owed[kind];
+	} else {
+		frame->flags = cache->flags;
+	}
+	for (unsigned number = 0; number < REGISTERS; number++)
+		if (spilled >> number & 1)
+			*saved_register(frame, number) = cache->registers[number];
+	if (cache->returning && !(point && point->kind == AFTER_SIGRETURN)) {
+		cache->returning->pc = cache->returning_to;
+		pc = cache->returning_from;
+	}
+	if (info->si_addr == as_pointer(frame->pc))
+		info->si_addr = as_pointer(pc);
+	frame->pc = pc;
+	cache->returning = NULL;
+	cache->link = cache->probe_sp = 0;
+	cache->inside = true;
+	STORE(cache->dispatching, false);
+	return cache;
+}
+
+uint64_t soft_enter_handler(struct soft_cache *cache, uint64_t handler)
+{
+	cache->pc = handler;
+	return (uintptr_t)in_cache(cache, cache->glue.exit);
+}

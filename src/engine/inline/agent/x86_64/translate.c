@@ -1,0 +1,555 @@
+/*
+ * Copies of the program's code that count themselves.
+ *
+ * A *block* is a run of instructions up to a branch, and adds its length to the counts once. A
+ * *trace* is the blocks that follow one another when no conditional branch is taken. Nothing here
+ * changes a flag that the program will read, or writes to its stack where it would not.
+ *
+ * Each instruction that is written has a checkpoint. Where several stand for one of the program's,
+ * a single one of them makes the change that cannot be undone. The checkpoints before it lead back
+ * to the program's instruction, and those after it lead on to the next.
+ */
+#include "../patched_code.h"
+#include "cache.h"
+
+#define JMP 0xe9
+#define LOAD_OPCODE 0x8b
+#define STORE_OPCODE 0x89
+#define LEA_OPCODE 0x8d
+#define LOOKUP_REGISTERS (1U << AX | 1U << CX | 1U << DX)
+#define MOST_TRACE_BYTES 32768
+#define MOST_TRACE_CHECKPOINTS 2048
+#define SYSCALL_BYTES 2
+
+struct emitter {
+	struct soft_cache *cache;
+	uint8_t *start, *at;
+	struct checkpoint *checkpoints;
+	union fill *fill;
+	unsigned n_checkpoints, n_exits;
+	int8_t owed[GP_SOFT_EVENTS];
+};
+
+static struct emitter begin(struct soft_cache *cache, bool lasting)
+{
+	union fill *fill = lasting ? &cache->lasting_fill : &cache->fill;
+	uint8_t *start = lasting ? cache->lasting_code : cache->code;
+
+	return (struct emitter){ cache,
+				 start,
+				 start + fill->bytes,
+				 lasting ? cache->lasting_checkpoints : cache->checkpoints,
+				 fill,
+				 fill->checkpoints };
+}
+
+static void commit(const struct emitter *emitter)
+{
+	union fill fill = { { emitter->at - emitter->start, emitter->n_checkpoints } };
+
+	STORE(emitter->fill->word, fill.word);
+}
+
+static uint32_t here(const struct emitter *emitter)
+{
+	return emitter->at - (uint8_t *)emitter->cache;
+}
+
+static void checkpoint(struct emitter *emitter, enum checkpoint_kind kind, uint64_t pc,
+		       unsigned spilled)
+{
+	emitter->checkpoints[emitter->n_checkpoints++] = (struct checkpoint){
+		pc, here(emitter), { emitter->owed[0], emitter->owed[1] }, spilled, kind
+	};
+}
+
+static void put_bytes(struct emitter *emitter, const void *bytes, size_t size)
+{
+	for (size_t i = 0; i < size; i++)
+		*emitter->at++ = ((const uint8_t *)bytes)[i];
+}
+
+#define PUT(emitter, text) put_bytes(emitter, text, sizeof(text) - 1)
+
+static void put_number(struct emitter *emitter, uint64_t value, size_t size)
+{
+	put_bytes(emitter, &value, size);
+}
+
+/* A displacement to a place in the cache, in an instruction that has `after` more bytes. */
+static void put_distance(struct emitter *emitter, const void *place, unsigned after)
+{
+	put_number(emitter, (const uint8_t *)place - (emitter->at + 4 + after), 4);
+}
+
+static void put_access(struct emitter *emitter, uint8_t opcode, unsigned reg, const void *place)
+{
+	put_number(emitter, 0x48 | (reg >> 3) << 2 | opcode << 8 | (5 | (reg & 7) << 3) << 16, 3);
+	put_distance(emitter, place, 0);
+}
+
+static void put_registers(struct emitter *emitter, uint8_t opcode, unsigned mask)
+{
+	for (unsigned reg = 0; reg < REGISTERS; reg++)
+		if (mask >> reg & 1)
+			put_access(emitter, opcode, reg, &emitter->cache->registers[reg]);
+}
+
+static void put_constant(struct emitter *emitter, unsigned reg, uint64_t value)
+{
+	put_number(emitter, 0x48 | reg >> 3 | (0xb8 | (reg & 7)) << 8, 2);
+	put_number(emitter, value, 8);
+}
+
+/* Stores a constant of 1 or 4 bytes. */
+static void put_setting(struct emitter *emitter, const void *place, uint32_t value, unsigned size)
+{
+	put_number(emitter, size == 1 ? 0x05c6 : 0x05c7, 2);
+	put_distance(emitter, place, size);
+	put_number(emitter, value, size);
+}
+
+static void put_jump(struct emitter *emitter, uint32_t offset)
+{
+	put_number(emitter, JMP, 1);
+	put_distance(emitter, in_cache(emitter->cache, offset), 0);
+}
+
+static void put_exit(struct emitter *emitter, uint64_t pc, uint32_t link)
+{
+	struct soft_cache *cache = emitter->cache;
+
+	checkpoint(emitter, AT_PC, pc, 0);
+	put_setting(emitter, &cache->pc, pc, 4);
+	put_setting(emitter, (const char *)&cache->pc + 4, pc >> 32, 4);
+	put_setting(emitter, &cache->link, link, 4);
+	put_jump(emitter, cache->glue.exit);
+}
+
+/* A jump's displacement. It leads to the dispatcher, until that links it to `pc`'s translation. */
+static void put_link(struct emitter *emitter, uint64_t pc)
+{
+	emitter->cache->exits[emitter->n_exits].pc = pc;
+	emitter->cache->exits[emitter->n_exits++].field = here(emitter);
+	put_number(emitter, 0, 4);
+}
+
+static void put_goto(struct emitter *emitter, uint64_t pc)
+{
+	checkpoint(emitter, AT_PC, pc, 0);
+	put_number(emitter, JMP, 1);
+	put_link(emitter, pc);
+}
+
+static void put_exits(struct emitter *emitter)
+{
+	for (unsigned i = 0; i < emitter->n_exits; i++) {
+		uint32_t field = emitter->cache->exits[i].field;
+		uint32_t distance = here(emitter) - (field + 4);
+
+		__builtin_memcpy(in_cache(emitter->cache, field), &distance, sizeof(distance));
+		put_exit(emitter, emitter->cache->exits[i].pc, field);
+	}
+}
+
+static void put_count(struct emitter *emitter, enum checkpoint_kind kind, uint64_t pc,
+		      unsigned event, int8_t amount, bool keeps_flags)
+{
+	uint64_t *count = &emitter->cache->counts[event][emitter->n_checkpoints % COUNT_STRIPES];
+
+	checkpoint(emitter, kind, pc, 0);
+	if (!amount || !control->soft_events[event]) {
+		emitter->owed[event] = (int8_t)(emitter->owed[event] - amount);
+		return;
+	}
+	if (keeps_flags) {
+		put_registers(emitter, STORE_OPCODE, 1U << AX);
+		checkpoint(emitter, kind, pc, 1U << AX);
+		put_access(emitter, LOAD_OPCODE, AX, count);
+		PUT(emitter, "\x48\x8d\x40"); /* lea AMOUNT(%rax), %rax */
+		put_number(emitter, amount, 1);
+		put_access(emitter, STORE_OPCODE, AX, count);
+	} else {
+		PUT(emitter, "\x48\x83\x05"); /* addq $AMOUNT, COUNT(%rip) */
+		put_distance(emitter, count, 1);
+		put_number(emitter, amount, 1);
+	}
+	emitter->owed[event] = (int8_t)(emitter->owed[event] - amount);
+	if (keeps_flags) {
+		checkpoint(emitter, kind, pc, 1U << AX);
+		put_registers(emitter, LOAD_OPCODE, 1U << AX);
+	}
+}
+
+static uint64_t end_of(const struct step *step)
+{
+	return step->pc + step->instruction.length;
+}
+
+static uint64_t target_of(const struct step *step)
+{
+	return end_of(step) + step->instruction.operand;
+}
+
+static void note_done(struct emitter *emitter, const struct step *step)
+{
+	if (!step->counts)
+		return;
+	emitter->owed[GP_SOFT_INSTRUCTIONS]++;
+	if (step->instruction.flow >= FLOW_BRANCH)
+		emitter->owed[GP_SOFT_BRANCHES]++;
+}
+
+/* No instruction with a memory operand uses %rbp, %rsi or %rdi without naming it. */
+static void put_far_relative(struct emitter *emitter, const struct step *step)
+{
+	const struct instruction *instruction = &step->instruction;
+	unsigned named = instruction->bytes[instruction->modrm_at] >> 3 & 7, base = BP;
+	uint8_t *copy;
+
+	while (base == named || base == instruction->vex_register)
+		base++;
+	put_registers(emitter, STORE_OPCODE, 1U << base);
+	checkpoint(emitter, AT_PC, step->pc, 1U << base);
+	put_constant(emitter, base, end_of(step));
+	copy = emitter->at;
+	put_bytes(emitter, instruction->bytes, instruction->length);
+	copy[instruction->modrm_at] = 0x80 | named << 3 | base;
+	if (instruction->rex)
+		copy[instruction->rex_at] &= ~1;
+	if (instruction->vex_b_at)
+		copy[instruction->vex_b_at] |= 0x20;
+	note_done(emitter, step);
+	checkpoint(emitter, AT_PC, end_of(step), 1U << base);
+	put_registers(emitter, LOAD_OPCODE, 1U << base);
+}
+
+static void put_plain(struct emitter *emitter, const struct step *step)
+{
+	const struct instruction *instruction = &step->instruction;
+	int64_t distance =
+		(int64_t)(target_of(step) - (uintptr_t)emitter->at - instruction->length);
+	unsigned named = instruction->bytes[instruction->modrm_at] >> 3 & 7;
+	uint8_t *copy = emitter->at;
+
+	if (!instruction->is_relative || distance == (int32_t)distance) {
+		put_bytes(emitter, instruction->bytes, instruction->length);
+		if (instruction->is_relative)
+			__builtin_memcpy(copy + instruction->modrm_at + 1, &distance, 4);
+	} else if (instruction->is_lea && instruction->rex & 8) {
+		put_constant(emitter, named | (instruction->rex & 4) << 1, target_of(step));
+	} else {
+		put_far_relative(emitter, step);
+		return;
+	}
+	note_done(emitter, step);
+}
+
+/* Loads the target of an indirect jump, an indirect call or a return into %rax. */
+static void put_target(struct emitter *emitter, const struct step *step)
+{
+	const struct instruction *instruction = &step->instruction;
+	unsigned after = instruction->modrm_at + 1;
+
+	if (instruction->flow == FLOW_RETURN) {
+		PUT(emitter, "\x48\x8b\x04\x24"); /* mov (%rsp), %rax */
+		return;
+	}
+	if (instruction->is_relative)
+		put_constant(emitter, AX, target_of(step));
+	put_number(emitter, instruction->segment, instruction->segment != 0);
+	put_number(emitter, 0x67, instruction->short_address);
+	if (instruction->is_relative) {
+		PUT(emitter, "\x48\x8b\x00"); /* mov (%rax), %rax */
+		return;
+	}
+	put_number(emitter, 0x48 | (instruction->rex & 3) | LOAD_OPCODE << 8, 2);
+	put_number(emitter, instruction->bytes[instruction->modrm_at] & 0xc7, 1);
+	put_bytes(emitter, instruction->bytes + after, instruction->length - after);
+}
+
+/* Each has a lookup of its own, so that the processor predicts each apart. */
+static void put_indirect(struct emitter *emitter, const struct step *step)
+{
+	struct soft_cache *cache = emitter->cache;
+
+	put_registers(emitter, STORE_OPCODE, LOOKUP_REGISTERS);
+	checkpoint(emitter, AT_PC, step->pc, LOOKUP_REGISTERS);
+	put_target(emitter, step);
+	put_access(emitter, STORE_OPCODE, AX, &cache->pc);
+	if (step->instruction.flow == FLOW_CALL_INDIRECT) {
+		put_constant(emitter, CX, end_of(step));
+		PUT(emitter, "\x51"); /* push %rcx */
+	} else if (step->instruction.flow == FLOW_RETURN) {
+		PUT(emitter, "\x48\x8d\xa4\x24"); /* lea POPPED(%rsp), %rsp */
+		put_number(emitter, 8 + step->instruction.operand, 4);
+	}
+	note_done(emitter, step);
+	checkpoint(emitter, AT_CACHE_PC, 0, LOOKUP_REGISTERS);
+	put_access(emitter, LEA_OPCODE, DX, cache->keys);
+	PUT(emitter, "\x0f\xb7\xc8"	/* movzwl %ax, %ecx */
+		     "\x48\x8d\x14\xca" /* lea (%rdx,%rcx,8), %rdx */
+		     "\x48\x8b\x0a"	/* mov (%rdx), %rcx */
+		     "\x48\x8d\x0c\x01" /* lea (%rcx,%rax), %rcx */
+		     "\xe3\x05");	/* jrcxz over the next jump */
+	put_jump(emitter, cache->glue.miss);
+	PUT(emitter, "\x48\x8b\x8a"); /* mov VALUES(%rdx), %rcx */
+	put_number(emitter, sizeof(cache->keys), 4);
+	put_access(emitter, STORE_OPCODE, CX, &cache->next);
+	put_registers(emitter, LOAD_OPCODE, LOOKUP_REGISTERS);
+	PUT(emitter, "\xff\x25"); /* jmp *NEXT(%rip) */
+	put_distance(emitter, &cache->next, 0);
+}
+
+static void put_step(struct emitter *emitter, const struct step *step)
+{
+	const struct instruction *instruction = &step->instruction;
+
+	checkpoint(emitter, AT_PC, step->pc, 0);
+	switch (instruction->flow) {
+	case FLOW_ON:
+		put_plain(emitter, step);
+		break;
+	case FLOW_SYSTEM_CALL:
+		put_plain(emitter, step);
+		checkpoint(emitter, AT_PC, end_of(step), 0);
+		put_constant(emitter, CX, end_of(step));
+		break;
+	case FLOW_BRANCH:
+		put_number(emitter, 0x0f | (0x80 | (instruction->opcode & 0xf)) << 8, 2);
+		put_link(emitter, target_of(step));
+		note_done(emitter, step);
+		break;
+	case FLOW_LOOP:
+		put_bytes(emitter, instruction->bytes, instruction->length - 1);
+		PUT(emitter, "\x02"); /* over the next jump */
+		note_done(emitter, step);
+		checkpoint(emitter, AT_PC, end_of(step), 0);
+		PUT(emitter, "\xeb\x05"); /* jmp over the next jump */
+		put_goto(emitter, target_of(step));
+		break;
+	case FLOW_JUMP:
+		note_done(emitter, step);
+		put_goto(emitter, target_of(step));
+		break;
+	case FLOW_CALL:
+		PUT(emitter, "\xff\x35\x05\0\0\0"); /* push the word after the next jump */
+		note_done(emitter, step);
+		put_goto(emitter, target_of(step));
+		put_number(emitter, end_of(step), 8);
+		break;
+	default:
+		put_indirect(emitter, step);
+	}
+}
+
+/* The counts are added before an instruction that overwrites the flags, if there is one. */
+static void put_block(struct emitter *emitter, const struct step *steps, unsigned count)
+{
+	int8_t instructions = 0, branches = 0;
+	unsigned place = 0;
+
+	for (unsigned i = 0; i < count; i++) {
+		if (steps[i].counts)
+			instructions++;
+		if (steps[i].counts && steps[i].instruction.flow >= FLOW_BRANCH)
+			branches++;
+		if (steps[i].instruction.sets_flags)
+			place = i;
+	}
+	for (unsigned i = 0; i < count; i++) {
+		bool keeps_flags = !steps[i].instruction.sets_flags;
+
+		if (i == place) {
+			put_count(emitter, AT_PC, steps[i].pc, GP_SOFT_INSTRUCTIONS, instructions,
+				  keeps_flags);
+			put_count(emitter, AT_PC, steps[i].pc, GP_SOFT_BRANCHES, branches,
+				  keeps_flags);
+		}
+		put_step(emitter, &steps[i]);
+	}
+}
+
+/* Code that the program may write is compared with what was translated, each time that it runs. */
+static void put_comparison(struct emitter *emitter, const struct step *step)
+{
+	uint32_t start = here(emitter), stale;
+	unsigned length = step->instruction.length, size = length < 4 ? 1 : 4;
+	uint8_t *skip;
+
+	checkpoint(emitter, AT_PC, step->pc, 0);
+	put_registers(emitter, STORE_OPCODE, 1U << CX);
+	PUT(emitter, "\xeb\x00"); /* jmp over the way out */
+	skip = emitter->at;
+	stale = here(emitter);
+	checkpoint(emitter, AT_PC, step->pc, 1U << CX);
+	put_registers(emitter, LOAD_OPCODE, 1U << CX);
+	put_exit(emitter, step->pc, start | LINK_IS_STALE);
+	skip[-1] = emitter->at - skip;
+	checkpoint(emitter, AT_PC, step->pc, 1U << CX);
+	for (unsigned done = 0; done < length; done += size) {
+		unsigned at = done + size > length ? length - size : done;
+		uint32_t expected = 0;
+
+		memcpy(&expected, step->instruction.bytes + at, size);
+		put_constant(emitter, CX, step->pc + at);
+		if (size == 1)
+			PUT(emitter, "\x0f\xb6\x09"); /* movzbl (%rcx), %ecx */
+		else
+			PUT(emitter, "\x8b\x09"); /* mov (%rcx), %ecx */
+		PUT(emitter, "\x8d\x89");	  /* lea -EXPECTED(%rcx), %ecx */
+		put_number(emitter, -expected, 4);
+		PUT(emitter, "\xe3\x05"); /* jrcxz over the next jump */
+		put_jump(emitter, stale);
+	}
+	put_registers(emitter, LOAD_OPCODE, 1U << CX);
+}
+
+/*
+ * A moved call counts at its jump, after the instructions that push its return address. A later
+ * probe at a moved instruction has a jump to the first copy, which stands for nothing.
+ */
+static bool stands_for_moved(uint64_t pc)
+{
+	struct moved moved = moved_to(pc);
+
+	return moved.original && pc == moved.copy + moved.pushed_at &&
+	       moved_from(moved.original).copy == moved.copy;
+}
+
+/*
+ * Decodes a block into the cache's `steps`, and advances `*pc`. A system call and changeable code
+ * only ever start a trace, so they end a block unless they are at `first`.
+ */
+static unsigned read_block(struct soft_cache *cache, uint64_t *pc, uint64_t first, bool *changeable)
+{
+	struct code_range range = { 0 };
+	unsigned count = 0;
+
+	while (count < BLOCK_STEPS) {
+		struct step *step = &cache->steps[count];
+
+		*pc = moved_from(*pc).probes ?: *pc;
+		if (*pc < range.start || *pc >= range.end)
+			range = code_around(cache->task, &cache->memo, *pc);
+		if (range.kind == CODE_UNUSABLE ||
+		    (range.kind == CODE_CHANGEABLE && *pc != first) ||
+		    !decode(as_pointer(*pc), range.end - *pc, &step->instruction) ||
+		    (step->instruction.flow == FLOW_SYSTEM_CALL && *pc != first))
+			break;
+		step->pc = *pc;
+		step->counts = range.kind != CODE_TRAMPOLINES || stands_for_moved(*pc);
+		*pc = end_of(step);
+		*changeable = range.kind == CODE_CHANGEABLE;
+		count++;
+		if (step->instruction.flow != FLOW_ON || *changeable)
+			break;
+	}
+	return count;
+}
+
+bool translate_has_room(const struct soft_cache *cache)
+{
+	return cache->fill.bytes + MOST_TRACE_BYTES < sizeof(cache->code) &&
+	       cache->fill.checkpoints + MOST_TRACE_CHECKPOINTS < COUNT(cache->checkpoints);
+}
+
+struct block translate(struct soft_cache *cache, uint64_t pc)
+{
+	struct emitter emitter = begin(cache, false);
+	struct block block = { pc, here(&emitter) };
+	bool changeable = false, goes_on = true;
+
+	for (unsigned i = 0; i < TRACE_BLOCKS && goes_on && !changeable; i++) {
+		unsigned count = read_block(cache, &pc, i ? 0 : block.pc, &changeable);
+
+		if (!count && !i && pc == block.pc)
+			return (struct block){ 0 };
+		if (!count)
+			break;
+		if (changeable)
+			put_comparison(&emitter, cache->steps);
+		put_block(&emitter, cache->steps, count);
+		block.is_system_call |= cache->steps[0].instruction.flow == FLOW_SYSTEM_CALL;
+		goes_on = cache->steps[count - 1].instruction.flow < FLOW_JUMP;
+	}
+	if (goes_on)
+		put_goto(&emitter, pc);
+	put_exits(&emitter);
+	commit(&emitter);
+	return block;
+}
+
+/* A new thread may first run long after its parent has dropped its translations. */
+uint64_t translate_clone(struct soft_cache *cache, uint64_t pc)
+{
+	struct emitter emitter = begin(cache, true);
+	uint64_t code = (uintptr_t)emitter.at, next = pc + SYSCALL_BYTES;
+
+	checkpoint(&emitter, AT_PC, pc, 0);
+	PUT(&emitter, "\x0f\x05"); /* syscall */
+	emitter.owed[GP_SOFT_INSTRUCTIONS] = 1;
+	checkpoint(&emitter, AFTER_CLONE, next, 0);
+	PUT(&emitter, "\x48\x89\xc1" /* mov %rax, %rcx */
+		      "\xe3\x02"     /* jrcxz over the next jump */
+		      "\xeb\x0c");   /* jmp over the child's two instructions */
+	put_constant(&emitter, CX, next);
+	PUT(&emitter, "\xff\xe1"); /* jmp *%rcx */
+	put_constant(&emitter, CX, next);
+	put_count(&emitter, AT_PC, next, GP_SOFT_INSTRUCTIONS, 1, true);
+	put_exit(&emitter, next, 0);
+	commit(&emitter);
+	return code;
+}
+
+/* While `dispatching` is set, the program's whole state is in the cache. */
+static void put_dispatch(struct emitter *emitter)
+{
+	struct soft_cache *cache = emitter->cache;
+
+	cache->glue.exit = here(emitter);
+	checkpoint(emitter, AT_CACHE_PC, 0, 0);
+	put_registers(emitter, STORE_OPCODE, UINT16_MAX);
+	checkpoint(emitter, AT_CACHE_PC, 0, 1U << SP);
+	PUT(emitter, "\x48\x8d\x64\x24\x80" /* lea -128(%rsp), %rsp */
+		     "\x9c\x8f\x05");	    /* pushf; pop FLAGS(%rip) */
+	put_distance(emitter, &cache->flags, 0);
+	put_setting(emitter, &cache->dispatching, true, 1);
+	cache->glue.start = here(emitter);
+	put_registers(emitter, LOAD_OPCODE, 1U << SP);
+	PUT(emitter, "\x48\x8d\x64\x24\x80" /* lea -128(%rsp), %rsp */
+		     "\x48\x83\xe4\xf0"	    /* and $-16, %rsp */
+		     "\xfc");		    /* cld */
+	put_access(emitter, LEA_OPCODE, DI, cache);
+	PUT(emitter, "\xff\x15"); /* call *DISPATCH(%rip) */
+	put_distance(emitter, (const void *)&cache->dispatch, 0);
+	PUT(emitter, "\xff\x35"); /* push FLAGS(%rip) */
+	put_distance(emitter, &cache->flags, 0);
+	PUT(emitter, "\x9d"); /* popf */
+	put_registers(emitter, LOAD_OPCODE, UINT16_MAX);
+	put_setting(emitter, &cache->dispatching, false, 1);
+	PUT(emitter, "\xff\x25"); /* jmp *NEXT(%rip) */
+	put_distance(emitter, &cache->next, 0);
+}
+
+void translate_glue(struct soft_cache *cache)
+{
+	struct emitter emitter = begin(cache, true);
+
+	cache->glue.miss = here(&emitter);
+	checkpoint(&emitter, AT_CACHE_PC, 0, LOOKUP_REGISTERS);
+	put_registers(&emitter, LOAD_OPCODE, LOOKUP_REGISTERS);
+	put_dispatch(&emitter);
+
+	cache->glue.sigreturn = here(&emitter);
+	checkpoint(&emitter, AT_CACHE_PC, 0, 0);
+	PUT(&emitter, "\x0f\x05"); /* syscall */
+	cache->glue.after_sigreturn = here(&emitter);
+	emitter.owed[GP_SOFT_INSTRUCTIONS] = 1;
+	checkpoint(&emitter, AFTER_SIGRETURN, 0, 0);
+	PUT(&emitter, "\x48"); /* the next store is of 8 bytes */
+	put_setting(&emitter, (const void *)&cache->returning, 0, 4);
+	put_count(&emitter, AT_CACHE_PC, 0, GP_SOFT_INSTRUCTIONS, 1, true);
+	put_jump(&emitter, cache->glue.exit);
+	commit(&emitter);
+}

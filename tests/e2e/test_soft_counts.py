@@ -1,0 +1,142 @@
+"""soft-instructions and soft-branches, against single-stepping and against counting by hand."""
+
+import os
+import re
+
+import pytest
+
+from harness import ROOT
+
+pytestmark = [pytest.mark.needs("x86_64"), pytest.mark.engines("inline-user")]
+EVENTS = "-e soft-instructions,soft-branches"
+FLAGS = "-no-pie -fnon-call-exceptions"
+BY_HAND = (18, 7)
+STEPPED = """libraries vdso tail_call by_hand exceptions signals thrown_from_handler written
+    rewritten""".split()
+
+
+def counts(row):
+    values = [row.events[name] for name in ("soft-instructions", "soft-branches")]
+    assert [value.get("reason") for value in values] == [None, None]
+    return tuple(value.total for value in values)
+
+
+@pytest.fixture
+def soft(machine, stat, engine, workload):
+    """Counts in a function of soft.cc, and checks that the program did what it does alone."""
+
+    def run(function, options=None, flags=FLAGS, **parameters):
+        program = workload("soft", function, flags=flags, **parameters)
+        result = stat(engine, f"{options or '--in ' + function} {EVENTS}", program)
+        assert result.run.stdout == machine.run(program).check().stdout
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize("function", STEPPED)
+def test_the_counts_are_those_of_single_stepping(machine, workload, soft, function):
+    program = workload("soft", function, flags=FLAGS)
+    symbols = machine.run("nm", program[:1]).check().stdout
+    address = re.search(rf"^(\w+) T {function}$", symbols, re.M)[1]
+    stepped = machine.run(workload("stepper", address), program).check().stderr.split()[-3:]
+    result = soft(function)
+    assert [result.spans, *counts(result)] == [int(number) for number in stepped]
+
+
+@pytest.mark.parametrize("flags", [FLAGS, "-static"])
+def test_a_repeated_instruction_counts_once(soft, flags):
+    per_span = soft("by_hand", flags=flags).events["soft-instructions"].per_span
+    assert (per_span.min, per_span.max) == (BY_HAND[0], BY_HAND[0])
+
+
+def test_instructions_are_decoded_as_zydis_does(machine, workload):
+    assert int(machine.run(workload("decoders", flags="-lZydis")).check().stdout) > 500_000
+
+
+def test_other_gates_change_no_count(soft):
+    alone = counts(soft("spin"))
+    both = soft("spin", "--in spin --in libraries")
+    assert counts(both.gate("spin")) == alone
+    rest = counts(soft("spin", "--in spin --not-in libraries"))
+    assert tuple(map(sum, zip(rest, counts(both.gate("libraries"))))) == alone
+
+
+def test_a_timer_adds_only_its_handler(soft):
+    quiet = counts(soft("spin", timer=0))
+    # A signal that happens to arrive during a probe marks the count.
+    runs = (soft("spin", timer=300) for _ in range(30))
+    result = next(run for run in runs if not run.events["soft-instructions"].get("reason"))
+    handled = int(re.search(r"handled (\d+)", result.run.stderr)[1])
+    instructions, branches = (now - before for now, before in zip(counts(result), quiet))
+    # The handler adds and returns, and the restorer loads a number and makes its system call.
+    assert 0 < branches <= handled and instructions == 4 * branches
+
+
+def test_threads_and_children_count_for_themselves(soft):
+    gate = soft("tasks", "--in tasks --in by_hand").gate("by_hand")
+    assert (gate.spans, *counts(gate)) == (6, 6 * BY_HAND[0], 6 * BY_HAND[1])
+
+
+def test_a_process_that_is_counting_outlives_gateprof(machine, stat, engine, workload, tmp_path):
+    (program,) = workload("soft", flags=FLAGS)
+    wait = "until grep -qs {} out; do sleep 0.01; done"
+    script = f"({program} lingering; echo status $?) > out 2>&1 & " + wait.format("in")
+    stat(engine, f"--in lingering {EVENTS}", ["sh", "-c", script])
+    machine.run(["sh", "-c", wait.format("status")], cwd=tmp_path).check()
+    assert (tmp_path / "out").read_text().endswith("status 0\n")
+
+
+def test_options_choose_and_split_spans(soft):
+    result = soft("by_hand", "--in by_hand --if arg0>0 --by arg0 --top 1")
+    assert counts(result) == (2 * BY_HAND[0], 2 * BY_HAND[1])
+    assert [counts(part) for part in result.by] == [BY_HAND, BY_HAND]
+    assert result.top[0].events["soft-instructions"] == BY_HAND[0]
+
+
+def test_what_is_not_exact_is_marked(soft):
+    events = soft("far_return").events
+    assert "could not be followed" in events["soft-instructions"].reason
+    assert "counting in software" in events["duration_time"].reason
+
+
+@pytest.mark.parametrize(
+    "command, cause",
+    [
+        ("stat -e soft-instructions -- true", "only inside gates"),
+        ("stat -e soft-instructions:k --in malloc -- true", "counts user code"),
+        ("stat -e soft-branches --engine kernel --in malloc -- true", "kernel engine cannot"),
+        ("record -e soft-branches --in malloc -- true", "only by stat"),
+    ],
+)
+def test_refusals(gateprof, command, cause):
+    assert cause in gateprof(command).check(125).stderr
+
+
+def test_diff_warns_where_libraries_may_choose_other_code(gateprof, workload):
+    program = workload("soft", "by_hand", flags=FLAGS)
+    for name, tunables in ("old", ""), ("new", "glibc.cpu.hwcaps=-AVX2"):
+        options = f"stat --json -o {name}.json --in by_hand {EVENTS} --"
+        gateprof(options, program, env={"GLIBC_TUNABLES": tunables}).check()
+    assert "different code" in gateprof("diff old.json new.json").check().stdout
+    assert "warning" not in gateprof("diff old.json old.json").check().stdout
+
+
+@pytest.mark.parametrize("extra, status", [(0, 0), (1, 1)])
+def test_the_ci_job_of_the_page(machine, tmp_path, extra, status):
+    """A call takes a little over 600 instructions, so one more is 0.16%."""
+    page = (ROOT / "docs" / "soft-counts.md").read_text()
+    (tmp_path / "job.sh").write_text(re.search(r"```sh\n(#!/bin/sh.*?)```", page, re.S)[1])
+    (tmp_path / "Makefile").write_text("bench: bench.c\n\tcc -O2 -o bench bench.c\n")
+    commit = "git add Makefile bench.c; git -c user.name=t -c user.email=t@t commit -qm t"
+    for nops in 600, 600 + extra:
+        (tmp_path / "bench.c").write_text(
+            f'__attribute__((noipa)) void parse(void) {{ asm(".rept {nops}; nop; .endr"); }}\n'
+            "int main(void) { parse(); parse(); }\n"
+        )
+        machine.run(["sh", "-ec", f"git init -q; {commit} --allow-empty"], cwd=tmp_path).check()
+    env = {"PATH": f"{machine.build}:{os.environ['PATH']}"}
+    machine.run("sh job.sh HEAD~", cwd=tmp_path, env=env).check(status)
+    report = (tmp_path / "report.md").read_text()
+    assert ("FAILED" if status else "passed") in report
+    assert "soft-instructions" in report and "duration_time" not in report
