@@ -131,6 +131,24 @@ static unsigned start_near(const struct analysis *analysis, const struct gp_regi
 	return node;
 }
 
+/* GCC's scheduler can move an entry past the copy's own calls, though never out of their block. */
+static unsigned start_before_calls(const struct analysis *analysis, unsigned start)
+{
+	const struct gp_graph *graph = analysis->graph;
+
+	for (unsigned node = start; node-- && !analysis->states[node].claimed;) {
+		const struct gp_node *at = &graph->nodes[node];
+
+		if (gp_instruction_is_call(at->instruction) && analysis->nodes[node].own &&
+		    at->edges == 1 && graph->edges[at->first_edge] == node + 1 &&
+		    at[1].predecessors == 1)
+			start = node;
+		else if (!gp_graph_runs_on(graph, node))
+			break;
+	}
+	return start;
+}
+
 static void anchor_entries(struct analysis *analysis, const struct gp_region *region)
 {
 	const struct gp_graph *graph = analysis->graph;
@@ -148,6 +166,9 @@ static void anchor_entries(struct analysis *analysis, const struct gp_region *re
 		}
 		nodes[node].sibling_begins = false;
 		node = start_near(analysis, region, node);
+		/* With more entries, a call before this one belongs to another. */
+		if (region->anchors->len == 1)
+			node = start_before_calls(analysis, node);
 		/* With none of its code there, the entry may be on just one of the ways to this
 		 * place. */
 		analysis->unclear_entry |= !nodes[node].own && graph->nodes[node].predecessors > 1;

@@ -68,7 +68,9 @@ def test_periods_that_are_no_multiples_are_right_to_one_sample(record, workload,
 @pytest.mark.needs("exact-counters")
 @pytest.mark.cpus("zen")
 @pytest.mark.parametrize("gate", ["", "--in hold_register"])
-def test_cycles_are_shared_as_exactly(record, workload, engine, gate):
+def test_cycles_are_shared_as_exactly(record, workload, machine, engine, gate):
+    if gate and machine.name == "arm64":
+        pytest.skip("the gate has the cycle counter, and QEMU's others do not interrupt on time")
     periods = {"a": 70_000, "b": 100_000, "c": 640_000}
     command = workload("sampled", "registers", turns=5_000_000)
     report = record(engine, subscriptions("cycles", "u", **periods) + f" {gate}", command).report()
