@@ -19,7 +19,8 @@ enum gp_purpose {
 	GP_FOR_STAT = 1 << 0,
 	GP_FOR_RECORD = 1 << 1,
 	GP_FOR_TUI = 1 << 2,
-	GP_FOR_WHY = 1 << 3, /* a command line only: record a copy of it, with "waits" */
+	GP_FOR_WHY = 1 << 3,  /* a command line only: record a copy of it, with "waits" */
+	GP_FOR_TREE = 1 << 4, /* as for stat, and the last result has each gate's tree of calls */
 };
 
 /* A row of the option table, from which help, manual pages and completions are made. */

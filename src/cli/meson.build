@@ -16,6 +16,7 @@ cli_sources += files(
   'measure/drive.c',
   'measure/record.c',
   'measure/stat.c',
+  'measure/tree.c',
   'measure/tui.c',
   'measure/why.c',
   'output.c',

@@ -256,6 +256,8 @@ static void compare_rows(struct gp_diff *diff, const struct gp_row *old, const s
 			compare_event(diff, old, new, event);
 	warn_of_gaps(diff, old, "old");
 	warn_of_gaps(diff, new, "new");
+	if (old && new && old->tree &&new->tree)
+		gp_diff_call_trees(diff, old, new);
 }
 
 static void describe_side(struct gp_diff *diff, struct gp_diff_side *side,

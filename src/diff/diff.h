@@ -58,6 +58,8 @@ void gp_diff_add(struct gp_diff *diff, const struct gp_change *change);
 /* A change of which nothing is known yet. */
 struct gp_change gp_change_unknown(const char *subject, const char *event, const char *unit);
 
+/* Adds a section for each node of two gates' trees. Its changes have the path as their `detail`. */
+void gp_diff_call_trees(struct gp_diff *diff, const struct gp_row *old, const struct gp_row *new);
 /* Fills the diff from the recordings at its two paths. */
 struct gp_error *gp_diff_recordings(struct gp_diff *diff);
 

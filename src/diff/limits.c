@@ -31,6 +31,32 @@ static bool names_both(const char *text, const char *subject, const char *event)
 	return *text == ':' && !g_ascii_strcasecmp(text + 1 + strspn(text + 1, " \t"), event);
 }
 
+/* `calls` stands for every node of a tree, and FUNCTION:EVENT for the paths that end so. */
+static bool selects_node(const char *text, const struct gp_change *change)
+{
+	const char *path = change->detail;
+
+	if (g_str_equal(change->event, "calls") &&
+	    (!g_ascii_strcasecmp(text, "calls") || names_both(text, change->subject, "calls")))
+		return true;
+	while (!names_both(text, path, change->event)) {
+		path = strstr(path, " > ");
+		if (!path)
+			return false;
+		path += strlen(" > ");
+	}
+	return true;
+}
+
+static bool is_of_node(const struct gp_diff *diff, const struct gp_change *change)
+{
+	const struct gp_row *gate = diff->old.result && change->detail && change->subject
+					    ? gp_result_find_gate(diff->old.result, change->subject)
+					    : NULL;
+
+	return gate && gate->tree;
+}
+
 static bool selects(const struct gp_diff *diff, const char *text, const struct gp_change *change)
 {
 	bool of_results = diff->old.result;
@@ -38,7 +64,7 @@ static bool selects(const struct gp_diff *diff, const char *text, const struct g
 		of_results && (diff->old.result->gates->len || diff->new.result->gates->len);
 
 	if (of_results && change->detail)
-		return false;
+		return is_of_node(diff, change) && selects_node(text, change);
 	if (!g_ascii_strcasecmp(text, change->event))
 		return !!change->subject == has_gates;
 	if (!of_results && !g_strcmp0(text, change->subject))
@@ -54,7 +80,7 @@ static const char *subject_of(const struct gp_change *change)
 static void fail(struct gp_diff *diff, struct gp_change *change, const char *limit)
 {
 	g_auto(gp_change_text) text = gp_change_describe(diff, change);
-	const char *subject = subject_of(change);
+	const char *subject = is_of_node(diff, change) ? change->detail : subject_of(change);
 
 	change->failed = true;
 	if (change->verdict == GP_VERDICT_MISSING)

@@ -1,4 +1,5 @@
 lib_sources += files(
+  'call_trees.c',
   'diff.c',
   'limits.c',
   'noise.c',

@@ -13,6 +13,9 @@
 unsigned gp_compare_event(const struct gp_row *old, const struct gp_row *new, const char *event,
 			  double drift, struct gp_change changes[2]);
 void gp_compare_spans(const struct gp_row *old, const struct gp_row *new, struct gp_change *change);
+/* A part of an event's total in each row, such as one callee's. `error` is that of both parts. */
+void gp_compare_parts(const struct gp_row *old, const struct gp_row *new, const double parts[2],
+		      double error, double drift, struct gp_change *change);
 
 /* A sum of periods, and of their squares. */
 struct gp_sampled {

@@ -67,6 +67,7 @@ void gp_tally_free(struct gp_tally *tally)
 {
 	if (!tally)
 		return;
+	g_clear_pointer(&tally->trees, g_ptr_array_unref);
 	g_hash_table_unref(tally->noted);
 	g_array_unref(tally->notes);
 	g_hash_table_unref(tally->index);

@@ -58,7 +58,8 @@ struct gp_tally {
 	uint64_t overhead_ns;	/* CPU time that the engines added to the target, traps included */
 	uint64_t target_cpu_ns; /* the target's, with that overhead in it; 0 if it is not known */
 	unsigned n_events;	/* the plan's, which keeps many keyed rows small */
-	bool is_last; /* no snapshot follows it, so an engine need not keep its own counts */
+	bool is_last;	  /* no snapshot follows it, so an engine need not keep its own counts */
+	GPtrArray *trees; /* struct gp_call_tree, by gate, once a tree's run has stopped; or NULL */
 	GHashTable *index, *noted;
 };
 

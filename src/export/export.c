@@ -14,6 +14,7 @@ static const struct {
 	{ { "trace", "spans on a timeline, for Perfetto", ".json" }, gp_export_trace },
 	{ { "html", "a page with tables and histograms", ".html", .compares = true },
 	  gp_export_html },
+	{ { "callgrind", "a tree of calls, for KCachegrind", ".callgrind" }, gp_export_callgrind },
 };
 
 const struct gp_export_format *gp_export_format(size_t index)

@@ -18,6 +18,7 @@ struct gp_error *gp_export_folded(struct gp_export_job *job);
 struct gp_error *gp_export_flamegraph(struct gp_export_job *job);
 struct gp_error *gp_export_trace(struct gp_export_job *job);
 struct gp_error *gp_export_html(struct gp_export_job *job);
+struct gp_error *gp_export_callgrind(struct gp_export_job *job);
 
 void gp_export_flush(struct gp_export_job *job);
 void gp_export_warn(const struct gp_export_job *job, const char *path, const char *warning);

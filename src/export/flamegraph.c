@@ -101,7 +101,9 @@ static char *describe(const struct flame *flame, const struct gp_stack_node *nod
 		return g_strdup_printf("%s, then %s; itself %s%s", old, total,
 				       own_change(node) < 0 ? "-" : "+", change);
 	return g_strdup_printf("%s, %s, %s %s", total, share, samples,
-			       tree->of_spans ? "spans" : "samples");
+			       tree->of_calls	? "calls in all"
+			       : tree->of_spans ? "spans"
+						: "samples");
 }
 
 static void append_percent(GString *out, const char *attribute, double share)
@@ -166,7 +168,8 @@ static void draw_head(const struct flame *flame)
 	g_string_append_printf(
 		out,
 		"<text class=\"quiet\" x=\"1%%\" y=\"64\">%s Click to zoom; Esc resets.</text>\n",
-		flame->compares ? "Red grew and blue shrank, by a function's own cost."
+		flame->compares		? "Red grew and blue shrank, by a function's own cost."
+		: flame->tree->of_calls ? "Width is the total of a function's calls."
 		: flame->tree->of_spans
 			? "Width is a gate's total."
 			: "Orange is user code, green the kernel, blue time asleep.");

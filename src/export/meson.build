@@ -15,6 +15,7 @@ lib_sources += custom_target('pprof',
 )
 
 lib_sources += files(
+  'callgrind.c',
   'export.c',
   'flamegraph.c',
   'folded.c',

@@ -6,6 +6,7 @@
 
 #include "export/export.h"
 #include "export/pprof.pb-c.h"
+#include "result/call_tree.h"
 
 #include <zlib.h>
 
@@ -207,7 +208,11 @@ static void write_profile(struct writer *writer, unsigned chosen, bool alone)
 	g_autofree int64_t *values = g_new(int64_t, stacks->events->len + 1);
 
 	string_id(writer, "");
-	add_column(writer, stacks->recording ? "samples" : "spans", "");
+	add_column(writer,
+		   stacks->recording			 ? "samples"
+		   : gp_result_has_trees(stacks->result) ? "calls"
+							 : "spans",
+		   "");
 	for (unsigned i = 0; i < stacks->events->len; i++) {
 		const struct gp_stack_event *event = gp_stacks_event(stacks, i);
 

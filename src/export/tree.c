@@ -1,5 +1,7 @@
 #include "export/tree.h"
 
+#include "result/call_tree.h"
+
 struct growth {
 	struct gp_tree *tree;
 	const struct gp_stacks *stacks;
@@ -92,6 +94,7 @@ static struct gp_error *grow(struct gp_tree *tree, const struct gp_export_job *j
 		tree->unit = g_strdup(event->unit);
 		tree->command = g_strdup(stacks->command);
 		tree->of_spans = stacks->result;
+		tree->of_calls = stacks->result && gp_result_has_trees(stacks->result);
 	}
 	/* Time on and off the CPU add up to the spans. */
 	growth.with_off_cpu = !job->options->event && g_str_equal(event->unit, "ns");

@@ -32,6 +32,7 @@ struct gp_tree {
 	struct gp_stack_node root;
 	char *event, *unit, *command;
 	bool of_spans;	  /* made from a result: a weight's samples are spans */
+	bool of_calls;	  /* made from trees of calls: they are calls */
 	bool has_off_cpu; /* off-CPU time is in it, so its samples are not alike */
 	GPtrArray *warnings;
 	GHashTable *nodes; /* by parent and name */

@@ -192,6 +192,18 @@ static bool is_plainer(const struct gp_symbol *a, const struct gp_symbol *b)
 	return strlen(a->name) < strlen(b->name);
 }
 
+const char *gp_plainest_symbol(struct gp_object *object, uint64_t address)
+{
+	const GArray *symbols = gp_object_symbols(object);
+	const struct gp_symbol *all = (const struct gp_symbol *)symbols->data, *best = NULL;
+
+	for (size_t i = gp_symbols_from(symbols, address);
+	     i < symbols->len && all[i].address == address; i++)
+		if (all[i].type != STT_GNU_IFUNC && (!best || is_plainer(&all[i], best)))
+			best = &all[i];
+	return best ? best->name : NULL;
+}
+
 /* One gate for each function, however many names it has. */
 static void glob_symbols(struct search *search)
 {

@@ -28,5 +28,7 @@ struct gp_lookup *gp_lookup_new(struct gp_object *object, const char *name,
 				enum gp_lookup_depth depth);
 void gp_lookup_free(struct gp_lookup *lookup);
 GP_AUTOPTR(gp_lookup)
+/* Of the symbols of the function that starts at an address, the one that people know; or NULL. */
+const char *gp_plainest_symbol(struct gp_object *object, uint64_t address);
 /* Where its first copy is; 0 if the compiler left none. */
 uint64_t gp_candidate_address(struct gp_object *object, const struct gp_candidate *candidate);

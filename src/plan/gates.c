@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "plan/events.h"
+#include "plan/target.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -169,6 +170,19 @@ static const char *option_of_spans(const struct gp_spec *spec)
 	return spec->by_values->len ? "by argN or ret" : NULL;
 }
 
+/* A tree with no gate has one with no points, which opens at each thread's first call. */
+static struct gp_error *add_whole_program(struct gp_plan *plan, const GArray *switches)
+{
+	struct gp_family *family = gp_family_new(plan, "whole program", plan->spec->defaults);
+	bool scripted = false;
+
+	family->model.resolved = true;
+	family->model.rules.events = events_of(plan, switches, NULL);
+	plan->probes_code = true;
+	GP_TRY(gp_family_start(plan, family));
+	return gp_plan_find_objects(plan, &scripted);
+}
+
 static struct gp_error *plan_ungated(struct gp_plan *plan, const GArray *switches)
 {
 	/* In the TUI, gates come and go while the options stay. */
@@ -178,6 +192,8 @@ static struct gp_error *plan_ungated(struct gp_plan *plan, const GArray *switche
 		return gp_error_new(GP_ERROR_USAGE, "add --in POINT, or --on POINT --off POINT",
 				    "--%s needs a gate", option);
 	plan->contexts = plan->spec->defaults->contexts;
+	if (plan->spec->purpose == GP_FOR_TREE)
+		return add_whole_program(plan, switches);
 	return plan->spec->purpose == GP_FOR_STAT ? leave_out(plan, switches) : NULL;
 }
 

@@ -1,6 +1,8 @@
 /* Results out of results: the sum of many, the mean of runs, the interval between snapshots. */
 #include "result/result.h"
 
+#include "result/call_tree.h"
+
 #include <math.h>
 
 #define SLOWEST_KEPT 5
@@ -176,6 +178,8 @@ static void add_gate(struct gp_row *into, const struct gp_row *from)
 				      "parts do not add up");
 	add_row(into, from);
 	add_top(into, from);
+	if (from->tree)
+		gp_row_add_tree(into, from);
 	if (into->result->merged)
 		add_slowest(into, from);
 	for (unsigned i = 0; i < from->parts->len; i++)
@@ -330,6 +334,8 @@ static double standard_error(const struct gp_row *mean, unsigned event)
 /* The histograms stay pooled: a percentile of all spans says more than a mean of percentiles. */
 static void divide_row(struct gp_row *row, unsigned runs)
 {
+	if (row->tree)
+		gp_call_tree_divide(row->tree, runs);
 	row->spans /= runs;
 	row->unclosed /= runs;
 	row->missed /= runs;

@@ -12,6 +12,7 @@
 
 #define MAX_DOCUMENT_BYTES (256U << 20)
 #define MAX_PARTS_BYTES (2ULL << 30)
+#define MAX_NESTING 600 /* a tree takes two levels for each of its own */
 #define CHUNK_BYTES 16384
 
 json_object *gp_json_member(json_object *object, const char *key, enum json_type type)
@@ -65,7 +66,7 @@ struct gp_error *gp_json_file_open(const char *path, struct gp_json_file **out)
 	file->line = 1;
 	file->part = g_string_new(NULL);
 	file->parts = g_ptr_array_new_with_free_func(g_free);
-	file->tokener = json_tokener_new();
+	file->tokener = json_tokener_new_ex(MAX_NESTING);
 	file->stream = g_str_equal(path, "-") ? stdin : fopen(path, "re");
 	if (!file->stream)
 		return gp_error_errno(errno, NULL, "cannot be opened");

@@ -4,6 +4,8 @@
  */
 #include "result/json_read.h"
 
+#include "result/call_tree.h"
+
 #include <math.h>
 
 #define REMEDY "'gateprof stat --json -o FILE' writes a result"
@@ -308,6 +310,7 @@ static struct gp_error *read_gate(struct gp_json_file *file, struct gp_row *row,
 	json_object *entry;
 
 	GP_TRY(read_row(row, object));
+	GP_TRY(gp_call_tree_read(row, object));
 	for (size_t i = 0; (entry = item(&fields, "by", i, json_type_int)); i++) {
 		g_autoptr(json_object) part = gp_json_file_part(file, entry);
 

@@ -1,5 +1,7 @@
 #include "result/json_write.h"
 
+#include "result/call_tree.h"
+
 #include <math.h>
 
 #define MANY_ROWS 64 /* with more gates or parts, each gets one line */
@@ -221,6 +223,8 @@ static void write_gate(struct gp_json *json, const char *key, const struct gp_ro
 	gp_json_end(json);
 	if (row->slowest->len)
 		write_slowest(json, row->slowest);
+	if (row->tree)
+		gp_call_tree_write(json, row);
 	gp_json_end(json);
 }
 

@@ -1,6 +1,7 @@
 #include "result/result.h"
 
 #include "base/output.h"
+#include "result/call_tree.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -104,6 +105,7 @@ static void row_free(void *data)
 	for (unsigned i = 0; i < row->n_values; i++)
 		gp_histogram_free(row->values[i].per_span);
 	g_free(row->values);
+	gp_call_tree_free(row->tree);
 	g_array_unref(row->key);
 	g_free(row->comm);
 	g_free(row->name);

@@ -126,9 +126,10 @@ struct gp_row {
 	/* A part has no parts, top or slowest of its own. It shares one empty list of each kind. */
 	GPtrArray *parts; /* struct gp_row */
 	GHashTable *parts_by_key;
-	GPtrArray *top;	  /* struct gp_result_span, longest first once finished */
-	GPtrArray *notes; /* char * */
-	GArray *slowest;  /* struct gp_contribution, slowest first */
+	GPtrArray *top;		   /* struct gp_result_span, longest first once finished */
+	GPtrArray *notes;	   /* char * */
+	GArray *slowest;	   /* struct gp_contribution, slowest first */
+	struct gp_call_tree *tree; /* of a gate that `tree` measured; or NULL */
 };
 
 /* Its members are NULL or 0 where they are not known. */

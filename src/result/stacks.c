@@ -1,5 +1,6 @@
 #include "result/stacks.h"
 
+#include "result/call_tree.h"
 #include "result/wording.h"
 
 #include <fcntl.h>
@@ -222,6 +223,40 @@ static void visit_row(const struct walk *walk, const struct gp_row *row)
 	}
 }
 
+/* `frames` has room before it for this node's frame, and for those of all below it. */
+/* NOLINTNEXTLINE(misc-no-recursion): GP_DEEPEST_TREE bounds it */
+static void visit_call(const struct walk *walk, const struct gp_row *gate, const GArray *labels,
+		       const struct gp_call_node *node, const struct gp_frame **frames)
+{
+	const struct gp_frame_function function = { node->name, node->object ? node->object : "",
+						    .known = true };
+	const struct gp_frame frame = { &function };
+
+	*--frames = &frame;
+	for (unsigned i = 0; i < gate->tree->n_events; i++)
+		if (gp_value_known(gp_row_at(gate, (int)i)))
+			walk->visit(walk->context,
+				    &(struct gp_weighed_stack){
+					    i,
+					    frames,
+					    node->depth + 1,
+					    labels,
+					    { (uint64_t)round(node->calls),
+					      (uint64_t)round(node->amounts[i].self) } });
+	for (unsigned i = 0; i < node->children->len; i++)
+		visit_call(walk, gate, labels, node->children->pdata[i], frames);
+	*frames = NULL;
+}
+
+static void visit_tree(const struct walk *walk, const struct gp_row *gate)
+{
+	const struct gp_frame *frames[GP_DEEPEST_TREE + 2];
+	g_autoptr(GArray) labels = gp_labels_new();
+
+	gp_labels_add(labels, "gate", gate->name);
+	visit_call(walk, gate, labels, gate->tree->root, frames + G_N_ELEMENTS(frames));
+}
+
 void gp_stacks_visit(const struct gp_stacks *stacks, gp_stack_visitor visit, void *context)
 {
 	struct walk walk = { stacks, visit, context };
@@ -235,7 +270,7 @@ void gp_stacks_visit(const struct gp_stacks *stacks, gp_stack_visitor visit, voi
 	for (unsigned i = 0; i < rows->len; i++) {
 		const struct gp_row *row = rows->pdata[i];
 
-		visit_row(&walk, row);
+		(row->tree ? visit_tree : visit_row)(&walk, row);
 		for (unsigned part = 0; part < row->parts->len; part++)
 			visit_row(&walk, gp_row_part(row, part));
 	}

@@ -148,6 +148,25 @@ static struct gp_error *choose_for_soft_events(struct gp_plan *plan, struct gp_c
 	return take(choice, &gp_inline_engine, NULL);
 }
 
+static struct gp_error *choose_for_tree(struct gp_plan *plan, struct gp_choice *choice)
+{
+	g_autoptr(gp_error) refusal = NULL;
+
+	if (g_strcmp0(plan->spec->engine, gp_kernel_engine.name) == 0)
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "leave out --engine",
+				    "only the inline engine can count a tree of calls");
+	if (gp_events_find_soft(plan->events))
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "use 'gateprof stat'",
+				    "a tree cannot count '%s'",
+				    gp_events_find_soft(plan->events)->name);
+	refusal = gp_engine_check(&gp_inline_engine, plan);
+	if (!refusal)
+		return take(choice, &gp_inline_engine, NULL);
+	return gp_error_new(
+		gp_error_code(refusal), "'gateprof record -g' samples a tree under any gate",
+		"a tree of calls needs the inline engine: %s", gp_error_message(refusal));
+}
+
 static struct gp_error *choose_for_gates(struct gp_plan *plan, struct gp_choice *choice)
 {
 	const char *asked = plan->spec->engine;
@@ -155,6 +174,8 @@ static struct gp_error *choose_for_gates(struct gp_plan *plan, struct gp_choice 
 						     ? &gp_inline_engine
 						     : &gp_kernel_engine;
 
+	if (plan->spec->purpose == GP_FOR_TREE)
+		return choose_for_tree(plan, choice);
 	if (gp_events_find_soft(plan->events))
 		return choose_for_soft_events(plan, choice);
 	if (!gp_plan_needs_probes(plan))

@@ -6,6 +6,7 @@
 #include "pmu/metric_set.h"
 #include "pmu/soft.h"
 #include "pmu/topology.h"
+#include "result/call_tree.h"
 #include "values/type.h"
 
 #include <inttypes.h>
@@ -325,6 +326,33 @@ static bool tests_memory(const struct gp_rules *rules)
 	       (rules->computed[0] || rules->computed[1] || rules->n_strings);
 }
 
+/* An engine's tree has the plan's events, as their counters read them. */
+static void add_tree(const struct collector *collector, struct gp_row *row,
+		     const struct gp_call_tree *counted)
+{
+	struct gp_call_mapping mappings[GP_MAX_EVENTS];
+
+	for (unsigned i = 0; i < counted->n_events; i++) {
+		unsigned index = collector->index[i];
+		const struct gp_value *value = gp_row_at(row, (int)index);
+
+		mappings[i] = (struct gp_call_mapping){
+			index,
+			gp_value_known(value)
+				? gp_result_event_at(row->result, index)->scale / value->coverage
+				: 0
+		};
+		/* An event that was given twice counts once. */
+		for (unsigned earlier = 0; earlier < i; earlier++)
+			if (mappings[earlier].event == index && mappings[earlier].factor > 0)
+				mappings[i].factor = 0;
+	}
+	row->tree = gp_call_tree_new(row->name, row->result->events->len);
+	gp_call_tree_add(row->tree, counted, mappings);
+	row->tree->depth = collector->plan->spec->depth;
+	row->tree->least_share = collector->plan->spec->least_share;
+}
+
 static struct gp_row *add_gate(const struct collector *collector, unsigned index,
 			       const struct gp_tally *tally)
 {
@@ -346,6 +374,8 @@ static struct gp_row *add_gate(const struct collector *collector, unsigned index
 	if (row->missed > 0 && tests_memory(&gate->rules))
 		gp_row_add_note(row,
 				"a span is missed where --if needs a value that is unreadable");
+	if (tally->trees && index < tally->trees->len && tally->trees->pdata[index])
+		add_tree(collector, row, tally->trees->pdata[index]);
 	return row;
 }
 

@@ -99,6 +99,15 @@ SETTER(set_percentage)
 	return NULL;
 }
 
+SETTER(set_share)
+{
+	if (g_regex_match_simple("^0+(\\.0*)?\\s*%?$", value, G_REGEX_RAW, 0)) {
+		*(double *)field = 0;
+		return NULL;
+	}
+	return set_percentage(row, field, value);
+}
+
 SETTER(add_numbers)
 {
 	g_autoptr(GArray) numbers = g_array_copy(*(GArray **)field);
@@ -321,7 +330,8 @@ SETTER(add_keys)
 #define TUI GP_FOR_TUI
 #define WHY GP_FOR_WHY
 #define ALL (STAT | RECORD | TUI)
-#define ANY (ALL | WHY)
+#define TREE GP_FOR_TREE
+#define ANY (ALL | WHY | TREE)
 
 #define OPTION(name, letter, argument, purposes, help)                                             \
 	{                                                                                          \
@@ -372,7 +382,7 @@ static const struct gp_option_row rows[] = {
 	{ CHOICE("context", 0, "LIST", ANY, gp_context_names,
 		 "Count only in these of task, softirq, hardirq"),
 	  set_contexts, IN_GATE(contexts, CONTEXTS) },
-	{ OPTION("show", 0, "VALUES", ANY, "Keep these with each span: 'arg0,str(arg1),ret'"),
+	{ OPTION("show", 0, "VALUES", ALL | WHY, "Keep these with each span: 'arg0,str(arg1),ret'"),
 	  add_shown, IN_GATE(shown, VALUES) },
 	{ OPTION("key", 0, "VALUE", STAT | RECORD | WHY,
 		 "Pair --on and --off by this value, on any thread"),
@@ -388,9 +398,11 @@ static const struct gp_option_row rows[] = {
 	  set_work_key, IN_GATE(work_keys, VALUES) },
 #undef SECTION
 #define SECTION "Events"
-	{ OPTION("event", 'e', "EVENTS", ALL, "The events, in perf's syntax: see 'list events'"),
+	{ OPTION("event", 'e', "EVENTS", ALL | TREE,
+		 "The events, in perf's syntax: see 'list events'"),
 	  add_events, IN_SPEC(events), .in_files = true },
-	{ OPTION("filter", 0, "FILTER", ALL, "A filter for the tracepoints of the -e before it"),
+	{ OPTION("filter", 0, "FILTER", ALL | TREE,
+		 "A filter for the tracepoints of the -e before it"),
 	  set_filter, IN_SPEC(events), .in_files = true },
 	{ OPTION("metric", 0, "NAME=EXPR", STAT | TUI, "Derive a figure from events"), add_text,
 	  IN_SPEC(metrics), .in_files = true },
@@ -409,7 +421,7 @@ static const struct gp_option_row rows[] = {
 	  0, LARGEST_CPU },
 	{ OPTION("cgroup", 'G', "NAME", ANY, "Measure this control group"), set_text,
 	  IN_SPEC(cgroup) },
-	{ OPTION("no-inherit", 'i', NULL, STAT | RECORD,
+	{ OPTION("no-inherit", 'i', NULL, STAT | RECORD | TREE,
 		 "Leave out child processes, and new threads"),
 	  set_flag, IN_SPEC(no_inherit) },
 	{ OPTION("no-inherit", 0, NULL, WHY, "Leave out child processes, and new threads"),
@@ -418,7 +430,7 @@ static const struct gp_option_row rows[] = {
 	  IN_SPEC(wait_all) },
 	{ OPTION("pending", 0, NULL, ANY, "Wait for points that are not found at the start"),
 	  set_flag, IN_SPEC(pending), .in_files = true },
-	{ OPTION("delay", 'D', "MS", STAT | RECORD | WHY,
+	{ OPTION("delay", 'D', "MS", STAT | RECORD | WHY | TREE,
 		 "Start measuring after MS; -1: on --control"),
 	  set_delay, IN_SPEC(delay_ms) },
 	{ OPTION("control", 0, "fifo:CTL[,ACK]", STAT | RECORD,
@@ -471,17 +483,22 @@ static const struct gp_option_row rows[] = {
 	  GP_SPLIT_THREAD },
 	{ OPTION("top", 0, "N", ALL, "List each gate's N longest spans"), set_count, IN_SPEC(top),
 	  1, 100000, .in_files = true },
+	{ OPTION("depth", 0, "N", TREE, "Show N levels of calls under the root"), set_count,
+	  IN_SPEC(depth), 1, 100000 },
+	{ OPTION("min", 0, "N%", TREE, "Fold calls with less of the root's time; 0% shows all"),
+	  set_share, IN_SPEC(least_share) },
 	{ OPTION("gate", 0, "NAME", WHY, "Explain this gate, where there are several"), set_text,
 	  IN_SPEC(gate) },
 	{ OPTION("spans", 0, "FILE", STAT | RECORD, "Write every span to FILE as a JSON line"),
 	  set_text, IN_SPEC(spans_path), .verbatim = true },
 	{ OPTION("output", 'o', "FILE", ANY, "Write to FILE; %h, %p, %r are host, process, rank"),
 	  set_text, IN_SPEC(output), .verbatim = true },
-	{ OPTION("json", 'j', NULL, STAT | RECORD | WHY, "Print JSON"), set_flag, IN_SPEC(json) },
+	{ OPTION("json", 'j', NULL, STAT | RECORD | WHY | TREE, "Print JSON"), set_flag,
+	  IN_SPEC(json) },
 	{ OPTION("field-separator", 'x', "SEP", STAT, "Print CSV, with this separator"), set_text,
 	  IN_SPEC(separator), .verbatim = true },
-	{ OPTION("repeat", 'r', "N", STAT, "Run the command N times; 0: until Ctrl-C"), set_count,
-	  IN_SPEC(repeat), 0, 100000 },
+	{ OPTION("repeat", 'r', "N", STAT | TREE, "Run the command N times; 0: until Ctrl-C"),
+	  set_count, IN_SPEC(repeat), 0, 100000 },
 	{ OPTION("interval-print", 'I', "MS", STAT, "Print what each MS added"), set_interval,
 	  IN_SPEC(interval_ms) },
 	{ OPTION("openmetrics", 0, "FILE", STAT, "Keep FILE up to date for Prometheus"), set_text,
@@ -497,7 +514,7 @@ static const struct gp_option_row rows[] = {
 	{ OPTION("fast-returns", 0, NULL, ALL,
 		 "Use return probes everywhere: unsafe if the target unwinds"),
 	  set_flag, IN_SPEC(fast_returns) },
-	{ OPTION("dry-run", 0, NULL, STAT | RECORD | WHY, "Print the plan, and run nothing"),
+	{ OPTION("dry-run", 0, NULL, STAT | RECORD | WHY | TREE, "Print the plan, and run nothing"),
 	  set_flag, IN_SPEC(dry_run) },
 	{ OPTION("help", 'h', NULL, ANY, "Show this help"), set_flag, IN_SPEC(help) },
 #undef SECTION
@@ -514,7 +531,9 @@ static const char *command_of(unsigned purposes)
 		return "stat";
 	if (purposes & RECORD)
 		return "record";
-	return purposes & TUI ? "tui" : "why";
+	if (purposes & TUI)
+		return "tui";
+	return purposes & WHY ? "why" : "tree";
 }
 
 static struct gp_error *unknown_option(enum gp_purpose purpose, const char *name,

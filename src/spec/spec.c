@@ -87,6 +87,7 @@ struct gp_spec *gp_spec_new(enum gp_purpose purpose)
 	spec->tids = g_array_new(FALSE, FALSE, sizeof(int));
 	spec->cpus = g_array_new(FALSE, FALSE, sizeof(int));
 	spec->repeat = 1;
+	spec->least_share = -1;
 	return spec;
 }
 

@@ -100,6 +100,8 @@ struct gp_spec {
 	/* For the program that shows the results. */
 	char *output, *input, *gate, *separator, *openmetrics;
 	uint64_t repeat, interval_ms;
+	uint64_t depth;	    /* tree: --depth, or 0 */
+	double least_share; /* tree: --min, such as 0.01; negative where it was not given */
 	bool json, dry_run, quiet, help;
 
 	/* record's, as typed where they are text; 0 or NULL where not given. */

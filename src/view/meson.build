@@ -1,4 +1,5 @@
 lib_sources += files(
+  'call_tree.c',
   'csv.c',
   'diff.c',
   'notes.c',

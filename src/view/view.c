@@ -1,6 +1,7 @@
 #include "view/view.h"
 
 #include "base/output.h"
+#include "result/call_tree.h"
 #include "result/json_write.h"
 
 struct gp_view_options gp_view_defaults(const struct gp_view_options *options)
@@ -13,6 +14,11 @@ struct gp_view_options gp_view_defaults(const struct gp_view_options *options)
 	full.columns = full.columns ? CLAMP(full.columns, 60, 200) : 80;
 	full.ascii |= !g_get_charset(NULL);
 	return full;
+}
+
+static void view_table(const struct gp_page *page, const struct gp_result *result)
+{
+	(gp_result_has_trees(result) ? gp_view_trees : gp_view_table)(page, result);
 }
 
 static void view_json(const struct gp_page *page, const struct gp_result *result)
@@ -28,7 +34,7 @@ static GString *show(const struct gp_result *result, const struct gp_view_option
 		     struct gp_output *output)
 {
 	static void (*const views[])(const struct gp_page *, const struct gp_result *) = {
-		[GP_VIEW_TABLE] = gp_view_table,
+		[GP_VIEW_TABLE] = view_table,
 		[GP_VIEW_JSON] = view_json,
 		[GP_VIEW_CSV] = gp_view_csv,
 		[GP_VIEW_OPENMETRICS] = gp_view_openmetrics,

@@ -5,6 +5,8 @@
 #include "result/wording.h"
 
 void gp_view_table(const struct gp_page *page, const struct gp_result *result);
+/* The table of a result whose gates have trees. */
+void gp_view_trees(const struct gp_page *page, const struct gp_result *result);
 void gp_view_csv(const struct gp_page *page, const struct gp_result *result);
 void gp_view_openmetrics(const struct gp_page *page, const struct gp_result *result);
 

@@ -26,6 +26,9 @@ bool cli_interrupted(void);
 /* gateprof's exit status. It waits for a command that goes on after Ctrl-C or a 'stop'. */
 int cli_exit_status(struct gp_run *run);
 
+/* Does what `stat` does, and returns the exit status. */
+int cli_stat_run(const struct gp_spec *spec);
+
 /* A recording that a command makes for its own use. */
 struct cli_recording {
 	const char *path;

@@ -209,15 +209,12 @@ static int run_dry(const struct gp_spec *spec, struct display *display)
 	return error ? cli_fail(error) : 0;
 }
 
-static int run_stat(int argc, char **argv)
+int cli_stat_run(const struct gp_spec *spec)
 {
 	struct display display = { 0 };
-	struct gp_spec *spec = NULL;
-	struct gp_error *error = cli_spec(&cli_stat, argv, &spec);
+	struct gp_error *error = open_display(&display, spec);
 	int status;
 
-	if (!error)
-		error = open_display(&display, spec);
 	if (error)
 		status = cli_fail(error);
 	else if (gp_spec_get(spec, "dry-run"))
@@ -229,6 +226,15 @@ static int run_stat(int argc, char **argv)
 	if (status == CLI_FAILED)
 		name_missing_gates(&display);
 	close_display(&display);
+	return status;
+}
+
+static int run_stat(int argc, char **argv)
+{
+	struct gp_spec *spec = NULL;
+	struct gp_error *error = cli_spec(&cli_stat, argv, &spec);
+	int status = error ? cli_fail(error) : cli_stat_run(spec);
+
 	gp_spec_free(spec);
 	return status;
 }

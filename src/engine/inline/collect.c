@@ -3,6 +3,7 @@
 
 #include "base/bucket.h"
 #include "base/clock.h"
+#include "engine/inline/call_trees.h"
 #include "engine/inline/meters.h"
 #include "symbols/function.h"
 
@@ -25,7 +26,8 @@
 
 struct gp_collector {
 	struct gp_collector_parts parts;
-	struct gp_tally *retired; /* the counts of processes that have ended */
+	struct gp_tally *retired;     /* the counts of processes that have ended */
+	struct gp_tree_reader *trees; /* theirs too; NULL unless the plan is for trees */
 	uint64_t next_reaping_ns;
 	bool stopped;
 };
@@ -44,12 +46,15 @@ struct gp_collector *gp_collector_new(struct gp_collector_parts parts)
 	struct gp_collector *collector = g_new(struct gp_collector, 1);
 
 	*collector = (struct gp_collector){ parts, gp_tally_new(parts.plan) };
+	if (parts.plan->spec->purpose == GP_FOR_TREE)
+		collector->trees = gp_tree_reader_new(parts.plan, parts.channel, parts.sets);
 	return collector;
 }
 
 void gp_collector_free(struct gp_collector *collector)
 {
 	gp_tally_free(collector->retired);
+	gp_tree_reader_free(collector->trees);
 	g_free(collector);
 }
 
@@ -234,6 +239,12 @@ static void read_chunk(struct reader *reader, uint32_t chunk)
 	for (uint32_t i = chunk * GP_CHUNK_CELLS; i < (chunk + 1) * GP_CHUNK_CELLS; i++) {
 		struct gp_cell cell = copy_cell(reader->collector, i);
 
+		if (cell.kind == GP_CELL_CALL) {
+			if (reader->ended && !gp_tree_reader_add(reader->collector->trees, i))
+				gp_inline_mark(reader->collector->parts.notes, GP_OVERWRITTEN,
+					       "some calls were unreadable");
+			continue;
+		}
 		if (is_empty(&cell))
 			continue;
 		if (!is_sound(reader->collector, &cell) || !find_rows(reader, cell.row)) {
@@ -301,6 +312,7 @@ static void reap(struct gp_collector *collector, bool all)
 		if (!all)
 			g_array_append_val(freed, chunk);
 	}
+	gp_tree_reader_forget_cells(collector->trees);
 	for (unsigned i = 0; i < freed->len; i++) {
 		size_t chunk = g_array_index(freed, uint32_t, i);
 
@@ -454,6 +466,8 @@ void gp_collector_snapshot(struct gp_collector *collector, struct gp_tally *tall
 			read_chunk(&reader, chunk);
 	tally->overhead_ns += GP_PEEK(arena->overhead.cpu_ns) & INT64_MAX;
 	add_notes(collector, tally);
+	if (collector->trees && collector->stopped)
+		tally->trees = gp_tree_reader_trees(collector->trees);
 	for (unsigned i = 0; i < collector->parts.plan->gates->len; i++) {
 		const char *refusal = refusal_of(collector, i);
 

@@ -64,6 +64,9 @@ static void write_plan(struct gp_inline *session)
 	control->delivers_all_outcomes = plan->samples || plan->wants_openings;
 	control->too_short_ns = too_short_for_samples_ns(plan);
 	gp_meters_write(session->plan, session->channel);
+	control->trees = plan->spec->purpose == GP_FOR_TREE;
+	if (control->trees && !plan->spec->gates->len)
+		control->whole_program = gp_patch_sets_write_gate(session->sets, 0);
 }
 
 static void stop(struct gp_engine *engine);

@@ -111,9 +111,15 @@ static uint32_t write_gate(struct gp_patch_sets *sets, unsigned index)
 	for (unsigned event = 1; event < control->n_events; event++)
 		if (control->meters[event].kind != GP_METER_NONE)
 			out.events |= gate->rules.events & 1U << event;
-	out.closes_routinely = !out.guard && !out.delivers && !control->by_caller &&
-			       !control->by_value && !gp_rules_may_reject_at_close(&gate->rules);
+	out.closes_routinely = !control->trees && !out.guard && !out.delivers &&
+			       !control->by_caller && !control->by_value &&
+			       !gp_rules_may_reject_at_close(&gate->rules);
 	return known->offset = gp_channel_add(sets->channel, &out, sizeof(out));
+}
+
+uint32_t gp_patch_sets_write_gate(struct gp_patch_sets *sets, unsigned gate)
+{
+	return write_gate(sets, gate);
 }
 
 static uint32_t write_follower(struct gp_patch_sets *sets, const struct gp_binding *binding,
@@ -155,7 +161,7 @@ static void add_action(struct gp_patch_sets *sets, const struct gp_probe *probe,
 		if (actions->len &&
 		    g_array_index(actions, struct gp_action, actions->len - 1).kind == action.kind)
 			return;
-	} else if (planned) {
+	} else if (planned && planned->binding) {
 		action.gate = gp_action_follows(planned)
 				      ? write_follower(sets, planned->binding, followers)
 				      : write_gate(sets, planned->gate);
@@ -250,7 +256,7 @@ static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object, 
 	note_placements(sets, probes);
 	for (unsigned i = 0; i < probes->functions->len; i++)
 		write_function(sets, probes->functions->pdata[i], code, followers);
-	facts.has_gates = probes->n_placements;
+	facts.has_gates = probes->n_placements || probes->calls;
 	write_semaphores(sets, probes, &facts);
 	return gp_trampolines_add(sets->trampolines, object, code, facts);
 }
@@ -258,7 +264,7 @@ static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object, 
 /* Gates keep their indexes for good, so the list of those says all. 0 for none. */
 static uint64_t digest_bindings(struct gp_plan *plan, struct gp_object *object)
 {
-	uint64_t digest = 0;
+	uint64_t digest = plan->spec->purpose == GP_FOR_TREE;
 
 	GP_EACH(struct gp_binding, binding, gp_plan_bind(plan, object, 0))
 		digest = (digest + binding->gate + 1) * 0x9e3779b97f4a7c15;

@@ -15,6 +15,8 @@ uint32_t gp_patch_sets_get(struct gp_patch_sets *sets, struct gp_object *object)
 void gp_patch_sets_take_gates_out(struct gp_patch_sets *sets, bool out);
 /* The plan's gates have changed. If a new one cannot be patched, it fails and changes nothing. */
 struct gp_error *gp_patch_sets_update(struct gp_patch_sets *sets);
+/* The offset of a gate that no probe names. */
+uint32_t gp_patch_sets_write_gate(struct gp_patch_sets *sets, unsigned gate);
 /* The object that a patch set's number stands for, or NULL. */
 struct gp_object *gp_patch_sets_object(const struct gp_patch_sets *sets, uint64_t number);
 /* As gp_trampolines_watch_return(). */

@@ -7,6 +7,7 @@
  */
 #include "engine/inline/probes.h"
 
+#include "engine/inline/call_probes.h"
 #include "engine/inline/program.h"
 #include "plan/target.h"
 #include "pmu/soft.h"
@@ -16,6 +17,9 @@
 /* What a function gives up, in turn, until the rest fits. */
 enum tier {
 	TIER_ALL,
+	/* A tree's probes go first, so that they never cost another its place. */
+	TIER_NO_CALL_EXITS,
+	TIER_NO_CALLS,
 	TIER_NO_EXITS,
 	TIER_NEEDED,
 	TIERS
@@ -71,7 +75,9 @@ static bool survives(const struct gp_probe *probe, enum tier tier)
 {
 	if (probe->placement && probe->placement->refusal)
 		return false;
-	return tier == TIER_ALL || (tier < TIERS && probe->needed) ||
+	if (probe->planned && !probe->planned->binding)
+		return tier == TIER_ALL || (tier == TIER_NO_CALL_EXITS && !is_exit(probe));
+	return tier < TIER_NO_EXITS || (tier < TIERS && probe->needed) ||
 	       (tier == TIER_NO_EXITS && probe->planned && !is_exit(probe));
 }
 
@@ -100,6 +106,9 @@ static void fit(struct builder *builder, struct gp_probed_function *function)
 	for (; tier < TIERS; tier++) {
 		const char *why;
 
+		if (!builder->probes->calls &&
+		    (tier == TIER_NO_CALL_EXITS || tier == TIER_NO_CALLS))
+			continue;
 		g_array_set_size(addresses, 0);
 		for (unsigned i = 0; i < function->probes->len; i++)
 			if (survives(&probes[i], tier))
@@ -203,8 +212,12 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 	}
 	probes->actions = with_gates ? gp_plan_actions(plan, object, 0)
 				     : g_array_new(FALSE, FALSE, sizeof(struct gp_plan_action));
+	if (with_gates && plan->spec->purpose == GP_FOR_TREE)
+		probes->calls = gp_call_probes_new(plan, object, refusal);
+	gp_call_probes_add(probes->calls, true, list);
 	for (unsigned i = 0; i < probes->actions->len && !refusal; i++)
 		add_planned(&builder, &g_array_index(probes->actions, struct gp_plan_action, i));
+	gp_call_probes_add(probes->calls, false, list);
 	if (!refusal)
 		gp_probes_add_watched(probes, list);
 	g_array_sort(list, compare_addresses);
@@ -213,6 +226,7 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 		fit(&builder, probes->functions->pdata[i]);
 	for (unsigned i = 0; i < probes->functions->len; i++)
 		settle(&builder, probes->functions->pdata[i]);
+	gp_call_probes_report(probes->calls);
 	return probes;
 }
 
@@ -223,6 +237,7 @@ static void free_probes(void *pointer)
 	g_ptr_array_unref(probes->functions);
 	g_array_unref(probes->actions);
 	g_free(probes->placements);
+	gp_call_probes_free(probes->calls);
 	g_free(probes);
 }
 

@@ -32,8 +32,9 @@ struct gp_probes {
 	GArray *actions; /* struct gp_plan_action */
 	struct gp_placement *placements;
 	unsigned n_placements;
-	GPtrArray *functions;  /* struct gp_probed_function, solved */
-	const char *unwatched; /* a `needed` function that cannot be patched; or NULL */
+	GPtrArray *functions;	      /* struct gp_probed_function, solved */
+	const char *unwatched;	      /* a `needed` function that cannot be patched; or NULL */
+	struct gp_call_probes *calls; /* for trees; or NULL */
 	bool is_loader, is_libc;
 	bool hides_system_calls;   /* it may make some that have no probe */
 	bool unwinds_from_signals; /* the target may */

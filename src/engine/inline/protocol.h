@@ -41,6 +41,7 @@ enum gp_action_kind {
 	GP_ACTION_RETURN,
 	GP_ACTION_RETURNED, /* at a return address */
 	GP_ACTION_LANDING,
+	GP_ACTION_CALL,	   /* any function's entry, for trees: see agent/tree.c */
 	GP_ACTION_PROCESS, /* from here on they concern the process, not its spans */
 	GP_ACTION_THREAD_END = GP_ACTION_PROCESS,
 	GP_ACTION_LOADER,
@@ -75,8 +76,14 @@ struct gp_action {
 	};
 	bool rejoined;	   /* see struct gp_site */
 	bool shows_caller; /* the return address is on top of the stack: at an entry, or a `ret` */
-	uint32_t gate;
-	uint32_t operands;
+	union {
+		uint32_t gate;
+		uint32_t function; /* CALL: gateprof's number for it, from 1 */
+	};
+	union {
+		uint32_t operands;
+		uint32_t function_bytes; /* CALL: from the site to the function's end */
+	};
 	/* Of an ENTER that is alone at its site, for a gate with no options: its span_index. Else
 	 * 0. */
 	uint32_t routine_span;
@@ -247,10 +254,21 @@ enum gp_cell_kind {
 	GP_CELL_BUCKET,	  /* of a row's histogram of one event */
 	GP_CELL_QUIET,	  /* a bucket of every event: of spans in which only the clocks moved */
 	GP_CELL_TEXT,	  /* a piece of a string that a row is split by */
-	GP_CELL_REST,	  /* what else is known of a row's event */
+	GP_CELL_CALL, /* a node of a tree, under the cell `row`; with an event, its count of that */
+	GP_CELL_REST, /* what else is known of a row's event */
 };
 
 #define GP_CALLER_OBJECT_SHIFT 48
+
+#define GP_MOST_CALL_DEPTH 256
+#define GP_UNKNOWN_CALLER 1
+
+enum gp_call_flags {
+	GP_CALL_RECURSIVE = 1 << 0,   /* what it does counts for its function further up */
+	GP_CALL_TRUNCATED = 1 << 1,   /* some of its calls found no room */
+	GP_CALL_LOST_RETURN = 1 << 2, /* its return address got no probe */
+	GP_CALL_INTERRUPTED = 1 << 3, /* of a root: a signal handler made calls during a probe */
+};
 
 struct gp_cell {
 	union {
@@ -285,6 +303,16 @@ struct gp_cell {
 			uint64_t largest_partial; /* of the spans that were counted only in part */
 			int64_t raw, net;
 		} rest;
+		/* Its `key` is the function's number, or 0 for a root. */
+		struct {
+			uint64_t calls;
+			int64_t self, error; /* with GP_FRACTION_BITS */
+			/* Where that is not the function of the node above: as in `identity`, or
+			 * GP_UNKNOWN_CALLER. */
+			uint64_t caller;
+			uint32_t flags;		/* enum gp_call_flags */
+			uint32_t root_function; /* of a root: the function of its last span, or 0 */
+		} call;
 	};
 };
 
@@ -389,7 +417,9 @@ struct gp_control_file {
 	bool enabled;
 	bool by_thread, by_process, by_caller, by_value;
 	bool delivers, delivers_all_outcomes;
-	uint64_t too_short_ns; /* for a sample to fall in: such a span need not be delivered */
+	bool trees;
+	uint32_t whole_program; /* the gate that opens at a thread's first call; or 0 */
+	uint64_t too_short_ns;	/* for a sample to fall in: such a span need not be delivered */
 	unsigned n_events;
 	uint32_t only_tids; /* a list of the threads that are measured, ending in 0; or 0 for all */
 	bool inherits;	    /* and so are the tasks that they make */

@@ -1,5 +1,6 @@
 /* What a span adds to its row. */
 #include "routine.h"
+#include "tree.h"
 
 HOT bool keyed_by_span(void)
 {
@@ -28,6 +29,8 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 	span->outcomes->outcomes.open = 1;
 	span->flags.paused = false;
 	span->time = thread->time;
+	if (UNLIKELY(control->trees))
+		tree_open(thread, span);
 	if (UNLIKELY(gate->delivers)) {
 		if (control->delivers_all_outcomes)
 			deliver(thread, span, GP_SPAN_OPEN, NULL);
@@ -245,6 +248,8 @@ void account_closing(struct thread *thread, struct span *span, const struct hit 
 	} else {
 		add_cut_span(thread, span, outcome == GP_SPAN_UNCLOSED);
 	}
+	if (UNLIKELY(span->tree))
+		tree_close(thread, span, outcome);
 	if (UNLIKELY(span->gate->delivers))
 		deliver_closing(thread, span, outcome);
 }

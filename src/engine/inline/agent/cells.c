@@ -47,6 +47,15 @@ static struct gp_cell *take_cell(struct cells *cells)
 	return ++cells->last;
 }
 
+struct gp_cell *cell_take(struct thread *thread)
+{
+	struct gp_cell *cell = take_cell(&thread->cells);
+
+	if (cell)
+		*cell = (struct gp_cell){ 0 };
+	return cell;
+}
+
 /* `model` has the cell's contents, or is NULL for an empty one. */
 static __attribute__((noinline)) struct gp_cell *add_cell(struct thread *thread, uint64_t head,
 							  uint64_t key, const struct gp_cell *model)

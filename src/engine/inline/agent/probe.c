@@ -2,6 +2,7 @@
 #include "routine.h"
 #include "soft.h"
 #include "stretch.h"
+#include "tree.h"
 
 /* entry.S calls this. It returns whether a fence must come before the target goes on. */
 __attribute__((visibility("hidden"))) bool probe_fires(struct hit *hit, uint32_t site,
@@ -75,7 +76,7 @@ static __attribute__((noinline)) struct thread *find_thread(const struct hit *hi
 	bool make = false;
 
 	for (const struct gp_action *action = actions; action->kind; action++) {
-		make |= opens(action);
+		make |= opens(action) || (action->kind == GP_ACTION_CALL && tree_meet_call(hit));
 		if (action->kind == GP_ACTION_LANDING)
 			thread_recover(hit);
 	}
@@ -138,6 +139,20 @@ static __attribute__((noinline)) bool leave_after_actions(struct thread *thread,
 	return leave(thread, thread->stretch.next_kind, ended);
 }
 
+/* Returns the end of the list. */
+static __attribute__((noinline)) const struct gp_action *
+act_with_trees(struct thread *thread, const struct gp_action *actions, struct hit *hit)
+{
+	const struct gp_action *action = actions;
+
+	trees_charge(thread);
+	for (; action->kind; action++)
+		if (action->kind != GP_ACTION_CALL)
+			act(thread, action, hit);
+	trees_act(thread, actions, hit);
+	return action;
+}
+
 /* A call and its return are compiled into this as one piece. What is rare is `noinline`. */
 static __attribute__((noinline, flatten)) bool
 act_and_leave(struct hit *hit, const struct gp_action *action, struct thread *thread, bool ended)
@@ -151,6 +166,8 @@ act_and_leave(struct hit *hit, const struct gp_action *action, struct thread *th
 		thread->untimed_hits = 0;
 		timed_from = read_ticks_in_order();
 	}
+	if (UNLIKELY(control->trees) && action->kind)
+		action = act_with_trees(thread, action, hit);
 	for (; action->kind; action++)
 		act(thread, action, hit);
 	if (UNLIKELY(timed_from))

@@ -100,6 +100,7 @@ struct span {
 	unsigned depth; /* of markers */
 	uint64_t number, open_ticks;
 	struct gp_captured *captured; /* where the gate has rules */
+	struct tree *tree;	      /* see tree.c */
 	struct stretch_kind after_opening, after_closing;
 	struct stretch_kind after_passing; /* an entry that opened no measured span */
 	/* The thread's counts as it opened. While it is paused, and as it closes: its own so far.
@@ -169,6 +170,7 @@ struct thread {
 	const struct span *last_opened; /* if the ring's last record is its opening */
 	/* A signal handler that interrupts the agent gets a state of its own. */
 	struct thread *inner, *outer;
+	struct forest *forest; /* see tree.c */
 };
 
 extern uint64_t main_stack; /* an address near its top */
@@ -234,6 +236,8 @@ void overhead_add_hit(struct thread *thread, int64_t actions, bool ended);
 /* cells.c. Each returns NULL when memory has run out. */
 struct gp_cell *cell_find(struct thread *thread, enum gp_cell_kind kind, uint32_t row,
 			  unsigned event);
+/* An empty cell that no index knows. */
+struct gp_cell *cell_take(struct thread *thread);
 /* `kind` is GP_CELL_BUCKET or GP_CELL_QUIET. */
 struct gp_cell *bucket_find(struct thread *thread, enum gp_cell_kind kind, uint32_t row,
 			    unsigned event, uint64_t floor);

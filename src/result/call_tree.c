@@ -1,0 +1,350 @@
+/* NOLINTBEGIN(misc-no-recursion): GP_DEEPEST_TREE bounds it */
+#include "result/call_tree.h"
+
+#include <math.h>
+
+/* Two builds of a program are compared by their functions, wherever each was run from. */
+static const char *file_name(const char *object)
+{
+	const char *slash = object ? strrchr(object, '/') : NULL;
+
+	return slash ? slash + 1 : object;
+}
+
+static guint hash_node(const void *pointer)
+{
+	const struct gp_call_node *node = pointer;
+
+	return ((uintptr_t)node->parent * 31 + (uintptr_t)node->name) * 0x9e3779b97f4a7c15 >> 32;
+}
+
+/* With no object, a node that is looked for stands for one of any. */
+static gboolean same_node(const void *left, const void *right)
+{
+	const struct gp_call_node *a = left, *b = right;
+
+	return a->parent == b->parent && a->name == b->name && a->kind == b->kind &&
+	       (!a->object || !b->object ||
+		g_str_equal(file_name(a->object), file_name(b->object)));
+}
+
+static size_t node_bytes(const struct gp_call_tree *tree)
+{
+	return sizeof(struct gp_call_node) + tree->n_events * sizeof(struct gp_call_amount);
+}
+
+static void free_node(void *pointer)
+{
+	struct gp_call_node *node = pointer;
+
+	g_ptr_array_unref(node->children);
+	g_free(node);
+}
+
+static struct gp_call_node *node_new(struct gp_call_tree *tree, const struct gp_call_node *model)
+{
+	struct gp_call_node *node = g_malloc0(node_bytes(tree));
+
+	*node = *model;
+	node->tree = tree;
+	node->children = g_ptr_array_new();
+	g_hash_table_add(tree->nodes, node);
+	return node;
+}
+
+struct gp_call_tree *gp_call_tree_new(const char *name, unsigned n_events)
+{
+	struct gp_call_tree *tree = g_new0(struct gp_call_tree, 1);
+
+	tree->n_events = MAX(n_events, 1);
+	tree->least_share = -1;
+	tree->nodes = g_hash_table_new_full(hash_node, same_node, free_node, NULL);
+	tree->unprobed = g_array_new(FALSE, FALSE, sizeof(struct gp_unprobed));
+	tree->unprobed_names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	tree->root = node_new(tree, &(struct gp_call_node){ .name = g_intern_string(name) });
+	return tree;
+}
+
+void gp_call_tree_free(struct gp_call_tree *tree)
+{
+	if (!tree)
+		return;
+	g_hash_table_unref(tree->nodes);
+	g_hash_table_unref(tree->unprobed_names);
+	g_array_unref(tree->unprobed);
+	g_free(tree);
+}
+
+static struct gp_call_node *find_child(const struct gp_call_node *parent, struct gp_call_key key)
+{
+	struct gp_call_node wanted = { NULL, (struct gp_call_node *)parent, key.name, key.object,
+				       key.kind };
+
+	return g_hash_table_lookup(parent->tree->nodes, &wanted);
+}
+
+struct gp_call_node *gp_call_node_child(struct gp_call_node *parent, struct gp_call_key key)
+{
+	struct gp_call_node *node = find_child(parent, key);
+
+	if (node || parent->depth >= GP_DEEPEST_TREE)
+		return node;
+	node = node_new(parent->tree, &(struct gp_call_node){ NULL, parent, key.name, key.object,
+							      key.kind, parent->depth + 1 });
+	g_ptr_array_add(parent->children, node);
+	return node;
+}
+
+static struct gp_call_key key_of(const struct gp_call_node *node)
+{
+	return (struct gp_call_key){ node->name, node->object, node->kind };
+}
+
+const struct gp_call_node *gp_call_node_twin(const struct gp_call_node *parent,
+					     const struct gp_call_node *like)
+{
+	const struct gp_call_node *twin = find_child(parent, key_of(like));
+
+	return twin ? twin
+		    : find_child(parent, (struct gp_call_key){ like->name, NULL, like->kind });
+}
+
+struct gp_call_key gp_folded_key(void)
+{
+	return (struct gp_call_key){ g_intern_static_string("[folded]"), NULL, GP_CALLS_FOLDED };
+}
+
+const struct gp_call_node *gp_call_node_rest(const struct gp_call_node *parent)
+{
+	return find_child(parent, gp_folded_key());
+}
+
+void gp_call_tree_add_unprobed(struct gp_call_tree *tree, struct gp_unprobed unprobed)
+{
+	if (g_hash_table_add(tree->unprobed_names,
+			     g_strconcat(unprobed.object, "\n", unprobed.name, NULL)))
+		g_array_append_val(tree->unprobed, unprobed);
+}
+
+static void tidy(struct gp_call_node *node)
+{
+	for (unsigned event = 0; event < node->tree->n_events; event++) {
+		node->amounts[event].self = round(MAX(node->amounts[event].self, 0));
+		node->amounts[event].self_error = round(node->amounts[event].self_error);
+	}
+	for (unsigned i = node->children->len; i-- > 0;) {
+		struct gp_call_node *child = node->children->pdata[i];
+
+		tidy(child);
+		if (child->calls > 0 || child->children->len)
+			continue;
+		g_ptr_array_remove_index_fast(node->children, i);
+		g_hash_table_remove(node->tree->nodes, child);
+	}
+}
+
+void gp_call_tree_tidy(struct gp_call_tree *tree)
+{
+	tidy(tree->root);
+}
+
+static int longest_first(const void *left, const void *right)
+{
+	const struct gp_call_node *a = *(void *const *)left, *b = *(void *const *)right;
+	double difference = b->amounts[0].total - a->amounts[0].total;
+
+	return difference != 0 ? (difference > 0) - (difference < 0) : strcmp(a->name, b->name);
+}
+
+static void finish(struct gp_call_node *node)
+{
+	for (unsigned event = 0; event < node->tree->n_events; event++) {
+		node->amounts[event].total = node->amounts[event].self;
+		node->amounts[event].total_error = node->amounts[event].self_error;
+	}
+	for (unsigned i = 0; i < node->children->len; i++) {
+		struct gp_call_node *child = node->children->pdata[i];
+
+		finish(child);
+		for (unsigned event = 0; event < node->tree->n_events; event++) {
+			node->amounts[event].total += child->amounts[event].total;
+			node->amounts[event].total_error += child->amounts[event].total_error;
+		}
+	}
+	g_ptr_array_sort(node->children, longest_first);
+}
+
+void gp_call_tree_finish(struct gp_call_tree *tree)
+{
+	finish(tree->root);
+}
+
+static void add_node(struct gp_call_node *into, const struct gp_call_node *from,
+		     const struct gp_call_mapping *mappings)
+{
+	static const char partly[] = "some of the merged trees had it folded by --depth or --min";
+	bool was_folded = gp_call_node_rest(into), is_folded = gp_call_node_rest(from);
+
+	into->calls += from->calls;
+	into->folded = MAX(into->folded, from->folded);
+	into->mark = into->mark ? into->mark : from->mark;
+	into->object = into->object ? into->object : from->object;
+	for (unsigned i = 0; i < from->tree->n_events; i++) {
+		if (mappings[i].event >= into->tree->n_events)
+			continue;
+		into->amounts[mappings[i].event].self += from->amounts[i].self * mappings[i].factor;
+		into->amounts[mappings[i].event].self_error +=
+			from->amounts[i].self_error * mappings[i].factor;
+	}
+	for (unsigned i = 0; is_folded && i < into->children->len; i++) {
+		struct gp_call_node *child = into->children->pdata[i];
+
+		if (!find_child(from, key_of(child)))
+			child->mark = partly;
+	}
+	for (unsigned i = 0; i < from->children->len; i++) {
+		const struct gp_call_node *theirs = from->children->pdata[i];
+		bool is_new = !find_child(into, key_of(theirs));
+		struct gp_call_node *ours = gp_call_node_child(into, key_of(theirs));
+
+		if (is_new && was_folded)
+			ours->mark = partly;
+		add_node(ours, theirs, mappings);
+	}
+}
+
+void gp_call_tree_add(struct gp_call_tree *into, const struct gp_call_tree *from,
+		      const struct gp_call_mapping *mappings)
+{
+	add_node(into->root, from->root, mappings);
+	for (unsigned i = 0; i < from->unprobed->len; i++)
+		gp_call_tree_add_unprobed(into,
+					  g_array_index(from->unprobed, struct gp_unprobed, i));
+	gp_call_tree_finish(into);
+}
+
+void gp_row_add_tree(struct gp_row *into, const struct gp_row *from)
+{
+	g_autofree struct gp_call_mapping *mappings =
+		g_new0(struct gp_call_mapping, from->tree->n_events);
+
+	if (!into->tree) {
+		into->tree = gp_call_tree_new(into->name, into->result->events->len);
+		into->tree->depth = from->tree->depth;
+		into->tree->least_share = from->tree->least_share;
+	}
+	for (unsigned i = 0; i < MIN(from->tree->n_events, from->result->events->len); i++)
+		mappings[i] = (struct gp_call_mapping){
+			gp_result_event_index(into->result,
+					      gp_result_event_at(from->result, i)->name),
+			1
+		};
+	gp_call_tree_add(into->tree, from->tree, mappings);
+}
+
+static void divide(struct gp_call_node *node, unsigned runs)
+{
+	node->calls /= runs;
+	for (unsigned event = 0; event < node->tree->n_events; event++) {
+		node->amounts[event].self /= runs;
+		node->amounts[event].self_error /= runs;
+	}
+	for (unsigned i = 0; i < node->children->len; i++)
+		divide(node->children->pdata[i], runs);
+}
+
+void gp_call_tree_divide(struct gp_call_tree *tree, unsigned runs)
+{
+	divide(tree->root, runs);
+	gp_call_tree_finish(tree);
+}
+
+bool gp_call_node_is_shown(const struct gp_call_node *node, double least_ns)
+{
+	return node->kind != GP_CALLS_FOLDED && node->amounts[0].total >= least_ns &&
+	       (!node->tree->depth || node->depth <= node->tree->depth);
+}
+
+struct gp_call_node *gp_call_node_fold(const struct gp_call_node *parent, double least_ns)
+{
+	struct gp_call_node *rest = NULL;
+
+	for (unsigned i = 0; i < parent->children->len; i++) {
+		const struct gp_call_node *child = parent->children->pdata[i];
+
+		if (gp_call_node_is_shown(child, least_ns))
+			continue;
+		if (!rest) {
+			rest = g_malloc0(node_bytes(parent->tree));
+			*rest = (struct gp_call_node){ parent->tree, child->parent,
+						       gp_folded_key().name,
+						       .kind = GP_CALLS_FOLDED,
+						       .depth = child->depth };
+		}
+		rest->folded += child->kind == GP_CALLS_FOLDED ? child->folded : 1;
+		rest->calls += child->calls;
+		rest->mark = rest->mark ? rest->mark : child->mark;
+		for (unsigned event = 0; event < parent->tree->n_events; event++) {
+			struct gp_call_amount *sum = &rest->amounts[event];
+
+			sum->self = sum->total += child->amounts[event].total;
+			sum->self_error = sum->total_error += child->amounts[event].total_error;
+		}
+	}
+	return rest;
+}
+
+/* A gate's value, with any mark but that for its own uncertainty. */
+static struct gp_value certain_value(const struct gp_row *gate, unsigned event)
+{
+	struct gp_value value = *gp_row_at(gate, (int)event);
+
+	value.uncertainty = 0;
+	value.per_span = NULL;
+	gp_value_judge_uncertainty(&value);
+	return value;
+}
+
+const char *gp_call_node_mark(const struct gp_row *gate, const struct gp_call_node *node)
+{
+	if (node->mark || gate->mark)
+		return node->mark ? node->mark : gate->mark;
+	if (gate->tree->root->calls + 0.5 < gate->spans)
+		return "some of the gate's spans have no tree";
+	return certain_value(gate, 0).reason;
+}
+
+struct gp_value gp_call_node_value(const struct gp_row *gate, const struct gp_call_node *node,
+				   unsigned event, bool self)
+{
+	struct gp_value value = certain_value(gate, event);
+	const char *mark = gp_call_node_mark(gate, node);
+
+	if (event >= node->tree->n_events)
+		return (struct gp_value){ .standing = GP_ABSENT };
+	if (!gp_value_known(&value))
+		return value;
+	value.total = self ? node->amounts[event].self : node->amounts[event].total;
+	value.uncertainty =
+		self ? node->amounts[event].self_error : node->amounts[event].total_error;
+	if (node->kind == GP_CALLS_UNCOUNTED)
+		mark = "a function that was not seen to start has its own part in its caller's";
+	else if (node->kind == GP_CALLS_RECURSIVE)
+		mark = "deep recursion is folded: all but its calls count for the same function "
+		       "further up";
+	if (mark) {
+		value.standing = GP_ESTIMATED;
+		value.reason = mark;
+	}
+	gp_value_judge_uncertainty(&value);
+	return value;
+}
+
+bool gp_result_has_trees(const struct gp_result *result)
+{
+	for (unsigned i = 0; i < result->gates->len; i++)
+		if (gp_result_gate(result, i)->tree)
+			return true;
+	return false;
+}
+/* NOLINTEND(misc-no-recursion) */

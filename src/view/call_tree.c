@@ -1,0 +1,239 @@
+/* Trees of calls as a person reads them. */
+/* NOLINTBEGIN(misc-no-recursion): GP_DEEPEST_TREE bounds it */
+#include "result/call_tree.h"
+
+#include "format/name.h"
+#include "view/view.h"
+
+#include <math.h>
+
+#define SCREEN_LINES 36
+#define NUMBERS_COLUMNS 42 /* calls, total, self and share */
+#define EVENT_COLUMNS 13
+#define NARROWEST_NAME 18
+#define UNPROBED_NAMED 6
+
+struct printer {
+	const struct gp_page *page;
+	const struct gp_row *gate;
+	struct gp_grid *grid;
+	double least_ns;
+	unsigned name_columns;
+	GString *stems;	    /* the lines that lead down past this node */
+	GPtrArray *reasons; /* of the marks that were printed */
+};
+
+static unsigned count_shown(const struct gp_call_node *node, double least_ns)
+{
+	unsigned shown = 0;
+
+	for (unsigned i = 0; i < node->children->len; i++)
+		shown += gp_call_node_is_shown(node->children->pdata[i], least_ns);
+	return shown;
+}
+
+static unsigned count_lines(const struct gp_call_node *node, double least_ns)
+{
+	unsigned shown = count_shown(node, least_ns);
+	unsigned lines = 1 + (shown && shown < node->children->len);
+
+	for (unsigned i = 0; i < node->children->len; i++)
+		if (gp_call_node_is_shown(node->children->pdata[i], least_ns))
+			lines += count_lines(node->children->pdata[i], least_ns);
+	return lines;
+}
+
+/* That of --min; or else the least with which the tree fits a screen. */
+static double least_shown_ns(const struct gp_call_tree *tree)
+{
+	double low = 0, high = tree->root->amounts[0].total + 1;
+
+	if (tree->least_share >= 0)
+		return tree->least_share * tree->root->amounts[0].total;
+	if (count_lines(tree->root, 0) <= SCREEN_LINES)
+		return 0;
+	for (int step = 0; step < 40; step++) {
+		double middle = (low + high) / 2;
+
+		*(count_lines(tree->root, middle) <= SCREEN_LINES ? &high : &low) = middle;
+	}
+	return high;
+}
+
+static char *marked(struct printer *printer, const char *reason, double amount, const char *unit)
+{
+	g_autofree char *text = gp_format_amount(amount, unit);
+
+	if (reason &&
+	    !g_ptr_array_find_with_equal_func(printer->reasons, reason, g_str_equal, NULL))
+		g_ptr_array_add(printer->reasons, (void *)reason);
+	return g_strconcat(reason ? "~" : "", text, NULL);
+}
+
+static char *value_text(struct printer *printer, const struct gp_call_node *node, unsigned event,
+			bool self)
+{
+	struct gp_value value = gp_call_node_value(printer->gate, node, event, self);
+
+	if (!gp_value_known(&value) || (self && node->kind != GP_CALLS_PLAIN))
+		return NULL;
+	return marked(printer, value.reason, (double)value.total,
+		      gp_result_event_at(printer->gate->result, event)->unit);
+}
+
+/* Where the stems leave no room for a name, the depth stands for them. */
+static char *label_of(const struct printer *printer, const struct gp_call_node *node,
+		      const char *branch)
+{
+	const char *ellipsis = printer->page->options->ascii ? "..." : "…";
+	bool is_deep =
+		gp_text_columns(printer->stems->str) + NARROWEST_NAME > printer->name_columns;
+	g_autofree char *depth =
+		g_strdup_printf("%*u ", (int)(printer->name_columns - NARROWEST_NAME), node->depth);
+	g_autofree char *lead =
+		g_strconcat(is_deep ? depth : printer->stems->str, is_deep ? "" : branch, NULL);
+	g_autofree char *name = node->kind == GP_CALLS_FOLDED
+					? g_strdup_printf("%u more", node->folded)
+					: gp_printable(node->name);
+	g_autofree char *fitted =
+		gp_fit_name(name, printer->name_columns - gp_text_columns(lead), ellipsis);
+
+	return g_strconcat(lead, fitted, NULL);
+}
+
+static void add_row(struct printer *printer, const struct gp_call_node *node, const char *branch)
+{
+	g_autofree char *label = label_of(printer, node, branch);
+	double whole_ns = node->tree->root->amounts[0].total;
+
+	gp_grid_row(printer->grid, label);
+	gp_grid_style(printer->grid, node->kind == GP_CALLS_FOLDED ? GP_DIM : NULL);
+	gp_grid_cell(
+		printer->grid,
+		node->kind == GP_CALLS_UNCOUNTED
+			? g_strdup("?")
+			: marked(printer, gp_call_node_mark(printer->gate, node), node->calls, ""));
+	gp_grid_cell(printer->grid, value_text(printer, node, 0, false));
+	gp_grid_cell(printer->grid, value_text(printer, node, 0, true));
+	gp_grid_cell(printer->grid, gp_format_share(node->amounts[0].total / whole_ns));
+	for (unsigned event = 1; event < node->tree->n_events; event++)
+		gp_grid_cell(printer->grid, value_text(printer, node, event, false));
+}
+
+static void add_children(struct printer *printer, const struct gp_call_node *node)
+{
+	static const char *const lines[2][3] = { { "├─ ", "└─ ", "│  " }, { "|- ", "`- ", "|  " } };
+	const char *const *drawn = lines[printer->page->options->ascii];
+	unsigned left = count_shown(node, printer->least_ns);
+	g_autofree struct gp_call_node *rest =
+		left ? gp_call_node_fold(node, printer->least_ns) : NULL;
+	size_t length = printer->stems->len;
+
+	for (unsigned i = 0; i < node->children->len; i++) {
+		const struct gp_call_node *child = node->children->pdata[i];
+		bool is_last;
+
+		if (!gp_call_node_is_shown(child, printer->least_ns))
+			continue;
+		is_last = !--left && !rest;
+		add_row(printer, child, drawn[is_last]);
+		g_string_append(printer->stems, is_last ? "   " : drawn[2]);
+		add_children(printer, child);
+		g_string_truncate(printer->stems, length);
+	}
+	if (rest)
+		add_row(printer, rest, drawn[1]);
+}
+
+static void print_tree(const struct gp_page *page, const struct gp_row *gate, GPtrArray *reasons)
+{
+	g_autoptr(gp_grid) grid = gp_grid_new(page);
+	g_autoptr(GString) stems = g_string_new(NULL);
+	int room = (int)page->options->columns - NUMBERS_COLUMNS -
+		   EVENT_COLUMNS * (int)(gate->tree->n_events - 1);
+	struct printer printer = {
+		page,  gate,   grid, least_shown_ns(gate->tree), MAX(room, NARROWEST_NAME + 6),
+		stems, reasons
+	};
+
+	gp_grid_indent(grid, 0);
+	gp_grid_column(grid, "", GP_COLUMN_LEFT);
+	gp_grid_column(grid, "calls", 0);
+	gp_grid_column(grid, "total", 0);
+	gp_grid_column(grid, "self", 0);
+	gp_grid_column(grid, "share", 0);
+	for (unsigned event = 1; event < gate->tree->n_events; event++)
+		gp_grid_column(grid, gp_result_event(gate->result, event), 0);
+	add_row(&printer, gate->tree->root, "");
+	add_children(&printer, gate->tree->root);
+	gp_grid_print(grid, true);
+}
+
+static void print_notes(const struct gp_page *page, const struct gp_row *row)
+{
+	if (row->missing)
+		gp_page_paragraph(page, GP_YELLOW, "<not counted> %s: %s", row->name, row->missing);
+	for (unsigned i = 0; row->tree && !row->missing && i < row->result->events->len; i++)
+		if (gp_row_at(row, (int)i)->reason && !gp_value_known(gp_row_at(row, (int)i)))
+			gp_page_paragraph(page, GP_DIM, "%s %s: %s",
+					  gp_missing_word(gp_row_at(row, (int)i)->standing),
+					  gp_result_event(row->result, i),
+					  gp_row_at(row, (int)i)->reason);
+	for (unsigned i = 0; i < row->notes->len; i++)
+		gp_page_paragraph(page, GP_YELLOW, "note: %s", gp_row_note(row, i));
+}
+
+/* The program comes first among them. */
+static void print_unprobed(const struct gp_page *page, const struct gp_call_tree *tree)
+{
+	g_autoptr(GString) names = g_string_new(NULL);
+
+	for (unsigned i = 0; i < MIN(tree->unprobed->len, UNPROBED_NAMED); i++) {
+		const struct gp_unprobed *each =
+			&g_array_index(tree->unprobed, struct gp_unprobed, i);
+		g_autofree char *file = g_path_get_basename(each->object);
+
+		g_string_append_printf(names, "%s%s%s", i ? ", " : "", each->name ? "" : "all of ",
+				       each->name ? each->name : file);
+	}
+	if (tree->unprobed->len > UNPROBED_NAMED)
+		g_string_append_printf(names, ", and %u more that --json lists",
+				       tree->unprobed->len - UNPROBED_NAMED);
+	if (names->len)
+		gp_page_paragraph(page, GP_DIM, "not probed, and so part of their callers: %s",
+				  names->str);
+}
+
+void gp_view_trees(const struct gp_page *page, const struct gp_result *result)
+{
+	g_autoptr(GPtrArray) gates = gp_gates_by_duration(result);
+	g_autoptr(GPtrArray) reasons = g_ptr_array_new();
+	g_autofree char *overhead = gp_format_overhead(result);
+	const struct gp_call_tree *any = NULL;
+
+	for (unsigned i = 0; i < gates->len; i++) {
+		const struct gp_row *gate = gates->pdata[i];
+		bool has_calls = gate->tree && gate->tree->root->calls > 0;
+		bool is_whole_program = g_str_equal(gate->name, "whole program");
+		g_autofree char *spans = gp_format_spans(gate);
+
+		if (!has_calls && !gate->missing && gates->len > SCREEN_LINES)
+			continue;
+		if (!has_calls ||
+		    (!is_whole_program && gate->unclosed + gate->missed + gate->rejected > 0))
+			gp_page_title(page, gate->name, spans);
+		if (has_calls)
+			print_tree(page, gate, reasons);
+		print_notes(page, gate);
+		any = gate->tree ? gate->tree : any;
+	}
+	g_string_append_c(page->out, '\n');
+	for (unsigned i = 0; i < reasons->len; i++)
+		gp_page_paragraph(page, GP_DIM, "~ %s", (const char *)reasons->pdata[i]);
+	if (any)
+		print_unprobed(page, any);
+	print_notes(page, result->whole);
+	if (overhead)
+		gp_page_paragraph(page, GP_DIM, "%s", overhead);
+}
+/* NOLINTEND(misc-no-recursion) */
