@@ -132,6 +132,26 @@ def test_a_span_that_changes_cores_adds_up(stat, workload, engine):
 
 
 @pytest.mark.cpus("hybrid")
+@pytest.mark.engines("inline-user")
+@pytest.mark.parametrize("first_cpu", [0, 1])
+@pytest.mark.parametrize("events", ["cycles,instructions", "cycles,cpu_atom/instructions/"])
+def test_the_probes_cost_is_that_of_each_kind_of_core(
+    machine, stat, workload, engine, events, first_cpu
+):
+    machine.model("hybrid", cpu1_factor=3, read_cost=25)
+    program = workload("retired", calls=40, alternate=1)
+    pinned = ["taskset", "-c", first_cpu, *program]
+    result = stat(engine, ["--in", f"{program[0]}:work", "-e", events], pinned)
+    assert_exact(result, "cycles", 40)
+    if "cpu_atom" in events:
+        count = result.events["cpu_atom/instructions/"]
+        assert (count.total, count.per_span.max, count.get("reason")) == (20000, 1000, None)
+    else:
+        # The reading that finds the thread on another core may be put down to the last one.
+        assert result.whole.events["cycles"].total == pytest.approx(40 * 1300, rel=0.04)
+
+
+@pytest.mark.cpus("hybrid")
 def test_each_kind_of_core_counts_its_own_part(stat, workload, engine):
     flags = "--in work -e cpu_core/cycles/,cpu_atom/cycles/,L1-dcache-load-misses"
     events = stat(engine, flags, workload("retired", calls=40, hop=1)).events

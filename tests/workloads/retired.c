@@ -1,5 +1,6 @@
 /*
  * For the modelled PMU: each call of work() is `events` of every event, with 300 between calls.
+ * With `alternate`, each call is on the other of two CPUs.
  * With `threads`, so many threads make the calls, one thread after another. Words after `then`
  * are a command to exec.
  */
@@ -9,7 +10,7 @@
 #include <pthread.h>
 #include <sched.h>
 
-static long calls, events, turns, hop, faults, made;
+static long calls, events, turns, hop, alternate, faults, made;
 
 static inline __attribute__((always_inline)) void spin(long count)
 {
@@ -57,6 +58,8 @@ static void *loop(void *function)
 	for (long i = 0; i < calls; i++) {
 		((void (*)(void))function)();
 		some(300);
+		if (alternate)
+			move_to(!sched_getcpu());
 		spin(turns);
 	}
 	return NULL;
@@ -71,6 +74,7 @@ int main(int argc, char **argv)
 	events = parameter(argv, "events", 1000);
 	turns = parameter(argv, "turns", 5000);
 	faults = parameter(argv, "faults", 0);
+	alternate = parameter(argv, "alternate", 0);
 	hop = parameter(argv, "hop", 0);
 	if (parameter(argv, "wait", 0))
 		announce_and_wait("ready");

@@ -407,8 +407,8 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 			count->reason = "the target has the privilege to count only at user level";
 		if (!count->reason &&
 		    GP_PEEK(collector->parts.channel->arena->uncalibrated) >> event & 1)
-			count->reason = "it includes the probes' cost, which was not measured on "
-					"that kind of core";
+			count->reason = "the probes' cost in it could not be measured on every "
+					"kind of core";
 		row->cost[event] = (double)GP_PEEK(collector->parts.channel->arena->costs[event]) /
 				   (1U << GP_FRACTION_BITS);
 		if (collector->parts.channel->control->clocks >> event & 1)

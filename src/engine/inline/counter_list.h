@@ -15,6 +15,7 @@ struct gp_agent_counter {
 	struct perf_event_attr attr;
 	uint32_t filter; /* the offset of its text, or 0 */
 	uint8_t event;
+	uint8_t kind; /* of core, below GP_CORE_KINDS; 0 if it takes no hardware counter */
 	bool leads;
 	bool by_read;	/* with read(), and not with rdpmc */
 	bool displaces; /* it leaves no room for the whole run's, so gateprof reads it too */
@@ -30,7 +31,7 @@ struct gp_agent_counters {
 
 /* Threads take these in turn. Two that run at once seldom share one, and then lose a few. */
 struct gp_reading_count {
-	uint64_t count;
+	uint64_t count[GP_CORE_KINDS];
 } __attribute__((aligned(64)));
 
 /* What read() gives for any of them. */

@@ -197,8 +197,19 @@ static uint32_t add_filter(struct gp_channel *channel, const struct gp_event *ev
 			     : 0;
 }
 
+/* Numbers the kinds of core by their PMUs, in the order in which `cores` meets them. */
+static uint8_t kind_of(GPtrArray *cores, char *pmu)
+{
+	unsigned kind = cores->len;
+
+	if (!g_ptr_array_find_with_equal_func(cores, pmu, g_str_equal, &kind))
+		g_ptr_array_add(cores, pmu);
+	return MIN(kind, GP_CORE_KINDS - 1);
+}
+
 static void write_group(const struct gp_plan *plan, struct gp_channel *channel,
-			const struct gp_kernel_group *group, bool by_read, bool joined)
+			const struct gp_kernel_group *group, GPtrArray *cores, bool by_read,
+			bool joined)
 {
 	struct gp_agent_counters *counters = &channel->control->counters;
 	const struct gp_event_part *leader =
@@ -215,7 +226,12 @@ static void write_group(const struct gp_plan *plan, struct gp_channel *channel,
 		    member->part->joins_any)
 			continue;
 		*counter = (struct gp_agent_counter){
-			attr_of(member->part), 0, member->event, leads, by_read, displaces
+			.attr = attr_of(member->part),
+			.event = member->event,
+			.kind = is_hardware(event) ? kind_of(cores, member->part->pmu) : 0,
+			.leads = leads,
+			.by_read = by_read,
+			.displaces = displaces,
 		};
 		counter->attr.pinned &= leads;
 		counter->attr.exclusive &= leads;
@@ -231,6 +247,7 @@ static void write_counters(struct gp_plan *plan, struct gp_channel *channel)
 	/* A recording's groups are its samplers', and its plan has left room for these. */
 	bool recording = plan->spec->purpose == GP_FOR_RECORD;
 	g_autoptr(GPtrArray) groups = NULL;
+	g_autoptr(GPtrArray) cores = g_ptr_array_new();
 	bool by_read;
 
 	counters->shared = !recording && gp_events_room(plan->events) == GP_ROOM_NONE;
@@ -239,7 +256,7 @@ static void write_counters(struct gp_plan *plan, struct gp_channel *channel)
 	groups = gp_events_split(plan->events);
 	by_read = choose_read(plan->events, groups);
 	for (unsigned i = 0; i < groups->len; i++)
-		write_group(plan, channel, groups->pdata[i], by_read,
+		write_group(plan, channel, groups->pdata[i], cores, by_read,
 			    !recording && !counters->shared);
 	/* Those that take no hardware counter stand alone. */
 	for (unsigned i = 1; i < plan->events->len; i++) {

@@ -382,6 +382,8 @@ struct gp_arena {
 	uint32_t uncalibrated; /* and that some thread counted without knowing their cost */
 	uint32_t troubles;     /* 1 << enum gp_trouble */
 	uint64_t costs[GP_AGENT_EVENTS]; /* of one span, with GP_FRACTION_BITS */
+	/* Of one reading of the counters, in whole counts; 0 where no thread has measured it. */
+	uint32_t reading_costs[GP_CORE_KINDS][GP_AGENT_EVENTS];
 	struct gp_overhead overhead __attribute__((aligned(64)));
 	uint32_t threads;   /* that have met a gate */
 	uint32_t soft_gaps; /* 1 << enum gp_soft_gap */

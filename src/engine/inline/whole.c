@@ -65,9 +65,15 @@ static void take_off_readings(const struct gp_plan *plan, const struct gp_channe
 	uint64_t before = count->total;
 	double cost = 0;
 
-	for (unsigned i = 0; i < GP_READING_COUNTS; i++)
-		cost += (double)GP_PEEK(channel->arena->readings[i].count);
-	cost *= (double)(GP_PEEK(channel->arena->costs[event]) >> GP_FRACTION_BITS);
+	for (unsigned kind = 0; kind < GP_CORE_KINDS; kind++) {
+		uint64_t each = GP_PEEK(channel->arena->reading_costs[kind][event]);
+
+		if (!each)
+			each = GP_PEEK(channel->arena->costs[event]) >> GP_FRACTION_BITS;
+		for (unsigned i = 0; i < GP_READING_COUNTS; i++)
+			cost += (double)GP_PEEK(channel->arena->readings[i].count[kind]) *
+				(double)each;
+	}
 	if (count->running_ns < count->enabled_ns)
 		cost *= (double)count->running_ns / (double)count->enabled_ns;
 	take_off(plan, tally, event, (uint64_t)MIN(cost, (double)count->total));

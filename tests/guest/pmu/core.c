@@ -240,7 +240,7 @@ static void start_transaction(struct pmu *pmu, unsigned int flags)
 	udelay(settings.read_us);
 	for (int i = 0; i < FIRST_METRIC; i++)
 		if (core->events[i] && !is_sampling_event(core->events[i]))
-			core->values[i] += settings.read_cost;
+			core->values[i] += reading_cost(&settings, settings.read_cost);
 }
 
 static int commit_transaction(struct pmu *pmu)

@@ -62,6 +62,7 @@ struct profile {
 struct settings {
 	unsigned int counters; /* general ones, or 0 for the profile's */
 	unsigned int read_us, read_cost;
+	unsigned int cpu1_factor; /* so many times as much is retired by a reading on CPU 1 */
 	bool by_time, watchdog, swfilt, user_rdpmc;
 };
 
@@ -74,6 +75,12 @@ struct work {
 	bool loads;
 	u64 address, latency, source, ip;
 };
+
+/* What a reading of the counters retires on this CPU. */
+static inline u64 reading_cost(const struct settings *settings, u64 cost)
+{
+	return raw_smp_processor_id() == 1 ? cost * settings->cpu1_factor : cost;
+}
 
 /* profiles.c */
 const struct profile *find_profile(const char *name);

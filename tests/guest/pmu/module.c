@@ -15,7 +15,9 @@
 
 static char *cpu = "zen", *vendor;
 static int family = AS_PROFILE, model = AS_PROFILE, watchdog = AS_PROFILE, user_time = AS_PROFILE;
-static struct settings settings = { .read_us = 200, .swfilt = true, .user_rdpmc = true };
+static struct settings settings = {
+	.read_us = 200, .cpu1_factor = 1, .swfilt = true, .user_rdpmc = true
+};
 static unsigned int rdpmc_us;
 static unsigned long rdpmcs;
 
@@ -35,6 +37,8 @@ PARAMETER(swfilt, settings.swfilt, bool, 0444, "Whether IBS can leave the kernel
 PARAMETER(rdpmc_us, rdpmc_us, uint, 0444, "Time that each rdpmc takes, besides the trap's own");
 PARAMETER(read_us, settings.read_us, uint, 0444, "Time that a read() of a group takes");
 PARAMETER(read_cost, settings.read_cost, uint, 0444, "Events that a read() of a group retires");
+PARAMETER(cpu1_factor, settings.cpu1_factor, uint, 0444,
+	  "How much more a reading retires on CPU 1");
 PARAMETER(by_time, settings.by_time, bool, 0444, "Whether counters also count each nanosecond");
 PARAMETER(rdpmcs, rdpmcs, ulong, 0644, "How often programs have used rdpmc");
 
@@ -132,7 +136,7 @@ static bool finish_rdpmc(struct pt_regs *regs)
 {
 	u64 value;
 
-	retire(&(struct work){ .regs = regs, .count = MODEL_RDPMC_COST });
+	retire(&(struct work){ .regs = regs, .count = reading_cost(&settings, MODEL_RDPMC_COST) });
 	rdpmcs++;
 	if (rdpmc_us)
 		udelay(rdpmc_us);

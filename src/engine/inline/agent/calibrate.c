@@ -13,6 +13,7 @@
 
 #define FIRST_ROUNDS 7
 #define RING_ROUNDS 3
+#define MOST_FAILURES 16 /* of a process, to calibrate on a new kind of core */
 #define ROUND_STRETCHES 24
 /* Until the cost has been measured twice, nothing is known of its drift. */
 #define FIRST_SPREAD(cost) ((cost) / 8)
@@ -205,6 +206,63 @@ static void run_probes_for_counters(void *thread, unsigned count)
 	run_probes(thread, run_empty_probes, count);
 }
 
+/* The open spans see none of this. */
+static void calibrate_counters_on_agent_stack(void *argument)
+{
+	struct thread *thread = argument;
+	struct stretch_kind exact_kind = thread->exact_kind;
+	struct stretch stretch = thread->stretch;
+	struct time time = thread->time;
+
+	if (!thread->task->on_agent_stack)
+		return;
+	thread->stretch = (struct stretch){ .kind = &thread->exact_kind, .discarding = true };
+	counters_calibrate(thread->meters.counters, run_probes_for_counters, thread);
+	thread->exact_kind = exact_kind;
+	thread->stretch = stretch;
+	thread->time = time;
+}
+
+/* The agent never moves a thread, so it calibrates on a kind of core once a thread is there. */
+void calibrate_on_this_core(struct thread *thread, unsigned repeats)
+{
+	struct counters *counters = thread->meters.counters;
+	struct counter_costs *costs = counters->costs;
+	uint32_t events = counters->uncalibrated, used_repeat[GP_AGENT_EVENTS];
+	uint8_t kinds[GP_AGENT_EVENTS];
+
+	for (unsigned i = 0; i < counters->count; i++) {
+		kinds[i] = counters->list[i].kind;
+		used_repeat[i] = counter_cost(counters, &counters->list[i]).repeat;
+	}
+	if (!thread->outer && LOAD(costs->failures) < MOST_FAILURES) {
+		struct chore chore = chore_begin(false);
+
+		on_agent_stack(thread->task, calibrate_counters_on_agent_stack, thread);
+		chore_end(&chore);
+	}
+	for (unsigned i = 0; i < counters->count; i++) {
+		unsigned event = counters->list[i].event;
+		struct counter_cost cost;
+		uint64_t in_repeats;
+
+		if (!((events & LOAD(costs->known_on[kinds[i]])) >> event & 1))
+			continue;
+		events &= ~(1U << event);
+		cost = costs->on[kinds[i]][event];
+		in_repeats = WORK(repeats * ((uint64_t)used_repeat[i] - cost.repeat));
+		thread->events[event].raw += in_repeats;
+		thread->events[event].net +=
+			in_repeats + thread->event_costs[event] - WORK(cost.stretch);
+		if (!arena->costs[event])
+			arena->costs[event] = WORK(cost.stretch);
+	}
+	if (events) {
+		FETCH_ADD(costs->failures, 1);
+		__atomic_fetch_or(&arena->uncalibrated, events, __ATOMIC_RELAXED);
+	}
+}
+
 /* Reading a counter may take system calls, which a tracepoint would count. */
 static uint64_t ring_cost(struct thread *thread, unsigned event)
 {
@@ -235,7 +293,7 @@ void calibrate(struct thread *thread)
 		uint64_t cost = 0;
 
 		if (counters && kind == GP_METER_COUNTER)
-			cost = WORK(counters->costs->stretch[event]);
+			cost = WORK(counters->costs->on[0][event].stretch);
 		if (counters && counters->n_read && kind == GP_METER_RING)
 			cost = ring_cost(thread, event);
 		thread->event_costs[event] = cost;

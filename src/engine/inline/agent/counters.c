@@ -86,7 +86,7 @@ static uint64_t idle_by_pages(const struct counters *counters, const struct even
 static uint64_t settle_read(const struct counters *counters, struct event_counter *counter,
 			    uint64_t cpu_ns)
 {
-	uint64_t enabled_ns = 1, running_ns = 0;
+	uint64_t enabled_ns = 1, running_ns = 0, longest_ns = 0;
 	bool throughout = !control->counters.shared;
 
 	counter->counted = 0;
@@ -101,11 +101,12 @@ static uint64_t settle_read(const struct counters *counters, struct event_counte
 		enabled_ns = leader->enabled_ns[1] - leader->enabled_ns[0];
 		running_ns += ran_ns;
 		throughout |= ran_ns == enabled_ns;
+		if (ran_ns > longest_ns) {
+			longest_ns = ran_ns;
+			counter->kind = control->counters.list[counter->parts[i]].kind;
+		}
 	}
 	counter->elsewhere = !running_ns;
-	if (counter->counted && !(counters->costs->known >> counter->event & 1) &&
-	    !counters->rounds)
-		__atomic_fetch_or(&arena->uncalibrated, 1U << counter->event, __ATOMIC_RELAXED);
 	if (throughout && counter->n_parts)
 		return 0;
 	/* The kernel's times include the readings, and the stretch's does not. */
@@ -114,14 +115,34 @@ static uint64_t settle_read(const struct counters *counters, struct event_counte
 	return (cpu_ns * (((enabled_ns - running_ns) << 16) / enabled_ns) >> 16) | 1;
 }
 
+/* The probes cost something else on each kind of core. */
+static void follow_core(struct counters *counters, struct event_counter *counter, bool by_read)
+{
+	const struct gp_agent_counter *wanted = control->counters.list;
+	uint32_t event = 1U << counter->event;
+	bool is_known_somewhere = LOAD(counters->costs->known) & event;
+
+	if (counter->elsewhere || !counter->n_parts)
+		return;
+	if (!by_read && counter->now.on)
+		counter->kind = wanted[counter->parts[counter->now.part]].kind;
+	if (!counter->idle && wanted[counter->parts[0]].attr.type != PERF_TYPE_TRACEPOINT)
+		counters->readings = &counters->all_readings->count[counter->kind];
+	/* One that has lost its turn cannot be measured just now, and gives an estimate anyway. */
+	if (is_known_somewhere ? !counter->idle : counter->counted != 0)
+		counters->uncalibrated |= event & ~LOAD(counters->costs->known_on[counter->kind]);
+}
+
 void counters_settle(struct counters *counters, uint64_t cpu_work, uint64_t start_ticks,
 		     uint64_t end_ticks)
 {
 	uint64_t cpu_ns = (int64_t)cpu_work > 0 ? cpu_work >> GP_FRACTION_BITS : 0;
 
+	counters->uncalibrated = 0;
 	for (unsigned i = 0; i < counters->count; i++) {
 		struct event_counter *counter = &counters->list[i];
 		uint64_t idle_ns = 0;
+		struct counter_cost cost;
 
 		if (UNLIKELY(i >= counters->by_rdpmc)) {
 			idle_ns = settle_read(counters, counter, cpu_ns);
@@ -135,15 +156,17 @@ void counters_settle(struct counters *counters, uint64_t cpu_work, uint64_t star
 							end_ticks);
 		}
 		counter->idle = idle_ns << GP_FRACTION_BITS;
+		if (UNLIKELY(control->counters.hybrid || i >= counters->by_rdpmc))
+			follow_core(counters, counter, i >= counters->by_rdpmc);
 		if (LIKELY(!counters->repeats && !idle_ns && !counter->elsewhere))
 			continue;
+		cost = counter_cost(counters, counter);
 		if (!counters->rounds)
-			counter->counted -=
-				counters->repeats * counters->costs->repeat[counter->event];
+			counter->counted -= (uint64_t)counters->repeats * cost.repeat;
 		/* No more of the cost may come off than the counter saw. */
-		if ((int64_t)counter->counted < (int64_t)counters->costs->stretch[counter->event] ||
+		if ((int64_t)counter->counted < (int64_t)cost.stretch ||
 		    counter->at_start.unreadable || counter->now.unreadable)
-			counter->counted = counters->costs->stretch[counter->event];
+			counter->counted = cost.stretch;
 		counter->at_start = counter->now;
 	}
 	if (UNLIKELY(counters->rounds))

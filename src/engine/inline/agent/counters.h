@@ -35,14 +35,22 @@ struct event_counter {
 	/* Of the last stretch. `idle` has GP_FRACTION_BITS, and is 0 if it counted throughout. */
 	uint64_t counted, idle;
 	bool elsewhere; /* the thread was on a kind of core that lacks it */
+	uint8_t kind;	/* of core: the last that it counted on */
 	uint8_t event, width, n_parts, parts[GP_CORE_KINDS];
 };
 
-/* What the probes add to each event, in whole counts. */
+/* What the probes add to an event, in whole counts. */
+struct counter_cost {
+	uint32_t stretch, repeat;
+};
+
 struct counter_costs {
-	uint64_t stretch[GP_AGENT_EVENTS], repeat[GP_AGENT_EVENTS];
+	/* Until it is measured on a kind of core, an event has the cost that was measured first. */
+	struct counter_cost on[GP_CORE_KINDS][GP_AGENT_EVENTS];
 	uint64_t reading_ticks; /* how long one reading of them all takes */
-	uint32_t known;		/* 1 << event */
+	/* 1 << each event that was measured: on any kind of core, and on each. */
+	uint32_t known, known_on[GP_CORE_KINDS];
+	unsigned failures; /* of calibrate_on_this_core() */
 	bool tried_in_turns;
 };
 
@@ -51,7 +59,11 @@ struct counters {
 	unsigned by_rdpmc; /* the first so many of `list` */
 	unsigned n_locks, n_read, repeats;
 	uint32_t locks_sum;
-	uint64_t *readings; /* in the arena: how often they were read, for the whole run's sake */
+	/* In the arena: how often they were read, for the whole run's sake, and on this kind of
+	 * core. */
+	struct gp_reading_count *all_readings;
+	uint64_t *readings;
+	uint32_t uncalibrated; /* 1 << each event whose cost in the last stretch was not known */
 	struct counter_rounds *rounds; /* while calibrating */
 	uint32_t lost;		       /* 1 << each event whose descriptor has gone */
 	const volatile uint32_t *locks[GP_AGENT_COUNTERS];
@@ -79,6 +91,12 @@ void counters_read_groups(struct counters *counters, unsigned end);
 /* `cpu_work` is the thread's time on a CPU in the stretch, in ns with GP_FRACTION_BITS. */
 void counters_settle(struct counters *counters, uint64_t cpu_work, uint64_t start_ticks,
 		     uint64_t end_ticks);
+
+HOT struct counter_cost counter_cost(const struct counters *counters,
+				     const struct event_counter *counter)
+{
+	return counters->costs->on[counter->kind][counter->event];
+}
 
 /* False if the kernel has written a page since they were viewed. A page's lock only rises. */
 HOT bool counters_take(struct counters *counters, unsigned end)

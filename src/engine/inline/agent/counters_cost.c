@@ -12,6 +12,7 @@ struct counter_rounds {
 	unsigned taken;
 	bool skips_next, differ;
 	uint8_t count[GP_AGENT_EVENTS];
+	uint8_t kind[GP_AGENT_EVENTS]; /* of core: all of an event's values are from one */
 	uint32_t values[GP_AGENT_EVENTS][MOST_ROUNDS];
 };
 
@@ -29,8 +30,10 @@ void counters_note_round(struct counters *counters)
 		uint32_t *values = rounds->values[i];
 		unsigned place = rounds->count[i];
 
-		if (counter->idle || counter->elsewhere)
+		if (counter->idle || counter->elsewhere ||
+		    (place && counter->kind != rounds->kind[i]))
 			continue;
+		rounds->kind[i] = counter->kind;
 		for (; place && values[place - 1] > counter->counted; place--)
 			values[place] = values[place - 1];
 		values[place] = counter->counted;
@@ -60,20 +63,44 @@ static void run_bare_stretches(struct counters *counters, unsigned repeats, unsi
 	}
 }
 
-static void calibrate_repeats(struct counters *counters, uint32_t events, unsigned count)
+/* What calibration has found for one of the list. */
+struct finding {
+	struct counter_cost cost;
+	uint8_t kind;
+	bool is_new;
+};
+
+static bool has_rounds(const struct counter_rounds *rounds, unsigned index, unsigned kind)
+{
+	return rounds->count[index] && rounds->kind[index] == kind;
+}
+
+static void calibrate_repeats(struct counters *counters, struct finding *found, unsigned count)
 {
 	const struct counter_rounds *rounds = counters->rounds;
 	uint32_t plain[GP_AGENT_EVENTS];
 
 	run_bare_stretches(counters, 0, count);
 	for (unsigned i = 0; i < counters->count; i++)
-		plain[i] = rounds->count[i] ? median(rounds, i) : UINT32_MAX;
+		plain[i] = has_rounds(rounds, i, found[i].kind) ? median(rounds, i) : UINT32_MAX;
 	run_bare_stretches(counters, 1, count);
 	for (unsigned i = 0; i < counters->count; i++)
-		if (events >> counters->list[i].event & 1 && rounds->count[i] &&
-		    median(rounds, i) > plain[i])
-			counters->costs->repeat[counters->list[i].event] =
-				median(rounds, i) - plain[i];
+		if (has_rounds(rounds, i, found[i].kind) && median(rounds, i) > plain[i])
+			found[i].cost.repeat = median(rounds, i) - plain[i];
+}
+
+static void publish(struct counter_costs *costs, unsigned event, const struct finding *found)
+{
+	bool is_first = !(LOAD(costs->known) >> event & 1);
+
+	if (LOAD(costs->known_on[found->kind]) >> event & 1)
+		return;
+	for (unsigned kind = 0; kind < GP_CORE_KINDS; kind++)
+		if (is_first || kind == found->kind)
+			costs->on[kind][event] = found->cost;
+	arena->reading_costs[found->kind][event] = found->cost.stretch;
+	__atomic_fetch_or(&costs->known, 1U << event, __ATOMIC_RELEASE);
+	__atomic_fetch_or(&costs->known_on[found->kind], 1U << event, __ATOMIC_RELEASE);
 }
 
 /*
@@ -83,8 +110,9 @@ static void calibrate_repeats(struct counters *counters, uint32_t events, unsign
 void counters_calibrate(struct counters *counters, empty_probes_fn *run_probes, void *argument)
 {
 	struct counter_costs *costs = counters->costs;
-	uint32_t stretch[GP_AGENT_EVENTS], learnt = 0;
+	struct finding found[GP_AGENT_EVENTS] = { 0 };
 	struct counter_rounds rounds = { 0 };
+	bool learnt = false;
 
 	counters->rounds = &rounds;
 	for (unsigned tries = 0; tries < MOST_TRIES; tries++) {
@@ -97,15 +125,19 @@ void counters_calibrate(struct counters *counters, empty_probes_fn *run_probes, 
 		run_probes(argument, 1 + wanted - rounds.taken);
 	}
 	for (unsigned i = 0; i < counters->count; i++) {
-		stretch[i] = median(&rounds, i);
-		learnt |= (uint32_t)(rounds.count[i] >= ALIKE_ROUNDS) << counters->list[i].event;
+		bool is_known =
+			LOAD(costs->known_on[rounds.kind[i]]) >> counters->list[i].event & 1;
+
+		found[i] =
+			(struct finding){ .cost.stretch = median(&rounds, i),
+					  .kind = rounds.kind[i],
+					  .is_new = rounds.count[i] >= ALIKE_ROUNDS && !is_known };
+		learnt |= found[i].is_new;
 	}
-	learnt &= ~LOAD(costs->known);
 	if (learnt)
-		calibrate_repeats(counters, learnt, rounds.differ ? MOST_REPEAT_ROUNDS : 1);
+		calibrate_repeats(counters, found, rounds.differ ? MOST_REPEAT_ROUNDS : 1);
 	counters->rounds = NULL;
 	for (unsigned i = 0; i < counters->count; i++)
-		if ((learnt & ~LOAD(costs->known)) >> counters->list[i].event & 1)
-			costs->stretch[counters->list[i].event] = stretch[i];
-	__atomic_fetch_or(&costs->known, learnt, __ATOMIC_RELEASE);
+		if (found[i].is_new)
+			publish(costs, counters->list[i].event, &found[i]);
 }

@@ -191,15 +191,17 @@ static void calibrate_in_turns(struct counters *counters, uint32_t events,
 	STORE(counters->costs->tried_in_turns, true);
 }
 
-/* An event of one kind of core is read, and can be calibrated only by a thread on that kind. */
+/* It calibrates on the kind of core that the thread is on. calibrate_on_this_core() does the rest.
+ */
 uint32_t counters_open(struct counters *counters, bool unlike_others, empty_probes_fn *run_probes,
 		       void *argument)
 {
 	uint32_t events = control->counters.events, failed;
 	static struct counter_costs of_process;
 
-	counters->readings =
-		&arena->readings[FETCH_ADD(arena->readings_used, 1) % GP_READING_COUNTS].count;
+	counters->all_readings =
+		&arena->readings[FETCH_ADD(arena->readings_used, 1) % GP_READING_COUNTS];
+	counters->readings = &counters->all_readings->count[0];
 	counters->own_costs = (struct counter_costs){ 0 };
 	counters->costs = unlike_others ? &counters->own_costs : &of_process;
 	if (control->counters.shared)

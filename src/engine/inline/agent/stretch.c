@@ -41,17 +41,23 @@ static void add_counters(struct thread *thread, int64_t cpu_work, uint64_t ticks
 {
 	struct meters *meters = &thread->meters;
 	struct counters *counters = meters->counters;
+	unsigned repeats = counters->repeats;
 
 	cpu_work = cpu_work > (int64_t)WORK(1) ? cpu_work : (int64_t)WORK(1);
 	counters_settle(counters, cpu_work, thread->stretch.start_ticks, ticks);
-	thread->events[meters->cpu_time_event].raw += cpu_work;
 	meters->missing |= counters->lost;
+	if (UNLIKELY(counters->rounds))
+		return;
+	thread->events[meters->cpu_time_event].raw += cpu_work;
 	for (unsigned i = 0; i < counters->count; i++) {
 		const struct event_counter *counter = &counters->list[i];
 
+		thread->event_costs[counter->event] = WORK(counter_cost(counters, counter).stretch);
 		add_event(thread, counter->event, WORK(counter->counted));
 		thread->events[meters->idle_events[counter->event]].raw += counter->idle;
 	}
+	if (UNLIKELY(counters->uncalibrated))
+		calibrate_on_this_core(thread, repeats);
 }
 
 /* Reads each ring. Only with `counts` does what they have gained count for the open spans. */
@@ -105,6 +111,8 @@ __attribute__((noinline)) uint64_t end_disturbed_stretch(struct thread *thread, 
 	thread->stretch.unusual = true;
 	if (thread->stretch.discarding) {
 		read_rings(thread, false);
+		if (meters->counters)
+			add_counters(thread, 0, ticks);
 		return ticks;
 	}
 	/* It comes from two clocks of the kernel's, which need not agree with the stretch's. */

@@ -152,5 +152,10 @@ HOT bool start_cheap_stretch(struct thread *thread, struct stretch_kind *kind, b
 void calibrate(struct thread *thread);
 /* Measures the costs once more, to follow the speed of the CPU. The thread is inside a probe. */
 void recalibrate(struct thread *thread);
+/*
+ * A stretch, whose last reading was repeated so often, has just been added with costs from another
+ * kind of core. Measures them on this one and corrects the stretch, or else marks the events.
+ */
+void calibrate_on_this_core(struct thread *thread, unsigned repeats);
 
 #pragma GCC visibility pop
