@@ -157,13 +157,17 @@ class Postgres(Server):
 
 
 class Nginx(Server):
-    """A master, and `workers` processes that answer every request with "ok"."""
+    """A master, and `workers` processes that answer every request with "ok".
+
+    With the port of a `backend`, they pass it on instead. The log has each request's seconds.
+    """
 
     NEED = "tool:nginx"
 
-    def __init__(self, machine, folder, *, workers=2, **options):
+    def __init__(self, machine, folder, *, workers=2, backend=None, **options):
         super().__init__(machine, folder, **options)
         self.workers = workers
+        self.action = f"proxy_pass http://{LOOPBACK}:{backend}" if backend else "return 200 ok"
 
     def command(self):
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -171,9 +175,9 @@ class Nginx(Server):
             f"""daemon off; pid pid; worker_processes {self.workers}; error_log stderr notice;
             events {{}}
             http {{
-                access_log access.log;
+                log_format seconds $request_time; access_log access.log seconds;
                 {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
-                server {{ listen {LOOPBACK}:{self.port} reuseport; return 200 ok; }}
+                server {{ listen {LOOPBACK}:{self.port} reuseport; location / {{ {self.action}; }} }}
             }}"""
         )
         return ["nginx", "-e", "stderr", "-p", self.folder, "-c", "nginx.conf"]
