@@ -177,7 +177,10 @@ class Nginx(Server):
             http {{
                 log_format seconds $request_time; access_log access.log seconds;
                 {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
-                server {{ listen {LOOPBACK}:{self.port} reuseport; location / {{ {self.action}; }} }}
+                server {{
+                    listen {LOOPBACK}:{self.port} reuseport;
+                    location / {{ {self.action}; }}
+                }}
             }}"""
         )
         return ["nginx", "-e", "stderr", "-p", self.folder, "-c", "nginx.conf"]
