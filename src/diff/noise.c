@@ -460,13 +460,13 @@ void gp_compare_parts(const struct gp_row *old_row, const struct gp_row *new_row
 		      const double parts[2], double error, double drift, struct gp_change *change)
 {
 	struct side old = side_of(old_row, change->event), new = side_of(new_row, change->event);
-	enum nature nature = nature_of(&old, &new);
+	enum nature nature = old.event && new.event ? nature_of(&old, &new) : MACHINE;
 	double before = parts[0] / spans_of(old_row), after = parts[1] / spans_of(new_row);
 	double spans = MIN(spans_of(old_row), spans_of(new_row));
 	bool has_runs = MIN(old_row->result->runs->len, new_row->result->runs->len) >= ENOUGH_RUNS;
 	/* A part has no histogram to tell one interruption by. */
-	double stray = g_str_equal(old.event->unit, "ns") ? TIME_SLICE_NS
-							  : 2 + Z_95 * sqrt(parts[0] + parts[1]);
+	double stray = g_str_equal(change->unit, "ns") ? TIME_SLICE_NS
+						       : 2 + Z_95 * sqrt(parts[0] + parts[1]);
 
 	drift = nature == REPEATABLE
 			? 0

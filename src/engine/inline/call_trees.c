@@ -18,7 +18,7 @@
 /* A tree's probe takes about so many times what the calibration finds in a stretch. */
 #define PROBE_STRETCHES 3
 /* And it may take this share more or less, as the nodes come and go in the caches. */
-#define PROBE_SCATTER 0.15
+#define PROBE_SCATTER 0.5
 
 _Static_assert(GP_MOST_CALL_DEPTH <= GP_DEEPEST_TREE, "a result has room for any tree");
 
