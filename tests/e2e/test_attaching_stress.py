@@ -104,7 +104,8 @@ def test_gateprof_may_be_killed_or_stopped_at_any_moment(gateprof, stat, engine,
 
 @pytest.mark.engines("inline")
 def test_patches_may_go_in_and_out_under_running_threads(stat, engine, target, rounds):
-    result = stat(engine, f"{GATES} --budget 1% -p {target.pid}", f"sleep {rounds / 80}")
+    flags = f"{GATES} --budget 1% -p {target.pid}"
+    result = stat(engine, flags, f"sleep {rounds / 80}", timeout=120 + rounds / 80)
     assert result.gate("mix").events["duration_time"].coverage < 1
     target.finish(target.memory_kib())
 

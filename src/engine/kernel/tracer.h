@@ -44,8 +44,7 @@ struct tracer {
 };
 
 /* Takes one struct hold_request. It is the callback of `requests`, with the tracer as context. */
-int kernel_tracer_take(void *tracer, void *request, size_t size);
+int kernel_tracer_take(void *context, void *data, size_t size);
 
-/* The helper's main function. It returns on `quit`, or once the thread that started it has ended.
- */
-int kernel_tracer_run(void *tracer);
+/* The helper's main function, likewise. It returns on `quit`, or once its starter has ended. */
+int kernel_tracer_run(void *context);
