@@ -32,6 +32,7 @@ struct core {
 	struct perf_event *events[COUNTERS];
 	u64 values[COUNTERS]; /* a metric's is how many slots were of its kind */
 	u64 read_at_ns[COUNTERS];
+	u64 disabled_at_ns; /* 0 while it is enabled */
 };
 
 static struct core_pmu pmus[2];
@@ -209,10 +210,23 @@ static void update_top_down(struct core *core)
 	}
 }
 
-/* With `by_time`, a count is known by the clock, however the host delays the guest. */
+static void disable_core(struct pmu *pmu)
+{
+	this_cpu_ptr(&cores)->disabled_at_ns = local_clock();
+}
+
+static void enable_core(struct pmu *pmu)
+{
+	this_cpu_ptr(&cores)->disabled_at_ns = 0;
+}
+
+/*
+ * With `by_time`, a count is known by the clock, however the host delays the guest. That clock
+ * stands while perf changes events, as perf's own does, so that no time falls between two turns.
+ */
 static u64 value_of(struct core *core, unsigned int counter)
 {
-	u64 now_ns = settings.by_time ? local_clock() : 0;
+	u64 now_ns = settings.by_time ? core->disabled_at_ns ?: local_clock() : 0;
 
 	core->values[counter] += now_ns - core->read_at_ns[counter];
 	core->read_at_ns[counter] = now_ns;
@@ -476,6 +490,8 @@ static const struct pmu operations = {
 	.start = start_event,
 	.stop = stop_event,
 	.read = update,
+	.pmu_disable = disable_core,
+	.pmu_enable = enable_core,
 	.start_txn = start_transaction,
 	.commit_txn = commit_transaction,
 	.cancel_txn = cancel_transaction,
