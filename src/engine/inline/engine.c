@@ -296,6 +296,7 @@ static void stop(struct gp_engine *engine)
 	gp_collector_stop(session->collector);
 	session->stopped = true;
 	gp_server_stop(session->server);
+	GP_POKE(session->channel->control->stopped, true);
 	gp_processes_check_arrivals(session->processes, true);
 	gp_processes_leave(session->processes);
 	gp_channel_stop(session->channel);

@@ -20,6 +20,7 @@
 #define FIRST_PAUSE_US 500
 #define LONGEST_PAUSE_US 50000
 #define PATIENCE_NS UINT64_C(3000000000)
+#define FEWEST_TRIES 20 /* on a busy machine, a few take all the patience */
 #define OVERDUE_NS UINT64_C(2000000000)
 #define MOST_ROUNDS 64 /* of looking for children that were forked meanwhile */
 
@@ -363,13 +364,14 @@ static struct gp_error *persist(struct gp_processes *processes, pid_t pid, struc
 {
 	uint64_t deadline = gp_now_ns() + PATIENCE_NS;
 
-	for (unsigned pause_us = FIRST_PAUSE_US;;
-	     pause_us = MIN(pause_us * 3 / 2, LONGEST_PAUSE_US)) {
+	for (unsigned tries = 1, pause_us = FIRST_PAUSE_US;;
+	     tries++, pause_us = MIN(pause_us * 3 / 2, LONGEST_PAUSE_US)) {
 		g_autoptr(gp_error) error = step.take(processes, pid, &step);
 
 		if (has_code(error, GP_ERROR_NOT_FOUND))
 			return NULL;
-		if (!has_code(error, GP_ERROR_BUSY) || gp_now_ns() > deadline)
+		if (!has_code(error, GP_ERROR_BUSY) ||
+		    (gp_now_ns() > deadline && tries >= FEWEST_TRIES))
 			return g_steal_pointer(&error);
 		for (unsigned slept_us = 0; slept_us < pause_us; slept_us += FIRST_PAUSE_US) {
 			processes->parts.serve(processes->parts.context);

@@ -417,6 +417,7 @@ struct gp_control_file {
 	struct gp_action nothing; /* site 0, for calibration */
 	uint64_t ns_per_tick;	  /* with 32 bits of fraction */
 	bool enabled;
+	bool stopped; /* for good: no library gets patches any more */
 	bool by_thread, by_process, by_caller, by_value;
 	bool delivers, delivers_all_outcomes;
 	bool trees;

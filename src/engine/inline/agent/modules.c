@@ -228,10 +228,14 @@ static struct gp_module *add_module(uint64_t bias)
 /* With no modules, it asks about everything that is mapped. False as take_set(). */
 static bool patch_batch(struct gp_module **batch, unsigned count)
 {
-	struct gp_request *request = request_new(GP_ASK_PATCHES);
+	struct gp_request *request;
 	struct gp_reply reply;
 	bool patched = true;
 
+	/* A thread that keeps loading libraries would be waiting here at each try to leave. */
+	if (count && LOAD(control->stopped))
+		return true;
+	request = request_new(GP_ASK_PATCHES);
 	if (!request)
 		return true;
 	request->count = count;
