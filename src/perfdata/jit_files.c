@@ -5,6 +5,7 @@
 #include "symbols/objects.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -121,7 +122,7 @@ static void read_map(struct gp_jit_files *files, struct gp_jit *jit)
 
 bool gp_is_jitdump(const char *path)
 {
-	return g_pattern_match_simple("*/jit-*.dump", path);
+	return !fnmatch("*/jit-*.dump", path, 0);
 }
 
 void gp_jit_files_use_dump(struct gp_jit_files *files, const char *path)

@@ -99,7 +99,8 @@ static uint32_t write_rest(struct gp_channel *channel, GArray *array, unsigned *
 
 	*count = array->len - *written;
 	*written = array->len;
-	return gp_channel_add(channel, array->data + (*written - *count) * size, *count * size);
+	return gp_channel_add(channel, *count ? array->data + (*written - *count) * size : NULL,
+			      *count * size);
 }
 
 /* Makes a set of all the code that is in none yet. `set` has the fields that all share. */

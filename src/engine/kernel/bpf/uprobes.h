@@ -35,6 +35,7 @@ INLINE void report_bystander(const struct site *site, __u64 cookie)
 INLINE bool condition_holds(const __u64 *regs, __u32 condition)
 {
 #if defined(__TARGET_ARCH_x86)
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a uprobe has registers */
 	__u64 flags = regs[REG_FLAGS];
 	__u64 carry = flags & 1, parity = flags >> 2 & 1, zero = flags >> 6 & 1;
 	__u64 sign = flags >> 7 & 1, overflow = flags >> 11 & 1, less = sign ^ overflow;
