@@ -14,6 +14,7 @@ struct group {
 	struct gp_open_group open;
 	bool uncore;
 	uint64_t enabled_ns, running_ns; /* as last read */
+	uint64_t values[GP_MAX_EVENTS];
 };
 
 struct gp_own_counters {
@@ -126,16 +127,18 @@ static uint32_t read_group(struct group *group, struct gp_own_count *counts, str
 	group->running_ns = got.running_ns;
 	for (unsigned i = 0; i < group->open.count; i++) {
 		unsigned event = group->open.members[i].event;
+		/* An unstable clock can stand. Only a count that moved then shows that it ran. */
+		uint64_t due_ns = enabled_ns ?: got.values[i] == group->values[i];
 
+		group->values[i] = got.values[i];
 		failed |= (uint32_t)!whole << event;
 		counts[event].count += got.values[i];
 		if (!group->open.takes_turns)
 			continue;
 		/* A hybrid CPU's parts are all enabled all the time, and run in turn. */
-		turns[event].enabled_ns =
-			enabled_ns + (group->uncore ? turns[event].enabled_ns : 0);
+		turns[event].enabled_ns = due_ns + (group->uncore ? turns[event].enabled_ns : 0);
 		turns[event].running_ns += running_ns;
-		turns[event].throughout |= !group->uncore && running_ns == enabled_ns;
+		turns[event].throughout |= !group->uncore && running_ns == due_ns;
 	}
 	return failed;
 }

@@ -90,7 +90,8 @@ def check(gateprof, engine, build, program, bare, tmp_path):
             if (gate.spans, gate.unclosed) != (count, 0):
                 wrong[name] = f"{gate.spans} and {gate.unclosed} unclosed, for {count}"
         if outcome != "exact" and os.environ.get("GATEPROF_MATRIX"):
-            print(f"\n{build} {kind} {name}: {outcome}", gate and gate.get("notes"), end="")
+            reasons = gate and (gate.get("spans_reason"), gate.get("notes"))
+            print(f"\n{build} {kind} {name}: {outcome}", reasons, end="")
         yield "twin" if name in TWINS else kind, outcome
     assert not wrong, program
     assert run.status == 0 or len(gates) < len(expected), run.stderr
