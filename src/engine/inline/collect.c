@@ -425,8 +425,13 @@ static void note_troubles(struct gp_collector *collector)
 		[GP_TROUBLE_NO_CLOCK] =
 			"the target gave up the time stamp counter (strict seccomp)",
 	};
-	uint32_t reported = GP_PEEK(collector->parts.channel->arena->troubles);
+	const struct gp_arena *arena = collector->parts.channel->arena;
+	static const uint8_t zeros[sizeof(arena->untouched)];
+	uint32_t reported = GP_PEEK(arena->troubles);
 
+	if (memcmp(arena->untouched, zeros, sizeof(zeros)) != 0)
+		gp_inline_mark(collector->parts.notes, GP_OVERWRITTEN,
+			       "the agent's memory holds what the agent never wrote");
 	if (reported >> GP_TROUBLE_PATCH_GONE & 1)
 		gp_inline_mark(collector->parts.notes, GP_PATCHES_GONE,
 			       "the target discarded or replaced pages of its code");

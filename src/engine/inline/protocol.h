@@ -389,6 +389,7 @@ struct gp_arena {
 	uint32_t soft_gaps; /* 1 << enum gp_soft_gap */
 	uint32_t readings_used;
 	struct gp_reading_count readings[GP_READING_COUNTS]; /* of the threads' counters */
+	uint8_t untouched[256]; /* stays 0, unless the target writes at random */
 	struct gp_mailbox mailboxes[GP_MAILBOXES] __attribute__((aligned(64)));
 	/* Processes, by pid; 0 is free. Owners are taken from the front. */
 	uint32_t chunks_used, rings_used;
