@@ -9,7 +9,8 @@ from harness import ROOT
 
 pytestmark = [pytest.mark.needs("x86_64"), pytest.mark.engines("inline-user")]
 EVENTS = "-e soft-instructions,soft-branches"
-FLAGS = "-no-pie -fnon-call-exceptions"
+# Large libraries are mapped in an order that varies, and with it the unwinder's search for them.
+FLAGS = "-no-pie -fnon-call-exceptions -static-libstdc++ -static-libgcc"
 BY_HAND = (18, 7)
 STEPPED = """libraries vdso tail_call by_hand exceptions signals thrown_from_handler written
     rewritten""".split()
