@@ -212,10 +212,11 @@ int main(int argc, char **argv)
 	rounds_per_us = parameter(argv, "rounds", rounds_per_us);
 	extra_us = parameter(argv, "us", 5000);
 	REQUIRE(pipe(answer) == 0 && pipe(inner_answer) == 0);
-	prepare(planted[0]);
-	prepare(planted[1]);
+	/* Before there are other threads, which the signal would kill. */
 	if (parameter(argv, "wait", 0))
 		announce_and_wait("ready");
+	prepare(planted[0]);
+	prepare(planted[1]);
 	long long loop_ns = clock_ns(CLOCK_MONOTONIC);
 
 	for (long i = 1; i <= calls; i++) {

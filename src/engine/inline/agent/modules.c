@@ -260,6 +260,10 @@ static void ask_injector(void)
 
 	if (request)
 		request_send(request, &reply);
+	/* Another tool's breakpoint can keep all patches out of libc, and so hide a filter. */
+	EACH_MODULE(module)
+	if (module->used && module->patch_set && !module->applied && first_set(module)->facts.libc)
+		sandbox_forbid_all();
 }
 
 void modules_start(void)
