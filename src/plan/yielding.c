@@ -141,12 +141,15 @@ static void visit(struct gp_object *object, GPtrArray *reached, uint64_t address
 /*
  * Whether the function's calls lead to a switch. In a program, a call that cannot be followed is
  * taken to. In a library it is not: some, such as libcrypto, have fibres that few programs use.
+ * Nor is it in a program with a sanitizer, which defines a switch whether or not it is used.
  */
 static bool reaches_switch(struct gp_object *object, uint64_t address)
 {
 	g_autofree char *file = g_path_get_basename(gp_object_path(object));
 	g_autoptr(GPtrArray) reached = g_ptr_array_new();
-	bool is_program = !strstr(file, ".so");
+	bool is_program =
+		!strstr(file, ".so") &&
+		!gp_object_find_function(object, "__interceptor_swapcontext", &(uint64_t){ 0 });
 
 	visit(object, reached, address);
 	for (unsigned i = 0; i < reached->len; i++) {
