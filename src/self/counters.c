@@ -109,8 +109,31 @@ void gp_own_counters_free(struct gp_own_counters *counters)
 /* What an event's parts did since the last reading. */
 struct turns {
 	uint64_t enabled_ns, running_ns;
+	uint64_t longest_ns; /* that one part ran */
 	bool throughout;
 };
+
+/* An uncore event has a part for each socket, and all must run. */
+static void add_socket(struct turns *turns, uint64_t enabled_ns, uint64_t running_ns)
+{
+	turns->enabled_ns += enabled_ns;
+	turns->running_ns += running_ns;
+	turns->throughout = turns->running_ns >= turns->enabled_ns;
+}
+
+/*
+ * A hybrid CPU's parts are all enabled all the time, and run in turn. They are read at different
+ * moments, so a part's running time can be compared only with its own time enabled.
+ */
+static void add_part(struct turns *turns, uint64_t enabled_ns, uint64_t running_ns)
+{
+	if (running_ns >= turns->longest_ns) {
+		turns->longest_ns = running_ns;
+		turns->enabled_ns = enabled_ns;
+	}
+	turns->running_ns += running_ns;
+	turns->throughout |= running_ns == enabled_ns;
+}
 
 static uint32_t read_group(struct group *group, struct gp_own_count *counts, struct turns *turns)
 {
@@ -133,12 +156,8 @@ static uint32_t read_group(struct group *group, struct gp_own_count *counts, str
 		group->values[i] = got.values[i];
 		failed |= (uint32_t)!whole << event;
 		counts[event].count += got.values[i];
-		if (!group->open.takes_turns)
-			continue;
-		/* A hybrid CPU's parts are all enabled all the time, and run in turn. */
-		turns[event].enabled_ns = due_ns + (group->uncore ? turns[event].enabled_ns : 0);
-		turns[event].running_ns += running_ns;
-		turns[event].throughout |= !group->uncore && running_ns == due_ns;
+		if (group->open.takes_turns)
+			(group->uncore ? add_socket : add_part)(&turns[event], due_ns, running_ns);
 	}
 	return failed;
 }
@@ -161,12 +180,12 @@ uint32_t gp_own_counters_read(struct gp_own_counters *counters,
 			pinned |= 1U << group->open.members[j].event;
 	}
 	for (unsigned i = 0; i < counters->n_events; i++) {
-		bool throughout = turns[i].throughout || pinned >> i & 1;
+		bool throughout = turns[i].throughout || !turns[i].enabled_ns || pinned >> i & 1;
 
 		counts[i].enabled_ns = counters->enabled_ns[i] += turns[i].enabled_ns;
 		counts[i].running_ns = counters->running_ns[i] +=
 			throughout ? turns[i].enabled_ns
-				   : MIN(turns[i].running_ns, turns[i].enabled_ns);
+				   : MIN(turns[i].running_ns, turns[i].enabled_ns - 1);
 	}
 	if (!counters->from_usage)
 		return failed;
