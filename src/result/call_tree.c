@@ -95,7 +95,7 @@ struct gp_call_node *gp_call_node_child(struct gp_call_node *parent, struct gp_c
 	return node;
 }
 
-static struct gp_call_key key_of(const struct gp_call_node *node)
+struct gp_call_key gp_call_node_key(const struct gp_call_node *node)
 {
 	return (struct gp_call_key){ node->name, node->object, node->kind };
 }
@@ -103,7 +103,7 @@ static struct gp_call_key key_of(const struct gp_call_node *node)
 const struct gp_call_node *gp_call_node_twin(const struct gp_call_node *parent,
 					     const struct gp_call_node *like)
 {
-	const struct gp_call_node *twin = find_child(parent, key_of(like));
+	const struct gp_call_node *twin = find_child(parent, gp_call_node_key(like));
 
 	return twin ? twin
 		    : find_child(parent, (struct gp_call_key){ like->name, NULL, like->kind });
@@ -185,6 +185,10 @@ static void add_node(struct gp_call_node *into, const struct gp_call_node *from,
 	static const char partly[] = "some of the merged trees had it folded by --depth or --min";
 	bool was_folded = gp_call_node_rest(into), is_folded = gp_call_node_rest(from);
 
+	if (from->over_budget)
+		into->coverage =
+			into->over_budget ? MIN(into->coverage, from->coverage) : from->coverage;
+	into->over_budget |= from->over_budget;
 	into->calls += from->calls;
 	into->folded = MAX(into->folded, from->folded);
 	into->mark = into->mark ? into->mark : from->mark;
@@ -199,13 +203,13 @@ static void add_node(struct gp_call_node *into, const struct gp_call_node *from,
 	for (unsigned i = 0; is_folded && i < into->children->len; i++) {
 		struct gp_call_node *child = into->children->pdata[i];
 
-		if (!find_child(from, key_of(child)))
+		if (!find_child(from, gp_call_node_key(child)))
 			child->mark = partly;
 	}
 	for (unsigned i = 0; i < from->children->len; i++) {
 		const struct gp_call_node *theirs = from->children->pdata[i];
-		bool is_new = !find_child(into, key_of(theirs));
-		struct gp_call_node *ours = gp_call_node_child(into, key_of(theirs));
+		bool is_new = !find_child(into, gp_call_node_key(theirs));
+		struct gp_call_node *ours = gp_call_node_child(into, gp_call_node_key(theirs));
 
 		if (is_new && was_folded)
 			ours->mark = partly;
@@ -265,6 +269,16 @@ bool gp_call_node_is_shown(const struct gp_call_node *node, double least_ns)
 	       (!node->tree->depth || node->depth <= node->tree->depth);
 }
 
+static const char *own_mark(const struct gp_call_node *node)
+{
+	if (node->mark || !node->over_budget)
+		return node->mark;
+	return node->coverage > 0 ? "--budget took its probes out for part of the run, so it is "
+				    "scaled up from the rest"
+				  : "--budget took its probes out, so its later calls are not "
+				    "counted, and their time is its caller's";
+}
+
 struct gp_call_node *gp_call_node_fold(const struct gp_call_node *parent, double least_ns)
 {
 	struct gp_call_node *rest = NULL;
@@ -283,7 +297,7 @@ struct gp_call_node *gp_call_node_fold(const struct gp_call_node *parent, double
 		}
 		rest->folded += child->kind == GP_CALLS_FOLDED ? child->folded : 1;
 		rest->calls += child->calls;
-		rest->mark = rest->mark ? rest->mark : child->mark;
+		rest->mark = rest->mark ? rest->mark : own_mark(child);
 		for (unsigned event = 0; event < parent->tree->n_events; event++) {
 			struct gp_call_amount *sum = &rest->amounts[event];
 
@@ -305,10 +319,23 @@ static struct gp_value certain_value(const struct gp_row *gate, unsigned event)
 	return value;
 }
 
+bool gp_call_kind_has_self(enum gp_call_kind kind)
+{
+	return kind == GP_CALLS_PLAIN || kind == GP_CALLS_SYSTEM || kind == GP_CALLS_INLINED;
+}
+
+static bool has_callee_over_budget(const struct gp_call_node *node)
+{
+	for (unsigned i = 0; i < node->children->len; i++)
+		if (((const struct gp_call_node *)node->children->pdata[i])->over_budget)
+			return true;
+	return false;
+}
+
 const char *gp_call_node_mark(const struct gp_row *gate, const struct gp_call_node *node)
 {
-	if (node->mark || gate->mark)
-		return node->mark ? node->mark : gate->mark;
+	if (own_mark(node) || gate->mark)
+		return own_mark(node) ? own_mark(node) : gate->mark;
 	if (gate->tree->root->calls + 0.5 < gate->spans)
 		return "some of the gate's spans have no tree";
 	return certain_value(gate, 0).reason;
@@ -332,6 +359,8 @@ struct gp_value gp_call_node_value(const struct gp_row *gate, const struct gp_ca
 	else if (node->kind == GP_CALLS_RECURSIVE)
 		mark = "deep recursion is folded: all but its calls count for the same function "
 		       "further up";
+	else if (self && !mark && node->children && has_callee_over_budget(node))
+		mark = "--budget took the probes out of a callee, whose part may be in this";
 	if (mark) {
 		value.standing = GP_ESTIMATED;
 		value.reason = mark;

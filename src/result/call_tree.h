@@ -14,6 +14,10 @@ enum gp_call_kind {
 	GP_CALLS_UNCOUNTED,
 	/* It stands for all the children that --depth or --min left out. */
 	GP_CALLS_FOLDED,
+	/* A leaf, named as in `syscall:NAME`, with no object. */
+	GP_CALLS_SYSTEM,
+	/* A function that the compiler inlined into its caller. */
+	GP_CALLS_INLINED,
 };
 
 /* What tells a node from its siblings. Both strings must be interned; `object` may be NULL. */
@@ -36,6 +40,13 @@ struct gp_call_node {
 	unsigned depth;
 	unsigned folded; /* how many children a GP_CALLS_FOLDED stands for */
 	double calls;
+	/*
+	 * --budget took its function's probes out. With a `coverage`, the share of the run that had
+	 * them, its numbers were scaled up to estimates. With 0 there, they are what was seen until
+	 * then, and the rest of its time is in its caller's own.
+	 */
+	bool over_budget;
+	double coverage;
 	const char *mark;		 /* why its numbers may be wrong; or NULL */
 	GPtrArray *children;		 /* the longest first */
 	struct gp_call_amount amounts[]; /* by the result's events */
@@ -68,6 +79,7 @@ const struct gp_call_node *gp_call_node_twin(const struct gp_call_node *parent,
 /* Its GP_CALLS_FOLDED child, or NULL. */
 const struct gp_call_node *gp_call_node_rest(const struct gp_call_node *parent);
 struct gp_call_key gp_folded_key(void);
+struct gp_call_key gp_call_node_key(const struct gp_call_node *node);
 /* Repeats are dropped. */
 void gp_call_tree_add_unprobed(struct gp_call_tree *tree, struct gp_unprobed unprobed);
 /*
@@ -96,6 +108,8 @@ bool gp_call_node_is_shown(const struct gp_call_node *node, double least_ns);
 /* All the children that they do not, as one node to g_free(); or NULL. */
 struct gp_call_node *gp_call_node_fold(const struct gp_call_node *parent, double least_ns);
 
+/* Whether a node of this kind has a part of its own in the events, beside its callees'. */
+bool gp_call_kind_has_self(enum gp_call_kind kind);
 /* Why a node's calls may be wrong, or NULL. */
 const char *gp_call_node_mark(const struct gp_row *gate, const struct gp_call_node *node);
 /* Its total of an event, or with `self` its own part, with the standing that this has. */
@@ -109,3 +123,6 @@ bool gp_result_has_trees(const struct gp_result *result);
 struct json_object;
 void gp_call_tree_write(struct gp_json *json, const struct gp_row *gate);
 struct gp_error *gp_call_tree_read(struct gp_row *gate, struct json_object *object);
+/* The members that name a function. A key that is read has no name if the object has none. */
+void gp_call_key_write(struct gp_json *json, struct gp_call_key key);
+struct gp_call_key gp_call_key_read(struct json_object *object);

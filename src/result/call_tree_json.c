@@ -4,6 +4,22 @@
 
 #include <math.h>
 
+/* A function of each of these kinds has a member that is true. */
+static const char *const kind_members[] = {
+	[GP_CALLS_RECURSIVE] = "recursive",
+	[GP_CALLS_UNCOUNTED] = "uncounted",
+	[GP_CALLS_SYSTEM] = "system_call",
+	[GP_CALLS_INLINED] = "inlined",
+};
+
+void gp_call_key_write(struct gp_json *json, struct gp_call_key key)
+{
+	gp_json_text(json, "name", key.name);
+	gp_json_text(json, "object", key.object);
+	if (key.kind < G_N_ELEMENTS(kind_members) && kind_members[key.kind])
+		gp_json_bool(json, kind_members[key.kind], true);
+}
+
 static void write_amount(struct gp_json *json, const struct gp_row *gate,
 			 const struct gp_call_node *node, unsigned event)
 {
@@ -46,10 +62,11 @@ static void write_node(const struct gp_json *outer, const struct gp_row *gate,
 	g_autofree struct gp_call_node *rest = gp_call_node_fold(node, least_ns);
 
 	gp_json_object(&json, NULL);
-	gp_json_text(&json, "name", node->name);
-	gp_json_text(&json, "object", node->object);
-	if (node->kind == GP_CALLS_RECURSIVE)
-		gp_json_bool(&json, "recursive", true);
+	gp_call_key_write(&json, gp_call_node_key(node));
+	if (node->over_budget) {
+		gp_json_bool(&json, "over_budget", true);
+		gp_json_optional_number(&json, "coverage", node->coverage);
+	}
 	write_counts(&json, gate, node);
 	if (rest) {
 		gp_json_object(&json, "folded");
@@ -94,23 +111,29 @@ static struct gp_error *malformed(const char *key)
 	return gp_error_new(GP_ERROR_FORMAT, NULL, "its tree has a wrong or missing '%s'", key);
 }
 
-/* One that is null or not there is 0. */
 static struct gp_error *read_number(json_object *object, const char *key, double *number)
 {
-	json_object *member = json_object_object_get(object, key);
-	double value = json_object_get_double(member);
-
-	if (member && ((!json_object_is_type(member, json_type_int) &&
-			!json_object_is_type(member, json_type_double)) ||
-		       !(value >= 0 && value < 0x1p63)))
-		return malformed(key);
-	*number += value;
-	return NULL;
+	return gp_json_add_amount(object, key, number) ? NULL : malformed(key);
 }
 
 static const char *interned(json_object *object, const char *key)
 {
 	return g_intern_string(gp_json_string(object, key));
+}
+
+static bool is_true(json_object *object, const char *key)
+{
+	return json_object_get_boolean(gp_json_member(object, key, json_type_boolean));
+}
+
+struct gp_call_key gp_call_key_read(json_object *object)
+{
+	struct gp_call_key key = { interned(object, "name"), interned(object, "object") };
+
+	for (unsigned kind = 0; kind < G_N_ELEMENTS(kind_members); kind++)
+		if (kind_members[kind] && is_true(object, kind_members[kind]))
+			key.kind = kind;
+	return key;
 }
 
 static struct gp_error *read_counts(const struct gp_row *gate, struct gp_call_node *node,
@@ -121,6 +144,8 @@ static struct gp_error *read_counts(const struct gp_row *gate, struct gp_call_no
 	if (!events)
 		return malformed("events");
 	GP_TRY(read_number(object, "calls", &node->calls));
+	GP_TRY(read_number(object, "coverage", &node->coverage));
+	node->over_budget |= is_true(object, "over_budget");
 	node->mark = node->kind == GP_CALLS_UNCOUNTED ? NULL : interned(object, "calls_reason");
 	for (unsigned i = 0; i < gate->result->events->len; i++) {
 		json_object *amount =
@@ -156,15 +181,13 @@ static struct gp_error *read_node(const struct gp_row *gate, struct gp_call_node
 	GP_TRY(read_counts(gate, node, object));
 	for (size_t i = 0; i < json_object_array_length(children); i++) {
 		json_object *item = json_object_array_get_idx(children, i);
-		struct gp_call_key key = { interned(item, "name"), interned(item, "object") };
+		struct gp_call_key key = gp_call_key_read(item);
 		struct gp_call_node *child;
 
 		if (!key.name)
 			return malformed("name");
 		if (!json_object_object_get(item, "calls"))
 			key.kind = GP_CALLS_UNCOUNTED;
-		else if (json_object_get_boolean(json_object_object_get(item, "recursive")))
-			key.kind = GP_CALLS_RECURSIVE;
 		child = gp_call_node_child(node, key);
 		if (!child)
 			return gp_error_new(GP_ERROR_LIMIT, NULL,

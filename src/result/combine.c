@@ -1,7 +1,7 @@
 /* Results out of results: the sum of many, the mean of runs, the interval between snapshots. */
 #include "result/result.h"
 
-#include "result/call_tree.h"
+#include "result/call_log.h"
 
 #include <math.h>
 
@@ -74,6 +74,7 @@ static struct gp_result_span *copy_span(const struct gp_result_span *span,
 	copy->time_ns = span->time_ns;
 	copy->end_ns = span->end_ns;
 	copy->source = span->source;
+	copy->calls = gp_call_log_ref(span->calls);
 	gp_labels_extend(copy->show, span->show);
 	for (unsigned i = 0; i < from->events->len; i++)
 		gp_span_set(copy, gp_result_event_index(into, gp_result_event_at(from, i)->name),

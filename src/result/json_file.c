@@ -2,8 +2,9 @@
  * Taking the documents out of a file of JSON.
  *
  * json-c's objects take twenty times the memory of their text, which is too much for 100,000 rows
- * of --by. So the objects of every list named "by" are set aside as text, and json-c is given their
- * numbers instead. The reader then has them parsed one at a time.
+ * of --by, or for the calls of many spans. So the objects of every list named "by" or "top" are set
+ * aside as text, and json-c is given their numbers instead. The reader then has them parsed one at
+ * a time.
  */
 #include "result/json_read.h"
 
@@ -27,12 +28,25 @@ const char *gp_json_string(json_object *object, const char *key)
 	return json_object_get_string(gp_json_member(object, key, json_type_string));
 }
 
+bool gp_json_add_amount(json_object *object, const char *key, double *sum)
+{
+	json_object *member = json_object_object_get(object, key);
+	double value = json_object_get_double(member);
+
+	if (member && ((!json_object_is_type(member, json_type_int) &&
+			!json_object_is_type(member, json_type_double)) ||
+		       !(value >= 0 && value < 0x1p63)))
+		return false;
+	*sum += value;
+	return true;
+}
+
 /* Just enough of JSON's syntax to find those objects. */
 struct scanner {
 	unsigned depth;
-	unsigned list_depth; /* inside the list named "by"; or 0 */
+	unsigned list_depth; /* inside such a list; or 0 */
 	bool in_string, escaped;
-	uint32_t recent; /* the last four bytes, without white space */
+	uint64_t recent; /* the last eight bytes, without white space */
 };
 
 struct gp_json_file {
@@ -105,11 +119,18 @@ static struct gp_error *not_json(const struct gp_json_file *file, const char *wh
 			    "is not a gateprof result: line %u: %s", file->line, why);
 }
 
+static bool just_passed(const struct scanner *scanner, const char *text)
+{
+	uint64_t recent = scanner->recent;
+
+	for (size_t i = strlen(text); i-- > 0; recent >>= 8)
+		if ((char)recent != text[i])
+			return false;
+	return true;
+}
+
 static void scan(struct scanner *scanner, char c)
 {
-	/* The closing quote is part of this, and the colon. */
-	const uint32_t by_colon = 'b' << 24 | 'y' << 16 | '"' << 8 | ':';
-
 	if (scanner->in_string) {
 		scanner->in_string = scanner->escaped || c != '"';
 		scanner->escaped = !scanner->escaped && c == '\\';
@@ -117,7 +138,8 @@ static void scan(struct scanner *scanner, char c)
 		scanner->in_string = true;
 	} else if (c == '{' || c == '[') {
 		scanner->depth++;
-		if (c == '[' && !scanner->list_depth && scanner->recent == by_colon)
+		if (c == '[' && !scanner->list_depth &&
+		    (just_passed(scanner, "\"by\":") || just_passed(scanner, "\"top\":")))
 			scanner->list_depth = scanner->depth;
 	} else if (c == '}' || c == ']') {
 		if (scanner->depth-- == scanner->list_depth)
@@ -201,10 +223,10 @@ struct gp_error *gp_json_file_next(struct gp_json_file *file, json_object **docu
 		if (*cut)
 			return NULL;
 	}
-	return gp_error_new(
-		GP_ERROR_LIMIT, NULL,
-		"holds a document of more than %u MiB, or more than %llu GiB of --by rows",
-		MAX_DOCUMENT_BYTES >> 20, MAX_PARTS_BYTES >> 30);
+	return gp_error_new(GP_ERROR_LIMIT, NULL,
+			    "holds a document of more than %u MiB, or more than %llu GiB of --by "
+			    "rows and --top spans",
+			    MAX_DOCUMENT_BYTES >> 20, MAX_PARTS_BYTES >> 30);
 }
 
 void gp_json_file_free(struct gp_json_file *file)

@@ -4,7 +4,7 @@
  */
 #include "result/json_read.h"
 
-#include "result/call_tree.h"
+#include "result/call_log.h"
 
 #include <math.h>
 
@@ -229,6 +229,7 @@ struct gp_error *gp_span_from_json(struct gp_result *result, json_object *object
 		gp_span_set(span, index, (double)number(&events, name, NAN));
 		GP_TRY(events.error);
 	}
+	GP_TRY(gp_call_log_read(span, object));
 	*out = g_steal_pointer(&span);
 	return NULL;
 }
@@ -316,10 +317,12 @@ static struct gp_error *read_gate(struct gp_json_file *file, struct gp_row *row,
 
 		GP_TRY(part ? read_part(row, part) : malformed("by", "a list of objects"));
 	}
-	for (size_t i = 0; (entry = item(&fields, "top", i, json_type_object)); i++) {
+	for (size_t i = 0; (entry = item(&fields, "top", i, json_type_int)); i++) {
+		g_autoptr(json_object) kept = gp_json_file_part(file, entry);
 		struct gp_result_span *span = NULL;
 
-		GP_TRY(gp_span_from_json(row->result, entry, &span));
+		GP_TRY(kept ? gp_span_from_json(row->result, kept, &span)
+			    : malformed("top", "a list of objects"));
 		g_ptr_array_add(row->top, span);
 	}
 	for (size_t i = 0; (entry = item(&fields, "slowest", i, json_type_object)); i++)

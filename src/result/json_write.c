@@ -1,6 +1,6 @@
 #include "result/json_write.h"
 
-#include "result/call_tree.h"
+#include "result/call_log.h"
 
 #include <math.h>
 
@@ -118,6 +118,8 @@ static void write_span(struct gp_json *json, const struct gp_result *result, con
 			gp_json_number(json, gp_result_event(result, i), gp_span_get(span, i));
 	gp_json_end(json);
 	write_labels(json, "show", span->show);
+	if (span->calls)
+		gp_call_log_write(json, span->calls);
 	gp_json_end(json);
 }
 

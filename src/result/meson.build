@@ -1,6 +1,8 @@
 lib_sources += files(
   'access.c',
   'bins.c',
+  'call_log.c',
+  'call_log_json.c',
   'call_tree.c',
   'call_tree_json.c',
   'combine.c',

@@ -1,7 +1,7 @@
 #include "result/result.h"
 
 #include "base/output.h"
-#include "result/call_tree.h"
+#include "result/call_log.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -76,6 +76,7 @@ void gp_result_span_free(struct gp_result_span *span)
 		return;
 	g_array_unref(span->counts);
 	g_array_unref(span->show);
+	gp_call_log_free(span->calls);
 	g_free(span);
 }
 

@@ -94,6 +94,7 @@ struct gp_result_span {
 	GArray *counts;	    /* double, by the result's events, in their units; NaN: not measured */
 	GArray *show;	    /* struct gp_label */
 	const char *source; /* in a merged result, where it ran */
+	struct gp_call_log *calls; /* of a span that `tree --top` kept; or NULL */
 };
 
 struct gp_result_span *gp_result_span_new(void);

@@ -75,7 +75,7 @@ static char *value_text(struct printer *printer, const struct gp_call_node *node
 {
 	struct gp_value value = gp_call_node_value(printer->gate, node, event, self);
 
-	if (!gp_value_known(&value) || (self && node->kind != GP_CALLS_PLAIN))
+	if (!gp_value_known(&value) || (self && !gp_call_kind_has_self(node->kind)))
 		return NULL;
 	return marked(printer, value.reason, (double)value.total,
 		      gp_result_event_at(printer->gate->result, event)->unit);
