@@ -2,7 +2,7 @@
  * Calls tiny(), of about 2 ns, or with steps=N chain(), from each of `threads` threads. Prints the
  * nanoseconds of CPU time that a call took in the best tenth of the run, in the slowest thread.
  */
-#include "workload.h"
+#include "peak_memory.h"
 
 #include <pthread.h>
 
@@ -80,21 +80,6 @@ static void *run(void *result)
 	}
 	pthread_barrier_wait(&together);
 	return NULL;
-}
-
-/* Unlike getrusage(), this forgets what the process held before exec(). */
-static long peak_kib(void)
-{
-	FILE *status = fopen("/proc/self/status", "r");
-	char line[256];
-	long kib = 0;
-
-	REQUIRE(status);
-	while (fgets(line, sizeof(line), status))
-		if (strncmp(line, "VmHWM:", 6) == 0)
-			kib = strtol(line + 6, NULL, 10);
-	(void)fclose(status);
-	return kib;
 }
 
 #ifdef XRAY
