@@ -1,6 +1,8 @@
 /* NOLINTBEGIN(misc-no-recursion): GP_DEEPEST_TREE bounds it */
 #include "result/call_tree.h"
 
+#include "pmu/soft.h"
+
 #include <math.h>
 
 /* Two builds of a program are compared by their functions, wherever each was run from. */
@@ -171,12 +173,31 @@ static void finish(struct gp_call_node *node)
 			node->amounts[event].total_error += child->amounts[event].total_error;
 		}
 	}
+	for (unsigned event = 0; event < node->tree->n_events; event++)
+		if (node->amounts[event].measured_total_error > 0)
+			node->amounts[event].total_error =
+				node->amounts[event].measured_total_error;
 	g_ptr_array_sort(node->children, longest_first);
 }
 
 void gp_call_tree_finish(struct gp_call_tree *tree)
 {
 	finish(tree->root);
+}
+
+static double total_error_of(const struct gp_call_amount *amount)
+{
+	return amount->measured_total_error > 0 ? amount->measured_total_error
+						: amount->total_error;
+}
+
+static void add_amount(struct gp_call_amount *into, const struct gp_call_amount *from,
+		       double factor)
+{
+	into->self += from->self * factor;
+	into->self_error += from->self_error * factor;
+	if (into->measured_total_error > 0 || from->measured_total_error > 0)
+		into->measured_total_error = total_error_of(into) + total_error_of(from) * factor;
 }
 
 static void add_node(struct gp_call_node *into, const struct gp_call_node *from,
@@ -193,13 +214,11 @@ static void add_node(struct gp_call_node *into, const struct gp_call_node *from,
 	into->folded = MAX(into->folded, from->folded);
 	into->mark = into->mark ? into->mark : from->mark;
 	into->object = into->object ? into->object : from->object;
-	for (unsigned i = 0; i < from->tree->n_events; i++) {
-		if (mappings[i].event >= into->tree->n_events)
-			continue;
-		into->amounts[mappings[i].event].self += from->amounts[i].self * mappings[i].factor;
-		into->amounts[mappings[i].event].self_error +=
-			from->amounts[i].self_error * mappings[i].factor;
-	}
+	into->time_mark = into->time_mark ? into->time_mark : from->time_mark;
+	for (unsigned i = 0; i < from->tree->n_events; i++)
+		if (mappings[i].event < into->tree->n_events)
+			add_amount(&into->amounts[mappings[i].event], &from->amounts[i],
+				   mappings[i].factor);
 	for (unsigned i = 0; is_folded && i < into->children->len; i++) {
 		struct gp_call_node *child = into->children->pdata[i];
 
@@ -220,6 +239,9 @@ static void add_node(struct gp_call_node *into, const struct gp_call_node *from,
 void gp_call_tree_add(struct gp_call_tree *into, const struct gp_call_tree *from,
 		      const struct gp_call_mapping *mappings)
 {
+	if (from->followed_share > 0 &&
+	    (into->followed_share <= 0 || from->followed_share < into->followed_share))
+		into->followed_share = from->followed_share;
 	add_node(into->root, from->root, mappings);
 	for (unsigned i = 0; i < from->unprobed->len; i++)
 		gp_call_tree_add_unprobed(into,
@@ -252,6 +274,7 @@ static void divide(struct gp_call_node *node, unsigned runs)
 	for (unsigned event = 0; event < node->tree->n_events; event++) {
 		node->amounts[event].self /= runs;
 		node->amounts[event].self_error /= runs;
+		node->amounts[event].measured_total_error /= runs;
 	}
 	for (unsigned i = 0; i < node->children->len; i++)
 		divide(node->children->pdata[i], runs);
@@ -298,6 +321,7 @@ struct gp_call_node *gp_call_node_fold(const struct gp_call_node *parent, double
 		rest->folded += child->kind == GP_CALLS_FOLDED ? child->folded : 1;
 		rest->calls += child->calls;
 		rest->mark = rest->mark ? rest->mark : own_mark(child);
+		rest->time_mark = rest->time_mark ? rest->time_mark : child->time_mark;
 		for (unsigned event = 0; event < parent->tree->n_events; event++) {
 			struct gp_call_amount *sum = &rest->amounts[event];
 
@@ -308,7 +332,7 @@ struct gp_call_node *gp_call_node_fold(const struct gp_call_node *parent, double
 	return rest;
 }
 
-/* A gate's value, with any mark but that for its own uncertainty. */
+/* A gate's value, with any mark but those for its own uncertainty and for the tree's cost. */
 static struct gp_value certain_value(const struct gp_row *gate, unsigned event)
 {
 	struct gp_value value = *gp_row_at(gate, (int)event);
@@ -316,6 +340,10 @@ static struct gp_value certain_value(const struct gp_row *gate, unsigned event)
 	value.uncertainty = 0;
 	value.per_span = NULL;
 	gp_value_judge_uncertainty(&value);
+	if (gp_value_known(&value) && !g_strcmp0(value.reason, GP_TREE_SLOWED)) {
+		value.standing = GP_MEASURED;
+		value.reason = NULL;
+	}
 	return value;
 }
 
@@ -334,11 +362,13 @@ static bool has_callee_over_budget(const struct gp_call_node *node)
 
 const char *gp_call_node_mark(const struct gp_row *gate, const struct gp_call_node *node)
 {
+	const char *of_time = certain_value(gate, 0).reason;
+
 	if (own_mark(node) || gate->mark)
 		return own_mark(node) ? own_mark(node) : gate->mark;
 	if (gate->tree->root->calls + 0.5 < gate->spans)
 		return "some of the gate's spans have no tree";
-	return certain_value(gate, 0).reason;
+	return g_strcmp0(of_time, GP_SOFT_SLOWED) ? of_time : NULL;
 }
 
 struct gp_value gp_call_node_value(const struct gp_row *gate, const struct gp_call_node *node,
@@ -361,6 +391,8 @@ struct gp_value gp_call_node_value(const struct gp_row *gate, const struct gp_ca
 		       "further up";
 	else if (self && !mark && node->children && has_callee_over_budget(node))
 		mark = "--budget took the probes out of a callee, whose part may be in this";
+	if (!mark && g_str_equal(gp_result_event_at(gate->result, event)->unit, "ns"))
+		mark = node->time_mark;
 	if (mark) {
 		value.standing = GP_ESTIMATED;
 		value.reason = mark;

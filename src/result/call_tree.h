@@ -5,6 +5,8 @@
 #include "result/result.h"
 
 #define GP_DEEPEST_TREE 260
+/* The mark on a gate's own times where following its calls slowed it. Nodes do not inherit it. */
+#define GP_TREE_SLOWED "following the calls slowed it; the tree's root has that cost taken off"
 
 enum gp_call_kind {
 	GP_CALLS_PLAIN,
@@ -14,7 +16,7 @@ enum gp_call_kind {
 	GP_CALLS_UNCOUNTED,
 	/* It stands for all the children that --depth or --min left out. */
 	GP_CALLS_FOLDED,
-	/* A leaf, named as in `syscall:NAME`, with no object. */
+	/* A leaf with a name such as "syscall:read", and no object. */
 	GP_CALLS_SYSTEM,
 	/* A function that the compiler inlined into its caller. */
 	GP_CALLS_INLINED,
@@ -30,6 +32,11 @@ struct gp_call_key {
 struct gp_call_amount {
 	double self, self_error;
 	double total, total_error; /* gp_call_tree_add() and its like work these out */
+	/*
+	 * Above 0 where the total was measured by itself, and so is more certain than its split
+	 * among the node and its callees. It then replaces the sum of their errors.
+	 */
+	double measured_total_error;
 };
 
 struct gp_call_node {
@@ -48,6 +55,7 @@ struct gp_call_node {
 	bool over_budget;
 	double coverage;
 	const char *mark;		 /* why its numbers may be wrong; or NULL */
+	const char *time_mark;		 /* the same, but only for its events that are times */
 	GPtrArray *children;		 /* the longest first */
 	struct gp_call_amount amounts[]; /* by the result's events */
 };
@@ -61,6 +69,8 @@ struct gp_call_tree {
 	struct gp_call_node *root;
 	unsigned n_events;
 	GArray *unprobed; /* struct gp_unprobed */
+	/* Under --budget: the share of the spans' time in which calls were followed; or 0. */
+	double followed_share;
 	/* How it is shown: --depth, or 0; and --min, or a negative number. */
 	uint64_t depth;
 	double least_share;

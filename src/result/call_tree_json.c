@@ -48,6 +48,7 @@ static void write_counts(struct gp_json *json, const struct gp_row *gate,
 	gp_json_optional_text(json, "calls_reason",
 			      node->kind == GP_CALLS_UNCOUNTED ? "it was not seen to start"
 							       : gp_call_node_mark(gate, node));
+	gp_json_optional_text(json, "time_reason", node->time_mark);
 	gp_json_object(json, "events");
 	for (unsigned event = 0; event < gate->result->events->len; event++)
 		write_amount(json, gate, node, event);
@@ -91,6 +92,7 @@ void gp_call_tree_write(struct gp_json *json, const struct gp_row *gate)
 
 	gp_json_raw(json, "tree", "");
 	write_node(json, gate, tree->root, tree->least_share * tree->root->amounts[0].total);
+	gp_json_optional_number(json, "followed_share", tree->followed_share);
 	gp_json_array(json, "unprobed");
 	for (unsigned i = 0; i < tree->unprobed->len; i++) {
 		const struct gp_unprobed *unprobed =
@@ -145,6 +147,7 @@ static struct gp_error *read_counts(const struct gp_row *gate, struct gp_call_no
 		return malformed("events");
 	GP_TRY(read_number(object, "calls", &node->calls));
 	GP_TRY(read_number(object, "coverage", &node->coverage));
+	node->time_mark = interned(object, "time_reason");
 	node->over_budget |= is_true(object, "over_budget");
 	node->mark = node->kind == GP_CALLS_UNCOUNTED ? NULL : interned(object, "calls_reason");
 	for (unsigned i = 0; i < gate->result->events->len; i++) {
@@ -153,6 +156,7 @@ static struct gp_error *read_counts(const struct gp_row *gate, struct gp_call_no
 
 		GP_TRY(read_number(amount, "self", &node->amounts[i].self));
 		GP_TRY(read_number(amount, "self_uncertainty", &node->amounts[i].self_error));
+		GP_TRY(read_number(amount, "uncertainty", &node->amounts[i].measured_total_error));
 	}
 	return NULL;
 }
@@ -206,6 +210,7 @@ struct gp_error *gp_call_tree_read(struct gp_row *gate, json_object *object)
 		return NULL;
 	gate->tree = gp_call_tree_new(gate->name, gate->result->events->len);
 	gate->tree->root->object = interned(root, "object");
+	GP_TRY(read_number(object, "followed_share", &gate->tree->followed_share));
 	GP_TRY(read_node(gate, gate->tree->root, root));
 	for (size_t i = 0; unprobed && i < json_object_array_length(unprobed); i++) {
 		json_object *item = json_object_array_get_idx(unprobed, i);
