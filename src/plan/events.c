@@ -402,10 +402,9 @@ static struct gp_error *check_soft(const struct gp_plan *plan)
 	if (plan->spec->purpose != GP_FOR_STAT)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "use 'gateprof stat'",
 				    "'%s' is counted only by stat", soft->name);
-	if (plan->target.pids->len || plan->target.tids->len || plan->target.machine)
-		return gp_error_new(GP_ERROR_UNSUPPORTED, "give the command after '--'",
-				    "'%s' is counted only in a command that gateprof starts",
-				    soft->name);
+	if (plan->target.machine)
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "give a command after '--', or use -p",
+				    "'%s' is not counted for the whole machine", soft->name);
 	if (plan->spec->budget)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "leave out --budget",
 				    "counting '%s' cannot keep to a budget", soft->name);

@@ -361,6 +361,8 @@ static const char *soft_gap(const struct gp_collector *collector)
 {
 	static const char *const reasons[GP_SOFT_GAPS] = {
 		[GP_SOFT_GAP_MEMORY] = "a thread could not have executable memory to count in",
+		[GP_SOFT_GAP_WRITTEN] =
+			"code was changed from outside, and its old form may have run",
 		[GP_SOFT_GAP_CODE] = "some code could not be followed, and ran uncounted",
 		[GP_SOFT_GAP_SIGNAL] = "a signal handler may have run uncounted",
 		[GP_SOFT_GAP_LATE_END] = "some spans include their caller's return",

@@ -51,6 +51,7 @@ enum gp_action_kind {
 enum gp_wrapper {
 	GP_WRAPPER_INSTRUCTION,	    /* no function, but the system call's own instruction */
 	GP_WRAPPER_AFTER_SIGACTION, /* the instruction after that call's */
+	GP_WRAPPER_AFTER_MAPPING,   /* likewise, of a call that may take rights from code */
 	GP_WRAPPER_SIGNAL_RETURN,   /* the code that a signal handler returns to */
 	GP_WRAPPER_SYSCALL,
 	GP_WRAPPER_EXECVE,
@@ -170,6 +171,7 @@ enum gp_soft_kind {
 /* Why soft counts are not exact. An earlier cause also brings about the later ones. */
 enum gp_soft_gap {
 	GP_SOFT_GAP_MEMORY,
+	GP_SOFT_GAP_WRITTEN,
 	GP_SOFT_GAP_CODE,
 	GP_SOFT_GAP_SIGNAL,
 	GP_SOFT_GAP_LATE_END,

@@ -21,7 +21,7 @@
 #define GP_RESIDENT_OFFSET (GP_AGENT_BYTES - (512U << 10))
 #define GP_MODULES 4096
 #define GP_SOFT_CACHES 1024
-#define GP_SOFT_CACHE_BYTES (48U << 20)
+#define GP_SOFT_CACHE_BYTES (80U << 20)
 #define GP_FILTERS 64
 #define GP_FILTER_STEPS 32768 /* the kernel's own limit, over all of a thread's filters */
 
@@ -30,6 +30,7 @@ enum gp_agent_call {
 	GP_CALL_START,	 /* with the address and size of the data, which it makes writable */
 	GP_CALL_PREPARE, /* maps trampolines for the modules that lack them; takes an enum
 			    gp_dropping */
+	GP_CALL_RECALL,	 /* makes threads leave their translations: see agent/soft.h */
 	GP_CALL_STOP,	 /* gives back all but the reservation */
 };
 

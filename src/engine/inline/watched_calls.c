@@ -38,18 +38,31 @@ static void add_restorers(struct gp_object *object, GArray *list)
 	}
 }
 
-/* A translation holds only while its code cannot be written: see agent/soft_code.c. */
-static void add_protections(struct gp_object *object, GArray *list)
+static void add_wrapper(GArray *list, uint64_t address, enum gp_wrapper wrapper, const char *needed)
 {
-	g_autoptr(GArray) calls = gp_rewriter.find_system_calls(
-		object, (const long[]){ SYS_mprotect, SYS_pkey_mprotect, GP_NO_MORE_CALLS });
+	struct gp_probe probe = { address, { GP_ACTION_WRAPPER, { wrapper } }, .needed = needed };
+
+	if (address)
+		g_array_append_val(list, probe);
+}
+
+/* A translation holds only while its code stays as it is: see agent/soft_code.h. */
+static void add_code_changes(struct gp_object *object, GArray *list)
+{
+	static const long numbers[] = { SYS_mprotect, SYS_pkey_mprotect, SYS_mmap,
+					SYS_munmap,   SYS_mremap,	 SYS_shmdt,
+					SYS_open,     SYS_openat,	 GP_NO_MORE_CALLS };
+	g_autoptr(GArray) calls = gp_rewriter.find_system_calls(object, numbers);
 
 	GP_EACH(const struct gp_system_call, call, calls) {
-		struct gp_probe probe = { call->address,
-					  { GP_ACTION_WRAPPER, { GP_WRAPPER_INSTRUCTION } },
-					  .needed = "mprotect" };
+		bool protects = call->number == SYS_mprotect || call->number == SYS_pkey_mprotect;
 
-		g_array_append_val(list, probe);
+		/* mmap() is watched in every run. */
+		if (call->number != SYS_mmap)
+			add_wrapper(list, call->address, GP_WRAPPER_INSTRUCTION,
+				    protects ? "mprotect" : NULL);
+		if (call->number != SYS_open && call->number != SYS_openat)
+			add_wrapper(list, call->after, GP_WRAPPER_AFTER_MAPPING, NULL);
 	}
 }
 
@@ -72,7 +85,7 @@ void gp_probes_add_watched_calls(struct gp_probes *probes, GArray *list)
 	if (probes->is_libc && probes->unwinds_from_signals)
 		add_restorers(probes->object, list);
 	if (probes->counts_in_software && (probes->is_libc || !probes->is_loader))
-		add_protections(probes->object, list);
+		add_code_changes(probes->object, list);
 	calls = gp_rewriter.find_system_calls(probes->object, numbers);
 	GP_EACH(const struct gp_system_call, call, calls) {
 		struct gp_probe probe = { call->address,

@@ -110,17 +110,41 @@ void faults_stop(void)
 	replace_handlers(handler_behind);
 }
 
+static void after_sigaction(unsigned signal, uint64_t given, struct disposition *old)
+{
+	if (old)
+		old->handler = handler_behind(old->handler);
+	if (given && !LOAD(resident->leaving))
+		replace_handler((int)signal, thunk_before);
+}
+
 void faults_after_sigaction(struct hit *hit)
 {
 	unsigned signal = *hit_system_call_argument(hit, 0);
-	struct disposition *old = as_pointer(*hit_system_call_argument(hit, 2));
 
-	if (hit_result(hit) || !has_thunk(signal))
-		return;
-	if (old)
-		old->handler = handler_behind(old->handler);
-	if (*hit_system_call_argument(hit, 1) && !LOAD(resident->leaving))
-		replace_handler((int)signal, thunk_before);
+	if (!hit_result(hit) && has_thunk(signal))
+		after_sigaction(signal, *hit_system_call_argument(hit, 1),
+				as_pointer(*hit_system_call_argument(hit, 2)));
+}
+
+/* A call that fails here is left to fail again, in the same way, for the target. */
+bool faults_stand_in_for_sigaction(const uint64_t arguments[6])
+{
+	unsigned signal = arguments[0];
+
+	if (!has_thunk(signal))
+		return false;
+	learn_of_filters();
+	if (SYSCALL(sched_yield, 0)) {
+		if (counts_in_software() && arguments[1])
+			report_gap(GP_SOFT_GAP_SIGNAL);
+		return false;
+	}
+	if (SYSCALL(rt_sigaction, signal, (long)arguments[1], (long)arguments[2],
+		    (long)arguments[3]))
+		return false;
+	after_sigaction(signal, arguments[1], as_pointer(arguments[2]));
+	return true;
 }
 
 static __attribute__((noinline)) void show_original(siginfo_t *info, struct signal_frame *frame,

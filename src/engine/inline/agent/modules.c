@@ -376,7 +376,7 @@ static void update_from(const struct r_debug *loader)
 	STORE(resident->updating, true);
 	patched = LOAD(resident->leaving) || update(loader);
 	has_updated = true;
-	soft_invalidate();
+	soft_invalidate(NULL);
 	STORE(resident->updating, false);
 	if (!patched)
 		ask_injector();

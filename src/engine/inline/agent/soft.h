@@ -23,6 +23,7 @@
 #pragma once
 
 #include "faults.h"
+#include "soft_code.h"
 #include "thread.h"
 
 #include <signal.h>
@@ -58,33 +59,14 @@ void soft_resume(struct thread *thread, const struct hit *hit);
 struct soft_cache *soft_interrupt(siginfo_t *info, struct signal_frame *frame);
 /* Where to jump to, in order to run that signal's handler in a translation. */
 uint64_t soft_enter_handler(struct soft_cache *cache, uint64_t handler);
-/* Code may have changed, so every thread must translate it again. */
-void soft_invalidate(void);
+
+/* caches.c */
+/* Code may have changed, so every thread must translate it again. `task` is the caller, or NULL. */
+void soft_invalidate(struct task *task);
+/* The same for the injector: every thread reaches its dispatcher within a few instructions. */
+void soft_recall(void);
+/* The program ends. If translated code was written unseen, the counts are marked. */
+void soft_verify(struct task *task);
 void soft_stop(void);
-
-/* soft_code.c */
-struct code_range {
-	uint64_t start, end;
-	enum {
-		CODE_UNUSABLE,
-		CODE_FIXED,	  /* it changes only when code_stamp() does */
-		CODE_TRAMPOLINES, /* likewise */
-		CODE_CHANGEABLE,  /* the program may write it at any time */
-	} kind;
-};
-
-/* What a thread remembers of /proc/self/maps. */
-struct mapping_memo {
-	uint64_t wanted, start, end, changes;
-	char text[1024];
-};
-
-/* The executable memory around an address. */
-struct code_range code_around(struct task *task, struct mapping_memo *memo, uint64_t address);
-/* Never 0, and different after each change to the patches or to the loaded objects. */
-uint64_t code_stamp(void);
-void code_stamp_advance(void);
-/* The target is about to map other memory here, or to change its protection. */
-void code_may_change(uint64_t start, uint64_t bytes);
 
 #pragma GCC visibility pop

@@ -1,13 +1,28 @@
-/* Which memory holds code that may be translated, and for how long a translation holds. */
+#include "soft_code.h"
+
+#include "maps.h"
 #include "patched_code.h"
 #include "soft.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+
+#define PROT_READ_EXEC (PROT_READ | PROT_EXEC)
 
 static uint64_t generation, mapping_changes;
-/* By module: the program has made its code writable, or has mapped something over it. */
-static bool rewritten[GP_MODULES];
+/* The process has opened some /proc/PID/mem for writing, so no object's code is fixed. */
+static bool writes_through_proc;
+
+static struct module_state {
+	uint64_t examined; /* identity_of() the module that the rest is about */
+	uint64_t inode;
+	bool is_changeable;
+} states[GP_MODULES];
+
+/* A page has the slot of its number's low bits, and there the high bits plus 1. */
+static uint32_t runnable_pages[RUNNABLE_SLOTS];
+static bool has_runnable_pages;
 
 uint64_t code_stamp(void)
 {
@@ -23,69 +38,142 @@ void code_stamp_advance(void)
 	FETCH_ADD(generation, 1);
 }
 
-void code_may_change(uint64_t start, uint64_t bytes)
+static struct module_state *state_of(const struct gp_module *module)
 {
-	FETCH_ADD(mapping_changes, 1);
-	EACH_MODULE(module)
-	{
-		const struct gp_patch_set *set = first_set(module);
-		bool *flag = &rewritten[module - resident->modules];
-
-		if (!set || LOAD(*flag) || start >= module->bias + set->text_end ||
-		    start + bytes <= module->bias + set->text_start)
-			continue;
-		STORE(*flag, true);
-		soft_invalidate();
-	}
+	return &states[module - resident->modules];
 }
 
-/* A line of /proc/self/maps begins "START-END rwxp". */
-struct maps_line {
-	uint64_t numbers[2];
-	unsigned field, rights;
+/* A module's place is used again for the next object that is loaded. */
+static uint64_t identity_of(const struct gp_module *module)
+{
+	return module->bias + ((uint64_t)module->patch_set << 32) + 1;
+}
+
+static bool overlaps_code(const struct gp_module *module, uint64_t start, uint64_t bytes)
+{
+	const struct gp_patch_set *set = first_set(module);
+
+	for (unsigned i = 0; set && i < set->n_segments; i++) {
+		uint64_t first = module->bias + set->segments[i].start;
+
+		if (start < first + set->segments[i].bytes && first < start + bytes)
+			return true;
+	}
+	return false;
+}
+
+static void make_changeable(struct task *task, const struct gp_module *module)
+{
+	if (SWAP_IF(state_of(module)->is_changeable, false, true))
+		soft_invalidate(task);
+}
+
+void code_may_be_written(struct task *task, uint64_t start, uint64_t bytes)
+{
+	EACH_MODULE(module)
+	if (overlaps_code(module, start, bytes))
+		make_changeable(task, module);
+}
+
+static bool look_at_own_mapping(const struct mapping *mapping, void *context)
+{
+	struct module_state *state = state_of(context);
+
+	if (!overlaps_code(context, mapping->start, mapping->end - mapping->start))
+		return true;
+	if (mapping->inode)
+		STORE(state->inode, mapping->inode);
+	if (mapping->protection != PROT_READ_EXEC || mapping->is_shared)
+		STORE(state->is_changeable, true);
+	return true;
+}
+
+/* overlayfs shows another device than fstat() does, so files are compared by their inodes alone. */
+static bool look_for_second_mapping(const struct mapping *mapping, void *context)
+{
+	struct module_state *state = state_of(context);
+
+	if (mapping->is_shared && mapping->inode && mapping->inode == state->inode)
+		STORE(state->is_changeable, true);
+	return true;
+}
+
+/* The process may have got its way to write to an object before the agent came. */
+static void examine(void *argument)
+{
+	maps_visit(look_at_own_mapping, argument);
+	maps_visit(look_for_second_mapping, argument);
+	STORE(state_of(argument)->examined, identity_of(argument));
+}
+
+static bool is_fixed(struct task *task, struct gp_module *module)
+{
+	if (LOAD(state_of(module)->examined) != identity_of(module))
+		on_agent_stack(task, examine, module);
+	return !LOAD(state_of(module)->is_changeable) && !LOAD(writes_through_proc);
+}
+
+struct search {
+	uint64_t address;
+	struct code_range found;
+	bool is_executable, is_known;
 };
 
-/* True once the line is known to hold the wanted address, in memory that can be read and run. */
-static bool take_character(struct maps_line *line, char character, uint64_t wanted)
+/* Neighbours are joined, since an instruction can lie across two mappings. */
+static bool join_executable(const struct mapping *mapping, void *context)
 {
-	if (character == '\n')
-		*line = (struct maps_line){ 0 };
-	else if (character == ' ' || (character == '-' && !line->field))
-		line->field++;
-	else if (line->field < 2)
-		line->numbers[line->field] =
-			line->numbers[line->field] * 16 +
-			(character <= '9' ? character - '0' : character - 'a' + 10);
-	else if (line->field == 2)
-		line->rights += character == 'r' || character == 'x';
-	return line->rights == 2 && wanted >= line->numbers[0] && wanted < line->numbers[1];
+	struct search *search = context;
+	struct code_range *range = &search->found;
+	bool is_usable = (mapping->protection & PROT_READ_EXEC) == PROT_READ_EXEC;
+
+	if (search->address - mapping->start < mapping->end - mapping->start)
+		search->is_executable = mapping->protection & PROT_EXEC;
+	if (is_usable && range->end == mapping->start && range->kind) {
+		range->end = mapping->end;
+		return true;
+	}
+	if (mapping->start > search->address)
+		return false;
+	*range = is_usable ? (struct code_range){ mapping->start, mapping->end, CODE_CHANGEABLE }
+			   : (struct code_range){ 0 };
+	return true;
 }
 
-static void find_mapping(void *argument)
+static void search_maps(void *argument)
 {
-	struct mapping_memo *memo = argument;
-	struct maps_line line = { 0 };
-	long fd, size;
+	struct search *search = argument;
 
-	memo->start = memo->end = 0;
-	memo->changes = LOAD(mapping_changes);
-	learn_of_filters();
-	fd = SYSCALL(openat, AT_FDCWD, (long)"/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
-	if (fd < 0)
-		return;
-	while (!memo->end && (size = SYSCALL(read, fd, (long)memo->text, sizeof(memo->text))) > 0) {
-		for (long i = 0; i < size && !memo->end; i++) {
-			if (!take_character(&line, memo->text[i], memo->wanted))
-				continue;
-			memo->start = line.numbers[0];
-			memo->end = line.numbers[1];
-		}
-	}
-	SYSCALL(close, fd);
+	search->is_known = maps_visit(join_executable, search);
+}
+
+static struct code_range mapped_code_around(struct task *task, struct mapping_memo *memo,
+					    uint64_t address)
+{
+	uint64_t changes = LOAD(mapping_changes);
+	struct search search = { address };
+	struct code_range *range = memo->ranges;
+
+	for (unsigned i = 0; memo->changes != changes && i < REMEMBERED_MAPPINGS; i++)
+		STORE(range[i].end, 0);
+	STORE(memo->changes, changes);
+	for (unsigned i = 0; i < REMEMBERED_MAPPINGS; i++)
+		if (address >= range[i].start && address < range[i].end)
+			return (struct code_range){ range[i].start, range[i].end, CODE_CHANGEABLE };
+	on_agent_stack(task, search_maps, &search);
+	memo->faults = search.is_known && !search.is_executable;
+	if (address < search.found.start || address >= search.found.end)
+		return (struct code_range){ 0 };
+	/* A signal can abandon the dispatcher between any two of these. */
+	range += memo->next++ % REMEMBERED_MAPPINGS;
+	STORE(range->end, 0);
+	STORE(range->start, search.found.start);
+	STORE(range->end, search.found.end);
+	return search.found;
 }
 
 struct code_range code_around(struct task *task, struct mapping_memo *memo, uint64_t address)
 {
+	memo->faults = false;
 	if (address - (uintptr_t)__ehdr_start < GP_AGENT_BYTES)
 		return (struct code_range){ 0 };
 	EACH_MODULE(module)
@@ -106,18 +194,141 @@ struct code_range code_around(struct task *task, struct mapping_memo *memo, uint
 			/* The kernel restarts such a sequence only at its own address. */
 			if (set->facts.has_restartable_sequences)
 				return (struct code_range){ 0 };
-			if (!(segment->protection & PROT_WRITE) &&
-			    !LOAD(rewritten[module - resident->modules]))
+			if (!(segment->protection & PROT_WRITE) && is_fixed(task, module))
 				return (struct code_range){ start, start + segment->bytes,
 							    CODE_FIXED };
 		}
 	}
-	if (address < memo->start || address >= memo->end ||
-	    memo->changes != LOAD(mapping_changes)) {
-		memo->wanted = address;
-		on_agent_stack(task, find_mapping, memo);
+	return mapped_code_around(task, memo, address);
+}
+
+struct runnable_word code_runnable_word(const struct mapping_memo *memo, uint64_t address)
+{
+	uint32_t *place = &runnable_pages[address / PAGE % RUNNABLE_SLOTS];
+	uint32_t value = address / PAGE / RUNNABLE_SLOTS + 1;
+
+	if (LOAD(*place) != value) {
+		STORE(has_runnable_pages, true);
+		__atomic_store_n(place, value, __ATOMIC_SEQ_CST);
+		/* Another thread may have taken the right away since the maps were read. */
+		if (memo->changes != LOAD(mapping_changes))
+			STORE(*place, 0);
 	}
-	if (address < memo->start || address >= memo->end)
-		return (struct code_range){ 0 };
-	return (struct code_range){ memo->start, memo->end, CODE_CHANGEABLE };
+	return (struct runnable_word){ place, value };
+}
+
+static void forget_rights(uint64_t start, uint64_t end)
+{
+	uint64_t first = start / PAGE, count = (end - 1) / PAGE - first + 1;
+
+	FETCH_ADD(mapping_changes, 1);
+	for (uint64_t i = 0; LOAD(has_runnable_pages) && i < count && i < RUNNABLE_SLOTS; i++) {
+		uint64_t slot = (first + i) % RUNNABLE_SLOTS, value = LOAD(runnable_pages[slot]);
+
+		if (value && (value - 1) * RUNNABLE_SLOTS + slot - first < count)
+			STORE(runnable_pages[slot], 0);
+	}
+}
+
+/* Other threads may look the rights up again before the call is made, so they go again after it. */
+static void expect_lost_rights(struct task *task, uint64_t start, uint64_t bytes)
+{
+	uint64_t end = start + bytes;
+
+	if (end <= start)
+		return;
+	forget_rights(start, end);
+	if (!task->remapped_end || start < task->remapped_start)
+		task->remapped_start = start;
+	if (end > task->remapped_end)
+		task->remapped_end = end;
+}
+
+void code_after_call(struct task *task)
+{
+	if (!task->remapped_end)
+		return;
+	forget_rights(task->remapped_start, task->remapped_end);
+	task->remapped_end = 0;
+}
+
+static void expect_remapping(struct task *task, uint64_t start, uint64_t bytes)
+{
+	code_may_be_written(task, start, bytes);
+	expect_lost_rights(task, start, bytes);
+}
+
+struct shared_mapping {
+	struct task *task;
+	int fd;
+};
+
+static void expect_shared_mapping(void *argument)
+{
+	const struct shared_mapping *mapping = argument;
+	struct stat file = { 0 };
+
+	learn_of_filters();
+	if (SYSCALL(fstat, mapping->fd, (long)&file))
+		return;
+	EACH_MODULE(module)
+	if (first_set(module) && LOAD(state_of(module)->inode) == file.st_ino &&
+	    (SYSCALL(fcntl, mapping->fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
+		make_changeable(mapping->task, module);
+}
+
+/* The name may be relative to /proc/PID, so any file named "mem" counts. */
+static void expect_open(struct task *task, uint64_t path, uint64_t flags)
+{
+	const char *name = as_pointer(path), *rest;
+
+	if ((flags & O_ACCMODE) == O_RDONLY || !seems_readable(path, 1))
+		return;
+	for (const char *at = name; *at; at++) {
+		if ((uintptr_t)(at + 1) % PAGE == 0 && !seems_readable((uintptr_t)(at + 1), 1))
+			return;
+		if (*at == '/')
+			name = at + 1;
+	}
+	rest = text_after(name, "mem");
+	if (rest && !*rest && SWAP_IF(writes_through_proc, false, true))
+		soft_invalidate(task);
+}
+
+void code_before_call(struct task *task, uint64_t number, const uint64_t arguments[6])
+{
+	switch (number) {
+	case SYS_mmap:
+		if (arguments[3] & MAP_FIXED)
+			expect_remapping(task, arguments[0], arguments[1]);
+		if (arguments[3] & MAP_SHARED && !(arguments[3] & MAP_ANONYMOUS))
+			on_agent_stack(task, expect_shared_mapping,
+				       &(struct shared_mapping){ task, (int)arguments[4] });
+		break;
+	case SYS_mprotect:
+	case SYS_pkey_mprotect:
+		code_may_be_written(task, arguments[0], arguments[1]);
+		if ((arguments[2] & PROT_READ_EXEC) != PROT_READ_EXEC)
+			expect_lost_rights(task, arguments[0], arguments[1]);
+		break;
+	case SYS_munmap:
+		expect_remapping(task, arguments[0], arguments[1]);
+		break;
+	case SYS_mremap:
+		expect_remapping(task, arguments[0], arguments[1]);
+		if (arguments[3] & MREMAP_FIXED)
+			expect_remapping(task, arguments[4], arguments[2]);
+		break;
+	case SYS_shmdt: /* the segment's size is not given */
+		expect_lost_rights(task, arguments[0], UINT64_MAX - arguments[0]);
+		break;
+	case SYS_open:
+		expect_open(task, arguments[0], arguments[1]);
+		break;
+	case SYS_openat:
+		expect_open(task, arguments[1], arguments[2]);
+		break;
+	default:
+		break;
+	}
 }

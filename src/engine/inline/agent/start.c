@@ -120,6 +120,10 @@ long injector_calls(enum gp_agent_call call, uint64_t argument)
 	}
 	if (!arena)
 		return -EBADF;
+	if (call == GP_CALL_RECALL) {
+		soft_recall();
+		return 0;
+	}
 	modules_prepare();
 	faults_start();
 	if (argument)

@@ -37,6 +37,7 @@ struct task {
 	struct gp_signal_stack signal_stack;
 	char *agent_stack;
 	struct soft_cache *cache;		 /* see soft.h; or NULL */
+	uint64_t remapped_start, remapped_end;	 /* by its last system call: see soft_code.c */
 	uint64_t limit_given[2], limit_asked[2]; /* see limits.c */
 	struct task *next;
 };
@@ -47,7 +48,8 @@ struct process {
 	uint32_t pid;	/* as gateprof knows it; 0 until that is known */
 	uint32_t owner; /* of chunks and rings */
 	struct task *tasks, *next_to_check;
-	struct task *by_tid[512]; /* a cache */
+	struct task *by_tid[512];	 /* a cache */
+	bool owns_cache[GP_SOFT_CACHES]; /* of translations: it did not inherit it */
 } __attribute__((aligned(PAGE)));
 
 extern struct process process[1];

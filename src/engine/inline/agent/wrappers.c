@@ -80,6 +80,12 @@ static void watch_prctl(struct thread *thread, const struct hit *hit, const uint
 	}
 }
 
+static void verify_code(struct task *task)
+{
+	patches_verify();
+	soft_verify(task);
+}
+
 static void watch_call(struct task *task, struct thread *thread, const struct hit *hit,
 		       uint64_t *number, uint64_t *const places[])
 {
@@ -87,6 +93,8 @@ static void watch_call(struct task *task, struct thread *thread, const struct hi
 
 	for (unsigned i = 0; i < CALL_ARGUMENTS; i++)
 		arguments[i] = *places[i];
+	if (counts_in_software())
+		code_before_call(task, *number, arguments);
 	switch (*number) {
 	case SYS_madvise:
 		if (patches_survive_advice(arguments[0], arguments[1], (int)arguments[2]))
@@ -94,17 +102,10 @@ static void watch_call(struct task *task, struct thread *thread, const struct hi
 		break;
 	case SYS_mmap:
 		patches_note_mapping(task, arguments);
-		if (counts_in_software() && arguments[3] & MAP_FIXED)
-			code_may_change(arguments[0], arguments[1]);
 		break;
-	case SYS_mprotect:
-	case SYS_pkey_mprotect:
-		if (counts_in_software())
-			code_may_change(arguments[0], arguments[1]);
-		break;
-	case SYS_rt_sigaction: /* with a computed number, so its handler gets no thunk */
-		if (counts_in_software() && arguments[1])
-			report_gap(GP_SOFT_GAP_SIGNAL);
+	case SYS_rt_sigaction: /* with a computed number, so no probe follows it */
+		if (faults_stand_in_for_sigaction(arguments))
+			*number = SYS_sched_yield;
 		break;
 	case SYS_setrlimit:
 		limits_watch(task, (int)arguments[0], places[1], &none);
@@ -117,11 +118,11 @@ static void watch_call(struct task *task, struct thread *thread, const struct hi
 			limits_watch(task, (int)arguments[1], places[2], places[3]);
 		break;
 	case SYS_execve:
-		patches_verify();
+		verify_code(task);
 		follow_exec(task, AT_FDCWD, arguments[0], arguments[1], arguments[2], 0);
 		break;
 	case SYS_execveat:
-		patches_verify();
+		verify_code(task);
 		follow_exec(task, (int)arguments[0], arguments[1], arguments[2], arguments[3],
 			    (int)arguments[4]);
 		break;
@@ -153,7 +154,7 @@ static void watch_call(struct task *task, struct thread *thread, const struct hi
 	case SYS_exit:
 	case SYS_exit_group:
 		if (*number == SYS_exit_group)
-			patches_verify();
+			verify_code(task);
 		if (thread)
 			spans_cut_all(thread, true);
 		break;
@@ -197,6 +198,9 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *h
 		break;
 	case GP_WRAPPER_AFTER_SIGACTION:
 		faults_after_sigaction(hit);
+		break;
+	case GP_WRAPPER_AFTER_MAPPING:
+		code_after_call(task);
 		break;
 	case GP_WRAPPER_SIGNAL_RETURN:
 		faults_resume(as_pointer(hit_sp(hit)));

@@ -431,6 +431,53 @@ static char *read_control(const struct visit *visit, uint32_t *size)
 		       : NULL;
 }
 
+static bool translations_are_in_use(const struct visit *visit, const struct gp_repatch *repatch)
+{
+	const struct gp_resident *resident = visit->resident;
+
+	for (unsigned i = 0; i < MIN(resident->n_soft_caches, GP_SOFT_CACHES); i++)
+		if (resident->soft_caches[i] &&
+		    gp_repatch_is_in_use(repatch, resident->soft_caches[i], GP_SOFT_CACHE_BYTES))
+			return true;
+	return false;
+}
+
+/*
+ * A translated system call is followed by `movabs $NEXT, %rcx`, where NEXT is the address after the
+ * original. All other registers are the program's there, so a waiting thread can simply be moved.
+ */
+static void leave_translated_call(const struct visit *visit, struct gp_held_thread *thread)
+{
+	static const uint8_t call_and_load[] = { 0x0f, 0x05, 0x48, 0xb9 };
+	const struct gp_resident *resident = visit->resident;
+	uint8_t code[sizeof(call_and_load) + sizeof(uint64_t)];
+	bool is_translated = false;
+
+	for (unsigned i = 0; i < MIN(resident->n_soft_caches, GP_SOFT_CACHES); i++)
+		is_translated |=
+			resident->soft_caches[i] &&
+			thread->registers.rip - resident->soft_caches[i] < GP_SOFT_CACHE_BYTES;
+	if (!is_translated || thread->blocked || (long)thread->registers.orig_rax < 0 ||
+	    !gp_tracee_read(visit->tracee, thread->registers.rip - 2, code, sizeof(code)) ||
+	    memcmp(code, call_and_load, sizeof(call_and_load)) != 0)
+		return;
+	memcpy(&thread->registers.rip, code + sizeof(call_and_load), sizeof(uint64_t));
+	thread->registers.rcx = thread->registers.rip;
+	gp_thread_commit(thread);
+}
+
+/* The other threads go back to the program's own code as soon as they run again. */
+static struct gp_error *recall_threads(const struct visit *visit)
+{
+	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(visit->tracee))
+		leave_translated_call(visit, thread);
+	GP_TRY(gp_filters_check_complete(&visit->resident->filters, gp_tracee_tid(visit->tracee)));
+	GP_TRY(borrow(visit));
+	gp_agent_call(visit->tracee, visit->agent, GP_CALL_RECALL, 0, 0);
+	gp_tracee_give_back(visit->tracee);
+	return busy("a thread is in translated code");
+}
+
 static bool is_in_use(const struct visit *visit, const struct gp_repatch *repatch)
 {
 	const struct gp_resident *resident = visit->resident;
@@ -443,10 +490,6 @@ static bool is_in_use(const struct visit *visit, const struct gp_repatch *repatc
 		    gp_repatch_is_in_use(repatch, module->trampolines, set->reserved_bytes))
 			return true;
 	}
-	for (unsigned i = 0; i < MIN(resident->n_soft_caches, GP_SOFT_CACHES); i++)
-		if (resident->soft_caches[i] &&
-		    gp_repatch_is_in_use(repatch, resident->soft_caches[i], GP_SOFT_CACHE_BYTES))
-			return true;
 	return gp_repatch_is_in_use(repatch, visit->agent, GP_AGENT_BYTES) ||
 	       gp_repatch_is_in_use(repatch, gp_return_code_at(visit->vdso),
 				    gp_return_code_bytes());
@@ -524,5 +567,7 @@ struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *jo
 	for (unsigned i = 0; i < visit.resident->n_modules; i++)
 		gp_repatch_evacuate(repatch, &visit.resident->modules[i]);
 	gp_repatch_commit(repatch);
+	if (translations_are_in_use(&visit, repatch))
+		return recall_threads(&visit);
 	return is_in_use(&visit, repatch) ? busy("a thread is in the agent") : unmap_agent(&visit);
 }

@@ -13,6 +13,10 @@
 #define TRACE_BLOCKS 8
 #define CLONE_SITES 32
 #define LINK_IS_STALE (1U << 31)
+#define SYSCALL_BYTES 2
+#define LINK_SLOTS (1U << 18)
+#define LASTING_CODE_BYTES (4 * PAGE)
+#define CODE_VIEW_BYTES (24UL << 20)
 
 /* The registers by the numbers that instructions use. */
 enum {
@@ -82,9 +86,13 @@ struct soft_cache {
 	void (*dispatch)(struct soft_cache *cache);
 	struct task *task;
 	uint32_t tid;
+	uint32_t index;	       /* in the resident's `soft_caches` */
+	uint32_t recalling;    /* so many other threads are undoing its links */
+	bool made_system_call; /* since the dispatcher last began */
+	bool awaits_fault;     /* the thread has left for `pc`, which cannot be executed */
 	uint64_t collected[GP_SOFT_EVENTS];
 	uint64_t stamp; /* code_stamp() of the translations; 0 while they are being dropped */
-	uint32_t epoch, n_blocks, n_stale, n_clones;
+	uint32_t epoch, n_blocks, n_stale, n_clones, n_links;
 	struct {
 		uint32_t exit, miss, start, sigreturn, after_sigreturn;
 	} glue;
@@ -103,10 +111,16 @@ struct soft_cache {
 	/* The negated address of each slot's target, and its translation. */
 	uint64_t keys[LOOKUP_SLOTS], values[LOOKUP_SLOTS];
 	struct block blocks[BLOCK_SLOTS];
+	/* The jumps that lead straight to another trace. No displacement crosses a cache line. */
+	struct link {
+		uint32_t field, to_dispatcher;
+	} links[LINK_SLOTS];
+	struct audit audit;
 	struct checkpoint lasting_checkpoints[512], checkpoints[1U << 20];
 	/* What lasts is the glue and the system calls that start tasks. The rest can be dropped. */
-	uint8_t lasting_code[4 * PAGE] __attribute__((aligned(PAGE)));
-	uint8_t code[24U << 20];
+	uint8_t lasting_code[LASTING_CODE_BYTES] __attribute__((aligned(PAGE)));
+	uint8_t code[CODE_VIEW_BYTES - LASTING_CODE_BYTES];
+	uint8_t writable_view[CODE_VIEW_BYTES]; /* of those two, which are read-only */
 };
 
 _Static_assert(sizeof(struct soft_cache) <= GP_SOFT_CACHE_BYTES, "it fits");
@@ -115,6 +129,26 @@ HOT uint8_t *in_cache(struct soft_cache *cache, uint32_t offset)
 {
 	return (uint8_t *)cache + offset;
 }
+
+/* Where a byte of the cache's code is written. */
+HOT uint8_t *writable(uint8_t *code)
+{
+	return as_pointer((uintptr_t)code + CODE_VIEW_BYTES);
+}
+
+/* False in a forked child, for a cache of its parent's. */
+HOT bool cache_is_own(const struct soft_cache *cache)
+{
+	return process->owns_cache[cache->index];
+}
+
+/* caches.c */
+/* Its code is still empty. NULL if it cannot be had. Call it from on_agent_stack(). */
+struct soft_cache *cache_new(void);
+bool caches_exist(void);
+/* The cache whose code has this address; or NULL. */
+struct soft_cache *cache_holding(uint64_t pc);
+void cache_clear_keys(struct soft_cache *cache);
 
 /* translate.c */
 /* Writes the ways into and out of the dispatcher. */

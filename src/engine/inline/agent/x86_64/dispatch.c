@@ -7,8 +7,6 @@
  */
 #include "cache.h"
 
-#include <sys/mman.h>
-
 #define ARITHMETIC_FLAGS 0x8d5UL
 #define OVERFLOW_BIT 11
 /* Each change to an instruction adds a jump on the way to its translation. */
@@ -16,49 +14,16 @@
 /* The dispatcher needs less stack than this, and the smallest signal frame takes more. */
 #define DISPATCHER_STACK_BYTES 1024
 
-static uint32_t n_caches(void)
-{
-	uint32_t count = LOAD(resident->n_soft_caches);
-
-	return count < GP_SOFT_CACHES ? count : GP_SOFT_CACHES;
-}
-
-static struct soft_cache *cache_at(unsigned index)
-{
-	return as_pointer(LOAD(resident->soft_caches[index]));
-}
-
-/* An empty slot has a key that no address of that slot has: 1 for the first, else 0. */
-static void clear_keys(struct soft_cache *cache)
-{
-	STORE(cache->keys[0], 1);
-	memset(cache->keys + 1, 0, sizeof(cache->keys) - sizeof(cache->keys[0]));
-}
-
-/* Code of another object is entered by an indirect jump, which now ends in the dispatcher. */
-void soft_invalidate(void)
-{
-	code_stamp_advance();
-	for (unsigned i = 0; i < n_caches(); i++)
-		if (cache_at(i))
-			clear_keys(cache_at(i));
-}
-
-void soft_stop(void)
-{
-	for (unsigned i = 0; i < n_caches(); i++)
-		if (cache_at(i))
-			unmap_memory(cache_at(i), GP_SOFT_CACHE_BYTES);
-}
-
 static void drop_translations(struct soft_cache *cache, uint64_t stamp)
 {
-	STORE(cache->stamp, 0);
-	IN_ORDER();
-	clear_keys(cache);
+	__atomic_store_n(&cache->stamp, 0, __ATOMIC_SEQ_CST);
+	while (LOAD(cache->recalling))
+		__builtin_ia32_pause();
+	cache_clear_keys(cache);
 	cache->epoch++;
-	cache->fill.word = cache->n_blocks = cache->n_stale = 0;
-	STORE(cache->stamp, stamp);
+	cache->fill.word = cache->n_blocks = cache->n_stale = cache->n_links = 0;
+	cache->audit.n_pages = 0;
+	__atomic_store_n(&cache->stamp, stamp, __ATOMIC_SEQ_CST);
 }
 
 /* The entry for an address, or the free one that it would get. */
@@ -94,10 +59,15 @@ static void link_block(struct soft_cache *cache, const struct block *block, uint
 
 	if (link & LINK_IS_STALE) {
 		cache->n_stale++;
-		*(volatile uint64_t *)in_cache(cache, from) =
+		*(volatile uint64_t *)writable(in_cache(cache, from)) =
 			0xe9 | (uint64_t)(uint32_t)(block->offset - (from + 5)) << 8;
 	} else if (link) {
-		*(volatile uint32_t *)in_cache(cache, from) = block->offset - (from + 4);
+		volatile uint32_t *field = (volatile uint32_t *)writable(in_cache(cache, from));
+
+		cache->links[cache->n_links] = (struct link){ from, *field };
+		STORE(cache->n_links, cache->n_links + 1);
+		*field = block->offset - (from + 4);
+		__atomic_thread_fence(__ATOMIC_SEQ_CST);
 	} else {
 		STORE(cache->keys[slot], !slot);
 		STORE(cache->values[slot], (uintptr_t)in_cache(cache, block->offset));
@@ -122,8 +92,8 @@ static const struct block *block_to_run(struct soft_cache *cache, uint32_t link)
 		block = find_block(cache, cache->pc);
 		if ((block->epoch != cache->epoch || link & LINK_IS_STALE) &&
 		    !add_block(cache, block))
-			return NULL;
-		if (!block->is_system_call)
+			block = NULL;
+		if (block && !block->is_system_call)
 			link_block(cache, block, link);
 	} while (code_stamp() != cache->stamp);
 	return block;
@@ -161,6 +131,25 @@ static uint64_t sigreturn_code(struct soft_cache *cache)
 	return (uintptr_t)in_cache(cache, cache->glue.sigreturn);
 }
 
+/*
+ * Tells the agent of a system call, which may be one that has no probe. False if a seccomp filter
+ * lets it pass only at its own address.
+ */
+static __attribute__((noinline)) bool prepare_system_call(struct soft_cache *cache)
+{
+	const uint64_t *registers = cache->registers;
+	const uint64_t arguments[] = { registers[DI], registers[SI], registers[DX],
+				       registers[10], registers[8],  registers[9] };
+	long number = (long)registers[AX];
+
+	code_before_call(cache->task, number, arguments);
+	return !LOAD(resident->filters.n_filters) ||
+	       gp_filters_allow(&resident->filters, number, (const long *)arguments,
+				(uintptr_t)cache->code) ||
+	       !gp_filters_allow(&resident->filters, number, (const long *)arguments,
+				 cache->pc + SYSCALL_BYTES);
+}
+
 /* Where to go on in the cache; or 0. */
 static uint64_t code_to_run(struct soft_cache *cache, uint32_t link)
 {
@@ -169,12 +158,24 @@ static uint64_t code_to_run(struct soft_cache *cache, uint32_t link)
 
 	if (!block)
 		return 0;
-	if (block->is_system_call && number == SYS_rt_sigreturn)
+	if (!block->is_system_call)
+		return (uintptr_t)in_cache(cache, block->offset);
+	if (!prepare_system_call(cache))
+		return 0;
+	cache->made_system_call = true;
+	if (number == SYS_rt_sigreturn)
 		return sigreturn_code(cache);
-	if (block->is_system_call && (number == SYS_clone || number == SYS_clone3 ||
-				      number == SYS_fork || number == SYS_vfork))
+	if (number == SYS_clone || number == SYS_clone3 || number == SYS_fork ||
+	    number == SYS_vfork)
 		return clone_code(cache);
 	return (uintptr_t)in_cache(cache, block->offset);
+}
+
+/* Only a system call, or the time between two spans, can have made another's write visible. */
+static void catch_up_with_code(struct soft_cache *cache)
+{
+	code_after_call(cache->task);
+	audit_if_due(cache->task, &cache->audit, &cache->stamp);
 }
 
 static void dispatch(struct soft_cache *cache)
@@ -182,16 +183,24 @@ static void dispatch(struct soft_cache *cache)
 	uint32_t link = cache->link;
 
 	cache->link = 0;
-	cache->disturbed = false;
+	cache->disturbed = cache->memo.faults = false;
 	if (cache->pc == (uintptr_t)enter_counting) {
 		cache->probe_sp = cache->registers[SP];
 		cache->next = cache->pc;
 		return;
 	}
-	cache->next = LOAD(resident->leaving) ? 0 : code_to_run(cache, link);
+	if (cache->made_system_call && cache_is_own(cache)) {
+		catch_up_with_code(cache);
+		cache->made_system_call = false;
+	}
+	cache->next =
+		LOAD(resident->leaving) || !cache_is_own(cache) ? 0 : code_to_run(cache, link);
 	if (cache->next)
 		return;
-	report_gap(GP_SOFT_GAP_CODE);
+	/* If the fault does not come, the next probe finds that the thread has been outside. */
+	cache->awaits_fault = cache->memo.faults;
+	if (!cache->awaits_fault && !LOAD(resident->leaving))
+		report_gap(GP_SOFT_GAP_CODE);
 	cache->next = cache->pc;
 	cache->inside = false;
 }
@@ -199,26 +208,13 @@ static void dispatch(struct soft_cache *cache)
 static void make_cache(void *argument)
 {
 	struct task *task = argument;
-	struct soft_cache *cache;
-	uint32_t index;
+	struct soft_cache *cache = task->cache ? NULL : cache_new();
 
-	if (task->cache || n_caches() == GP_SOFT_CACHES)
-		return;
-	cache = map_memory(0, GP_SOFT_CACHE_BYTES, PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
 	if (!cache)
 		return;
-	if (SYSCALL(mprotect, (long)cache->lasting_code,
-		    sizeof(cache->lasting_code) + sizeof(cache->code),
-		    PROT_READ | PROT_WRITE | PROT_EXEC) ||
-	    (index = FETCH_ADD(resident->n_soft_caches, 1)) >= GP_SOFT_CACHES) {
-		unmap_memory(cache, GP_SOFT_CACHE_BYTES);
-		return;
-	}
 	cache->dispatch = dispatch;
 	cache->task = task;
 	translate_glue(cache);
-	STORE(resident->soft_caches[index], (uintptr_t)cache);
 	task->cache = cache;
 }
 
@@ -291,10 +287,12 @@ void soft_resume(struct thread *thread, const struct hit *hit)
 		cache->inside = cache->dispatching = false;
 		cache->tid = task->tid;
 	}
-	if (cache->inside || cache->dispatching) {
+	if (cache->inside || cache->dispatching || !cache_is_own(cache)) {
 		report_gap(GP_SOFT_GAP_SIGNAL);
 		return;
 	}
+	catch_up_with_code(cache);
+	cache->awaits_fault = false;
 	STORE(cache->inside, true);
 	IN_ORDER();
 	for (unsigned i = 0; i < REGISTERS; i++)
@@ -332,16 +330,6 @@ static const struct checkpoint *checkpoint_at(struct soft_cache *cache, uint64_t
 	return &list[low - 1];
 }
 
-static struct soft_cache *cache_holding(uint64_t pc)
-{
-	for (unsigned i = 0; i < n_caches(); i++)
-		if (cache_at(i) &&
-		    pc - (uintptr_t)cache_at(i)->lasting_code <
-			    sizeof(cache_at(i)->lasting_code) + sizeof(cache_at(i)->code))
-			return cache_at(i);
-	return NULL;
-}
-
 /*
  * For a signal that arrived outside any cache. It may also have interrupted a probe, or the start
  * of another handler. Its own handler then runs uncounted, and returns to there.
@@ -349,11 +337,13 @@ static struct soft_cache *cache_holding(uint64_t pc)
 static struct soft_cache *interrupted_dispatcher(struct signal_frame *frame)
 {
 	struct hit hit = { .registers[STACK_POINTER] = frame->sp };
-	struct task *task = n_caches() ? task_find(&hit) : NULL;
+	struct task *task = caches_exist() ? task_find(&hit) : NULL;
 	struct soft_cache *cache = task ? task->cache : NULL;
 
 	if (!cache || cache->tid != task->tid)
 		return NULL;
+	if (cache->awaits_fault && frame->pc == cache->pc && frame->sp == cache->registers[SP])
+		return cache;
 	if (cache->dispatching && !cache->disturbed &&
 	    cache->registers[SP] - frame->sp < DISPATCHER_STACK_BYTES &&
 	    frame->pc - (uintptr_t)__ehdr_start < GP_AGENT_BYTES)
@@ -397,6 +387,7 @@ struct soft_cache *soft_interrupt(siginfo_t *info, struct signal_frame *frame)
 		info->si_addr = as_pointer(pc);
 	frame->pc = pc;
 	cache->returning = NULL;
+	cache->awaits_fault = false;
 	cache->link = cache->probe_sp = 0;
 	cache->inside = true;
 	STORE(cache->dispatching, false);

@@ -19,7 +19,7 @@
 #define LOOKUP_REGISTERS (1U << AX | 1U << CX | 1U << DX)
 #define MOST_TRACE_BYTES 32768
 #define MOST_TRACE_CHECKPOINTS 2048
-#define SYSCALL_BYTES 2
+#define CACHE_LINE 64
 
 struct emitter {
 	struct soft_cache *cache;
@@ -66,7 +66,7 @@ static void checkpoint(struct emitter *emitter, enum checkpoint_kind kind, uint6
 static void put_bytes(struct emitter *emitter, const void *bytes, size_t size)
 {
 	for (size_t i = 0; i < size; i++)
-		*emitter->at++ = ((const uint8_t *)bytes)[i];
+		*writable(emitter->at++) = ((const uint8_t *)bytes)[i];
 }
 
 #define PUT(emitter, text) put_bytes(emitter, text, sizeof(text) - 1)
@@ -126,6 +126,13 @@ static void put_exit(struct emitter *emitter, uint64_t pc, uint32_t link)
 	put_jump(emitter, cache->glue.exit);
 }
 
+/* Another thread may undo a link while this one runs it, which is atomic only within a line. */
+static void align_link(struct emitter *emitter, unsigned opcode_bytes)
+{
+	while ((here(emitter) + opcode_bytes) % CACHE_LINE > CACHE_LINE - 4)
+		PUT(emitter, "\x2e"); /* a prefix that a jump ignores */
+}
+
 /* A jump's displacement. It leads to the dispatcher, until that links it to `pc`'s translation. */
 static void put_link(struct emitter *emitter, uint64_t pc)
 {
@@ -137,6 +144,7 @@ static void put_link(struct emitter *emitter, uint64_t pc)
 static void put_goto(struct emitter *emitter, uint64_t pc)
 {
 	checkpoint(emitter, AT_PC, pc, 0);
+	align_link(emitter, 1);
 	put_number(emitter, JMP, 1);
 	put_link(emitter, pc);
 }
@@ -147,7 +155,8 @@ static void put_exits(struct emitter *emitter)
 		uint32_t field = emitter->cache->exits[i].field;
 		uint32_t distance = here(emitter) - (field + 4);
 
-		__builtin_memcpy(in_cache(emitter->cache, field), &distance, sizeof(distance));
+		__builtin_memcpy(writable(in_cache(emitter->cache, field)), &distance,
+				 sizeof(distance));
 		put_exit(emitter, emitter->cache->exits[i].pc, field);
 	}
 }
@@ -212,7 +221,7 @@ static void put_far_relative(struct emitter *emitter, const struct step *step)
 	put_registers(emitter, STORE_OPCODE, 1U << base);
 	checkpoint(emitter, AT_PC, step->pc, 1U << base);
 	put_constant(emitter, base, end_of(step));
-	copy = emitter->at;
+	copy = writable(emitter->at);
 	put_bytes(emitter, instruction->bytes, instruction->length);
 	copy[instruction->modrm_at] = 0x80 | named << 3 | base;
 	if (instruction->rex)
@@ -230,7 +239,7 @@ static void put_plain(struct emitter *emitter, const struct step *step)
 	int64_t distance =
 		(int64_t)(target_of(step) - (uintptr_t)emitter->at - instruction->length);
 	unsigned named = instruction->bytes[instruction->modrm_at] >> 3 & 7;
-	uint8_t *copy = emitter->at;
+	uint8_t *copy = writable(emitter->at);
 
 	if (!instruction->is_relative || distance == (int32_t)distance) {
 		put_bytes(emitter, instruction->bytes, instruction->length);
@@ -304,6 +313,7 @@ static void put_indirect(struct emitter *emitter, const struct step *step)
 static void put_step(struct emitter *emitter, const struct step *step)
 {
 	const struct instruction *instruction = &step->instruction;
+	uint8_t *after;
 
 	checkpoint(emitter, AT_PC, step->pc, 0);
 	switch (instruction->flow) {
@@ -313,9 +323,11 @@ static void put_step(struct emitter *emitter, const struct step *step)
 	case FLOW_SYSTEM_CALL:
 		put_plain(emitter, step);
 		checkpoint(emitter, AT_PC, end_of(step), 0);
-		put_constant(emitter, CX, end_of(step));
+		put_constant(emitter, CX, end_of(step)); /* the injector reads this: see jobs.c */
+		put_exit(emitter, end_of(step), 0);
 		break;
 	case FLOW_BRANCH:
+		align_link(emitter, 2);
 		put_number(emitter, 0x0f | (0x80 | (instruction->opcode & 0xf)) << 8, 2);
 		put_link(emitter, target_of(step));
 		note_done(emitter, step);
@@ -325,17 +337,21 @@ static void put_step(struct emitter *emitter, const struct step *step)
 		PUT(emitter, "\x02"); /* over the next jump */
 		note_done(emitter, step);
 		checkpoint(emitter, AT_PC, end_of(step), 0);
-		PUT(emitter, "\xeb\x05"); /* jmp over the next jump */
+		PUT(emitter, "\xeb\x00"); /* jmp over the next jump */
+		after = emitter->at;
 		put_goto(emitter, target_of(step));
+		writable(after)[-1] = emitter->at - after;
 		break;
 	case FLOW_JUMP:
 		note_done(emitter, step);
 		put_goto(emitter, target_of(step));
 		break;
 	case FLOW_CALL:
-		PUT(emitter, "\xff\x35\x05\0\0\0"); /* push the word after the next jump */
+		PUT(emitter, "\xff\x35\0\0\0\0"); /* push the word after the next jump */
+		after = emitter->at;
 		note_done(emitter, step);
 		put_goto(emitter, target_of(step));
+		writable(after)[-4] = emitter->at - after;
 		put_number(emitter, end_of(step), 8);
 		break;
 	default:
@@ -370,7 +386,22 @@ static void put_block(struct emitter *emitter, const struct step *steps, unsigne
 	}
 }
 
-/* Code that the program may write is compared with what was translated, each time that it runs. */
+/* Jumps to `otherwise` unless the 1 or 4 bytes at an address are as expected. It takes %rcx. */
+static void put_check(struct emitter *emitter, uint64_t address, unsigned size, uint32_t expected,
+		      uint32_t otherwise)
+{
+	put_constant(emitter, CX, address);
+	if (size == 1)
+		PUT(emitter, "\x0f\xb6\x09"); /* movzbl (%rcx), %ecx */
+	else
+		PUT(emitter, "\x8b\x09"); /* mov (%rcx), %ecx */
+	PUT(emitter, "\x8d\x89");	  /* lea -EXPECTED(%rcx), %ecx */
+	put_number(emitter, -expected, 4);
+	PUT(emitter, "\xe3\x05"); /* jrcxz over the next jump */
+	put_jump(emitter, otherwise);
+}
+
+/* Changeable code must still be executable, and be what was translated, each time that it runs. */
 static void put_comparison(struct emitter *emitter, const struct step *step)
 {
 	uint32_t start = here(emitter), stale;
@@ -385,22 +416,19 @@ static void put_comparison(struct emitter *emitter, const struct step *step)
 	checkpoint(emitter, AT_PC, step->pc, 1U << CX);
 	put_registers(emitter, LOAD_OPCODE, 1U << CX);
 	put_exit(emitter, step->pc, start | LINK_IS_STALE);
-	skip[-1] = emitter->at - skip;
+	writable(skip)[-1] = emitter->at - skip;
 	checkpoint(emitter, AT_PC, step->pc, 1U << CX);
+	for (uint64_t page = step->pc & -PAGE; page < end_of(step); page += PAGE) {
+		struct runnable_word word = code_runnable_word(&emitter->cache->memo, page);
+
+		put_check(emitter, (uintptr_t)word.place, sizeof(*word.place), word.value, stale);
+	}
 	for (unsigned done = 0; done < length; done += size) {
 		unsigned at = done + size > length ? length - size : done;
 		uint32_t expected = 0;
 
 		memcpy(&expected, step->instruction.bytes + at, size);
-		put_constant(emitter, CX, step->pc + at);
-		if (size == 1)
-			PUT(emitter, "\x0f\xb6\x09"); /* movzbl (%rcx), %ecx */
-		else
-			PUT(emitter, "\x8b\x09"); /* mov (%rcx), %ecx */
-		PUT(emitter, "\x8d\x89");	  /* lea -EXPECTED(%rcx), %ecx */
-		put_number(emitter, -expected, 4);
-		PUT(emitter, "\xe3\x05"); /* jrcxz over the next jump */
-		put_jump(emitter, stale);
+		put_check(emitter, step->pc + at, size, expected, stale);
 	}
 	put_registers(emitter, LOAD_OPCODE, 1U << CX);
 }
@@ -438,6 +466,10 @@ static unsigned read_block(struct soft_cache *cache, uint64_t *pc, uint64_t firs
 		    (step->instruction.flow == FLOW_SYSTEM_CALL && *pc != first))
 			break;
 		step->pc = *pc;
+		if (range.kind == CODE_FIXED) {
+			audit_add(&cache->audit, *pc);
+			audit_add(&cache->audit, end_of(step) - 1);
+		}
 		step->counts = range.kind != CODE_TRAMPOLINES || stands_for_moved(*pc);
 		*pc = end_of(step);
 		*changeable = range.kind == CODE_CHANGEABLE;
@@ -450,7 +482,8 @@ static unsigned read_block(struct soft_cache *cache, uint64_t *pc, uint64_t firs
 
 bool translate_has_room(const struct soft_cache *cache)
 {
-	return cache->fill.bytes + MOST_TRACE_BYTES < sizeof(cache->code) &&
+	return cache->n_links < LINK_SLOTS &&
+	       cache->fill.bytes + MOST_TRACE_BYTES < sizeof(cache->code) &&
 	       cache->fill.checkpoints + MOST_TRACE_CHECKPOINTS < COUNT(cache->checkpoints);
 }
 
@@ -471,7 +504,8 @@ struct block translate(struct soft_cache *cache, uint64_t pc)
 			put_comparison(&emitter, cache->steps);
 		put_block(&emitter, cache->steps, count);
 		block.is_system_call |= cache->steps[0].instruction.flow == FLOW_SYSTEM_CALL;
-		goes_on = cache->steps[count - 1].instruction.flow < FLOW_JUMP;
+		goes_on = cache->steps[count - 1].instruction.flow < FLOW_JUMP &&
+			  !block.is_system_call;
 	}
 	if (goes_on)
 		put_goto(&emitter, pc);
