@@ -14,6 +14,9 @@ struct gp_patch {
 	uint8_t field; /* where a displacement to a trampoline starts, or GP_NO_FIELD */
 	uint8_t before[GP_PATCH_BYTES], after[GP_PATCH_BYTES];
 	bool replaces; /* an earlier patch, so `before` is only what the file has */
+	/* One function's patches follow each other, and work only all together. */
+	bool starts_function;
+	bool watches_filters; /* the function can install a seccomp filter */
 };
 
 /*

@@ -131,7 +131,7 @@ def test_a_stop_cuts_no_read_of_zeroes_or_random_bytes_short(stat, engine, start
 
 @pytest.mark.needs("root")
 @pytest.mark.engines("inline")
-def test_probes_for_every_process_spare_a_patched_one(gateprof, stat, engine, workload, tmp_path):
+def test_probes_for_every_process_spare_a_patched_one(stat, engine, workload, tmp_path):
     """Both engines watch longjmp. The copy of libc keeps other processes out of this."""
     shutil.copy("/lib/x86_64-linux-gnu/libc.so.6", tmp_path)
     program = workload.build("bystander", private=True)
@@ -142,9 +142,9 @@ def test_probes_for_every_process_spare_a_patched_one(gateprof, stat, engine, wo
 
     command = [*private_libc, other, "children=3", "serial=1"]
     beside = stat("kernel", f"-a --in {other}:work --in {tmp_path}/libc.so.6:a64l", command)
-    assert beside.gates[0].spans == 3 and "noticed late" in str(beside.whole.notes)
-    on_top = gateprof(f"stat -a --in {program}:work -- true", engine="kernel")
-    assert "could crash it" in on_top.check(125).stderr
+    assert beside.gates[0].spans == 3
+    on_top = stat("kernel", f"-a --in {program}:work", "true")
+    assert on_top.events["duration_time"].reason and "keeps uprobes out" in str(on_top.whole.notes)
 
     pid = patched.process.stdout.split()[0]
     os.kill(int(pid), signal.SIGUSR1)

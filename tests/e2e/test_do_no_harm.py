@@ -3,7 +3,6 @@
 import os
 import random
 import re
-import shutil
 import signal
 import time
 
@@ -74,15 +73,6 @@ def test_coroutines_switch_stacks_inside_the_gate(unharmed, workload):
 @pytest.mark.guests()
 def test_a_seccomp_filter_finds_nothing_to_punish(unharmed, workload):
     assert unharmed("mix", workload("sandboxed")).spans == 100
-
-
-@pytest.mark.needs("root", "x86_64", "tool:bpftrace")
-def test_a_filter_behind_another_tools_probe_finds_nothing(machine, stat, workload, tmp_path):
-    libc = shutil.copy("/lib/x86_64-linux-gnu/libc.so.6", tmp_path)
-    script = f'uprobe:{libc}:prctl {{}} interval:ms:20 {{ print("probing"); }}'
-    machine.start("bpftrace -e", [script]).wait_for("probing")
-    program = workload("sandboxed", flags=f"-O2 -Wl,-rpath,{tmp_path}")
-    assert "could not be patched" in stat("inline", "--in mix", program, status=3).spans_reason
 
 
 def test_the_target_keeps_its_streams_and_its_status(stat, engine):

@@ -11,6 +11,8 @@
 _Static_assert(GP_AGENT_EVENTS == GP_MAX_EVENTS && GP_AGENT_GATES == GP_MAX_GATES,
 	       "the agent has room for any plan");
 
+#define CHANGED_CODE "another tool has a uprobe there, or the program has changed it"
+
 struct known_gate {
 	uint32_t offset;     /* of its struct gp_agent_gate, once it has one */
 	const char *refusal; /* why some point of it was not patched; or NULL */
@@ -23,6 +25,13 @@ struct known_object {
 	uint64_t bindings; /* a digest of those that the set with gates was made for */
 };
 
+/* What is lost if a function's patches are left out. A function has one for each such probe. */
+struct dependent {
+	uint64_t function; /* its object's number, and below that the index of its first patch */
+	int gate;	   /* or -1, and every gate depends on it: */
+	const char *needed;
+};
+
 struct gp_patch_sets {
 	struct gp_plan *plan;
 	struct gp_channel *channel;
@@ -30,6 +39,7 @@ struct gp_patch_sets {
 	GHashTable *objects; /* struct gp_object -> struct known_object */
 	struct gp_trampolines *trampolines;
 	GArray *gates;	       /* struct known_gate */
+	GArray *dependents;    /* struct dependent, by rising function */
 	uint32_t span_indexes; /* how many have been given out */
 	bool gates_are_out;
 };
@@ -44,7 +54,8 @@ struct gp_patch_sets *gp_patch_sets_new(struct gp_plan *plan, struct gp_channel 
 					notes,
 					g_hash_table_new_full(NULL, NULL, NULL, g_free),
 					gp_trampolines_new(channel),
-					g_array_new(FALSE, TRUE, sizeof(struct known_gate)) };
+					g_array_new(FALSE, TRUE, sizeof(struct known_gate)),
+					GP_ARRAY_OF(struct dependent) };
 	return sets;
 }
 
@@ -53,6 +64,7 @@ void gp_patch_sets_free(struct gp_patch_sets *sets)
 	g_hash_table_unref(sets->objects);
 	gp_trampolines_free(sets->trampolines);
 	g_array_unref(sets->gates);
+	g_array_unref(sets->dependents);
 	g_free(sets);
 }
 
@@ -205,6 +217,39 @@ static void write_function(struct gp_patch_sets *sets, const struct gp_probed_fu
 		gp_rewriter.emit(code, function->layout, calls);
 }
 
+/* For the patches from `first` on, which are one function's. */
+static void describe_patches(const struct gp_probed_function *function, GArray *patches,
+			     unsigned first, GArray *dependents)
+{
+	bool watches_filters = false;
+
+	if (first == patches->len)
+		return;
+	GP_EACH(const struct gp_probe, probe, function->probes) {
+		struct dependent dependent = { first, -1, probe->needed };
+
+		watches_filters |= probe->watches_filters;
+		if (probe->planned && probe->planned->binding)
+			dependent.gate = (int)probe->planned->gate;
+		else if (probe->action.kind == GP_ACTION_CALL)
+			dependent.needed = "a function of the tree";
+		if (dependent.gate >= 0 || dependent.needed)
+			g_array_append_val(dependents, dependent);
+	}
+	for (unsigned i = first; i < patches->len; i++) {
+		g_array_index(patches, struct gp_patch, i).starts_function = i == first;
+		g_array_index(patches, struct gp_patch, i).watches_filters = watches_filters;
+	}
+}
+
+static uint64_t number_of(const struct gp_patch_sets *sets, uint32_t offset)
+{
+	const struct gp_patch_set *set =
+		(const void *)((const char *)sets->channel->control + offset);
+
+	return offset ? set->object : 0;
+}
+
 static void note_placements(struct gp_patch_sets *sets, const struct gp_probes *probes)
 {
 	for (unsigned i = 0; i < probes->n_placements; i++) {
@@ -252,13 +297,24 @@ static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object, 
 	g_autoptr(GHashTable) followers = g_hash_table_new(NULL, NULL);
 	struct gp_machine_code *code = gp_machine_code_new();
 	struct gp_object_facts facts = gp_watched_facts(probes);
+	g_autoptr(GArray) dependents = GP_ARRAY_OF(struct dependent);
+	uint32_t offset;
 
 	note_placements(sets, probes);
-	for (unsigned i = 0; i < probes->functions->len; i++)
+	for (unsigned i = 0; i < probes->functions->len; i++) {
+		unsigned first = code->patches->len;
+
 		write_function(sets, probes->functions->pdata[i], code, followers);
+		describe_patches(probes->functions->pdata[i], code->patches, first, dependents);
+	}
 	facts.has_gates = probes->n_placements || probes->calls;
 	write_semaphores(sets, probes, &facts);
-	return gp_trampolines_add(sets->trampolines, object, code, facts);
+	offset = gp_trampolines_add(sets->trampolines, object, code, facts);
+	GP_EACH(struct dependent, dependent, dependents)
+		dependent->function |= number_of(sets, offset) << 32;
+	if (offset)
+		g_array_append_vals(sets->dependents, dependents->data, dependents->len);
+	return offset;
 }
 
 /* Gates keep their indexes for good, so the list of those says all. 0 for none. */
@@ -269,14 +325,6 @@ static uint64_t digest_bindings(struct gp_plan *plan, struct gp_object *object)
 	GP_EACH(struct gp_binding, binding, gp_plan_bind(plan, object, 0))
 		digest = (digest + binding->gate + 1) * 0x9e3779b97f4a7c15;
 	return digest;
-}
-
-static uint64_t number_of(const struct gp_patch_sets *sets, uint32_t offset)
-{
-	const struct gp_patch_set *set =
-		(const void *)((const char *)sets->channel->control + offset);
-
-	return offset ? set->object : 0;
 }
 
 uint32_t gp_patch_sets_get(struct gp_patch_sets *sets, struct gp_object *object)
@@ -388,6 +436,30 @@ void gp_patch_sets_note_mapping(struct gp_patch_sets *sets, struct gp_object *ob
 			known_gate(sets, action->gate)->refusal =
 				"the target mapped this code from its file by itself, and there it "
 				"runs without probes";
+}
+
+void gp_patch_sets_note_left_out(struct gp_patch_sets *sets, uint32_t set, uint32_t first_patch)
+{
+	const struct gp_patch_set *first =
+		(const void *)((const char *)sets->channel->control + set);
+	const struct dependent *all = (const void *)sets->dependents->data;
+	uint64_t index = (first_patch - first->patches) / sizeof(struct gp_patch);
+	uint64_t function = (uint64_t)first->object << 32 | index;
+
+	/* It is a probe at a return address, whose absence the agent sees for itself. */
+	if (index >= first->n_patches)
+		return;
+	for (size_t i = gp_first_from(all, sets->dependents->len, sizeof(*all), function);
+	     i < sets->dependents->len && all[i].function == function; i++) {
+		if (all[i].gate >= 0)
+			known_gate(sets, all[i].gate)->refusal =
+				"some of its code could not be patched: " CHANGED_CODE;
+		else
+			gp_inline_mark(sets->notes, GP_UNPATCHED,
+				       "%s in %s could not be patched: " CHANGED_CODE,
+				       all[i].needed,
+				       gp_object_path(gp_patch_sets_object(sets, first->object)));
+	}
 }
 
 const char *gp_patch_sets_refusal(struct gp_patch_sets *sets, unsigned gate)

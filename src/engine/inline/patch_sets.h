@@ -26,5 +26,7 @@ uint64_t gp_patch_sets_original(const struct gp_patch_sets *sets, uint64_t numbe
 /* The target has mapped this part of a file by itself, so the gates in it run without probes. */
 void gp_patch_sets_note_mapping(struct gp_patch_sets *sets, struct gp_object *object,
 				uint64_t offset, uint64_t bytes);
+/* A function of an object's first set, known by its first patch, was left out in some process. */
+void gp_patch_sets_note_left_out(struct gp_patch_sets *sets, uint32_t set, uint32_t first_patch);
 /* Why a gate lacks some of its probes, or NULL. */
 const char *gp_patch_sets_refusal(struct gp_patch_sets *sets, unsigned gate);

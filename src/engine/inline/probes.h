@@ -19,7 +19,8 @@ struct gp_probe {
 	/* These two are NULL for the agent's own. */
 	const struct gp_plan_action *planned;
 	struct gp_placement *placement;
-	const char *needed; /* the function that the agent cannot do without watching; or NULL */
+	const char *needed;   /* the function that the agent cannot do without watching; or NULL */
+	bool watches_filters; /* a seccomp filter can be installed here */
 };
 
 struct gp_probed_function {

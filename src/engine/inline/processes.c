@@ -299,6 +299,9 @@ static void take_report(struct gp_processes *processes, const struct gp_job_repo
 {
 	for (unsigned i = 0; i < report->n_ranges; i++)
 		gp_processes_add_code(processes, &report->ranges[i]);
+	for (unsigned i = 0; i < report->n_left_out; i++)
+		gp_patch_sets_note_left_out(processes->parts.sets, report->left_out[i].patch_set,
+					    report->left_out[i].first_patch);
 	GP_EACH(struct gp_loaded, loaded, objects)
 		if (report->n_refused && loaded->bias == report->refused_bias)
 			gp_inline_mark(

@@ -119,6 +119,7 @@ struct gp_object_facts {
 	uint64_t debug_entry, loader_list;
 	bool has_gates;
 	bool has_restartable_sequences;
+	bool needs_one_mapping; /* its code must stay one line of /proc/PID/maps */
 	/* uint64_t: the addresses of USDT semaphores, which are raised while it is patched. */
 	uint32_t semaphores, n_semaphores;
 };

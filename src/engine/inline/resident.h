@@ -20,6 +20,7 @@
 #define GP_AGENT_BYTES (4U << 20)
 #define GP_RESIDENT_OFFSET (GP_AGENT_BYTES - (512U << 10))
 #define GP_MODULES 4096
+#define GP_LEFT_OUT 256
 #define GP_SOFT_CACHES 1024
 #define GP_SOFT_CACHE_BYTES (80U << 20)
 #define GP_FILTERS 64
@@ -28,8 +29,7 @@
 /* What the injector has a thread call. Unless it is at an exec, every other thread is stopped. */
 enum gp_agent_call {
 	GP_CALL_START,	 /* with the address and size of the data, which it makes writable */
-	GP_CALL_PREPARE, /* maps trampolines for the modules that lack them; takes an enum
-			    gp_dropping */
+	GP_CALL_PREPARE, /* gives modules trampolines and shields; takes an enum gp_dropping */
 	GP_CALL_RECALL,	 /* makes threads leave their translations: see agent/soft.h */
 	GP_CALL_STOP,	 /* gives back all but the reservation */
 };
@@ -48,7 +48,19 @@ struct gp_module {
 	uint32_t patch_set;   /* its first; or 0, if gateprof has none for the object */
 	uint32_t applied;     /* the last of its sets that is patched in; or 0 */
 	bool used;
-	bool listed; /* by the loader, at the last look */
+	bool listed;	   /* by the loader, at the last look */
+	bool has_left_out; /* some of its patches are among the resident's `left_out` */
+	/* See agent/uprobe_shield.c. */
+	bool is_shielded, wants_shield, is_remapped;
+	struct gp_page_range {
+		uint32_t first, end; /* counted from `bias` */
+	} self_protected;	     /* the program has chosen their protection, or remapped them */
+};
+
+/* One function's patches, which were not made because someone else has changed that code. */
+struct gp_left_out {
+	uint32_t module;     /* its index */
+	uint32_t first, end; /* offsets in the control file */
 };
 
 struct gp_filters {
@@ -86,6 +98,9 @@ struct gp_resident {
 	uint32_t n_soft_caches; /* it can pass GP_SOFT_CACHES */
 	bool updating;		/* a thread is changing the modules */
 	bool leaving;		/* its patches are out, and no others may go in */
+	bool hides_filters;	/* code that can install a seccomp filter has no probe */
+	uint32_t n_left_out;
+	struct gp_left_out left_out[GP_LEFT_OUT];
 	struct gp_start start;
 	struct gp_module modules[GP_MODULES];
 	struct gp_filters filters;
@@ -118,6 +133,36 @@ static inline bool gp_filters_allow(const struct gp_filters *filters, long numbe
 			return false;
 	}
 	return true;
+}
+
+/* `patch` is an offset in the control file. */
+static inline bool gp_is_left_out(const struct gp_resident *resident,
+				  const struct gp_module *module, uint32_t patch)
+{
+	for (unsigned i = 0; module->has_left_out && i < resident->n_left_out; i++) {
+		const struct gp_left_out *entry = &resident->left_out[i];
+
+		if (entry->module == module - resident->modules && patch >= entry->first &&
+		    patch < entry->end)
+			return true;
+	}
+	return false;
+}
+
+/* Widens `self_protected` to hold the part of a range of addresses that is in the module's code. */
+static inline void gp_add_self_protected(struct gp_module *module, const struct gp_patch_set *set,
+					 uint64_t start, uint64_t end)
+{
+	uint64_t lowest = module->bias + set->text_start, highest = module->bias + set->text_end;
+	struct gp_page_range *range = &module->self_protected;
+	uint32_t first, past;
+
+	if (start >= highest || end <= lowest)
+		return;
+	first = ((start > lowest ? start : lowest) - module->bias) / 4096;
+	past = ((end < highest ? end : highest) - module->bias + 4095) / 4096;
+	range->first = range->end && range->first < first ? range->first : first;
+	range->end = range->end > past ? range->end : past;
 }
 
 /* Adds to a 32-bit displacement, which need not be aligned. */

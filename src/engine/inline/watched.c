@@ -53,6 +53,8 @@ static bool add(struct gp_object *object, const struct watched *watched, GArray 
 	struct gp_probe probe = { .action = { watched->kind, { watched->wrapper } },
 				  .needed = watched->needed ? watched->symbol : NULL };
 
+	probe.watches_filters =
+		watched->wrapper == GP_WRAPPER_PRCTL || watched->wrapper == GP_WRAPPER_SYSCALL;
 	if (!find(object, watched->symbol, &probe.address))
 		return false;
 	g_array_append_val(list, probe);
@@ -130,6 +132,10 @@ struct gp_object_facts gp_watched_facts(const struct gp_probes *probes)
 						     probes->is_libc || probes->is_loader);
 	facts.has_restartable_sequences =
 		probes->counts_in_software && has_restartable_sequences(gp_object_elf(object));
+	/* V8 maps its builtins again from the file if they lie in one mapping. If they do not, it
+	 * copies them, and a patch's jump leads nowhere from the copy. */
+	facts.needs_one_mapping =
+		(probes->n_placements || probes->calls) && find(object, "Builtins_Abort", &size);
 	facts.debug_entry = gp_program_debug_entry(gp_object_elf(object));
 	if (probes->is_loader &&
 	    !gp_object_find_variable(object, "_r_debug", &facts.loader_list, &size))

@@ -46,6 +46,16 @@ static void add_wrapper(GArray *list, uint64_t address, enum gp_wrapper wrapper,
 		g_array_append_val(list, probe);
 }
 
+/* A change of protection can end a shield: see agent/uprobe_shield.c. */
+static void add_protections(struct gp_object *object, GArray *list)
+{
+	g_autoptr(GArray) calls = gp_rewriter.find_system_calls(
+		object, (const long[]){ SYS_mprotect, SYS_pkey_mprotect, GP_NO_MORE_CALLS });
+
+	GP_EACH(const struct gp_system_call, call, calls)
+		add_wrapper(list, call->address, GP_WRAPPER_INSTRUCTION, NULL);
+}
+
 /* A translation holds only while its code stays as it is: see agent/soft_code.h. */
 static void add_code_changes(struct gp_object *object, GArray *list)
 {
@@ -57,8 +67,8 @@ static void add_code_changes(struct gp_object *object, GArray *list)
 	GP_EACH(const struct gp_system_call, call, calls) {
 		bool protects = call->number == SYS_mprotect || call->number == SYS_pkey_mprotect;
 
-		/* mmap() is watched in every run. */
-		if (call->number != SYS_mmap)
+		/* mmap() and mremap() are watched in every run. */
+		if (call->number != SYS_mmap && call->number != SYS_mremap)
 			add_wrapper(list, call->address, GP_WRAPPER_INSTRUCTION,
 				    protects ? "mprotect" : NULL);
 		if (call->number != SYS_open && call->number != SYS_openat)
@@ -70,11 +80,11 @@ void gp_probes_add_watched_calls(struct gp_probes *probes, GArray *list)
 {
 	/* The loader's own mappings of code are announced, and patched. */
 	static const long in_loader[] = { EVERYWHERE, SYS_arch_prctl, GP_NO_MORE_CALLS };
-	static const long in_libc[] = { EVERYWHERE, SYS_mmap, GP_NO_MORE_CALLS };
-	static const long elsewhere[] = { EVERYWHERE,	    SYS_mmap,	     SYS_execve,
-					  SYS_execveat,	    SYS_prctl,	     SYS_seccomp,
-					  SYS_sigaltstack,  SYS_exit_group,  GP_COMPUTED_CALL,
-					  GP_POSSIBLE_CALL, GP_NO_MORE_CALLS };
+	static const long in_libc[] = { EVERYWHERE, SYS_mmap, SYS_mremap, GP_NO_MORE_CALLS };
+	static const long elsewhere[] = { EVERYWHERE,	    SYS_mmap,	      SYS_mremap,
+					  SYS_execve,	    SYS_execveat,     SYS_prctl,
+					  SYS_seccomp,	    SYS_sigaltstack,  SYS_exit_group,
+					  GP_COMPUTED_CALL, GP_POSSIBLE_CALL, GP_NO_MORE_CALLS };
 	const long *numbers = probes->is_loader ? in_loader : probes->is_libc ? in_libc : elsewhere;
 	g_autoptr(GArray) calls = NULL;
 
@@ -86,6 +96,8 @@ void gp_probes_add_watched_calls(struct gp_probes *probes, GArray *list)
 		add_restorers(probes->object, list);
 	if (probes->counts_in_software && (probes->is_libc || !probes->is_loader))
 		add_code_changes(probes->object, list);
+	else if (probes->is_libc || !probes->is_loader)
+		add_protections(probes->object, list);
 	calls = gp_rewriter.find_system_calls(probes->object, numbers);
 	GP_EACH(const struct gp_system_call, call, calls) {
 		struct gp_probe probe = { call->address,
@@ -93,6 +105,8 @@ void gp_probes_add_watched_calls(struct gp_probes *probes, GArray *list)
 					  .needed = is_needed(call->number) ? "a system call"
 									    : NULL };
 
+		probe.watches_filters = call->number == SYS_prctl || call->number == SYS_seccomp ||
+					call->number == GP_COMPUTED_CALL;
 		if (call->number == SYS_rt_sigaction)
 			probe = (struct gp_probe){
 				call->after, { GP_ACTION_WRAPPER, { GP_WRAPPER_AFTER_SIGACTION } }

@@ -36,6 +36,7 @@ struct kernel_attachments {
 	enum probing probing;
 	uint32_t generation;
 	unsigned most_links;
+	bool misses_a_process;
 	double link_ns; /* negative until it has been needed */
 };
 
@@ -100,20 +101,31 @@ static GArray *uprobes_for(const struct kernel_attachments *attachments, const s
 	return group == PROBES_HOLDS || user->with_sites ? uprobes : NULL;
 }
 
-static struct gp_error *attach_to_everyone(const struct kernel_attachments *attachments,
+static struct gp_error *attach_to_everyone(struct kernel_attachments *attachments,
 					   struct gp_object *object, const struct uprobe_link *link,
 					   const GArray *uprobes, GArray *fds)
 {
-	g_autoptr(GArray) safe = NULL;
-	pid_t patched = 0;
+	struct kernel_bystanders found;
+	struct gp_error *error =
+		kernel_spare_bystanders(attachments->programs, object, uprobes, &found);
+	g_autoptr(GArray) safe = found.safe;
 
-	GP_TRY(kernel_spare_bystanders(attachments->programs, object, uprobes, &safe, &patched));
-	if (patched)
+	if (error)
+		return error;
+	if (found.unseen && attachments->programs->config.machine) {
+		attachments->misses_a_process = true;
+		gp_tally_note(
+			attachments->notes, GP_WHOLE,
+			"spans may be missing: another gateprof has patched %s in process %d, "
+			"and keeps uprobes out of that code",
+			gp_object_path(object), found.unseen);
+	}
+	if (found.patched)
 		gp_tally_note(attachments->notes, GP_WHOLE,
 			      "a span that longjmp or an exception abandons is noticed late: "
 			      "another gateprof has patched %s in process %d, and a probe there "
 			      "would crash it",
-			      gp_object_path(object), patched);
+			      gp_object_path(object), found.patched);
 	return safe->len ? kernel_attach_uprobes(attachments->programs, link, safe, fds) : NULL;
 }
 
@@ -374,4 +386,9 @@ GPtrArray *kernel_objects_for_everyone(const struct kernel_attachments *attachme
 unsigned kernel_most_links(const struct kernel_attachments *attachments)
 {
 	return attachments->most_links > FEW_LINKS ? attachments->most_links : 0;
+}
+
+bool kernel_misses_a_process(const struct kernel_attachments *attachments)
+{
+	return attachments->misses_a_process;
 }

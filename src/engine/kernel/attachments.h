@@ -58,3 +58,5 @@ struct gp_error *kernel_stop_sharing(struct kernel_attachments *attachments,
 GPtrArray *kernel_objects_for_everyone(const struct kernel_attachments *attachments);
 /* The most links that a gate's probe has had at once, if that was enough to slow it; else 0. */
 unsigned kernel_most_links(const struct kernel_attachments *attachments);
+/* Whether a gate's probe for the whole machine was kept out of some process. */
+bool kernel_misses_a_process(const struct kernel_attachments *attachments);

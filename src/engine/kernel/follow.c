@@ -69,7 +69,7 @@ void kernel_follower_free(struct kernel_follower *follower)
 
 bool kernel_follower_missed_code(const struct kernel_follower *follower)
 {
-	return follower->missed_code;
+	return follower->missed_code || kernel_misses_a_process(follower->attachments);
 }
 
 unsigned kernel_follower_most_links(const struct kernel_follower *follower)

@@ -75,6 +75,8 @@ long target_syscall(long number, const long arguments[6]);
 /* The target is about to install a filter (a struct sock_fprog). */
 void sandbox_add(uint64_t program);
 void sandbox_forbid_all(void);
+/* While the injector holds every thread, and has made sure that the agent has all the filters. */
+void sandbox_supervise(bool supervised);
 /* gateprof sees this many filters on a thread: any that we missed could forbid anything. */
 void sandbox_expect(unsigned count);
 /* The process has code that could install a filter unseen. */

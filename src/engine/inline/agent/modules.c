@@ -78,6 +78,8 @@ void modules_prepare(void)
 		learn_from(first_set(module));
 		if (!module->trampolines && gp_set_needs_trampolines(first_set(module)))
 			map_trampolines(module, PROT_READ | PROT_EXEC);
+		if (module->wants_shield)
+			shield_patches(module, false);
 	}
 }
 
@@ -165,19 +167,20 @@ static bool patch(struct gp_module *module)
 
 	if (!map_trampolines(module, PROT_READ | PROT_WRITE))
 		return false;
-	last = write_trampolines(module);
-	if (last &&
-	    !SYSCALL(mprotect, (long)module->trampolines, (long)size, PROT_READ | PROT_EXEC) &&
-	    protect(module, PROT_WRITE)) {
-		module->applied = last;
-		write_patches(module);
-		raise_semaphores(module);
-	} else {
+	/* Once the code is writable no uprobe can come, so only then is it compared. */
+	last = protect(module, PROT_WRITE) ? write_trampolines(module) : 0;
+	if (!last ||
+	    SYSCALL(mprotect, (long)module->trampolines, (long)size, PROT_READ | PROT_EXEC)) {
 		unmap_memory(as_pointer(module->trampolines), size);
 		module->trampolines = 0;
+		protect(module, 0);
+		return false;
 	}
-	protect(module, 0);
-	return module->applied;
+	module->applied = last;
+	write_patches(module);
+	raise_semaphores(module);
+	shield_patches(module, true);
+	return true;
 }
 
 /* So that record can tell which samples fell in probes. */
@@ -252,7 +255,7 @@ static bool patch_batch(struct gp_module **batch, unsigned count)
 	return patched;
 }
 
-/* For a process that may not make its code writable. The injector can write it all the same. */
+/* The injector can write code that may not be made writable, and can leave single functions out. */
 static void ask_injector(void)
 {
 	struct gp_request *request = request_new(GP_ASK_SYNC);
@@ -260,7 +263,7 @@ static void ask_injector(void)
 
 	if (request)
 		request_send(request, &reply);
-	/* Another tool's breakpoint can keep all patches out of libc, and so hide a filter. */
+	/* With no answer, libc has no patches, and a filter would go unseen. */
 	EACH_MODULE(module)
 	if (module->used && module->patch_set && !module->applied && first_set(module)->facts.libc)
 		sandbox_forbid_all();
@@ -320,12 +323,18 @@ static bool mark_listed(uint64_t bias)
 static bool is_still_patched(const struct gp_module *module)
 {
 	const struct gp_patch_set *set = in_control(module->applied);
+	const struct gp_patch *patch, *end;
 	struct gp_patch linked;
 	uint8_t found[GP_PATCH_BYTES];
 
-	if (!module->applied || !set->n_patches)
+	if (!module->applied)
 		return false;
-	linked = gp_link_patch(in_control(set->patches), module);
+	patch = in_control(set->patches);
+	for (end = patch + set->n_patches; patch < end && is_left_out_patch(module, patch);)
+		patch++;
+	if (patch == end)
+		return false;
+	linked = gp_link_patch(patch, module);
 	return read_safely(found, module->bias + linked.address, linked.length) == linked.length &&
 	       code_is((uintptr_t)found, linked.after, linked.length);
 }

@@ -10,11 +10,6 @@ struct range {
 	uint64_t start, end;
 };
 
-static const struct gp_patch_set *next_set(const struct gp_patch_set *set)
-{
-	return LOAD(set->next) ? in_control(set->next) : NULL;
-}
-
 static const struct gp_patch_set *next_applied(const struct gp_module *module,
 					       const struct gp_patch_set *set)
 {
@@ -180,6 +175,8 @@ void patches_verify(void)
 			const struct gp_patch *patch =
 				(const struct gp_patch *)in_control(set->patches) + i;
 
+			if (is_left_out_patch(module, patch))
+				continue;
 			if (patch->address / PAGE != checked && is_undone(module, patch))
 				report_trouble(GP_TROUBLE_PATCH_GONE);
 			checked = patch->address / PAGE;

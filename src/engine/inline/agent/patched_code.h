@@ -18,6 +18,16 @@ HOT const struct gp_patch_set *first_set(const struct gp_module *module)
 	return offset ? in_control(offset) : NULL;
 }
 
+HOT const struct gp_patch_set *next_set(const struct gp_patch_set *set)
+{
+	return LOAD(set->next) ? in_control(set->next) : NULL;
+}
+
+HOT bool is_left_out_patch(const struct gp_module *module, const struct gp_patch *patch)
+{
+	return gp_is_left_out(resident, module, (const char *)patch - (const char *)control);
+}
+
 /* A moved instruction, by its addresses in this process. All are 0 where there is none. */
 struct moved {
 	uint64_t original, probes, copy;
@@ -39,5 +49,15 @@ bool patches_survive_advice(uint64_t start, uint64_t bytes, int advice);
 void patches_note_mapping(struct task *task, const uint64_t *arguments);
 /* The program ends. If a patch has gone, gateprof is told, and marks the counts. */
 void patches_verify(void);
+
+/* uprobe_shield.c */
+/* Leaves writable the pages that the module's patches lie in, or will; and no others. */
+void shield_patches(struct gp_module *module, bool is_all_writable);
+/* Whether this range of a module's code, if it is writable, is so only for the shield's sake. */
+bool is_shielded(const struct gp_module *module, uint64_t start, uint64_t end);
+/* The target is about to call mprotect(). The result means what patches_survive_advice()'s does. */
+bool shields_survive_protection(struct task *task, uint64_t start, uint64_t bytes, int protection);
+/* The target is about to map other memory over this range. */
+void shields_note_remapping(uint64_t start, uint64_t bytes);
 
 #pragma GCC visibility pop

@@ -11,7 +11,7 @@
 #include <errno.h>
 
 static uint32_t calls_under_way;
-static bool blind, forbidden, distrusted;
+static bool blind, forbidden, distrusted, is_supervised;
 
 extern const char after_syscall[] __attribute__((visibility("hidden")));
 
@@ -21,6 +21,12 @@ static __attribute__((noinline)) bool filters_allow(long number, const long argu
 	return gp_filters_allow(&resident->filters, number, arguments, (uintptr_t)after_syscall);
 }
 
+static bool knows_all_filters(long number)
+{
+	return is_supervised || (!LOAD(forbidden) && !LOAD(resident->hides_filters) &&
+				 (!LOAD(blind) || number == SYS_futex));
+}
+
 __attribute__((noinline)) long agent_syscall(long first, long second, long third, long fourth,
 					     long fifth, long sixth, long number)
 {
@@ -28,7 +34,7 @@ __attribute__((noinline)) long agent_syscall(long first, long second, long third
 	long result = -EPERM;
 
 	FETCH_ADD(calls_under_way, 1);
-	if (!LOAD(forbidden) && (!LOAD(blind) || number == SYS_futex) &&
+	if (knows_all_filters(number) &&
 	    (!LOAD(resident->filters.n_filters) || filters_allow(number, arguments)))
 		result = target_syscall(number, arguments);
 	FETCH_ADD(calls_under_way, -1);
@@ -40,6 +46,11 @@ static void let_calls_finish(void)
 {
 	for (unsigned i = 0; i < 1U << 20 && LOAD(calls_under_way); i++)
 		__builtin_ia32_pause();
+}
+
+void sandbox_supervise(bool supervised)
+{
+	is_supervised = supervised;
 }
 
 void sandbox_forbid_all(void)

@@ -83,7 +83,8 @@ static bool look_at_own_mapping(const struct mapping *mapping, void *context)
 		return true;
 	if (mapping->inode)
 		STORE(state->inode, mapping->inode);
-	if (mapping->protection != PROT_READ_EXEC || mapping->is_shared)
+	if (mapping->is_shared || (mapping->protection != PROT_READ_EXEC &&
+				   !is_shielded(context, mapping->start, mapping->end)))
 		STORE(state->is_changeable, true);
 	return true;
 }

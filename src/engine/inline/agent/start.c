@@ -110,23 +110,30 @@ static void stop(void)
 	limits_restore();
 }
 
-long injector_calls(enum gp_agent_call call, uint64_t argument)
+static long prepare(enum gp_dropping dropping)
 {
-	if (call == GP_CALL_START)
-		return start();
-	if (call == GP_CALL_STOP) {
-		stop();
-		return 0;
-	}
 	if (!arena)
 		return -EBADF;
-	if (call == GP_CALL_RECALL) {
-		soft_recall();
-		return 0;
-	}
 	modules_prepare();
 	faults_start();
-	if (argument)
-		threads_drop_spans(argument);
+	if (dropping)
+		threads_drop_spans(dropping);
 	return 0;
+}
+
+long injector_calls(enum gp_agent_call call, uint64_t argument)
+{
+	long result = 0;
+
+	if (call == GP_CALL_START)
+		return start();
+	sandbox_supervise(true);
+	if (call == GP_CALL_STOP)
+		stop();
+	else if (call == GP_CALL_RECALL && arena)
+		soft_recall();
+	else
+		result = prepare(argument);
+	sandbox_supervise(false);
+	return result;
 }

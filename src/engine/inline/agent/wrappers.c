@@ -102,6 +102,19 @@ static void watch_call(struct task *task, struct thread *thread, const struct hi
 		break;
 	case SYS_mmap:
 		patches_note_mapping(task, arguments);
+		if (arguments[3] & MAP_FIXED)
+			shields_note_remapping(arguments[0], arguments[1]);
+		break;
+	case SYS_mremap:
+		if (arguments[3] & MREMAP_FIXED)
+			shields_note_remapping(arguments[4], arguments[2]);
+		break;
+	case SYS_pkey_mprotect:
+		shields_note_remapping(arguments[0], arguments[1]);
+		break;
+	case SYS_mprotect:
+		if (shields_survive_protection(task, arguments[0], arguments[1], (int)arguments[2]))
+			*number = SYS_sched_yield;
 		break;
 	case SYS_rt_sigaction: /* with a computed number, so no probe follows it */
 		if (faults_stand_in_for_sigaction(arguments))

@@ -34,8 +34,12 @@ struct gp_job {
 struct gp_job_report {
 	bool lost_patches; /* REMOVE: some were gone already */
 	/* SYNC: */
-	unsigned n_refused; /* patch sets that found other code than the file's, or no room */
+	unsigned n_refused; /* patch sets that found no room, or too much changed code */
 	uint64_t refused_bias;
+	unsigned n_left_out; /* functions whose code is not the file's */
+	struct gp_left_out_function {
+		uint32_t patch_set, first_patch; /* offsets in the control file */
+	} left_out[GP_LEFT_OUT];
 	unsigned n_ranges; /* of code that was added to the process */
 	struct gp_own_code ranges[128];
 };

@@ -3,6 +3,7 @@
 #include "base/array.h"
 #include "engine/inline/inject/load.h"
 #include "engine/inline/inject/repatch.h"
+#include "engine/inline/inject/shields.h"
 #include "linux/maps.h"
 #include "linux/proc.h"
 #include "linux/sysfs.h"
@@ -197,6 +198,7 @@ static struct gp_error *read_resident(struct visit *visit)
 		return unreadable();
 	count = MIN(resident->n_modules, GP_MODULES);
 	resident->n_modules = count;
+	resident->n_left_out = MIN(resident->n_left_out, GP_LEFT_OUT);
 	if (!gp_tracee_read(visit->tracee, GP_RESIDENT(visit->agent, modules), resident->modules,
 			    count * sizeof(struct gp_module)) ||
 	    !gp_filters_from_agent(visit->tracee, visit->agent, &resident->filters))
@@ -303,10 +305,29 @@ static struct gp_module *module_for(const struct visit *visit, const struct gp_p
 	return NULL;
 }
 
+/* An object's pages keep their protection when its gates change. */
+static struct gp_module new_module(const struct gp_resident *resident,
+				   const struct gp_placed_set *placed)
+{
+	struct gp_module module = { .bias = placed->bias,
+				    .patch_set = placed->patch_set,
+				    .used = true };
+
+	for (const struct gp_module *old = resident->modules;
+	     old < resident->modules + resident->n_modules; old++) {
+		if (!old->used || old->bias != placed->bias || !old->is_shielded)
+			continue;
+		module.is_shielded = true;
+		module.is_remapped = old->is_remapped;
+		module.self_protected = old->self_protected;
+	}
+	return module;
+}
+
 static void add_modules(struct visit *visit, const struct gp_job *job)
 {
 	struct gp_resident *resident = visit->resident;
-	unsigned free = 0, added = 0;
+	unsigned free = 0;
 
 	for (const struct gp_placed_set *placed = job->sets; placed < job->sets + job->n_sets;
 	     placed++) {
@@ -316,14 +337,36 @@ static void add_modules(struct visit *visit, const struct gp_job *job)
 			free++;
 		if (free == GP_MODULES)
 			break;
-		resident->modules[free] = (struct gp_module){ .bias = placed->bias,
-							      .patch_set = placed->patch_set,
-							      .used = true };
+		resident->modules[free] = new_module(resident, placed);
 		resident->n_modules = MAX(resident->n_modules, free + 1);
-		added++;
 	}
-	if (added)
-		write_resident(visit);
+}
+
+/* The target can write the offsets in its modules. */
+static const struct gp_patch_set *set_at(const struct gp_channel *channel, uint32_t offset)
+{
+	return offset && offset < GP_CONTROL_BYTES - sizeof(struct gp_patch_set)
+		       ? (const void *)((const char *)channel->control + offset)
+		       : NULL;
+}
+
+/* Asks the agent to shield each module that is about to get patches. False if there is none. */
+static bool order_shields(struct visit *visit, const struct gp_channel *channel,
+			  const struct gp_job *job)
+{
+	bool ordered = false;
+
+	for (unsigned i = 0; i < job->n_sets; i++) {
+		struct gp_module *module = module_for(visit, &job->sets[i]);
+		const struct gp_patch_set *first = set_at(channel, job->sets[i].patch_set);
+		const struct gp_patch_set *last = module ? set_at(channel, module->applied) : NULL;
+
+		if (!module || !first || !gp_set_needs_trampolines(first) || (last && !last->next))
+			continue;
+		gp_shields_survey(module, first, visit->maps);
+		ordered = module->wants_shield = true;
+	}
+	return ordered;
 }
 
 static bool lacks_trampolines(const struct visit *visit, const struct gp_channel *channel)
@@ -332,14 +375,23 @@ static bool lacks_trampolines(const struct visit *visit, const struct gp_channel
 
 	for (unsigned i = 0; i < resident->n_modules; i++) {
 		const struct gp_module *module = &resident->modules[i];
+		const struct gp_patch_set *set = set_at(channel, module->patch_set);
 
-		if (module->used && module->patch_set && !module->trampolines &&
-		    module->patch_set < GP_CONTROL_BYTES - sizeof(struct gp_patch_set) &&
-		    gp_set_needs_trampolines(
-			    (const void *)((const char *)channel->control + module->patch_set)))
+		if (module->used && set && !module->trampolines && gp_set_needs_trampolines(set))
 			return true;
 	}
 	return false;
+}
+
+static void report_left_out(const struct gp_resident *resident, const struct gp_module *module,
+			    struct gp_job_report *report)
+{
+	for (unsigned i = 0; module->has_left_out && i < resident->n_left_out; i++)
+		if (resident->left_out[i].module == module - resident->modules &&
+		    report->n_left_out < GP_LEFT_OUT)
+			report->left_out[report->n_left_out++] =
+				(struct gp_left_out_function){ module->patch_set,
+							       resident->left_out[i].first };
 }
 
 static void swap_patches(const struct visit *visit, struct gp_repatch *repatch,
@@ -353,8 +405,7 @@ static void swap_patches(const struct visit *visit, struct gp_repatch *repatch,
 	     old < resident->modules + resident->n_modules; old++)
 		if (old->used && old != module && old->bias == placed->bias)
 			gp_repatch_undo(repatch, old);
-	if (!module || !gp_repatch_apply(repatch, module, resident->modules, resident->n_modules,
-					 resident->entries)) {
+	if (!module || !gp_repatch_apply(repatch, module)) {
 		report->n_refused++;
 		report->refused_bias = placed->bias;
 	} else if (is_new && module->applied && module->trampolines) {
@@ -363,20 +414,36 @@ static void swap_patches(const struct visit *visit, struct gp_repatch *repatch,
 		report_range(report, (struct gp_own_code){ module->trampolines, set->reserved_bytes,
 							   set->object, module->bias });
 	}
+	if (!module)
+		return;
+	report_left_out(resident, module, report);
+	resident->hides_filters |= gp_repatch_hides_filters(repatch, module);
+}
+
+static struct gp_error *borrow_for_agent(const struct visit *visit)
+{
+	return gp_filters_check_complete(&visit->resident->filters, gp_tracee_tid(visit->tracee))
+		       ?: borrow(visit);
 }
 
 /* The thread is given back first, since its program counter may have to move. */
 static struct gp_error *prepare_agent(struct visit *visit, const struct gp_channel *channel,
 				      const struct gp_job *job, bool is_new)
 {
+	g_autoptr(gp_error) refusal = NULL;
+	bool must_call, wants_shields;
+
 	GP_TRY(read_resident(visit));
 	if (visit->resident->leaving)
 		return busy("its agent is being taken out");
 	add_modules(visit, job);
-	if (is_new || job->dropping || lacks_trampolines(visit, channel)) {
-		GP_TRY(gp_filters_check_complete(&visit->resident->filters,
-						 gp_tracee_tid(visit->tracee)));
-		GP_TRY(borrow(visit));
+	wants_shields = order_shields(visit, channel, job);
+	write_resident(visit);
+	must_call = is_new || job->dropping || lacks_trampolines(visit, channel);
+	refusal = must_call || wants_shields ? borrow_for_agent(visit) : NULL;
+	if (refusal && must_call)
+		return g_steal_pointer(&refusal);
+	if (!refusal && (must_call || wants_shields)) {
 		if (gp_agent_call(visit->tracee, visit->agent, GP_CALL_PREPARE, job->dropping, 0))
 			return busy("its agent did not return");
 		GP_TRY(read_resident(visit));
@@ -400,7 +467,8 @@ struct gp_error *gp_job_sync(struct gp_tracee *tracee, const struct gp_channel *
 	if (!job->agent)
 		GP_TRY(load_agent(&visit, channel, job, report));
 	GP_TRY(prepare_agent(&visit, channel, job, !job->agent));
-	repatch = gp_repatch_new(tracee, visit.maps, channel->control, GP_CONTROL_BYTES);
+	repatch = gp_repatch_new(tracee, visit.maps, visit.resident, channel->control,
+				 GP_CONTROL_BYTES);
 	for (unsigned i = 0; i < job->n_sets; i++)
 		swap_patches(&visit, repatch, &job->sets[i], report);
 	if (!gp_repatch_is_safe(repatch))
@@ -471,8 +539,7 @@ static struct gp_error *recall_threads(const struct visit *visit)
 {
 	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(visit->tracee))
 		leave_translated_call(visit, thread);
-	GP_TRY(gp_filters_check_complete(&visit->resident->filters, gp_tracee_tid(visit->tracee)));
-	GP_TRY(borrow(visit));
+	GP_TRY(borrow_for_agent(visit));
 	gp_agent_call(visit->tracee, visit->agent, GP_CALL_RECALL, 0, 0);
 	gp_tracee_give_back(visit->tracee);
 	return busy("a thread is in translated code");
@@ -502,14 +569,35 @@ static struct gp_error *unmap_agent(const struct visit *visit)
 	};
 	long result;
 
-	GP_TRY(gp_filters_check_complete(&visit->resident->filters, gp_tracee_tid(visit->tracee)));
-	GP_TRY(borrow(visit));
+	GP_TRY(borrow_for_agent(visit));
 	result = gp_agent_call(visit->tracee, visit->agent, GP_CALL_STOP, 0, 0);
 	result = result ?: gp_tracee_syscall(visit->tracee, SYS_munmap, reservation);
 	if (gp_tracee_give_back(visit->tracee))
 		gp_tracee_restore_vdso(visit->tracee, visit->vdso);
 	return result ? gp_error_errno((int)-result, NULL, "the agent cannot be unmapped from it")
 		      : NULL;
+}
+
+/* Even where the agent has to stay, the code must not stay writable. */
+static void remove_shields(const struct visit *visit, const struct gp_repatch *repatch)
+{
+	struct gp_resident *resident = visit->resident;
+
+	for (struct gp_module *module = resident->modules;
+	     module < resident->modules + resident->n_modules; module++) {
+		const struct gp_patch_set *set = gp_repatch_set(repatch, module->patch_set);
+		g_autoptr(gp_error) error = NULL;
+
+		if (!module->used || !module->is_shielded || !set)
+			continue;
+		if ((error = borrow_for_agent(visit)))
+			return;
+		gp_shields_remove(visit->tracee, module, set, visit->maps);
+		for (struct gp_module *other = module;
+		     other < resident->modules + resident->n_modules; other++)
+			other->is_shielded &= other->bias != module->bias;
+	}
+	write_resident(visit);
 }
 
 struct gp_error *gp_job_yield(struct gp_tracee *tracee, const struct gp_job *job)
@@ -524,7 +612,7 @@ struct gp_error *gp_job_yield(struct gp_tracee *tracee, const struct gp_job *job
 	control = read_control(&visit, &size);
 	if (!control)
 		return unreadable();
-	repatch = gp_repatch_new(tracee, visit.maps, control, size);
+	repatch = gp_repatch_new(tracee, visit.maps, visit.resident, control, size);
 	for (unsigned i = 0; i < visit.resident->n_modules; i++)
 		gp_repatch_undo(repatch, &visit.resident->modules[i]);
 	/* The debugger would put a byte of the patch back when it takes its breakpoint out. */
@@ -554,7 +642,7 @@ struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *jo
 	control = read_control(&visit, &size);
 	if (!control)
 		return unreadable();
-	repatch = gp_repatch_new(tracee, visit.maps, control, size);
+	repatch = gp_repatch_new(tracee, visit.maps, visit.resident, control, size);
 	for (unsigned i = 0; i < visit.resident->n_modules; i++) {
 		report->lost_patches |=
 			gp_repatch_has_lost_patches(repatch, &visit.resident->modules[i]);
@@ -569,5 +657,6 @@ struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *jo
 	gp_repatch_commit(repatch);
 	if (translations_are_in_use(&visit, repatch))
 		return recall_threads(&visit);
+	remove_shields(&visit, repatch);
 	return is_in_use(&visit, repatch) ? busy("a thread is in the agent") : unmap_agent(&visit);
 }

@@ -13,6 +13,7 @@
 #include "engine/inline/inject/repatch.h"
 
 #include "base/array.h"
+#include "engine/inline/inject/code_copy.h"
 #include "linux/maps.h"
 
 #include <signal.h>
@@ -34,17 +35,13 @@ struct position {
 	uint64_t saved_at;
 };
 
-struct page {
-	uint64_t address;
-	uint8_t found[PAGE_BYTES], wanted[PAGE_BYTES];
-};
-
 struct gp_repatch {
 	struct gp_tracee *tracee;
 	const char *control;
 	size_t control_bytes;
 	GArray *positions;
-	GHashTable *pages;
+	struct gp_code_copy *code;
+	struct gp_resident *resident;
 	bool traps_a_thread, met_foreign_bytes;
 };
 
@@ -90,15 +87,16 @@ static uint64_t search_stack(struct gp_repatch *repatch, const GArray *maps, uin
 	return elsewhere;
 }
 
-struct gp_repatch *gp_repatch_new(struct gp_tracee *tracee, const GArray *maps, const void *control,
-				  size_t size)
+struct gp_repatch *gp_repatch_new(struct gp_tracee *tracee, const GArray *maps,
+				  struct gp_resident *resident, const void *control, size_t size)
 {
 	struct gp_repatch *repatch = g_new(struct gp_repatch, 1);
 	g_autofree char *buffer = g_malloc(SEARCHED_STACK_BYTES);
 
-	*repatch = (struct gp_repatch){ tracee, control, size, GP_ARRAY_OF(struct position),
-					g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL,
-							      g_free) };
+	*repatch = (struct gp_repatch){
+		tracee,	 control, size, GP_ARRAY_OF(struct position), gp_code_copy_new(tracee),
+		resident
+	};
 	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(tracee)) {
 		bool restarts = gp_thread_will_restart(thread);
 		uint64_t address = thread->registers.rip - (restarts ? SYSCALL_BYTES : 0);
@@ -118,7 +116,7 @@ struct gp_repatch *gp_repatch_new(struct gp_tracee *tracee, const GArray *maps, 
 void gp_repatch_free(struct gp_repatch *repatch)
 {
 	g_array_unref(repatch->positions);
-	g_hash_table_unref(repatch->pages);
+	gp_code_copy_free(repatch->code);
 	g_free(repatch);
 }
 
@@ -162,49 +160,82 @@ const struct gp_patch_set *gp_repatch_set(const struct gp_repatch *repatch, uint
 	     item < item##_end; item++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-static struct page *page_of(struct gp_repatch *repatch, uint64_t address)
+static uint32_t offset_of(const struct gp_repatch *repatch, const void *inside)
 {
-	uint64_t start = address & -PAGE_BYTES;
-	struct page *page = g_hash_table_lookup(repatch->pages, &start);
-
-	if (page)
-		return page;
-	page = g_new(struct page, 1);
-	page->address = start;
-	if (!gp_tracee_read(repatch->tracee, start, page->found, PAGE_BYTES))
-		memset(page->found, 0, PAGE_BYTES);
-	memcpy(page->wanted, page->found, PAGE_BYTES);
-	g_hash_table_insert(repatch->pages, &page->address, page);
-	return page;
+	return (const char *)inside - repatch->control;
 }
 
-static uint8_t *code_at(struct gp_repatch *repatch, uint64_t address)
+static bool is_left_out(const struct gp_repatch *repatch, const struct gp_module *module,
+			const struct gp_patch *patch)
 {
-	return &page_of(repatch, address)->wanted[address % PAGE_BYTES];
+	return gp_is_left_out(repatch->resident, module, offset_of(repatch, patch));
 }
 
-static bool code_is(struct gp_repatch *repatch, uint64_t address, const uint8_t *bytes, size_t size)
+static bool replaces_left_out(const struct gp_repatch *repatch, const struct gp_module *module,
+			      const struct gp_patch *later)
 {
-	for (size_t i = 0; i < size; i++)
-		if (*code_at(repatch, address + i) != bytes[i])
+	EACH_SET(set, repatch, module->has_left_out ? module->patch_set : 0)
+	EACH_IN(struct gp_patch, patch, repatch, set->patches, set->n_patches)
+	if (patch->address == later->address && is_left_out(repatch, module, patch))
+		return true;
+	return false;
+}
+
+/*
+ * Another tool's uprobe, or a program that writes its own code, shows here. An unseen seccomp
+ * filter could kill the target, so the patches that watch for one take a uprobe's place. The kernel
+ * leaves a byte alone that is no longer its breakpoint.
+ */
+static bool may_patch(struct gp_repatch *repatch, const struct gp_module *module,
+		      const struct gp_patch *patch)
+{
+	if (patch->replaces)
+		return !replaces_left_out(repatch, module, patch);
+	for (unsigned i = 0; i < patch->length; i++) {
+		uint8_t found =
+			*gp_code_copy_byte(repatch->code, module->bias + patch->address + i);
+
+		if (found != patch->before[i] &&
+		    !(found == GP_BREAKPOINT_BYTE && patch->watches_filters))
 			return false;
+	}
 	return true;
 }
 
-static void put_code(struct gp_repatch *repatch, uint64_t address, const void *bytes, size_t size)
+static void forget_left_out(struct gp_resident *resident, struct gp_module *module)
 {
-	for (size_t i = 0; i < size; i++)
-		*code_at(repatch, address + i) = ((const uint8_t *)bytes)[i];
+	unsigned kept = 0;
+
+	module->has_left_out = false;
+	for (unsigned i = 0; i < resident->n_left_out; i++)
+		if (resident->left_out[i].module < resident->n_modules &&
+		    resident->modules[resident->left_out[i].module].has_left_out)
+			resident->left_out[kept++] = resident->left_out[i];
+	resident->n_left_out = kept;
 }
 
-/* A debugger's breakpoint, or a program that writes its own code, shows here. */
-static bool is_untouched(struct gp_repatch *repatch, const struct gp_module *module,
-			 const struct gp_patch_set *set)
+/* Leaves out each function with a patch that may not be made. False if those are too many. */
+static bool leave_out_changed_functions(struct gp_repatch *repatch, struct gp_module *module,
+					const struct gp_patch_set *set)
 {
-	EACH_IN(struct gp_patch, patch, repatch, set->patches, set->n_patches)
-	if (!patch->replaces &&
-	    !code_is(repatch, module->bias + patch->address, patch->before, patch->length))
-		return false;
+	const struct gp_patch *patches = (const void *)(repatch->control + set->patches);
+	struct gp_resident *resident = repatch->resident;
+
+	for (unsigned first = 0, end; first < set->n_patches; first = end) {
+		bool is_untouched = may_patch(repatch, module, &patches[first]);
+
+		for (end = first + 1; end < set->n_patches && !patches[end].starts_function; end++)
+			is_untouched &= may_patch(repatch, module, &patches[end]);
+		if (is_untouched)
+			continue;
+		if (resident->n_left_out == GP_LEFT_OUT)
+			return false;
+		resident->left_out[resident->n_left_out++] =
+			(struct gp_left_out){ module - resident->modules,
+					      offset_of(repatch, &patches[first]),
+					      offset_of(repatch, &patches[end]) };
+		module->has_left_out = true;
+	}
 	return true;
 }
 
@@ -300,26 +331,29 @@ static void add_to_semaphores(struct gp_repatch *repatch, const struct gp_module
 	EACH_IN(uint64_t, address, repatch, facts->semaphores, facts->n_semaphores)
 	{
 		uint64_t place = module->bias + *address;
-		uint16_t count = *code_at(repatch, place) | *code_at(repatch, place + 1) << 8;
+		uint16_t count = *gp_code_copy_byte(repatch->code, place) |
+				 *gp_code_copy_byte(repatch->code, place + 1) << 8;
 
 		count = MAX(count + step, 0);
-		put_code(repatch, place, &count, sizeof(count));
+		gp_code_copy_put(repatch->code, place, &count, sizeof(count));
 	}
 }
 
-bool gp_repatch_apply(struct gp_repatch *repatch, struct gp_module *module,
-		      const struct gp_module *others, unsigned n_others,
-		      const uint64_t entries[GP_ENTRIES])
+bool gp_repatch_apply(struct gp_repatch *repatch, struct gp_module *module)
 {
 	const struct gp_patch_set *last = gp_repatch_set(repatch, module->applied);
+	struct gp_resident *resident = repatch->resident;
 
+	if (!last)
+		forget_left_out(resident, module);
 	EACH_SET(set, repatch, last ? last->next : module->patch_set)
 	{
 		if (set->n_patches &&
-		    (!module->trampolines || !is_untouched(repatch, module, set) ||
-		     !write_trampolines(repatch, module, set, entries)))
+		    (!module->trampolines || !leave_out_changed_functions(repatch, module, set) ||
+		     !write_trampolines(repatch, module, set, resident->entries)))
 			return false;
-		for (const struct gp_module *old = others; old < others + n_others; old++)
+		for (const struct gp_module *old = resident->modules;
+		     old < resident->modules + resident->n_modules; old++)
 			if (old != module && old->used && old->trampolines &&
 			    old->bias == module->bias && !redirect_exits(repatch, old, module, set))
 				return false;
@@ -328,14 +362,27 @@ bool gp_repatch_apply(struct gp_repatch *repatch, struct gp_module *module,
 		{
 			struct gp_patch linked = gp_link_patch(patch, module);
 
-			put_code(repatch, module->bias + patch->address, linked.after,
-				 patch->length);
+			if (!is_left_out(repatch, module, patch))
+				gp_code_copy_put(repatch->code, module->bias + patch->address,
+						 linked.after, patch->length);
 		}
 		if (!module->applied)
 			add_to_semaphores(repatch, module, 1);
-		module->applied = (const char *)set - repatch->control;
+		module->applied = offset_of(repatch, set);
 	}
 	return true;
+}
+
+bool gp_repatch_hides_filters(const struct gp_repatch *repatch, const struct gp_module *module)
+{
+	const struct gp_patch_set *set = gp_repatch_set(repatch, module->patch_set);
+
+	if (!set || (module->applied && !module->has_left_out))
+		return false;
+	EACH_IN(struct gp_patch, patch, repatch, set->patches, set->n_patches)
+	if (patch->watches_filters && (!module->applied || is_left_out(repatch, module, patch)))
+		return true;
+	return false;
 }
 
 /* False if the object has been unloaded since, and other code may lie there. */
@@ -344,8 +391,8 @@ static bool has_a_patch(struct gp_repatch *repatch, const struct gp_module *modu
 	EACH_SET(set, repatch, module->patch_set)
 	EACH_IN(struct gp_patch, patch, repatch, set->patches, set->n_patches)
 	if (patch->field != GP_NO_FIELD &&
-	    code_is(repatch, module->bias + patch->address, gp_link_patch(patch, module).after,
-		    patch->length))
+	    gp_code_copy_is(repatch->code, module->bias + patch->address,
+			    gp_link_patch(patch, module).after, patch->length))
 		return true;
 	return false;
 }
@@ -355,7 +402,8 @@ static void take_jump(struct gp_repatch *repatch, uint64_t address, const struct
 {
 	int32_t distance;
 
-	if (patch->field != 1 || !code_is(repatch, address, patch->after, patch->length))
+	if (patch->field != 1 ||
+	    !gp_code_copy_is(repatch->code, address, patch->after, patch->length))
 		return;
 	memcpy(&distance, patch->after + patch->field, sizeof(distance));
 	GP_EACH(struct position, position, repatch->positions)
@@ -374,7 +422,9 @@ bool gp_repatch_has_lost_patches(struct gp_repatch *repatch, const struct gp_mod
 		return false;
 	EACH_IN(struct gp_patch, patch, repatch, set->patches, set->n_patches)
 	{
-		if (code_is(repatch, module->bias + patch->address, patch->before, patch->length))
+		if (!is_left_out(repatch, module, patch) &&
+		    gp_code_copy_is(repatch->code, module->bias + patch->address, patch->before,
+				    patch->length))
 			return true;
 	}
 	return false;
@@ -395,14 +445,18 @@ void gp_repatch_undo(struct gp_repatch *repatch, struct gp_module *module)
 				struct gp_patch linked = gp_link_patch(patch, module);
 				uint64_t address = module->bias + patch->address;
 
+				if (is_left_out(repatch, module, patch))
+					continue;
 				if (!pass)
 					take_jump(repatch, address, &linked);
 				/* A byte that someone else has changed since stays theirs. */
 				for (unsigned i = 0; pass == 1 && i < patch->length; i++)
-					if (*code_at(repatch, address + i) == linked.after[i])
-						*code_at(repatch, address + i) = patch->before[i];
-				if (pass == 2 &&
-				    !code_is(repatch, address, patch->before, patch->length))
+					if (*gp_code_copy_byte(repatch->code, address + i) ==
+					    linked.after[i])
+						*gp_code_copy_byte(repatch->code, address + i) =
+							patch->before[i];
+				if (pass == 2 && !gp_code_copy_is(repatch->code, address,
+								  patch->before, patch->length))
 					repatch->met_foreign_bytes = true;
 			}
 		}
@@ -454,18 +508,8 @@ bool gp_repatch_is_safe(const struct gp_repatch *repatch)
 
 bool gp_repatch_commit(struct gp_repatch *repatch)
 {
-	GHashTableIter next;
-	struct page *page;
-	bool written = true;
-
 	commit_positions(repatch);
-	g_hash_table_iter_init(&next, repatch->pages);
-	while (g_hash_table_iter_next(&next, NULL, (void **)&page))
-		if (memcmp(page->found, page->wanted, PAGE_BYTES) != 0)
-			written &= gp_tracee_write(repatch->tracee, page->address, page->wanted,
-						   PAGE_BYTES);
-	g_hash_table_remove_all(repatch->pages);
-	return written;
+	return gp_code_copy_commit(repatch->code);
 }
 
 bool gp_repatch_is_in_use(const struct gp_repatch *repatch, uint64_t start, uint64_t bytes)

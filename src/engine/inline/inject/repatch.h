@@ -3,9 +3,12 @@
 
 #include "engine/inline/inject/tracee.h"
 
-/* `maps` is from gp_proc_maps(). `control` holds `size` bytes of the agent's control file. */
-struct gp_repatch *gp_repatch_new(struct gp_tracee *tracee, const GArray *maps, const void *control,
-				  size_t size);
+/*
+ * `maps` is from gp_proc_maps(). `resident` is a copy of the agent's, and holds every module that
+ * is passed below. `control` holds `size` bytes of the agent's control file.
+ */
+struct gp_repatch *gp_repatch_new(struct gp_tracee *tracee, const GArray *maps,
+				  struct gp_resident *resident, const void *control, size_t size);
 void gp_repatch_free(struct gp_repatch *repatch);
 GP_AUTOPTR(gp_repatch)
 
@@ -15,12 +18,12 @@ const struct gp_patch_set *gp_repatch_set(const struct gp_repatch *repatch, uint
 /* These change `module`, and a copy of the code that gp_repatch_commit() writes back. */
 
 /*
- * Adds the patch sets that the module lacks. `others` may include earlier modules of the same
- * object. Fails where the code is not the file's.
+ * Adds the patch sets that the module lacks. Functions whose code is not the file's go to the
+ * resident's `left_out` instead. Fails if that is full, or the module has no trampolines.
  */
-bool gp_repatch_apply(struct gp_repatch *repatch, struct gp_module *module,
-		      const struct gp_module *others, unsigned n_others,
-		      const uint64_t entries[GP_ENTRIES]);
+bool gp_repatch_apply(struct gp_repatch *repatch, struct gp_module *module);
+/* After that: whether the module lacks a probe that would see a new seccomp filter. */
+bool gp_repatch_hides_filters(const struct gp_repatch *repatch, const struct gp_module *module);
 /* Whether the target has discarded or replaced code in which the module has gates. */
 bool gp_repatch_has_lost_patches(struct gp_repatch *repatch, const struct gp_module *module);
 void gp_repatch_undo(struct gp_repatch *repatch, struct gp_module *module);
