@@ -13,6 +13,7 @@ if has_rewriter
   lib_sources += files(
     'rewriter.c',
     'x86_64/rewriter/emit.c',
+    'x86_64/rewriter/go_code.c',
     'x86_64/rewriter/layout.c',
     'x86_64/rewriter/reach.c',
     'x86_64/rewriter/rewriter.c',

@@ -36,5 +36,6 @@ struct gp_moved {
 /* The first words of the trampolines: the agent's entry points, which probes call through. */
 enum gp_entry {
 	GP_ENTRY_GENERAL,
+	GP_ENTRY_GO, /* the rewriter takes this one for every probe in Go's code */
 	GP_ENTRIES
 };

@@ -230,7 +230,6 @@ static void read_program_headers(struct gp_object *object)
 
 static struct gp_error *read_headers(struct gp_object *object)
 {
-	GElf_Shdr section;
 	const void *id;
 	ssize_t id_size;
 
@@ -256,8 +255,7 @@ static struct gp_error *read_headers(struct gp_object *object)
 	id_size = dwelf_elf_gnu_build_id(object->elf, &id);
 	if (id_size > 0)
 		object->build_id = g_bytes_new(id, id_size);
-	object->is_go = gp_elf_section(object->elf, ".go.buildinfo", &section) ||
-			gp_elf_section(object->elf, ".note.go.buildid", &section);
+	object->is_go = gp_elf_is_go(object->elf);
 	return NULL;
 }
 
@@ -412,6 +410,14 @@ bool gp_object_is_fixed(const struct gp_object *object)
 const char *gp_object_interpreter(const struct gp_object *object)
 {
 	return object->interpreter;
+}
+
+bool gp_elf_is_go(Elf *elf)
+{
+	GElf_Shdr section;
+
+	return gp_elf_section(elf, ".go.buildinfo", &section) ||
+	       gp_elf_section(elf, ".note.go.buildid", &section);
 }
 
 bool gp_object_is_go(const struct gp_object *object)

@@ -69,6 +69,7 @@ const struct gp_isa *gp_object_isa(const struct gp_object *object);
 bool gp_object_is_fixed(const struct gp_object *object);
 bool gp_object_is_program(const struct gp_object *object);
 bool gp_object_is_go(const struct gp_object *object);
+bool gp_elf_is_go(Elf *elf);
 /* The dynamic loader that it asks for; NULL for a static program and for most libraries. */
 const char *gp_object_interpreter(const struct gp_object *object);
 /* Returns its size, 0 where there is none. */

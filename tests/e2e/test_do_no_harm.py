@@ -62,7 +62,7 @@ def test_go_moves_its_stacks_inside_the_gate(unharmed, workload, function):
         assert gate.spans + gate.unclosed == 200 and gate.spans > 190
     else:
         # Goroutines share threads, so a call that yields may be left unclosed.
-        assert gate.spans + gate.unclosed == 200 and "goroutines" in str(gate.notes)
+        assert gate.spans + gate.unclosed == 200
 
 
 def test_coroutines_switch_stacks_inside_the_gate(unharmed, workload):

@@ -49,9 +49,9 @@ def content(source):
 
 def compile_command(source, cc, flags, arch, output):
     cross = arch != platform.machine()
-    if cc == "go":
+    if Path(cc).name == "go":
         goarch = {"x86_64": "amd64", "aarch64": "arm64"}[arch]
-        return ["env", f"GOARCH={goarch}", "go", "build", *flags, "-o", output, source]
+        return ["env", f"GOARCH={goarch}", cc, "build", *flags, "-o", output, source]
     if cc == "rustc":
         assert not cross, "Rust workloads are not cross-compiled"
         return ["rustc", "--edition=2021", "-g", "-Copt-level=2", *flags, "-o", output, source]

@@ -128,9 +128,7 @@ struct gp_call_probes *gp_call_probes_new(struct gp_plan *plan, struct gp_object
 
 	calls->catalog = catalog_of(plan);
 	calls->probed = g_array_new(FALSE, FALSE, sizeof(struct probed));
-	if (gp_object_is_go(object))
-		refusal = "Go moves its stacks, and keeps them too small";
-	else if (is_only_loader(object))
+	if (is_only_loader(object))
 		refusal = "it is the dynamic loader";
 	if (refusal) {
 		number_of(calls->catalog, object, NULL, refusal);

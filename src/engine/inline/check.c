@@ -43,6 +43,8 @@ static struct gp_error *check_object(struct gp_plan *plan, struct gp_object *obj
 {
 	const struct gp_probes *probes = gp_probes_of(plan, object);
 
+	if (gp_object_is_go(object) && gp_go_program_refusal(plan))
+		return REFUSE("%s %s", gp_object_path(object), gp_go_program_refusal(plan));
 	if (probes->unwatched)
 		return REFUSE("the inline engine must watch %s in %s, and cannot patch it",
 			      probes->unwatched, gp_object_path(object));

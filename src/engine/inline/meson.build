@@ -24,6 +24,7 @@ agent_sources = files(
   'agent/modules.c',
   'agent/overhead.c',
   'agent/patched_code.c',
+  'agent/preemption.c',
   'agent/probe.c',
   'agent/returns.c',
   'agent/sandbox.c',
@@ -46,6 +47,7 @@ agent_sources = files(
   'agent' / arch / 'translate.c',
   'agent' / arch / 'signals.S',
   'agent' / arch / 'entry.S',
+  'agent' / arch / 'go_entry.S',
 )
 agent_headers = files(
   'agent/agent.h',
@@ -54,6 +56,7 @@ agent_headers = files(
   'agent/faults.h',
   'agent/filter.h',
   'agent/maps.h',
+  'agent/preemption.h',
   'agent/routine.h',
   'agent/soft.h',
   'agent/soft_code.h',

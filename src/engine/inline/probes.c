@@ -57,8 +57,6 @@ static void add_planned(struct builder *builder, const struct gp_plan_action *pl
 		placement,
 	};
 
-	if (planned->copy->go)
-		placement->refusal = "Go moves its stacks, and keeps them too small";
 	placement->tail_calls |= planned->verb == GP_VERB_TAIL;
 	g_array_append_val(builder->list, probe);
 }
@@ -203,6 +201,11 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 	probes->object = object;
 	probes->unwinds_from_signals = gp_plan_may_unwind_from_signals(plan);
 	probes->counts_in_software = gp_events_find_soft(plan->events);
+	/* A library of Go's may be loaded into any program. */
+	if (gp_object_is_go(object) && gp_go_program_refusal(plan)) {
+		refusal = "soft events and trees cannot follow Go's code";
+		probes->hides_system_calls = true;
+	}
 	probes->functions = g_ptr_array_new_with_free_func(free_function);
 	probes->n_placements = bindings->len;
 	probes->placements = g_new0(struct gp_placement, bindings->len);
@@ -268,6 +271,14 @@ const struct gp_probes *gp_probes_without_gates(struct gp_plan *plan, struct gp_
 void gp_probes_forget(struct gp_plan *plan, struct gp_object *object)
 {
 	g_hash_table_remove(kept_by(plan), object);
+}
+
+/* Both keep state on the stack of any instruction, and for each thread. */
+const char *gp_go_program_refusal(const struct gp_plan *plan)
+{
+	return gp_events_find_soft(plan->events) || plan->spec->purpose == GP_FOR_TREE
+		       ? "is a Go program, which soft events and trees cannot follow"
+		       : NULL;
 }
 
 char *gp_placement_refusal(const struct gp_probes *probes, const struct gp_placement *placement)

@@ -49,6 +49,9 @@ const struct gp_probes *gp_probes_without_gates(struct gp_plan *plan, struct gp_
 /* Frees what the plan keeps: a large object's decoded functions take much memory. */
 void gp_probes_forget(struct gp_plan *plan, struct gp_object *object);
 
+/* Why the agent must stay out of Go programs with this plan ("is a Go program..."); or NULL. */
+const char *gp_go_program_refusal(const struct gp_plan *plan);
+
 /* Its refusal as a sentence, to free; NULL if there is none. */
 char *gp_placement_refusal(const struct gp_probes *probes, const struct gp_placement *placement);
 

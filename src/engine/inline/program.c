@@ -23,19 +23,6 @@ static Elf_Data *next_section(Elf *elf, Elf_Scn **section, unsigned type, GElf_S
 	return NULL;
 }
 
-static bool has_section(Elf *elf, const char *name)
-{
-	Elf_Scn *section = NULL;
-	GElf_Shdr header;
-	size_t names;
-
-	while (!elf_getshdrstrndx(elf, &names) && (section = elf_nextscn(elf, section)))
-		if (gelf_getshdr(section, &header) &&
-		    !g_strcmp0(elf_strptr(elf, names, header.sh_name), name))
-			return true;
-	return false;
-}
-
 /* The first dynamic entry with this tag. */
 static bool find_dynamic(Elf *elf, int64_t tag, uint64_t *value)
 {
@@ -85,11 +72,6 @@ uint64_t gp_program_debug_entry(Elf *elf)
 	return 0;
 }
 
-bool gp_program_is_go(Elf *elf)
-{
-	return has_section(elf, ".go.buildinfo") || has_section(elf, ".note.go.buildid");
-}
-
 static bool is_x86_64(Elf *elf)
 {
 	GElf_Ehdr header;
@@ -102,10 +84,9 @@ static void vet_elf(Elf *elf, struct gp_program *program)
 {
 	if (!is_x86_64(elf))
 		program->refusal = "is not an x86-64 program";
-	else if (gp_program_is_go(elf))
-		program->refusal = "is a Go program";
 	else
 		program->is_static = !has_interpreter(elf);
+	program->is_go = elf && gp_elf_is_go(elf);
 }
 
 /* The path of a script's interpreter, or NULL. */

@@ -5,8 +5,8 @@
 
 struct gp_program {
 	const char
-		*refusal; /* why the agent cannot be loaded into it ("is a Go program"); or NULL */
-	bool is_static;
+		*refusal; /* why the agent cannot be loaded into it ("cannot be read"); or NULL */
+	bool is_static, is_go;
 	bool is_script, may_gain_privilege;
 	bool runs; /* false: exec() is bound to fail */
 };
@@ -20,6 +20,5 @@ const char *gp_program_vet_running(pid_t tid);
 /* The address of the word in which the loader tells debuggers of its list; or 0. */
 uint64_t gp_program_debug_entry(Elf *elf);
 
-bool gp_program_is_go(Elf *elf);
 /* Why no code of this object may be patched, or NULL. */
 const char *gp_program_unpatchable(Elf *elf);

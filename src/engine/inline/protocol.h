@@ -49,10 +49,11 @@ enum gp_action_kind {
 };
 
 enum gp_wrapper {
-	GP_WRAPPER_INSTRUCTION,	    /* no function, but the system call's own instruction */
-	GP_WRAPPER_AFTER_SIGACTION, /* the instruction after that call's */
-	GP_WRAPPER_AFTER_MAPPING,   /* likewise, of a call that may take rights from code */
-	GP_WRAPPER_SIGNAL_RETURN,   /* the code that a signal handler returns to */
+	GP_WRAPPER_INSTRUCTION,	      /* no function, but the system call's own instruction */
+	GP_WRAPPER_AFTER_SIGACTION,   /* the instruction after that call's */
+	GP_WRAPPER_AFTER_MAPPING,     /* likewise, of a call that may take rights from code */
+	GP_WRAPPER_SIGNAL_RETURN,     /* the code that a signal handler returns to */
+	GP_WRAPPER_PREEMPTION_RETURN, /* the `ret` to where Go has preempted a goroutine */
 	GP_WRAPPER_SYSCALL,
 	GP_WRAPPER_EXECVE,
 	GP_WRAPPER_EXECVEAT,
@@ -107,7 +108,8 @@ struct gp_agent_gate {
 enum gp_libc {
 	GP_LIBC_NONE,
 	GP_LIBC_GLIBC,
-	GP_LIBC_MUSL
+	GP_LIBC_MUSL,
+	GP_LIBC_GO, /* Go's runtime makes its own threads, unless the program has a libc too */
 };
 
 /* What the agent needs to know of an object, since it reads no symbols. */
@@ -120,6 +122,7 @@ struct gp_object_facts {
 	bool has_gates;
 	bool has_restartable_sequences;
 	bool needs_one_mapping; /* its code must stay one line of /proc/PID/maps */
+	bool has_go_runtime;
 	/* uint64_t: the addresses of USDT semaphores, which are raised while it is patched. */
 	uint32_t semaphores, n_semaphores;
 };

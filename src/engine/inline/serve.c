@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "engine/inline/probes.h"
 #include "engine/inline/program.h"
 #include "linux/maps.h"
 #include "linux/sysfs.h"
@@ -120,6 +121,8 @@ static void decide_exec(struct gp_server *server, const struct gp_request *reque
 
 	if (!program.runs || server->stopped)
 		return;
+	if (!program.refusal && program.is_go)
+		program.refusal = gp_go_program_refusal(server->parts.plan);
 	if (!program.refusal && request->shadow_stack)
 		program.refusal = "asks for a shadow stack";
 	if (program.refusal)

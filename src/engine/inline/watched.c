@@ -1,6 +1,8 @@
 /* The functions of libc and the loader that the agent watches, whatever the plan. */
 #include "engine/inline/probes.h"
 #include "engine/inline/program.h"
+#include "locate/summary.h"
+#include "symbols/go.h"
 #include "symbols/symtab.h"
 
 #include <gelf.h>
@@ -48,16 +50,24 @@ static bool find(struct gp_object *object, const char *symbol, uint64_t *address
 	       gp_object_address_of(object, offset, address);
 }
 
-static bool add(struct gp_object *object, const struct watched *watched, GArray *list)
+static void add_at(uint64_t address, const struct watched *watched, GArray *list)
 {
-	struct gp_probe probe = { .action = { watched->kind, { watched->wrapper } },
+	struct gp_probe probe = { address,
+				  { watched->kind, { watched->wrapper } },
 				  .needed = watched->needed ? watched->symbol : NULL };
 
 	probe.watches_filters =
 		watched->wrapper == GP_WRAPPER_PRCTL || watched->wrapper == GP_WRAPPER_SYSCALL;
-	if (!find(object, watched->symbol, &probe.address))
-		return false;
 	g_array_append_val(list, probe);
+}
+
+static bool add(struct gp_object *object, const struct watched *watched, GArray *list)
+{
+	uint64_t address;
+
+	if (!find(object, watched->symbol, &address))
+		return false;
+	add_at(address, watched, list);
 	return true;
 }
 
@@ -75,6 +85,32 @@ static void add_landings(struct gp_object *object, GArray *list)
 	}
 }
 
+/* See agent/preemption.c. */
+static void add_go_runtime(struct gp_object *object, GArray *list)
+{
+	static const struct watched at_entry[] = {
+		{ "runtime.mexit", GP_ACTION_THREAD_END },
+		WRAPPER("runtime.sigreturn", SIGNAL_RETURN, true),
+		WRAPPER("runtime.sigreturn__sigaction", SIGNAL_RETURN, true), /* from Go 1.21 on */
+	};
+	const struct gp_go_function *preempt = gp_go_function_named(object, "runtime.asyncPreempt");
+	struct gp_function *function = preempt ? gp_function_at(object, preempt->address) : NULL;
+
+	if (!function)
+		return;
+	for (size_t i = 0; i < G_N_ELEMENTS(at_entry); i++) {
+		const struct gp_go_function *found =
+			gp_go_function_named(object, at_entry[i].symbol);
+
+		if (found)
+			add_at(found->address, &at_entry[i], list);
+	}
+	GP_EACH(const struct gp_exit, exit, gp_summary_of(object, function)->exits)
+		add_at(exit->instruction.address,
+		       &(const struct watched)WRAPPER(preempt->name, PREEMPTION_RETURN, true),
+		       list);
+}
+
 void gp_probes_add_watched(struct gp_probes *probes, GArray *list)
 {
 	uint64_t unused;
@@ -86,6 +122,7 @@ void gp_probes_add_watched(struct gp_probes *probes, GArray *list)
 	for (size_t i = 0; probes->is_libc && i < G_N_ELEMENTS(in_libc); i++)
 		add(probes->object, &in_libc[i], list);
 	add_landings(probes->object, list);
+	add_go_runtime(probes->object, list);
 	gp_probes_add_watched_calls(probes, list);
 }
 
@@ -127,6 +164,10 @@ struct gp_object_facts gp_watched_facts(const struct gp_probes *probes)
 		(probes->is_libc || probes->is_loader) && gp_object_dynamic(object)->soname;
 	uint64_t size;
 
+	facts.has_go_runtime = gp_object_is_go(object);
+	/* With cgo, which brings this function, libc makes the threads. */
+	if (!facts.libc && facts.has_go_runtime && !gp_go_function_named(object, "crosscall2"))
+		facts.libc = GP_LIBC_GO;
 	/* In a static program, only libc's own ways to make them are watched. */
 	facts.hides_system_calls = !is_only_libc && (probes->hides_system_calls ||
 						     probes->is_libc || probes->is_loader);

@@ -4,7 +4,6 @@
  */
 #include "base/array.h"
 #include "engine/inline/probes.h"
-#include "engine/inline/program.h"
 #include "symbols/eh_frame.h"
 
 #include <sys/syscall.h>
@@ -88,10 +87,6 @@ void gp_probes_add_watched_calls(struct gp_probes *probes, GArray *list)
 	const long *numbers = probes->is_loader ? in_loader : probes->is_libc ? in_libc : elsewhere;
 	g_autoptr(GArray) calls = NULL;
 
-	/* A goroutine's stack has no room for a probe. */
-	probes->hides_system_calls = gp_program_is_go(gp_object_elf(probes->object));
-	if (probes->hides_system_calls)
-		return;
 	if (probes->is_libc && probes->unwinds_from_signals)
 		add_restorers(probes->object, list);
 	if (probes->counts_in_software && (probes->is_libc || !probes->is_loader))

@@ -1,9 +1,11 @@
 /* Copies of moved instructions that do what the originals did, with the probes between them. */
 #include "arch/x86_64/rewriter/emit.h"
 
+#include "arch/x86_64/rewriter/go_code.h"
 #include "arch/x86_64/rewriter/reach.h"
 #include "base/array.h"
 #include "locate/site.h"
+#include "symbols/go.h"
 
 #include <Zydis/Zydis.h>
 #include <string.h>
@@ -61,16 +63,44 @@ static void put_object_field(struct emitter *emitter, uint64_t address)
 	aim_at_object(emitter, here(emitter) - FIELD_BYTES, here(emitter), address);
 }
 
+static void put_call(struct emitter *emitter, const struct gp_call *call, enum gp_entry entry)
+{
+	PUT(emitter, 0x68); /* push $SITE */
+	put_field(emitter, call->site);
+	PUT(emitter, 0xff, 0x15); /* call *ENTRY(%rip) */
+	put_field(emitter, entry * sizeof(uint64_t) - (here(emitter) + FIELD_BYTES));
+	PUT(emitter, 0x0f, 0x1f, 0x80, 0, 0, 0, 0); /* nopl HOME(%rax) */
+	aim_at_object(emitter, here(emitter) - FIELD_BYTES, here(emitter) - 7, call->address);
+}
+
+/* See the agent's go_entry.S. */
+static void put_go_probe(struct emitter *emitter, const struct gp_call *call)
+{
+	struct gp_goroutine_slot slot = gp_goroutine_slot(emitter->object);
+
+	PUT(emitter, 0x48, 0x8d, 0x64, 0x24, 0xf0); /* lea -16(%rsp), %rsp */
+	PUT(emitter, 0x50);			    /* push %rax */
+	if (slot.offset_at) {
+		PUT(emitter, 0x48, 0x8b, 0x05); /* mov OFFSET_AT(%rip), %rax */
+		put_object_field(emitter, slot.offset_at);
+	} else {
+		PUT(emitter, 0x48, 0xc7, 0xc0); /* mov $OFFSET, %rax */
+		put_field(emitter, slot.offset);
+	}
+	put_call(emitter, call, GP_ENTRY_GO);
+	PUT(emitter, 0x48, 0x8b, 0x44, 0x24, 0x08); /* mov 8(%rsp), %rax */
+	PUT(emitter, 0x48, 0x8d, 0x64, 0x24, 0x20); /* lea 32(%rsp), %rsp */
+}
+
 /* See the agent's entry.S. */
 static void put_probe(struct emitter *emitter, const struct gp_call *call)
 {
+	if (gp_go_function_at(emitter->object, call->address)) {
+		put_go_probe(emitter, call);
+		return;
+	}
 	PUT(emitter, 0x48, 0x8d, 0x64, 0x24, 0x80); /* lea -128(%rsp), %rsp */
-	PUT(emitter, 0x68);			    /* push $SITE */
-	put_field(emitter, call->site);
-	PUT(emitter, 0xff, 0x15); /* call *ENTRY(%rip) */
-	put_field(emitter, call->entry * sizeof(uint64_t) - (here(emitter) + FIELD_BYTES));
-	PUT(emitter, 0x0f, 0x1f, 0x80, 0, 0, 0, 0); /* nopl HOME(%rax) */
-	aim_at_object(emitter, here(emitter) - FIELD_BYTES, here(emitter) - 7, call->address);
+	put_call(emitter, call, call->entry);
 	PUT(emitter, 0x48, 0x8d, 0xa4, 0x24, 0x88, 0, 0, 0); /* lea 136(%rsp), %rsp */
 }
 

@@ -18,6 +18,7 @@
  */
 #include "arch/x86_64/rewriter/layout.h"
 
+#include "arch/x86_64/rewriter/go_code.h"
 #include "arch/x86_64/rewriter/reach.h"
 
 #include <string.h>
@@ -88,7 +89,9 @@ static bool widen(struct gp_layout *layout, int door, uint64_t room, int blocker
 		return move(layout, door - 1);
 	if (yields && !layout->steps[blocker].short_in && can_move(layout, blocker, false))
 		return move(layout, blocker);
-	if (room >= GP_SHORT_JUMP_BYTES && step->island_state == GP_ISLAND_UNTRIED) {
+	/* Go could preempt a goroutine at an island, and take it for the code that was there. */
+	if (room >= GP_SHORT_JUMP_BYTES && step->island_state == GP_ISLAND_UNTRIED &&
+	    !layout->is_go) {
 		step->island_state = GP_ISLAND_WANTED;
 		return true;
 	}
@@ -376,8 +379,13 @@ static void improve(struct gp_layout *layout, const GArray *needed)
 const char *gp_layout_solve(struct gp_layout *layout, const GArray *addresses,
 			    const struct gp_layout *before)
 {
-	const char *refusal = solve(layout, addresses);
+	const char *refusal = layout->is_go && addresses->len
+				      ? gp_go_refusal(layout->object, layout->body->function)
+				      : NULL;
 
+	if (refusal)
+		return refusal;
+	refusal = solve(layout, addresses);
 	if (refusal && layout->start == layout->body->function->address &&
 	    borrow_padding(layout, before))
 		refusal = solve(layout, addresses);

@@ -1,8 +1,10 @@
 /* What is known of a function's instructions before any moves: the ways in, and the padding. */
 #include "arch/x86_64/rewriter/steps.h"
 
+#include "arch/x86_64/rewriter/go_code.h"
 #include "arch/x86_64/rewriter/reach.h"
 #include "base/array.h"
+#include "symbols/go.h"
 
 #include <gelf.h>
 
@@ -51,7 +53,9 @@ static bool is_frozen(const struct gp_layout *layout, const struct gp_instructio
 	       (instruction->flow == GP_FLOW_BRANCH &&
 		first_byte(layout, instruction->address) == XBEGIN) ||
 	       (instruction->flow == GP_FLOW_CALL_INDIRECT && instruction->has_memory &&
-		instruction->base == STACK_POINTER);
+		instruction->base == STACK_POINTER) ||
+	       (instruction->flow == GP_FLOW_CALL && layout->is_go &&
+		gp_go_call_keeps_frame_pointer(layout->object, instruction->target));
 }
 
 /* The linker leaves a few bytes between one section of code and the next. */
@@ -130,8 +134,10 @@ struct gp_layout *gp_layout_new_beside(struct gp_object *object, struct gp_funct
 				       const struct gp_machine_code *earlier)
 {
 	struct gp_layout *layout = g_new0(struct gp_layout, 1);
+	const struct gp_go_function *go = gp_go_function_at(object, function->address);
 	g_autofree bool *pinned = NULL;
 
+	layout->is_go = gp_is_go_function(object, function);
 	layout->object = object;
 	layout->earlier = earlier;
 	layout->body = gp_body_new(object, function);
@@ -144,8 +150,9 @@ struct gp_layout *gp_layout_new_beside(struct gp_object *object, struct gp_funct
 	for (int i = 0; i < layout->count; i++) {
 		layout->steps[i].target = -1;
 		layout->steps[i].frozen = is_frozen(layout, at(layout, i));
-		layout->steps[i].pinned =
-			!i || pinned[i] || gp_instruction_is_call(at(layout, i - 1));
+		layout->steps[i].pinned = !i || pinned[i] ||
+					  gp_instruction_is_call(at(layout, i - 1)) ||
+					  (go && at(layout, i)->address == go->recovery);
 	}
 	layout->start = function->address;
 	layout->end = find_padding(layout);

@@ -37,6 +37,7 @@ struct gp_layout {
 	uint64_t start; /* of any padding before the function that it has borrowed */
 	uint64_t end;	/* of the padding after the function */
 	bool proven;	/* every way into it is known */
+	bool is_go;
 };
 
 struct gp_layout *gp_layout_new(struct gp_object *object, struct gp_function *function);

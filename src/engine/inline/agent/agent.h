@@ -146,5 +146,7 @@ bool watch_call_end(struct task *task, uint64_t *frame, uint64_t *return_address
 
 /* entry.S */
 void enter_general(void);
+/* go_entry.S */
+void enter_go(void);
 
 #pragma GCC visibility pop

@@ -18,6 +18,7 @@
 #include "faults.h"
 
 #include "patched_code.h"
+#include "preemption.h"
 #include "soft.h"
 #include "task.h"
 
@@ -46,9 +47,15 @@ static bool is_fault(unsigned signal)
 	return signal < SIGNALS && WRAPPED >> signal & 1;
 }
 
+static bool is_preemption(unsigned signal)
+{
+	return signal == SIGURG && has_go_runtime;
+}
+
 static bool has_thunk(unsigned signal)
 {
-	return is_fault(signal) || (signal <= SIGNALS && counts_in_software());
+	return is_fault(signal) || is_preemption(signal) ||
+	       (signal <= SIGNALS && counts_in_software());
 }
 
 static uint64_t handler_behind(uint64_t address)
@@ -173,6 +180,10 @@ uint64_t fault_arrives(unsigned thunk, siginfo_t *info, struct signal_frame *fra
 	if (moved.original &&
 	    (frame->pc == moved.copy || frame->pc == moved.copy + moved.pushed_at))
 		show_original(info, frame, &moved);
+	if (frame && is_preemption(signal) && (moved = preemption_arrives(frame)).original) {
+		show_original(info, frame, &moved);
+		frame->unused = 0; /* no probe before the instruction has fired */
+	}
 	return cache ? soft_enter_handler(cache, handlers[thunk]) : handlers[thunk];
 }
 

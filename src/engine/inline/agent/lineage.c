@@ -7,6 +7,8 @@
  */
 #include "task.h"
 
+#include <asm/prctl.h>
+
 #define SLOTS 8192
 #define IS_MEASURED UINT64_C(1)
 
@@ -27,6 +29,16 @@ static uint64_t *slot_of(uint64_t block)
 	return NULL;
 }
 
+static uint64_t own_block(void)
+{
+	uint64_t pointer = 0;
+
+	if (!has_go_threads())
+		return control_block();
+	SYSCALL(arch_prctl, ARCH_GET_FS, (long)&pointer);
+	return pointer;
+}
+
 bool lineage_leaves_out(uint32_t tid)
 {
 	const uint64_t *slot;
@@ -37,7 +49,7 @@ bool lineage_leaves_out(uint32_t tid)
 	for (const uint32_t *listed = in_control(control->only_tids); *listed; listed++)
 		if (*listed == tid)
 			return false;
-	slot = control->inherits && tid_offset ? slot_of(control_block()) : NULL;
+	slot = control->inherits && tid_offset ? slot_of(own_block()) : NULL;
 	return !slot || !(LOAD(*slot) & IS_MEASURED);
 }
 
@@ -47,7 +59,7 @@ void lineage_expect_child(const struct task *maker, uint64_t block)
 
 	if (!control->only_tids || !control->inherits || !tid_offset)
 		return;
-	block = block ?: control_block();
+	block = block ?: own_block();
 	do {
 		slot = slot_of(block);
 		before = slot ? LOAD(*slot) : 0;

@@ -6,6 +6,7 @@
  * patching is the injector's, which works on the same table while every thread is stopped.
  */
 #include "patched_code.h"
+#include "preemption.h"
 #include "soft.h"
 #include "thread.h"
 
@@ -64,6 +65,7 @@ static bool map_trampolines(struct gp_module *module, int protection)
 static void learn_from(const struct gp_patch_set *set)
 {
 	tasks_expect_libc(set->facts.libc);
+	has_go_runtime |= set->facts.has_go_runtime;
 	if (set->facts.hides_system_calls)
 		sandbox_distrust();
 }

@@ -1,4 +1,5 @@
 /* What happens when a probe fires: find the thread, stop its counts, act, and start them again. */
+#include "preemption.h"
 #include "routine.h"
 #include "soft.h"
 #include "stretch.h"
@@ -50,7 +51,7 @@ act_on_other_spans(struct thread *thread, const struct gp_action *action, struct
 	else if (action->kind == GP_ACTION_TAIL)
 		spans_await_return(thread, hit);
 	else if (action->kind == GP_ACTION_LANDING)
-		spans_land(thread, hit_sp(hit) + action->popped);
+		spans_land(thread, hit_stack_place(hit) + action->popped);
 }
 
 HOT void act(struct thread *thread, const struct gp_action *action, struct hit *hit)
@@ -60,7 +61,7 @@ HOT void act(struct thread *thread, const struct gp_action *action, struct hit *
 	if (action->kind == GP_ACTION_ENTER) {
 		span_enter(thread, action, hit);
 	} else if (LIKELY(action->kind == GP_ACTION_RETURN || returned)) {
-		spans_return(thread, hit, returned ? hit_sp(hit) : hit_frame(hit),
+		spans_return(thread, hit, returned ? hit_stack_place(hit) : hit_frame(hit),
 			     returned ? hit_returned_to(hit) : hit_return_address(hit));
 	} else if (action->kind < GP_ACTION_PROCESS) {
 		act_on_other_spans(thread, action, hit);
@@ -201,7 +202,7 @@ HOT bool dispatch(struct hit *hit, const struct gp_action *action, struct thread
 		span = close_routine_span(thread, hit_frame(hit), hit_return_address(hit));
 		kind = span ? &span->after_closing : NULL;
 	} else if (ended && action->kind == GP_ACTION_RETURNED && !action[1].kind) {
-		span = close_routine_span(thread, hit_sp(hit), hit_returned_to(hit));
+		span = close_routine_span(thread, hit_stack_place(hit), hit_returned_to(hit));
 		kind = span ? &span->after_closing : NULL;
 	}
 	if (UNLIKELY(!kind))
@@ -241,8 +242,11 @@ HOT bool fire(struct hit *hit, const struct gp_action *action, struct thread *th
 /* The thread is new, or a signal handler has interrupted the agent, or it has no control block. */
 static __attribute__((noinline)) bool fire_unready(struct hit *hit, const struct gp_action *action)
 {
-	struct thread *thread = find_thread(hit, action);
+	struct thread *thread;
 
+	if (has_go_runtime)
+		preemption_offer(hit);
+	thread = find_thread(hit, action);
 	if (!thread) {
 		act_without_thread(hit, action);
 		return false;

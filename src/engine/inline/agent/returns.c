@@ -129,7 +129,7 @@ bool watch_call_end(struct task *task, uint64_t *frame, uint64_t *return_address
 
 	for (unsigned steps = 0; !watch_return(task, address); steps++)
 		if (steps == MOST_RETURNS || modules_name_address(address) == address ||
-		    !step_over_return(&address, &sp))
+		    is_on_goroutine(sp) || !step_over_return(&address, &sp))
 			return false;
 	if (sp != *frame && counts_in_software())
 		report_gap(GP_SOFT_GAP_LATE_END);

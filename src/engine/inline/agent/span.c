@@ -165,7 +165,7 @@ static bool is_intact(const struct span *span, uint64_t frame)
 {
 	uint64_t slot = span->frame - 8;
 
-	if (span->opener != BY_CALL ||
+	if (span->opener != BY_CALL || is_on_goroutine(slot) ||
 	    (slot / PAGE != (frame - 8) / PAGE && main_stack - slot > MAIN_STACK_BYTES))
 		return true;
 	return *(const uint64_t *)as_pointer(slot) == span->return_address;
@@ -211,8 +211,9 @@ static uint64_t caller_at(const struct gp_action *action, const struct hit *hit)
 static uint64_t frame_at(const struct gp_action *action, const struct hit *hit)
 {
 	const struct gp_operands *operands = in_control(action->operands);
+	uint64_t frame = action->operands ? operand_value(&operands->at[GP_FRAME_OPERAND], hit) : 0;
 
-	return action->operands ? operand_value(&operands->at[GP_FRAME_OPERAND], hit) : 0;
+	return frame ? frame - hit->stack_top : 0;
 }
 
 void span_begin(struct thread *thread, const struct gp_action *action, const struct hit *hit)
@@ -271,7 +272,7 @@ static __attribute__((noinline)) void switch_gate(struct thread *thread,
 		return;
 	}
 	span->opener = BY_SWITCH;
-	span->frame = hit_sp(hit);
+	span->frame = hit_stack_place(hit);
 	span->return_address = caller;
 	span->unwound = false;
 	open_span(thread, span, action, hit);

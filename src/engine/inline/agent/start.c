@@ -74,6 +74,7 @@ static long start(void)
 
 	resident = as_pointer((uintptr_t)__ehdr_start + GP_RESIDENT_OFFSET);
 	resident->entries[GP_ENTRY_GENERAL] = (uintptr_t)enter_general;
+	resident->entries[GP_ENTRY_GO] = (uintptr_t)enter_go;
 	main_stack = resident->start.stack;
 	failure = map_files(&resident->start);
 	if (failure || !tasks_start(resident->start.pid))

@@ -38,7 +38,7 @@ bool tasks_start(uint32_t pid)
 
 void tasks_expect_libc(enum gp_libc libc)
 {
-	if (libc)
+	if (libc && (libc != GP_LIBC_GO || !known_libc))
 		known_libc = libc;
 }
 
@@ -51,9 +51,10 @@ void tasks_distrust_tls(void)
 /* Early in a program's life there is no control block, or one that has no id yet. */
 static void learn_tid_offset(uint32_t tid)
 {
-	static const uint16_t offsets[][2] = {
+	static const int16_t offsets[][2] = {
 		[GP_LIBC_GLIBC] = { 0x2d0, 0x2d0 },
 		[GP_LIBC_MUSL] = { 0x30, 0x38 }, /* from 1.2.1 on, and before */
+		[GP_LIBC_GO] = { -72, -72 },	 /* from m.tls to m.procid */
 	};
 	uint64_t block = 0;
 
@@ -222,7 +223,7 @@ struct task *task_find(const struct hit *hit)
 
 void task_publish(struct task *task)
 {
-	if (task->owns_tls)
+	if (task->owns_tls && !task->owes_preemption)
 		STORE(thread_table[task->tid % THREAD_SLOTS], task->thread);
 }
 

@@ -29,6 +29,8 @@ struct task {
 	bool is_set_up;	      /* `thread` is this task's, and not an earlier one's */
 	uint8_t dropping;     /* enum gp_dropping: what it has yet to forget */
 	bool on_agent_stack;
+	bool owes_preemption; /* these two: see preemption.c */
+	const struct hit *offered_hit;
 	struct thread *thread;	/* from its first span on */
 	uint64_t control_block; /* while it owns that */
 	uint64_t ended_ticks;	/* when libc began to end it; or 0 */
@@ -56,6 +58,12 @@ extern struct process process[1];
 extern struct thread *thread_table[THREAD_SLOTS];
 /* Of the id in a control block; 0 while that cannot be relied on. */
 extern uint64_t tid_offset;
+
+/* Go's own threads each write their id before the thread pointer, and have no control block. */
+HOT bool has_go_threads(void)
+{
+	return (int64_t)LOAD(tid_offset) < 0;
+}
 
 /* `pid` is what gateprof calls the process. */
 bool tasks_start(uint32_t pid);

@@ -1,6 +1,7 @@
 /* The system calls of the target that the agent must know of. */
 #include "faults.h"
 #include "patched_code.h"
+#include "preemption.h"
 #include "soft.h"
 #include "thread.h"
 
@@ -32,7 +33,8 @@ static void expect_clone(struct task *task, const struct hit *hit, uint64_t flag
 		return;
 	if (!(flags & CLONE_SETTLS))
 		task_expect_child(task, hit_sp(hit), !(flags & CLONE_VFORK));
-	else if (!(flags & CLONE_PARENT_SETTID) || tid_address != tls + tid_offset)
+	else if (!has_go_threads() &&
+		 (!(flags & CLONE_PARENT_SETTID) || tid_address != tls + tid_offset))
 		tasks_distrust_tls();
 }
 
@@ -217,6 +219,9 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *h
 		break;
 	case GP_WRAPPER_SIGNAL_RETURN:
 		faults_resume(as_pointer(hit_sp(hit)));
+		break;
+	case GP_WRAPPER_PREEMPTION_RETURN:
+		preemption_ends(as_pointer(hit_sp(hit)));
 		break;
 	case GP_WRAPPER_SYSCALL:
 		watch_call(task, thread, hit, places[0], places + 1);

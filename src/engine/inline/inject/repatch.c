@@ -26,6 +26,7 @@
 #define SYSCALL_BYTES 2
 
 #define JMP 0xe9
+#define RET 0xc3
 
 struct position {
 	uint64_t address, first_address;
@@ -463,6 +464,15 @@ void gp_repatch_undo(struct gp_repatch *repatch, struct gp_module *module)
 	}
 }
 
+/* The probe before a `ret` may have made it return into a trampoline: see agent/preemption.c. */
+static bool can_leave_at(const struct gp_repatch *repatch, const struct gp_patch_set *set,
+			 const struct gp_moved *moved, uint64_t offset)
+{
+	uint8_t opcode = repatch->control[set->code + (offset - set->code_offset)];
+
+	return offset == moved->probes || (offset == moved->copy && opcode != RET);
+}
+
 void gp_repatch_evacuate(struct gp_repatch *repatch, const struct gp_module *module)
 {
 	EACH_SET(set, repatch, module->trampolines ? module->patch_set : 0)
@@ -472,8 +482,7 @@ void gp_repatch_evacuate(struct gp_repatch *repatch, const struct gp_module *mod
 
 			EACH_IN(struct gp_moved, moved, repatch, set->moved,
 				offset - set->code_offset < set->code_bytes ? set->n_moved : 0)
-			if ((offset == moved->probes || offset == moved->copy) &&
-			    !is_fixed(position))
+			if (can_leave_at(repatch, set, moved, offset) && !is_fixed(position))
 				position->address = module->bias + moved->address;
 		}
 	}

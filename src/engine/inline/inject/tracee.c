@@ -29,6 +29,7 @@
 #define SYSCALL_STOP (SIGTRAP | 0x80)
 #define DIRECTION_FLAG 0x400
 #define RSEQ_SECTION_OFFSET 8
+#define MOST_BORROWING_COST 2
 
 /* embedded.S. It makes the system call in %ebx, and then pops a struct saved_thread. */
 extern const char gp_return_code[], gp_return_code_called[], gp_return_code_end[];
@@ -258,6 +259,18 @@ static bool push_registers(struct gp_tracee *tracee, struct gp_held_thread *thre
 	return written == sizeof(frame);
 }
 
+/*
+ * A thread that waits in a system call has the least to lose. Go's idle threads wait in these two,
+ * on their system stacks, and any other may be on a goroutine's, which has no guard page.
+ */
+static unsigned borrowing_cost(const struct gp_held_thread *thread)
+{
+	if (!gp_thread_will_restart(thread))
+		return MOST_BORROWING_COST;
+	return thread->registers.orig_rax != SYS_futex &&
+	       thread->registers.orig_rax != SYS_nanosleep;
+}
+
 struct gp_error *gp_tracee_borrow(struct gp_tracee *tracee, uint64_t vdso,
 				  const struct gp_filters *filters)
 {
@@ -274,12 +287,10 @@ struct gp_error *gp_tracee_borrow(struct gp_tracee *tracee, uint64_t vdso,
 	if (!vdso || !vdso_bytes ||
 	    !gp_tracee_write(tracee, tracee->return_code, gp_return_code, gp_return_code_bytes()))
 		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "its vDSO cannot be written");
-	/* One that waits in a system call has the least to lose. */
-	for (int any = 0; any < 2 && !tracee->borrowed; any++)
+	for (unsigned cost = 0; cost <= MOST_BORROWING_COST && !tracee->borrowed; cost++)
 		GP_EACH(struct gp_held_thread, thread, tracee->threads)
 			if (!tracee->borrowed && thread->stopped &&
-			    (any || gp_thread_will_restart(thread)) &&
-			    push_registers(tracee, thread))
+			    borrowing_cost(thread) == cost && push_registers(tracee, thread))
 				tracee->borrowed = thread;
 	if (!tracee->borrowed)
 		return busy("no thread has room on its stack");

@@ -7,8 +7,6 @@
  */
 #include "cache.h"
 
-#define ARITHMETIC_FLAGS 0x8d5UL
-#define OVERFLOW_BIT 11
 /* Each change to an instruction adds a jump on the way to its translation. */
 #define MOST_STALE 1024
 /* The dispatcher needs less stack than this, and the smallest signal frame takes more. */
@@ -256,15 +254,13 @@ void soft_count_return(struct thread *thread)
 		add_to_spans(thread, kind, 1);
 }
 
-/* entry.inc keeps the low byte of the flags above the overflow flag. */
 static uint64_t flags_at(const struct hit *hit)
 {
 	uint64_t flags;
 
 	__asm__ volatile("lea -128(%%rsp), %%rsp; pushf; pop %0; lea 128(%%rsp), %%rsp"
 			 : "=r"(flags));
-	return (flags & ~ARITHMETIC_FLAGS) | (hit->flags >> 8 & 0xff & ARITHMETIC_FLAGS) |
-	       (hit->flags & 1) << OVERFLOW_BIT;
+	return hit_flags(hit, flags);
 }
 
 void soft_resume(struct thread *thread, const struct hit *hit)

@@ -3,7 +3,9 @@
 /* The red zone, the site and the return address. */
 #define TRAMPOLINE_BYTES 144
 /* struct hit, up to `resume`. */
-#define HIT_BYTES 136
+#define HIT_BYTES 144
+#define HIT_FLAGS 128
+#define HIT_STACK_TOP 136
 /* In struct thread: probe.c checks it. */
 #define THREAD_UNFENCED 16
 
@@ -45,20 +47,12 @@
 .endm
 
 /*
- * Builds a struct hit. `above` is how far the target's stack pointer is from ours. It leaves in %ecx
- * and %rdx the thread's id and its entry in thread_table (see task.h), or zeroes. The fence that
- * ends a stretch comes as early as it can, so that little of the probe runs beside the target.
+ * Leaves in %ecx and %rdx the thread's id and its entry in thread_table (see task.h), or zeroes. The
+ * fence that ends a stretch comes as early as it can, so that little of the probe runs beside the
+ * target.
  */
-.macro	save_registers above
-	lea	-HIT_BYTES(%rsp), %rsp
-	.cfi_adjust_cfa_offset HIT_BYTES
-	mov	%rax, 0(%rsp)
-	mov	%rdx, 8(%rsp)
-	mov	%rcx, 16(%rsp)
+.macro	find_thread
 	mov	tid_offset(%rip), %rcx
-	lahf				/* pushf and popf take ten times as long */
-	seto	%al
-	mov	%eax, 128(%rsp)
 	xor	%edx, %edx
 	test	%rcx, %rcx
 	jz	1f
@@ -71,7 +65,12 @@
 	cmpb	$0, THREAD_UNFENCED(%rdx)
 	jne	1f
 	lfence
-1:	mov	%rbx, 24(%rsp)
+1:
+.endm
+
+/* All but %rax, %rdx, %rcx and the stack pointer. */
+.macro	save_other_registers
+	mov	%rbx, 24(%rsp)
 	mov	%rsi, 32(%rsp)
 	mov	%rdi, 40(%rsp)
 	mov	%rbp, 48(%rsp)
@@ -83,13 +82,28 @@
 	mov	%r13, 104(%rsp)
 	mov	%r14, 112(%rsp)
 	mov	%r15, 120(%rsp)
+.endm
+
+/* Builds a struct hit, and finds the thread. `above` is how far the target's stack pointer is. */
+.macro	save_registers above
+	lea	-HIT_BYTES(%rsp), %rsp
+	.cfi_adjust_cfa_offset HIT_BYTES
+	mov	%rax, 0(%rsp)
+	mov	%rdx, 8(%rsp)
+	mov	%rcx, 16(%rsp)
+	lahf				/* pushf and popf take ten times as long */
+	seto	%al
+	mov	%eax, HIT_FLAGS(%rsp)
+	find_thread
+	save_other_registers
+	movq	$0, HIT_STACK_TOP(%rsp)
 	lea	HIT_BYTES + \above(%rsp), %rax
 	mov	%rax, 56(%rsp)
 	mov	%rsp, %rdi
 .endm
 
 .macro	restore_registers
-	mov	128(%rsp), %eax
+	mov	HIT_FLAGS(%rsp), %eax
 	add	$127, %al
 	sahf
 	mov	0(%rsp), %rax

@@ -6,6 +6,8 @@
 
 /* So much below the stack pointer is the target's, and is sure to be mapped. */
 #define RED_ZONE_BYTES 128
+#define ARITHMETIC_FLAGS 0x8d5UL
+#define OVERFLOW_BIT 11
 
 /* By DWARF number. */
 enum {
@@ -28,12 +30,32 @@ enum {
 struct hit {
 	uint64_t registers[REGISTERS];
 	uint64_t flags;
-	uint64_t resume; /* where the agent returns to */
+	uint64_t stack_top; /* of a goroutine's stack; else 0 */
+	uint64_t resume;    /* where the agent returns to */
 };
 
 HOT uint64_t hit_sp(const struct hit *hit)
 {
 	return hit->registers[RSP];
+}
+
+/* A goroutine's stack moves, so a place on it is known by its distance from the top. */
+HOT uint64_t hit_stack_place(const struct hit *hit)
+{
+	return hit_sp(hit) - hit->stack_top;
+}
+
+/* Such a place is below 0, and is no address. */
+HOT bool is_on_goroutine(uint64_t place)
+{
+	return (int64_t)place < 0;
+}
+
+/* The target's flags, given those that the agent never changes: entry.inc keeps only the rest. */
+HOT uint64_t hit_flags(const struct hit *hit, uint64_t others)
+{
+	return (others & ~ARITHMETIC_FLAGS) | (hit->flags >> 8 & 0xff & ARITHMETIC_FLAGS) |
+	       (hit->flags & 1) << OVERFLOW_BIT;
 }
 
 /* The probed instruction's own address: see entry.S. */
@@ -47,10 +69,10 @@ HOT uint64_t hit_site(const struct hit *hit)
 
 /* The next three hold at a function's entry. The first two also hold at its `ret` or tail call. */
 
-/* The stack pointer that the caller had, and will have again. */
+/* The place on the stack that the caller had, and will have again. */
 HOT uint64_t hit_frame(const struct hit *hit)
 {
-	return hit_sp(hit) + sizeof(uint64_t);
+	return hit_stack_place(hit) + sizeof(uint64_t);
 }
 
 HOT uint64_t hit_return_address(const struct hit *hit)
@@ -122,6 +144,9 @@ HOT uint32_t read_control_block(uint64_t offset)
 /* At a return address: the one that was just returned to, which the red zone still holds. */
 HOT uint64_t hit_returned_to(const struct hit *hit)
 {
+	/* A goroutine has no red zone, and may have been preempted here. */
+	if (UNLIKELY(hit->stack_top))
+		return hit_site(hit);
 	return *(const uint64_t *)as_pointer(hit_sp(hit) - sizeof(uint64_t));
 }
 

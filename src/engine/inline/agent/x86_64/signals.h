@@ -14,6 +14,19 @@ struct signal_frame {
 	uint64_t unused; /* `oldmask`: the kernel sets it for each signal, and never reads it */
 };
 
+/* Makes the frame that of a signal which came just before this probe. */
+HOT void signal_frame_go_back(struct signal_frame *frame, const struct hit *hit)
+{
+	static const uint8_t order[] = { 8,   9,   10,	11,  12,  13,  14, 15,
+					 RDI, RSI, RBP, RBX, RDX, RAX, RCX };
+
+	for (unsigned i = 0; i < COUNT(order); i++)
+		frame->other_registers[i] = hit->registers[order[i]];
+	frame->sp = hit_sp(hit);
+	frame->pc = hit_site(hit);
+	frame->flags = hit_flags(hit, frame->flags);
+}
+
 /* The handler's return address. */
 HOT uint64_t *signal_frame_restorer(struct signal_frame *frame)
 {
