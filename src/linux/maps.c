@@ -50,3 +50,11 @@ GArray *gp_proc_maps(pid_t tid)
 	(void)fclose(file);
 	return vmas;
 }
+
+uint64_t gp_vdso_in(const GArray *maps)
+{
+	GP_EACH(const struct gp_vma, vma, maps)
+		if (!strcmp(vma->path, "[vdso]"))
+			return vma->start;
+	return 0;
+}

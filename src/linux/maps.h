@@ -19,3 +19,5 @@ struct gp_vma {
  * none. Returns NULL, with errno set, if they cannot be read.
  */
 GArray *gp_proc_maps(pid_t tid);
+/* Where the vDSO starts among those; or 0. */
+uint64_t gp_vdso_in(const GArray *maps);

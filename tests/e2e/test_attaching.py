@@ -151,6 +151,27 @@ def test_probes_for_every_process_spare_a_patched_one(stat, engine, workload, tm
     assert patched.result().run.stdout.endswith("done\n")
 
 
+@pytest.mark.parametrize("interrupts", [0, 1])
+def test_a_stop_cuts_no_blocking_transfer_short(stat, engine, start, workload, interrupts):
+    """The second gates move the instruction that each transfer returns to."""
+    target = start(workload("long_transfers", flags="-O2 -pthread", interrupts=interrupts))
+    before = code_of(target.pid)
+    stat(engine, f"--in work -p {target.pid}", "true")
+    target.kill(signal.SIGUSR1)
+    target.wait_for("served a part")
+    gates = " ".join(f"--in libc.so.6:{name}" for name in ("write", "writev", "send", "recv"))
+    timer = ["sh", "-c", "echo attached; sleep 60"]
+    running = stat.start(engine, f"--in work {gates} -p {target.pid}", timer)
+    running.process.wait_for("attached")
+    target.kill(signal.SIGUSR1)
+    target.wait_for("done")
+    running.process.kill(signal.SIGINT)
+    running.process.wait()
+    assert code_of(target.pid) == before
+    target.kill(signal.SIGUSR1)
+    target.wait().check()
+
+
 def test_a_stopped_process_stays_stopped(stat, engine, start, attached, workload):
     def is_stopped():
         return "State:\tT" in Path(f"/proc/{target.pid}/status").read_text()

@@ -52,12 +52,25 @@ def test_code_that_is_remapped_in_place_is_still_measured(unharmed, workload, ho
         ("over-for-good", ""),
         ("syscall", ""),
         ("instruction", ""),
+        ("computed-syscall", ""),
+        ("computed-syscall", "-O2 -fno-plt"),
+        ("computed-syscall", "-static"),
+        ("computed-instruction", "-O0"),
+        ("computed-instruction", "-O2"),
         ("mremap all=1", ""),
         ("mremap all=1", "-static"),
     ],
 )
 def test_other_ways_to_remap_code(unharmed, workload, how, flags):
     check_exact(unharmed(GATE, workload("huge_text", *how.split(), flags=flags)), 2000)
+
+
+@both_engines
+@x86_64
+def test_a_library_remaps_the_programs_code(unharmed, workload):
+    library = workload.build("huge_text_library", flags="-O2 -shared -fPIC")
+    program = workload("huge_text", "library", flags=f"-Wl,--no-as-needed {library}")
+    check_exact(unharmed(GATE, program), 2000)
 
 
 @kernel_only

@@ -213,3 +213,11 @@ def test_a_debugger_that_attaches_gets_the_code_without_patches(machine, stat, w
     assert "debugger" in running.result().events["duration_time"].reason
     target.kill(signal.SIGUSR1)
     target.wait().check()
+
+
+@pytest.mark.parametrize("flags", ["-O2", "-O2 -static"])
+def test_a_child_returns_from_a_handler_into_a_probe(unharmed, workload, flags):
+    """main() keeps a span open, so each probe reads the thread's events."""
+    result = unharmed("--in main --in work", workload("handler_forks", flags=flags))
+    assert result.run.stdout == "0 failures\n"
+    assert "forked in the middle of a probe" in str(result.whole.notes)

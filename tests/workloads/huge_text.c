@@ -14,6 +14,8 @@
 
 extern char _init[], etext[]; /* NOLINT: the linker's names */
 
+long move_in_library(char *from, long size, char *to) __attribute__((weak));
+
 GATED OWN_PAGE int work(int number)
 {
 	volatile int copy = number;
@@ -25,12 +27,15 @@ GATED OWN_PAGE void end_of_page(void)
 {
 }
 
-static long move_without_libc(char *from, long size, char *to)
+/* The compiler cannot tell this number. */
+static volatile long computed = SYS_mremap;
+
+static inline __attribute__((always_inline)) long move_without_libc(long result, char *from,
+								    long size, char *to)
 {
 #ifdef __x86_64__
 	register long flags __asm__("r10") = MOVE;
 	register char *place __asm__("r8") = to;
-	long result = SYS_mremap;
 
 	__asm__ volatile("syscall"
 			 : "+a"(result)
@@ -54,7 +59,13 @@ static void remap(const char *how, char *code, long size)
 	if (!strcmp(how, "syscall")) {
 		REQUIRE(syscall(SYS_mremap, copy, size, size, MOVE, code) == (long)code);
 	} else if (!strcmp(how, "instruction")) {
-		REQUIRE(move_without_libc(copy, size, code) == (long)code);
+		REQUIRE(move_without_libc(SYS_mremap, copy, size, code) == (long)code);
+	} else if (!strcmp(how, "computed-syscall")) {
+		REQUIRE(syscall(computed, copy, size, size, MOVE, code) == (long)code);
+	} else if (!strcmp(how, "computed-instruction")) {
+		REQUIRE(move_without_libc(computed, copy, size, code) == (long)code);
+	} else if (!strcmp(how, "library")) {
+		REQUIRE(move_in_library && move_in_library(copy, size, code) == (long)code);
 	} else if (!strcmp(how, "over") || stays_writable) {
 		REQUIRE(mmap(code, size, PROT_READ | PROT_WRITE | (stays_writable ? PROT_EXEC : 0),
 			     ANONYMOUS | MAP_FIXED, -1, 0) == code);

@@ -1,22 +1,10 @@
 /* x86-64 instructions, by Zydis, and what the kernel's uprobes make of each. */
 #include "arch/instruction.h"
+#include "arch/x86_64/registers.h"
 
 #include <Zydis/Zydis.h>
 #include <glib.h>
 #include <string.h>
-
-enum {
-	RAX,
-	RDX,
-	RCX,
-	RBX,
-	RSI,
-	RDI,
-	RBP,
-	RSP,
-	R8,
-	R9
-};
 
 static uint8_t dwarf_number(ZydisRegister reg)
 {

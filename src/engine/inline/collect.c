@@ -424,6 +424,7 @@ static void note_troubles(struct gp_collector *collector)
 	static const char *const troubles[GP_TROUBLES] = {
 		[GP_TROUBLE_PATCH] = "some code was forbidden to patch, or changed by a debugger",
 		[GP_TROUBLE_NO_ANSWER] = "gateprof did not answer the agent in time",
+		[GP_TROUBLE_FORK_IN_PROBE] = "a signal handler forked in the middle of a probe",
 		[GP_TROUBLE_NO_CLOCK] =
 			"the target gave up the time stamp counter (strict seccomp)",
 	};

@@ -3,6 +3,7 @@
 
 #define SIG_SETMASK 2
 #define RED_ZONE 128
+#define TRANSFER_FRAME_BYTES 1112
 
 	.section .rodata
 	.globl	gp_agent_file, gp_return_code, gp_return_code_called, gp_return_code_end
@@ -30,5 +31,25 @@ gp_return_code_called:
 	popfq
 	ret	$RED_ZONE
 gp_return_code_end:
+
+/*
+ * Where a transfer that a stop cut short goes on: see inject/transfers.c and its struct frame. It
+ * returns the sum of both parts, or the first if the second fails, and keeps the flags.
+ */
+	.globl	gp_transfer_code, gp_transfer_code_end
+	.hidden	gp_transfer_code, gp_transfer_code_end
+gp_transfer_code:
+	syscall
+	mov	%rax, %rcx
+	bswap	%rcx
+	movzbl	%cl, %ecx
+	jrcxz	1f
+	mov	$0, %eax
+1:	mov	8(%rsp), %rcx
+	lea	(%rax, %rcx), %rax
+	mov	16(%rsp), %rsi
+	mov	24(%rsp), %rdx
+	ret	$TRANSFER_FRAME_BYTES - 8 + RED_ZONE
+gp_transfer_code_end:
 
 	.section .note.GNU-stack, "", @progbits

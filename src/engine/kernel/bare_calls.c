@@ -3,53 +3,89 @@
 #ifdef __x86_64__
 
 #include "arch/rewriter.h"
+#include "arch/x86_64/registers.h"
 #include "locate/body.h"
+#include "symbols/relocations.h"
+#include "symbols/symtab.h"
 
 #include <string.h>
 #include <sys/syscall.h>
 
 #define X86_LOAD_CONSTANT 0xb8 /* and the register's low three bits */
-#define X86_LOAD_EDI 0xbf
-#define X86_CALL 0xe8
-#define X86_CALL_BYTES 5
-#define ARGUMENT_SETUP_BYTES 64
+#define X86_CALL 0xe8	       /* and with the low bit set, a jump */
+#define FIELD_BYTES 4
 
-static const long numbers[] = { SYS_madvise, SYS_mmap, SYS_mremap, SYS_mprotect, GP_NO_MORE_CALLS };
-static const enum hold holds[] = { HOLD_DISCARD, HOLD_MAP, HOLD_MOVE, HOLD_PROTECT };
+static const long numbers[] = { SYS_madvise,	   SYS_mmap,	     SYS_mremap,      SYS_mprotect,
+				SYS_pkey_mprotect, GP_COMPUTED_CALL, GP_NO_MORE_CALLS };
+static const enum hold holds[] = { HOLD_DISCARD, HOLD_MAP,     HOLD_MOVE,
+				   HOLD_PROTECT, HOLD_PROTECT, HOLD_COMPUTED };
 
-/* By DWARF number: rdi, rsi, rdx, r10 and r8; and for syscall(), rsi, rdx, rcx, r8 and r9. */
-#define ARGUMENTS 5
-static const uint8_t kernel_registers[ARGUMENTS] = { 5, 4, 1, 10, 8 };
-static const uint8_t wrapper_registers[ARGUMENTS] = { 4, 1, 2, 8, 9 };
+/* The five arguments that matter, and then the call's number. */
+static const uint8_t kernel_registers[GP_ARGUMENTS] = { RDI, RSI, RDX, R10, R8, RAX };
+static const uint8_t wrapper_registers[GP_ARGUMENTS] = { RSI, RDX, RCX, R8, R9, RDI };
+
+static enum hold hold_for(long number)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(holds); i++)
+		if (numbers[i] == number)
+			return holds[i];
+	return HOLD_NONE;
+}
 
 static struct hold_point point_at(uint64_t address, enum hold hold, const uint8_t *registers)
 {
 	struct hold_point point = { hold, address };
 
-	for (int i = 0; i < ARGUMENTS; i++)
+	for (int i = 0; i < GP_ARGUMENTS; i++)
 		point.arguments[i] = (struct gp_operand){ GP_OPERAND_REGISTER, registers[i] };
 	return point;
+}
+
+static bool loads_constant(struct gp_object *object, const struct gp_instruction *instruction,
+			   uint32_t *constant)
+{
+	const uint8_t *code = gp_object_bytes(object, instruction->address, instruction->length);
+	bool is_extended = code[0] == 0x41;
+
+	if (instruction->length != 1 + is_extended + sizeof(*constant) ||
+	    (code[is_extended] & 0xf8) != X86_LOAD_CONSTANT)
+		return false;
+	memcpy(constant, code + 1 + is_extended, sizeof(*constant));
+	return true;
+}
+
+static struct gp_operand loaded_by(const struct gp_instruction *load)
+{
+	struct gp_operand operand = { GP_OPERAND_MEMORY, load->base, .size = load->access_size,
+				      .offset = load->displacement };
+
+	if (load->pc_relative) {
+		operand.reg = GP_REGISTER_SITE;
+		operand.offset -= (int64_t)load->address;
+	} else if (load->index != GP_NO_REGISTER) {
+		operand.index = load->index;
+		operand.scale = load->scale;
+	}
+	return operand;
 }
 
 /* Has an argument that `last` is about to set be read from where it comes from. */
 static bool look_through(struct gp_object *object, const struct gp_instruction *last,
 			 struct gp_operand *argument)
 {
-	const uint8_t *code = gp_object_bytes(object, last->address, last->length);
-	bool is_extended = code[0] == 0x41;
 	uint32_t constant;
 
 	if (!(last->writes & 1U << argument->reg))
 		return true;
-	if (last->operation == GP_OP_MOVE) {
+	if (last->operation == GP_OP_MOVE)
 		argument->reg = last->source;
-		return true;
-	}
-	if (last->length != 1 + is_extended + sizeof(constant) ||
-	    (code[is_extended] & 0xf8) != X86_LOAD_CONSTANT)
+	else if (last->operation == GP_OP_LOAD &&
+		 (last->pc_relative || last->base != GP_NO_REGISTER))
+		*argument = loaded_by(last);
+	else if (loads_constant(object, last, &constant))
+		*argument = (struct gp_operand){ GP_OPERAND_CONSTANT, .offset = constant };
+	else
 		return false;
-	memcpy(&constant, code + 1 + is_extended, sizeof(constant));
-	*argument = (struct gp_operand){ GP_OPERAND_CONSTANT, .offset = constant };
 	return true;
 }
 
@@ -70,95 +106,115 @@ static void add_instruction(struct gp_object *object, const struct gp_system_cal
 	g_autoptr(gp_body) body = gp_body_new(object, function);
 	const struct gp_instruction *last = gp_body_find(body, call->address - 1);
 	struct hold_point point;
-	size_t kind = 0;
 
 	if (!last || !last->probeable)
 		return;
-	while (numbers[kind] != call->number)
-		kind++;
-	point = point_at(last->address, holds[kind], kernel_registers);
-	for (int i = 0; i < ARGUMENTS; i++)
+	point = point_at(last->address, hold_for(call->number), kernel_registers);
+	for (int i = 0; i < GP_ARGUMENTS; i++)
 		if (!look_through(object, last, &point.arguments[i]))
 			return;
 	g_array_append_val(points, point);
 }
 
-/* The address of syscall(), or of its PLT entry; or 0. */
-static uint64_t find_wrapper(struct gp_object *object)
+/* The ways to syscall(): itself or its PLT entry, and its slot in the GOT. Either may be 0. */
+struct wrapper {
+	uint64_t function, slot;
+};
+
+static struct wrapper find_wrapper(struct gp_object *object)
 {
+	struct wrapper wrapper = { 0 };
+	const struct gp_function *functions;
+	uint64_t offset;
 	size_t count;
-	const struct gp_function *functions = gp_object_functions(object, &count);
 
-	for (size_t i = 0; i < count; i++)
-		if (!g_strcmp0(functions[i].symbol,
-			       functions[i].is_stub ? "syscall@plt" : "syscall"))
-			return functions[i].address;
-	return 0;
-}
-
-static bool starts_instruction(struct gp_object *object, uint64_t address)
-{
-	struct gp_function *function = gp_function_at(object, address);
-	g_autoptr(gp_body) body = function ? gp_body_new(object, function) : NULL;
-	const struct gp_instruction *found = body ? gp_body_find(body, address) : NULL;
-
-	return found && found->address == address;
-}
-
-/* The first call of, or jump to, `wrapper` soon after `offset` in a segment; or 0. */
-static uint64_t call_after(const struct gp_segment *segment, const uint8_t *code, size_t offset,
-			   uint64_t wrapper)
-{
-	for (size_t at = offset;
-	     at < offset + ARGUMENT_SETUP_BYTES && at + X86_CALL_BYTES <= segment->size; at++) {
-		int32_t distance;
-
-		memcpy(&distance, code + at + 1, sizeof(distance));
-		if ((code[at] & ~1) == X86_CALL &&
-		    segment->address + at + X86_CALL_BYTES + distance == wrapper)
-			return segment->address + at;
+	if (!gp_object_imports(object, "syscall")) {
+		if (gp_object_find_function(object, "syscall", &offset))
+			gp_object_address_of(object, offset, &wrapper.function);
+		return wrapper;
 	}
-	return 0;
+	functions = gp_object_functions(object, &count);
+	for (size_t i = 0; i < count; i++)
+		if (functions[i].is_stub && !g_strcmp0(functions[i].symbol, "syscall@plt"))
+			wrapper.function = functions[i].address;
+	GP_EACH(const struct gp_relocation, relocation, gp_object_relocations(object))
+		if (!g_strcmp0(relocation->symbol, "syscall"))
+			wrapper.slot = relocation->address;
+	return wrapper;
+}
+
+/* The number that the straight way to a call of syscall() gives it; else GP_COMPUTED_CALL. */
+static long number_passed(struct gp_object *object, const struct gp_body *body,
+			  const struct gp_instruction *at)
+{
+	uint32_t number;
+
+	while (at > body->instructions && gp_instruction_falls_through(--at) &&
+	       !gp_instruction_is_call(at))
+		if (at->writes & 1U << RDI)
+			return loads_constant(object, at, &number) ? (long)number
+								   : GP_COMPUTED_CALL;
+	return GP_COMPUTED_CALL;
+}
+
+/* `field` is a displacement that leads to syscall(), if it ends a call or a jump. */
+static void add_wrapper_call(struct gp_object *object, uint64_t field, GArray *points)
+{
+	struct gp_function *function = gp_function_at(object, field);
+	g_autoptr(gp_body) body =
+		function && !function->is_stub ? gp_body_new(object, function) : NULL;
+	const struct gp_instruction *call = body ? gp_body_find(body, field) : NULL;
+	struct hold_point point;
+
+	if (!call || gp_instruction_end(call) != field + FIELD_BYTES || !call->probeable ||
+	    (!gp_instruction_is_call(call) && gp_instruction_falls_through(call)))
+		return;
+	point = point_at(call->address, hold_for(number_passed(object, body, call)),
+			 wrapper_registers);
+	if (point.hold)
+		g_array_append_val(points, point);
 }
 
 static void add_wrapper_calls(struct gp_object *object, const struct gp_segment *segment,
-			      uint64_t wrapper, GArray *points)
+			      struct wrapper wrapper, GArray *points)
 {
 	const uint8_t *code = gp_object_bytes(object, segment->address, segment->size);
 
-	for (size_t kind = 0; code && kind < G_N_ELEMENTS(holds); kind++) {
-		const uint8_t load[] = { X86_LOAD_EDI, numbers[kind], 0, 0, 0 };
+	for (size_t at = 2; code && at + FIELD_BYTES <= segment->size; at++) {
+		bool is_direct = (code[at - 1] & ~1) == X86_CALL;
+		int32_t distance;
 
-		for (const uint8_t *at = code;
-		     (at = memmem(at, code + segment->size - at, load, sizeof(load))); at++) {
-			struct hold_point point =
-				point_at(call_after(segment, code, at - code, wrapper), holds[kind],
-					 wrapper_registers);
-
-			if (point.address &&
-			    starts_instruction(object, segment->address + (at - code)) &&
-			    starts_instruction(object, point.address))
-				g_array_append_val(points, point);
-		}
+		/* A call or a jump through memory starts with this byte. */
+		if (!is_direct && code[at - 2] != 0xff)
+			continue;
+		memcpy(&distance, code + at, sizeof(distance));
+		if (segment->address + at + FIELD_BYTES + distance ==
+		    (is_direct ? wrapper.function : wrapper.slot))
+			add_wrapper_call(object, segment->address + at, points);
 	}
 }
 
 void kernel_find_bare_calls(struct gp_object *object, GArray *points)
 {
+	/* A static program's libc passes numbers in registers on its way to every read and lock. */
+	bool holds_libc =
+		!gp_object_dynamic(object)->needed || !gp_object_dynamic(object)->needed->len;
 	g_autoptr(GArray) wrappers = g_array_copy(points);
 	g_autoptr(GArray) calls = NULL;
-	uint64_t wrapper;
+	struct wrapper wrapper;
 
 	/* Go's runtime makes all its calls so, and never moves its code. */
 	if (gp_object_isa(object) != &gp_isa_x86_64 || gp_object_is_go(object))
 		return;
 	calls = gp_rewriter.find_system_calls(object, numbers);
 	GP_EACH(const struct gp_system_call, call, calls)
-		if (!has_point_in(wrappers, gp_function_at(object, call->address)))
+		if (!(holds_libc && gp_object_is_program(object) &&
+		      call->number == GP_COMPUTED_CALL) &&
+		    !has_point_in(wrappers, gp_function_at(object, call->address)))
 			add_instruction(object, call, points);
 	wrapper = find_wrapper(object);
 	GP_EACH(const struct gp_segment, segment, gp_object_segments(object))
-		if (wrapper && segment->executable)
+		if ((wrapper.function || wrapper.slot) && segment->executable)
 			add_wrapper_calls(object, segment, wrapper, points);
 }
 

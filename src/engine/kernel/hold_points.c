@@ -53,6 +53,17 @@ static bool is_plain_program(const struct gp_object *object)
 	return gp_object_is_program(object) && !gp_object_dynamic(object)->soname;
 }
 
+/* They make these calls for their own ends only, or in the functions above. */
+static bool is_libc_or_loader(struct gp_object *object)
+{
+	uint64_t unused;
+
+	return !is_plain_program(object) &&
+	       (find(object, "__libc_start_main", &unused) ||
+		find(object, "_dl_debug_state", &unused) ||
+		!g_strcmp0(gp_object_dynamic(object)->soname, "libpthread.so.0"));
+}
+
 GArray *kernel_hold_points(struct gp_object *object, bool forks)
 {
 	GArray *points = GP_ARRAY_OF(struct hold_point);
@@ -74,7 +85,7 @@ GArray *kernel_hold_points(struct gp_object *object, bool forks)
 			point.address = kernel_cheapest_entry(object, point.address);
 		add_call(points, point.hold, point.address);
 	}
-	if (is_plain_program(object))
+	if (!is_libc_or_loader(object))
 		kernel_find_bare_calls(object, points);
 	return points;
 }
@@ -103,7 +114,7 @@ GArray *kernel_remap_points(struct gp_object *object)
 			    is_stub_of(function, functions[i].otherwise))
 				add_call(points, functions[i].hold, function->address);
 	}
-	if (is_plain_program(object))
+	if (!is_libc_or_loader(object))
 		kernel_find_bare_calls(object, points);
 	return points;
 }

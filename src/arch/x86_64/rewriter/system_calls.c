@@ -1,13 +1,12 @@
 /* Finding `syscall` instructions by the number that the code before them loads. */
 #include "arch/x86_64/rewriter/system_calls.h"
 
+#include "arch/x86_64/registers.h"
 #include "base/array.h"
 #include "locate/body.h"
 #include "symbols/eh_frame.h"
 
 #include <string.h>
-
-#define RAX 0
 
 static bool is_listed(const long *numbers, long number)
 {

@@ -9,8 +9,6 @@
 #include <sys/mman.h>
 #include <time.h>
 
-#define MAPPED_BYTES (2 * PAGE)
-
 static int open_event(const struct perf_event_attr *attr)
 {
 	return (int)SYSCALL(perf_event_open, (long)attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
@@ -19,7 +17,7 @@ static int open_event(const struct perf_event_attr *attr)
 /* Mapped read-only, a ring is overwritten and never fills. */
 static const struct perf_event_mmap_page *map_event(int fd)
 {
-	return map_memory(0, MAPPED_BYTES, PROT_READ, MAP_SHARED, fd);
+	return map_memory(0, RING_BYTES, PROT_READ, MAP_SHARED, fd);
 }
 
 static uint64_t monotonic_ns(void)
@@ -189,11 +187,11 @@ void meters_close(struct meters *meters)
 {
 	for (struct meter *meter = meters->list; meter < meters->list + meters->count; meter++)
 		if (meter->page)
-			unmap_memory(meter->page, MAPPED_BYTES);
+			unmap_memory(meter->page, RING_BYTES);
 	if (meters->counters)
 		counters_close(meters->counters);
 	if (meters->switches)
-		unmap_memory(meters->switches, MAPPED_BYTES);
+		unmap_memory(meters->switches, RING_BYTES);
 	meters->switches = NULL;
 	meters->count = 0;
 	list_heads(meters);

@@ -109,6 +109,8 @@ struct span {
 	struct amount starts[];
 };
 
+#define RING_BYTES (2 * PAGE)
+
 struct meter {
 	enum gp_meter_kind kind;
 	uint8_t event;
@@ -204,6 +206,10 @@ void threads_forbid_clock(void);
 /* The injector calls these two, with every thread stopped. */
 void threads_drop_spans(enum gp_dropping dropping);
 void threads_stop(void);
+
+/* handler_fork.c */
+/* The target is about to fork, at the call's own instruction. `current` may be NULL. */
+void handler_expect_fork(struct task *task, const struct thread *current, struct hit *hit);
 
 /* meter.c */
 void meters_open(struct meters *meters);

@@ -184,6 +184,13 @@ static bool changes_arguments(uint64_t number)
 	return number == SYS_setrlimit || number == SYS_getrlimit || number == SYS_prlimit64;
 }
 
+/* The child goes on from here, on a copy of this stack. */
+static bool is_plain_fork(uint64_t number, uint64_t *const places[])
+{
+	return number == SYS_fork ||
+	       (number == SYS_clone && !(*places[0] & CLONE_VM) && !*places[1]);
+}
+
 void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *hit)
 {
 	static const short numbers[] = {
@@ -207,6 +214,8 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *h
 	case GP_WRAPPER_INSTRUCTION:
 		if (!changes_arguments(*hit_system_call_number(hit)))
 			watch_call(task, thread, hit, hit_system_call_number(hit), places);
+		if (is_plain_fork(*hit_system_call_number(hit), places))
+			handler_expect_fork(task, thread, hit);
 		break;
 	case GP_WRAPPER_LOADED:
 		on_agent_stack(task, modules_update_early, NULL);

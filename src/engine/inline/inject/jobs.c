@@ -4,6 +4,7 @@
 #include "engine/inline/inject/load.h"
 #include "engine/inline/inject/repatch.h"
 #include "engine/inline/inject/shields.h"
+#include "engine/inline/inject/transfers.h"
 #include "linux/maps.h"
 #include "linux/proc.h"
 #include "linux/sysfs.h"
@@ -146,8 +147,6 @@ static const struct gp_vma *mapping_named(const GArray *maps, const char *name)
 
 static struct gp_error *begin_visit(struct visit *visit, const struct gp_job *job)
 {
-	const struct gp_vma *vdso;
-
 	visit->agent = job->agent;
 	visit->resident = g_malloc(sizeof(*visit->resident));
 	memset(visit->resident, 0, offsetof(struct gp_resident, modules));
@@ -156,8 +155,7 @@ static struct gp_error *begin_visit(struct visit *visit, const struct gp_job *jo
 	visit->maps = gp_proc_maps(gp_tracee_tid(visit->tracee));
 	if (!visit->maps)
 		return gp_error_errno(errno, NULL, "its mappings cannot be read");
-	vdso = mapping_named(visit->maps, "[vdso]");
-	visit->vdso = vdso ? vdso->start : 0;
+	visit->vdso = gp_vdso_in(visit->maps);
 	return NULL;
 }
 
@@ -562,7 +560,7 @@ static bool is_in_use(const struct visit *visit, const struct gp_repatch *repatc
 				    gp_return_code_bytes());
 }
 
-static struct gp_error *unmap_agent(const struct visit *visit)
+static struct gp_error *unmap_agent(const struct visit *visit, const struct gp_repatch *repatch)
 {
 	const long reservation[6] = {
 		(long)visit->agent, (long)gp_reservation_bytes(visit->resident->start.arena_bytes)
@@ -573,7 +571,10 @@ static struct gp_error *unmap_agent(const struct visit *visit)
 	result = gp_agent_call(visit->tracee, visit->agent, GP_CALL_STOP, 0, 0);
 	result = result ?: gp_tracee_syscall(visit->tracee, SYS_munmap, reservation);
 	if (gp_tracee_give_back(visit->tracee))
-		gp_tracee_restore_vdso(visit->tracee, visit->vdso);
+		gp_tracee_restore_vdso(visit->tracee, visit->vdso,
+				       gp_repatch_is_in_use(repatch,
+							    gp_transfer_code_at(visit->vdso),
+							    gp_transfer_code_bytes()));
 	return result ? gp_error_errno((int)-result, NULL, "the agent cannot be unmapped from it")
 		      : NULL;
 }
@@ -658,5 +659,6 @@ struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *jo
 	if (translations_are_in_use(&visit, repatch))
 		return recall_threads(&visit);
 	remove_shields(&visit, repatch);
-	return is_in_use(&visit, repatch) ? busy("a thread is in the agent") : unmap_agent(&visit);
+	return is_in_use(&visit, repatch) ? busy("a thread is in the agent")
+					  : unmap_agent(&visit, repatch);
 }

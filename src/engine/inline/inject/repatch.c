@@ -14,6 +14,7 @@
 
 #include "base/array.h"
 #include "engine/inline/inject/code_copy.h"
+#include "engine/inline/inject/transfers.h"
 #include "linux/maps.h"
 
 #include <signal.h>
@@ -43,6 +44,7 @@ struct gp_repatch {
 	GArray *positions;
 	struct gp_code_copy *code;
 	struct gp_resident *resident;
+	uint64_t transfer_code;
 	bool traps_a_thread, met_foreign_bytes;
 };
 
@@ -59,6 +61,18 @@ static bool is_signal_frame(const mcontext_t *context, uint64_t address)
 	return (uint16_t)context->gregs[REG_CSGSFS] == GP_USER_CODE_SEGMENT &&
 	       (uintptr_t)context->fpregs - address < PAGE_BYTES &&
 	       (uintptr_t)context->fpregs % 64 == 0;
+}
+
+/* A thread in the transfer code will go on at the address on top of its stack. */
+static void add_transfer_return(struct gp_repatch *repatch, uint64_t pc, uint64_t sp)
+{
+	struct position position = { .saved_at = sp };
+
+	if (pc - repatch->transfer_code >= gp_transfer_code_bytes() ||
+	    !gp_tracee_read(repatch->tracee, sp, &position.address, sizeof(position.address)))
+		return;
+	position.first_address = position.address;
+	g_array_append_val(repatch->positions, position);
 }
 
 /* Returns the stack pointer of a frame that came from another stack; or 0. */
@@ -82,6 +96,7 @@ static uint64_t search_stack(struct gp_repatch *repatch, const GArray *maps, uin
 			continue;
 		position.saved_at = start + at + offsetof(mcontext_t, gregs[REG_RIP]);
 		g_array_append_val(repatch->positions, position);
+		add_transfer_return(repatch, context->gregs[REG_RIP], context->gregs[REG_RSP]);
 		if (!elsewhere && context->gregs[REG_RSP] - start >= bytes)
 			elsewhere = context->gregs[REG_RSP];
 	}
@@ -98,6 +113,7 @@ struct gp_repatch *gp_repatch_new(struct gp_tracee *tracee, const GArray *maps,
 		tracee,	 control, size, GP_ARRAY_OF(struct position), gp_code_copy_new(tracee),
 		resident
 	};
+	repatch->transfer_code = gp_transfer_code_at(gp_vdso_in(maps));
 	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(tracee)) {
 		bool restarts = gp_thread_will_restart(thread);
 		uint64_t address = thread->registers.rip - (restarts ? SYSCALL_BYTES : 0);
@@ -105,6 +121,7 @@ struct gp_repatch *gp_repatch_new(struct gp_tracee *tracee, const GArray *maps,
 		uint64_t sp = thread->registers.rsp;
 
 		g_array_append_val(repatch->positions, position);
+		add_transfer_return(repatch, address, sp);
 		position.address = position.first_address -= SYSCALL_BYTES;
 		if (thread->blocked) /* its system call may yet be restarted */
 			g_array_append_val(repatch->positions, position);

@@ -10,6 +10,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "engine/inline/inject/transfers.h"
 #include "linux/maps.h"
 #include "linux/proc.h"
 
@@ -89,6 +90,9 @@ void gp_tracee_free(struct gp_tracee *tracee)
 {
 	gp_tracee_give_back(tracee);
 	gp_threads_mend_stragglers(tracee->threads);
+	GP_EACH(struct gp_held_thread, thread, tracee->threads)
+		if (thread->blocked)
+			gp_transfer_continue(tracee, thread);
 	if (tracee->has_timer)
 		timer_delete(tracee->timer);
 	if (tracee->memory >= 0)
@@ -131,7 +135,12 @@ static struct gp_error *check_timer(const struct gp_tracee *tracee)
 
 struct gp_error *gp_tracee_stop(struct gp_tracee *tracee, pid_t pid)
 {
-	return check_timer(tracee) ?: gp_threads_stop(tracee->threads, pid);
+	struct gp_error *error = check_timer(tracee) ?: gp_threads_stop(tracee->threads, pid);
+
+	GP_EACH(struct gp_held_thread, thread, tracee->threads)
+		if (thread->stopped)
+			gp_transfer_continue(tracee, thread);
+	return error;
 }
 
 struct gp_error *gp_tracee_seize(struct gp_tracee *tracee, pid_t tid)
@@ -371,9 +380,11 @@ uint64_t gp_return_code_at(uint64_t vdso)
 	return vdso + return_code_offset;
 }
 
-void gp_tracee_restore_vdso(struct gp_tracee *tracee, uint64_t vdso)
+void gp_tracee_restore_vdso(struct gp_tracee *tracee, uint64_t vdso, bool keeps_transfer_code)
 {
+	size_t before = keeps_transfer_code ? 0 : gp_transfer_code_bytes();
+
 	if (vdso && vdso_bytes)
-		gp_tracee_write(tracee, vdso + return_code_offset, vdso_bytes,
-				gp_return_code_bytes());
+		gp_tracee_write(tracee, vdso + return_code_offset - before, vdso_bytes - before,
+				gp_return_code_bytes() + before);
 }

@@ -54,5 +54,5 @@ bool gp_tracee_give_back(struct gp_tracee *tracee);
 /* The code that borrowed threads return through. */
 uint64_t gp_return_code_at(uint64_t vdso);
 size_t gp_return_code_bytes(void);
-/* Takes that code out again. No thread may be in it. */
-void gp_tracee_restore_vdso(struct gp_tracee *tracee, uint64_t vdso);
+/* Takes that code out again, and the code of transfers.h. No thread may be in what goes. */
+void gp_tracee_restore_vdso(struct gp_tracee *tracee, uint64_t vdso, bool keeps_transfer_code);

@@ -14,6 +14,14 @@
 #define HOLD_SPINS (1 << 23)
 #define YIELDS_PER_SPIN 4
 
+enum {
+	X86_MMAP = 9,
+	X86_MPROTECT = 10,
+	X86_MREMAP = 25,
+	X86_MADVISE = 28,
+	X86_PKEY_MPROTECT = 329,
+};
+
 struct spin {
 	__u64 until_ns, stack;
 	__u32 ticket;
@@ -183,11 +191,27 @@ INLINE __u64 argument_at(__u64 ctx, const struct site *site, __u64 which)
 	return value;
 }
 
+/* By the numbers of x86-64, the only machine where such calls are looked for. */
+INLINE __u32 hold_for_call(__u32 number)
+{
+	if (number == X86_MMAP)
+		return HOLD_MAP;
+	if (number == X86_MREMAP)
+		return HOLD_MOVE;
+	if (number == X86_MPROTECT || number == X86_PKEY_MPROTECT)
+		return HOLD_PROTECT;
+	return number == X86_MADVISE ? HOLD_DISCARD : HOLD_NONE;
+}
+
 /* Whether a call of mmap(), mremap(), mprotect() or madvise() could replace or discard code. */
 INLINE bool may_change_code(__u64 ctx, const struct site *site, struct reason *reason)
 {
 	__u64 third = argument_at(ctx, site, 2), fourth = argument_at(ctx, site, 3);
 
+	if (reason->hold == HOLD_COMPUTED)
+		reason->hold = hold_for_call(argument_at(ctx, site, GP_ARGUMENTS - 1));
+	if (reason->hold == HOLD_NONE)
+		return false;
 	reason->size = argument_at(ctx, site, 1);
 	if (reason->hold == HOLD_MAP)
 		return fourth & MAP_FIXED;

@@ -182,10 +182,11 @@ enum hold {
 	HOLD_EXEC,
 	HOLD_TAIL,
 	HOLD_EXIT,
-	HOLD_DISCARD, /* madvise() */
-	HOLD_MAP,     /* mmap() */
-	HOLD_MOVE,    /* mremap() */
-	HOLD_PROTECT, /* mprotect() */
+	HOLD_DISCARD,  /* madvise() */
+	HOLD_MAP,      /* mmap() */
+	HOLD_MOVE,     /* mremap() */
+	HOLD_PROTECT,  /* mprotect() */
+	HOLD_COMPUTED, /* any of those four: the last operand is the system call's number */
 };
 
 #define HOLD_CHANGES_MEMORY(hold) ((hold) >= HOLD_DISCARD)

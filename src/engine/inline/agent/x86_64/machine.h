@@ -1,6 +1,8 @@
 /* All that the agent's C knows of x86-64: the target's registers at a probe, and the clock. */
 #pragma once
 
+#include "arch/x86_64/registers.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -9,20 +11,8 @@
 #define ARITHMETIC_FLAGS 0x8d5UL
 #define OVERFLOW_BIT 11
 
-/* By DWARF number. */
 enum {
-	RAX,
-	RDX,
-	RCX,
-	RBX,
-	RSI,
-	RDI,
-	RBP,
-	RSP,
-	R8,
-	R9,
-	R10,
-	REGISTERS = 16,
+	REGISTERS = R15 + 1,
 	STACK_POINTER = RSP
 };
 
