@@ -399,9 +399,9 @@ static struct gp_error *check_soft(const struct gp_plan *plan)
 
 	if (!soft)
 		return NULL;
-	if (plan->spec->purpose != GP_FOR_STAT)
+	if (plan->spec->purpose != GP_FOR_STAT && plan->spec->purpose != GP_FOR_TREE)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "use 'gateprof stat'",
-				    "'%s' is counted only by stat", soft->name);
+				    "'%s' is counted only by stat and tree", soft->name);
 	if (plan->target.machine)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "give a command after '--', or use -p",
 				    "'%s' is not counted for the whole machine", soft->name);

@@ -155,10 +155,6 @@ static struct gp_error *choose_for_tree(struct gp_plan *plan, struct gp_choice *
 	if (g_strcmp0(plan->spec->engine, gp_kernel_engine.name) == 0)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "leave out --engine",
 				    "only the inline engine can count a tree of calls");
-	if (gp_events_find_soft(plan->events))
-		return gp_error_new(GP_ERROR_UNSUPPORTED, "use 'gateprof stat'",
-				    "a tree cannot count '%s'",
-				    gp_events_find_soft(plan->events)->name);
 	refusal = gp_engine_check(&gp_inline_engine, plan);
 	if (!refusal)
 		return take(choice, &gp_inline_engine, NULL);

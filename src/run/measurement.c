@@ -41,7 +41,9 @@ struct gp_measurement *gp_measurement_new(struct gp_plan *plan, struct gp_loop *
 	measurement->loop = loop;
 	measurement->engines = gp_engines_new(plan, loop, take_span, measurement);
 	measurement->listeners = gp_listeners_new();
-	measurement->budget = gp_budget_new(plan->spec->budget);
+	/* A tree's agent keeps to the budget itself, by leaving calls unfollowed. */
+	measurement->budget =
+		gp_budget_new(plan->spec->purpose == GP_FOR_TREE ? 0 : plan->spec->budget);
 	measurement->cost_timer = -1;
 	return measurement;
 }
@@ -171,10 +173,7 @@ static struct gp_error *check_cost(void *context, int fd)
 	if (excess > 0 && !measurement->plan->spec->budget) {
 		measurement->cost_note = g_strdup_printf(
 			"the probes take %.0f%% of the target's CPU time; %s", 100 * excess,
-			measurement->plan->spec->purpose == GP_FOR_TREE
-				? "a tree probes every call, so keep the run short"
-				: "--budget 5% would hold them to that, by measuring part of the "
-				  "time");
+			"--budget 5% would hold them to that, by measuring part of the time");
 		stop_reading_cost(measurement);
 		return NULL;
 	}

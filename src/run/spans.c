@@ -1,6 +1,7 @@
 #include "run/spans.h"
 
 #include "base/output.h"
+#include "result/call_log.h"
 #include "run/collect.h"
 
 enum {
@@ -116,8 +117,10 @@ void gp_span_log_add(struct gp_span_log *log, const struct gp_span_record *recor
 		if (log->lines->len > FLUSH_BYTES)
 			gp_span_log_flush(log);
 	}
-	if (longest)
-		g_sequence_insert_sorted(longest, g_steal_pointer(&span), by_duration, NULL);
+	if (!longest)
+		return;
+	span->calls = gp_call_log_ref(record->calls);
+	g_sequence_insert_sorted(longest, g_steal_pointer(&span), by_duration, NULL);
 }
 
 static void commit(struct gp_span_log *log)
@@ -153,6 +156,7 @@ static void copy_into(void *pointer, void *row)
 	copy->tid = span->tid;
 	copy->time_ns = span->time_ns;
 	copy->end_ns = span->end_ns;
+	copy->calls = gp_call_log_ref(span->calls);
 	g_array_append_vals(copy->counts, span->counts->data, span->counts->len);
 	for (unsigned i = 0; i < span->show->len; i++) {
 		const struct gp_label *label = &g_array_index(span->show, struct gp_label, i);

@@ -107,7 +107,7 @@ def test_what_is_not_exact_is_marked(soft):
         ("stat -e soft-instructions -- true", "only inside gates"),
         ("stat -e soft-instructions:k --in malloc -- true", "counts user code"),
         ("stat -e soft-branches --engine kernel --in malloc -- true", "kernel engine cannot"),
-        ("record -e soft-branches --in malloc -- true", "only by stat"),
+        ("record -e soft-branches --in malloc -- true", "only by stat and tree"),
     ],
 )
 def test_refusals(gateprof, command, cause):

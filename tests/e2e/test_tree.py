@@ -144,7 +144,7 @@ def test_diff_merge_and_export(machine, gateprof, tree, workload, tmp_path):
     assert f"{total}ns total" in read.stdout
 
 
-@pytest.mark.parametrize("option", ["--top 3", "--budget 5%", "--engine kernel", "--scope cpu"])
+@pytest.mark.parametrize("option", ["--engine kernel", "--scope cpu"])
 def test_what_a_tree_cannot_do_is_refused(gateprof, workload, option):
     refused = gateprof("tree --in batch", option, "--", workload("callees")).check(125)
     assert "tree" in refused.stderr

@@ -17,7 +17,8 @@ static int run_tree(int argc, char **argv)
 	struct gp_error *error = cli_spec(&cli_tree, argv, &spec);
 	int status;
 
-	/* Each event is read at every call. Only this one is needed, to judge the times by. */
+	/* Any other event has every call timed, which is slow. This one is needed to judge the
+	 * times by. */
 	if (!error && !has_task_clock(spec))
 		error = gp_spec_set(spec, "event", "task-clock");
 	status = error ? cli_fail(error) : cli_stat_run(spec);

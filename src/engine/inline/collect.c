@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "engine/inline/call_trees.h"
 #include "engine/inline/meters.h"
+#include "engine/inline/ticker.h"
 #include "symbols/function.h"
 
 #include <errno.h>
@@ -28,6 +29,7 @@ struct gp_collector {
 	struct gp_collector_parts parts;
 	struct gp_tally *retired;     /* the counts of processes that have ended */
 	struct gp_tree_reader *trees; /* theirs too; NULL unless the plan is for trees */
+	struct gp_ticker *ticker;
 	uint64_t next_reaping_ns;
 	bool stopped;
 };
@@ -47,7 +49,7 @@ struct gp_collector *gp_collector_new(struct gp_collector_parts parts)
 
 	*collector = (struct gp_collector){ parts, gp_tally_new(parts.plan) };
 	if (parts.plan->spec->purpose == GP_FOR_TREE)
-		collector->trees = gp_tree_reader_new(parts.plan, parts.channel, parts.sets);
+		collector->trees = gp_tree_reader_new(parts.plan, parts.channel);
 	return collector;
 }
 
@@ -55,6 +57,7 @@ void gp_collector_free(struct gp_collector *collector)
 {
 	gp_tally_free(collector->retired);
 	gp_tree_reader_free(collector->trees);
+	gp_ticker_free(collector->ticker);
 	g_free(collector);
 }
 
@@ -357,20 +360,25 @@ static void finish_times(const struct gp_tally_row *row, struct gp_tally_count *
 	count->running_ns = count->per_span ? MIN(count->per_span->count, count->enabled_ns) : 0;
 }
 
-static const char *soft_gap(const struct gp_collector *collector)
+/* Why calls may have gone uncounted; or with `of_instructions`, why the soft events may be off. */
+static const char *soft_gap(const struct gp_collector *collector, bool of_instructions)
 {
 	static const char *const reasons[GP_SOFT_GAPS] = {
 		[GP_SOFT_GAP_MEMORY] = "a thread could not have executable memory to count in",
 		[GP_SOFT_GAP_WRITTEN] =
 			"code was changed from outside, and its old form may have run",
 		[GP_SOFT_GAP_CODE] = "some code could not be followed, and ran uncounted",
+		[GP_SOFT_GAP_DEPTH] = "over 500,000 calls were under way at once, and the rest of "
+				      "that span ran uncounted",
 		[GP_SOFT_GAP_SIGNAL] = "a signal handler may have run uncounted",
 		[GP_SOFT_GAP_LATE_END] = "some spans include their caller's return",
+		[GP_SOFT_GAP_OVERLAP] = "two spans that could be rejected overlapped, and the "
+					"later lost some calls",
 	};
 	uint32_t gaps = GP_PEEK(collector->parts.channel->arena->soft_gaps);
 
 	for (unsigned i = 0; i < GP_SOFT_GAPS; i++)
-		if (gaps >> i & 1)
+		if (gaps >> i & 1 && (of_instructions || i != GP_SOFT_GAP_LATE_END))
 			return reasons[i];
 	return NULL;
 }
@@ -385,7 +393,7 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 	double time_error_ns =
 		row->counts[0].uncertainty + CLOCK_STEP_NS * sqrt((double)row->spans);
 
-	row->mark = unseen;
+	row->mark = unseen ? unseen : collector->trees ? soft_gap(collector, false) : NULL;
 	for (unsigned event = 0; event < collector->parts.plan->events->len; event++) {
 		struct gp_tally_count *count = &row->counts[event];
 		const char *reason = NULL;
@@ -403,7 +411,10 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 		count->reason = !metered ? reason : count->reason ? count->reason : unseen;
 		if (!count->reason &&
 		    collector->parts.channel->control->meters[event].kind == GP_METER_SOFT)
-			count->reason = soft_gap(collector);
+			count->reason = soft_gap(collector, true);
+		if (!count->reason && collector->trees &&
+		    collector->parts.channel->control->meters[event].kind == GP_METER_COUNTER)
+			count->reason = "it includes the instructions that follow the calls";
 		if (!count->reason &&
 		    GP_PEEK(collector->parts.channel->arena->narrowed) >> event & 1)
 			count->reason = "the target has the privilege to count only at user level";
@@ -490,6 +501,13 @@ void gp_collector_snapshot(struct gp_collector *collector, struct gp_tally *tall
 		finish_row(collector, tally->rows->pdata[i]);
 }
 
+struct gp_error *gp_collector_start(struct gp_collector *collector)
+{
+	if (!collector->trees || collector->ticker)
+		return NULL;
+	return gp_ticker_start(collector->parts.channel, &collector->ticker);
+}
+
 void gp_collector_reap(struct gp_collector *collector)
 {
 	reap(collector, false);
@@ -497,7 +515,11 @@ void gp_collector_reap(struct gp_collector *collector)
 
 void gp_collector_stop(struct gp_collector *collector)
 {
+	double tick_ns = gp_ticker_stop(collector->ticker);
+
 	reap(collector, true);
+	if (collector->trees)
+		gp_tree_reader_finish(collector->trees, tick_ns);
 	note_troubles(collector);
 	collector->stopped = true;
 }

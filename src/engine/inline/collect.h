@@ -18,6 +18,8 @@ struct gp_collector_parts {
 struct gp_collector *gp_collector_new(struct gp_collector_parts parts);
 void gp_collector_free(struct gp_collector *collector);
 
+/* Before the target runs. */
+struct gp_error *gp_collector_start(struct gp_collector *collector);
 /* Now and then, takes back the cells and rings of processes that have ended. */
 void gp_collector_reap(struct gp_collector *collector);
 /* Takes the counts of every process for the last time. Spans that are open become unclosed. */

@@ -1,6 +1,8 @@
 /* The target can write anything in a ring, so each record is copied and then checked. */
 #include "engine/inline/drain.h"
 
+#include "engine/inline/call_logs.h"
+
 #include <string.h>
 
 struct received {
@@ -15,6 +17,7 @@ struct gp_drain {
 	struct gp_channel *channel;
 	struct gp_inline_notes *notes;
 	GHashTable *longest; /* --top: gate -> GArray of its longest durations so far, rising */
+	struct gp_call_logs *logs;
 	uint64_t tails[GP_RINGS];
 };
 
@@ -26,12 +29,14 @@ struct gp_drain *gp_drain_new(const struct gp_plan *plan, const struct gp_sink *
 	*drain = (struct gp_drain){ plan, sink, channel, notes,
 				    g_hash_table_new_full(NULL, NULL, NULL,
 							  (GDestroyNotify)g_array_unref) };
+	drain->logs = gp_call_logs_new(plan, channel);
 	return drain;
 }
 
 void gp_drain_free(struct gp_drain *drain)
 {
 	g_hash_table_unref(drain->longest);
+	gp_call_logs_free(drain->logs);
 	g_free(drain);
 }
 
@@ -72,7 +77,7 @@ static void raise_threshold(struct gp_drain *drain, unsigned index, uint64_t dur
 			g_array_index(longest, uint64_t, 0) + 1);
 }
 
-static void pass_on(struct gp_drain *drain, struct received *span)
+static void pass_on(struct gp_drain *drain, uint32_t ring, struct received *span)
 {
 	const struct gp_span_head *head = &span->head;
 	const struct gp_gate *gate = drain->plan->gates->pdata[head->gate];
@@ -101,6 +106,8 @@ static void pass_on(struct gp_drain *drain, struct received *span)
 		span->captured.strings[i] = (struct gp_string){ .unreadable = true };
 	if (!drain->plan->wants_spans && !drain->plan->samples)
 		raise_threshold(drain, head->gate, span->counts[0]);
+	if (drain->channel->control->logs_calls && record.outcome == GP_SPAN_CLOSED)
+		record.calls = gp_call_logs_claim(drain->logs, ring, head->gate, span->counts[0]);
 	drain->sink->span(drain->sink->context, &record);
 }
 
@@ -108,10 +115,19 @@ static void pass_on(struct gp_drain *drain, struct received *span)
 static uint64_t read_ring(struct gp_drain *drain, const struct gp_span_ring *ring,
 			  uint64_t position, uint64_t end)
 {
+	uint32_t index = ring - drain->channel->arena->rings;
+
 	while (position != end && end - position <= GP_RING_WORDS) {
 		struct received span;
 		uint64_t next = take(ring, position, &span.head, sizeof(span.head) / 8);
 
+		if (span.head.outcome == GP_LOG_PIECE) {
+			next = gp_call_logs_take_piece(drain->logs, index, position, end);
+			if (!next)
+				break;
+			position = next;
+			continue;
+		}
 		if (!is_sound(drain, &span.head) || gp_span_words(&span.head) > end - position)
 			break;
 		memset(span.counts, 0, sizeof(span.counts));
@@ -122,7 +138,7 @@ static uint64_t read_ring(struct gp_drain *drain, const struct gp_span_ring *rin
 		next = take(ring, next, span.captured.slots, span.head.n_captures);
 		position = take(ring, next, span.captured.strings,
 				span.head.n_strings * sizeof(struct gp_string) / 8);
-		pass_on(drain, &span);
+		pass_on(drain, index, &span);
 	}
 	return position;
 }
@@ -149,6 +165,11 @@ void gp_drain_rings(struct gp_drain *drain)
 		GP_POKE(ring->tail, end);
 		gp_channel_wake(&ring->tail);
 	}
+}
+
+void gp_drain_stop(struct gp_drain *drain)
+{
+	gp_call_logs_fill(drain->logs);
 }
 
 void gp_drain_release(struct gp_drain *drain, uint32_t ring)

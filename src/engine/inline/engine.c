@@ -51,6 +51,22 @@ static uint64_t too_short_for_samples_ns(const struct gp_plan *plan)
 	return SHORTEST_INTERRUPT_NS;
 }
 
+static void write_tree_plan(struct gp_inline *session)
+{
+	struct gp_control_file *control = session->channel->control;
+	const struct gp_plan *plan = session->plan;
+
+	control->trees = true;
+	control->logs_calls = plan->top;
+	if (plan->spec->budget)
+		control->budget_share = MAX((uint32_t)(plan->spec->budget * 0x1p16), 1);
+	for (unsigned event = 1; event < control->n_events; event++)
+		control->times_all_calls |= control->meters[event].kind != GP_METER_NONE &&
+					    control->meters[event].kind != GP_METER_CLOCK;
+	if (!plan->spec->gates->len)
+		control->whole_program = gp_patch_sets_write_gate(session->sets, 0);
+}
+
 static void write_plan(struct gp_inline *session)
 {
 	struct gp_control_file *control = session->channel->control;
@@ -64,9 +80,8 @@ static void write_plan(struct gp_inline *session)
 	control->delivers_all_outcomes = plan->samples || plan->wants_openings;
 	control->too_short_ns = too_short_for_samples_ns(plan);
 	gp_meters_write(session->plan, session->channel);
-	control->trees = plan->spec->purpose == GP_FOR_TREE;
-	if (control->trees && !plan->spec->gates->len)
-		control->whole_program = gp_patch_sets_write_gate(session->sets, 0);
+	if (plan->spec->purpose == GP_FOR_TREE)
+		write_tree_plan(session);
 }
 
 static void stop(struct gp_engine *engine);
@@ -79,7 +94,6 @@ static void close_engine(struct gp_engine *engine)
 	gp_yielder_free(session->yielder);
 	gp_injector_free(session->injector);
 	gp_processes_free(session->processes);
-	gp_channel_free(session->channel);
 	gp_peers_free(session->peers);
 	gp_collector_free(session->collector);
 	gp_drain_free(session->drain);
@@ -87,6 +101,7 @@ static void close_engine(struct gp_engine *engine)
 	gp_displaced_free(session->displaced);
 	gp_patch_sets_free(session->sets);
 	gp_inline_notes_free(session->notes);
+	gp_channel_free(session->channel);
 	g_free(session);
 }
 
@@ -180,6 +195,7 @@ static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 		gp_patch_sets_get(session->sets, session->plan->known_objects->pdata[i]);
 	gp_yielder_watch(session->yielder, child);
 	GP_TRY(gp_channel_start(session->channel));
+	GP_TRY(gp_collector_start(session->collector));
 	gp_channel_begin_service(session->channel);
 	if (child)
 		error = gp_processes_follow(
@@ -293,6 +309,7 @@ static void stop(struct gp_engine *engine)
 	GP_POKE(session->channel->control->enabled, false);
 	gp_displaced_enable(session->displaced, false);
 	gp_drain_rings(session->drain);
+	gp_drain_stop(session->drain);
 	gp_collector_stop(session->collector);
 	session->stopped = true;
 	gp_server_stop(session->server);

@@ -2,6 +2,7 @@
 #include "engine/inline/patch_sets.h"
 
 #include "base/array.h"
+#include "engine/inline/called_functions.h"
 #include "engine/inline/check.h"
 #include "engine/inline/probes.h"
 #include "engine/inline/trampolines.h"
@@ -173,7 +174,7 @@ static void add_action(struct gp_patch_sets *sets, const struct gp_probe *probe,
 		if (actions->len &&
 		    g_array_index(actions, struct gp_action, actions->len - 1).kind == action.kind)
 			return;
-	} else if (planned && planned->binding) {
+	} else if (planned) {
 		action.gate = gp_action_follows(planned)
 				      ? write_follower(sets, planned->binding, followers)
 				      : write_gate(sets, planned->gate);
@@ -229,10 +230,8 @@ static void describe_patches(const struct gp_probed_function *function, GArray *
 		struct dependent dependent = { first, -1, probe->needed };
 
 		watches_filters |= probe->watches_filters;
-		if (probe->planned && probe->planned->binding)
+		if (probe->planned)
 			dependent.gate = (int)probe->planned->gate;
-		else if (probe->action.kind == GP_ACTION_CALL)
-			dependent.needed = "a function of the tree";
 		if (dependent.gate >= 0 || dependent.needed)
 			g_array_append_val(dependents, dependent);
 	}
@@ -307,7 +306,9 @@ static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object, 
 		write_function(sets, probes->functions->pdata[i], code, followers);
 		describe_patches(probes->functions->pdata[i], code->patches, first, dependents);
 	}
-	facts.has_gates = probes->n_placements || probes->calls;
+	facts.has_gates = probes->n_placements || probes->opens_whole_program;
+	if (sets->channel->control->trees)
+		gp_called_functions_write(sets->plan, sets->channel, object, &facts);
 	write_semaphores(sets, probes, &facts);
 	offset = gp_trampolines_add(sets->trampolines, object, code, facts);
 	GP_EACH(struct dependent, dependent, dependents)

@@ -7,7 +7,7 @@
  */
 #include "engine/inline/probes.h"
 
-#include "engine/inline/call_probes.h"
+#include "engine/inline/called_functions.h"
 #include "engine/inline/program.h"
 #include "plan/target.h"
 #include "pmu/soft.h"
@@ -17,9 +17,7 @@
 /* What a function gives up, in turn, until the rest fits. */
 enum tier {
 	TIER_ALL,
-	/* A tree's probes go first, so that they never cost another its place. */
-	TIER_NO_CALL_EXITS,
-	TIER_NO_CALLS,
+	TIER_NO_WHOLE_PROGRAM, /* any other function can open that gate instead */
 	TIER_NO_EXITS,
 	TIER_NEEDED,
 	TIERS
@@ -73,8 +71,8 @@ static bool survives(const struct gp_probe *probe, enum tier tier)
 {
 	if (probe->placement && probe->placement->refusal)
 		return false;
-	if (probe->planned && !probe->planned->binding)
-		return tier == TIER_ALL || (tier == TIER_NO_CALL_EXITS && !is_exit(probe));
+	if (probe->action.kind == GP_ACTION_WHOLE_PROGRAM)
+		return tier == TIER_ALL;
 	return tier < TIER_NO_EXITS || (tier < TIERS && probe->needed) ||
 	       (tier == TIER_NO_EXITS && probe->planned && !is_exit(probe));
 }
@@ -104,8 +102,7 @@ static void fit(struct builder *builder, struct gp_probed_function *function)
 	for (; tier < TIERS; tier++) {
 		const char *why;
 
-		if (!builder->probes->calls &&
-		    (tier == TIER_NO_CALL_EXITS || tier == TIER_NO_CALLS))
+		if (tier == TIER_NO_WHOLE_PROGRAM && !builder->probes->opens_whole_program)
 			continue;
 		g_array_set_size(addresses, 0);
 		for (unsigned i = 0; i < function->probes->len; i++)
@@ -200,7 +197,8 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 
 	probes->object = object;
 	probes->unwinds_from_signals = gp_plan_may_unwind_from_signals(plan);
-	probes->counts_in_software = gp_events_find_soft(plan->events);
+	probes->counts_in_software =
+		gp_events_find_soft(plan->events) || plan->spec->purpose == GP_FOR_TREE;
 	/* A library of Go's may be loaded into any program. */
 	if (gp_object_is_go(object) && gp_go_program_refusal(plan)) {
 		refusal = "soft events and trees cannot follow Go's code";
@@ -215,21 +213,20 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 	}
 	probes->actions = with_gates ? gp_plan_actions(plan, object, 0)
 				     : g_array_new(FALSE, FALSE, sizeof(struct gp_plan_action));
-	if (with_gates && plan->spec->purpose == GP_FOR_TREE)
-		probes->calls = gp_call_probes_new(plan, object, refusal);
-	gp_call_probes_add(probes->calls, true, list);
+	probes->opens_whole_program =
+		with_gates && plan->spec->purpose == GP_FOR_TREE && !plan->spec->gates->len;
 	for (unsigned i = 0; i < probes->actions->len && !refusal; i++)
 		add_planned(&builder, &g_array_index(probes->actions, struct gp_plan_action, i));
-	gp_call_probes_add(probes->calls, false, list);
 	if (!refusal)
 		gp_probes_add_watched(probes, list);
+	if (!refusal && probes->opens_whole_program)
+		gp_probes_add_whole_program(plan, probes, list);
 	g_array_sort(list, compare_addresses);
 	group_by_function(&builder);
 	for (unsigned i = 0; i < probes->functions->len; i++)
 		fit(&builder, probes->functions->pdata[i]);
 	for (unsigned i = 0; i < probes->functions->len; i++)
 		settle(&builder, probes->functions->pdata[i]);
-	gp_call_probes_report(probes->calls);
 	return probes;
 }
 
@@ -240,7 +237,6 @@ static void free_probes(void *pointer)
 	g_ptr_array_unref(probes->functions);
 	g_array_unref(probes->actions);
 	g_free(probes->placements);
-	gp_call_probes_free(probes->calls);
 	g_free(probes);
 }
 

@@ -33,13 +33,13 @@ struct gp_probes {
 	GArray *actions; /* struct gp_plan_action */
 	struct gp_placement *placements;
 	unsigned n_placements;
-	GPtrArray *functions;	      /* struct gp_probed_function, solved */
-	const char *unwatched;	      /* a `needed` function that cannot be patched; or NULL */
-	struct gp_call_probes *calls; /* for trees; or NULL */
+	GPtrArray *functions;  /* struct gp_probed_function, solved */
+	const char *unwatched; /* a `needed` function that cannot be patched; or NULL */
 	bool is_loader, is_libc;
+	bool opens_whole_program;  /* of a tree with no gate */
 	bool hides_system_calls;   /* it may make some that have no probe */
 	bool unwinds_from_signals; /* the target may */
-	bool counts_in_software;   /* the plan has soft events */
+	bool counts_in_software;   /* the plan has soft events, or is for trees */
 };
 
 /* Binds the plan in the object, and finds room for all that can have it. The plan keeps this. */

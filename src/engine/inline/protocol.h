@@ -15,6 +15,7 @@
 
 #include "arch/patch.h"
 #include "engine/inline/counter_list.h"
+#include "engine/inline/tree_protocol.h"
 #include "gate/operand.h"
 #include "gate/rules.h"
 
@@ -41,8 +42,8 @@ enum gp_action_kind {
 	GP_ACTION_RETURN,
 	GP_ACTION_RETURNED, /* at a return address */
 	GP_ACTION_LANDING,
-	GP_ACTION_CALL,	   /* any function's entry, for trees: see agent/tree.c */
-	GP_ACTION_PROCESS, /* from here on they concern the process, not its spans */
+	GP_ACTION_WHOLE_PROGRAM, /* opens that gate of a tree, once in each thread */
+	GP_ACTION_PROCESS,	 /* from here on they concern the process, not its spans */
 	GP_ACTION_THREAD_END = GP_ACTION_PROCESS,
 	GP_ACTION_LOADER,
 	GP_ACTION_WRAPPER, /* a function of libc that makes a system call that concerns us */
@@ -78,14 +79,8 @@ struct gp_action {
 	};
 	bool rejoined;	   /* see struct gp_site */
 	bool shows_caller; /* the return address is on top of the stack: at an entry, or a `ret` */
-	union {
-		uint32_t gate;
-		uint32_t function; /* CALL: gateprof's number for it, from 1 */
-	};
-	union {
-		uint32_t operands;
-		uint32_t function_bytes; /* CALL: from the site to the function's end */
-	};
+	uint32_t gate;
+	uint32_t operands;
 	/* Of an ENTER that is alone at its site, for a gate with no options: its span_index. Else
 	 * 0. */
 	uint32_t routine_span;
@@ -125,6 +120,8 @@ struct gp_object_facts {
 	bool has_go_runtime;
 	/* uint64_t: the addresses of USDT semaphores, which are raised while it is patched. */
 	uint32_t semaphores, n_semaphores;
+	uint32_t functions, n_functions; /* struct gp_code_function, for trees */
+	uint64_t first_function;	 /* the address that they count from */
 };
 
 #define GP_CODE_SEGMENTS 4
@@ -177,8 +174,10 @@ enum gp_soft_gap {
 	GP_SOFT_GAP_MEMORY,
 	GP_SOFT_GAP_WRITTEN,
 	GP_SOFT_GAP_CODE,
+	GP_SOFT_GAP_DEPTH,
 	GP_SOFT_GAP_SIGNAL,
 	GP_SOFT_GAP_LATE_END,
+	GP_SOFT_GAP_OVERLAP, /* of trees alone */
 	GP_SOFT_GAPS
 };
 
@@ -266,16 +265,6 @@ enum gp_cell_kind {
 
 #define GP_CALLER_OBJECT_SHIFT 48
 
-#define GP_MOST_CALL_DEPTH 256
-#define GP_UNKNOWN_CALLER 1
-
-enum gp_call_flags {
-	GP_CALL_RECURSIVE = 1 << 0,   /* what it does counts for its function further up */
-	GP_CALL_TRUNCATED = 1 << 1,   /* some of its calls found no room */
-	GP_CALL_LOST_RETURN = 1 << 2, /* its return address got no probe */
-	GP_CALL_INTERRUPTED = 1 << 3, /* of a root: a signal handler made calls during a probe */
-};
-
 struct gp_cell {
 	union {
 		struct {
@@ -309,16 +298,7 @@ struct gp_cell {
 			uint64_t largest_partial; /* of the spans that were counted only in part */
 			int64_t raw, net;
 		} rest;
-		/* Its `key` is the function's number, or 0 for a root. */
-		struct {
-			uint64_t calls;
-			int64_t self, error; /* with GP_FRACTION_BITS */
-			/* Where that is not the function of the node above: as in `identity`, or
-			 * GP_UNKNOWN_CALLER. */
-			uint64_t caller;
-			uint32_t flags;		/* enum gp_call_flags */
-			uint32_t root_function; /* of a root: the function of its last span, or 0 */
-		} call;
+		struct gp_node_counts call; /* its `key` holds the node's kind and id */
 	};
 };
 
@@ -392,8 +372,10 @@ struct gp_arena {
 	/* Of one reading of the counters, in whole counts; 0 where no thread has measured it. */
 	uint32_t reading_costs[GP_CORE_KINDS][GP_AGENT_EVENTS];
 	struct gp_overhead overhead __attribute__((aligned(64)));
-	uint32_t threads;   /* that have met a gate */
-	uint32_t soft_gaps; /* 1 << enum gp_soft_gap */
+	uint32_t threads;     /* that have met a gate */
+	uint32_t soft_gaps;   /* 1 << enum gp_soft_gap */
+	uint32_t wants_ticks; /* a futex: some thread has a tree */
+	struct gp_tree_costs tree_costs;
 	uint32_t readings_used;
 	struct gp_reading_count readings[GP_READING_COUNTS]; /* of the threads' counters */
 	uint8_t untouched[256]; /* stays 0, unless the target writes at random */
@@ -429,6 +411,9 @@ struct gp_control_file {
 	bool by_thread, by_process, by_caller, by_value;
 	bool delivers, delivers_all_outcomes;
 	bool trees;
+	bool times_all_calls;	/* a tree has events that cannot be sampled */
+	bool logs_calls;	/* for --top */
+	uint32_t budget_share;	/* of a tree, with 16 bits of fraction; or 0 */
 	uint32_t whole_program; /* the gate that opens at a thread's first call; or 0 */
 	uint64_t too_short_ns;	/* for a sample to fall in: such a span need not be delivered */
 	unsigned n_events;
@@ -442,6 +427,11 @@ struct gp_control_file {
 	struct gp_meter meters[GP_AGENT_EVENTS];
 	struct gp_agent_counters counters;
 	uint32_t soft_events[GP_SOFT_EVENTS]; /* 1 << each event of that kind */
+
+	/* See agent/tree_clock.h. The first counts from GP_TICK_SHIFT up; the second is its time.
+	 */
+	uint64_t tick __attribute__((aligned(64)));
+	uint64_t tick_ticks;
 
 	/* A robust futex, which the kernel marks when gateprof dies. */
 	uint32_t life __attribute__((aligned(64)));

@@ -175,8 +175,8 @@ struct gp_object_facts gp_watched_facts(const struct gp_probes *probes)
 		probes->counts_in_software && has_restartable_sequences(gp_object_elf(object));
 	/* V8 maps its builtins again from the file if they lie in one mapping. If they do not, it
 	 * copies them, and a patch's jump leads nowhere from the copy. */
-	facts.needs_one_mapping =
-		(probes->n_placements || probes->calls) && find(object, "Builtins_Abort", &size);
+	facts.needs_one_mapping = (probes->n_placements || probes->opens_whole_program) &&
+				  find(object, "Builtins_Abort", &size);
 	facts.debug_entry = gp_program_debug_entry(gp_object_elf(object));
 	if (probes->is_loader &&
 	    !gp_object_find_variable(object, "_r_debug", &facts.loader_list, &size))

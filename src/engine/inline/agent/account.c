@@ -30,7 +30,7 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 	span->flags.paused = false;
 	span->time = thread->time;
 	if (UNLIKELY(control->trees))
-		tree_open(thread, span);
+		tree_open(thread, span, hit);
 	if (UNLIKELY(gate->delivers)) {
 		if (control->delivers_all_outcomes)
 			deliver(thread, span, GP_SPAN_OPEN, NULL);
@@ -61,6 +61,8 @@ void account_flip(struct thread *thread, struct span *span)
 	remember_starts(thread);
 	flip(thread, span);
 	span->flags.paused = !span->flags.paused;
+	if (UNLIKELY(span->tree.is_counted))
+		tree_flip(thread, span);
 }
 
 /* What a span that is closing has counted of one event. */
@@ -211,6 +213,8 @@ static __attribute__((noinline)) void deliver_closing(struct thread *thread, str
 				: idle_ns(thread, span, event)
 					? UINT64_MAX
 					: rounded(amount_of(span, event).net);
+	if (control->logs_calls && span->tree.is_counted && outcome == GP_SPAN_CLOSED)
+		log_deliver(thread, span);
 	deliver(thread, span, outcome, counts);
 }
 
@@ -248,7 +252,7 @@ void account_closing(struct thread *thread, struct span *span, const struct hit 
 	} else {
 		add_cut_span(thread, span, outcome == GP_SPAN_UNCLOSED);
 	}
-	if (UNLIKELY(span->tree))
+	if (UNLIKELY(span->tree.is_counted))
 		tree_close(thread, span, outcome);
 	if (UNLIKELY(span->gate->delivers))
 		deliver_closing(thread, span, outcome);

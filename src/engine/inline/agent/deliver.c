@@ -114,6 +114,23 @@ __attribute__((noinline)) void deliver(struct thread *thread, struct span *span,
 	send(thread, span, describe(thread, span, outcome), counts);
 }
 
+bool deliver_log_piece(struct thread *thread, const struct gp_log_piece *piece,
+		       const struct gp_log_record *records)
+{
+	size_t record_words = piece->n_records * sizeof(*records) / 8;
+	size_t words = sizeof(*piece) / 8 + record_words;
+	uint64_t position = thread->ring_head;
+
+	thread->last_opened = NULL;
+	if ((!thread->ring && !find_ring(thread)) ||
+	    (!has_room(thread, words) && !wait_for_room(thread, words)))
+		return false;
+	position = put(thread->ring, position, piece, sizeof(*piece) / 8);
+	thread->ring_head = put(thread->ring, position, records, record_words);
+	STORE(thread->ring->head, thread->ring_head);
+	return true;
+}
+
 bool retract(struct thread *thread, const struct span *span)
 {
 	uint64_t before = thread->ring_head - sizeof(struct gp_span_head) / 8;

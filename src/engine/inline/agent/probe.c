@@ -52,6 +52,8 @@ act_on_other_spans(struct thread *thread, const struct gp_action *action, struct
 		spans_await_return(thread, hit);
 	else if (action->kind == GP_ACTION_LANDING)
 		spans_land(thread, hit_stack_place(hit) + action->popped);
+	else if (action->kind == GP_ACTION_WHOLE_PROGRAM)
+		tree_open_whole_program(thread, hit);
 }
 
 HOT void act(struct thread *thread, const struct gp_action *action, struct hit *hit)
@@ -77,7 +79,8 @@ static __attribute__((noinline)) struct thread *find_thread(const struct hit *hi
 	bool make = false;
 
 	for (const struct gp_action *action = actions; action->kind; action++) {
-		make |= opens(action) || (action->kind == GP_ACTION_CALL && tree_meet_call(hit));
+		make |= opens(action) ||
+			(action->kind == GP_ACTION_WHOLE_PROGRAM && tree_wants_thread(hit));
 		if (action->kind == GP_ACTION_LANDING)
 			thread_recover(hit);
 	}
@@ -140,20 +143,6 @@ static __attribute__((noinline)) bool leave_after_actions(struct thread *thread,
 	return leave(thread, thread->stretch.next_kind, ended);
 }
 
-/* Returns the end of the list. */
-static __attribute__((noinline)) const struct gp_action *
-act_with_trees(struct thread *thread, const struct gp_action *actions, struct hit *hit)
-{
-	const struct gp_action *action = actions;
-
-	trees_charge(thread);
-	for (; action->kind; action++)
-		if (action->kind != GP_ACTION_CALL)
-			act(thread, action, hit);
-	trees_act(thread, actions, hit);
-	return action;
-}
-
 /* A call and its return are compiled into this as one piece. What is rare is `noinline`. */
 static __attribute__((noinline, flatten)) bool
 act_and_leave(struct hit *hit, const struct gp_action *action, struct thread *thread, bool ended)
@@ -167,8 +156,6 @@ act_and_leave(struct hit *hit, const struct gp_action *action, struct thread *th
 		thread->untimed_hits = 0;
 		timed_from = read_ticks_in_order();
 	}
-	if (UNLIKELY(control->trees) && action->kind)
-		action = act_with_trees(thread, action, hit);
 	for (; action->kind; action++)
 		act(thread, action, hit);
 	if (UNLIKELY(timed_from))
@@ -272,18 +259,29 @@ void counting_probe_fires(struct hit *hit, uint32_t site)
 	thread->state = (uintptr_t)hit & -2UL;
 	IN_ORDER();
 	ended = thread->measuring;
-	if (ended)
+	if (ended && thread->forest)
+		clock_stop(thread);
+	else if (ended)
 		end_stretch(thread, end_disturbed_stretch(thread, read_ticks_in_order()));
 	soft_collect(thread, hit);
+	if (ended && thread->forest)
+		clock_give_events(thread, NULL);
 	thread->stretch.next_kind = &thread->exact_kind;
 	for (; action->kind; action++) {
 		if (action->kind == GP_ACTION_RETURN && !returns)
 			soft_count_return(thread);
 		returns |= action->kind == GP_ACTION_RETURN;
 		act(thread, action, hit);
+		if (action->kind == GP_ACTION_LANDING && thread->measuring && thread->forest)
+			stack_land(thread, hit_sp(hit) + action->popped);
 	}
+	if (control->trees)
+		thread->stretch.next_kind = &thread->exact_kind;
 	leave_after_actions(thread, ended);
 	soft_resume(thread, hit);
+	/* The stretch that has begun runs in the program's own code. */
+	if (thread->forest)
+		thread->forest->clock.is_stopped = false;
 }
 
 _Static_assert(offsetof(struct thread, stretch.unfenced) == 16, "THREAD_UNFENCED of entry.inc");

@@ -30,9 +30,11 @@
 
 #pragma GCC visibility push(hidden)
 
+/* Whether spans run in translations. */
 HOT bool counts_in_software(void)
 {
-	return control->soft_events[GP_SOFT_INSTRUCTIONS] | control->soft_events[GP_SOFT_BRANCHES];
+	return control->trees || control->soft_events[GP_SOFT_INSTRUCTIONS] ||
+	       control->soft_events[GP_SOFT_BRANCHES];
 }
 
 HOT void report_gap(enum gp_soft_gap gap)

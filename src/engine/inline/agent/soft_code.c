@@ -3,6 +3,7 @@
 #include "maps.h"
 #include "patched_code.h"
 #include "soft.h"
+#include "tree_nodes.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -175,6 +176,9 @@ static struct code_range mapped_code_around(struct task *task, struct mapping_me
 struct code_range code_around(struct task *task, struct mapping_memo *memo, uint64_t address)
 {
 	memo->faults = false;
+	if (is_calibration_code(address))
+		return (struct code_range){ (uintptr_t)calibration_calls,
+					    (uintptr_t)calibration_end, CODE_FIXED };
 	if (address - (uintptr_t)__ehdr_start < GP_AGENT_BYTES)
 		return (struct code_range){ 0 };
 	EACH_MODULE(module)

@@ -70,6 +70,14 @@ struct costs {
 	uint64_t longest_unfenced, steady_ticks, cold_ticks;
 };
 
+/* See tree_spans.c. */
+struct span_tree {
+	bool is_counted;
+	bool holds_others;	/* another span has opened inside it */
+	struct node *undecided; /* the list of its roots, while its gate may reject it */
+	uint64_t log_position, opened_work;
+};
+
 /* The current or last span of one gate in one thread. */
 struct span {
 	struct gp_cell *outcomes; /* of its row, or the gate's where spans differ in theirs */
@@ -100,7 +108,7 @@ struct span {
 	unsigned depth; /* of markers */
 	uint64_t number, open_ticks;
 	struct gp_captured *captured; /* where the gate has rules */
-	struct tree *tree;	      /* see tree.c */
+	struct span_tree tree;
 	struct stretch_kind after_opening, after_closing;
 	struct stretch_kind after_passing; /* an entry that opened no measured span */
 	/* The thread's counts as it opened. While it is paused, and as it closes: its own so far.
@@ -172,7 +180,8 @@ struct thread {
 	const struct span *last_opened; /* if the ring's last record is its opening */
 	/* A signal handler that interrupts the agent gets a state of its own. */
 	struct thread *inner, *outer;
-	struct forest *forest; /* see tree.c */
+	struct forest *forest;	    /* see tree.h; or NULL */
+	uint32_t whole_program_tid; /* the thread for which that gate has opened */
 };
 
 extern uint64_t main_stack; /* an address near its top */
@@ -296,6 +305,9 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *h
 /* deliver.c */
 /* Takes back the opening of a span, if nothing has followed it and gateprof has not seen it. */
 bool retract(struct thread *thread, const struct span *span);
+/* Sends a piece of the log of the span that is delivered next. False if it found no room. */
+bool deliver_log_piece(struct thread *thread, const struct gp_log_piece *piece,
+		       const struct gp_log_record *records);
 /* `counts` may be NULL. */
 void deliver(struct thread *thread, struct span *span, enum gp_outcome outcome,
 	     const uint64_t *counts);

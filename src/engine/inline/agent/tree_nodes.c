@@ -1,107 +1,183 @@
-#include "tree_nodes.h"
+#include "patched_code.h"
+#include "tree.h"
 
-#define FIRST_SLOTS 1024UL
 /* The rest of the arena is kept for the gates' own counts. */
 #define MOST_CELLS (GP_CHUNKS * GP_CHUNK_CELLS / 2)
 /* Past either of these, recursion makes no new levels. */
 #define UNFOLDED_DEPTH 128
 #define UNFOLDED_NODES 100000
 
-static void insert(struct node **slots, size_t mask, struct node *node)
+_Static_assert((uint64_t)2 * MOST_CELLS << KEY_PARENT_SHIFT <= UINT64_C(1) << GP_TICK_SHIFT,
+	       "no key can be taken for another with a tick on top");
+
+struct node *node_new_loose(struct nodes *nodes)
 {
-	struct node **slot = &slots[node_hash(node->parent, node->function, node->caller) & mask];
+	struct node *node = allocate(sizeof(*node));
+	uint32_t number = ++nodes->count;
 
-	node->next_in_slot = *slot;
-	IN_ORDER();
-	*slot = node;
-}
-
-static bool grow(struct nodes *nodes)
-{
-	size_t count = nodes->mask ? 4 * (nodes->mask + 1) : FIRST_SLOTS;
-	struct node **slots = allocate(count * sizeof(void *));
-
-	if (!slots)
-		return false;
-	for (size_t i = 0; nodes->mask && i <= nodes->mask; i++) {
-		for (struct node *node = nodes->slots[i], *next; node; node = next) {
-			next = node->next_in_slot;
-			insert(slots, count - 1, node);
-		}
-	}
-	nodes->slots = slots;
-	IN_ORDER();
-	nodes->mask = count - 1;
-	return true;
-}
-
-/* The caller writes the cell's head, once the rest of it is there. */
-static struct node *node_new(struct thread *thread, bool may_be_rejected)
-{
-	size_t pending_bytes =
-		may_be_rejected ? sizeof(struct pending) + control->n_events * sizeof(int64_t) : 0;
-	struct gp_cell *cell;
-	struct node *node;
-
-	thread->stretch.unusual = true;
-	if (thread->cells.last && thread->cells.last - arena->cells >= MOST_CELLS)
-		return NULL;
-	cell = cell_take(thread);
-	node = cell ? allocate(sizeof(*node) + pending_bytes) : NULL;
 	if (!node)
 		return NULL;
 	node->counts_for = node;
+	node->cell = &nodes->unread_cell;
+	node->children_key = (uint64_t)number << KEY_PARENT_SHIFT;
+	node->row = nodes->slots + number % ROW_SLOTS;
+	node->kind = GP_NODE_GROUND;
+	return node;
+}
+
+static bool give_cell(struct thread *thread, struct node *node)
+{
+	struct gp_cell head = { .kind = GP_CELL_CALL }, *cell;
+
+	if (thread->cells.last && thread->cells.last - arena->cells >= MOST_CELLS)
+		return false;
+	cell = cell_take(thread);
+	if (!cell)
+		return false;
+	cell->key = (uint64_t)node->kind << GP_NODE_ID_BITS | node->id;
+	cell->call.flags = node->counts_for != node ? GP_CALL_RECURSIVE : 0;
+	head.row = node->parent ? node->parent->cell - arena->cells : 0;
+	STORE(cell->head, head.head);
 	node->cell = cell;
-	node->pending = may_be_rejected ? (struct pending *)(node + 1) : NULL;
-	return node;
+	return true;
 }
 
-struct node *node_new_root(struct thread *thread, const struct gp_agent_gate *gate)
+bool nodes_start(struct thread *thread)
 {
-	struct node *node = node_new(
-		thread, gate->rules && gp_rules_may_reject_at_close(in_control(gate->rules)));
+	struct nodes *nodes = &thread->forest->nodes;
+	size_t bytes = sizeof(void *) * 2 * ROW_SLOTS;
 
-	if (node)
-		STORE(node->cell->head,
-		      ((struct gp_cell){ .kind = GP_CELL_CALL, .gate = gate->index }.head));
-	return node;
+	nodes->slots = allocate(bytes);
+	if (!nodes->slots)
+		return false;
+	memset((void *)nodes->slots, 0, bytes); /* so that no first touch falls in a stretch */
+	nodes->overflow = node_new_loose(nodes);
+	nodes->ground = node_new_loose(nodes);
+	return nodes->overflow && nodes->ground && give_cell(thread, nodes->ground);
 }
 
-/* Code that is in no object has no name. */
-static uint64_t name_caller(uint64_t caller)
+static bool is_call(enum gp_node_kind kind)
 {
-	uint64_t named = caller ? modules_name_address(caller) : 0;
-
-	return caller && named == caller ? GP_UNKNOWN_CALLER : named;
+	return kind == GP_NODE_CALL || kind == GP_NODE_JUMP;
 }
 
-__attribute__((noinline)) struct node *node_new_child(struct thread *thread, struct nodes *nodes,
-						      struct node *parent, uint32_t function,
-						      uint64_t caller)
+/* The same function further up in the same span, where recursion may take no new level. */
+static struct node *folded_into(const struct nodes *nodes, struct node *parent, uint32_t function)
 {
-	/* gateprof puts a caller that has no probe between the two. */
-	uint32_t depth = parent->depth + 1 + !!caller;
-	struct node *node, *same = NULL;
-
-	if (depth > UNFOLDED_DEPTH || nodes->count > UNFOLDED_NODES)
-		for (same = parent; same && same->function != function; same = same->parent)
-			;
-	if (depth > GP_MOST_CALL_DEPTH || (nodes->count >= nodes->mask / 2 && !grow(nodes)))
+	if (parent->depth < UNFOLDED_DEPTH && nodes->count < UNFOLDED_NODES)
 		return NULL;
-	node = node_new(thread, parent->pending);
+	for (struct node *node = parent; !node_is_boundary(node); node = node->parent)
+		if (is_call(node->kind) && node->function == function)
+			return node;
+	return NULL;
+}
+
+static struct node *new_child(struct thread *thread, struct node *parent, enum gp_node_kind kind,
+			      uint32_t id)
+{
+	struct nodes *nodes = &thread->forest->nodes;
+	/* A jump to a function's own entry counts nothing, so an entry can safely be run twice. */
+	bool is_loop = kind == GP_NODE_JUMP && id == parent->function && !parent->takes_any_call;
+	struct node *same = is_loop	    ? parent
+			    : is_call(kind) ? folded_into(nodes, parent, id)
+					    : NULL;
+	bool is_unknown = is_call(kind) && id == GP_UNKNOWN_FUNCTION;
+	struct node *node;
+
+	if (nodes->count >= 2 * MOST_CELLS - 1 ||
+	    (!same && parent->depth >= GP_MOST_CALL_DEPTH - 1) ||
+	    (!is_loop && thread->cells.last && thread->cells.last - arena->cells >= MOST_CELLS))
+		return NULL;
+	node = node_new_loose(nodes);
 	if (!node)
 		return NULL;
 	node->parent = parent;
-	node->function = function;
-	node->caller = caller;
-	node->depth = depth;
+	node->kind = kind;
+	node->id = id;
+	node->depth = parent->depth + 1;
 	node->counts_for = same ? same : node;
-	node->cell->key = function;
-	node->cell->call.caller = name_caller(caller);
-	node->cell->call.flags = same ? GP_CALL_RECURSIVE : 0;
-	STORE(node->cell->head,
-	      ((struct gp_cell){ .kind = GP_CELL_CALL, .row = parent->cell - arena->cells }.head));
-	insert(nodes->slots, nodes->mask, node);
-	nodes->count++;
-	return node;
+	node->function = node_is_boundary(node) ? parent->function : id;
+	if (kind == GP_NODE_SYSTEM_CALL || kind == GP_NODE_SIGNAL)
+		node->function = 0;
+	node->takes_any_call = node_is_boundary(node) && parent->takes_any_call;
+	node->is_untimed = is_loop || is_unknown || (same && !control->times_all_calls);
+	if (is_loop)
+		return node;
+	if (same && node->is_untimed)
+		same->cell->call.flags |= GP_CALL_SAMPLED;
+	if (!is_unknown)
+		node->logged = kind << GP_NODE_ID_BITS | id;
+	if (!nodes->are_for_calibration && !give_cell(thread, node))
+		return NULL;
+	node->next_sibling = parent->first_child;
+	IN_ORDER();
+	return parent->first_child = node;
+}
+
+struct node *node_child(struct thread *thread, struct node *parent, enum gp_node_kind kind,
+			uint32_t id)
+{
+	uint64_t inverted_key = ~(parent->children_key + ((uint64_t)kind << KEY_KIND_SHIFT) + id);
+	struct node **slot = &parent->row[slot_in_row(id)], *node;
+	struct node *overflow = thread->forest->nodes.overflow;
+
+	/* The first to come are the likeliest to be hot, so they stay in front. */
+	for (; *slot; slot = &(*slot)->next_in_slot)
+		if ((*slot)->inverted_key == inverted_key)
+			return *slot;
+	node = parent == overflow ? NULL : new_child(thread, parent, kind, id);
+	if (!node) {
+		parent->cell->call.flags |= GP_CALL_TRUNCATED;
+		return overflow;
+	}
+	node->inverted_key = inverted_key;
+	IN_ORDER();
+	return *slot = node;
+}
+
+static struct function_range search(const struct gp_patch_set *set, uint64_t bias, uint64_t address)
+{
+	const struct gp_code_function *list = in_control(set->facts.functions);
+	struct function_range gap = { bias + set->text_start, bias + set->text_end,
+				      GP_UNKNOWN_FUNCTION };
+	uint64_t base = bias + set->facts.first_function;
+	unsigned low = 0, high = set->facts.n_functions;
+
+	while (low < high) {
+		unsigned middle = (low + high) / 2;
+
+		if (base + list[middle].start <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	if (low < set->facts.n_functions)
+		gap.end = base + list[low].start;
+	if (!low--)
+		return gap;
+	gap.start = base + list[low].start + list[low].bytes;
+	if (address >= gap.start)
+		return gap;
+	return (struct function_range){ base + list[low].start,
+					gap.start < gap.end ? gap.start : gap.end,
+					list[low].number };
+}
+
+struct function_range function_around(uint64_t address)
+{
+	if (is_calibration_code(address) && address >= (uintptr_t)calibration_leaf)
+		return (struct function_range){ (uintptr_t)calibration_leaf,
+						(uintptr_t)calibration_end, GP_FIRST_FUNCTION + 1 };
+	if (is_calibration_code(address))
+		return (struct function_range){ 0, (uintptr_t)calibration_leaf, GP_FIRST_FUNCTION };
+	EACH_MODULE(module)
+	{
+		const struct gp_patch_set *set = first_set(module);
+
+		if (set &&
+		    address - module->bias - set->text_start < set->text_end - set->text_start)
+			return search(set, module->bias, address);
+	}
+	return (struct function_range){ address & -PAGE, (address & -PAGE) + PAGE,
+					GP_UNKNOWN_FUNCTION };
 }

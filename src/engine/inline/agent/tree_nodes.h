@@ -1,55 +1,89 @@
-/* The nodes of a thread's trees. Their counts are in the arena, and all else is private. */
+/* The nodes of a thread's tree. Their counts are in the arena, and all else is private. */
 #pragma once
 
 #include "thread.h"
 
 #pragma GCC visibility push(hidden)
 
-/* What a span has added to a node, while its gate may still reject it. */
-struct pending {
-	struct node *next;
-	bool listed;
-	uint64_t calls;
-	int64_t error, self[]; /* by event */
-};
+#define ROW_SLOTS 16384
+/* A node's key has its parent's number, its kind and its id. It leaves the top 16 bits to ticks. */
+#define KEY_KIND_SHIFT GP_NODE_ID_BITS
+#define KEY_PARENT_SHIFT (KEY_KIND_SHIFT + 4)
 
-/* One function, reached by one path of calls. */
+/* One function, reached by one path of calls; or another step on a path: see enum gp_node_kind. */
 struct node {
-	struct node *parent, *next_in_slot;
-	uint64_t caller; /* the return address, where that is outside the parent's function; or 0 */
-	uint32_t function, depth;
-	struct node *counts_for; /* itself; or for folded recursion, its function further up */
+	/* Translations read these. A number is kept inverted where they compare it by adding. */
+	uint64_t inverted_key;
+	struct node *next_in_slot;
+	/* Itself; or its function further up, for folded recursion and for a loop to the entry. */
+	struct node *counts_for;
 	struct gp_cell *cell;
-	struct pending *pending; /* or NULL */
-	struct stretch_kind after_call, after_return, after_other;
+	uint64_t children_key; /* what its children's keys start from */
+	struct node **row;     /* a child is in the chain at row[slot_in_row(id)] */
+	uint32_t function;     /* that runs while a frame has this node */
+	uint32_t is_untimed;   /* see tree_clock.h */
+	uint32_t logged;       /* what the flight recorder calls it, or 0 */
+
+	uint32_t id;
+	struct node *parent, *first_child, *next_sibling;
+	struct node *next_root; /* among those of an undecided span */
+	uint16_t depth;
+	uint8_t kind;	     /* enum gp_node_kind */
+	bool takes_any_call; /* the root of a span that is no call, and can outlast its function */
+	/* tree_clock.c keeps the rest. */
+	uint32_t timed_calls;
+	int64_t timed_work, unsampled_work;
+	uint64_t calls_at_tick;
 };
 
 struct nodes {
 	struct node **slots;
-	size_t mask, count;
+	struct node *ground;   /* above the outermost spans */
+	struct node *overflow; /* stands for every node that found no room */
+	uint32_t count;
+	bool are_for_calibration; /* new ones get no cell of their own */
+	struct gp_cell unread_cell;
 };
 
-/* Both return NULL where there is no room. */
-struct node *node_new_root(struct thread *thread, const struct gp_agent_gate *gate);
-struct node *node_new_child(struct thread *thread, struct nodes *nodes, struct node *parent,
-			    uint32_t function, uint64_t caller);
-
-HOT size_t node_hash(const struct node *parent, uint32_t function, uint64_t caller)
+HOT uint32_t slot_in_row(uint32_t id)
 {
-	return ((uintptr_t)parent + caller + ((uint64_t)function << 20)) * 0x9e3779b97f4a7c15 >> 40;
+	return (id * 0x9e3779b1U >> 16) % ROW_SLOTS;
 }
 
-HOT struct node *node_child(struct thread *thread, struct nodes *nodes, struct node *parent,
-			    uint32_t function, uint64_t caller)
+/* Whether it stands for a span's opening or closing, and not for anything that ran. */
+HOT bool node_is_boundary(const struct node *node)
 {
-	struct node *node =
-		nodes->mask ? nodes->slots[node_hash(parent, function, caller) & nodes->mask]
-			    : NULL;
+	return node->kind >= GP_NODE_GROUND;
+}
 
-	while (node &&
-	       (node->parent != parent || node->function != function || node->caller != caller))
-		node = node->next_in_slot;
-	return LIKELY(node) ? node : node_new_child(thread, nodes, parent, function, caller);
+bool nodes_start(struct thread *thread);
+/* A node with no parent and no cell. NULL where there is no room. */
+struct node *node_new_loose(struct nodes *nodes);
+/* Made on first use. Where there is no room, `parent` is marked and `overflow` is returned. */
+struct node *node_child(struct thread *thread, struct node *parent, enum gp_node_kind kind,
+			uint32_t id);
+
+struct function_range {
+	uint64_t start, end;
+	/* 0 for a cold part or a stub, which runs for whatever jumped there; GP_UNKNOWN_FUNCTION
+	 * for code in no function. */
+	uint32_t number;
+};
+
+/* The range around an address of the program's own code. */
+struct function_range function_around(uint64_t address);
+
+HOT bool is_entry_of(struct function_range function, uint64_t address)
+{
+	return address == function.start && function.number > GP_UNKNOWN_FUNCTION;
+}
+
+/* tree_calibrate.S: the only code of the agent's that is translated. */
+extern const char calibration_calls[], calibration_jumps[], calibration_leaf[], calibration_end[];
+
+HOT bool is_calibration_code(uint64_t address)
+{
+	return address >= (uintptr_t)calibration_calls && address < (uintptr_t)calibration_end;
 }
 
 #pragma GCC visibility pop

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../soft.h"
+#include "../tree.h"
 #include "decode.h"
 
 #pragma GCC visibility push(hidden)
@@ -13,6 +14,9 @@
 #define TRACE_BLOCKS 8
 #define CLONE_SITES 32
 #define LINK_IS_STALE (1U << 31)
+#define LINK_IS_REQUEST (1U << 30)
+#define LINK_IS_LOOP (1U << 29) /* it leads back to the entry of the function that it is in */
+#define TRACE_REQUESTS 5	/* two entries and a call */
 #define SYSCALL_BYTES 2
 #define LINK_SLOTS (1U << 18)
 #define LASTING_CODE_BYTES (4 * PAGE)
@@ -44,6 +48,9 @@ enum checkpoint_kind {
 	AT_CACHE_PC,	 /* the address is the cache's `pc` */
 	AFTER_SIGRETURN, /* likewise, and the cache's `returning` is out of date */
 	AFTER_CLONE,	 /* at `pc`; in a child, which must not touch the cache, %rax is 0 */
+	CALL_IS_COUNTED, /* at `pc`, but the rest of a tree's entry is to be done, for the node in
+			    %rax */
+	FRAME_IS_POPPED, /* at `pc`, but a tree's frame is to be put back */
 };
 
 /* How much of an area is in use. One store changes both, since a signal may end any work. */
@@ -59,6 +66,7 @@ struct block {
 	uint32_t offset : 31;
 	uint32_t is_system_call : 1; /* so it is entered only from the dispatcher */
 	uint32_t epoch;
+	uint32_t entry_bytes; /* that count a call in a tree, and that a loop passes over */
 };
 
 struct step {
@@ -67,12 +75,28 @@ struct step {
 	struct instruction instruction;
 };
 
+/* What a translation wants of its tree. It lies among the code, and holds offsets in the cache. */
+struct request {
+	uint32_t kind; /* enum request_kind */
+	uint32_t function;
+	uint32_t retry, onward; /* see enum answer_to_request */
+};
+
+struct planned_request {
+	struct request request;
+	uint64_t pc;
+	uint32_t field; /* of the jump that leads to it */
+	uint8_t spilled;
+	int8_t owed[GP_SOFT_EVENTS];
+};
+
 struct soft_cache {
 	uint64_t counts[GP_SOFT_EVENTS][COUNT_STRIPES];
 	/* The program's state while the dispatcher runs. Translations spill registers here too. */
 	uint64_t registers[REGISTERS], flags, pc;
 	uint64_t next; /* where the dispatcher or an indirect jump goes on */
-	/* The displacement that led to the dispatcher; a translation with LINK_IS_STALE; or 0. */
+	/* The displacement that led to the dispatcher; a translation with LINK_IS_STALE; a struct
+	 * request with LINK_IS_REQUEST; or 0. */
 	uint32_t link;
 	bool dispatching;
 	bool inside;	   /* the thread is in the cache, or under a handler that interrupted it */
@@ -83,6 +107,7 @@ struct soft_cache {
 	struct signal_frame *returning;
 	uint64_t returning_to, returning_from;
 
+	struct forest forest;
 	void (*dispatch)(struct soft_cache *cache);
 	struct task *task;
 	uint32_t tid;
@@ -105,8 +130,10 @@ struct soft_cache {
 	struct step steps[BLOCK_STEPS];
 	struct {
 		uint64_t pc;
-		uint32_t field;
+		uint32_t field, flags;
 	} exits[TRACE_BLOCKS + 1];
+	struct planned_request requests[TRACE_REQUESTS];
+	struct function_range function;
 
 	/* The negated address of each slot's target, and its translation. */
 	uint64_t keys[LOOKUP_SLOTS], values[LOOKUP_SLOTS];
@@ -141,6 +168,28 @@ HOT bool cache_is_own(const struct soft_cache *cache)
 {
 	return process->owns_cache[cache->index];
 }
+
+HOT uint64_t cache_count(const struct soft_cache *cache, enum gp_soft_kind kind)
+{
+	uint64_t total = 0;
+
+	for (unsigned i = 0; i < COUNT_STRIPES; i++)
+		total += cache->counts[kind][i];
+	return total;
+}
+
+/* dispatch.c */
+/* The task's cache, which is made if it has none; or NULL. */
+struct soft_cache *cache_of(struct task *task);
+/* Sets `next` to where the thread goes on from `pc`. */
+void dispatch(struct soft_cache *cache);
+
+/* tree_dispatch.c */
+/* Stands in for dispatch(). */
+void tree_dispatch(struct soft_cache *cache);
+/* A signal's frame has been given the program's state. `rax` is what the translation had there. */
+void tree_interrupt(struct soft_cache *cache, enum checkpoint_kind kind, uint64_t rax,
+		    struct signal_frame *frame);
 
 /* caches.c */
 /* Its code is still empty. NULL if it cannot be had. Call it from on_agent_stack(). */

@@ -18,6 +18,7 @@ static void drop_translations(struct soft_cache *cache, uint64_t stamp)
 	while (LOAD(cache->recalling))
 		__builtin_ia32_pause();
 	cache_clear_keys(cache);
+	stack_forget_code(&cache->forest.stack);
 	cache->epoch++;
 	cache->fill.word = cache->n_blocks = cache->n_stale = cache->n_links = 0;
 	cache->audit.n_pages = 0;
@@ -49,10 +50,15 @@ static bool add_block(struct soft_cache *cache, struct block *entry)
 	return true;
 }
 
+static uint32_t way_into(const struct block *block, uint32_t link)
+{
+	return block->offset + (link & LINK_IS_LOOP ? block->entry_bytes : 0);
+}
+
 /* Makes the way that the thread came by lead straight to the block. */
 static void link_block(struct soft_cache *cache, const struct block *block, uint32_t link)
 {
-	uint32_t from = link & ~LINK_IS_STALE;
+	uint32_t from = link & ~(LINK_IS_STALE | LINK_IS_LOOP);
 	uint16_t slot = block->pc;
 
 	if (link & LINK_IS_STALE) {
@@ -64,7 +70,7 @@ static void link_block(struct soft_cache *cache, const struct block *block, uint
 
 		cache->links[cache->n_links] = (struct link){ from, *field };
 		STORE(cache->n_links, cache->n_links + 1);
-		*field = block->offset - (from + 4);
+		*field = way_into(block, link) - (from + 4);
 		__atomic_thread_fence(__ATOMIC_SEQ_CST);
 	} else {
 		STORE(cache->keys[slot], !slot);
@@ -157,10 +163,12 @@ static uint64_t code_to_run(struct soft_cache *cache, uint32_t link)
 	if (!block)
 		return 0;
 	if (!block->is_system_call)
-		return (uintptr_t)in_cache(cache, block->offset);
+		return (uintptr_t)in_cache(cache, way_into(block, link));
 	if (!prepare_system_call(cache))
 		return 0;
 	cache->made_system_call = true;
+	if (control->trees)
+		stack_begin_system_call(cache->task->thread, number, cache->pc);
 	if (number == SYS_rt_sigreturn)
 		return sigreturn_code(cache);
 	if (number == SYS_clone || number == SYS_clone3 || number == SYS_fork ||
@@ -176,7 +184,7 @@ static void catch_up_with_code(struct soft_cache *cache)
 	audit_if_due(cache->task, &cache->audit, &cache->stamp);
 }
 
-static void dispatch(struct soft_cache *cache)
+void dispatch(struct soft_cache *cache)
 {
 	uint32_t link = cache->link;
 
@@ -210,10 +218,17 @@ static void make_cache(void *argument)
 
 	if (!cache)
 		return;
-	cache->dispatch = dispatch;
+	cache->dispatch = control->trees ? tree_dispatch : dispatch;
 	cache->task = task;
 	translate_glue(cache);
 	task->cache = cache;
+}
+
+struct soft_cache *cache_of(struct task *task)
+{
+	if (!task->cache)
+		on_agent_stack(task, make_cache, task);
+	return task->cache;
 }
 
 static void add_to_spans(struct thread *thread, unsigned kind, uint64_t amount)
@@ -227,24 +242,25 @@ static void add_to_spans(struct thread *thread, unsigned kind, uint64_t amount)
 	}
 }
 
+/* --budget leaves some of a tree's time to the program's own code. */
+static bool is_to_be_followed(const struct thread *thread)
+{
+	return thread->measuring && !(thread->forest && thread->forest->budget.is_leaving_out);
+}
+
 void soft_collect(struct thread *thread, const struct hit *hit)
 {
 	struct soft_cache *cache = thread->outer ? NULL : thread->task->cache;
 
 	if (!cache || cache->probe_sp != (uintptr_t)&hit->resume) {
-		if (thread->measuring)
+		if (is_to_be_followed(thread))
 			report_gap(GP_SOFT_GAP_SIGNAL);
 	} else {
 		cache->probe_sp = 0;
 		cache->inside = false;
 	}
-	for (unsigned kind = 0; cache && kind < GP_SOFT_EVENTS; kind++) {
-		uint64_t total = 0;
-
-		for (unsigned i = 0; i < COUNT_STRIPES; i++)
-			total += cache->counts[kind][i];
-		add_to_spans(thread, kind, total - cache->collected[kind]);
-	}
+	for (unsigned kind = 0; cache && kind < GP_SOFT_EVENTS; kind++)
+		add_to_spans(thread, kind, cache_count(cache, kind) - cache->collected[kind]);
 }
 
 /* It is taken off again by the next soft_collect(), which finds that it has run. */
@@ -269,12 +285,11 @@ void soft_resume(struct thread *thread, const struct hit *hit)
 	struct task *task = thread->task;
 	struct soft_cache *cache;
 
-	if (!thread->measuring || thread->outer || LOAD(resident->leaving) || !gateprof_lives())
+	if (!is_to_be_followed(thread) || thread->outer || LOAD(resident->leaving) ||
+	    !gateprof_lives())
 		return;
-	if (!task->cache)
-		on_agent_stack(task, make_cache, task);
-	cache = task->cache;
-	if (!cache) {
+	cache = cache_of(task);
+	if (!cache || (control->trees && !thread->forest)) {
 		report_gap(GP_SOFT_GAP_MEMORY);
 		return;
 	}
@@ -345,7 +360,7 @@ static struct soft_cache *interrupted_dispatcher(struct signal_frame *frame)
 	    frame->pc - (uintptr_t)__ehdr_start < GP_AGENT_BYTES)
 		return cache;
 	cache->disturbed = true;
-	if (task->is_set_up && task->thread->measuring)
+	if (task->is_set_up && is_to_be_followed(task->thread))
 		report_gap(GP_SOFT_GAP_SIGNAL);
 	return NULL;
 }
@@ -354,8 +369,9 @@ struct soft_cache *soft_interrupt(siginfo_t *info, struct signal_frame *frame)
 {
 	struct soft_cache *cache = cache_holding(frame->pc);
 	const struct checkpoint *point = cache ? checkpoint_at(cache, frame->pc) : NULL;
+	enum checkpoint_kind kind = AT_CACHE_PC;
+	uint64_t pc, rax = *saved_register(frame, AX);
 	unsigned spilled = UINT16_MAX;
-	uint64_t pc;
 
 	if (point && point->kind == AFTER_CLONE && !*saved_register(frame, AX)) {
 		frame->pc = point->pc;
@@ -366,9 +382,10 @@ struct soft_cache *soft_interrupt(siginfo_t *info, struct signal_frame *frame)
 	pc = cache->pc;
 	if (point && !cache->dispatching) {
 		spilled = point->spilled;
-		pc = point->kind == AT_PC || point->kind == AFTER_CLONE ? point->pc : pc;
-		for (unsigned kind = 0; kind < GP_SOFT_EVENTS; kind++)
-			cache->counts[kind][0] += point->owed[kind];
+		kind = point->kind;
+		pc = kind == AT_CACHE_PC || kind == AFTER_SIGRETURN ? pc : point->pc;
+		for (unsigned event = 0; event < GP_SOFT_EVENTS; event++)
+			cache->counts[event][0] += point->owed[event];
 	} else {
 		frame->flags = cache->flags;
 	}
@@ -387,6 +404,8 @@ struct soft_cache *soft_interrupt(siginfo_t *info, struct signal_frame *frame)
 	cache->link = cache->probe_sp = 0;
 	cache->inside = true;
 	STORE(cache->dispatching, false);
+	if (control->trees)
+		tree_interrupt(cache, kind, rax, frame);
 	return cache;
 }
 

@@ -57,6 +57,13 @@ HOT uint64_t hit_site(const struct hit *hit)
 	return hit->resume + home;
 }
 
+/* Whether a probe at `site` is the first thing that a function does, but for an `endbr64`. */
+HOT bool is_at_entry(uint64_t function, uint64_t site)
+{
+	return site == function ||
+	       (site == function + 4 && *(const uint32_t *)as_pointer(function) == 0xfa1e0ff3);
+}
+
 /* The next three hold at a function's entry. The first two also hold at its `ret` or tail call. */
 
 /* The place on the stack that the caller had, and will have again. */

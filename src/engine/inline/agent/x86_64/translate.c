@@ -10,204 +10,11 @@
  * to the program's instruction, and those after it lead on to the next.
  */
 #include "../patched_code.h"
-#include "cache.h"
+#include "tree_emit.h"
 
-#define JMP 0xe9
-#define LOAD_OPCODE 0x8b
-#define STORE_OPCODE 0x89
-#define LEA_OPCODE 0x8d
-#define LOOKUP_REGISTERS (1U << AX | 1U << CX | 1U << DX)
 #define MOST_TRACE_BYTES 32768
 #define MOST_TRACE_CHECKPOINTS 2048
-#define CACHE_LINE 64
-
-struct emitter {
-	struct soft_cache *cache;
-	uint8_t *start, *at;
-	struct checkpoint *checkpoints;
-	union fill *fill;
-	unsigned n_checkpoints, n_exits;
-	int8_t owed[GP_SOFT_EVENTS];
-};
-
-static struct emitter begin(struct soft_cache *cache, bool lasting)
-{
-	union fill *fill = lasting ? &cache->lasting_fill : &cache->fill;
-	uint8_t *start = lasting ? cache->lasting_code : cache->code;
-
-	return (struct emitter){ cache,
-				 start,
-				 start + fill->bytes,
-				 lasting ? cache->lasting_checkpoints : cache->checkpoints,
-				 fill,
-				 fill->checkpoints };
-}
-
-static void commit(const struct emitter *emitter)
-{
-	union fill fill = { { emitter->at - emitter->start, emitter->n_checkpoints } };
-
-	STORE(emitter->fill->word, fill.word);
-}
-
-static uint32_t here(const struct emitter *emitter)
-{
-	return emitter->at - (uint8_t *)emitter->cache;
-}
-
-static void checkpoint(struct emitter *emitter, enum checkpoint_kind kind, uint64_t pc,
-		       unsigned spilled)
-{
-	emitter->checkpoints[emitter->n_checkpoints++] = (struct checkpoint){
-		pc, here(emitter), { emitter->owed[0], emitter->owed[1] }, spilled, kind
-	};
-}
-
-static void put_bytes(struct emitter *emitter, const void *bytes, size_t size)
-{
-	for (size_t i = 0; i < size; i++)
-		*writable(emitter->at++) = ((const uint8_t *)bytes)[i];
-}
-
-#define PUT(emitter, text) put_bytes(emitter, text, sizeof(text) - 1)
-
-static void put_number(struct emitter *emitter, uint64_t value, size_t size)
-{
-	put_bytes(emitter, &value, size);
-}
-
-/* A displacement to a place in the cache, in an instruction that has `after` more bytes. */
-static void put_distance(struct emitter *emitter, const void *place, unsigned after)
-{
-	put_number(emitter, (const uint8_t *)place - (emitter->at + 4 + after), 4);
-}
-
-static void put_access(struct emitter *emitter, uint8_t opcode, unsigned reg, const void *place)
-{
-	put_number(emitter, 0x48 | (reg >> 3) << 2 | opcode << 8 | (5 | (reg & 7) << 3) << 16, 3);
-	put_distance(emitter, place, 0);
-}
-
-static void put_registers(struct emitter *emitter, uint8_t opcode, unsigned mask)
-{
-	for (unsigned reg = 0; reg < REGISTERS; reg++)
-		if (mask >> reg & 1)
-			put_access(emitter, opcode, reg, &emitter->cache->registers[reg]);
-}
-
-static void put_constant(struct emitter *emitter, unsigned reg, uint64_t value)
-{
-	put_number(emitter, 0x48 | reg >> 3 | (0xb8 | (reg & 7)) << 8, 2);
-	put_number(emitter, value, 8);
-}
-
-/* Stores a constant of 1 or 4 bytes. */
-static void put_setting(struct emitter *emitter, const void *place, uint32_t value, unsigned size)
-{
-	put_number(emitter, size == 1 ? 0x05c6 : 0x05c7, 2);
-	put_distance(emitter, place, size);
-	put_number(emitter, value, size);
-}
-
-static void put_jump(struct emitter *emitter, uint32_t offset)
-{
-	put_number(emitter, JMP, 1);
-	put_distance(emitter, in_cache(emitter->cache, offset), 0);
-}
-
-static void put_exit(struct emitter *emitter, uint64_t pc, uint32_t link)
-{
-	struct soft_cache *cache = emitter->cache;
-
-	checkpoint(emitter, AT_PC, pc, 0);
-	put_setting(emitter, &cache->pc, pc, 4);
-	put_setting(emitter, (const char *)&cache->pc + 4, pc >> 32, 4);
-	put_setting(emitter, &cache->link, link, 4);
-	put_jump(emitter, cache->glue.exit);
-}
-
-/* Another thread may undo a link while this one runs it, which is atomic only within a line. */
-static void align_link(struct emitter *emitter, unsigned opcode_bytes)
-{
-	while ((here(emitter) + opcode_bytes) % CACHE_LINE > CACHE_LINE - 4)
-		PUT(emitter, "\x2e"); /* a prefix that a jump ignores */
-}
-
-/* A jump's displacement. It leads to the dispatcher, until that links it to `pc`'s translation. */
-static void put_link(struct emitter *emitter, uint64_t pc)
-{
-	emitter->cache->exits[emitter->n_exits].pc = pc;
-	emitter->cache->exits[emitter->n_exits++].field = here(emitter);
-	put_number(emitter, 0, 4);
-}
-
-static void put_goto(struct emitter *emitter, uint64_t pc)
-{
-	checkpoint(emitter, AT_PC, pc, 0);
-	align_link(emitter, 1);
-	put_number(emitter, JMP, 1);
-	put_link(emitter, pc);
-}
-
-static void put_exits(struct emitter *emitter)
-{
-	for (unsigned i = 0; i < emitter->n_exits; i++) {
-		uint32_t field = emitter->cache->exits[i].field;
-		uint32_t distance = here(emitter) - (field + 4);
-
-		__builtin_memcpy(writable(in_cache(emitter->cache, field)), &distance,
-				 sizeof(distance));
-		put_exit(emitter, emitter->cache->exits[i].pc, field);
-	}
-}
-
-static void put_count(struct emitter *emitter, enum checkpoint_kind kind, uint64_t pc,
-		      unsigned event, int8_t amount, bool keeps_flags)
-{
-	uint64_t *count = &emitter->cache->counts[event][emitter->n_checkpoints % COUNT_STRIPES];
-
-	checkpoint(emitter, kind, pc, 0);
-	if (!amount || !control->soft_events[event]) {
-		emitter->owed[event] = (int8_t)(emitter->owed[event] - amount);
-		return;
-	}
-	if (keeps_flags) {
-		put_registers(emitter, STORE_OPCODE, 1U << AX);
-		checkpoint(emitter, kind, pc, 1U << AX);
-		put_access(emitter, LOAD_OPCODE, AX, count);
-		PUT(emitter, "\x48\x8d\x40"); /* lea AMOUNT(%rax), %rax */
-		put_number(emitter, amount, 1);
-		put_access(emitter, STORE_OPCODE, AX, count);
-	} else {
-		PUT(emitter, "\x48\x83\x05"); /* addq $AMOUNT, COUNT(%rip) */
-		put_distance(emitter, count, 1);
-		put_number(emitter, amount, 1);
-	}
-	emitter->owed[event] = (int8_t)(emitter->owed[event] - amount);
-	if (keeps_flags) {
-		checkpoint(emitter, kind, pc, 1U << AX);
-		put_registers(emitter, LOAD_OPCODE, 1U << AX);
-	}
-}
-
-static uint64_t end_of(const struct step *step)
-{
-	return step->pc + step->instruction.length;
-}
-
-static uint64_t target_of(const struct step *step)
-{
-	return end_of(step) + step->instruction.operand;
-}
-
-static void note_done(struct emitter *emitter, const struct step *step)
-{
-	if (!step->counts)
-		return;
-	emitter->owed[GP_SOFT_INSTRUCTIONS]++;
-	if (step->instruction.flow >= FLOW_BRANCH)
-		emitter->owed[GP_SOFT_BRANCHES]++;
-}
+#define PROBE_BYTES 31 /* in a trampoline */
 
 /* No instruction with a memory operand uses %rbp, %rsi or %rdi without naming it. */
 static void put_far_relative(struct emitter *emitter, const struct step *step)
@@ -254,68 +61,19 @@ static void put_plain(struct emitter *emitter, const struct step *step)
 	note_done(emitter, step);
 }
 
-/* Loads the target of an indirect jump, an indirect call or a return into %rax. */
-static void put_target(struct emitter *emitter, const struct step *step)
-{
-	const struct instruction *instruction = &step->instruction;
-	unsigned after = instruction->modrm_at + 1;
-
-	if (instruction->flow == FLOW_RETURN) {
-		PUT(emitter, "\x48\x8b\x04\x24"); /* mov (%rsp), %rax */
-		return;
-	}
-	if (instruction->is_relative)
-		put_constant(emitter, AX, target_of(step));
-	put_number(emitter, instruction->segment, instruction->segment != 0);
-	put_number(emitter, 0x67, instruction->short_address);
-	if (instruction->is_relative) {
-		PUT(emitter, "\x48\x8b\x00"); /* mov (%rax), %rax */
-		return;
-	}
-	put_number(emitter, 0x48 | (instruction->rex & 3) | LOAD_OPCODE << 8, 2);
-	put_number(emitter, instruction->bytes[instruction->modrm_at] & 0xc7, 1);
-	put_bytes(emitter, instruction->bytes + after, instruction->length - after);
-}
-
-/* Each has a lookup of its own, so that the processor predicts each apart. */
-static void put_indirect(struct emitter *emitter, const struct step *step)
-{
-	struct soft_cache *cache = emitter->cache;
-
-	put_registers(emitter, STORE_OPCODE, LOOKUP_REGISTERS);
-	checkpoint(emitter, AT_PC, step->pc, LOOKUP_REGISTERS);
-	put_target(emitter, step);
-	put_access(emitter, STORE_OPCODE, AX, &cache->pc);
-	if (step->instruction.flow == FLOW_CALL_INDIRECT) {
-		put_constant(emitter, CX, end_of(step));
-		PUT(emitter, "\x51"); /* push %rcx */
-	} else if (step->instruction.flow == FLOW_RETURN) {
-		PUT(emitter, "\x48\x8d\xa4\x24"); /* lea POPPED(%rsp), %rsp */
-		put_number(emitter, 8 + step->instruction.operand, 4);
-	}
-	note_done(emitter, step);
-	checkpoint(emitter, AT_CACHE_PC, 0, LOOKUP_REGISTERS);
-	put_access(emitter, LEA_OPCODE, DX, cache->keys);
-	PUT(emitter, "\x0f\xb7\xc8"	/* movzwl %ax, %ecx */
-		     "\x48\x8d\x14\xca" /* lea (%rdx,%rcx,8), %rdx */
-		     "\x48\x8b\x0a"	/* mov (%rdx), %rcx */
-		     "\x48\x8d\x0c\x01" /* lea (%rcx,%rax), %rcx */
-		     "\xe3\x05");	/* jrcxz over the next jump */
-	put_jump(emitter, cache->glue.miss);
-	PUT(emitter, "\x48\x8b\x8a"); /* mov VALUES(%rdx), %rcx */
-	put_number(emitter, sizeof(cache->keys), 4);
-	put_access(emitter, STORE_OPCODE, CX, &cache->next);
-	put_registers(emitter, LOAD_OPCODE, LOOKUP_REGISTERS);
-	PUT(emitter, "\xff\x25"); /* jmp *NEXT(%rip) */
-	put_distance(emitter, &cache->next, 0);
-}
-
 static void put_step(struct emitter *emitter, const struct step *step)
 {
 	const struct instruction *instruction = &step->instruction;
+	const struct function_range *around = &emitter->cache->function;
 	uint8_t *after;
 
 	checkpoint(emitter, AT_PC, step->pc, 0);
+	if (control->trees && put_tree_step(emitter, step))
+		return;
+	if (instruction->flow >= FLOW_BRANCH && instruction->flow <= FLOW_JUMP &&
+	    step->pc - around->start < around->end - around->start &&
+	    is_entry_of(*around, target_of(step)))
+		emitter->own_entry = target_of(step);
 	switch (instruction->flow) {
 	case FLOW_ON:
 		put_plain(emitter, step);
@@ -357,6 +115,7 @@ static void put_step(struct emitter *emitter, const struct step *step)
 	default:
 		put_indirect(emitter, step);
 	}
+	emitter->own_entry = 0;
 }
 
 /* The counts are added before an instruction that overwrites the flags, if there is one. */
@@ -430,6 +189,8 @@ static void put_comparison(struct emitter *emitter, const struct step *step)
 		memcpy(&expected, step->instruction.bytes + at, size);
 		put_check(emitter, step->pc + at, size, expected, stale);
 	}
+	if (control->trees)
+		put_tree_jump_count(emitter);
 	put_registers(emitter, LOAD_OPCODE, 1U << CX);
 }
 
@@ -445,9 +206,35 @@ static bool stands_for_moved(uint64_t pc)
 	       moved_from(moved.original).copy == moved.copy;
 }
 
+/* Inside a span, a probe that can only open the whole program's gate has nothing to do. */
+static bool is_idle_probe(uint64_t pc, uint64_t end)
+{
+	static const uint8_t start[] = { 0x48, 0x8d, 0x64, 0x24, 0x80, 0x68 }; /* see entry.S */
+	const uint8_t *code = as_pointer(pc);
+	const struct gp_action *action;
+	uint32_t site;
+
+	if (!control->whole_program || end - pc < PROBE_BYTES || moved_to(pc).original)
+		return false;
+	for (unsigned i = 0; i < sizeof(start); i++)
+		if (code[i] != start[i])
+			return false;
+	__builtin_memcpy(&site, code + sizeof(start), sizeof(site));
+	action = in_control(site);
+	return action->kind == GP_ACTION_WHOLE_PROGRAM && !action[1].kind;
+}
+
+/* `around` remembers the last answer. */
+static bool is_function_entry(struct function_range *around, uint64_t pc)
+{
+	if (control->trees && (pc < around->start || pc >= around->end))
+		*around = function_around(pc);
+	return is_entry_of(*around, pc);
+}
+
 /*
- * Decodes a block into the cache's `steps`, and advances `*pc`. A system call and changeable code
- * only ever start a trace, so they end a block unless they are at `first`.
+ * Decodes a block into the cache's `steps`, and advances `*pc`. A system call, changeable code and
+ * in a tree a function only ever start a trace, so they end a block unless they are at `first`.
  */
 static unsigned read_block(struct soft_cache *cache, uint64_t *pc, uint64_t first, bool *changeable)
 {
@@ -457,9 +244,13 @@ static unsigned read_block(struct soft_cache *cache, uint64_t *pc, uint64_t firs
 	while (count < BLOCK_STEPS) {
 		struct step *step = &cache->steps[count];
 
+		if (*pc != first && is_function_entry(&cache->function, *pc))
+			break;
 		*pc = moved_from(*pc).probes ?: *pc;
 		if (*pc < range.start || *pc >= range.end)
 			range = code_around(cache->task, &cache->memo, *pc);
+		if (range.kind == CODE_TRAMPOLINES && is_idle_probe(*pc, range.end))
+			*pc += PROBE_BYTES;
 		if (range.kind == CODE_UNUSABLE ||
 		    (range.kind == CODE_CHANGEABLE && *pc != first) ||
 		    !decode(as_pointer(*pc), range.end - *pc, &step->instruction) ||
@@ -489,19 +280,26 @@ bool translate_has_room(const struct soft_cache *cache)
 
 struct block translate(struct soft_cache *cache, uint64_t pc)
 {
-	struct emitter emitter = begin(cache, false);
+	struct emitter emitter = emitter_begin(cache, false);
 	struct block block = { pc, here(&emitter) };
 	bool changeable = false, goes_on = true;
+	uint32_t entered;
 
+	cache->function = (struct function_range){ 0 };
+	entered = is_function_entry(&cache->function, pc) ? cache->function.number : 0;
 	for (unsigned i = 0; i < TRACE_BLOCKS && goes_on && !changeable; i++) {
 		unsigned count = read_block(cache, &pc, i ? 0 : block.pc, &changeable);
 
 		if (!count && !i && pc == block.pc)
 			return (struct block){ 0 };
-		if (!count)
-			break;
 		if (changeable)
 			put_comparison(&emitter, cache->steps);
+		if (entered && !i)
+			put_tree_entry(&emitter, block.pc, entered);
+		if (!i && !changeable)
+			block.entry_bytes = here(&emitter) - block.offset;
+		if (!count)
+			break;
 		put_block(&emitter, cache->steps, count);
 		block.is_system_call |= cache->steps[0].instruction.flow == FLOW_SYSTEM_CALL;
 		goes_on = cache->steps[count - 1].instruction.flow < FLOW_JUMP &&
@@ -510,14 +308,15 @@ struct block translate(struct soft_cache *cache, uint64_t pc)
 	if (goes_on)
 		put_goto(&emitter, pc);
 	put_exits(&emitter);
-	commit(&emitter);
+	put_tree_requests(&emitter);
+	emitter_commit(&emitter);
 	return block;
 }
 
 /* A new thread may first run long after its parent has dropped its translations. */
 uint64_t translate_clone(struct soft_cache *cache, uint64_t pc)
 {
-	struct emitter emitter = begin(cache, true);
+	struct emitter emitter = emitter_begin(cache, true);
 	uint64_t code = (uintptr_t)emitter.at, next = pc + SYSCALL_BYTES;
 
 	checkpoint(&emitter, AT_PC, pc, 0);
@@ -532,7 +331,7 @@ uint64_t translate_clone(struct soft_cache *cache, uint64_t pc)
 	put_constant(&emitter, CX, next);
 	put_count(&emitter, AT_PC, next, GP_SOFT_INSTRUCTIONS, 1, true);
 	put_exit(&emitter, next, 0);
-	commit(&emitter);
+	emitter_commit(&emitter);
 	return code;
 }
 
@@ -568,7 +367,7 @@ static void put_dispatch(struct emitter *emitter)
 
 void translate_glue(struct soft_cache *cache)
 {
-	struct emitter emitter = begin(cache, true);
+	struct emitter emitter = emitter_begin(cache, true);
 
 	cache->glue.miss = here(&emitter);
 	checkpoint(&emitter, AT_CACHE_PC, 0, LOOKUP_REGISTERS);
@@ -585,5 +384,5 @@ void translate_glue(struct soft_cache *cache)
 	put_setting(&emitter, (const void *)&cache->returning, 0, 4);
 	put_count(&emitter, AT_CACHE_PC, 0, GP_SOFT_INSTRUCTIONS, 1, true);
 	put_jump(&emitter, cache->glue.exit);
-	commit(&emitter);
+	emitter_commit(&emitter);
 }

@@ -1,0 +1,30 @@
+/*
+ * What following the calls costs a thread, and --budget.
+ *
+ * The thread's own CPU time earns credit, and following spends it. A span that opens with no credit
+ * runs in the program's own code, and so does the rest of one that goes too far into debt. Their
+ * time goes to a node that says so.
+ */
+#pragma once
+
+#include "thread.h"
+
+#pragma GCC visibility push(hidden)
+
+struct tree_budget {
+	uint64_t
+		stopped_ticks; /* that the clock has been stopped for, and that are not yet spent */
+	uint64_t spent_work;   /* since the accounts were last made up */
+	int64_t credit_ns;
+	uint64_t cpu_ns, read_at_ticks; /* the thread's CPU time, and when it was read */
+	uint32_t tid;			/* whose that was */
+	bool is_leaving_out;
+};
+
+void budget_spend(struct thread *thread, uint64_t work);
+/* The outermost span has opened. */
+void budget_open(struct thread *thread);
+/* Whether the thread may go on following. Once it may not, it may not until the next opening. */
+bool budget_allows(struct thread *thread);
+
+#pragma GCC visibility pop

@@ -1,0 +1,243 @@
+#include "stretch.h"
+#include "tree.h"
+
+#include <linux/futex.h>
+
+#define CALLS_TO_JUDGE 8
+/* Timing a call that is shorter than this would say more about the timing than about the call. */
+#define SHORT_WORK WORK(400)
+/* One that is longer than this is always worth timing. */
+#define LONG_WORK WORK(50000)
+/* Those in between are timed while that takes no more than an advance and a share of the time. */
+#define TIMING_WORK WORK(250)
+#define TIMING_ADVANCE WORK(5000000)
+#define TIMING_SHARE 20
+/* What a stretch takes more when its code is in no cache and its branches in no predictor. */
+#define COLD_STRETCH_WORK WORK(100)
+#define FRAMES_TO_LOOK_AT 8
+
+struct gp_tree_costs tree_costs;
+
+void clock_want_ticks(void)
+{
+	if (!LOAD(arena->wants_ticks) && SWAP_IF(arena->wants_ticks, 0, 1))
+		SYSCALL(futex, (long)&arena->wants_ticks, FUTEX_WAKE, 1);
+}
+
+void clock_reset(struct thread *thread)
+{
+	struct tree_clock *clock = &thread->forest->clock;
+	struct frame *first = thread->forest->stack.frames;
+
+	clock->is_stopped = true;
+	clock->calls = clock->jumps = 0;
+	clock->inverted_tick = ~LOAD(control->tick);
+	clock->timed = first;
+	first->owner = first->node;
+	for (unsigned event = 1; event < control->n_events; event++)
+		clock->given[event] = thread->events[event].net;
+}
+
+static struct node *owner_of(const struct forest *forest)
+{
+	return forest->stack.system_call ?: forest->clock.timed->owner;
+}
+
+/* A call that lasts from one tick to the next is no short one, whatever its first calls were. */
+static void time_long_calls(struct forest *forest)
+{
+	struct frame *frame = forest->stack.top;
+
+	for (unsigned i = 0; i < FRAMES_TO_LOOK_AT && frame > forest->clock.timed; i++, frame--) {
+		struct node *node = frame->node;
+
+		if (!frame->entered || node == frame[-1].node || node->id == GP_UNKNOWN_FUNCTION)
+			continue;
+		if (node->cell->call.calls == node->calls_at_tick)
+			node->is_untimed = false;
+		node->calls_at_tick = node->cell->call.calls;
+	}
+}
+
+/* Returns the node that was running at the tick. */
+static struct node *take_sample(struct thread *thread, struct node *owner)
+{
+	struct forest *forest = thread->forest;
+	int64_t since_tick =
+		(int64_t)ticks_to_work(thread->stretch.end_ticks - control->tick_ticks);
+	int64_t amount = clamp(owner->unsampled_work - since_tick, 0, INT64_MAX);
+	struct node *node = forest->stack.top->node;
+
+	owner->unsampled_work -= amount;
+	/* The time of code that was not seen to start is its caller's. */
+	while (node != owner && !node_is_boundary(node) &&
+	       (node->kind == GP_NODE_UNSEEN_CALLER || node->function == GP_UNKNOWN_FUNCTION))
+		node = node->parent;
+	/* A node that is always timed can be on top for a moment before and after its time. */
+	if (node == owner || !(node->cell->call.flags & GP_CALL_SAMPLED))
+		return owner;
+	owner->cell->call.lent += amount;
+	node->cell->call.borrowed += amount;
+	time_long_calls(forest);
+	return node;
+}
+
+/* A signal may abandon this, so it first writes down what it will do, and can be done twice. */
+static void finish_addition(struct tree_clock *clock)
+{
+	if (!clock->addition.cell)
+		return;
+	clock->addition.cell->call.self = clock->addition.self;
+	clock->given[clock->addition.event] = clock->addition.given;
+	IN_ORDER();
+	clock->addition.cell = NULL;
+}
+
+static void give_event(struct thread *thread, struct node *node, unsigned event, uint64_t count)
+{
+	struct tree_clock *clock = &thread->forest->clock;
+	struct gp_cell *cell;
+
+	finish_addition(clock);
+	if (count == clock->given[event] || node->cell == &thread->forest->nodes.unread_cell)
+		return;
+	cell = cell_find(thread, GP_CELL_CALL, node->cell - arena->cells, event);
+	if (!cell) {
+		node->cell->call.flags |= GP_CALL_TRUNCATED;
+		return;
+	}
+	node->cell->call.flags |= GP_CALL_HAS_EVENTS;
+	clock->addition.self = cell->call.self + (int64_t)(count - clock->given[event]);
+	clock->addition.given = count;
+	clock->addition.event = event;
+	IN_ORDER();
+	clock->addition.cell = cell;
+	IN_ORDER();
+	finish_addition(clock);
+}
+
+void clock_give_events(struct thread *thread, const int64_t soft[GP_SOFT_EVENTS])
+{
+	for (unsigned event = 1; event < control->n_events; event++) {
+		uint64_t count = thread->events[event].net;
+
+		for (unsigned kind = 0; soft && kind < GP_SOFT_EVENTS; kind++)
+			if (control->soft_events[kind] >> event & 1)
+				count += (uint64_t)soft[kind] << GP_FRACTION_BITS;
+		give_event(thread, owner_of(thread->forest), event, count);
+	}
+}
+
+void clock_stop(struct thread *thread)
+{
+	struct forest *forest = thread->forest;
+	struct tree_clock *clock = &forest->clock;
+	uint64_t ticks, calls_cost, jumps_cost;
+	struct node *owner, *running;
+	struct time before;
+	int64_t work;
+
+	if (clock->is_stopped)
+		return;
+	ticks = read_ticks_in_order();
+	clock->is_stopped = true;
+	IN_ORDER();
+	before = thread->time;
+	if (UNLIKELY(is_disturbed(&thread->meters)))
+		ticks = end_disturbed_stretch(thread, ticks);
+	end_stretch(thread, ticks);
+	calls_cost = clock->calls * tree_costs.call;
+	jumps_cost = clock->jumps * tree_costs.jump;
+	clock->calls = clock->jumps = 0;
+	thread->time.net -= jumps_cost;
+	thread->time.error += jumps_cost;
+	work = (int64_t)(thread->time.net - before.net);
+
+	running = owner = owner_of(forest);
+	owner->cell->call.self += work;
+	owner->cell->call.error += (int64_t)(thread->time.error - before.error);
+	owner->unsampled_work += work;
+	thread->time.net -= calls_cost;
+	thread->time.error += calls_cost * GP_CALL_COST_ERROR_PERCENT / 100;
+	clock->measured_work += work;
+	budget_spend(thread, calls_cost + jumps_cost + thread->stretch.cost);
+	if (UNLIKELY(~clock->inverted_tick != LOAD(control->tick)) && !forest->stack.system_call &&
+	    !control->times_all_calls)
+		running = take_sample(thread, owner);
+	/* A wait for the CPU that held a tick was in the node that the tick has found. */
+	for (uint32_t clocks = control->clocks & ~1U; clocks; clocks &= clocks - 1)
+		give_event(thread, running, __builtin_ctz(clocks),
+			   thread->events[__builtin_ctz(clocks)].net);
+}
+
+void clock_start(struct thread *thread)
+{
+	struct tree_clock *clock = &thread->forest->clock;
+	struct stretch *stretch = &thread->stretch;
+	uint64_t stopped_at = stretch->end_ticks, cold = clock->is_cold ? COLD_STRETCH_WORK : 0;
+	struct gp_log_record *mark = log_reserve_time(thread);
+
+	clock->is_cold = false;
+	clock->inverted_tick = ~LOAD(control->tick);
+	stretch->kind = &thread->exact_kind;
+	start_exact_stretch(thread);
+	stretch->cost = tree_costs.stretch + cold;
+	stretch->error = tree_costs.stretch / 4 + cold;
+	if (mark)
+		mark->ticks = stretch->start_ticks;
+	thread->forest->budget.stopped_ticks += stretch->start_ticks - stopped_at;
+	stretch->end_ticks = stretch->start_ticks;
+	IN_ORDER();
+	clock->is_stopped = false;
+}
+
+/* Decides, every few calls, whether a node stays timed. */
+static void judge(struct thread *thread, const struct frame *frame)
+{
+	struct tree_clock *clock = &thread->forest->clock;
+	struct node *node = frame->owner;
+	int64_t mean;
+
+	clock->timings++;
+	node->timed_work += (int64_t)(thread->time.net - frame->started);
+	if (++node->timed_calls < CALLS_TO_JUDGE)
+		return;
+	mean = node->timed_work / CALLS_TO_JUDGE;
+	node->timed_work = node->timed_calls = 0;
+	if (control->times_all_calls || node->kind > GP_NODE_JUMP || mean >= (int64_t)LONG_WORK ||
+	    thread->forest->nodes.are_for_calibration)
+		return;
+	if (mean >= (int64_t)SHORT_WORK &&
+	    clock->timings * TIMING_WORK < TIMING_ADVANCE + clock->measured_work / TIMING_SHARE)
+		return;
+	node->cell->call.flags |= GP_CALL_SAMPLED;
+	node->is_untimed = true;
+}
+
+void clock_time_frame(struct thread *thread)
+{
+	struct tree_clock *clock = &thread->forest->clock;
+	struct frame *top = thread->forest->stack.top;
+
+	if (top->node == thread->forest->nodes.overflow)
+		return;
+	if (top != clock->timed)
+		top->timed_below = clock->timed;
+	else if (top->owner != top->node)
+		judge(thread, top); /* it has jumped to another function */
+	else
+		return;
+	top->owner = top->node;
+	top->started = thread->time.net;
+	top->inverted_return &= ~RETURN_IS_WATCHED;
+	IN_ORDER();
+	clock->timed = top;
+}
+
+void clock_end_frames(struct thread *thread, const struct frame *frame)
+{
+	struct tree_clock *clock = &thread->forest->clock;
+
+	for (; clock->timed >= frame; clock->timed = clock->timed->timed_below)
+		judge(thread, clock->timed);
+}

@@ -1,0 +1,179 @@
+/* What the dispatcher does besides in a run with trees, and how it learns what that costs. */
+#include "../stretch.h"
+#include "cache.h"
+
+#define CALIBRATION_ROUNDS 5
+#define QUICK_STEPS 512
+#define TIMED_STEPS 16
+
+/* With `returns`, the `ret` that is about to run counts already, for the function that it ends. */
+static void stop(struct soft_cache *cache, uint64_t pc, bool returns)
+{
+	struct thread *thread = cache->task->thread;
+	int64_t soft[GP_SOFT_EVENTS];
+
+	clock_stop(thread);
+	if (control->times_all_calls) {
+		for (unsigned kind = 0; kind < GP_SOFT_EVENTS; kind++)
+			soft[kind] = (int64_t)(cache_count(cache, kind) - cache->collected[kind]) +
+				     returns;
+		clock_give_events(thread, soft);
+	}
+	stack_end_system_call(thread, pc);
+}
+
+static void answer(struct soft_cache *cache, const struct request *request)
+{
+	enum answer_to_request answer = stack_answer(cache->task->thread, request->kind,
+						     request->function, cache->registers[SP]);
+
+	cache->link = 0;
+	cache->disturbed = false;
+	cache->next =
+		(uintptr_t)in_cache(cache, answer == TRY_AGAIN ? request->retry : request->onward);
+	if (answer != STOP_FOLLOWING)
+		return;
+	cache->next = cache->pc;
+	cache->inside = false;
+}
+
+/* The first run of a new page of code is a page fault, which is none of the program's. */
+static void touch_new_code(struct soft_cache *cache, uint32_t from)
+{
+	for (uint32_t offset = from & -PAGE; offset < cache->fill.bytes; offset += PAGE)
+		(void)*(const volatile uint8_t *)&cache->code[offset];
+	cache->forest.clock.is_cold = true;
+}
+
+void tree_dispatch(struct soft_cache *cache)
+{
+	const struct request *request =
+		cache->link & LINK_IS_REQUEST
+			? (const void *)in_cache(cache, cache->link & ~LINK_IS_REQUEST)
+			: NULL;
+	bool is_own = cache_is_own(cache);
+	uint32_t filled = cache->fill.bytes;
+
+	if (is_own)
+		stop(cache, cache->pc, request && request->kind >= REQUEST_RETURN);
+	if (cache->forest.nodes.are_for_calibration && !is_calibration_code(cache->pc)) {
+		cache->next = cache->pc;
+		return;
+	}
+	if (request && is_own && !LOAD(resident->leaving)) {
+		answer(cache, request);
+	} else {
+		cache->link = request ? 0 : cache->link;
+		dispatch(cache);
+	}
+	if (!is_own || cache->next == (uintptr_t)enter_counting)
+		return;
+	if (cache->fill.bytes != filled)
+		touch_new_code(cache, cache->fill.bytes > filled ? filled : 0);
+	clock_start(cache->task->thread);
+}
+
+void tree_interrupt(struct soft_cache *cache, enum checkpoint_kind kind, uint64_t rax,
+		    struct signal_frame *frame)
+{
+	struct thread *thread = cache->task->thread;
+
+	if (!cache_is_own(cache))
+		return;
+	if (kind == FRAME_IS_POPPED)
+		cache->forest.stack.top++;
+	stop(cache, frame->pc, false);
+	if (kind == CALL_IS_COUNTED)
+		stack_enter(thread, as_pointer(rax));
+	stack_enter_handler(thread, (uintptr_t)signal_frame_restorer(frame));
+}
+
+/* The least time that a loop of tree_calibrate.S takes, with `root` or else as it is. */
+static int64_t time_loop(struct soft_cache *cache, struct node *root, const char *loop,
+			 unsigned steps)
+{
+	struct thread *thread = cache->task->thread;
+	void (*run)(unsigned) = (void *)(root ? in_cache(cache, cache->glue.exit) : (void *)loop);
+	uint64_t least = UINT64_MAX;
+
+	for (unsigned round = 0; round < CALIBRATION_ROUNDS; round++) {
+		uint64_t before = thread->time.raw, ticks, work;
+
+		if (root) {
+			stack_reset(thread, root);
+			log_reset(&cache->forest.log);
+			cache->pc = (uintptr_t)loop;
+			cache->link = 0;
+		}
+		ticks = read_ticks_in_order();
+		run(steps);
+		work = root ? thread->time.raw - before
+			    : ticks_to_work(read_ticks_in_order() - ticks);
+		least = work < least ? work : least;
+	}
+	return (int64_t)least;
+}
+
+/* What translation adds to each step of a loop. */
+static int64_t added_work(struct soft_cache *cache, struct node *root, const char *loop,
+			  unsigned steps)
+{
+	int64_t work = time_loop(cache, root, loop, 1 + steps) - time_loop(cache, root, loop, 1);
+
+	work -= time_loop(cache, NULL, loop, 1 + steps) - time_loop(cache, NULL, loop, 1);
+	return work > 0 ? work / steps : 0;
+}
+
+static void calibrate_trees(struct soft_cache *cache)
+{
+	struct thread *thread = cache->task->thread;
+	struct node *root = node_new_loose(&cache->forest.nodes);
+	struct time time = thread->time;
+	struct gp_tree_costs costs;
+	int64_t timed;
+
+	if (!root)
+		return;
+	root->takes_any_call = true;
+	cache->forest.nodes.are_for_calibration = true;
+	thread->stretch.end_ticks = read_ticks();
+	timed = added_work(cache, root, calibration_calls, TIMED_STEPS);
+	if (root->first_child)
+		root->first_child->is_untimed = true;
+	costs.call = added_work(cache, root, calibration_calls, QUICK_STEPS);
+	costs.jump = added_work(cache, root, calibration_jumps, QUICK_STEPS);
+	costs.stretch = clamp(timed - (int64_t)costs.call, 2, INT64_MAX) / 2;
+	cache->forest.nodes.are_for_calibration = false;
+	cache->forest.budget.spent_work = cache->forest.budget.stopped_ticks = 0;
+	cache->link = 0;
+	thread->time = time;
+	for (unsigned kind = 0; kind < GP_SOFT_EVENTS; kind++)
+		cache->collected[kind] = cache_count(cache, kind);
+	arena->tree_costs = tree_costs = costs;
+}
+
+static void set_up(void *argument)
+{
+	struct thread *thread = argument;
+	struct soft_cache *cache = cache_of(thread->task);
+
+	if (!cache || (!cache->forest.stack.frames && !stack_start(&cache->forest.stack)) ||
+	    (!cache->forest.log.records && !log_start(&cache->forest.log)))
+		return;
+	thread->forest = &cache->forest;
+	if (!nodes_start(thread)) {
+		thread->forest = NULL;
+		return;
+	}
+	if (!LOAD(tree_costs.stretch))
+		calibrate_trees(cache);
+	clock_want_ticks();
+}
+
+bool tree_set_up(struct thread *thread)
+{
+	on_agent_stack(thread->task, set_up, thread);
+	if (!thread->forest)
+		report_gap(GP_SOFT_GAP_MEMORY);
+	return thread->forest;
+}

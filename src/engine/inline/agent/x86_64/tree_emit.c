@@ -1,0 +1,415 @@
+/*
+ * None of this may change a flag, so every comparison is a `lea` that adds a number to the inverse
+ * of another, and a `jrcxz`. A tick is in the top bits of the control file's word, and is added in:
+ * a new one makes any comparison fail, with no branch of its own.
+ *
+ * A call is made with a real `call`, and a return with a real `ret`, so that the processor predicts
+ * returns as it would in the program. The program's stack still gets the original address.
+ */
+#include "tree_emit.h"
+
+#include "../patched_code.h"
+
+#define CALL_REGISTERS (1U << AX | 1U << CX | 1U << SP)
+#define FRAME_BYTES ((int32_t)sizeof(struct frame))
+#define IN_FRAME(field) ((int32_t)offsetof(struct frame, field))
+#define IN_NEXT_FRAME(field) (FRAME_BYTES + IN_FRAME(field))
+#define IN_NODE(field) ((int32_t)offsetof(struct node, field))
+#define IN_RECORD(field) ((int32_t)offsetof(struct gp_log_record, field))
+#define JRCXZ 0xe3
+#define JMP_SHORT 0xeb
+#define NO_INDEX SP
+
+/* An instruction on OFFSET(BASE,INDEX), for the first eight registers. */
+static void put_operation(struct emitter *emitter, bool is_wide, uint8_t opcode, unsigned reg,
+			  int32_t offset, unsigned base, unsigned index)
+{
+	unsigned size = !offset ? 0 : offset == (int8_t)offset ? 1 : 4;
+	bool has_index_byte = index != NO_INDEX || base == SP;
+
+	put_number(emitter, 0x48, is_wide);
+	put_number(emitter, opcode, 1);
+	put_number(emitter, (size == 4 ? 2 : size) << 6 | reg << 3 | (has_index_byte ? 4 : base),
+		   1);
+	put_number(emitter, index << 3 | base, has_index_byte);
+	put_number(emitter, (uint32_t)offset, size);
+}
+
+static void load(struct emitter *emitter, unsigned reg, int32_t offset, unsigned base)
+{
+	put_operation(emitter, true, LOAD_OPCODE, reg, offset, base, NO_INDEX);
+}
+
+static void store(struct emitter *emitter, unsigned reg, int32_t offset, unsigned base)
+{
+	put_operation(emitter, true, STORE_OPCODE, reg, offset, base, NO_INDEX);
+}
+
+static void store_constant(struct emitter *emitter, uint32_t value, int32_t offset, unsigned base)
+{
+	put_operation(emitter, true, 0xc7, 0, offset, base, NO_INDEX);
+	put_number(emitter, value, 4);
+}
+
+static void add(struct emitter *emitter, unsigned reg, int32_t amount, unsigned other)
+{
+	put_operation(emitter, true, LEA_OPCODE, reg, amount, reg, other);
+}
+
+static void on_32_bits(struct emitter *emitter, uint8_t opcode, unsigned reg, int32_t offset,
+		       unsigned base)
+{
+	put_operation(emitter, false, opcode, reg, offset, base, NO_INDEX);
+}
+
+static void increment(struct emitter *emitter, uint64_t *counter)
+{
+	put_access(emitter, LOAD_OPCODE, CX, counter);
+	add(emitter, CX, 1, NO_INDEX);
+	put_access(emitter, STORE_OPCODE, CX, counter);
+}
+
+/* A short jump forwards, for land(). */
+static uint8_t *leap(struct emitter *emitter, uint8_t opcode)
+{
+	put_number(emitter, opcode, 2);
+	return emitter->at;
+}
+
+static void land(struct emitter *emitter, uint8_t *after_leap)
+{
+	if (after_leap)
+		writable(after_leap)[-1] = emitter->at - after_leap;
+}
+
+static void leap_back(struct emitter *emitter, uint8_t opcode, const uint8_t *target)
+{
+	put_number(emitter, opcode | (uint8_t)(target - (emitter->at + 2)) << 8, 2);
+}
+
+/* Returns where to try again from. */
+static uint32_t spill(struct emitter *emitter, uint64_t pc, unsigned registers)
+{
+	uint32_t start = here(emitter);
+
+	checkpoint(emitter, AT_PC, pc, 0);
+	put_registers(emitter, STORE_OPCODE, registers);
+	checkpoint(emitter, AT_PC, pc, registers);
+	return start;
+}
+
+static void restore(struct emitter *emitter, unsigned registers)
+{
+	put_registers(emitter, LOAD_OPCODE, registers & ~(1U << SP));
+}
+
+/* Jumps to a request, which is written at the trace's end. The caller fills in `onward`. */
+static struct request *put_request(struct emitter *emitter, uint64_t pc, unsigned spilled,
+				   struct request request)
+{
+	struct planned_request *planned = &emitter->cache->requests[emitter->n_requests++];
+
+	put_number(emitter, JMP, 1);
+	*planned = (struct planned_request){
+		request, pc, here(emitter), spilled, { emitter->owed[0], emitter->owed[1] }
+	};
+	put_number(emitter, 0, 4);
+	return &planned->request;
+}
+
+/* Leaves in %rdx how many ticks are new, in the top bits, less 1. */
+static void put_tick_check(struct emitter *emitter)
+{
+	PUT(emitter, "\x48\xa1"); /* movabs TICK, %rax */
+	put_number(emitter, (uintptr_t)&control->tick, 8);
+	put_access(emitter, LOAD_OPCODE, DX, &emitter->cache->forest.clock.inverted_tick);
+	add(emitter, DX, 0, AX);
+}
+
+/* Writes the time into the next record. Returns the jump that is taken if there is none. */
+static uint8_t *begin_record(struct emitter *emitter)
+{
+	struct tree_log *log = &emitter->cache->forest.log;
+	uint8_t *is_full;
+
+	if (!control->logs_calls)
+		return NULL;
+	put_access(emitter, LOAD_OPCODE, AX, (const void *)&log->head);
+	put_access(emitter, LOAD_OPCODE, CX, &log->inverted_limit);
+	add(emitter, CX, 1, AX);
+	is_full = leap(emitter, JRCXZ);
+	PUT(emitter, "\x48\x89\xc1" /* mov %rax, %rcx */
+		     "\x0f\x31");   /* rdtsc */
+	on_32_bits(emitter, STORE_OPCODE, AX, IN_RECORD(ticks), CX);
+	on_32_bits(emitter, STORE_OPCODE, DX, IN_RECORD(ticks) + 4, CX);
+	return is_full;
+}
+
+/* The record's `node` is in %ecx, and its frame is the top one. It takes %rdx. */
+static void end_record(struct emitter *emitter)
+{
+	struct forest *forest = &emitter->cache->forest;
+
+	put_access(emitter, LOAD_OPCODE, DX, (const void *)&forest->log.head);
+	on_32_bits(emitter, STORE_OPCODE, CX, IN_RECORD(node), DX);
+	put_access(emitter, LOAD_OPCODE, CX, (const void *)&forest->stack.top);
+	on_32_bits(emitter, STORE_OPCODE, CX, IN_RECORD(frame), DX);
+	add(emitter, DX, sizeof(struct gp_log_record), NO_INDEX);
+	put_access(emitter, STORE_OPCODE, DX, (const void *)&forest->log.head);
+}
+
+/* Leaves the child in %rax. Returns the jump that is taken then; else it goes on. */
+static uint8_t *put_child_search(struct emitter *emitter, uint32_t function)
+{
+	uint8_t *next, *is_missing, *is_found;
+
+	put_tick_check(emitter);
+	put_access(emitter, LOAD_OPCODE, AX, (const void *)&emitter->cache->forest.stack.top);
+	load(emitter, CX, IN_FRAME(entered), AX);
+	load(emitter, AX, IN_FRAME(node), AX);
+	add(emitter, DX, (int32_t)function + 2, CX);
+	load(emitter, CX, IN_NODE(children_key), AX);
+	add(emitter, DX, 0, CX);
+	load(emitter, AX, IN_NODE(row), AX);
+	load(emitter, CX, (int32_t)(slot_in_row(function) * sizeof(void *)), AX);
+	next = emitter->at;
+	is_missing = leap(emitter, JRCXZ);
+	PUT(emitter, "\x48\x89\xc8"); /* mov %rcx, %rax */
+	load(emitter, CX, IN_NODE(inverted_key), AX);
+	add(emitter, CX, 0, DX);
+	is_found = leap(emitter, JRCXZ);
+	load(emitter, CX, IN_NODE(next_in_slot), AX);
+	leap_back(emitter, JMP_SHORT, next);
+	land(emitter, is_missing);
+	return is_found;
+}
+
+void put_tree_entry(struct emitter *emitter, uint64_t pc, uint32_t function)
+{
+	struct forest *forest = &emitter->cache->forest;
+	uint32_t start = spill(emitter, pc, LOOKUP_REGISTERS);
+	uint8_t *is_full = begin_record(emitter), *is_found = put_child_search(emitter, function);
+	struct request *to_search, *to_time;
+	uint8_t *is_timed;
+
+	land(emitter, is_full);
+	to_search = put_request(emitter, pc, LOOKUP_REGISTERS,
+				(struct request){ REQUEST_ENTRY, function, start });
+	is_timed = emitter->at;
+	to_time = put_request(emitter, pc, LOOKUP_REGISTERS,
+			      (struct request){ REQUEST_TIMING, function, start });
+	land(emitter, is_found);
+	load(emitter, DX, IN_NODE(cell), AX);
+	load(emitter, CX, offsetof(struct gp_cell, call.calls), DX);
+	add(emitter, CX, 1, NO_INDEX);
+	store(emitter, CX, offsetof(struct gp_cell, call.calls), DX);
+
+	checkpoint(emitter, CALL_IS_COUNTED, pc, LOOKUP_REGISTERS);
+	put_access(emitter, LOAD_OPCODE, DX, (const void *)&forest->stack.top);
+	load(emitter, CX, IN_NODE(counts_for), AX);
+	store(emitter, CX, IN_FRAME(node), DX);
+	store_constant(emitter, HAS_ENTERED, IN_FRAME(entered), DX);
+	if (control->logs_calls) {
+		on_32_bits(emitter, LOAD_OPCODE, CX, IN_NODE(logged), AX);
+		end_record(emitter);
+	}
+
+	checkpoint(emitter, AT_PC, pc, LOOKUP_REGISTERS);
+	increment(emitter, &forest->clock.calls);
+	on_32_bits(emitter, LOAD_OPCODE, CX, IN_NODE(is_untimed), AX);
+	leap_back(emitter, JRCXZ, is_timed);
+	restore(emitter, LOOKUP_REGISTERS);
+	to_search->onward = to_time->onward = here(emitter);
+}
+
+/* Fills in the next frame's node, and leaves the top frame in %rax. */
+static void put_caller_check(struct emitter *emitter, struct request request, uint64_t pc,
+			     unsigned spilled)
+{
+	struct call_stack *stack = &emitter->cache->forest.stack;
+	uint8_t *is_full, *is_right;
+
+	put_access(emitter, LOAD_OPCODE, AX, (const void *)&stack->top);
+	on_32_bits(emitter, LEA_OPCODE, CX,
+		   (int32_t) - (uintptr_t)(stack->frames + MOST_FRAMES - 1), AX);
+	is_full = leap(emitter, JRCXZ);
+	load(emitter, CX, IN_FRAME(node), AX);
+	store(emitter, CX, IN_NEXT_FRAME(node), AX);
+	store_constant(emitter, 0, IN_NEXT_FRAME(entered), AX);
+	if (request.function > GP_UNKNOWN_FUNCTION) {
+		on_32_bits(emitter, LOAD_OPCODE, CX, IN_NODE(function), CX);
+		on_32_bits(emitter, LEA_OPCODE, CX, -(int32_t)request.function, CX);
+	}
+	is_right = leap(emitter, request.function > GP_UNKNOWN_FUNCTION ? JRCXZ : JMP_SHORT);
+	land(emitter, is_full);
+	put_request(emitter, pc, spilled, request)->onward = request.retry;
+	land(emitter, is_right);
+}
+
+static void put_call(struct emitter *emitter, const struct step *step, uint32_t caller)
+{
+	struct soft_cache *cache = emitter->cache;
+	bool is_indirect = step->instruction.flow == FLOW_CALL_INDIRECT;
+	unsigned spilled = CALL_REGISTERS | (is_indirect ? LOOKUP_REGISTERS : 0);
+	uint32_t start = spill(emitter, step->pc, spilled);
+	int8_t owed[] = { emitter->owed[0], emitter->owed[1] };
+	uint8_t *returned_to;
+
+	if (is_indirect) {
+		put_target(emitter, step);
+		put_access(emitter, STORE_OPCODE, AX, &cache->pc);
+	}
+	put_caller_check(emitter, (struct request){ REQUEST_CALL, caller, start }, step->pc,
+			 spilled);
+	PUT(emitter, "\xe8\0\0\0\0"); /* call past the next jump */
+	returned_to = emitter->at;
+	note_done(emitter, step);
+	put_goto(emitter, end_of(step));
+	writable(returned_to)[-4] = emitter->at - returned_to;
+
+	emitter->owed[0] = owed[0];
+	emitter->owed[1] = owed[1];
+	checkpoint(emitter, AT_PC, step->pc, spilled);
+	on_32_bits(emitter, 0x8f, 0, IN_NEXT_FRAME(code), AX); /* pop */
+	put_constant(emitter, CX, end_of(step));
+	PUT(emitter, "\x51"	      /* push %rcx */
+		     "\x48\xf7\xd1"); /* not %rcx */
+	store(emitter, CX, IN_NEXT_FRAME(inverted_return), AX);
+	store(emitter, SP, IN_NEXT_FRAME(sp), AX);
+	add(emitter, AX, FRAME_BYTES, NO_INDEX);
+	put_access(emitter, STORE_OPCODE, AX, (const void *)&cache->forest.stack.top);
+
+	note_done(emitter, step);
+	if (is_indirect) {
+		checkpoint(emitter, AT_CACHE_PC, 0, LOOKUP_REGISTERS);
+		put_access(emitter, LOAD_OPCODE, AX, &cache->pc);
+		put_lookup(emitter, true);
+		return;
+	}
+	checkpoint(emitter, AT_PC, target_of(step), spilled & ~(1U << SP));
+	restore(emitter, spilled);
+	put_goto(emitter, target_of(step));
+}
+
+static void put_return(struct emitter *emitter, const struct step *step)
+{
+	const unsigned spilled = LOOKUP_REGISTERS | 1U << SP;
+	struct call_stack *stack = &emitter->cache->forest.stack;
+	uint32_t start = spill(emitter, step->pc, spilled);
+	uint8_t *is_full = begin_record(emitter), *matches;
+	struct request *request;
+
+	put_tick_check(emitter);
+	put_access(emitter, LOAD_OPCODE, AX, (const void *)&stack->top);
+	load(emitter, CX, IN_FRAME(inverted_return), AX);
+	add(emitter, DX, 2, CX);
+	load(emitter, CX, 0, SP);
+	add(emitter, CX, 0, DX);
+	matches = leap(emitter, JRCXZ);
+	land(emitter, is_full);
+	request = put_request(emitter, step->pc, spilled,
+			      (struct request){ REQUEST_RETURN, 0, start });
+	land(emitter, matches);
+	if (control->logs_calls) {
+		load(emitter, CX, IN_FRAME(node), AX);
+		on_32_bits(emitter, LOAD_OPCODE, CX, IN_NODE(logged), CX);
+		on_32_bits(emitter, LEA_OPCODE, CX, GP_LOG_RETURN, CX);
+		end_record(emitter);
+	}
+	on_32_bits(emitter, 0xff, 6, IN_FRAME(code), AX); /* push */
+	add(emitter, AX, -FRAME_BYTES, NO_INDEX);
+	put_access(emitter, STORE_OPCODE, AX, (const void *)&stack->top);
+
+	checkpoint(emitter, FRAME_IS_POPPED, step->pc, spilled);
+	restore(emitter, spilled);
+	PUT(emitter, "\xc2\x08\x00"); /* ret $8, which also takes the program's own address off */
+
+	request->onward = here(emitter);
+	checkpoint(emitter, AT_PC, step->pc, 0);
+	put_indirect(emitter, step);
+}
+
+bool put_tree_step(struct emitter *emitter, const struct step *step)
+{
+	enum flow flow = step->instruction.flow;
+	struct moved moved = flow >= FLOW_JUMP ? moved_to(step->pc) : (struct moved){ 0 };
+	bool is_call = flow == FLOW_CALL || flow == FLOW_CALL_INDIRECT;
+	bool is_moved_call = moved.pushed_at && step->pc == moved.copy + moved.pushed_at;
+	uint32_t caller =
+		is_call || is_moved_call ? function_around(moved.original ?: step->pc).number : 0;
+
+	/* A trampoline's own call is of a probe, which does not come back into the translation. */
+	if (is_call && !step->counts)
+		return false;
+	if (is_call && caller == GP_UNKNOWN_FUNCTION)
+		put_tree_entry(emitter, step->pc, caller);
+	if (is_call) {
+		put_call(emitter, step, caller);
+	} else if (is_moved_call) {
+		uint32_t start = here(emitter);
+
+		put_request(emitter, step->pc, 0,
+			    (struct request){ REQUEST_MOVED_CALL, caller, start })
+			->onward = start + 5;
+	} else if (flow == FLOW_RETURN && !step->instruction.operand) {
+		put_return(emitter, step);
+		return true;
+	} else if (flow == FLOW_RETURN) {
+		uint32_t start = here(emitter);
+
+		put_request(emitter, step->pc, 0,
+			    (struct request){ REQUEST_POPPING_RETURN, 0, start })
+			->onward = start + 5;
+	}
+	return is_call;
+}
+
+void put_tree_jump_count(struct emitter *emitter)
+{
+	increment(emitter, &emitter->cache->forest.clock.jumps);
+}
+
+/* The dispatcher takes the counts as they are, so what a block has added in advance comes off. */
+static void put_owed(struct emitter *emitter, const struct planned_request *planned, int sign)
+{
+	for (unsigned event = 0; event < GP_SOFT_EVENTS; event++)
+		put_count(emitter, AT_PC, planned->pc, event, (int8_t)(sign * planned->owed[event]),
+			  true);
+}
+
+/* Returns where the dispatcher goes, to come to `offset`. */
+static uint32_t put_way_back(struct emitter *emitter, const struct planned_request *planned,
+			     uint32_t offset)
+{
+	uint32_t start = here(emitter);
+
+	if (!planned->owed[0] || !(control->soft_events[0] | control->soft_events[1]))
+		return offset;
+	emitter->owed[0] = emitter->owed[1] = 0;
+	put_owed(emitter, planned, -1);
+	checkpoint(emitter, AT_PC, planned->pc, 0);
+	put_jump(emitter, offset);
+	return start;
+}
+
+void put_tree_requests(struct emitter *emitter)
+{
+	for (unsigned i = 0; i < emitter->n_requests; i++) {
+		struct planned_request *planned = &emitter->cache->requests[i];
+		uint32_t data, distance;
+
+		planned->request.retry = put_way_back(emitter, planned, planned->request.retry);
+		planned->request.onward = put_way_back(emitter, planned, planned->request.onward);
+		put_number(emitter, 0, -here(emitter) % _Alignof(struct request));
+		data = here(emitter);
+		put_bytes(emitter, &planned->request, sizeof(planned->request));
+		distance = here(emitter) - (planned->field + 4);
+		memcpy(writable(in_cache(emitter->cache, planned->field)), &distance, 4);
+		emitter->owed[0] = planned->owed[0];
+		emitter->owed[1] = planned->owed[1];
+		checkpoint(emitter, AT_PC, planned->pc, planned->spilled);
+		restore(emitter, planned->spilled);
+		put_owed(emitter, planned, 1);
+		put_exit(emitter, planned->pc, data | LINK_IS_REQUEST);
+	}
+}

@@ -1,0 +1,17 @@
+/* The instructions with which translations follow calls. See ../tree.h. */
+#pragma once
+
+#include "emit.h"
+
+#pragma GCC visibility push(hidden)
+
+/* The thread enters a function at `pc`. */
+void put_tree_entry(struct emitter *emitter, uint64_t pc, uint32_t function);
+/* Writes a call or a return, and returns true; else only what must come before the step. */
+bool put_tree_step(struct emitter *emitter, const struct step *step);
+/* Adds one to the slow jumps, whose cost comes off the times. It takes %rcx. */
+void put_tree_jump_count(struct emitter *emitter);
+/* At the end of a trace: the ways to the dispatcher that those have asked for. */
+void put_tree_requests(struct emitter *emitter);
+
+#pragma GCC visibility pop

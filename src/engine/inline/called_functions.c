@@ -1,0 +1,204 @@
+#include "engine/inline/called_functions.h"
+
+#include "locate/body.h"
+#include "locate/lookup.h"
+#include "plan/target.h"
+#include "symbols/names.h"
+#include "symbols/symtab.h"
+
+#include <inttypes.h>
+
+#define MEMO "called functions"
+
+/* An object's functions have consecutive numbers, in the order of gp_object_functions(). */
+struct numbered_object {
+	struct gp_object *object;
+	uint32_t first, count;
+};
+
+struct catalog {
+	GArray *objects;   /* struct numbered_object, by rising numbers */
+	GHashTable *names; /* a function's number -> its name, interned */
+};
+
+static void free_catalog(void *pointer)
+{
+	struct catalog *catalog = pointer;
+
+	g_array_unref(catalog->objects);
+	g_hash_table_unref(catalog->names);
+	g_free(catalog);
+}
+
+static struct catalog *catalog_of(const struct gp_plan *plan)
+{
+	GData **memos = (GData **)&plan->memos;
+	struct catalog *catalog = g_datalist_get_data(memos, MEMO);
+
+	if (catalog)
+		return catalog;
+	catalog = g_new(struct catalog, 1);
+	catalog->objects = g_array_new(FALSE, FALSE, sizeof(struct numbered_object));
+	catalog->names = g_hash_table_new(NULL, NULL);
+	g_datalist_set_data_full(memos, MEMO, catalog, free_catalog);
+	return catalog;
+}
+
+/* 0 once the numbers have run out. The object's code is then unknown code. */
+static uint32_t first_number(struct catalog *catalog, struct gp_object *object, size_t count)
+{
+	struct numbered_object added = { object, GP_FIRST_FUNCTION, count };
+
+	GP_EACH(const struct numbered_object, known, catalog->objects) {
+		if (known->object == object)
+			return known->first;
+		added.first = known->first + known->count;
+	}
+	if (added.first + count >= 1U << GP_NODE_ID_BITS)
+		return 0;
+	g_array_append_val(catalog->objects, added);
+	return added.first;
+}
+
+/* The code that a signal handler returns to has its unwinding rules from one byte earlier. */
+static bool is_called(struct gp_object *object, const struct gp_function *function)
+{
+	return !function->is_cold && !function->is_stub &&
+	       gp_stack_is_as_entered(object, function->address) != GP_NO &&
+	       !gp_is_signal_return(object, function->address) &&
+	       !gp_is_signal_return(object, function->address + 1);
+}
+
+void gp_called_functions_write(struct gp_plan *plan, struct gp_channel *channel,
+			       struct gp_object *object, struct gp_object_facts *facts)
+{
+	g_autoptr(GArray) table = g_array_new(FALSE, FALSE, sizeof(struct gp_code_function));
+	size_t count;
+	const struct gp_function *functions = gp_object_functions(object, &count);
+	uint32_t first = first_number(catalog_of(plan), object, count);
+
+	for (size_t i = 0; first && i < count; i++) {
+		struct gp_code_function entry = { 0, MAX(functions[i].size, 1),
+						  is_called(object, &functions[i]) ? first + i
+										   : 0 };
+
+		if (!gp_object_is_code(object, functions[i].address))
+			continue;
+		if (!table->len)
+			facts->first_function = functions[i].address;
+		if (functions[i].address - facts->first_function > UINT32_MAX)
+			break;
+		entry.start = functions[i].address - facts->first_function;
+		g_array_append_val(table, entry);
+	}
+	facts->n_functions = table->len;
+	facts->functions =
+		gp_channel_add(channel, table->data, table->len * sizeof(struct gp_code_function));
+}
+
+/* A clone is a copy of its function. A piece that was split off is called by it, under its suffix.
+ */
+static char *name_of(struct gp_object *object, struct gp_function *function)
+{
+	const char *symbol = gp_plainest_symbol(object, function->address) ?: function->symbol;
+
+	if (!symbol)
+		return g_strdup_printf("%s:0x%" PRIx64, gp_object_file_name(object),
+				       function->address);
+	if (gp_symbol_is_part(symbol) || gp_symbol_is_outlined(symbol))
+		return g_strdup(gp_function_name(function));
+	return gp_source_name(symbol, false);
+}
+
+static struct gp_call_key function_key(struct catalog *catalog, uint32_t number)
+{
+	const char *name = g_hash_table_lookup(catalog->names, GUINT_TO_POINTER(number));
+
+	GP_EACH(const struct numbered_object, known, catalog->objects) {
+		size_t count;
+
+		if (number - known->first >= known->count)
+			continue;
+		if (!name) {
+			g_autofree char *made =
+				name_of(known->object, gp_object_functions(known->object, &count) +
+							       (number - known->first));
+
+			name = g_intern_string(made);
+			g_hash_table_insert(catalog->names, GUINT_TO_POINTER(number), (void *)name);
+		}
+		return (struct gp_call_key){ name, g_intern_string(gp_object_path(known->object)) };
+	}
+	return (struct gp_call_key){ 0 };
+}
+
+static struct gp_call_key system_call_key(uint32_t number)
+{
+	static const char *const names[] = {
+#include "system_call_names.inc"
+	};
+	g_autofree char *name = number < G_N_ELEMENTS(names) && names[number]
+					? g_strconcat("syscall:", names[number], NULL)
+					: g_strdup_printf("syscall:%u", number);
+
+	return (struct gp_call_key){ g_intern_string(name), NULL, GP_CALLS_SYSTEM };
+}
+
+struct gp_call_key gp_called_key(const struct gp_plan *plan, enum gp_node_kind kind, uint32_t id)
+{
+	struct gp_call_key key;
+
+	if (kind == GP_NODE_SYSTEM_CALL)
+		return system_call_key(id);
+	if (kind == GP_NODE_SIGNAL)
+		return (struct gp_call_key){ g_intern_static_string("[signal]") };
+	if (kind > GP_NODE_UNSEEN_CALLER)
+		return (struct gp_call_key){ 0 };
+	if (id == GP_UNKNOWN_FUNCTION)
+		return (struct gp_call_key){ g_intern_static_string("[unknown code]"), NULL,
+					     GP_CALLS_UNCOUNTED };
+	key = function_key(catalog_of(plan), id);
+	key.kind = kind == GP_NODE_UNSEEN_CALLER ? GP_CALLS_UNCOUNTED : GP_CALLS_PLAIN;
+	return key;
+}
+
+static void add_opening(uint64_t address, GArray *list)
+{
+	struct gp_probe probe = { address, { GP_ACTION_WHOLE_PROGRAM } };
+
+	g_array_append_val(list, probe);
+}
+
+/* glibc calls the first before a program's constructors, and the second as each thread starts. */
+static bool add_thread_starts(struct gp_object *object, GArray *list)
+{
+	static const char *const symbols[] = { "__ctype_init", "_setjmp" };
+	uint64_t offset, address;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(symbols); i++) {
+		if (!gp_object_find_function(object, symbols[i], &offset) ||
+		    !gp_object_address_of(object, offset, &address))
+			return false;
+		add_opening(address, list);
+	}
+	return true;
+}
+
+/* A thread that is running already may be anywhere, but a new one starts in libc. */
+void gp_probes_add_whole_program(const struct gp_plan *plan, const struct gp_probes *probes,
+				 GArray *list)
+{
+	struct gp_object *object = probes->object;
+	const struct gp_function *functions;
+	size_t count;
+
+	if (gp_target_is_command(&plan->target)
+		    ? !probes->is_libc || add_thread_starts(object, list)
+		    : probes->is_loader && !probes->is_libc)
+		return;
+	functions = gp_object_functions(object, &count);
+	for (size_t i = 0; i < count; i++)
+		if (gp_object_is_code(object, functions[i].address) &&
+		    is_called(object, &functions[i]))
+			add_opening(functions[i].address, list);
+}
