@@ -127,7 +127,9 @@ def test_sigkill_at_any_moment_spares_an_attached_target(gateprof, machine, work
         time.sleep(delay * (1 if machine.name == "host" else 10))
         running.kill()
         running.wait().check(128 + signal.SIGKILL)
-    assert re.search(r"TracerPid:\s+0\n", machine.read(f"/proc/{target.pid}/status"))
+    # Whatever holds a thread outlives gateprof by the moment that it takes to let go.
+    status = f"/proc/{target.pid}/status"
+    wait_until(lambda: re.search(r"TracerPid:\s+0\n", machine.read(status)), "the tracer to go")
     target.kill(signal.SIGUSR1)
     assert "intact" in target.wait().check().stdout
 
