@@ -116,6 +116,14 @@ def test_eight_events_on_five_counters(machine, stat, workload, engine, tmp_path
 
 
 @pytest.mark.cpus("zen")
+def test_a_counter_that_loses_its_turn_during_a_sleep_gives_no_false_zero(stat, workload, engine):
+    program = workload("retired", calls=150, nap_us=3000)
+    result = stat(engine, f"--in work -e {','.join(EIGHT)}", program)
+    counted = [result.events[event].get("per_span") for event in EIGHT]
+    assert {(spans.min, spans.max) for spans in counted if spans} == {(1000, 1000)}
+
+
+@pytest.mark.cpus("zen")
 def test_cycles_and_instructions_take_their_turns_together(stat, workload, engine):
     flags = f"--in work -e cycles,{','.join(EIGHT[:5])},instructions"
     result = stat(engine, flags, workload("retired", calls=500))

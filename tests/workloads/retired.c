@@ -10,7 +10,7 @@
 #include <pthread.h>
 #include <sched.h>
 
-static long calls, events, turns, hop, alternate, faults, made;
+static long calls, events, turns, hop, alternate, faults, nap_us, made;
 
 static inline __attribute__((always_inline)) void spin(long count)
 {
@@ -33,10 +33,17 @@ static void move_to(long cpu)
 	REQUIRE(sched_setaffinity(0, sizeof(set), &set) == 0);
 }
 
-/* With `hop`, it moves to the other of two CPUs halfway. One call in ten takes `faults`. */
+/*
+ * With `hop`, it moves to the other of two CPUs halfway. With `nap_us`, most of its CPU time comes
+ * before a sleep, and its events after. One call in ten takes `faults`.
+ */
 GATED void work(void)
 {
 	spin(turns);
+	if (nap_us) {
+		spin(50 * turns);
+		usleep(nap_us);
+	}
 	some(events / 2);
 	if (faults && ++made % 10 == 0)
 		take_faults(faults);
@@ -76,6 +83,7 @@ int main(int argc, char **argv)
 	faults = parameter(argv, "faults", 0);
 	alternate = parameter(argv, "alternate", 0);
 	hop = parameter(argv, "hop", 0);
+	nap_us = parameter(argv, "nap_us", 0);
 	if (parameter(argv, "wait", 0))
 		announce_and_wait("ready");
 	if (!threads)

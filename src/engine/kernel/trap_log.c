@@ -1,7 +1,6 @@
 #include "engine/kernel/trap_log.h"
 
 #include "base/clock.h"
-#include "engine/kernel/bpf/idle.h"
 #include "pmu/pmu.h"
 #include "pmu/topology.h"
 
@@ -63,8 +62,7 @@ static GArray *values_of(const struct kernel_trap_log *log, unsigned kind, unsig
 		if (idle && !log->config->plain_reads && !counts[log->config->perf_clock_column] &&
 		    !counts[column])
 			continue;
-		if (!idle || !was_idle((int64_t)counts[idle], (int64_t)counts[COLUMN_CPU_TIME],
-				       log->config->plain_reads))
+		if (!idle || !counts[idle])
 			g_array_append_vals(values, &counts[column], 1);
 	}
 	return values;

@@ -7,7 +7,6 @@
 #pragma once
 
 #include "base/bucket.h"
-#include "idle.h"
 #include "maps.h"
 
 #define CELL_PROBES 24
@@ -116,9 +115,7 @@ INLINE __u64 idle_ns_of(const struct amount *amounts, __u64 column)
 	if (!config.plain_reads && clock < shape.columns && !amounts[clock].raw &&
 	    !amounts[column].raw)
 		return amounts[COLUMN_CPU_TIME].raw;
-	if (!was_idle(idle_ns, amounts[COLUMN_CPU_TIME].raw, config.plain_reads))
-		return 0;
-	return idle_ns > 0 ? idle_ns : 1;
+	return idle_ns >= 0 ? idle_ns : 1;
 }
 
 /* A function of its own, since its callers' stacks are at the limit of Linux 6.1. */

@@ -15,6 +15,7 @@
  */
 #pragma once
 
+#include "idle.h"
 #include "maps.h"
 
 #define ALL_COLUMNS (~0ull)
@@ -35,13 +36,18 @@ INLINE __u64 read_plainly(__u64 column, __u32 cpu)
 INLINE long read_with_witness(struct vector *out, __u64 column, __u64 idle, __u32 cpu)
 {
 	__s64 before = bpf_perf_event_read(&counters, (__u32)(idle * config.cpus + cpu)), after;
+	struct cpu *state;
 
 	AT(out, 0, column).raw = read_plainly(column, cpu);
 	after = read_plainly(idle, cpu);
-	AT(out, 0, idle).raw = before == NO_SUCH_COUNTER
-				       ? 0
-				       : ((AT(out, 0, COLUMN_CPU_TIME).raw - after) & ~1ull) |
-						 (before < 0 || after == before);
+	state = this_cpu();
+	if (!state || idle >= MAX_COLUMNS)
+		return 0;
+	if (before != NO_SUCH_COUNTER)
+		state->idle[idle] =
+			idle_by_witness(state->idle[idle], AT(out, 0, COLUMN_CPU_TIME).raw - after,
+					before < 0 || after == before);
+	AT(out, 0, idle).raw = state->idle[idle];
 	return before < 0 ? before : 0;
 }
 

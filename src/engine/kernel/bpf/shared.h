@@ -322,7 +322,8 @@ struct cpu {
 	__u32 key, pid, tid;
 	__u32 hard_context, soft_context, soft_busy;
 	__u32 hard_depth, folding;
-	__u32 clock_read; /* how long one has taken lately; 0 at first */
+	__u32 clock_read;	 /* how long one has taken lately; 0 at first */
+	__u64 idle[MAX_COLUMNS]; /* as last read by a witness: see idle.h */
 	struct amount vectors[CPU_VECTORS * MAX_WIDTH];
 };
 
