@@ -18,7 +18,7 @@ struct gp_span_record {
 	 * again with this set, at `close_ns`, when the thread stops.
 	 */
 	bool ends_work;
-	uint64_t queued_ns;	   /* of a keyed span that has ended: its time outside --work */
+	uint64_t queued_ns;	   /* once it has ended: its time suspended, or outside --work */
 	struct gp_call_log *calls; /* of a tree's --top, filled in as the engine stops; or NULL */
 };
 

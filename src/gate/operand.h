@@ -25,9 +25,10 @@ struct gp_operand {
 
 #define GP_ARGUMENTS 6
 #define GP_FRAME_OPERAND GP_ARGUMENTS
+#define GP_COROUTINE_OPERAND (GP_ARGUMENTS + 1)
 
-/* All that an engine can read at one site: the arguments, and then the frame. */
+/* All that an engine can read at one site: the arguments, the frame and the coroutine. */
 struct gp_operands {
-	struct gp_operand at[GP_FRAME_OPERAND + 1];
+	struct gp_operand at[GP_COROUTINE_OPERAND + 1];
 	uint64_t program; /* the engine's own number for the site's program; or 0 */
 };

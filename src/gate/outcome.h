@@ -13,10 +13,13 @@ enum gp_outcome {
 	GP_SPAN_LOST,
 	/* The engine could not measure it: it had no room, or a value was not available. */
 	GP_SPAN_MISSED,
+	/* No outcomes, but news of an open span: its coroutine leaves a thread, or comes to one. */
+	GP_SPAN_SUSPENDED,
+	GP_SPAN_RESUMED,
 	GP_OUTCOMES
 };
 
-/* The outcome of a single span, as a sink is told of it: one of the first four. */
+/* The outcome of a single span, as a sink is told of it: neither lost nor missed. */
 static inline enum gp_outcome gp_outcome_reported(enum gp_outcome outcome)
 {
 	if (outcome == GP_SPAN_LOST)

@@ -24,6 +24,7 @@ lib_sources += files(
   'region.c',
   'region_passes.c',
   'shared_code.c',
+  'stack_switches.c',
   'static_points.c',
   'summary.c',
   'types.c',

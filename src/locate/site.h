@@ -1,6 +1,7 @@
 /* From a point to the instructions of one object where it fires. */
 #pragma once
 
+#include "gate/coroutine.h"
 #include "gate/operand.h"
 #include "spec/point.h"
 
@@ -26,6 +27,16 @@ enum gp_site_role {
 	GP_SITE_END,
 	/* The last jump of longjmp or of the unwinder: the stack pointer is the landing frame's. */
 	GP_SITE_LANDING,
+	/* A runtime switches stacks: see gate/coroutine.h. Like landings, these are of no gate. */
+	GP_SITE_SUSPEND,
+	GP_SITE_RESUME,
+	GP_SITE_ABANDON,
+	/* A C++ coroutine that is being created has its frame. Argument 0 is its body's address. */
+	GP_SITE_IDENTIFY,
+	/* A stackless coroutine is destroyed, whether or not it has finished. */
+	GP_SITE_DESTROY,
+	/* One that has finished frees its own frame, if that is what is being freed. */
+	GP_SITE_FREE,
 };
 
 struct gp_site {
@@ -47,6 +58,8 @@ struct gp_site {
 	 * LANDING: the stack pointer after the jump.
 	 */
 	struct gp_operand frame;
+	/* What identifies the coroutine: from SUSPEND on, and where a copy with a `turn` starts. */
+	struct gp_operand coroutine;
 	/* ENTER, BEGIN and HIT, on GP_LOCATE_ARGUMENTS. NONE: not available at this site. */
 	struct gp_operand arguments[GP_ARGUMENTS];
 	const struct gp_value_program
@@ -68,6 +81,7 @@ struct gp_copy {
 	bool leaf;		/* it calls nothing, so nothing abandons it but a signal */
 	/* Its whole call graph is known, and never unwinds, switches or reads the stack. */
 	bool return_probe_safe;
+	enum gp_turn turn; /* what it does for a stackless coroutine */
 	uint64_t instance; /* for gp_locate_signature(): which inlined copy, from 1; or 0 */
 	GArray *sites;	   /* struct gp_site. Two can share an address, as in a lone `ret`. */
 };

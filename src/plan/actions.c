@@ -23,6 +23,7 @@ enum phase {
 	PHASE_OFF,
 	PHASE_ENTER,
 	PHASE_BEGIN,
+	PHASE_COROUTINE,
 	PHASE_ON,
 	PHASE_OFF_AT_EXIT,
 	PHASE_ON_AT_EXIT,
@@ -45,6 +46,7 @@ static enum phase phase_of(const struct gp_plan_action *action)
 		[GP_VERB_END] = { PHASE_END, PHASE_END_AT_EXIT },
 		[GP_VERB_ON] = { PHASE_ON, PHASE_ON_AT_EXIT },
 		[GP_VERB_OFF] = { PHASE_OFF, PHASE_OFF_AT_EXIT },
+		[GP_VERB_COROUTINE] = { PHASE_COROUTINE, PHASE_COROUTINE },
 		[GP_VERB_TAIL] = { PHASE_TAIL, PHASE_TAIL },
 		[GP_VERB_RETURN] = { PHASE_RETURN, PHASE_RETURN },
 	};
@@ -228,7 +230,8 @@ static void add_span_action(GArray *actions, struct gp_plan_action action)
 		[GP_SITE_END] = GP_VERB_END,
 	};
 
-	action.verb = verbs[action.site->role];
+	action.verb = action.site->role >= GP_SITE_IDENTIFY ? GP_VERB_COROUTINE
+							    : verbs[action.site->role];
 	action.at_exit = !gp_action_names_gate(&action) || ends_at_once(action.copy, action.site);
 	g_array_append_val(actions, action);
 }

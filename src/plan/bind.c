@@ -205,7 +205,7 @@ static void bind_match(const struct search *search, const struct gp_match *match
 		     match->note);
 	gate->mark = gate->mark ? gate->mark : match->mark;
 	if (search->wanted->effect == GP_EFFECT_SPAN)
-		gp_gate_learn_yielding(gate, search->object, match);
+		gp_gate_learn_yielding(search->plan, gate, search->object, match);
 	typed = find_signature(search, match, &signature);
 	learn_match(search, match, gate);
 	error = gp_family_found(search->plan, search->family, search->wanted, binding.gate,

@@ -48,6 +48,7 @@ struct gp_binder {
 	struct btf *btf;
 	struct gp_programs *programs;
 	unsigned n_guards;
+	bool yielding_is_settled;
 	uint32_t common_events; /* those of a gate that no gate= names */
 	unsigned generation;	/* counts the changes of gp_plan_update() */
 	GPtrArray *earlier_specs;
@@ -92,9 +93,11 @@ struct gp_error *gp_plan_add_gate(struct gp_plan *plan, const struct gp_gate_spe
 /* Makes the families of a gate with --key. */
 struct gp_error *gp_plan_add_keyed(struct gp_plan *plan, const struct gp_gate_spec *gate,
 				   uint32_t events);
-/* Marks a gate whose calls, as `match` has them, can be suspended. */
-void gp_gate_learn_yielding(struct gp_gate *gate, struct gp_object *object,
+/* Has spans follow the gate's calls, as `match` has them, if they can be suspended; or marks it. */
+void gp_gate_learn_yielding(struct gp_plan *plan, struct gp_gate *gate, struct gp_object *object,
 			    const struct gp_match *match);
+/* Decides `follows_coroutines` for good, once the first points have been looked up. */
+void gp_plan_settle_yielding(struct gp_plan *plan);
 /* Makes a family, before it is started, a guard that others need or are paused by. */
 struct gp_error *gp_plan_guard(struct gp_plan *plan, struct gp_family *family);
 /* Pauses the family as its --not-in says, and starts it. */

@@ -103,6 +103,7 @@ struct gp_error *gp_plan_new_after(const struct gp_spec *spec, struct gp_plan *e
 	GP_TRY(plan_events(plan, &switches));
 	GP_TRY(gp_plan_gates(plan, switches));
 	GP_TRY(gp_plan_look_up(plan));
+	gp_plan_settle_yielding(plan);
 	GP_TRY(gp_plan_check_events(plan));
 	*out = g_steal_pointer(&plan);
 	return NULL;

@@ -40,7 +40,8 @@ struct gp_keying {
 /* Whether a call can leave its thread before it returns. See plan/yielding.c. */
 enum gp_yielding {
 	GP_YIELDS_NEVER,
-	GP_YIELDS_PERHAPS_FIBRE,     /* its object can switch stacks */
+	GP_YIELDS_FOLLOWED,	     /* and its span goes along */
+	GP_YIELDS_PERHAPS_FIBRE,     /* in a way that its span may not follow */
 	GP_YIELDS_PERHAPS_GOROUTINE, /* it calls nothing, but can be preempted */
 	GP_YIELDS_GOROUTINE,
 };
@@ -155,8 +156,9 @@ struct gp_plan {
 	/* Of those, what chooses the engine: not a program that an argument just happens to name.
 	 */
 	GPtrArray *expected_objects;
-	bool probes_code; /* some point is in a program's code */
-	bool may_grow;	  /* a glob may yet find more functions */
+	bool probes_code;	 /* some point is in a program's code */
+	bool follows_coroutines; /* engines probe what gp_plan_stack_switches() lists */
+	bool may_grow;		 /* a glob may yet find more functions */
 
 	bool live;	      /* gates may be added and removed while the target runs */
 	bool starts_disabled; /* -D */

@@ -1,6 +1,6 @@
 /*
- * A span follows its thread. Where a call can be suspended, the thread goes on with other work, and
- * the span's numbers belong to no single call. This file finds such calls, so that they are marked.
+ * Where a call can be suspended, its thread goes on with other work. This file decides whether the
+ * plan needs the probes with which spans follow such calls, and marks the gates that cannot.
  */
 #include "plan/yielding.h"
 
@@ -15,8 +15,8 @@
 #define MOST_FUNCTIONS_WALKED 256
 
 #define FIBRE_MARK                                                                                 \
-	"the call can switch to another coroutine's stack, and spans follow threads: calls "       \
-	"that interleave are lost or mixed"
+	"the call can switch to another coroutine's stack in a way that spans cannot follow: "     \
+	"calls that interleave are lost or mixed"
 #define COROUTINE_MARK                                                                             \
 	"it is a coroutine or an async fn, and its spans hold only the call that creates it, "     \
 	"not its body"
@@ -27,11 +27,42 @@ static const char *const switches[] = {
 	"coctx_swap",  "coro_transfer", "acosw",	 "mco_yield",	   NULL,
 };
 
+static const char *const followed_switches[] = { "swapcontext", "jump_fcontext", "ontop_fcontext",
+						 NULL };
+static const char *const jumps[] = { "setcontext", "longjmp",	    "_longjmp",
+				     "siglongjmp", "__longjmp_chk", NULL };
+
 struct runtime {
-	bool has_fibres;
+	bool has_fibres; /* going by names */
+	/* It may switch where there is no probe: by longjmp(), setcontext(), or code made at run
+	 * time. */
+	bool may_switch_unseen, switches_only_unseen;
 	/* The symbol, and the name, of a function that may create a coroutine -> its body. */
 	GHashTable *bodies;
 };
+
+/* It defines the switches for others. */
+static bool is_libc(struct gp_object *object)
+{
+	return strstr(gp_object_path(object), "libc.so") &&
+	       gp_object_find_function(object, "gnu_get_libc_version", &(uint64_t){ 0 });
+}
+
+static bool imports_any(struct gp_object *object, const char *const *names)
+{
+	for (; *names; names++)
+		if (gp_object_imports(object, *names))
+			return true;
+	return false;
+}
+
+static bool names_any(struct gp_object *object, const char *const *names)
+{
+	for (const char *const *name = names; *name; name++)
+		if (gp_object_find_function(object, *name, &(uint64_t){ 0 }))
+			return !is_libc(object);
+	return imports_any(object, names);
+}
 
 static void add_cxx_body(GHashTable *bodies, struct gp_function *body)
 {
@@ -61,16 +92,14 @@ static void add_rust_body(GHashTable *bodies, struct gp_function *body)
 static void init_runtime(struct gp_object *object, void *state)
 {
 	struct runtime *runtime = state;
-	/* It defines the switches for others. */
-	bool is_libc = gp_object_find_function(object, "gnu_get_libc_version", &(uint64_t){ 0 }) &&
-		       strstr(gp_object_path(object), "libc.so");
 	size_t count;
 	struct gp_function *functions = gp_object_functions(object, &count);
 
 	runtime->bodies = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	for (const char *const *name = switches; *name && !is_libc; name++)
-		runtime->has_fibres |= gp_object_imports(object, *name) ||
-				       gp_object_find_function(object, *name, &(uint64_t){ 0 });
+	runtime->has_fibres = names_any(object, switches);
+	runtime->switches_only_unseen =
+		runtime->has_fibres && !names_any(object, followed_switches);
+	runtime->may_switch_unseen = runtime->has_fibres && imports_any(object, jumps);
 	for (size_t i = 0; i < count; i++) {
 		const char *symbol = functions[i].symbol;
 
@@ -182,13 +211,58 @@ static void mark_coroutine(struct gp_gate *gate, const struct gp_function *body)
 	gp_notes_add(&gate->notes, GP_NOTE_LAYOUT, note);
 }
 
-void gp_gate_learn_yielding(struct gp_gate *gate, struct gp_object *object,
+static bool has_own_switches(struct gp_object *object)
+{
+	return !is_libc(object) && gp_locate_stack_switches(object)->sites->len;
+}
+
+/* libcrypto has fibres that few programs use, and nearly every server loads it. */
+static bool target_has_fibres(const struct gp_plan *plan)
+{
+	for (unsigned i = 0; plan->known_objects && i < plan->known_objects->len; i++) {
+		struct gp_object *object = plan->known_objects->pdata[i];
+
+		if (!i && has_own_switches(object))
+			return true;
+		if (!strstr(gp_object_path(object), "libcrypto.so") && names_any(object, switches))
+			return true;
+	}
+	return false;
+}
+
+/* Whether the plan follows coroutines, if need be from now on. A tree follows only threads. */
+static bool start_following(struct gp_plan *plan)
+{
+	plan->follows_coroutines |=
+		!plan->binder->yielding_is_settled && plan->spec->purpose != GP_FOR_TREE;
+	return plan->follows_coroutines;
+}
+
+static enum gp_yielding learn_fibres(struct gp_plan *plan, struct gp_gate *gate,
+				     struct gp_object *object, const struct runtime *runtime,
+				     const struct gp_copy *copy)
+{
+	bool has_own = has_own_switches(object), in_object = runtime->has_fibres || has_own;
+	bool is_followed;
+
+	if (!in_object && !target_has_fibres(plan))
+		return GP_YIELDS_NEVER;
+	is_followed = start_following(plan) && (has_own || !runtime->switches_only_unseen);
+	if (!is_followed && in_object && reaches_switch(object, copy->address))
+		gate->mark = FIBRE_MARK;
+	if (!is_followed || runtime->may_switch_unseen ||
+	    (has_own && gp_locate_stack_switches(object)->may_confuse))
+		return GP_YIELDS_PERHAPS_FIBRE;
+	return GP_YIELDS_FOLLOWED;
+}
+
+void gp_gate_learn_yielding(struct gp_plan *plan, struct gp_gate *gate, struct gp_object *object,
 			    const struct gp_match *match)
 {
 	static const struct gp_state_type type = { sizeof(struct runtime), init_runtime,
 						   clear_runtime };
 
-	for (unsigned i = 0; i < match->copies->len && !gate->mark; i++) {
+	for (unsigned i = 0; i < match->copies->len; i++) {
 		const struct gp_copy *copy = match->copies->pdata[i];
 		const struct runtime *runtime = gp_object_state(object, &type);
 		const struct gp_function *body = body_of(runtime, object, match, copy);
@@ -198,13 +272,29 @@ void gp_gate_learn_yielding(struct gp_gate *gate, struct gp_object *object,
 			yielding = copy->leaf ? GP_YIELDS_PERHAPS_GOROUTINE : GP_YIELDS_GOROUTINE;
 		else if (body)
 			mark_coroutine(gate, body);
-		else if (runtime->has_fibres && !copy->leaf &&
-			 reaches_switch(object, copy->address))
-			gate->mark = FIBRE_MARK;
-		else if (runtime->has_fibres && !copy->leaf)
-			yielding = GP_YIELDS_PERHAPS_FIBRE;
+		else if (!copy->leaf && !gate->yielding)
+			yielding = learn_fibres(plan, gate, object, runtime, copy);
 		gate->yielding = MAX(gate->yielding, yielding);
 	}
+}
+
+/* What has not been found yet may be in a program with coroutines, and so may a gate to come. */
+void gp_plan_settle_yielding(struct gp_plan *plan)
+{
+	bool is_open = plan->live && target_has_fibres(plan);
+
+	for (unsigned i = 0; plan->probes_code && i < plan->gates->len; i++)
+		is_open |= !((const struct gp_gate *)plan->gates->pdata[i])->resolved;
+	if (is_open)
+		start_following(plan);
+	plan->binder->yielding_is_settled = true;
+}
+
+GArray *gp_plan_stack_switches(const struct gp_plan *plan, struct gp_object *object)
+{
+	if (!plan->follows_coroutines)
+		return GP_ARRAY_OF(struct gp_site);
+	return g_array_copy(gp_locate_stack_switches(object)->sites);
 }
 
 /*
@@ -214,6 +304,9 @@ void gp_gate_learn_yielding(struct gp_gate *gate, struct gp_object *object,
  */
 const char *gp_yielding_mark(const struct gp_gate *gate, unsigned event, bool any_unclosed)
 {
+	/* Breakpoints follow only threads. */
+	if (gate->yielding == GP_YIELDS_FOLLOWED)
+		return gate->delegated ? FIBRE_MARK : NULL;
 	if (gate->yielding == GP_YIELDS_PERHAPS_FIBRE)
 		return any_unclosed ? FIBRE_MARK : NULL;
 	if (gate->yielding != GP_YIELDS_NEVER && any_unclosed)

@@ -1,7 +1,8 @@
 /*
  * An engine in the kernel marks each sample with its spans. One in the target only tells of
  * openings and closings, so each thread's are replayed here, up to the time of its next sample.
- * A keyed span is open on a thread while that is in its --work, and ends on its own.
+ * A keyed span is open on a thread while that is in its --work, and ends on its own. The span of a
+ * coroutine is open on a thread while that runs it.
  */
 #include "record/spans.h"
 
@@ -162,17 +163,18 @@ static void insert(const struct gp_spans *spans, struct thread *thread, const st
 
 size_t gp_spans_queue(struct gp_spans *spans, const struct gp_span_record *record)
 {
-	bool opens = record->outcome == GP_SPAN_OPEN;
+	bool moves = record->outcome >= GP_SPAN_SUSPENDED;
+	bool opens = record->outcome == GP_SPAN_OPEN || moves;
 	struct change change = {
-		.outcome = record->outcome,
-		.ends_work = record->ends_work,
+		.outcome = moves ? GP_SPAN_OPEN : record->outcome,
+		.ends_work = record->ends_work || record->outcome == GP_SPAN_SUSPENDED,
 		.queued_ns = record->queued_ns,
 		.gate = record->gate,
 		.pid = record->pid,
 		.cpu = record->cpu,
 		.number = record->span,
 		.open_ns = record->open_ns,
-		.time_ns = opens ? record->open_ns : record->close_ns,
+		.time_ns = record->outcome == GP_SPAN_OPEN ? record->open_ns : record->close_ns,
 	};
 
 	if (record->gate >= spans->plan->gates->len)
@@ -198,7 +200,7 @@ static void end(struct gp_spans *spans, struct gp_sampled_span *span)
 static void close_sampled(struct gp_spans *spans, uint32_t tid, struct change *change)
 {
 	bool keyed = is_keyed(spans, change->gate);
-	struct gp_sampled_span key = { change->gate, spans->by_time && !keyed ? tid : 0,
+	struct gp_sampled_span key = { change->gate, spans->by_time && !keyed ? change->pid : 0,
 				       change->number };
 	struct gp_sampled_span *span = g_hash_table_lookup(spans->sampled, &key);
 
@@ -227,7 +229,10 @@ static void close_sampled(struct gp_spans *spans, uint32_t tid, struct change *c
 static void apply(struct gp_spans *spans, struct thread *thread, struct change *change)
 {
 	struct opening opening = { change->gate, change->pid, change->cpu, change->number,
-				   change->time_ns };
+				   change->open_ns };
+	/* A span that was parked can end on a thread where another of its gate is running. */
+	bool ends_any = change->outcome == GP_SPAN_OPEN || !spans->plan->follows_coroutines ||
+			gate_of(spans, change->gate)->guard >= 0;
 
 	if (change->outcome != GP_SPAN_OPEN && is_keyed(spans, change->gate)) {
 		close_sampled(spans, thread->tid, change);
@@ -235,7 +240,9 @@ static void apply(struct gp_spans *spans, struct thread *thread, struct change *
 	}
 	/* A thread has one span of a gate at a time, even if the end of the last went untold. */
 	for (unsigned i = thread->open->len; i--;) {
-		if (g_array_index(thread->open, struct opening, i).gate == change->gate) {
+		const struct opening *open = &g_array_index(thread->open, struct opening, i);
+
+		if (open->gate == change->gate && (ends_any || open->number == change->number)) {
 			g_array_remove_index(thread->open, i);
 			break;
 		}
@@ -379,7 +386,7 @@ void gp_spans_place_by_time(struct gp_spans *spans, uint32_t tid, uint64_t time_
 		if (gate->guard < 0 && !(gate->paused_by & guards))
 			place_in(spans,
 				 (struct gp_sampled_span){ open[i].gate,
-							   gate->keying.role ? 0 : tid,
+							   gate->keying.role ? 0 : open[i].pid,
 							   open[i].number },
 				 placement);
 	}

@@ -6,7 +6,7 @@
 
 /* A span with samples. It lives as long as it is open, or a sample refers to it. */
 struct gp_sampled_span {
-	uint32_t gate, owner; /* the owner is a thread, where numbers need not be unique; else 0 */
+	uint32_t gate, owner; /* the owner is a process, where numbers need not be unique; else 0 */
 	uint64_t number;
 	unsigned references;
 	enum gp_outcome outcome;

@@ -67,7 +67,7 @@ def test_go_moves_its_stacks_inside_the_gate(unharmed, workload, function):
 
 def test_coroutines_switch_stacks_inside_the_gate(unharmed, workload):
     gate = unharmed("step", workload("coroutines"))
-    assert 0 < gate.spans + gate.unclosed <= 30
+    assert (gate.spans, gate.unclosed) == (30, 0)
 
 
 @pytest.mark.guests()

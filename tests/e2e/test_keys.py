@@ -125,10 +125,6 @@ def is_marked(gate, words, event="duration_time"):
     return words in (gate.events[event].get("reason") or "")
 
 
-def test_a_call_that_switches_stacks_is_marked(stat, workload, engine):
-    assert is_marked(stat(engine, "--in step", workload("coroutines"), status=3), "coroutine")
-
-
 @pytest.mark.needs("tool:go", "root")
 @pytest.mark.engines("kernel")
 def test_a_goroutine_that_yields_is_marked(stat, workload, engine):

@@ -23,6 +23,7 @@ NEEDS = {
     "exact-counters": (False, ("arm64",)),
     "uncore": (False, ("arm64",)),
     "msr": ((PMUS / "msr").exists(), X86_GUESTS),
+    "boost": (any(Path("/usr/lib").glob("*/libboost_context.a")), ()),
     "disposable": (False, ("6.12",)),
     "shared": (SHARED.is_dir(), ()),
 }

@@ -170,7 +170,7 @@ static void add_cell(struct gp_tally_row *row, const struct gp_cell *cell, bool 
 	if (cell->kind == GP_CELL_BUCKET) {
 		add_bucket(row, cell);
 	} else if (cell->kind == GP_CELL_OUTCOMES) {
-		row->unclosed += cell->outcomes.unclosed + (ended && cell->outcomes.open);
+		row->unclosed += cell->outcomes.unclosed + (ended ? cell->outcomes.open : 0);
 		row->missed += cell->outcomes.missed;
 		row->rejected += cell->outcomes.rejected;
 		row->undelivered += cell->outcomes.undelivered;

@@ -154,9 +154,10 @@ static uint32_t write_follower(struct gp_patch_sets *sets, const struct gp_bindi
 static uint32_t write_operands(struct gp_patch_sets *sets, const struct gp_plan_action *action)
 {
 	const struct gp_gate *gate = sets->plan->gates->pdata[action->gate];
-	struct gp_operands out = { .at[GP_FRAME_OPERAND] = action->site->frame };
+	struct gp_operands out = { .at[GP_FRAME_OPERAND] = action->site->frame,
+				   .at[GP_COROUTINE_OPERAND] = action->site->coroutine };
 
-	if (action->site->frame.kind == GP_OPERAND_NONE && !gate->rules.n_captures)
+	if (!action->site->frame.kind && !action->site->coroutine.kind && !gate->rules.n_captures)
 		return 0;
 	out.program = write_program(sets, action->site->program);
 	memcpy(out.at, action->site->arguments, sizeof(action->site->arguments));
@@ -179,6 +180,10 @@ static void add_action(struct gp_patch_sets *sets, const struct gp_probe *probe,
 				      ? write_follower(sets, planned->binding, followers)
 				      : write_gate(sets, planned->gate);
 		action.operands = write_operands(sets, planned);
+	} else if (probe->coroutine.kind) {
+		struct gp_operands operands = { .at[GP_COROUTINE_OPERAND] = probe->coroutine };
+
+		action.operands = gp_channel_add(sets->channel, &operands, sizeof(operands));
 	}
 	g_array_append_val(actions, action);
 }
@@ -262,6 +267,10 @@ static void note_placements(struct gp_patch_sets *sets, const struct gp_probes *
 		why = gp_placement_refusal(probes, placement);
 		gate->refusal = g_intern_string(why);
 	}
+	if (probes->hides_stack_switch)
+		gp_inline_mark(sets->notes, "spans could not follow their coroutines everywhere",
+			       "a switch of stacks in %s could not be patched",
+			       gp_object_path(probes->object));
 	if (probes->unwatched)
 		gp_inline_mark(sets->notes, "the agent could not follow the target everywhere",
 			       "%s in %s could not be patched", probes->unwatched,
@@ -470,5 +479,7 @@ const char *gp_patch_sets_refusal(struct gp_patch_sets *sets, unsigned gate)
 	if (!refusal && GP_PEEK(sets->channel->arena->gates[gate].lost_returns))
 		return "some calls were not seen to end: they left by a tail call, or an exit with "
 		       "no probe, and returned to code that cannot be patched";
+	if (!refusal && GP_PEEK(sets->channel->arena->gates[gate].parking_full))
+		return GP_PARKING_FULL;
 	return refusal;
 }

@@ -7,9 +7,11 @@
  */
 #include "engine/inline/probes.h"
 
+#include "base/array.h"
 #include "engine/inline/called_functions.h"
 #include "engine/inline/program.h"
 #include "plan/target.h"
+#include "plan/yielding.h"
 #include "pmu/soft.h"
 
 #include <string.h>
@@ -36,6 +38,30 @@ static bool is_exit(const struct gp_probe *probe)
 				  probe->planned->site->role == GP_SITE_TAIL);
 }
 
+static enum gp_action_kind coroutine_kind(const struct gp_site *site)
+{
+	static const uint8_t kinds[] = {
+		[GP_SITE_SUSPEND] = GP_ACTION_SUSPEND, [GP_SITE_RESUME] = GP_ACTION_RESUME,
+		[GP_SITE_ABANDON] = GP_ACTION_ABANDON, [GP_SITE_IDENTIFY] = GP_ACTION_IDENTIFY,
+		[GP_SITE_DESTROY] = GP_ACTION_DESTROY, [GP_SITE_FREE] = GP_ACTION_FREE,
+	};
+
+	return kinds[site->role];
+}
+
+/* Those that come before the gates' actions at their addresses, or those that come after. */
+static void add_stack_switches(struct builder *builder, const GArray *sites, bool before)
+{
+	GP_EACH(const struct gp_site, site, sites) {
+		struct gp_probe probe = { site->address,
+					  { coroutine_kind(site) },
+					  .coroutine = site->coroutine };
+
+		if (gp_stack_switch_comes_first(sites, site) == before)
+			g_array_append_val(builder->list, probe);
+	}
+}
+
 static void add_planned(struct builder *builder, const struct gp_plan_action *planned)
 {
 	static const uint8_t kinds[] = {
@@ -55,6 +81,12 @@ static void add_planned(struct builder *builder, const struct gp_plan_action *pl
 		placement,
 	};
 
+	if (planned->verb == GP_VERB_COROUTINE)
+		probe.action.kind = coroutine_kind(planned->site);
+	if (planned->copy->turn && gp_site_opens(planned->site)) {
+		probe.action.kind = GP_ACTION_TURN;
+		probe.action.turn = planned->copy->turn;
+	}
 	placement->tail_calls |= planned->verb == GP_VERB_TAIL;
 	g_array_append_val(builder->list, probe);
 }
@@ -73,6 +105,8 @@ static bool survives(const struct gp_probe *probe, enum tier tier)
 		return false;
 	if (probe->action.kind == GP_ACTION_WHOLE_PROGRAM)
 		return tier == TIER_ALL;
+	if (probe->coroutine.kind)
+		return tier <= TIER_NO_EXITS;
 	return tier < TIER_NO_EXITS || (tier < TIERS && probe->needed) ||
 	       (tier == TIER_NO_EXITS && probe->planned && !is_exit(probe));
 }
@@ -85,6 +119,7 @@ static void give_up(struct builder *builder, const struct gp_probe *probe, const
 		g_hash_table_add(builder->exitless, (void *)probe->planned->copy);
 		probe->placement->exit_lacks_room = true;
 	} else if (!probe->placement) {
+		builder->probes->hides_stack_switch |= probe->coroutine.kind != GP_OPERAND_NONE;
 		builder->probes->hides_system_calls |= probe->action.kind == GP_ACTION_WRAPPER;
 	} else if (!probe->placement->refusal) {
 		probe->placement->refusal = refusal;
@@ -191,6 +226,7 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 	const GArray *bindings = with_gates ? gp_plan_bind(plan, object, 0) : &none;
 	g_autoptr(GArray) list = g_array_new(FALSE, FALSE, sizeof(struct gp_probe));
 	g_autoptr(GHashTable) exitless = g_hash_table_new(NULL, NULL);
+	g_autoptr(GArray) switches = gp_plan_stack_switches(plan, object);
 	struct gp_probes *probes = g_new0(struct gp_probes, 1);
 	struct builder builder = { probes, list, exitless };
 	const char *refusal = gp_program_unpatchable(gp_object_elf(object));
@@ -215,8 +251,12 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 				     : g_array_new(FALSE, FALSE, sizeof(struct gp_plan_action));
 	probes->opens_whole_program =
 		with_gates && plan->spec->purpose == GP_FOR_TREE && !plan->spec->gates->len;
+	if (refusal || !with_gates)
+		g_array_set_size(switches, 0);
+	add_stack_switches(&builder, switches, true);
 	for (unsigned i = 0; i < probes->actions->len && !refusal; i++)
 		add_planned(&builder, &g_array_index(probes->actions, struct gp_plan_action, i));
+	add_stack_switches(&builder, switches, false);
 	if (!refusal)
 		gp_probes_add_watched(probes, list);
 	if (!refusal && probes->opens_whole_program)

@@ -19,6 +19,7 @@ struct gp_probe {
 	/* These two are NULL for the agent's own. */
 	const struct gp_plan_action *planned;
 	struct gp_placement *placement;
+	struct gp_operand coroutine; /* of a switch of stacks */
 	const char *needed;   /* the function that the agent cannot do without watching; or NULL */
 	bool watches_filters; /* a seccomp filter can be installed here */
 };
@@ -37,6 +38,7 @@ struct gp_probes {
 	const char *unwatched; /* a `needed` function that cannot be patched; or NULL */
 	bool is_loader, is_libc;
 	bool opens_whole_program;  /* of a tree with no gate */
+	bool hides_stack_switch;   /* one had no room for a probe */
 	bool hides_system_calls;   /* it may make some that have no probe */
 	bool unwinds_from_signals; /* the target may */
 	bool counts_in_software;   /* the plan has soft events, or is for trees */

@@ -16,6 +16,7 @@
 #include "arch/patch.h"
 #include "engine/inline/counter_list.h"
 #include "engine/inline/tree_protocol.h"
+#include "gate/coroutine.h"
 #include "gate/operand.h"
 #include "gate/rules.h"
 
@@ -42,6 +43,14 @@ enum gp_action_kind {
 	GP_ACTION_RETURN,
 	GP_ACTION_RETURNED, /* at a return address */
 	GP_ACTION_LANDING,
+	/* These are for coroutines: see gate/coroutine.h. */
+	GP_ACTION_SUSPEND,
+	GP_ACTION_RESUME,
+	GP_ACTION_ABANDON,
+	GP_ACTION_TURN, /* in place of ENTER or BEGIN */
+	GP_ACTION_IDENTIFY,
+	GP_ACTION_DESTROY,
+	GP_ACTION_FREE,
 	GP_ACTION_WHOLE_PROGRAM, /* opens that gate of a tree, once in each thread */
 	GP_ACTION_PROCESS,	 /* from here on they concern the process, not its spans */
 	GP_ACTION_THREAD_END = GP_ACTION_PROCESS,
@@ -75,6 +84,7 @@ struct gp_action {
 	uint8_t kind;
 	union {
 		uint8_t wrapper; /* enum gp_wrapper */
+		uint8_t turn;	 /* TURN: enum gp_turn */
 		uint8_t popped;	 /* LANDING: by the jump itself, in bytes */
 	};
 	bool rejoined;	   /* see struct gp_site */
@@ -263,6 +273,9 @@ enum gp_cell_kind {
 	GP_CELL_REST, /* what else is known of a row's event */
 };
 
+/* The key of the GP_CELL_OUTCOMES whose `open` counts parked spans. Any thread may lower that. */
+#define GP_PARKED_KEY 1
+
 #define GP_CALLER_OBJECT_SHIFT 48
 
 struct gp_cell {
@@ -316,6 +329,7 @@ struct gp_span_head {
 	uint32_t pid, tid;
 	uint32_t missing; /* events that the thread could not count */
 	uint64_t span, open_ticks, close_ticks;
+	uint64_t suspended_ns;
 };
 
 static inline unsigned gp_span_words(const struct gp_span_head *head)
@@ -353,6 +367,7 @@ struct gp_shared_gate {
 	struct gp_selection_state selected;
 	uint64_t numbered, overlapped;
 	uint64_t missed;   /* by threads that have no cells to say so in */
+	bool parking_full; /* a span was missed, as there was no room to park it */
 	bool lost_returns; /* a span had to be given up, as its return address got no probe */
 } __attribute__((aligned(64)));
 

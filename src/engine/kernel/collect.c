@@ -331,6 +331,8 @@ static void add_gates(const struct kernel_counts *source, GHashTable *all, struc
 			gp_tally_note(tally, i,
 				      "spans came too fast to be read: one of the longest "
 				      "may be missing from the list");
+		if (gate->unparked)
+			gp_tally_note(tally, i, GP_PARKING_FULL);
 		if (gate->lost)
 			gp_tally_note(tally, i,
 				      "some spans were cut short at a moment that no probe saw, as "

@@ -277,6 +277,7 @@ struct gp_error *kernel_configure(const struct gp_plan *plan, struct config *con
 	if (plan->live)
 		config->guards = config->pauses = config->rules = config->selects =
 			config->strings = config->computes = true;
+	config->coroutines = plan->follows_coroutines;
 	config->hooks = plan->hooks->len > 0;
 	config->frames = plan->probes_code || watches;
 	config->follows = config->frames || config->shared_scopes & 1 << GP_SCOPE_PROCESS;

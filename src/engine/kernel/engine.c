@@ -6,6 +6,7 @@
 #include "engine/kernel/hold.h"
 #include "engine/kernel/sampling.h"
 #include "engine/kernel/scheduler.h"
+#include "engine/kernel/targets.h"
 #include "plan/target.h"
 
 #include <bpf/bpf.h>
@@ -338,6 +339,7 @@ static void cut_open_spans(struct kernel *kernel)
 	for (unsigned i = 0; i < threads->len; i++)
 		kernel_command(kernel->programs, COMMAND_CUT_THREAD,
 			       g_array_index(threads, uint32_t, i), 0);
+	kernel_cut_parked(kernel->programs, 0);
 	spans = keys_of(kernel->programs->bpf->maps.spans);
 	for (unsigned i = 0; i < spans->len; i++) {
 		struct span_key key = g_array_index(spans, struct span_key, i);

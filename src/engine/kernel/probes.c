@@ -6,6 +6,7 @@
 #include "engine/kernel/shadow_stack.h"
 #include "engine/kernel/traps.h"
 #include "locate/epilogue.h"
+#include "plan/yielding.h"
 #include "symbols/function.h"
 #include "symbols/symtab.h"
 
@@ -172,6 +173,26 @@ static void draft_cuts(struct survey *survey)
 	}
 }
 
+static void draft_stack_switches(struct survey *survey)
+{
+	const struct kernel_programs *programs = survey->probes->programs;
+	g_autoptr(GArray) switches = gp_plan_stack_switches(programs->plan, survey->object);
+
+	GP_EACH(const struct gp_site, from, switches) {
+		struct spot *spot = spot_at(survey, from->address, from->file_offset);
+		struct site *site = &draft_at(survey, spot)->site;
+		uint32_t operands = 1 + kernel_operands(survey->probes->tables, from);
+
+		spot->for_guards |= programs->config.guards;
+		if (from->role == GP_SITE_SUSPEND)
+			site->suspends = operands;
+		else if (from->role == GP_SITE_RESUME)
+			site->resumes = operands;
+		else
+			site->abandons = operands;
+	}
+}
+
 static struct spot *find_spot(struct survey *survey, uint64_t address)
 {
 	uint64_t offset;
@@ -233,7 +254,7 @@ static void draft_epilogues(struct survey *survey)
 		struct gp_epilogue epilogue;
 
 		if (!draft || draft->site.step != STEP_RETURN || draft->actions->len ||
-		    draft->site.go ||
+		    draft->site.go || draft->site.resumes ||
 		    !gp_locate_epilogue(survey->object, spot->uprobe.address, &epilogue))
 			continue;
 		if (!function || !gp_function_holds(function, spot->uprobe.address)) {
@@ -335,6 +356,7 @@ static struct gp_error *survey_object(struct survey *survey)
 		draft_actions(survey);
 		survey->known->set.has_gates = g_hash_table_size(survey->spots) > 0;
 		draft_cuts(survey);
+		draft_stack_switches(survey);
 		draft_epilogues(survey);
 	}
 	if (!probes->programs->config.machine || survey->known->set.has_gates)

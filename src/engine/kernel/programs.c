@@ -103,6 +103,12 @@ static void grow_on_demand(struct bpf_map *map)
 		bpf_map__set_map_flags(map, BPF_F_NO_PREALLOC);
 }
 
+static void make_room_to_park(struct bpf_map *map)
+{
+	if (bpf_map__value_size(map) <= MAX_ALLOCATED_BYTES)
+		bpf_map__set_max_entries(map, GP_MAX_PARKED);
+}
+
 static void size_maps(struct kernel_programs *programs)
 {
 	const struct config *config = &programs->config;
@@ -122,6 +128,12 @@ static void size_maps(struct kernel_programs *programs)
 		  config->shared_scopes ? 8192 : 1, 8 * MIB);
 	size_hash(bpf->maps.kept, sizeof(struct gp_captured), config->rules ? MAX_THREADS : 1,
 		  8 * MIB);
+	if (config->coroutines) {
+		make_room_to_park(bpf->maps.spans);
+		make_room_to_park(bpf->maps.coroutines);
+		if (config->rules)
+			make_room_to_park(bpf->maps.kept);
+	}
 	bpf_map__set_value_size(bpf->maps.cpus, cpu_size);
 	bpf_map__set_max_entries(bpf->maps.cpus, config->cpus);
 	bpf_map__set_value_size(bpf->maps.blank, cpu_size + sizeof(struct thread) -
@@ -151,6 +163,7 @@ static void size_maps(struct kernel_programs *programs)
 	grow_on_demand(bpf->maps.threads);
 	grow_on_demand(bpf->maps.spans);
 	grow_on_demand(bpf->maps.kept);
+	grow_on_demand(bpf->maps.coroutines);
 	grow_on_demand(bpf->maps.targets);
 	grow_on_demand(bpf->maps.resumes);
 	grow_on_demand(bpf->maps.probed_code);

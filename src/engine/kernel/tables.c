@@ -122,6 +122,8 @@ static enum verb verb_of(const struct gp_plan_action *action)
 		return action->hook->point->kind == GP_POINT_KERNEL ? VERB_PUSH : VERB_CALL;
 	case GP_VERB_BEGIN:
 		return has_frame ? VERB_BEGIN : VERB_PUSH;
+	case GP_VERB_COROUTINE:
+		return VERB_IDENTIFY + (action->site->role - GP_SITE_IDENTIFY);
 	case GP_VERB_END:
 		return has_frame ? VERB_END : VERB_POP;
 	default:
@@ -154,6 +156,7 @@ static struct action encode_code_action(struct kernel_tables *tables,
 		.operands = kernel_operands(tables, from->site),
 		.verb = verb_of(from),
 		.rejoined = from->site->rejoined,
+		.turn = gp_site_opens(from->site) ? from->copy->turn : GP_TURN_NONE,
 		.inside = from->site->role != GP_SITE_ENTER && !at_ret,
 		.shift = (int16_t)(at_ret ? 1 : -(int)from->slid_instructions),
 	};
@@ -248,8 +251,10 @@ uint32_t kernel_operands(struct kernel_tables *tables, const struct gp_site *sit
 
 		translate(&operands.at[i], site ? &site->arguments[i] : &passed);
 	}
-	if (site)
+	if (site) {
 		translate(&operands.at[GP_FRAME_OPERAND], &site->frame);
+		translate(&operands.at[GP_COROUTINE_OPERAND], &site->coroutine);
+	}
 	/* A range's frame is given as a CFA, and is compared with stack pointers at entries. */
 	if (site && site->role != GP_SITE_LANDING && site->frame.kind == GP_OPERAND_REGISTER)
 		operands.at[GP_FRAME_OPERAND].offset -= NATIVE.pushed_by_call;

@@ -2,6 +2,8 @@
 
 #include "linux/proc.h"
 
+#include "base/array.h"
+
 #include <bpf/bpf.h>
 #include <errno.h>
 
@@ -38,6 +40,29 @@ void kernel_end_pool(const struct kernel_programs *programs, unsigned gates, pid
 		bpf_map_delete_elem(bpf_map__fd(programs->bpf->maps.spans), &span);
 	}
 	bpf_map_delete_elem(bpf_map__fd(programs->bpf->maps.pools), &pool);
+}
+
+void kernel_cut_parked(const struct kernel_programs *programs, pid_t pid)
+{
+	int map = bpf_map__fd(programs->bpf->maps.coroutines);
+	g_autoptr(GArray) keys = GP_ARRAY_OF(struct coroutine_key);
+	struct coroutine_key key;
+
+	/* The walk starts over whenever its key is resumed meanwhile, so it is bounded. */
+	for (unsigned n = 0; programs->config.coroutines && n < 2 * GP_MAX_PARKED &&
+			     !bpf_map_get_next_key(map, n ? &key : NULL, &key);
+	     n++)
+		if (!pid || key.pid == (uint32_t)pid)
+			g_array_append_val(keys, key);
+	GP_EACH(const struct coroutine_key, each, keys) {
+		struct span_key span;
+
+		if (bpf_map_lookup_and_delete_elem(map, each, &span))
+			continue;
+		for (unsigned i = 0; i < MAX_OPEN_SPANS && span.gate != NO_GATE; i++)
+			span.gate =
+				kernel_command(programs, COMMAND_CUT_PARKED, span.owner, span.gate);
+	}
 }
 
 bool kernel_is_target(const struct kernel_programs *programs, pid_t id)

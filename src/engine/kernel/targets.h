@@ -12,3 +12,5 @@ bool kernel_is_target(const struct kernel_programs *programs, pid_t id);
 
 /* Ends the spans that a process's threads shared, among the first `gates` gates. */
 void kernel_end_pool(const struct kernel_programs *programs, unsigned gates, pid_t pid);
+/* Ends, as unclosed, the spans of the suspended coroutines of one process; or with 0, of all. */
+void kernel_cut_parked(const struct kernel_programs *programs, pid_t pid);

@@ -7,6 +7,16 @@ HOT bool keyed_by_span(void)
 	return control->by_caller || control->by_value;
 }
 
+bool account_find_row(struct thread *thread, struct span *span)
+{
+	if (UNLIKELY(!span->outcomes) &&
+	    !(span->outcomes = row_find(thread, span, keyed_by_span() ? NO_KEYS : OPENING_KEYS))) {
+		FETCH_ADD(arena->gates[span->gate->index].missed, 1);
+		return false;
+	}
+	return true;
+}
+
 bool account_opening(struct thread *thread, struct span *span, const struct gp_action *action,
 		     const struct hit *hit)
 {
@@ -16,11 +26,8 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 
 	if (UNLIKELY(gate->delivers))
 		span->number = FETCH_ADD(arena->gates[gate->index].numbered, 1) + 1;
-	if (UNLIKELY(!span->outcomes) &&
-	    !(span->outcomes = row_find(thread, span, keyed_by_span() ? NO_KEYS : OPENING_KEYS))) {
-		FETCH_ADD(arena->gates[gate->index].missed, 1);
+	if (!account_find_row(thread, span))
 		return false;
-	}
 	if (UNLIKELY(verdict != GP_SPAN_OPEN)) {
 		span->outcomes->outcomes.rejected += verdict == GP_SPAN_REJECTED;
 		span->outcomes->outcomes.missed += verdict == GP_SPAN_MISSED;
@@ -32,6 +39,7 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 	if (UNLIKELY(control->trees))
 		tree_open(thread, span, hit);
 	if (UNLIKELY(gate->delivers)) {
+		span->suspended = 0;
 		if (control->delivers_all_outcomes)
 			deliver(thread, span, GP_SPAN_OPEN, NULL);
 		else

@@ -65,6 +65,11 @@ static struct gp_span_head describe(const struct thread *thread, struct span *sp
 	head.open_ticks = span->open_ticks;
 	if (outcome != GP_SPAN_OPEN)
 		head.close_ticks = span->gate->guard ? now : thread->stretch.end_ticks;
+	if (outcome >= GP_SPAN_SUSPENDED) {
+		head.close_ticks = now;
+		return head;
+	}
+	head.suspended_ns = rounded(span->suspended);
 	/* An opening carries the key of --work. One that may be retracted is only a head. */
 	if (span->captured && (outcome != GP_SPAN_OPEN || !control->too_short_ns)) {
 		head.n_captures = rules->n_captures;

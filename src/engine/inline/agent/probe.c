@@ -12,7 +12,7 @@ __attribute__((visibility("hidden"))) bool probe_fires(struct hit *hit, uint32_t
 static bool opens(const struct gp_action *action)
 {
 	return action->kind == GP_ACTION_ENTER || action->kind == GP_ACTION_BEGIN ||
-	       action->kind == GP_ACTION_ON;
+	       action->kind == GP_ACTION_ON || action->kind == GP_ACTION_TURN;
 }
 
 /* These are needed whether or not the thread has ever met a gate. `thread` may be NULL. */
@@ -54,6 +54,12 @@ act_on_other_spans(struct thread *thread, const struct gp_action *action, struct
 		spans_land(thread, hit_stack_place(hit) + action->popped);
 	else if (action->kind == GP_ACTION_WHOLE_PROGRAM)
 		tree_open_whole_program(thread, hit);
+	else if (action->kind >= GP_ACTION_SUSPEND && action->kind <= GP_ACTION_ABANDON)
+		spans_switch_stack(thread, action, hit);
+	else if (action->kind == GP_ACTION_TURN)
+		turn_begin(thread, action, hit);
+	else if (action->kind >= GP_ACTION_IDENTIFY && action->kind <= GP_ACTION_FREE)
+		turn_act(thread, action, hit);
 }
 
 HOT void act(struct thread *thread, const struct gp_action *action, struct hit *hit)
@@ -81,6 +87,9 @@ static __attribute__((noinline)) struct thread *find_thread(const struct hit *hi
 	for (const struct gp_action *action = actions; action->kind; action++) {
 		make |= opens(action) ||
 			(action->kind == GP_ACTION_WHOLE_PROGRAM && tree_wants_thread(hit));
+		if (action->kind == GP_ACTION_RESUME || action->kind == GP_ACTION_ABANDON)
+			make |= coroutine_is_parked(action, hit);
+		make |= action->kind == GP_ACTION_DESTROY;
 		if (action->kind == GP_ACTION_LANDING)
 			thread_recover(hit);
 	}

@@ -64,7 +64,7 @@ static uint64_t open_guards(const struct thread *thread)
 	return guards;
 }
 
-static __attribute__((noinline)) void follow_guards(struct thread *thread)
+__attribute__((noinline)) void spans_follow_guards(struct thread *thread)
 {
 	uint64_t guards = open_guards(thread);
 
@@ -77,12 +77,8 @@ static __attribute__((noinline)) void follow_guards(struct thread *thread)
 static void switch_gate(struct thread *thread, const struct gp_agent_gate *gate, bool on,
 			const struct gp_action *action, const struct hit *hit, uint64_t caller);
 
-/* NOLINTNEXTLINE(misc-no-recursion): a switched gate switches no other. */
-HOT void close_span(struct thread *thread, struct span *span, const struct hit *hit,
-		    enum gp_outcome outcome)
+HOT void unlink_span(struct thread *thread, struct span *span)
 {
-	const struct gp_agent_gate *gate = span->gate;
-	bool measured = span->state == MEASURED;
 	struct span **link = &thread->open;
 
 	span->state = CLOSED;
@@ -90,19 +86,46 @@ HOT void close_span(struct thread *thread, struct span *span, const struct hit *
 		link = &(*link)->next;
 	if (*link)
 		*link = span->next;
+}
+
+HOT void link_span(struct thread *thread, struct span *span, bool measured)
+{
+	span->next = thread->open;
+	IN_ORDER();
+	thread->open = span;
+	IN_ORDER();
+	span->state = measured ? MEASURED : IGNORED;
+	thread->measuring += measured;
+	thread->guards |= span->gate->guard;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): a switched gate switches no other. */
+HOT void close_span(struct thread *thread, struct span *span, const struct hit *hit,
+		    enum gp_outcome outcome)
+{
+	const struct gp_agent_gate *gate = span->gate;
+	bool measured = span->state == MEASURED;
+
+	if (UNLIKELY(span->turn.call)) {
+		turn_end(thread, span, outcome);
+		return;
+	}
+	unlink_span(thread, span);
 	thread->stretch.next_kind = measured ? &span->after_closing : &thread->idle_kind;
 	if (LIKELY(measured)) {
 		thread->measuring--;
 		account_closing(thread, span, hit, outcome);
 	} else if (gate->guard) {
 		thread->guards &= ~gate->guard;
-		follow_guards(thread);
+		spans_follow_guards(thread);
 		if (gate->delivers)
 			deliver(thread, span, GP_SPAN_CLOSED, NULL);
 	} else if (gate->then && outcome == GP_SPAN_CLOSED) {
 		switch_gate(thread, in_control(gate->target), gate->then == GP_ACTION_ON, NULL, hit,
 			    span->return_address);
 	}
+	if (UNLIKELY(span->turn.kind))
+		turn_forget(thread, span, outcome);
 }
 
 /* For all but a call's own return. */
@@ -144,15 +167,9 @@ HOT void open_span(struct thread *thread, struct span *span, const struct gp_act
 	span->flags.has_starts = false;
 	span->flags.routine = measured && gate->closes_routinely && span->opener == BY_CALL &&
 			      is_innermost_frame(thread, span->frame);
-	span->next = thread->open;
-	IN_ORDER();
-	thread->open = span;
-	IN_ORDER();
-	span->state = measured ? MEASURED : IGNORED;
-	thread->measuring += measured;
-	thread->guards |= gate->guard;
+	link_span(thread, span, measured);
 	if (UNLIKELY(gate->guard || gate->paused_by))
-		follow_guards(thread);
+		spans_follow_guards(thread);
 	if (UNLIKELY(gate->guard && gate->delivers))
 		deliver(thread, span, GP_SPAN_OPEN, NULL);
 }
@@ -249,7 +266,7 @@ void span_end(struct thread *thread, const struct gp_action *action, const struc
 			end_span(thread, span, hit, GP_SPAN_CLOSED);
 	} else if (gp_frame_is_deeper(thread->task->signal_stack, span->frame, frame)) {
 		end_span(thread, span, hit, GP_SPAN_LOST);
-	} else if (frame == span->frame && span->opener == BY_RANGE) {
+	} else if (frame == span->frame && (span->opener == BY_RANGE || span->turn.kind)) {
 		end_span(thread, span, hit, GP_SPAN_CLOSED);
 	}
 }
@@ -382,7 +399,65 @@ void spans_drop(struct thread *thread, enum gp_dropping dropping)
 			thread->measuring--;
 		}
 		span->state = CLOSED;
+		span->turn = (struct turn){ 0 };
 		thread->guards &= ~span->gate->guard;
 		*link = span->next;
 	}
+}
+
+struct span *span_for(struct thread *thread, const struct gp_agent_gate *gate)
+{
+	return span_of(thread, gate);
+}
+
+uint64_t span_frame_at(const struct gp_action *action, const struct hit *hit)
+{
+	return action->shows_caller ? hit_frame(hit) : frame_at(action, hit);
+}
+
+void span_take_frame(struct span *span, const struct gp_action *action, const struct hit *hit)
+{
+	span->opener = action->shows_caller ? BY_CALL : BY_RANGE;
+	span->frame = span_frame_at(action, hit);
+	span->return_address =
+		action->shows_caller ? hit_return_address(hit) : caller_at(action, hit);
+	span->flags.tail_called = false;
+}
+
+void span_open(struct thread *thread, struct span *span, const struct gp_action *action,
+	       const struct hit *hit)
+{
+	open_span(thread, span, action, hit);
+}
+
+void span_cut(struct thread *thread, struct span *span, enum gp_outcome outcome)
+{
+	end_span(thread, span, NULL, outcome);
+}
+
+static void tell_of_move(struct thread *thread, struct span *span, enum gp_outcome move)
+{
+	thread->stretch.next_kind = &thread->exact_kind;
+	if (span->gate->delivers && control->delivers_all_outcomes &&
+	    (span->state == MEASURED || span->gate->guard))
+		deliver(thread, span, move, NULL);
+}
+
+void span_leave_thread(struct thread *thread, struct span *span)
+{
+	tell_of_move(thread, span, GP_SPAN_SUSPENDED);
+	thread->measuring -= span->state == MEASURED;
+	thread->guards &= ~span->gate->guard;
+	unlink_span(thread, span);
+}
+
+void span_join_thread(struct thread *thread, struct span *span, bool measured)
+{
+	span->flags.routine = false;
+	if (measured) {
+		span->outcomes->outcomes.open = !span->turn.call;
+		account_flip(thread, span);
+	}
+	link_span(thread, span, measured);
+	tell_of_move(thread, span, GP_SPAN_RESUMED);
 }

@@ -50,6 +50,7 @@ struct process {
 	uint32_t pid;	/* as gateprof knows it; 0 until that is known */
 	uint32_t owner; /* of chunks and rings */
 	struct task *tasks, *next_to_check;
+	struct parking *parking;	 /* see parking.c */
 	struct task *by_tid[512];	 /* a cache */
 	bool owns_cache[GP_SOFT_CACHES]; /* of translations: it did not inherit it */
 } __attribute__((aligned(PAGE)));

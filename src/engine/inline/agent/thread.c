@@ -203,6 +203,8 @@ void threads_forbid_clock(void)
 /* A thread that is in the agent now drops its spans itself, at its next probe. */
 void threads_drop_spans(enum gp_dropping dropping)
 {
+	if (dropping == GP_DROP_ALL)
+		parking_drop_all();
 	for (struct task *task = process->tasks; task; task = task->next) {
 		if (!task->is_set_up)
 			continue;

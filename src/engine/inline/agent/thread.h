@@ -109,6 +109,14 @@ struct span {
 	uint64_t number, open_ticks;
 	struct gp_captured *captured; /* where the gate has rules */
 	struct span_tree tree;
+	int64_t suspended; /* how much of its time it has been parked */
+	/* Where it is one turn of a stackless coroutine; else all zeroes. See stackless.c. */
+	struct turn {
+		enum gp_turn kind;
+		struct parked *call;	  /* once the coroutine is identified */
+		struct parked *displaced; /* the turn of the same gate that goes on after it */
+		uint64_t started_ticks;
+	} turn;
 	struct stretch_kind after_opening, after_closing;
 	struct stretch_kind after_passing; /* an entry that opened no measured span */
 	/* The thread's counts as it opened. While it is paused, and as it closes: its own so far.
@@ -182,6 +190,9 @@ struct thread {
 	struct thread *inner, *outer;
 	struct forest *forest;	    /* see tree.h; or NULL */
 	uint32_t whole_program_tid; /* the thread for which that gate has opened */
+	struct parked *spare_parked;
+	unsigned n_spare_parked;
+	uint64_t suspended_guards; /* futures whose last poll here left them pending */
 };
 
 extern uint64_t main_stack; /* an address near its top */
@@ -281,7 +292,43 @@ void spans_cut_all(struct thread *thread, bool now);
 /* Forgets the open spans without counting them: their probes have been taken out. */
 void spans_drop(struct thread *thread, enum gp_dropping dropping);
 
+/* The rest of span.c serves the coroutines. NULL if there is no memory for the gate's span. */
+struct span *span_for(struct thread *thread, const struct gp_agent_gate *gate);
+/* These two are for the action that starts a call or a range. */
+uint64_t span_frame_at(const struct gp_action *action, const struct hit *hit);
+void span_take_frame(struct span *span, const struct gp_action *action, const struct hit *hit);
+void span_open(struct thread *thread, struct span *span, const struct gp_action *action,
+	       const struct hit *hit);
+void span_cut(struct thread *thread, struct span *span, enum gp_outcome outcome);
+/* Moves an open span, which is paused as it joins. spans_follow_guards() must come after. */
+void span_leave_thread(struct thread *thread, struct span *span);
+void span_join_thread(struct thread *thread, struct span *span, bool measured);
+void spans_follow_guards(struct thread *thread);
+
+/* stackful.c */
+uint64_t coroutine_at(const struct gp_action *action, const struct hit *hit);
+bool coroutine_is_parked(const struct gp_action *action, const struct hit *hit);
+/* Does GP_ACTION_SUSPEND, GP_ACTION_RESUME or GP_ACTION_ABANDON. */
+void spans_switch_stack(struct thread *thread, const struct gp_action *action,
+			const struct hit *hit);
+
+/* stackless.c */
+void turn_begin(struct thread *thread, const struct gp_action *action, const struct hit *hit);
+/* Does GP_ACTION_IDENTIFY, GP_ACTION_DESTROY or GP_ACTION_FREE. */
+void turn_act(struct thread *thread, const struct gp_action *action, const struct hit *hit);
+/* In place of closing a span that has a `turn.call`. */
+void turn_end(struct thread *thread, struct span *span, enum gp_outcome outcome);
+/* After any span with a `turn.kind` has ended. */
+void turn_forget(struct thread *thread, struct span *span, enum gp_outcome outcome);
+/* A turn that was parked will never go on. */
+void turn_abandon(struct thread *thread, struct parked *turn);
+
+/* parking.c: as spans_drop(), for all that are parked. */
+void parking_drop_all(void);
+
 /* account.c */
+/* Gives the span its `outcomes` on this thread. False, and it is missed, if there is no room. */
+bool account_find_row(struct thread *thread, struct span *span);
 /* Whether the gate's options take this span. */
 bool account_opening(struct thread *thread, struct span *span, const struct gp_action *action,
 		     const struct hit *hit);

@@ -126,7 +126,8 @@ INLINE void leave(struct thread *thread, struct action *action)
 	if (action->verb == VERB_POP) {
 		if (--span->depth == 0)
 			end_span(thread, action->gate, GP_SPAN_CLOSED);
-	} else if (span->verb == VERB_BEGIN && thread->hit.frame >= span->frame) {
+	} else if ((span->verb == VERB_BEGIN || (shape.coroutines && span->turn)) &&
+		   thread->hit.frame >= span->frame) {
 		end_span(thread, action->gate,
 			 thread->hit.frame == span->frame ? GP_SPAN_CLOSED : GP_SPAN_LOST);
 	}
@@ -143,8 +144,9 @@ VERIFIED_ONCE int return_from(struct thread *thread, __u32 gate_id, int any_addr
 	next = span->below;
 	if (!follows_stack(span) || span->frame < thread->hit.frame)
 		return next;
+	/* A turn that was displaced comes back above the calls that it had made. */
 	if (span->frame > thread->hit.frame)
-		return NO_GATE;
+		return shape.coroutines && span->turn ? next : NO_GATE;
 	if (span->verb == VERB_ENTER &&
 	    (any_address || is_return_address_of(span, thread->hit.return_address))) {
 		thread->hit.passed |= span->above != NO_GATE;
@@ -157,6 +159,7 @@ VERIFIED_ONCE int return_from(struct thread *thread, __u32 gate_id, int any_addr
 enum sweep {
 	SWEEP_RETURNED, /* calls under a frame that has returned: abandoned, unseen */
 	SWEEP_LANDED,	/* calls that a jump to the hit's frame skips */
+	SWEEP_STACK,	/* all but those of --on: the thread has left their stack for good */
 	SWEEP_FRAMES,	/* every call: the program ends or is replaced */
 	SWEEP_ALL,	/* the thread ends, or the run does */
 };
@@ -179,6 +182,8 @@ VERIFIED_ONCE int sweep_span(struct thread *thread, __u32 gate_id, int sweep)
 
 	if (!span)
 		return NO_GATE;
+	if (shape.coroutines && sweep == SWEEP_STACK && span->verb != VERB_ON)
+		return end_span(thread, gate_id, GP_SPAN_UNCLOSED);
 	if (span->verb == VERB_ON && sweep == SWEEP_LANDED)
 		span->unwound |= is_unwound(span->frame, thread->hit.frame, true);
 	if (!follows_stack(span))

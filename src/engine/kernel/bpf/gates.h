@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "shared_spans.h"
+#include "parking.h"
 
 INLINE struct span *span_of(struct thread *thread, __u32 gate)
 {
@@ -61,15 +61,8 @@ INLINE void tell_of_guard(struct thread *thread, struct span *span, struct span_
 	deliver(span, key, outcome, span->open_ns);
 }
 
-/* Opens a span that is not open. The verb and the frame are the hit's. */
-HOT int open_span(struct thread *thread, struct span *span, __u32 gate_id, int verb)
+INLINE void take_frame(struct thread *thread, struct span *span, int verb)
 {
-	struct gate *gate = element(gates, gate_id);
-	struct span_key key = { .gate = gate_id };
-
-	if (!thread || !span || !gate || !guards_allow(thread, gate))
-		return 0;
-	key.owner = thread->key;
 	span->verb = verb;
 	span->frame = thread->hit.frame;
 	span->return_address = thread->hit.return_address;
@@ -77,6 +70,10 @@ HOT int open_span(struct thread *thread, struct span *span, __u32 gate_id, int v
 		thread->hit.trap == TRAP_EMULATED_HIJACK || thread->hit.trap == TRAP_STEPPED_HIJACK;
 	span->tail_called = span->unwound = false;
 	span->depth = 1;
+}
+
+INLINE void enlist(struct thread *thread, struct span *span, __u32 gate_id)
+{
 	span->above = NO_GATE;
 	span->below = thread->top;
 	if (thread->top != NO_GATE) {
@@ -88,6 +85,19 @@ HOT int open_span(struct thread *thread, struct span *span, __u32 gate_id, int v
 	span->listed = true;
 	fence();
 	thread->top = gate_id;
+}
+
+/* Opens a span that is not open. The verb and the frame are the hit's. */
+HOT int open_span(struct thread *thread, struct span *span, __u32 gate_id, int verb)
+{
+	struct gate *gate = element(gates, gate_id);
+	struct span_key key = { .gate = gate_id };
+
+	if (!thread || !span || !gate || !guards_allow(thread, gate))
+		return 0;
+	key.owner = thread->key;
+	take_frame(thread, span, verb);
+	enlist(thread, span, gate_id);
 
 	if (shape.guards && gate->kind == GATE_GUARD) {
 		set_guard(thread, gate->guard_bit, true);
@@ -123,11 +133,17 @@ INLINE void unlist(struct thread *thread, struct span *span)
 	span->listed = false;
 }
 
-INLINE void forget_span(struct span_key *key)
+/*
+ * The turn that this one displaced goes on, once the action is over: calls nest too deep to see to
+ * it here. But whoever has found a span to be lost is about to open another in its place, so then
+ * that turn stays parked, and its call ends as unclosed.
+ */
+INLINE void forget_turn(struct thread *thread, struct span *span, __u32 gate_id, int outcome)
 {
-	bpf_map_delete_elem(&spans, key);
-	if (shape.rules)
-		bpf_map_delete_elem(&kept, key);
+	if (span->displaced && outcome != GP_SPAN_LOST && thread->n_displaced < MAX_DISPLACED)
+		thread->displaced[thread->n_displaced++ % MAX_DISPLACED] =
+			(struct span_key){ span->displaced, gate_id };
+	span->turn = span->call = span->displaced = 0;
 }
 
 /* Ends a span that is on the thread's list. */
@@ -139,9 +155,13 @@ INLINE void close_span(struct thread *thread, struct span *span, __u32 gate_id, 
 	unlist(thread, span);
 	if (!gate)
 		return;
+	if (shape.coroutines && span->call)
+		outcome = end_turn(thread, span, gate_id, outcome);
 	if (shape.guards && gate->kind == GATE_GUARD) {
 		set_guard(thread, gate->guard_bit, false);
 		tell_of_guard(thread, span, &key, GP_SPAN_REJECTED);
+	} else if (shape.coroutines && outcome == GP_SPAN_OPEN) {
+		span->state = SPAN_IDLE;
 	} else if (gate->kind == GATE_TRACKER) {
 		if (outcome == GP_SPAN_CLOSED)
 			thread->deferred[thread->n_deferred++ % MAX_DEFERRED] = gate_id;
@@ -152,6 +172,8 @@ INLINE void close_span(struct thread *thread, struct span *span, __u32 gate_id, 
 	} else {
 		finish_span(thread, span, &key, VECTOR(thread, THREAD_NOW), outcome);
 	}
+	if (shape.coroutines && span->turn)
+		forget_turn(thread, span, gate_id, outcome);
 }
 
 /* With many gates, only open spans are kept. */

@@ -1,7 +1,7 @@
 /* A point fires: read the counters, do what the site says, and own up to the cost. */
 #pragma once
 
-#include "frames.h"
+#include "coroutines.h"
 #include "targets.h"
 #include "uprobes.h"
 
@@ -31,7 +31,7 @@ VERIFIED_ONCE int miss_action(__u32 index)
 	struct gate *gate = action ? element(gates, action->gate) : NULL;
 
 	if (gate && !action->every && action->verb != VERB_OFF && action->verb != VERB_END &&
-	    action->verb != VERB_POP)
+	    action->verb != VERB_POP && action->verb < VERB_IDENTIFY)
 		atomic_add(&gate->missed, 1);
 	return 0;
 }
@@ -40,11 +40,14 @@ VERIFIED_ONCE int miss_action(__u32 index)
 	for (__u32 n_ = 0, (index) = (site)->first_action;                                         \
 	     n_ < config.max_actions && n_ < (site)->actions; n_++, (index)++)
 
+/* Returns whether the action is left for act_on_stackless(), which needs the stack for itself. */
 VERIFIED_ONCE int act(struct thread *thread, __u32 index)
 {
 	struct action *action = element(actions, index);
 	__u64 entry_frame;
 
+	if (shape.coroutines && action && is_for_stackless(action))
+		return true;
 	if (!thread || !action || (shape.ticks && action->every && !is_due(thread, action)))
 		return 0;
 	thread->hit.operands = action->operands;
@@ -388,12 +391,19 @@ INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie, bool is_uprobe)
 			thread->epoch = board.epoch;
 			drop_stale_spans(thread);
 		}
+		if (is_uprobe && shape.coroutines && site->resumes && !site->suspends)
+			resume_stack(thread, site->resumes);
 		if (regs && shape.frames && site->step > STEP_EPILOGUE)
 			take_step(thread, site);
 		EACH_ACTION(index, site)
-			act(thread, index);
+			if (act(thread, index) && is_uprobe && shape.coroutines)
+				restore_and_act(thread, index);
 		if (is_uprobe && is_returning(&thread->hit, regs, site))
 			return_from_frame(thread, false);
+		if (shape.coroutines && thread->n_displaced)
+			restore_displaced(thread);
+		if (is_uprobe && shape.coroutines)
+			leave_stack(thread, site);
 		settle(thread, guards);
 	}
 	bill_hit(thread, cpu, site);

@@ -245,6 +245,19 @@ INLINE int cut_shared(__u32 pool, __u32 gate)
 	return share(scratch, gate, pool, SHARE_OFF, GP_SPAN_UNCLOSED);
 }
 
+/* Ends a span that will never be resumed. */
+INLINE int cut_parked(__u32 owner, __u32 gate)
+{
+	__u32 key = NO_GATE;
+	struct thread *scratch = find_or_add(&threads, &key);
+
+	if (!scratch)
+		return 0;
+	scratch->top = NO_GATE;
+	cut_spans(scratch, SWEEP_ALL, 0);
+	return close_parked(scratch, owner, gate, CLOSE_AT_END);
+}
+
 /*
  * One program serves four tracepoints and user space, which it tells apart by the first argument.
  * Each would otherwise have the kernel verify the same code again, and double the time to start.
@@ -275,6 +288,8 @@ SEC("raw_tp") int on_task(__u64 *arguments)
 		end_thread(rest[0], 0);
 	else if (first == COMMAND_CUT_SHARED)
 		return shape.shared_scopes ? cut_shared(rest[0], rest[1]) : 0;
+	else if (first == COMMAND_CUT_PARKED)
+		return shape.coroutines ? cut_parked(rest[0], rest[1]) : 0;
 	else if (first == COMMAND_TIME_READ)
 		return shape.n_contexts > 1 ? time_read(cpu) : 0;
 	else /* COMMAND_REFRESH, or cgroup_attach_task */

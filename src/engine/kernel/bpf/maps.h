@@ -64,6 +64,7 @@ struct {
 HASH(targets, __u32, struct target); /* by pid, or with config.by_tid by tid */
 HASH(threads, __u32, struct thread);
 HASH(spans, struct span_key, struct span);
+HASH(coroutines, struct coroutine_key, struct span_key);
 HASH(kept, struct span_key, struct gp_captured);
 HASH(texts, __u64, struct gp_string); /* those of --by, by their hashes */
 HASH(pools, struct pool_key, struct pool);

@@ -3,6 +3,7 @@
 
 #include <linux/types.h>
 
+#include "gate/coroutine.h"
 #include "gate/operand.h"
 #include "gate/rules.h"
 
@@ -92,7 +93,7 @@ struct config {
 	__u8 follows;	 /* user space wants to hear of forks, execs and exits */
 	__u8 keep_spans; /* with few gates, how many: their state is kept while they are closed */
 	__u8 guards, pauses, rules, computes, strings, selects, ticks;
-	__u8 frames, hooks;
+	__u8 frames, hooks, coroutines;
 	__u8 numbers, delivers;
 	__u8 by_context, by_thread, by_process, by_cpu, by_caller, by_value;
 };
@@ -108,7 +109,7 @@ struct config {
 	X(times, 3) X(bracketed, 3) X(instructions, 0) X(multiplexed, 0) X(shared_scopes, 0) \
 	X(guards, 0) X(pauses, 0) X(rules, 0) X(computes, 0) X(strings, 0) X(selects, 0) X(ticks, 0) \
 	X(numbers, 0) X(delivers, 0) X(by_context, 0) X(by_thread, 0) X(by_process, 0) X(by_cpu, 0) \
-	X(by_caller, 0) X(by_value, 0)
+	X(by_caller, 0) X(by_value, 0) X(coroutines, 0)
 /* clang-format on */
 
 /* ---- Gates, and the sites that drive them. User space appends to these while the target runs. */
@@ -136,9 +137,10 @@ struct gate {
 	struct gp_selection_state selected;
 	__u64 missed, rejected, undelivered;
 	__u64 overlapped;
-	__u64 cold; /* spans that opened long after their thread's last hit */
-	__u64 lost; /* unclosed spans whose cut no probe saw */
-	__u64 held; /* times that an open span waited for gateprof */
+	__u64 cold;	/* spans that opened long after their thread's last hit */
+	__u64 lost;	/* unclosed spans whose cut no probe saw */
+	__u64 unparked; /* spans that were missed for want of room to park them */
+	__u64 held;	/* times that an open span waited for gateprof */
 };
 
 enum verb {
@@ -150,6 +152,10 @@ enum verb {
 	VERB_PUSH, /* markers and kernel functions, which nest by count */
 	VERB_POP,
 	VERB_CALL, /* a system call, which never nests */
+	/* As the sites of these names: see locate/site.h. */
+	VERB_IDENTIFY,
+	VERB_DESTROY,
+	VERB_FREE,
 };
 
 struct action {
@@ -158,6 +164,7 @@ struct action {
 	__u64 every; /* acts on every Nth hit; 0 for each */
 	__u8 verb;
 	__u8 rejoined;
+	__u8 turn;   /* enum gp_turn, of an ENTER or a BEGIN */
 	__u8 inside; /* not at a function's entry, so the function around it is the caller */
 	__s16 shift; /* instructions from the site to the point that it stands for */
 };
@@ -213,8 +220,9 @@ struct site {
 	__u64 uprobe_id;
 	__u32 crowd_ns; /* what the links of other processes add to a hit */
 	__u32 first_action;
-	__u32 operands;		       /* of STEP_LAND, STEP_EPILOGUE and a hold */
-	__u32 typical_ns, times_timed; /* how long its program runs: see time_hit() */
+	__u32 operands;			   /* of STEP_LAND, STEP_EPILOGUE and a hold */
+	__u32 abandons, suspends, resumes; /* each 1 + the operands that name a coroutine; or 0 */
+	__u32 typical_ns, times_timed;	   /* how long its program runs: see time_hit() */
 	__u8 actions, trap, step, hold;
 	__u8 condition, instructions; /* of STEP_EPILOGUE: see struct gp_epilogue_entry */
 	__u8 go, reads_caller;
@@ -245,10 +253,25 @@ struct caller {
 	__u64 address, site_ip, site;
 };
 
+struct span_key {
+	__u32 owner; /* a thread's key, a pool's id, or a number with PARKED_OWNER */
+	__u32 gate;  /* with SHARED_SPAN for a pool's */
+};
+#define SHARED_SPAN 0x80000000u
+#define PARKED_OWNER 0x80000000u
+
+/* Finds the first of a coroutine's parked spans. The gate is NO_GATE for a stackful one. */
+struct coroutine_key {
+	__u64 id;
+	__u32 pid, gate;
+};
+
 /* The hit that a thread is in. */
 struct hit {
 	__u64 ctx; /* struct pt_regs, or a tracepoint's record */
 	__u64 ip, frame, return_address, caller, result;
+	__u64 coroutine;
+	struct span_key parked; /* the first of that coroutine's parked spans */
 	__u32 site, cpu, operands;
 	__s32 shift;
 	__u8 trap, may_open, inside, in_system_call;
@@ -274,6 +297,7 @@ struct entry {
 };
 
 #define MAX_DEFERRED 4
+#define MAX_DISPLACED 16 /* gates on one C++ coroutine that calls itself */
 
 /* The loader cuts each `vectors` down to the plan's width: see fit_vectors(). */
 enum {
@@ -284,7 +308,8 @@ enum {
 };
 struct thread {
 	__u64 guards;
-	__u64 served_uprobe; /* of its last hit, and by which generation of link */
+	__u64 suspended_guards; /* futures whose last poll here left them pending */
+	__u64 served_uprobe;	/* of its last hit, and by which generation of link */
 	__u32 served_generation;
 	__u32 epoch; /* the board's, as of its last hit */
 	__u32 key, pid, tid;
@@ -294,6 +319,8 @@ struct thread {
 	__u8 probe_page; /* see bill_probe_page() */
 	__u32 seq;	 /* the CPU's, when THREAD_NOW was read */
 	__u32 n_deferred, deferred[MAX_DEFERRED];
+	__u32 n_displaced;
+	struct span_key displaced[MAX_DISPLACED]; /* see forget_turn() */
 	__u32 hits, timed_hits;
 	__u64 last_hit_ns, traced_since_ns;
 	struct hit hit;
@@ -337,12 +364,6 @@ struct pool {
 	struct amount vectors[MAX_WIDTH];
 };
 
-struct span_key {
-	__u32 owner; /* a thread's key, or a pool's id */
-	__u32 gate;  /* with SHARED_SPAN for a pool's */
-};
-#define SHARED_SPAN 0x80000000u
-
 enum span_state {
 	SPAN_IDLE,
 	SPAN_MEASURED,
@@ -354,6 +375,12 @@ struct span {
 	__u64 number, open_ns;
 	struct caller caller;
 	__u64 ticks[2];
+	/* These serve coroutines: see parking.h. */
+	__u64 left_ns, suspended_ns;
+	__u64 coroutine, body, ended_ns, present_ns;
+	__u32 call, displaced; /* owners of parked spans; or 0 */
+	__u32 holds, outcome;
+	__u8 turn, left_paused;
 	__u32 below, above; /* in its thread's list */
 	__u32 depth;
 	__u32 epoch;
@@ -419,7 +446,7 @@ struct row_message {
  */
 struct span_message {
 	__u32 kind, outcome, gate, pid, tid, cpu;
-	__u64 number, open_ns, close_ns;
+	__u64 number, open_ns, close_ns, suspended_ns;
 	__u64 counts[];
 };
 
@@ -453,6 +480,7 @@ struct board {
 	__u32 clock_read; /* how long a reading of the clock took while those were learnt */
 
 	__u32 next_row __attribute__((aligned(64)));
+	__u32 next_owner;
 	__u32 next_ticket, calibration_hits, traced_threads;
 	__u64 lost_threads, lost_rows, lost_messages, timeouts;
 	/* Sums of samples of a clock reading: in the calibration, themselves; then, their drift. */
@@ -471,6 +499,7 @@ enum command {
 	COMMAND_INTRODUCE_TRACER,
 	COMMAND_CUT_THREAD,
 	COMMAND_CUT_SHARED,
+	COMMAND_CUT_PARKED,
 	COMMAND_TIME_READ,
 };
 

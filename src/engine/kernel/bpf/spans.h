@@ -92,6 +92,8 @@ HOT int begin_span(struct thread *thread, struct span *span, struct span_key *ke
 	span->tid = thread->tid;
 	span->cpu = thread->hit.cpu;
 	span->paused = span->sampled = false;
+	if (shape.coroutines)
+		span->suspended_ns = 0;
 	if (shape.by_caller)
 		span->caller = caller_of_hit(thread);
 	if (!is_warm(thread))
@@ -119,9 +121,11 @@ VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, 
 		atomic_add(&gate->undelivered, 1);
 		return 0;
 	}
-	*message = (struct span_message){ MESSAGE_SPAN, outcome,       key->gate & ~SHARED_SPAN,
-					  span->pid,	span->tid,     span->cpu,
-					  span->number, span->open_ns, close_ns };
+	*message =
+		(struct span_message){ MESSAGE_SPAN,	  outcome,	 key->gate & ~SHARED_SPAN,
+				       span->pid,	  span->tid,	 span->cpu,
+				       span->number,	  span->open_ns, close_ns,
+				       span->suspended_ns };
 	EACH_COLUMN(column)
 		message->counts[column] =
 			(AT(span, 0, column).raw - AT(span, 0, column).cost) |

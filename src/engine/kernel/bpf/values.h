@@ -27,7 +27,7 @@ VERIFIED_ONCE int read_operand(__u64 regs, __u32 table, __u64 which, __u64 *out)
 	__u64 value;
 
 	fence();
-	if (!all || !out || which > GP_FRAME_OPERAND)
+	if (!all || !out || which > GP_COROUTINE_OPERAND)
 		return false;
 	operand = &all->at[which];
 	value = operand->offset;
