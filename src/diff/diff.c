@@ -2,6 +2,7 @@
 #include "diff/diff.h"
 
 #include "pmu/soft.h"
+#include "result/call_tree.h"
 #include "result/stacks.h"
 #include "result/wording.h"
 
@@ -15,6 +16,8 @@ static struct gp_diff *diff_new(const struct gp_diff_options *options)
 		memcpy(&diff->options, options, MIN(options->size, sizeof(diff->options)));
 	diff->changes = g_array_new(FALSE, FALSE, sizeof(struct gp_change));
 	diff->sections = g_array_new(FALSE, FALSE, sizeof(struct gp_section));
+	diff->gains = g_array_new(FALSE, FALSE, sizeof(struct gp_gains));
+	g_array_set_clear_func(diff->gains, gp_gains_clear);
 	diff->warnings = g_ptr_array_new_with_free_func(g_free);
 	diff->failures = g_ptr_array_new_with_free_func(g_free);
 	diff->limits = g_ptr_array_new_with_free_func(g_free);
@@ -30,6 +33,7 @@ void gp_diff_free(struct gp_diff *diff)
 		return;
 	g_array_unref(diff->changes);
 	g_array_unref(diff->sections);
+	g_array_unref(diff->gains);
 	g_ptr_array_unref(diff->warnings);
 	g_ptr_array_unref(diff->failures);
 	g_ptr_array_unref(diff->limits);
@@ -159,7 +163,9 @@ static const char *unit_in(const struct gp_row *row, const char *event)
 /* Such a value is mostly gateprof's own work, so a change in it says nothing of the program. */
 static bool is_slowed(const struct gp_row *row, const char *event)
 {
-	return row && event && !g_strcmp0(gp_row_named(row, event)->reason, GP_SOFT_SLOWED);
+	const char *reason = row && event ? gp_row_named(row, event)->reason : NULL;
+
+	return !g_strcmp0(reason, GP_SOFT_SLOWED) || !g_strcmp0(reason, GP_TREE_SLOWED);
 }
 
 /* A NULL event stands for the number of spans. */
@@ -256,8 +262,10 @@ static void compare_rows(struct gp_diff *diff, const struct gp_row *old, const s
 			compare_event(diff, old, new, event);
 	warn_of_gaps(diff, old, "old");
 	warn_of_gaps(diff, new, "new");
-	if (old && new && old->tree &&new->tree)
+	if (old && new && old->tree &&new->tree) {
+		gp_diff_gains(diff, old, new);
 		gp_diff_call_trees(diff, old, new);
+	}
 }
 
 static void describe_side(struct gp_diff *diff, struct gp_diff_side *side,

@@ -16,6 +16,23 @@ struct gp_section {
 	const char *title, *summary;
 	unsigned first, count;
 	const struct gp_row *old, *new; /* each may be NULL */
+	bool is_path;			/* it compares one node of two trees */
+};
+
+/* A function's own part of a soft count, per span, in the old tree and in the new. */
+struct gp_gain {
+	const char *function, *object;
+	double self[2], calls[2];
+};
+
+static inline double gp_gain_of(const struct gp_gain *gain)
+{
+	return gain->self[1] - gain->self[0];
+}
+
+struct gp_gains {
+	const char *gate, *event;
+	GArray *functions; /* struct gp_gain: those that changed, the largest gain first */
 };
 
 struct gp_diff {
@@ -23,6 +40,7 @@ struct gp_diff {
 	struct gp_diff_options options;
 	GArray *changes;     /* struct gp_change */
 	GArray *sections;    /* struct gp_section */
+	GArray *gains;	     /* struct gp_gains */
 	GPtrArray *warnings; /* char * */
 	GPtrArray *failures; /* char * */
 	GPtrArray *limits;   /* char *: those that were checked */
@@ -60,6 +78,26 @@ struct gp_change gp_change_unknown(const char *subject, const char *event, const
 
 /* Adds a section for each node of two gates' trees. Its changes have the path as their `detail`. */
 void gp_diff_call_trees(struct gp_diff *diff, const struct gp_row *old, const struct gp_row *new);
+/*
+ * The struct gp_section that people are shown. Of the paths of trees, these are the `most_paths`
+ * that changed most. If others changed too, `left_out` gets a sentence that says so, to free.
+ */
+GPtrArray *gp_diff_sections_to_show(const struct gp_diff *diff, unsigned most_paths,
+				    char **left_out);
+
+/* gains.c. Both rows have trees. */
+void gp_diff_gains(struct gp_diff *diff, const struct gp_row *old, const struct gp_row *new);
+void gp_gains_clear(void *gains);
+/* The end of the sentence about a limit that failed: "; gained by lex (+120)", or "". */
+char *gp_diff_name_gainers(const struct gp_diff *diff, const struct gp_change *change);
+
+#define GP_GAINS_SUMMARY "self, per span"
+#define GP_GAIN_COLUMNS 5
+extern const char *const gp_gain_headings[GP_GAIN_COLUMNS + 1];
+char *gp_gains_title(const struct gp_gains *gains);
+/* For each line of a table, its cells as a char **. The smallest changes share the last line. */
+GPtrArray *gp_gains_describe(const struct gp_gains *gains, unsigned most_lines);
+
 /* Fills the diff from the recordings at its two paths. */
 struct gp_error *gp_diff_recordings(struct gp_diff *diff);
 

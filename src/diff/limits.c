@@ -81,6 +81,7 @@ static void fail(struct gp_diff *diff, struct gp_change *change, const char *lim
 {
 	g_auto(gp_change_text) text = gp_change_describe(diff, change);
 	const char *subject = is_of_node(diff, change) ? change->detail : subject_of(change);
+	g_autofree char *gainers = gp_diff_name_gainers(diff, change);
 
 	change->failed = true;
 	if (change->verdict == GP_VERDICT_MISSING)
@@ -89,9 +90,10 @@ static void fail(struct gp_diff *diff, struct gp_change *change, const char *lim
 	else
 		g_ptr_array_add(
 			diff->failures,
-			g_strdup_printf("%s: %s (%s) rose from %s to %s, %s, above the limit of %s",
-					subject, change->event, change->basis, text.old, text.new,
-					text.change, limit));
+			g_strdup_printf(
+				"%s: %s (%s) rose from %s to %s, %s, above the limit of %s%s",
+				subject, change->event, change->basis, text.old, text.new,
+				text.change, limit, gainers));
 }
 
 /* Of an event's two comparisons in one gate, the sharper counts. */

@@ -1,6 +1,7 @@
 lib_sources += files(
   'call_trees.c',
   'diff.c',
+  'gains.c',
   'limits.c',
   'noise.c',
   'recordings.c',

@@ -468,6 +468,9 @@ void gp_compare_parts(const struct gp_row *old_row, const struct gp_row *new_row
 	double stray = g_str_equal(change->unit, "ns") ? TIME_SLICE_NS
 						       : 2 + Z_95 * sqrt(parts[0] + parts[1]);
 
+	if (g_str_has_prefix(change->event, GP_SOFT_PREFIX) && !change->reason &&
+	    old_row->spans == new_row->spans && old_row->result->runs->len < 2)
+		stray = 0;
 	drift = nature == REPEATABLE
 			? 0
 			: (drift > 0 ? drift : QUIET_DRIFT) *

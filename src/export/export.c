@@ -11,8 +11,9 @@ static const struct {
 	    .compares = true },
 	  gp_export_folded },
 	{ { "flamegraph", "an interactive SVG", ".svg", .compares = true }, gp_export_flamegraph },
-	{ { "trace", "spans on a timeline, for Perfetto", ".json" }, gp_export_trace },
-	{ { "html", "a page with tables and histograms", ".html", .compares = true },
+	{ { "trace", "spans, and their calls, on a timeline, for Perfetto", ".json" },
+	  gp_export_trace },
+	{ { "html", "a page with tables, histograms and trees", ".html", .compares = true },
 	  gp_export_html },
 	{ { "callgrind", "a tree of calls, for KCachegrind", ".callgrind" }, gp_export_callgrind },
 };

@@ -2,8 +2,10 @@
  * One page of a result or a diff. Tables are written here; the script draws the histograms from
  * their buckets, which are attributes. No name is ever part of the script.
  */
+#include "base/array.h"
 #include "diff/diff.h"
 #include "export/export.h"
+#include "export/html_tree.h"
 #include "export/page.h"
 #include "result/wording.h"
 
@@ -11,6 +13,7 @@
 #include <math.h>
 
 #define OPEN_SECTIONS 12
+#define LISTED 200 /* of the functions and of the paths in a diff of trees */
 
 static void append_origin(GString *out, const char *lead, const char *host,
 			  const struct gp_result_machine *machine)
@@ -175,12 +178,15 @@ static void append_gate(GString *out, const struct gp_row *row, bool open)
 	if (row->missing)
 		gp_append_markup(out, "<p class=\"warning\">", row->missing, "</p>\n");
 	gp_html_lines(out, "warning", row->notes);
+	if (row->tree)
+		gp_html_call_tree(out, row);
 	append_events(out, row);
 	append_histograms(out, row, NULL);
 	append_parts(out, row);
 	append_top(out, row);
 	append_slowest(out, row);
 	g_string_append(out, "</details>\n");
+	gp_html_kept_spans(out, row);
 }
 
 static struct gp_error *write_result(struct gp_export_job *job)
@@ -253,6 +259,25 @@ static void append_changes(GString *out, const struct gp_diff *diff,
 	g_string_append(out, "</details>\n");
 }
 
+static void append_gains(GString *out, const struct gp_gains *gains)
+{
+	g_autoptr(GPtrArray) lines = gp_gains_describe(gains, LISTED);
+	g_autofree char *title = gp_gains_title(gains);
+
+	if (!lines->len)
+		return;
+	gp_html_section(out, title, GP_GAINS_SUMMARY, true);
+	gp_html_headings(out, gp_gain_headings);
+	for (unsigned i = 0; i < lines->len; i++) {
+		char **cells = lines->pdata[i];
+
+		gp_append_markup(out, "\n<tr><th>", cells[0], "</th>");
+		while (*++cells)
+			gp_html_cell(out, g_strdup(*cells));
+	}
+	g_string_append(out, "</table></div></details>\n");
+}
+
 static void append_side(GString *out, const char *name, const struct gp_diff_side *side)
 {
 	g_autofree char *lead =
@@ -265,7 +290,8 @@ static struct gp_error *write_diff(struct gp_export_job *job)
 {
 	const struct gp_diff_options options = { sizeof(options), .gate = job->options->gate };
 	g_autoptr(gp_diff) diff = NULL;
-	g_autofree char *summary = NULL;
+	g_autoptr(GPtrArray) sections = NULL;
+	g_autofree char *summary = NULL, *left_out = NULL;
 
 	GP_TRY(gp_diff_files(job->options->baseline, job->options->input, &options, &diff));
 	if (gp_diff_holds_memory(diff))
@@ -275,10 +301,15 @@ static struct gp_error *write_diff(struct gp_export_job *job)
 	append_side(job->text, "old: ", &diff->old);
 	append_side(job->text, "new: ", &diff->new);
 	gp_html_lines(job->text, "warning", diff->warnings);
-	for (unsigned i = 0; i < diff->sections->len; i++) {
-		append_changes(job->text, diff, gp_diff_section(diff, i));
+	GP_EACH(const struct gp_gains, gains, diff->gains)
+		append_gains(job->text, gains);
+	sections = gp_diff_sections_to_show(diff, LISTED, &left_out);
+	for (unsigned i = 0; i < sections->len; i++) {
+		append_changes(job->text, diff, sections->pdata[i]);
 		gp_export_flush(job);
 	}
+	if (left_out)
+		gp_append_markup(job->text, "<p class=\"origin\">", left_out, "</p>\n");
 	gp_html_end(job->text);
 	return NULL;
 }

@@ -20,8 +20,11 @@ lib_sources += files(
   'flamegraph.c',
   'folded.c',
   'html.c',
+  'html_tree.c',
   'page.c',
   'pprof.c',
   'trace.c',
+  'trace_calls.c',
+  'trace_events.c',
   'tree.c',
 )

@@ -129,16 +129,61 @@
 		}
 	}
 
+	// The rows of a tree are in order, each after its caller. One shows if all its callers are open.
+	function makeFoldable(table) {
+		const rows = [...table.querySelectorAll("tr[data-depth]")];
+		const depths = rows.map((row) => Number(row.dataset.depth));
+
+		function fold() {
+			let closedAt = Infinity;
+
+			rows.forEach((row, i) => {
+				if (!row.classList.toggle("folded", depths[i] > closedAt))
+					closedAt = row.classList.contains("open") ? Infinity : depths[i];
+			});
+		}
+
+		// With Shift, all that is below it too.
+		function toggle(i, event) {
+			const open = rows[i].classList.toggle("open");
+
+			for (let below = i + 1; event.shiftKey && depths[below] > depths[i]; below++)
+				rows[below].classList.toggle("open", open);
+			fold();
+		}
+
+		rows.forEach((row, i) => {
+			if (!row.classList.toggle("caller", depths[i + 1] > depths[i]))
+				return;
+			row.cells[0].tabIndex = 0;
+			row.cells[0].addEventListener("click", (event) => toggle(i, event));
+			row.cells[0].addEventListener("keydown", (event) => event.key === "Enter" && toggle(i, event));
+		});
+		fold();
+	}
+
+	function showCallersOfMatches(rows) {
+		let wanted = -1;
+
+		for (const row of [...rows].reverse())
+			if (!row.hidden || Number(row.dataset.depth) < wanted) {
+				row.hidden = false;
+				wanted = Number(row.dataset.depth);
+			}
+	}
+
 	// A section stays whole if its title matches, and otherwise keeps the rows that do.
 	function filter() {
 		const has = (element) => element.textContent.toLowerCase().includes(search.value.trim().toLowerCase());
 
+		document.body.classList.toggle("searching", search.value.trim() !== "");
 		for (const section of document.querySelectorAll("details")) {
 			const titled = has(section.querySelector("h2"));
 			const items = [...section.querySelectorAll("tr + tr, figure")];
 
 			for (const item of items)
 				item.hidden = !titled && !has(item.firstElementChild);
+			showCallersOfMatches(section.querySelectorAll("tr[data-depth]"));
 			section.hidden = !titled && items.every((item) => item.hidden);
 		}
 	}
@@ -149,6 +194,7 @@
 		drawAll();
 		section.addEventListener("toggle", drawAll);
 	}
+	document.querySelectorAll(".calls table").forEach(makeFoldable);
 	search.addEventListener("input", filter);
 	window.addEventListener("keydown", (event) => {
 		if (event.key === "/" && event.target !== search) {

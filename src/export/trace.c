@@ -1,13 +1,13 @@
 /* Spans on a timeline, in the Trace Event JSON that Perfetto and chrome://tracing open. */
-#include "export/export.h"
-#include "format/json_writer.h"
+#include "export/trace_events.h"
 #include "result/json_read.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 #define REMEDY                                                                                     \
-	"a timeline needs a recording with gates, or a file from 'gateprof stat --spans FILE'"
+	"a timeline needs a recording with gates, a result with --top, or a file from "            \
+	"'gateprof stat --spans FILE'"
 
 struct slice {
 	uint32_t pid, tid;
@@ -24,6 +24,7 @@ struct timeline {
 	GArray *slices;
 	GStringChunk *text;
 	GHashTable *threads; /* the tids that have been named */
+	bool is_result;	     /* whose slices are written already */
 };
 
 /* Closes the object in `timeline->args`, and makes it the slice's. */
@@ -54,29 +55,12 @@ static void add_recorded_span(void *context, const struct gp_recorded_span *span
 					    MAX(span->open_ns, span->close_ns), span->id.gate });
 }
 
-/* Leaves the event's object open. */
-static void begin_event(struct gp_json *json, const char *phase, const char *name, int64_t pid,
-			int64_t tid)
-{
-	gp_json_object(json, NULL);
-	gp_json_one_line(json);
-	gp_json_text(json, "ph", phase);
-	gp_json_text(json, "name", name);
-	gp_json_signed(json, "pid", pid);
-	gp_json_signed(json, "tid", tid);
-}
-
 static bool name_thread(void *context, const struct gp_sample *sample)
 {
 	struct timeline *timeline = context;
 
-	if (sample->comm && g_hash_table_add(timeline->threads, GINT_TO_POINTER(sample->tid))) {
-		begin_event(&timeline->json, "M", "thread_name", sample->pid, sample->tid);
-		gp_json_object(&timeline->json, "args");
-		gp_json_text(&timeline->json, "name", sample->comm);
-		gp_json_end(&timeline->json);
-		gp_json_end(&timeline->json);
-	}
+	if (sample->comm && g_hash_table_add(timeline->threads, GINT_TO_POINTER(sample->tid)))
+		gp_trace_name_thread(&timeline->json, sample->pid, sample->tid, sample->comm);
 	return true;
 }
 
@@ -143,21 +127,25 @@ static struct gp_error *add_span_line(struct timeline *timeline, struct gp_resul
 	if (timeline->job->options->gate && !g_str_equal(gate, timeline->job->options->gate))
 		return NULL;
 	gp_json_object(args, NULL);
-	for (unsigned i = 0; i < names->events->len; i++)
-		if (!isnan(gp_span_get(span, i)))
-			gp_json_number(args, gp_result_event(names, i), gp_span_get(span, i));
-	gp_json_unsigned(args, "span", span->number);
+	gp_trace_span_args(args, names, span);
 	if (span->show->len)
 		gp_output_make_private(timeline->job->output);
-	for (unsigned i = 0; i < span->show->len; i++)
-		gp_json_text(args, gp_label_at(span->show, i)->name,
-			     gp_label_at(span->show, i)->text);
 	/* With the probes' cost taken off, a span could seem to end before those inside it. */
 	end_ns = span->end_ns > span->time_ns ? span->end_ns : span->time_ns + (uint64_t)duration;
 	add_slice(timeline,
 		  (struct slice){ span->pid, span->tid, span->time_ns, end_ns,
 				  .name = g_string_chunk_insert_const(timeline->text, gate) });
 	return NULL;
+}
+
+static struct gp_error *write_result(struct timeline *timeline, struct gp_json_file *file,
+				     json_object *document)
+{
+	g_autoptr(gp_result) result = NULL;
+
+	timeline->is_result = true;
+	GP_TRY(gp_result_from_json(file, document, &result));
+	return gp_trace_kept_spans(timeline->job, &timeline->json, result);
 }
 
 static struct gp_error *read_span_lines(struct timeline *timeline, const char *path)
@@ -176,6 +164,8 @@ static struct gp_error *read_span_lines(struct timeline *timeline, const char *p
 				       "its last line is cut short, and left out");
 		if (!line)
 			return NULL;
+		if (!timeline->slices->len && json_object_object_get(line, "schema"))
+			return write_result(timeline, file, line);
 		GP_TRY(add_span_line(timeline, names, line));
 	}
 }
@@ -193,25 +183,17 @@ static int compare_slices(const void *left, const void *right)
 	return (a->end_ns < b->end_ns) - (a->end_ns > b->end_ns);
 }
 
-static void write_microseconds(struct gp_json *json, const char *key, uint64_t time_ns)
-{
-	char text[32];
-
-	g_snprintf(text, sizeof(text), "%" PRIu64 ".%03" PRIu64, time_ns / 1000, time_ns % 1000);
-	gp_json_raw(json, key, text);
-}
-
 /* "X" is a whole slice. "b" and "e" are the ends of one that has the track `id` to itself. */
 static void write_event(struct gp_json *json, const struct slice *slice, const char *phase,
 			unsigned id)
 {
-	begin_event(json, phase, slice->name, slice->pid, slice->tid);
+	gp_trace_begin_event(json, phase, slice->name, slice->pid, slice->tid);
 	gp_json_text(json, "cat", "gate");
-	write_microseconds(json, "ts", *phase == 'e' ? slice->end_ns : slice->start_ns);
+	gp_trace_microseconds(json, "ts", *phase == 'e' ? slice->end_ns : slice->start_ns);
 	if (*phase != 'e')
 		gp_json_raw(json, "args", slice->args);
 	if (*phase == 'X') {
-		write_microseconds(json, "dur", slice->end_ns - slice->start_ns);
+		gp_trace_microseconds(json, "dur", slice->end_ns - slice->start_ns);
 	} else {
 		gp_json_object(json, "id2");
 		gp_json_hex(json, "local", id);
@@ -276,7 +258,7 @@ struct gp_error *gp_export_trace(struct gp_export_job *job)
 	gp_json_text(&timeline.json, "displayTimeUnit", "ns");
 	gp_json_array(&timeline.json, "traceEvents");
 	GP_TRY(read_input(&timeline, job->options->input));
-	if (!slices->len)
+	if (!slices->len && !timeline.is_result)
 		return gp_error_new(GP_ERROR_NOT_FOUND, REMEDY, "%s has no spans%s",
 				    job->options->input, job->options->gate ? " of that gate" : "");
 	/* Nothing is written until the input has proved good. */

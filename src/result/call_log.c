@@ -88,6 +88,7 @@ void gp_call_log_finish(struct gp_call_log *log, uint64_t time_ns)
 {
 	while (log->open_calls->len)
 		gp_call_log_leave(log, time_ns);
+	log->duration_ns = MAX(time_ns, log->latest_ns);
 	g_hash_table_remove_all(log->function_numbers);
 }
 

@@ -23,7 +23,8 @@ struct gp_call_log {
 	uint64_t lost;	      /* calls that the ring had no room for */
 	const char *mark;     /* any other reason why it may be wrong, interned; or NULL */
 	double call_error_ns; /* how far the cost that was taken off for one call may be off */
-	/* Until it is finished. */
+	uint64_t duration_ns; /* the span's, once the log is finished */
+	/* Until then. */
 	GHashTable *function_numbers;
 	GArray *open_calls;
 	uint64_t latest_ns;
@@ -42,7 +43,7 @@ GP_AUTOPTR(gp_call_log)
 void gp_call_log_enter(struct gp_call_log *log, struct gp_call_key function, uint64_t time_ns);
 /* Ends the innermost call, if one is under way. */
 void gp_call_log_leave(struct gp_call_log *log, uint64_t time_ns);
-/* Ends the calls that are still under way. */
+/* At the span's end, which also ends the calls that are still under way. */
 void gp_call_log_finish(struct gp_call_log *log, uint64_t time_ns);
 
 static inline const struct gp_logged_call *gp_call_log_at(const struct gp_call_log *log,

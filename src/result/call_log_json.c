@@ -13,6 +13,7 @@ enum column {
 void gp_call_log_write(struct gp_json *json, const struct gp_call_log *log)
 {
 	gp_json_object(json, "calls");
+	gp_json_unsigned(json, "duration_ns", log->duration_ns);
 	gp_json_bool(json, "overran", log->lost);
 	gp_json_unsigned(json, "lost", log->lost);
 	gp_json_optional_text(json, "reason", gp_call_log_mark(log));
@@ -90,7 +91,6 @@ static struct gp_error *read_order(struct gp_call_log *log, const GArray *functi
 		g_array_append_val(ends, end_ns);
 	}
 	leave_to_depth(log, ends, 0);
-	gp_call_log_finish(log, 0);
 	return NULL;
 }
 
@@ -100,7 +100,7 @@ struct gp_error *gp_call_log_read(struct gp_result_span *span, json_object *obje
 	json_object *names = gp_json_member(calls, "functions", json_type_array);
 	json_object *order = gp_json_member(calls, "order", json_type_array);
 	g_autoptr(GArray) functions = NULL;
-	double lost = 0;
+	double lost = 0, duration_ns = 0;
 
 	if (!calls)
 		return NULL;
@@ -111,6 +111,8 @@ struct gp_error *gp_call_log_read(struct gp_result_span *span, json_object *obje
 		return malformed("lost");
 	if (!gp_json_add_amount(calls, "call_uncertainty", &span->calls->call_error_ns))
 		return malformed("call_uncertainty");
+	if (!gp_json_add_amount(calls, "duration_ns", &duration_ns))
+		return malformed("duration_ns");
 	span->calls->lost = (uint64_t)lost;
 	span->calls->mark = g_intern_string(gp_json_string(calls, "reason"));
 	functions = g_array_new(FALSE, FALSE, sizeof(struct gp_call_key));
@@ -121,5 +123,7 @@ struct gp_error *gp_call_log_read(struct gp_result_span *span, json_object *obje
 			return malformed("name");
 		g_array_append_val(functions, key);
 	}
-	return read_order(span->calls, functions, order);
+	GP_TRY(read_order(span->calls, functions, order));
+	gp_call_log_finish(span->calls, (uint64_t)duration_ns);
+	return NULL;
 }

@@ -432,21 +432,14 @@ static struct gp_error *read_run(struct gp_json_file *file, struct gp_result *re
 	return fields.error;
 }
 
-/* Sets *out to NULL at the end of the file. */
-static struct gp_error *read_next(struct gp_json_file *file, struct gp_result **out, bool *cut)
+struct gp_error *gp_result_from_json(struct gp_json_file *file, json_object *object,
+				     struct gp_result **out)
 {
-	g_autoptr(json_object) object = NULL;
-	g_autoptr(gp_result) result = NULL;
-	struct fields fields = { 0 };
+	g_autoptr(gp_result) result = gp_result_blank();
+	struct fields fields = { object };
 	json_object *entry;
 
-	*out = NULL;
-	GP_TRY(gp_json_file_next(file, &object, cut));
-	if (!object)
-		return NULL;
-	result = gp_result_blank();
 	GP_TRY(read_run(file, result, object));
-	fields.object = object;
 	for (size_t i = 0; (entry = item(&fields, "runs", i, json_type_object)); i++) {
 		g_ptr_array_add(result->runs, gp_result_blank());
 		GP_TRY(read_run(file, result->runs->pdata[i], entry));
@@ -454,6 +447,16 @@ static struct gp_error *read_next(struct gp_json_file *file, struct gp_result **
 	GP_TRY(fields.error);
 	*out = g_steal_pointer(&result);
 	return NULL;
+}
+
+/* Sets *out to NULL at the end of the file. */
+static struct gp_error *read_next(struct gp_json_file *file, struct gp_result **out, bool *cut)
+{
+	g_autoptr(json_object) object = NULL;
+
+	*out = NULL;
+	GP_TRY(gp_json_file_next(file, &object, cut));
+	return object ? gp_result_from_json(file, object, out) : NULL;
 }
 
 static struct gp_error *read_file(const char *path, struct gp_result **out)

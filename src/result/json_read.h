@@ -27,6 +27,9 @@ json_object *gp_json_file_part(struct gp_json_file *file, json_object *number);
 void gp_json_file_free(struct gp_json_file *file);
 GP_AUTOPTR(gp_json_file)
 
+/* The document that `file` gave last. */
+struct gp_error *gp_result_from_json(struct gp_json_file *file, json_object *object,
+				     struct gp_result **out);
 /* A line of --spans, or an entry of `top`. New events are added to `result`. */
 struct gp_error *gp_span_from_json(struct gp_result *result, json_object *object,
 				   struct gp_result_span **out);

@@ -3,6 +3,7 @@ lib_sources += files(
   'bins.c',
   'call_log.c',
   'call_log_json.c',
+  'call_outline.c',
   'call_tree.c',
   'call_tree_json.c',
   'combine.c',

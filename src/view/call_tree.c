@@ -1,13 +1,11 @@
 /* Trees of calls as a person reads them. */
 /* NOLINTBEGIN(misc-no-recursion): GP_DEEPEST_TREE bounds it */
-#include "result/call_tree.h"
-
 #include "format/name.h"
+#include "result/call_outline.h"
 #include "view/view.h"
 
 #include <math.h>
 
-#define SCREEN_LINES 36
 #define NUMBERS_COLUMNS 42 /* calls, total, self and share */
 #define EVENT_COLUMNS 13
 #define NARROWEST_NAME 18
@@ -23,50 +21,12 @@ struct printer {
 	GPtrArray *reasons; /* of the marks that were printed */
 };
 
-static unsigned count_shown(const struct gp_call_node *node, double least_ns)
-{
-	unsigned shown = 0;
-
-	for (unsigned i = 0; i < node->children->len; i++)
-		shown += gp_call_node_is_shown(node->children->pdata[i], least_ns);
-	return shown;
-}
-
-static unsigned count_lines(const struct gp_call_node *node, double least_ns)
-{
-	unsigned shown = count_shown(node, least_ns);
-	unsigned lines = 1 + (shown && shown < node->children->len);
-
-	for (unsigned i = 0; i < node->children->len; i++)
-		if (gp_call_node_is_shown(node->children->pdata[i], least_ns))
-			lines += count_lines(node->children->pdata[i], least_ns);
-	return lines;
-}
-
-/* That of --min; or else the least with which the tree fits a screen. */
-static double least_shown_ns(const struct gp_call_tree *tree)
-{
-	double low = 0, high = tree->root->amounts[0].total + 1;
-
-	if (tree->least_share >= 0)
-		return tree->least_share * tree->root->amounts[0].total;
-	if (count_lines(tree->root, 0) <= SCREEN_LINES)
-		return 0;
-	for (int step = 0; step < 40; step++) {
-		double middle = (low + high) / 2;
-
-		*(count_lines(tree->root, middle) <= SCREEN_LINES ? &high : &low) = middle;
-	}
-	return high;
-}
-
-static char *marked(struct printer *printer, const char *reason, double amount, const char *unit)
+char *gp_view_marked(GPtrArray *reasons, const char *reason, double amount, const char *unit)
 {
 	g_autofree char *text = gp_format_amount(amount, unit);
 
-	if (reason &&
-	    !g_ptr_array_find_with_equal_func(printer->reasons, reason, g_str_equal, NULL))
-		g_ptr_array_add(printer->reasons, (void *)reason);
+	if (reason && !g_ptr_array_find_with_equal_func(reasons, reason, g_str_equal, NULL))
+		g_ptr_array_add(reasons, (void *)reason);
 	return g_strconcat(reason ? "~" : "", text, NULL);
 }
 
@@ -77,8 +37,8 @@ static char *value_text(struct printer *printer, const struct gp_call_node *node
 
 	if (!gp_value_known(&value) || (self && !gp_call_kind_has_self(node->kind)))
 		return NULL;
-	return marked(printer, value.reason, (double)value.total,
-		      gp_result_event_at(printer->gate->result, event)->unit);
+	return gp_view_marked(printer->reasons, value.reason, (double)value.total,
+			      gp_result_event_at(printer->gate->result, event)->unit);
 }
 
 /* Where the stems leave no room for a name, the depth stands for them. */
@@ -108,11 +68,11 @@ static void add_row(struct printer *printer, const struct gp_call_node *node, co
 
 	gp_grid_row(printer->grid, label);
 	gp_grid_style(printer->grid, node->kind == GP_CALLS_FOLDED ? GP_DIM : NULL);
-	gp_grid_cell(
-		printer->grid,
-		node->kind == GP_CALLS_UNCOUNTED
-			? g_strdup("?")
-			: marked(printer, gp_call_node_mark(printer->gate, node), node->calls, ""));
+	gp_grid_cell(printer->grid, node->kind == GP_CALLS_UNCOUNTED
+					    ? g_strdup("?")
+					    : gp_view_marked(printer->reasons,
+							     gp_call_node_mark(printer->gate, node),
+							     node->calls, ""));
 	gp_grid_cell(printer->grid, value_text(printer, node, 0, false));
 	gp_grid_cell(printer->grid, value_text(printer, node, 0, true));
 	gp_grid_cell(printer->grid, gp_format_share(node->amounts[0].total / whole_ns));
@@ -124,7 +84,7 @@ static void add_children(struct printer *printer, const struct gp_call_node *nod
 {
 	static const char *const lines[2][3] = { { "├─ ", "└─ ", "│  " }, { "|- ", "`- ", "|  " } };
 	const char *const *drawn = lines[printer->page->options->ascii];
-	unsigned left = count_shown(node, printer->least_ns);
+	unsigned left = gp_call_node_count_shown(node, printer->least_ns);
 	g_autofree struct gp_call_node *rest =
 		left ? gp_call_node_fold(node, printer->least_ns) : NULL;
 	size_t length = printer->stems->len;
@@ -149,12 +109,16 @@ static void print_tree(const struct gp_page *page, const struct gp_row *gate, GP
 {
 	g_autoptr(gp_grid) grid = gp_grid_new(page);
 	g_autoptr(GString) stems = g_string_new(NULL);
+	g_autofree char *budget = gp_call_tree_budget_note(gate->tree);
 	int room = (int)page->options->columns - NUMBERS_COLUMNS -
 		   EVENT_COLUMNS * (int)(gate->tree->n_events - 1);
-	struct printer printer = {
-		page,  gate,   grid, least_shown_ns(gate->tree), MAX(room, NARROWEST_NAME + 6),
-		stems, reasons
-	};
+	struct printer printer = { page,
+				   gate,
+				   grid,
+				   gp_call_tree_least_ns(gate->tree, GP_SCREEN_LINES),
+				   MAX(room, NARROWEST_NAME + 6),
+				   stems,
+				   reasons };
 
 	gp_grid_indent(grid, 0);
 	gp_grid_column(grid, "", GP_COLUMN_LEFT);
@@ -167,6 +131,8 @@ static void print_tree(const struct gp_page *page, const struct gp_row *gate, GP
 	add_row(&printer, gate->tree->root, "");
 	add_children(&printer, gate->tree->root);
 	gp_grid_print(grid, true);
+	if (budget)
+		gp_page_paragraph(page, GP_YELLOW, "%s", budget);
 }
 
 static void print_notes(const struct gp_page *page, const struct gp_row *row)
@@ -217,7 +183,7 @@ void gp_view_trees(const struct gp_page *page, const struct gp_result *result)
 		bool is_whole_program = g_str_equal(gate->name, "whole program");
 		g_autofree char *spans = gp_format_spans(gate);
 
-		if (!has_calls && !gate->missing && gates->len > SCREEN_LINES)
+		if (!has_calls && !gate->missing && gates->len > GP_SCREEN_LINES)
 			continue;
 		if (!has_calls ||
 		    (!is_whole_program && gate->unclosed + gate->missed + gate->rejected > 0))
@@ -225,6 +191,8 @@ void gp_view_trees(const struct gp_page *page, const struct gp_result *result)
 		if (has_calls)
 			print_tree(page, gate, reasons);
 		print_notes(page, gate);
+		if (has_calls)
+			gp_view_kept_spans(page, gate, reasons);
 		any = gate->tree ? gate->tree : any;
 	}
 	g_string_append_c(page->out, '\n');

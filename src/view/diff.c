@@ -1,5 +1,6 @@
 /* A diff as a table, as Markdown and as JSON. */
 #include "diff/diff.h"
+#include "base/array.h"
 #include "base/output.h"
 #include "format/escape.h"
 #include "result/json_write.h"
@@ -7,6 +8,8 @@
 
 #define QUIET_SYMBOLS 10 /* shown though they did not change */
 #define SECTIONS_IN_FULL 8
+#define PATHS_SHOWN 8
+#define FUNCTIONS_SHOWN 12
 
 /* The changes of a section that a person is shown. Among many, only those that are real. */
 static GPtrArray *changes_to_show(const struct gp_diff *diff, const struct gp_section *section)
@@ -60,14 +63,41 @@ static void print_section(const struct gp_page *page, const struct gp_diff *diff
 	gp_grid_print(grid, true);
 }
 
+static void print_gains(const struct gp_page *page, const struct gp_gains *gains)
+{
+	g_autoptr(GPtrArray) lines = gp_gains_describe(gains, FUNCTIONS_SHOWN);
+	g_autoptr(gp_grid) grid = gp_grid_new(page);
+	g_autofree char *title = gp_gains_title(gains);
+
+	if (!lines->len)
+		return;
+	gp_page_title(page, title, GP_GAINS_SUMMARY);
+	for (unsigned column = 0; column < GP_GAIN_COLUMNS; column++)
+		gp_grid_column(grid, gp_gain_headings[column], column ? 0 : GP_COLUMN_LEFT);
+	for (unsigned i = 0; i < lines->len; i++) {
+		char **cells = lines->pdata[i];
+
+		gp_grid_row(grid, cells[0]);
+		while (*++cells)
+			gp_grid_cell(grid, g_strdup(*cells));
+	}
+	gp_grid_print(grid, true);
+}
+
 static void print_table(GString *out, const struct gp_diff *diff,
 			const struct gp_view_options *options)
 {
 	const struct gp_page page = { out, options };
 	g_autofree char *summary = gp_diff_summary(diff);
+	g_autofree char *left_out = NULL;
+	g_autoptr(GPtrArray) sections = gp_diff_sections_to_show(diff, PATHS_SHOWN, &left_out);
 
-	for (unsigned i = 0; i < diff->sections->len; i++)
-		print_section(&page, diff, gp_diff_section(diff, i));
+	for (unsigned i = 0; i < sections->len; i++)
+		print_section(&page, diff, sections->pdata[i]);
+	if (left_out)
+		gp_page_paragraph(&page, GP_DIM, "%s", left_out);
+	GP_EACH(const struct gp_gains, gains, diff->gains)
+		print_gains(&page, gains);
 	g_string_append_c(out, '\n');
 	for (unsigned i = 0; i < diff->warnings->len; i++)
 		gp_page_paragraph(&page, GP_YELLOW, "warning: %s", gp_diff_warning(diff, i));
@@ -102,9 +132,29 @@ static void print_markdown_section(GString *out, const struct gp_diff *diff,
 	}
 }
 
+static void print_markdown_gains(GString *out, const struct gp_gains *gains)
+{
+	g_autoptr(GPtrArray) lines = gp_gains_describe(gains, FUNCTIONS_SHOWN);
+	g_autofree char *title = gp_gains_title(gains);
+
+	if (!lines->len)
+		return;
+	gp_append_markdown(out, "\n| ", title, " (" GP_GAINS_SUMMARY ") |");
+	for (unsigned column = 1; column < GP_GAIN_COLUMNS; column++)
+		g_string_append_printf(out, " %s |", gp_gain_headings[column]);
+	g_string_append(out, "\n|:--|--:|--:|--:|--:|\n");
+	for (unsigned i = 0; i < lines->len; i++) {
+		for (char **cell = lines->pdata[i]; *cell; cell++)
+			gp_append_markdown(out, "| ", *cell, " ");
+		g_string_append(out, "|\n");
+	}
+}
+
 static void print_markdown(GString *out, const struct gp_diff *diff)
 {
 	g_autofree char *summary = gp_diff_summary(diff);
+	g_autofree char *left_out = NULL;
+	g_autoptr(GPtrArray) sections = gp_diff_sections_to_show(diff, PATHS_SHOWN, &left_out);
 
 	g_string_append_printf(out, "### gateprof: %s\n", summary);
 	if (diff->failures->len + diff->warnings->len)
@@ -113,8 +163,12 @@ static void print_markdown(GString *out, const struct gp_diff *diff)
 		gp_append_markdown(out, "- **Failed:** ", gp_diff_failure(diff, i), "\n");
 	for (unsigned i = 0; i < diff->warnings->len; i++)
 		gp_append_markdown(out, "- Warning: ", gp_diff_warning(diff, i), "\n");
-	for (unsigned i = 0; i < diff->sections->len; i++)
-		print_markdown_section(out, diff, gp_diff_section(diff, i));
+	GP_EACH(const struct gp_gains, gains, diff->gains)
+		print_markdown_gains(out, gains);
+	for (unsigned i = 0; i < sections->len; i++)
+		print_markdown_section(out, diff, sections->pdata[i]);
+	if (left_out)
+		gp_append_markdown(out, "\n", left_out, ".\n");
 }
 
 static void write_pair(struct gp_json *json, const char *key, double low, double high)
@@ -151,6 +205,24 @@ static void write_change(struct gp_json *json, const struct gp_diff *diff,
 	gp_json_end(json);
 }
 
+static void write_gains(struct gp_json *json, const struct gp_gains *gains)
+{
+	GP_EACH(const struct gp_gain, gain, gains->functions) {
+		gp_json_object(json, NULL);
+		gp_json_one_line(json);
+		gp_json_text(json, "gate", gains->gate);
+		gp_json_text(json, "event", gains->event);
+		gp_json_text(json, "function", gain->function);
+		gp_json_text(json, "object", gain->object);
+		gp_json_number(json, "old", gain->self[0]);
+		gp_json_number(json, "new", gain->self[1]);
+		gp_json_number(json, "difference", gp_gain_of(gain));
+		gp_json_number(json, "old_calls", gain->calls[0]);
+		gp_json_number(json, "new_calls", gain->calls[1]);
+		gp_json_end(json);
+	}
+}
+
 static void write_side(struct gp_json *json, const char *key, const struct gp_diff_side *side)
 {
 	gp_json_object(json, key);
@@ -171,6 +243,10 @@ static void write_json(struct gp_json *json, const struct gp_diff *diff)
 	gp_json_texts(json, "warnings", (char **)diff->warnings->pdata, diff->warnings->len);
 	gp_json_texts(json, "limits", (char **)diff->limits->pdata, diff->limits->len);
 	gp_json_texts(json, "failures", (char **)diff->failures->pdata, diff->failures->len);
+	gp_json_array(json, "functions");
+	GP_EACH(const struct gp_gains, gains, diff->gains)
+		write_gains(json, gains);
+	gp_json_end(json);
 	gp_json_array(json, "changes");
 	for (unsigned i = 0; i < diff->changes->len; i++)
 		write_change(json, diff, gp_diff_at(diff, i));

@@ -1,4 +1,5 @@
 lib_sources += files(
+  'call_log.c',
   'call_tree.c',
   'csv.c',
   'diff.c',

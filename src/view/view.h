@@ -7,6 +7,9 @@
 void gp_view_table(const struct gp_page *page, const struct gp_result *result);
 /* The table of a result whose gates have trees. */
 void gp_view_trees(const struct gp_page *page, const struct gp_result *result);
+void gp_view_kept_spans(const struct gp_page *page, const struct gp_row *gate, GPtrArray *reasons);
+/* An amount for those two, after a "~" if it has a `reason`, which `reasons` then holds once. */
+char *gp_view_marked(GPtrArray *reasons, const char *reason, double amount, const char *unit);
 void gp_view_csv(const struct gp_page *page, const struct gp_result *result);
 void gp_view_openmetrics(const struct gp_page *page, const struct gp_result *result);
 

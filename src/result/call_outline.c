@@ -1,0 +1,205 @@
+#include "result/call_outline.h"
+
+#include "base/array.h"
+#include "format/number.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#define NAMED_IN_A_LINE 3
+#define NAMED_OVER_BUDGET 8
+
+/* How many lines something takes if calls shorter than `least_ns` are folded. */
+typedef unsigned count_lines_fn(const void *shown, double least_ns);
+
+static double least_that_fits(count_lines_fn *count, const void *shown, double whole_ns,
+			      unsigned most_lines)
+{
+	double low = 0, high = whole_ns + 1;
+
+	if (count(shown, 0) <= most_lines)
+		return 0;
+	while (high - low > MAX(1, high / 1000)) {
+		double middle = (low + high) / 2;
+
+		*(count(shown, middle) <= most_lines ? &high : &low) = middle;
+	}
+	return high;
+}
+
+unsigned gp_call_node_count_shown(const struct gp_call_node *parent, double least_ns)
+{
+	unsigned shown = 0;
+
+	for (unsigned i = 0; i < parent->children->len; i++)
+		shown += gp_call_node_is_shown(parent->children->pdata[i], least_ns);
+	return shown;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): GP_DEEPEST_TREE bounds it */
+static unsigned count_node_lines(const void *pointer, double least_ns)
+{
+	const struct gp_call_node *node = pointer;
+	unsigned shown = gp_call_node_count_shown(node, least_ns);
+	unsigned lines = 1 + (shown && shown < node->children->len);
+
+	for (unsigned i = 0; i < node->children->len; i++)
+		if (gp_call_node_is_shown(node->children->pdata[i], least_ns))
+			lines += count_node_lines(node->children->pdata[i], least_ns);
+	return lines;
+}
+
+double gp_call_tree_least_ns(const struct gp_call_tree *tree, unsigned most_lines)
+{
+	double whole_ns = tree->root->amounts[0].total;
+
+	return tree->least_share >= 0
+		       ? tree->least_share * whole_ns
+		       : least_that_fits(count_node_lines, tree->root, whole_ns, most_lines);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): GP_DEEPEST_TREE bounds it */
+static void list_over_budget(const struct gp_call_node *node, GPtrArray *names)
+{
+	if (node->over_budget && names->len <= NAMED_OVER_BUDGET &&
+	    !g_ptr_array_find(names, node->name, NULL))
+		g_ptr_array_add(names, names->len < NAMED_OVER_BUDGET
+					       ? (void *)node->name
+					       : "and more that --json marks");
+	for (unsigned i = 0; i < node->children->len; i++)
+		list_over_budget(node->children->pdata[i], names);
+}
+
+char *gp_call_tree_budget_note(const struct gp_call_tree *tree)
+{
+	g_autoptr(GPtrArray) names = g_ptr_array_new();
+	g_autofree char *share = gp_format_share(tree->followed_share);
+	GString *note = g_string_new(NULL);
+
+	if (tree->followed_share > 0 && tree->followed_share < 1)
+		g_string_printf(note, "--budget let calls be followed for %s of the time", share);
+	list_over_budget(tree->root, names);
+	if (names->len)
+		g_string_append(note, note->len ? ", and took" : "--budget took");
+	for (unsigned i = 0; i < names->len; i++)
+		g_string_append_printf(note, "%s%s", i ? ", " : " the probes out of ",
+				       (const char *)names->pdata[i]);
+	return g_string_free(note, !note->len);
+}
+
+struct outline {
+	const struct gp_call_log *log;
+	uint64_t deepest;
+	GArray *lines;
+};
+
+/* Short calls that are all that their caller made tell nothing, unless they add up to enough. */
+static void drop_if_trifling(GArray *lines, double least_ns)
+{
+	const struct gp_log_line *last =
+		lines->len > 1 ? &g_array_index(lines, struct gp_log_line, lines->len - 1) : NULL;
+
+	if (last && last[-1].depth < last->depth && (double)last->duration_ns < least_ns)
+		g_array_set_size(lines, lines->len - 1);
+}
+
+static unsigned lay_out(const void *pointer, double least_ns)
+{
+	const struct outline *outline = pointer;
+	const struct gp_call_log *log = outline->log;
+	GArray *lines = g_array_set_size(outline->lines, 0);
+	struct gp_log_line *row = NULL; /* the last line, if further short calls may join it */
+
+	for (unsigned i = 0; i < log->calls->len;) {
+		const struct gp_logged_call *call = gp_call_log_at(log, i);
+		bool is_short = (double)call->duration_ns < least_ns;
+
+		if (row && row->depth > call->depth)
+			drop_if_trifling(lines, least_ns);
+		if (!row || row->depth != call->depth || !is_short) {
+			struct gp_log_line line = { i, 0, call->depth, call->start_ns };
+
+			g_array_append_val(lines, line);
+			row = &g_array_index(lines, struct gp_log_line, lines->len - 1);
+		}
+		row->calls++;
+		row->duration_ns += call->duration_ns;
+		row->error_ns += gp_call_log_error_ns(log, 1 + call->below);
+		i += 1 + (is_short || call->depth >= outline->deepest ? call->below : 0);
+		row = is_short ? row : NULL;
+	}
+	if (row)
+		drop_if_trifling(lines, least_ns);
+	return lines->len;
+}
+
+GArray *gp_call_log_lines(const struct gp_call_log *log, const struct gp_call_tree *tree,
+			  unsigned most_lines)
+{
+	struct outline outline = { log, tree && tree->depth ? tree->depth : UINT64_MAX,
+				   GP_ARRAY_OF(struct gp_log_line) };
+	double whole_ns = (double)log->duration_ns;
+
+	lay_out(&outline, tree && tree->least_share >= 0
+				  ? tree->least_share * whole_ns
+				  : least_that_fits(lay_out, &outline, whole_ns, most_lines));
+	return outline.lines;
+}
+
+char *gp_log_line_name(const struct gp_call_log *log, const struct gp_log_line *line)
+{
+	g_autoptr(GPtrArray) names = g_ptr_array_new();
+	unsigned index = line->first;
+
+	for (unsigned i = 0; i < line->calls && names->len <= NAMED_IN_A_LINE; i++) {
+		const struct gp_logged_call *call = gp_call_log_at(log, index);
+		const char *name = gp_call_log_function(log, call)->name;
+
+		if (!g_ptr_array_find(names, name, NULL))
+			g_ptr_array_add(names, names->len < NAMED_IN_A_LINE ? (void *)name : "...");
+		index += 1 + call->below;
+	}
+	g_ptr_array_add(names, NULL);
+	return g_strjoinv(", ", (char **)names->pdata);
+}
+
+const char *gp_log_line_mark(const struct gp_call_log *log, const struct gp_log_line *line)
+{
+	struct gp_value value = { GP_MEASURED, .total = line->duration_ns,
+				  .uncertainty = line->error_ns };
+
+	if (gp_call_log_function(log, gp_call_log_at(log, line->first))->kind == GP_CALLS_UNCOUNTED)
+		return "the call was not seen to start";
+	gp_value_judge_uncertainty(&value);
+	return value.reason;
+}
+
+char *gp_span_title(const struct gp_row *gate, const struct gp_result_span *span)
+{
+	g_autofree char *shown = gp_labels_text(span->show);
+
+	return g_strconcat(gate->name, *shown ? " " : NULL, shown, NULL);
+}
+
+char *gp_span_summary(const struct gp_result_span *span)
+{
+	const struct gp_call_log *log = span->calls;
+	double duration_ns = log ? (double)log->duration_ns : gp_span_get(span, 0);
+	bool is_marked = !log || gp_call_log_error_ns(log, (double)(log->calls->len + log->lost)) >
+					 duration_ns / 10;
+	g_autofree char *duration = gp_format_time(duration_ns);
+	g_autofree char *calls = log ? gp_format_counted(log->calls->len, "call") : NULL;
+
+	return g_strdup_printf(
+		"#%" PRIu64 ", %s%s, %s%s, tid %u%s%s", span->number, is_marked ? "~" : "",
+		duration, log && gp_call_log_mark(log) ? "~" : "", calls ? calls : "calls not kept",
+		span->tid, span->source ? " of " : "", span->source ? span->source : "");
+}
+
+char *gp_call_log_note(const struct gp_call_log *log)
+{
+	g_autofree char *lost = gp_format_counted(log->lost, "call");
+
+	return log->lost ? g_strdup_printf("%s: %s", gp_call_log_mark(log), lost)
+			 : g_strdup(log->mark);
+}
