@@ -3,6 +3,8 @@
  *
  * Any recording with stacks will do. One that was made with the option "waits" also has every
  * span, and whom each thread waited for.
+ *
+ * A result of `tree` with the option "top" will do too. It tells more calls from slower calls.
  */
 #ifndef GATEPROF_WHY_H
 #define GATEPROF_WHY_H
@@ -11,7 +13,7 @@
 
 struct gp_why;
 
-/* All but `input` may be NULL or 0. */
+/* All but `input`, or `result` in its place, may be NULL or 0. */
 struct gp_why_options {
 	size_t size;
 	const char *input;	 /* a file, which is read twice */
@@ -20,7 +22,8 @@ struct gp_why_options {
 	/* For the next command, in a shell's words: "-p 4242", "--in handle". Default: as recorded.
 	 */
 	const char *target_text, *gate_text;
-	bool is_growing; /* the recording is still being made */
+	bool is_growing;		/* the recording is still being made */
+	const struct gp_result *result; /* it must outlive the answer */
 };
 
 GP_API struct gp_error *gp_why_new(const struct gp_why_options *options, struct gp_why **out);

@@ -1,6 +1,9 @@
 /* The public face of the result model. */
 #include "result/result.h"
 
+#include "result/call_tree.h"
+
+#include <gateprof/tree.h>
 #include <math.h>
 
 const struct gp_quantile gp_quantiles[GP_QUANTILES] = {
@@ -134,4 +137,36 @@ bool gp_row_derived(const struct gp_row *row, size_t index, struct gp_derived_in
 	fill_info(info, &g_array_index(all, struct gp_derived_info, index),
 		  sizeof(struct gp_derived_info));
 	return true;
+}
+
+const struct gp_call_node *gp_row_tree(const struct gp_row *gate)
+{
+	return gate->tree ? gate->tree->root : NULL;
+}
+
+const struct gp_call_node *gp_node_callee(const struct gp_call_node *node, size_t index)
+{
+	return item(node->children, index);
+}
+
+void gp_node_describe(const struct gp_row *gate, const struct gp_call_node *node, const char *event,
+		      struct gp_node_info *info)
+{
+	unsigned index = (unsigned)gp_result_event_index(gate->result, event);
+	struct gp_value total = gp_call_node_value(gate, node, index, false);
+	struct gp_value self = gp_call_node_value(gate, node, index, true);
+	bool has_self = gp_value_known(&self) && gp_call_kind_has_self(node->kind);
+	struct gp_node_info full = {
+		.name = node->name,
+		.object = node->object,
+		.depth = node->depth,
+		.calls = node->kind == GP_CALLS_UNCOUNTED ? NAN : node->calls,
+		.calls_reason = gp_call_node_mark(gate, node),
+		.total = gp_value_known(&total) ? (double)total.total : NAN,
+		.self = has_self ? (double)self.total : NAN,
+		.total_reason = total.reason,
+		.self_reason = self.reason,
+	};
+
+	fill_info(info, &full, sizeof(full));
 }

@@ -489,6 +489,8 @@ static const struct gp_option_row rows[] = {
 	  set_share, IN_SPEC(least_share) },
 	{ OPTION("gate", 0, "NAME", WHY, "Explain this gate, where there are several"), set_text,
 	  IN_SPEC(gate) },
+	{ OPTION("tree", 0, NULL, WHY, "Count every call, to tell more calls from slower calls"),
+	  set_flag, IN_SPEC(counts_calls) },
 	{ OPTION("spans", 0, "FILE", STAT | RECORD, "Write every span to FILE as a JSON line"),
 	  set_text, IN_SPEC(spans_path), .verbatim = true },
 	{ OPTION("output", 'o', "FILE", ANY, "Write to FILE; %h, %p, %r are host, process, rank"),

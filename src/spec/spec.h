@@ -102,6 +102,7 @@ struct gp_spec {
 	uint64_t repeat, interval_ms;
 	uint64_t depth;	    /* tree: --depth, or 0 */
 	double least_share; /* tree: --min, such as 0.01; negative where it was not given */
+	bool counts_calls;  /* why: --tree */
 	bool json, dry_run, quiet, help;
 
 	/* record's, as typed where they are text; 0 or NULL where not given. */

@@ -17,6 +17,8 @@ cli_sources += files(
   'model/snapshot.c',
   'model/save.c',
   'model/target.c',
+  'model/tree.c',
+  'model/tree_run.c',
   'model/why.c',
   'model/worker.c',
   'screen/canvas.c',
@@ -28,5 +30,6 @@ cli_sources += files(
   'screen/results.c',
   'screen/syntax.c',
   'screen/terminal.c',
+  'screen/tree.c',
   'tui.c',
 )

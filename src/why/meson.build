@@ -1,5 +1,7 @@
 lib_sources += files(
   'activity.c',
+  'calls.c',
+  'calls_render.c',
   'causes.c',
   'compare.c',
   'next.c',

@@ -6,6 +6,7 @@
 #include "format/grid.h"
 #include "format/json_writer.h"
 #include "format/number.h"
+#include "why/calls.h"
 #include "why/page.h"
 
 #include <math.h>
@@ -226,7 +227,9 @@ char *gp_why_render(const struct gp_why *why, const struct gp_view_options *give
 
 	memcpy(&options, given, MIN(given->size, sizeof(options)));
 	options.columns = options.columns ? options.columns : 100;
-	if (options.view == GP_VIEW_JSON)
+	if (why->calls)
+		gp_why_calls_render(&(struct gp_page){ out, &options }, why->calls);
+	else if (options.view == GP_VIEW_JSON)
 		write_json(&(struct gp_json){ .out = out, .layout = GP_JSON_INDENTED }, why);
 	else if (options.view == GP_VIEW_HTML)
 		gp_why_write_page(out, why);

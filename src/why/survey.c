@@ -98,6 +98,11 @@ static uint64_t start_of_tail(const struct gp_survey *survey)
 				     2);
 }
 
+uint64_t gp_start_of_tail(struct gp_histogram *durations)
+{
+	return start_of_tail(&(struct gp_survey){ .durations = durations });
+}
+
 static uint32_t gate_with_longest_tail(struct reading *reading)
 {
 	uint32_t best = GP_ANY_GATE;

@@ -22,4 +22,6 @@ struct gp_survey {
 };
 
 struct gp_error *gp_survey_take(const struct gp_why_options *options, struct gp_survey *survey);
+/* A slow span lasts longer than this; UINT64_MAX if there is no tail. */
+uint64_t gp_start_of_tail(struct gp_histogram *durations);
 void gp_survey_clear(struct gp_survey *survey);

@@ -4,14 +4,18 @@
  *	survey.c	finds the tail of the durations
  *	compare.c	has pieces.c put each sample in the tree of activity.c, on its span's side,
  *			and wakers.c follow the waits; causes.c and traits.c then choose what to say
+ *
+ * A result with a tree of calls takes another way, through calls.c.
  */
 #include "why/why.h"
 
 #include "base/array.h"
+#include "why/calls.h"
 #include "why/compare.h"
 #include "why/next.h"
 #include "why/pieces.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static void clear_slow_span(void *span)
@@ -49,8 +53,26 @@ static void gather_notes(struct gp_why *why, const struct gp_why_options *option
 					gate->unclosed + gate->missed));
 }
 
+static bool starts_like_json(const char *path)
+{
+	FILE *file = g_file_test(path, G_FILE_TEST_IS_REGULAR) ? fopen(path, "re") : NULL;
+	char start[64] = "";
+
+	if (!file)
+		return false;
+	if (!fread(start, 1, sizeof(start) - 1, file))
+		start[0] = '\0';
+	(void)fclose(file);
+	return start[strspn(start, "\xef\xbb\xbf \t\r\n")] == '{';
+}
+
 static struct gp_error *explain(struct gp_why *why, const struct gp_why_options *options)
 {
+	if (!options->result && starts_like_json(options->input))
+		GP_TRY(gp_result_read(options->input, &why->result));
+	if (options->result || why->result)
+		return gp_why_calls_new(options->result ? options->result : why->result, options,
+					&why->calls);
 	if (!g_file_test(options->input, G_FILE_TEST_IS_REGULAR) &&
 	    (g_str_equal(options->input, "-") || g_file_test(options->input, G_FILE_TEST_EXISTS)))
 		return gp_error_new(GP_ERROR_USAGE, "save the recording in a file",
@@ -66,6 +88,7 @@ static struct gp_error *explain(struct gp_why *why, const struct gp_why_options 
 	why->target = options->target_text ? g_strdup(options->target_text)
 					   : gp_why_recorded_target(why->recording);
 	why->next = gp_why_next_command(why, options);
+	gp_why_suggest_tree(why, options);
 	return NULL;
 }
 
@@ -100,6 +123,8 @@ void gp_why_free(struct gp_why *why)
 	g_free(why->next);
 	g_clear_pointer(&why->pieces, gp_pieces_free);
 	gp_activities_free(why->tree);
+	g_clear_pointer(&why->calls, gp_why_calls_free);
+	gp_result_free(why->result);
 	gp_recording_free(why->recording);
 	gp_survey_clear(&why->survey);
 	g_free(why);

@@ -32,9 +32,12 @@ struct gp_why {
 	GPtrArray *notes;	  /* char * */
 	char *target;		  /* in the words of a command line */
 	char *next;		  /* the command to run now */
+	/* For a tree of calls, this is the whole answer; else NULL. */
+	struct gp_why_calls *calls;
 
 	/* What all that points into. */
 	struct gp_recording *recording;
+	struct gp_result *result;
 	struct gp_activities *tree;
 	struct gp_pieces *pieces;
 };

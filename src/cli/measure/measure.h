@@ -3,6 +3,7 @@
 
 #include "../command.h"
 
+#include <gateprof/result.h>
 #include <gateprof/run.h>
 
 /* Parses the command's arguments. On --help, prints its help and exits. */
@@ -28,6 +29,13 @@ int cli_exit_status(struct gp_run *run);
 
 /* Does what `stat` does, and returns the exit status. */
 int cli_stat_run(const struct gp_spec *spec);
+/*
+ * Measures once, and hands the result to `finished`. Both return an exit
+ * status.
+ */
+int cli_stat_run_once(const struct gp_spec *spec,
+		      int (*finished)(void *context, const struct gp_result *result),
+		      void *context);
 
 /* A recording that a command makes for its own use. */
 struct cli_recording {

@@ -229,6 +229,28 @@ int cli_stat_run(const struct gp_spec *spec)
 	return status;
 }
 
+int cli_stat_run_once(const struct gp_spec *spec,
+		      int (*finished)(void *context, const struct gp_result *result), void *context)
+{
+	struct gp_run *run = NULL;
+	struct gp_error *error = start(spec, &run);
+	int status = 0;
+
+	if (error)
+		return cli_fail(error);
+	if (measure(spec, run, NULL, &status)) {
+		struct gp_result *result = gp_run_last_snapshot(run);
+		int shown = finished(context, result);
+
+		status = status ? status : shown;
+		gp_result_free(result);
+	}
+	if (!status)
+		status = cli_exit_status(run);
+	gp_run_close(run);
+	return status;
+}
+
 static int run_stat(int argc, char **argv)
 {
 	struct gp_spec *spec = NULL;

@@ -1,4 +1,7 @@
-/* gateprof why: records with --waits into a file that has no name, and explains that. */
+/*
+ * gateprof why: records with --waits into a file that has no name, and explains that. With --tree
+ * it measures a tree instead.
+ */
 #include "../output.h"
 #include "measure.h"
 
@@ -11,6 +14,7 @@
 #include <unistd.h>
 
 #define LARGEST_RECORDING ((uint64_t)4 << 30)
+#define KEPT_SPANS "20"
 
 struct job {
 	const struct gp_spec *spec;
@@ -22,16 +26,22 @@ struct job {
 
 /* --slower-than says what is slow here. The typical spans are wanted too, so no gate may have it.
  */
-static struct gp_error *spec_to_record(struct job *job, struct gp_spec **out)
+static struct gp_spec *spec_of_all_spans(const struct job *job, enum gp_purpose purpose)
 {
-	struct gp_spec *spec = *out = gp_spec_copy(job->spec, GP_FOR_RECORD);
+	struct gp_spec *spec = gp_spec_copy(job->spec, purpose);
 
-	gp_spec_unset(spec, "json");
-	gp_spec_unset(spec, "output");
 	gp_spec_unset(spec, "slower-than");
 	for (size_t i = 0; i < gp_spec_gate_count(spec); i++)
 		gp_error_free(gp_spec_gate_set(spec, i, "slower-than", NULL));
-	return gp_spec_set(spec, "waits", NULL);
+	return spec;
+}
+
+static struct gp_error *spec_to_record(struct job *job, struct gp_spec **out)
+{
+	*out = spec_of_all_spans(job, GP_FOR_RECORD);
+	gp_spec_unset(*out, "json");
+	gp_spec_unset(*out, "output");
+	return gp_spec_set(*out, "waits", NULL);
 }
 
 static char *target_text(const struct gp_spec *spec)
@@ -128,6 +138,38 @@ static int record_and_answer(struct job *job, char **argv)
 	return status;
 }
 
+static int answer_counted(void *context, const struct gp_result *result)
+{
+	struct job *job = context;
+
+	job->options.result = result;
+	return answer(job, STDERR_FILENO);
+}
+
+static int count_and_answer(struct job *job)
+{
+	struct gp_spec *spec = spec_of_all_spans(job, GP_FOR_TREE);
+	struct gp_error *error =
+		gp_spec_gate_count(spec)
+			? gp_spec_set(spec, "top", KEPT_SPANS)
+			: gp_error_new(
+				  GP_ERROR_USAGE,
+				  "give it --in FUNCTION, or see 'gateprof tree' for a whole run",
+				  "--tree compares the spans of a gate");
+	int status;
+
+	if (!error)
+		error = gp_spec_set(spec, "event", "task-clock");
+	if (error)
+		status = cli_fail(error);
+	else if (gp_spec_get(spec, "dry-run"))
+		status = cli_stat_run(spec);
+	else
+		status = cli_stat_run_once(spec, answer_counted, job);
+	gp_spec_free(spec);
+	return status;
+}
+
 static int run_why(int argc, char **argv)
 {
 	struct gp_spec *spec = NULL;
@@ -152,9 +194,12 @@ static int run_why(int argc, char **argv)
 		gp_output_make_private(job.output);
 	if (error)
 		status = cli_fail(error);
+	else if (job.options.input)
+		status = answer(&job, STDOUT_FILENO);
+	else if (gp_spec_get(spec, "tree"))
+		status = count_and_answer(&job);
 	else
-		status = job.options.input ? answer(&job, STDOUT_FILENO)
-					   : record_and_answer(&job, argv);
+		status = record_and_answer(&job, argv);
 	gp_output_free(job.output);
 	gp_spec_free(spec);
 	return status;
@@ -167,6 +212,7 @@ const struct cli_command cli_why = {
 	.examples = "  gateprof why -- ./app\n"
 		    "  gateprof why --in handle -p 4242 -- sleep 10\n"
 		    "  gateprof why --in handle --slower-than 5ms --show arg0 -- ./server\n"
+		    "  gateprof why --tree --in handle -- ./server\n"
 		    "  gateprof why -i perf.data\n",
 	.purpose = GP_FOR_WHY,
 	.run = run_why,

@@ -46,6 +46,12 @@ TUI_ACTION(tui_widen);
 /* why.c */
 TUI_ACTION(tui_ask_why);
 
+/* tree.c */
+TUI_ACTION(tui_open_tree);
+TUI_ACTION(tui_count_calls);
+TUI_ACTION(tui_unfold); /* 1 unfolds, -1 folds, 0 does whichever applies */
+TUI_ACTION(tui_leave_tree);
+
 /* events.c */
 TUI_ACTION(tui_pick_events);
 

@@ -8,6 +8,7 @@
 #include "prompt.h"
 #include "search.h"
 #include "session.h"
+#include "tree.h"
 
 #include <string.h>
 
@@ -31,6 +32,8 @@ int tui_view_length(const struct tui_model *model)
 		return (int)model->gates->rows->len;
 	case TUI_EVENTS:
 		return (int)model->picker->rows->len;
+	case TUI_TREE:
+		return (int)model->tree->rows->len;
 	default:
 		/* Text has no cursor: `at` is the first row that is shown. */
 		return MAX(model->browser->text_length - model->browser->page, 0) + 1;

@@ -14,6 +14,7 @@ enum tui_view {
 	TUI_EVENTS,
 	TUI_COMMAND,
 	TUI_WHY,
+	TUI_TREE,
 	TUI_HELP,
 	TUI_LEAVING,
 	TUI_VIEWS,

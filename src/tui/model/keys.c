@@ -15,6 +15,7 @@ enum {
 	GATES = 1 << TUI_GATES,
 	OUTPUT = 1 << TUI_OUTPUT,
 	TEXT = 1 << TUI_COMMAND | 1 << TUI_WHY | 1 << TUI_HELP,
+	TREE = 1 << TUI_TREE,
 	LEAVING = 1 << TUI_LEAVING,
 	CODE = FUNCTIONS | CALLS | LISTING,
 	TABS = CODE | GATES | OUTPUT,
@@ -101,6 +102,8 @@ static const struct tui_key keys[] = {
 	  CODE | GATES, has_gate },
 	{ SECTION, "W", TABS, tui_ask_why, 0,
 	  "Say why its slow spans are slow, and list the slowest", "why", GATES, has_gate },
+	{ SECTION, "u", TABS, tui_open_tree, 0,
+	  "Count every call under it, and unfold them as a tree", "tree", GATES, has_gate },
 	{ SECTION, ">", CODE, tui_nest, 0, "Nest this function, or this line's callee, in it",
 	  "nest", CODE, has_gate },
 	{ SECTION, "x", CODE, tui_exclude, 0,
@@ -116,6 +119,16 @@ static const struct tui_key keys[] = {
 	{ SECTION, "}", TABS, tui_select_gate, 1, "Select the next gate", "next gate", CODE,
 	  has_gates },
 	{ SECTION, "{", TABS, tui_select_gate, -1, "Select the previous one" },
+#undef SECTION
+#define SECTION "In a tree"
+	{ SECTION, "Enter Space", TREE, tui_unfold, 0, "Unfold the function, or fold it", "unfold",
+	  TREE },
+	{ SECTION, "Right l", TREE, tui_unfold, 1, "Unfold it; go to its longest callee", "deeper",
+	  TREE },
+	{ SECTION, "Left h", TREE, tui_unfold, -1, "Fold it; go to its caller", "fold", TREE },
+	{ SECTION, "r", TREE, tui_count_calls, 0, "Count again", "count again", TREE },
+	{ SECTION, "Esc q u Backspace", TREE, tui_leave_tree, 0, "Stop counting; go back", "back",
+	  TREE },
 #undef SECTION
 #define SECTION "Taking it with you"
 	{ SECTION, "c", TABS | TEXT, tui_go_to_view, TUI_COMMAND,

@@ -9,6 +9,7 @@
 #include "prompt.h"
 #include "search.h"
 #include "session.h"
+#include "tree.h"
 #include "why.h"
 
 #include <sys/stat.h>
@@ -54,6 +55,7 @@ struct tui_model *tui_model_new(const struct tui_model_options *options)
 		.dialog = tui_dialog_new(),
 		.output = g_new0(struct tui_output, 1),
 		.why = tui_why_new(),
+		.tree = tui_tree_new(),
 		.reader = tui_worker_new("reader"),
 		.code = tui_code_new(),
 		.input = g_strdup(gp_spec_get(options->spec, "input")),
@@ -75,6 +77,7 @@ void tui_model_free(struct tui_model *model)
 		return;
 	tui_worker_free(model->reader);
 	tui_why_free(model->why);
+	tui_tree_free(model->tree);
 	tui_browser_free(model->browser);
 	tui_code_free(model->code);
 	tui_session_free(model->session);

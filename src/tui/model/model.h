@@ -23,6 +23,7 @@ struct tui_model {
 	struct tui_dialog *dialog;
 	struct tui_output *output;
 	struct tui_why *why;
+	struct tui_tree *tree;
 	struct tui_worker *reader;
 	struct tui_code *code;
 

@@ -5,6 +5,7 @@
 #include "gates.h"
 #include "prompt.h"
 #include "search.h"
+#include "tree.h"
 
 #include <signal.h>
 
@@ -274,6 +275,7 @@ void tui_session_finish(struct tui_model *model)
 	g_clear_handle_id(&model->session->refresh_timer, g_source_remove);
 	tui_target_interrupt(model->session->target);
 	g_clear_pointer(&model->session->runner, tui_worker_free);
+	tui_tree_finish(model->tree);
 	tui_snapshot_free(model->session->snapshot);
 	model->session->snapshot = tui_target_finish(model->session->target, &query);
 	if (model->session->ends_command)

@@ -137,6 +137,20 @@ static struct gp_error *record(struct tui_target *target, const struct gp_spec *
 	return error;
 }
 
+const struct gp_run_options *tui_target_rewind(struct tui_target *target)
+{
+	if (target->input_offset >= 0)
+		lseek(target->options.stdio[0], target->input_offset, SEEK_SET);
+	return &target->options;
+}
+
+bool tui_target_runs(const struct tui_target *target, int *pid)
+{
+	if (target->state == TUI_RUNNING)
+		*pid = gp_run_pid(target->run);
+	return target->state == TUI_RUNNING;
+}
+
 /* With nowhere to keep a recording, all else still works. */
 static struct gp_error *launch(struct tui_target *target, const struct gp_spec *spec)
 {
@@ -147,8 +161,7 @@ static struct gp_error *launch(struct tui_target *target, const struct gp_spec *
 	release(target);
 	target->profile = gp_profile_new(NULL);
 	target->has_command = gp_spec_command(spec);
-	if (target->input_offset >= 0)
-		lseek(target->options.stdio[0], target->input_offset, SEEK_SET);
+	tui_target_rewind(target);
 	error = record(target, spec, path);
 	if (folder)
 		g_rmdir(folder);

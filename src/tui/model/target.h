@@ -23,6 +23,12 @@ struct gp_error *tui_target_start(struct tui_target *target, const struct tui_se
 struct gp_error *tui_target_change(struct tui_target *target, const struct tui_setup *setup,
 				   bool from_zero, char **deferred);
 
+/* Whether it is being measured. If so, `pid` gets what gp_run_pid() gives. */
+bool tui_target_runs(const struct tui_target *target, int *pid);
+/* Rewinds a file on the command's stdin, and gives what a new run of the command is started with.
+ */
+const struct gp_run_options *tui_target_rewind(struct tui_target *target);
+
 /* Lets the worker's other jobs run meanwhile, so that the profile can be seen growing. */
 struct gp_error *tui_target_read(struct tui_target *target, const char *path);
 /* Cuts the reading short. For any thread. */

@@ -34,6 +34,7 @@ static const struct {
 	[TUI_EVENTS] = { "Events", tui_draw_events, true },
 	[TUI_COMMAND] = { "Command line", tui_draw_command },
 	[TUI_WHY] = { "Why", tui_draw_why },
+	[TUI_TREE] = { "Tree", tui_draw_tree, true },
 	[TUI_HELP] = { "Help", tui_draw_help },
 	[TUI_LEAVING] = { "Quit", tui_draw_leaving },
 };

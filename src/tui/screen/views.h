@@ -31,6 +31,8 @@ tui_view_fn tui_draw_gates;
 /* The selected gate in brief, under another view: how many rows it would like, and itself. */
 int tui_gate_panel_rows(const struct tui_model *model);
 void tui_draw_gate_panel(const struct tui_model *model, struct tui_area area);
+/* tree.c */
+tui_view_fn tui_draw_tree;
 /* pages.c */
 tui_view_fn tui_draw_output, tui_draw_events, tui_draw_command, tui_draw_why, tui_draw_help,
 	tui_draw_leaving;
