@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import CPUS, GUESTS, SHARED
+from harness.browser import Browser
 from harness.guest import Guest
 from harness.machine import Host
 from harness.needs import cpu_of, guest_of, machines_for, meets
@@ -160,6 +161,13 @@ def stat(gateprof):
 @pytest.fixture
 def record(gateprof):
     return Record(gateprof)
+
+
+@pytest.fixture
+def browser(machine, tmp_path):
+    browser = Browser(machine, tmp_path / "profile")
+    yield browser
+    browser.close()
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness.browser import Browser
 from harness.program import parse_json
 
 STORED = Path(__file__).parent.parent / "formats" / "result-1.json"
@@ -23,13 +22,6 @@ def record(gateprof, workload, tmp_path):
         return parse_json(gateprof("report --json -i", name).check().stdout).events[0]
 
     return run
-
-
-@pytest.fixture
-def browser(machine, tmp_path):
-    browser = Browser(machine, tmp_path / "profile")
-    yield browser
-    browser.close()
 
 
 def pprof(machine, flags, path):

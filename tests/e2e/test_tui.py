@@ -387,3 +387,34 @@ def test_the_whole_machine_and_the_manual(tui, workload, machine, tmp_path):
     keys = re.findall(r"^ (\S+)(?: \S+)*  +[A-Z]", screen.text.partition("Looking")[2], re.M)
     manual = (Path(__file__).parents[2] / "docs" / "tui.md").read_text()
     assert len(keys) > 30 and not [key for key in keys if f"`{key}`" not in manual]
+
+
+def see_stages_tree(screen):
+    """stages() calls fault() four times and seventeen() once."""
+    screen.see(r"[\d,]+ .* - stages")
+    screen.see(r" fault\b")
+    screen.see(r" seventeen\b")
+    spans, faults = (
+        int(re.search(rf"^.? *([\d,]+) .* {name}\b", screen.text, re.M)[1].replace(",", ""))
+        for name in ("- stages", "fault")
+    )
+    assert 4 * spans - 4 <= faults <= 4 * spans
+    screen.press("Enter").see_no(r" seventeen\b")
+    screen.press("Right").see(r" seventeen\b")
+    return spans
+
+
+@pytest.mark.needs("x86_64")
+def test_the_tree_under_a_gate(tui, workload, tmp_path):
+    screen = tui("--in stages --", workload("watched"))
+    see_faults(screen, 67)
+    screen.press("u")
+    assert see_stages_tree(screen) > 0
+    screen.press("Esc")
+    see_faults(screen, 67)
+    (tmp_path / "stop").touch()
+    screen.see("exited 0")
+    screen.press("u").see("not running")
+    screen.press("r")
+    assert see_stages_tree(screen) == 20
+    assert screen.press("qq").wait() == 0

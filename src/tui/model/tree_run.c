@@ -47,16 +47,13 @@ static struct gp_error *change_gates(struct tui_target *target, const struct tui
 	return deferred ? gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "%s", deferred) : NULL;
 }
 
-/* Two runs cannot probe the same code. A tree that would be refused must not cost the counts. */
+/* Two runs cannot probe the same code. */
 static struct gp_error *attach(struct tui_tree_run *tree, const struct tui_setup *setup,
 			       const struct gp_spec *spec)
 {
-	g_autofree char *plan = NULL;
-	struct tui_setup *gateless;
+	struct tui_setup *gateless = tui_setup_copy(setup);
 	struct gp_error *error;
 
-	TUI_TRY(gp_run_describe(spec, false, &plan));
-	gateless = tui_setup_copy(setup);
 	remove_other_gates(gateless->spec, SIZE_MAX);
 	error = change_gates(tree->target, gateless);
 	tui_setup_free(gateless);

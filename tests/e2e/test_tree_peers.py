@@ -1,0 +1,89 @@
+"""`tree` counts the calls that Callgrind counts, in the order that the compiler's hooks see."""
+
+import re
+from collections import Counter
+
+import pytest
+from harness.program import parse_json
+from harness.trees import callgrind_calls, calls_in_order, nodes
+
+pytestmark = pytest.mark.needs("x86_64")
+
+PROGRAMS = [
+    pytest.param("libraries", "-l:libsqlite3.a -lm -Wl,-z,now", 1000, id="sqlite"),
+    pytest.param("libraries", "-DZSTD -l:libzstd.a -Wl,-z,now", 150, id="zstd"),
+    pytest.param("word_counts", "", 40, id="rust", marks=pytest.mark.needs("tool:rustc")),
+]
+LIBRARY = "[a library]"
+
+
+def measure(gateprof, *words):
+    gateprof("tree --json -o tree.json", *words).check()
+    return parse_json((gateprof.cwd / "tree.json").read_text()).gates[0]
+
+
+def plain(name):
+    """Without what the compiler adds to a clone, and what the two tools spell differently."""
+    return re.sub(r"(\.(isra|constprop|part|cold|llvm|lto_priv)(\.\d+)?)+$", "", name)
+
+
+def aliases_in(machine, program):
+    """For each name, one that stands for all that share code with it, as merged functions do."""
+    by_address, groups = {}, {}
+    for line in machine.run("nm -C --defined-only", [program]).check().stdout.splitlines():
+        address, _, name = line.split(" ", 2)
+        # Callgrind calls a function by its address if its symbol has no type.
+        by_address.setdefault(address, {f"0x{address}"}).add(plain(name))
+    for names in by_address.values():
+        group = names.union(*(groups.get(name, ()) for name in names))
+        groups.update(dict.fromkeys(group, group))
+    return {name: max(group) for name, group in groups.items()}
+
+
+def own_edges(calls, program, aliases):
+    """The calls that the program's functions make. Libraries choose other code under Callgrind."""
+    counts = Counter()
+    for ((caller_object, caller), (callee_object, callee)), count in calls:
+        # Callgrind takes a jump to a function's cold part for a call.
+        if caller_object == program and not re.search(r"\.cold(\.\d+)?$", callee):
+            edge = plain(caller), plain(callee) if callee_object == program else LIBRARY
+            counts[tuple(aliases.get(name, name) for name in edge)] += count or 0
+    return counts
+
+
+@pytest.mark.needs("tool:valgrind")
+@pytest.mark.parametrize("source, flags, fewest_edges", PROGRAMS)
+def test_edges_equal_callgrinds(machine, gateprof, workload, source, flags, fewest_edges):
+    (program,) = workload(source, flags=flags)
+    callgrind = "valgrind --tool=callgrind --zero-before=work --dump-after=work"
+    machine.start(callgrind, "--callgrind-out-file=out", [program], cwd=gateprof.cwd).wait().check()
+    aliases = aliases_in(machine, program)
+    dump = (gateprof.cwd / "out.1").read_text()
+    theirs = own_edges(callgrind_calls(dump).items(), program, aliases)
+    root = measure(gateprof, "--in work --", [program]).tree
+    calls = (
+        (((node.object, node.name), (child.object, child.name)), child.calls)
+        for node in nodes(root)
+        for child in node.children
+        if not child.get("system_call") and not child.get("inlined")
+    )
+    ours = own_edges(calls, program, aliases)
+    theirs = Counter({edge: count for edge, count in theirs.items() if edge[1] != "work"})
+    # Callgrind takes a jump back to a function's start for a call too, and we for a loop.
+    loops = [edge for edge in theirs - ours if edge[0] == edge[1]]
+    assert len(loops) <= 1
+    for edge in loops:
+        theirs[edge] = ours[edge]
+    assert {edge: (ours[edge], theirs[edge]) for edge in (ours - theirs) + (theirs - ours)} == {}
+    assert len(ours) >= fewest_edges
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_order_of_calls_is_the_compilers(machine, gateprof, workload, seed):
+    hooks = "-DWITNESS -finstrument-functions -rdynamic"
+    lines = machine.run(workload("call_order", flags=hooks, seed=seed)).check().stdout.splitlines()
+    expected = [(int(depth), name) for depth, name in map(str.split, lines[1:])]
+    (span,) = measure(gateprof, "--in walk --top 1 --", workload("call_order", seed=seed)).top
+    own = {name for _, name in expected}
+    assert len(expected) > 300 and len(own) == 7 and not span.calls.overran
+    assert [call[:2] for call in calls_in_order(span) if call[1] in own] == expected

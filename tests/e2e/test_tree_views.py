@@ -1,0 +1,169 @@
+"""What is shown, compared and explained of a stored tree whose every number was chosen here."""
+
+import json
+import re
+
+import pytest
+from harness.program import parse_json
+from harness.trees import at, calls_in_order
+
+HOSTILE = "</script><b>&\"\x1b[2J|"
+SOFT = "soft-instructions"
+
+
+def node(name, calls, self_ns, *children, soft=0, **more):
+    events = {"duration_time": {"self": self_ns}, SOFT: {"self": soft}}
+    return dict(name=name, object="/app", calls=calls, events=events, children=children, **more)
+
+
+def total(tree, event):
+    return tree["events"][event]["self"] + sum(total(child, event) for child in tree["children"])
+
+
+def kept_span(number, duration_ns, calls, lost=0, **show):
+    """Each call is (depth, name, start, duration)."""
+    names = sorted({call[1] for call in calls})
+    return {
+        "span": number,
+        "pid": 7,
+        "tid": 8,
+        "time": number * 10**9,
+        "events": {"duration_time": duration_ns},
+        "show": show,
+        "calls": {
+            "duration_ns": duration_ns,
+            "lost": lost,
+            "functions": [{"name": name, "object": "/app"} for name in names],
+            "order": [[names.index(name), depth, *times] for depth, name, *times in calls],
+        },
+    }
+
+
+@pytest.fixture
+def store(tmp_path):
+    def write(file, tree, *top):
+        events = {event: {"total": total(tree, event)} for event in ("duration_time", SOFT)}
+        events["duration_time"]["unit"] = "ns"
+        gate = dict(name=tree["name"], spans=tree["calls"], events=events, tree=tree, top=top)
+        document = {"schema": 1, "whole": {"events": {}}, "gates": [gate]}
+        (tmp_path / file).write_text(json.dumps(document))
+
+    return write
+
+
+# A typical span takes 3 us: two calls of compare, and one of flush. In the slow one, lookup calls
+# compare 500 times, and flush takes 250 us.
+SLOW_CALLS = [
+    (1, "lookup", 0, 500_000),
+    *((2, "compare", 1000 * i, 1000) for i in range(500)),
+    (1, "flush", 500_000, 250_000),
+    (2, HOSTILE, 500_000, 100),
+]
+
+
+def handle(extra=0):
+    compare = node("compare", 698, 698_000, soft=698 * (100 + extra))
+    flush = node("flush", 100, 99_000 + 249_900, node(HOSTILE, 1, 100), soft=5000)
+    return node("handle", 100, 0, node("lookup", 100, 0, compare, soft=900), flush)
+
+
+@pytest.fixture
+def stored(store):
+    store("tree.json", handle(), kept_span(7, 750_000, SLOW_CALLS, arg0="0x7"))
+
+
+def test_kept_spans_are_merged_whole(gateprof, store, stored):
+    store("other.json", handle(), kept_span(9, 800_000, SLOW_CALLS, lost=12), kept_span(3, 5, []))
+    merged = parse_json(gateprof("merge tree.json other.json").check().stdout).gates[0]
+    assert [(span.span, span.calls.overran) for span in merged.top] == [(9, True), (7, False)]
+    assert all(calls_in_order(span) == SLOW_CALLS for span in merged.top)
+    assert at(merged.tree, "lookup > compare").calls == 2 * 698
+    table = gateprof("merge --table other.json").check().stdout
+    assert "overran" in table and "12 calls" in table
+
+
+def test_a_kept_span_fits_a_screen(gateprof, stored):
+    table = gateprof("merge --table tree.json").check().stdout
+    assert re.search(r"handle arg0=0x7 .*#7, 750us, 503 calls", table)
+    rows = re.findall(r"^  ( *\w+) +(\d+) +(\S+) +(\S+)$", table.split("in order")[1], re.M)
+    assert rows == [
+        ("lookup", "1", "0", "500us"),
+        ("  compare", "500", "0", "500us"),
+        ("flush", "1", "500us", "250us"),
+    ]
+    assert "\x1b" not in table
+
+
+def test_the_trace_has_a_slice_for_each_call(gateprof, stored):
+    root, *calls = parse_json(gateprof("export -f trace tree.json").check().stdout).traceEvents
+    assert (root.name, root.ts, root.dur, root.tid) == ("handle arg0=0x7", 7e6, 750, 8)
+    assert [(call.name, round(1000 * (call.ts - root.ts)), 1000 * call.dur) for call in calls] == [
+        call[1:] for call in SLOW_CALLS
+    ]
+
+
+@pytest.mark.parametrize("order", [[[0, 2, 0, 1]], [[1, 1, 0, 1]], [[0, 0, 0, 1]], [[0, 1, -1, 1]]])
+def test_calls_that_cannot_have_happened_are_refused(gateprof, store, order):
+    span = kept_span(1, 5, [(1, "leaf", 0, 1)])
+    span["calls"]["order"] = order
+    store("bad.json", handle(), span)
+    assert "'order'" in gateprof("export -f trace bad.json").check(125).stderr
+
+
+def test_system_calls_and_budgets_survive_a_merge(gateprof, store):
+    read = node("syscall:read", 3, 30, system_call=True)
+    store("tree.json", node("handle", 1, 5, read, node("hot", 9, 9, over_budget=True)))
+    root = parse_json(gateprof("merge tree.json tree.json").check().stdout).gates[0].tree
+    assert at(root, "syscall:read").system_call and at(root, "syscall:read").calls == 6
+    assert at(root, "hot").over_budget and "--budget" in at(root, "hot").calls_reason
+    assert "took the probes out of hot" in gateprof("merge --table tree.json").check().stdout
+
+
+def test_diff_names_the_functions_that_gained_instructions(gateprof, store, stored):
+    store("new.json", handle(extra=1))
+    diff = f"diff --fail-above {SOFT}=0.1% tree.json new.json"
+    (gain,) = parse_json(gateprof(diff, "--json").check(1).stdout).functions
+    assert (gain.function, gain.difference) == ("compare", pytest.approx(6.98))
+    table = " ".join(gateprof(diff).check(1).stdout.split())
+    assert "gained by compare (+6.98)" in table and "compare 698 705 +6.98 6.98" in table
+    assert "| compare | 698 | 705 |" in gateprof(diff, "--markdown").check(1).stdout
+    assert parse_json(gateprof("diff --json tree.json tree.json").check().stdout).functions == []
+
+
+def test_a_diff_of_many_paths_fits_a_screen(gateprof, store):
+    for file, calls in ("old.json", 1), ("new.json", 2):
+        callees = (node(f"f{i}", calls * i, 10, soft=calls * i) for i in range(1, 1000))
+        store(file, node("handle", 1, 5, *callees))
+    table = gateprof("diff old.json new.json").check().stdout
+    assert "handle > f999" in table and "991 more of the trees' paths" in table
+    assert len(table.splitlines()) < 80
+
+
+def test_why_tells_more_calls_from_slower_calls(gateprof, stored):
+    why = "why --slower-than 100us -i tree.json"
+    answer = parse_json(gateprof(why, "--json").check().stdout)
+    assert (answer.typical.mean_ns, answer.slow.mean_ns) == (3000, 750_000)
+    assert [(c.stack[0], c.what, c.extra_ns, c.typical.calls, c.slow.calls) for c in answer.causes] == [
+        ("compare", "more calls", 498_000, 2, 500),
+        ("flush", "slower calls", 249_000, 1, 1),
+    ]
+    assert re.search(r"lookup > compare +more calls +2 to 500", gateprof(why).check().stdout)
+
+
+@pytest.mark.needs("tool:chromedriver")
+def test_chromium_unfolds_and_searches_the_tree(gateprof, store, browser, tmp_path):
+    crowd = (node(f"f{i}", 1, 1000 - i) for i in range(40))
+    small = node("small", 1, 1, node("inner", 1, 1, node(HOSTILE, 1, 1)))
+    store("tree.json", node("handle", 1, 5, *crowd, small), kept_span(7, 750_000, SLOW_CALLS))
+    gateprof("export -o page.html tree.json").check()
+    browser.open(tmp_path / "page.html")
+    names = ".calls:not(.timeline) [data-depth] th"
+    assert browser.texts(names)[-2:] == ["f39", "small"]
+    assert browser.texts(".timeline [data-depth] th") == ["lookup", "compare", "flush"]
+    browser.click(browser.evaluate(f"[...document.querySelectorAll('{names}')].at(-3)"))
+    assert browser.texts(names)[-2:] == ["small", "inner"]
+    browser.press("/<b>")
+    *callers, match = browser.texts(names)
+    assert callers == ["handle", "small", "inner"] and match.startswith("</script><b>&")
+    assert browser.evaluate("document.querySelectorAll('b, script, [src], [href]').length") == 1
+    assert browser.errors() == []
