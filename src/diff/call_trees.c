@@ -101,29 +101,12 @@ static void compare_children(const struct comparison *comparison,
 	}
 }
 
-/* A gate's own times hold the cost of following its calls, so its root's stand in for them. */
-static void compare_roots(const struct comparison *comparison,
-			  const struct gp_call_node *const roots[2])
-{
-	const struct gp_row *old = comparison->gates[0], *new = comparison->gates[1];
-
-	for (unsigned i = 0; i < new->result->events->len; i++) {
-		const struct gp_result_event *event = gp_result_event_at(new->result, i);
-
-		if (!g_strcmp0(gp_row_named(old, event->name)->reason, GP_TREE_SLOWED) ||
-		    !g_strcmp0(gp_row_named(new, event->name)->reason, GP_TREE_SLOWED))
-			compare_event(comparison, roots,
-				      gp_change_unknown(new->name, event->name, event->unit));
-	}
-}
-
 void gp_diff_call_trees(struct gp_diff *diff, const struct gp_row *old, const struct gp_row *new)
 {
 	g_autoptr(GString) path = g_string_new(new->name);
 	const struct comparison comparison = { diff, { old, new }, path };
 	const struct gp_call_node *roots[] = { old->tree->root, new->tree->root };
 
-	compare_roots(&comparison, roots);
 	compare_children(&comparison, roots);
 }
 

@@ -2,7 +2,6 @@
 #include "diff/diff.h"
 
 #include "pmu/soft.h"
-#include "result/call_tree.h"
 #include "result/stacks.h"
 #include "result/wording.h"
 
@@ -163,9 +162,7 @@ static const char *unit_in(const struct gp_row *row, const char *event)
 /* Such a value is mostly gateprof's own work, so a change in it says nothing of the program. */
 static bool is_slowed(const struct gp_row *row, const char *event)
 {
-	const char *reason = row && event ? gp_row_named(row, event)->reason : NULL;
-
-	return !g_strcmp0(reason, GP_SOFT_SLOWED) || !g_strcmp0(reason, GP_TREE_SLOWED);
+	return row && event && !g_strcmp0(gp_row_named(row, event)->reason, GP_SOFT_SLOWED);
 }
 
 /* A NULL event stands for the number of spans. */

@@ -98,18 +98,6 @@ static void append_node(const struct writer *writer, const struct gp_call_node *
 		append_row(writer, rest, false);
 }
 
-static void append_unprobed(GString *out, const struct gp_call_tree *tree)
-{
-	if (!tree->unprobed->len)
-		return;
-	g_string_append(out, "<p class=\"origin\">Not probed, and so part of their callers:");
-	GP_EACH(const struct gp_unprobed, each, tree->unprobed) {
-		gp_append_markup(out, " <code title=\"", each->reason, "\">");
-		gp_append_markup(out, "", each->name ? each->name : each->object, "</code>");
-	}
-	g_string_append(out, "</p>\n");
-}
-
 void gp_html_call_tree(GString *out, const struct gp_row *gate)
 {
 	g_autoptr(GPtrArray) reasons = g_ptr_array_new_with_free_func(g_free);
@@ -130,7 +118,6 @@ void gp_html_call_tree(GString *out, const struct gp_row *gate)
 	if (budget)
 		gp_append_markup(out, "<p class=\"warning\">", budget, "</p>\n");
 	gp_html_lines(out, "origin", reasons);
-	append_unprobed(out, gate->tree);
 }
 
 static void append_calls(GString *out, const struct gp_row *gate, const struct gp_call_log *log)

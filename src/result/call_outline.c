@@ -7,7 +7,6 @@
 #include <math.h>
 
 #define NAMED_IN_A_LINE 3
-#define NAMED_OVER_BUDGET 8
 
 /* How many lines something takes if calls shorter than `least_ns` are folded. */
 typedef unsigned count_lines_fn(const void *shown, double least_ns);
@@ -58,33 +57,13 @@ double gp_call_tree_least_ns(const struct gp_call_tree *tree, unsigned most_line
 		       : least_that_fits(count_node_lines, tree->root, whole_ns, most_lines);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): GP_DEEPEST_TREE bounds it */
-static void list_over_budget(const struct gp_call_node *node, GPtrArray *names)
-{
-	if (node->over_budget && names->len <= NAMED_OVER_BUDGET &&
-	    !g_ptr_array_find(names, node->name, NULL))
-		g_ptr_array_add(names, names->len < NAMED_OVER_BUDGET
-					       ? (void *)node->name
-					       : "and more that --json marks");
-	for (unsigned i = 0; i < node->children->len; i++)
-		list_over_budget(node->children->pdata[i], names);
-}
-
 char *gp_call_tree_budget_note(const struct gp_call_tree *tree)
 {
-	g_autoptr(GPtrArray) names = g_ptr_array_new();
 	g_autofree char *share = gp_format_share(tree->followed_share);
-	GString *note = g_string_new(NULL);
 
-	if (tree->followed_share > 0 && tree->followed_share < 1)
-		g_string_printf(note, "--budget let calls be followed for %s of the time", share);
-	list_over_budget(tree->root, names);
-	if (names->len)
-		g_string_append(note, note->len ? ", and took" : "--budget took");
-	for (unsigned i = 0; i < names->len; i++)
-		g_string_append_printf(note, "%s%s", i ? ", " : " the probes out of ",
-				       (const char *)names->pdata[i]);
-	return g_string_free(note, !note->len);
+	return tree->followed_share > 0 && tree->followed_share < 1
+		       ? g_strdup_printf("--budget let calls be followed for %s of the time", share)
+		       : NULL;
 }
 
 struct outline {

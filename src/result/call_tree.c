@@ -61,8 +61,6 @@ struct gp_call_tree *gp_call_tree_new(const char *name, unsigned n_events)
 	tree->n_events = MAX(n_events, 1);
 	tree->least_share = -1;
 	tree->nodes = g_hash_table_new_full(hash_node, same_node, free_node, NULL);
-	tree->unprobed = g_array_new(FALSE, FALSE, sizeof(struct gp_unprobed));
-	tree->unprobed_names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	tree->root = node_new(tree, &(struct gp_call_node){ .name = g_intern_string(name) });
 	return tree;
 }
@@ -72,8 +70,6 @@ void gp_call_tree_free(struct gp_call_tree *tree)
 	if (!tree)
 		return;
 	g_hash_table_unref(tree->nodes);
-	g_hash_table_unref(tree->unprobed_names);
-	g_array_unref(tree->unprobed);
 	g_free(tree);
 }
 
@@ -119,13 +115,6 @@ struct gp_call_key gp_folded_key(void)
 const struct gp_call_node *gp_call_node_rest(const struct gp_call_node *parent)
 {
 	return find_child(parent, gp_folded_key());
-}
-
-void gp_call_tree_add_unprobed(struct gp_call_tree *tree, struct gp_unprobed unprobed)
-{
-	if (g_hash_table_add(tree->unprobed_names,
-			     g_strconcat(unprobed.object, "\n", unprobed.name, NULL)))
-		g_array_append_val(tree->unprobed, unprobed);
 }
 
 static void tidy(struct gp_call_node *node)
@@ -206,15 +195,10 @@ static void add_node(struct gp_call_node *into, const struct gp_call_node *from,
 	static const char partly[] = "some of the merged trees had it folded by --depth or --min";
 	bool was_folded = gp_call_node_rest(into), is_folded = gp_call_node_rest(from);
 
-	if (from->over_budget)
-		into->coverage =
-			into->over_budget ? MIN(into->coverage, from->coverage) : from->coverage;
-	into->over_budget |= from->over_budget;
 	into->calls += from->calls;
 	into->folded = MAX(into->folded, from->folded);
 	into->mark = into->mark ? into->mark : from->mark;
 	into->object = into->object ? into->object : from->object;
-	into->time_mark = into->time_mark ? into->time_mark : from->time_mark;
 	for (unsigned i = 0; i < from->tree->n_events; i++)
 		if (mappings[i].event < into->tree->n_events)
 			add_amount(&into->amounts[mappings[i].event], &from->amounts[i],
@@ -243,9 +227,6 @@ void gp_call_tree_add(struct gp_call_tree *into, const struct gp_call_tree *from
 	    (into->followed_share <= 0 || from->followed_share < into->followed_share))
 		into->followed_share = from->followed_share;
 	add_node(into->root, from->root, mappings);
-	for (unsigned i = 0; i < from->unprobed->len; i++)
-		gp_call_tree_add_unprobed(into,
-					  g_array_index(from->unprobed, struct gp_unprobed, i));
 	gp_call_tree_finish(into);
 }
 
@@ -292,16 +273,6 @@ bool gp_call_node_is_shown(const struct gp_call_node *node, double least_ns)
 	       (!node->tree->depth || node->depth <= node->tree->depth);
 }
 
-static const char *own_mark(const struct gp_call_node *node)
-{
-	if (node->mark || !node->over_budget)
-		return node->mark;
-	return node->coverage > 0 ? "--budget took its probes out for part of the run, so it is "
-				    "scaled up from the rest"
-				  : "--budget took its probes out, so its later calls are not "
-				    "counted, and their time is its caller's";
-}
-
 struct gp_call_node *gp_call_node_fold(const struct gp_call_node *parent, double least_ns)
 {
 	struct gp_call_node *rest = NULL;
@@ -320,8 +291,7 @@ struct gp_call_node *gp_call_node_fold(const struct gp_call_node *parent, double
 		}
 		rest->folded += child->kind == GP_CALLS_FOLDED ? child->folded : 1;
 		rest->calls += child->calls;
-		rest->mark = rest->mark ? rest->mark : own_mark(child);
-		rest->time_mark = rest->time_mark ? rest->time_mark : child->time_mark;
+		rest->mark = rest->mark ? rest->mark : child->mark;
 		for (unsigned event = 0; event < parent->tree->n_events; event++) {
 			struct gp_call_amount *sum = &rest->amounts[event];
 
@@ -332,7 +302,7 @@ struct gp_call_node *gp_call_node_fold(const struct gp_call_node *parent, double
 	return rest;
 }
 
-/* A gate's value, with any mark but those for its own uncertainty and for the tree's cost. */
+/* A gate's value, with any mark but that for its own uncertainty. */
 static struct gp_value certain_value(const struct gp_row *gate, unsigned event)
 {
 	struct gp_value value = *gp_row_at(gate, (int)event);
@@ -340,10 +310,6 @@ static struct gp_value certain_value(const struct gp_row *gate, unsigned event)
 	value.uncertainty = 0;
 	value.per_span = NULL;
 	gp_value_judge_uncertainty(&value);
-	if (gp_value_known(&value) && !g_strcmp0(value.reason, GP_TREE_SLOWED)) {
-		value.standing = GP_MEASURED;
-		value.reason = NULL;
-	}
 	return value;
 }
 
@@ -352,20 +318,12 @@ bool gp_call_kind_has_self(enum gp_call_kind kind)
 	return kind == GP_CALLS_PLAIN || kind == GP_CALLS_SYSTEM || kind == GP_CALLS_INLINED;
 }
 
-static bool has_callee_over_budget(const struct gp_call_node *node)
-{
-	for (unsigned i = 0; i < node->children->len; i++)
-		if (((const struct gp_call_node *)node->children->pdata[i])->over_budget)
-			return true;
-	return false;
-}
-
 const char *gp_call_node_mark(const struct gp_row *gate, const struct gp_call_node *node)
 {
 	const char *of_time = certain_value(gate, 0).reason;
 
-	if (own_mark(node) || gate->mark)
-		return own_mark(node) ? own_mark(node) : gate->mark;
+	if (node->mark || gate->mark)
+		return node->mark ? node->mark : gate->mark;
 	if (gate->tree->root->calls + 0.5 < gate->spans)
 		return "some of the gate's spans have no tree";
 	return g_strcmp0(of_time, GP_SOFT_SLOWED) ? of_time : NULL;
@@ -389,10 +347,6 @@ struct gp_value gp_call_node_value(const struct gp_row *gate, const struct gp_ca
 	else if (node->kind == GP_CALLS_RECURSIVE)
 		mark = "deep recursion is folded: all but its calls count for the same function "
 		       "further up";
-	else if (self && !mark && node->children && has_callee_over_budget(node))
-		mark = "--budget took the probes out of a callee, whose part may be in this";
-	if (!mark && g_str_equal(gp_result_event_at(gate->result, event)->unit, "ns"))
-		mark = node->time_mark;
 	if (mark) {
 		value.standing = GP_ESTIMATED;
 		value.reason = mark;

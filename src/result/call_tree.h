@@ -5,8 +5,6 @@
 #include "result/result.h"
 
 #define GP_DEEPEST_TREE 260
-/* The mark on a gate's own times where following its calls slowed it. Nodes do not inherit it. */
-#define GP_TREE_SLOWED "following the calls slowed it; the tree's root has that cost taken off"
 
 enum gp_call_kind {
 	GP_CALLS_PLAIN,
@@ -47,34 +45,20 @@ struct gp_call_node {
 	unsigned depth;
 	unsigned folded; /* how many children a GP_CALLS_FOLDED stands for */
 	double calls;
-	/*
-	 * --budget took its function's probes out. With a `coverage`, the share of the run that had
-	 * them, its numbers were scaled up to estimates. With 0 there, they are what was seen until
-	 * then, and the rest of its time is in its caller's own.
-	 */
-	bool over_budget;
-	double coverage;
 	const char *mark;		 /* why its numbers may be wrong; or NULL */
-	const char *time_mark;		 /* the same, but only for its events that are times */
 	GPtrArray *children;		 /* the longest first */
 	struct gp_call_amount amounts[]; /* by the result's events */
-};
-
-/* A function whose calls no tree counts. With no name, all of its object. */
-struct gp_unprobed {
-	const char *name, *object, *reason;
 };
 
 struct gp_call_tree {
 	struct gp_call_node *root;
 	unsigned n_events;
-	GArray *unprobed; /* struct gp_unprobed */
 	/* Under --budget: the share of the spans' time in which calls were followed; or 0. */
 	double followed_share;
 	/* How it is shown: --depth, or 0; and --min, or a negative number. */
 	uint64_t depth;
 	double least_share;
-	GHashTable *nodes, *unprobed_names;
+	GHashTable *nodes;
 };
 
 struct gp_call_tree *gp_call_tree_new(const char *name, unsigned n_events);
@@ -90,8 +74,6 @@ const struct gp_call_node *gp_call_node_twin(const struct gp_call_node *parent,
 const struct gp_call_node *gp_call_node_rest(const struct gp_call_node *parent);
 struct gp_call_key gp_folded_key(void);
 struct gp_call_key gp_call_node_key(const struct gp_call_node *node);
-/* Repeats are dropped. */
-void gp_call_tree_add_unprobed(struct gp_call_tree *tree, struct gp_unprobed unprobed);
 /*
  * For an engine's tree: takes out the paths that only rejected spans took, and makes each amount a
  * whole number from 0 up, which it need not be with the probes' cost taken off.
@@ -128,8 +110,7 @@ struct gp_value gp_call_node_value(const struct gp_row *gate, const struct gp_ca
 
 bool gp_result_has_trees(const struct gp_result *result);
 
-/* call_tree_json.c: the members `tree` and `unprobed` of a gate. A gate that is read may lack them.
- */
+/* call_tree_json.c: the member `tree` of a gate. A gate that is read may lack it. */
 struct json_object;
 void gp_call_tree_write(struct gp_json *json, const struct gp_row *gate);
 struct gp_error *gp_call_tree_read(struct gp_row *gate, struct json_object *object);

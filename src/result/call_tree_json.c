@@ -48,7 +48,6 @@ static void write_counts(struct gp_json *json, const struct gp_row *gate,
 	gp_json_optional_text(json, "calls_reason",
 			      node->kind == GP_CALLS_UNCOUNTED ? "it was not seen to start"
 							       : gp_call_node_mark(gate, node));
-	gp_json_optional_text(json, "time_reason", node->time_mark);
 	gp_json_object(json, "events");
 	for (unsigned event = 0; event < gate->result->events->len; event++)
 		write_amount(json, gate, node, event);
@@ -64,10 +63,6 @@ static void write_node(const struct gp_json *outer, const struct gp_row *gate,
 
 	gp_json_object(&json, NULL);
 	gp_call_key_write(&json, gp_call_node_key(node));
-	if (node->over_budget) {
-		gp_json_bool(&json, "over_budget", true);
-		gp_json_optional_number(&json, "coverage", node->coverage);
-	}
 	write_counts(&json, gate, node);
 	if (rest) {
 		gp_json_object(&json, "folded");
@@ -93,19 +88,6 @@ void gp_call_tree_write(struct gp_json *json, const struct gp_row *gate)
 	gp_json_raw(json, "tree", "");
 	write_node(json, gate, tree->root, tree->least_share * tree->root->amounts[0].total);
 	gp_json_optional_number(json, "followed_share", tree->followed_share);
-	gp_json_array(json, "unprobed");
-	for (unsigned i = 0; i < tree->unprobed->len; i++) {
-		const struct gp_unprobed *unprobed =
-			&g_array_index(tree->unprobed, struct gp_unprobed, i);
-
-		gp_json_object(json, NULL);
-		gp_json_one_line(json);
-		gp_json_text(json, "name", unprobed->name);
-		gp_json_text(json, "object", unprobed->object);
-		gp_json_text(json, "reason", unprobed->reason);
-		gp_json_end(json);
-	}
-	gp_json_end(json);
 }
 
 static struct gp_error *malformed(const char *key)
@@ -146,9 +128,6 @@ static struct gp_error *read_counts(const struct gp_row *gate, struct gp_call_no
 	if (!events)
 		return malformed("events");
 	GP_TRY(read_number(object, "calls", &node->calls));
-	GP_TRY(read_number(object, "coverage", &node->coverage));
-	node->time_mark = interned(object, "time_reason");
-	node->over_budget |= is_true(object, "over_budget");
 	node->mark = node->kind == GP_CALLS_UNCOUNTED ? NULL : interned(object, "calls_reason");
 	for (unsigned i = 0; i < gate->result->events->len; i++) {
 		json_object *amount =
@@ -204,7 +183,6 @@ static struct gp_error *read_node(const struct gp_row *gate, struct gp_call_node
 struct gp_error *gp_call_tree_read(struct gp_row *gate, json_object *object)
 {
 	json_object *root = json_object_object_get(object, "tree");
-	json_object *unprobed = gp_json_member(object, "unprobed", json_type_array);
 
 	if (!root || gate->tree)
 		return NULL;
@@ -212,15 +190,6 @@ struct gp_error *gp_call_tree_read(struct gp_row *gate, json_object *object)
 	gate->tree->root->object = interned(root, "object");
 	GP_TRY(read_number(object, "followed_share", &gate->tree->followed_share));
 	GP_TRY(read_node(gate, gate->tree->root, root));
-	for (size_t i = 0; unprobed && i < json_object_array_length(unprobed); i++) {
-		json_object *item = json_object_array_get_idx(unprobed, i);
-		struct gp_unprobed each = { interned(item, "name"), interned(item, "object"),
-					    interned(item, "reason") };
-
-		if (!each.object || !each.reason)
-			return malformed("unprobed");
-		gp_call_tree_add_unprobed(gate->tree, each);
-	}
 	gp_call_tree_finish(gate->tree);
 	return NULL;
 }

@@ -9,7 +9,6 @@
 #define NUMBERS_COLUMNS 42 /* calls, total, self and share */
 #define EVENT_COLUMNS 13
 #define NARROWEST_NAME 18
-#define UNPROBED_NAMED 6
 
 struct printer {
 	const struct gp_page *page;
@@ -149,33 +148,11 @@ static void print_notes(const struct gp_page *page, const struct gp_row *row)
 		gp_page_paragraph(page, GP_YELLOW, "note: %s", gp_row_note(row, i));
 }
 
-/* The program comes first among them. */
-static void print_unprobed(const struct gp_page *page, const struct gp_call_tree *tree)
-{
-	g_autoptr(GString) names = g_string_new(NULL);
-
-	for (unsigned i = 0; i < MIN(tree->unprobed->len, UNPROBED_NAMED); i++) {
-		const struct gp_unprobed *each =
-			&g_array_index(tree->unprobed, struct gp_unprobed, i);
-		g_autofree char *file = g_path_get_basename(each->object);
-
-		g_string_append_printf(names, "%s%s%s", i ? ", " : "", each->name ? "" : "all of ",
-				       each->name ? each->name : file);
-	}
-	if (tree->unprobed->len > UNPROBED_NAMED)
-		g_string_append_printf(names, ", and %u more that --json lists",
-				       tree->unprobed->len - UNPROBED_NAMED);
-	if (names->len)
-		gp_page_paragraph(page, GP_DIM, "not probed, and so part of their callers: %s",
-				  names->str);
-}
-
 void gp_view_trees(const struct gp_page *page, const struct gp_result *result)
 {
 	g_autoptr(GPtrArray) gates = gp_gates_by_duration(result);
 	g_autoptr(GPtrArray) reasons = g_ptr_array_new();
 	g_autofree char *overhead = gp_format_overhead(result);
-	const struct gp_call_tree *any = NULL;
 
 	for (unsigned i = 0; i < gates->len; i++) {
 		const struct gp_row *gate = gates->pdata[i];
@@ -193,13 +170,10 @@ void gp_view_trees(const struct gp_page *page, const struct gp_result *result)
 		print_notes(page, gate);
 		if (has_calls)
 			gp_view_kept_spans(page, gate, reasons);
-		any = gate->tree ? gate->tree : any;
 	}
 	g_string_append_c(page->out, '\n');
 	for (unsigned i = 0; i < reasons->len; i++)
 		gp_page_paragraph(page, GP_DIM, "~ %s", (const char *)reasons->pdata[i]);
-	if (any)
-		print_unprobed(page, any);
 	print_notes(page, result->whole);
 	if (overhead)
 		gp_page_paragraph(page, GP_DIM, "%s", overhead);

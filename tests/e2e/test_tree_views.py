@@ -110,13 +110,10 @@ def test_calls_that_cannot_have_happened_are_refused(gateprof, store, order):
     assert "'order'" in gateprof("export -f trace bad.json").check(125).stderr
 
 
-def test_system_calls_and_budgets_survive_a_merge(gateprof, store):
-    read = node("syscall:read", 3, 30, system_call=True)
-    store("tree.json", node("handle", 1, 5, read, node("hot", 9, 9, over_budget=True)))
+def test_system_calls_survive_a_merge(gateprof, store):
+    store("tree.json", node("handle", 1, 5, node("syscall:read", 3, 30, system_call=True)))
     root = parse_json(gateprof("merge tree.json tree.json").check().stdout).gates[0].tree
     assert at(root, "syscall:read").system_call and at(root, "syscall:read").calls == 6
-    assert at(root, "hot").over_budget and "--budget" in at(root, "hot").calls_reason
-    assert "took the probes out of hot" in gateprof("merge --table tree.json").check().stdout
 
 
 def test_diff_names_the_functions_that_gained_instructions(gateprof, store, stored):
@@ -143,7 +140,8 @@ def test_why_tells_more_calls_from_slower_calls(gateprof, stored):
     why = "why --slower-than 100us -i tree.json"
     answer = parse_json(gateprof(why, "--json").check().stdout)
     assert (answer.typical.mean_ns, answer.slow.mean_ns) == (3000, 750_000)
-    assert [(c.stack[0], c.what, c.extra_ns, c.typical.calls, c.slow.calls) for c in answer.causes] == [
+    causes = answer.causes
+    assert [(c.stack[0], c.what, c.extra_ns, c.typical.calls, c.slow.calls) for c in causes] == [
         ("compare", "more calls", 498_000, 2, 500),
         ("flush", "slower calls", 249_000, 1, 1),
     ]
