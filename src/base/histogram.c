@@ -17,18 +17,13 @@ void gp_histogram_free(struct gp_histogram *histogram)
 /* The index of the first bucket whose floor is not below `floor`. */
 static unsigned find_bucket(const struct gp_histogram *histogram, uint64_t floor)
 {
-	unsigned low = 0;
-	unsigned high = histogram->n_buckets;
+	const struct gp_bucket *first = gp_histogram_bucket(histogram, 0), *low = first;
+	unsigned count = histogram->n_buckets;
 
-	while (low < high) {
-		unsigned middle = low + (high - low) / 2;
-
-		if (gp_histogram_bucket(histogram, middle)->floor < floor)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	/* Each keyed span comes here, and a branch on its duration would seldom be predicted. */
+	for (; count > 1; count -= count / 2)
+		low += low[count / 2 - 1].floor < floor ? count / 2 : 0;
+	return low - first + (count && low->floor < floor);
 }
 
 static void insert_bucket(struct gp_histogram *histogram, unsigned index, struct gp_bucket bucket)

@@ -22,6 +22,14 @@ struct gp_span_record {
 	struct gp_call_log *calls; /* of a tree's --top, filled in as the engine stops; or NULL */
 };
 
+/* A hit of a keyed gate's --on or --off. An engine may tell of it so: see plan/keyed.h. */
+struct gp_key_hit {
+	uint32_t gate, pid, tid;
+	bool is_unreadable;
+	uint64_t time_ns;
+	uint64_t key; /* as it was captured */
+};
+
 /* An object that a process of the target has mapped, and is about to run. */
 struct gp_loaded_object {
 	struct gp_object *object;
@@ -37,6 +45,7 @@ struct gp_sink {
 	bool is_second;
 	/* Closed spans as the plan asks; on plan->samples, every outcome. */
 	void (*span)(void *context, const struct gp_span_record *span);
+	void (*key_hit)(void *context, const struct gp_key_hit *hit);
 	/* Tells the other engines. */
 	void (*object_loaded)(void *context, const struct gp_loaded_object *loaded);
 	/*

@@ -109,15 +109,39 @@ GP_INLINE unsigned gp_predicate_decide(const struct gp_predicate *predicate,
 /* A span shows this much of a string. An engine reads one byte more, which tells of a cut. */
 #define GP_STRING_BYTES 255
 
-/* What stands for a string in a slot, so that it can be compared and can be a row's key. */
-GP_INLINE unsigned long long gp_text_hash(const char *text)
+/* Eight bytes of a text, the first in the lowest bits. `text` must be aligned to eight. */
+GP_INLINE unsigned long long gp_text_word(const char *text)
 {
-	unsigned long long hash = 0xcbf29ce484222325;
+	unsigned long long word;
 
-	for (unsigned i = 0; i <= GP_STRING_BYTES && text[i]; i++) {
-		hash = (hash ^ (i < GP_STRING_BYTES ? (unsigned char)text[i] : 1)) *
-		       0x9e3779b97f4a7c15;
-		hash ^= hash >> 29;
+	__builtin_memcpy(&word, __builtin_assume_aligned(text, sizeof(word)), sizeof(word));
+	return word;
+}
+
+/* 0 if the word has no zero byte. Otherwise its lowest bit is the top one of the first. */
+GP_INLINE unsigned long long gp_zero_bytes(unsigned long long word)
+{
+	return (word - 0x0101010101010101) & ~word & 0x8080808080808080;
+}
+
+/*
+ * What stands for a string in a slot, so that it can be compared and can be a row's key. Of the
+ * byte after GP_STRING_BYTES, only that it is there counts. See gp_text_word() for the buffer.
+ */
+GP_INLINE unsigned long long gp_text_hash(const char text[GP_STRING_BYTES + 1])
+{
+	unsigned long long hash = 0xcbf29ce484222325, zeroes = 0;
+
+	for (unsigned i = 0; i <= GP_STRING_BYTES && !zeroes; i += sizeof(hash)) {
+		unsigned long long word = gp_text_word(text + i);
+
+		zeroes = gp_zero_bytes(word);
+		word &= zeroes ^ (zeroes - 1);
+		if (i + sizeof(hash) > GP_STRING_BYTES && !zeroes)
+			word |= 0xffULL << 56;
+		hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+		hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93;
+		hash ^= hash >> 32;
 	}
 	return hash;
 }

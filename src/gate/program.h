@@ -54,7 +54,10 @@ struct gp_value_program {
 	struct gp_step steps[GP_MAX_STEPS];
 };
 
-/* The top of the stack is first, so that no step indexes it: BPF's verifier need prove nothing. */
+/*
+ * The top of the stack is first, so that no step indexes it: BPF's verifier need prove nothing, and
+ * the agent keeps it in registers.
+ */
 struct gp_evaluation {
 	unsigned long long stack[GP_STACK_DEPTH];
 	unsigned long long failed;
@@ -102,6 +105,8 @@ GP_INLINE uint64_t gp_combine(unsigned op, uint64_t left, uint64_t right, bool i
 	}
 }
 
+_Static_assert(GP_STACK_DEPTH == 6, "gp_step_run() names each place");
+
 /* Any step but those that keep a value. `fetched` is 0 where the step fetches nothing. */
 GP_INLINE void gp_step_run(const struct gp_step *step, struct gp_evaluation *evaluation,
 			   uint64_t fetched)
@@ -109,8 +114,11 @@ GP_INLINE void gp_step_run(const struct gp_step *step, struct gp_evaluation *eva
 	unsigned long long *stack = evaluation->stack;
 
 	if (step->op < GP_STEP_LOAD) {
-		for (int i = GP_STACK_DEPTH - 1; i > 0; i--)
-			((volatile unsigned long long *)stack)[i] = stack[i - 1];
+		stack[5] = stack[4];
+		stack[4] = stack[3];
+		stack[3] = stack[2];
+		stack[2] = stack[1];
+		stack[1] = stack[0];
 		stack[0] = fetched + step->number;
 		evaluation->failed |= step->op == GP_STEP_FAIL;
 	} else if (step->op == GP_STEP_WIDEN) {
@@ -120,7 +128,9 @@ GP_INLINE void gp_step_run(const struct gp_step *step, struct gp_evaluation *eva
 				     step->is_signed);
 	} else {
 		stack[0] = gp_combine(step->op, stack[1], stack[0], step->is_signed);
-		for (int i = 1; i < GP_STACK_DEPTH - 1; i++)
-			((volatile unsigned long long *)stack)[i] = stack[i + 1];
+		stack[1] = stack[2];
+		stack[2] = stack[3];
+		stack[3] = stack[4];
+		stack[4] = stack[5];
 	}
 }

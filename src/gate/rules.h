@@ -83,9 +83,9 @@ struct gp_captured {
 };
 
 /* Does GP_STEP_KEEP or GP_STEP_KEEP_TEXT. The engine reads the text itself, later. */
-GP_INLINE void gp_step_keep(const struct gp_step *step, struct gp_captured *into)
+GP_INLINE void gp_step_keep(const struct gp_step *step, struct gp_evaluation *evaluation,
+			    struct gp_captured *into)
 {
-	struct gp_evaluation *evaluation = &into->evaluation;
 	unsigned long long slot = step->reg, string = step->number;
 
 	if (!evaluation->failed && slot < GP_MAX_CAPTURES) {

@@ -498,9 +498,10 @@ static struct gp_error *check_uncore(struct gp_plan *plan, unsigned index)
 		if (gate->paused_by)
 			return false_for(event, "a span with pauses",
 					 "give it a gate without --not-in");
-		plan->wants_spans = true;
+		plan->wants_all_spans = true;
 	}
-	plan->wants_spans |= plan->may_grow;
+	plan->wants_all_spans |= plan->may_grow;
+	plan->wants_spans |= plan->wants_all_spans;
 	return NULL;
 }
 

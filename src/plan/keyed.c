@@ -6,6 +6,8 @@
  * and run/keyed.c pairs the records. The gate of the first --on stands for the keyed spans in
  * results, and the others are its helpers.
  */
+#include "plan/keyed.h"
+
 #include "plan/binder.h"
 
 static const char *const option_of_role[] = {
@@ -105,4 +107,21 @@ struct gp_error *gp_plan_add_keyed(struct gp_plan *plan, const struct gp_gate_sp
 				 gate->work_keys->pdata[i] ? gate->work_keys->pdata[i] : key,
 				 events));
 	return NULL;
+}
+
+bool gp_keyed_keeps_values(const struct gp_plan *plan)
+{
+	return plan->top || plan->spec->spans_path || plan->samples || plan->by & GP_BY_VALUE;
+}
+
+/* A recording also needs to know when the thread was in the gate. */
+bool gp_keyed_hit_is_brief(const struct gp_plan *plan, const struct gp_gate *gate)
+{
+	enum gp_key_role role = gate->keying.role;
+
+	if (!role || role == GP_KEY_WORKS || plan->samples ||
+	    gate->rules.captures[gate->keying.slot].string)
+		return false;
+	return role == GP_KEY_CLOSES || !(gp_keyed_keeps_values(plan) ||
+					  plan->by & (GP_BY_CPU | GP_BY_THREAD | GP_BY_PROCESS));
 }

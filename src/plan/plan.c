@@ -81,7 +81,7 @@ static struct gp_plan *empty_plan(const struct gp_spec *spec, struct gp_plan *ea
 	plan->live = spec->purpose == GP_FOR_TUI;
 	plan->starts_disabled = spec->delay_ms != 0;
 	plan->fast_returns = spec->fast_returns;
-	plan->wants_spans = spec->spans_path;
+	plan->wants_spans = plan->wants_all_spans = spec->spans_path;
 	plan->top = spec->top;
 	return plan;
 }

@@ -163,15 +163,22 @@ struct gp_plan {
 	bool live;	      /* gates may be added and removed while the target runs */
 	bool starts_disabled; /* -D */
 	bool fast_returns;
-	bool wants_spans;    /* the sink gets every span: --spans, record, an uncore event */
-	unsigned top;	     /* the sink gets at least each gate's `top` longest spans */
-	bool wants_openings; /* with `wants_spans`, it gets every opening and outcome: --work */
-	bool samples;	     /* record: stacks must stay whole, and the sink gets openings too */
+	bool wants_spans;     /* the sink gets every span of the gates with --key, and: */
+	bool wants_all_spans; /* of the others too: --spans, an uncore event */
+	unsigned top;	      /* the sink gets at least each gate's `top` longest spans */
+	bool wants_openings;  /* with `wants_spans`, it gets every opening and outcome: --work */
+	bool samples;	      /* record: stacks must stay whole, and the sink gets openings too */
 
 	struct gp_spec *spec;	  /* the plan's own copy */
 	struct gp_binder *binder; /* what gp_plan_bind() looks for, and what it has found */
 	GData *memos;		  /* what engines have worked out about it */
 };
+
+/* Whether the sink gets any of this gate's spans. */
+static inline bool gp_plan_wants_spans_of(const struct gp_plan *plan, const struct gp_gate *gate)
+{
+	return gate->keying.role || plan->wants_all_spans || plan->top || plan->samples;
+}
 
 /* Every refusal that does not depend on the engine comes from here. It starts nothing. */
 struct gp_error *gp_plan_new(const struct gp_spec *spec, struct gp_plan **out);

@@ -55,6 +55,11 @@ static void deliver_span(void *context, const struct gp_span_record *span)
 		engines->take_span(engines->context, &whole);
 }
 
+static void deliver_key_hit(void *context, const struct gp_key_hit *hit)
+{
+	gp_keyed_take_hit(((struct gp_engines *)context)->keyed, hit);
+}
+
 static void announce_object(void *context, const struct gp_loaded_object *loaded)
 {
 	EACH_ENGINE(engine, (struct gp_engines *)context)
@@ -125,6 +130,7 @@ struct gp_engines *gp_engines_new(struct gp_plan *plan, struct gp_loop *loop, gp
 	engines->sink = (struct gp_sink){
 		.context = engines,
 		.span = deliver_span,
+		.key_hit = deliver_key_hit,
 		.object_loaded = announce_object,
 		.hand_over = hand_over,
 	};

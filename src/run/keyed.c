@@ -19,24 +19,17 @@
 #include "run/keyed.h"
 
 #include "base/clock.h"
+#include "plan/keyed.h"
 #include "run/collect.h"
+#include "run/key_queue.h"
 #include "run/keyed_counts.h"
+#include "run/open_keys.h"
 
 #include <string.h>
 
-/* A record that waits for its turn. */
-struct moment {
-	uint64_t time_ns, key;
-	uint64_t wall_ns; /* of a call of --work */
-	uint32_t gate, pid, tid, cpu;
-	enum gp_outcome outcome;
-	void *data; /* the captured values of an --on, or the counts of a --work; or NULL */
-};
-
 struct span {
-	uint64_t key;
-	uint32_t gate, pid; /* with the key, these identify it */
-	uint32_t tid, cpu;  /* of its --on */
+	struct gp_open_key id;
+	uint32_t tid, cpu; /* of its --on */
 	enum gp_outcome outcome;
 	unsigned workers;
 	uint64_t number; /* 0 if --skip, --every or --calls turned it down as it opened */
@@ -57,6 +50,7 @@ struct work {
 struct gate_state {
 	struct gp_selection_state selected;
 	uint64_t numbered;
+	struct gp_tally_row *row;     /* in `sums` */
 	unsigned first_work, n_works; /* its helpers for --work, which are consecutive gates */
 };
 
@@ -64,12 +58,13 @@ struct gp_keyed {
 	const struct gp_plan *plan;
 	gp_span_fn *take_span;
 	void *context;
-	GArray *queue;	     /* struct moment */
-	GHashTable *latest;  /* tid -> the time of its last record in the queue */
-	GHashTable *open;    /* struct span */
-	GHashTable *working; /* struct work */
-	GArray *gates;	     /* struct gate_state, by the plan's gates */
+	struct gp_key_queue *queue;
+	struct gp_open_keys open; /* of struct span */
+	struct span *spare;	  /* one that has been counted, to use again; or NULL */
+	GHashTable *working;	  /* struct work */
+	GArray *gates;		  /* struct gate_state, by the plan's gates */
 	struct gp_tally *sums;
+	uint64_t brief_hits; /* which the engines count in no row */
 };
 
 static const struct gp_gate *gate_at(const struct gp_keyed *keyed, uint32_t index)
@@ -80,20 +75,6 @@ static const struct gp_gate *gate_at(const struct gp_keyed *keyed, uint32_t inde
 static struct gate_state *state_of(const struct gp_keyed *keyed, uint32_t gate)
 {
 	return &g_array_index(keyed->gates, struct gate_state, gate);
-}
-
-static guint hash_span(const void *pointer)
-{
-	const struct span *span = pointer;
-
-	return (span->key ^ (uint64_t)span->pid << 40 ^ span->gate) * 0x9e3779b97f4a7c15 >> 32;
-}
-
-static gboolean same_span(const void *left, const void *right)
-{
-	const struct span *a = left, *b = right;
-
-	return a->key == b->key && a->gate == b->gate && a->pid == b->pid;
 }
 
 static uint64_t work_id(uint32_t gate, uint32_t tid)
@@ -115,9 +96,7 @@ struct gp_keyed *gp_keyed_new(const struct gp_plan *plan, gp_span_fn *take_span,
 		plan,
 		take_span,
 		context,
-		.queue = g_array_new(FALSE, FALSE, sizeof(struct moment)),
-		.latest = g_hash_table_new(NULL, NULL),
-		.open = g_hash_table_new(hash_span, same_span),
+		.queue = gp_key_queue_new(),
 		.working = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
 		.gates = g_array_new(FALSE, TRUE, sizeof(struct gate_state)),
 		.sums = gp_tally_new(plan),
@@ -127,7 +106,7 @@ struct gp_keyed *gp_keyed_new(const struct gp_plan *plan, gp_span_fn *take_span,
 		const struct gp_keying *keying = &gate_at(keyed, i)->keying;
 
 		if (keying->role)
-			gp_tally_row(keyed->sums, keying->gate, NULL);
+			state_of(keyed, i)->row = gp_tally_row(keyed->sums, keying->gate, NULL);
 		if (keying->role == GP_KEY_WORKS && !state_of(keyed, keying->gate)->n_works++)
 			state_of(keyed, keying->gate)->first_work = i;
 	}
@@ -144,9 +123,8 @@ void gp_keyed_free(struct gp_keyed *keyed)
 		return;
 	keyed->take_span = drop_span;
 	gp_keyed_cut(keyed, GP_SPAN_MISSED);
-	g_array_unref(keyed->queue);
-	g_hash_table_unref(keyed->latest);
-	g_hash_table_unref(keyed->open);
+	gp_key_queue_free(keyed->queue);
+	g_free(keyed->spare);
 	g_hash_table_unref(keyed->working);
 	g_array_unref(keyed->gates);
 	gp_tally_free(keyed->sums);
@@ -176,11 +154,10 @@ static bool read_key(const struct gp_gate *gate, const struct gp_captured *captu
 static struct gp_captured *keep_values(const struct gp_keyed *keyed,
 				       const struct gp_span_record *record)
 {
-	const struct gp_plan *plan = keyed->plan;
 	/* It is read by the rules of the gate that stands for the span. */
 	const struct gp_gate *gate = gate_at(keyed, gate_at(keyed, record->gate)->keying.gate);
 
-	if (!plan->top && !plan->spec->spans_path && !plan->samples && !(plan->by & GP_BY_VALUE))
+	if (!gp_keyed_keeps_values(keyed->plan))
 		return NULL;
 	return g_memdup2(record->captured,
 			 offsetof(struct gp_captured, strings) +
@@ -204,42 +181,56 @@ void gp_keyed_take(struct gp_keyed *keyed, const struct gp_span_record *record)
 	const struct gp_gate *gate = gate_at(keyed, record->gate);
 	bool works = gate->keying.role == GP_KEY_WORKS;
 	bool ends_work = works && record->outcome != GP_SPAN_OPEN;
-	void *thread = GUINT_TO_POINTER(record->tid);
-	struct moment moment = {
-		.time_ns = ends_work ? record->close_ns : record->open_ns,
-		.wall_ns = record->close_ns - MIN(record->open_ns, record->close_ns),
-		.gate = record->gate,
-		.pid = record->pid,
-		.tid = record->tid,
-		.cpu = record->cpu,
-		.outcome = record->outcome,
-	};
+	struct gp_key_moment *moment;
+	uint64_t key = 0;
 
 	if (!works && record->outcome != GP_SPAN_CLOSED)
 		return;
-	if (!ends_work && !read_key(gate, record->captured, &moment.key)) {
+	if (!ends_work && !read_key(gate, record->captured, &key)) {
 		count_unreadable(keyed, gate);
 		return;
 	}
+	moment =
+		gp_key_queue_add(keyed->queue, record->tid,
+				 ends_work || gate->keying.role == GP_KEY_CLOSES ? record->close_ns
+										 : record->open_ns);
+	moment->key = key;
+	moment->wall_ns = record->close_ns - MIN(record->open_ns, record->close_ns);
+	moment->gate = record->gate;
+	moment->pid = record->pid;
+	moment->cpu = record->cpu;
+	moment->outcome = record->outcome;
 	if (gate->keying.role == GP_KEY_OPENS)
-		moment.data = keep_values(keyed, record);
+		moment->data = keep_values(keyed, record);
 	else if (ends_work && record->outcome == GP_SPAN_CLOSED)
-		moment.data =
+		moment->data =
 			g_memdup2(record->counts, keyed->plan->events->len * sizeof(uint64_t));
-	/* A thread's records keep their order, even where an engine has just adjusted its clock. */
-	moment.time_ns =
-		MAX(moment.time_ns, GPOINTER_TO_SIZE(g_hash_table_lookup(keyed->latest, thread)));
-	g_hash_table_insert(keyed->latest, thread, GSIZE_TO_POINTER(moment.time_ns));
-	g_array_append_val(keyed->queue, moment);
+}
+
+void gp_keyed_take_hit(struct gp_keyed *keyed, const struct gp_key_hit *hit)
+{
+	const struct gp_gate *gate = gate_at(keyed, hit->gate);
+	const struct gp_capture *capture = &gate->rules.captures[gate->keying.slot];
+	struct gp_key_moment *moment;
+
+	keyed->brief_hits++;
+	if (hit->is_unreadable) {
+		count_unreadable(keyed, gate);
+		return;
+	}
+	moment = gp_key_queue_add(keyed->queue, hit->tid, hit->time_ns);
+	moment->key = gp_extend(hit->key, capture->size, capture->is_signed);
+	moment->gate = hit->gate;
+	moment->pid = hit->pid;
 }
 
 static struct gp_span_record record_of(const struct span *span, enum gp_outcome outcome)
 {
 	return (struct gp_span_record){
 		.outcome = outcome,
-		.gate = span->gate,
+		.gate = span->id.gate,
 		.span = span->number,
-		.pid = span->pid,
+		.pid = span->id.pid,
 		.tid = span->tid,
 		.cpu = span->cpu,
 		.open_ns = span->open_ns,
@@ -251,23 +242,23 @@ static struct gp_span_record record_of(const struct span *span, enum gp_outcome 
 /* Counts and frees a span that has ended and has no worker left. `tid` dealt with it last. */
 static void finish(struct gp_keyed *keyed, struct span *span, uint32_t tid)
 {
-	const struct gp_gate_spec *options = gate_at(keyed, span->gate)->keying.options;
-	struct gp_tally_row *row = gp_tally_row(keyed->sums, span->gate, NULL);
+	const struct gp_gate_spec *options = gate_at(keyed, span->id.gate)->keying.options;
+	struct gp_tally_row *row = state_of(keyed, span->id.gate)->row;
 	struct gp_span_record record = record_of(span, span->outcome);
-	uint64_t counts[GP_MAX_EVENTS] = { 0 };
+	uint64_t counts[GP_MAX_EVENTS];
 	uint64_t wall_ns = span->close_ns - MIN(span->open_ns, span->close_ns);
 
-	for (unsigned i = 0; i < keyed->plan->events->len; i++)
-		counts[i] = span->counts	       ? span->counts[i]
-			    : i && !options->work->len ? GP_NOT_MEASURED
-						       : 0;
-	counts[0] = wall_ns - MIN(counts[0], wall_ns);
+	counts[0] = wall_ns - MIN(span->counts ? span->counts[0] : 0, wall_ns);
+	for (unsigned i = 1; i < keyed->plan->events->len; i++)
+		counts[i] = span->counts	 ? span->counts[i]
+			    : options->work->len ? 0
+						 : GP_NOT_MEASURED;
 	record.counts = counts;
 	record.queued_ns = wall_ns - MIN(span->worked_ns, wall_ns);
 	if (span->number && record.outcome == GP_SPAN_CLOSED) {
-		if (gp_select_closing(&options->selection, &state_of(keyed, span->gate)->selected,
-				      counts[0]))
-			gp_keyed_count(keyed->plan, keyed->sums, &record);
+		if (gp_select_closing(&options->selection,
+				      &state_of(keyed, span->id.gate)->selected, counts[0]))
+			gp_keyed_count(keyed->plan, keyed->sums, row, &record);
 		else
 			record.outcome = GP_SPAN_REJECTED;
 	}
@@ -278,9 +269,12 @@ static void finish(struct gp_keyed *keyed, struct span *span, uint32_t tid)
 	record.outcome = gp_outcome_reported(record.outcome);
 	if (span->number && (record.outcome == GP_SPAN_CLOSED || keyed->plan->samples))
 		keyed->take_span(keyed->context, &record);
-	g_free(span->captured);
-	g_free(span->counts);
-	g_free(span);
+	g_clear_pointer(&span->captured, g_free);
+	g_clear_pointer(&span->counts, g_free);
+	if (keyed->spare)
+		g_free(span);
+	else
+		keyed->spare = span;
 }
 
 /* Tells a recording which span a thread's samples belong to. */
@@ -305,9 +299,9 @@ static struct work *find_work(const struct gp_keyed *keyed, uint32_t gate, uint3
  * Gives the span the thread's call of --work that has its key. Where one such call is inside
  * another, only one may count, and the outer one was there first.
  */
-static void join(struct gp_keyed *keyed, struct span *span, const struct moment *moment)
+static void join(struct gp_keyed *keyed, struct span *span, const struct gp_key_moment *moment)
 {
-	const struct gate_state *state = state_of(keyed, span->gate);
+	const struct gate_state *state = state_of(keyed, span->id.gate);
 	struct work *idle = NULL;
 
 	for (unsigned i = 0; i < state->n_works && span->number; i++) {
@@ -315,7 +309,7 @@ static void join(struct gp_keyed *keyed, struct span *span, const struct moment 
 
 		if (work && work->span == span)
 			return;
-		if (work && !work->span && work->key == span->key && !idle)
+		if (work && !work->span && work->key == span->id.key && !idle)
 			idle = work;
 	}
 	if (!idle)
@@ -327,13 +321,14 @@ static void join(struct gp_keyed *keyed, struct span *span, const struct moment 
 }
 
 /* `end` has no counts where the call was cut short. */
-static void add_work(const struct gp_keyed *keyed, struct span *span, const struct moment *end)
+static void add_work(const struct gp_keyed *keyed, struct span *span,
+		     const struct gp_key_moment *end)
 {
 	const uint64_t *counts = end->data;
 
 	if (!span->counts)
 		span->counts = g_new0(uint64_t, keyed->plan->events->len);
-	if (counts && gate_at(keyed, span->gate)->paused_by)
+	if (counts && gate_at(keyed, span->id.gate)->paused_by)
 		span->counts[0] += end->wall_ns - MIN(counts[0], end->wall_ns);
 	for (unsigned i = 1; i < keyed->plan->events->len; i++)
 		span->counts[i] = !counts || counts[i] == GP_NOT_MEASURED ||
@@ -342,7 +337,7 @@ static void add_work(const struct gp_keyed *keyed, struct span *span, const stru
 					  : span->counts[i] + counts[i];
 }
 
-static void leave(struct gp_keyed *keyed, struct work *work, const struct moment *end)
+static void leave(struct gp_keyed *keyed, struct work *work, const struct gp_key_moment *end)
 {
 	struct span *span = work->span;
 	uint64_t until_ns;
@@ -358,15 +353,13 @@ static void leave(struct gp_keyed *keyed, struct work *work, const struct moment
 		finish(keyed, span, work->tid);
 }
 
-static struct span *find_span(const struct gp_keyed *keyed, const struct moment *moment)
+static struct gp_open_key **find_key(struct gp_keyed *keyed, const struct gp_key_moment *moment)
 {
-	struct span wanted = { moment->key, gate_at(keyed, moment->gate)->keying.gate,
-			       moment->pid };
-
-	return g_hash_table_lookup(keyed->open, &wanted);
+	return gp_open_keys_find(&keyed->open, moment->key,
+				 gate_at(keyed, moment->gate)->keying.gate, moment->pid);
 }
 
-static void replay_work(struct gp_keyed *keyed, const struct moment *moment)
+static void replay_work(struct gp_keyed *keyed, const struct gp_key_moment *moment)
 {
 	struct work *work = find_work(keyed, moment->gate, moment->tid);
 	struct span *span;
@@ -381,32 +374,35 @@ static void replay_work(struct gp_keyed *keyed, const struct moment *moment)
 	work = g_new(struct work, 1);
 	*work = (struct work){ work_id(moment->gate, moment->tid), moment->key, moment->tid };
 	g_hash_table_add(keyed->working, work);
-	span = find_span(keyed, moment);
+	span = (struct span *)*find_key(keyed, moment);
 	if (span)
 		join(keyed, span, moment);
 }
 
-static void replay_on(struct gp_keyed *keyed, struct moment *moment)
+static void replay_on(struct gp_keyed *keyed, struct gp_key_moment *moment)
 {
 	const struct gp_keying *keying = &gate_at(keyed, moment->gate)->keying;
-	struct gp_tally_row *row = gp_tally_row(keyed->sums, keying->gate, NULL);
 	struct gate_state *state = state_of(keyed, keying->gate);
+	struct gp_open_key **link = find_key(keyed, moment);
+	struct gp_tally_row *row = state->row;
 	struct span *span;
 
-	if (find_span(keyed, moment)) {
+	if (*link) {
 		row->overlapped++;
 		return;
 	}
-	if (g_hash_table_size(keyed->open) == GP_MAX_OPEN_KEYS) {
+	if (keyed->open.count == GP_MAX_OPEN_KEYS) {
 		row->missed++;
 		gp_tally_note(keyed->sums, keying->gate,
 			      "at most %d keys can be open at once; further spans are missed",
 			      GP_MAX_OPEN_KEYS);
 		return;
 	}
-	span = g_new(struct span, 1);
-	*span = (struct span){ moment->key, keying->gate, moment->pid,
-			       moment->tid, moment->cpu,  .open_ns = moment->time_ns };
+	span = g_steal_pointer(&keyed->spare) ?: g_new(struct span, 1);
+	*span = (struct span){ { moment->key, keying->gate, moment->pid },
+			       moment->tid,
+			       moment->cpu,
+			       .open_ns = moment->time_ns };
 	state->numbered++;
 	if (gp_select_opening(&keying->options->selection, &state->selected)) {
 		span->number = state->numbered;
@@ -414,7 +410,7 @@ static void replay_on(struct gp_keyed *keyed, struct moment *moment)
 	} else {
 		row->rejected++;
 	}
-	g_hash_table_add(keyed->open, span);
+	gp_open_keys_add(&keyed->open, link, &span->id);
 	join(keyed, span, moment);
 }
 
@@ -428,58 +424,38 @@ static void end_span(struct gp_keyed *keyed, struct span *span, enum gp_outcome 
 }
 
 /* A key that is not open was turned down by --if, or opened before the run began. */
-static void replay_off(struct gp_keyed *keyed, const struct moment *moment)
+static void replay_off(struct gp_keyed *keyed, const struct gp_key_moment *moment)
 {
-	struct span *span = find_span(keyed, moment);
+	struct gp_open_key **link = find_key(keyed, moment);
 
-	if (!span)
-		return;
-	g_hash_table_remove(keyed->open, span);
-	end_span(keyed, span, GP_SPAN_CLOSED, moment->time_ns);
-}
-
-static int by_time(const void *left, const void *right)
-{
-	const struct moment *a = left, *b = right;
-
-	return (a->time_ns > b->time_ns) - (a->time_ns < b->time_ns);
+	if (*link)
+		end_span(keyed, (struct span *)gp_open_keys_remove(&keyed->open, link),
+			 GP_SPAN_CLOSED, moment->time_ns);
 }
 
 void gp_keyed_advance(struct gp_keyed *keyed, uint64_t until_ns)
 {
-	unsigned done = 0;
+	size_t count = 0;
+	struct gp_key_moment *moments =
+		keyed ? gp_key_queue_take(keyed->queue, until_ns, &count) : NULL;
 
-	if (!keyed || !keyed->queue->len)
-		return;
-	/* The sort is stable, which keeps the order of records that one hit made. */
-	g_array_sort(keyed->queue, by_time);
-	for (; done < keyed->queue->len; done++) {
-		struct moment *moment = &g_array_index(keyed->queue, struct moment, done);
-		enum gp_key_role role = gate_at(keyed, moment->gate)->keying.role;
+	for (size_t i = 0; i < count; i++) {
+		enum gp_key_role role = gate_at(keyed, moments[i].gate)->keying.role;
 
-		if (moment->time_ns >= until_ns)
-			break;
 		if (role == GP_KEY_OPENS)
-			replay_on(keyed, moment);
+			replay_on(keyed, &moments[i]);
 		else if (role == GP_KEY_CLOSES)
-			replay_off(keyed, moment);
+			replay_off(keyed, &moments[i]);
 		else
-			replay_work(keyed, moment);
-		g_free(moment->data);
-	}
-	g_array_remove_range(keyed->queue, 0, done);
-	g_hash_table_remove_all(keyed->latest);
-	for (unsigned i = 0; i < keyed->queue->len; i++) {
-		const struct moment *moment = &g_array_index(keyed->queue, struct moment, i);
-
-		g_hash_table_insert(keyed->latest, GUINT_TO_POINTER(moment->tid),
-				    GSIZE_TO_POINTER(moment->time_ns));
+			replay_work(keyed, &moments[i]);
+		if (moments[i].data)
+			g_free(moments[i].data);
 	}
 }
 
 void gp_keyed_cut(struct gp_keyed *keyed, enum gp_outcome outcome)
 {
-	struct moment now = { gp_now_ns() };
+	struct gp_key_moment now = { gp_now_ns() };
 	GHashTableIter next;
 	void *item;
 
@@ -490,10 +466,9 @@ void gp_keyed_cut(struct gp_keyed *keyed, enum gp_outcome outcome)
 	while (g_hash_table_iter_next(&next, &item, NULL))
 		leave(keyed, item, &now);
 	g_hash_table_remove_all(keyed->working);
-	g_hash_table_iter_init(&next, keyed->open);
-	while (g_hash_table_iter_next(&next, &item, NULL)) {
-		g_hash_table_iter_remove(&next);
-		end_span(keyed, item, outcome, now.time_ns);
+	for (struct gp_open_key *key = gp_open_keys_clear(&keyed->open), *later; key; key = later) {
+		later = key->next;
+		end_span(keyed, (struct span *)key, outcome, now.time_ns);
 	}
 }
 
@@ -513,5 +488,5 @@ bool gp_keyed_spent(const struct gp_keyed *keyed)
 void gp_keyed_snapshot(const struct gp_keyed *keyed, struct gp_tally *tally)
 {
 	if (keyed)
-		gp_keyed_publish(keyed->plan, keyed->sums, tally);
+		gp_keyed_publish(keyed->plan, keyed->sums, keyed->brief_hits, tally);
 }

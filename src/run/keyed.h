@@ -7,12 +7,13 @@
 
 struct gp_keyed;
 
-/* NULL where the plan has no --key. The other functions take NULL, but for gp_keyed_take(). */
+/* NULL where the plan has no --key. The other functions take NULL, but for the two that queue. */
 struct gp_keyed *gp_keyed_new(const struct gp_plan *plan, gp_span_fn *take_span, void *context);
 void gp_keyed_free(struct gp_keyed *keyed);
 
 /* Queues an engine's record of a gate that has a role in its `keying`. */
 void gp_keyed_take(struct gp_keyed *keyed, const struct gp_span_record *record);
+void gp_keyed_take_hit(struct gp_keyed *keyed, const struct gp_key_hit *hit);
 /* Pairs the records from before `until_ns`, a time before the engines were last served. */
 void gp_keyed_advance(struct gp_keyed *keyed, uint64_t until_ns);
 /*

@@ -84,12 +84,12 @@ static struct gp_tally_key row_key_of(const struct gp_plan *plan, const struct g
 	return key;
 }
 
-void gp_keyed_count(const struct gp_plan *plan, struct gp_tally *sums,
+void gp_keyed_count(const struct gp_plan *plan, struct gp_tally *sums, struct gp_tally_row *row,
 		    const struct gp_span_record *span)
 {
 	struct gp_tally_key key;
 
-	add_span(plan, gp_tally_row(sums, span->gate, NULL), span->counts);
+	add_span(plan, row, span->counts);
 	if (!plan->by)
 		return;
 	key = row_key_of(plan, span, sums->rows->len < GP_MAX_KEYS);
@@ -181,12 +181,12 @@ static void remove_rows(const struct gp_plan *plan, struct gp_tally *tally, GHas
 	}
 }
 
-void gp_keyed_publish(const struct gp_plan *plan, const struct gp_tally *sums,
+void gp_keyed_publish(const struct gp_plan *plan, const struct gp_tally *sums, uint64_t brief_hits,
 		      struct gp_tally *tally)
 {
 	g_autoptr(GHashTable) standings = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	g_autoptr(GHashTable) comms = g_hash_table_new(NULL, NULL);
-	uint64_t all_spans = 0;
+	uint64_t all_spans = brief_hits;
 
 	for (unsigned i = 0; i < plan->gates->len; i++) {
 		const struct gp_gate *gate = gate_at(plan, i);
@@ -209,8 +209,9 @@ void gp_keyed_publish(const struct gp_plan *plan, const struct gp_tally *sums,
 		struct gp_tally_row *row =
 			gp_tally_row(tally, from->gate, from->keyed ? &from->key : NULL);
 		/* A keyed span holds about half of each probe at its ends, and all of the rest. */
-		double probes = 1 + 2 * (double)standing->works /
-					    (double)MAX(standing->hits - standing->works, 1);
+		double probes =
+			1 + 2 * (double)standing->works /
+				    (double)MAX(standing->hits + brief_hits - standing->works, 1);
 
 		gp_tally_row_add(row, from);
 		judge(plan, row, standing,

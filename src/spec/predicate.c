@@ -24,6 +24,14 @@ struct operand {
 	enum gp_variable_kind kind;
 };
 
+static uint64_t hash_text(const char *text)
+{
+	char padded[GP_STRING_BYTES + 2] __attribute__((aligned(8))) = { 0 };
+
+	g_strlcpy(padded, text, sizeof(padded));
+	return gp_text_hash(padded);
+}
+
 static struct gp_error *blame(const struct compiler *compiler, const struct gp_expression *at,
 			      struct gp_error *error)
 {
@@ -114,7 +122,7 @@ static struct gp_error *operand_of(struct compiler *compiler, const struct gp_ex
 		*out = constant(value->number, GP_C_LONG, GP_VARIABLE_FLOAT);
 		return NULL;
 	case GP_OP_TEXT:
-		*out = constant(gp_text_hash(value->name), GP_C_LONG, GP_VARIABLE_TEXT);
+		*out = constant(hash_text(value->name), GP_C_LONG, GP_VARIABLE_TEXT);
 		return NULL;
 	case GP_OP_CAST:
 		if (!value->type.size)

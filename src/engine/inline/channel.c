@@ -16,6 +16,7 @@
 
 #define BEAT_NS 20000000
 #define SHORTEST_BASELINE_NS 1000000
+#define MOST_DRIFT_NS 250
 #define FIXED_SIZE (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
 static struct gp_moment now(void)
@@ -132,9 +133,7 @@ struct gp_error *gp_channel_start(struct gp_channel *channel)
 	if (elapsed_ns < SHORTEST_BASELINE_NS)
 		g_usleep((SHORTEST_BASELINE_NS - elapsed_ns) / 1000);
 	gp_channel_sync(channel);
-	channel->control->ns_per_tick =
-		((unsigned __int128)(channel->latest.ns - channel->first.ns) << 32) /
-		(channel->latest.ticks - channel->first.ticks);
+	channel->control->ns_per_tick = channel->ns_per_tick;
 	channel->control->heartbeat = 1;
 
 	sigfillset(&all);
@@ -205,14 +204,26 @@ uint32_t gp_channel_add(struct gp_channel *channel, const void *data, size_t siz
 	return offset;
 }
 
+/*
+ * Each new tie moves the converted times by a little, and could so put a key's --off before its
+ * --on. The tie is therefore kept until it has drifted. The longer the run, the better the rate is
+ * known, and the rarer that becomes.
+ */
 void gp_channel_sync(struct gp_channel *channel)
 {
-	channel->latest = now();
+	struct gp_moment moment = now();
+	int64_t drift_ns = (int64_t)(gp_channel_monotonic_ns(channel, moment.ticks) - moment.ns);
+
+	if (channel->ns_per_tick && ABS(drift_ns) <= MOST_DRIFT_NS)
+		return;
+	channel->latest = moment;
+	channel->ns_per_tick = ((unsigned __int128)(moment.ns - channel->first.ns) << 32) /
+			       (moment.ticks - channel->first.ticks);
 }
 
 uint64_t gp_channel_monotonic_ns(const struct gp_channel *channel, uint64_t ticks)
 {
 	__int128 ahead = (int64_t)(ticks - channel->latest.ticks);
 
-	return channel->latest.ns + (uint64_t)(ahead * channel->control->ns_per_tick >> 32);
+	return channel->latest.ns + (uint64_t)(ahead * channel->ns_per_tick >> 32);
 }

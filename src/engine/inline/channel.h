@@ -17,6 +17,7 @@ struct gp_channel {
 	uint64_t inodes[GP_FILES];
 	int ready_fd; /* an eventfd: there may be requests or spans */
 	struct gp_moment first, latest;
+	uint64_t ns_per_tick; /* between those two, with 32 bits of fraction */
 	pthread_t keeper;
 	bool keeping, stopping;
 };

@@ -112,6 +112,27 @@ static void pass_on(struct gp_drain *drain, uint32_t ring, struct received *span
 	drain->sink->span(drain->sink->context, &record);
 }
 
+/* False for nonsense. */
+static bool pass_on_key(const struct gp_drain *drain, const uint64_t record[GP_KEY_WORDS])
+{
+	uint32_t index = record[GP_KEY_HEAD] >> 32;
+	const struct gp_gate *gate =
+		index < drain->plan->gates->len ? drain->plan->gates->pdata[index] : NULL;
+	struct gp_key_hit hit = {
+		.gate = index,
+		.pid = record[GP_KEY_THREAD] >> 32,
+		.tid = (uint32_t)record[GP_KEY_THREAD],
+		.is_unreadable = record[GP_KEY_HEAD] & GP_KEY_UNREADABLE,
+		.time_ns = gp_channel_monotonic_ns(drain->channel, record[GP_KEY_TICKS]),
+		.key = record[GP_KEY_VALUE],
+	};
+
+	if (!gate || (gate->keying.role != GP_KEY_OPENS && gate->keying.role != GP_KEY_CLOSES))
+		return false;
+	drain->sink->key_hit(drain->sink->context, &hit);
+	return true;
+}
+
 /* Returns how far it got: short of `end` only at nonsense. */
 static uint64_t read_ring(struct gp_drain *drain, const struct gp_span_ring *ring,
 			  uint64_t position, uint64_t end)
@@ -119,9 +140,17 @@ static uint64_t read_ring(struct gp_drain *drain, const struct gp_span_ring *rin
 	uint32_t index = ring - drain->channel->arena->rings;
 
 	while (position != end && end - position <= GP_RING_WORDS) {
+		uint64_t key[GP_KEY_WORDS];
 		struct received span;
-		uint64_t next = take(ring, position, &span.head, sizeof(span.head) / 8);
+		uint64_t next = take(ring, position, key, GP_KEY_WORDS);
 
+		if ((uint8_t)key[GP_KEY_HEAD] == GP_KEY_RECORD) {
+			if (GP_KEY_WORDS > end - position || !pass_on_key(drain, key))
+				break;
+			position = next;
+			continue;
+		}
+		next = take(ring, position, &span.head, sizeof(span.head) / 8);
 		if (span.head.outcome == GP_LOG_PIECE) {
 			next = gp_call_logs_take_piece(drain->logs, index, position, end);
 			if (!next)

@@ -2,6 +2,7 @@
 #include "base/array.h"
 #include "engine/inline/check.h"
 #include "engine/inline/collect.h"
+#include "engine/inline/mappings.h"
 #include "engine/inline/meters.h"
 #include "engine/inline/tracing.h"
 #include "linux/proc.h"
@@ -82,6 +83,7 @@ static void write_plan(struct gp_inline *session)
 	gp_meters_write(session->plan, session->channel);
 	if (plan->spec->purpose == GP_FOR_TREE)
 		write_tree_plan(session);
+	gp_mappings_write(session->plan, control);
 }
 
 static void stop(struct gp_engine *engine);

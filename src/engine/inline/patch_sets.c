@@ -6,6 +6,7 @@
 #include "engine/inline/check.h"
 #include "engine/inline/probes.h"
 #include "engine/inline/trampolines.h"
+#include "plan/keyed.h"
 
 #include <string.h>
 
@@ -101,13 +102,26 @@ static uint32_t write_rules(struct gp_patch_sets *sets, const struct gp_gate *ga
 	return gp_channel_add(sets->channel, &rules, sizeof(rules));
 }
 
+static void describe_captures(const struct gp_rules *rules, struct gp_agent_gate *out)
+{
+	for (unsigned slot = 0; slot < rules->n_captures; slot++) {
+		const struct gp_capture *capture = &rules->captures[slot];
+		uint16_t *strings = capture->is_hashed ? out->hashed_strings : out->shown_strings;
+
+		out->has_closing_values |= capture->at_close;
+		strings[capture->at_close] |= !!capture->string << slot;
+	}
+}
+
 static uint32_t write_gate(struct gp_patch_sets *sets, unsigned index)
 {
 	const struct gp_control_file *control = sets->channel->control;
 	const struct gp_gate *gate = sets->plan->gates->pdata[index];
 	struct known_gate *known = known_gate(sets, index);
 	struct gp_agent_gate out = { .index = index,
-				     .delivers = control->delivers,
+				     .delivers = gp_plan_wants_spans_of(sets->plan, gate),
+				     .sends_keys = gp_keyed_hit_is_brief(sets->plan, gate),
+				     .key_slot = gate->keying.slot,
 				     .events = 1,
 				     .needs = gate->needs,
 				     .paused_by = gate->paused_by };
@@ -117,6 +131,7 @@ static uint32_t write_gate(struct gp_patch_sets *sets, unsigned index)
 	out.span_index = ++sets->span_indexes;
 	if (gate->features & (GP_FEATURE_SELECTION | GP_FEATURE_VALUES))
 		out.rules = write_rules(sets, gate);
+	describe_captures(&gate->rules, &out);
 	if (gate->guard >= 0) {
 		out.guard = UINT64_C(1) << gate->guard;
 		out.delivers = sets->plan->samples && pauses_any(sets->plan, out.guard);
@@ -125,8 +140,9 @@ static uint32_t write_gate(struct gp_patch_sets *sets, unsigned index)
 		if (control->meters[event].kind != GP_METER_NONE)
 			out.events |= gate->rules.events & 1U << event;
 	out.closes_routinely = !control->trees && !out.guard && !out.delivers &&
-			       !control->by_caller && !control->by_value &&
-			       !gp_rules_may_reject_at_close(&gate->rules);
+			       !control->by_caller && !gp_rules_may_reject_at_close(&gate->rules);
+	out.finds_row_early = out.closes_routinely && control->by_value && !out.has_closing_values;
+	out.closes_routinely &= !control->by_value;
 	return known->offset = gp_channel_add(sets->channel, &out, sizeof(out));
 }
 
@@ -176,6 +192,10 @@ static void add_action(struct gp_patch_sets *sets, const struct gp_probe *probe,
 		    g_array_index(actions, struct gp_action, actions->len - 1).kind == action.kind)
 			return;
 	} else if (planned) {
+		/* Such a gate is never open. */
+		if (action.kind == GP_ACTION_OFF &&
+		    gp_keyed_hit_is_brief(sets->plan, sets->plan->gates->pdata[planned->gate]))
+			return;
 		action.gate = gp_action_follows(planned)
 				      ? write_follower(sets, planned->binding, followers)
 				      : write_gate(sets, planned->gate);

@@ -9,6 +9,7 @@
 
 #include "base/array.h"
 #include "engine/inline/called_functions.h"
+#include "engine/inline/mappings.h"
 #include "engine/inline/program.h"
 #include "plan/target.h"
 #include "plan/yielding.h"
@@ -113,7 +114,10 @@ static bool survives(const struct gp_probe *probe, enum tier tier)
 
 static void give_up(struct builder *builder, const struct gp_probe *probe, const char *refusal)
 {
-	if (probe->needed) {
+	if (probe->action.kind == GP_ACTION_WRAPPER &&
+	    probe->action.wrapper >= GP_WRAPPER_BEFORE_CHANGE) {
+		builder->probes->watches_mappings = false;
+	} else if (probe->needed) {
 		builder->probes->unwatched = probe->needed;
 	} else if (is_exit(probe)) {
 		g_hash_table_add(builder->exitless, (void *)probe->planned->copy);
@@ -261,6 +265,8 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 		gp_probes_add_watched(probes, list);
 	if (!refusal && probes->opens_whole_program)
 		gp_probes_add_whole_program(plan, probes, list);
+	if (!refusal)
+		gp_mappings_add_probes(plan, probes, list);
 	g_array_sort(list, compare_addresses);
 	group_by_function(&builder);
 	for (unsigned i = 0; i < probes->functions->len; i++)

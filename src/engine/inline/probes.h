@@ -42,6 +42,7 @@ struct gp_probes {
 	bool hides_system_calls;   /* it may make some that have no probe */
 	bool unwinds_from_signals; /* the target may */
 	bool counts_in_software;   /* the plan has soft events, or is for trees */
+	bool watches_mappings;	   /* see mappings.h */
 };
 
 /* Binds the plan in the object, and finds room for all that can have it. The plan keeps this. */

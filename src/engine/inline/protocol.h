@@ -77,7 +77,18 @@ enum gp_wrapper {
 	GP_WRAPPER_SETRLIMIT,
 	GP_WRAPPER_GETRLIMIT,
 	GP_WRAPPER_PRLIMIT,
+	/* Around a system call that changes mappings: see agent/readable.h. These come last. */
+	GP_WRAPPER_BEFORE_CHANGE,
+	GP_WRAPPER_AFTER_CHANGE,
+	GP_WRAPPER_AFTER_BREAK,
+	GP_WRAPPER_UNFOLLOWED_CHANGE, /* before a call that has no probe after it */
 };
+
+/* The calls that can make a page unreadable, and those that let others do so at any later time. */
+#define GP_MAPPING_CALLS                                                                           \
+	SYS_mmap, SYS_munmap, SYS_mprotect, SYS_pkey_mprotect, SYS_mremap, SYS_madvise, SYS_brk,   \
+		SYS_shmat
+#define GP_INDIRECT_MAPPING_CALLS SYS_process_madvise, SYS_io_uring_setup, SYS_userfaultfd
 
 /* Every `uint32_t` that names a structure is its offset in the control file; 0 is none. */
 struct gp_action {
@@ -101,6 +112,12 @@ struct gp_agent_gate {
 	uint32_t index;	       /* in the plan */
 	bool delivers;	       /* its spans go to the sink */
 	bool closes_routinely; /* it only has to add a span to its one row: see agent/routine.h */
+	bool finds_row_early;  /* it would close routinely but for --by values, all read as it opens
+				*/
+	bool sends_keys;       /* it has no spans, only hits: see agent/keys.c */
+	bool has_closing_values;
+	uint8_t key_slot;
+	uint16_t hashed_strings[2], shown_strings[2]; /* by `at_close`: a bit for each slot */
 	uint32_t events;
 	uint32_t rules;
 	uint64_t guard, needs, paused_by;
@@ -125,6 +142,8 @@ struct gp_object_facts {
 	 */
 	uint64_t debug_entry, loader_list;
 	bool has_gates;
+	bool watches_mappings; /* each of its system calls that changes one has a probe */
+	uint64_t rseq_offset;  /* the address of glibc's __rseq_offset; or 0 */
 	bool has_restartable_sequences;
 	bool needs_one_mapping; /* its code must stay one line of /proc/PID/maps */
 	bool has_go_runtime;
@@ -209,7 +228,8 @@ enum gp_request_kind {
 	/* For a probe at the return address in biases[0], given as a cell's caller; with biases[1],
 	 * also a sync. */
 	GP_ASK_RETURN,
-	GP_ASK_EXEC, /* the agent lies at biases[0] */
+	GP_ASK_FILES, /* which memory could be taken away from outside the process */
+	GP_ASK_EXEC,  /* the agent lies at biases[0] */
 	GP_TELL_EXEC_FAILED,
 	GP_TELL_CODE_MAPPED, /* biases[1] bytes of the file `fd`, from the offset biases[0] */
 	GP_TELL_COUNTERS,    /* `biases` are the descriptors of the thread's counters */
@@ -238,14 +258,22 @@ struct gp_placed_set {
 	uint32_t patch_set; /* 0 if there is none */
 };
 
+struct gp_range {
+	uint64_t start, end;
+};
+
 struct gp_reply {
 	uint32_t pid, tid; /* as gateprof knows them; 0 if it cannot find the thread */
 	uint32_t filters;  /* seccomp filters on the thread, beyond those on gateprof */
 	bool follow;	   /* EXEC: the new program will get an agent */
 	bool patched;	   /* RETURN */
 	int16_t distance;  /* RETURN: from the address to the jump that leads to its probe */
-	uint32_t count;	   /* PATCHES */
-	struct gp_placed_set sets[GP_BATCH];
+	uint32_t count;	   /* PATCHES; FILES, where 0 means that no memory can be trusted */
+	uint64_t anonymous_code_bytes; /* FILES */
+	union {
+		struct gp_placed_set sets[GP_BATCH];
+		struct gp_range files[GP_BATCH];
+	};
 };
 
 /* `ticket` is 0 while it is free, GP_CLAIMED while it is being filled, then the peer's own. */
@@ -338,6 +366,17 @@ static inline unsigned gp_span_words(const struct gp_span_head *head)
 	       head->n_strings * (sizeof(struct gp_string) / 8);
 }
 
+/* In a ring, these words can stand in the place of a head. Nothing follows them. */
+enum gp_key_word {
+	GP_KEY_HEAD,   /* GP_KEY_RECORD and GP_KEY_UNREADABLE; above 32 bits, the gate */
+	GP_KEY_THREAD, /* the tid; above 32 bits, the pid */
+	GP_KEY_TICKS,
+	GP_KEY_VALUE,
+	GP_KEY_WORDS
+};
+#define GP_KEY_RECORD 0xfe /* in the byte where a head has its `outcome` */
+#define GP_KEY_UNREADABLE 0x100
+
 #define GP_RINGS 256
 #define GP_RING_WORDS 32768
 
@@ -426,9 +465,10 @@ struct gp_control_file {
 	bool by_thread, by_process, by_caller, by_value;
 	bool delivers, delivers_all_outcomes;
 	bool trees;
-	bool times_all_calls;	/* a tree has events that cannot be sampled */
-	bool logs_calls;	/* for --top */
-	uint32_t budget_share;	/* of a tree, with 16 bits of fraction; or 0 */
+	bool times_all_calls;			    /* a tree has events that cannot be sampled */
+	bool logs_calls;			    /* for --top */
+	uint32_t budget_share;			    /* of a tree, with 16 bits of fraction; or 0 */
+	bool watches_mappings, has_protection_keys; /* see agent/readable.h */
 	uint32_t whole_program; /* the gate that opens at a thread's first call; or 0 */
 	uint64_t too_short_ns;	/* for a sample to fall in: such a span need not be delivered */
 	unsigned n_events;

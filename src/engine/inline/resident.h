@@ -101,6 +101,7 @@ struct gp_resident {
 	bool hides_filters;	/* code that can install a seccomp filter has no probe */
 	uint32_t n_left_out;
 	struct gp_left_out left_out[GP_LEFT_OUT];
+	bool reads_by_call; /* a mapping may have changed unseen: see agent/readable.h */
 	struct gp_start start;
 	struct gp_module modules[GP_MODULES];
 	struct gp_filters filters;

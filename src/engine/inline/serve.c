@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "engine/inline/mappings.h"
 #include "engine/inline/probes.h"
 #include "engine/inline/program.h"
 #include "linux/maps.h"
@@ -158,6 +159,8 @@ static struct gp_error *answer(struct gp_server *server, const struct gp_request
 		return gp_processes_sync(server->parts.processes, peer.pid);
 	else if (request->kind == GP_ASK_RETURN && !server->stopped)
 		return watch_return(server, request->biases[0], request->biases[1], reply);
+	else if (request->kind == GP_ASK_FILES)
+		gp_mappings_list_files(peer.tid, reply);
 	else if (request->kind == GP_ASK_EXEC)
 		decide_exec(server, request, &peer, reply);
 	else if (request->kind == GP_TELL_COUNTERS)

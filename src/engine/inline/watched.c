@@ -177,6 +177,10 @@ struct gp_object_facts gp_watched_facts(const struct gp_probes *probes)
 	 * copies them, and a patch's jump leads nowhere from the copy. */
 	facts.needs_one_mapping = (probes->n_placements || probes->opens_whole_program) &&
 				  find(object, "Builtins_Abort", &size);
+	facts.watches_mappings = probes->watches_mappings && !probes->unwatched;
+	if (!probes->is_loader ||
+	    !gp_object_find_variable(object, "__rseq_offset", &facts.rseq_offset, &size))
+		facts.rseq_offset = 0;
 	facts.debug_entry = gp_program_debug_entry(gp_object_elf(object));
 	if (probes->is_loader &&
 	    !gp_object_find_variable(object, "_r_debug", &facts.loader_list, &size))

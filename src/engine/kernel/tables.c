@@ -309,7 +309,8 @@ static void write_gate(struct kernel_tables *tables, uint32_t index)
 		.columns = kernel_columns_for(&tables->programs->config,
 					      tables->programs->column_of, rules->events),
 		.selection = rules->selection,
-		.deliver_from_ns = plan->wants_spans || plan->top ? 0 : UINT64_MAX,
+		.deliver_from_ns =
+			from->keying.role || plan->wants_all_spans || plan->top ? 0 : UINT64_MAX,
 		.rules = add_rules(tables, from),
 		.scope = from->guard >= 0 ? GP_SCOPE_THREAD : rules->scope,
 		.contexts = rules->contexts,

@@ -22,10 +22,12 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 {
 	const struct gp_agent_gate *gate = span->gate;
 	enum gp_outcome verdict =
-		UNLIKELY(gate->rules) ? judge_opening(span, action, hit) : GP_SPAN_OPEN;
+		UNLIKELY(gate->rules) ? judge_opening(thread, span, action, hit) : GP_SPAN_OPEN;
 
 	if (UNLIKELY(gate->delivers))
 		span->number = FETCH_ADD(arena->gates[gate->index].numbered, 1) + 1;
+	if (UNLIKELY(gate->finds_row_early))
+		row_find_early(thread, span, verdict == GP_SPAN_OPEN);
 	if (!account_find_row(thread, span))
 		return false;
 	if (UNLIKELY(verdict != GP_SPAN_OPEN)) {
@@ -230,9 +232,10 @@ static enum gp_outcome account_return(struct thread *thread, struct span *span,
 				      const struct hit *hit)
 {
 	struct gp_cell *outcomes = span->outcomes;
-	enum gp_outcome verdict = LIKELY(!span->gate->rules)
-					  ? GP_SPAN_CLOSED
-					  : judge_closing(span, hit, rounded(span->time.net));
+	enum gp_outcome verdict =
+		LIKELY(!span->gate->rules)
+			? GP_SPAN_CLOSED
+			: judge_closing(thread, span, hit, rounded(span->time.net));
 	bool taken = verdict == GP_SPAN_CLOSED;
 
 	if (UNLIKELY(keyed_by_span()) && taken)

@@ -9,9 +9,15 @@ HOT uint64_t mix(uint64_t hash, uint64_t value)
 	return hash ^ hash >> 32;
 }
 
+/* A cell's `head`. Through its bit-fields it would be stored in pieces, and be slow to load. */
+HOT uint64_t head_of(enum gp_cell_kind kind, unsigned event, uint32_t gate, uint32_t row)
+{
+	return kind | event << 4 | gate << 12 | (uint64_t)row << 32;
+}
+
 HOT struct gp_cell **slot_of(struct gp_cell **table, size_t mask, uint64_t head, uint64_t key)
 {
-	size_t slot = mix(mix(0, head), key) & mask;
+	size_t slot = mix(head * 0xd6e8feb86659fd93, key) & mask;
 
 	while (table[slot] && (table[slot]->head != head || table[slot]->key != key))
 		slot = (slot + 1) & mask;
@@ -88,7 +94,7 @@ HOT struct gp_cell *known_cell(const struct cells *cells, uint64_t head, uint64_
 struct gp_cell *bucket_find(struct thread *thread, enum gp_cell_kind kind, uint32_t row,
 			    unsigned event, uint64_t floor)
 {
-	uint64_t head = (struct gp_cell){ .kind = kind, .event = event, .row = row }.head;
+	uint64_t head = head_of(kind, event, 0, row);
 	struct gp_cell *cell = known_cell(&thread->cells, head, floor);
 
 	return LIKELY(cell) ? cell : add_cell(thread, head, floor, NULL);
@@ -100,24 +106,46 @@ struct gp_cell *cell_find(struct thread *thread, enum gp_cell_kind kind, uint32_
 	return bucket_find(thread, kind, row, event, 0);
 }
 
-static void add_values(struct gp_cell *row, const struct span *span, bool returned)
+/* The values that a span is split by. */
+struct row_values {
+	uint64_t values[GP_MAX_BY_VALUES];
+	unsigned unreadable;
+	bool are_known;
+};
+
+HOT struct row_values values_of(const struct span *span, bool returned)
 {
 	const struct gp_rules *rules = in_control(span->gate->rules);
+	struct row_values found = { .are_known = true };
 
-	for (unsigned i = 0; span->captured && i < COUNT(rules->by_slots); i++) {
-		unsigned slot = rules->by_slots[i];
+#pragma GCC unroll 2
+	for (unsigned i = 0; i < GP_MAX_BY_VALUES; i++) {
+		unsigned slot = span->captured ? rules->by_slots[i] : GP_NO_SLOT;
 
 		if (slot == GP_NO_SLOT)
 			continue;
-		row->identity.keyless |= rules->captures[slot].at_close && !returned;
-		if (span->captured->unreadable >> slot & 1) {
-			row->identity.unreadable |= 1U << i;
-			continue;
-		}
-		row->identity.values[i] =
-			gp_extend(span->captured->slots[slot], rules->captures[slot].size,
-				  rules->captures[slot].is_signed);
+		found.are_known &= !rules->captures[slot].at_close || returned;
+		if (span->captured->unreadable >> slot & 1)
+			found.unreadable |= 1U << i;
+		else
+			found.values[i] =
+				gp_extend(span->captured->slots[slot], rules->captures[slot].size,
+					  rules->captures[slot].is_signed);
 	}
+	return found;
+}
+
+HOT uint64_t row_hash(const struct thread *thread, struct row_values by, uint64_t caller)
+{
+	uint64_t hash =
+		mix(1 + ((uint64_t)by.unreadable << 32), control->by_thread ? thread->tid : 0);
+
+	return mix(mix(mix(hash, caller), by.values[1]), by.values[0]);
+}
+
+HOT uint64_t row_head(const struct span *span)
+{
+	return head_of(GP_CELL_ROW, 0, span->gate->index, 0);
 }
 
 /* Writes the strings of a new row into the cells before it, which must be in the same chunk. */
@@ -158,46 +186,44 @@ static bool add_texts(struct cells *cells, struct gp_cell *row, const struct spa
 	return true;
 }
 
-static struct gp_cell *keyed_row(struct thread *thread, const struct span *span, bool returned)
+static __attribute__((noinline)) struct gp_cell *
+add_row(struct thread *thread, const struct span *span, struct row_values by, uint64_t caller)
 {
-	struct gp_cell model = { .kind = GP_CELL_ROW, .gate = span->gate->index };
-	bool is_redirected = span->opener == BY_CALL && span->flags.tail_called;
-	uint64_t caller = !control->by_caller ? 0
-			  : is_redirected     ? span->caller
-					      : span->return_address;
-	struct gp_cell *row;
+	struct gp_cell model = { .identity = { { by.values[0], by.values[1] },
+					       .unreadable = by.unreadable } };
 
-	model.identity.pid = control->by_process || control->by_thread ? thread->pid : 0;
-	model.identity.tid = control->by_thread ? thread->tid : 0;
-	add_values(&model, span, returned);
-	if (model.identity.keyless)
-		return NULL;
-	model.key = mix(
-		mix(mix(mix(1 + ((uint64_t)model.identity.unreadable << 32), model.identity.tid),
-			caller),
-		    model.identity.values[0]),
-		model.identity.values[1]);
-	row = known_cell(&thread->cells, model.head, model.key);
-	if (row)
-		return row;
 	if (++thread->cells.keyed_rows > GP_MAX_KEYS) {
 		report_trouble(GP_TROUBLE_ROWS);
 		return NULL;
 	}
+	model.identity.pid = control->by_process || control->by_thread ? thread->pid : 0;
+	model.identity.tid = control->by_thread ? thread->tid : 0;
 	model.identity.caller = caller ? modules_name_address(caller) : 0;
 	if (!add_texts(&thread->cells, &model, span))
 		return NULL;
-	return add_cell(thread, model.head, model.key, &model);
+	return add_cell(thread, row_head(span), row_hash(thread, by, caller), &model);
+}
+
+static struct gp_cell *keyed_row(struct thread *thread, const struct span *span, bool returned)
+{
+	bool is_redirected = span->opener == BY_CALL && span->flags.tail_called;
+	uint64_t caller = !control->by_caller ? 0
+			  : is_redirected     ? span->caller
+					      : span->return_address;
+	struct row_values by = values_of(span, returned);
+
+	if (!by.are_known)
+		return NULL;
+	return known_cell(&thread->cells, row_head(span), row_hash(thread, by, caller))
+		       ?: add_row(thread, span, by, caller);
 }
 
 static struct gp_cell *keyless_row(struct thread *thread, const struct span *span)
 {
-	struct gp_cell model = { .kind = GP_CELL_ROW,
-				 .gate = span->gate->index,
-				 .identity.keyless = true };
-	struct gp_cell *row = known_cell(&thread->cells, model.head, 0);
+	static const struct gp_cell model = { .identity.keyless = true };
 
-	return row ? row : add_cell(thread, model.head, 0, &model);
+	return known_cell(&thread->cells, row_head(span), 0)
+		       ?: add_cell(thread, row_head(span), 0, &model);
 }
 
 __attribute__((noinline)) struct gp_cell *row_find(struct thread *thread, const struct span *span,
@@ -207,4 +233,20 @@ __attribute__((noinline)) struct gp_cell *row_find(struct thread *thread, const 
 
 	row = row ? row : keyless_row(thread, span);
 	return row ? cell_find(thread, GP_CELL_OUTCOMES, row - arena->cells, 0) : NULL;
+}
+
+/* A row is made only by a span that ends, so that none stays empty. Its outcomes follow it. */
+void row_find_early(struct thread *thread, struct span *span, bool is_taken)
+{
+	struct gp_cell *row = is_taken ? known_cell(&thread->cells, row_head(span),
+						    row_hash(thread, values_of(span, false), 0))
+				       : NULL;
+	bool found = row && (row + 1 - arena->cells) % GP_CHUNK_CELLS &&
+		     row[1].head == head_of(GP_CELL_OUTCOMES, 0, 0, row - arena->cells);
+
+	if (UNLIKELY(row && !found))
+		span->outcomes = cell_find(thread, GP_CELL_OUTCOMES, row - arena->cells, 0);
+	else if (found || span->is_in_own_row)
+		span->outcomes = found ? row + 1 : NULL;
+	span->is_in_own_row = row && span->outcomes;
 }

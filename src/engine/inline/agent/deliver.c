@@ -3,6 +3,7 @@
 
 /* The counts are stopped meanwhile, so waiting costs the target time but falsifies no span. */
 #define PATIENCE_US 250000
+#define PREFETCHED_WORDS 64
 
 static bool has_room(const struct thread *thread, size_t words)
 {
@@ -30,8 +31,9 @@ static bool wait_for_room(struct thread *thread, size_t words)
 	return true;
 }
 
-static uint64_t put(struct gp_span_ring *ring, uint64_t position, const void *data, size_t words)
+HOT uint64_t put(struct gp_span_ring *ring, uint64_t position, const void *data, size_t words)
 {
+#pragma GCC unroll 4
 	for (size_t i = 0; i < words; i++)
 		__builtin_memcpy(&ring->words[position++ % GP_RING_WORDS],
 				 (const char *)data + 8 * i, 8);
@@ -78,18 +80,57 @@ static struct gp_span_head describe(const struct thread *thread, struct span *sp
 	return head;
 }
 
+static __attribute__((noinline)) bool find_room(struct thread *thread, size_t words)
+{
+	thread->stretch.unusual = true;
+	return (thread->ring || find_ring(thread)) &&
+	       (has_room(thread, words) || wait_for_room(thread, words));
+}
+
+/* gateprof starts on one quarter of the ring while the next fills. */
+HOT void publish(struct thread *thread, uint64_t position, bool may_ring)
+{
+	STORE(thread->ring->head, position);
+	/* gateprof's CPU has these lines from the last time round. */
+	prefetch_to_write(&thread->ring->words[(position + PREFETCHED_WORDS) % GP_RING_WORDS]);
+	if (UNLIKELY(position - thread->ring_rung_at > GP_RING_WORDS / 4) && may_ring) {
+		thread->stretch.unusual = true;
+		thread->ring_rung_at = position;
+		ring_doorbell();
+	}
+	thread->ring_head = position;
+}
+
+void deliver_key(struct thread *thread, const struct span *span, uint64_t ticks)
+{
+	const struct gp_agent_gate *gate = span->gate;
+	uint64_t unreadable =
+		(span->captured->unreadable >> gate->key_slot & 1) * GP_KEY_UNREADABLE;
+	const uint64_t record[GP_KEY_WORDS] = {
+		[GP_KEY_HEAD] = GP_KEY_RECORD | unreadable | (uint64_t)gate->index << 32,
+		[GP_KEY_THREAD] = thread->tid | (uint64_t)thread->pid << 32,
+		[GP_KEY_TICKS] = ticks,
+		[GP_KEY_VALUE] = span->captured->slots[gate->key_slot],
+	};
+
+	thread->last_opened = NULL;
+	if (LIKELY(thread->ring && has_room(thread, GP_KEY_WORDS)) ||
+	    find_room(thread, GP_KEY_WORDS))
+		publish(thread, put(thread->ring, thread->ring_head, record, GP_KEY_WORDS), true);
+	else
+		span->outcomes->outcomes.undelivered++;
+}
+
 static void send(struct thread *thread, const struct span *span, struct gp_span_head head,
 		 const uint64_t *counts)
 {
 	uint64_t position = thread->ring_head;
 	size_t words;
 
-	thread->stretch.unusual = true;
 	thread->last_opened = NULL;
 	head.n_counts = counts ? control->n_events : 0;
 	words = gp_span_words(&head);
-	if ((!thread->ring && !find_ring(thread)) ||
-	    (!has_room(thread, words) && !wait_for_room(thread, words))) {
+	if (!find_room(thread, words)) {
 		if (counts)
 			span->outcomes->outcomes.undelivered++;
 		return;
@@ -103,13 +144,7 @@ static void send(struct thread *thread, const struct span *span, struct gp_span_
 		position = put(thread->ring, position, span->captured->strings,
 			       head.n_strings * sizeof(struct gp_string) / 8);
 	}
-	STORE(thread->ring->head, position);
-	/* gateprof starts on one quarter while the next fills. */
-	if (position - thread->ring_rung_at > GP_RING_WORDS / 4 && head.outcome != GP_SPAN_OPEN) {
-		thread->ring_rung_at = position;
-		ring_doorbell();
-	}
-	thread->ring_head = position;
+	publish(thread, position, head.outcome != GP_SPAN_OPEN);
 	thread->last_opened = head.outcome == GP_SPAN_OPEN && !head.n_captures ? span : NULL;
 }
 

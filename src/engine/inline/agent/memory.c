@@ -1,4 +1,5 @@
 /* The agent's own memory, and careful looks at the target's. */
+#include "readable.h"
 #include "thread.h"
 
 #include <errno.h>
@@ -35,6 +36,8 @@ void *map_memory(uint64_t address, size_t size, int protection, int flags, int f
 
 	limits_count((int64_t)size, is_data);
 	result = SYSCALL(mmap, (long)address, (long)size, protection, flags, fd);
+	if (protection & PROT_EXEC)
+		readable_forget_all();
 	if (result >= 0)
 		return as_pointer(result);
 	limits_count(-(int64_t)size, is_data);
@@ -64,8 +67,10 @@ void unmap_memory(const volatile void *memory, size_t size)
 {
 	if (is_stopping && put_off_unmapping((uintptr_t)memory, size))
 		return;
+	readable_begin_change((uintptr_t)memory, size);
 	if (!SYSCALL(munmap, (long)memory, (long)size))
 		limits_count(-(int64_t)size, false);
+	readable_end_change();
 }
 
 static __attribute__((noinline)) struct slab *map_slab(size_t size)

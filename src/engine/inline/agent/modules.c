@@ -7,6 +7,7 @@
  */
 #include "patched_code.h"
 #include "preemption.h"
+#include "readable.h"
 #include "soft.h"
 #include "thread.h"
 
@@ -387,6 +388,7 @@ static void update_from(const struct r_debug *loader)
 	STORE(resident->updating, true);
 	patched = LOAD(resident->leaving) || update(loader);
 	has_updated = true;
+	readable_forget_all();
 	soft_invalidate(NULL);
 	STORE(resident->updating, false);
 	if (!patched)

@@ -1,5 +1,6 @@
 /* What happens when a probe fires: find the thread, stop its counts, act, and start them again. */
 #include "preemption.h"
+#include "readable.h"
 #include "routine.h"
 #include "soft.h"
 #include "stretch.h"
@@ -21,8 +22,10 @@ act_on_process(struct thread *thread, const struct gp_action *action, struct hit
 {
 	struct task *task = task_find(hit);
 
-	if (!task)
+	if (!task) {
+		readable_give_up();
 		return;
+	}
 	switch (action->kind) {
 	case GP_ACTION_THREAD_END:
 		/* exit() comes this way too, with its handlers still to run. */

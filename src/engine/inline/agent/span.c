@@ -165,8 +165,8 @@ HOT void open_span(struct thread *thread, struct span *span, const struct gp_act
 	if (LIKELY(measured))
 		thread->stretch.next_kind = &span->after_opening;
 	span->flags.has_starts = false;
-	span->flags.routine = measured && gate->closes_routinely && span->opener == BY_CALL &&
-			      is_innermost_frame(thread, span->frame);
+	span->flags.routine = measured && (gate->closes_routinely || span->is_in_own_row) &&
+			      span->opener == BY_CALL && is_innermost_frame(thread, span->frame);
 	link_span(thread, span, measured);
 	if (UNLIKELY(gate->guard || gate->paused_by))
 		spans_follow_guards(thread);
@@ -279,6 +279,12 @@ static __attribute__((noinline)) void switch_gate(struct thread *thread,
 {
 	struct span *span = on ? span_of(thread, gate) : existing_span(thread, gate);
 
+	if (gate->sends_keys) {
+		if (span && on && LOAD(control->enabled) &&
+		    (open_guards(thread) & gate->needs) == gate->needs)
+			key_point_fires(thread, span, action, hit);
+		return;
+	}
 	if (span && span->state != CLOSED && (!on || span->unwound))
 		end_span(thread, span, hit, on ? GP_SPAN_LOST : GP_SPAN_CLOSED);
 	if (!span || !on)

@@ -1,5 +1,6 @@
 /* The calls that the injector makes: the agent's start, and its end. See ../resident.h. */
 #include "faults.h"
+#include "readable.h"
 #include "soft.h"
 #include "thread.h"
 
@@ -79,6 +80,8 @@ static long start(void)
 	failure = map_files(&resident->start);
 	if (failure || !tasks_start(resident->start.pid))
 		return failure ?: -EPERM;
+	if (control->watches_mappings)
+		readable_start();
 	if (counts_in_software())
 		resident->entries[GP_ENTRY_GENERAL] = (uintptr_t)enter_counting;
 	if (resident->start.shares_tls)

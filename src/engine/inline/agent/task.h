@@ -41,6 +41,8 @@ struct task {
 	struct soft_cache *cache;		 /* see soft.h; or NULL */
 	uint64_t remapped_start, remapped_end;	 /* by its last system call: see soft_code.c */
 	uint64_t limit_given[2], limit_asked[2]; /* see limits.c */
+	uint64_t page_in_hand;			 /* these two: see readable.h */
+	unsigned mapping_calls;
 	struct task *next;
 };
 

@@ -104,8 +104,9 @@ struct span {
 		bool has_starts;  /* else no event but time has moved since it opened */
 		bool routine;	  /* routine.h may close it */
 	} flags;
-	bool unwound;	/* see gp_switch_is_unwound() */
-	unsigned depth; /* of markers */
+	bool is_in_own_row; /* see row_find_early() */
+	bool unwound;	    /* see gp_switch_is_unwound() */
+	unsigned depth;	    /* of markers */
 	uint64_t number, open_ticks;
 	struct gp_captured *captured; /* where the gate has rules */
 	struct span_tree tree;
@@ -274,6 +275,11 @@ enum keys {
 };
 /* The outcomes of the row that the span belongs in; the gate's own if it lacks a key. */
 struct gp_cell *row_find(struct thread *thread, const struct span *span, enum keys keys);
+/*
+ * Where a span's values are all known as it opens, makes their row's its `outcomes`, so that
+ * routine.h can close it. If there is no such row yet, they are the gate's own, or NULL.
+ */
+void row_find_early(struct thread *thread, struct span *span, bool is_taken);
 
 /* span.c */
 void span_enter(struct thread *thread, const struct gp_action *action, const struct hit *hit);
@@ -341,10 +347,15 @@ void account_counters(struct thread *thread, struct span *span);
 
 /* values.c */
 /* Captures what the rules want as a span opens. GP_SPAN_OPEN, or why the span is not taken. */
-enum gp_outcome judge_opening(struct span *span, const struct gp_action *action,
-			      const struct hit *hit);
-enum gp_outcome judge_closing(struct span *span, const struct hit *hit, uint64_t duration_ns);
+enum gp_outcome judge_opening(const struct thread *thread, struct span *span,
+			      const struct gp_action *action, const struct hit *hit);
+enum gp_outcome judge_closing(const struct thread *thread, struct span *span, const struct hit *hit,
+			      uint64_t duration_ns);
 uint64_t operand_value(const struct gp_operand *operand, const struct hit *hit);
+
+/* keys.c. `span` only holds the values and the outcomes. */
+void key_point_fires(struct thread *thread, struct span *span, const struct gp_action *action,
+		     const struct hit *hit);
 
 /* wrappers.c. `thread` may be NULL. */
 void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *hit);
@@ -355,6 +366,7 @@ bool retract(struct thread *thread, const struct span *span);
 /* Sends a piece of the log of the span that is delivered next. False if it found no room. */
 bool deliver_log_piece(struct thread *thread, const struct gp_log_piece *piece,
 		       const struct gp_log_record *records);
+void deliver_key(struct thread *thread, const struct span *span, uint64_t ticks);
 /* `counts` may be NULL. */
 void deliver(struct thread *thread, struct span *span, enum gp_outcome outcome,
 	     const uint64_t *counts);

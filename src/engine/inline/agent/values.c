@@ -1,4 +1,5 @@
 /* The values that a span keeps, and the options that take it or turn it down. */
+#include "readable.h"
 #include "thread.h"
 
 static uint64_t register_value(unsigned number, const struct hit *hit)
@@ -56,20 +57,29 @@ static bool read_argument(const struct gp_action *action, unsigned argument, con
 	return read_operand(&operands->at[argument], hit, value);
 }
 
-static bool load(uint64_t address, unsigned size, const struct hit *hit, uint64_t *word)
+/* The step cuts `word` down to its size. */
+HOT bool load(struct task *task, uint64_t address, unsigned size, const struct hit *hit,
+	      uint64_t *word)
 {
-	/* The page of the stack pointer is sure to be mapped. Any other takes a system call. */
-	if (address / PAGE != hit_sp(hit) / PAGE || (address + size - 1) / PAGE != address / PAGE)
-		return address >= PAGE && read_safely(word, address, size) == size;
-	memcpy(word, as_pointer(address), size);
-	return true;
+	bool on_stack = address / PAGE == hit_sp(hit) / PAGE; /* that page is sure to be mapped */
+
+	if (LIKELY(address % PAGE <= PAGE - sizeof(*word))) {
+		if (on_stack)
+			__builtin_memcpy(word, as_pointer(address), sizeof(*word));
+		if (on_stack || LIKELY(read_directly(task, word, address, 1)))
+			return true;
+	} else if (on_stack && address % PAGE + size <= PAGE) {
+		memcpy(word, as_pointer(address), size);
+		return true;
+	}
+	return address >= PAGE && read_and_learn(task, word, address, size) == size;
 }
 
-static __attribute__((noinline)) void run_program(uint32_t offset, const struct hit *hit,
-						  struct gp_captured *into)
+static __attribute__((noinline)) void run_program(struct task *task, uint32_t offset,
+						  const struct hit *hit, struct gp_captured *into)
 {
 	const struct gp_value_program *program = in_control(offset);
-	struct gp_evaluation *evaluation = &into->evaluation;
+	struct gp_evaluation evaluation = { 0 };
 
 	for (unsigned i = 0; offset && i < program->count; i++) {
 		const struct gp_step *step = &program->steps[i];
@@ -82,58 +92,86 @@ static __attribute__((noinline)) void run_program(uint32_t offset, const struct 
 				       : register_value(step->reg, hit);
 		else if (step->op == GP_STEP_RESULT)
 			word = hit_result(hit);
-		else if (step->op == GP_STEP_LOAD && !evaluation->failed)
-			evaluation->failed =
-				!load(evaluation->stack[0] + step->number, step->size, hit, &word);
+		else if (step->op == GP_STEP_LOAD && !evaluation.failed)
+			evaluation.failed = !load(task, evaluation.stack[0] + step->number,
+						  step->size, hit, &word);
 		if (step->op >= GP_STEP_KEEP)
-			gp_step_keep(step, into);
+			gp_step_keep(step, &evaluation, into);
 		else
-			gp_step_run(step, evaluation, word);
+			gp_step_run(step, &evaluation, word);
 	}
 }
 
-static void read_string(struct gp_string *string)
+/* The length of the text, or `most` if it has no NUL before that. Whole words are looked at. */
+HOT size_t text_length(const char *text, size_t most)
 {
-	long wanted = string->limit > GP_STRING_BYTES ? GP_STRING_BYTES + 1 : (long)string->limit;
-	long got = wanted ? read_safely(string->text, string->address, wanted) : 0;
-	long length = 0;
+	for (size_t length = 0; length < most; length += sizeof(uint64_t)) {
+		uint64_t zeroes = gp_zero_bytes(gp_text_word(text + length));
 
-	while (length < got && string->text[length])
-		length++;
-	string->text[length] = '\0';
-	string->unreadable = length >= got && got < wanted;
+		if (zeroes) {
+			length += __builtin_ctzll(zeroes) / 8;
+			return length < most ? length : most;
+		}
+	}
+	return most;
 }
 
-/* Those that are `hashed` are read before --if, and the others only for a span that is taken. */
-static __attribute__((noinline)) void
-read_strings(const struct gp_rules *rules, struct gp_captured *captured, bool closing, bool hashed)
+HOT void read_string(struct task *task, struct gp_string *string)
 {
-	for (unsigned slot = 0; slot < rules->n_captures; slot++) {
+	size_t wanted = string->limit > GP_STRING_BYTES ? GP_STRING_BYTES + 1 : string->limit;
+	size_t words = (wanted + 7) / 8, room = (PAGE - string->address % PAGE) / 8;
+	size_t got = 0, length = 0;
+
+	words = words < room ? words : room;
+	if (LIKELY(words && read_directly(task, string->text, string->address, words))) {
+		got = 8 * words < wanted ? 8 * words : wanted;
+		length = text_length(string->text, got);
+	}
+	if (UNLIKELY(length == got && got < wanted)) {
+		long copied = string->address < PAGE
+				      ? 0
+				      : read_and_learn(task, string->text, string->address, wanted);
+
+		got = copied > 0 ? copied : 0;
+		length = text_length(string->text, got);
+	}
+	/* A store of one byte would hold up the load of its word, when the text is hashed. */
+	if (length == got)
+		string->text[length] = '\0';
+	string->unreadable = length == got && got < wanted;
+}
+
+/* Those that are hashed are read before --if, and the others only for a span that is taken. */
+static __attribute__((noinline)) void read_strings(struct task *task, const struct gp_rules *rules,
+						   struct gp_captured *captured, uint32_t slots)
+{
+	for (; slots; slots &= slots - 1) {
+		unsigned slot = __builtin_ctz(slots);
 		const struct gp_capture *capture = &rules->captures[slot];
 		struct gp_string *string = &captured->strings[capture->string_slot];
 
-		if (!capture->string || capture->at_close != closing ||
-		    capture->is_hashed != hashed || captured->unreadable >> slot & 1)
+		if (captured->unreadable >> slot & 1)
 			continue;
 		if (capture->source != GP_CAPTURE_PROGRAM) {
 			string->address = captured->slots[slot];
 			string->limit = UINT64_MAX;
 		}
-		read_string(string);
+		read_string(task, string);
 		captured->unreadable |= (uint64_t)string->unreadable << slot;
-		if (hashed)
+		if (capture->is_hashed)
 			captured->slots[slot] = gp_text_hash(string->text);
 	}
 }
 
 /* GP_SPAN_OPEN for a span that passes --if at this end; else why it is not taken. */
-static enum gp_outcome test(const struct gp_rules *rules, struct gp_captured *captured,
-			    bool closing)
+HOT enum gp_outcome test(struct task *task, const struct span *span, bool closing)
 {
+	const struct gp_rules *rules = in_control(span->gate->rules);
+	struct gp_captured *captured = span->captured;
 	unsigned answer;
 
-	if (UNLIKELY(rules->n_strings))
-		read_strings(rules, captured, closing, true);
+	if (span->gate->hashed_strings[closing])
+		read_strings(task, rules, captured, span->gate->hashed_strings[closing]);
 	answer = gp_predicate_decide(closing ? &rules->at_close : &rules->at_open, captured->slots,
 				     captured->unreadable);
 	if (answer == GP_UNDECIDED)
@@ -149,8 +187,8 @@ static uint32_t opening_program(const struct gp_rules *rules, const struct gp_ac
 	return operands && operands->program ? operands->program : rules->programs[0];
 }
 
-enum gp_outcome judge_opening(struct span *span, const struct gp_action *action,
-			      const struct hit *hit)
+enum gp_outcome judge_opening(const struct thread *thread, struct span *span,
+			      const struct gp_action *action, const struct hit *hit)
 {
 	const struct gp_rules *rules = in_control(span->gate->rules);
 	struct gp_shared_gate *shared = &arena->gates[span->gate->index];
@@ -168,18 +206,19 @@ enum gp_outcome judge_opening(struct span *span, const struct gp_action *action,
 	}
 	span->captured->unreadable = rules->computed[0] | rules->computed[1];
 	if (rules->computed[0])
-		run_program(opening_program(rules, action), hit, span->captured);
-	outcome = test(rules, span->captured, false);
+		run_program(thread->task, opening_program(rules, action), hit, span->captured);
+	outcome = test(thread->task, span, false);
 	if (outcome != GP_SPAN_OPEN)
 		return outcome;
 	if (!gp_select_opening(&rules->selection, &shared->selected))
 		return GP_SPAN_REJECTED;
-	if (rules->n_strings)
-		read_strings(rules, span->captured, false, false);
+	if (span->gate->shown_strings[0])
+		read_strings(thread->task, rules, span->captured, span->gate->shown_strings[0]);
 	return GP_SPAN_OPEN;
 }
 
-enum gp_outcome judge_closing(struct span *span, const struct hit *hit, uint64_t duration_ns)
+enum gp_outcome judge_closing(const struct thread *thread, struct span *span, const struct hit *hit,
+			      uint64_t duration_ns)
 {
 	const struct gp_rules *rules = in_control(span->gate->rules);
 	enum gp_outcome outcome;
@@ -188,14 +227,14 @@ enum gp_outcome judge_closing(struct span *span, const struct hit *hit, uint64_t
 		if (rules->captures[slot].at_close)
 			span->captured->slots[slot] = hit_result(hit);
 	if (rules->computed[1])
-		run_program(rules->programs[1], hit, span->captured);
-	outcome = test(rules, span->captured, true);
+		run_program(thread->task, rules->programs[1], hit, span->captured);
+	outcome = test(thread->task, span, true);
 	if (outcome != GP_SPAN_OPEN)
 		return outcome;
 	if (!gp_select_closing(&rules->selection, &arena->gates[span->gate->index].selected,
 			       duration_ns))
 		return GP_SPAN_REJECTED;
-	if (UNLIKELY(rules->n_strings))
-		read_strings(rules, span->captured, true, false);
+	if (UNLIKELY(span->gate->shown_strings[1]))
+		read_strings(thread->task, rules, span->captured, span->gate->shown_strings[1]);
 	return GP_SPAN_CLOSED;
 }

@@ -2,6 +2,7 @@
 #include "faults.h"
 #include "patched_code.h"
 #include "preemption.h"
+#include "readable.h"
 #include "soft.h"
 #include "thread.h"
 
@@ -205,8 +206,10 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *h
 	if (!task)
 		return;
 	for (unsigned i = 0; i < CALL_ARGUMENTS; i++)
-		places[i] = wrapper == GP_WRAPPER_INSTRUCTION ? hit_system_call_argument(hit, i)
-							      : hit_argument_place(hit, i);
+		places[i] =
+			wrapper == GP_WRAPPER_INSTRUCTION || wrapper == GP_WRAPPER_UNFOLLOWED_CHANGE
+				? hit_system_call_argument(hit, i)
+				: hit_argument_place(hit, i);
 	/* The last of syscall()'s is on the stack. Only mmap() has it, as an offset in a file. */
 	places[CALL_ARGUMENTS] =
 		wrapper == GP_WRAPPER_SYSCALL ? as_pointer(hit_frame(hit)) : &number;
@@ -232,7 +235,18 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *h
 	case GP_WRAPPER_PREEMPTION_RETURN:
 		preemption_ends(as_pointer(hit_sp(hit)));
 		break;
+	case GP_WRAPPER_BEFORE_CHANGE:
+		readable_before_call(task, hit);
+		break;
+	case GP_WRAPPER_AFTER_CHANGE:
+	case GP_WRAPPER_AFTER_BREAK:
+		readable_after_call(task, hit, wrapper);
+		break;
+	case GP_WRAPPER_UNFOLLOWED_CHANGE:
+		readable_before_unfollowed_call(*hit_system_call_number(hit), places);
+		break;
 	case GP_WRAPPER_SYSCALL:
+		readable_before_unfollowed_call(*places[0], places + 1);
 		watch_call(task, thread, hit, places[0], places + 1);
 		break;
 	case GP_WRAPPER_FEXECVE:

@@ -621,6 +621,7 @@ struct gp_error *gp_job_yield(struct gp_tracee *tracee, const struct gp_job *job
 		return busy("a thread or a breakpoint is in a patch");
 	if (!gp_repatch_commit(repatch))
 		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "its code cannot be written");
+	visit.resident->reads_by_call = true;
 	write_resident(&visit);
 	return NULL;
 }
@@ -651,7 +652,7 @@ struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *jo
 	}
 	if (!gp_repatch_commit(repatch))
 		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "its code cannot be written");
-	visit.resident->leaving = true;
+	visit.resident->leaving = visit.resident->reads_by_call = true;
 	write_resident(&visit);
 	for (unsigned i = 0; i < visit.resident->n_modules; i++)
 		gp_repatch_evacuate(repatch, &visit.resident->modules[i]);

@@ -66,7 +66,7 @@ VERIFIED_ONCE int run_step(struct hit *hit, struct gp_step *step, struct gp_capt
 	if (!hit || !step || !into)
 		return 0;
 	if (step->op >= GP_STEP_KEEP) {
-		gp_step_keep(step, into);
+		gp_step_keep(step, &into->evaluation, into);
 		return 0;
 	}
 	address = into->evaluation.stack[0] + step->number;

@@ -196,6 +196,11 @@ HOT void imitate_actions(uint64_t ticks)
 	__asm__ volatile(".rept 8; imul %0, %0; nop; nop; nop; .endr" : "+r"(ticks));
 }
 
+HOT void prefetch_to_write(const void *place)
+{
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)place));
+}
+
 HOT void copy_bytes(void *to, const void *from, size_t size)
 {
 	__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
