@@ -24,6 +24,10 @@ def pytest_addoption(parser):
         "--rounds", type=int, default=240, help="how often the stress tests attach and leave"
     )
     parser.addoption(
+        "--soft", action="store_true", help="run the engine 'inline' as 'inline-soft' in all tests"
+    )
+    parser.addoption("--long", action="store_true", help="run the long form of seeded trials")
+    parser.addoption(
         "--machine",
         action="append",
         choices=MACHINES,
@@ -31,7 +35,9 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_configure():
+def pytest_configure(config):
+    if config.getoption("soft"):
+        Gateprof.soft_engines.add("inline")
     os.umask(0o022)
     os.environ["PATH"] += ":/usr/sbin:/sbin"
 
@@ -66,6 +72,8 @@ def pytest_generate_tests(metafunc):
     test = metafunc.definition
     marker = test.get_closest_marker("engines")
     engines = marker.args if marker else ENGINES
+    if test.get_closest_marker("soft") and meets("host", "x86_64"):
+        engines = (*engines, "inline-soft")
     with_engine = "engine" in metafunc.fixturenames
     cases = []
     for machine in machines_of(test):

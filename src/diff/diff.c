@@ -219,7 +219,7 @@ static void warn_of_gaps(struct gp_diff *diff, const struct gp_row *row, const c
 		gp_diff_warn(diff, "%s: %.0f spans were missed in the %s result", row->name,
 			     row->missed, side);
 	for (unsigned i = 0; i < row->notes->len; i++)
-		if (!g_str_has_prefix(gp_row_note(row, i), GP_SOFT_CPU_NOTE))
+		if (!gp_diff_is_about_soft_code(gp_row_note(row, i)))
 			gp_diff_warn(diff, "%s, %s result: %s", row->name, side,
 				     gp_row_note(row, i));
 }
@@ -279,24 +279,6 @@ static void describe_side(struct gp_diff *diff, struct gp_diff_side *side,
 			     result->exit_status);
 }
 
-/* What libraries chose their code by, in a result with soft counts; else NULL. */
-static const char *code_choice(const struct gp_result *result)
-{
-	for (unsigned i = 0; i < result->whole->notes->len; i++)
-		if (g_str_has_prefix(gp_row_note(result->whole, i), GP_SOFT_CPU_NOTE))
-			return gp_row_note(result->whole, i) + strlen(GP_SOFT_CPU_NOTE);
-	return NULL;
-}
-
-static void compare_code_choices(struct gp_diff *diff, const char *old, const char *new)
-{
-	if (old && new && !g_str_equal(old, new))
-		gp_diff_warn(diff,
-			     "libraries may have chosen different code, which changes soft counts: "
-			     "%s, then %s",
-			     old, new);
-}
-
 static struct gp_error *compare_results(struct gp_diff *diff, const struct gp_result *old,
 					const struct gp_result *new)
 {
@@ -309,7 +291,7 @@ static struct gp_error *compare_results(struct gp_diff *diff, const struct gp_re
 	describe_side(diff, &diff->old, old, "old");
 	describe_side(diff, &diff->new, new, "new");
 	compare_machines(diff);
-	compare_code_choices(diff, code_choice(old), code_choice(new));
+	gp_diff_soft_code(diff, old, new);
 	if (old->engine && new->engine && old->engine != new->engine)
 		gp_diff_warn(diff, "the engines differ: %s, then %s", old->engine, new->engine);
 	for (unsigned i = 0; i < old_rows->len; i++)

@@ -120,3 +120,12 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(gp_change_text, gp_change_text_clear)
 char *gp_diff_summary(const struct gp_diff *diff);
 /* Whether people are shown it: not if neither side measured it, or both are 0. */
 bool gp_change_is_notable(const struct gp_change *change);
+/* It is within noise, and so wide that even a fall to 0 would have been. */
+bool gp_change_is_only_noise(const struct gp_change *change);
+
+/* soft_code.c */
+/* Warns where two results' soft counts come from different code of their libraries. */
+void gp_diff_soft_code(struct gp_diff *diff, const struct gp_result *old,
+		       const struct gp_result *new);
+/* Whether a note is one of those that it compares. */
+bool gp_diff_is_about_soft_code(const char *note);

@@ -5,5 +5,6 @@ lib_sources += files(
   'limits.c',
   'noise.c',
   'recordings.c',
+  'soft_code.c',
   'wording.c',
 )

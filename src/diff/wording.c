@@ -91,6 +91,12 @@ bool gp_change_is_notable(const struct gp_change *change)
 	return !isnan(change->old_value) || !isnan(change->new_value);
 }
 
+bool gp_change_is_only_noise(const struct gp_change *change)
+{
+	return change->verdict == GP_VERDICT_SAME && !change->failed && change->high > 0 &&
+	       change->low <= -change->old_value;
+}
+
 char *gp_diff_summary(const struct gp_diff *diff)
 {
 	unsigned counts[G_N_ELEMENTS(gp_verdict_names)] = { 0 };

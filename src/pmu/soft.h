@@ -9,6 +9,8 @@
 #define GP_SOFT_SLOWED "it includes the work of counting in software"
 /* How the note begins that says what libraries choose their code by. */
 #define GP_SOFT_CPU_NOTE "soft counts hold for the code that libraries choose by: "
+/* It goes on with "SONAME BUILD-ID, ...". */
+#define GP_SOFT_LIBRARIES_NOTE "soft counts include code of these builds: "
 
 struct gp_soft_event {
 	const char *name, *description;

@@ -127,14 +127,8 @@ static struct gp_error *choose_for_soft_events(struct gp_plan *plan, struct gp_c
 	g_autoptr(gp_error) refusal = NULL;
 	bool has_gate = false;
 
-	for (unsigned i = 0; i < plan->gates->len; i++) {
-		const struct gp_gate *gate = plan->gates->pdata[i];
-
-		if (gate->keying.role)
-			return gp_error_new(GP_ERROR_UNSUPPORTED, "gate the work itself, with --in",
-					    "'%s' is not counted for a gate with --key", name);
-		has_gate |= !gate->left_out;
-	}
+	for (unsigned i = 0; i < plan->gates->len; i++)
+		has_gate |= !((const struct gp_gate *)plan->gates->pdata[i])->left_out;
 	if (!has_gate && !plan->may_grow)
 		return gp_error_new(GP_ERROR_USAGE, "add a gate, such as --in main",
 				    "'%s' is counted only inside gates", name);

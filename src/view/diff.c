@@ -24,7 +24,7 @@ static GPtrArray *changes_to_show(const struct gp_diff *diff, const struct gp_se
 		if (change->verdict == GP_VERDICT_SAME &&
 		    (crowded || (!diff->old.result && quiet++ > QUIET_SYMBOLS)))
 			continue;
-		if (gp_change_is_notable(change))
+		if (gp_change_is_notable(change) && !gp_change_is_only_noise(change))
 			g_ptr_array_add(shown, change);
 	}
 	return shown;

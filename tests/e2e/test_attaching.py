@@ -87,12 +87,14 @@ def test_any_libc_is_started(stat, engine, any_libc):
         ("-t {pid}", 401),
     ],
 )
+@pytest.mark.soft
 def test_only_the_named_tasks_and_their_offspring_count(start, attached, workload, whom, spans):
     target = start(workload("waiting"))
     whom = whom.format(pid=target.pid, tid=target.stdout.split()[0])
     check_exact(attached(target, f"{TOUCH} {whom}"), spans)
 
 
+@pytest.mark.soft
 def test_leaving_restores_every_byte(stat, engine, start, attached, workload):
     target = start(workload("waiting"))
     before = code_of(target.pid), Path(f"/proc/{target.pid}/maps").read_text()
@@ -102,6 +104,7 @@ def test_leaving_restores_every_byte(stat, engine, start, attached, workload):
     check_exact(attached(target, f"{TOUCH} -p {target.pid}"), ALL_CALLS)
 
 
+@pytest.mark.soft
 def test_the_next_attach_clears_up_after_a_killed_gateprof(stat, engine, start, workload):
     target = start(workload("waiting"))
     before = code_of(target.pid)
@@ -151,6 +154,7 @@ def test_probes_for_every_process_spare_a_patched_one(stat, engine, workload, tm
     assert patched.result().run.stdout.endswith("done\n")
 
 
+@pytest.mark.soft
 @pytest.mark.parametrize("interrupts", [0, 1])
 def test_a_stop_cuts_no_blocking_transfer_short(stat, engine, start, workload, interrupts):
     """The second gates move the instruction that each transfer returns to."""
@@ -172,6 +176,7 @@ def test_a_stop_cuts_no_blocking_transfer_short(stat, engine, start, workload, i
     target.wait().check()
 
 
+@pytest.mark.soft
 def test_a_stopped_process_stays_stopped(stat, engine, start, attached, workload):
     def is_stopped():
         return "State:\tT" in Path(f"/proc/{target.pid}/status").read_text()

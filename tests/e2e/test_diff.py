@@ -146,3 +146,18 @@ def test_merge_notes_a_gate_that_only_some_results_have(gateprof, edited, flags)
     gates = json.loads(gateprof("merge", flags, STORED, other).check().stdout)["gates"]
     noted = {gate["name"] for gate in gates if "only some" in str(gate.get("notes"))}
     assert noted == {"step", "renamed"}
+
+
+def test_the_table_leaves_out_a_row_that_is_only_noise(gateprof, tmp_path):
+    """The whole run may be switched out any number of times, so 1 against 2 says nothing."""
+    for name, switches in ("old", 1), ("new", 2):
+        result = json.loads(STORED.read_text())
+        result["gates"].clear()
+        events = result["whole"]["events"]
+        events["context-switches"] = events["page-faults"] | {"total": switches, "raw": switches}
+        (tmp_path / f"{name}.json").write_text(json.dumps(result))
+    changes = parse_json(gateprof("diff --json old.json new.json").check().stdout).changes
+    assert [c.interval[0] for c in changes if c.event == "context-switches"] == [-1]
+    for form in "", "--markdown":
+        table = gateprof(f"diff {form} old.json new.json").check().stdout
+        assert "page-faults" in table and "context-switches" not in table

@@ -28,11 +28,13 @@ def unharmed(machine, stat, engine):
 
 
 @pytest.mark.guests()
+@pytest.mark.soft
 def test_cpp_unwinds_through_the_gate(unharmed, workload):
     gate = unharmed("shop::order", workload("throws"))
     assert (gate.spans, gate.unclosed) == (20, 10)
 
 
+@pytest.mark.soft
 def test_cpp_throws_from_the_gated_function(unharmed, workload):
     gate = unharmed("shop::check", workload("throws", cc="clang++"))
     assert (gate.spans, gate.unclosed) == (20, 40)
@@ -41,12 +43,14 @@ def test_cpp_throws_from_the_gated_function(unharmed, workload):
 @pytest.mark.engines("kernel", "auto")
 @pytest.mark.needs("root", "x86_64")
 @pytest.mark.parametrize("function, spans, unclosed", [("load", 2, 2), ("spin", 0, 1)])
+@pytest.mark.soft
 def test_a_signal_handler_unwinds_through_the_gate(unharmed, workload, function, spans, unclosed):
     gate = unharmed(function, workload("faulting", flags="-fnon-call-exceptions"))
     assert (gate.spans, gate.unclosed) == (spans, unclosed)
 
 
 @pytest.mark.needs("tool:rustc")
+@pytest.mark.soft
 def test_rust_unwinds_through_the_gate(unharmed, workload):
     gate = unharmed("panics::order", workload("panics"))
     assert (gate.spans, gate.unclosed) == (20, 10)
@@ -65,16 +69,19 @@ def test_go_moves_its_stacks_inside_the_gate(unharmed, workload, function):
         assert gate.spans + gate.unclosed == 200
 
 
+@pytest.mark.soft
 def test_coroutines_switch_stacks_inside_the_gate(unharmed, workload):
     gate = unharmed("step", workload("coroutines"))
     assert (gate.spans, gate.unclosed) == (30, 0)
 
 
 @pytest.mark.guests()
+@pytest.mark.soft
 def test_a_seccomp_filter_finds_nothing_to_punish(unharmed, workload):
     assert unharmed("mix", workload("sandboxed")).spans == 100
 
 
+@pytest.mark.soft
 def test_the_target_keeps_its_streams_and_its_status(stat, engine):
     script = "cat; echo warning >&2; ls /proc/$$/fd; kill -TERM $$"
     command = ["sh", "-c", script]
@@ -100,6 +107,7 @@ def moments(count):
 
 @pytest.mark.needs("tool:ps")
 @pytest.mark.parametrize("once_started", [False, True])
+@pytest.mark.soft
 def test_sigkill_at_any_moment_spares_a_started_target(
     gateprof, machine, workload, engine, once_started
 ):

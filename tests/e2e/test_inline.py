@@ -38,6 +38,7 @@ def refusal(gateprof, engine, *arguments):
 
 
 @pytest.mark.parametrize("flags", ["-O2", "-O2 -no-pie"])
+@pytest.mark.soft
 def test_displaced_instructions_do_what_they_did(unharmed, workload, flags):
     options = [word for name in AWKWARD for word in ("--in", name)]
     result = unharmed(options, workload("awkward", flags=flags))
@@ -89,6 +90,7 @@ def test_a_setuid_program_is_refused(gateprof, workload, engine, tmp_path):
 
 
 @pytest.mark.parametrize("options", ["-e duration_time", "-e page-faults,task-clock --top 1"])
+@pytest.mark.soft
 def test_registers_flags_errno_and_the_stack_are_untouched(unharmed, workload, options):
     result = unharmed(f"--in still --in many --in caller_of {options}", workload("untouched"))
     assert [gate.spans for gate in result.gates] == [100] * 3
@@ -96,6 +98,7 @@ def test_registers_flags_errno_and_the_stack_are_untouched(unharmed, workload, o
 
 @pytest.mark.parametrize("case", ["looks_around", "fails_to_exec"])
 @pytest.mark.parametrize("preload", [[], ["LD_PRELOAD=libm.so.6"]])
+@pytest.mark.soft
 def test_no_variable_or_descriptor_of_ours_is_seen(unharmed, workload, case, preload):
     program = ["env", "-i", "A=1", *preload, *workload("unruly", case)]
     assert faults(unharmed(TOUCH, program)) == (10, 5)
@@ -144,11 +147,13 @@ def test_a_rejected_span_makes_no_row(stat, workload, engine):
     assert (gate.spans, gate.rejected, [row.spans for row in gate.by]) == (4, 16, [2, 2])
 
 
+@pytest.mark.soft
 def test_a_thread_may_be_cancelled_anywhere(unharmed, workload):
     result = unharmed("--in waits --in read --in tiny", workload("unruly", "cancels_threads"))
     assert (result.gate("waits").spans, result.gate("waits").unclosed) == (0, 20)
 
 
+@pytest.mark.soft
 def test_libraries_come_and_go_while_threads_run(unharmed, workload):
     library = workload.build("early_library", flags=SHARED_LIBRARY, output="libearly.so")
     program = workload("unruly", "loads_while_running", str(library))
@@ -157,6 +162,7 @@ def test_libraries_come_and_go_while_threads_run(unharmed, workload):
 
 
 @pytest.mark.parametrize("case", ["takes_signals", "jumps_from_signals"])
+@pytest.mark.soft
 def test_signals_may_interrupt_the_agent_anywhere(stat, workload, engine, case):
     result = stat(engine, f"--in in_handler --in tiny {TOUCH}", workload("unruly", case))
     handler = result.gate("in_handler")
@@ -172,12 +178,14 @@ def test_a_filter_costs_only_the_counters_that_it_forbids(unharmed, workload, ca
     assert "seccomp" in gate.events["page-faults"].reason
 
 
+@pytest.mark.soft
 def test_strict_seccomp_leaves_spans_missed(unharmed, workload):
     gate = unharmed("--in tiny", workload("unruly", "turns_strict"))
     assert (gate.spans, gate.missed) == (1, 1)
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSEGV])
+@pytest.mark.soft
 def test_results_survive_the_target(stat, workload, engine, number):
     program = workload("unruly", "dies", signal=int(number))
     result = stat(engine, f"--in die {TOUCH}", program, status=128 + number)
@@ -201,6 +209,7 @@ def test_the_agent_calls_nothing_that_is_gated(unharmed):
         assert (result.gate(name).unclosed, result.gate(name).missed) == (0, 0)
 
 
+@pytest.mark.soft
 def test_all_of_libc_and_the_loader_can_be_gated_at_once(unharmed):
     """Some of their symbols are no functions: the top of the stack is no return address there."""
     options = "--in libc.so.6:* --in ld-linux-x86-64.so.2:* -e duration_time"

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from harness import ROOT
+from harness.program import parse_json
 
 pytestmark = [pytest.mark.needs("x86_64"), pytest.mark.engines("inline-user")]
 EVENTS = "-e soft-instructions,soft-branches"
@@ -121,6 +122,33 @@ def test_diff_warns_where_libraries_may_choose_other_code(gateprof, workload):
         gateprof(options, program, env={"GLIBC_TUNABLES": tunables}).check()
     assert "different code" in gateprof("diff old.json new.json").check().stdout
     assert "warning" not in gateprof("diff old.json old.json").check().stdout
+
+
+def test_diff_warns_where_a_library_is_another_build(gateprof, workload, tmp_path):
+    for name, build in ("old", "11111111"), ("new", "22222222"):
+        flags = f"-DLIBRARY -shared -Wl,-soname,libconstant.so,--build-id=0x{build}"
+        library = workload.build("changing_code", flags=flags, output="libconstant.so")
+        options = f"stat --json -o {name}.json --in call {EVENTS} --"
+        gateprof(options, workload("changing_code", "file"), env={"LIBRARY": library}).check()
+    warnings = parse_json(gateprof("diff --json old.json new.json").check().stdout).warnings
+    assert [warning for warning in warnings if "builds" in warning] == [
+        "the builds of libconstant.so differ, which changes soft counts: 11111111, then 22222222"
+    ]
+
+
+def test_a_keyed_span_has_the_counts_of_its_work(stat, engine, workload):
+    keyed = "--on enqueue --off job_done --key arg0 --off-key arg1 --work run_job"
+    program = workload("jobs", flags="-Wl,-z,now")
+    # The first call only warms up, and belongs to no job.
+    expected = counts(stat(engine, f"--in run_job --skip 1 {EVENTS}", program))
+    assert counts(stat(engine, f"{keyed} {EVENTS}", program)) == expected
+
+
+def test_a_missing_counter_names_the_soft_events(gateprof):
+    said = gateprof("stat -e instructions --in libc.so.6:exit -- true").stderr
+    if "no hardware counters" not in said:
+        pytest.skip("needs a machine without counters")
+    assert "soft-instructions" in said
 
 
 @pytest.mark.parametrize("extra, status", [(0, 0), (1, 1)])

@@ -8,6 +8,7 @@ from pathlib import Path
 from .machine import words
 
 ENGINES = ("kernel", "inline", "inline-user")
+SOFT_AND_DEFAULT_EVENTS = "soft-instructions,task-clock,context-switches,page-faults"
 
 
 class Node(dict):
@@ -54,8 +55,11 @@ class Gateprof:
     """gateprof("stat --in f --", command) runs to the end; start() does not wait.
 
     Arguments are as for words(), and keywords as for Machine.start(). `engine=` adds --engine
-    after the subcommand, and for inline-user drops privilege.
+    after the subcommand, and for inline-user drops privilege. For inline-soft, stat also counts
+    soft-instructions, so that every span runs in translated code.
     """
+
+    soft_engines = {"inline-soft"}
 
     def __init__(self, machine, cwd):
         self.machine = machine
@@ -65,7 +69,9 @@ class Gateprof:
     def start(self, *parts, engine=None, **options):
         argv = words(*parts)
         if engine:
-            argv[1:1] = ["--engine", engine.removesuffix("-user")]
+            argv[1:1] = ["--engine", engine.partition("-")[0]]
+        if argv[:1] == ["stat"] and engine in self.soft_engines:
+            argv[1:1] = ["-e", "soft-instructions" if "-e" in argv else SOFT_AND_DEFAULT_EVENTS]
         if engine == "inline-user":
             options["unprivileged"] = True
         path = public_copy(self.machine) if options.get("unprivileged") else self.path
@@ -75,18 +81,27 @@ class Gateprof:
         return self.start(*parts, **options).wait(timeout)
 
 
+def without_slowed_mark(fields):
+    """Soft events mark all others. A test that did not ask for them is to see only other marks."""
+    if "counting in software" in str(fields.get("reason")):
+        del fields["reason"], fields["estimated"]
+    return Node(fields)
+
+
 class RunningStat:
-    def __init__(self, process, output, engine):
+    def __init__(self, process, output, engine, is_soft):
         self.process = process
         self.output = output
         self.engine = engine
+        self.is_soft = is_soft
 
     def result(self, status=0, timeout=None):
         run = self.process.wait(timeout).check(status)
-        result = Result(parse_json(self.output.read_text()))
+        hook = without_slowed_mark if self.is_soft else Node
+        result = Result(json.loads(self.output.read_text(), object_hook=hook))
         result.run = run
         if self.engine not in (None, "auto"):
-            assert result.engine == self.engine.removesuffix("-user")
+            assert result.engine == self.engine.partition("-")[0]
         return result
 
 
@@ -104,7 +119,7 @@ class Stat:
         process = self.gateprof.start(
             "stat --json -o", output, flags, target, engine=engine, **options
         )
-        return RunningStat(process, output, engine)
+        return RunningStat(process, output, engine, engine in self.gateprof.soft_engines)
 
     def __call__(self, engine, flags, *command, status=0, timeout=None, **options):
         return self.start(engine, flags, *command, **options).result(status, timeout)

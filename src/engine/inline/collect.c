@@ -5,7 +5,9 @@
 #include "base/clock.h"
 #include "engine/inline/call_trees.h"
 #include "engine/inline/meters.h"
+#include "engine/inline/soft_results.h"
 #include "engine/inline/ticker.h"
+#include "pmu/soft.h"
 #include "symbols/function.h"
 
 #include <errno.h>
@@ -360,29 +362,6 @@ static void finish_times(const struct gp_tally_row *row, struct gp_tally_count *
 	count->running_ns = count->per_span ? MIN(count->per_span->count, count->enabled_ns) : 0;
 }
 
-/* Why calls may have gone uncounted; or with `of_instructions`, why the soft events may be off. */
-static const char *soft_gap(const struct gp_collector *collector, bool of_instructions)
-{
-	static const char *const reasons[GP_SOFT_GAPS] = {
-		[GP_SOFT_GAP_MEMORY] = "a thread could not have executable memory to count in",
-		[GP_SOFT_GAP_WRITTEN] =
-			"code was changed from outside, and its old form may have run",
-		[GP_SOFT_GAP_CODE] = "some code could not be followed, and ran uncounted",
-		[GP_SOFT_GAP_DEPTH] = "over 500,000 calls were under way at once, and the rest of "
-				      "that span ran uncounted",
-		[GP_SOFT_GAP_SIGNAL] = "a signal handler may have run uncounted",
-		[GP_SOFT_GAP_LATE_END] = "some spans include their caller's return",
-		[GP_SOFT_GAP_OVERLAP] = "two spans that could be rejected overlapped, and the "
-					"later lost some calls",
-	};
-	uint32_t gaps = GP_PEEK(collector->parts.channel->arena->soft_gaps);
-
-	for (unsigned i = 0; i < GP_SOFT_GAPS; i++)
-		if (gaps >> i & 1 && (of_instructions || i != GP_SOFT_GAP_LATE_END))
-			return reasons[i];
-	return NULL;
-}
-
 /* Gives each count its standing. Where spans may have gone unseen, none at all is no zero. */
 static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 {
@@ -393,7 +372,9 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 	double time_error_ns =
 		row->counts[0].uncertainty + CLOCK_STEP_NS * sqrt((double)row->spans);
 
-	row->mark = unseen ? unseen : collector->trees ? soft_gap(collector, false) : NULL;
+	row->mark = unseen	       ? unseen
+		    : collector->trees ? gp_soft_gap_reason(collector->parts.channel, false)
+				       : NULL;
 	for (unsigned event = 0; event < collector->parts.plan->events->len; event++) {
 		struct gp_tally_count *count = &row->counts[event];
 		const char *reason = NULL;
@@ -411,7 +392,7 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 		count->reason = !metered ? reason : count->reason ? count->reason : unseen;
 		if (!count->reason &&
 		    collector->parts.channel->control->meters[event].kind == GP_METER_SOFT)
-			count->reason = soft_gap(collector, true);
+			count->reason = gp_soft_gap_reason(collector->parts.channel, true);
 		if (!count->reason && collector->trees &&
 		    collector->parts.channel->control->meters[event].kind == GP_METER_COUNTER)
 			count->reason = "it includes the instructions that follow the calls";
@@ -461,6 +442,8 @@ static void add_notes(struct gp_collector *collector, struct gp_tally *tally)
 	if (GP_PEEK(collector->parts.channel->arena->troubles) >> GP_TROUBLE_ROWS & 1)
 		gp_tally_note(tally, GP_WHOLE, "--by met more than %d keys; the rest are in no row",
 			      GP_MAX_KEYS);
+	if (gp_events_find_soft(collector->parts.plan->events))
+		gp_soft_note_libraries(collector->parts.channel, collector->parts.sets, tally);
 	gp_inline_notes_copy(collector->parts.notes, tally);
 }
 

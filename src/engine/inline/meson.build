@@ -173,6 +173,7 @@ lib_sources += files(
   'processes.c',
   'program.c',
   'serve.c',
+  'soft_results.c',
   'surcharge.c',
   'ticker.c',
   'trampolines.c',

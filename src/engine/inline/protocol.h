@@ -191,6 +191,8 @@ enum gp_meter_kind {
 	GP_METER_SOFT,	   /* by translating the code: see agent/soft.h */
 };
 
+#define GP_SOFT_LIBRARIES 1024
+
 /* In the order of gp_soft_events. */
 enum gp_soft_kind {
 	GP_SOFT_INSTRUCTIONS,
@@ -430,6 +432,7 @@ struct gp_arena {
 	uint32_t soft_gaps;   /* 1 << enum gp_soft_gap */
 	uint32_t wants_ticks; /* a futex: some thread has a tree */
 	struct gp_tree_costs tree_costs;
+	uint8_t soft_libraries[GP_SOFT_LIBRARIES]; /* by object: some of it was translated */
 	uint32_t readings_used;
 	struct gp_reading_count readings[GP_READING_COUNTS]; /* of the threads' counters */
 	uint8_t untouched[256]; /* stays 0, unless the target writes at random */

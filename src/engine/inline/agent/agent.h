@@ -90,6 +90,8 @@ struct task;
 void limits_watch(struct task *task, int resource, uint64_t *given, uint64_t *asked);
 /* The agent is about to map so much more, or has unmapped it. */
 void limits_count(int64_t bytes, bool is_data);
+/* Whether the agent can map so much more, and leave the target what its limits allow it. */
+bool limits_have_room(uint64_t bytes);
 /* Gives the kernel the target's limits with the agent's memory on top, or without it. */
 void limits_apply(void);
 void limits_restore(void);

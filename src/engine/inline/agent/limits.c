@@ -10,6 +10,8 @@
 #include <sys/resource.h>
 
 #define ROOM_TO_GROW (UINT64_C(256) << 20)
+/* Of a limit that was set before the agent came, and so has no room for it, it takes this part. */
+#define SHARE_OF_LIMIT 8
 
 static const int resources[GP_LIMITS] = { RLIMIT_AS, RLIMIT_DATA };
 
@@ -74,6 +76,20 @@ void limits_count(int64_t bytes, bool is_data)
 	FETCH_ADD(mapped_bytes[1], is_data ? bytes : 0);
 	if (resident->start.limits[0].raised || resident->start.limits[1].raised)
 		limits_apply();
+}
+
+bool limits_have_room(uint64_t bytes)
+{
+	for (unsigned i = 0; i < GP_LIMITS; i++) {
+		const struct gp_limit *limit = &resident->start.limits[i];
+		struct rlimit now = { RLIM_INFINITY, RLIM_INFINITY };
+
+		change(i, NULL, &now);
+		if (limit->raised ? now.rlim_max - limit->soft < agent_bytes(i) + bytes
+				  : LOAD(mapped_bytes[i]) + bytes > now.rlim_cur / SHARE_OF_LIMIT)
+			return false;
+	}
+	return true;
 }
 
 struct call {

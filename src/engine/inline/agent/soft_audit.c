@@ -12,6 +12,7 @@
 #define TIME_SHARE 64
 /* So many pages can be read in a burst. A short program thus has an audit at every occasion. */
 #define BURST_PAGES 4096
+#define REQUEST_PAGES 64 /* asking gateprof about seccomp filters can cost as much */
 
 /* The sums are independent, so that they take little longer than the loads. */
 static uint64_t digest_of(const uint64_t *words)
@@ -87,17 +88,18 @@ static void compare_if_allowed(void *argument)
 void audit_if_due(struct task *task, struct audit *audit, const uint64_t *stamp)
 {
 	const uint64_t burst_ticks = BURST_PAGES * PAGE_TICKS * TIME_SHARE;
-	/* Changing stacks and asking about filters cost as much as this many pages. */
-	const uint64_t fixed_pages = 8;
+	/* An audit that took longer was preempted, and must not put the next one off for that. */
+	uint64_t most = (audit->n_pages + REQUEST_PAGES) * PAGE_TICKS, spent;
 	uint64_t now = LOAD(clock_is_forbidden) ? 0 : read_ticks();
 
 	if (LIKELY(now <= audit->allowed_from) || !audit->n_pages)
 		return;
 	if (now - audit->allowed_from > burst_ticks)
 		audit->allowed_from = now - burst_ticks;
-	audit->allowed_from += (audit->n_pages + fixed_pages) * PAGE_TICKS * TIME_SHARE;
 	on_agent_stack(task, compare_if_allowed,
 		       &(struct comparison){ task, audit, stamp, audit->copy });
+	spent = read_ticks() - now;
+	audit->allowed_from += (spent < most ? spent : most) * TIME_SHARE;
 }
 
 void audit_finally(struct task *task, const struct audit *audit, const uint64_t *stamp)

@@ -6,9 +6,12 @@
 #include "tree_nodes.h"
 
 #include <fcntl.h>
+#include <linux/rseq.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#define LOWEST_MAPPING 0x10000
+#define LONGEST_SEQUENCE 0x10000
 #define PROT_READ_EXEC (PROT_READ | PROT_EXEC)
 
 static uint64_t generation, mapping_changes;
@@ -173,6 +176,14 @@ static struct code_range mapped_code_around(struct task *task, struct mapping_me
 	return search.found;
 }
 
+/* Results name the libraries that counts depend on. One with a gate is what is being measured. */
+static void note_library(const struct gp_patch_set *set)
+{
+	if (!set->facts.has_gates && set->object < GP_SOFT_LIBRARIES &&
+	    !LOAD(arena->soft_libraries[set->object]))
+		STORE(arena->soft_libraries[set->object], true);
+}
+
 struct code_range code_around(struct task *task, struct mapping_memo *memo, uint64_t address)
 {
 	memo->faults = false;
@@ -196,7 +207,7 @@ struct code_range code_around(struct task *task, struct mapping_memo *memo, uint
 
 			if (address - start >= segment->bytes)
 				continue;
-			/* The kernel restarts such a sequence only at its own address. */
+			note_library(set);
 			if (set->facts.has_restartable_sequences)
 				return (struct code_range){ 0 };
 			if (!(segment->protection & PROT_WRITE) && is_fixed(task, module))
@@ -205,6 +216,32 @@ struct code_range code_around(struct task *task, struct mapping_memo *memo, uint
 		}
 	}
 	return mapped_code_around(task, memo, address);
+}
+
+struct candidate {
+	uint64_t address, pc;
+	bool is_sequence;
+};
+
+static void read_descriptor(void *argument)
+{
+	struct candidate *candidate = argument;
+	struct rseq_cs found = { 0 };
+
+	learn_of_filters();
+	candidate->is_sequence =
+		read_safely(&found, candidate->address, sizeof(found)) == sizeof(found) &&
+		!found.version && found.start_ip - (candidate->pc - PAGE) < 2 * PAGE &&
+		found.post_commit_offset && found.post_commit_offset < LONGEST_SEQUENCE;
+}
+
+bool code_describes_sequence(struct task *task, uint64_t address, uint64_t pc)
+{
+	struct candidate candidate = { address, pc };
+
+	if (address % _Alignof(struct rseq_cs) == 0 && (int64_t)address >= LOWEST_MAPPING)
+		on_agent_stack(task, read_descriptor, &candidate);
+	return candidate.is_sequence;
 }
 
 struct runnable_word code_runnable_word(const struct mapping_memo *memo, uint64_t address)
@@ -282,22 +319,29 @@ static void expect_shared_mapping(void *argument)
 		make_changeable(mapping->task, module);
 }
 
-/* The name may be relative to /proc/PID, so any file named "mem" counts. */
-static void expect_open(struct task *task, uint64_t path, uint64_t flags)
+/* The path may be relative to /proc/PID, so any file named "mem" counts. */
+static void look_at_path(void *path)
 {
-	const char *name = as_pointer(path), *rest;
+	const char *name = path, *rest;
 
-	if ((flags & O_ACCMODE) == O_RDONLY || !seems_readable(path, 1))
-		return;
-	for (const char *at = name; *at; at++) {
-		if ((uintptr_t)(at + 1) % PAGE == 0 && !seems_readable((uintptr_t)(at + 1), 1))
+	learn_of_filters();
+	for (const char *at = path;; at++) {
+		if ((at == path || (uintptr_t)at % PAGE == 0) && !seems_readable((uintptr_t)at, 1))
 			return;
+		if (!*at)
+			break;
 		if (*at == '/')
 			name = at + 1;
 	}
 	rest = text_after(name, "mem");
 	if (rest && !*rest && SWAP_IF(writes_through_proc, false, true))
-		soft_invalidate(task);
+		soft_invalidate(NULL);
+}
+
+static void expect_open(struct task *task, uint64_t path, uint64_t flags)
+{
+	if ((flags & O_ACCMODE) != O_RDONLY)
+		on_agent_stack(task, look_at_path, as_pointer(path));
 }
 
 void code_before_call(struct task *task, uint64_t number, const uint64_t arguments[6])

@@ -44,6 +44,12 @@ struct code_range code_around(struct task *task, struct mapping_memo *memo, uint
 uint64_t code_stamp(void);
 void code_stamp_advance(void);
 
+/*
+ * Whether the instruction at `pc`, which loads `address`, is about to start a restartable sequence.
+ * The kernel restarts such a sequence only at its own address, so it must not be translated.
+ */
+bool code_describes_sequence(struct task *task, uint64_t address, uint64_t pc);
+
 /* The word at `place` has `value` for as long as a page of changeable code may be executed. */
 struct runnable_word {
 	const uint32_t *place;

@@ -63,6 +63,8 @@ struct soft_cache *cache_new(void)
 	if (n_caches() == GP_SOFT_CACHES)
 		return NULL;
 	learn_of_filters();
+	if (!limits_have_room(GP_SOFT_CACHE_BYTES))
+		return NULL;
 	cache = map_memory(0, GP_SOFT_CACHE_BYTES, PROT_READ | PROT_WRITE,
 			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
 	if (!cache)

@@ -36,18 +36,35 @@ static struct block *find_block(struct soft_cache *cache, uint64_t pc)
 	}
 }
 
-static bool add_block(struct soft_cache *cache, struct block *entry)
+struct addition {
+	struct soft_cache *cache;
+	struct block *entry;
+	bool is_done;
+};
+
+static void translate_into_entry(void *argument)
 {
+	struct addition *addition = argument;
+	struct soft_cache *cache = addition->cache;
 	struct block block = translate(cache, cache->pc);
 
 	if (!block.offset)
-		return false;
+		return;
 	cache->n_blocks++;
-	STORE(entry->epoch, 0);
+	STORE(addition->entry->epoch, 0);
 	IN_ORDER();
-	*entry = block;
-	STORE(entry->epoch, cache->epoch);
-	return true;
+	*addition->entry = block;
+	STORE(addition->entry->epoch, cache->epoch);
+	addition->is_done = true;
+}
+
+/* New code may be met at the very end of a small stack, and translating takes much of one. */
+static bool add_block(struct soft_cache *cache, struct block *entry)
+{
+	struct addition addition = { cache, entry };
+
+	on_agent_stack(cache->task, translate_into_entry, &addition);
+	return addition.is_done;
 }
 
 static uint32_t way_into(const struct block *block, uint32_t link)

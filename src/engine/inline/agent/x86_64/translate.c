@@ -109,6 +109,7 @@ static void put_step(struct emitter *emitter, const struct step *step)
 		after = emitter->at;
 		note_done(emitter, step);
 		put_goto(emitter, target_of(step));
+		put_number(emitter, 0, -here(emitter) % 8); /* the program may check alignment */
 		writable(after)[-4] = emitter->at - after;
 		put_number(emitter, end_of(step), 8);
 		break;
@@ -145,13 +146,15 @@ static void put_block(struct emitter *emitter, const struct step *steps, unsigne
 	}
 }
 
-/* Jumps to `otherwise` unless the 1 or 4 bytes at an address are as expected. It takes %rcx. */
+/* Jumps to `otherwise` unless the 1, 2 or 4 bytes at an address are as expected. It takes %rcx. */
 static void put_check(struct emitter *emitter, uint64_t address, unsigned size, uint32_t expected,
 		      uint32_t otherwise)
 {
 	put_constant(emitter, CX, address);
 	if (size == 1)
 		PUT(emitter, "\x0f\xb6\x09"); /* movzbl (%rcx), %ecx */
+	else if (size == 2)
+		PUT(emitter, "\x0f\xb7\x09"); /* movzwl (%rcx), %ecx */
 	else
 		PUT(emitter, "\x8b\x09"); /* mov (%rcx), %ecx */
 	PUT(emitter, "\x8d\x89");	  /* lea -EXPECTED(%rcx), %ecx */
@@ -164,7 +167,7 @@ static void put_check(struct emitter *emitter, uint64_t address, unsigned size, 
 static void put_comparison(struct emitter *emitter, const struct step *step)
 {
 	uint32_t start = here(emitter), stale;
-	unsigned length = step->instruction.length, size = length < 4 ? 1 : 4;
+	unsigned length = step->instruction.length, size;
 	uint8_t *skip;
 
 	checkpoint(emitter, AT_PC, step->pc, 0);
@@ -182,10 +185,12 @@ static void put_comparison(struct emitter *emitter, const struct step *step)
 
 		put_check(emitter, (uintptr_t)word.place, sizeof(*word.place), word.value, stale);
 	}
-	for (unsigned done = 0; done < length; done += size) {
-		unsigned at = done + size > length ? length - size : done;
+	/* Each load is aligned, since the program may have turned the alignment check on. */
+	for (unsigned at = 0; at < length; at += size) {
 		uint32_t expected = 0;
 
+		for (size = 4; size > length - at || (step->pc + at) % size;)
+			size /= 2;
 		memcpy(&expected, step->instruction.bytes + at, size);
 		put_check(emitter, step->pc + at, size, expected, stale);
 	}
@@ -232,6 +237,21 @@ static bool is_function_entry(struct function_range *around, uint64_t pc)
 	return is_entry_of(*around, pc);
 }
 
+/* The address that a `lea` relative to %rip gives, or the constant that a `mov` does; else 0. */
+static uint64_t address_loaded(const struct step *step)
+{
+	const struct instruction *instruction = &step->instruction;
+	bool to_register = instruction->opcode >> 3 == 0xb8 >> 3 && !instruction->modrm_at;
+	unsigned size = to_register && instruction->rex & 8 ? 8 : 4;
+	uint64_t constant = 0;
+
+	if (instruction->is_lea)
+		return instruction->is_relative ? target_of(step) : 0;
+	if ((to_register || instruction->opcode == 0xc7) && instruction->length > size)
+		memcpy(&constant, instruction->bytes + instruction->length - size, size);
+	return constant;
+}
+
 /*
  * Decodes a block into the cache's `steps`, and advances `*pc`. A system call, changeable code and
  * in a tree a function only ever start a trace, so they end a block unless they are at `first`.
@@ -257,6 +277,8 @@ static unsigned read_block(struct soft_cache *cache, uint64_t *pc, uint64_t firs
 		    (step->instruction.flow == FLOW_SYSTEM_CALL && *pc != first))
 			break;
 		step->pc = *pc;
+		if (code_describes_sequence(cache->task, address_loaded(step), *pc))
+			break;
 		if (range.kind == CODE_FIXED) {
 			audit_add(&cache->audit, *pc);
 			audit_add(&cache->audit, end_of(step) - 1);
@@ -353,6 +375,12 @@ static void put_dispatch(struct emitter *emitter)
 	PUT(emitter, "\x48\x8d\x64\x24\x80" /* lea -128(%rsp), %rsp */
 		     "\x48\x83\xe4\xf0"	    /* and $-16, %rsp */
 		     "\xfc");		    /* cld */
+	/* A JVM turns the alignment check on for a moment, to tell a 386 from a 486. */
+	PUT(emitter, "\xf6\x05"); /* testb $4, FLAGS+2(%rip) */
+	put_distance(emitter, (const char *)&cache->flags + 2, 1);
+	PUT(emitter, "\x04"
+		     "\x74\x03"	      /* jz over the next two */
+		     "\x6a\x02\x9d"); /* push $2; popf */
 	put_access(emitter, LEA_OPCODE, DI, cache);
 	PUT(emitter, "\xff\x15"); /* call *DISPATCH(%rip) */
 	put_distance(emitter, (const void *)&cache->dispatch, 0);
