@@ -197,7 +197,8 @@ def test_rows_of_strings_and_of_unreadable_values(stat, engine, workload):
     found = {(row.key["str(req->url)"], row.key["req->next->id"]): row.spans for row in rows}
     assert found == {(URLS[0], 99): 2, (URLS[1], None): 2, (URLS[2], None): 2}
     for row in rows:
-        assert row.events["duration_time"].per_span.max > 0
+        duration = row.events["duration_time"]
+        assert duration.raw > 0 and duration.per_span.p50 <= duration.per_span.max
 
 
 def test_long_strings_share_the_row_of_their_start(stat, engine, workload):
