@@ -229,5 +229,6 @@ void gp_tally_add_gates(struct gp_tally *into, const struct gp_tally *from)
 			sum->counts[event].reason = reasons[event];
 	}
 	into->overhead_ns += from->overhead_ns;
+	into->switch_cost_ns += from->switch_cost_ns;
 	gp_tally_add_notes(into, from);
 }

@@ -53,9 +53,12 @@ struct gp_tally_note {
 };
 
 struct gp_tally {
-	GPtrArray *rows;	/* struct gp_tally_row, as they were first asked for */
-	GArray *notes;		/* struct gp_tally_note */
-	uint64_t overhead_ns;	/* CPU time that the engines added to the target, traps included */
+	GPtrArray *rows;      /* struct gp_tally_row, as they were first asked for */
+	GArray *notes;	      /* struct gp_tally_note */
+	uint64_t overhead_ns; /* CPU time that the engines added to the target, traps included */
+	/* What events added at context switches. It is not in `overhead_ns`, as no budget saves it.
+	 */
+	uint64_t switch_cost_ns;
 	uint64_t target_cpu_ns; /* the target's, with that overhead in it; 0 if it is not known */
 	unsigned n_events;	/* the plan's, which keeps many keyed rows small */
 	bool is_last;	  /* no snapshot follows it, so an engine need not keep its own counts */

@@ -1,8 +1,11 @@
 /* Figures that are worked out from a row's events: the built-in ones, -M and --metric. */
+#include "base/array.h"
 #include "result/result.h"
 #include "spec/metric.h"
 
 #include <math.h>
+
+#define MOST_PERCENT 110 /* that is put down to the scatter of estimates */
 
 enum formula {
 	RATIO,
@@ -205,6 +208,52 @@ static void apply_metric(GArray *all, const struct gp_row *row, const struct sto
 		   gp_metric_evaluate(metric->parsed, inputs));
 }
 
+/* The figures of -M topdown, on any CPU. Together they are all of the pipeline's slots. */
+static bool is_topdown_share(const struct gp_derived_info *figure)
+{
+	static const char *const names[] = {
+		"retiring",	    "bad speculation", "frontend bound",
+		"backend bound",    "SMT contention",  "not stalled",
+		"frontend stalled", "backend stalled", NULL
+	};
+
+	return g_strv_contains(names, figure->name);
+}
+
+static bool is_percentage(const struct gp_derived_info *figure)
+{
+	return figure->standing != GP_NOT_COUNTED && g_str_equal(figure->unit, "%");
+}
+
+static void withhold(struct gp_derived_info *figure, const char *reason)
+{
+	figure->standing = GP_NOT_COUNTED;
+	figure->reason = reason;
+	figure->value = NAN;
+}
+
+/*
+ * Events that take turns see different moments of the program. Where the figures then contradict
+ * each other, those moments were too unlike to compare.
+ */
+static void withhold_impossible_shares(GArray *all)
+{
+	double topdown = 0;
+
+	GP_EACH(const struct gp_derived_info, figure, all)
+		if (is_percentage(figure) && is_topdown_share(figure))
+			topdown += figure->value;
+	GP_EACH(struct gp_derived_info, figure, all) {
+		if (!is_percentage(figure))
+			continue;
+		if (is_topdown_share(figure) && topdown > MOST_PERCENT)
+			withhold(figure, "the shares add up to far more than 100%: their events "
+					 "took turns, or the spans are too short");
+		else if (figure->standing == GP_ESTIMATED && figure->value > MOST_PERCENT)
+			withhold(figure, "its events took turns, and give more than 100%");
+	}
+}
+
 GArray *gp_row_derive(const struct gp_row *row)
 {
 	GArray *all = g_array_new(FALSE, FALSE, sizeof(struct gp_derived_info));
@@ -214,6 +263,7 @@ GArray *gp_row_derive(const struct gp_row *row)
 			apply_rule(all, row, &rules[i]);
 	for (unsigned i = 0; i < row->result->metrics->len; i++)
 		apply_metric(all, row, row->result->metrics->pdata[i]);
+	withhold_impossible_shares(all);
 	return all;
 }
 

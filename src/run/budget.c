@@ -27,6 +27,10 @@
 #define ADVANCE_NS 2e6
 /* How far the overhead may be off. Where it dwarfs the target's own time, so does its error. */
 #define OVERHEAD_UNCERTAINTY 0.5
+/* How much faster or slower the target's own code may run beside the probes, and on a CPU whose
+ * sibling comes and goes. */
+#define PACE_UNCERTAINTY 0.3
+#define LONGEST_START_NS 10e6 /* before a command's first call */
 #define NOTABLE_SHARE 0.1
 #define ENOUGH_CPU_NS 20e6 /* to judge a share by */
 
@@ -36,7 +40,10 @@ struct gp_budget {
 	bool out, was_out;
 	double credit_ns;
 	double rate; /* at which the credit changed lately, for each ns of wall clock */
-	double own_in_ns, wall_in_ns;  /* while the probes were in */
+	double own_in_ns, wall_in_ns, overhead_in_ns; /* while the probes were in */
+	/* Own time of which it is not known how much had probes and calls: the start, and
+	 * switching. */
+	double unsure_ns;
 	struct gp_cost_reading judged; /* when `excess` was last worked out */
 	double excess;
 };
@@ -88,7 +95,10 @@ bool gp_budget_step(struct gp_budget *budget, struct gp_cost_reading now)
 	if (!budget->out) {
 		budget->own_in_ns += own_ns;
 		budget->wall_in_ns += wall_ns;
+		budget->overhead_in_ns += since(now.overhead_ns, budget->last.overhead_ns);
 	}
+	if (!budget->last.wall_ns)
+		budget->unsure_ns += MIN(own_ns, LONGEST_START_NS);
 	budget->last = now;
 	if (!budget->share)
 		return true;
@@ -104,10 +114,21 @@ bool gp_budget_step(struct gp_budget *budget, struct gp_cost_reading now)
 	return !budget->out;
 }
 
+/* The target runs on during a switch. What the probes cost meanwhile shows how long they were in.
+ */
 void gp_budget_switched(struct gp_budget *budget, struct gp_cost_reading now)
 {
-	budget->credit_ns += budget->share * own_ns_between(budget->last, now) -
-			     since(now.overhead_ns, budget->last.overhead_ns);
+	double own_ns = own_ns_between(budget->last, now);
+	double overhead_ns = MAX(since(now.overhead_ns, budget->last.overhead_ns), 0);
+	double in_ns =
+		budget->overhead_in_ns > 0
+			? MIN(own_ns, overhead_ns * budget->own_in_ns / budget->overhead_in_ns)
+			: 0;
+
+	budget->credit_ns += budget->share * own_ns - overhead_ns;
+	budget->own_in_ns += in_ns;
+	budget->overhead_in_ns += overhead_ns;
+	budget->unsure_ns += in_ns / 2;
 	budget->last = now;
 }
 
@@ -158,15 +179,13 @@ static void scale_row(struct gp_tally_row *row, uint64_t in_ns, double coverage,
 	}
 }
 
-void gp_budget_scale(const struct gp_budget *budget, struct gp_cost_reading now,
-		     const struct gp_plan *plan, struct gp_tally *tally)
+struct gp_budget_coverage gp_budget_coverage(const struct gp_budget *budget,
+					     struct gp_cost_reading now)
 {
 	double own_ns = own_ns_between((struct gp_cost_reading){ 0 }, now);
 	double in_ns = budget->own_in_ns + (budget->out ? 0 : own_ns_between(budget->last, now));
-	double coverage, error_ns, least, most;
+	double coverage, error_ns;
 
-	if (!budget->was_out)
-		return;
 	/* The probes' cost is known only roughly, and may seem to be all that the target did. */
 	if (in_ns < 1 || own_ns < 1) {
 		in_ns = budget->wall_in_ns +
@@ -174,16 +193,31 @@ void gp_budget_scale(const struct gp_budget *budget, struct gp_cost_reading now,
 		own_ns = (double)now.wall_ns;
 	}
 	coverage = MIN(in_ns / own_ns, 1);
-	/* The coverage may be from `least` to `most` of what it seems. */
-	error_ns = OVERHEAD_UNCERTAINTY * (double)now.overhead_ns * (1 - coverage);
-	least = MAX(1 - error_ns / in_ns, 0.1);
-	most = MIN(1 + error_ns / in_ns, 1 / coverage);
+	error_ns = (OVERHEAD_UNCERTAINTY * (double)now.overhead_ns + PACE_UNCERTAINTY * in_ns +
+		    budget->unsure_ns) *
+		   (1 - coverage);
+	return (struct gp_budget_coverage){ coverage, MAX(1 - error_ns / in_ns, 0.1),
+					    MIN(1 + error_ns / in_ns, 1 / coverage),
+					    (uint64_t)in_ns };
+}
+
+void gp_budget_scale(const struct gp_budget *budget, struct gp_cost_reading now,
+		     const struct gp_plan *plan, struct gp_tally *tally)
+{
+	struct gp_budget_coverage found;
+	double coverage, least;
+
+	if (!budget->was_out)
+		return;
+	found = gp_budget_coverage(budget, now);
+	coverage = found.share;
+	least = found.least;
 	gp_tally_add_unopened(tally, plan);
 	for (unsigned i = 0; i < tally->rows->len; i++) {
 		struct gp_tally_row *row = tally->rows->pdata[i];
 		/* How many more or fewer spans chance may have put in the time that had probes. */
 		uint64_t luck = (uint64_t)ceil(2 * sqrt((double)(row->spans + 1) * (1 - coverage)));
-		uint64_t fewest = scaled(row->spans - MIN(luck, row->spans), coverage * most);
+		uint64_t fewest = scaled(row->spans - MIN(luck, row->spans), coverage * found.most);
 
 		/* --calls asks for a number of spans, and those are all that it stands for. */
 		if (row->gate == GP_WHOLE ||
@@ -197,7 +231,7 @@ void gp_budget_scale(const struct gp_budget *budget, struct gp_cost_reading now,
 				      "%" PRIu64 " to %" PRIu64,
 				      row->spans, 100 * coverage, MAX(fewest, row->spans),
 				      scaled(row->spans + luck, coverage * least));
-		scale_row(row, (uint64_t)in_ns, coverage,
+		scale_row(row, found.in_ns, coverage,
 			  hypot(1 / least - 1, (double)luck / (double)MAX(row->spans, 1)));
 	}
 }

@@ -517,7 +517,7 @@ void gp_collect(struct gp_result *result, const struct gp_plan *plan, struct gp_
 	for (unsigned i = 0; i < plan->events->len; i++)
 		collector.index[i] = gp_result_event_index(
 			result, ((const struct gp_event *)plan->events->pdata[i])->name);
-	result->overhead_ns = (double)tally->overhead_ns;
+	result->overhead_ns = (double)(tally->overhead_ns + tally->switch_cost_ns);
 	result->target_cpu_ns = (double)tally->target_cpu_ns;
 	leave_out(&collector, tally);
 	fill(&collector, result->whole, NULL, gp_tally_find(tally, GP_WHOLE, NULL));

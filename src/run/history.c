@@ -109,6 +109,7 @@ void gp_history_add_counts(const struct gp_history *history, const struct gp_pla
 			add_row(tally, GPOINTER_TO_UINT(gate), row);
 	}
 	tally->overhead_ns += history->kept->overhead_ns;
+	tally->switch_cost_ns += history->kept->switch_cost_ns;
 	tally->target_cpu_ns += history->kept->target_cpu_ns;
 }
 

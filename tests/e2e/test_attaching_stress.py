@@ -25,13 +25,15 @@ def rounds(request):
 
 
 class Target:
-    def __init__(self, process):
+    def __init__(self, machine, process):
+        self.machine = machine
         self.process = process
         self.pid = process.pid
         self.code = code_of(self.pid)
 
     def check_runs(self):
         assert self.process.poll() is None, self.process.stderr
+        self.machine.end_older(spared=self.process)
 
     def memory_kib(self):
         """The least of a few looks, since threads and a library come and go."""
@@ -58,7 +60,7 @@ def target(machine, workload, engine):
     program = workload("restless", flags="-O2")
     env = {"MALLOC_ARENA_MAX": "1"}
     process = machine.start(program, env=env, unprivileged=engine == "inline-user")
-    return Target(process.wait_for("ready"))
+    return Target(machine, process.wait_for("ready"))
 
 
 @pytest.mark.engines("inline", "inline-user")

@@ -93,3 +93,35 @@ def test_a_budget_is_a_percentage(gateprof, typed):
 )
 def test_a_budget_that_makes_no_sense_is_refused(gateprof, flags, cause):
     assert cause in gateprof("stat", flags, "-- true").check(125).stderr
+
+
+@pytest.mark.engines("inline")
+def test_the_probes_part_of_a_wait_is_not_the_spans(stat, workload, engine):
+    """Stretches are over a third of the run, and the function a small part of each."""
+    result = stat(engine, "--in work -e task-clock", workload("contended", "spins", cpu_ms=400))
+    wait_ns = result.events["duration_time"].total - result.events["task-clock"].total
+    assert wait_ns < result.whole.events["duration_time"].total / 7
+
+
+@pytest.mark.engines("inline")
+def test_a_wait_that_may_be_the_probes_is_in_the_uncertainty(stat, workload, engine):
+    """With no event, the agent cannot tell a wait from a slow call."""
+    program = workload("contended", "spins", cpu_ms=200)
+    duration = stat(engine, "--in work -e duration_time", program).events["duration_time"]
+    assert duration.uncertainty > duration.total / 2 and duration.reason
+
+
+@pytest.mark.engines("kernel")
+def test_a_wait_in_a_trap_is_taken_off(stat, workload, engine):
+    gate = stat(engine, "--in work -e task-clock", workload("contended", "spins", cpu_ms=400))
+    wall, cpu = gate.events["duration_time"], gate.events["task-clock"]
+    assert (wall.raw - wall.total) - (cpu.raw - cpu.total) > 30e6
+
+
+@pytest.mark.engines("inline")
+def test_overhead_holds_what_events_add_to_context_switches(stat, workload, engine):
+    """Stopping and starting five events takes far longer than a span's probes."""
+    program = workload("contended", "wakes", calls=20_000)
+    timed = stat(engine, "--in work -e duration_time", program).overhead
+    counted = stat(engine, "--in work -e task-clock,page-faults,context-switches", program).overhead
+    assert 2 * timed.cpu_ns < counted.cpu_ns < counted.target_cpu_ns

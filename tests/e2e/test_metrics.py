@@ -158,6 +158,22 @@ def figures_from(gateprof, tmp_path, formulas, counts):
     return figures(parse_json(gateprof("merge r.json").check().stdout).whole)
 
 
+@pytest.mark.parametrize("retiring, is_shown", [(62, True), (287, False)])
+def test_shares_that_cannot_all_be_true_are_withheld(gateprof, tmp_path, retiring, is_shown):
+    result = {
+        "schema": 1,
+        "metric_definitions": ["retiring=100 * r1 / r3", "frontend bound=100 * r2 / r3"],
+        "metric_units": ["%", "%"],
+        "whole": {"events": {"r1": {"total": retiring}, "r2": {"total": 40}, "r3": {"total": 100}}},
+        "gates": [],
+    }
+    (tmp_path / "r.json").write_text(json.dumps(result))
+    metrics = parse_json(gateprof("merge r.json").check().stdout).whole.metrics
+    assert len(metrics) == 2
+    for figure in metrics.values():
+        assert (figure.get("value") is not None, "reason" in figure) == (is_shown, not is_shown)
+
+
 @pytest.mark.needs("root", "msr", "tool:unshare")
 def test_a_memory_controller_adds_the_socket_s_bandwidth(gateprof, machine, tmp_path):
     pmu = mock_sysfs.msr_uncore()[0]["uncore_imc_0"]

@@ -129,6 +129,13 @@ class Machine:
         """A file as the machine sees it, such as one in its /proc."""
         return self.run(["cat", path]).check().stdout
 
+    def end_older(self, spared, newest=8):
+        """For a long test: frees the ids of the commands before the newest few, bar `spared`."""
+        for process in self.started[:-newest]:
+            if process is not spared:
+                self.started.remove(process)
+                process.kill_group()
+
     def end_started(self):
         while self.started:
             self.started.pop().kill_group()

@@ -3,6 +3,7 @@ cmocka = dependency('cmocka')
 foreach name : [
   'actions',
   'agent',
+  'budget',
   'event_list',
   'formulas',
   'gate',

@@ -17,6 +17,7 @@
 
 struct gp_inline {
 	struct gp_engine engine;
+	double switch_ns; /* see gp_inline_correct_whole() */
 	struct gp_plan *plan;
 	struct gp_channel *channel;
 	struct gp_inline_notes *notes;
@@ -299,7 +300,7 @@ static void correct_whole(struct gp_engine *engine, struct gp_tally *tally)
 	struct gp_inline *session = session_of(engine);
 
 	gp_displaced_add(session->displaced, tally);
-	gp_inline_correct_whole(session->plan, session->channel, tally);
+	gp_inline_correct_whole(session->plan, session->channel, tally, &session->switch_ns);
 }
 
 static void stop(struct gp_engine *engine)

@@ -212,6 +212,16 @@ enum gp_soft_gap {
 	GP_SOFT_GAPS
 };
 
+/* The attributes of the event that gives a thread its switch records. */
+#define GP_SWITCH_RECORDS                                                                          \
+	{                                                                                          \
+		.size = sizeof(struct perf_event_attr), .type = PERF_TYPE_SOFTWARE,                \
+		.config = PERF_COUNT_SW_DUMMY, .sample_type = PERF_SAMPLE_TIME,                    \
+		.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING, .exclude_kernel = 1,                \
+		.exclude_hv = 1, .sample_id_all = 1, .context_switch = 1, .use_clockid = 1,        \
+		.clockid = CLOCK_MONOTONIC,                                                        \
+	}
+
 struct gp_meter {
 	enum gp_meter_kind kind;
 	uint32_t filter; /* these two are for GP_METER_RING */

@@ -7,6 +7,9 @@
  */
 #include "engine/inline/whole.h"
 
+#include "engine/inline/switch_cost.h"
+
+#define SWITCHES_WORTH_TIMING 1000
 #define NOTICEABLE 0.1
 /* How far the agent's reckoning of its own cost may be off, as a share of it. */
 #define COST_ERROR 0.33
@@ -80,8 +83,18 @@ static void take_off_readings(const struct gp_plan *plan, const struct gp_channe
 	count->uncertainty += (1 - COST_ERROR) * (double)(before - count->total);
 }
 
+static void add_switch_cost(const struct gp_plan *plan, const struct gp_channel *channel,
+			    struct gp_tally *tally, uint64_t switches, double *switch_ns)
+{
+	if (switches < SWITCHES_WORTH_TIMING)
+		return;
+	if (*switch_ns == 0)
+		*switch_ns = MAX(gp_measure_switch_cost_ns(plan, channel->control), 1);
+	tally->switch_cost_ns = (uint64_t)(*switch_ns * (double)switches);
+}
+
 void gp_inline_correct_whole(const struct gp_plan *plan, const struct gp_channel *channel,
-			     struct gp_tally *tally)
+			     struct gp_tally *tally, double *switch_ns)
 {
 	const struct gp_overhead *shared = &channel->arena->overhead;
 	const struct gp_tally_row *whole = gp_tally_find(tally, GP_WHOLE, NULL);
@@ -92,6 +105,8 @@ void gp_inline_correct_whole(const struct gp_plan *plan, const struct gp_channel
 	for (unsigned i = 1; i < plan->events->len; i++) {
 		const struct gp_event *event = plan->events->pdata[i];
 
+		if (event->kind == GP_EVENT_SWITCHES)
+			add_switch_cost(plan, channel, tally, whole->counts[i].raw, switch_ns);
 		if (event->kind == GP_EVENT_CLOCK)
 			take_off(plan, tally, i, cpu_ns);
 		else if (event->kind == GP_EVENT_SWITCHES)

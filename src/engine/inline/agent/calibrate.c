@@ -135,11 +135,6 @@ static struct costs measure(struct thread *thread, unsigned rounds)
 			       .reading = figures[ONE_READING_SAVES] };
 }
 
-static uint64_t work_to_ticks(uint64_t work)
-{
-	return (work << (32 - GP_FRACTION_BITS)) / control->ns_per_tick;
-}
-
 static void derive_limits(struct costs *costs)
 {
 	costs->error = magnitude(costs->by_work) + costs->spread / 3;
@@ -192,6 +187,7 @@ static void calibrate_clock(struct thread *thread)
 		return;
 	}
 	thread->costs.steady_ticks = work_to_ticks(WARM_WORK);
+	thread->costs.suspect_ticks = UINT64_MAX;
 	thread->costs = measure(thread, FIRST_ROUNDS);
 	thread->costs.spread = FIRST_SPREAD(thread->costs.stretch);
 	derive_limits(&thread->costs);
@@ -284,6 +280,8 @@ void calibrate(struct thread *thread)
 	thread->stretch = (struct stretch){ .kind = &thread->exact_kind };
 	thread->idle_kind = (struct stretch_kind){ 0 };
 	calibrate_clock(thread);
+	thread->costs.suspect_ticks =
+		thread->meters.switches ? UINT64_MAX : work_to_ticks(SUSPECT_WORK);
 	thread->measuring++;
 	if (counters)
 		thread->meters.missing |= counters_open(counters, !thread->task->owns_tls,

@@ -42,24 +42,15 @@ void meters_note_switches(struct meters *meters)
 		meters->switches_head = page->data_head;
 		meters->switched_out_ns =
 			records[(meters->switches_head - 8) % PAGE / 8] - page->time_running;
+		meters->was_preempted =
+			records[(meters->switches_head - SWITCH_BYTES) % PAGE / 8] >> 32 &
+			PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
 	} while (page->data_head != meters->switches_head);
 }
 
 static void open_switches(struct meters *meters)
 {
-	static const struct perf_event_attr attr = {
-		.size = sizeof(attr),
-		.type = PERF_TYPE_SOFTWARE,
-		.config = PERF_COUNT_SW_DUMMY,
-		.sample_type = PERF_SAMPLE_TIME,
-		.read_format = PERF_FORMAT_TOTAL_TIME_RUNNING,
-		.exclude_kernel = 1,
-		.exclude_hv = 1,
-		.sample_id_all = 1,
-		.context_switch = 1,
-		.use_clockid = 1,
-		.clockid = CLOCK_MONOTONIC,
-	};
+	static const struct perf_event_attr attr = GP_SWITCH_RECORDS;
 	int fd = open_event(&attr);
 
 	if (fd < 0)

@@ -232,7 +232,7 @@ HOT bool fire(struct hit *hit, const struct gp_action *action, struct thread *th
 	if (!thread->measuring)
 		return dispatch(hit, action, thread, false);
 	ticks = read_ticks();
-	if (UNLIKELY(is_disturbed(&thread->meters)))
+	if (UNLIKELY(is_disturbed(&thread->meters) || is_suspect(thread, ticks)))
 		return fire_disturbed(hit, action, thread, ticks);
 	end_stretch(thread, ticks);
 	return dispatch(hit, action, thread, true);

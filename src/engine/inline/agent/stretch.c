@@ -2,7 +2,6 @@
 #include "stretch.h"
 
 #define EMPTY_RECORD_BYTES 8
-#define SWITCH_BYTES 32 /* a record out and a record in, each with its time */
 
 #define SAMPLE_STRETCHES 32
 #define OTHER_STRETCHES 992
@@ -91,11 +90,13 @@ HOT bool has_switched(const struct meters *meters)
 __attribute__((noinline)) uint64_t end_disturbed_stretch(struct thread *thread, uint64_t ticks)
 {
 	struct meters *meters = &thread->meters;
-	uint64_t head = meters->switches_head, out_ns = meters->switched_out_ns;
+	uint64_t head = meters->switches_head, out_ns = meters->switched_out_ns, work,
+		 probes_ns = 0;
 
 	if (meters->counters) {
 		counters_end(meters->counters);
-		if (LIKELY(!meters->counters->n_read && sum_heads(meters) == meters->heads_sum)) {
+		if (LIKELY(!meters->counters->n_read && sum_heads(meters) == meters->heads_sum &&
+			   !is_suspect(thread, ticks))) {
 			copy_starts(thread);
 			add_counters(thread,
 				     (int64_t)ticks_to_work(ticks - thread->stretch.start_ticks),
@@ -115,10 +116,14 @@ __attribute__((noinline)) uint64_t end_disturbed_stretch(struct thread *thread, 
 			add_counters(thread, 0, ticks);
 		return ticks;
 	}
+	work = ticks_to_work(ticks - thread->stretch.start_ticks);
 	/* It comes from two clocks of the kernel's, which need not agree with the stretch's. */
-	out_ns = clamp(
-		(int64_t)(meters->switched_out_ns - out_ns), 0,
-		(int64_t)(ticks_to_work(ticks - thread->stretch.start_ticks) >> GP_FRACTION_BITS));
+	out_ns = clamp((int64_t)(meters->switched_out_ns - out_ns), 0,
+		       (int64_t)(work >> GP_FRACTION_BITS));
+	if (meters->switches_head - head == SWITCH_BYTES && meters->was_preempted)
+		probes_ns = probes_part_of_wait(thread, work, out_ns);
+	else if (!meters->switches && work > SUSPECT_WORK)
+		allow_for_unseen_wait(thread, work);
 	remember_starts(thread);
 	read_rings(thread, true);
 	for (struct meter *meter = meters->list; meter < meters->list + meters->count; meter++) {
@@ -126,13 +131,12 @@ __attribute__((noinline)) uint64_t end_disturbed_stretch(struct thread *thread, 
 			add_event(thread, meter->event,
 				  WORK((meters->switches_head - head) / SWITCH_BYTES));
 		else if (meter->kind == GP_METER_CLOCK)
-			add_event(thread, meter->event, -WORK(out_ns));
+			add_event(thread, meter->event, -WORK(out_ns - probes_ns));
 	}
 	if (meters->counters)
-		add_counters(thread,
-			     (int64_t)(ticks_to_work(ticks - thread->stretch.start_ticks) -
-				       WORK(out_ns)),
-			     ticks);
+		add_counters(thread, (int64_t)(work - WORK(out_ns)), ticks);
+	/* Like all that happens inside a probe, it is in no stretch. */
+	thread->stretch.start_ticks += work_to_ticks(WORK(probes_ns));
 	return ticks;
 }
 
@@ -173,6 +177,8 @@ __attribute__((noinline)) void review_kind(const struct thread *thread, struct s
 	kind->left = OTHER_STRETCHES;
 	kind->net = kind->net_sum / SAMPLE_STRETCHES;
 	kind->net_sum = 0;
+	kind->check.mean = kind->net;
+	kind->check.has_mean = true;
 	/* A probe between a short stretch and a long one needs its fences for the long one. */
 	unfenced = kind->net < shortest_fenced &&
 		   kind->before_sum / SAMPLE_STRETCHES < shortest_fenced;

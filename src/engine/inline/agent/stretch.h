@@ -39,6 +39,8 @@
 #define WARM_WORK WORK(2000)
 /* After so long without a probe, the next may take twice its usual time. */
 #define COLD_WORK WORK(20000)
+/* Where switches are not counted, a stretch longer than this may hold a wait for a CPU. */
+#define SUSPECT_WORK WORK(200000)
 
 HOT int64_t magnitude(int64_t value)
 {
@@ -57,6 +59,12 @@ HOT uint64_t ticks_to_work(uint64_t ticks)
 	if (UNLIKELY((int64_t)ticks < 0))
 		return 0;
 	return (unsigned __int128)ticks * control->ns_per_tick >> (32 - GP_FRACTION_BITS);
+}
+
+HOT uint64_t work_to_ticks(uint64_t work)
+{
+	return work < UINT64_C(1) << 40 ? (work << (32 - GP_FRACTION_BITS)) / control->ns_per_tick
+					: (work / control->ns_per_tick) << (32 - GP_FRACTION_BITS);
 }
 
 HOT uint64_t read_ticks_in_order(void)
@@ -79,6 +87,18 @@ HOT bool is_disturbed(const struct meters *meters)
 {
 	return meters->counters || sum_heads(meters) != meters->heads_sum;
 }
+
+HOT bool is_suspect(const struct thread *thread, uint64_t ticks)
+{
+	return ticks - thread->stretch.start_ticks > thread->costs.suspect_ticks;
+}
+
+/* probe_waits.c. In both, the stretch that is ending has lasted `work`. */
+/* The thread was preempted in it. Returns the nanoseconds of that wait that the probes answer for.
+ */
+uint64_t probes_part_of_wait(const struct thread *thread, uint64_t work, uint64_t wait_ns);
+/* It may have been: its switches are not counted. That goes into the error. */
+void allow_for_unseen_wait(struct thread *thread, uint64_t work);
 
 /* stretch.c */
 /* Adds what each event counted in the stretch that ends at `ticks`. Returns when it really ended.

@@ -32,7 +32,8 @@ struct stretch_kind {
 	/* See check_one_reading(). These outlast a sample. */
 	struct check {
 		int64_t correction, mismatch;
-		bool done;
+		int64_t mean; /* of the last sample's stretches, for probe_waits.c */
+		bool done, has_mean;
 	} check;
 	/* What the last sample showed, in work. */
 	int64_t net;	 /* the mean stretch */
@@ -68,6 +69,7 @@ struct costs {
 	int64_t spread;	     /* how far `stretch` has lately moved between calibrations */
 	uint64_t error;	     /* of `stretch` */
 	uint64_t longest_unfenced, steady_ticks, cold_ticks;
+	uint64_t suspect_ticks; /* a longer stretch may hold a wait for a CPU */
 };
 
 /* See tree_spans.c. */
@@ -127,6 +129,7 @@ struct span {
 };
 
 #define RING_BYTES (2 * PAGE)
+#define SWITCH_BYTES 32 /* a record out and a record in, each with its time */
 
 struct meter {
 	enum gp_meter_kind kind;
@@ -142,7 +145,8 @@ struct meters {
 	unsigned n_heads;
 	const volatile struct perf_event_mmap_page *switches;
 	uint64_t switches_head, switched_out_ns;
-	int switches_fd; /* until meters_start() */
+	bool was_preempted; /* at the last switch */
+	int switches_fd;    /* until meters_start() */
 	unsigned count, n_events;
 	uint32_t missing;	   /* events that could not be opened, or were lost */
 	struct counters *counters; /* NULL if the plan has none */
@@ -182,7 +186,8 @@ struct thread {
 						*/
 	uint64_t delivered[GP_AGENT_EVENTS];   /* too large for the target's stack */
 
-	uint32_t pid, tid; /* as gateprof knows them */
+	uint64_t preemptions; /* see probe_waits.c */
+	uint32_t pid, tid;    /* as gateprof knows them */
 	struct task *task;
 	struct gp_span_ring *ring;
 	uint64_t ring_head, ring_stuck_at, ring_rung_at;

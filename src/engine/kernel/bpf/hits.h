@@ -2,6 +2,7 @@
 #pragma once
 
 #include "coroutines.h"
+#include "preemption.h"
 #include "targets.h"
 #include "uprobes.h"
 
@@ -363,6 +364,8 @@ INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie, bool is_uprobe)
 	ONCE(thread->busy) = true;
 	fence();
 	thread->hit.trap = site->trap;
+	if (is_uprobe && thread->preempted_ns)
+		bill_wait_on_the_way_in(thread, cpu, regs[REG_IP]);
 	if (!read_hit(thread, cpu, 1ull << site->own_column)) {
 		EACH_ACTION(index, site)
 			miss_action(index);

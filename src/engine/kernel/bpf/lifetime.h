@@ -51,7 +51,11 @@ SEC("raw_tp/sched_switch") int on_switch(__u64 *arguments)
 		note_traced_stop(cpu, (void *)arguments[1]);
 	if (shape.frames && arguments[3] & TASK_STATE_TRACED)
 		tell_of_tracer(cpu, (void *)arguments[1]);
+	if (shape.frames && cpu->measured && (arguments[0] & 1 || !(__u32)arguments[3]))
+		note_preemption(cpu);
 	hand_over(cpu, arguments[2], is_measured(arguments[2]));
+	if (shape.frames && cpu->measured && board.preempted_threads)
+		end_preemption(cpu);
 	if (config.follows && cpu->measured && board.traced_threads)
 		end_traced_stop(cpu);
 	return 0;
@@ -76,6 +80,8 @@ INLINE void refresh(struct cpu *cpu, bool measured)
 INLINE void arrive(struct cpu *cpu)
 {
 	refresh(cpu, is_measured((__u64)current));
+	if (shape.frames && cpu->measured && board.preempted_threads)
+		end_preemption(cpu);
 	if (config.follows && cpu->measured && board.traced_threads)
 		end_traced_stop(cpu);
 }

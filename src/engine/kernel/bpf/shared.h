@@ -323,6 +323,7 @@ struct thread {
 	struct span_key displaced[MAX_DISPLACED]; /* see forget_turn() */
 	__u32 hits, timed_hits;
 	__u64 last_hit_ns, traced_since_ns;
+	__u64 preempted_since_ns, preempted_at, preempted_ns; /* see preemption.h */
 	struct hit hit;
 	struct caller returned_to; /* of the tracker that closed last */
 	struct entry entry;	   /* too big for what is left of the stack */
@@ -481,7 +482,7 @@ struct board {
 
 	__u32 next_row __attribute__((aligned(64)));
 	__u32 next_owner;
-	__u32 next_ticket, calibration_hits, traced_threads;
+	__u32 next_ticket, calibration_hits, traced_threads, preempted_threads;
 	__u64 lost_threads, lost_rows, lost_messages, timeouts;
 	/* Sums of samples of a clock reading: in the calibration, themselves; then, their drift. */
 	__u64 clock_samples, clock_sum;
