@@ -133,7 +133,9 @@ static void append_calls(GString *out, const struct gp_row *gate, const struct g
 	gp_html_headings(out,
 			 (const char *[]){ "in order", "calls", "start", "duration", "", NULL });
 	GP_EACH(const struct gp_log_line, line, lines) {
-		g_autofree char *name = gp_log_line_name(log, line);
+		g_autofree char *others = NULL;
+		const char *function = gp_log_line_name(log, line, &others);
+		g_autofree char *name = g_strconcat(function, others, NULL);
 
 		begin_row(out, line->depth - 1, (double)line->duration_ns >= whole_ns / 10, name,
 			  NULL);

@@ -6,18 +6,22 @@
 #include <inttypes.h>
 #include <math.h>
 
-#define NAMED_IN_A_LINE 3
+/* Where a span's calls do not all fit, none with less of its time gets a line of its own. */
+#define LEAST_SHARE_OF_SPAN 0.002
 
 /* How many lines something takes if calls shorter than `least_ns` are folded. */
 typedef unsigned count_lines_fn(const void *shown, double least_ns);
 
-static double least_that_fits(count_lines_fn *count, const void *shown, double whole_ns,
+/* 0 if all fits; otherwise at least `low`. */
+static double least_that_fits(count_lines_fn *count, const void *shown, double low, double whole_ns,
 			      unsigned most_lines)
 {
-	double low = 0, high = whole_ns + 1;
+	double high = whole_ns + 1;
 
 	if (count(shown, 0) <= most_lines)
 		return 0;
+	if (low > 0 && count(shown, low) <= most_lines)
+		return low;
 	while (high - low > MAX(1, high / 1000)) {
 		double middle = (low + high) / 2;
 
@@ -54,7 +58,7 @@ double gp_call_tree_least_ns(const struct gp_call_tree *tree, unsigned most_line
 
 	return tree->least_share >= 0
 		       ? tree->least_share * whole_ns
-		       : least_that_fits(count_node_lines, tree->root, whole_ns, most_lines);
+		       : least_that_fits(count_node_lines, tree->root, 0, whole_ns, most_lines);
 }
 
 char *gp_call_tree_budget_note(const struct gp_call_tree *tree)
@@ -119,27 +123,30 @@ GArray *gp_call_log_lines(const struct gp_call_log *log, const struct gp_call_tr
 				   GP_ARRAY_OF(struct gp_log_line) };
 	double whole_ns = (double)log->duration_ns;
 
-	lay_out(&outline, tree && tree->least_share >= 0
-				  ? tree->least_share * whole_ns
-				  : least_that_fits(lay_out, &outline, whole_ns, most_lines));
+	lay_out(&outline,
+		tree && tree->least_share >= 0
+			? tree->least_share * whole_ns
+			: least_that_fits(lay_out, &outline, LEAST_SHARE_OF_SPAN * whole_ns,
+					  whole_ns, most_lines));
 	return outline.lines;
 }
 
-char *gp_log_line_name(const struct gp_call_log *log, const struct gp_log_line *line)
+const char *gp_log_line_name(const struct gp_call_log *log, const struct gp_log_line *line,
+			     char **others)
 {
-	g_autoptr(GPtrArray) names = g_ptr_array_new();
-	unsigned index = line->first;
+	g_autofree double *times_ns = line->calls > 1 ? g_new0(double, log->functions->len) : NULL;
+	const struct gp_logged_call *call = gp_call_log_at(log, line->first), *longest = call;
+	unsigned functions = 0;
 
-	for (unsigned i = 0; i < line->calls && names->len <= NAMED_IN_A_LINE; i++) {
-		const struct gp_logged_call *call = gp_call_log_at(log, index);
-		const char *name = gp_call_log_function(log, call)->name;
-
-		if (!g_ptr_array_find(names, name, NULL))
-			g_ptr_array_add(names, names->len < NAMED_IN_A_LINE ? (void *)name : "...");
-		index += 1 + call->below;
+	for (unsigned i = 0; times_ns && i < line->calls; i++, call += 1 + call->below) {
+		/* A call that took no time still has to count as seen. */
+		functions += times_ns[call->function] == 0;
+		times_ns[call->function] += (double)call->duration_ns + 1;
+		if (times_ns[call->function] > times_ns[longest->function])
+			longest = call;
 	}
-	g_ptr_array_add(names, NULL);
-	return g_strjoinv(", ", (char **)names->pdata);
+	*others = functions > 1 ? g_strdup_printf(" and %u more", functions - 1) : g_strdup("");
+	return gp_call_log_function(log, longest)->name;
 }
 
 const char *gp_log_line_mark(const struct gp_call_log *log, const struct gp_log_line *line)
@@ -172,7 +179,7 @@ char *gp_span_summary(const struct gp_result_span *span)
 	return g_strdup_printf(
 		"#%" PRIu64 ", %s%s, %s%s, tid %u%s%s", span->number, is_marked ? "~" : "",
 		duration, log && gp_call_log_mark(log) ? "~" : "", calls ? calls : "calls not kept",
-		span->tid, span->source ? " of " : "", span->source ? span->source : "");
+		span->tid, span->source ? ", from " : "", span->source ? span->source : "");
 }
 
 char *gp_call_log_note(const struct gp_call_log *log)

@@ -23,8 +23,9 @@ struct gp_log_line {
 /* An array of struct gp_log_line. It obeys the --depth and --min of `tree`, which may be NULL. */
 GArray *gp_call_log_lines(const struct gp_call_log *log, const struct gp_call_tree *tree,
 			  unsigned most_lines);
-/* "lex", or "lex, emit, ..." where the calls are of several functions. Not yet safe to print. */
-char *gp_log_line_name(const struct gp_call_log *log, const struct gp_log_line *line);
+/* The function that took longest in it. `others` gets " and 2 more" or "", to free. */
+const char *gp_log_line_name(const struct gp_call_log *log, const struct gp_log_line *line,
+			     char **others);
 /* Why the line's duration is an estimate; or NULL. */
 const char *gp_log_line_mark(const struct gp_call_log *log, const struct gp_log_line *line);
 

@@ -4,8 +4,8 @@
 #include "result/call_outline.h"
 #include "view/view.h"
 
-#define NUMBERS_COLUMNS 34 /* start, duration and calls */
-#define NARROWEST_NAME 24
+#define NUMBERS_COLUMNS 32 /* start, duration and calls */
+#define NARROWEST_NAME 26
 #define FEWEST_LINES 8
 #define SPANS_ON_A_SCREEN 4
 
@@ -18,12 +18,13 @@ static char *label_of(const struct gp_page *page, const struct gp_call_log *log,
 	g_autofree char *lead = indent < 2 * (line->depth - 1)
 					? g_strdup_printf("%*u ", (int)indent, line->depth)
 					: g_strnfill(indent, ' ');
-	g_autofree char *name = gp_log_line_name(log, line);
-	g_autofree char *printable = gp_printable(name);
-	g_autofree char *fitted = gp_fit_name(printable, columns - (unsigned)strlen(lead),
-					      page->options->ascii ? "..." : "…");
+	g_autofree char *others = NULL;
+	g_autofree char *printable = gp_printable(gp_log_line_name(log, line, &others));
+	g_autofree char *fitted =
+		gp_fit_name(printable, columns - (unsigned)(strlen(lead) + strlen(others)),
+			    page->options->ascii ? "..." : "…");
 
-	return g_strconcat(lead, fitted, NULL);
+	return g_strconcat(lead, fitted, others, NULL);
 }
 
 static void print_calls(const struct gp_page *page, const struct gp_row *gate,

@@ -6,18 +6,26 @@
 
 #include <math.h>
 
-#define NUMBERS_COLUMNS 42 /* calls, total, self and share */
-#define EVENT_COLUMNS 13
+#define TIMES_COLUMNS 25 /* total, self and share */
+#define EVENT_COLUMNS 10
 #define NARROWEST_NAME 18
+#define USUAL_NAME 24 /* a longer one is cut before the layout gives way to it */
+
+/* A branch, the last branch, and the stem that passes by one; by the width of a level. */
+static const char *const branches[2][3][3] = {
+	{ { "├", "└", "│" }, { "├ ", "└ ", "│ " }, { "├─ ", "└─ ", "│  " } },
+	{ { "+", "`", "|" }, { "+ ", "` ", "| " }, { "|- ", "`- ", "|  " } },
+};
 
 struct printer {
 	const struct gp_page *page;
 	const struct gp_row *gate;
 	struct gp_grid *grid;
-	double least_ns;
-	unsigned name_columns;
 	GString *stems;	    /* the lines that lead down past this node */
 	GPtrArray *reasons; /* of the marks that were printed */
+	double least_ns;
+	unsigned name_columns, level_columns;
+	unsigned hidden_event; /* or 0 */
 };
 
 char *gp_view_marked(GPtrArray *reasons, const char *reason, double amount, const char *unit)
@@ -76,13 +84,14 @@ static void add_row(struct printer *printer, const struct gp_call_node *node, co
 	gp_grid_cell(printer->grid, value_text(printer, node, 0, true));
 	gp_grid_cell(printer->grid, gp_format_share(node->amounts[0].total / whole_ns));
 	for (unsigned event = 1; event < node->tree->n_events; event++)
-		gp_grid_cell(printer->grid, value_text(printer, node, event, false));
+		if (event != printer->hidden_event)
+			gp_grid_cell(printer->grid, value_text(printer, node, event, false));
 }
 
 static void add_children(struct printer *printer, const struct gp_call_node *node)
 {
-	static const char *const lines[2][3] = { { "├─ ", "└─ ", "│  " }, { "|- ", "`- ", "|  " } };
-	const char *const *drawn = lines[printer->page->options->ascii];
+	const char *const *drawn =
+		branches[printer->page->options->ascii][printer->level_columns - 1];
 	unsigned left = gp_call_node_count_shown(node, printer->least_ns);
 	g_autofree struct gp_call_node *rest =
 		left ? gp_call_node_fold(node, printer->least_ns) : NULL;
@@ -96,7 +105,8 @@ static void add_children(struct printer *printer, const struct gp_call_node *nod
 			continue;
 		is_last = !--left && !rest;
 		add_row(printer, child, drawn[is_last]);
-		g_string_append(printer->stems, is_last ? "   " : drawn[2]);
+		g_string_append(printer->stems,
+				is_last ? &"   "[3 - printer->level_columns] : drawn[2]);
 		add_children(printer, child);
 		g_string_truncate(printer->stems, length);
 	}
@@ -104,21 +114,77 @@ static void add_children(struct printer *printer, const struct gp_call_node *nod
 		add_row(printer, rest, drawn[1]);
 }
 
+/* The columns that the names under a node take, and the most calls that a line there has. */
+static unsigned measure(const struct printer *printer, const struct gp_call_node *node,
+			double *most_calls)
+{
+	unsigned columns = node->depth * printer->level_columns +
+			   (unsigned)MIN(strlen(node->name), USUAL_NAME);
+	double folded_calls = 0;
+
+	*most_calls = MAX(*most_calls, node->calls);
+	for (unsigned i = 0; i < node->children->len; i++) {
+		const struct gp_call_node *child = node->children->pdata[i];
+
+		if (gp_call_node_is_shown(child, printer->least_ns)) {
+			unsigned below = measure(printer, child, most_calls);
+
+			columns = MAX(columns, below);
+		} else {
+			folded_calls += child->calls;
+		}
+	}
+	*most_calls = MAX(*most_calls, folded_calls);
+	return columns;
+}
+
+static int event_columns(const struct gp_row *gate, unsigned event)
+{
+	g_autofree char *total = gp_format_total(gate, event);
+
+	return (int)MAX(MAX(strlen(gp_result_event(gate->result, event)), strlen(total)) + 2,
+			EVENT_COLUMNS);
+}
+
+/*
+ * Names tell most, so where they would be cut, the levels are drawn narrower. Before that, the
+ * column of task-clock goes, which every tree has whether it was asked for or not.
+ */
+static void lay_out(struct printer *printer)
+{
+	const struct gp_row *gate = printer->gate;
+	int clock = gp_result_event_index(gate->result, "task-clock");
+	int room = (int)printer->page->options->columns - TIMES_COLUMNS, wanted;
+	g_autofree char *calls = NULL;
+	double most_calls = 0;
+
+	printer->level_columns = 3;
+	wanted = (int)measure(printer, gate->tree->root, &most_calls);
+	calls = gp_format_count(most_calls);
+	room -= (int)MAX(strlen(calls), strlen("calls")) + 3;
+	for (unsigned event = 1; event < gate->tree->n_events; event++)
+		room -= event_columns(gate, event);
+	if (wanted > room && clock > 0) {
+		printer->hidden_event = clock;
+		room += event_columns(gate, clock);
+	}
+	while (printer->level_columns > 1 && wanted > room) {
+		printer->level_columns--;
+		wanted = (int)measure(printer, gate->tree->root, &most_calls);
+	}
+	printer->name_columns = MAX(room, NARROWEST_NAME + 6);
+}
+
 static void print_tree(const struct gp_page *page, const struct gp_row *gate, GPtrArray *reasons)
 {
 	g_autoptr(gp_grid) grid = gp_grid_new(page);
 	g_autoptr(GString) stems = g_string_new(NULL);
 	g_autofree char *budget = gp_call_tree_budget_note(gate->tree);
-	int room = (int)page->options->columns - NUMBERS_COLUMNS -
-		   EVENT_COLUMNS * (int)(gate->tree->n_events - 1);
-	struct printer printer = { page,
-				   gate,
-				   grid,
-				   gp_call_tree_least_ns(gate->tree, GP_SCREEN_LINES),
-				   MAX(room, NARROWEST_NAME + 6),
-				   stems,
-				   reasons };
+	struct printer printer = { page,    gate,
+				   grid,    stems,
+				   reasons, gp_call_tree_least_ns(gate->tree, GP_SCREEN_LINES) };
 
+	lay_out(&printer);
 	gp_grid_indent(grid, 0);
 	gp_grid_column(grid, "", GP_COLUMN_LEFT);
 	gp_grid_column(grid, "calls", 0);
@@ -126,7 +192,8 @@ static void print_tree(const struct gp_page *page, const struct gp_row *gate, GP
 	gp_grid_column(grid, "self", 0);
 	gp_grid_column(grid, "share", 0);
 	for (unsigned event = 1; event < gate->tree->n_events; event++)
-		gp_grid_column(grid, gp_result_event(gate->result, event), 0);
+		if (event != printer.hidden_event)
+			gp_grid_column(grid, gp_result_event(gate->result, event), 0);
 	add_row(&printer, gate->tree->root, "");
 	add_children(&printer, gate->tree->root);
 	gp_grid_print(grid, true);

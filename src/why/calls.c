@@ -51,10 +51,11 @@ static struct gp_call_cause compare_node(const struct gp_why_calls *why,
 					 const struct gp_call_node *all)
 {
 	double slow_spans = (double)why->spans[GP_SLOW], others = (double)why->spans[GP_TYPICAL];
-	double error_ns = slow->amounts[0].total_error / slow_spans +
-			  (all->amounts[0].total_error + slow->amounts[0].total_error) / others;
 	struct gp_call_cause cause = { all };
 
+	cause.error_ns[GP_SLOW] = slow->amounts[0].total_error / slow_spans;
+	cause.error_ns[GP_TYPICAL] =
+		(all->amounts[0].total_error + slow->amounts[0].total_error) / others;
 	cause.calls[GP_SLOW] = slow->calls / slow_spans;
 	cause.calls[GP_TYPICAL] = MAX(all->calls - slow->calls, 0) / others;
 	cause.total_ns[GP_SLOW] = slow->amounts[0].total / slow_spans;
@@ -62,7 +63,9 @@ static struct gp_call_cause compare_node(const struct gp_why_calls *why,
 		cause.total_ns[GP_TYPICAL] =
 			MAX(all->amounts[0].total - slow->amounts[0].total, 0) / others;
 	cause.extra_ns = cause.total_ns[GP_SLOW] - cause.total_ns[GP_TYPICAL];
-	cause.is_estimate = error_ns > cause.extra_ns / 10 || gp_call_node_mark(why->gate, all);
+	cause.is_estimate =
+		cause.error_ns[GP_SLOW] + cause.error_ns[GP_TYPICAL] > cause.extra_ns / 10 ||
+		gp_call_node_mark(why->gate, all);
 	return cause;
 }
 
@@ -71,12 +74,12 @@ static struct gp_call_cause compare_node(const struct gp_why_calls *why,
 static enum gp_call_change change_of(const struct gp_call_cause *cause)
 {
 	double calls_ratio = cause->calls[GP_SLOW] / cause->calls[GP_TYPICAL];
+	double typical_ns = cause->total_ns[GP_TYPICAL] + cause->error_ns[GP_TYPICAL];
 
 	if (!(calls_ratio >= NOTABLY_MORE))
 		return GP_SLOWER_CALLS;
-	if (cause->total_ns[GP_TYPICAL] <= 0 ||
-	    log(calls_ratio) >=
-		    MOSTLY * log(cause->total_ns[GP_SLOW] / cause->total_ns[GP_TYPICAL]))
+	if (isinf(calls_ratio) || typical_ns <= 0 ||
+	    log(calls_ratio) >= MOSTLY * log(cause->total_ns[GP_SLOW] / typical_ns))
 		return GP_MORE_CALLS;
 	return GP_MORE_AND_SLOWER_CALLS;
 }

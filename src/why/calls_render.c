@@ -77,10 +77,28 @@ static double each_ns(const struct gp_call_cause *cause, enum gp_side side)
 	return cause->total_ns[side] > 0 ? cause->total_ns[side] / cause->calls[side] : NAN;
 }
 
-static char *rise_text(double typical, double slow, const char *unit)
+static bool is_uncertain(const struct gp_call_cause *cause, enum gp_side side)
 {
-	g_autofree char *from = isnan(typical) ? NULL : gp_format_brief(typical, unit);
-	g_autofree char *to = gp_format_brief(slow, unit);
+	return cause->error_ns[side] > cause->total_ns[side] / 10;
+}
+
+static char *calls_text(const struct gp_call_cause *cause, enum gp_side side)
+{
+	return gp_format_brief(cause->calls[side], "");
+}
+
+static char *each_text(const struct gp_call_cause *cause, enum gp_side side)
+{
+	g_autofree char *time =
+		isnan(each_ns(cause, side)) ? NULL : gp_format_time(each_ns(cause, side));
+
+	return time ? g_strconcat(is_uncertain(cause, side) ? "~" : "", time, NULL) : NULL;
+}
+
+static char *rise_text(const struct gp_call_cause *cause,
+		       char *(*text_of)(const struct gp_call_cause *, enum gp_side))
+{
+	g_autofree char *from = text_of(cause, GP_TYPICAL), *to = text_of(cause, GP_SLOW);
 
 	return !from || g_str_equal(from, to) ? g_strdup(to) : g_strconcat(from, " to ", to, NULL);
 }
@@ -93,8 +111,8 @@ static char **cells_of(const struct gp_why_calls *why, const struct gp_call_caus
 			  g_strconcat(cause->is_estimate ? "~" : "", extra, NULL),
 			  path_of(cause->node),
 			  g_strdup(change_names[cause->change]),
-			  rise_text(cause->calls[GP_TYPICAL], cause->calls[GP_SLOW], ""),
-			  rise_text(each_ns(cause, GP_TYPICAL), each_ns(cause, GP_SLOW), "ns"),
+			  rise_text(cause, calls_text),
+			  rise_text(cause, each_text),
 			  NULL };
 
 	return g_memdup2(cells, sizeof(cells));
@@ -190,6 +208,8 @@ static void write_cause(struct gp_json *json, const struct gp_why_calls *why,
 		gp_json_one_line(json);
 		gp_json_number(json, "calls", cause->calls[side]);
 		gp_json_number(json, "each_ns", round(each_ns(cause, side)));
+		if (!isnan(each_ns(cause, side)) && is_uncertain(cause, side))
+			gp_json_bool(json, "estimated", true);
 		gp_json_end(json);
 	}
 	gp_json_end(json);

@@ -104,29 +104,26 @@ static char *advise(const struct gp_why *why, const char *gate)
 		       : g_strdup_printf("stat %s --top 5", inner ? inner : gate);
 }
 
-static char *gate_words(const struct gp_why *why, const struct gp_why_options *options)
-{
-	return options->gate_text ? g_strdup(options->gate_text)
-				  : option_with("--in", why->gate ? why->gate : "");
-}
-
 void gp_why_suggest_tree(struct gp_why *why, const struct gp_why_options *options)
 {
-	const struct gp_cause *cause = why->verdict == GP_WHY_EXPLAINED && why->causes->len
-					       ? (void *)why->causes->data
-					       : NULL;
-	g_autofree char *gate = gate_words(why, options);
+	bool ran_longer = false;
 
-	if (cause && cause->found && cause->found != GP_FOUND_ONLY_IN_SLOW &&
-	    cause->activity->state == GP_RUNNING && !strstr(gate, "--key"))
-		g_ptr_array_add(why->notes,
-				g_strdup("samples cannot tell more calls from slower calls: add "
-					 "--tree to count them"));
+	if (why->verdict != GP_WHY_EXPLAINED ||
+	    (options->gate_text && strstr(options->gate_text, "--key")))
+		return;
+	GP_EACH(const struct gp_cause, cause, why->causes)
+		ran_longer |=
+			cause->found == GP_FOUND_LONGER && cause->activity->state == GP_RUNNING;
+	if (ran_longer)
+		g_ptr_array_add(why->notes, g_strdup("samples cannot tell more calls from slower "
+						     "calls: 'why --tree' counts them"));
 }
 
 char *gp_why_next_command(const struct gp_why *why, const struct gp_why_options *options)
 {
-	g_autofree char *gate = gate_words(why, options);
+	g_autofree char *gate = options->gate_text
+					? g_strdup(options->gate_text)
+					: option_with("--in", why->gate ? why->gate : "");
 	g_autofree char *words = advise(why, gate);
 
 	return g_strdup_printf("gateprof %s %s", words, why->target);

@@ -165,3 +165,26 @@ def test_chromium_unfolds_and_searches_the_tree(gateprof, store, browser, tmp_pa
     assert callers == ["handle", "small", "inner"] and match.startswith("</script><b>&")
     assert browser.evaluate("document.querySelectorAll('b, script, [src], [href]').length") == 1
     assert browser.errors() == []
+
+
+@pytest.mark.needs("x86_64")
+def test_a_measured_span_reaches_the_table_and_the_trace(gateprof, workload):
+    program = workload("uneven", spans=8, more=50)
+    flags = "--in handle --if 'arg0 == 7' --show arg0 --top 1"
+    gateprof("tree --json -o tree.json", flags, "--", program).check()
+    slices = parse_json(gateprof("export -f trace tree.json").check().stdout).traceEvents
+    names = [each.name for each in slices]
+    assert names == ["handle arg0=0x7", "lookup", *50 * ["compare"], "flush"]
+    table = gateprof("tree --min 0%", flags, "--", program).check().stderr
+    assert len(re.findall(r"^    compare +1 ", table.split("in order")[1], re.M)) == 50
+
+
+@pytest.mark.needs("x86_64")
+def test_why_counts_the_calls_of_a_command(gateprof, workload):
+    """Only a stall of 200 ms could make another span slow, and none can hide the extra calls."""
+    program = workload("uneven", spans=8, more=300_000, doze_us=200_000)
+    run = gateprof("why --tree --json --in handle --slower-than 200ms --", program).check()
+    answer = parse_json(run.stderr)
+    (cause,) = [cause for cause in answer.causes if cause.stack[0] == "compare"]
+    assert cause.what.startswith("more") and cause.typical.calls == 2
+    assert cause.slow.calls * answer.slow.spans == pytest.approx(299_998 + 2 * answer.slow.spans)
