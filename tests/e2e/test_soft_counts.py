@@ -169,3 +169,4 @@ def test_the_ci_job_of_the_page(machine, tmp_path, extra, status):
     report = (tmp_path / "report.md").read_text()
     assert ("FAILED" if status else "passed") in report
     assert "soft-instructions" in report and "duration_time" not in report
+    assert ("| parse | 601 | 602 | +1 |" in report) == bool(status)
