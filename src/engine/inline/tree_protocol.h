@@ -61,6 +61,7 @@ struct gp_node_counts {
 /* What translations add, in nanoseconds with GP_FRACTION_BITS. */
 struct gp_tree_costs {
 	uint64_t call;	  /* to a call, with its entry and its return */
+	uint64_t search;  /* on top of that, where the call is not a direct one */
 	uint64_t jump;	  /* to an indirect jump */
 	uint64_t stretch; /* from one visit to the dispatcher to the next */
 };

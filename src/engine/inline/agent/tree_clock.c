@@ -30,8 +30,9 @@ void clock_reset(struct thread *thread)
 	struct frame *first = thread->forest->stack.frames;
 
 	clock->is_stopped = true;
-	clock->calls = clock->jumps = 0;
-	clock->inverted_tick = ~LOAD(control->tick);
+	clock->calls = clock->searches = clock->jumps = 0;
+	clock->tick = LOAD(control->tick);
+	clock->inverted_tick = ~clock->tick;
 	clock->timed = first;
 	first->owner = first->node;
 	for (unsigned event = 1; event < control->n_events; event++)
@@ -53,8 +54,8 @@ static void time_long_calls(struct forest *forest)
 
 		if (!frame->entered || node == frame[-1].node || node->id == GP_UNKNOWN_FUNCTION)
 			continue;
-		if (node->cell->call.calls == node->calls_at_tick)
-			node->is_untimed = false;
+		if (node->is_untimed && node->cell->call.calls == node->calls_at_tick)
+			node_time_again(node);
 		node->calls_at_tick = node->cell->call.calls;
 	}
 }
@@ -146,9 +147,9 @@ void clock_stop(struct thread *thread)
 	if (UNLIKELY(is_disturbed(&thread->meters)))
 		ticks = end_disturbed_stretch(thread, ticks);
 	end_stretch(thread, ticks);
-	calls_cost = clock->calls * tree_costs.call;
-	jumps_cost = clock->jumps * tree_costs.jump;
-	clock->calls = clock->jumps = 0;
+	calls_cost = (clock->calls + clock->searches) * tree_costs.call;
+	jumps_cost = clock->jumps * tree_costs.jump + clock->searches * tree_costs.search;
+	clock->calls = clock->searches = clock->jumps = 0;
 	thread->time.net -= jumps_cost;
 	thread->time.error += jumps_cost;
 	work = (int64_t)(thread->time.net - before.net);
@@ -161,7 +162,7 @@ void clock_stop(struct thread *thread)
 	thread->time.error += calls_cost * GP_CALL_COST_ERROR_PERCENT / 100;
 	clock->measured_work += work;
 	budget_spend(thread, calls_cost + jumps_cost + thread->stretch.cost);
-	if (UNLIKELY(~clock->inverted_tick != LOAD(control->tick)) && !forest->stack.system_call &&
+	if (UNLIKELY(clock->tick != LOAD(control->tick)) && !forest->stack.system_call &&
 	    !control->times_all_calls)
 		running = take_sample(thread, owner);
 	/* A wait for the CPU that held a tick was in the node that the tick has found. */
@@ -178,7 +179,8 @@ void clock_start(struct thread *thread)
 	struct gp_log_record *mark = log_reserve_time(thread);
 
 	clock->is_cold = false;
-	clock->inverted_tick = ~LOAD(control->tick);
+	clock->tick = LOAD(control->tick);
+	clock->inverted_tick = ~clock->tick;
 	stretch->kind = &thread->exact_kind;
 	start_exact_stretch(thread);
 	stretch->cost = tree_costs.stretch + cold;
@@ -211,7 +213,7 @@ static void judge(struct thread *thread, const struct frame *frame)
 	    clock->timings * TIMING_WORK < TIMING_ADVANCE + clock->measured_work / TIMING_SHARE)
 		return;
 	node->cell->call.flags |= GP_CALL_SAMPLED;
-	node->is_untimed = true;
+	node->is_untimed = clock->has_untimed_nodes = true;
 }
 
 void clock_time_frame(struct thread *thread)

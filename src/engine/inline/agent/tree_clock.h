@@ -26,12 +26,13 @@
 #pragma GCC visibility push(hidden)
 
 struct tree_clock {
-	/* Translations use these three. */
-	uint64_t inverted_tick; /* the last that was seen */
-	uint64_t calls, jumps;	/* since the clock last stopped */
+	/* Translations use these. */
+	uint64_t tick, inverted_tick; /* the last that was seen */
+	/* Since the clock last stopped: direct calls, other entries, and slow jumps. */
+	uint64_t calls, searches, jumps;
 
 	struct frame *timed; /* the innermost */
-	bool is_stopped;
+	bool is_stopped, has_untimed_nodes;
 	bool is_cold; /* the next stretch runs code that has just been written */
 	uint64_t measured_work, timings;
 	uint64_t given[GP_AGENT_EVENTS]; /* the thread's counts, as far as nodes have them */

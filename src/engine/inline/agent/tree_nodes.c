@@ -10,9 +10,25 @@
 _Static_assert((uint64_t)2 * MOST_CELLS << KEY_PARENT_SHIFT <= UINT64_C(1) << GP_TICK_SHIFT,
 	       "no key can be taken for another with a tick on top");
 
+static struct node *take_node(struct nodes *nodes)
+{
+	if (!nodes->left_in_chunk) {
+		struct node_chunk *chunk = allocate(sizeof(*chunk));
+
+		if (!chunk)
+			return NULL;
+		/* So that no first touch falls in a stretch. */
+		memset(chunk->sites, 0, sizeof(chunk->sites));
+		nodes->chunk = chunk;
+		IN_ORDER();
+		nodes->left_in_chunk = CHUNK_NODES;
+	}
+	return &nodes->chunk->nodes[CHUNK_NODES - nodes->left_in_chunk--];
+}
+
 struct node *node_new_loose(struct nodes *nodes)
 {
-	struct node *node = allocate(sizeof(*node));
+	struct node *node = take_node(nodes);
 	uint32_t number = ++nodes->count;
 
 	if (!node)
@@ -133,6 +149,41 @@ struct node *node_child(struct thread *thread, struct node *parent, enum gp_node
 	node->inverted_key = inverted_key;
 	IN_ORDER();
 	return *slot = node;
+}
+
+static void set_entry(struct site_entry *entry, struct site_entry value)
+{
+	STORE(entry->site, 0);
+	STORE(entry->callee, value.callee);
+	STORE(entry->cell, value.cell);
+	STORE(entry->site, value.site);
+}
+
+void node_bind_site(struct thread *thread, struct node *parent, uint32_t site,
+		    enum gp_node_kind kind, uint32_t callee)
+{
+	struct site_entry *ways = (void *)((char *)parent + distance_to_site(site));
+	struct node *node = node_child(thread, parent, kind, callee);
+	/* Only the general way checks the depth, which folded recursion does not bound. */
+	bool is_quick = node->is_untimed && node->counts_for == node;
+	unsigned way = 0;
+
+	while (way < SITE_WAYS - 1 && (ways[way].site & ~SITE_IS_TIMED) != site)
+		way++;
+	for (; way; way--)
+		set_entry(&ways[way], ways[way - 1]);
+	set_entry(ways, (struct site_entry){ site | (is_quick ? 0 : SITE_IS_TIMED), 0, node,
+					     node->cell });
+}
+
+void node_time_again(struct node *node)
+{
+	struct site_entry *entries = (void *)((char *)node->parent + distance_to_site(0));
+
+	node->is_untimed = false;
+	for (unsigned i = 0; i < SITE_SETS * SITE_WAYS; i++)
+		if (entries[i].callee == node)
+			entries[i].site |= SITE_IS_TIMED;
 }
 
 static struct function_range search(const struct gp_patch_set *set, uint64_t bias, uint64_t address)

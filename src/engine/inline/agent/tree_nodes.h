@@ -5,7 +5,7 @@
 
 #pragma GCC visibility push(hidden)
 
-#define ROW_SLOTS 16384
+#define ROW_SLOTS 8192
 /* A node's key has its parent's number, its kind and its id. It leaves the top 16 bits to ticks. */
 #define KEY_KIND_SHIFT GP_NODE_ID_BITS
 #define KEY_PARENT_SHIFT (KEY_KIND_SHIFT + 4)
@@ -34,9 +34,41 @@ struct node {
 	uint32_t timed_calls;
 	int64_t timed_work, unsampled_work;
 	uint64_t calls_at_tick;
+} __attribute__((aligned(64)));
+
+/*
+ * A direct call finds its node with one load, at a distance from its caller's node that depends
+ * only on the call's site. So an entry that has the site's number there can be of no other node.
+ */
+#define SITE_WAYS 4
+#define SITE_SETS 512
+#define SITE_IS_TIMED (1U << 31)
+#define CHUNK_NODES 1024
+
+struct site_entry {
+	uint32_t site;	  /* 0 for none; with SITE_IS_TIMED, so that it does not match at once */
+	uint8_t patience; /* calls that may find it in a later way, until it is moved to the first
+			   */
+	struct node *callee;
+	struct gp_cell *cell; /* the callee's, which spares the call a look at the node */
+} __attribute__((aligned(32)));
+
+struct node_chunk {
+	struct node nodes[CHUNK_NODES];
+	struct site_entry sites[CHUNK_NODES * sizeof(struct node) / sizeof(struct site_entry) +
+				SITE_SETS * SITE_WAYS];
 };
 
+HOT int32_t distance_to_site(uint32_t site)
+{
+	return (int32_t)(offsetof(struct node_chunk, sites) +
+			 (site * 0x9e3779b1U >> 16) % SITE_SETS *
+				 sizeof(struct site_entry[SITE_WAYS]));
+}
+
 struct nodes {
+	struct node_chunk *chunk;
+	uint32_t left_in_chunk;
 	struct node **slots;
 	struct node *ground;   /* above the outermost spans */
 	struct node *overflow; /* stands for every node that found no room */
@@ -62,6 +94,11 @@ struct node *node_new_loose(struct nodes *nodes);
 /* Made on first use. Where there is no room, `parent` is marked and `overflow` is returned. */
 struct node *node_child(struct thread *thread, struct node *parent, enum gp_node_kind kind,
 			uint32_t id);
+/* Lets direct calls from `site` find their node under `parent`. */
+void node_bind_site(struct thread *thread, struct node *parent, uint32_t site,
+		    enum gp_node_kind kind, uint32_t callee);
+/* Makes a node timed again, for direct calls too. */
+void node_time_again(struct node *node);
 
 struct function_range {
 	uint64_t start, end;
@@ -79,7 +116,8 @@ HOT bool is_entry_of(struct function_range function, uint64_t address)
 }
 
 /* tree_calibrate.S: the only code of the agent's that is translated. */
-extern const char calibration_calls[], calibration_jumps[], calibration_leaf[], calibration_end[];
+extern const char calibration_calls[], calibration_searches[], calibration_jumps[],
+	calibration_leaf[], calibration_end[];
 
 HOT bool is_calibration_code(uint64_t address)
 {

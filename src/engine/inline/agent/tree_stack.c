@@ -14,7 +14,8 @@
 bool stack_start(struct call_stack *stack)
 {
 	stack->top = stack->frames =
-		allocate((MOST_FRAMES + PAGE / sizeof(struct frame)) * sizeof(struct frame));
+		allocate((MOST_FRAMES + GP_MOST_CALL_DEPTH + PAGE / sizeof(struct frame)) *
+			 sizeof(struct frame));
 	return stack->frames;
 }
 
@@ -43,7 +44,7 @@ static bool push(struct thread *thread, uint64_t sp)
 {
 	struct call_stack *stack = &thread->forest->stack;
 
-	if (stack->top == stack->frames + MOST_FRAMES - 1) {
+	if (stack->top >= stack->frames + MOST_FRAMES - 1) {
 		stack->top->node->cell->call.flags |= GP_CALL_TRUNCATED;
 		return false;
 	}
@@ -168,6 +169,7 @@ enum answer_to_request stack_answer(struct thread *thread, enum request_kind kin
 		clock_time_frame(thread);
 		return PASS_OVER;
 	case REQUEST_CALL:
+	case REQUEST_SITE:
 		find_caller(thread, function, sp);
 		if (stack->top < stack->frames + MOST_FRAMES - 1)
 			return TRY_AGAIN;

@@ -16,7 +16,7 @@
 #define LINK_IS_STALE (1U << 31)
 #define LINK_IS_REQUEST (1U << 30)
 #define LINK_IS_LOOP (1U << 29) /* it leads back to the entry of the function that it is in */
-#define TRACE_REQUESTS 5	/* two entries and a call */
+#define TRACE_REQUESTS 6	/* two entries and a call */
 #define SYSCALL_BYTES 2
 #define LINK_SLOTS (1U << 18)
 #define LASTING_CODE_BYTES (4 * PAGE)
@@ -45,12 +45,13 @@ struct checkpoint {
 
 enum checkpoint_kind {
 	AT_PC,
-	AT_CACHE_PC,	 /* the address is the cache's `pc` */
-	AFTER_SIGRETURN, /* likewise, and the cache's `returning` is out of date */
-	AFTER_CLONE,	 /* at `pc`; in a child, which must not touch the cache, %rax is 0 */
-	CALL_IS_COUNTED, /* at `pc`, but the rest of a tree's entry is to be done, for the node in
-			    %rax */
-	FRAME_IS_POPPED, /* at `pc`, but a tree's frame is to be put back */
+	AT_CACHE_PC,	   /* the address is the cache's `pc` */
+	AFTER_SIGRETURN,   /* likewise, and the cache's `returning` is out of date */
+	AFTER_CLONE,	   /* at `pc`; in a child, which must not touch the cache, %rax is 0 */
+	CALL_IS_COUNTED,   /* at `pc`, but the rest of a tree's entry is to be done, for the node in
+			      %rax */
+	CALL_IS_UNCOUNTED, /* at `pc`, but a call is to be counted in the cell in %rdx */
+	FRAME_IS_POPPED,   /* at `pc`, but a tree's frame is to be put back */
 };
 
 /* How much of an area is in use. One store changes both, since a signal may end any work. */
@@ -80,6 +81,8 @@ struct request {
 	uint32_t kind; /* enum request_kind */
 	uint32_t function;
 	uint32_t retry, onward; /* see enum answer_to_request */
+	uint32_t site, callee;	/* of REQUEST_SITE */
+	bool is_jump;
 };
 
 struct planned_request {
@@ -116,7 +119,10 @@ struct soft_cache {
 	bool made_system_call; /* since the dispatcher last began */
 	bool awaits_fault;     /* the thread has left for `pc`, which cannot be executed */
 	uint64_t collected[GP_SOFT_EVENTS];
-	uint64_t stamp; /* code_stamp() of the translations; 0 while they are being dropped */
+	uint64_t stamp;	  /* code_stamp() of the translations; 0 while they are being dropped */
+	uint32_t n_sites; /* see tree_direct.c */
+	bool has_unbound_calls; /* through the PLT, which were translated before their first run */
+	uint64_t retranslated_at; /* for their sake, in the work that had been measured by then */
 	uint32_t epoch, n_blocks, n_stale, n_clones, n_links;
 	struct {
 		uint32_t exit, miss, start, sigreturn, after_sigreturn;
@@ -131,9 +137,10 @@ struct soft_cache {
 	struct {
 		uint64_t pc;
 		uint32_t field, flags;
-	} exits[TRACE_BLOCKS + 1];
+	} exits[TRACE_BLOCKS + 3];
 	struct planned_request requests[TRACE_REQUESTS];
 	struct function_range function;
+	struct instruction looked_at;
 
 	/* The negated address of each slot's target, and its translation. */
 	uint64_t keys[LOOKUP_SLOTS], values[LOOKUP_SLOTS];
@@ -183,12 +190,14 @@ HOT uint64_t cache_count(const struct soft_cache *cache, enum gp_soft_kind kind)
 struct soft_cache *cache_of(struct task *task);
 /* Sets `next` to where the thread goes on from `pc`. */
 void dispatch(struct soft_cache *cache);
+/* The next dispatch() drops all translations. */
+void dispatch_afresh(struct soft_cache *cache);
 
 /* tree_dispatch.c */
 /* Stands in for dispatch(). */
 void tree_dispatch(struct soft_cache *cache);
-/* A signal's frame has been given the program's state. `rax` is what the translation had there. */
-void tree_interrupt(struct soft_cache *cache, enum checkpoint_kind kind, uint64_t rax,
+/* A signal's frame has been given the program's state. `held` is the register that `kind` names. */
+void tree_interrupt(struct soft_cache *cache, enum checkpoint_kind kind, uint64_t held,
 		    struct signal_frame *frame);
 
 /* caches.c */

@@ -210,6 +210,19 @@ static bool sets_flags(uint8_t opcode, unsigned extension)
 	return (opcode & 0xfe) == 0x84 || (opcode & 0xfe) == 0xa8;
 }
 
+/* The jumps aside: adc, sbb, rcl, rcr, pushf, lahf, cmc, fcmov, cmov, setcc, adcx and adox. */
+static bool reads_flags(enum map map, uint8_t opcode, unsigned extension)
+{
+	if (map == TWO_BYTES)
+		return opcode >> 4 == 4 || opcode >> 4 == 9;
+	if (map != ONE_BYTE)
+		return opcode == 0xf6;
+	if ((opcode & 0xfc) == 0x80 || (opcode & 0xfe) == 0xc0 || (opcode & 0xfc) == 0xd0)
+		return extension >> 1 == 1;
+	return opcode >> 4 == 1 || opcode == 0x9c || opcode == 0x9f || opcode == 0xf5 ||
+	       (opcode & 0xfe) == 0xda;
+}
+
 /* Far calls and jumps, AMD's XOP prefix, and xbegin. */
 static bool is_left_alone(uint8_t opcode, uint8_t modrm)
 {
@@ -245,6 +258,7 @@ bool decode(const uint8_t *code, uint64_t size, struct instruction *out)
 	out->length = cursor.at;
 	out->flow = flow_of(cursor.map, out->opcode, extension);
 	out->sets_flags = cursor.map == ONE_BYTE && sets_flags(out->opcode, extension);
+	out->reads_flags = reads_flags(cursor.map, out->opcode, extension);
 	out->is_lea = cursor.map == ONE_BYTE && out->opcode == 0x8d;
 	return cursor.at <= size && !(out->is_relative && out->short_address) &&
 	       !(out->flow != FLOW_ON && cursor.short_operand);

@@ -31,7 +31,8 @@ struct instruction {
 	bool short_address;   /* it has the prefix 0x67 */
 	bool is_relative;     /* its memory operand is relative to %rip */
 	bool is_lea;
-	bool sets_flags; /* it writes all the arithmetic flags, and reads none */
+	bool sets_flags;  /* it writes all the arithmetic flags, and reads none */
+	bool reads_flags; /* it may read some of them */
 	/* The distance to a branch's target or a relative operand, or what a `ret` pops. */
 	int32_t operand;
 };

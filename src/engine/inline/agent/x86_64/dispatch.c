@@ -228,6 +228,11 @@ void dispatch(struct soft_cache *cache)
 	cache->inside = false;
 }
 
+void dispatch_afresh(struct soft_cache *cache)
+{
+	cache->n_stale = MOST_STALE + 1;
+}
+
 static void make_cache(void *argument)
 {
 	struct task *task = argument;
@@ -387,7 +392,8 @@ struct soft_cache *soft_interrupt(siginfo_t *info, struct signal_frame *frame)
 	struct soft_cache *cache = cache_holding(frame->pc);
 	const struct checkpoint *point = cache ? checkpoint_at(cache, frame->pc) : NULL;
 	enum checkpoint_kind kind = AT_CACHE_PC;
-	uint64_t pc, rax = *saved_register(frame, AX);
+	uint64_t pc,
+		held = *saved_register(frame, point && point->kind == CALL_IS_UNCOUNTED ? DX : AX);
 	unsigned spilled = UINT16_MAX;
 
 	if (point && point->kind == AFTER_CLONE && !*saved_register(frame, AX)) {
@@ -422,7 +428,7 @@ struct soft_cache *soft_interrupt(siginfo_t *info, struct signal_frame *frame)
 	cache->inside = true;
 	STORE(cache->dispatching, false);
 	if (control->trees)
-		tree_interrupt(cache, kind, rax, frame);
+		tree_interrupt(cache, kind, held, frame);
 	return cache;
 }
 

@@ -18,6 +18,17 @@ function calibration_calls
 	ret
 end calibration_calls
 
+/* A call that reaches its function by a jump, as through a pointer, has to search for its node. */
+function calibration_searches
+1:	call	2f
+	some_work
+	dec	%edi
+	jnz	1b
+	ret
+2:	jz	calibration_leaf
+	jnz	calibration_leaf
+end calibration_searches
+
 function calibration_jumps
 	lea	2f(%rip), %r8
 1:	jmp	*%r8

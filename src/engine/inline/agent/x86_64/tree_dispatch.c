@@ -5,6 +5,7 @@
 #define CALIBRATION_ROUNDS 5
 #define QUICK_STEPS 512
 #define TIMED_STEPS 16
+#define WARM_UP_WORK WORK(50000000)
 
 /* With `returns`, the `ret` that is about to run counts already, for the function that it ends. */
 static void stop(struct soft_cache *cache, uint64_t pc, bool returns)
@@ -27,6 +28,9 @@ static void answer(struct soft_cache *cache, const struct request *request)
 	enum answer_to_request answer = stack_answer(cache->task->thread, request->kind,
 						     request->function, cache->registers[SP]);
 
+	if (request->kind == REQUEST_SITE && answer == TRY_AGAIN)
+		node_bind_site(cache->task->thread, cache->forest.stack.top->node, request->site,
+			       request->is_jump ? GP_NODE_JUMP : GP_NODE_CALL, request->callee);
 	cache->link = 0;
 	cache->disturbed = false;
 	cache->next =
@@ -45,6 +49,20 @@ static void touch_new_code(struct soft_cache *cache, uint32_t from)
 	cache->forest.clock.is_cold = true;
 }
 
+/* Calls that the loader has bound since they were translated can be made direct, now and then. */
+static bool is_worth_translating_again(struct soft_cache *cache)
+{
+	uint64_t measured = cache->forest.clock.measured_work;
+
+	if (!cache->has_unbound_calls || measured < WARM_UP_WORK + 8 * cache->retranslated_at ||
+	    !cache->forest.clock.has_untimed_nodes)
+		return false;
+	cache->has_unbound_calls = false;
+	cache->retranslated_at = measured;
+	dispatch_afresh(cache);
+	return true;
+}
+
 void tree_dispatch(struct soft_cache *cache)
 {
 	const struct request *request =
@@ -60,7 +78,8 @@ void tree_dispatch(struct soft_cache *cache)
 		cache->next = cache->pc;
 		return;
 	}
-	if (request && is_own && !LOAD(resident->leaving)) {
+	if (request && is_own && !LOAD(resident->leaving) &&
+	    (request->kind != REQUEST_ENTRY || !is_worth_translating_again(cache))) {
 		answer(cache, request);
 	} else {
 		cache->link = request ? 0 : cache->link;
@@ -73,7 +92,7 @@ void tree_dispatch(struct soft_cache *cache)
 	clock_start(cache->task->thread);
 }
 
-void tree_interrupt(struct soft_cache *cache, enum checkpoint_kind kind, uint64_t rax,
+void tree_interrupt(struct soft_cache *cache, enum checkpoint_kind kind, uint64_t held,
 		    struct signal_frame *frame)
 {
 	struct thread *thread = cache->task->thread;
@@ -84,7 +103,9 @@ void tree_interrupt(struct soft_cache *cache, enum checkpoint_kind kind, uint64_
 		cache->forest.stack.top++;
 	stop(cache, frame->pc, false);
 	if (kind == CALL_IS_COUNTED)
-		stack_enter(thread, as_pointer(rax));
+		stack_enter(thread, as_pointer(held));
+	if (kind == CALL_IS_UNCOUNTED)
+		((struct gp_cell *)as_pointer(held))->call.calls++;
 	stack_enter_handler(thread, (uintptr_t)signal_frame_restorer(frame));
 }
 
@@ -141,8 +162,11 @@ static void calibrate_trees(struct soft_cache *cache)
 	if (root->first_child)
 		root->first_child->is_untimed = true;
 	costs.call = added_work(cache, root, calibration_calls, QUICK_STEPS);
+	costs.search = clamp(added_work(cache, root, calibration_searches, QUICK_STEPS) -
+				     (int64_t)costs.call,
+			     0, INT64_MAX);
 	costs.jump = added_work(cache, root, calibration_jumps, QUICK_STEPS);
-	costs.stretch = clamp(timed - (int64_t)costs.call, 2, INT64_MAX) / 2;
+	costs.stretch = clamp(timed - (int64_t)(costs.call + costs.search), 2, INT64_MAX) / 2;
 	cache->forest.nodes.are_for_calibration = false;
 	cache->forest.budget.spent_work = cache->forest.budget.stopped_ticks = 0;
 	cache->link = 0;

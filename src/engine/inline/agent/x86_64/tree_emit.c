@@ -6,116 +6,8 @@
  * A call is made with a real `call`, and a return with a real `ret`, so that the processor predicts
  * returns as it would in the program. The program's stack still gets the original address.
  */
-#include "tree_emit.h"
-
 #include "../patched_code.h"
-
-#define CALL_REGISTERS (1U << AX | 1U << CX | 1U << SP)
-#define FRAME_BYTES ((int32_t)sizeof(struct frame))
-#define IN_FRAME(field) ((int32_t)offsetof(struct frame, field))
-#define IN_NEXT_FRAME(field) (FRAME_BYTES + IN_FRAME(field))
-#define IN_NODE(field) ((int32_t)offsetof(struct node, field))
-#define IN_RECORD(field) ((int32_t)offsetof(struct gp_log_record, field))
-#define JRCXZ 0xe3
-#define JMP_SHORT 0xeb
-#define NO_INDEX SP
-
-/* An instruction on OFFSET(BASE,INDEX), for the first eight registers. */
-static void put_operation(struct emitter *emitter, bool is_wide, uint8_t opcode, unsigned reg,
-			  int32_t offset, unsigned base, unsigned index)
-{
-	unsigned size = !offset ? 0 : offset == (int8_t)offset ? 1 : 4;
-	bool has_index_byte = index != NO_INDEX || base == SP;
-
-	put_number(emitter, 0x48, is_wide);
-	put_number(emitter, opcode, 1);
-	put_number(emitter, (size == 4 ? 2 : size) << 6 | reg << 3 | (has_index_byte ? 4 : base),
-		   1);
-	put_number(emitter, index << 3 | base, has_index_byte);
-	put_number(emitter, (uint32_t)offset, size);
-}
-
-static void load(struct emitter *emitter, unsigned reg, int32_t offset, unsigned base)
-{
-	put_operation(emitter, true, LOAD_OPCODE, reg, offset, base, NO_INDEX);
-}
-
-static void store(struct emitter *emitter, unsigned reg, int32_t offset, unsigned base)
-{
-	put_operation(emitter, true, STORE_OPCODE, reg, offset, base, NO_INDEX);
-}
-
-static void store_constant(struct emitter *emitter, uint32_t value, int32_t offset, unsigned base)
-{
-	put_operation(emitter, true, 0xc7, 0, offset, base, NO_INDEX);
-	put_number(emitter, value, 4);
-}
-
-static void add(struct emitter *emitter, unsigned reg, int32_t amount, unsigned other)
-{
-	put_operation(emitter, true, LEA_OPCODE, reg, amount, reg, other);
-}
-
-static void on_32_bits(struct emitter *emitter, uint8_t opcode, unsigned reg, int32_t offset,
-		       unsigned base)
-{
-	put_operation(emitter, false, opcode, reg, offset, base, NO_INDEX);
-}
-
-static void increment(struct emitter *emitter, uint64_t *counter)
-{
-	put_access(emitter, LOAD_OPCODE, CX, counter);
-	add(emitter, CX, 1, NO_INDEX);
-	put_access(emitter, STORE_OPCODE, CX, counter);
-}
-
-/* A short jump forwards, for land(). */
-static uint8_t *leap(struct emitter *emitter, uint8_t opcode)
-{
-	put_number(emitter, opcode, 2);
-	return emitter->at;
-}
-
-static void land(struct emitter *emitter, uint8_t *after_leap)
-{
-	if (after_leap)
-		writable(after_leap)[-1] = emitter->at - after_leap;
-}
-
-static void leap_back(struct emitter *emitter, uint8_t opcode, const uint8_t *target)
-{
-	put_number(emitter, opcode | (uint8_t)(target - (emitter->at + 2)) << 8, 2);
-}
-
-/* Returns where to try again from. */
-static uint32_t spill(struct emitter *emitter, uint64_t pc, unsigned registers)
-{
-	uint32_t start = here(emitter);
-
-	checkpoint(emitter, AT_PC, pc, 0);
-	put_registers(emitter, STORE_OPCODE, registers);
-	checkpoint(emitter, AT_PC, pc, registers);
-	return start;
-}
-
-static void restore(struct emitter *emitter, unsigned registers)
-{
-	put_registers(emitter, LOAD_OPCODE, registers & ~(1U << SP));
-}
-
-/* Jumps to a request, which is written at the trace's end. The caller fills in `onward`. */
-static struct request *put_request(struct emitter *emitter, uint64_t pc, unsigned spilled,
-				   struct request request)
-{
-	struct planned_request *planned = &emitter->cache->requests[emitter->n_requests++];
-
-	put_number(emitter, JMP, 1);
-	*planned = (struct planned_request){
-		request, pc, here(emitter), spilled, { emitter->owed[0], emitter->owed[1] }
-	};
-	put_number(emitter, 0, 4);
-	return &planned->request;
-}
+#include "tree_pieces.h"
 
 /* Leaves in %rdx how many ticks are new, in the top bits, less 1. */
 static void put_tick_check(struct emitter *emitter)
@@ -215,7 +107,7 @@ void put_tree_entry(struct emitter *emitter, uint64_t pc, uint32_t function)
 	}
 
 	checkpoint(emitter, AT_PC, pc, LOOKUP_REGISTERS);
-	increment(emitter, &forest->clock.calls);
+	increment(emitter, &forest->clock.searches);
 	on_32_bits(emitter, LOAD_OPCODE, CX, IN_NODE(is_untimed), AX);
 	leap_back(emitter, JRCXZ, is_timed);
 	restore(emitter, LOOKUP_REGISTERS);
@@ -232,6 +124,9 @@ static void put_caller_check(struct emitter *emitter, struct request request, ui
 	put_access(emitter, LOAD_OPCODE, AX, (const void *)&stack->top);
 	on_32_bits(emitter, LEA_OPCODE, CX,
 		   (int32_t) - (uintptr_t)(stack->frames + MOST_FRAMES - 1), AX);
+	/* Direct calls make no check, so the limit may have been passed by some frames. */
+	PUT(emitter, "\x0f\xc9"	      /* bswap %ecx */
+		     "\x0f\xb6\xc9"); /* movzbl %cl, %ecx */
 	is_full = leap(emitter, JRCXZ);
 	load(emitter, CX, IN_FRAME(node), AX);
 	store(emitter, CX, IN_NEXT_FRAME(node), AX);
@@ -246,21 +141,11 @@ static void put_caller_check(struct emitter *emitter, struct request request, ui
 	land(emitter, is_right);
 }
 
-static void put_call(struct emitter *emitter, const struct step *step, uint32_t caller)
+void put_frame_push(struct emitter *emitter, const struct step *step, unsigned spilled)
 {
-	struct soft_cache *cache = emitter->cache;
-	bool is_indirect = step->instruction.flow == FLOW_CALL_INDIRECT;
-	unsigned spilled = CALL_REGISTERS | (is_indirect ? LOOKUP_REGISTERS : 0);
-	uint32_t start = spill(emitter, step->pc, spilled);
 	int8_t owed[] = { emitter->owed[0], emitter->owed[1] };
 	uint8_t *returned_to;
 
-	if (is_indirect) {
-		put_target(emitter, step);
-		put_access(emitter, STORE_OPCODE, AX, &cache->pc);
-	}
-	put_caller_check(emitter, (struct request){ REQUEST_CALL, caller, start }, step->pc,
-			 spilled);
 	PUT(emitter, "\xe8\0\0\0\0"); /* call past the next jump */
 	returned_to = emitter->at;
 	note_done(emitter, step);
@@ -277,6 +162,22 @@ static void put_call(struct emitter *emitter, const struct step *step, uint32_t 
 	store(emitter, CX, IN_NEXT_FRAME(inverted_return), AX);
 	store(emitter, SP, IN_NEXT_FRAME(sp), AX);
 	add(emitter, AX, FRAME_BYTES, NO_INDEX);
+}
+
+static void put_call(struct emitter *emitter, const struct step *step, uint32_t caller)
+{
+	struct soft_cache *cache = emitter->cache;
+	bool is_indirect = step->instruction.flow == FLOW_CALL_INDIRECT;
+	unsigned spilled = CALL_REGISTERS | (is_indirect ? LOOKUP_REGISTERS : 0);
+	uint32_t start = spill(emitter, step->pc, spilled);
+
+	if (is_indirect) {
+		put_target(emitter, step);
+		put_access(emitter, STORE_OPCODE, AX, &cache->pc);
+	}
+	put_caller_check(emitter, (struct request){ REQUEST_CALL, caller, start }, step->pc,
+			 spilled);
+	put_frame_push(emitter, step, spilled);
 	put_access(emitter, STORE_OPCODE, AX, (const void *)&cache->forest.stack.top);
 
 	note_done(emitter, step);
@@ -344,6 +245,8 @@ bool put_tree_step(struct emitter *emitter, const struct step *step)
 	if (is_call && caller == GP_UNKNOWN_FUNCTION)
 		put_tree_entry(emitter, step->pc, caller);
 	if (is_call) {
+		if (caller != GP_UNKNOWN_FUNCTION)
+			put_direct_call(emitter, step, caller);
 		put_call(emitter, step, caller);
 	} else if (is_moved_call) {
 		uint32_t start = here(emitter);
@@ -351,6 +254,9 @@ bool put_tree_step(struct emitter *emitter, const struct step *step)
 		put_request(emitter, step->pc, 0,
 			    (struct request){ REQUEST_MOVED_CALL, caller, start })
 			->onward = start + 5;
+	} else if ((flow == FLOW_JUMP || flow == FLOW_JUMP_INDIRECT) && step->counts &&
+		   !moved.original) {
+		put_direct_jump(emitter, step);
 	} else if (flow == FLOW_RETURN && !step->instruction.operand) {
 		put_return(emitter, step);
 		return true;

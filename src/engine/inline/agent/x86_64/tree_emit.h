@@ -5,6 +5,7 @@
 
 #pragma GCC visibility push(hidden)
 
+/* tree_emit.c */
 /* The thread enters a function at `pc`. */
 void put_tree_entry(struct emitter *emitter, uint64_t pc, uint32_t function);
 /* Writes a call or a return, and returns true; else only what must come before the step. */
@@ -13,5 +14,13 @@ bool put_tree_step(struct emitter *emitter, const struct step *step);
 void put_tree_jump_count(struct emitter *emitter);
 /* At the end of a trace: the ways to the dispatcher that those have asked for. */
 void put_tree_requests(struct emitter *emitter);
+/* Makes the call that `step` is, from the frame in %rax, and leaves the new frame there. */
+void put_frame_push(struct emitter *emitter, const struct step *step, unsigned spilled);
+
+/* tree_direct.c */
+/* Writes a quick way to make a call, if it has one. What is written next is the general way. */
+void put_direct_call(struct emitter *emitter, const struct step *step, uint32_t caller);
+/* The same for a jump, if it is a tail call. */
+void put_direct_jump(struct emitter *emitter, const struct step *step);
 
 #pragma GCC visibility pop
