@@ -254,6 +254,7 @@ static void fill(void *pointer, void *context)
 	struct gp_tree_costs costs = logs->channel->arena->tree_costs;
 	const struct gp_log_record *records = (const void *)recording->records->data, *time;
 	g_autoptr(GArray) depths = g_array_new(FALSE, FALSE, sizeof(uint32_t));
+	double span_error_ns = (double)recording->head.error_work / (1U << GP_FRACTION_BITS), calls;
 	struct replay replay = { logs,
 				 recording,
 				 records ? records + recording->records->len : NULL,
@@ -270,8 +271,10 @@ static void fill(void *pointer, void *context)
 		next = next_time(&replay, time + 1);
 		replay_stretch(&replay, time, next);
 	}
+	calls = (double)(recording->log->calls->len + recording->log->lost);
 	recording->log->mark = g_intern_string(mark_of(logs, recording));
-	recording->log->call_error_ns = replay.record_ns + CLOCK_STEP_NS / 2.0;
+	recording->log->call_error_ns =
+		MAX(replay.record_ns, span_error_ns / (calls + 1)) + CLOCK_STEP_NS / 2.0;
 	gp_call_log_finish(recording->log, recording->duration_ns);
 	g_array_set_size(recording->records, 0);
 }

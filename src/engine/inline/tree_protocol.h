@@ -97,4 +97,5 @@ struct gp_log_piece {
 	uint32_t all_records; /* in all the span's pieces */
 	uint64_t lost_records;
 	uint64_t opened_work; /* the thread's net time as the span opened */
+	uint64_t error_work;  /* how far the span's time may be off */
 };

@@ -89,6 +89,7 @@ void log_deliver(struct thread *thread, struct span *span)
 	uint64_t end = log_position(log), position = span->tree.log_position;
 	struct gp_log_piece piece = { .marker = GP_LOG_PIECE,
 				      .opened_work = span->tree.opened_work,
+				      .error_work = span->time.error,
 				      .first_frame =
 					      (uint32_t)(uintptr_t)thread->forest->stack.frames,
 				      .is_first = true,
