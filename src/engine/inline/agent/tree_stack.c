@@ -128,13 +128,21 @@ static void return_past_span(struct thread *thread)
 	clock_time_frame(thread);
 }
 
-static enum answer_to_request prepare_return(struct thread *thread, uint64_t sp, bool may_retry)
+/* The innermost frame with this stack pointer; else the first. */
+static struct frame *frame_at(const struct call_stack *stack, uint64_t sp)
 {
-	struct call_stack *stack = &thread->forest->stack;
 	struct frame *frame = stack->top;
 
 	while (frame > stack->frames && frame->sp != sp)
 		frame--;
+	return frame;
+}
+
+static enum answer_to_request prepare_return(struct thread *thread, uint64_t sp, bool may_retry)
+{
+	struct call_stack *stack = &thread->forest->stack;
+	struct frame *frame = frame_at(stack, sp);
+
 	if (frame == stack->frames) {
 		if (frame == stack->top)
 			return_past_span(thread);
@@ -208,22 +216,37 @@ void stack_enter_handler(struct thread *thread, uint64_t sp)
 	if (control->times_all_calls && stack->top->entered)
 		clock_time_frame(thread);
 	node = node_child(thread, stack->top->node, GP_NODE_SIGNAL, 0);
-	if (!push(thread, sp))
+	/* The signal's frame outlasts the handler's, until the system call that ends it. */
+	if (!push(thread, sp + sizeof(uint64_t)))
 		return;
 	node->cell->call.calls++;
 	stack_enter(thread, node);
 	clock_time_frame(thread);
+	push(thread, sp);
+}
+
+void stack_begin_signal_return(struct thread *thread, uint64_t sp)
+{
+	struct call_stack *stack = &thread->forest->stack;
+	struct frame *frame = frame_at(stack, sp);
+	struct node *node = frame->node;
+
+	if (node->kind != GP_NODE_SIGNAL || frame == stack->frames)
+		return;
+	pop_to(thread, frame - 1);
+	stack->system_call_pc = 0;
+	stack->system_calls = node->cell->call.calls;
+	IN_ORDER();
+	stack->system_call = node;
 }
 
 void stack_begin_system_call(struct thread *thread, uint32_t number, uint64_t pc)
 {
 	struct call_stack *stack = &thread->forest->stack;
-	struct node *node;
+	struct node *node =
+		node_child(thread, stack->top->node, GP_NODE_SYSTEM_CALL,
+			   number < 1U << GP_NODE_ID_BITS ? number : (1U << GP_NODE_ID_BITS) - 1);
 
-	if (number == SYS_rt_sigreturn)
-		return;
-	node = node_child(thread, stack->top->node, GP_NODE_SYSTEM_CALL,
-			  number < 1U << GP_NODE_ID_BITS ? number : (1U << GP_NODE_ID_BITS) - 1);
 	stack->system_call_pc = pc;
 	stack->system_calls = node->cell->call.calls + 1;
 	IN_ORDER();

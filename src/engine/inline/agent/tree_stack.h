@@ -62,6 +62,8 @@ void stack_land(struct thread *thread, uint64_t sp);
 void stack_enter_handler(struct thread *thread, uint64_t sp);
 /* The thread is about to make the system call at `pc`. */
 void stack_begin_system_call(struct thread *thread, uint32_t number, uint64_t pc);
+/* The same for rt_sigreturn, which is no leaf, but the end of its signal. */
+void stack_begin_signal_return(struct thread *thread, uint64_t sp);
 /* It is back in the agent, with its clock stopped. At the same `pc`, the call is yet to be made. */
 void stack_end_system_call(struct thread *thread, uint64_t pc);
 /* The translations are about to be dropped. */

@@ -9,8 +9,9 @@
 
 /* Each change to an instruction adds a jump on the way to its translation. */
 #define MOST_STALE 1024
-/* The dispatcher needs less stack than this, and the smallest signal frame takes more. */
-#define DISPATCHER_STACK_BYTES 1024
+/* The dispatcher needs less stack than this. A probe in a handler that interrupts it lies deeper.
+ */
+#define DISPATCHER_STACK_BYTES 1600
 
 static void drop_translations(struct soft_cache *cache, uint64_t stamp)
 {
@@ -184,7 +185,9 @@ static uint64_t code_to_run(struct soft_cache *cache, uint32_t link)
 	if (!prepare_system_call(cache))
 		return 0;
 	cache->made_system_call = true;
-	if (control->trees)
+	if (control->trees && number == SYS_rt_sigreturn)
+		stack_begin_signal_return(cache->task->thread, cache->registers[SP]);
+	else if (control->trees)
 		stack_begin_system_call(cache->task->thread, number, cache->pc);
 	if (number == SYS_rt_sigreturn)
 		return sigreturn_code(cache);

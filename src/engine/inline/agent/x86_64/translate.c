@@ -40,7 +40,7 @@ static void put_far_relative(struct emitter *emitter, const struct step *step)
 	put_registers(emitter, LOAD_OPCODE, 1U << base);
 }
 
-static void put_plain(struct emitter *emitter, const struct step *step)
+static __attribute__((noinline)) void put_plain(struct emitter *emitter, const struct step *step)
 {
 	const struct instruction *instruction = &step->instruction;
 	int64_t distance =
@@ -120,7 +120,8 @@ static void put_step(struct emitter *emitter, const struct step *step)
 }
 
 /* The counts are added before an instruction that overwrites the flags, if there is one. */
-static void put_block(struct emitter *emitter, const struct step *steps, unsigned count)
+static __attribute__((noinline)) void put_block(struct emitter *emitter, const struct step *steps,
+						unsigned count)
 {
 	int8_t instructions = 0, branches = 0;
 	unsigned place = 0;
@@ -164,7 +165,8 @@ static void put_check(struct emitter *emitter, uint64_t address, unsigned size, 
 }
 
 /* Changeable code must still be executable, and be what was translated, each time that it runs. */
-static void put_comparison(struct emitter *emitter, const struct step *step)
+static __attribute__((noinline)) void put_comparison(struct emitter *emitter,
+						     const struct step *step)
 {
 	uint32_t start = here(emitter), stale;
 	unsigned length = step->instruction.length, size;
@@ -256,7 +258,8 @@ static uint64_t address_loaded(const struct step *step)
  * Decodes a block into the cache's `steps`, and advances `*pc`. A system call, changeable code and
  * in a tree a function only ever start a trace, so they end a block unless they are at `first`.
  */
-static unsigned read_block(struct soft_cache *cache, uint64_t *pc, uint64_t first, bool *changeable)
+static __attribute__((noinline)) unsigned read_block(struct soft_cache *cache, uint64_t *pc,
+						     uint64_t first, bool *changeable)
 {
 	struct code_range range = { 0 };
 	unsigned count = 0;

@@ -11,7 +11,7 @@
 #define JNE_SHORT 0x75
 #define JE_SHORT 0x74
 #define MOST_WAYS_OUT 3
-#define SPILLED(request) (LOOKUP_REGISTERS | ((request).is_jump ? 0 : 1U << SP))
+#define SPILLED(request) (LOOKUP_REGISTERS | ((request)->is_jump ? 0 : 1U << SP))
 
 /* An instruction of code that cannot change; or NULL. It lasts until the next. */
 static const struct instruction *look_at(struct soft_cache *cache, uint64_t pc)
@@ -110,15 +110,15 @@ static void put_way_check(struct emitter *emitter, uint32_t site, unsigned way, 
 }
 
 /* With the top frame in %rax, and the first way's entry as far from %rcx as from a node. */
-static void put_transfer(struct emitter *emitter, const struct step *step, struct request request,
+static void put_transfer(struct emitter *emitter, const struct step *step, struct request *request,
 			 uint64_t target)
 {
 	const unsigned scratch = 1U << AX | 1U << CX | 1U << DX;
 	struct forest *forest = &emitter->cache->forest;
 
-	load(emitter, DX, IN_WAY(request.site, 0, cell), CX);
-	load(emitter, CX, IN_WAY(request.site, 0, callee), CX);
-	if (request.is_jump) {
+	load(emitter, DX, IN_WAY(request->site, 0, cell), CX);
+	load(emitter, CX, IN_WAY(request->site, 0, callee), CX);
+	if (request->is_jump) {
 		store_constant(emitter, HAS_ENTERED, IN_FRAME(entered), AX);
 		store(emitter, CX, IN_FRAME(node), AX);
 	} else {
@@ -140,39 +140,41 @@ static void put_transfer(struct emitter *emitter, const struct step *step, struc
 
 /* The other ways, and then the entries of timed nodes. Every 256th call that comes here makes a
  * request, which brings its entry up to date. */
-static void put_other_ways(struct emitter *emitter, const struct step *step, struct request request,
-			   uint32_t is_found, struct ways_out *to_general)
+static void put_other_ways(struct emitter *emitter, const struct step *step,
+			   struct request *request, uint32_t is_found, struct ways_out *to_general)
 {
 	uint8_t *is_not, *is_due[SITE_WAYS + 1];
 
 	for (unsigned way = 1; way < SITE_WAYS; way++) {
-		put_way_check(emitter, request.site, way, request.site);
+		put_way_check(emitter, request->site, way, request->site);
 		is_not = leap(emitter, JNE_SHORT);
-		on_32_bits(emitter, 0xfe, 1, IN_WAY(request.site, way, patience), CX); /* decb */
+		on_32_bits(emitter, 0xfe, 1, IN_WAY(request->site, way, patience), CX); /* decb */
 		is_due[way] = leap(emitter, JE_SHORT);
 		add(emitter, CX, (int32_t)(way * sizeof(struct site_entry)), NO_INDEX);
 		put_jump(emitter, is_found);
 		land(emitter, is_not);
 	}
-	put_way_check(emitter, request.site, 0, request.site | SITE_IS_TIMED);
+	put_way_check(emitter, request->site, 0, request->site | SITE_IS_TIMED);
 	is_not = leap(emitter, JNE_SHORT);
-	on_32_bits(emitter, 0xfe, 1, IN_WAY(request.site, 0, patience), CX); /* decb */
+	on_32_bits(emitter, 0xfe, 1, IN_WAY(request->site, 0, patience), CX); /* decb */
 	to_general->after_jumps[to_general->count++] = put_branch(emitter, JNE);
 	land(emitter, is_not);
 	for (unsigned way = 1; way < SITE_WAYS; way++)
 		land(emitter, is_due[way]);
-	put_request(emitter, step->pc, SPILLED(request), request);
+	put_request(emitter, step->pc, SPILLED(request), *request);
 }
 
-static void put_quick_way(struct emitter *emitter, const struct step *step, struct request request,
-			  uint64_t word, uint64_t target)
+static __attribute__((noinline)) void put_quick_way(struct emitter *emitter,
+						    const struct step *step,
+						    struct request *request, uint64_t word,
+						    uint64_t target)
 {
 	struct forest *forest = &emitter->cache->forest;
 	struct ways_out to_general = { 0 };
 	uint8_t *is_elsewhere;
 	uint32_t is_found;
 
-	request.retry = request.onward = spill(emitter, step->pc, SPILLED(request));
+	request->retry = request->onward = spill(emitter, step->pc, SPILLED(request));
 	if (word && step->instruction.flow < FLOW_JUMP_INDIRECT) {
 		put_absolute_load(emitter, word);
 		put_constant(emitter, CX, target);
@@ -193,7 +195,7 @@ static void put_quick_way(struct emitter *emitter, const struct step *step, stru
 	to_general.after_jumps[to_general.count++] = put_branch(emitter, JNE);
 	put_access(emitter, LOAD_OPCODE, AX, (const void *)&forest->stack.top);
 	load(emitter, CX, IN_FRAME(node), AX);
-	put_way_check(emitter, request.site, 0, request.site);
+	put_way_check(emitter, request->site, 0, request->site);
 	is_elsewhere = put_branch(emitter, JNE);
 	is_found = here(emitter);
 	put_transfer(emitter, step, request, target);
@@ -206,7 +208,7 @@ static void put_quick_way(struct emitter *emitter, const struct step *step, stru
 	restore(emitter, SPILLED(request));
 }
 
-static void put_if_known(struct emitter *emitter, const struct step *step, struct request request)
+static void put_if_known(struct emitter *emitter, const struct step *step, struct request *request)
 {
 	struct soft_cache *cache = emitter->cache;
 	bool is_indirect = step->instruction.flow >= FLOW_JUMP_INDIRECT;
@@ -218,15 +220,15 @@ static void put_if_known(struct emitter *emitter, const struct step *step, struc
 	callee = function_around(target);
 	cache->has_unbound_calls |= word && !callee.number;
 	if (!is_entry_of(callee, target) ||
-	    (request.is_jump && callee.start == function_around(step->pc).start))
+	    (request->is_jump && callee.start == function_around(step->pc).start))
 		return;
 	/* The loader may come between a stub of the PLT and its function, so no flags pass there.
 	 */
 	if ((!word || is_indirect) &&
-	    !flags_are_dead(cache, target, request.is_jump ? 0 : end_of(step)))
+	    !flags_are_dead(cache, target, request->is_jump ? 0 : end_of(step)))
 		return;
-	request.site = ++cache->n_sites & ~SITE_IS_TIMED;
-	request.callee = callee.number;
+	request->site = ++cache->n_sites & ~SITE_IS_TIMED;
+	request->callee = callee.number;
 	put_quick_way(emitter, step, request, word, target);
 }
 
@@ -239,11 +241,11 @@ static bool may_be_quick(void)
 void put_direct_call(struct emitter *emitter, const struct step *step, uint32_t caller)
 {
 	if (may_be_quick())
-		put_if_known(emitter, step, (struct request){ REQUEST_SITE, caller });
+		put_if_known(emitter, step, &(struct request){ REQUEST_SITE, caller });
 }
 
 void put_direct_jump(struct emitter *emitter, const struct step *step)
 {
 	if (may_be_quick() && function_around(step->pc).number > GP_UNKNOWN_FUNCTION)
-		put_if_known(emitter, step, (struct request){ REQUEST_SITE, .is_jump = true });
+		put_if_known(emitter, step, &(struct request){ REQUEST_SITE, .is_jump = true });
 }

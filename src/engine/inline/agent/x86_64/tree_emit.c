@@ -164,7 +164,8 @@ void put_frame_push(struct emitter *emitter, const struct step *step, unsigned s
 	add(emitter, AX, FRAME_BYTES, NO_INDEX);
 }
 
-static void put_call(struct emitter *emitter, const struct step *step, uint32_t caller)
+static __attribute__((noinline)) void put_call(struct emitter *emitter, const struct step *step,
+					       uint32_t caller)
 {
 	struct soft_cache *cache = emitter->cache;
 	bool is_indirect = step->instruction.flow == FLOW_CALL_INDIRECT;
@@ -192,7 +193,7 @@ static void put_call(struct emitter *emitter, const struct step *step, uint32_t 
 	put_goto(emitter, target_of(step));
 }
 
-static void put_return(struct emitter *emitter, const struct step *step)
+static __attribute__((noinline)) void put_return(struct emitter *emitter, const struct step *step)
 {
 	const unsigned spilled = LOOKUP_REGISTERS | 1U << SP;
 	struct call_stack *stack = &emitter->cache->forest.stack;
@@ -230,7 +231,7 @@ static void put_return(struct emitter *emitter, const struct step *step)
 	put_indirect(emitter, step);
 }
 
-bool put_tree_step(struct emitter *emitter, const struct step *step)
+__attribute__((noinline)) bool put_tree_step(struct emitter *emitter, const struct step *step)
 {
 	enum flow flow = step->instruction.flow;
 	struct moved moved = flow >= FLOW_JUMP ? moved_to(step->pc) : (struct moved){ 0 };
@@ -298,7 +299,7 @@ static uint32_t put_way_back(struct emitter *emitter, const struct planned_reque
 	return start;
 }
 
-void put_tree_requests(struct emitter *emitter)
+__attribute__((noinline)) void put_tree_requests(struct emitter *emitter)
 {
 	for (unsigned i = 0; i < emitter->n_requests; i++) {
 		struct planned_request *planned = &emitter->cache->requests[i];
