@@ -44,7 +44,8 @@ def test_signals_at_any_instruction_lose_and_double_no_call(trees, options, roun
     gates, output = trees(f"--in signals {options}", "signals", rounds=rounds)
     root = gates["signals"].tree
     check_mixture(at(root, "mixture"), rounds)
-    handlers = [at(node, "on_alarm > in_handler") for node in nodes(root) if node.name == "[signal]"]
+    signals = [node for node in nodes(root) if node.name == "[signal]"]
+    handlers = [at(node, "on_alarm > in_handler") for node in signals]
     assert sum(node.calls for node in handlers) == int(output)
     if "soft" in options:
         own = {node.events["soft-instructions"].self / node.calls for node in handlers}
@@ -73,7 +74,8 @@ def test_jumps_out_of_calls_and_between_stacks(trees):
 
 
 def test_each_gate_has_the_calls_of_its_own_spans(trees):
-    gates, _ = trees("--in outer --if 'ret > 5' --in inner --if 'arg0 < 8' --slower-than 1ns", "nested")
+    gates, _ = trees("--in outer --if 'ret > 5' --in inner --if 'ret < 8'", "nested")
+    assert (gates["inner"].tree.calls, at(gates["inner"].tree, "leaf").calls) == (8, 36)
     assert at(gates["outer"].tree, "inner > leaf").calls == 7 + 8 + 9 + 10
     assert at(gates["outer"].tree, "tail > leaf").calls == gates["outer"].tree.calls == 4
     paused = trees("--in outer --not-in inner", "nested")[0]["outer"].tree
@@ -85,8 +87,9 @@ def test_each_gate_has_the_calls_of_its_own_spans(trees):
 def test_soft_counts_of_a_node_are_those_of_its_function_gated_alone(gateprof, trees, workload):
     events = "-e soft-instructions,soft-branches"
     root = trees(f"--in outer {events}", "nested")[0]["outer"].tree
+    target = workload("call_flows", "nested")
     for node in root, at(root, "inner"), at(root, "tail"):
-        alone = gateprof("stat --json --in", node.name, events, "--", workload("call_flows", "nested"))
+        alone = gateprof("stat --json --in", node.name, events, "--", target)
         (gate,) = parse_json(alone.check().stderr).gates
         for event in "soft-instructions", "soft-branches":
             assert node.events[event].total == gate.events[event].total, node.name

@@ -155,11 +155,11 @@ FUNCTION jumps(void)
 
 #endif
 
-FUNCTION inner(long number)
+GATED long inner(long number)
 {
 	for (long i = 0; i <= number; i++)
 		leaf();
-	END();
+	return number;
 }
 
 GATED long outer(long number)

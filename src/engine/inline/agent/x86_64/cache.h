@@ -119,8 +119,9 @@ struct soft_cache {
 	bool made_system_call; /* since the dispatcher last began */
 	bool awaits_fault;     /* the thread has left for `pc`, which cannot be executed */
 	uint64_t collected[GP_SOFT_EVENTS];
-	uint64_t stamp;	  /* code_stamp() of the translations; 0 while they are being dropped */
-	uint32_t n_sites; /* see tree_direct.c */
+	uint64_t stamp; /* code_stamp() of the translations; 0 while they are being dropped */
+	uint64_t prepared_return; /* the address of a tree's last request, if that was a return's */
+	uint32_t n_sites;	  /* see tree_direct.c */
 	bool has_unbound_calls; /* through the PLT, which were translated before their first run */
 	uint64_t retranslated_at; /* for their sake, in the work that had been measured by then */
 	uint32_t epoch, n_blocks, n_stale, n_clones, n_links;

@@ -69,11 +69,13 @@ void tree_dispatch(struct soft_cache *cache)
 		cache->link & LINK_IS_REQUEST
 			? (const void *)in_cache(cache, cache->link & ~LINK_IS_REQUEST)
 			: NULL;
-	bool is_own = cache_is_own(cache);
+	bool is_own = cache_is_own(cache), returns = request && request->kind >= REQUEST_RETURN;
 	uint32_t filled = cache->fill.bytes;
 
-	if (is_own)
-		stop(cache, cache->pc, request && request->kind >= REQUEST_RETURN);
+	if (is_own) {
+		stop(cache, cache->pc, returns);
+		cache->prepared_return = returns ? cache->pc : 0;
+	}
 	if (cache->forest.nodes.are_for_calibration && !is_calibration_code(cache->pc)) {
 		cache->next = cache->pc;
 		return;
@@ -101,6 +103,10 @@ void tree_interrupt(struct soft_cache *cache, enum checkpoint_kind kind, uint64_
 		return;
 	if (kind == FRAME_IS_POPPED)
 		cache->forest.stack.top++;
+	/* The call is not over after all, and gives back the `ret` that it has been counted. */
+	if (control->times_all_calls && frame->pc == cache->prepared_return)
+		clock_time_frame(thread);
+	cache->prepared_return = 0;
 	stop(cache, frame->pc, false);
 	if (kind == CALL_IS_COUNTED)
 		stack_enter(thread, as_pointer(held));
