@@ -8,6 +8,7 @@
 
 #define QUIET_SYMBOLS 10 /* shown though they did not change */
 #define SECTIONS_IN_FULL 8
+#define FAILURES_SHOWN 40
 #define PATHS_SHOWN 8
 #define FUNCTIONS_SHOWN 12
 
@@ -101,8 +102,11 @@ static void print_table(GString *out, const struct gp_diff *diff,
 	g_string_append_c(out, '\n');
 	for (unsigned i = 0; i < diff->warnings->len; i++)
 		gp_page_paragraph(&page, GP_YELLOW, "warning: %s", gp_diff_warning(diff, i));
-	for (unsigned i = 0; i < diff->failures->len; i++)
+	for (unsigned i = 0; i < MIN(diff->failures->len, FAILURES_SHOWN); i++)
 		gp_page_paragraph(&page, GP_RED, "failed: %s", gp_diff_failure(diff, i));
+	if (diff->failures->len > FAILURES_SHOWN)
+		gp_page_paragraph(&page, GP_RED, "failed: %u more, which --json lists",
+				  diff->failures->len - FAILURES_SHOWN);
 	gp_page_paragraph(&page, GP_BOLD, "%s", summary);
 }
 
@@ -159,8 +163,11 @@ static void print_markdown(GString *out, const struct gp_diff *diff)
 	g_string_append_printf(out, "### gateprof: %s\n", summary);
 	if (diff->failures->len + diff->warnings->len)
 		g_string_append_c(out, '\n');
-	for (unsigned i = 0; i < diff->failures->len; i++)
+	for (unsigned i = 0; i < MIN(diff->failures->len, FAILURES_SHOWN); i++)
 		gp_append_markdown(out, "- **Failed:** ", gp_diff_failure(diff, i), "\n");
+	if (diff->failures->len > FAILURES_SHOWN)
+		g_string_append_printf(out, "- **Failed:** %u more, which `--json` lists\n",
+				       diff->failures->len - FAILURES_SHOWN);
 	for (unsigned i = 0; i < diff->warnings->len; i++)
 		gp_append_markdown(out, "- Warning: ", gp_diff_warning(diff, i), "\n");
 	GP_EACH(const struct gp_gains, gains, diff->gains)

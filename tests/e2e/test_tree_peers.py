@@ -51,6 +51,81 @@ def own_edges(calls, program, aliases):
     return counts
 
 
+# Of callees.cc, in a run that loads its plugin: 20 calls of batch() with `depth` 3.
+EDGES = {
+    ("main", "work"): 1,
+    ("main", "load"): 1,
+    ("load", "plugin"): 1,
+    ("plugin", "leaf"): 2,
+    ("work", "batch"): 20,
+    ("batch", "leaf"): 100,
+    ("batch", "Square::draw"): 60,
+    ("Square::draw", "leaf"): 60,
+    **{("batch", name): 20 for name in "tail tail_by_pointer tail_to_library".split()},
+    **{("batch", name): 20 for name in "recurse catcher cramped touch".split()},
+    ("batch", "doze"): 2,
+    ("tail", "leaf"): 20,
+    ("tail_by_pointer", "leaf"): 20,
+    ("tail_to_library", "getppid"): 20,
+    ("recurse", "recurse"): 40,
+    ("recurse", "leaf"): 60,
+    ("catcher", "passer"): 20,
+    ("catcher", "leaf"): 20,
+    ("passer", "thrower"): 20,
+    ("thrower", "__cxa_throw"): 20,
+}
+
+
+@pytest.mark.parametrize("stripped", [False, True], ids=["named", "nameless"])
+def test_every_edge_is_as_constructed(machine, gateprof, workload, stripped):
+    program = workload.build("callees", private=True)
+    plugin = workload.build("callees", flags="-DPLUGIN -shared -fPIC", output="libcallees.so")
+    symbols = machine.run("nm -C --defined-only", program).check().stdout.splitlines()
+    names = {
+        f"callees:{int(address, 16):#x}": name.split("(")[0]
+        for address, _, name in (line.split(" ", 2) for line in symbols)
+        if "[clone" not in name and ".cold" not in name
+    }
+    expected = dict(EDGES)
+    if stripped:
+        machine.run("strip", program).check()
+        del expected["batch", "cramped"]  # It has no unwinding rules to be found by.
+    known = {name for edge in expected for name in edge}
+    counts = Counter()
+    for node in nodes(measure(gateprof, "--", program, plugin).tree):
+        for child in node.children:
+            edge = names.get(node.name, node.name), names.get(child.name, child.name)
+            if set(edge) <= known:
+                counts[edge] += child.calls
+                assert (child.name in names) == (stripped and child.object == str(program))
+    assert counts == expected
+
+
+@pytest.mark.needs("tool:go", "tool:callgrind_annotate")
+def test_other_viewers_show_each_functions_total(machine, gateprof, workload):
+    root = measure(gateprof, "--in walk -e soft-instructions --", workload("call_order")).tree
+    ours = Counter()
+    for node in nodes(root):
+        ours[node.name] += node.events["soft-instructions"].self
+    for output in "tree.callgrind", "tree.pb.gz":
+        gateprof("export -o", output, "tree.json").check()
+    readers = {
+        "callgrind_annotate --threshold=100 --show=soft_instructions tree.callgrind": (
+            r"^ *([\d,]+) \(.*%\)  \S*?:(\S+)"
+        ),
+        "go tool pprof -top -nodefraction=0 -sample_index=soft-instructions tree.pb.gz": (
+            r"^ *(\d+) +\S+% +\S+% +\d+ +\S+% +(\S+)"
+        ),
+    }
+    for command, row in readers.items():
+        text = machine.start(command, cwd=gateprof.cwd).wait().check().stdout
+        theirs = Counter()
+        for count, name in re.findall(row, text, re.M):
+            theirs[name] += int(count.replace(",", ""))
+        for name in "walk", "choose", "twice", "tail", "catcher", "leaf", "__cxa_throw":
+            assert theirs[name] == ours[name] > 0, (name, text)
+
+
 @pytest.mark.needs("tool:valgrind")
 @pytest.mark.parametrize("source, flags, fewest_edges", PROGRAMS)
 def test_edges_equal_callgrinds(machine, gateprof, workload, source, flags, fewest_edges):

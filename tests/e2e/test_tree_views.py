@@ -131,9 +131,9 @@ def test_a_diff_of_many_paths_fits_a_screen(gateprof, store):
     for file, calls in ("old.json", 1), ("new.json", 2):
         callees = (node(f"f{i}", calls * i, 10, soft=calls * i) for i in range(1, 1000))
         store(file, node("handle", 1, 5, *callees))
-    table = gateprof("diff old.json new.json").check().stdout
+    table = gateprof("diff --fail-above calls=0% old.json new.json").check(1).stdout
     assert "handle > f999" in table and "991 more of the trees' paths" in table
-    assert len(table.splitlines()) < 80
+    assert len(table.splitlines()) < 160 and "failed: 959 more" in table
 
 
 def test_why_tells_more_calls_from_slower_calls(gateprof, stored):

@@ -43,7 +43,7 @@ static struct gp_error *change_gates(struct tui_target *target, const struct tui
 {
 	g_autofree char *deferred = NULL;
 
-	TUI_TRY(tui_target_change(target, setup, false, &deferred));
+	TUI_TRY(tui_target_change(target, setup, true, &deferred));
 	return deferred ? gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "%s", deferred) : NULL;
 }
 
