@@ -262,12 +262,35 @@ static bool add_mapping(struct gp_objects *objects, pid_t pid, struct gp_vma *vm
 	return true;
 }
 
+/* Pages of another protection split a file's code into many mappings, and one opening serves all.
+ */
+static bool continues(const struct gp_vma *vma, const struct gp_vma *before,
+		      const struct gp_mapping *last)
+{
+	return last->end == vma->start && before->end == vma->start &&
+	       before->inode == vma->inode && before->major == vma->major &&
+	       before->minor == vma->minor &&
+	       last->file_offset + (last->end - last->start) == vma->file_offset;
+}
+
 bool gp_objects_in_maps(struct gp_objects *objects, pid_t pid, GArray *maps, GArray *mappings)
 {
-	GP_EACH(struct gp_vma, vma, maps)
-		if ((vma->protection & PROT_EXEC) && *vma->path == '/' &&
-		    !add_mapping(objects, pid, vma, mappings))
+	struct gp_mapping *last = NULL;
+
+	GP_EACH(struct gp_vma, vma, maps) {
+		unsigned count = mappings->len;
+
+		if (!(vma->protection & PROT_EXEC) || *vma->path != '/')
+			continue;
+		if (last && continues(vma, vma - 1, last)) {
+			last->end = vma->end;
+			continue;
+		}
+		if (!add_mapping(objects, pid, vma, mappings))
 			return false;
+		last = mappings->len > count ? &g_array_index(mappings, struct gp_mapping, count)
+					     : NULL;
+	}
 	return true;
 }
 

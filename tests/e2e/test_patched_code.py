@@ -215,9 +215,13 @@ def test_a_debugger_that_attaches_gets_the_code_without_patches(machine, stat, w
     target.wait().check()
 
 
-@pytest.mark.parametrize("flags", ["-O2", "-O2 -static"])
-def test_a_child_returns_from_a_handler_into_a_probe(unharmed, workload, flags):
+@pytest.mark.parametrize(
+    "flags, raw, events",
+    [("", 0, ""), ("-static", 0, ""), ("", 1, ""), ("", 0, "-e soft-instructions,task-clock")],
+)
+def test_a_child_returns_from_a_handler_into_a_probe(unharmed, workload, flags, raw, events):
     """main() keeps a span open, so each probe reads the thread's events."""
-    result = unharmed("--in main --in work", workload("handler_forks", flags=flags))
+    program = workload("handler_forks", flags=f"-O2 {flags}", raw=raw)
+    result = unharmed(f"--in main --in work {events}", program)
     assert result.run.stdout == "0 failures\n"
     assert "forked in the middle of a probe" in str(result.whole.notes)

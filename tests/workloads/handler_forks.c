@@ -1,15 +1,17 @@
 /*
  * Calls work() without pause, while a timer's handler forks 300 times. Each child returns from the
  * handler, calls work() a few times more, and ends. Prints how many children ended in another way.
+ * With raw=1 it forks by syscall().
  */
 #include "workload.h"
 
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
 #define FORKS 300
 
-static volatile int calls, forks, failures, is_child;
+static volatile int calls, forks, failures, is_child, is_raw;
 
 GATED void work(void)
 {
@@ -24,7 +26,7 @@ static void start_timer(void)
 
 static void on_alarm(int number)
 {
-	pid_t child = fork();
+	pid_t child = is_raw ? (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) : fork();
 	int status;
 
 	is_child = !child;
@@ -35,8 +37,9 @@ static void on_alarm(int number)
 		start_timer();
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+	is_raw = (int)parameter(argv, "raw", 0);
 	signal(SIGALRM, on_alarm);
 	work();
 	start_timer();

@@ -16,6 +16,7 @@
 
 /* fork.S */
 extern const char fork_detour[] __attribute__((visibility("hidden")));
+extern const char return_from_wrapper[] __attribute__((visibility("hidden")));
 __attribute__((visibility("hidden"))) void child_of_handler_starts(struct task *task);
 
 /* In a signal frame, the flags and the code segment follow the program counter. */
@@ -46,6 +47,13 @@ static bool has_interrupted_agent(const struct task *task, const struct thread *
 	return current != task->thread || has_frame_in_agent(hit_sp(hit));
 }
 
+static void take_detour(struct task *task, struct hit *hit, uint64_t goes_on_at)
+{
+	hit->registers[RCX] = goes_on_at;
+	hit->registers[R11] = (uintptr_t)task;
+	hit->resume = (uintptr_t)fork_detour;
+}
+
 /* entry.S says what lies between a probe's return address and the probed instruction. */
 #define REST_OF_PROBE_BYTES 15
 
@@ -53,12 +61,26 @@ void handler_expect_fork(struct task *task, const struct thread *current, struct
 {
 	const uint8_t *call = as_pointer(hit->resume + REST_OF_PROBE_BYTES);
 
-	if (!task->is_set_up || counts_in_software() || call[0] != 0x0f || call[1] != 0x05 ||
+	if (!task->is_set_up || call[0] != 0x0f || call[1] != 0x05 ||
 	    !has_interrupted_agent(task, current, hit))
 		return;
-	hit->registers[RCX] = (uintptr_t)call + 2;
-	hit->registers[R11] = (uintptr_t)task;
-	hit->resume = (uintptr_t)fork_detour;
+	take_detour(task, hit, (uintptr_t)call + 2);
+}
+
+/* The detour makes the call in place of all of syscall(), whose registers are free at its entry. */
+void handler_expect_fork_by_wrapper(struct task *task, const struct thread *current,
+				    struct hit *hit)
+{
+	uint64_t arguments[6];
+
+	if (!task->is_set_up || !has_interrupted_agent(task, current, hit))
+		return;
+	for (unsigned i = 0; i < COUNT(arguments); i++)
+		arguments[i] = hit_argument(hit, i);
+	*hit_system_call_number(hit) = arguments[0];
+	for (unsigned i = 1; i < COUNT(arguments); i++)
+		*hit_system_call_argument(hit, i - 1) = arguments[i];
+	take_detour(task, hit, (uintptr_t)return_from_wrapper);
 }
 
 /* The head stands where it was read last, so the probe sees nothing move. */

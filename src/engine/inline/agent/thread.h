@@ -236,6 +236,9 @@ void threads_stop(void);
 /* handler_fork.c */
 /* The target is about to fork, at the call's own instruction. `current` may be NULL. */
 void handler_expect_fork(struct task *task, const struct thread *current, struct hit *hit);
+/* The same at the entry of libc's syscall(). */
+void handler_expect_fork_by_wrapper(struct task *task, const struct thread *current,
+				    struct hit *hit);
 
 /* meter.c */
 void meters_open(struct meters *meters);

@@ -248,6 +248,8 @@ void watch_wrapper(struct thread *thread, enum gp_wrapper wrapper, struct hit *h
 	case GP_WRAPPER_SYSCALL:
 		readable_before_unfollowed_call(*places[0], places + 1);
 		watch_call(task, thread, hit, places[0], places + 1);
+		if (is_plain_fork(*places[0], places + 1))
+			handler_expect_fork_by_wrapper(task, thread, hit);
 		break;
 	case GP_WRAPPER_FEXECVE:
 		if ((int)*places[0] >= 0 && *places[1] && *places[2])

@@ -35,4 +35,12 @@ function fork_detour
 	ret	$128
 end fork_detour
 
+/* Stands for the end of syscall(). It gives -1 for an error, but cannot reach errno. */
+function return_from_wrapper
+	test	%rax, %rax
+	jns	1f
+	mov	$-1, %rax
+1:	ret
+end return_from_wrapper
+
 	.section .note.GNU-stack, "", @progbits
