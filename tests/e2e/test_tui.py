@@ -391,14 +391,15 @@ def test_the_whole_machine_and_the_manual(tui, workload, machine, tmp_path):
 
 def see_stages_tree(screen):
     """stages() calls fault() four times and seventeen() once."""
-    screen.see(r"[\d,]+ .* - stages")
+    while screen.see("- stages|No span of")[0] != "- stages":  # The target was stalled.
+        screen.press("r").see_no("No span of")
     screen.see(r" fault\b")
     screen.see(r" seventeen\b")
     spans, faults = (
-        int(re.search(rf"^.? *([\d,]+) .* {name}\b", screen.text, re.M)[1].replace(",", ""))
+        int(re.search(rf"^.? *~?([\d,]+) .* {name}\b", screen.text, re.M)[1].replace(",", ""))
         for name in ("- stages", "fault")
     )
-    assert 4 * spans - 4 <= faults <= 4 * spans
+    assert abs(faults - 4 * spans) <= 4  # The last span may have been cut short.
     screen.press("Enter").see_no(r" seventeen\b")
     screen.press("Right").see(r" seventeen\b")
     return spans

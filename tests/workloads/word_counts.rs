@@ -1,6 +1,10 @@
 //! work() counts and sorts words, through trait objects, closures and generics.
 use std::collections::BTreeMap;
-use std::hint::black_box;
+
+/// Hides a value from the optimiser. Debian's compiler has no `std::hint::black_box`.
+fn opaque<T: Copy>(value: T) -> T {
+    unsafe { std::ptr::read_volatile(&value) }
+}
 
 trait Speller {
     fn spell(&self, number: u64) -> String;
@@ -26,7 +30,7 @@ fn depth_of(number: u64) -> u64 {
     if number < 2 {
         return 1;
     }
-    black_box(depth_of(number / 2)) + 1
+    opaque(depth_of(number / 2)) + 1
 }
 
 #[no_mangle]
@@ -35,7 +39,7 @@ pub fn work(words: u64) -> usize {
     let spellers: [Box<dyn Speller>; 2] = [Box::new(Decimal), Box::new(Hexadecimal(4))];
     let mut counts = BTreeMap::new();
     for i in 0..words {
-        *counts.entry(black_box(&spellers)[i as usize % 2].spell(i * i)).or_insert(0) += depth_of(i);
+        *counts.entry(opaque(&spellers)[i as usize % 2].spell(i * i)).or_insert(0) += depth_of(i);
     }
     let mut sorted: Vec<_> = counts.into_iter().collect();
     sorted.sort_by(|a, b| b.1.cmp(&a.1));
@@ -43,5 +47,5 @@ pub fn work(words: u64) -> usize {
 }
 
 fn main() {
-    println!("{}", work(black_box(2000)));
+    println!("{}", work(opaque(2000)));
 }
