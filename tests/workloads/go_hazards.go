@@ -141,6 +141,12 @@ func main() {
 	rounds, notNumber := strconv.Atoi(os.Args[1])
 
 	if notNumber != nil {
+		// Patches then come and go between a fault and the runtime's look at its address.
+		go func() {
+			for {
+				faultsInLoad()
+			}
+		}()
 		fmt.Println("ready")
 	}
 	pprof.StartCPUProfile(io.Discard)

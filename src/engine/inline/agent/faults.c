@@ -155,19 +155,35 @@ bool faults_stand_in_for_sigaction(const uint64_t arguments[6])
 }
 
 static __attribute__((noinline)) void show_original(siginfo_t *info, struct signal_frame *frame,
-						    const struct moved *moved)
+						    uint64_t pc, const struct moved *moved)
 {
 	struct hit hit = { .registers[STACK_POINTER] = (uintptr_t)frame };
 	uint64_t *restorer = signal_frame_restorer(frame);
 
-	/* No unwinder can pass the agent's own, so that is the last resort. */
-	if (!moved_from(*restorer).original && !watch_return(task_find(&hit), *restorer))
+	/*
+	 * No unwinder can pass the agent's own, so that is the last resort. Once the patch is out,
+	 * the thread can go on at the original address.
+	 */
+	if (moved_from(moved->original).original && !moved_from(*restorer).original &&
+	    !watch_return(task_find(&hit), *restorer))
 		*restorer = (uintptr_t)own_restorer;
-	if (frame->pc != moved->copy)
+	if (moved->pushed_at && pc == moved->copy + moved->pushed_at)
 		frame->sp += sizeof(uint64_t);
-	if (info->si_addr == as_pointer(frame->pc))
+	if (info->si_addr == as_pointer(pc))
 		info->si_addr = as_pointer(moved->original);
-	frame->pc = frame->unused = moved->original;
+	/* This tells faults_resume() whether the probes before the instruction have fired. */
+	frame->unused = pc == moved->probes ? 0 : moved->original;
+	frame->pc = moved->original;
+}
+
+static struct moved faulting_instruction(uint64_t pc)
+{
+	struct moved moved = moved_to(pc);
+
+	if (moved.original && (pc == moved.copy || pc == moved.copy + moved.pushed_at))
+		return moved;
+	/* The injector may have moved the thread between a fault and the signal for it. */
+	return moved_starting_at(pc);
 }
 
 /* `frame` is NULL where it was not the kernel that called. Returns the handler. */
@@ -175,19 +191,19 @@ uint64_t fault_arrives(unsigned thunk, siginfo_t *info, struct signal_frame *fra
 {
 	struct soft_cache *cache =
 		frame && counts_in_software() ? soft_interrupt(info, frame) : NULL;
-	struct moved moved = frame && is_fault(signal) ? moved_to(frame->pc) : (struct moved){ 0 };
+	/* It is read once, since the injector may move it at any moment. */
+	uint64_t pc = frame ? LOAD(frame->pc) : 0;
+	struct moved moved = { 0 };
 
-	if (moved.original &&
-	    (frame->pc == moved.copy || frame->pc == moved.copy + moved.pushed_at))
-		show_original(info, frame, &moved);
-	if (frame && is_preemption(signal) && (moved = preemption_arrives(frame)).original) {
-		show_original(info, frame, &moved);
-		frame->unused = 0; /* no probe before the instruction has fired */
-	}
+	if (frame && is_fault(signal))
+		moved = faulting_instruction(pc);
+	else if (frame && is_preemption(signal))
+		moved = preemption_arrives(frame, &pc);
+	if (moved.original)
+		show_original(info, frame, pc, &moved);
 	return cache ? soft_enter_handler(cache, handlers[thunk]) : handlers[thunk];
 }
 
-/* The probes before the instruction that faulted have fired already. */
 void faults_resume(struct signal_frame *frame)
 {
 	struct moved moved = moved_from(frame->pc);

@@ -25,7 +25,7 @@ static const struct gp_moved *search(const struct gp_patch_set *set, uint64_t ke
 	while (low < high) {
 		unsigned middle = (low + high) / 2;
 
-		if ((by_copy ? list[middle].copy : list[middle].address) <= key)
+		if ((by_copy ? list[middle].probes : list[middle].address) <= key)
 			low = middle + 1;
 		else
 			high = middle;
@@ -39,7 +39,7 @@ static struct moved place(const struct gp_module *module, const struct gp_moved 
 			       module->trampolines + moved->copy, moved->pushed_at };
 }
 
-struct moved moved_to(uint64_t address)
+static struct moved find_in_trampolines(uint64_t address, bool at_probes)
 {
 	EACH_MODULE(module)
 	{
@@ -52,10 +52,21 @@ struct moved moved_to(uint64_t address)
 		while (set && offset >= set->code_offset + set->code_bytes)
 			set = next_set(set);
 		moved = set ? search(set, offset, true) : NULL;
-		if (moved && offset - moved->copy < moved->copy_length)
+		if (moved && (at_probes ? offset == moved->probes
+					: offset - moved->copy < moved->copy_length))
 			return place(module, moved);
 	}
 	return (struct moved){ 0 };
+}
+
+struct moved moved_to(uint64_t address)
+{
+	return find_in_trampolines(address, false);
+}
+
+struct moved moved_starting_at(uint64_t address)
+{
+	return find_in_trampolines(address, true);
 }
 
 /* A later set can put one more probe before an instruction, and never copies it again. */

@@ -36,6 +36,8 @@ struct moved {
 
 /* The one whose copy holds `address`. */
 struct moved moved_to(uint64_t address);
+/* The one whose probes start at `address`, or whose copy does if it has none. */
+struct moved moved_starting_at(uint64_t address);
 /* The one that was at `address`. */
 struct moved moved_from(uint64_t address);
 

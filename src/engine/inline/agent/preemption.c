@@ -43,22 +43,23 @@ static bool is_in_trampolines(uint64_t address)
 	return false;
 }
 
-struct moved preemption_arrives(struct signal_frame *frame)
+struct moved preemption_arrives(struct signal_frame *frame, uint64_t *pc)
 {
 	struct hit here = { .registers[STACK_POINTER] = (uintptr_t)frame };
-	struct moved moved = moved_to(frame->pc);
+	struct moved moved = moved_starting_at(*pc);
 	struct task *task;
 
-	if (moved.original && frame->pc == moved.probes)
+	if (moved.original)
 		return moved;
-	if (!is_in_agent(frame->pc) && !is_in_trampolines(frame->pc))
+	if (!is_in_agent(*pc) && !is_in_trampolines(*pc))
 		return (struct moved){ 0 };
 	task = task_find(&here);
-	if (task && task->offered_hit && frame->pc == (uintptr_t)after_syscall) {
+	if (task && task->offered_hit && *pc == (uintptr_t)after_syscall) {
 		/* The probe holds nothing yet, so it is simply left behind. */
 		signal_frame_go_back(frame, task->offered_hit);
+		*pc = hit_site(task->offered_hit);
 		task->offered_hit = NULL;
-		return (struct moved){ frame->pc, frame->pc, frame->pc };
+		return (struct moved){ *pc, *pc, *pc };
 	}
 	if (task) {
 		task->owes_preemption = true;
@@ -74,7 +75,8 @@ void preemption_offer(const struct hit *hit)
 	if (!task || !task->owes_preemption || gp_on_signal_stack(task->signal_stack, hit_sp(hit)))
 		return;
 	task->owes_preemption = false;
-	if (!is_on_goroutine(hit_stack_place(hit)))
+	/* The calibration only imitates a goroutine. The runtime will send another signal. */
+	if (!is_on_goroutine(hit_stack_place(hit)) || task->on_agent_stack)
 		return;
 	task->offered_hit = hit;
 	/* The runtime has just made this very call, so no seccomp filter objects. */

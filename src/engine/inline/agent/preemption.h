@@ -10,10 +10,10 @@
 extern bool has_go_runtime;
 
 /*
- * The signal has arrived. Returns the moved instruction that the handler must be shown, with the
- * frame at its copy; or none.
+ * The signal has arrived at `*pc`. Returns the moved instruction that the handler must be shown,
+ * with the frame and `*pc` at its start; or none.
  */
-struct moved preemption_arrives(struct signal_frame *frame);
+struct moved preemption_arrives(struct signal_frame *frame, uint64_t *pc);
 /* At a probe whose thread was not ready, before it acts. The probe may be started again. */
 void preemption_offer(const struct hit *hit);
 /* At the `ret` with which a goroutine goes back to where it was preempted. */

@@ -25,6 +25,7 @@
 #define SEARCHED_STACK_BYTES (UINT64_C(1) << 20)
 #define MOST_SIGNAL_STACKS 4
 #define SYSCALL_BYTES 2
+#define CONTEXT_OFFSET offsetof(ucontext_t, uc_mcontext)
 
 #define JMP 0xe9
 #define RET 0xc3
@@ -45,6 +46,8 @@ struct gp_repatch {
 	struct gp_code_copy *code;
 	struct gp_resident *resident;
 	uint64_t transfer_code;
+	GArray *restorers; /* uint64_t: where running handlers will return to, which may be the
+			      agent */
 	bool traps_a_thread, met_foreign_bytes;
 };
 
@@ -61,6 +64,17 @@ static bool is_signal_frame(const mcontext_t *context, uint64_t address)
 	return (uint16_t)context->gregs[REG_CSGSFS] == GP_USER_CODE_SEGMENT &&
 	       (uintptr_t)context->fpregs - address < PAGE_BYTES &&
 	       (uintptr_t)context->fpregs % 64 == 0;
+}
+
+/*
+ * Go keeps all its stacks side by side, so a search runs on into signal stacks, and finds the
+ * frames of signals that are long over. Each frame says where its thread's signal stack is.
+ */
+static bool is_on_another_stack(const ucontext_t *frame, uint64_t address, uint64_t sp)
+{
+	uint64_t start = (uintptr_t)frame->uc_stack.ss_sp, bytes = frame->uc_stack.ss_size;
+
+	return address - start < bytes && sp - start >= bytes;
 }
 
 /* A thread in the transfer code will go on at the address on top of its stack. */
@@ -88,12 +102,17 @@ static uint64_t search_stack(struct gp_repatch *repatch, const GArray *maps, uin
 		    (ssize_t)bytes &&
 	    !gp_tracee_read(repatch->tracee, start, buffer, bytes))
 		return 0;
-	for (uint64_t at = 0; at + sizeof(mcontext_t) <= bytes; at += sizeof(uint64_t)) {
+	for (uint64_t at = CONTEXT_OFFSET; at + sizeof(mcontext_t) <= bytes;
+	     at += sizeof(uint64_t)) {
+		const char *frame = buffer + at - CONTEXT_OFFSET;
 		const mcontext_t *context = (const mcontext_t *)(buffer + at);
 		struct position position = { context->gregs[REG_RIP], context->gregs[REG_RIP] };
 
-		if (G_LIKELY(!is_signal_frame(context, start + at)))
+		if (G_LIKELY(!is_signal_frame(context, start + at)) ||
+		    is_on_another_stack((const ucontext_t *)frame, start + at, sp))
 			continue;
+		if (frame > buffer)
+			g_array_append_vals(repatch->restorers, frame - sizeof(uint64_t), 1);
 		position.saved_at = start + at + offsetof(mcontext_t, gregs[REG_RIP]);
 		g_array_append_val(repatch->positions, position);
 		add_transfer_return(repatch, context->gregs[REG_RIP], context->gregs[REG_RSP]);
@@ -113,6 +132,7 @@ struct gp_repatch *gp_repatch_new(struct gp_tracee *tracee, const GArray *maps,
 		tracee,	 control, size, GP_ARRAY_OF(struct position), gp_code_copy_new(tracee),
 		resident
 	};
+	repatch->restorers = GP_ARRAY_OF(uint64_t);
 	repatch->transfer_code = gp_transfer_code_at(gp_vdso_in(maps));
 	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(tracee)) {
 		bool restarts = gp_thread_will_restart(thread);
@@ -134,6 +154,7 @@ struct gp_repatch *gp_repatch_new(struct gp_tracee *tracee, const GArray *maps,
 void gp_repatch_free(struct gp_repatch *repatch)
 {
 	g_array_unref(repatch->positions);
+	g_array_unref(repatch->restorers);
 	gp_code_copy_free(repatch->code);
 	g_free(repatch);
 }
@@ -334,6 +355,9 @@ static void move_into(struct gp_repatch *repatch, const struct gp_module *module
 
 		if (moved && is_fixed(position))
 			repatch->traps_a_thread |= !starts_patch(repatch, set, moved->address);
+		/* Go's handler may be about to look the address up, and will soon have returned. */
+		else if (moved && !position->thread && set->facts.has_go_runtime)
+			repatch->traps_a_thread = true;
 		else if (moved)
 			position->address = module->trampolines +
 					    (position->restarts ? moved->copy : moved->probes);
@@ -542,6 +566,9 @@ bool gp_repatch_is_in_use(const struct gp_repatch *repatch, uint64_t start, uint
 {
 	GP_EACH(struct position, position, repatch->positions)
 		if (position->address - start < bytes)
+			return true;
+	GP_EACH(const uint64_t, restorer, repatch->restorers)
+		if (*restorer - start < bytes)
 			return true;
 	return false;
 }
