@@ -146,7 +146,7 @@ struct gp_object_facts {
 	uint64_t rseq_offset;  /* the address of glibc's __rseq_offset; or 0 */
 	bool has_restartable_sequences;
 	bool needs_one_mapping; /* its code must stay one line of /proc/PID/maps */
-	bool has_go_runtime;
+	bool has_go_runtime, has_go_gates;
 	/* uint64_t: the addresses of USDT semaphores, which are raised while it is patched. */
 	uint32_t semaphores, n_semaphores;
 	uint32_t functions, n_functions; /* struct gp_code_function, for trees */

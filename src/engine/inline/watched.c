@@ -165,6 +165,8 @@ struct gp_object_facts gp_watched_facts(const struct gp_probes *probes)
 	uint64_t size;
 
 	facts.has_go_runtime = gp_object_is_go(object);
+	GP_EACH(const struct gp_plan_action, action, probes->actions)
+		facts.has_go_gates |= action->copy->go;
 	/* With cgo, which brings this function, libc makes the threads. */
 	if (!facts.libc && facts.has_go_runtime && !gp_go_function_named(object, "crosscall2"))
 		facts.libc = GP_LIBC_GO;

@@ -24,6 +24,12 @@
 typedef void run_fn(unsigned count);
 __attribute__((visibility("hidden"))) run_fn run_empty_probes, run_waiting_probes, run_waiting_work,
 	run_dense_probes, run_dense_work;
+/* go_entry.S: a probe in Go's code also changes stacks. */
+__attribute__((visibility("hidden"))) run_fn run_empty_go_probes, run_waiting_go_probes,
+	run_dense_go_probes;
+#define PROBES(work) (has_go_gates ? run_##work##_go_probes : run_##work##_probes)
+
+bool has_go_gates;
 
 static struct costs first_costs;
 static bool have_first_costs;
@@ -89,16 +95,16 @@ enum figure {
 static void measure_once(struct thread *thread, int64_t figures[FIGURES], bool first)
 {
 	const struct stretch_kind *kind = &thread->exact_kind;
-	int64_t exact = run_round(thread, run_waiting_probes, TWO_READINGS);
+	int64_t exact = run_round(thread, PROBES(waiting), TWO_READINGS);
 
 	figures[EMPTY_PROBE] =
 		(int64_t)(ticks_to_work(kind->probe_sum) / (kind->probes ? kind->probes : 1));
 	figures[ONE_READING_SAVES] =
-		exact + figures[EMPTY_PROBE] - run_round(thread, run_waiting_probes, ONE_READING);
+		exact + figures[EMPTY_PROBE] - run_round(thread, PROBES(waiting), ONE_READING);
 	figures[BESIDE_WAITING] = exact - time_work(run_waiting_work);
 	figures[BESIDE_DENSE] =
-		run_round(thread, run_dense_probes, TWO_READINGS) - time_work(run_dense_work);
-	figures[BESIDE_NOTHING] = first ? run_round(thread, run_empty_probes, TWO_READINGS) : 0;
+		run_round(thread, PROBES(dense), TWO_READINGS) - time_work(run_dense_work);
+	figures[BESIDE_NOTHING] = first ? run_round(thread, PROBES(empty), TWO_READINGS) : 0;
 }
 
 /* The median round is free of interrupts. The open spans see none of this. */
@@ -199,7 +205,7 @@ static void calibrate_clock(struct thread *thread)
 
 static void run_probes_for_counters(void *thread, unsigned count)
 {
-	run_probes(thread, run_empty_probes, count);
+	run_probes(thread, PROBES(empty), count);
 }
 
 /* The open spans see none of this. */
@@ -267,7 +273,7 @@ static uint64_t ring_cost(struct thread *thread, unsigned event)
 	for (unsigned round = 0; round < RING_ROUNDS; round++) {
 		uint64_t before = thread->events[event].raw;
 
-		time_probes(thread, run_empty_probes, 1);
+		time_probes(thread, PROBES(empty), 1);
 		insert_sorted(rounds, round, (int64_t)(thread->events[event].raw - before));
 	}
 	return rounds[RING_ROUNDS / 2];

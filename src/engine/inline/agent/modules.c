@@ -66,6 +66,7 @@ static bool map_trampolines(struct gp_module *module, int protection)
 static void learn_from(const struct gp_patch_set *set)
 {
 	tasks_expect_libc(set->facts.libc);
+	has_go_gates |= set->facts.has_go_gates;
 	has_go_runtime |= set->facts.has_go_runtime;
 	if (set->facts.hides_system_calls)
 		sandbox_distrust();

@@ -203,6 +203,7 @@ struct thread {
 
 extern uint64_t main_stack; /* an address near its top */
 extern bool clock_is_forbidden;
+extern bool has_go_gates; /* so the cost to take off is that of a probe in Go's code */
 
 HOT uint64_t rounded(uint64_t net)
 {

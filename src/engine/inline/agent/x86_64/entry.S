@@ -46,25 +46,6 @@ function enter_counting
 	ret
 end enter_counting
 
-/* Work that mostly waits for results, and work that keeps the processor's front end full. */
-.macro	waiting_work
-	.rept	20
-	imul	%rsi, %rsi
-	.endr
-.endm
-
-.macro	dense_work
-	.rept	20
-	add	%rdi, %rax
-	nop
-	add	%rdi, %rcx
-	nop
-	.endr
-.endm
-
-.macro	no_work
-.endm
-
 /* For calibrate.c. The jumps stand for those out of a trampoline and into the next. */
 .macro	calibration_loop name, work, probed
 function \name

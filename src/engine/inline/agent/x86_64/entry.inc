@@ -133,3 +133,22 @@
 	lea	136(%rsp), %rsp
 	.cfi_adjust_cfa_offset -136
 .endm
+
+/* For calibration: work that mostly waits for results, and work that keeps the front end full. */
+.macro	waiting_work
+	.rept	20
+	imul	%rsi, %rsi
+	.endr
+.endm
+
+.macro	dense_work
+	.rept	20
+	add	%rdi, %rax
+	nop
+	add	%rdi, %rcx
+	nop
+	.endr
+.endm
+
+.macro	no_work
+.endm

@@ -37,30 +37,31 @@
 
 	.text
 
-function enter_go
+.macro	go_entry name, descriptor
+function \name
 	.cfi_undefined RETURN_COLUMN
 	push	%rcx
 	push	%rdx
-	mov	%fs:(%rax), %rcx
+	mov	\descriptor, %rcx
 	lahf
 	seto	%al
 	test	%rcx, %rcx
-	jz	.Lstay
+	jz	3f
 	cmp	G_STACK_LOW(%rcx), %rsp
-	jb	.Lstay
+	jb	3f
 	cmp	G_STACK_HIGH(%rcx), %rsp
-	jae	.Lstay
+	jae	3f
 	cmpq	$0, G_SAVED_PC(%rcx)
-	je	.Lstay
+	je	3f
 	mov	G_THREAD(%rcx), %rdx
 	test	%rdx, %rdx
-	jz	.Lstay
+	jz	3f
 	mov	M_SYSTEM_G(%rdx), %rdx
 	cmp	%rdx, %rcx
-	je	.Lstay
+	je	3f
 	mov	G_SAVED_SP(%rdx), %rdx
 	mov	G_STACK_HIGH(%rcx), %rcx
-.Lswitch:
+2:
 	xchg	%rdx, %rsp
 	push	%rdx
 	push	RESUME(%rdx)
@@ -98,10 +99,63 @@ function enter_go
 	mov	(%rsp), %rsp
 	lfence
 	ret
-.Lstay:
+3:
 	mov	%rsp, %rdx
 	xor	%ecx, %ecx
-	jmp	.Lswitch
-end enter_go
+	jmp	2b
+end \name
+.endm
+
+go_entry enter_go, %fs:(%rax)
+go_entry enter_go_calibration, %rax
+
+/*
+ * For calibrate.c, as in entry.S. %r8 points at a made-up goroutine, whose thread is at OWN_M and
+ * has its system stack a little below this one.
+ */
+#define OWN_M 72
+#define OWN_SYSTEM_G 24 /* it shares the unused words of the goroutine, and has its own G_SAVED_SP */
+#define OWN_BYTES 88
+
+.macro	go_calibration_loop name, work
+function \name
+	.cfi_undefined RETURN_COLUMN
+	sub	$OWN_BYTES, %rsp
+	mov	%rsp, %r8
+	movq	$0, G_STACK_LOW(%r8)
+	mov	%r8, G_STACK_HIGH(%r8)
+	mov	%r8, G_SAVED_PC(%r8)
+	lea	OWN_M(%r8), %rax
+	mov	%rax, G_THREAD(%r8)
+	lea	OWN_SYSTEM_G(%r8), %rax
+	mov	%rax, OWN_M + M_SYSTEM_G(%r8)
+	lea	-2 * PROBE_BYTES(%r8), %rax
+	mov	%rax, OWN_SYSTEM_G + G_SAVED_SP(%r8)
+1:	lea	-16(%rsp), %rsp
+	push	%rax
+	mov	%r8, %rax
+	push	$0
+	call	*calibration_entry(%rip)
+	.byte	0x0f, 0x1f, 0x80, 0, 0, 0, 0
+	mov	8(%rsp), %rax
+	lea	32(%rsp), %rsp
+	jmp	2f
+	.p2align 4
+2:	\work
+	dec	%edi
+	jnz	1b
+	add	$OWN_BYTES, %rsp
+	ret
+end \name
+.endm
+
+go_calibration_loop run_empty_go_probes, no_work
+go_calibration_loop run_waiting_go_probes, waiting_work
+go_calibration_loop run_dense_go_probes, dense_work
+
+	.section .data.rel.ro, "aw"
+	.p2align 3
+calibration_entry:
+	.quad	enter_go_calibration
 
 	.section .note.GNU-stack, "", @progbits
