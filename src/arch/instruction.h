@@ -64,6 +64,7 @@ struct gp_isa {
 	uint8_t pushed_by_call; /* in bytes */
 	bool pages;		/* an address is built in two steps: its page, then the rest */
 	uint8_t arguments[6], go_arguments[6];
+	uint8_t go_descriptor; /* Go's code keeps the running goroutine's there */
 
 	/* False where the bytes are no instruction. */
 	bool (*decode)(const uint8_t *code, size_t size, uint64_t address,

@@ -9,6 +9,7 @@ lib_sources += files(
   'epilogue.c',
   'dwarf_index.c',
   'explain.c',
+  'go_switches.c',
   'graph.c',
   'ifunc.c',
   'inline_entries.c',

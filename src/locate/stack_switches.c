@@ -8,6 +8,7 @@
  */
 #include "locate/stack_switches.h"
 
+#include "locate/go_switches.h"
 #include "locate/match.h"
 #include "locate/summary.h"
 #include "symbols/symtab.h"
@@ -189,7 +190,10 @@ static void find_switches(struct gp_object *object, void *state)
 		return;
 	add_ucontext(&search);
 	add_boost(&search);
-	add_handwritten(&search);
+	if (gp_object_is_go(object))
+		gp_locate_go_switches(object, search.found->sites);
+	else
+		add_handwritten(&search);
 }
 
 static void clear_switches(void *state)

@@ -4,7 +4,7 @@
 #include "locate/site.h"
 
 struct gp_stack_switches {
-	GArray *sites; /* struct gp_site: SUSPEND, RESUME and ABANDON */
+	GArray *sites; /* struct gp_site: SUSPEND, RESUME and ABANDON; in Go, a LANDING too */
 	/*
 	 * Some know a coroutine only by its stack pointer, in a runtime that may copy several
 	 * coroutines to and from one stack.

@@ -40,10 +40,8 @@ struct gp_keying {
 /* Whether a call can leave its thread before it returns. See plan/yielding.c. */
 enum gp_yielding {
 	GP_YIELDS_NEVER,
-	GP_YIELDS_FOLLOWED,	     /* and its span goes along */
-	GP_YIELDS_PERHAPS_FIBRE,     /* in a way that its span may not follow */
-	GP_YIELDS_PERHAPS_GOROUTINE, /* it calls nothing, but can be preempted */
-	GP_YIELDS_GOROUTINE,
+	GP_YIELDS_FOLLOWED,	 /* and its span goes along */
+	GP_YIELDS_PERHAPS_FIBRE, /* in a way that its span may not follow */
 };
 
 /*

@@ -7,6 +7,7 @@
 #include "locate/summary.h"
 #include "plan/binder.h"
 #include "symbols/dies.h"
+#include "symbols/go.h"
 #include "symbols/names.h"
 #include "symbols/symtab.h"
 
@@ -14,6 +15,8 @@
 
 #define MOST_FUNCTIONS_WALKED 256
 
+#define GOROUTINE_MARK                                                                             \
+	"spans could not follow this program's goroutines: calls that wait are lost or mixed"
 #define FIBRE_MARK                                                                                 \
 	"the call can switch to another coroutine's stack in a way that spans cannot follow: "     \
 	"calls that interleave are lost or mixed"
@@ -211,9 +214,11 @@ static void mark_coroutine(struct gp_gate *gate, const struct gp_function *body)
 	gp_notes_add(&gate->notes, GP_NOTE_LAYOUT, note);
 }
 
+/* Go's concern no gate on C: a goroutine that calls C keeps its thread until the call is over. */
 static bool has_own_switches(struct gp_object *object)
 {
-	return !is_libc(object) && gp_locate_stack_switches(object)->sites->len;
+	return !is_libc(object) && !gp_object_is_go(object) &&
+	       gp_locate_stack_switches(object)->sites->len;
 }
 
 /* libcrypto has fibres that few programs use, and nearly every server loads it. */
@@ -256,6 +261,15 @@ static enum gp_yielding learn_fibres(struct gp_plan *plan, struct gp_gate *gate,
 	return GP_YIELDS_FOLLOWED;
 }
 
+/* Even a function that calls nothing can be preempted. */
+static enum gp_yielding learn_goroutines(struct gp_plan *plan, struct gp_gate *gate,
+					 struct gp_object *object)
+{
+	if (!gp_locate_stack_switches(object)->sites->len || !start_following(plan))
+		gate->mark = GOROUTINE_MARK;
+	return GP_YIELDS_FOLLOWED;
+}
+
 void gp_gate_learn_yielding(struct gp_plan *plan, struct gp_gate *gate, struct gp_object *object,
 			    const struct gp_match *match)
 {
@@ -269,7 +283,7 @@ void gp_gate_learn_yielding(struct gp_plan *plan, struct gp_gate *gate, struct g
 		enum gp_yielding yielding = GP_YIELDS_NEVER;
 
 		if (copy->go)
-			yielding = copy->leaf ? GP_YIELDS_PERHAPS_GOROUTINE : GP_YIELDS_GOROUTINE;
+			yielding = learn_goroutines(plan, gate, object);
 		else if (body)
 			mark_coroutine(gate, body);
 		else if (!copy->leaf && !gate->yielding)
@@ -278,10 +292,18 @@ void gp_gate_learn_yielding(struct gp_plan *plan, struct gp_gate *gate, struct g
 	}
 }
 
+static bool target_has_go(const struct gp_plan *plan)
+{
+	for (unsigned i = 0; plan->known_objects && i < plan->known_objects->len; i++)
+		if (gp_object_is_go(plan->known_objects->pdata[i]))
+			return true;
+	return false;
+}
+
 /* What has not been found yet may be in a program with coroutines, and so may a gate to come. */
 void gp_plan_settle_yielding(struct gp_plan *plan)
 {
-	bool is_open = plan->live && target_has_fibres(plan);
+	bool is_open = plan->live && (target_has_fibres(plan) || target_has_go(plan));
 
 	for (unsigned i = 0; plan->probes_code && i < plan->gates->len; i++)
 		is_open |= !((const struct gp_gate *)plan->gates->pdata[i])->resolved;
@@ -290,30 +312,19 @@ void gp_plan_settle_yielding(struct gp_plan *plan)
 	plan->binder->yielding_is_settled = true;
 }
 
-GArray *gp_plan_stack_switches(const struct gp_plan *plan, struct gp_object *object)
+GArray *gp_plan_stack_switches(const struct gp_plan *plan, struct gp_object *object, bool has_gates)
 {
-	if (!plan->follows_coroutines)
+	/* A Go program's goroutines run only its own code, and that of its plugins. */
+	if (!plan->follows_coroutines ||
+	    (gp_object_is_go(object) && !has_gates && !gp_go_function_named(object, "plugin.open")))
 		return GP_ARRAY_OF(struct gp_site);
 	return g_array_copy(gp_locate_stack_switches(object)->sites);
 }
 
-/*
- * A goroutine that goes on in another thread always leaves a span unclosed, so with none the
- * durations are right. One that comes back to its thread leaves no sign, and its events then hold
- * those of the goroutines that ran meanwhile.
- */
-const char *gp_yielding_mark(const struct gp_gate *gate, unsigned event, bool any_unclosed)
+const char *gp_yielding_mark(const struct gp_gate *gate, bool any_unclosed)
 {
 	/* Breakpoints follow only threads. */
 	if (gate->yielding == GP_YIELDS_FOLLOWED)
 		return gate->delegated ? FIBRE_MARK : NULL;
-	if (gate->yielding == GP_YIELDS_PERHAPS_FIBRE)
-		return any_unclosed ? FIBRE_MARK : NULL;
-	if (gate->yielding != GP_YIELDS_NEVER && any_unclosed)
-		return "spans follow threads, not goroutines, and some calls left theirs: a span "
-		       "may run from one call's entry to another's return";
-	if (gate->yielding == GP_YIELDS_GOROUTINE && event && gate->rules.scope == GP_SCOPE_THREAD)
-		return "spans follow threads, not goroutines: it includes whatever the thread ran "
-		       "while a call waited";
-	return NULL;
+	return gate->yielding == GP_YIELDS_PERHAPS_FIBRE && any_unclosed ? FIBRE_MARK : NULL;
 }

@@ -337,7 +337,7 @@ static void mark_yields(const struct gp_plan *plan, struct gp_tally *tally)
 		for (unsigned event = 0; whole && event < plan->events->len; event++)
 			if (row->counts[event].counted && !row->counts[event].reason)
 				row->counts[event].reason =
-					gp_yielding_mark(gate, event, whole->unclosed > 0);
+					gp_yielding_mark(gate, whole->unclosed > 0);
 	}
 }
 

@@ -7,6 +7,7 @@
 
 #define MAGIC_BASE 0xfffffff0
 #define FLAG_TOP_FRAME 1
+#define FLAG_ASSEMBLY 4
 #define TEXT_IN_MODULE 176 /* the offset of `text` in the runtime's moduledata */
 
 enum {
@@ -55,6 +56,7 @@ static void read_function(const struct header *header, struct gp_cursor record,
 {
 	struct gp_cursor name;
 	uint32_t recovery, depths;
+	uint8_t flags;
 
 	read_word(header, &record);
 	name = from(header->names, gp_cursor_u32(&record));
@@ -64,7 +66,9 @@ static void read_function(const struct header *header, struct gp_cursor record,
 	depths = gp_cursor_u32(&record);
 	/* Files, lines, other tables, its unit, from 1.20 its first line, and its kind. */
 	gp_cursor_take(&record, header->version == MAGIC_1_20 ? 21 : 17);
-	function.is_outermost = gp_cursor_u8(&record) & FLAG_TOP_FRAME;
+	flags = gp_cursor_u8(&record);
+	function.is_assembly = flags & FLAG_ASSEMBLY;
+	function.is_outermost = flags & FLAG_TOP_FRAME;
 	function.recovery = recovery ? function.address + recovery : 0;
 	if (depths) {
 		uint64_t size = measure_code(header, depths);

@@ -8,6 +8,7 @@ struct gp_go_function {
 	uint64_t address, size;
 	const char *name;
 	uint64_t recovery; /* where it goes on after a deferred call has recovered; or 0 */
+	bool is_assembly;
 	bool is_outermost; /* it starts a stack, and nothing calls it */
 };
 

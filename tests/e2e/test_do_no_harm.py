@@ -56,17 +56,12 @@ def test_rust_unwinds_through_the_gate(unharmed, workload):
     assert (gate.spans, gate.unclosed) == (20, 10)
 
 
-@pytest.mark.needs("tool:go", "root")
-@pytest.mark.engines("kernel", "auto")
+@pytest.mark.needs("tool:go")
+@pytest.mark.guests("6.1", "arm64")
 @pytest.mark.parametrize("function", ["main.price", "main.order"])
 def test_go_moves_its_stacks_inside_the_gate(unharmed, workload, function):
     gate = unharmed(function, workload("goroutines"))
-    if function == "main.price":
-        # The scheduler can move even a leaf to another thread.
-        assert gate.spans + gate.unclosed == 200 and gate.spans > 190
-    else:
-        # Goroutines share threads, so a call that yields may be left unclosed.
-        assert gate.spans + gate.unclosed == 200
+    assert (gate.spans, gate.unclosed) == (200, 0)
 
 
 @pytest.mark.soft

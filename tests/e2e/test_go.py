@@ -1,5 +1,7 @@
 """Go programs: no harm from the probes, and spans that follow their goroutines."""
 
+import json
+import statistics
 import subprocess
 from pathlib import Path
 
@@ -35,6 +37,9 @@ def gates_on(names):
 def check_hazards(stat, engine, program):
     result = stat(engine, ["-e", "task-clock", *gates_on(HAZARDS)], program, status=3)
     assert result.run.stdout == "right\n"
+    assert {gate.name: (gate.spans, gate.unclosed) for gate in result.gates} == {
+        name: (ROUNDS * returns, ROUNDS * never) for name, (returns, never) in HAZARDS.items()
+    }
     return result
 
 
@@ -94,3 +99,63 @@ def test_attaching_and_leaving_does_no_harm(machine, stat, engine, workload, go,
     assert not has_agent(target.pid) and code_of(target.pid, like=code) == code
     (tmp_path / "stop").touch()
     assert target.wait().check(3).stdout == "ready\nright\n"
+
+
+@pytest.mark.engines("kernel", "inline-user")
+def test_each_of_a_crowd_has_its_own_span(stat, engine, workload, go, tmp_path):
+    # Each engine takes the long run with one version of Go.
+    count = 10000 if (engine == "kernel") == (go == "go") else 1000
+    path = tmp_path / "spans"
+    flags = "-e task-clock,page-faults --in main.serve --show number --in main.touch"
+    program = workload("go_crowd", count, cc=go)
+    result = stat(engine, f"{flags} --spans {path}", program, env={"GODEBUG": "asyncpreemptoff=1"})
+    for gate in result.gates:
+        assert (gate.spans, gate.unclosed, gate.missed) == (count, 0, 0)
+        assert not gate.events["duration_time"].get("reason")
+    assert result.gate("main.touch").events["page-faults"].per_span.p50 == 2
+
+    calls = [list(map(int, line.split())) for line in result.run.stdout.splitlines()]
+    spans = [json.loads(line) for line in path.read_text().splitlines()]
+    pairs = [(calls[int(s["show"]["number"])], s["events"]) for s in spans if "serve" in s["gate"]]
+    # A stall inside a probe is in no span, and one by a hypervisor is on no thread's CPU clock.
+    beyond = [
+        max(inside - events["duration_time"], events["duration_time"] - outside)
+        for (_, inside, outside, _), events in pairs
+    ]
+    assert statistics.median(beyond) < 50_000
+    error = result.gate("main.serve").events["task-clock"].uncertainty / count
+    off = [(abs(events["task-clock"] - call[3]) - error) / call[3] for call, events in pairs]
+    assert statistics.median(off) < 0.03
+
+
+def test_a_server_is_split_by_its_requests(stat, engine, workload):
+    flags = "-e task-clock --in main.handle --by str(request->URL->Path)"
+    gate = stat(engine, flags, workload("go_server"))
+    rows = {row.key["str(request->URL->Path)"]: row for row in gate.by}
+    assert {path: (row.spans, row.unclosed) for path, row in rows.items()} == {
+        "/fast": (160, 0),
+        "/slow": (40, 0),
+    }
+    assert rows["/slow"].events["duration_time"].per_span.p50 >= 1_900_000
+
+
+def test_a_server_works_with_gates_all_over_it(stat, workload):
+    result = stat("inline", "-e task-clock --in net* --in runtime.*", workload("go_server"))
+    assert result.run.stdout == "200 right\n"
+    assert result.gate("net/http.(*response).finishRequest").spans == 200
+
+
+def test_assembly_may_use_any_register(stat, engine, workload):
+    gate = stat(engine, "--in crypto/sha256.block", workload("go_inlined"))
+    assert (gate.spans, gate.unclosed) == (10, 0)
+
+
+def test_an_inlined_copy_goes_on_after_its_stack_has_moved(stat, engine, workload):
+    gate = stat(engine, "--in main.inlined", workload("go_inlined"))
+    assert (gate.spans, gate.unclosed) == (10, 0)
+
+
+def test_a_guard_goes_along_with_its_goroutine(stat, engine, workload):
+    gates = gates_on(["main.order > main.descend", "main.order > main.price"])
+    result = stat(engine, gates, workload("goroutines"), status=3)
+    assert [(gate.spans, gate.unclosed) for gate in result.gates] == [(200, 0), (0, 0)]

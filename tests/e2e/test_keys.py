@@ -125,14 +125,6 @@ def is_marked(gate, words, event="duration_time"):
     return words in (gate.events[event].get("reason") or "")
 
 
-@pytest.mark.needs("tool:go", "root")
-@pytest.mark.engines("kernel")
-def test_a_goroutine_that_yields_is_marked(stat, workload, engine):
-    gate = stat(engine, "--in main.order -e task-clock", workload("goroutines"), status=3)
-    assert is_marked(gate, "goroutines", "task-clock")
-    assert is_marked(gate, "goroutines") == (gate.unclosed > 0)
-
-
 @pytest.mark.engines("inline")
 @pytest.mark.parametrize(
     "name, flags, creator, plain",

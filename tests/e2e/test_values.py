@@ -165,7 +165,6 @@ def test_rust_values(show, workload, flags):
 
 
 @pytest.mark.needs("tool:go")
-@pytest.mark.engines("kernel")
 def test_go_values(show, workload):
     more = {"orders": lambda i: 100 + i, "main.orders": lambda i: 100 + i}
     check(show, {"--in main.add": ORDERS | more}, workload("values_go"), range(4))

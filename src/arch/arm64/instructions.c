@@ -317,6 +317,7 @@ const struct gp_isa gp_isa_arm64 = {
 	.pages = true,
 	.arguments = { 0, 1, 2, 3, 4, 5 },
 	.go_arguments = { 0, 1, 2, 3, 4, 5 },
+	.go_descriptor = 28,
 	.decode = decode,
 	.format = format,
 	.scan_far_jumps = scan_far_jumps,

@@ -313,6 +313,7 @@ const struct gp_isa gp_isa_x86_64 = {
 	.pushed_by_call = 8,
 	.arguments = { RDI, RSI, RDX, RCX, R8, R9 },
 	.go_arguments = { RAX, RBX, RCX, RDI, RSI, R8 },
+	.go_descriptor = 14,
 	.decode = decode,
 	.format = format,
 	.scan_far_jumps = scan_far_jumps,

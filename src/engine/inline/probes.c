@@ -58,6 +58,10 @@ static void add_stack_switches(struct builder *builder, const GArray *sites, boo
 					  { coroutine_kind(site) },
 					  .coroutine = site->coroutine };
 
+		if (site->role == GP_SITE_LANDING)
+			probe.action.kind = GP_ACTION_LANDING;
+		if (gp_object_is_go(builder->probes->object))
+			probe.needed = "a switch of goroutines";
 		if (gp_stack_switch_comes_first(sites, site) == before)
 			g_array_append_val(builder->list, probe);
 	}
@@ -230,7 +234,7 @@ static struct gp_probes *new_probes(struct gp_plan *plan, struct gp_object *obje
 	const GArray *bindings = with_gates ? gp_plan_bind(plan, object, 0) : &none;
 	g_autoptr(GArray) list = g_array_new(FALSE, FALSE, sizeof(struct gp_probe));
 	g_autoptr(GHashTable) exitless = g_hash_table_new(NULL, NULL);
-	g_autoptr(GArray) switches = gp_plan_stack_switches(plan, object);
+	g_autoptr(GArray) switches = gp_plan_stack_switches(plan, object, bindings->len);
 	struct gp_probes *probes = g_new0(struct gp_probes, 1);
 	struct builder builder = { probes, list, exitless };
 	const char *refusal = gp_program_unpatchable(gp_object_elf(object));

@@ -6,6 +6,7 @@
 #include "engine/kernel/shadow_stack.h"
 #include "engine/kernel/traps.h"
 #include "locate/epilogue.h"
+#include "locate/go_switches.h"
 #include "plan/yielding.h"
 #include "symbols/function.h"
 #include "symbols/symtab.h"
@@ -93,16 +94,11 @@ static void draft_action(struct survey *survey, const struct gp_plan_action *act
 		spot->hold = HOLD_TAIL;
 		return;
 	}
-	if (!switches && copy->go && !copy->leaf)
-		gp_tally_note(
-			probes->notes, action->gate,
-			"spans follow threads, not goroutines: a call that yields counts what "
-			"its thread ran meanwhile, or is unclosed if it changes threads");
 	if (action->site->semaphore_offset)
 		spot->uprobe.semaphore_offset = action->site->semaphore_offset;
 	spot->has_return_probe |= return_probe;
 	draft = draft_at(survey, spot);
-	draft->site.go |= !switches && copy->go && !copy->inlined;
+	draft->site.go |= !switches && copy->go && gp_go_keeps_descriptor(survey->object, copy);
 	draft->site.reads_caller |=
 		(!switches && !return_probe) || probes->programs->config.by_caller;
 	if (action->verb == GP_VERB_RETURN)
@@ -176,7 +172,8 @@ static void draft_cuts(struct survey *survey)
 static void draft_stack_switches(struct survey *survey)
 {
 	const struct kernel_programs *programs = survey->probes->programs;
-	g_autoptr(GArray) switches = gp_plan_stack_switches(programs->plan, survey->object);
+	g_autoptr(GArray) switches = gp_plan_stack_switches(programs->plan, survey->object,
+							    survey->known->set.has_gates);
 
 	GP_EACH(const struct gp_site, from, switches) {
 		struct spot *spot = spot_at(survey, from->address, from->file_offset);
@@ -188,8 +185,13 @@ static void draft_stack_switches(struct survey *survey)
 			site->suspends = operands;
 		else if (from->role == GP_SITE_RESUME)
 			site->resumes = operands;
-		else
+		else if (from->role == GP_SITE_ABANDON)
 			site->abandons = operands;
+		if (from->role == GP_SITE_LANDING) {
+			site->step = STEP_LAND;
+			site->operands = operands - 1;
+			site->go = true;
+		}
 	}
 }
 

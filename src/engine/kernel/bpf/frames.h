@@ -198,7 +198,7 @@ VERIFIED_ONCE int sweep_span(struct thread *thread, __u32 gate_id, int sweep)
 		unseen = sweep == SWEEP_RETURNED;
 	} else {
 		unseen = (span->frame < frame && !gp_on_signal_stack(signal_stack(), frame)) ||
-			 is_goroutine(span);
+			 (is_goroutine(span) && !shape.coroutines);
 	}
 	return end_span(thread, gate_id, unseen ? GP_SPAN_LOST : GP_SPAN_UNCLOSED);
 }

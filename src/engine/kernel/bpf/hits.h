@@ -41,6 +41,13 @@ VERIFIED_ONCE int miss_action(__u32 index)
 	for (__u32 n_ = 0, (index) = (site)->first_action;                                         \
 	     n_ < config.max_actions && n_ < (site)->actions; n_++, (index)++)
 
+/* As `hit.frame` is, the operand is made relative to the top of a goroutine's stack. */
+INLINE void read_frame(struct hit *hit, __u32 operands)
+{
+	if (read_operand(hit->ctx, operands, GP_FRAME_OPERAND, &hit->frame))
+		hit->frame -= hit->stack_top;
+}
+
 /* Returns whether the action is left for act_on_stackless(), which needs the stack for itself. */
 VERIFIED_ONCE int act(struct thread *thread, __u32 index)
 {
@@ -56,8 +63,7 @@ VERIFIED_ONCE int act(struct thread *thread, __u32 index)
 	thread->hit.inside = action->inside;
 	entry_frame = thread->hit.frame;
 	if (shape.frames && (action->verb == VERB_BEGIN || action->verb == VERB_END))
-		read_operand(thread->hit.ctx, action->operands, GP_FRAME_OPERAND,
-			     &thread->hit.frame);
+		read_frame(&thread->hit, action->operands);
 	if (action->verb == VERB_ON || action->verb == VERB_OFF) {
 		switch_gate(thread, action->gate, action->verb);
 	} else if (action->verb == VERB_END || action->verb == VERB_POP) {
@@ -294,7 +300,7 @@ INLINE void take_step(struct thread *thread, struct site *site)
 		thread->hit.frame -= PUSHED_BY_CALL;
 		return_from_frame(thread, true);
 	} else if (site->step == STEP_LAND) {
-		read_operand(thread->hit.ctx, site->operands, GP_FRAME_OPERAND, &thread->hit.frame);
+		read_frame(&thread->hit, site->operands);
 		sweep_spans(thread, SWEEP_LANDED);
 	} else if (site->step == STEP_EXIT) {
 		sweep_spans(thread, SWEEP_FRAMES);
@@ -335,7 +341,8 @@ INLINE void describe_code_hit(struct hit *hit, const __u64 *regs, const struct s
 	hit->return_address = hit->caller;
 	if (site->go) {
 		hit->return_address = regs[REG_GO];
-		hit->frame -= read_user_word(hit->return_address + GO_STACK_TOP);
+		hit->stack_top = read_user_word(hit->return_address + GO_STACK_TOP);
+		hit->frame -= hit->stack_top;
 	}
 }
 
@@ -377,7 +384,7 @@ INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie, bool is_uprobe)
 	if (shape.strings)
 		thread->hit.in_system_call = site->system_call;
 	thread->hit.cpu = bpf_get_smp_processor_id();
-	thread->hit.frame = 0;
+	thread->hit.frame = thread->hit.stack_top = 0;
 	thread->hit.may_open = board.enabled & cpu->measured & ~board.probes_out;
 	if (regs)
 		describe_code_hit(&thread->hit, regs, site);

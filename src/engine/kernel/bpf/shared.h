@@ -270,6 +270,7 @@ struct coroutine_key {
 struct hit {
 	__u64 ctx; /* struct pt_regs, or a tracepoint's record */
 	__u64 ip, frame, return_address, caller, result;
+	__u64 stack_top; /* of a goroutine's stack; else 0 */
 	__u64 coroutine;
 	struct span_key parked; /* the first of that coroutine's parked spans */
 	__u32 site, cpu, operands;
