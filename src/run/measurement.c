@@ -173,7 +173,10 @@ static struct gp_error *check_cost(void *context, int fd)
 	if (excess > 0 && !measurement->plan->spec->budget) {
 		measurement->cost_note = g_strdup_printf(
 			"the probes take %.0f%% of the target's CPU time; %s", 100 * excess,
-			"--budget 5% would hold them to that, by measuring part of the time");
+			measurement->plan->spec->purpose == GP_FOR_TREE && measurement->plan->top
+				? "every call is being kept, so keep the run short"
+				: "--budget 5% would hold them to that, by measuring part of the "
+				  "time");
 		stop_reading_cost(measurement);
 		return NULL;
 	}

@@ -17,7 +17,9 @@
 struct comparison {
 	struct gp_why_calls *why;
 	double least_ns;
-	bool lacks_calls; /* a slow span's ring overran, so its time cannot all be placed */
+	/* By the slow spans' rings. Their counts are then lower bounds, which can prove only more
+	 * calls. */
+	double lost_calls;
 };
 
 static void add_log(struct gp_call_tree *tree, const struct gp_call_log *log)
@@ -30,9 +32,12 @@ static void add_log(struct gp_call_tree *tree, const struct gp_call_log *log)
 	for (unsigned i = 0; i < log->calls->len; i++) {
 		const struct gp_logged_call *call = gp_call_log_at(log, i);
 		struct gp_call_node *caller = callers->pdata[call->depth - 1];
-		struct gp_call_node *node =
-			gp_call_node_child(caller, *gp_call_log_function(log, call));
+		struct gp_call_key key = *gp_call_log_function(log, call);
+		struct gp_call_node *node;
 
+		/* The tree saw the start of a call that only the ring lost. */
+		key.kind = log->lost && key.kind == GP_CALLS_UNCOUNTED ? GP_CALLS_PLAIN : key.kind;
+		node = gp_call_node_child(caller, key);
 		if (!node) {
 			i += call->below;
 			continue;
@@ -43,6 +48,41 @@ static void add_log(struct gp_call_tree *tree, const struct gp_call_log *log)
 		node->amounts[0].self += (double)call->duration_ns;
 		node->amounts[0].self_error += gp_call_log_error_ns(log, 1);
 		caller->amounts[0].self -= (double)call->duration_ns;
+	}
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): GP_DEEPEST_TREE bounds it */
+static double count_calls_below(const struct gp_call_node *node)
+{
+	double calls = 0;
+
+	for (unsigned i = 0; i < node->children->len; i++) {
+		const struct gp_call_node *child = node->children->pdata[i];
+
+		calls += child->calls + count_calls_below(child);
+	}
+	return calls;
+}
+
+/*
+ * The calls that a ring lost are still in the gate's tree. No node there can owe more calls or time
+ * to the other spans than those had altogether, so what it has beyond that is the slow spans'.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion): GP_DEEPEST_TREE bounds it */
+static void add_lost_calls(struct gp_call_node *slow, const struct gp_call_node *all,
+			   double other_calls, double other_ns)
+{
+	for (unsigned i = 0; i < all->children->len; i++) {
+		const struct gp_call_node *theirs = all->children->pdata[i];
+		double least_ns = theirs->amounts[0].total - other_ns;
+		struct gp_call_node *ours =
+			least_ns > 0 ? gp_call_node_child(slow, gp_call_node_key(theirs)) : NULL;
+
+		if (!ours)
+			continue;
+		ours->calls = MAX(ours->calls, theirs->calls - other_calls);
+		ours->amounts[0].total = MAX(ours->amounts[0].total, least_ns);
+		add_lost_calls(ours, theirs, other_calls, other_ns);
 	}
 }
 
@@ -98,6 +138,9 @@ static double blame(const struct comparison *comparison, const struct gp_call_no
 	if (cause.extra_ns < comparison->least_ns)
 		return 0;
 	cause.change = change_of(&cause);
+	cause.is_bounded = comparison->lost_calls > 0;
+	if (cause.is_bounded && cause.change == GP_MORE_AND_SLOWER_CALLS)
+		cause.change = GP_MORE_CALLS;
 	for (unsigned i = 0; cause.change != GP_MORE_CALLS && i < slow->children->len; i++) {
 		const struct gp_call_node *twin = gp_call_node_twin(all, slow->children->pdata[i]);
 
@@ -105,8 +148,10 @@ static double blame(const struct comparison *comparison, const struct gp_call_no
 			below_ns += blame(comparison, slow->children->pdata[i], twin);
 	}
 	cause.extra_ns -= below_ns;
+	cause.total_ns[GP_SLOW] -= below_ns;
+	cause.is_estimate |= cause.is_bounded;
 	if (cause.extra_ns < comparison->least_ns ||
-	    (comparison->lacks_calls && cause.change == GP_SLOWER_CALLS && slow->children->len))
+	    (cause.is_bounded && cause.change != GP_MORE_CALLS))
 		return below_ns;
 	g_array_append_val(comparison->why->causes, cause);
 	return below_ns + cause.extra_ns;
@@ -140,14 +185,23 @@ static void compare_spans(struct gp_why_calls *why, uint64_t slower_than_ns)
 						    : !(gp_span_get(span, 0) > tail_ns)))
 			continue;
 		add_log(slow, span->calls);
-		add_note(why, gp_call_log_mark(span->calls));
-		comparison.lacks_calls |= span->calls->lost > 0;
+		add_note(why, span->calls->lost
+				      ? "a slow span's ring of calls overran, so the slow spans' "
+					"counts are lower bounds, and the others' upper bounds"
+				      : span->calls->mark);
+		comparison.lost_calls += (double)span->calls->lost;
 	}
 	gp_call_tree_finish(slow);
 	why->spans[GP_SLOW] = (uint64_t)slow->root->calls;
 	why->spans[GP_TYPICAL] = (uint64_t)MAX(gate->tree->root->calls - slow->root->calls, 0);
 	if (!why->spans[GP_SLOW] || !why->spans[GP_TYPICAL])
 		return;
+	if (comparison.lost_calls > 0)
+		add_lost_calls(slow->root, gate->tree->root,
+			       MAX(count_calls_below(gate->tree->root) -
+					   count_calls_below(slow->root) - comparison.lost_calls,
+				   0),
+			       gate->tree->root->amounts[0].total - slow->root->amounts[0].total);
 	whole = compare_node(why, slow->root, gate->tree->root);
 	memcpy(why->mean_ns, whole.total_ns, sizeof(why->mean_ns));
 	comparison.least_ns = MAX(LEAST_SHARE * whole.extra_ns, 1);

@@ -23,6 +23,7 @@ struct gp_call_cause {
 	enum gp_call_change change;
 	double extra_ns;
 	bool is_estimate;
+	bool is_bounded; /* the slow side has at least its numbers, and the typical side at most */
 	double error_ns[GP_SIDES];		    /* of `total_ns` */
 	double calls[GP_SIDES], total_ns[GP_SIDES]; /* of the node, in one span */
 };

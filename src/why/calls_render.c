@@ -74,7 +74,9 @@ static char *path_of(const struct gp_call_node *node)
 
 static double each_ns(const struct gp_call_cause *cause, enum gp_side side)
 {
-	return cause->total_ns[side] > 0 ? cause->total_ns[side] / cause->calls[side] : NAN;
+	return cause->total_ns[side] > 0 && !cause->is_bounded
+		       ? cause->total_ns[side] / cause->calls[side]
+		       : NAN;
 }
 
 static bool is_uncertain(const struct gp_call_cause *cause, enum gp_side side)
@@ -84,7 +86,9 @@ static bool is_uncertain(const struct gp_call_cause *cause, enum gp_side side)
 
 static char *calls_text(const struct gp_call_cause *cause, enum gp_side side)
 {
-	return gp_format_brief(cause->calls[side], "");
+	g_autofree char *calls = gp_format_brief(cause->calls[side], "");
+
+	return g_strconcat(!cause->is_bounded ? "" : side == GP_SLOW ? ">=" : "<=", calls, NULL);
 }
 
 static char *each_text(const struct gp_call_cause *cause, enum gp_side side)
@@ -100,7 +104,8 @@ static char *rise_text(const struct gp_call_cause *cause,
 {
 	g_autofree char *from = text_of(cause, GP_TYPICAL), *to = text_of(cause, GP_SLOW);
 
-	return !from || g_str_equal(from, to) ? g_strdup(to) : g_strconcat(from, " to ", to, NULL);
+	return !from || !to || g_str_equal(from, to) ? g_strdup(to)
+						     : g_strconcat(from, " to ", to, NULL);
 }
 
 /* A text for each of the headings. */

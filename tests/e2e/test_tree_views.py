@@ -148,6 +148,20 @@ def test_why_tells_more_calls_from_slower_calls(gateprof, stored):
     assert re.search(r"lookup > compare +more calls +2 to 500", gateprof(why).check().stdout)
 
 
+def test_why_bounds_the_calls_that_a_ring_lost(gateprof, store):
+    """The other spans make 396 calls in 297 us, so the rest of compare's are not theirs."""
+    store("tree.json", handle(), kept_span(7, 750_000, SLOW_CALLS[-2:], lost=501))
+    answer = parse_json(gateprof("why --json --slower-than 100us -i tree.json").check().stdout)
+    (cause,) = answer.causes
+    assert (cause.stack[0], cause.what, cause.slow.calls) == ("compare", "more calls", 698 - 396)
+    assert cause.estimated and "overran" in answer.notes[0]
+
+
+@pytest.mark.parametrize("gate", ["", "--on main --off exit --key arg0"])
+def test_why_refuses_a_tree_of_what_has_no_spans_on_a_thread(gateprof, gate):
+    assert "--tree" in gateprof("why --tree", gate, "-- true").check(125).stderr
+
+
 @pytest.mark.needs("tool:chromedriver")
 def test_chromium_unfolds_and_searches_the_tree(gateprof, store, browser, tmp_path):
     crowd = (node(f"f{i}", 1, 1000 - i) for i in range(40))

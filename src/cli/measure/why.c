@@ -146,18 +146,28 @@ static int answer_counted(void *context, const struct gp_result *result)
 	return answer(job, STDERR_FILENO);
 }
 
+static struct gp_error *check_gates_for_tree(const struct gp_spec *spec)
+{
+	if (!gp_spec_gate_count(spec))
+		return gp_error_new(GP_ERROR_USAGE,
+				    "give it --in FUNCTION, or see 'gateprof tree' for a whole run",
+				    "--tree compares the spans of a gate");
+	for (size_t i = 0; i < gp_spec_gate_count(spec); i++)
+		if (gp_spec_gate_get(spec, i, "key"))
+			return gp_error_new(GP_ERROR_USAGE, "leave one of them out",
+					    "--tree follows a thread's calls, and a span with "
+					    "--key has no one thread");
+	return NULL;
+}
+
 static int count_and_answer(struct job *job)
 {
 	struct gp_spec *spec = spec_of_all_spans(job, GP_FOR_TREE);
-	struct gp_error *error =
-		gp_spec_gate_count(spec)
-			? gp_spec_set(spec, "top", KEPT_SPANS)
-			: gp_error_new(
-				  GP_ERROR_USAGE,
-				  "give it --in FUNCTION, or see 'gateprof tree' for a whole run",
-				  "--tree compares the spans of a gate");
+	struct gp_error *error = check_gates_for_tree(job->spec);
 	int status;
 
+	if (!error)
+		error = gp_spec_set(spec, "top", KEPT_SPANS);
 	if (!error)
 		error = gp_spec_set(spec, "event", "task-clock");
 	if (error)
