@@ -127,3 +127,12 @@ def test_a_budget_leaves_out_whole_spans_or_the_end_of_one(trees):
     tail = at(root, "tail")
     assert root.calls == 50_000 and "--budget" in tail.calls_reason
     assert tail.calls == 100 * 50_000 or at(root, LEFT_OUT).calls
+
+
+def test_inlined_calls_that_hold_a_call_are_nodes(trees):
+    root = trees("--in host", "inlined", rounds=6000)[0]["host"].tree
+    assert {node.name for node in root.children} == {"inlined_outer", "leaf"}
+    assert at(root, "leaf").calls == 6000 and at(root, "inlined_outer").inlined
+    for path in "inlined_outer", "inlined_outer > leaf", "inlined_outer > inlined_inner":
+        assert at(root, path).calls == 3000, path
+    assert at(root, "inlined_outer > inlined_inner > tail > leaf").calls == 1000

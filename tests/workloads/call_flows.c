@@ -169,6 +169,36 @@ GATED long outer(long number)
 	return number;
 }
 
+static inline __attribute__((always_inline)) void inlined_inner(long number)
+{
+	if (number % 3 == 0)
+		tail();
+	sink = number;
+}
+
+static inline __attribute__((always_inline)) void inlined_outer(long number)
+{
+	sink = -number;
+	leaf();
+	inlined_inner(number);
+	sink = 0;
+}
+
+static inline __attribute__((always_inline)) void inlined_store(long number)
+{
+	sink = number;
+}
+
+FUNCTION host(void)
+{
+	for (long i = 0; i < rounds; i++) {
+		inlined_store(i);
+		if (i % 2 == 0)
+			inlined_outer(i);
+		pointer();
+	}
+}
+
 /* A chain of multiplications takes the same time whatever runs beside it. */
 static inline __attribute__((always_inline)) void multiply(long steps)
 {
@@ -226,6 +256,8 @@ int main(int count, char **argv)
 	} else if (!strcmp(argv[1], "nested")) {
 		for (long i = 0; i < 10; i++)
 			outer(i);
+	} else if (!strcmp(argv[1], "inlined")) {
+		host();
 	} else if (!strcmp(argv[1], "shares")) {
 		long long started_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
 

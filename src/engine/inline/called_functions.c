@@ -1,5 +1,6 @@
 #include "engine/inline/called_functions.h"
 
+#include "engine/inline/inlined_calls.h"
 #include "locate/body.h"
 #include "locate/lookup.h"
 #include "plan/target.h"
@@ -19,6 +20,7 @@ struct numbered_object {
 struct catalog {
 	GArray *objects;   /* struct numbered_object, by rising numbers */
 	GHashTable *names; /* a function's number -> its name, interned */
+	GArray *inlined;   /* struct gp_call_key, by the number of the copy */
 };
 
 static void free_catalog(void *pointer)
@@ -27,6 +29,7 @@ static void free_catalog(void *pointer)
 
 	g_array_unref(catalog->objects);
 	g_hash_table_unref(catalog->names);
+	g_array_unref(catalog->inlined);
 	g_free(catalog);
 }
 
@@ -40,6 +43,7 @@ static struct catalog *catalog_of(const struct gp_plan *plan)
 	catalog = g_new(struct catalog, 1);
 	catalog->objects = g_array_new(FALSE, FALSE, sizeof(struct numbered_object));
 	catalog->names = g_hash_table_new(NULL, NULL);
+	catalog->inlined = g_array_new(FALSE, FALSE, sizeof(struct gp_call_key));
 	g_datalist_set_data_full(memos, MEMO, catalog, free_catalog);
 	return catalog;
 }
@@ -54,7 +58,7 @@ static uint32_t first_number(struct catalog *catalog, struct gp_object *object, 
 			return known->first;
 		added.first = known->first + known->count;
 	}
-	if (added.first + count >= 1U << GP_NODE_ID_BITS)
+	if (added.first + count >= GP_INLINED_CALL)
 		return 0;
 	g_array_append_val(catalog->objects, added);
 	return added.first;
@@ -69,9 +73,89 @@ static bool is_called(struct gp_object *object, const struct gp_function *functi
 	       !gp_is_signal_return(object, function->address + 1);
 }
 
-void gp_called_functions_write(struct gp_plan *plan, struct gp_channel *channel,
-			       struct gp_object *object, struct gp_object_facts *facts)
+/* At one address, the innermost call is left first, and the outermost is entered first. */
+static int compare_borders(const void *left, const void *right)
 {
+	const struct gp_inlined_border *a = left, *b = right;
+	int order = (a->id > b->id) - (a->id < b->id);
+
+	if (a->start != b->start)
+		return a->start < b->start ? -1 : 1;
+	if (a->is_entry != b->is_entry)
+		return a->is_entry ? 1 : -1;
+	return a->is_entry ? order : -order;
+}
+
+static bool has_room_for_entries(GHashTable *entered, const struct gp_inlined_call *call)
+{
+	bool has_room = true;
+
+	GP_EACH(const uint64_t, address, call->entries) {
+		void *key = GSIZE_TO_POINTER(*address);
+		unsigned count = GPOINTER_TO_UINT(g_hash_table_lookup(entered, key)) + 1;
+
+		g_hash_table_insert(entered, key, GUINT_TO_POINTER(count));
+		has_room &= count <= GP_ENTRIES_AT_BORDER;
+	}
+	return has_room;
+}
+
+static void add_borders(GArray *borders, const GArray *addresses, uint64_t base,
+			struct gp_inlined_border border)
+{
+	GP_EACH(const uint64_t, address, addresses) {
+		border.start = *address - base;
+		g_array_append_val(borders, border);
+	}
+}
+
+/*
+ * An inlined call has no frame, so it cannot be timed, which the recorder and the other events
+ * need. Nor can it hold a span's opening or closing without the other.
+ */
+static bool may_follow_inlined_calls(const struct gp_control_file *control,
+				     const struct gp_probes *probes)
+{
+	GP_EACH(const struct gp_plan_action, action, probes->actions)
+		if (action->verb != GP_VERB_ENTER && action->verb != GP_VERB_RETURN &&
+		    action->verb != GP_VERB_TAIL)
+			return false;
+	return !control->times_all_calls && !control->logs_calls;
+}
+
+static void write_borders(struct catalog *catalog, struct gp_channel *channel,
+			  struct gp_object *object, struct gp_object_facts *facts)
+{
+	g_autoptr(GArray) borders = g_array_new(FALSE, FALSE, sizeof(struct gp_inlined_border));
+	g_autoptr(GHashTable) entered = g_hash_table_new(NULL, NULL);
+	g_autoptr(GArray) calls = gp_inlined_calls(object);
+
+	GP_EACH(const struct gp_inlined_call, call, calls) {
+		g_autofree char *name = gp_source_name(call->symbol, false);
+		struct gp_call_key key = { g_intern_string(name),
+					   g_intern_string(gp_object_path(object)),
+					   GP_CALLS_INLINED };
+		uint32_t id = GP_INLINED_CALL | catalog->inlined->len;
+
+		if (catalog->inlined->len == GP_INLINED_CALL - 1 ||
+		    !has_room_for_entries(entered, call))
+			return;
+		g_array_append_val(catalog->inlined, key);
+		add_borders(borders, call->entries, facts->first_function,
+			    (struct gp_inlined_border){ .id = id, .is_entry = true });
+		add_borders(borders, call->exits, facts->first_function,
+			    (struct gp_inlined_border){ .id = id });
+	}
+	g_array_sort(borders, compare_borders);
+	facts->n_borders = borders->len;
+	facts->borders = gp_channel_add(channel, borders->data,
+					borders->len * sizeof(struct gp_inlined_border));
+}
+
+void gp_called_functions_write(struct gp_plan *plan, struct gp_channel *channel,
+			       const struct gp_probes *probes, struct gp_object_facts *facts)
+{
+	struct gp_object *object = probes->object;
 	g_autoptr(GArray) table = g_array_new(FALSE, FALSE, sizeof(struct gp_code_function));
 	size_t count;
 	const struct gp_function *functions = gp_object_functions(object, &count);
@@ -94,6 +178,8 @@ void gp_called_functions_write(struct gp_plan *plan, struct gp_channel *channel,
 	facts->n_functions = table->len;
 	facts->functions =
 		gp_channel_add(channel, table->data, table->len * sizeof(struct gp_code_function));
+	if (table->len && may_follow_inlined_calls(channel->control, probes))
+		write_borders(catalog_of(plan), channel, object, facts);
 }
 
 /* A clone is a copy of its function. A piece that was split off is called by it, under its suffix.
@@ -146,6 +232,7 @@ static struct gp_call_key system_call_key(uint32_t number)
 
 struct gp_call_key gp_called_key(const struct gp_plan *plan, enum gp_node_kind kind, uint32_t id)
 {
+	const GArray *inlined = catalog_of(plan)->inlined;
 	struct gp_call_key key;
 
 	if (kind == GP_NODE_SYSTEM_CALL)
@@ -157,6 +244,10 @@ struct gp_call_key gp_called_key(const struct gp_plan *plan, enum gp_node_kind k
 	if (id == GP_UNKNOWN_FUNCTION)
 		return (struct gp_call_key){ g_intern_static_string("[unknown code]"), NULL,
 					     GP_CALLS_UNCOUNTED };
+	if (id & GP_INLINED_CALL)
+		return id - GP_INLINED_CALL < inlined->len
+			       ? g_array_index(inlined, struct gp_call_key, id - GP_INLINED_CALL)
+			       : (struct gp_call_key){ 0 };
 	key = function_key(catalog_of(plan), id);
 	key.kind = kind == GP_NODE_UNSEEN_CALLER ? GP_CALLS_UNCOUNTED : GP_CALLS_PLAIN;
 	return key;

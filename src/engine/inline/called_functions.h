@@ -5,9 +5,9 @@
 #include "engine/inline/probes.h"
 #include "result/call_tree.h"
 
-/* Puts an object's table of functions in the control file, and names it in `facts`. */
+/* Puts an object's functions and inlined calls in the control file, and names them in `facts`. */
 void gp_called_functions_write(struct gp_plan *plan, struct gp_channel *channel,
-			       struct gp_object *object, struct gp_object_facts *facts);
+			       const struct gp_probes *probes, struct gp_object_facts *facts);
 /*
  * What the result calls a node of the agent's that is no boundary. The target can have written both
  * numbers: where they mean nothing, the key has no name.

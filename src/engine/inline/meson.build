@@ -160,6 +160,7 @@ lib_sources += files(
   'engine.c',
   'collect.c',
   'patch_sets.c',
+  'inlined_calls.c',
   'inject/injector.c',
   'inject/jobs.c',
   'inject/load.c',

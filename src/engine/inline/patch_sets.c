@@ -337,7 +337,7 @@ static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object, 
 	}
 	facts.has_gates = probes->n_placements || probes->opens_whole_program;
 	if (sets->channel->control->trees)
-		gp_called_functions_write(sets->plan, sets->channel, object, &facts);
+		gp_called_functions_write(sets->plan, sets->channel, probes, &facts);
 	write_semaphores(sets, probes, &facts);
 	offset = gp_trampolines_add(sets->trampolines, object, code, facts);
 	GP_EACH(struct dependent, dependent, dependents)

@@ -150,6 +150,7 @@ struct gp_object_facts {
 	/* uint64_t: the addresses of USDT semaphores, which are raised while it is patched. */
 	uint32_t semaphores, n_semaphores;
 	uint32_t functions, n_functions; /* struct gp_code_function, for trees */
+	uint32_t borders, n_borders;	 /* struct gp_inlined_border */
 	uint64_t first_function;	 /* the address that they count from */
 };
 

@@ -20,6 +20,16 @@ struct gp_code_function {
 	uint32_t number;       /* 0 for a cold part or a stub, which no call enters */
 };
 
+/* The id of an inlined call has this bit, and the number of its copy. */
+#define GP_INLINED_CALL (1U << (GP_NODE_ID_BITS - 1))
+#define GP_ENTRIES_AT_BORDER 4
+
+/* Where an inlined call is entered or has been left. They are listed by address, in their order. */
+struct gp_inlined_border {
+	uint32_t start; /* as in struct gp_code_function */
+	uint32_t id : 31, is_entry : 1;
+};
+
 enum gp_node_kind {
 	/* The id of these three is a function. */
 	GP_NODE_CALL,

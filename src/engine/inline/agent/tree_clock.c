@@ -52,7 +52,8 @@ static void time_long_calls(struct forest *forest)
 	for (unsigned i = 0; i < FRAMES_TO_LOOK_AT && frame > forest->clock.timed; i++, frame--) {
 		struct node *node = frame->node;
 
-		if (!frame->entered || node == frame[-1].node || node->id == GP_UNKNOWN_FUNCTION)
+		if (!frame->entered || node == frame[-1].node || node_is_inlined(node) ||
+		    node->id == GP_UNKNOWN_FUNCTION)
 			continue;
 		if (node->is_untimed && node->cell->call.calls == node->calls_at_tick)
 			node_time_again(node);
@@ -61,12 +62,13 @@ static void time_long_calls(struct forest *forest)
 }
 
 /* Returns the node that was running at the tick. */
-static struct node *take_sample(struct thread *thread, struct node *owner)
+static struct node *take_sample(struct thread *thread, struct node *owner, int64_t waited)
 {
 	struct forest *forest = thread->forest;
 	int64_t since_tick =
 		(int64_t)ticks_to_work(thread->stretch.end_ticks - control->tick_ticks);
-	int64_t amount = clamp(owner->unsampled_work - since_tick, 0, INT64_MAX);
+	int64_t amount = clamp(owner->unsampled_work - clamp(since_tick - waited, 0, INT64_MAX), 0,
+			       INT64_MAX);
 	struct node *node = forest->stack.top->node;
 
 	owner->unsampled_work -= amount;
@@ -136,7 +138,8 @@ void clock_stop(struct thread *thread)
 	uint64_t ticks, calls_cost, jumps_cost;
 	struct node *owner, *running;
 	struct time before;
-	int64_t work;
+	uint32_t clocks = control->clocks & ~1U;
+	int64_t work, waited;
 
 	if (clock->is_stopped)
 		return;
@@ -155,6 +158,12 @@ void clock_stop(struct thread *thread)
 	work = (int64_t)(thread->time.net - before.net);
 
 	running = owner = owner_of(forest);
+	/* A wait for the CPU is known exactly, so it is kept out of what the ticks share out. */
+	waited = clocks ? clamp((int64_t)(clock->given[__builtin_ctz(clocks)] -
+					  thread->events[__builtin_ctz(clocks)].net),
+				0, INT64_MAX)
+			: 0;
+	work -= waited;
 	owner->cell->call.self += work;
 	owner->cell->call.error += (int64_t)(thread->time.error - before.error);
 	owner->unsampled_work += work;
@@ -164,9 +173,10 @@ void clock_stop(struct thread *thread)
 	budget_spend(thread, calls_cost + jumps_cost + thread->stretch.cost);
 	if (UNLIKELY(clock->tick != LOAD(control->tick)) && !forest->stack.system_call &&
 	    !control->times_all_calls)
-		running = take_sample(thread, owner);
-	/* A wait for the CPU that held a tick was in the node that the tick has found. */
-	for (uint32_t clocks = control->clocks & ~1U; clocks; clocks &= clocks - 1)
+		running = take_sample(thread, owner, waited);
+	/* A long wait holds a tick, which finds the node that it was in. */
+	running->cell->call.self += waited;
+	for (; clocks; clocks &= clocks - 1)
 		give_event(thread, running, __builtin_ctz(clocks),
 			   thread->events[__builtin_ctz(clocks)].net);
 }

@@ -83,20 +83,30 @@ static struct node *folded_into(const struct nodes *nodes, struct node *parent, 
 	if (parent->depth < UNFOLDED_DEPTH && nodes->count < UNFOLDED_NODES)
 		return NULL;
 	for (struct node *node = parent; !node_is_boundary(node); node = node->parent)
-		if (is_call(node->kind) && node->function == function)
+		if (is_call(node->kind) && node->id == function)
 			return node;
 	return NULL;
+}
+
+/* Such an entry counts nothing, so any entry can safely be run twice. */
+static bool is_under_way(const struct node *node, enum gp_node_kind kind, uint32_t id)
+{
+	if (!is_call(kind) || !(id & GP_INLINED_CALL))
+		return kind == GP_NODE_JUMP && id == node->function && !node->takes_any_call;
+	while (node_is_inlined(node) && node->id != id)
+		node = node->parent;
+	return node_is_inlined(node);
 }
 
 static struct node *new_child(struct thread *thread, struct node *parent, enum gp_node_kind kind,
 			      uint32_t id)
 {
 	struct nodes *nodes = &thread->forest->nodes;
-	/* A jump to a function's own entry counts nothing, so an entry can safely be run twice. */
-	bool is_loop = kind == GP_NODE_JUMP && id == parent->function && !parent->takes_any_call;
-	struct node *same = is_loop	    ? parent
-			    : is_call(kind) ? folded_into(nodes, parent, id)
-					    : NULL;
+	bool is_loop = is_under_way(parent, kind, id);
+	struct node *same = is_loop ? parent
+			    : is_call(kind) && !(id & GP_INLINED_CALL)
+				    ? folded_into(nodes, parent, id)
+				    : NULL;
 	bool is_unknown = is_call(kind) && id == GP_UNKNOWN_FUNCTION;
 	struct node *node;
 
@@ -112,11 +122,12 @@ static struct node *new_child(struct thread *thread, struct node *parent, enum g
 	node->id = id;
 	node->depth = parent->depth + 1;
 	node->counts_for = same ? same : node;
-	node->function = node_is_boundary(node) ? parent->function : id;
+	node->function = node_is_boundary(node) || node_is_inlined(node) ? parent->function : id;
 	if (kind == GP_NODE_SYSTEM_CALL || kind == GP_NODE_SIGNAL)
 		node->function = 0;
 	node->takes_any_call = node_is_boundary(node) && parent->takes_any_call;
-	node->is_untimed = is_loop || is_unknown || (same && !control->times_all_calls);
+	node->is_untimed = is_loop || is_unknown || node_is_inlined(node) ||
+			   (same && !control->times_all_calls);
 	if (is_loop)
 		return node;
 	if (same && node->is_untimed)
@@ -125,6 +136,8 @@ static struct node *new_child(struct thread *thread, struct node *parent, enum g
 		node->logged = kind << GP_NODE_ID_BITS | id;
 	if (!nodes->are_for_calibration && !give_cell(thread, node))
 		return NULL;
+	if (node_is_inlined(node))
+		node->cell->call.flags |= GP_CALL_SAMPLED;
 	node->next_sibling = parent->first_child;
 	IN_ORDER();
 	return parent->first_child = node;
@@ -151,12 +164,12 @@ struct node *node_child(struct thread *thread, struct node *parent, enum gp_node
 	return *slot = node;
 }
 
-static void set_entry(struct site_entry *entry, struct site_entry value)
+static void set_entry(struct site_entry *entry, const struct site_entry *value)
 {
 	STORE(entry->site, 0);
-	STORE(entry->callee, value.callee);
-	STORE(entry->cell, value.cell);
-	STORE(entry->site, value.site);
+	STORE(entry->callee, value->callee);
+	STORE(entry->cell, value->cell);
+	STORE(entry->site, value->site);
 }
 
 void node_bind_site(struct thread *thread, struct node *parent, uint32_t site,
@@ -171,9 +184,9 @@ void node_bind_site(struct thread *thread, struct node *parent, uint32_t site,
 	while (way < SITE_WAYS - 1 && (ways[way].site & ~SITE_IS_TIMED) != site)
 		way++;
 	for (; way; way--)
-		set_entry(&ways[way], ways[way - 1]);
-	set_entry(ways, (struct site_entry){ site | (is_quick ? 0 : SITE_IS_TIMED), 0, node,
-					     node->cell });
+		set_entry(&ways[way], &ways[way - 1]);
+	set_entry(ways, &(struct site_entry){ site | (is_quick ? 0 : SITE_IS_TIMED), 0, node,
+					      node->cell });
 }
 
 void node_time_again(struct node *node)
@@ -231,4 +244,33 @@ struct function_range function_around(uint64_t address)
 	}
 	return (struct function_range){ address & -PAGE, (address & -PAGE) + PAGE,
 					GP_UNKNOWN_FUNCTION };
+}
+
+struct borders borders_at(uint64_t address)
+{
+	EACH_MODULE(module)
+	{
+		const struct gp_patch_set *set = first_set(module);
+		const struct gp_inlined_border *list;
+		unsigned low = 0, high;
+		uint64_t start;
+
+		if (!set || !set->facts.n_borders ||
+		    address - module->bias - set->text_start >= set->text_end - set->text_start)
+			continue;
+		list = in_control(set->facts.borders);
+		start = address - module->bias - set->facts.first_function;
+		for (high = set->facts.n_borders; low < high;) {
+			unsigned middle = (low + high) / 2;
+
+			if (list[middle].start < start)
+				low = middle + 1;
+			else
+				high = middle;
+		}
+		while (high < set->facts.n_borders && list[high].start == start)
+			high++;
+		return (struct borders){ list + low, high - low };
+	}
+	return (struct borders){ 0 };
 }

@@ -88,6 +88,12 @@ HOT bool node_is_boundary(const struct node *node)
 	return node->kind >= GP_NODE_GROUND;
 }
 
+/* It shares its caller's frame, and is never timed. */
+HOT bool node_is_inlined(const struct node *node)
+{
+	return node->kind <= GP_NODE_JUMP && node->id & GP_INLINED_CALL;
+}
+
 bool nodes_start(struct thread *thread);
 /* A node with no parent and no cell. NULL where there is no room. */
 struct node *node_new_loose(struct nodes *nodes);
@@ -109,6 +115,14 @@ struct function_range {
 
 /* The range around an address of the program's own code. */
 struct function_range function_around(uint64_t address);
+
+struct borders {
+	const struct gp_inlined_border *first;
+	unsigned count;
+};
+
+/* Those of inlined calls, at an address of the program's own code. */
+struct borders borders_at(uint64_t address);
 
 HOT bool is_entry_of(struct function_range function, uint64_t address)
 {

@@ -39,6 +39,14 @@ static void pop_to(struct thread *thread, struct frame *frame)
 	thread->forest->stack.top = frame;
 }
 
+/* A jump out of a call passes none of the borders of the inlined calls around it. */
+static void unwind_to(struct thread *thread, struct frame *frame)
+{
+	pop_to(thread, frame);
+	while (node_is_inlined(frame->node))
+		frame->node = frame->node->parent;
+}
+
 /* Its return makes a request. False if the stack is full. */
 static bool push(struct thread *thread, uint64_t sp)
 {
@@ -88,7 +96,7 @@ static void find_caller(struct thread *thread, uint32_t function, uint64_t sp)
 		return;
 	frame = abandoned_by(stack, function, sp);
 	if (frame) {
-		pop_to(thread, frame);
+		unwind_to(thread, frame);
 		return;
 	}
 	/* A cold part with no symbol looks like a function, until it jumps back. */
@@ -112,6 +120,8 @@ static enum answer_to_request prepare_entry(struct thread *thread, uint32_t func
 	if (node_child(thread, top->node, top->entered ? GP_NODE_JUMP : GP_NODE_CALL, function) !=
 	    overflow)
 		return TRY_AGAIN;
+	if (function & GP_INLINED_CALL)
+		return PASS_OVER;
 	overflow->function = function;
 	top->node = overflow;
 	return PASS_OVER;
@@ -184,6 +194,8 @@ enum answer_to_request stack_answer(struct thread *thread, enum request_kind kin
 		stack->top->node->cell->call.flags |= GP_CALL_TRUNCATED;
 		report_gap(GP_SOFT_GAP_DEPTH);
 		return STOP_FOLLOWING;
+	case REQUEST_TICK:
+		return TRY_AGAIN;
 	case REQUEST_MOVED_CALL:
 		/* After a signal, the frame may be there already. */
 		if (stack->top->sp != sp || stack->top->entered) {
@@ -204,7 +216,8 @@ void stack_land(struct thread *thread, uint64_t sp)
 	while (frame > stack->frames &&
 	       gp_frame_is_unwound(thread->task->signal_stack, frame->sp, sp))
 		frame--;
-	pop_to(thread, frame);
+	if (frame != stack->top)
+		unwind_to(thread, frame);
 }
 
 void stack_enter_handler(struct thread *thread, uint64_t sp)

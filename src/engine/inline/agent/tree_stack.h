@@ -37,6 +37,7 @@ enum request_kind {
 	REQUEST_TIMING,	    /* the entry has been counted, and its node is timed */
 	REQUEST_CALL,	    /* the top frame is not of the function that calls, or the last */
 	REQUEST_SITE,	    /* the top frame's node has no child for a direct call */
+	REQUEST_TICK,	    /* there has been one */
 	REQUEST_MOVED_CALL, /* a trampoline has pushed the return address, and is about to jump */
 	REQUEST_RETURN,	    /* the address is not the top frame's, or there has been a tick */
 	REQUEST_POPPING_RETURN, /* it takes arguments off the stack too, so it is left as it is */

@@ -16,7 +16,8 @@
 #define LINK_IS_STALE (1U << 31)
 #define LINK_IS_REQUEST (1U << 30)
 #define LINK_IS_LOOP (1U << 29) /* it leads back to the entry of the function that it is in */
-#define TRACE_REQUESTS 6	/* two entries and a call */
+/* Two for each entry, one for the exits of inlined calls, and two for a call. */
+#define TRACE_REQUESTS (2 * (2 + GP_ENTRIES_AT_BORDER) + 3)
 #define SYSCALL_BYTES 2
 #define LINK_SLOTS (1U << 18)
 #define LASTING_CODE_BYTES (4 * PAGE)
@@ -74,6 +75,7 @@ struct step {
 	uint64_t pc;
 	bool counts; /* it is the program's, and not a trampoline's own */
 	struct instruction instruction;
+	struct borders borders; /* in a tree */
 };
 
 /* What a translation wants of its tree. It lies among the code, and holds offsets in the cache. */

@@ -68,6 +68,8 @@ static void put_step(struct emitter *emitter, const struct step *step)
 	uint8_t *after;
 
 	checkpoint(emitter, AT_PC, step->pc, 0);
+	if (step->borders.count)
+		put_tree_borders(emitter, step);
 	if (control->trees && put_tree_step(emitter, step))
 		return;
 	if (instruction->flow >= FLOW_BRANCH && instruction->flow <= FLOW_JUMP &&
@@ -231,6 +233,16 @@ static bool is_idle_probe(uint64_t pc, uint64_t end)
 	return action->kind == GP_ACTION_WHOLE_PROGRAM && !action[1].kind;
 }
 
+/* A moved instruction has its borders with it, so that they come after a gate's probe. */
+static struct borders borders_before(uint64_t pc, unsigned kind)
+{
+	struct moved moved = kind == CODE_TRAMPOLINES ? moved_to(pc) : (struct moved){ 0 };
+
+	if (moved.original && pc == moved.copy && moved_from(moved.original).copy == pc)
+		pc = moved.original;
+	return borders_at(pc);
+}
+
 /* `around` remembers the last answer. */
 static bool is_function_entry(struct function_range *around, uint64_t pc)
 {
@@ -287,6 +299,10 @@ static __attribute__((noinline)) unsigned read_block(struct soft_cache *cache, u
 			audit_add(&cache->audit, end_of(step) - 1);
 		}
 		step->counts = range.kind != CODE_TRAMPOLINES || stands_for_moved(*pc);
+		step->borders =
+			control->trees ? borders_before(*pc, range.kind) : (struct borders){ 0 };
+		if (step->borders.count && (count || !first))
+			break;
 		*pc = end_of(step);
 		*changeable = range.kind == CODE_CHANGEABLE;
 		count++;

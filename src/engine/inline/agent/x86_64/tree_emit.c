@@ -114,6 +114,49 @@ void put_tree_entry(struct emitter *emitter, uint64_t pc, uint32_t function)
 	to_search->onward = to_time->onward = here(emitter);
 }
 
+/* Control also comes to an exit from outside the call, so it is left only if it is under way. */
+static void put_inlined_exit(struct emitter *emitter, uint32_t id)
+{
+	uint8_t *is_under_way, *is_not;
+
+	load(emitter, DX, IN_FRAME(node), AX);
+	on_32_bits(emitter, LOAD_OPCODE, CX, IN_NODE(id), DX);
+	on_32_bits(emitter, LEA_OPCODE, CX, -(int32_t)id, CX);
+	is_under_way = leap(emitter, JRCXZ);
+	is_not = leap(emitter, JMP_SHORT);
+	land(emitter, is_under_way);
+	load(emitter, DX, IN_NODE(parent), DX);
+	store(emitter, DX, IN_FRAME(node), AX);
+	land(emitter, is_not);
+}
+
+__attribute__((noinline)) void put_tree_borders(struct emitter *emitter, const struct step *step)
+{
+	const struct gp_inlined_border *border = step->borders.first;
+	const struct gp_inlined_border *end = border + step->borders.count;
+
+	if (!border->is_entry) {
+		uint32_t start = spill(emitter, step->pc, LOOKUP_REGISTERS);
+		uint8_t *has_no_tick;
+
+		put_tick_check(emitter);
+		put_operation(emitter, true, LEA_OPCODE, CX, 1, DX, NO_INDEX);
+		has_no_tick = leap(emitter, JRCXZ);
+		put_request(emitter, step->pc, LOOKUP_REGISTERS,
+			    (struct request){ REQUEST_TICK, 0, start, start });
+		land(emitter, has_no_tick);
+		put_access(emitter, LOAD_OPCODE, AX,
+			   (const void *)&emitter->cache->forest.stack.top);
+		for (; border < end && !border->is_entry; border++)
+			put_inlined_exit(emitter, border->id);
+		put_tree_jump_count(emitter);
+		restore(emitter, LOOKUP_REGISTERS);
+	}
+	for (; border < end; border++)
+		put_tree_entry(emitter, step->pc, border->id);
+	checkpoint(emitter, AT_PC, step->pc, 0);
+}
+
 /* Fills in the next frame's node, and leaves the top frame in %rax. */
 static void put_caller_check(struct emitter *emitter, struct request request, uint64_t pc,
 			     unsigned spilled)

@@ -8,6 +8,8 @@
 /* tree_emit.c */
 /* The thread enters a function at `pc`. */
 void put_tree_entry(struct emitter *emitter, uint64_t pc, uint32_t function);
+/* The thread leaves and enters inlined calls, before the step. */
+void put_tree_borders(struct emitter *emitter, const struct step *step);
 /* Writes a call or a return, and returns true; else only what must come before the step. */
 bool put_tree_step(struct emitter *emitter, const struct step *step);
 /* Adds one to the slow jumps, whose cost comes off the times. It takes %rcx. */
