@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 from harness.program import parse_json
+from harness.trees import at, nodes
 
 pytestmark = pytest.mark.needs("x86_64")
 
@@ -15,12 +16,13 @@ PATHS = {
     "Square::draw > leaf": 3,
     "tail > leaf": 1,
     "tail_by_pointer > leaf": 1,
-    "tail_to_library > getppid": 1,
+    "tail_to_library > getppid > syscall:getppid": 1,
     "recurse > recurse > recurse > leaf": 1,
     "recurse > leaf": 1,
     "catcher > passer > thrower > __cxa_throw": 1,
     "catcher > leaf": 1,
     "touch": 1,
+    "cramped": 1,
 }
 
 
@@ -31,18 +33,6 @@ def tree(gateprof, tmp_path):
         return parse_json((tmp_path / output).read_text()).gates[0]
 
     return run
-
-
-def at(node, path):
-    for name in path.split(" > "):
-        (node,) = [child for child in node.children if child.name == name]
-    return node
-
-
-def nodes(node):
-    yield node
-    for child in node.children:
-        yield from nodes(child)
 
 
 def edges(root):
@@ -81,7 +71,6 @@ def test_each_kind_of_call_is_counted(tree, workload, engine):
     assert gate.tree.events.duration_time.total == pytest.approx(
         gate.events.duration_time.total, rel=0.05
     )
-    assert ("batch", "cramped") in edges(gate.tree) or "cramped" in [f.name for f in gate.unprobed]
 
 
 def test_a_running_process(machine, tree, workload):
@@ -89,6 +78,13 @@ def test_a_running_process(machine, tree, workload):
     gate = tree(f"--in batch -p {target.pid} --", workload("release", target.pid))
     target.wait().check()
     check_batches(gate.tree, 20)
+
+
+def test_all_of_a_running_process(machine, tree, workload):
+    target = machine.start(workload("callees", wait=1)).wait_for("ready")
+    root = tree(f"-p {target.pid} --", workload("release", target.pid)).tree
+    target.wait().check()
+    check_batches(at(root, "work > batch"), 20)
 
 
 def test_the_whole_program_with_a_library_loaded_later(tree, workload):

@@ -95,7 +95,7 @@ FUNCTION doze(void)
 	BARRIER();
 }
 
-/* An entry with one byte before the next function has no room for a probe. */
+/* A function of one byte, with no unwinding rules and the next function right behind it. */
 __asm__(".text; .p2align 4; .type before, @function; before: .fill 200, 1, 0x90; ret; .size "
 	"before, . - before;"
 	".globl cramped; .type cramped, @function; cramped: ret; .size cramped, 1;"

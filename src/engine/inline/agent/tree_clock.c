@@ -12,8 +12,10 @@
 #define TIMING_WORK WORK(250)
 #define TIMING_ADVANCE WORK(5000000)
 #define TIMING_SHARE 20
-/* What a stretch takes more when its code is in no cache and its branches in no predictor. */
+/* What a cold stretch mostly takes more. One in a few takes much more, as it misses every cache. */
 #define COLD_STRETCH_WORK WORK(100)
+#define COLD_STRETCH_ERROR WORK(250)
+#define COLD_STRETCHES 4 /* those of a call that is timed */
 #define FRAMES_TO_LOOK_AT 8
 
 struct gp_tree_costs tree_costs;
@@ -181,20 +183,26 @@ void clock_stop(struct thread *thread)
 			   thread->events[__builtin_ctz(clocks)].net);
 }
 
+void clock_expect_cold(struct tree_clock *clock)
+{
+	clock->cold_stretches = COLD_STRETCHES;
+}
+
 void clock_start(struct thread *thread)
 {
 	struct tree_clock *clock = &thread->forest->clock;
 	struct stretch *stretch = &thread->stretch;
-	uint64_t stopped_at = stretch->end_ticks, cold = clock->is_cold ? COLD_STRETCH_WORK : 0;
+	uint64_t stopped_at = stretch->end_ticks;
+	bool is_cold = clock->cold_stretches;
 	struct gp_log_record *mark = log_reserve_time(thread);
 
-	clock->is_cold = false;
+	clock->cold_stretches -= is_cold;
 	clock->tick = LOAD(control->tick);
 	clock->inverted_tick = ~clock->tick;
 	stretch->kind = &thread->exact_kind;
 	start_exact_stretch(thread);
-	stretch->cost = tree_costs.stretch + cold;
-	stretch->error = tree_costs.stretch / 4 + cold;
+	stretch->cost = tree_costs.stretch + (is_cold ? COLD_STRETCH_WORK : 0);
+	stretch->error = is_cold ? COLD_STRETCH_ERROR : tree_costs.stretch / 2;
 	if (mark)
 		mark->ticks = stretch->start_ticks;
 	thread->forest->budget.stopped_ticks += stretch->start_ticks - stopped_at;

@@ -33,7 +33,7 @@ struct tree_clock {
 
 	struct frame *timed; /* the innermost */
 	bool is_stopped, has_untimed_nodes;
-	bool is_cold; /* the next stretch runs code that has just been written */
+	uint8_t cold_stretches; /* so many are to come: see clock_expect_cold() */
 	uint64_t measured_work, timings;
 	uint64_t given[GP_AGENT_EVENTS]; /* the thread's counts, as far as nodes have them */
 	/* An addition to a cell that may have been abandoned half-way: see give_event(). */
@@ -56,6 +56,8 @@ void clock_stop(struct thread *thread);
 void clock_give_events(struct thread *thread, const int64_t soft[GP_SOFT_EVENTS]);
 /* The thread goes back into its translations. */
 void clock_start(struct thread *thread);
+/* The thread is about to run code or nodes that are new, and so in no cache and no predictor. */
+void clock_expect_cold(struct tree_clock *clock);
 /* From here on, the top frame's node owns the time. */
 void clock_time_frame(struct thread *thread);
 /* `frame` and all above it end. */

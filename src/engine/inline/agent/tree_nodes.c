@@ -159,6 +159,7 @@ struct node *node_child(struct thread *thread, struct node *parent, enum gp_node
 		parent->cell->call.flags |= GP_CALL_TRUNCATED;
 		return overflow;
 	}
+	clock_expect_cold(&thread->forest->clock);
 	node->inverted_key = inverted_key;
 	IN_ORDER();
 	return *slot = node;

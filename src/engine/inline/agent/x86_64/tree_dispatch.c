@@ -46,7 +46,7 @@ static void touch_new_code(struct soft_cache *cache, uint32_t from)
 {
 	for (uint32_t offset = from & -PAGE; offset < cache->fill.bytes; offset += PAGE)
 		(void)*(const volatile uint8_t *)&cache->code[offset];
-	cache->forest.clock.is_cold = true;
+	clock_expect_cold(&cache->forest.clock);
 }
 
 /* Calls that the loader has bound since they were translated can be made direct, now and then. */
