@@ -84,7 +84,7 @@ def test_all_of_a_running_process(machine, tree, workload):
     target = machine.start(workload("callees", wait=1)).wait_for("ready")
     root = tree(f"-p {target.pid} --", workload("release", target.pid)).tree
     target.wait().check()
-    check_batches(at(root, "work > batch"), 20)
+    assert (edges(root)["work", "batch"], edges(root)["batch", "leaf"]) == (20, 100)
 
 
 def test_the_whole_program_with_a_library_loaded_later(tree, workload):
