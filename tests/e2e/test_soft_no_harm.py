@@ -153,3 +153,16 @@ def test_a_killed_gateprof_leaves_translated_threads_unharmed(
         running.wait()
         assert dwelling.poll() is None, dwelling.stderr
     stat(engine, flags, "true")
+
+
+def test_attaching_and_leaving_spares_a_restless_target(machine, stat, engine, workload, request):
+    """Its threads fork, exec, load a library, throw and take signals, all in translated code."""
+    target = machine.start(workload("restless", flags="-O2")).wait_for("ready")
+    jobs = "make_thread make_processes allocate_and_throw load_library take_signals mix".split()
+    flags = " ".join(f"--in restless:{job}" for job in jobs)
+    for _ in range(150 if request.config.getoption("long") else 8):
+        stat(engine, f"{flags} -e {SOFT} -p {target.pid}", "sleep 0.03")
+        assert target.poll() is None, target.stderr
+    assert not has_agent(target.pid)
+    target.kill(signal.SIGUSR1)
+    assert target.wait().check().stdout == "ready\nok\n"
