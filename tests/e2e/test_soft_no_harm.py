@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from harness.servers import Redis
 from harness.traces import code_of, has_agent, mappings
 
 pytestmark = [pytest.mark.needs("x86_64"), pytest.mark.engines("inline")]
@@ -75,7 +76,10 @@ def test_protections_are_kept(stat, engine, workload, case, flags, exact):
 def test_a_confined_program_runs_translated(machine, stat, engine, workload, case, parameters):
     program = workload("confined", case, flags="-Wl,-z,now", **parameters)
     result = stat(engine, f"--in main --in work -e {SOFT}", program)
-    assert result.run.stdout.split()[:2] == machine.run(program).check().stdout.split()[:2]
+    said, bare = result.run.stdout.split(), machine.run(program).check().stdout.split()
+    if case == "limits_itself":  # its last word is the MiB that it could map
+        assert int(said.pop()) - int(bare.pop()) in (0, 1)
+    assert said == bare
     assert result.gate("main").events[SOFT].total > 0
 
 
@@ -166,3 +170,14 @@ def test_attaching_and_leaving_spares_a_restless_target(machine, stat, engine, w
     assert not has_agent(target.pid)
     target.kill(signal.SIGUSR1)
     assert target.wait().check().stdout == "ready\nok\n"
+
+
+@pytest.mark.needs(Redis.NEED)
+def test_a_server_is_counted_while_attached(machine, stat, engine, tmp_path):
+    with Redis(machine, tmp_path) as redis:
+        ping = f"redis-cli -p {redis.port} -r 50 ping"
+        flags = f"--in aeProcessEvents --in pingCommand -e {SOFT} -p {redis.pid}"
+        result = stat(engine, flags, ping)
+        assert result.run.stdout.split() == ["PONG"] * 50 and not has_agent(redis.pid)
+        assert redis.calls()["ping"] >= result.gate("pingCommand").spans == 50
+        assert "reason" not in result.gate("pingCommand").events[SOFT]

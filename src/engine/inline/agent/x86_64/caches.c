@@ -55,6 +55,13 @@ static bool map_views(struct soft_cache *cache)
 	return true;
 }
 
+/* RLIMIT_DATA counts only what is private and writable. */
+static void count_as_not_data(int64_t bytes)
+{
+	limits_count(-bytes, true);
+	limits_count(bytes, false);
+}
+
 struct soft_cache *cache_new(void)
 {
 	struct soft_cache *cache;
@@ -71,9 +78,11 @@ struct soft_cache *cache_new(void)
 		return NULL;
 	if (!map_views(cache) ||
 	    (index = FETCH_ADD(resident->n_soft_caches, 1)) >= GP_SOFT_CACHES) {
+		count_as_not_data(GP_SOFT_CACHE_BYTES);
 		unmap_memory(cache, GP_SOFT_CACHE_BYTES);
 		return NULL;
 	}
+	count_as_not_data(2 * CODE_VIEW_BYTES);
 	cache->index = index;
 	STORE(resident->soft_caches[index], (uintptr_t)cache);
 	STORE(process->owns_cache[index], true);
