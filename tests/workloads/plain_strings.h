@@ -1,72 +1,73 @@
 /*
  * String functions whose paths depend on neither the CPU nor an address, unlike glibc's. A program
  * that includes this gives them to its libraries too. Build it with -fno-builtin.
+ * The parameters have the names of libc's declarations.
  */
 #pragma once
 
 #include <stddef.h>
 
-void *memmove(void *to, const void *from, size_t size)
+void *memmove(void *dest, const void *src, size_t n)
 {
-	volatile char *target = to;
-	const char *source = from;
+	volatile char *target = dest;
+	const char *source = src;
 
-	if ((size_t)(target - source) >= size)
-		for (size_t i = 0; i < size; i++)
+	if ((size_t)(target - source) >= n)
+		for (size_t i = 0; i < n; i++)
 			target[i] = source[i];
 	else
-		while (size--)
-			target[size] = source[size];
-	return to;
+		while (n--)
+			target[n] = source[n];
+	return dest;
 }
 
-void *memcpy(void *to, const void *from, size_t size)
+void *memcpy(void *dest, const void *src, size_t n)
 {
-	return memmove(to, from, size);
+	return memmove(dest, src, n);
 }
 
-void *__memcpy_chk(void *to, const void *from, size_t size, size_t room) /* NOLINT */
+void *__memcpy_chk(void *dest, const void *src, size_t n, size_t room) /* NOLINT */
 {
-	return memmove(to, from, size);
+	return memmove(dest, src, n);
 }
 
-void *memset(void *to, int byte, size_t size)
+void *memset(void *s, int c, size_t n)
 {
-	while (size--)
-		((volatile char *)to)[size] = (char)byte;
-	return to;
+	while (n--)
+		((volatile char *)s)[n] = (char)c;
+	return s;
 }
 
-void *__memset_chk(void *to, int byte, size_t size, size_t room) /* NOLINT */
+void *__memset_chk(void *s, int c, size_t n, size_t room) /* NOLINT */
 {
-	return memset(to, byte, size);
+	return memset(s, c, n);
 }
 
-int memcmp(const void *left, const void *right, size_t size)
+int memcmp(const void *s1, const void *s2, size_t n)
 {
-	for (const volatile unsigned char *a = left, *b = right; size--; a++, b++)
+	for (const volatile unsigned char *a = s1, *b = s2; n--; a++, b++)
 		if (*a != *b)
 			return *a - *b;
 	return 0;
 }
 
-int strncmp(const char *left, const char *right, size_t size)
+int strncmp(const char *s1, const char *s2, size_t n)
 {
-	while (size && *left && *left == *right)
-		left++, right++, size--;
-	return size ? (unsigned char)*left - (unsigned char)*right : 0;
+	while (n && *s1 && *s1 == *s2)
+		s1++, s2++, n--;
+	return n ? (unsigned char)*s1 - (unsigned char)*s2 : 0;
 }
 
-int strcmp(const char *left, const char *right)
+int strcmp(const char *s1, const char *s2)
 {
-	return strncmp(left, right, (size_t)-1);
+	return strncmp(s1, s2, (size_t)-1);
 }
 
-size_t strlen(const char *text)
+size_t strlen(const char *s)
 {
 	size_t length = 0;
 
-	while (((const volatile char *)text)[length])
+	while (((const volatile char *)s)[length])
 		length++;
 	return length;
 }

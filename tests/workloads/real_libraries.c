@@ -30,19 +30,19 @@ void *malloc(size_t size)
 	return block;
 }
 
-void *calloc(size_t count, size_t size)
+void *calloc(size_t nmemb, size_t size)
 {
-	return malloc(count * size);
+	return malloc(nmemb * size);
 }
 
-void *realloc(void *old, size_t size)
+void *realloc(void *ptr, size_t size)
 {
-	size_t kept = old ? ((size_t *)old)[-1] : 0;
+	size_t kept = ptr ? ((size_t *)ptr)[-1] : 0;
 
-	return memmove(malloc(size), old, kept < size ? kept : size);
+	return memmove(malloc(size), ptr, kept < size ? kept : size);
 }
 
-void free(void *block)
+void free(void *ptr)
 {
 }
 

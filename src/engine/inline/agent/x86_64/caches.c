@@ -113,9 +113,12 @@ static void recall(struct soft_cache *cache)
 
 static void recall_others(void *own)
 {
-	for (unsigned i = 0; i < n_caches(); i++)
-		if (own_cache_at(i) && own_cache_at(i) != own)
-			recall(own_cache_at(i));
+	for (unsigned i = 0; i < n_caches(); i++) {
+		struct soft_cache *cache = own_cache_at(i);
+
+		if (cache && cache != own)
+			recall(cache);
+	}
 }
 
 void soft_recall(void)
