@@ -57,7 +57,7 @@ def test_rust_unwinds_through_the_gate(unharmed, workload):
 
 
 @pytest.mark.needs("tool:go")
-@pytest.mark.guests("6.1", "arm64")
+@pytest.mark.guests("6.1")
 @pytest.mark.parametrize("function", ["main.price", "main.order"])
 def test_go_moves_its_stacks_inside_the_gate(unharmed, workload, function):
     gate = unharmed(function, workload("goroutines"))

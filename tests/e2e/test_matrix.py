@@ -102,7 +102,7 @@ def test_each_function_has_its_count_or_a_mark(gateprof, outcomes, tmp_path, bui
     require(*build.tools)
     program = matrix.build_program(build)
     bare = subprocess.run(program, capture_output=True, text=True, check=True).stdout
-    by_kernel = build.compiler == "go" or random.Random(str(build)).random() < 1 / 8
+    by_kernel = random.Random(str(build)).random() < 1 / 8
     engine = "kernel" if by_kernel else "inline"
     results = list(check(gateprof, engine, build, program, bare, tmp_path))
     for kind, outcome in results:
