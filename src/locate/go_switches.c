@@ -1,11 +1,11 @@
 /*
  * A goroutine is known by the address of its descriptor, `g`, which stays when its stack moves.
  *
- *	mcall		SUSPEND	 Every wait and yield goes through it, and so does asynchronous
- *preemption. newstack	SUSPEND	 It calls the scheduler where a function's stack check was made to
- *fail. gogo		RESUME	 Its last jump also follows a growth of the stack, when nothing is
- *parked, LANDING	 and a recovery from a panic, when the frames under it are gone. goexit0
- *ABANDON	 The goroutine has ended, by runtime.Goexit if it left calls open.
+ *	mcall		SUSPEND	 Every wait and yield goes through it, as does preemption by a
+ *signal. newstack	SUSPEND	 It calls the scheduler where a stack check was made to fail. gogo
+ *RESUME	 It also follows the growth of a stack, when nothing is parked. deferreturn
+ *LANDING	 A function that has recovered from a panic calls it next.
+ *	goexit0		ABANDON	 The goroutine has ended, by runtime.Goexit if it left calls open.
  *
  * Each SUSPEND comes before the runtime lets any other thread take the goroutine. A system call or
  * a call into C keeps its thread, and one that then finds no processor waits through mcall.
@@ -36,7 +36,12 @@ static void add_site(const struct search *search, enum gp_site_role role,
 	struct gp_site site = gp_site_at(search->object, role, at);
 	struct gp_operand operand = { GP_OPERAND_REGISTER, reg, .size = sizeof(uint64_t) };
 
-	*(role == GP_SITE_LANDING ? &site.frame : &site.coroutine) = operand;
+	if (role == GP_SITE_LANDING) {
+		site.frame = operand;
+		site.frame.offset = search->isa->pushed_by_call;
+	} else {
+		site.coroutine = operand;
+	}
 	g_array_append_val(search->sites, site);
 }
 
@@ -80,18 +85,24 @@ static bool add_preemptions(const struct search *search)
 	return search->sites->len >= before + 2;
 }
 
+/* The function loads the goroutine into a register, and jumps to a second part that installs it. */
 static bool add_resumption(const struct search *search)
 {
-	g_autoptr(gp_body) body = body_named(search, "gogo");
+	g_autoptr(gp_body) first = body_named(search, "runtime.gogo");
+	g_autoptr(gp_body) second = body_named(search, "gogo");
+	const struct gp_instruction *jump = NULL;
 
-	for (size_t i = 0; body && i < body->count; i++) {
-		const struct gp_instruction *at = &body->instructions[i];
+	for (size_t i = 0; first && second && i < first->count; i++)
+		if (first->instructions[i].flow == GP_FLOW_JUMP &&
+		    first->instructions[i].target == second->function->address)
+			jump = &first->instructions[i];
+	for (size_t i = 0; jump && i < second->count; i++) {
+		const struct gp_instruction *at = &second->instructions[i];
 
-		if (at->flow != GP_FLOW_JUMP_INDIRECT)
-			continue;
-		add_site(search, GP_SITE_RESUME, at, search->isa->go_descriptor);
-		add_site(search, GP_SITE_LANDING, at, search->isa->stack_pointer);
-		return true;
+		if (at->operation == GP_OP_MOVE && at->destination == search->isa->go_descriptor) {
+			add_site(search, GP_SITE_RESUME, jump, at->source);
+			return true;
+		}
 	}
 	return false;
 }
@@ -106,6 +117,8 @@ void gp_locate_go_switches(struct gp_object *object, GArray *sites)
 	    !add_at_start(&search, "runtime.goexit0", GP_SITE_ABANDON, isa->go_arguments[0]) ||
 	    !add_preemptions(&search) || !add_resumption(&search))
 		g_array_set_size(sites, before);
+	else
+		add_at_start(&search, "runtime.deferreturn", GP_SITE_LANDING, isa->stack_pointer);
 }
 
 /* Assembly may use that register for anything. It is never preempted, so its stack stays. */

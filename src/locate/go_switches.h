@@ -4,7 +4,7 @@
 #include "locate/site.h"
 
 /*
- * Appends struct gp_site: SUSPEND, RESUME and ABANDON, and a LANDING beside the RESUME. It appends
+ * Appends struct gp_site: SUSPEND, RESUME and ABANDON, and a LANDING for panics. It appends
  * none unless it finds all that the runtime has, which takes Go 1.17 on x86-64 and 1.18 on arm64.
  */
 void gp_locate_go_switches(struct gp_object *object, GArray *sites);

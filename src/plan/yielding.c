@@ -17,6 +17,9 @@
 
 #define GOROUTINE_MARK                                                                             \
 	"spans could not follow this program's goroutines: calls that wait are lost or mixed"
+#define SOME_THREADS_MARK                                                                          \
+	"goroutines move to threads that -t or --no-inherit leaves out: calls that wait are lost " \
+	"or mixed"
 #define FIBRE_MARK                                                                                 \
 	"the call can switch to another coroutine's stack in a way that spans cannot follow: "     \
 	"calls that interleave are lost or mixed"
@@ -267,6 +270,8 @@ static enum gp_yielding learn_goroutines(struct gp_plan *plan, struct gp_gate *g
 {
 	if (!gp_locate_stack_switches(object)->sites->len || !start_following(plan))
 		gate->mark = GOROUTINE_MARK;
+	else if (!plan->target.inherit || plan->target.tids->len)
+		gate->mark = SOME_THREADS_MARK;
 	return GP_YIELDS_FOLLOWED;
 }
 

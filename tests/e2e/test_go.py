@@ -159,3 +159,9 @@ def test_a_guard_goes_along_with_its_goroutine(stat, engine, workload):
     gates = gates_on(["main.order > main.descend", "main.order > main.price"])
     result = stat(engine, gates, workload("goroutines"), status=3)
     assert [(gate.spans, gate.unclosed) for gate in result.gates] == [(200, 0), (0, 0)]
+
+
+def test_measuring_only_some_threads_is_marked(stat, engine, workload):
+    # The runtime starts on the program's first thread.
+    gate = stat(engine, "--no-inherit --in runtime.schedinit", workload("go_inlined"))
+    assert gate.spans == 1 and "--no-inherit" in gate.events["duration_time"].reason

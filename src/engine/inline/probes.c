@@ -59,7 +59,8 @@ static void add_stack_switches(struct builder *builder, const GArray *sites, boo
 					  .coroutine = site->coroutine };
 
 		if (site->role == GP_SITE_LANDING)
-			probe.action.kind = GP_ACTION_LANDING;
+			probe.action = (struct gp_action){ GP_ACTION_LANDING,
+							   .popped = site->frame.offset };
 		if (gp_object_is_go(builder->probes->object))
 			probe.needed = "a switch of goroutines";
 		if (gp_stack_switch_comes_first(sites, site) == before)
