@@ -94,6 +94,11 @@ def test_the_whole_program_with_a_library_loaded_later(tree, workload):
     assert (counts["load", "plugin"], counts["plugin", "leaf"]) == (1, 2)
 
 
+def test_the_whole_program_of_a_forked_child(tree, workload):
+    root = tree("--", workload("call_flows", "fork")).tree
+    assert root.calls == 2 and edges(root)["inner", "leaf"] == 2 * 4
+
+
 def test_rejected_spans_and_deep_recursion(tree, workload):
     root = tree("--in batch --if 'arg0 < 4' --slower-than 19ms --", workload("callees", depth=5000))
     counts, spans = edges(root.tree), root.spans

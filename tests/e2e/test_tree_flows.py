@@ -38,7 +38,8 @@ def check_mixture(node, rounds):
 
 
 @pytest.mark.parametrize(
-    "options, rounds", [("", 2_000_000), ("--top 1", 100_000), ("-e soft-instructions", 20_000)]
+    "options, rounds",
+    [("", 2_000_000), ("--top 1", 50_000), ("-e soft-instructions,soft-branches", 500_000)],
 )
 def test_signals_at_any_instruction_lose_and_double_no_call(trees, options, rounds):
     gates, output = trees(f"--in signals {options}", "signals", rounds=rounds)

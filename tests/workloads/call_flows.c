@@ -7,6 +7,7 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/time.h>
+#include <sys/wait.h>
 #include <ucontext.h>
 
 #define FUNCTION GATED void
@@ -256,6 +257,10 @@ int main(int count, char **argv)
 	} else if (!strcmp(argv[1], "nested")) {
 		for (long i = 0; i < 10; i++)
 			outer(i);
+	} else if (!strcmp(argv[1], "fork")) {
+		REQUIRE(fork() >= 0);
+		outer(3);
+		wait(NULL);
 	} else if (!strcmp(argv[1], "inlined")) {
 		host();
 	} else if (!strcmp(argv[1], "shares")) {

@@ -173,6 +173,21 @@ static void add_calls(struct gp_tree_reader *reader, const struct place *place,
 			"not counted";
 }
 
+static void add_event(const struct gp_tree_reader *reader, struct gp_call_node *node,
+		      const struct gp_cell *cell)
+{
+	const struct gp_control_file *control = reader->channel->control;
+
+	if (cell->event != control->soft_cell_event) {
+		node->amounts[cell->event].self +=
+			(double)cell->call.self / (1U << GP_FRACTION_BITS);
+		return;
+	}
+	for (unsigned kind = 0; kind < GP_SOFT_EVENTS; kind++)
+		for (uint32_t events = control->soft_events[kind]; events; events &= events - 1)
+			node->amounts[__builtin_ctz(events)].self += (double)cell->call.soft[kind];
+}
+
 bool gp_tree_reader_add(struct gp_tree_reader *reader, uint32_t index)
 {
 	const struct places *places;
@@ -194,8 +209,7 @@ bool gp_tree_reader_add(struct gp_tree_reader *reader, uint32_t index)
 		while (!gp_call_kind_has_self(node->kind))
 			node = node->parent;
 		if (cell.event)
-			node->amounts[cell.event].self +=
-				(double)cell.call.self / (1U << GP_FRACTION_BITS);
+			add_event(reader, node, &cell);
 		else
 			gp_call_times_add(reader->times, node, &cell.call);
 	}

@@ -1,7 +1,7 @@
 #include "engine/inline/called_functions.h"
 
 #include "engine/inline/inlined_calls.h"
-#include "locate/body.h"
+#include "locate/calls.h"
 #include "locate/lookup.h"
 #include "plan/target.h"
 #include "symbols/names.h"
@@ -120,7 +120,7 @@ static bool may_follow_inlined_calls(const struct gp_control_file *control,
 		if (action->verb != GP_VERB_ENTER && action->verb != GP_VERB_RETURN &&
 		    action->verb != GP_VERB_TAIL)
 			return false;
-	return !control->times_all_calls && !control->logs_calls;
+	return !control->times_all_calls && !control->logs_calls && !control->soft_cell_event;
 }
 
 static void write_borders(struct catalog *catalog, struct gp_channel *channel,
@@ -260,19 +260,45 @@ static void add_opening(uint64_t address, GArray *list)
 	g_array_append_val(list, probe);
 }
 
+static bool find(struct gp_object *object, const char *symbol, uint64_t *address)
+{
+	uint64_t offset;
+
+	return gp_object_find_function(object, symbol, &offset) &&
+	       gp_object_address_of(object, offset, address);
+}
+
 /* glibc calls the first before a program's constructors, and the second as each thread starts. */
 static bool add_thread_starts(struct gp_object *object, GArray *list)
 {
 	static const char *const symbols[] = { "__ctype_init", "_setjmp" };
-	uint64_t offset, address;
+	uint64_t address;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(symbols); i++) {
-		if (!gp_object_find_function(object, symbols[i], &offset) ||
-		    !gp_object_address_of(object, offset, &address))
+		if (!find(object, symbols[i], &address))
 			return false;
 		add_opening(address, list);
 	}
 	return true;
+}
+
+/* A child of fork() starts at one of that function's returns. */
+static void add_fork_returns(struct gp_object *object, GArray *list)
+{
+	g_autoptr(gp_match) match = gp_match_new(NULL);
+	g_autoptr(GArray) entries = gp_addresses_new();
+	g_autoptr(gp_error) error = NULL;
+	uint64_t address;
+
+	if (!find(object, "fork", &address))
+		return;
+	gp_addresses_add(entries, address);
+	error = gp_add_functions(object, entries, GP_LOCATE_SPAN, match);
+	for (unsigned i = 0; !error && i < match->copies->len; i++)
+		GP_EACH(const struct gp_site, site,
+			((struct gp_copy *)match->copies->pdata[i])->sites)
+			if (site->role == GP_SITE_RETURN)
+				add_opening(site->address, list);
 }
 
 /* A thread that is running already may be anywhere, but a new one starts in libc. */
@@ -283,6 +309,8 @@ void gp_probes_add_whole_program(const struct gp_plan *plan, const struct gp_pro
 	const struct gp_function *functions;
 	size_t count;
 
+	if (probes->is_libc)
+		add_fork_returns(object, list);
 	if (gp_target_is_command(&plan->target)
 		    ? !probes->is_libc || add_thread_starts(object, list)
 		    : probes->is_loader && !probes->is_libc)

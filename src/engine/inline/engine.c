@@ -62,9 +62,14 @@ static void write_tree_plan(struct gp_inline *session)
 	control->logs_calls = plan->top;
 	if (plan->spec->budget)
 		control->budget_share = MAX((uint32_t)(plan->spec->budget * 0x1p16), 1);
-	for (unsigned event = 1; event < control->n_events; event++)
-		control->times_all_calls |= control->meters[event].kind != GP_METER_NONE &&
-					    control->meters[event].kind != GP_METER_CLOCK;
+	for (unsigned event = 1; event < control->n_events; event++) {
+		enum gp_meter_kind kind = control->meters[event].kind;
+
+		if (kind == GP_METER_SOFT)
+			control->soft_cell_event = event;
+		else if (kind != GP_METER_NONE && kind != GP_METER_CLOCK)
+			control->times_all_calls = true;
+	}
 	if (!plan->spec->gates->len)
 		control->whole_program = gp_patch_sets_write_gate(session->sets, 0);
 }

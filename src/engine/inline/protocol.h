@@ -479,9 +479,10 @@ struct gp_control_file {
 	bool by_thread, by_process, by_caller, by_value;
 	bool delivers, delivers_all_outcomes;
 	bool trees;
-	bool times_all_calls;			    /* a tree has events that cannot be sampled */
-	bool logs_calls;			    /* for --top */
-	uint32_t budget_share;			    /* of a tree, with 16 bits of fraction; or 0 */
+	bool times_all_calls;	 /* a tree has events that cannot be sampled */
+	bool logs_calls;	 /* for --top */
+	uint8_t soft_cell_event; /* the event whose cells hold all of a node's soft counts; or 0 */
+	uint32_t budget_share;	 /* of a tree, with 16 bits of fraction; or 0 */
 	bool watches_mappings, has_protection_keys; /* see agent/readable.h */
 	uint32_t whole_program; /* the gate that opens at a thread's first call; or 0 */
 	uint64_t too_short_ns;	/* for a sample to fall in: such a span need not be delivered */

@@ -61,8 +61,14 @@ enum gp_call_flags {
 /* Amounts have GP_FRACTION_BITS. The cell of an event has only `self`. */
 struct gp_node_counts {
 	uint64_t calls;
-	int64_t self,
-		error; /* of the stretches that it owned, with the calls' cost still in them */
+	union {
+		/* Of the stretches that it owned, with the calls' cost still in them. */
+		struct {
+			int64_t self, error;
+		};
+		int64_t soft[2]; /* in the cell of the soft events: by their kind, with no fraction
+				  */
+	};
 	int64_t lent, borrowed; /* by samples: to nodes below it, and from nodes above */
 	uint32_t flags;		/* enum gp_call_flags */
 	uint32_t root_function; /* of a gate's root: the function of its last span, or 0 */

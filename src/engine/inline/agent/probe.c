@@ -277,7 +277,7 @@ void counting_probe_fires(struct hit *hit, uint32_t site)
 		end_stretch(thread, end_disturbed_stretch(thread, read_ticks_in_order()));
 	soft_collect(thread, hit);
 	if (ended && thread->forest)
-		clock_give_events(thread, NULL);
+		clock_give_events(thread, soft_collected(thread));
 	thread->stretch.next_kind = &thread->exact_kind;
 	for (; action->kind; action++) {
 		if (action->kind == GP_ACTION_RETURN && !returns)

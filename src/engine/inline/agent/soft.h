@@ -50,6 +50,8 @@ void counting_probe_fires(struct hit *hit, uint32_t site);
 /* dispatch.c */
 /* A probe has fired: gives the open spans what the thread has counted since the last. */
 void soft_collect(struct thread *thread, const struct hit *hit);
+/* By kind: the counts of the thread's cache, as far as spans have them. It must have a cache. */
+const uint64_t *soft_collected(const struct thread *thread);
 /* A `ret` belongs to the spans that it closes, though their probe comes before it. */
 void soft_count_return(struct thread *thread);
 /* Goes on after the probe in a translation. It returns only if that cannot be done. */

@@ -1,3 +1,4 @@
+#include "soft.h"
 #include "stretch.h"
 #include "tree.h"
 
@@ -39,6 +40,8 @@ void clock_reset(struct thread *thread)
 	first->owner = first->node;
 	for (unsigned event = 1; event < control->n_events; event++)
 		clock->given[event] = thread->events[event].net;
+	for (unsigned kind = 0; kind < GP_SOFT_EVENTS; kind++)
+		clock->soft_given[kind] = soft_collected(thread)[kind];
 }
 
 static struct node *owner_of(const struct forest *forest)
@@ -57,7 +60,7 @@ static void time_long_calls(struct forest *forest)
 		if (!frame->entered || node == frame[-1].node || node_is_inlined(node) ||
 		    node->id == GP_UNKNOWN_FUNCTION)
 			continue;
-		if (node->is_untimed && node->cell->call.calls == node->calls_at_tick)
+		if (node->is_untimed && (uint32_t)node->cell->call.calls == node->calls_at_tick)
 			node_time_again(node);
 		node->calls_at_tick = node->cell->call.calls;
 	}
@@ -87,50 +90,53 @@ static struct node *take_sample(struct thread *thread, struct node *owner, int64
 	return node;
 }
 
-/* A signal may abandon this, so it first writes down what it will do, and can be done twice. */
-static void finish_addition(struct tree_clock *clock)
+static void finish_giving(struct pending_sum *pending)
 {
-	if (!clock->addition.cell)
+	if (!pending->sum)
 		return;
-	clock->addition.cell->call.self = clock->addition.self;
-	clock->given[clock->addition.event] = clock->addition.given;
-	IN_ORDER();
-	clock->addition.cell = NULL;
+	*pending->sum = pending->new_sum;
+	*pending->given = pending->new_given;
+	STORE(pending->sum, NULL);
 }
 
-static void give_event(struct thread *thread, struct node *node, unsigned event, uint64_t count)
+/* A signal may abandon this, so it first writes down what it will do, which can be done twice. */
+static void give(struct pending_sum *pending, int64_t *sum, uint64_t *given, uint64_t count)
+{
+	finish_giving(pending);
+	pending->new_sum = *sum + (int64_t)(count - *given);
+	pending->given = given;
+	pending->new_given = count;
+	STORE(pending->sum, sum);
+	IN_ORDER();
+	finish_giving(pending);
+}
+
+static void give_event(struct thread *thread, struct node *node, unsigned event)
 {
 	struct tree_clock *clock = &thread->forest->clock;
+	uint64_t count = thread->events[event].net;
 	struct gp_cell *cell;
 
-	finish_addition(clock);
 	if (count == clock->given[event] || node->cell == &thread->forest->nodes.unread_cell)
 		return;
 	cell = cell_find(thread, GP_CELL_CALL, node->cell - arena->cells, event);
-	if (!cell) {
-		node->cell->call.flags |= GP_CALL_TRUNCATED;
-		return;
-	}
-	node->cell->call.flags |= GP_CALL_HAS_EVENTS;
-	clock->addition.self = cell->call.self + (int64_t)(count - clock->given[event]);
-	clock->addition.given = count;
-	clock->addition.event = event;
-	IN_ORDER();
-	clock->addition.cell = cell;
-	IN_ORDER();
-	finish_addition(clock);
+	node->cell->call.flags |= cell ? GP_CALL_HAS_EVENTS : GP_CALL_TRUNCATED;
+	if (cell)
+		give(&clock->pending, &cell->call.self, &clock->given[event], count);
 }
 
-void clock_give_events(struct thread *thread, const int64_t soft[GP_SOFT_EVENTS])
+void clock_give_events(struct thread *thread, const uint64_t soft[GP_SOFT_EVENTS])
 {
-	for (unsigned event = 1; event < control->n_events; event++) {
-		uint64_t count = thread->events[event].net;
+	struct forest *forest = thread->forest;
+	struct node *running = forest->stack.system_call ?: forest->stack.top->node;
 
-		for (unsigned kind = 0; soft && kind < GP_SOFT_EVENTS; kind++)
-			if (control->soft_events[kind] >> event & 1)
-				count += (uint64_t)soft[kind] << GP_FRACTION_BITS;
-		give_event(thread, owner_of(thread->forest), event, count);
-	}
+	for (unsigned event = 1; control->times_all_calls && event < control->n_events; event++)
+		if (control->meters[event].kind != GP_METER_SOFT)
+			give_event(thread, owner_of(forest), event);
+	for (unsigned kind = 0; kind < GP_SOFT_EVENTS; kind++)
+		if (control->soft_events[kind])
+			give(&forest->clock.pending, &running->soft_cell->call.soft[kind],
+			     &forest->clock.soft_given[kind], soft[kind]);
 }
 
 void clock_stop(struct thread *thread)
@@ -143,6 +149,7 @@ void clock_stop(struct thread *thread)
 	uint32_t clocks = control->clocks & ~1U;
 	int64_t work, waited;
 
+	finish_giving(&clock->pending);
 	if (clock->is_stopped)
 		return;
 	ticks = read_ticks_in_order();
@@ -179,8 +186,7 @@ void clock_stop(struct thread *thread)
 	/* A long wait holds a tick, which finds the node that it was in. */
 	running->cell->call.self += waited;
 	for (; clocks; clocks &= clocks - 1)
-		give_event(thread, running, __builtin_ctz(clocks),
-			   thread->events[__builtin_ctz(clocks)].net);
+		give_event(thread, running, __builtin_ctz(clocks));
 }
 
 void clock_expect_cold(struct tree_clock *clock)
@@ -219,11 +225,12 @@ static void judge(struct thread *thread, const struct frame *frame)
 	int64_t mean;
 
 	clock->timings++;
-	node->timed_work += (int64_t)(thread->time.net - frame->started);
+	node->timed_ns += clamp((int64_t)(thread->time.net - frame->started) >> GP_FRACTION_BITS, 0,
+				UINT32_MAX / CALLS_TO_JUDGE);
 	if (++node->timed_calls < CALLS_TO_JUDGE)
 		return;
-	mean = node->timed_work / CALLS_TO_JUDGE;
-	node->timed_work = node->timed_calls = 0;
+	mean = (int64_t)WORK(node->timed_ns / CALLS_TO_JUDGE);
+	node->timed_ns = node->timed_calls = 0;
 	if (control->times_all_calls || node->kind > GP_NODE_JUMP || mean >= (int64_t)LONG_WORK ||
 	    thread->forest->nodes.are_for_calibration)
 		return;

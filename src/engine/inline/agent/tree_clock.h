@@ -35,14 +35,13 @@ struct tree_clock {
 	bool is_stopped, has_untimed_nodes;
 	uint8_t cold_stretches; /* so many are to come: see clock_expect_cold() */
 	uint64_t measured_work, timings;
-	uint64_t given[GP_AGENT_EVENTS]; /* the thread's counts, as far as nodes have them */
-	/* An addition to a cell that may have been abandoned half-way: see give_event(). */
-	struct {
-		struct gp_cell *cell;
-		int64_t self;
-		uint64_t given;
-		unsigned event;
-	} addition;
+	uint64_t given[GP_AGENT_EVENTS];     /* the thread's counts, as far as nodes have them */
+	uint64_t soft_given[GP_SOFT_EVENTS]; /* likewise. Translations give these away too. */
+	/* An addition to a cell that may have been abandoned half-way: see give(). */
+	struct pending_sum {
+		int64_t *sum, new_sum;
+		uint64_t *given, new_given;
+	} pending;
 };
 
 /* The same for all of a process's threads. */
@@ -52,8 +51,8 @@ extern struct gp_tree_costs tree_costs;
 void clock_reset(struct thread *thread);
 /* Ends the stretch if one is running, and gives it away. */
 void clock_stop(struct thread *thread);
-/* Gives away what the events have counted. `soft` is how far they are behind the translations. */
-void clock_give_events(struct thread *thread, const int64_t soft[GP_SOFT_EVENTS]);
+/* Gives away what the events have counted. `soft` are the counts of the thread's cache. */
+void clock_give_events(struct thread *thread, const uint64_t soft[GP_SOFT_EVENTS]);
 /* The thread goes back into its translations. */
 void clock_start(struct thread *thread);
 /* The thread is about to run code or nodes that are new, and so in no cache and no predictor. */

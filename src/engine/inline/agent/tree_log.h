@@ -11,7 +11,7 @@
 #pragma GCC visibility push(hidden)
 
 struct tree_log {
-	/* Translations use these two. At the limit, they make a request. */
+	/* Translations use these, and `touched`. At the limit, they make a request. */
 	struct gp_log_record *head;
 	uint64_t inverted_limit;
 

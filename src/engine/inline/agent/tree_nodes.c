@@ -18,7 +18,7 @@ static struct node *take_node(struct nodes *nodes)
 		if (!chunk)
 			return NULL;
 		/* So that no first touch falls in a stretch. */
-		memset(chunk->sites, 0, sizeof(chunk->sites));
+		memset((void *)chunk->slots, 0, sizeof(*chunk) - sizeof(chunk->nodes));
 		nodes->chunk = chunk;
 		IN_ORDER();
 		nodes->left_in_chunk = CHUNK_NODES;
@@ -34,9 +34,9 @@ struct node *node_new_loose(struct nodes *nodes)
 	if (!node)
 		return NULL;
 	node->counts_for = node;
-	node->cell = &nodes->unread_cell;
+	node->cell = node->soft_cell = &nodes->unread_cell;
 	node->children_key = (uint64_t)number << KEY_PARENT_SHIFT;
-	node->row = nodes->slots + number % ROW_SLOTS;
+	node->row = nodes->chunk->slots + (node - nodes->chunk->nodes);
 	node->kind = GP_NODE_GROUND;
 	return node;
 }
@@ -55,18 +55,16 @@ static bool give_cell(struct thread *thread, struct node *node)
 	head.row = node->parent ? node->parent->cell - arena->cells : 0;
 	STORE(cell->head, head.head);
 	node->cell = cell;
-	return true;
+	if (control->soft_cell_event)
+		node->soft_cell = cell_find(thread, GP_CELL_CALL, cell - arena->cells,
+					    control->soft_cell_event);
+	return node->soft_cell;
 }
 
 bool nodes_start(struct thread *thread)
 {
 	struct nodes *nodes = &thread->forest->nodes;
-	size_t bytes = sizeof(void *) * 2 * ROW_SLOTS;
 
-	nodes->slots = allocate(bytes);
-	if (!nodes->slots)
-		return false;
-	memset((void *)nodes->slots, 0, bytes); /* so that no first touch falls in a stretch */
 	nodes->overflow = node_new_loose(nodes);
 	nodes->ground = node_new_loose(nodes);
 	return nodes->overflow && nodes->ground && give_cell(thread, nodes->ground);

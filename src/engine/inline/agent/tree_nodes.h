@@ -5,7 +5,7 @@
 
 #pragma GCC visibility push(hidden)
 
-#define ROW_SLOTS 8192
+#define ROW_SLOTS 4096
 /* A node's key has its parent's number, its kind and its id. It leaves the top 16 bits to ticks. */
 #define KEY_KIND_SHIFT GP_NODE_ID_BITS
 #define KEY_PARENT_SHIFT (KEY_KIND_SHIFT + 4)
@@ -18,6 +18,7 @@ struct node {
 	/* Itself; or its function further up, for folded recursion and for a loop to the entry. */
 	struct node *counts_for;
 	struct gp_cell *cell;
+	struct gp_cell *soft_cell;
 	uint64_t children_key; /* what its children's keys start from */
 	struct node **row;     /* a child is in the chain at row[slot_in_row(id)] */
 	uint32_t function;     /* that runs while a frame has this node */
@@ -31,9 +32,8 @@ struct node {
 	uint8_t kind;	     /* enum gp_node_kind */
 	bool takes_any_call; /* the root of a span that is no call, and can outlast its function */
 	/* tree_clock.c keeps the rest. */
-	uint32_t timed_calls;
-	int64_t timed_work, unsampled_work;
-	uint64_t calls_at_tick;
+	uint32_t timed_calls, timed_ns, calls_at_tick;
+	int64_t unsampled_work;
 } __attribute__((aligned(64)));
 
 /*
@@ -45,6 +45,8 @@ struct node {
 #define SITE_IS_TIMED (1U << 31)
 #define CHUNK_NODES 1024
 
+_Static_assert(sizeof(struct node) == 128, "a node has one set of entries to itself");
+
 struct site_entry {
 	uint32_t site;	  /* 0 for none; with SITE_IS_TIMED, so that it does not match at once */
 	uint8_t patience; /* calls that may find it in a later way, until it is moved to the first
@@ -55,6 +57,7 @@ struct site_entry {
 
 struct node_chunk {
 	struct node nodes[CHUNK_NODES];
+	struct node *slots[CHUNK_NODES + ROW_SLOTS]; /* their rows, which overlap */
 	struct site_entry sites[CHUNK_NODES * sizeof(struct node) / sizeof(struct site_entry) +
 				SITE_SETS * SITE_WAYS];
 };
@@ -69,7 +72,6 @@ HOT int32_t distance_to_site(uint32_t site)
 struct nodes {
 	struct node_chunk *chunk;
 	uint32_t left_in_chunk;
-	struct node **slots;
 	struct node *ground;   /* above the outermost spans */
 	struct node *overflow; /* stands for every node that found no room */
 	uint32_t count;

@@ -140,16 +140,18 @@ static void move_events(struct thread *thread, const struct node *from, struct n
 		struct gp_cell *source =
 			cell_find(thread, GP_CELL_CALL, from->cell - arena->cells, event);
 		struct gp_cell *sum =
-			to && source && source->call.self
+			to && source && (source->call.soft[0] | source->call.soft[1])
 				? cell_find(thread, GP_CELL_CALL, to->cell - arena->cells, event)
 				: NULL;
 
 		if (sum) {
-			sum->call.self += source->call.self;
+			/* The first of these is any other event's `self`. */
+			for (unsigned kind = 0; kind < GP_SOFT_EVENTS; kind++)
+				sum->call.soft[kind] += source->call.soft[kind];
 			to->cell->call.flags |= GP_CALL_HAS_EVENTS;
 		}
 		if (source)
-			source->call.self = 0;
+			source->call = (struct gp_node_counts){ 0 };
 	}
 }
 
@@ -159,7 +161,7 @@ static void move_counts(struct thread *thread, struct node *from, struct node *t
 	struct gp_cell *cell = from->cell;
 
 	to = to && to->parent ? to : NULL;
-	if (cell->call.flags & GP_CALL_HAS_EVENTS)
+	if (cell->call.flags & GP_CALL_HAS_EVENTS || control->soft_cell_event)
 		move_events(thread, from, to);
 	if (to) {
 		to->cell->call.calls += cell->call.calls;
@@ -236,7 +238,7 @@ static void decide(struct thread *thread, struct span *span, bool is_kept)
 __attribute__((noinline)) void tree_close(struct thread *thread, struct span *span,
 					  enum gp_outcome outcome)
 {
-	clock_give_events(thread, NULL);
+	clock_give_events(thread, soft_collected(thread));
 	if (thread->measuring)
 		step_frames(thread, span, GP_NODE_CLOSE, true);
 	decide(thread, span, outcome == GP_SPAN_CLOSED);
@@ -244,7 +246,7 @@ __attribute__((noinline)) void tree_close(struct thread *thread, struct span *sp
 
 void tree_flip(struct thread *thread, struct span *span)
 {
-	clock_give_events(thread, NULL);
+	clock_give_events(thread, soft_collected(thread));
 	step_frames(thread, span, span->flags.paused ? GP_NODE_PAUSE : GP_NODE_RESUME, true);
 }
 

@@ -10,6 +10,7 @@
 #define LOOKUP_SLOTS 65536 /* an indirect jump finds its slot by its target's low 16 bits */
 #define BLOCK_SLOTS (1U << 18)
 #define COUNT_STRIPES 8 /* so that neighbouring blocks do not wait for each other's additions */
+#define TREE_COUNT_STRIPES 2 /* in a tree, which adds them up at each call */
 #define BLOCK_STEPS 32
 #define TRACE_BLOCKS 8
 #define CLONE_SITES 32
@@ -52,7 +53,11 @@ enum checkpoint_kind {
 	CALL_IS_COUNTED,   /* at `pc`, but the rest of a tree's entry is to be done, for the node in
 			      %rax */
 	CALL_IS_UNCOUNTED, /* at `pc`, but a call is to be counted in the cell in %rdx */
-	FRAME_IS_POPPED,   /* at `pc`, but a tree's frame is to be put back */
+	/* At `pc`, but a tree's node has been given a count, and that is to be noted. One for each
+	 * enum gp_soft_kind. */
+	INSTRUCTIONS_ARE_GIVEN,
+	BRANCHES_ARE_GIVEN,
+	FRAME_IS_POPPED, /* at `pc`, but a tree's frame is to be put back */
 };
 
 /* How much of an area is in use. One store changes both, since a signal may end any work. */
@@ -121,9 +126,8 @@ struct soft_cache {
 	bool made_system_call; /* since the dispatcher last began */
 	bool awaits_fault;     /* the thread has left for `pc`, which cannot be executed */
 	uint64_t collected[GP_SOFT_EVENTS];
-	uint64_t stamp; /* code_stamp() of the translations; 0 while they are being dropped */
-	uint64_t prepared_return; /* the address of a tree's last request, if that was a return's */
-	uint32_t n_sites;	  /* see tree_direct.c */
+	uint64_t stamp;	  /* code_stamp() of the translations; 0 while they are being dropped */
+	uint32_t n_sites; /* see tree_direct.c */
 	bool has_unbound_calls; /* through the PLT, which were translated before their first run */
 	uint64_t retranslated_at; /* for their sake, in the work that had been measured by then */
 	uint32_t epoch, n_blocks, n_stale, n_clones, n_links;
@@ -199,8 +203,9 @@ void dispatch_afresh(struct soft_cache *cache);
 /* tree_dispatch.c */
 /* Stands in for dispatch(). */
 void tree_dispatch(struct soft_cache *cache);
-/* A signal's frame has been given the program's state. `held` is the register that `kind` names. */
-void tree_interrupt(struct soft_cache *cache, enum checkpoint_kind kind, uint64_t held,
+/* A signal's frame has been given the program's state. `held` is the register that `point`, which
+ * may be NULL, names. */
+void tree_interrupt(struct soft_cache *cache, const struct checkpoint *point, uint64_t held,
 		    struct signal_frame *frame);
 
 /* caches.c */

@@ -288,6 +288,11 @@ void soft_collect(struct thread *thread, const struct hit *hit)
 		add_to_spans(thread, kind, cache_count(cache, kind) - cache->collected[kind]);
 }
 
+const uint64_t *soft_collected(const struct thread *thread)
+{
+	return thread->task->cache->collected;
+}
+
 /* It is taken off again by the next soft_collect(), which finds that it has run. */
 void soft_count_return(struct thread *thread)
 {
@@ -431,7 +436,7 @@ struct soft_cache *soft_interrupt(siginfo_t *info, struct signal_frame *frame)
 	cache->inside = true;
 	STORE(cache->dispatching, false);
 	if (control->trees)
-		tree_interrupt(cache, kind, held, frame);
+		tree_interrupt(cache, kind == AT_CACHE_PC ? NULL : point, held, frame);
 	return cache;
 }
 

@@ -132,7 +132,10 @@ void put_exits(struct emitter *emitter)
 void put_count(struct emitter *emitter, enum checkpoint_kind kind, uint64_t pc, unsigned event,
 	       int8_t amount, bool keeps_flags)
 {
-	uint64_t *count = &emitter->cache->counts[event][emitter->n_checkpoints % COUNT_STRIPES];
+	uint64_t *count =
+		&emitter->cache
+			 ->counts[event][emitter->n_checkpoints %
+					 (control->trees ? TREE_COUNT_STRIPES : COUNT_STRIPES)];
 
 	checkpoint(emitter, kind, pc, 0);
 	if (!amount || !control->soft_events[event]) {

@@ -7,10 +7,11 @@
 #include "tree_pieces.h"
 
 #define MOST_LOOKED_AT 32
+#define JE 0x84
 #define JNE 0x85
 #define JNE_SHORT 0x75
 #define JE_SHORT 0x74
-#define MOST_WAYS_OUT 3
+#define MOST_WAYS_OUT 4
 #define SPILLED(request) (LOOKUP_REGISTERS | ((request)->is_jump ? 0 : 1U << SP))
 
 /* An instruction of code that cannot change; or NULL. It lasts until the next. */
@@ -128,8 +129,15 @@ static void put_transfer(struct emitter *emitter, const struct step *step, struc
 		put_access(emitter, STORE_OPCODE, AX, (const void *)&forest->stack.top);
 	}
 	checkpoint(emitter, CALL_IS_UNCOUNTED, target, scratch);
+	if (control->logs_calls)
+		load(emitter, AX, IN_FRAME(node), AX);
 	put_operation(emitter, true, 0xff, 0, offsetof(struct gp_cell, call.calls), DX,
 		      NO_INDEX); /* incq */
+	if (control->logs_calls) {
+		checkpoint(emitter, CALL_IS_COUNTED, target, scratch);
+		on_32_bits(emitter, LOAD_OPCODE, CX, IN_NODE(logged), AX);
+		end_record(emitter);
+	}
 	checkpoint(emitter, AT_PC, target, scratch);
 	put_access(emitter, 0xff, 0, &forest->clock.calls); /* incq */
 	restore(emitter, scratch);
@@ -190,6 +198,12 @@ static __attribute__((noinline)) void put_quick_way(struct emitter *emitter,
 		to_general.after_jumps[to_general.count++] = emitter->at;
 		land(emitter, is_elsewhere);
 	}
+	if (control->logs_calls) {
+		put_access(emitter, LOAD_OPCODE, CX, (const void *)&forest->log.head);
+		put_access(emitter, 0x3b, CX, (const void *)&forest->log.touched); /* cmp */
+		to_general.after_jumps[to_general.count++] = put_branch(emitter, JE);
+		put_record_time(emitter);
+	}
 	put_absolute_load(emitter, (uintptr_t)&control->tick);
 	put_access(emitter, 0x3b, AX, &forest->clock.tick); /* cmp */
 	to_general.after_jumps[to_general.count++] = put_branch(emitter, JNE);
@@ -232,10 +246,10 @@ static void put_if_known(struct emitter *emitter, const struct step *step, struc
 	put_quick_way(emitter, step, request, word, target);
 }
 
-/* The soft events would need the stubs' instructions counted, and the recorder a record. */
+/* The soft events would need the stubs' instructions counted. */
 static bool may_be_quick(void)
 {
-	return !control->times_all_calls && !control->logs_calls;
+	return !control->times_all_calls && !control->soft_cell_event;
 }
 
 void put_direct_call(struct emitter *emitter, const struct step *step, uint32_t caller)

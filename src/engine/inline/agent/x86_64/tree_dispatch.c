@@ -11,15 +11,12 @@
 static void stop(struct soft_cache *cache, uint64_t pc, bool returns)
 {
 	struct thread *thread = cache->task->thread;
-	int64_t soft[GP_SOFT_EVENTS];
+	uint64_t soft[GP_SOFT_EVENTS] = { 0 };
 
 	clock_stop(thread);
-	if (control->times_all_calls) {
-		for (unsigned kind = 0; kind < GP_SOFT_EVENTS; kind++)
-			soft[kind] = (int64_t)(cache_count(cache, kind) - cache->collected[kind]) +
-				     returns;
-		clock_give_events(thread, soft);
-	}
+	for (unsigned kind = 0; control->soft_cell_event && kind < GP_SOFT_EVENTS; kind++)
+		soft[kind] = cache_count(cache, kind) + returns;
+	clock_give_events(thread, soft);
 	stack_end_system_call(thread, pc);
 }
 
@@ -72,10 +69,8 @@ void tree_dispatch(struct soft_cache *cache)
 	bool is_own = cache_is_own(cache), returns = request && request->kind >= REQUEST_RETURN;
 	uint32_t filled = cache->fill.bytes;
 
-	if (is_own) {
+	if (is_own)
 		stop(cache, cache->pc, returns);
-		cache->prepared_return = returns ? cache->pc : 0;
-	}
 	if (cache->forest.nodes.are_for_calibration && !is_calibration_code(cache->pc)) {
 		cache->next = cache->pc;
 		return;
@@ -94,24 +89,27 @@ void tree_dispatch(struct soft_cache *cache)
 	clock_start(cache->task->thread);
 }
 
-void tree_interrupt(struct soft_cache *cache, enum checkpoint_kind kind, uint64_t held,
+void tree_interrupt(struct soft_cache *cache, const struct checkpoint *point, uint64_t held,
 		    struct signal_frame *frame)
 {
+	enum checkpoint_kind kind = point ? point->kind : AT_CACHE_PC;
 	struct thread *thread = cache->task->thread;
 
 	if (!cache_is_own(cache))
 		return;
 	if (kind == FRAME_IS_POPPED)
 		cache->forest.stack.top++;
-	/* The call is not over after all, and gives back the `ret` that it has been counted. */
-	if (control->times_all_calls && frame->pc == cache->prepared_return)
-		clock_time_frame(thread);
-	cache->prepared_return = 0;
+	if (kind == INSTRUCTIONS_ARE_GIVEN || kind == BRANCHES_ARE_GIVEN)
+		cache->forest.clock.soft_given[kind - INSTRUCTIONS_ARE_GIVEN] =
+			cache_count(cache, kind - INSTRUCTIONS_ARE_GIVEN) -
+			point->owed[kind - INSTRUCTIONS_ARE_GIVEN];
 	stop(cache, frame->pc, false);
 	if (kind == CALL_IS_COUNTED)
 		stack_enter(thread, as_pointer(held));
-	if (kind == CALL_IS_UNCOUNTED)
+	if (kind == CALL_IS_UNCOUNTED) {
 		((struct gp_cell *)as_pointer(held))->call.calls++;
+		stack_enter(thread, cache->forest.stack.top->node);
+	}
 	stack_enter_handler(thread, (uintptr_t)signal_frame_restorer(frame));
 }
 

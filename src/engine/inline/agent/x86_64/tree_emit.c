@@ -18,36 +18,42 @@ static void put_tick_check(struct emitter *emitter)
 	add(emitter, DX, 0, AX);
 }
 
-/* Writes the time into the next record. Returns the jump that is taken if there is none. */
-static uint8_t *begin_record(struct emitter *emitter)
+static void put_soft_sum(struct emitter *emitter, unsigned kind)
 {
-	struct tree_log *log = &emitter->cache->forest.log;
-	uint8_t *is_full;
-
-	if (!control->logs_calls)
-		return NULL;
-	put_access(emitter, LOAD_OPCODE, AX, (const void *)&log->head);
-	put_access(emitter, LOAD_OPCODE, CX, &log->inverted_limit);
-	add(emitter, CX, 1, AX);
-	is_full = leap(emitter, JRCXZ);
-	PUT(emitter, "\x48\x89\xc1" /* mov %rax, %rcx */
-		     "\x0f\x31");   /* rdtsc */
-	on_32_bits(emitter, STORE_OPCODE, AX, IN_RECORD(ticks), CX);
-	on_32_bits(emitter, STORE_OPCODE, DX, IN_RECORD(ticks) + 4, CX);
-	return is_full;
+	_Static_assert(TREE_COUNT_STRIPES == 2, "two are added up");
+	put_access(emitter, LOAD_OPCODE, CX, &emitter->cache->counts[kind][0]);
+	put_access(emitter, LOAD_OPCODE, DX, &emitter->cache->counts[kind][1]);
+	add(emitter, DX, 0, CX);
 }
 
-/* The record's `node` is in %ecx, and its frame is the top one. It takes %rdx. */
-static void end_record(struct emitter *emitter)
+/* The top frame's node gets what the soft events have counted since the last one got any. */
+static void put_soft_giving(struct emitter *emitter, uint64_t pc, unsigned spilled)
 {
 	struct forest *forest = &emitter->cache->forest;
 
-	put_access(emitter, LOAD_OPCODE, DX, (const void *)&forest->log.head);
-	on_32_bits(emitter, STORE_OPCODE, CX, IN_RECORD(node), DX);
-	put_access(emitter, LOAD_OPCODE, CX, (const void *)&forest->stack.top);
-	on_32_bits(emitter, STORE_OPCODE, CX, IN_RECORD(frame), DX);
-	add(emitter, DX, sizeof(struct gp_log_record), NO_INDEX);
-	put_access(emitter, STORE_OPCODE, DX, (const void *)&forest->log.head);
+	if (!control->soft_cell_event)
+		return;
+	put_access(emitter, LOAD_OPCODE, AX, (const void *)&forest->stack.top);
+	load(emitter, AX, IN_FRAME(node), AX);
+	load(emitter, AX, IN_NODE(soft_cell), AX);
+	for (unsigned kind = 0; kind < GP_SOFT_EVENTS; kind++) {
+		int32_t sum =
+			(int32_t)(offsetof(struct gp_cell, call.soft) + kind * sizeof(int64_t));
+
+		if (!control->soft_events[kind])
+			continue;
+		put_soft_sum(emitter, kind);
+		put_access(emitter, LOAD_OPCODE, CX, &forest->clock.soft_given[kind]);
+		PUT(emitter, "\x48\xf7\xd1"); /* not %rcx */
+		add(emitter, CX, 1, DX);
+		load(emitter, DX, sum, AX);
+		add(emitter, CX, 0, DX);
+		store(emitter, CX, sum, AX);
+		checkpoint(emitter, INSTRUCTIONS_ARE_GIVEN + kind, pc, spilled);
+		put_soft_sum(emitter, kind);
+		put_access(emitter, STORE_OPCODE, DX, &forest->clock.soft_given[kind]);
+		checkpoint(emitter, AT_PC, pc, spilled);
+	}
 }
 
 /* Leaves the child in %rax. Returns the jump that is taken then; else it goes on. */
@@ -80,10 +86,12 @@ void put_tree_entry(struct emitter *emitter, uint64_t pc, uint32_t function)
 {
 	struct forest *forest = &emitter->cache->forest;
 	uint32_t start = spill(emitter, pc, LOOKUP_REGISTERS);
-	uint8_t *is_full = begin_record(emitter), *is_found = put_child_search(emitter, function);
+	uint8_t *is_full, *is_found, *is_timed;
 	struct request *to_search, *to_time;
-	uint8_t *is_timed;
 
+	put_soft_giving(emitter, pc, LOOKUP_REGISTERS);
+	is_full = begin_record(emitter);
+	is_found = put_child_search(emitter, function);
 	land(emitter, is_full);
 	to_search = put_request(emitter, pc, LOOKUP_REGISTERS,
 				(struct request){ REQUEST_ENTRY, function, start });
@@ -241,9 +249,11 @@ static __attribute__((noinline)) void put_return(struct emitter *emitter, const 
 	const unsigned spilled = LOOKUP_REGISTERS | 1U << SP;
 	struct call_stack *stack = &emitter->cache->forest.stack;
 	uint32_t start = spill(emitter, step->pc, spilled);
-	uint8_t *is_full = begin_record(emitter), *matches;
+	uint8_t *is_full, *matches;
 	struct request *request;
 
+	put_soft_giving(emitter, step->pc, spilled);
+	is_full = begin_record(emitter);
 	put_tick_check(emitter);
 	put_access(emitter, LOAD_OPCODE, AX, (const void *)&stack->top);
 	load(emitter, CX, IN_FRAME(inverted_return), AX);

@@ -110,3 +110,41 @@ static inline struct request *put_request(struct emitter *emitter, uint64_t pc, 
 	put_number(emitter, 0, 4);
 	return &planned->request;
 }
+
+/* The record is at %rcx. It takes %rax and %rdx. */
+static inline void put_record_time(struct emitter *emitter)
+{
+	PUT(emitter, "\x0f\x31"); /* rdtsc */
+	on_32_bits(emitter, STORE_OPCODE, AX, IN_RECORD(ticks), CX);
+	on_32_bits(emitter, STORE_OPCODE, DX, IN_RECORD(ticks) + 4, CX);
+}
+
+/* Writes the time into the next record. Returns the jump that is taken if there is none. */
+static inline uint8_t *begin_record(struct emitter *emitter)
+{
+	struct tree_log *log = &emitter->cache->forest.log;
+	uint8_t *is_full;
+
+	if (!control->logs_calls)
+		return NULL;
+	put_access(emitter, LOAD_OPCODE, AX, (const void *)&log->head);
+	put_access(emitter, LOAD_OPCODE, CX, &log->inverted_limit);
+	add(emitter, CX, 1, AX);
+	is_full = leap(emitter, JRCXZ);
+	PUT(emitter, "\x48\x89\xc1"); /* mov %rax, %rcx */
+	put_record_time(emitter);
+	return is_full;
+}
+
+/* The record's `node` is in %ecx, and its frame is the top one. It takes %rdx. */
+static inline void end_record(struct emitter *emitter)
+{
+	struct forest *forest = &emitter->cache->forest;
+
+	put_access(emitter, LOAD_OPCODE, DX, (const void *)&forest->log.head);
+	on_32_bits(emitter, STORE_OPCODE, CX, IN_RECORD(node), DX);
+	put_access(emitter, LOAD_OPCODE, CX, (const void *)&forest->stack.top);
+	on_32_bits(emitter, STORE_OPCODE, CX, IN_RECORD(frame), DX);
+	add(emitter, DX, sizeof(struct gp_log_record), NO_INDEX);
+	put_access(emitter, STORE_OPCODE, DX, (const void *)&forest->log.head);
+}
