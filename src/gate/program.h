@@ -9,6 +9,7 @@
 #pragma once
 
 #include "gate/predicate.h"
+#include "gate/soft_float.h"
 
 #define GP_MAX_STEPS 96
 #define GP_STACK_DEPTH 6
@@ -23,7 +24,10 @@ enum gp_step_op {
 	GP_STEP_REGISTER, /* `reg`, numbered as in struct gp_operand */
 	GP_STEP_RESULT,
 	GP_STEP_RECORD, /* the address of the tracepoint's record */
-	GP_STEP_FAIL,	/* stands for a register that the engine cannot read */
+	GP_STEP_THREAD_POINTER,
+	GP_STEP_PROGRAM_CODE, /* the address of the program's first executable segment */
+	GP_STEP_TASK,	      /* the kernel's `current` */
+	GP_STEP_FAIL,	      /* stands for a register that the engine cannot read */
 	/* These replace the top. */
 	GP_STEP_LOAD, /* `size` bytes at the top plus `number`, which the engine fetches */
 	GP_STEP_EXTEND,
@@ -36,6 +40,13 @@ enum gp_step_op {
 	GP_STEP_XOR,
 	GP_STEP_SHIFT_LEFT,
 	GP_STEP_SHIFT_RIGHT,
+	GP_STEP_BELOW, /* 1 or 0, unsigned */
+	/* These do too, and can fail. */
+	GP_STEP_REQUIRE, /* keeps the first, unless the second is 0 */
+	GP_STEP_DIVIDE,
+	GP_STEP_REMAINDER,
+	GP_STEP_FLOAT, /* `reg` is an enum gp_float_operation; the engine runs it: gp_step_float()
+			*/
 	/* These end the value of the slot `reg`. */
 	GP_STEP_KEEP,
 	GP_STEP_KEEP_TEXT, /* an address and then a greatest length, for the string `number` */
@@ -43,7 +54,7 @@ enum gp_step_op {
 
 struct gp_step {
 	uint8_t op;
-	uint8_t reg; /* of a load: whether it reads the tracepoint's record */
+	uint8_t reg; /* of a load: whether it surely reads the kernel's memory */
 	uint8_t size, is_signed;
 	uint32_t unused;
 	uint64_t number;
@@ -100,9 +111,29 @@ GP_INLINE uint64_t gp_combine(unsigned op, uint64_t left, uint64_t right, bool i
 		return left ^ right;
 	case GP_STEP_SHIFT_LEFT:
 		return left << (right & 63);
+	case GP_STEP_BELOW:
+		return left < right;
 	default:
 		return is_signed ? (uint64_t)((int64_t)left >> (right & 63)) : left >> (right & 63);
 	}
+}
+
+/* `right` is not 0. BPF divides only unsigned numbers. */
+GP_INLINE uint64_t gp_divide(unsigned op, uint64_t left, uint64_t right, bool is_signed)
+{
+	uint64_t left_sign = -(left >> 63 & is_signed), right_sign = -(right >> 63 & is_signed);
+	uint64_t sign = op == GP_STEP_DIVIDE ? left_sign ^ right_sign : left_sign;
+
+	left = (left ^ left_sign) - left_sign;
+	right = (right ^ right_sign) - right_sign;
+	return ((op == GP_STEP_DIVIDE ? left / right : left % right) ^ sign) - sign;
+}
+
+/* What an engine fetches for GP_STEP_FLOAT. It is large, so each keeps it in a function apart. */
+GP_INLINE bool gp_step_float(const struct gp_step *step, uint64_t left, uint64_t right,
+			     uint64_t *out)
+{
+	return gp_float_calculate(step->reg, left, right, step->size, out);
 }
 
 _Static_assert(GP_STACK_DEPTH == 6, "gp_step_run() names each place");
@@ -127,7 +158,16 @@ GP_INLINE void gp_step_run(const struct gp_step *step, struct gp_evaluation *eva
 		stack[0] = gp_extend(step->op == GP_STEP_LOAD ? fetched : stack[0], step->size,
 				     step->is_signed);
 	} else {
-		stack[0] = gp_combine(step->op, stack[1], stack[0], step->is_signed);
+		if (step->op < GP_STEP_REQUIRE)
+			stack[0] = gp_combine(step->op, stack[1], stack[0], step->is_signed);
+		else if (step->op == GP_STEP_FLOAT)
+			stack[0] = fetched;
+		else if (!stack[0])
+			evaluation->failed = true;
+		else if (step->op == GP_STEP_REQUIRE)
+			stack[0] = stack[1];
+		else
+			stack[0] = gp_divide(step->op, stack[1], stack[0], step->is_signed);
 		stack[1] = stack[2];
 		stack[2] = stack[3];
 		stack[3] = stack[4];

@@ -119,6 +119,7 @@ static struct gp_end end_at(const struct search *search, const struct gp_match *
 	end.match = match;
 	end.object = search->object;
 	end.program = known && known->len ? known->pdata[0] : NULL;
+	end.libraries = known;
 	return end;
 }
 

@@ -5,6 +5,9 @@
  * one hit, and each --work point an ordinary span. All of them capture their key as a shown value,
  * and run/keyed.c pairs the records. The gate of the first --on stands for the keyed spans in
  * results, and the others are its helpers.
+ *
+ * A keyed span's duration is the request's time on the clock, as the program or its log would give
+ * it. So an engine reads the clock as early as it can at --on, and as late as it can at --off.
  */
 #include "plan/keyed.h"
 

@@ -74,6 +74,13 @@ struct gp_gate {
 	enum gp_yielding yielding;
 };
 
+/* What chooses among its spans. That of a gate with --key is applied after the pairing. */
+static inline const struct gp_selection *gp_gate_selection(const struct gp_gate *gate)
+{
+	return gate->keying.role && !gate->keying.is_helper ? &gate->keying.options->selection
+							    : &gate->rules.selection;
+}
+
 /* Whether results and recordings know of it. */
 static inline bool gp_gate_is_named(const struct gp_gate *gate)
 {

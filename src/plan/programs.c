@@ -44,9 +44,13 @@ static const struct gp_value_program *keep(struct gp_programs *programs,
 static GArray *sites_of(struct gp_programs *programs, const struct gp_end *end)
 {
 	GArray *sites = GP_ARRAY_OF(struct gp_value_site);
-	struct gp_value_site each = { programs->types,	       end->point,
-				      end->is_return,	       end->object,
-				      .program = end->program, .tracepoint = end->tracepoint };
+	struct gp_value_site each = { programs->types,
+				      end->point,
+				      end->is_return,
+				      end->object,
+				      .program = end->program,
+				      .libraries = end->libraries,
+				      .tracepoint = end->tracepoint };
 
 	if (end->hooked) {
 		each.point = end->hooked;

@@ -20,6 +20,7 @@ struct gp_end {
 	 */
 	const struct gp_match *match;
 	struct gp_object *object, *program;
+	const GPtrArray *libraries;
 	const struct gp_point *hooked; /* in the kernel: the point, or what its glob matched */
 	struct btf **btf;	       /* for gp_kernel_btf() */
 };

@@ -45,7 +45,8 @@ static bool has_gate(GHashTable *gates, const struct gp_gate_spec *gate)
 	return same && g_str_equal(gp_gate_spec_name(same), gp_gate_spec_name(gate));
 }
 
-static bool is_all_in_code(const struct gp_gate_spec *gate)
+/* The records of a gate with --key need rings, and a pairing, that are set up with the engine. */
+static bool can_come_and_go(const struct gp_gate_spec *gate)
 {
 	const GPtrArray *lists[] = { gate->in, gate->on, gate->off, gate->not_in };
 
@@ -53,16 +54,16 @@ static bool is_all_in_code(const struct gp_gate_spec *gate)
 		for (unsigned j = 0; j < lists[i]->len; j++)
 			if (!gp_point_in_code(lists[i]->pdata[j]))
 				return false;
-	return true;
+	return !gate->key->len;
 }
 
-static bool only_code_gates_are_lacking(const struct gp_spec *spec, const struct gp_spec *from)
+static bool only_such_gates_are_lacking(const struct gp_spec *spec, const struct gp_spec *from)
 {
 	g_autoptr(GHashTable) present = gates_by_id(spec);
 
 	for (unsigned i = 0; i < from->gates->len; i++)
 		if (!has_gate(present, from->gates->pdata[i]) &&
-		    !is_all_in_code(from->gates->pdata[i]))
+		    !can_come_and_go(from->gates->pdata[i]))
 			return false;
 	return true;
 }
@@ -75,8 +76,8 @@ bool gp_plan_can_update(const struct gp_plan *plan, const struct gp_spec *spec)
 			return false;
 	/* With no gate left, the engine leaves the target altogether. */
 	return plan->live && plan->probes_code && spec->gates->len &&
-	       only_code_gates_are_lacking(plan->spec, spec) &&
-	       only_code_gates_are_lacking(spec, plan->spec);
+	       only_such_gates_are_lacking(plan->spec, spec) &&
+	       only_such_gates_are_lacking(spec, plan->spec);
 }
 
 static void set_removed(struct gp_plan *plan, struct gp_family *family, bool removed)

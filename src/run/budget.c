@@ -221,7 +221,7 @@ void gp_budget_scale(const struct gp_budget *budget, struct gp_cost_reading now,
 
 		/* --calls asks for a number of spans, and those are all that it stands for. */
 		if (row->gate == GP_WHOLE ||
-		    ((const struct gp_gate *)plan->gates->pdata[row->gate])->rules.selection.calls)
+		    gp_gate_selection(plan->gates->pdata[row->gate])->calls)
 			continue;
 		if (!row->keyed)
 			gp_tally_note(tally, row->gate,

@@ -56,9 +56,7 @@ static void append_number(GString *out, const char *format, uint64_t number)
 static void append_gate(GString *out, const struct gp_plan *plan, const struct gp_gate *gate)
 {
 	const struct gp_rules *rules = &gate->rules;
-	const struct gp_selection *selection = gate->keying.role && !gate->keying.is_helper
-						       ? &gate->keying.options->selection
-						       : &rules->selection;
+	const struct gp_selection *selection = gp_gate_selection(gate);
 
 	if (gate->keying.role)
 		g_string_append_printf(out, "  %s: key %s", gate->name,

@@ -1,6 +1,8 @@
 #include "run/open_keys.h"
 
 #define FIRST_CHAINS 256
+/* The target may be waiting while the table grows, so it last grows while it is small. */
+#define GROWTH 16
 
 static struct gp_open_key **chain_of(const struct gp_open_keys *keys, uint64_t key, uint32_t gate,
 				     uint32_t pid)
@@ -12,7 +14,7 @@ static struct gp_open_key **chain_of(const struct gp_open_keys *keys, uint64_t k
 
 static void grow(struct gp_open_keys *keys)
 {
-	size_t n_chains = MAX(2 * keys->n_chains, FIRST_CHAINS), count = keys->count;
+	size_t n_chains = MAX(GROWTH * keys->n_chains, FIRST_CHAINS), count = keys->count;
 	struct gp_open_key *list = gp_open_keys_clear(keys);
 
 	*keys = (struct gp_open_keys){ g_new0(struct gp_open_key *, n_chains), n_chains, count };

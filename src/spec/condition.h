@@ -26,6 +26,10 @@ struct gp_expression {
 		GP_OP_SUM,
 		GP_OP_DIFFERENCE,
 		GP_OP_PRODUCT,
+		GP_OP_QUOTIENT,
+		GP_OP_REMAINDER,
+		GP_OP_SHIFT_LEFT,
+		GP_OP_SHIFT_RIGHT,
 		GP_OP_MEMBER, /* the field `name`, after "." or "->" */
 		GP_OP_INDEX,
 		GP_OP_DEREFERENCE,

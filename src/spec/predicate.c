@@ -127,7 +127,11 @@ static struct gp_error *operand_of(struct compiler *compiler, const struct gp_ex
 	case GP_OP_CAST:
 		if (!value->type.size)
 			return variable(compiler, value, out);
-		GP_TRY(integer_of(compiler, value->left, out));
+		GP_TRY(operand_of(compiler, value->left, out));
+		if (out->kind == GP_VARIABLE_FLOAT)
+			return variable(compiler, value, out);
+		if (out->kind == GP_VARIABLE_TEXT)
+			return refuse(compiler, value->left, "an integer is needed here", NULL);
 		convert(out, value->type);
 		return NULL;
 	case GP_OP_MASK:
@@ -182,7 +186,7 @@ static struct gp_error *match_kinds(const struct compiler *compiler,
 	    right->kind != GP_VARIABLE_UNKNOWN)
 		return refuse(compiler, test,
 			      "this compares an integer with a floating-point number",
-			      "compare an integer with a whole number");
+			      "compare it with a whole number, or cast it: (double)X");
 	return NULL;
 }
 

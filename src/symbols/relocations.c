@@ -27,7 +27,8 @@ static void read_section(struct gp_object *object, const GElf_Shdr *header,
 			    (off_t)(header->sh_offset + done));
 		for (const Elf64_Rela *entry = entries;
 		     entry < entries + MAX(got, 0) / sizeof(*entries); entry++) {
-			struct gp_relocation relocation = { entry->r_offset, entry->r_addend };
+			struct gp_relocation relocation = { entry->r_offset, entry->r_addend,
+							    .type = ELF64_R_TYPE(entry->r_info) };
 			int index = (int)ELF64_R_SYM(entry->r_info);
 			GElf_Sym symbol;
 

@@ -7,6 +7,7 @@ struct gp_relocation {
 	uint64_t address;
 	uint64_t value;	    /* where it will point, if that is in this object; else 0 */
 	const char *symbol; /* or NULL */
+	uint32_t type;	    /* as R_X86_64_GLOB_DAT */
 };
 
 typedef void gp_relocation_visitor(void *context, const struct gp_relocation *relocation);

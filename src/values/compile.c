@@ -2,6 +2,7 @@
 #include "values/compile.h"
 
 #include "base/text.h"
+#include "values/arithmetic.h"
 #include "values/names.h"
 
 #include <string.h>
@@ -50,16 +51,11 @@ static struct gp_error *decay(struct gp_datum *datum)
 	return NULL;
 }
 
-/* An integer or a pointer. */
-struct integer {
-	struct gp_data_type *type;
-	const struct gp_formula *word;
-};
-
 /* NOLINTBEGIN(misc-no-recursion): the parser bounds the depth */
 
-static struct gp_error *evaluate_integer(const struct compiler *compiler,
-					 const struct gp_expression *value, struct integer *out)
+static struct gp_error *evaluate_number(const struct compiler *compiler,
+					const struct gp_expression *value, bool may_be_float,
+					struct gp_number *out)
 {
 	struct gp_datum datum = { 0 };
 
@@ -67,10 +63,17 @@ static struct gp_error *evaluate_integer(const struct compiler *compiler,
 	GP_TRY(blame(compiler, value, decay(&datum)));
 	GP_TRY(blame(compiler, value, gp_datum_read(&datum, &out->word)));
 	out->type = datum.type;
-	if (datum.type->kind == GP_DATA_FLOAT)
+	if (datum.type->kind == GP_DATA_FLOAT && !may_be_float)
 		return blame(compiler, value,
-			     gp_datum_refuse(&datum, "and an integer is needed", NULL));
+			     gp_datum_refuse(&datum, "and an integer is needed",
+					     "cast it, as in (long)X"));
 	return NULL;
+}
+
+static struct gp_error *evaluate_integer(const struct compiler *compiler,
+					 const struct gp_expression *value, struct gp_number *out)
+{
+	return evaluate_number(compiler, value, false, out);
 }
 
 /*
@@ -88,42 +91,32 @@ static uint64_t stride_of(const struct gp_expression *value, struct gp_data_type
 	return MAX(gp_data_type_expand(gp_data_type_expand(type)->target)->size, 1);
 }
 
-static struct gp_data_type *common_type(const struct gp_data_type *a, const struct gp_data_type *b)
-{
-	unsigned size = MAX(MAX(a->size, b->size), sizeof(int));
-	bool is_signed = (a->is_signed || a->size < size) && (b->is_signed || b->size < size);
-
-	return gp_scalar_type(a->owner, GP_DATA_INTEGER, size, is_signed);
-}
-
 static struct gp_error *arithmetic(const struct compiler *compiler,
 				   const struct gp_expression *value, struct gp_datum *out)
 {
 	bool adds = value->op == GP_OP_SUM || value->op == GP_OP_DIFFERENCE;
-	struct gp_step step = { value->op == GP_OP_MASK ? GP_STEP_AND : GP_STEP_MULTIPLY };
-	struct integer left = { 0 }, right = { 0 };
-	struct gp_data_type *type;
+	bool takes_floats = gp_operator_takes_floats(value->op);
+	struct gp_number left = { 0 }, right = { 0 }, result;
+	struct gp_data_type *type = NULL;
 
-	GP_TRY(evaluate_integer(compiler, value->left, &left));
-	GP_TRY(evaluate_integer(compiler, value->right, &right));
-	type = common_type(left.type, right.type);
+	GP_TRY(evaluate_number(compiler, value->left, takes_floats, &left));
+	GP_TRY(evaluate_number(compiler, value->right,
+			       takes_floats && left.type->kind != GP_DATA_POINTER, &right));
 	if (adds && right.type->kind == GP_DATA_POINTER) {
-		if (value->op == GP_OP_SUM || stride_of(value->right, right.type) != 1)
+		if (value->op == GP_OP_SUM || stride_of(value->right, right.type) != 1 ||
+		    left.type->kind == GP_DATA_FLOAT)
 			return blame(compiler, value->right,
 				     gp_error_new(GP_ERROR_UNSUPPORTED,
 						  "cast it to (char *) or long",
 						  "is a pointer, and an integer is needed"));
-		type = gp_scalar_type(type->owner, GP_DATA_INTEGER, sizeof(long), true);
+		type = gp_scalar_type(left.type->owner, GP_DATA_INTEGER, sizeof(long), true);
 	} else if (adds && left.type->kind == GP_DATA_POINTER) {
 		type = left.type;
 		right.word =
 			gp_formula_with(GP_STEP_MULTIPLY, right.word, stride_of(value->left, type));
 	}
-	if (adds)
-		step.op = GP_STEP_ADD;
-	*out = gp_datum_of(type, value->op == GP_OP_DIFFERENCE
-					 ? gp_formula_subtract(left.word, right.word)
-					 : gp_formula_of(step, left.word, right.word));
+	result = gp_number_combine(value->op, left, right);
+	*out = gp_datum_of(type ? type : result.type, result.word);
 	return NULL;
 }
 
@@ -131,15 +124,19 @@ static struct gp_error *cast(const struct compiler *compiler, const struct gp_ex
 			     struct gp_datum *out)
 {
 	struct gp_data_type *type = NULL;
-	struct integer from = { 0 };
+	struct gp_number from = { 0 };
 
 	GP_TRY(point_at(compiler, value, gp_name_type(compiler->site, value->name, &type)));
-	GP_TRY(evaluate_integer(compiler, value->left, &from));
+	GP_TRY(evaluate_number(compiler, value->left,
+			       type->kind == GP_DATA_INTEGER || type->kind == GP_DATA_FLOAT,
+			       &from));
 	*out = gp_datum_of(type, from.word);
-	if (!gp_data_type_is_integral(type))
+	if (!gp_data_type_is_integral(type) && type->kind != GP_DATA_FLOAT)
 		return blame(compiler, value,
-			     gp_datum_refuse(out, "and casts give only integers and pointers",
+			     gp_datum_refuse(out, "and casts give only numbers and pointers",
 					     "to read memory, write *(TYPE *)POINTER"));
+	if (type->kind == GP_DATA_FLOAT || from.type->kind == GP_DATA_FLOAT)
+		*out = gp_datum_of(type, gp_number_convert(from, type).word);
 	return NULL;
 }
 
@@ -209,7 +206,7 @@ static struct gp_error *member(const struct compiler *compiler, const struct gp_
 static struct gp_error *element(const struct compiler *compiler, const struct gp_expression *value,
 				struct gp_datum *out)
 {
-	struct integer index = { .word = gp_formula_constant(compiler->pool, 0) };
+	struct gp_number index = { .word = gp_formula_constant(compiler->pool, 0) };
 
 	GP_TRY(evaluate(compiler, value->left, out));
 	if (value->right)
@@ -247,6 +244,10 @@ static struct gp_error *evaluate_itself(const struct compiler *compiler,
 	case GP_OP_SUM:
 	case GP_OP_DIFFERENCE:
 	case GP_OP_PRODUCT:
+	case GP_OP_QUOTIENT:
+	case GP_OP_REMAINDER:
+	case GP_OP_SHIFT_LEFT:
+	case GP_OP_SHIFT_RIGHT:
 		return arithmetic(compiler, value, out);
 	case GP_OP_MEMBER:
 		return member(compiler, value, out);
@@ -279,7 +280,7 @@ static struct gp_error *keep_text(const struct compiler *compiler,
 				  const struct gp_formula **out, const struct gp_data_type **type)
 {
 	const struct gp_formula *address = NULL;
-	struct integer length = { 0 };
+	struct gp_number length = { 0 };
 	struct gp_datum datum = { 0 };
 
 	GP_TRY(evaluate(compiler, value->left, &datum));

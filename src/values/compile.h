@@ -20,7 +20,8 @@ struct gp_value_site {
 	struct gp_object *object;
 	const struct gp_copy *copy;
 	const struct gp_site *site;
-	struct gp_object *program; /* whose types and enumerators a library's points can use too */
+	struct gp_object *program;  /* whose names a library's points can use too */
+	const GPtrArray *libraries; /* struct gp_object: those whose globals may be meant */
 
 	/* In the kernel. */
 	const struct btf *btf;

@@ -1,6 +1,7 @@
 #include "values/datum.h"
 
 #include "base/array.h"
+#include "values/variants.h"
 
 enum {
 	DEEPEST_MEMBER = 16,
@@ -82,11 +83,30 @@ static struct gp_error *read_bits(const struct gp_datum *datum, const struct gp_
 		*word = gp_formula_load(*word, (bit + count + 7) / 8, is_signed);
 	if (!piece->is_in_memory || datum->bit_size)
 		*word = gp_formula_bits(*word, bit, count, is_signed);
+	*word = gp_formula_require(*word, datum->guard);
 	return NULL;
+}
+
+/* Only the running program knows where one lies. */
+static void find_virtual_base(struct gp_datum *datum, uint64_t table_distance)
+{
+	const struct gp_formula *address = NULL, *table;
+
+	gp_error_free(gp_datum_address(datum, &address));
+	if (address) {
+		table = gp_formula_load(address, sizeof(uint64_t), false);
+		address = gp_formula_of(
+			(struct gp_step){ GP_STEP_ADD }, address,
+			gp_formula_load(gp_formula_with(GP_STEP_ADD, table, -table_distance),
+					sizeof(uint64_t), true));
+	}
+	*datum = gp_datum_at(datum->type, address);
 }
 
 static void enter_member(struct gp_datum *datum, const struct gp_member *member)
 {
+	if (member->table_distance)
+		find_virtual_base(datum, member->table_distance);
 	datum->type = member->type;
 	datum->bit_offset += member->bit_offset;
 	datum->bit_size = member->bit_size;
@@ -98,6 +118,56 @@ static const GArray *members_of(struct gp_data_type *type)
 
 	return type->kind == GP_DATA_STRUCT && gp_data_type_expand(type)->members ? type->members
 										  : &none;
+}
+
+static const GArray *variants_of(struct gp_data_type *type)
+{
+	static const GArray none;
+
+	return type->kind == GP_DATA_STRUCT && gp_data_type_expand(type)->variants ? type->variants
+										   : &none;
+}
+
+static struct gp_error *read_tag(const struct gp_datum *datum, const struct gp_formula **tag)
+{
+	struct gp_datum part = *datum;
+
+	enter_member(&part, &datum->type->tag);
+	return read_bits(&part, tag);
+}
+
+/* Where the enum holds another variant, the datum becomes unreadable. */
+static void enter_variant(struct gp_datum *datum, unsigned index)
+{
+	const struct gp_formula *tag = NULL;
+
+	if (datum->type->tag.type) {
+		gp_error_free(read_tag(datum, &tag));
+		datum->guard = tag ? gp_variant_is_held(datum->type, index, tag) : NULL;
+		datum->n_pieces = tag ? datum->n_pieces : 0;
+	}
+	enter_member(datum, &g_array_index(datum->type->variants, struct gp_variant, index).member);
+}
+
+static bool enter_named_variant(struct gp_datum *datum, const char *name)
+{
+	const GArray *variants = variants_of(datum->type);
+
+	for (unsigned i = 0; i < variants->len; i++) {
+		if (g_str_equal(g_array_index(variants, struct gp_variant, i).member.name, name)) {
+			enter_variant(datum, i);
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Makes an Option what it holds. */
+static void open_option(struct gp_datum *datum)
+{
+	if (gp_data_type_is_named(datum->type, "Option<") && enter_named_variant(datum, "Some") &&
+	    members_of(datum->type)->len)
+		enter_member(datum, &g_array_index(datum->type->members, struct gp_member, 0));
 }
 
 /* Goes into a structure for as long as one member fills it. */
@@ -125,6 +195,12 @@ struct gp_error *gp_datum_read(struct gp_datum *datum, const struct gp_formula *
 	struct gp_datum inner = *datum;
 
 	unwrap(&inner);
+	if (variants_of(inner.type)->len && inner.type->tag.type) {
+		GP_TRY(read_tag(&inner, word));
+		*word = gp_variant_held(inner.type, *word);
+		*datum = gp_datum_of(gp_variant_names(inner.type), *word);
+		return NULL;
+	}
 	if (!gp_data_type_is_integral(inner.type) && inner.type->kind != GP_DATA_FLOAT)
 		return gp_datum_refuse(
 			datum, "and a number is needed",
@@ -144,7 +220,8 @@ struct gp_error *gp_datum_address(const struct gp_datum *datum, const struct gp_
 		return gp_optimised_out();
 	if (!piece->is_in_memory || datum->bit_size)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "has no address");
-	*address = gp_formula_with(GP_STEP_ADD, piece->formula, bit / 8);
+	*address = gp_formula_require(gp_formula_with(GP_STEP_ADD, piece->formula, bit / 8),
+				      datum->guard);
 	return NULL;
 }
 
@@ -170,6 +247,8 @@ static bool find_pointer(struct gp_datum *datum, unsigned depth, unsigned *visit
 	uint64_t bit_offset = datum->bit_offset;
 
 	GP_EACH(const struct gp_member, member, members_of(type)) {
+		if (member->table_distance)
+			continue;
 		enter_member(datum, member);
 		if (depth && ++*visits < MOST_VISITS && find_pointer(datum, depth - 1, visits))
 			return true;
@@ -216,8 +295,8 @@ struct gp_error *gp_datum_reach_fields(struct gp_datum *datum)
 /* NOLINTNEXTLINE(misc-no-recursion): `visits` bounds it */
 static bool find_field(struct gp_datum *datum, const char *field, unsigned depth, unsigned *visits)
 {
+	const struct gp_datum whole = *datum;
 	struct gp_data_type *type = datum->type;
-	uint64_t bit_offset = datum->bit_offset;
 
 	GP_EACH(const struct gp_member, member, members_of(type)) {
 		if (!g_strcmp0(member->name, field)) {
@@ -231,10 +310,27 @@ static bool find_field(struct gp_datum *datum, const char *field, unsigned depth
 		enter_member(datum, member);
 		if (find_field(datum, field, depth - 1, visits))
 			return true;
-		datum->type = type;
-		datum->bit_offset = bit_offset;
+		*datum = whole;
 	}
 	return false;
+}
+
+/* `option.0` is what it holds, and `option.name` a field of that. */
+static bool enter_through_option(struct gp_datum *datum, const char *name)
+{
+	struct gp_datum held = *datum;
+	g_autoptr(gp_error) error = NULL;
+
+	open_option(&held);
+	if (held.type == datum->type)
+		return false;
+	if (!g_str_equal(name, "__0")) {
+		error = gp_datum_reach_fields(&held);
+		if (error || !find_field(&held, name, DEEPEST_MEMBER, &(unsigned){ 0 }))
+			return false;
+	}
+	*datum = held;
+	return true;
 }
 
 bool gp_datum_enter(struct gp_datum *datum, const char *field)
@@ -242,7 +338,8 @@ bool gp_datum_enter(struct gp_datum *datum, const char *field)
 	/* Rust's tuples have fields named __0, __1 and so on. */
 	g_autofree char *name = g_strconcat(g_ascii_isdigit(*field) ? "__" : "", field, NULL);
 
-	return find_field(datum, name, DEEPEST_MEMBER, &(unsigned){ 0 });
+	return enter_named_variant(datum, name) || enter_through_option(datum, name) ||
+	       find_field(datum, name, DEEPEST_MEMBER, &(unsigned){ 0 });
 }
 
 void gp_datum_list_fields(const struct gp_datum *datum,
@@ -250,6 +347,8 @@ void gp_datum_list_fields(const struct gp_datum *datum,
 {
 	g_autoptr(GPtrArray) types = g_ptr_array_new();
 
+	GP_EACH(const struct gp_variant, variant, variants_of(datum->type))
+		each(context, variant->member.name);
 	g_ptr_array_add(types, datum->type);
 	for (unsigned i = 0; i < types->len && i < MOST_VISITS; i++) {
 		GP_EACH(const struct gp_member, member, members_of(types->pdata[i])) {
@@ -273,6 +372,44 @@ static bool is_from_library(const struct gp_data_type *type)
 	return type->object && gp_object_is_go(type->object);
 }
 
+/* `when` is 1 or 0. */
+static const struct gp_formula *choose(const struct gp_formula *when, const struct gp_formula *one,
+				       const struct gp_formula *other)
+{
+	const struct gp_formula *differs =
+		gp_formula_of((struct gp_step){ GP_STEP_XOR }, one, other);
+
+	return gp_formula_of((struct gp_step){ GP_STEP_XOR },
+			     gp_formula_of((struct gp_step){ GP_STEP_MULTIPLY }, differs, when),
+			     other);
+}
+
+/*
+ * The lowest bit says that the words are a capacity, a length and a pointer. Otherwise the rest of
+ * the first byte is the length, and the text follows it.
+ */
+static bool split_llvm_string(const struct gp_datum *datum, struct gp_datum *data,
+			      struct gp_datum *length)
+{
+	struct gp_types *types = datum->type->owner;
+	const struct gp_formula *at = NULL, *first, *is_long, *words[3];
+
+	gp_error_free(gp_datum_address(datum, &at));
+	if (!at)
+		return false;
+	for (size_t i = 1; i < G_N_ELEMENTS(words); i++)
+		words[i] = gp_formula_load(gp_formula_with(GP_STEP_ADD, at, i * sizeof(uint64_t)),
+					   sizeof(uint64_t), false);
+	first = gp_formula_load(at, 1, false);
+	is_long = gp_formula_with(GP_STEP_AND, first, 1);
+	*data = gp_datum_of(gp_pointer_type(gp_scalar_type(types, GP_DATA_INTEGER, 1, true)),
+			    choose(is_long, words[2], gp_formula_with(GP_STEP_ADD, at, 1)));
+	*length = gp_datum_of(
+		gp_scalar_type(types, GP_DATA_INTEGER, sizeof(uint64_t), false),
+		choose(is_long, words[1], gp_formula_with(GP_STEP_SHIFT_RIGHT, first, 1)));
+	return true;
+}
+
 /* Splits a string, a slice or a vector into a pointer to its elements and their number. */
 static bool split_sequence(const struct gp_datum *datum, struct gp_datum *data,
 			   struct gp_datum *length)
@@ -283,7 +420,9 @@ static bool split_sequence(const struct gp_datum *datum, struct gp_datum *data,
 	if (gp_data_type_is_named(whole.type, "String"))
 		unwrap(&whole);
 	*data = *length = whole;
-	if (gp_dwarf_is_gnu_string(whole.type)) {
+	if (gp_dwarf_std_string(whole.type) == GP_LLVM_STRING)
+		return split_llvm_string(&whole, data, length);
+	if (gp_dwarf_std_string(whole.type) == GP_GNU_STRING) {
 		data->type = gp_pointer_type(gp_scalar_type(types, GP_DATA_INTEGER, 1, true));
 		length->type = gp_scalar_type(types, GP_DATA_INTEGER, sizeof(uint64_t), false);
 		length->bit_offset += 64;
@@ -324,6 +463,7 @@ struct gp_error *gp_datum_index(struct gp_datum *datum, const struct gp_formula 
 	const struct gp_formula *address = NULL;
 	struct gp_data_type *element;
 
+	open_option(datum);
 	open_container(datum);
 	if (!as_pointer(datum) && datum->type->kind != GP_DATA_ARRAY)
 		return gp_datum_refuse(datum, "and a pointer or an array is needed",
@@ -359,6 +499,7 @@ struct gp_error *gp_datum_text(struct gp_datum *datum, const struct gp_formula *
 	struct gp_datum given = *datum, data, count;
 
 	*length = NULL;
+	open_option(datum);
 	for (int i = 0; i < MOST_POINTERS && as_pointer(datum) && !holds_bytes(datum->type); i++) {
 		/* An array of pointers to text is not text itself. */
 		if (datum->type->target->kind != GP_DATA_STRUCT &&
@@ -366,6 +507,7 @@ struct gp_error *gp_datum_text(struct gp_datum *datum, const struct gp_formula *
 		    !gp_data_type_is_named(datum->type, "&"))
 			break;
 		GP_TRY(follow(datum));
+		open_option(datum);
 	}
 	if (datum->type->kind == GP_DATA_STRUCT && split_sequence(datum, &data, &count) &&
 	    holds_bytes(data.type)) {

@@ -22,8 +22,9 @@ struct gp_piece {
 
 struct gp_datum {
 	struct gp_data_type *type;
-	uint64_t bit_offset; /* into the pieces */
-	unsigned bit_size;   /* 0 unless it is a bit field */
+	uint64_t bit_offset;		/* into the pieces */
+	unsigned bit_size;		/* 0 unless it is a bit field */
+	const struct gp_formula *guard; /* it is there only where this is not 0; or NULL */
 	unsigned n_pieces;
 	struct gp_piece pieces[GP_MAX_PIECES];
 };

@@ -35,7 +35,7 @@ const struct gp_formula *gp_formula_of(struct gp_step step, const struct gp_form
 {
 	bool adds = step.op == GP_STEP_ADD && is_constant(right);
 
-	if (is_constant(left) && is_constant(right) && step.op < GP_STEP_KEEP)
+	if (is_constant(left) && is_constant(right) && step.op < GP_STEP_REQUIRE)
 		return gp_formula_constant(
 			left->pool,
 			gp_combine(step.op, left->step.number, right->step.number, step.is_signed));
@@ -65,10 +65,34 @@ const struct gp_formula *gp_formula_subtract(const struct gp_formula *left,
 			     gp_formula_with(GP_STEP_MULTIPLY, right, UINT64_MAX));
 }
 
+const struct gp_formula *gp_formula_equals(const struct gp_formula *word, uint64_t number)
+{
+	return gp_formula_with(GP_STEP_BELOW, gp_formula_with(GP_STEP_ADD, word, -number), 1);
+}
+
+const struct gp_formula *gp_formula_require(const struct gp_formula *word,
+					    const struct gp_formula *condition)
+{
+	return condition ? gp_formula_of((struct gp_step){ GP_STEP_REQUIRE }, word, condition)
+			 : word;
+}
+
+/* Whether only the kernel, or the user who typed it, has had a say in the address. */
+static bool is_in_kernel(const struct gp_formula *address)
+{
+	while (address->step.op == GP_STEP_LOAD ||
+	       (address->step.op == GP_STEP_ADD && is_constant(address->right)))
+		address = address->left;
+	return address->step.op == GP_STEP_TASK ||
+	       (is_constant(address) && (int64_t)address->step.number < 0);
+}
+
 const struct gp_formula *gp_formula_load(const struct gp_formula *address, unsigned size,
 					 bool is_signed)
 {
-	struct gp_step load = { GP_STEP_LOAD, address->step.op == GP_STEP_RECORD, size, is_signed };
+	struct gp_step load = { GP_STEP_LOAD,
+				address->step.op == GP_STEP_RECORD || is_in_kernel(address), size,
+				is_signed };
 
 	if (address->step.op == GP_STEP_ADD && is_constant(address->right)) {
 		load.number = address->right->step.number;

@@ -25,6 +25,11 @@ const struct gp_formula *gp_formula_with(enum gp_step_op op, const struct gp_for
 					 uint64_t number);
 const struct gp_formula *gp_formula_subtract(const struct gp_formula *left,
 					     const struct gp_formula *right);
+/* 1 or 0. */
+const struct gp_formula *gp_formula_equals(const struct gp_formula *word, uint64_t number);
+/* `word`, which is unreadable where `condition` is 0. A NULL condition always holds. */
+const struct gp_formula *gp_formula_require(const struct gp_formula *word,
+					    const struct gp_formula *condition);
 const struct gp_formula *gp_formula_load(const struct gp_formula *address, unsigned size,
 					 bool is_signed);
 /* `count` bits of a word, from bit `first`, extended to a word again. */

@@ -1,10 +1,12 @@
-/* The names at a point in the kernel: a record's fields, and by BTF parameters and enumerators. */
+/* The names at a point in the kernel: a record's fields, parameters, enumerators and globals. */
 #include "values/names.h"
 
 #include "arch/instruction.h"
 #include "base/array.h"
+#include "linux/kallsyms.h"
 
 #include <bpf/btf.h>
+#include <string.h>
 
 struct gp_data_type *gp_kernel_name_type(const struct gp_value_site *site, const char *name)
 {
@@ -116,6 +118,55 @@ static bool find_enumerator(const struct gp_value_site *site, GPtrArray *pool, c
 	return false;
 }
 
+/* 0 where the kernel has no such variable, or more than one. */
+static uint64_t address_of_global(const char *name)
+{
+	g_autoptr(gp_kallsyms) symbols = NULL;
+	g_autoptr(gp_error) error = gp_kallsyms_open(&symbols);
+	struct gp_kallsym symbol;
+	uint64_t address = 0;
+	unsigned count = 0;
+
+	while (!error && gp_kallsyms_next(symbols, &symbol)) {
+		if (strchr("aAbBdDrRvV", symbol.type) && g_str_equal(symbol.name, name)) {
+			address = symbol.address;
+			count++;
+		}
+	}
+	return count == 1 ? address : 0;
+}
+
+static bool is_per_cpu(const struct btf *btf, int variable)
+{
+	int id = btf__find_by_name_kind(btf, ".data..percpu", BTF_KIND_DATASEC);
+	const struct btf_type *section = id > 0 ? btf__type_by_id(btf, id) : NULL;
+
+	for (unsigned i = 0; section && i < btf_vlen(section); i++)
+		if (btf_var_secinfos(section)[i].type == (unsigned)variable)
+			return true;
+	return false;
+}
+
+/* Most kernels' BTF has no types for their globals. */
+static struct gp_error *global_value(const struct gp_value_site *site, GPtrArray *pool,
+				     const char *name, struct gp_datum *out)
+{
+	int id = site->btf ? btf__find_by_name_kind(site->btf, name, BTF_KIND_VAR) : -1;
+	uint64_t address;
+
+	if (id > 0 && is_per_cpu(site->btf, id))
+		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
+				    "has a copy for each CPU, and cannot be read");
+	address = address_of_global(name);
+	if ((int64_t)address >= 0)
+		return gp_name_unknown(site, name, NULL);
+	*out = gp_datum_at(
+		id > 0 ? gp_btf_type(site->types, site->btf, btf__type_by_id(site->btf, id)->type)
+		       : gp_scalar_type(site->types, GP_DATA_VOID, 0, false),
+		gp_formula_constant(pool, address));
+	return NULL;
+}
+
 struct gp_error *gp_kernel_name_value(const struct gp_value_site *site, GPtrArray *pool,
 				      const char *name, struct gp_datum *out)
 {
@@ -137,7 +188,12 @@ struct gp_error *gp_kernel_name_value(const struct gp_value_site *site, GPtrArra
 	for (unsigned i = 0; prototype && i < btf_vlen(prototype); i++)
 		if (!g_strcmp0(parameter_name(site, prototype, i), name))
 			return parameter_value(site, pool, prototype, i, out);
-	return find_enumerator(site, pool, name, out) ? NULL : gp_name_unknown(site, name, NULL);
+	if (g_str_equal(name, "current") && gp_kernel_name_type(site, "task_struct")) {
+		*out = gp_datum_of(gp_pointer_type(gp_kernel_name_type(site, "task_struct")),
+				   gp_formula_leaf(pool, GP_STEP_TASK, 0, 0));
+		return NULL;
+	}
+	return find_enumerator(site, pool, name, out) ? NULL : global_value(site, pool, name, out);
 }
 
 void gp_kernel_names_list(const struct gp_value_site *site,

@@ -11,6 +11,7 @@
 #include "gate/operand.h"
 #include "symbols/eh_frame.h"
 #include "values/declarations.h"
+#include "values/homes.h"
 
 #include <dwarf.h>
 #include <string.h>
@@ -35,6 +36,8 @@ struct reader {
 
 const struct gp_formula *gp_frame_address(const struct gp_frame_view *frame, uint64_t address)
 {
+	if (frame->bias)
+		return gp_formula_with(GP_STEP_ADD, frame->bias, address);
 	if (gp_object_is_fixed(frame->object))
 		return gp_formula_constant(frame->pool, address);
 	return frame->site ? gp_formula_leaf(frame->pool, GP_STEP_REGISTER, GP_REGISTER_SITE,
@@ -215,8 +218,9 @@ static bool transform(struct reader *reader, const Dwarf_Op *operation)
 		return convert(reader, operation, top);
 	case DW_OP_form_tls_address:
 	case DW_OP_GNU_push_tls_address:
-		reader->reason = "is thread-local, which cannot be read";
-		return false;
+		reader->reason = "is thread-local, in a place that cannot be found from this point";
+		return top->step.op == GP_STEP_CONSTANT &&
+		       push(reader, gp_home_in_thread(reader->frame, top->step.number));
 	default:
 		if (reader->depth &&
 		    combine(reader, operation->atom, reader->stack[--reader->depth], top))

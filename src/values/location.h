@@ -13,6 +13,7 @@ struct gp_frame_view {
 	bool at_entry;	    /* of that function, whose prologue has not run */
 	bool at_start;	    /* of that function or of an inlined copy */
 	bool is_go;
+	const struct gp_formula *bias; /* of an object that the probe is not in; else NULL */
 };
 
 /* An address of the object's file, as it is in the running program. NULL where that is unknown. */

@@ -1,14 +1,18 @@
 lib_sources += files(
+  'arithmetic.c',
   'compile.c',
   'datum.c',
   'declarations.c',
   'formula.c',
+  'homes.c',
   'kernel_names.c',
   'listing.c',
   'location.c',
   'names.c',
   'passing.c',
+  'scope.c',
   'type.c',
   'type_btf.c',
   'type_dwarf.c',
+  'variants.c',
 )

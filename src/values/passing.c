@@ -45,7 +45,7 @@ static void classify_part(struct gp_data_type *type, uint64_t offset, struct pas
 		passing->unknown = true;
 	} else if (type->kind == GP_DATA_STRUCT) {
 		passing->by_address |= gp_data_type_expand(type)->is_passed_by_address;
-		passing->unknown |= !type->members;
+		passing->unknown |= !type->members || type->variants;
 		if (type->members && !passing->by_address)
 			GP_EACH(const struct gp_member, member, type->members)
 				classify_part(member->type,

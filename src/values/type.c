@@ -15,6 +15,7 @@ static void free_type(void *pointer)
 
 	g_clear_pointer(&type->enumerators, g_array_unref);
 	g_clear_pointer(&type->members, g_array_unref);
+	g_clear_pointer(&type->variants, g_array_unref);
 	g_free(type);
 }
 

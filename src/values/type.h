@@ -23,6 +23,15 @@ struct gp_member {
 	struct gp_data_type *type;
 	uint64_t bit_offset;
 	unsigned bit_size; /* 0 unless it is a bit field */
+	/* Of a virtual base: how far before the object's virtual functions its offset is kept. */
+	uint64_t table_distance;
+};
+
+/* One of the forms of a Rust enum. See variants.c. */
+struct gp_variant {
+	struct gp_member member;
+	bool has_tag;
+	uint64_t tag;
 };
 
 struct gp_enumerator {
@@ -41,7 +50,9 @@ struct gp_data_type {
 	/* These wait for gp_data_type_expand(), since types refer to most of a program. */
 	struct gp_data_type *target; /* what it points to or holds, or a template's first type */
 	GArray *members;	     /* struct gp_member; NULL for a type that is only declared */
-	bool is_passed_by_address;   /* a C++ class that cannot be copied bit by bit */
+	GArray *variants;	   /* struct gp_variant; NULL unless it is a Rust enum with data */
+	struct gp_member tag;	   /* of those; it has no type where there is only one */
+	bool is_passed_by_address; /* a C++ class that cannot be copied bit by bit */
 	void (*expand)(struct gp_data_type *type);
 
 	struct gp_types *owner;
@@ -72,8 +83,13 @@ struct gp_data_type *gp_btf_type(struct gp_types *types, const struct btf *btf, 
 /* Returns `type`, with its target and members filled in. */
 struct gp_data_type *gp_data_type_expand(struct gp_data_type *type);
 bool gp_data_type_is_named(const struct gp_data_type *type, const char *prefix);
-/* Whether it is the std::string of libstdc++, whose members Clang leaves out. */
-bool gp_dwarf_is_gnu_string(struct gp_data_type *type);
+/* Whose std::string it is. Clang leaves their members out, so they are known by name. */
+enum gp_std_string {
+	GP_NO_STD_STRING,
+	GP_GNU_STRING,
+	GP_LLVM_STRING
+};
+enum gp_std_string gp_dwarf_std_string(struct gp_data_type *type);
 
 static inline bool gp_data_type_is_integral(const struct gp_data_type *type)
 {

@@ -2,6 +2,7 @@
 #include "values/type.h"
 
 #include "base/array.h"
+#include "gate/predicate.h"
 #include "values/declarations.h"
 
 #include <dwarf.h>
@@ -59,8 +60,17 @@ static void expand_array(struct gp_data_type *type)
 					       .size = type->target->size * counts[dimensions] });
 }
 
-/* False for a virtual base, whose place only the running program knows. */
-static bool member_offset(Dwarf_Die *die, uint64_t *offset)
+/* Compilers write: dup, deref, the distance, minus, deref, plus. 0 for anything else. */
+static uint64_t table_distance(const Dwarf_Op *operations, size_t count)
+{
+	if (count != 6 || operations[0].atom != DW_OP_dup || operations[3].atom != DW_OP_minus)
+		return 0;
+	if (operations[2].atom >= DW_OP_lit0 && operations[2].atom <= DW_OP_lit31)
+		return operations[2].atom - DW_OP_lit0;
+	return operations[2].number;
+}
+
+static bool place_member(Dwarf_Die *die, uint64_t *offset, struct gp_member *member)
 {
 	Dwarf_Attribute attribute;
 	Dwarf_Op *operations;
@@ -70,27 +80,62 @@ static bool member_offset(Dwarf_Die *die, uint64_t *offset)
 	if (!dwarf_attr(die, DW_AT_data_member_location, &attribute) ||
 	    !dwarf_formudata(&attribute, offset))
 		return true;
-	if (dwarf_getlocation(&attribute, &operations, &count) || count != 1)
+	if (dwarf_getlocation(&attribute, &operations, &count))
 		return false;
-	*offset = operations->number;
-	return operations->atom == DW_OP_plus_uconst;
+	if (count == 1 && operations->atom == DW_OP_plus_uconst) {
+		*offset = operations->number;
+		return true;
+	}
+	member->table_distance = table_distance(operations, count);
+	return member->table_distance;
+}
+
+static bool read_member(struct gp_data_type *type, Dwarf_Die *die, struct gp_member *member)
+{
+	uint64_t offset, unit = gp_die_number(die, DW_AT_byte_size);
+
+	*member = (struct gp_member){ dwarf_diename(die),
+				      .bit_size = gp_die_number(die, DW_AT_bit_size) };
+	if (gp_die_flag(die, DW_AT_declaration) || !place_member(die, &offset, member))
+		return false;
+	member->type = gp_dwarf_type_of(type->owner, type->object, die);
+	member->bit_offset = 8 * offset + gp_die_number(die, DW_AT_data_bit_offset);
+	/* Before DWARF 5, bits were counted down from the top of a unit of storage. */
+	if (dwarf_hasattr(die, DW_AT_bit_offset))
+		member->bit_offset += 8 * (unit ? unit : member->type->size) -
+				      gp_die_number(die, DW_AT_bit_offset) - member->bit_size;
+	return true;
 }
 
 static void add_member(struct gp_data_type *type, Dwarf_Die *die)
 {
-	struct gp_member member = { dwarf_diename(die),
-				    .bit_size = gp_die_number(die, DW_AT_bit_size) };
-	uint64_t offset, unit = gp_die_number(die, DW_AT_byte_size);
+	struct gp_member member;
 
-	if (gp_die_flag(die, DW_AT_declaration) || !member_offset(die, &offset))
+	if (!read_member(type, die, &member))
 		return;
-	member.type = gp_dwarf_type_of(type->owner, type->object, die);
-	member.bit_offset = 8 * offset + gp_die_number(die, DW_AT_data_bit_offset);
-	/* Before DWARF 5, bits were counted down from the top of a unit of storage. */
-	if (dwarf_hasattr(die, DW_AT_bit_offset))
-		member.bit_offset += 8 * (unit ? unit : member.type->size) -
-				     gp_die_number(die, DW_AT_bit_offset) - member.bit_size;
+	type->is_passed_by_address |= member.table_distance != 0;
 	g_array_append_val(type->members, member);
+}
+
+static void add_variants(struct gp_data_type *type, Dwarf_Die *part)
+{
+	Dwarf_Die die;
+
+	if (type->variants ||
+	    (gp_die_follow(part, DW_AT_discr, &die) &&
+	     (!read_member(type, &die, &type->tag) || !gp_data_type_is_integral(type->tag.type))))
+		return;
+	type->variants = GP_ARRAY_OF(struct gp_variant);
+	GP_EACH_CHILD(child, part) {
+		struct gp_variant variant = { .has_tag = dwarf_hasattr(&child, DW_AT_discr_value),
+					      .tag = gp_die_number(&child, DW_AT_discr_value) };
+
+		if (type->tag.type)
+			variant.tag = gp_extend(variant.tag, type->tag.type->size, false);
+		if (dwarf_tag(&child) == DW_TAG_variant && !dwarf_child(&child, &die) &&
+		    read_member(type, &die, &variant.member) && variant.member.name)
+			g_array_append_val(type->variants, variant);
+	}
 }
 
 /* Whether a method is a destructor, or a copy or move constructor, that the source defines. */
@@ -123,8 +168,8 @@ static void expand_struct(struct gp_data_type *type)
 	uint64_t convention;
 
 	if (gp_die_flag(&type->die, DW_AT_declaration) &&
-	    (gp_dwarf_is_gnu_string(type) || !gp_find_definition(type->object, &type->die))) {
-		type->is_passed_by_address = gp_dwarf_is_gnu_string(type);
+	    (gp_dwarf_std_string(type) || !gp_find_definition(type->object, &type->die))) {
+		type->is_passed_by_address = gp_dwarf_std_string(type) != GP_NO_STD_STRING;
 		return;
 	}
 	convention = gp_die_number(&type->die, DW_AT_calling_convention);
@@ -136,6 +181,8 @@ static void expand_struct(struct gp_data_type *type)
 
 		if (tag == DW_TAG_member || tag == DW_TAG_inheritance)
 			add_member(type, &child);
+		else if (tag == DW_TAG_variant_part)
+			add_variants(type, &child);
 		else if (tag == DW_TAG_template_type_parameter && !type->target)
 			type->target = gp_dwarf_type_of(type->owner, type->object, &child);
 		else if (tag == DW_TAG_subprogram && !convention)
@@ -143,13 +190,16 @@ static void expand_struct(struct gp_data_type *type)
 	}
 }
 
-bool gp_dwarf_is_gnu_string(struct gp_data_type *type)
+/* libc++ has other layouts too, each in a namespace of its own. */
+enum gp_std_string gp_dwarf_std_string(struct gp_data_type *type)
 {
 	g_autofree char *name = type->object && gp_data_type_is_named(type, "basic_string<char,")
 					? gp_qualified_name(&type->die)
 					: NULL;
 
-	return name && g_str_has_prefix(name, "::std::__cxx11::");
+	if (name && g_str_has_prefix(name, "::std::__cxx11::"))
+		return GP_GNU_STRING;
+	return name && g_str_has_prefix(name, "::std::__1::") ? GP_LLVM_STRING : GP_NO_STD_STRING;
 }
 
 static void describe_number(struct gp_data_type *type, uint64_t encoding)

@@ -61,6 +61,67 @@ def test_gate_options_apply_to_keyed_spans(stat, workload, engine, flags, spans,
     assert gate.events["page-faults"].total == faults
 
 
+@pytest.mark.parametrize(
+    "flags, spans, samples",
+    [
+        ("--if 'arg1 == 3'", 10, 50),
+        ("--skip 6 --every 7", 10, 80),
+        ("--every 7 --calls 4", 4, 8),
+        ("--slower-than 1min", 0, 0),
+        ("--not-in log_job", 70, 280),
+        ("--limit 33", None, 33),
+    ],
+)
+@pytest.mark.engines("inline", "kernel")
+def test_gate_options_apply_to_keyed_samples(record, workload, engine, flags, spans, samples):
+    recording = record(engine, f"{KEYED} {WORK} {flags} -e page-faults -c 1", workload("jobs"))
+    found = [span for sample in recording.samples() for span in sample.gates.items()]
+    assert len(found) == samples and spans in (None, len(set(found)))
+
+
+@pytest.mark.engines("inline", "kernel")
+def test_a_key_can_be_a_string(stat, workload, engine):
+    flags = "--on enqueue --off job_done --key 'str(job->name)' --work run_job --top 70"
+    gate = stat(engine, f"{flags} -e page-faults", workload("jobs"))
+    assert (gate.spans, gate.unclosed, gate.events["page-faults"].total) == (70, 0, 210)
+
+
+@pytest.mark.engines("kernel")
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--on syscall:pipe2 --key 'flags & 0' --off job_done --off-key status --calls 1",
+        "--on enqueue --key 'job->number' --off syscall:write --off-key '*(long *)buf' --calls 70",
+    ],
+)
+def test_kernel_points_have_keys(stat, workload, engine, flags):
+    gate = stat(engine, f"{flags} -e page-faults", workload("jobs"))
+    assert (gate.spans, gate.overlapped) == (int(flags.split()[-1]), 0)
+
+
+@pytest.mark.engines("inline", "kernel")
+@pytest.mark.parametrize("by, rows", [("thread", 1), ("process", 1), ("'str(job->name)'", 70)])
+def test_keyed_spans_are_split_by_where_they_opened(stat, workload, engine, by, rows):
+    gate = stat(engine, f"{KEYED} --by {by} --name jobs -e duration_time", workload("jobs"))
+    assert (gate.name, [row.spans for row in gate.by]) == ("jobs", [70 // rows] * rows)
+
+
+@pytest.mark.engines("inline", "kernel")
+def test_other_gates_keep_their_counts_beside_a_keyed_one(stat, workload, engine):
+    result = stat(engine, f"{KEYED} --in run_job -e page-faults", workload("jobs"))
+    assert [gate.spans for gate in result.gates] == [70, 71]
+
+
+@pytest.mark.engines("inline", "kernel")
+def test_a_budget_scales_keyed_spans_and_pairs_none_across_a_gap(stat, workload, engine):
+    calls = {"inline": 60_000_000, "kernel": 2_000_000}[engine]
+    flags = "--on enqueue --off finish --key request --budget 20% -e duration_time"
+    gate = stat(engine, flags, workload("hot_values", calls=calls))
+    assert "--budget" in gate.spans_reason and gate.spans > 0
+    # Only records that were dropped can leave a key open, and those are counted.
+    assert gate.missed or (gate.overlapped == 0 and gate.unclosed == 0)
+
+
 def test_keys_that_open_twice_or_never_close_are_counted(stat, workload, engine, tmp_path):
     path = tmp_path / "spans.jsonl"
     gate = stat(engine, f"{KEYED} --spans {path}", workload("jobs", twice=4, lost=9))
@@ -71,9 +132,14 @@ def test_keys_that_open_twice_or_never_close_are_counted(stat, workload, engine,
 
 @pytest.mark.engines("inline")
 def test_open_keys_have_a_limit(stat, workload, engine):
-    gate = stat(engine, f"{KEYED} -e task-clock", workload("jobs", jobs=0, lost=2**20 + 5))
-    # On a busy machine, records that gateprof had no time to read are missed too.
-    assert gate.unclosed + gate.missed == 2**20 + 5 and gate.missed >= 5
+    # A run in which a stalled gateprof had records dropped is marked, and proves nothing.
+    for _ in range(8):
+        gate = stat(engine, f"{KEYED} -e task-clock", workload("jobs", jobs=0, lost=2**20 + 5))
+        assert gate.unclosed + gate.missed == 2**20 + 5
+        if "unseen" not in (gate.get("spans_reason") or ""):
+            break
+    assert (gate.unclosed, gate.missed) == (2**20, 5)
+    assert "at most 1048576 keys" in str(gate.notes)
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,15 @@ def quit_and_run_the_command_line(screen, gateprof, tmp_path):
     return parse_json((tmp_path / "again.json").read_text()).gates[0]
 
 
+def test_a_gate_with_a_key(tui, workload):
+    flags = "--on enqueue --off job_done --key arg0 --off-key arg1 --work run_job -e page-faults"
+    screen = tui(flags, "--", workload("jobs"))
+    screen.see("exited 0")
+    screen.see(r"enqueue \.\. job_done +70 ")
+    assert screen.press("q").wait() == 0
+    assert "--key arg0 --off-key arg1 --work run_job" in screen.printed.splitlines()[-1]
+
+
 def test_two_source_lines(tui, workload, gateprof, tmp_path):
     screen = tui("--", workload("watched"))
     open_function(screen, "stages")

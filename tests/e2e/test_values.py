@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness.servers import Redis
@@ -79,6 +80,14 @@ C_VALUES = {
         "d": lambda i: i + 5,
         "e": lambda i: -i,
     },
+    "--on handle --off cloned": {
+        "req->price * 2 + n": lambda i: f"{3 * i + 0.5:g}",
+        "(int)(-req->price / 0.5)": lambda i: -2 * i,
+        "(double)n / 4": lambda i: f"{i / 4:g}",
+        "(n - 3) / 2": lambda i: int((i - 3) / 2),
+        "12 % n": lambda i: 12 % i if i else None,
+        "req->peer.port >> 1 << 2": lambda i: (8000 + i) >> 1 << 2,
+    },
     "--in cloned": {"n": lambda i: i + 1},
     "--in inlined": {"twice": lambda i: 2 * i},
     f"--on {LINE} --off word": {"n": lambda i: i * i + 1, "square": lambda i: i * i},
@@ -141,9 +150,15 @@ ORDERS = {
 }
 
 
-@pytest.mark.parametrize("cc, flags", [("g++", "-O0"), ("clang++", "-O2")])
+LIBCXX = pytest.param("clang++", "-stdlib=libc++", marks=pytest.mark.skipif(
+    not Path("/usr/include/c++/v1").exists(), reason="libc++-dev is not installed"
+))
+
+
+@pytest.mark.parametrize("cc, flags", [("g++", "-O0"), ("clang++", "-O2"), LIBCXX])
 def test_cxx_values(show, workload, cc, flags):
     more = {
+        "order.owner": lambda i: 7 * i,
         "order.count": lambda i: i,
         "order.side": lambda i: "sell" if i % 2 else "buy",
         "order.extra->count": lambda i: -i,
@@ -164,6 +179,48 @@ def test_rust_values(show, workload, flags):
     check(show, {"--in add": ORDERS | more}, workload("values_rust", flags=flags), range(4))
 
 
+@pytest.mark.needs("tool:rustc")
+def test_rust_enums(show, stat, engine, workload):
+    gates = {
+        "--in add": {
+            "order.price": lambda i: ["Market", "Limit", "Limit", "Stop"][i],
+            "order.price.Limit.0": lambda i: [None, 1, 2, None][i],
+            "order.price.Stop.at": lambda i: -3 if i == 3 else None,
+            "order.note": lambda i: ["Absent", "Text", "Text", "Lost"][i],
+            "str(order.note.Text.0)": lambda i: [None, "1", "2", None][i],
+        },
+        "--in add --calls 9": {
+            "order.limit.0": lambda i: i if i > 1 else None,
+            "order.client": lambda i: "Some" if i % 2 else "None",
+            "str(order.client)": lambda i: "c" * i if i % 2 else None,
+            "order.parent.1": lambda i: 22 if i == 2 else None,
+        },
+    }
+    check(show, gates, workload("values_rust"), range(4))
+    tests = ["order.price == Price::Limit", "order.parent != None", "order.checked == Err"]
+    flags = [word for test in tests for word in ("--in", "add", "--if", test)]
+    assert [gate.spans for gate in stat(engine, flags, workload("values_rust")).gates] == [2, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "cc, flags, model",
+    [("gcc", "", "global-dynamic"), ("clang", "-no-pie", "initial-exec")],
+)
+@pytest.mark.needs("x86_64")
+def test_variables_of_threads_and_of_other_objects(show, workload, cc, flags, model):
+    shared = f"-DLIBRARY -shared -fPIC -ftls-model={model} -Wl,-soname,libhomes.so"
+    library = workload.build("homes", cc=cc, flags=shared, output="libhomes.so")
+    values = {
+        "session.id": lambda i: 10 + i,
+        "exported_tls": lambda i: 20 + i,
+        "library_state.calls": lambda i: 40 + i,
+        "program_total": lambda i: 50 + i,
+    }
+    own = {"hidden_tls[2]": lambda i: 30 + i}
+    command = workload("homes", cc=cc, flags=f"{flags} {library} -Wl,-rpath,{library.parent}")
+    check(show, {"--in in_program": values, "--in in_library": values | own}, command, range(4))
+
+
 @pytest.mark.needs("tool:go")
 def test_go_values(show, workload):
     more = {"orders": lambda i: 100 + i, "main.orders": lambda i: 100 + i}
@@ -174,6 +231,7 @@ def test_conditions_keep_their_spans(stat, engine, workload):
     # Each has its spans, and those that are missed for a value that is unreadable.
     conditions = {
         "n > 3": (2, 0),
+        "req->price * 4 > 13 && (int)req->price % 2": (1, 0),
         "req->method == PUT && config.level != 10": (2, 0),
         'str(req->url) == "/index"': (2, 0),
         'str(req->url) != "/" && str(req->url) != "/inde"': (4, 0),
@@ -211,6 +269,16 @@ def test_the_kernels_types_serve_its_points(show, workload):
     gate = "--in syscall:newfstatat"
     shown = show({gate: ["statbuf->st_size", "str(filename, 4)"]}, workload("values"))[gate]
     assert (shown["statbuf->st_size"][-1], shown["str(filename, 4)"][-1]) == (1234, "/dev")
+
+
+@pytest.mark.engines("kernel")
+def test_the_kernels_globals_and_its_current_task(show, workload):
+    if " init_task\n" not in Path("/proc/kallsyms").read_text():
+        pytest.skip("this kernel lists only its functions, for lack of CONFIG_KALLSYMS_ALL")
+    values = ["str(current->comm)", "str(((struct task_struct *)&init_task)->comm)"]
+    gate = "--in syscall:newfstatat"
+    last = [column[-1] for column in show({gate: values}, workload("values"))[gate].values()]
+    assert last[0] == "values" and last[1].startswith("swapper")
 
 
 @pytest.mark.needs("kprobes")

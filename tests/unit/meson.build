@@ -15,6 +15,7 @@ foreach name : [
   'condition',
   'point',
   'run',
+  'soft_float',
   'spec',
   'noise',
   'result',

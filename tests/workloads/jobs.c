@@ -17,6 +17,7 @@ enum {
 struct job {
 	long number;
 	long long queued_ns, took_ns;
+	char name[16];
 };
 
 static struct job jobs[MOST_JOBS];
@@ -88,6 +89,8 @@ int main(int argc, char **argv)
 		REQUIRE(pthread_create(&workers[i], NULL, work, NULL) == 0);
 	for (long i = 0; i < count; i++) {
 		jobs[i] = (struct job){ i, clock_ns(CLOCK_MONOTONIC) };
+		(void)snprintf(jobs[i].name, sizeof(jobs[i].name), "job number %d",
+			       (int)i % MOST_JOBS);
 		enqueue(&jobs[i], i % 7);
 		if (i < twice)
 			enqueue(&jobs[i], i % 7);

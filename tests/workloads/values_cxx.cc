@@ -24,7 +24,14 @@ struct Counted {
 	int count = 0;
 };
 
-struct Order : Named, Counted {
+struct Owned {
+	long owner = 0;
+};
+
+struct Held : virtual Owned {
+};
+
+struct Order : Named, Counted, Held {
 	Side side = Side::buy;
 	std::vector<int> lots;
 	std::unique_ptr<Counted> extra = std::make_unique<Counted>();
@@ -56,6 +63,7 @@ int main()
 
 		order.name = std::string(10 * i, 'n');
 		order.count = i;
+		order.owner = 7L * i;
 		order.side = i % 2 ? shop::Side::sell : shop::Side::buy;
 		order.lots = { 1, 5 * i };
 		order.extra->count = -i;

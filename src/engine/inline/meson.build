@@ -114,6 +114,7 @@ agent_headers = files(
   '../../gate/program.h',
   '../../gate/rules.h',
   '../../gate/selection.h',
+  '../../gate/soft_float.h',
 )
 agent = custom_target('agent',
   input: agent_sources,

@@ -121,6 +121,7 @@ static uint32_t write_gate(struct gp_patch_sets *sets, unsigned index)
 	struct gp_agent_gate out = { .index = index,
 				     .delivers = gp_plan_wants_spans_of(sets->plan, gate),
 				     .sends_keys = gp_keyed_hit_is_brief(sets->plan, gate),
+				     .closes_keys = gate->keying.role == GP_KEY_CLOSES,
 				     .key_slot = gate->keying.slot,
 				     .events = 1,
 				     .needs = gate->needs,

@@ -115,6 +115,7 @@ struct gp_agent_gate {
 	bool finds_row_early;  /* it would close routinely but for --by values, all read as it opens
 				*/
 	bool sends_keys;       /* it has no spans, only hits: see agent/keys.c */
+	bool closes_keys;
 	bool has_closing_values;
 	uint8_t key_slot;
 	uint16_t hashed_strings[2], shown_strings[2]; /* by `at_close`: a bit for each slot */

@@ -1,12 +1,12 @@
 /* The --on and --off of a gate with --key, where gateprof needs only the key and the time. */
 #include "stretch.h"
 
+/* Without its fence, the clock could be read before another thread has handed the key over. */
 __attribute__((flatten)) void key_point_fires(struct thread *thread, struct span *span,
 					      const struct gp_action *action, const struct hit *hit)
 {
 	const struct gp_agent_gate *gate = span->gate;
-	/* Without the fence, this could be read before another thread has handed the key over. */
-	uint64_t ticks = read_ticks_in_order();
+	uint64_t ticks = gate->closes_keys ? 0 : read_ticks_in_order();
 	enum gp_outcome verdict;
 
 	if (!account_find_row(thread, span))
@@ -19,5 +19,5 @@ __attribute__((flatten)) void key_point_fires(struct thread *thread, struct span
 	else if (UNLIKELY(verdict == GP_SPAN_MISSED))
 		span->outcomes->outcomes.missed++;
 	else
-		deliver_key(thread, span, ticks);
+		deliver_key(thread, span, ticks ? ticks : read_ticks_in_order());
 }

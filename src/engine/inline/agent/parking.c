@@ -297,6 +297,8 @@ void span_unpark(struct thread *thread, struct parked *parked)
 	thread->stretch.unusual = true;
 	if (span && span->state != CLOSED)
 		span_cut(thread, span, GP_SPAN_LOST);
+	if (span && span->is_in_own_row) /* that is the row of its last span here */
+		row_find_early(thread, span, false);
 	if (span && (!measured || account_find_row(thread, span))) {
 		remember_starts(thread);
 		copy_span(thread, span, &parked->span);

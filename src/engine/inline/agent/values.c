@@ -1,6 +1,9 @@
 /* The values that a span keeps, and the options that take it or turn it down. */
+#include "patched_code.h"
 #include "readable.h"
 #include "thread.h"
+
+#include <asm/prctl.h>
 
 static uint64_t register_value(unsigned number, const struct hit *hit)
 {
@@ -75,6 +78,32 @@ HOT bool load(struct task *task, uint64_t address, unsigned size, const struct h
 	return address >= PAGE && read_and_learn(task, word, address, size) == size;
 }
 
+/* 0 where it is not known. */
+static __attribute__((noinline)) uint64_t thread_pointer(void)
+{
+	uint64_t pointer = 0;
+
+	if (LOAD(tid_offset))
+		return control_block();
+	SYSCALL(arch_prctl, ARCH_GET_FS, (long)&pointer);
+	return pointer;
+}
+
+/* Of all objects, only a program has the loader's entry for debuggers. */
+static __attribute__((noinline)) uint64_t program_code(void)
+{
+	EACH_MODULE(module)
+	if (first_set(module) && first_set(module)->facts.debug_entry)
+		return module->bias + first_set(module)->text_start;
+	return 0;
+}
+
+static __attribute__((noinline)) bool calculate(const struct gp_step *step, uint64_t left,
+						uint64_t right, uint64_t *word)
+{
+	return gp_step_float(step, left, right, word);
+}
+
 static __attribute__((noinline)) void run_program(struct task *task, uint32_t offset,
 						  const struct hit *hit, struct gp_captured *into)
 {
@@ -95,6 +124,13 @@ static __attribute__((noinline)) void run_program(struct task *task, uint32_t of
 		else if (step->op == GP_STEP_LOAD && !evaluation.failed)
 			evaluation.failed = !load(task, evaluation.stack[0] + step->number,
 						  step->size, hit, &word);
+		else if (UNLIKELY(step->op == GP_STEP_THREAD_POINTER))
+			word = thread_pointer();
+		else if (UNLIKELY(step->op == GP_STEP_PROGRAM_CODE))
+			word = program_code();
+		else if (UNLIKELY(step->op == GP_STEP_FLOAT))
+			evaluation.failed |=
+				!calculate(step, evaluation.stack[1], evaluation.stack[0], &word);
 		if (step->op >= GP_STEP_KEEP)
 			gp_step_keep(step, &evaluation, into);
 		else

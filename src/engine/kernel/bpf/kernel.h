@@ -30,6 +30,7 @@ enum {
 };
 #define PUSHED_BY_CALL 8
 #define in_32_bit_call(task) (BPF_CORE_READ(task, thread_info.status) & 0x2)
+#define thread_pointer_of(task) BPF_CORE_READ(task, thread.fsbase)
 #else
 enum {
 	REG_RESULT = 0,
@@ -41,6 +42,7 @@ enum {
 };
 #define PUSHED_BY_CALL 0
 #define in_32_bit_call(task) (BPF_CORE_READ(task, thread_info.flags) & 1 << 22)
+#define thread_pointer_of(task) BPF_CORE_READ(task, thread.uw.tp_value)
 #endif
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -74,7 +76,7 @@ struct uprobes_state {
 };
 
 struct mm_struct {
-	unsigned long exec_vm;
+	unsigned long exec_vm, start_code;
 	struct uprobes_state uprobes_state;
 };
 
@@ -102,6 +104,13 @@ struct thread_info {
 	__u32 status;
 };
 
+struct thread_struct {
+	unsigned long fsbase; /* x86-64 */
+	struct {
+		unsigned long tp_value;
+	} uw; /* arm64 */
+};
+
 struct task_struct {
 	struct thread_info thread_info;
 	unsigned int __state; /* NOLINT(bugprone-reserved-identifier): the kernel's name */
@@ -113,6 +122,7 @@ struct task_struct {
 	struct mm_struct *mm;
 	struct css_set *cgroups;
 	unsigned long sas_ss_sp, sas_ss_size;
+	struct thread_struct thread;
 };
 
 #pragma clang attribute pop

@@ -131,6 +131,7 @@ struct gate {
 	__u32 then_gate;
 	__u8 then_verb;
 	__u8 kind, scope, contexts;
+	__u8 closes_keys;      /* its record has the time at which it was sent: see plan/keyed.c */
 	__u8 off_ticks_always; /* event:EVENT@N counts towards closing while it is closed, too */
 
 	__u64 opened __attribute__((aligned(64)));

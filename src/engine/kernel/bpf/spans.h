@@ -133,6 +133,8 @@ VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, 
 	if (shape.rules)
 		bpf_probe_read_kernel(&message->counts[shape.columns], sizeof(struct gp_captured),
 				      kept_by(key));
+	if (gate->closes_keys)
+		message->close_ns = bpf_ktime_get_ns();
 	bpf_ringbuf_submit(message, wakeup_if_filling());
 	return 0;
 }

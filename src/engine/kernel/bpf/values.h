@@ -59,6 +59,29 @@ INLINE bool is_kernel_pointer(const struct hit *hit, __u64 address)
 	return hit->trap >= TRAP_TRACEPOINT && !hit->in_system_call && (__s64)address < 0;
 }
 
+/* Not under run_step(), which is as deep in calls as the kernel allows. */
+VERIFIED_ONCE int run_float_step(struct gp_step *step, struct gp_captured *into)
+{
+	uint64_t word = 0;
+
+	if (!step || !into)
+		return 0;
+	if (!gp_step_float(step, into->evaluation.stack[1], into->evaluation.stack[0], &word))
+		into->evaluation.failed = true;
+	gp_step_run(&(struct gp_step){ .op = GP_STEP_FLOAT }, &into->evaluation, word);
+	return 0;
+}
+
+/* What the running task gives to a step. */
+INLINE __u64 word_of_task(unsigned op)
+{
+	struct task_struct *task = current;
+
+	if (op == GP_STEP_THREAD_POINTER)
+		return thread_pointer_of(task);
+	return op == GP_STEP_PROGRAM_CODE ? BPF_CORE_READ(task, mm, start_code) : (__u64)task;
+}
+
 VERIFIED_ONCE int run_step(struct hit *hit, struct gp_step *step, struct gp_captured *into)
 {
 	__u64 word = 0, address, size;
@@ -77,6 +100,8 @@ VERIFIED_ONCE int run_step(struct hit *hit, struct gp_step *step, struct gp_capt
 		word = hit->result;
 	else if (step->op == GP_STEP_RECORD)
 		word = hit->ctx;
+	else if (step->op >= GP_STEP_THREAD_POINTER && step->op <= GP_STEP_TASK)
+		word = word_of_task(step->op);
 	else if (step->op == GP_STEP_LOAD &&
 		 (step->reg || is_kernel_pointer(hit, address)
 			  ? bpf_probe_read_kernel(&word, size, (void *)address)
@@ -92,7 +117,10 @@ VERIFIED_ONCE int run_program(struct hit *hit, __u32 which, struct gp_captured *
 	struct gp_value_program *program = element(value_programs, which - 1);
 
 	for (__u64 i = 0; program && i < GP_MAX_STEPS && i < program->count; i++)
-		run_step(hit, &program->steps[i], into);
+		if (program->steps[i].op == GP_STEP_FLOAT)
+			run_float_step(&program->steps[i], into);
+		else
+			run_step(hit, &program->steps[i], into);
 	return 0;
 }
 
