@@ -51,6 +51,7 @@ def test_code_that_changes_does_not_run_stale(machine, stat, engine, workload, c
         ("alignment_check", "", True),
         ("end_of_stack", "", True),
         ("many_threads_under_limit", "", False),
+        ("unreadable_code", "", False),
         ("filter_by_address", "", False),
         ("restartable", "", False),
         ("restartable", "-fno-pie -no-pie", False),

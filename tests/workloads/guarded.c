@@ -166,6 +166,19 @@ static long with_alignment_check(void)
 	return 0;
 }
 
+/* Code that has run already is made unreadable: by a key, or where there are none, by its rights.
+ */
+static long runs_unreadable_code(void)
+{
+	int all = PROT_READ | PROT_WRITE | PROT_EXEC, key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
+	void *code = mmap(NULL, 4096, all, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	memcpy(code, "\x31\xc0\xc3", 4); /* xor %eax, %eax; ret */
+	((long (*)(void))code)();
+	REQUIRE(!(key > 0 ? pkey_mprotect(code, 4096, all, key) : mprotect(code, 4096, PROT_EXEC)));
+	return ((long (*)(void))code)();
+}
+
 /* Runs new code and a system call with only so many bytes of stack left above a guard page. */
 static long stack_bytes;
 long on_stack(char *top);
@@ -232,6 +245,7 @@ int main(int argc, char **argv)
 		{ "handler_by_number", set_handler_by_number, is_illegal },
 		{ "alignment_check", NULL, with_alignment_check },
 		{ "many_threads_under_limit", start_threads_under_limit, fails_to_fill_limit },
+		{ "unreadable_code", NULL, runs_unreadable_code },
 		{ "end_of_stack", NULL, at_the_end_of_a_stack },
 	};
 

@@ -18,6 +18,12 @@ static uint64_t generation, mapping_changes;
 /* The process has opened some /proc/PID/mem for writing, so no object's code is fixed. */
 static bool writes_through_proc;
 
+/*
+ * All code that has been given a protection key lies in here. A thread can stop itself from reading
+ * such code at any instruction, and still run it, so no translation could check it.
+ */
+static uint64_t keyed_start = UINT64_MAX, keyed_end;
+
 static struct module_state {
 	uint64_t examined; /* identity_of() the module that the rest is about */
 	uint64_t inode;
@@ -158,6 +164,8 @@ static struct code_range mapped_code_around(struct task *task, struct mapping_me
 	struct search search = { address };
 	struct code_range *range = memo->ranges;
 
+	if (address >= LOAD(keyed_start) && address < LOAD(keyed_end))
+		return (struct code_range){ 0 };
 	for (unsigned i = 0; memo->changes != changes && i < REMEMBERED_MAPPINGS; i++)
 		STORE(range[i].end, 0);
 	STORE(memo->changes, changes);
@@ -300,6 +308,17 @@ static void expect_remapping(struct task *task, uint64_t start, uint64_t bytes)
 	expect_lost_rights(task, start, bytes);
 }
 
+static void expect_key(struct task *task, uint64_t start, uint64_t bytes)
+{
+	uint64_t old;
+
+	while (start < (old = LOAD(keyed_start)) && !SWAP_IF(keyed_start, old, start))
+		;
+	while (start + bytes > (old = LOAD(keyed_end)) && !SWAP_IF(keyed_end, old, start + bytes))
+		;
+	expect_lost_rights(task, start, bytes);
+}
+
 struct shared_mapping {
 	struct task *task;
 	int fd;
@@ -359,6 +378,9 @@ void code_before_call(struct task *task, uint64_t number, const uint64_t argumen
 		code_may_be_written(task, arguments[0], arguments[1]);
 		if ((arguments[2] & PROT_READ_EXEC) != PROT_READ_EXEC)
 			expect_lost_rights(task, arguments[0], arguments[1]);
+		if (number == SYS_pkey_mprotect && (int)arguments[3] > 0 &&
+		    arguments[2] & PROT_EXEC)
+			expect_key(task, arguments[0], arguments[1]);
 		break;
 	case SYS_munmap:
 		expect_remapping(task, arguments[0], arguments[1]);
