@@ -169,8 +169,8 @@ static double since_opening_ns(const struct replay *replay, const struct gp_log_
 {
 	if (time == replay->end)
 		return (double)replay->recording->duration_ns;
-	return (double)((int64_t)((time->time - replay->recording->head.opened_work) << 1) / 2) /
-	       (1U << GP_FRACTION_BITS);
+	return (double)((int64_t)((time->time - replay->recording->head.opened_work) << 1)) /
+	       (2U << GP_FRACTION_BITS);
 }
 
 static void enter(struct replay *replay, struct gp_call_key key, uint32_t depth, uint64_t ns)

@@ -218,7 +218,7 @@ static void allow_for_budget(struct gp_call_times *times, struct gp_call_tree *t
 {
 	struct gp_call_node *root = tree->root;
 	struct gp_call_node *left_out = gp_call_node_child(root, gp_left_out_key());
-	double factors[GP_AGENT_EVENTS];
+	double factors[GP_AGENT_EVENTS] = { 0 };
 
 	if (left_out->calls <= 0 || root->amounts[0].total <= 0)
 		return;

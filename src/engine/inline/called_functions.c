@@ -311,7 +311,7 @@ void gp_probes_add_whole_program(const struct gp_plan *plan, const struct gp_pro
 
 	if (probes->is_libc)
 		add_fork_returns(object, list);
-	if (gp_target_is_command(&plan->target)
+	if (gp_target_is_command(&plan->target) && !plan->starts_disabled
 		    ? !probes->is_libc || add_thread_starts(object, list)
 		    : probes->is_loader && !probes->is_libc)
 		return;

@@ -6,6 +6,8 @@
 /* The accounts take a system call and a shared cache line, so they are made up only so often. */
 #define ACCOUNTS_WORK WORK(200000)
 #define ACCOUNTS_US 1000
+/* A visit to the agent that takes longer has mostly been a wait, for the CPU or for gateprof. */
+#define LONGEST_STOP_WORK WORK(100000)
 /* A thread starts with this credit, and a span that has begun may run up this debt. */
 #define ADVANCE_NS 2000000
 #define MOST_DEBT_NS 2000000
@@ -55,7 +57,8 @@ void budget_spend(struct thread *thread, uint64_t work)
 {
 	struct tree_budget *budget = &thread->forest->budget;
 
-	budget->spent_work += work + ticks_to_work(budget->stopped_ticks);
+	budget->spent_work +=
+		work + clamp((int64_t)ticks_to_work(budget->stopped_ticks), 0, LONGEST_STOP_WORK);
 	budget->stopped_ticks = 0;
 	if (budget->spent_work >= ACCOUNTS_WORK)
 		make_up_accounts(thread);

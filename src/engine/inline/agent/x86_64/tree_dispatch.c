@@ -2,7 +2,7 @@
 #include "../stretch.h"
 #include "cache.h"
 
-#define CALIBRATION_ROUNDS 5
+#define CALIBRATION_ROUNDS 16
 #define QUICK_STEPS 512
 #define TIMED_STEPS 16
 #define WARM_UP_WORK WORK(50000000)
