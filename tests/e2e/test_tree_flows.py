@@ -101,7 +101,7 @@ def test_sampled_times_are_within_their_uncertainty(trees):
     root = gates["shares"].tree
     one, four = (at(root, name).events["task-clock"] for name in ("one_part", "four_parts"))
     assert four.total + 2 * four.uncertainty > 2 * (one.total - 2 * one.uncertainty)
-    assert root.events["task-clock"].total < 1.05 * int(output)
+    assert root.events.duration_time.total < 1.05 * int(output)
     assert root.events.duration_time.total == pytest.approx(
         gates["shares"].events.duration_time.total, abs=root.events.duration_time.uncertainty
     )

@@ -264,10 +264,10 @@ int main(int count, char **argv)
 	} else if (!strcmp(argv[1], "inlined")) {
 		host();
 	} else if (!strcmp(argv[1], "shares")) {
-		long long started_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+		long long started_ns = clock_ns(CLOCK_MONOTONIC);
 
 		shares();
-		printf("%lld\n", clock_ns(CLOCK_THREAD_CPUTIME_ID) - started_ns);
+		printf("%lld\n", clock_ns(CLOCK_MONOTONIC) - started_ns);
 	} else {
 		for (long i = parameter(argv, "spans", 1); i > 0; i--)
 			mixture();

@@ -13,7 +13,7 @@
 struct gp_call_logs *gp_call_logs_new(const struct gp_plan *plan, const struct gp_channel *channel);
 void gp_call_logs_free(struct gp_call_logs *logs);
 
-/* Takes the piece at `position` of ring `index`. Returns where it ends; or 0 if it makes no sense. */
+/* Takes the piece at `position` of a ring. Returns where it ends; or 0 if it makes no sense. */
 uint64_t gp_call_logs_take_piece(struct gp_call_logs *logs, uint32_t index, uint64_t position,
 				 uint64_t end);
 /*

@@ -95,14 +95,19 @@ static double sampling_error(const struct gp_call_times *times, double ns)
 
 /*
  * The thread is preempted in the translations' own instructions too, and that share of its wait is
- * none of the function's. A system call's wait is all its own.
+ * none of the function's. A system call may wait for another thread whose calls are being followed,
+ * and so for as much longer as following has cost.
  */
 static double waiting_error(const struct gp_call_times *times, const struct gp_call_node *node,
 			    double gross_ns, double cost_ns)
 {
+	const struct gp_arena *arena = times->channel->arena;
 	uint32_t cpu_clocks = times->channel->control->clocks & ~1U;
 	double waited_ns = cpu_clocks ? MAX(-node->amounts[__builtin_ctz(cpu_clocks)].self, 0) : 0;
 
+	if (node->kind == GP_CALLS_SYSTEM && GP_PEEK(arena->threads) > 1 &&
+	    !g_str_has_suffix(node->name, "sleep"))
+		return MIN(waited_ns, (double)GP_PEEK(arena->overhead.cpu_ns));
 	if (node->kind == GP_CALLS_SYSTEM || cost_ns <= 0)
 		return 0;
 	return waited_ns * cost_ns / MAX(gross_ns - waited_ns, cost_ns);

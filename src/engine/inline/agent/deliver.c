@@ -3,11 +3,18 @@
 
 /* The counts are stopped meanwhile, so waiting costs the target time but falsifies no span. */
 #define PATIENCE_US 250000
+/* A tree's kept span can fill the ring a hundred times, and is lost if gateprof is late once. */
+#define PATIENCE_WITH_CALLS_US 2000000
 #define PREFETCHED_WORDS 64
 
 static bool has_room(const struct thread *thread, size_t words)
 {
 	return thread->ring_head + words - LOAD(thread->ring->tail) <= GP_RING_WORDS;
+}
+
+static uint64_t patience_us(void)
+{
+	return control->logs_calls && !LOAD(control->stall) ? PATIENCE_WITH_CALLS_US : PATIENCE_US;
 }
 
 static bool wait_for_room(struct thread *thread, size_t words)
@@ -20,7 +27,7 @@ static bool wait_for_room(struct thread *thread, size_t words)
 	while (!has_room(thread, words)) {
 		uint64_t tail = LOAD(thread->ring->tail);
 
-		if (!gateprof_lives() || microseconds_since(started) > PATIENCE_US) {
+		if (!gateprof_lives() || microseconds_since(started) > patience_us()) {
 			thread->ring_stuck_at = tail + 1;
 			return false;
 		}

@@ -27,7 +27,16 @@ static const struct instruction *look_at(struct soft_cache *cache, uint64_t pc)
 		       : NULL;
 }
 
-/* Whether the code at `pc` overwrites the flags before it reads any. */
+static bool goes_through_word(const struct instruction *instruction)
+{
+	return instruction && instruction->is_relative && !instruction->segment &&
+	       (instruction->flow == FLOW_JUMP_INDIRECT || instruction->flow == FLOW_CALL_INDIRECT);
+}
+
+/*
+ * Whether the code at `pc` overwrites the flags before it reads any. None pass through a stub of
+ * the PLT, since the loader may come between that and its function.
+ */
 static bool flags_are_dead(struct soft_cache *cache, uint64_t pc, uint64_t return_address)
 {
 	for (unsigned i = 0; i < MOST_LOOKED_AT && pc; i++) {
@@ -35,7 +44,9 @@ static bool flags_are_dead(struct soft_cache *cache, uint64_t pc, uint64_t retur
 
 		if (!instruction || instruction->reads_flags)
 			return false;
-		if (instruction->sets_flags)
+		if (instruction->sets_flags ||
+		    (goes_through_word(instruction) && instruction->flow == FLOW_JUMP_INDIRECT &&
+		     !function_around(pc).number))
 			return true;
 		pc += instruction->length;
 		if (instruction->flow == FLOW_RETURN) {
@@ -49,12 +60,6 @@ static bool flags_are_dead(struct soft_cache *cache, uint64_t pc, uint64_t retur
 		}
 	}
 	return false;
-}
-
-static bool goes_through_word(const struct instruction *instruction)
-{
-	return instruction && instruction->is_relative && !instruction->segment &&
-	       (instruction->flow == FLOW_JUMP_INDIRECT || instruction->flow == FLOW_CALL_INDIRECT);
 }
 
 /* The word of the GOT that a call goes through, by itself or by a stub of the PLT; or 0. */
@@ -236,8 +241,7 @@ static void put_if_known(struct emitter *emitter, const struct step *step, struc
 	if (!is_entry_of(callee, target) ||
 	    (request->is_jump && callee.start == function_around(step->pc).start))
 		return;
-	/* The loader may come between a stub of the PLT and its function, so no flags pass there.
-	 */
+	/* A call of a stub passes no flags, wherever that leads. */
 	if ((!word || is_indirect) &&
 	    !flags_are_dead(cache, target, request->is_jump ? 0 : end_of(step)))
 		return;
