@@ -36,12 +36,16 @@ enum gp_turn {
 	GP_TURN_CONTINUES,
 	/* Rust: it does either, as the future's state says. The state's address identifies it. */
 	GP_TURN_POLLS,
+	/* The same, where the poll is known to be the first. Its turn is then like any other. */
+	GP_TURN_POLLS_FIRST,
 };
 
-/* The first states of a Rust future. Each later one stands for an `await`. */
+/* The states of a Rust future. From the last on, there is one for each `await`. */
 enum gp_future_state {
 	GP_FUTURE_UNRESUMED,
 	GP_FUTURE_RETURNED,
+	GP_FUTURE_PANICKED,
+	GP_FUTURE_AWAITING,
 };
 
 /*
@@ -50,12 +54,12 @@ enum gp_future_state {
  */
 GP_INLINE bool gp_coroutine_is_done(enum gp_turn turn, uint64_t first_word, uint64_t body)
 {
-	return turn == GP_TURN_POLLS ? (uint8_t)first_word == GP_FUTURE_RETURNED
+	return turn >= GP_TURN_POLLS ? (uint8_t)first_word == GP_FUTURE_RETURNED
 				     : first_word != body;
 }
 
 /* How many bytes gp_coroutine_is_done() needs. */
 GP_INLINE unsigned gp_coroutine_state_bytes(enum gp_turn turn)
 {
-	return turn == GP_TURN_POLLS ? 1 : sizeof(uint64_t);
+	return turn >= GP_TURN_POLLS ? 1 : sizeof(uint64_t);
 }

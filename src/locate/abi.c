@@ -187,6 +187,10 @@ struct gp_error *gp_locate_check_result(struct gp_object *object, const char *na
 	struct gp_function *function = gp_function_at(object, copy->address);
 	g_autofree char *place = gp_place_name(object, copy->address);
 
+	if (copy->is_coroutine)
+		return gp_error_new(
+			GP_ERROR_UNSUPPORTED, "read the value in a function that it is passed to",
+			"%s is a coroutine or an async fn, whose result is in no register", name);
 	if (copy->instance)
 		return gp_error_new(
 			GP_ERROR_UNSUPPORTED,

@@ -2,6 +2,8 @@
 
 #include "symbols/dies.h"
 
+#include <string.h>
+
 enum {
 	MOST_EDGES = 1 << 24
 };
@@ -173,4 +175,83 @@ const struct gp_graph *gp_graph_at(struct gp_object *object, uint64_t address)
 	add_edges(graph);
 	rank_nodes(graph);
 	return graph;
+}
+
+/* The table of an x86-64 jump that adds an entry to the table's own address; or 0. */
+static uint64_t table_of(const struct gp_graph *graph, unsigned jump)
+{
+	uint8_t base = GP_NO_REGISTER;
+
+	if (graph->nodes[jump].instruction->flow != GP_FLOW_JUMP_INDIRECT)
+		return 0;
+	for (unsigned node = jump; node-- && gp_graph_runs_on(graph, node);) {
+		const struct gp_instruction *at = graph->nodes[node].instruction;
+
+		if (base != GP_NO_REGISTER && at->writes >> base & 1)
+			return at->operation == GP_OP_ADDRESS && at->pc_relative ? at->displacement
+										 : 0;
+		if (base == GP_NO_REGISTER && at->operation == GP_OP_LOAD &&
+		    at->index != GP_NO_REGISTER && at->scale == sizeof(int32_t) &&
+		    !at->displacement)
+			base = at->base;
+	}
+	return 0;
+}
+
+/* A table ends where the next begins, or with the first entry that is no case. */
+static void keep_own_cases(struct gp_object *object, struct gp_graph *graph, unsigned jump,
+			   const GArray *tables)
+{
+	uint64_t table = table_of(graph, jump);
+	struct gp_node *node = &graph->nodes[jump];
+	unsigned *edges = graph->edges + node->first_edge, kept = 0;
+
+	for (uint64_t at = table; at == table || !gp_addresses_contain(tables, at);
+	     at += sizeof(int32_t)) {
+		const uint8_t *bytes = gp_object_bytes(object, at, sizeof(int32_t));
+		unsigned target, place = 0;
+		int32_t distance = 0;
+
+		if (bytes)
+			memcpy(&distance, bytes, sizeof(distance));
+		target = gp_graph_node(graph, table + distance);
+		while (place < node->edges && edges[place] != target)
+			place++;
+		if (place == node->edges)
+			break;
+		if (place >= kept) {
+			edges[place] = edges[kept];
+			edges[kept++] = target;
+		}
+	}
+	for (unsigned i = kept; kept && i < node->edges; i++)
+		graph->nodes[edges[i]].predecessors--;
+	node->edges = kept ? kept : node->edges;
+}
+
+struct gp_graph *gp_graph_narrow(struct gp_object *object, const struct gp_graph *graph)
+{
+	struct gp_graph *copy = g_memdup2(graph, sizeof(*graph));
+	g_autoptr(GArray) tables = gp_addresses_new();
+	unsigned n_edges = 0;
+
+	for (unsigned node = 0; node < graph->count; node++) {
+		n_edges = MAX(n_edges, graph->nodes[node].first_edge + graph->nodes[node].edges);
+		if (table_of(graph, node))
+			gp_addresses_add(tables, table_of(graph, node));
+	}
+	gp_addresses_sort(tables);
+	copy->nodes = g_memdup2(graph->nodes, graph->count * sizeof(*graph->nodes));
+	copy->edges = g_memdup2(graph->edges, n_edges * sizeof(*graph->edges));
+	for (unsigned node = 0; node < graph->count; node++)
+		if (table_of(graph, node))
+			keep_own_cases(object, copy, node, tables);
+	return copy;
+}
+
+void gp_narrow_graph_free(struct gp_graph *graph)
+{
+	g_free(graph->nodes);
+	g_free(graph->edges);
+	g_free(graph);
 }

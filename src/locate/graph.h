@@ -34,6 +34,13 @@ unsigned gp_graph_from(const struct gp_graph *graph, uint64_t address);
 /* The node that starts at an address, or GP_NO_NODE. */
 unsigned gp_graph_node(const struct gp_graph *graph, uint64_t address);
 
+/*
+ * In that graph each jump through a table leads to the cases of all the function's tables. In this
+ * copy, where its own table can be read, it leads only to those. It lasts no longer than `graph`.
+ */
+struct gp_graph *gp_graph_narrow(struct gp_object *object, const struct gp_graph *graph);
+void gp_narrow_graph_free(struct gp_graph *graph);
+
 /* Whether an edge is any but one that closes a loop. */
 static inline bool gp_edge_is_forward(const struct gp_graph *graph, unsigned from, unsigned to)
 {

@@ -85,6 +85,14 @@ static bool is_same_statement(const struct row *a, const struct row *b)
 	       !g_strcmp0(a->file, b->file);
 }
 
+/* A coroutine's body has its name, and is called where the coroutine is declared. */
+static bool is_body_of(struct gp_instance *body, struct gp_instance *coroutine)
+{
+	return coroutine->declared_line &&
+	       gp_die_number(&body->die, DW_AT_call_line) == coroutine->declared_line &&
+	       !g_strcmp0(dwarf_diename(&body->die), dwarf_diename(&coroutine->die));
+}
+
 /* The instances in the same function whose marks look the same, this one included. */
 static GArray *find_lookalikes(struct gp_object *object, uint64_t number)
 {
@@ -96,8 +104,10 @@ static GArray *find_lookalikes(struct gp_object *object, uint64_t number)
 		number--;
 	for (; (other = gp_instance(object, number)) && other->host.addr == instance->host.addr;
 	     number++)
-		if (other->declared_line == line &&
-		    (line || gp_die_origin(other->die).addr == gp_die_origin(instance->die).addr))
+		if ((other->declared_line == line &&
+		     (line ||
+		      gp_die_origin(other->die).addr == gp_die_origin(instance->die).addr)) ||
+		    is_body_of(other, instance))
 			gp_addresses_add(lookalikes, number);
 	return lookalikes;
 }

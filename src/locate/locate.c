@@ -1,5 +1,6 @@
 /* From a point to its sites in one object: functions, offsets and addresses. */
 #include "locate/calls.h"
+#include "locate/coroutines.h"
 #include "locate/ifunc.h"
 #include "locate/inlined.h"
 #include "locate/lines.h"
@@ -113,6 +114,15 @@ static struct gp_error *add_candidate(struct gp_object *object, const struct gp_
 {
 	if (point->has_offset)
 		return add_offset(object, candidate, point->offset, flags, match);
+	if (candidate->future && flags & GP_LOCATE_COROUTINES)
+		return gp_add_future(object, candidate->future, flags, match);
+	if (candidate->future)
+		gp_match_mark(
+			match, GP_ONLY_CREATOR,
+			"its body is %s: a gate on that has a span each time that it is polled",
+			candidate->future->name);
+	if (flags & GP_LOCATE_COROUTINES)
+		gp_drop_inlined_bodies(object, candidate, match);
 	/* First, since it names the cause of what the others would mark only as merged calls. */
 	gp_mark_merged_by_gcc(object, candidate, match);
 	gp_add_inlined(object, candidate->inlined, candidate->entries, flags, match);
@@ -124,7 +134,10 @@ static struct gp_error *add_candidate(struct gp_object *object, const struct gp_
 	gp_mark_shared_implementations(object, candidate, match);
 	gp_mark_lost_names(object, candidate, match);
 	gp_mark_unseen_copies(object, candidate, match);
-	return gp_add_functions(object, candidate->entries, flags, match);
+	GP_TRY(gp_add_functions(object, candidate->entries, flags, match));
+	if (flags & GP_LOCATE_SPAN && !point->is_return)
+		gp_add_coroutine_bodies(object, flags, match);
+	return NULL;
 }
 
 static struct gp_error *ambiguous(struct gp_object *object, const char *name,
@@ -141,22 +154,27 @@ static struct gp_error *ambiguous(struct gp_object *object, const char *name,
 			    name, candidates->len, gp_object_file_name(object));
 }
 
-static struct gp_lookup *look_up(struct gp_object *object, const struct gp_point *point)
+static struct gp_lookup *look_up(struct gp_object *object, const struct gp_point *point,
+				 unsigned flags)
 {
-	return gp_lookup_new(object, point->name,
-			     point->object ? GP_LOOKUP_EVERYTHING : GP_LOOKUP_USUAL);
+	enum gp_lookup_depth depth = point->object ? GP_LOOKUP_EVERYTHING : GP_LOOKUP_USUAL;
+	struct gp_lookup *lookup = gp_lookup_new(object, point->name, depth);
+
+	if (flags & GP_LOCATE_SPAN && !point->is_return && !point->has_offset)
+		gp_lookup_add_futures(object, point->name, depth, lookup);
+	return lookup;
 }
 
 static struct gp_error *locate_function(struct gp_object *object, const struct gp_point *point,
 					unsigned flags, GPtrArray *matches)
 {
-	g_autoptr(gp_lookup) lookup = look_up(object, point);
+	g_autoptr(gp_lookup) lookup = look_up(object, point, flags);
 
 	/* Types are needed to read values, and an object that the point names should have it. */
 	if ((lookup->candidates->len ? flags & GP_LOCATE_ARGUMENTS : !!point->object) &&
 	    gp_debug_download(object)) {
 		gp_lookup_free(lookup);
-		lookup = look_up(object, point);
+		lookup = look_up(object, point, flags);
 	}
 	if (lookup->candidates->len > 1 && !lookup->globbed)
 		return ambiguous(object, point->name, lookup->candidates);
@@ -231,7 +249,7 @@ static bool has_point(struct gp_object *object, const struct gp_point *point)
 
 	if (point->kind == GP_POINT_LINE)
 		return !gp_is_system_library(object) && gp_nearby_lines(object, point).has_file;
-	lookup = look_up(object, point);
+	lookup = look_up(object, point, GP_LOCATE_SPAN);
 	return lookup->candidates->len;
 }
 

@@ -38,10 +38,13 @@ struct search {
 	bool found_local; /* a function that the object does not export */
 };
 
+/* NOLINTNEXTLINE(misc-no-recursion): a future has none of its own */
 static void candidate_free(void *data)
 {
 	struct gp_candidate *candidate = data;
 
+	if (candidate->future)
+		candidate_free(candidate->future);
 	g_free(candidate->name);
 	g_ptr_array_unref(candidate->symbols);
 	g_array_unref(candidate->entries);
@@ -50,18 +53,25 @@ static void candidate_free(void *data)
 	g_free(candidate);
 }
 
+struct gp_candidate *gp_candidate_new(const char *name)
+{
+	struct gp_candidate *candidate = g_new0(struct gp_candidate, 1);
+
+	candidate->name = g_strdup(name);
+	candidate->symbols = g_ptr_array_new();
+	candidate->entries = gp_addresses_new();
+	candidate->resolvers = gp_addresses_new();
+	candidate->inlined = gp_addresses_new();
+	return candidate;
+}
+
 static struct gp_candidate *candidate_named(struct search *search, const char *name)
 {
 	struct gp_candidate *candidate = g_hash_table_lookup(search->by_name, name);
 
 	if (candidate)
 		return candidate;
-	candidate = g_new0(struct gp_candidate, 1);
-	candidate->name = g_strdup(name);
-	candidate->symbols = g_ptr_array_new();
-	candidate->entries = gp_addresses_new();
-	candidate->resolvers = gp_addresses_new();
-	candidate->inlined = gp_addresses_new();
+	candidate = gp_candidate_new(name);
 	g_ptr_array_add(search->lookup->candidates, candidate);
 	g_hash_table_insert(search->by_name, candidate->name, candidate);
 	return candidate;

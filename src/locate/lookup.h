@@ -6,11 +6,14 @@
 /* What one name stands for, before any code is looked at. */
 struct gp_candidate {
 	char *name;
-	GPtrArray *symbols; /* the names of the symbols that fitted */
-	GArray *entries;    /* uint64_t: functions and clones */
-	GArray *resolvers;  /* uint64_t: of IFUNCs */
-	GArray *inlined;    /* uint64_t: the numbers of inlined copies */
+	GPtrArray *symbols;	     /* the names of the symbols that fitted */
+	GArray *entries;	     /* uint64_t: functions and clones */
+	GArray *resolvers;	     /* uint64_t: of IFUNCs */
+	GArray *inlined;	     /* uint64_t: the numbers of inlined copies */
+	struct gp_candidate *future; /* the body of an async fn: see gp_lookup_add_futures() */
 };
+
+struct gp_candidate *gp_candidate_new(const char *name);
 
 struct gp_lookup {
 	GPtrArray *candidates; /* struct gp_candidate */

@@ -58,8 +58,9 @@ struct gp_site {
 	 * LANDING: the stack pointer after the jump.
 	 */
 	struct gp_operand frame;
-	/* What identifies the coroutine: from SUSPEND on, and where a copy with a `turn` starts. */
+	/* What identifies the coroutine: from SUSPEND on, and where a `turn` starts. */
 	struct gp_operand coroutine;
+	enum gp_turn turn; /* of an ENTER or a BEGIN */
 	/* ENTER, BEGIN and HIT, on GP_LOCATE_ARGUMENTS. NONE: not available at this site. */
 	struct gp_operand arguments[GP_ARGUMENTS];
 	const struct gp_value_program
@@ -69,8 +70,9 @@ struct gp_site {
 /* Whether a span or a switch can open here, so that values are read. */
 static inline bool gp_site_opens(const struct gp_site *site)
 {
-	return site->role == GP_SITE_HIT || site->role == GP_SITE_ENTER ||
-	       site->role == GP_SITE_BEGIN;
+	return (site->role == GP_SITE_HIT || site->role == GP_SITE_ENTER ||
+		site->role == GP_SITE_BEGIN) &&
+	       site->turn != GP_TURN_CONTINUES;
 }
 
 /* One copy of the code: a function, a clone, an inlined copy, a range in one function. */
@@ -81,10 +83,16 @@ struct gp_copy {
 	bool leaf;		/* it calls nothing, so nothing abandons it but a signal */
 	/* Its whole call graph is known, and never unwinds, switches or reads the stack. */
 	bool return_probe_safe;
-	enum gp_turn turn; /* what it does for a stackless coroutine */
+	bool is_coroutine; /* a stackless one: its sites have turns, and some lie in its body */
 	uint64_t instance; /* for gp_locate_signature(): which inlined copy, from 1; or 0 */
 	GArray *sites;	   /* struct gp_site. Two can share an address, as in a lone `ret`. */
 };
+
+static inline bool gp_copy_is_future(const struct gp_copy *copy)
+{
+	return copy->is_coroutine &&
+	       g_array_index(copy->sites, struct gp_site, 0).turn >= GP_TURN_POLLS;
+}
 
 /* All that one name stands for in one object. */
 struct gp_match {
@@ -98,9 +106,10 @@ struct gp_match {
 };
 
 enum gp_locate_flags {
-	GP_LOCATE_SPAN = 1 << 0,      /* for --in: where it starts and where it ends */
-	GP_LOCATE_SLIDE = 1 << 1,     /* an entry may move on to an emulated instruction */
-	GP_LOCATE_ARGUMENTS = 1 << 2, /* arguments are read, so a slide must keep them */
+	GP_LOCATE_SPAN = 1 << 0,       /* for --in: where it starts and where it ends */
+	GP_LOCATE_SLIDE = 1 << 1,      /* an entry may move on to an emulated instruction */
+	GP_LOCATE_ARGUMENTS = 1 << 2,  /* arguments are read, so a slide must keep them */
+	GP_LOCATE_COROUTINES = 1 << 3, /* a span is the whole call of a coroutine or an async fn */
 };
 
 /*

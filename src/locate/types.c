@@ -120,6 +120,85 @@ bool gp_argument_parameter(struct gp_object *object, Dwarf_Die *function, unsign
 	return out->addr;
 }
 
+static bool child_tagged(Dwarf_Die *parent, int tag, Dwarf_Die *out)
+{
+	int end = dwarf_child(parent, out);
+
+	while (!end && dwarf_tag(out) != tag)
+		end = dwarf_siblingof(out, out);
+	return !end;
+}
+
+/* The first parameter is a Pin<&mut Future>, and the future is an enum with a variant for each
+ * state. */
+bool gp_future_type_of(Dwarf_Die *body, struct gp_future_type *out)
+{
+	Dwarf_Die function = gp_die_origin(*body), die, type, states;
+	unsigned count = 0;
+
+	if (!child_tagged(&function, DW_TAG_formal_parameter, &die) || !type_of(&die, &type) ||
+	    !child_tagged(&type, DW_TAG_member, &die) || !type_of(&die, &type) ||
+	    !type_of(&type, &die) || !child_tagged(&die, DW_TAG_variant_part, &states) ||
+	    !child_tagged(&states, DW_TAG_member, &die))
+		return false;
+	out->state_offset = (int64_t)gp_die_number(&die, DW_AT_data_member_location);
+	for (int end = dwarf_child(&states, &die); !end; end = dwarf_siblingof(&die, &die))
+		if (dwarf_tag(&die) == DW_TAG_variant && !count++ &&
+		    (!child_tagged(&die, DW_TAG_member, &type) || !type_of(&type, &out->unresumed)))
+			return false;
+	out->awaits = count > GP_FUTURE_AWAITING;
+	return count;
+}
+
+static struct parameters parameters_of_future(Dwarf_Die *body, struct gp_future_type *type)
+{
+	struct parameters out = { 0 };
+	Dwarf_Die member;
+
+	if (!gp_future_type_of(body, type))
+		return out;
+	for (int end = dwarf_child(&type->unresumed, &member); !end && out.count < GP_ARGUMENTS;
+	     end = dwarf_siblingof(&member, &member)) {
+		enum passing passing = dwarf_tag(&member) == DW_TAG_member
+					       ? classify(&member, &out.types[out.count])
+					       : FLOATING;
+
+		if (passing == INTEGER)
+			out.dies[out.count++] = member;
+		else if (passing != FLOATING)
+			return out;
+	}
+	out.complete = true;
+	return out;
+}
+
+bool gp_future_argument(Dwarf_Die *body, unsigned number, Dwarf_Die *out)
+{
+	struct gp_future_type type;
+	struct parameters parameters = parameters_of_future(body, &type);
+
+	if (number < parameters.count)
+		*out = parameters.dies[number];
+	return number < parameters.count;
+}
+
+void gp_future_arguments(Dwarf_Die *body, struct gp_site *site)
+{
+	struct gp_future_type type;
+	struct parameters parameters = parameters_of_future(body, &type);
+
+	for (unsigned i = 0; i < parameters.count; i++)
+		site->arguments[i] = (struct gp_operand){
+			GP_OPERAND_MEMORY,
+			site->coroutine.reg,
+			.size = parameters.types[i].size,
+			.is_signed = parameters.types[i].is_signed,
+			.offset = site->coroutine.offset - type.state_offset +
+				  (int64_t)gp_die_number(&parameters.dies[i],
+							 DW_AT_data_member_location),
+		};
+}
+
 static enum passing classify_result(Dwarf_Die *concrete, bool is_go, struct gp_type *out)
 {
 	Dwarf_Die function = gp_die_origin(*concrete), child;
@@ -143,7 +222,9 @@ static bool signature_of(struct gp_object *object, const struct gp_copy *copy,
 		 g_array_index(copy->sites, struct gp_site, 0).role != GP_SITE_ENTER ||
 		 !gp_subprogram_at(object, copy->address, &function))
 		return false;
-	parameters = parameters_of(object, &function);
+	parameters = gp_copy_is_future(copy)
+			     ? parameters_of_future(&function, &(struct gp_future_type){ 0 })
+			     : parameters_of(object, &function);
 	*out = (struct gp_signature){ .n_arguments =
 					      parameters.complete ? (int)parameters.count : -1 };
 	memcpy(out->arguments, parameters.types, sizeof(out->arguments));

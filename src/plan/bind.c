@@ -251,7 +251,8 @@ static void bind_code(const struct search *search, unsigned flags, GArray *bindi
 	struct gp_error *error;
 
 	if (search->wanted->effect == GP_EFFECT_SPAN)
-		flags |= GP_LOCATE_SPAN;
+		flags |= GP_LOCATE_SPAN |
+			 (gp_plan_may_follow(search->plan) ? GP_LOCATE_COROUTINES : 0);
 	if (reads_values(search))
 		flags |= GP_LOCATE_ARGUMENTS;
 	/* DWARF tells where a parameter is at the very entry, and memory may change after it. */

@@ -96,6 +96,8 @@ struct gp_error *gp_plan_add_keyed(struct gp_plan *plan, const struct gp_gate_sp
 /* Has spans follow the gate's calls, as `match` has them, if they can be suspended; or marks it. */
 void gp_gate_learn_yielding(struct gp_plan *plan, struct gp_gate *gate, struct gp_object *object,
 			    const struct gp_match *match);
+/* Whether spans follow coroutines, or would if a gate needed that. */
+bool gp_plan_may_follow(const struct gp_plan *plan);
 /* Decides `follows_coroutines` for good, once the first points have been looked up. */
 void gp_plan_settle_yielding(struct gp_plan *plan);
 /* Makes a family, before it is started, a guard that others need or are paused by. */

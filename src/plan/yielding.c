@@ -6,9 +6,7 @@
 
 #include "locate/summary.h"
 #include "plan/binder.h"
-#include "symbols/dies.h"
 #include "symbols/go.h"
-#include "symbols/names.h"
 #include "symbols/symtab.h"
 
 #include <string.h>
@@ -23,9 +21,6 @@
 #define FIBRE_MARK                                                                                 \
 	"the call can switch to another coroutine's stack in a way that spans cannot follow: "     \
 	"calls that interleave are lost or mixed"
-#define COROUTINE_MARK                                                                             \
-	"it is a coroutine or an async fn, and its spans hold only the call that creates it, "     \
-	"not its body"
 
 /* Of libc, Boost.Context, the two libcos, libcoro, libaco and minicoro. */
 static const char *const switches[] = {
@@ -43,8 +38,6 @@ struct runtime {
 	/* It may switch where there is no probe: by longjmp(), setcontext(), or code made at run
 	 * time. */
 	bool may_switch_unseen, switches_only_unseen;
-	/* The symbol, and the name, of a function that may create a coroutine -> its body. */
-	GHashTable *bodies;
 };
 
 /* It defines the switches for others. */
@@ -70,89 +63,14 @@ static bool names_any(struct gp_object *object, const char *const *names)
 	return imports_any(object, names);
 }
 
-static void add_cxx_body(GHashTable *bodies, struct gp_function *body)
-{
-	g_autofree char *stem = g_strndup(body->symbol, strcspn(body->symbol, "."));
-
-	/* GCC names the body after its frame's type, whose name ends in the creator's symbol. */
-	for (const char *symbol = stem; symbol; symbol = strstr(symbol + 1, "_Z")) {
-		char *name = gp_source_name(symbol, false);
-
-		g_hash_table_insert(bodies, g_strdup(symbol), body);
-		if (name)
-			g_hash_table_insert(bodies, name, body);
-	}
-}
-
-static void add_rust_body(GHashTable *bodies, struct gp_function *body)
-{
-	static const char *const suffixes[] = { "::{{closure}}", "::{closure#0}" };
-	g_autofree char *name = gp_source_name(body->symbol, false);
-
-	for (size_t i = 0; name && i < G_N_ELEMENTS(suffixes); i++)
-		if (g_str_has_suffix(name, suffixes[i]))
-			g_hash_table_insert(
-				bodies, g_strndup(name, strlen(name) - strlen(suffixes[i])), body);
-}
-
 static void init_runtime(struct gp_object *object, void *state)
 {
 	struct runtime *runtime = state;
-	size_t count;
-	struct gp_function *functions = gp_object_functions(object, &count);
 
-	runtime->bodies = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	runtime->has_fibres = names_any(object, switches);
 	runtime->switches_only_unseen =
 		runtime->has_fibres && !names_any(object, followed_switches);
 	runtime->may_switch_unseen = runtime->has_fibres && imports_any(object, jumps);
-	for (size_t i = 0; i < count; i++) {
-		const char *symbol = functions[i].symbol;
-
-		if (!symbol || *symbol != '_')
-			continue;
-		if (g_str_has_suffix(symbol, ".actor") || g_str_has_suffix(symbol, ".resume"))
-			add_cxx_body(runtime->bodies, &functions[i]);
-		else if (strstr(symbol, "closure$u7d$$u7d$17h") || g_str_has_prefix(symbol, "_RNC"))
-			add_rust_body(runtime->bodies, &functions[i]);
-	}
-}
-
-static void clear_runtime(void *state)
-{
-	g_hash_table_unref(((struct runtime *)state)->bodies);
-}
-
-/*
- * The body of an async fn has a closure's symbol, and only DWARF tells the two apart. Without that,
- * an async fn is known by calling nothing: it only stores its arguments in the future.
- */
-static bool is_async_body(struct gp_object *object, const struct gp_function *body,
-			  const struct gp_copy *creator)
-{
-	Dwarf_Die die;
-
-	if (!gp_subprogram_at(object, body->address, &die))
-		return creator->leaf;
-	die = gp_die_origin(die);
-	return dwarf_diename(&die) && g_str_has_prefix(dwarf_diename(&die), "{async_fn");
-}
-
-/* The function that runs the coroutine which this copy creates; or NULL. */
-static struct gp_function *body_of(const struct runtime *runtime, struct gp_object *object,
-				   const struct gp_match *match, const struct gp_copy *copy)
-{
-	const struct gp_function *function = gp_function_at(object, copy->address);
-	const char *symbol = copy->inlined || !function ? NULL : function->symbol;
-	struct gp_function *body = symbol ? g_hash_table_lookup(runtime->bodies, symbol) : NULL;
-
-	if (body)
-		return body;
-	body = g_hash_table_lookup(runtime->bodies, match->name);
-	/* An overload of a C++ coroutine has its name too, so a symbol decides if there is one. */
-	if (body && gp_symbol_is_outlined(body->symbol))
-		return symbol ? NULL : body;
-	return body && is_async_body(object, body, copy) ? body : NULL;
 }
 
 static bool is_switch(const struct gp_function *function)
@@ -207,16 +125,6 @@ static bool reaches_switch(struct gp_object *object, uint64_t address)
 	return is_program && reached->len == MOST_FUNCTIONS_WALKED;
 }
 
-static void mark_coroutine(struct gp_gate *gate, const struct gp_function *body)
-{
-	g_autofree char *note = g_strdup_printf(
-		"its body is %s: a gate on that has a span each time that it is resumed",
-		body->symbol);
-
-	gate->mark = COROUTINE_MARK;
-	gp_notes_add(&gate->notes, GP_NOTE_LAYOUT, note);
-}
-
 /* Go's concern no gate on C: a goroutine that calls C keeps its thread until the call is over. */
 static bool has_own_switches(struct gp_object *object)
 {
@@ -238,12 +146,17 @@ static bool target_has_fibres(const struct gp_plan *plan)
 	return false;
 }
 
-/* Whether the plan follows coroutines, if need be from now on. A tree follows only threads. */
+/* A tree follows only threads. */
+bool gp_plan_may_follow(const struct gp_plan *plan)
+{
+	return plan->follows_coroutines ||
+	       (!plan->binder->yielding_is_settled && plan->spec->purpose != GP_FOR_TREE);
+}
+
+/* Whether the plan follows coroutines, if need be from now on. */
 static bool start_following(struct gp_plan *plan)
 {
-	plan->follows_coroutines |=
-		!plan->binder->yielding_is_settled && plan->spec->purpose != GP_FOR_TREE;
-	return plan->follows_coroutines;
+	return plan->follows_coroutines = gp_plan_may_follow(plan);
 }
 
 static enum gp_yielding learn_fibres(struct gp_plan *plan, struct gp_gate *gate,
@@ -278,37 +191,26 @@ static enum gp_yielding learn_goroutines(struct gp_plan *plan, struct gp_gate *g
 void gp_gate_learn_yielding(struct gp_plan *plan, struct gp_gate *gate, struct gp_object *object,
 			    const struct gp_match *match)
 {
-	static const struct gp_state_type type = { sizeof(struct runtime), init_runtime,
-						   clear_runtime };
+	static const struct gp_state_type type = { sizeof(struct runtime), init_runtime };
 
 	for (unsigned i = 0; i < match->copies->len; i++) {
 		const struct gp_copy *copy = match->copies->pdata[i];
 		const struct runtime *runtime = gp_object_state(object, &type);
-		const struct gp_function *body = body_of(runtime, object, match, copy);
 		enum gp_yielding yielding = GP_YIELDS_NEVER;
 
 		if (copy->go)
 			yielding = learn_goroutines(plan, gate, object);
-		else if (body)
-			mark_coroutine(gate, body);
 		else if (!copy->leaf && !gate->yielding)
 			yielding = learn_fibres(plan, gate, object, runtime, copy);
+		plan->follows_coroutines |= copy->is_coroutine;
 		gate->yielding = MAX(gate->yielding, yielding);
 	}
-}
-
-static bool target_has_go(const struct gp_plan *plan)
-{
-	for (unsigned i = 0; plan->known_objects && i < plan->known_objects->len; i++)
-		if (gp_object_is_go(plan->known_objects->pdata[i]))
-			return true;
-	return false;
 }
 
 /* What has not been found yet may be in a program with coroutines, and so may a gate to come. */
 void gp_plan_settle_yielding(struct gp_plan *plan)
 {
-	bool is_open = plan->live && (target_has_fibres(plan) || target_has_go(plan));
+	bool is_open = plan->live;
 
 	for (unsigned i = 0; plan->probes_code && i < plan->gates->len; i++)
 		is_open |= !((const struct gp_gate *)plan->gates->pdata[i])->resolved;

@@ -8,9 +8,11 @@
 #include <inttypes.h>
 
 static const char *const role_names[] = {
-	[GP_SITE_HIT] = "hit",	       [GP_SITE_ENTER] = "enter", [GP_SITE_RETURN] = "return",
-	[GP_SITE_TAIL] = "tail",       [GP_SITE_BEGIN] = "begin", [GP_SITE_END] = "end",
-	[GP_SITE_LANDING] = "landing",
+	[GP_SITE_HIT] = "hit",	       [GP_SITE_ENTER] = "enter",
+	[GP_SITE_RETURN] = "return",   [GP_SITE_TAIL] = "tail",
+	[GP_SITE_BEGIN] = "begin",     [GP_SITE_END] = "end",
+	[GP_SITE_LANDING] = "landing", [GP_SITE_IDENTIFY] = "identify",
+	[GP_SITE_DESTROY] = "destroy", [GP_SITE_FREE] = "free",
 };
 
 static void append_ids(GString *out, const char *what, const GArray *ids)

@@ -25,6 +25,21 @@ static struct gp_error *local_value(const struct gp_value_scope *scope, Dwarf_Di
 	return NULL;
 }
 
+/* Until its first poll, a future holds the arguments of its async fn. */
+static bool find_in_future(struct gp_value_scope *scope, const char *name, struct gp_datum *out)
+{
+	const struct gp_site *site = scope->site->site;
+	struct gp_future_type future;
+
+	if (!site || site->turn != GP_TURN_POLLS || !scope->depth ||
+	    !gp_future_type_of(&scope->blocks[0], &future))
+		return false;
+	*out = gp_datum_at(gp_dwarf_type(scope->frame.types, scope->frame.object, future.unresumed),
+			   gp_formula_leaf(scope->frame.pool, GP_STEP_REGISTER, site->coroutine.reg,
+					   site->coroutine.offset - future.state_offset));
+	return gp_datum_enter(out, name);
+}
+
 /* In a method, a field's name is enough. */
 static bool find_own_field(const struct gp_value_scope *scope, const char *name,
 			   struct gp_datum *out, struct gp_error **error)
@@ -112,7 +127,10 @@ static struct gp_error *argument_value(struct gp_value_scope *scope, int number,
 	type = gp_scalar_type(scope->frame.types, GP_DATA_INTEGER,
 			      operand->size ? operand->size : sizeof(long), operand->is_signed);
 	if (scope->depth && scope->frame.at_start &&
-	    gp_argument_parameter(scope->frame.object, &scope->blocks[0], number, &parameter))
+	    (gp_copy_is_future(scope->site->copy)
+		     ? gp_future_argument(&scope->blocks[0], number, &parameter)
+		     : gp_argument_parameter(scope->frame.object, &scope->blocks[0], number,
+					     &parameter)))
 		type = gp_dwarf_type_of(scope->frame.types, scope->frame.object, &parameter);
 	/* As an argument, a reference is the address that it is passed as. */
 	if (type->kind == GP_DATA_REFERENCE)
@@ -304,6 +322,8 @@ struct gp_error *gp_name_value(const struct gp_value_site *site, GPtrArray *pool
 		return argument_value(&scope, gp_argument_number(name), out);
 	if (site->is_return && g_str_equal(name, "ret"))
 		return result_value(&scope, out);
+	if (find_in_future(&scope, name, out))
+		return NULL;
 	is_local = gp_scope_find_local(&scope, name, &local);
 	if (is_local && gp_scope_has_begun(&scope, &local))
 		return local_value(&scope, &local, out);

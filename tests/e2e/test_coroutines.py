@@ -13,6 +13,16 @@ SWITCHES = [
     pytest.param("-DOWN", id="own", marks=pytest.mark.needs("x86_64")),
     pytest.param("-DBOOST -lboost_context", id="boost", marks=pytest.mark.needs("boost")),
 ]
+CXX = [
+    pytest.param("g++", "-O2", id="gcc"),
+    pytest.param("g++", "-O0", id="gcc-O0"),
+    pytest.param("g++", "-O2 -DINLINE_CREATORS -no-pie -fno-pie", id="gcc-inlined"),
+    pytest.param("clang++", "-O2 -DINLINE_CREATORS", id="clang-inlined", marks=pytest.mark.needs("tool:clang++")),
+    pytest.param("clang++", "-O2", id="clang", marks=pytest.mark.needs("tool:clang++")),
+    pytest.param("clang++", "-O0 -g0", id="clang-O0", marks=pytest.mark.needs("tool:clang++")),
+]
+RUST = ["-Copt-level=3", "-Copt-level=0", "-Copt-level=2 -Csymbol-mangling-version=v0"]
+BOTH = pytest.mark.engines("kernel", "inline")
 
 
 def spans_in(path):
@@ -22,16 +32,16 @@ def spans_in(path):
 def faults_in_each(gate):
     """The page faults that every span took, which must be the same, and not marked."""
     faults = gate.events["page-faults"]
-    assert not faults.get("reason") and not gate.events["duration_time"].get("reason")
+    assert not faults.get("reason")
     assert faults.per_span.min == faults.per_span.max
     return faults.per_span.max
 
 
 def assert_durations_are_the_programs(gate, run):
-    """Each line has a call's time by its own clock, and by its caller's. Probes lie between."""
-    inner, outer = zip(*(map(int, line.split()[-2:]) for line in run.stdout.splitlines()))
+    """Each line ends with a time that the program took around one call."""
+    outer = [int(line.split()[-1]) for line in run.stdout.splitlines()]
     duration = gate.events["duration_time"]
-    assert gate.spans == len(inner)
+    assert gate.spans == len(outer)
     assert duration.total <= 1.01 * sum(outer) and duration.per_span.max <= 1.01 * max(outer)
     # Every call waits out sleeps of the scheduler, which no probe's cost can take from it.
     assert duration.per_span.min >= 1_000_000
@@ -102,3 +112,105 @@ def test_why_gives_the_time_between_turns_to_the_queue(gateprof, workload, engin
     gateprof(flags, command, engine=engine).check()
     answer = parse_json(path.read_text())
     assert (answer.spans, answer.causes[0].state) == (200, "queued")
+
+
+def awaiting(workload, scene, cc="g++", flags="-O2", **parameters):
+    return workload("awaiting", scene, cc=cc, flags=f"-std=c++20 {flags}", **parameters)
+
+
+def is_exact(gate):
+    return not (gate.unclosed or gate.missed or gate.get("spans_reason"))
+
+
+@BOTH
+@pytest.mark.parametrize("cc, flags", CXX)
+def test_the_span_of_a_cxx_coroutine_is_the_whole_call(stat, workload, engine, cc, flags):
+    command = awaiting(workload, "fetch", cc, flags)
+    by = "" if "INLINE" in flags else "--by arg0"  # an inlined copy may not have its arguments
+    result = stat(engine, f"--in fetch --in 'fetch > decode' {by} {FAULTS}", command)
+    fetch, decode = result.gates
+    assert is_exact(fetch) and faults_in_each(fetch) == 10
+    assert not by or [row.spans for row in fetch.by] == [1] * 6
+    assert (decode.spans, faults_in_each(decode)) == (6, 4)
+    assert_durations_are_the_programs(fetch, result.run)
+
+
+@BOTH
+@pytest.mark.parametrize("cc, flags", CXX)
+@pytest.mark.parametrize("name, faults", [("serve", 12), ("nest", 18), ("travel", 30)])
+def test_a_cxx_coroutine_may_free_itself_call_itself_or_change_threads(
+    stat, workload, engine, cc, flags, name, faults
+):
+    gate = stat(engine, f"--in {name} {FAULTS}", awaiting(workload, name, cc, flags)).gates[0]
+    assert (gate.spans, gate.unclosed, gate.events["page-faults"].total) == (6, 0, faults)
+    assert is_exact(gate) or "INLINE" in flags
+
+
+@BOTH
+@pytest.mark.guests()
+@pytest.mark.parametrize("cc, flags", [CXX[0], CXX[4]])
+def test_a_coroutine_that_is_destroyed_while_suspended_is_unclosed(
+    stat, workload, engine, cc, flags
+):
+    command = awaiting(workload, "fetch", cc, flags, dropped=2)
+    gate = stat(engine, f"--in fetch --not-in decode {FAULTS}", command)
+    assert (gate.spans, gate.unclosed, gate.events["page-faults"].total) == (4, 2, 4 * 6 + 2 * 2)
+
+
+@BOTH
+def test_samples_carry_the_span_of_the_coroutine_that_ran(record, workload, engine):
+    recording = record(engine, f"--in fetch {FAULTS} -c 1", awaiting(workload, "fetch"))
+    places = Counter(span for sample in recording.samples() for span in sample.gates.items())
+    assert places == {("fetch", n + 1): 10 for n in range(6)}
+
+
+def test_the_result_of_a_coroutine_is_refused(gateprof, workload):
+    run = gateprof("stat --in fetch --show ret --", awaiting(workload, "fetch")).check(125)
+    assert "is a coroutine" in run.stderr
+
+
+@BOTH
+@pytest.mark.needs("tool:rustc")
+@pytest.mark.parametrize("flags", RUST)
+def test_the_span_of_an_async_fn_is_all_its_polls(stat, workload, engine, flags):
+    gates = "--in futures::outer --in futures::middle --in 'futures::outer > futures::inner'"
+    result = stat(engine, f"{gates} --by id {FAULTS}", workload("futures", flags=flags))
+    assert all(map(is_exact, result.gates))
+    assert [(g.spans, faults_in_each(g)) for g in result.gates] == [(6, 10), (6, 8), (12, 3)]
+    assert [row.spans for row in result.gates[2].by] == [2] * 6
+    assert_durations_are_the_programs(result.gates[0], result.run)
+
+
+@BOTH
+@pytest.mark.needs("tool:rustc")
+def test_a_future_is_paused_while_it_awaits_what_is_left_out(stat, workload, engine):
+    flags = f"--in futures::inner --in futures::outer --not-in futures::inner {FAULTS}"
+    result = stat(engine, f"--in futures::middle {flags}", workload("futures", flags=RUST[0]))
+    middle, inner, outer = (gate.events["duration_time"].total for gate in result.gates)
+    assert faults_in_each(result.gates[2]) == 4 and inner <= middle
+    assert result.gates[2].events["duration_time"].per_span.min < 2_000_000 <= middle / 6
+
+
+@BOTH
+@pytest.mark.needs("tool:rustc")
+def test_a_future_that_is_dropped_is_unclosed(stat, workload, engine):
+    flags = f"--in futures::inner --in futures::outer --if 'str(name) == \"odd\"' {FAULTS}"
+    inner, outer = stat(engine, flags, workload("futures", "drop", flags=RUST[0])).gates
+    assert (inner.spans, inner.unclosed) == (8, 2)
+    assert (outer.spans, outer.unclosed, outer.events["page-faults"].total) == (2, 1, 2 * 10 + 4)
+
+
+@BOTH
+@pytest.mark.needs("tool:rustc")
+def test_a_boxed_future_that_awaits_its_own_kind_is_one_span(stat, workload, engine):
+    command = workload("futures", "descend", flags=RUST[0])
+    gate = stat(engine, f"--in futures::descend {FAULTS}", command).gates[0]
+    assert is_exact(gate) and (gate.spans, faults_in_each(gate)) == (6, 3)
+
+
+@pytest.mark.engines("inline")
+@pytest.mark.needs("tool:rustc")
+def test_an_async_fn_is_followed_without_debug_information(stat, workload, engine):
+    command = workload("futures", flags="-Cstrip=debuginfo")
+    gate = stat(engine, f"--in futures::outer {FAULTS}", command).gates[0]
+    assert (gate.spans, faults_in_each(gate)) == (6, 10)

@@ -1,4 +1,4 @@
-"""Spans that follow a key from thread to thread, and the marks on calls that leave their thread."""
+"""Spans that follow a key from thread to thread."""
 
 import json
 import signal
@@ -185,23 +185,3 @@ def test_why_gives_the_time_outside_work_to_the_queue(gateprof, workload, engine
     gateprof(flags, command, engine=engine).check()
     answer = parse_json(path.read_text())
     assert (answer.spans, answer.causes[0].state) == (300, "queued")
-
-
-def is_marked(gate, words, event="duration_time"):
-    return words in (gate.events[event].get("reason") or "")
-
-
-@pytest.mark.engines("inline")
-@pytest.mark.parametrize(
-    "name, flags, creator, plain",
-    [
-        ("generator", "-std=c++20", "produce", "plain"),
-        pytest.param(
-            "futures", "", "futures::fetch", "futures::plain", marks=pytest.mark.needs("tool:rustc")
-        ),
-    ],
-)
-def test_the_creator_of_a_coroutine_is_marked(stat, workload, engine, name, flags, creator, plain):
-    result = stat(engine, f"--in {creator} --in {plain}", workload(name, flags=flags))
-    assert result.gate(creator).spans == 5 and is_marked(result.gate(creator), "not its body")
-    assert not is_marked(result.gate(plain), "coroutine")

@@ -99,7 +99,7 @@ static bool add_point(struct gp_plan *plan, const struct gp_refused_point *point
 	GP_EACH(const struct gp_plan_action, action, actions) {
 		if (action->binding != binding)
 			continue;
-		if (action->copy->go ||
+		if (action->copy->go || action->copy->is_coroutine ||
 		    (action->verb != GP_VERB_ENTER && action->verb != GP_VERB_RETURN))
 			return false;
 		add_breakpoint(list, (struct gp_breakpoint){ point->object, action->site,

@@ -89,9 +89,9 @@ static void add_planned(struct builder *builder, const struct gp_plan_action *pl
 
 	if (planned->verb == GP_VERB_COROUTINE)
 		probe.action.kind = coroutine_kind(planned->site);
-	if (planned->copy->turn && gp_site_opens(planned->site)) {
+	if (planned->site->turn) {
 		probe.action.kind = GP_ACTION_TURN;
-		probe.action.turn = planned->copy->turn;
+		probe.action.turn = planned->site->turn;
 	}
 	placement->tail_calls |= planned->verb == GP_VERB_TAIL;
 	g_array_append_val(builder->list, probe);

@@ -5,9 +5,11 @@
 #include "locate/epilogue.h"
 
 static const char *const roles[] = {
-	[GP_SITE_HIT] = "point",       [GP_SITE_ENTER] = "entry", [GP_SITE_RETURN] = "return",
-	[GP_SITE_TAIL] = "tail call",  [GP_SITE_BEGIN] = "begin", [GP_SITE_END] = "end",
-	[GP_SITE_LANDING] = "landing",
+	[GP_SITE_HIT] = "point",	   [GP_SITE_ENTER] = "entry",
+	[GP_SITE_RETURN] = "return",	   [GP_SITE_TAIL] = "tail call",
+	[GP_SITE_BEGIN] = "begin",	   [GP_SITE_END] = "end",
+	[GP_SITE_LANDING] = "landing",	   [GP_SITE_IDENTIFY] = "coroutine's frame",
+	[GP_SITE_DESTROY] = "destruction", [GP_SITE_FREE] = "free",
 };
 
 /* Whether this is done depends on the other probes near it, which are known only in a run. */

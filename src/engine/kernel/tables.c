@@ -156,7 +156,7 @@ static struct action encode_code_action(struct kernel_tables *tables,
 		.operands = kernel_operands(tables, from->site),
 		.verb = verb_of(from),
 		.rejoined = from->site->rejoined,
-		.turn = gp_site_opens(from->site) ? from->copy->turn : GP_TURN_NONE,
+		.turn = from->site->turn,
 		.inside = from->site->role != GP_SITE_ENTER && !at_ret,
 		.shift = (int16_t)(at_ret ? 1 : -(int)from->slid_instructions),
 	};

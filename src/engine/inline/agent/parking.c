@@ -247,6 +247,17 @@ void span_add_absence(struct span *span, int64_t work)
 	}
 }
 
+/* The plan refuses this for a coroutine, unless its library is loaded too late for a refusal. */
+static bool reads_result(const struct span *span)
+{
+	const struct gp_rules *rules = in_control(span->gate->rules);
+
+	for (unsigned slot = 0; span->captured && slot < rules->n_captures; slot++)
+		if (rules->captures[slot].at_close)
+			return true;
+	return false;
+}
+
 void parked_close(struct thread *thread, struct parked *parked, enum gp_outcome outcome)
 {
 	struct span *span = &parked->span;
@@ -259,7 +270,9 @@ void parked_close(struct thread *thread, struct parked *parked, enum gp_outcome 
 		open = span->outcomes->outcomes.open;
 		span->flags.paused = true;
 		thread->stretch.end_ticks = parked->left_ticks;
-		account_closing(thread, span, NULL, outcome);
+		account_closing(thread, span, NULL,
+				reads_result(span) && outcome == GP_SPAN_CLOSED ? GP_SPAN_MISSED
+										: outcome);
 		span->outcomes->outcomes.open = open;
 	}
 	parked_free(thread, parked);

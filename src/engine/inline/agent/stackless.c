@@ -107,7 +107,7 @@ static bool make_room(struct thread *thread, struct span *span, const struct gp_
 		span_cut(thread, span, GP_SPAN_LOST);
 		return true;
 	}
-	if (action->turn == GP_TURN_POLLS || (call && call == span->turn.call) ||
+	if (action->turn >= GP_TURN_POLLS || (call && call == span->turn.call) ||
 	    (reentry == GP_REENTRY_SAME_CALL && action->turn == span->turn.kind))
 		return false;
 	*displaced = span_park(thread, span);
@@ -119,7 +119,7 @@ __attribute__((noinline)) void turn_begin(struct thread *thread, const struct gp
 {
 	const struct gp_agent_gate *gate = in_control(action->gate);
 	uint64_t address = action->turn == GP_TURN_CREATES ? 0 : coroutine_at(action, hit);
-	bool is_new = action->turn == GP_TURN_CREATES ||
+	bool is_new = action->turn == GP_TURN_CREATES || action->turn == GP_TURN_POLLS_FIRST ||
 		      (action->turn == GP_TURN_POLLS && address &&
 		       *(const uint8_t *)as_pointer(address) <= GP_FUTURE_RETURNED);
 	struct parked *call = is_new ? NULL : parking_find(key_of(gate, address));
@@ -203,7 +203,7 @@ static bool is_done(const struct parked *parked, enum gp_turn kind)
 	uint64_t word = 0;
 	long copied = 1;
 
-	if (kind == GP_TURN_POLLS)
+	if (kind >= GP_TURN_POLLS)
 		word = *(const uint8_t *)as_pointer(parked->call.address);
 	else
 		copied = read_safely(&word, parked->call.address, sizeof(word));

@@ -63,7 +63,7 @@ VERIFIED_ONCE int park(struct thread *thread, __u32 gate_id)
 		flip(span, VECTOR(thread, THREAD_NOW));
 	span->left_ns = now_ns(thread);
 	span->below = thread->hit.parked.gate;
-	parked = store_parked(thread, span, thread->hit.parked.owner, gate_id);
+	parked = store_parked(thread, thread->hit.parked.owner, gate_id);
 	if (parked)
 		thread->hit.parked.gate = gate_id;
 	else
@@ -223,7 +223,7 @@ VERIFIED_ONCE int identify(struct thread *thread, struct span *span, __u32 gate_
 
 	if (!thread || !span)
 		return false;
-	call = store_parked(thread, span, owner, gate_id);
+	call = store_parked(thread, owner, gate_id);
 	if (!call)
 		return false;
 	for (__u64 i = 0; i < shape.width; i++)
@@ -307,7 +307,7 @@ VERIFIED_ONCE int judge_turn(struct thread *thread, struct action *action, __u32
 				   action->rejoined || action->verb == VERB_BEGIN);
 	if (reentry == GP_REENTRY_NEW_CALL)
 		return ROOM_LOST;
-	if (action->turn == GP_TURN_POLLS || (call && call == span->call) ||
+	if (action->turn >= GP_TURN_POLLS || (call && call == span->call) ||
 	    (reentry == GP_REENTRY_SAME_CALL && action->turn == span->turn))
 		return ROOM_NONE;
 	return ROOM_DISPLACE;
@@ -322,7 +322,7 @@ VERIFIED_ONCE int starts_call(struct thread *thread, struct action *action)
 	if (action->turn == GP_TURN_POLLS)
 		return !bpf_probe_read_user(&state, 1, (void *)thread->hit.coroutine) &&
 		       state <= GP_FUTURE_RETURNED;
-	return action->turn == GP_TURN_CREATES;
+	return action->turn != GP_TURN_CONTINUES;
 }
 
 /* Opens a turn, of a new call if `call` is 0. Returns whether that is now to be identified. */
@@ -353,7 +353,7 @@ VERIFIED_ONCE int open_turn(struct thread *thread, struct action *action, __u32 
 	else
 		open_span(thread, span, key.gate, action->verb);
 	if (span->listed)
-		return !call && action->turn == GP_TURN_POLLS;
+		return !call && action->turn >= GP_TURN_POLLS;
 	forget_turn(thread, span, key.gate, GP_SPAN_CLOSED);
 	release_span(thread, span, key.gate);
 	return false;

@@ -50,12 +50,14 @@ VERIFIED_ONCE int copy_values(__u32 to, __u32 from, __u32 gate_id)
 }
 
 /* Copies a thread's span to a new owner. NULL where there is no room. */
-INLINE struct span *store_parked(struct thread *thread, struct span *span, __u32 owner,
-				 __u32 gate_id)
+INLINE struct span *store_parked(struct thread *thread, __u32 owner, __u32 gate_id)
 {
-	struct span_key key = { owner, gate_id };
+	struct span_key key = { thread->key, gate_id };
+	/* Linux 6.1 takes a map's value from another map, but not through an argument. */
+	struct span *span = bpf_map_lookup_elem(&spans, &key);
 
-	if (bpf_map_update_elem(&spans, &key, span, BPF_NOEXIST))
+	key.owner = owner;
+	if (!span || bpf_map_update_elem(&spans, &key, span, BPF_NOEXIST))
 		return NULL;
 	if (!copy_values(owner, thread->key, gate_id))
 		forget_span(&key);
@@ -133,7 +135,7 @@ VERIFIED_ONCE int is_done(struct span *call)
 
 	if (!call)
 		return false;
-	if (call->turn == GP_TURN_POLLS)
+	if (call->turn >= GP_TURN_POLLS)
 		bpf_probe_read_user(&word, 1, (void *)call->coroutine);
 	else
 		word = read_user_word(call->coroutine);
