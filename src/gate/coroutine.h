@@ -19,6 +19,10 @@
  *one. Turns can overlap: a C++ coroutine may hand itself to another thread, which may even finish
  *it, before the first has left the body. So the parked span counts its *holds*, one for each
  *running turn and one until the call is over, and whoever drops the last one closes it.
+ *
+ * A Rust future polls those that it awaits, so they run inside its turns. A C++ coroutine that is
+ * awaited is resumed directly. So one that is created during a turn is *adopted*: its frame leads
+ *to the same parked span, and its turns count as that call's.
  */
 #pragma once
 

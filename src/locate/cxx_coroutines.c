@@ -7,12 +7,15 @@
  *
  * The span opens in f, where the arguments are. The instruction that stores the body's address
  *shows where the frame is, and the other two are given that.
+ *
+ * The coroutines that it may await get the same probes on their own three functions.
  */
 #include "locate/coroutines.h"
 
 #include "locate/calls.h"
 #include "locate/dwarf_index.h"
 #include "locate/pointers.h"
+#include "locate/summary.h"
 #include "symbols/names.h"
 #include "symbols/symtab.h"
 
@@ -21,6 +24,15 @@
 #define INLINED_BODY                                                                               \
 	"the compiler inlined some of the coroutine's body, where spans cannot follow it"
 #define VECTOR_REGISTERS (UINT64_C(1) << 32) /* as one, beside the general ones */
+
+#define MOST_REACHED 4096 /* functions, in the search for those that a coroutine awaits */
+
+/* Of a body to the gate. */
+enum relation {
+	UNRELATED,
+	OWN,
+	ADOPTED
+};
 
 static bool is_body(const char *symbol)
 {
@@ -85,6 +97,17 @@ static bool holds_word(struct gp_object *object, uint64_t address, uint64_t word
 	return bytes && !memcmp(bytes, &word, size);
 }
 
+/* The constant that an x86-64 instruction moves or stores, if it has one; else any number. */
+static uint64_t constant_in(struct gp_object *object, const struct gp_instruction *at)
+{
+	const uint8_t *bytes = gp_object_bytes(object, gp_instruction_end(at) - 4, 4);
+	uint32_t constant = 0;
+
+	if (bytes)
+		memcpy(&constant, bytes, sizeof(constant));
+	return constant;
+}
+
 /* `holders` has the body's address before the instruction. Returns those that have it after. */
 static uint64_t follow_address(struct gp_object *object, const struct gp_instruction *at,
 			       uint64_t body, uint64_t holders)
@@ -125,9 +148,7 @@ static bool stores_address(struct gp_object *object, const struct gp_instruction
 		return false;
 	if (at->source < isa->registers)
 		return holders >> at->source & 1;
-	return holders & VECTOR_REGISTERS ||
-	       holds_word(object, gp_instruction_end(at) - sizeof(uint32_t), body,
-			  sizeof(uint32_t));
+	return holders & VECTOR_REGISTERS || constant_in(object, at) == body;
 }
 
 /* The nodes (uint64_t) that start a frame with the body's address. */
@@ -163,11 +184,11 @@ static struct gp_operand in_register(uint8_t reg, int64_t offset)
 	return (struct gp_operand){ GP_OPERAND_REGISTER, reg, .size = 8, .offset = offset };
 }
 
-/* Returns whether the copy creates this coroutine. */
-static bool add_identifications(struct gp_object *object, struct gp_copy *copy,
-				const struct gp_function *body)
+/* Adds a site for each frame that a function makes for the body. Returns whether there is any. */
+static bool add_frames(struct gp_object *object, enum gp_site_role role, uint64_t function,
+		       const struct gp_function *body, struct gp_copy *copy)
 {
-	const struct gp_graph *graph = gp_graph_at(object, copy->address);
+	const struct gp_graph *graph = gp_graph_at(object, function);
 	g_autoptr(GArray) stores = graph ? find_stores(object, graph, body->address) : NULL;
 	unsigned before = copy->sites->len;
 
@@ -176,7 +197,8 @@ static bool add_identifications(struct gp_object *object, struct gp_copy *copy,
 		uint8_t frame = graph->nodes[node].instruction->base;
 		struct gp_site site;
 
-		if (!copy_holds(object, copy, graph->nodes[node].address))
+		if (role == GP_SITE_IDENTIFY &&
+		    !copy_holds(object, copy, graph->nodes[node].address))
 			continue;
 		while (!graph->nodes[node].instruction->probeable && node &&
 		       gp_graph_runs_on(graph, node - 1) &&
@@ -187,7 +209,7 @@ static bool add_identifications(struct gp_object *object, struct gp_copy *copy,
 		       gp_graph_runs_on(graph, node) &&
 		       !(graph->nodes[node].instruction->writes >> frame & 1))
 			node++;
-		site = gp_site_at(object, GP_SITE_IDENTIFY, graph->nodes[node].instruction);
+		site = gp_site_at(object, role, graph->nodes[node].instruction);
 		site.coroutine = in_register(frame, 0);
 		site.arguments[0] =
 			in_register(GP_REGISTER_SITE, (int64_t)(body->address - site.address));
@@ -298,6 +320,71 @@ static const GPtrArray *bodies_for(struct gp_object *object, const struct gp_mat
 	return bodies_of(object, stem ? stem : match->name);
 }
 
+static void reach(struct gp_object *object, GPtrArray *reached, uint64_t address)
+{
+	struct gp_function *function = gp_function_at(object, address);
+
+	if (function && !function->is_stub && reached->len < MOST_REACHED &&
+	    !g_ptr_array_find(reached, function, NULL))
+		g_ptr_array_add(reached, function);
+}
+
+static void adopt_from(struct gp_object *object, struct gp_function *function, GPtrArray *reached,
+		       GHashTable *added, struct gp_copy *copy)
+{
+	g_autoptr(gp_body) code = gp_body_new(object, function);
+	g_autoptr(GArray) references = gp_references(object, code->instructions, code->count);
+
+	/* Code at a fixed address takes a function's as a constant. */
+	for (size_t i = 0; i < code->count; i++)
+		if (code->instructions[i].operation == GP_OP_ADDRESS ||
+		    code->instructions[i].stores)
+			gp_addresses_add(references, constant_in(object, &code->instructions[i]));
+	gp_addresses_sort(references);
+	GP_EACH(const uint64_t, address, references) {
+		struct gp_function *body = gp_function_at(object, *address);
+		enum relation relation = GPOINTER_TO_INT(g_hash_table_lookup(added, body));
+
+		if (!body || body->address != *address || !is_body(body->symbol) ||
+		    relation == OWN ||
+		    !add_frames(object, GP_SITE_ADOPT, function->address, body, copy) ||
+		    relation == ADOPTED || !add_body(object, body, copy))
+			continue;
+		g_hash_table_insert(added, body, GINT_TO_POINTER(ADOPTED));
+		if (!g_ptr_array_find(reached, body, NULL))
+			g_ptr_array_add(reached, body);
+	}
+}
+
+/* The coroutines that the match's own may await: all that their direct calls can create. */
+static void add_awaited(struct gp_object *object, GHashTable *added, struct gp_match *match)
+{
+	g_autoptr(GPtrArray) reached = g_ptr_array_new();
+	g_autoptr(GList) bodies = g_hash_table_get_keys(added);
+	struct gp_copy *first = NULL;
+
+	for (const GList *body = bodies; body; body = body->next)
+		g_ptr_array_add(reached, body->data);
+	for (unsigned i = 0; i < match->copies->len; i++) {
+		struct gp_copy *copy = match->copies->pdata[i];
+
+		first = first || !copy->is_coroutine ? first : copy;
+		/* Clang puts all that comes before the first suspension in the creator. */
+		if (copy->is_coroutine)
+			reach(object, reached, copy->address);
+	}
+	for (unsigned i = 0; first && i < reached->len; i++) {
+		const struct gp_summary *summary = gp_summary_of(object, reached->pdata[i]);
+
+		adopt_from(object, reached->pdata[i], reached, added, first);
+		GP_EACH(const uint64_t, callee, summary->callees)
+			reach(object, reached, *callee);
+		GP_EACH(const struct gp_exit, exit, summary->exits)
+			if (exit->target)
+				reach(object, reached, exit->target);
+	}
+}
+
 static void follow_copy(struct gp_object *object, const GPtrArray *bodies, GHashTable *added,
 			struct gp_copy *copy, struct gp_match *match)
 {
@@ -307,10 +394,10 @@ static void follow_copy(struct gp_object *object, const GPtrArray *bodies, GHash
 		const struct gp_function *body = bodies->pdata[i];
 
 		copy->is_coroutine =
-			add_identifications(object, copy, body) &&
+			add_frames(object, GP_SITE_IDENTIFY, copy->address, body, copy) &&
 			(g_hash_table_contains(added, body) || add_body(object, body, copy));
 		if (copy->is_coroutine)
-			g_hash_table_add(added, (void *)body);
+			g_hash_table_insert(added, (void *)body, GINT_TO_POINTER(OWN));
 	}
 	if (!copy->is_coroutine) {
 		g_array_set_size(copy->sites, own_sites);
@@ -344,6 +431,7 @@ void gp_add_coroutine_bodies(struct gp_object *object, unsigned flags, struct gp
 				      "is resumed",
 				      ((const struct gp_function *)bodies->pdata[0])->symbol);
 	}
+	add_awaited(object, added, match);
 }
 
 /* GCC gives the body and the destructor the coroutine's own name, and a frame as their parameter.

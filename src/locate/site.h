@@ -37,6 +37,8 @@ enum gp_site_role {
 	GP_SITE_DESTROY,
 	/* One that has finished frees its own frame, if that is what is being freed. */
 	GP_SITE_FREE,
+	/* Another C++ coroutine, which the gate's may await, has its frame. */
+	GP_SITE_ADOPT,
 };
 
 struct gp_site {

@@ -12,7 +12,7 @@ enum gp_verb {
 	GP_VERB_END,   /* a range ends, or a call in the kernel */
 	GP_VERB_ON,
 	GP_VERB_OFF,
-	GP_VERB_COROUTINE, /* what the site's role says: IDENTIFY, DESTROY or FREE */
+	GP_VERB_COROUTINE, /* what the site's role says: IDENTIFY, DESTROY, FREE or ADOPT */
 	/*
 	 * These two concern every span that is open in the frame, whichever gate asked for them. So
 	 * they are listed once for each copy that needs them, and need to be done only once.

@@ -13,6 +13,7 @@ static const char *const role_names[] = {
 	[GP_SITE_BEGIN] = "begin",     [GP_SITE_END] = "end",
 	[GP_SITE_LANDING] = "landing", [GP_SITE_IDENTIFY] = "identify",
 	[GP_SITE_DESTROY] = "destroy", [GP_SITE_FREE] = "free",
+	[GP_SITE_ADOPT] = "adopt",
 };
 
 static void append_ids(GString *out, const char *what, const GArray *ids)

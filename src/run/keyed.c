@@ -42,7 +42,8 @@ struct span {
 struct work {
 	uint64_t id; /* see work_id() */
 	uint64_t key;
-	uint32_t tid;
+	uint32_t tid, call;
+	bool is_suspended;
 	uint64_t joined_ns;
 	struct span *span; /* or NULL, while its key is not open */
 };
@@ -62,6 +63,7 @@ struct gp_keyed {
 	struct gp_open_keys open; /* of struct span */
 	struct span *spare;	  /* one that has been counted, to use again; or NULL */
 	GHashTable *working;	  /* struct work */
+	GHashTable *suspended;	  /* the same, with its call in place of a thread in its id */
 	GArray *gates;		  /* struct gate_state, by the plan's gates */
 	struct gp_tally *sums;
 	uint64_t brief_hits; /* which the engines count in no row */
@@ -97,6 +99,7 @@ struct gp_keyed *gp_keyed_new(const struct gp_plan *plan, gp_span_fn *take_span,
 		take_span,
 		context,
 		.queue = gp_key_queue_new(),
+		.suspended = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
 		.working = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
 		.gates = g_array_new(FALSE, TRUE, sizeof(struct gate_state)),
 		.sums = gp_tally_new(plan),
@@ -126,6 +129,7 @@ void gp_keyed_free(struct gp_keyed *keyed)
 	gp_key_queue_free(keyed->queue);
 	g_free(keyed->spare);
 	g_hash_table_unref(keyed->working);
+	g_hash_table_unref(keyed->suspended);
 	g_array_unref(keyed->gates);
 	gp_tally_free(keyed->sums);
 	g_free(keyed);
@@ -200,6 +204,7 @@ void gp_keyed_take(struct gp_keyed *keyed, const struct gp_span_record *record)
 	moment->pid = record->pid;
 	moment->cpu = record->cpu;
 	moment->outcome = record->outcome;
+	moment->call = record->span;
 	if (gate->keying.role == GP_KEY_OPENS)
 		moment->data = keep_values(keyed, record);
 	else if (ends_work && record->outcome == GP_SPAN_CLOSED)
@@ -286,7 +291,7 @@ static void tell_of_work(struct gp_keyed *keyed, const struct work *work, uint64
 	record.tid = work->tid;
 	record.open_ns = record.close_ns = time_ns;
 	record.ends_work = ends;
-	if (keyed->plan->samples)
+	if (keyed->plan->samples && !work->is_suspended)
 		keyed->take_span(keyed->context, &record);
 }
 
@@ -337,17 +342,24 @@ static void add_work(const struct gp_keyed *keyed, struct span *span,
 					  : span->counts[i] + counts[i];
 }
 
+static void stop_working(struct gp_keyed *keyed, struct work *work, uint64_t time_ns)
+{
+	struct span *span = work->span;
+	uint64_t until_ns = span->outcome == GP_SPAN_OPEN ? time_ns : span->close_ns;
+
+	if (!work->is_suspended)
+		span->worked_ns += until_ns - MIN(work->joined_ns, until_ns);
+	tell_of_work(keyed, work, time_ns, true);
+}
+
 static void leave(struct gp_keyed *keyed, struct work *work, const struct gp_key_moment *end)
 {
 	struct span *span = work->span;
-	uint64_t until_ns;
 
 	if (!span)
 		return;
-	until_ns = span->outcome == GP_SPAN_OPEN ? end->time_ns : span->close_ns;
-	span->worked_ns += until_ns - MIN(work->joined_ns, until_ns);
+	stop_working(keyed, work, end->time_ns);
 	add_work(keyed, span, end);
-	tell_of_work(keyed, work, end->time_ns, true);
 	work->span = NULL;
 	if (!--span->workers && span->outcome != GP_SPAN_OPEN)
 		finish(keyed, span, work->tid);
@@ -359,24 +371,67 @@ static struct gp_open_key **find_key(struct gp_keyed *keyed, const struct gp_key
 				 gate_at(keyed, moment->gate)->keying.gate, moment->pid);
 }
 
+/* A call of --work is in a coroutine, which leaves its thread. */
+static void suspend_work(struct gp_keyed *keyed, struct work *work,
+			 const struct gp_key_moment *moment)
+{
+	if (work->span)
+		stop_working(keyed, work, moment->time_ns);
+	g_hash_table_steal(keyed->working, work);
+	work->is_suspended = true;
+	work->id = work_id(moment->gate, work->call);
+	g_hash_table_add(keyed->suspended, work);
+}
+
+static void start_work(struct gp_keyed *keyed, struct work *work,
+		       const struct gp_key_moment *moment)
+{
+	struct gp_key_moment keyed_moment = *moment;
+	struct span *span;
+
+	work->id = work_id(moment->gate, moment->tid);
+	work->tid = moment->tid;
+	work->is_suspended = false;
+	work->joined_ns = moment->time_ns;
+	g_hash_table_add(keyed->working, work);
+	keyed_moment.key = work->key;
+	if (work->span)
+		tell_of_work(keyed, work, moment->time_ns, false);
+	else if ((span = (struct span *)*find_key(keyed, &keyed_moment)))
+		join(keyed, span, moment);
+}
+
 static void replay_work(struct gp_keyed *keyed, const struct gp_key_moment *moment)
 {
 	struct work *work = find_work(keyed, moment->gate, moment->tid);
-	struct span *span;
+	struct work *suspended =
+		moment->outcome == GP_SPAN_OPEN
+			? NULL
+			: g_hash_table_lookup(keyed->suspended,
+					      &(uint64_t){ work_id(moment->gate, moment->call) });
+	bool starts = moment->outcome == GP_SPAN_OPEN ||
+		      (moment->outcome == GP_SPAN_RESUMED && suspended);
 
-	/* At an opening too: the end of the thread's last call then went untold. */
-	if (work) {
+	if (moment->outcome == GP_SPAN_SUSPENDED && work && work->call == moment->call) {
+		suspend_work(keyed, work, moment);
+	} else if (moment->outcome < GP_SPAN_SUSPENDED && suspended) {
+		leave(keyed, suspended, moment);
+		g_hash_table_remove(keyed->suspended, suspended);
+	} else if (work && (starts || moment->outcome < GP_SPAN_SUSPENDED)) {
+		/* At a start too: the end of the thread's last call then went untold. */
 		leave(keyed, work, moment);
 		g_hash_table_remove(keyed->working, work);
 	}
-	if (moment->outcome != GP_SPAN_OPEN)
+	if (!starts)
 		return;
-	work = g_new(struct work, 1);
-	*work = (struct work){ work_id(moment->gate, moment->tid), moment->key, moment->tid };
-	g_hash_table_add(keyed->working, work);
-	span = (struct span *)*find_key(keyed, moment);
-	if (span)
-		join(keyed, span, moment);
+	if (suspended) {
+		g_hash_table_steal(keyed->suspended, suspended);
+		work = suspended;
+	} else {
+		work = g_new(struct work, 1);
+		*work = (struct work){ .key = moment->key, .call = moment->call };
+	}
+	start_work(keyed, work, moment);
 }
 
 static void replay_on(struct gp_keyed *keyed, struct gp_key_moment *moment)
@@ -466,6 +521,10 @@ void gp_keyed_cut(struct gp_keyed *keyed, enum gp_outcome outcome)
 	while (g_hash_table_iter_next(&next, &item, NULL))
 		leave(keyed, item, &now);
 	g_hash_table_remove_all(keyed->working);
+	g_hash_table_iter_init(&next, keyed->suspended);
+	while (g_hash_table_iter_next(&next, &item, NULL))
+		leave(keyed, item, &now);
+	g_hash_table_remove_all(keyed->suspended);
 	for (struct gp_open_key *key = gp_open_keys_clear(&keyed->open), *later; key; key = later) {
 		later = key->next;
 		end_span(keyed, (struct span *)key, outcome, now.time_ns);

@@ -13,13 +13,14 @@ SWITCHES = [
     pytest.param("-DOWN", id="own", marks=pytest.mark.needs("x86_64")),
     pytest.param("-DBOOST -lboost_context", id="boost", marks=pytest.mark.needs("boost")),
 ]
+CLANG = pytest.mark.needs("tool:clang++")
 CXX = [
     pytest.param("g++", "-O2", id="gcc"),
     pytest.param("g++", "-O0", id="gcc-O0"),
     pytest.param("g++", "-O2 -DINLINE_CREATORS -no-pie -fno-pie", id="gcc-inlined"),
-    pytest.param("clang++", "-O2 -DINLINE_CREATORS", id="clang-inlined", marks=pytest.mark.needs("tool:clang++")),
-    pytest.param("clang++", "-O2", id="clang", marks=pytest.mark.needs("tool:clang++")),
-    pytest.param("clang++", "-O0 -g0", id="clang-O0", marks=pytest.mark.needs("tool:clang++")),
+    pytest.param("clang++", "-O2 -DINLINE_CREATORS", id="clang-inlined", marks=CLANG),
+    pytest.param("clang++", "-O2", id="clang", marks=CLANG),
+    pytest.param("clang++", "-O0 -g0", id="clang-O0", marks=CLANG),
 ]
 RUST = ["-Copt-level=3", "-Copt-level=0", "-Copt-level=2 -Csymbol-mangling-version=v0"]
 BOTH = pytest.mark.engines("kernel", "inline")
@@ -164,6 +165,25 @@ def test_samples_carry_the_span_of_the_coroutine_that_ran(record, workload, engi
     assert places == {("fetch", n + 1): 10 for n in range(6)}
 
 
+@BOTH
+@pytest.mark.parametrize("cc, flags", CXX)
+def test_a_cxx_coroutine_includes_those_that_it_awaits(stat, workload, engine, cc, flags):
+    gates = f"--in request --in 'request > decode' --in 'run_ready > fetch' {FAULTS}"
+    request, decode, fetch = stat(engine, gates, awaiting(workload, "request", cc, flags)).gates
+    assert (request.spans, request.events["page-faults"].total) == (6, 6 * 12)
+    assert (decode.spans, fetch.spans, request.unclosed) == (6, 0, 0)
+
+
+@BOTH
+def test_work_for_a_key_follows_its_fibre(stat, record, workload, engine):
+    flags = f"--on enter --off leave --key arg0 --work handle {FAULTS}"
+    gate = stat(engine, flags, workload("fibres"))
+    assert (gate.spans, faults_in_each(gate)) == (20, 10)
+    samples = record(engine, f"{flags} -c 1", workload("fibres")).samples()
+    places = Counter(number for sample in samples for number in sample.gates.values())
+    assert places == {n + 1: 10 for n in range(20)}
+
+
 def test_the_result_of_a_coroutine_is_refused(gateprof, workload):
     run = gateprof("stat --in fetch --show ret --", awaiting(workload, "fetch")).check(125)
     assert "is a coroutine" in run.stderr
@@ -185,10 +205,10 @@ def test_the_span_of_an_async_fn_is_all_its_polls(stat, workload, engine, flags)
 @pytest.mark.needs("tool:rustc")
 def test_a_future_is_paused_while_it_awaits_what_is_left_out(stat, workload, engine):
     flags = f"--in futures::inner --in futures::outer --not-in futures::inner {FAULTS}"
-    result = stat(engine, f"--in futures::middle {flags}", workload("futures", flags=RUST[0]))
-    middle, inner, outer = (gate.events["duration_time"].total for gate in result.gates)
-    assert faults_in_each(result.gates[2]) == 4 and inner <= middle
-    assert result.gates[2].events["duration_time"].per_span.min < 2_000_000 <= middle / 6
+    result = stat(engine, flags, workload("futures", flags=RUST[0]))
+    inner, outer = (gate.events["duration_time"].total for gate in result.gates)
+    assert faults_in_each(result.gates[1]) == 4 and inner >= 12 * 1_000_000
+    assert outer + inner <= 1.01 * sum(map(int, result.run.stdout.split()))
 
 
 @BOTH

@@ -121,6 +121,16 @@ GATED long long handle(long self, int depth)
 	return clock_ns(CLOCK_MONOTONIC) - start_ns;
 }
 
+GATED void enter(long self)
+{
+	current = self;
+}
+
+GATED void leave(long self)
+{
+	REQUIRE(current == self);
+}
+
 static void run_fibre(void)
 {
 	long self = current;
@@ -128,7 +138,9 @@ static void run_fibre(void)
 	for (long i = 0; i < n_calls; i++) {
 		long long start_ns = clock_ns(CLOCK_MONOTONIC);
 
+		enter(self);
 		fibres[self].inner_ns[i] = handle(self, 0);
+		leave(self);
 		fibres[self].outer_ns[i] = clock_ns(CLOCK_MONOTONIC) - start_ns;
 	}
 	/* A call that is under no handle(). */

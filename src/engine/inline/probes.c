@@ -45,6 +45,7 @@ static enum gp_action_kind coroutine_kind(const struct gp_site *site)
 		[GP_SITE_SUSPEND] = GP_ACTION_SUSPEND, [GP_SITE_RESUME] = GP_ACTION_RESUME,
 		[GP_SITE_ABANDON] = GP_ACTION_ABANDON, [GP_SITE_IDENTIFY] = GP_ACTION_IDENTIFY,
 		[GP_SITE_DESTROY] = GP_ACTION_DESTROY, [GP_SITE_FREE] = GP_ACTION_FREE,
+		[GP_SITE_ADOPT] = GP_ACTION_ADOPT,
 	};
 
 	return kinds[site->role];

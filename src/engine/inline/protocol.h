@@ -51,6 +51,7 @@ enum gp_action_kind {
 	GP_ACTION_IDENTIFY,
 	GP_ACTION_DESTROY,
 	GP_ACTION_FREE,
+	GP_ACTION_ADOPT,
 	GP_ACTION_WHOLE_PROGRAM, /* opens that gate of a tree, once in each thread */
 	GP_ACTION_PROCESS,	 /* from here on they concern the process, not its spans */
 	GP_ACTION_THREAD_END = GP_ACTION_PROCESS,

@@ -10,6 +10,7 @@ static const char *const roles[] = {
 	[GP_SITE_BEGIN] = "begin",	   [GP_SITE_END] = "end",
 	[GP_SITE_LANDING] = "landing",	   [GP_SITE_IDENTIFY] = "coroutine's frame",
 	[GP_SITE_DESTROY] = "destruction", [GP_SITE_FREE] = "free",
+	[GP_SITE_ADOPT] = "awaited frame",
 };
 
 /* Whether this is done depends on the other probes near it, which are known only in a run. */

@@ -18,6 +18,7 @@
 struct slot {
 	uint64_t key;
 	struct parked *parked;
+	uint32_t generation; /* of `parked`, when it was added */
 };
 
 struct parking {
@@ -63,6 +64,7 @@ bool parking_add(uint64_t key, struct parked *parked)
 		for (struct slot *slot = run; slot < run + RUN_SLOTS; slot++) {
 			if (LOAD(slot->key) || !SWAP_IF(slot->key, 0, key))
 				continue;
+			slot->generation = parked->generation;
 			STORE(slot->parked, parked);
 			return true;
 		}
@@ -88,8 +90,9 @@ static struct slot *find_slot(uint64_t key)
 struct parked *parking_find(uint64_t key)
 {
 	struct slot *slot = find_slot(key);
+	struct parked *parked = slot ? LOAD(slot->parked) : NULL;
 
-	return slot ? LOAD(slot->parked) : NULL;
+	return parked && parked->generation == slot->generation ? parked : NULL;
 }
 
 struct parked *parking_take(uint64_t key, struct parked *expected)
@@ -99,6 +102,8 @@ struct parked *parking_take(uint64_t key, struct parked *expected)
 
 	if (!slot || !parked || !SWAP_IF(slot->parked, parked, NULL))
 		return NULL;
+	if (parked->generation != slot->generation)
+		parked = NULL;
 	STORE(slot->key, 0);
 	return parked;
 }
@@ -140,6 +145,7 @@ void parked_free(struct thread *thread, struct parked *parked)
 	struct parking *all = process->parking;
 	uint64_t list;
 
+	parked->generation++;
 	if (parked->counted_in && parked->epoch == epoch)
 		FETCH_ADD(parked->counted_in->outcomes.open, -1);
 	if (thread->n_spare_parked < MOST_SPARES) {

@@ -8,6 +8,7 @@
 struct parked {
 	struct parked *next; /* of the same coroutine, and opened later; or the next free one */
 	uint32_t epoch;
+	uint32_t generation;	    /* rises each time that it is freed */
 	uint64_t left_ticks;	    /* when its last turn ended */
 	struct gp_cell *counted_in; /* so that it shows as unclosed if the process ends; or NULL */
 	struct gp_captured *values; /* room for those of any gate, once one has had some */
@@ -40,10 +41,11 @@ void span_unpark(struct thread *thread, struct parked *parked);
 /* Adds time that it spent suspended to the duration of a paused span, and to no other clock. */
 void span_add_absence(struct span *span, int64_t work);
 
-/* The process's table. A key is not 0, and is in it only once. */
+/* The process's table. A key is not 0, and is in it only once. Several may lead to one span,
+ * and those that outlast it lead nowhere. */
 bool parking_add(uint64_t key, struct parked *parked);
 struct parked *parking_find(uint64_t key);
-/* With `expected`, it removes nothing else. */
+/* Removes the key, and returns what it led to. With `expected`, only if it leads to that. */
 struct parked *parking_take(uint64_t key, struct parked *expected);
 
 #pragma GCC visibility pop

@@ -61,7 +61,7 @@ act_on_other_spans(struct thread *thread, const struct gp_action *action, struct
 		spans_switch_stack(thread, action, hit);
 	else if (action->kind == GP_ACTION_TURN)
 		turn_begin(thread, action, hit);
-	else if (action->kind >= GP_ACTION_IDENTIFY && action->kind <= GP_ACTION_FREE)
+	else if (action->kind >= GP_ACTION_IDENTIFY && action->kind <= GP_ACTION_ADOPT)
 		turn_act(thread, action, hit);
 }
 
@@ -92,7 +92,7 @@ static __attribute__((noinline)) struct thread *find_thread(const struct hit *hi
 			(action->kind == GP_ACTION_WHOLE_PROGRAM && tree_wants_thread(hit));
 		if (action->kind == GP_ACTION_RESUME || action->kind == GP_ACTION_ABANDON)
 			make |= coroutine_is_parked(action, hit);
-		make |= action->kind == GP_ACTION_DESTROY;
+		make |= action->kind == GP_ACTION_DESTROY || action->kind == GP_ACTION_ADOPT;
 		if (action->kind == GP_ACTION_LANDING)
 			thread_recover(hit);
 	}

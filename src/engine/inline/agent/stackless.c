@@ -35,11 +35,12 @@ static void finish(struct thread *thread, struct parked *parked, enum gp_outcome
 }
 
 /* The call that last had this address was dropped unseen, some time after its last turn. */
-static void forget_earlier_call(struct thread *thread, uint64_t key)
+static void forget_earlier_call(struct thread *thread, const struct gp_agent_gate *gate,
+				uint64_t address)
 {
-	struct parked *earlier = parking_take(key, NULL);
+	struct parked *earlier = parking_take(key_of(gate, address), NULL);
 
-	if (earlier)
+	if (earlier && earlier->call.address == address)
 		finish(thread, earlier, GP_SPAN_UNCLOSED, earlier->left_ticks);
 }
 
@@ -49,7 +50,7 @@ static void identify(struct thread *thread, struct span *span, uint64_t address,
 	uint64_t key = key_of(span->gate, address);
 	struct parked *parked;
 
-	forget_earlier_call(thread, key);
+	forget_earlier_call(thread, span->gate, address);
 	remember_starts(thread);
 	parked = parked_new(thread, span);
 	if (parked) {
@@ -69,13 +70,23 @@ static void identify(struct thread *thread, struct span *span, uint64_t address,
 	span_cut(thread, span, GP_SPAN_MISSED);
 }
 
+/* An adopted coroutine may run on while its parent ends, on any thread. */
+static bool hold(struct parked *parked)
+{
+	uint32_t holds;
+
+	while ((holds = LOAD(parked->call.holds)) && LOAD(parked->call.outcome) == GP_SPAN_OPEN)
+		if (SWAP_IF(parked->call.holds, holds, holds + 1))
+			return true;
+	return false;
+}
+
 static void continue_call(struct thread *thread, struct span *span, struct parked *parked)
 {
 	bool measured = parked->span.state == MEASURED;
 
-	if (measured && !account_find_row(thread, span))
+	if ((measured && !account_find_row(thread, span)) || !hold(parked))
 		return;
-	FETCH_ADD(parked->call.holds, 1);
 	if (parked->call.left_paused)
 		FETCH_ADD(parked->call.present_ticks,
 			  span->turn.started_ticks - parked->left_ticks);
@@ -134,7 +145,7 @@ __attribute__((noinline)) void turn_begin(struct thread *thread, const struct gp
 	thread->stretch.unusual = true;
 	thread->suspended_guards &= ~(gate->paused_by | gate->guard);
 	if (is_new)
-		forget_earlier_call(thread, key_of(gate, address));
+		forget_earlier_call(thread, gate, address);
 	span_take_frame(span, action, hit);
 	span->turn = (struct turn){ action->turn, .displaced = displaced };
 	if (is_new)
@@ -216,6 +227,7 @@ __attribute__((noinline)) void turn_end(struct thread *thread, struct span *span
 	struct parked *parked = span->turn.call;
 	const struct gp_agent_gate *gate = span->gate;
 	uint64_t ticks = read_ticks();
+	bool was_paused = span->flags.paused;
 
 	thread->stretch.unusual = true;
 	if (span->state == MEASURED && !span->flags.paused)
@@ -232,10 +244,19 @@ __attribute__((noinline)) void turn_end(struct thread *thread, struct span *span
 	} else {
 		/* The future that awaits this one is about to be suspended, inside it. */
 		thread->suspended_guards |= gate->guard;
-		parked->call.left_paused = gate->paused_by & thread->suspended_guards;
+		parked->call.left_paused = was_paused || gate->paused_by & thread->suspended_guards;
 	}
 	release(thread, parked);
 	turn_forget(thread, span, outcome);
+}
+
+static void adopt(struct thread *thread, const struct span *span, uint64_t address)
+{
+	thread->stretch.unusual = true;
+	forget_earlier_call(thread, span->gate, address);
+	if (span->state != CLOSED && span->turn.call &&
+	    !parking_add(key_of(span->gate, address), span->turn.call))
+		STORE(arena->gates[span->gate->index].parking_full, true);
 }
 
 static void destroy(struct thread *thread, struct span *span, const struct gp_action *action,
@@ -245,7 +266,11 @@ static void destroy(struct thread *thread, struct span *span, const struct gp_ac
 	bool is_running = parked && span->state != CLOSED && span->turn.call == parked;
 	uint64_t ticks = read_ticks(), word = 0;
 
-	if (!parked || (action->kind == GP_ACTION_FREE && !is_running))
+	if (!parked || parked->call.address != address) {
+		parking_take(key_of(span->gate, address), NULL);
+		return;
+	}
+	if (action->kind == GP_ACTION_FREE && !is_running)
 		return;
 	if (action->kind == GP_ACTION_DESTROY)
 		memcpy(&word, as_pointer(address),
@@ -267,7 +292,9 @@ __attribute__((noinline)) void turn_act(struct thread *thread, const struct gp_a
 	const struct gp_operands *operands = in_control(action->operands);
 	struct span *span = span_for(thread, in_control(action->gate));
 
-	if (span && action->kind != GP_ACTION_IDENTIFY)
+	if (span && action->kind == GP_ACTION_ADOPT)
+		adopt(thread, span, coroutine_at(action, hit));
+	else if (span && action->kind != GP_ACTION_IDENTIFY)
 		destroy(thread, span, action, coroutine_at(action, hit));
 	else if (span && span->state != CLOSED && span->turn.kind == GP_TURN_CREATES &&
 		 !span->turn.call)

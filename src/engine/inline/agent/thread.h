@@ -329,7 +329,7 @@ void spans_switch_stack(struct thread *thread, const struct gp_action *action,
 
 /* stackless.c */
 void turn_begin(struct thread *thread, const struct gp_action *action, const struct hit *hit);
-/* Does GP_ACTION_IDENTIFY, GP_ACTION_DESTROY or GP_ACTION_FREE. */
+/* Does GP_ACTION_IDENTIFY, GP_ACTION_DESTROY, GP_ACTION_FREE or GP_ACTION_ADOPT. */
 void turn_act(struct thread *thread, const struct gp_action *action, const struct hit *hit);
 /* In place of closing a span that has a `turn.call`. */
 void turn_end(struct thread *thread, struct span *span, enum gp_outcome outcome);

@@ -254,9 +254,9 @@ VERIFIED_ONCE int continue_call(struct thread *thread, struct span *span, struct
 	if (!thread || !span || !action)
 		return 0;
 	call = bpf_map_lookup_elem(&spans, &(struct span_key){ owner, action->gate });
-	if (!call || call->epoch != board.epoch)
+	/* An adopted coroutine may run on while its parent ends, on any thread. */
+	if (!call || call->epoch != board.epoch || call->outcome || !atomic_add(&call->holds, 1))
 		return 0;
-	atomic_add(&call->holds, 1);
 	if (call->left_paused)
 		atomic_add(&call->present_ns, now_ns(thread) - call->left_ns);
 	call->left_paused = false;
@@ -376,6 +376,33 @@ INLINE bool begin_turn(struct thread *thread, struct action *action)
 	return room != ROOM_NONE && open_turn(thread, action, call, room == ROOM_DISPLACE);
 }
 
+/*
+ * Finds the call whose own frame is the hit's coroutine. What else is listed there is an adoption,
+ * which is over once the frame is freed or used again.
+ */
+VERIFIED_ONCE int find_own_call(struct thread *thread, __u32 gate_id)
+{
+	struct span *call;
+
+	if (!thread || !find_parked(thread, gate_id, false))
+		return false;
+	call = bpf_map_lookup_elem(&spans, &(struct span_key){ thread->hit.parked.owner, gate_id });
+	if (call && call->coroutine == thread->hit.coroutine)
+		return true;
+	find_parked(thread, gate_id, true);
+	return false;
+}
+
+VERIFIED_ONCE int adopt(struct thread *thread, __u32 gate_id)
+{
+	struct span *span = thread ? span_of(thread, gate_id) : NULL;
+
+	if (span && span->listed && span->call &&
+	    !list_parked(thread, gate_id, span->call, gate_id))
+		count_unparked(gate_id);
+	return 0;
+}
+
 enum destruction {
 	DESTROYS_NOTHING,
 	DESTROYS_RUNNING,
@@ -388,7 +415,7 @@ VERIFIED_ONCE int judge_destruction(struct thread *thread, struct action *action
 	struct span *span, *call;
 	bool done;
 
-	if (!thread || !action || !find_parked(thread, action->gate, false))
+	if (!thread || !action || !find_own_call(thread, action->gate))
 		return DESTROYS_NOTHING;
 	span = span_of(thread, action->gate);
 	call = bpf_map_lookup_elem(&spans,
@@ -443,18 +470,22 @@ VERIFIED_ONCE int act_on_stackless(struct thread *thread, __u32 index)
 		read_operand(thread->hit.ctx, action->operands, GP_FRAME_OPERAND,
 			     &thread->hit.frame);
 	coroutine_at(thread, action->operands + 1);
-	if (action->verb > VERB_IDENTIFY) {
+	if (action->verb == VERB_DESTROY || action->verb == VERB_FREE) {
 		destruction = judge_destruction(thread, action);
 		if (destruction == DESTROYS_RUNNING)
 			end_span(thread, action->gate, GP_SPAN_CLOSED);
 		else if (destruction != DESTROYS_NOTHING)
 			close_parked(thread, thread->hit.parked.owner, action->gate,
 				     destruction == DESTROYS_FINISHED ? CLOSE_DONE : CLOSE_NOW);
-	} else if (action->turn ? begin_turn(thread, action) : awaits_identity(thread, action)) {
+	} else if (action->verb == VERB_ADOPT ||
+		   (action->turn ? begin_turn(thread, action) : awaits_identity(thread, action))) {
 		/* The call that last had this address was dropped unseen. */
-		if (find_parked(thread, action->gate, false))
+		if (find_own_call(thread, action->gate))
 			close_parked(thread, thread->hit.parked.owner, action->gate, CLOSE_AS_LEFT);
-		identify_open_span(thread, action->gate);
+		if (action->verb == VERB_ADOPT)
+			adopt(thread, action->gate);
+		else
+			identify_open_span(thread, action->gate);
 	}
 	thread->hit.frame = entry_frame;
 	return 0;

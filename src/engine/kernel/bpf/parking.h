@@ -160,6 +160,7 @@ VERIFIED_ONCE int end_turn(struct thread *thread, struct span *span, __u32 gate_
 	if (!call)
 		return GP_SPAN_OPEN;
 	tell_of_move(thread, span, gate_id, GP_SPAN_SUSPENDED);
+	span->left_paused = span->paused;
 	if (!span->paused)
 		flip(span, VECTOR(thread, THREAD_NOW));
 	shift(span, thread->hit.shift);
@@ -175,7 +176,7 @@ VERIFIED_ONCE int end_turn(struct thread *thread, struct span *span, __u32 gate_
 	} else {
 		/* The future that awaits this one is about to be suspended, inside it. */
 		thread->suspended_guards |= gate->guard_bit;
-		call->left_paused = !!(gate->paused_by & thread->suspended_guards);
+		call->left_paused = span->left_paused || gate->paused_by & thread->suspended_guards;
 	}
 	if (!release_call(call, holds))
 		return GP_SPAN_OPEN;

@@ -157,6 +157,7 @@ enum verb {
 	VERB_IDENTIFY,
 	VERB_DESTROY,
 	VERB_FREE,
+	VERB_ADOPT,
 };
 
 struct action {
