@@ -12,11 +12,13 @@
 
 #define LOWEST_MAPPING 0x10000
 #define LONGEST_SEQUENCE 0x10000
+#define VDSO_BYTES (2 * PAGE) /* any that it has beyond these are taken to be changeable */
 #define PROT_READ_EXEC (PROT_READ | PROT_EXEC)
 
 static uint64_t generation, mapping_changes;
 /* The process has opened some /proc/PID/mem for writing, so no object's code is fixed. */
 static bool writes_through_proc;
+static bool vdso_is_changeable;
 
 /*
  * All code that has been given a protection key lies in here. A thread can stop itself from reading
@@ -83,6 +85,9 @@ void code_may_be_written(struct task *task, uint64_t start, uint64_t bytes)
 	EACH_MODULE(module)
 	if (overlaps_code(module, start, bytes))
 		make_changeable(task, module);
+	if (start < resident->start.vdso + VDSO_BYTES && resident->start.vdso < start + bytes &&
+	    SWAP_IF(vdso_is_changeable, false, true))
+		soft_invalidate(task);
 }
 
 static bool look_at_own_mapping(const struct mapping *mapping, void *context)
@@ -192,6 +197,18 @@ static void note_library(const struct gp_patch_set *set)
 		STORE(arena->soft_libraries[set->object], true);
 }
 
+/* The vDSO is no module, but programs that read the clock often spend much time in it. */
+static struct code_range fixed_if_vdso(struct code_range range, uint64_t address)
+{
+	uint64_t start = resident->start.vdso, end = start + VDSO_BYTES;
+	uint64_t margin = 16; /* so that no instruction reaches past the end */
+
+	if (!range.kind || range.start != start || range.end < end || address + margin >= end ||
+	    LOAD(vdso_is_changeable) || LOAD(writes_through_proc))
+		return range;
+	return (struct code_range){ start, end, CODE_FIXED };
+}
+
 struct code_range code_around(struct task *task, struct mapping_memo *memo, uint64_t address)
 {
 	memo->faults = false;
@@ -223,7 +240,7 @@ struct code_range code_around(struct task *task, struct mapping_memo *memo, uint
 							    CODE_FIXED };
 		}
 	}
-	return mapped_code_around(task, memo, address);
+	return fixed_if_vdso(mapped_code_around(task, memo, address), address);
 }
 
 struct candidate {
