@@ -140,6 +140,20 @@ static enum gp_libc libc_in(struct gp_object *object)
 	return GP_LIBC_NONE;
 }
 
+/*
+ * With cgo, which brings that function, libc makes the threads. A stripped static program keeps
+ * none of its names, but only glibc leaves this note.
+ */
+static enum gp_libc threads_of_go(struct gp_object *object)
+{
+	GElf_Shdr section;
+
+	if (!gp_go_function_named(object, "crosscall2"))
+		return GP_LIBC_GO;
+	return gp_elf_section(gp_object_elf(object), ".note.ABI-tag", &section) ? GP_LIBC_GLIBC
+										: GP_LIBC_NONE;
+}
+
 /* librseq, tcmalloc and the kernel's own examples all describe theirs in this section. */
 static bool has_restartable_sequences(Elf *elf)
 {
@@ -167,9 +181,8 @@ struct gp_object_facts gp_watched_facts(const struct gp_probes *probes)
 	facts.has_go_runtime = gp_object_is_go(object);
 	GP_EACH(const struct gp_plan_action, action, probes->actions)
 		facts.has_go_gates |= action->copy->go;
-	/* With cgo, which brings this function, libc makes the threads. */
-	if (!facts.libc && facts.has_go_runtime && !gp_go_function_named(object, "crosscall2"))
-		facts.libc = GP_LIBC_GO;
+	if (!facts.libc && facts.has_go_runtime)
+		facts.libc = threads_of_go(object);
 	/* In a static program, only libc's own ways to make them are watched. */
 	facts.hides_system_calls = !is_only_libc && (probes->hides_system_calls ||
 						     probes->is_libc || probes->is_loader);
