@@ -8,6 +8,7 @@
 #include "locate/shared_code.h"
 #include "locate/static_points.h"
 #include "symbols/debuginfod.h"
+#include "symbols/eh_frame.h"
 #include "symbols/kernel.h"
 #include "symbols/names.h"
 
@@ -278,15 +279,6 @@ void gp_locate_download(const GPtrArray *objects, const struct gp_point *point)
 }
 
 /* Where an x86-64 signal handler returns to: mov $SYS_rt_sigreturn, %rax; syscall. */
-bool gp_is_signal_return(struct gp_object *object, uint64_t address)
-{
-	static const uint8_t restorer[] = { 0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05 };
-	const uint8_t *code = gp_object_bytes(object, address, sizeof(restorer));
-
-	return gp_object_isa(object) == &gp_isa_x86_64 && code &&
-	       !memcmp(code, restorer, sizeof(restorer));
-}
-
 bool gp_locate_return_address(struct gp_object *object, uint64_t file_offset, struct gp_site *site)
 {
 	g_autoptr(gp_body) body = NULL;

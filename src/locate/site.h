@@ -168,6 +168,3 @@ void gp_locate_landings(struct gp_object *object, GArray *sites);
  * that cannot be probed, the site is a little further on, with the same stack pointer.
  */
 bool gp_locate_return_address(struct gp_object *object, uint64_t file_offset, struct gp_site *site);
-
-/* Whether this is the code in libc that a signal handler returns to. */
-bool gp_is_signal_return(struct gp_object *object, uint64_t address);

@@ -1,5 +1,6 @@
 #include "symbols/eh_frame.h"
 
+#include "arch/instruction.h"
 #include "base/cursor.h"
 #include "symbols/debug.h"
 
@@ -17,7 +18,7 @@ struct reader {
 
 struct encodings {
 	uint8_t code, lsda;
-	bool augmented;
+	bool augmented, is_signal_frame;
 };
 
 static uint64_t read_number(struct gp_cursor *cursor, uint8_t encoding)
@@ -55,19 +56,37 @@ static struct encodings read_encodings(const Dwarf_CIE *cie)
 			encodings.code = gp_cursor_u8(&data);
 		else if (*letter == 'L')
 			encodings.lsda = gp_cursor_u8(&data);
+		else if (*letter == 'S')
+			encodings.is_signal_frame = true;
 		else if (*letter == 'P')
 			read_number(&data, gp_cursor_u8(&data));
 	}
 	return encodings;
 }
 
-static void add_fde(struct reader *reader, const struct encodings *encodings, GArray *functions)
+bool gp_is_signal_return(struct gp_object *object, uint64_t address)
+{
+	static const uint8_t restorer[] = { 0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05 };
+	const uint8_t *code = gp_object_bytes(object, address, sizeof(restorer));
+
+	return gp_object_isa(object) == &gp_isa_x86_64 && code &&
+	       !memcmp(code, restorer, sizeof(restorer));
+}
+
+static void add_fde(struct gp_object *object, struct reader *reader,
+		    const struct encodings *encodings, GArray *functions)
 {
 	struct gp_function function = { .address = read_pointer(reader, encodings->code) };
 
 	function.size = read_number(&reader->cursor, encodings->code);
 	if (encodings->augmented && gp_cursor_leb128(&reader->cursor, false))
 		function.lsda = read_pointer(reader, encodings->lsda);
+	/* The rules of glibc's restorer start a byte early, in the middle of other code. */
+	if (encodings->is_signal_frame && function.size &&
+	    gp_is_signal_return(object, function.address + 1)) {
+		function.address++;
+		function.size--;
+	}
 	if (!reader->cursor.overrun && function.address && function.size)
 		g_array_append_val(functions, function);
 }
@@ -98,7 +117,7 @@ static void add_fdes_of(struct gp_object *object, const char *section, GArray *f
 			encodings = read_encodings(&cie.cie);
 		}
 		reader.cursor = gp_cursor(entry.fde.start, entry.fde.end - entry.fde.start, false);
-		add_fde(&reader, &encodings, functions);
+		add_fde(object, &reader, &encodings, functions);
 	}
 }
 

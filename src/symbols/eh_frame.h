@@ -14,3 +14,5 @@ bool gp_add_landing_pads(struct gp_object *object, const struct gp_function *fun
 Dwarf_Frame *gp_object_frame_at(struct gp_object *object, uint64_t address);
 /* The CFA at an address, where it is a register and an offset. */
 bool gp_object_cfa(struct gp_object *object, uint64_t address, uint8_t *reg, int64_t *offset);
+/* Whether this is the code in libc that a signal handler returns to. */
+bool gp_is_signal_return(struct gp_object *object, uint64_t address);

@@ -54,6 +54,7 @@ def test_the_runtime_is_not_upset(stat, engine, workload, go):
         STRIPPED,
         "-buildmode=pie",
         "-buildmode=pie '-ldflags=-s -w -linkmode=external'",
+        "'-ldflags=-s -w -linkmode=external -extldflags=-static'",
         "'-gcflags=-N -l'",
     ],
 )

@@ -4,6 +4,7 @@
 #include "locate/calls.h"
 #include "locate/lookup.h"
 #include "plan/target.h"
+#include "symbols/eh_frame.h"
 #include "symbols/names.h"
 #include "symbols/symtab.h"
 
@@ -64,13 +65,11 @@ static uint32_t first_number(struct catalog *catalog, struct gp_object *object, 
 	return added.first;
 }
 
-/* The code that a signal handler returns to has its unwinding rules from one byte earlier. */
 static bool is_called(struct gp_object *object, const struct gp_function *function)
 {
 	return !function->is_cold && !function->is_stub &&
 	       gp_stack_is_as_entered(object, function->address) != GP_NO &&
-	       !gp_is_signal_return(object, function->address) &&
-	       !gp_is_signal_return(object, function->address + 1);
+	       !gp_is_signal_return(object, function->address);
 }
 
 /* At one address, the innermost call is left first, and the outermost is entered first. */

@@ -2,6 +2,7 @@
 
 #include "engine/inline/program.h"
 #include "locate/site.h"
+#include "symbols/eh_frame.h"
 
 #include <gelf.h>
 #include <sys/mman.h>

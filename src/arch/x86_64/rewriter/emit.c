@@ -5,6 +5,7 @@
 #include "arch/x86_64/rewriter/reach.h"
 #include "base/array.h"
 #include "locate/site.h"
+#include "symbols/eh_frame.h"
 #include "symbols/go.h"
 
 #include <Zydis/Zydis.h>
