@@ -162,7 +162,6 @@ def test_libraries_come_and_go_while_threads_run(unharmed, workload):
 
 
 @pytest.mark.parametrize("case", ["takes_signals", "jumps_from_signals"])
-@pytest.mark.soft
 def test_signals_may_interrupt_the_agent_anywhere(stat, workload, engine, case):
     result = stat(engine, f"--in in_handler --in tiny {TOUCH}", workload("unruly", case))
     handler = result.gate("in_handler")

@@ -14,6 +14,8 @@
 #define BURST_PAGES 4096
 #define REQUEST_PAGES 64 /* asking gateprof about seccomp filters can cost as much */
 
+static uint64_t last_signal_ticks;
+
 /* The sums are independent, so that they take little longer than the loads. */
 static uint64_t digest_of(const uint64_t *words)
 {
@@ -85,6 +87,12 @@ static void compare_if_allowed(void *argument)
 	compare_pages(argument);
 }
 
+void audit_note_signal(void)
+{
+	if (!LOAD(clock_is_forbidden))
+		STORE(last_signal_ticks, read_ticks());
+}
+
 void audit_if_due(struct task *task, struct audit *audit, const uint64_t *stamp)
 {
 	const uint64_t burst_ticks = BURST_PAGES * PAGE_TICKS * TIME_SHARE;
@@ -96,6 +104,9 @@ void audit_if_due(struct task *task, struct audit *audit, const uint64_t *stamp)
 		return;
 	if (now - audit->allowed_from > burst_ticks)
 		audit->allowed_from = now - burst_ticks;
+	/* A burst could make each handler outlast a fast timer, and nest until the stack ends. */
+	if (audit->allowed_from < LOAD(last_signal_ticks))
+		audit->allowed_from = LOAD(last_signal_ticks);
 	on_agent_stack(task, compare_if_allowed,
 		       &(struct comparison){ task, audit, stamp, audit->copy });
 	spent = read_ticks() - now;

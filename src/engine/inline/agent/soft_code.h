@@ -81,6 +81,8 @@ struct audit {
 /* soft_audit.c */
 /* Fixed code at this address is being translated. */
 void audit_add(struct audit *audit, uint64_t address);
+/* A signal handler is about to run, so audits may not come in a burst. */
+void audit_note_signal(void);
 /* `stamp` is where the audit's owner keeps the code_stamp() of its translations. */
 void audit_if_due(struct task *task, struct audit *audit, const uint64_t *stamp);
 /* The program ends. The audit may be another thread's. */

@@ -404,6 +404,7 @@ struct soft_cache *soft_interrupt(siginfo_t *info, struct signal_frame *frame)
 		held = *saved_register(frame, point && point->kind == CALL_IS_UNCOUNTED ? DX : AX);
 	unsigned spilled = UINT16_MAX;
 
+	audit_note_signal();
 	if (point && point->kind == AFTER_CLONE && !*saved_register(frame, AX)) {
 		frame->pc = point->pc;
 		return NULL;
