@@ -45,7 +45,8 @@ enum gp_step_op {
 	GP_STEP_REQUIRE, /* keeps the first, unless the second is 0 */
 	GP_STEP_DIVIDE,
 	GP_STEP_REMAINDER,
-	GP_STEP_FLOAT, /* `reg` is an enum gp_float_operation; the engine runs it: gp_step_float()
+	GP_STEP_FLOAT, /* `reg` is an enum gp_float_operation; the engine runs it:
+			* gp_float_calculate()
 			*/
 	/* These end the value of the slot `reg`. */
 	GP_STEP_KEEP,
@@ -127,13 +128,6 @@ GP_INLINE uint64_t gp_divide(unsigned op, uint64_t left, uint64_t right, bool is
 	left = (left ^ left_sign) - left_sign;
 	right = (right ^ right_sign) - right_sign;
 	return ((op == GP_STEP_DIVIDE ? left / right : left % right) ^ sign) - sign;
-}
-
-/* What an engine fetches for GP_STEP_FLOAT. It is large, so each keeps it in a function apart. */
-GP_INLINE bool gp_step_float(const struct gp_step *step, uint64_t left, uint64_t right,
-			     uint64_t *out)
-{
-	return gp_float_calculate(step->reg, left, right, step->size, out);
 }
 
 _Static_assert(GP_STACK_DEPTH == 6, "gp_step_run() names each place");

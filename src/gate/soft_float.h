@@ -44,6 +44,8 @@ GP_INLINE struct gp_real gp_real_normalise(struct gp_real real)
 
 		real.digits <<= shift;
 		real.exponent -= (int64_t)shift;
+		/* Or Clang keeps each shift for later, on a stack that BPF has no room on. */
+		__asm__ volatile("" : "+r"(real.exponent), "+r"(real.digits));
 	}
 	return real;
 }

@@ -8,6 +8,8 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#define SETUP_BYTES 48 /* of code that puts a system call's number and arguments in place */
+
 static bool reads_memory(const struct gp_gate *gate)
 {
 	return gate->rules.n_strings || gate->rules.computed[0] || gate->rules.computed[1];
@@ -67,6 +69,22 @@ static bool has_usual_calls(const GArray *calls)
 }
 
 /*
+ * The bytes of a system call that lie in no known function are nearly always data, as in OpenSSL's
+ * tables. Real code loads the call's number shortly before, or takes it as its first argument.
+ */
+static bool may_change_mappings(struct gp_object *object, uint64_t address)
+{
+	static const long numbers[] = { GP_MAPPING_CALLS, GP_INDIRECT_MAPPING_CALLS };
+	static const uint8_t from_argument[] = { 0x89, 0xf8 }; /* mov %edi, %eax */
+	const uint8_t *before = gp_object_bytes(object, address - SETUP_BYTES, SETUP_BYTES);
+	bool found = !before || memmem(before, SETUP_BYTES, from_argument, sizeof(from_argument));
+
+	for (size_t i = 0; !found && i < G_N_ELEMENTS(numbers); i++)
+		found = memmem(before, SETUP_BYTES, &(uint32_t){ numbers[i] }, sizeof(uint32_t));
+	return found;
+}
+
+/*
  * Only glibc's calls get a probe after them. Other code may unmap the stack that it runs on, as
  * musl does when a thread ends, and a probe needs one.
  */
@@ -76,21 +94,24 @@ void gp_mappings_add_probes(const struct gp_plan *plan, struct gp_probes *probes
 	static const long in_libc[] = { GP_MAPPING_CALLS, GP_INDIRECT_MAPPING_CALLS,
 					GP_NO_MORE_CALLS };
 	static const long elsewhere[] = { GP_MAPPING_CALLS, GP_INDIRECT_MAPPING_CALLS,
-					  GP_COMPUTED_CALL, GP_NO_MORE_CALLS };
+					  GP_COMPUTED_CALL, GP_POSSIBLE_CALL, GP_NO_MORE_CALLS };
 	const char *soname = gp_object_dynamic(probes->object)->soname;
 	bool is_glibc = !g_strcmp0(soname, "libc.so.6");
 	bool follows = is_glibc || !g_strcmp0(soname, "ld-linux-x86-64.so.2");
 	g_autoptr(GArray) calls = NULL;
 
-	if (!watches_mappings(plan) || probes->hides_system_calls ||
+	if (!watches_mappings(plan) || gp_object_is_go(probes->object) ||
 	    (!follows && (probes->is_libc || probes->is_loader) &&
 	     g_strcmp0(soname, "libpthread.so.0")))
 		return;
 	calls = gp_rewriter.find_system_calls(probes->object, follows ? in_libc : elsewhere);
 	probes->watches_mappings = !is_glibc || has_usual_calls(calls);
 	GP_EACH(const struct gp_system_call, call, calls) {
-		if (follows && call->after &&
-		    is_among(followed, G_N_ELEMENTS(followed), call->number)) {
+		if (call->number == GP_POSSIBLE_CALL) {
+			probes->watches_mappings &=
+				!may_change_mappings(probes->object, call->address);
+		} else if (follows && call->after &&
+			   is_among(followed, G_N_ELEMENTS(followed), call->number)) {
 			add_probe(list, call->address, GP_WRAPPER_BEFORE_CHANGE);
 			add_probe(list, call->after,
 				  call->number == SYS_brk ? GP_WRAPPER_AFTER_BREAK

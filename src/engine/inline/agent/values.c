@@ -101,7 +101,7 @@ static __attribute__((noinline)) uint64_t program_code(void)
 static __attribute__((noinline)) bool calculate(const struct gp_step *step, uint64_t left,
 						uint64_t right, uint64_t *word)
 {
-	return gp_step_float(step, left, right, word);
+	return gp_float_calculate(step->reg, left, right, step->size, word);
 }
 
 static __attribute__((noinline)) void run_program(struct task *task, uint32_t offset,

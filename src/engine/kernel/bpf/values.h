@@ -66,7 +66,8 @@ VERIFIED_ONCE int run_float_step(struct gp_step *step, struct gp_captured *into)
 
 	if (!step || !into)
 		return 0;
-	if (!gp_step_float(step, into->evaluation.stack[1], into->evaluation.stack[0], &word))
+	if (!gp_float_calculate(step->reg, into->evaluation.stack[1], into->evaluation.stack[0],
+				step->size, &word))
 		into->evaluation.failed = true;
 	gp_step_run(&(struct gp_step){ .op = GP_STEP_FLOAT }, &into->evaluation, word);
 	return 0;
