@@ -103,8 +103,15 @@ const struct gp_call_node *gp_call_node_twin(const struct gp_call_node *parent,
 {
 	const struct gp_call_node *twin = find_child(parent, gp_call_node_key(like));
 
-	return twin ? twin
-		    : find_child(parent, (struct gp_call_key){ like->name, NULL, like->kind });
+	if (!twin)
+		twin = find_child(parent, (struct gp_call_key){ like->name, NULL, like->kind });
+	/* One build may inline a call that another makes. */
+	if (!twin && (like->kind == GP_CALLS_PLAIN || like->kind == GP_CALLS_INLINED))
+		twin = find_child(parent, (struct gp_call_key){ like->name, NULL,
+								like->kind == GP_CALLS_PLAIN
+									? GP_CALLS_INLINED
+									: GP_CALLS_PLAIN });
+	return twin;
 }
 
 struct gp_call_key gp_folded_key(void)

@@ -8,6 +8,7 @@
 
 #define TIMES_COLUMNS 25 /* total, self and share */
 #define EVENT_COLUMNS 10
+#define INLINED " (inlined)"
 #define NARROWEST_NAME 18
 #define USUAL_NAME 24 /* a longer one is cut before the layout gives way to it */
 
@@ -62,10 +63,12 @@ static char *label_of(const struct printer *printer, const struct gp_call_node *
 	g_autofree char *name = node->kind == GP_CALLS_FOLDED
 					? g_strdup_printf("%u more", node->folded)
 					: gp_printable(node->name);
-	g_autofree char *fitted =
-		gp_fit_name(name, printer->name_columns - gp_text_columns(lead), ellipsis);
+	unsigned room = printer->name_columns - gp_text_columns(lead);
+	g_autofree char *fitted = gp_fit_name(name, room, ellipsis);
+	bool says_inlined =
+		node->kind == GP_CALLS_INLINED && gp_text_columns(fitted) + strlen(INLINED) <= room;
 
-	return g_strconcat(lead, fitted, NULL);
+	return g_strconcat(lead, fitted, says_inlined ? INLINED : "", NULL);
 }
 
 static void add_row(struct printer *printer, const struct gp_call_node *node, const char *branch)

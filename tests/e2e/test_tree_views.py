@@ -116,6 +116,13 @@ def test_system_calls_survive_a_merge(gateprof, store):
     assert at(root, "syscall:read").system_call and at(root, "syscall:read").calls == 6
 
 
+def test_a_call_is_the_same_path_when_it_is_inlined(gateprof, store):
+    store("old.json", node("handle", 1, 5, node("parse", 3, 30)))
+    store("new.json", node("handle", 1, 5, node("parse", 3, 30, inlined=True)))
+    gateprof("diff --fail-above calls=0% old.json new.json").check()
+    assert "parse (inlined)" in gateprof("merge --table new.json").check().stdout
+
+
 def test_diff_names_the_functions_that_gained_instructions(gateprof, store, stored):
     store("new.json", handle(extra=1))
     diff = f"diff --fail-above {SOFT}=0.1% tree.json new.json"
