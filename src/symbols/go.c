@@ -41,14 +41,14 @@ static uint64_t read_word(const struct header *header, struct gp_cursor *cursor)
 }
 
 /* The table of a function's stack depths covers its code, and not the padding after it. */
-static uint64_t measure_code(const struct header *header, uint32_t depths)
+static uint64_t measure_code(const struct header *header, uint32_t depths, uint64_t with_padding)
 {
 	struct gp_cursor pairs = from(header->values, depths);
-	uint64_t size = 0;
+	uint64_t size = 0, step = 1;
 
-	while ((gp_cursor_leb128(&pairs, false) || !size) && !pairs.overrun)
-		size += gp_cursor_leb128(&pairs, false) * header->quantum;
-	return size;
+	while (step && size < with_padding && (gp_cursor_leb128(&pairs, false) || !size))
+		size += step = gp_cursor_leb128(&pairs, false) * header->quantum;
+	return step && size < with_padding ? size : with_padding;
 }
 
 static void read_function(const struct header *header, struct gp_cursor record,
@@ -70,11 +70,8 @@ static void read_function(const struct header *header, struct gp_cursor record,
 	function.is_assembly = flags & FLAG_ASSEMBLY;
 	function.is_outermost = flags & FLAG_TOP_FRAME;
 	function.recovery = recovery ? function.address + recovery : 0;
-	if (depths) {
-		uint64_t size = measure_code(header, depths);
-
-		function.size = size && size < function.size ? size : function.size;
-	}
+	if (depths)
+		function.size = measure_code(header, depths, function.size);
 	if (*function.name && !record.overrun)
 		g_array_append_val(depths ? table->go : table->foreign, function);
 }
