@@ -3,6 +3,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "engine/debuggers.h"
+#include "linux/proc.h"
 
 #define PERIOD_NS UINT64_C(15000000)
 #define MOST_AT_ONCE 32 /* processes; more take turns */
@@ -14,8 +15,9 @@ struct gp_yielder {
 	struct gp_processes *processes;
 	struct gp_inline_notes *notes;
 	pid_t command;
-	GArray *waiting;     /* uint64_t: the pids whose turn has yet to come */
-	GHashTable *yielded; /* pids */
+	GArray *waiting;	/* uint64_t: the pids whose turn has yet to come */
+	GHashTable *yielded;	/* pids */
+	GHashTable *undebugged; /* by pid: its CPU time just before it was last seen to be so */
 	uint64_t next_ns;
 };
 
@@ -24,9 +26,14 @@ struct gp_yielder *gp_yielder_new(const struct gp_plan *plan, struct gp_channel 
 {
 	struct gp_yielder *yielder = g_new(struct gp_yielder, 1);
 
-	*yielder = (struct gp_yielder){
-		plan, channel, processes, notes, 0, gp_addresses_new(), g_hash_table_new(NULL, NULL)
-	};
+	*yielder = (struct gp_yielder){ plan,
+					channel,
+					processes,
+					notes,
+					0,
+					gp_addresses_new(),
+					g_hash_table_new(NULL, NULL),
+					g_hash_table_new(NULL, NULL) };
 	return yielder;
 }
 
@@ -34,6 +41,7 @@ void gp_yielder_free(struct gp_yielder *yielder)
 {
 	g_array_unref(yielder->waiting);
 	g_hash_table_unref(yielder->yielded);
+	g_hash_table_unref(yielder->undebugged);
 	g_free(yielder);
 }
 
@@ -53,6 +61,25 @@ static void list_processes(struct gp_yielder *yielder)
 	for (uint32_t chunk = 0; chunk < MIN(chunks, GP_CHUNKS); chunk++)
 		gp_addresses_add(yielder->waiting, GP_PEEK(arena->chunk_owners[chunk]));
 	gp_addresses_sort(yielder->waiting);
+	/* Most of them have ended. */
+	if (g_hash_table_size(yielder->undebugged) > 2 * yielder->waiting->len)
+		g_hash_table_remove_all(yielder->undebugged);
+}
+
+/*
+ * A debugger stops a process, which has to run in order to stop. So one that has used no CPU time
+ * has gained no debugger, and that is much cheaper to read than its status.
+ */
+static bool is_debugged(struct gp_yielder *yielder, pid_t pid)
+{
+	void *key = GINT_TO_POINTER(pid), *cpu_ns = GSIZE_TO_POINTER(gp_proc_cpu_ns(pid, false));
+
+	if (cpu_ns && cpu_ns == g_hash_table_lookup(yielder->undebugged, key))
+		return false;
+	if (gp_debugger_of(pid))
+		return true;
+	g_hash_table_insert(yielder->undebugged, key, cpu_ns);
+	return false;
 }
 
 static void look_at(struct gp_yielder *yielder, pid_t pid)
@@ -60,7 +87,7 @@ static void look_at(struct gp_yielder *yielder, pid_t pid)
 	bool yielded = g_hash_table_contains(yielder->yielded, GINT_TO_POINTER(pid));
 	g_autoptr(gp_error) error = NULL;
 
-	if (pid <= 0 || yielded == (gp_debugger_of(pid) != 0))
+	if (pid <= 0 || yielded == is_debugged(yielder, pid))
 		return;
 	error = yielded ? gp_processes_resume(yielder->processes, pid)
 			: gp_processes_yield(yielder->processes, pid);
