@@ -1,15 +1,20 @@
 #include "run/measurement.h"
 
 #include "base/clock.h"
+#include "linux/proc.h"
 #include "plan/target.h"
 #include "run/budget.h"
 #include "run/collect.h"
 #include "run/cpu_time.h"
 #include "run/describe.h"
 
+#include <unistd.h>
+
 #define RETIRING_STEP_MS 5
 /* Between two readings of the cost, it waits at least this many times as long as one took. */
 #define READING_COST_RATIO 10
+/* With no --budget a reading can only lead to a note, which is worth much less CPU time. */
+#define WATCHING_COST_RATIO 200
 
 struct gp_measurement {
 	struct gp_plan *plan;
@@ -165,9 +170,13 @@ static struct gp_cost_reading read_cost(struct gp_measurement *measurement)
 static struct gp_error *check_cost(void *context, int fd)
 {
 	struct gp_measurement *measurement = context;
-	uint64_t start_ns = gp_now_ns();
+	uint64_t start_ns = gp_now_ns(), start_cpu_ns = gp_proc_cpu_ns(getpid(), false);
 	bool in = gp_budget_step(measurement->budget, read_cost(measurement));
-	int64_t least_ms = (int64_t)(gp_now_ns() - start_ns) * READING_COST_RATIO / 1000000;
+	uint64_t least_ns =
+		measurement->plan->spec->budget
+			? (gp_now_ns() - start_ns) * READING_COST_RATIO
+			: (gp_proc_cpu_ns(getpid(), false) - start_cpu_ns) * WATCHING_COST_RATIO;
+	int64_t least_ms = (int64_t)(least_ns / 1000000);
 	double excess = gp_budget_excess(measurement->budget);
 
 	if (excess > 0 && !measurement->plan->spec->budget) {
