@@ -1,6 +1,7 @@
 #include "record/intake.h"
 
 #include "base/clock.h"
+#include "record/cpu_timers.h"
 #include "record/kernel_text.h"
 #include "record/probes.h"
 #include "record/readings.h"
@@ -286,7 +287,7 @@ static void take_sample(struct gp_intake *intake, const struct perf_event_header
 
 	struct gp_sampler *sampler = tick.tap->owner;
 
-	if (!sampler->feeds->len)
+	if (!sampler->feeds->len || !gp_sampler_owns_tick(sampler, &tick))
 		return;
 
 	struct gp_feed *first = sampler->feeds->pdata[0];

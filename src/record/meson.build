@@ -1,4 +1,5 @@
 lib_sources += files(
+  'cpu_timers.c',
   'deadline.c',
   'encode.c',
   'intake.c',
@@ -21,4 +22,5 @@ lib_sources += files(
   'trace.c',
   'wait_cause.c',
   'waits.c',
+  'wakeups.c',
 )

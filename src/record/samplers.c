@@ -158,7 +158,7 @@ void gp_sampler_enable(struct gp_sampler *sampler, bool on)
 	if (sampler->carrier)
 		gp_tap_enable(sampler->carrier, on);
 	else if (sampler->tap)
-		gp_tap_enable(sampler->tap, on);
+		gp_tap_enable(sampler->on_cpus ? sampler->cpu_tap : sampler->tap, on);
 }
 
 void gp_sampler_close(struct gp_sampler *sampler)
@@ -171,6 +171,10 @@ void gp_sampler_close(struct gp_sampler *sampler)
 		gp_tap_close(sampler->carrier);
 	if (sampler->tap)
 		gp_tap_close(sampler->tap);
+	if (sampler->cpu_tap)
+		gp_tap_close(g_steal_pointer(&sampler->cpu_tap));
+	sampler->on_cpus = false;
+	sampler->moved_ns = 0;
 }
 
 static void sampler_free(void *data)

@@ -14,6 +14,10 @@ struct gp_sampler {
 	struct perf_event_attr rate; /* its period or frequency, whoever keeps to it */
 	bool reopened, throttled;
 	uint64_t unsampled, last_ns; /* of a tracepoint that is thinned out here */
+	/* See cpu_timers.c. */
+	struct gp_tap *cpu_tap; /* or NULL */
+	bool on_cpus;
+	uint64_t moved_ns; /* when `on_cpus` last changed; or 0 */
 };
 
 void gp_sampler_enable(struct gp_sampler *sampler, bool on);

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "linux/proc.h"
+#include "record/cpu_timers.h"
 #include "record/intake.h"
 #include "record/program.h"
 #include "record/synthesize.h"
@@ -272,6 +273,18 @@ static void drain_until(struct gp_session *session, uint64_t until_ns)
 	gp_journal_fail(session->setup.journal, gp_journal_flush(session->setup.journal, true));
 }
 
+static void choose_timers(struct gp_session *session)
+{
+	const struct gp_target *target = &session->setup.plan->target;
+	const GPtrArray *samplers = gp_samplers_all(session->samplers);
+	struct gp_sleep_rate rate = { gp_waits_sleeps_per_s(session->waits), target->cpus->len };
+
+	if (target->machine || !gp_samplers_enabled(session->samplers))
+		return;
+	for (unsigned i = 0; i < samplers->len; i++)
+		gp_sampler_choose_timers(samplers->pdata[i], session->taps, rate);
+}
+
 struct gp_error *gp_session_drain(struct gp_session *session)
 {
 	/* First, so that the engine has then told of every span that a sample before it is in. */
@@ -279,6 +292,8 @@ struct gp_error *gp_session_drain(struct gp_session *session)
 
 	GP_TRY(gp_engines_service(session->setup.engines));
 	drain_until(session, until_ns);
+	if (session->waits)
+		choose_timers(session);
 	return NULL;
 }
 

@@ -77,7 +77,7 @@ static struct perf_event_attr combine(const struct perf_event_attr *use,
 	attr.exclude_user = encoding->exclude_user;
 	attr.exclude_kernel = encoding->exclude_kernel;
 	attr.exclude_hv = encoding->exclude_hv;
-	attr.exclude_idle = encoding->exclude_idle;
+	attr.exclude_idle |= encoding->exclude_idle;
 	attr.exclude_host = encoding->exclude_host;
 	attr.exclude_guest = encoding->exclude_guest;
 	return attr;
@@ -230,6 +230,18 @@ struct gp_error *gp_tap_open(struct gp_taps *taps, struct gp_tap *tap, const GAr
 			return g_steal_pointer(&error);
 	}
 	return NULL;
+}
+
+struct gp_error *gp_tap_start(struct gp_taps *taps, struct gp_tap *tap, const GArray *tasks,
+			      bool on_exec)
+{
+	struct gp_error *error = gp_tap_open(taps, tap, tasks, on_exec);
+
+	if (error)
+		gp_tap_close(tap);
+	else if (!on_exec)
+		gp_tap_enable(tap, true);
+	return error;
 }
 
 void gp_tap_enable(struct gp_tap *tap, bool on)

@@ -64,6 +64,9 @@ struct gp_tap *gp_taps_add(struct gp_taps *taps, const struct gp_event *event);
 /* Opens it, switched off; with `on_exec` until the tasks exec. */
 struct gp_error *gp_tap_open(struct gp_taps *taps, struct gp_tap *tap, const GArray *tasks,
 			     bool on_exec);
+/* Opens it and switches it on, now or with `on_exec`. After an error it is closed. */
+struct gp_error *gp_tap_start(struct gp_taps *taps, struct gp_tap *tap, const GArray *tasks,
+			      bool on_exec);
 void gp_tap_enable(struct gp_tap *tap, bool on);
 /* Its samples that are still in the rings can be read afterwards. */
 void gp_tap_close(struct gp_tap *tap);

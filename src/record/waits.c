@@ -20,9 +20,9 @@
 
 #include "base/clock.h"
 #include "linux/proc.h"
-#include "pmu/tracefs.h"
 #include "record/synthesize.h"
 #include "record/wait_cause.h"
+#include "record/wakeups.h"
 
 #include <string.h>
 
@@ -30,11 +30,10 @@
 #define SHORTEST_IDLE_NS 300000 /* a wait outside every span explains nothing if it is shorter */
 #define SHORTEST_PATIENCE_NS 1e6
 #define LONGEST_PATIENCE_NS 5e6
-#define QUIET_SLEEPS_A_NS 4e-6
+#define QUIET_SLEEPS_PER_S 4000
+#define SHORTEST_RECENT_NS 10e6 /* less time gives no rate to go by */
 #define RUNNERS 16
 #define MAX_NAMES 4096
-#define IN_HARDIRQ 0x08 /* in a tracepoint's common_flags */
-#define IN_SOFTIRQ 0x10
 
 struct thread_id {
 	uint32_t pid, tid;
@@ -44,7 +43,7 @@ struct sleep {
 	struct thread_id thread, waker;
 	uint32_t cpu;
 	uint64_t since_ns, woken_ns;
-	bool preempted, by_softirq;
+	bool preempted, by_softirq, needs_stack;
 	bool assumed; /* the thread has not switched since the start, so it may be running */
 	GList link;   /* in `uninspected`, while its data is set */
 
@@ -65,9 +64,8 @@ struct cpu {
 
 struct gp_waits {
 	struct gp_waits_parts parts;
-	GPtrArray *events;
-	struct gp_tap *switches, *wakeups, *softirq_wakeups;
-	unsigned wakee_offset;
+	struct gp_event *switch_event;
+	struct gp_wakeups *wakeups;
 	GHashTable *asleep; /* struct sleep, by tid */
 	GQueue uninspected; /* oldest first */
 	GArray *cpus;	    /* struct cpu */
@@ -91,7 +89,7 @@ struct gp_waits *gp_waits_new(const struct gp_waits_parts *parts)
 	struct gp_waits *waits = g_new0(struct gp_waits, 1);
 
 	waits->parts = *parts;
-	waits->events = g_ptr_array_new_with_free_func((GDestroyNotify)gp_event_free);
+	waits->wakeups = gp_wakeups_new(parts->taps, parts->threads, parts->kernel);
 	waits->asleep = g_hash_table_new_full(NULL, NULL, NULL, sleep_free);
 	waits->cpus = g_array_new(false, true, sizeof(struct cpu));
 	waits->names = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -103,7 +101,8 @@ void gp_waits_free(struct gp_waits *waits)
 	g_hash_table_unref(waits->names);
 	g_array_unref(waits->cpus);
 	g_hash_table_unref(waits->asleep);
-	g_ptr_array_unref(waits->events);
+	gp_wakeups_free(waits->wakeups);
+	g_clear_pointer(&waits->switch_event, gp_event_free);
 	g_free(waits);
 }
 
@@ -129,70 +128,27 @@ static void begin_sleep(struct gp_waits *waits, struct sleep start)
 	forget(waits, sleep->thread.tid);
 	g_hash_table_insert(waits->asleep, GUINT_TO_POINTER(sleep->thread.tid), sleep);
 	if (!sleep->preempted) {
-		waits->recent_sleeps++;
+		waits->recent_sleeps += !sleep->assumed;
 		sleep->link.data = sleep;
 		g_queue_push_tail_link(&waits->uninspected, &sleep->link);
 	}
-}
-
-static struct gp_error *add_tap(struct gp_waits *waits, const char *text, const char *filter,
-				struct gp_tap **out)
-{
-	struct gp_event *event;
-
-	GP_TRY(gp_event_from_text(text, &event));
-	g_ptr_array_add(waits->events, event);
-	event->filter = g_strdup(filter);
-	*out = gp_taps_add(waits->parts.taps, event);
-	(*out)->attr.sample_period = 1;
-	(*out)->attr.sample_type |= event->tracepoint ? PERF_SAMPLE_RAW : 0;
-	return NULL;
-}
-
-static struct gp_error *open_tap(struct gp_waits *waits, struct gp_tap *tap, const GArray *tasks,
-				 bool on_exec)
-{
-	struct gp_error *error = gp_tap_open(waits->parts.taps, tap, tasks, on_exec);
-
-	if (error)
-		gp_tap_close(tap);
-	else if (!on_exec)
-		gp_tap_enable(tap, true);
-	return error;
-}
-
-/* Only its kernel stack shows whether a softirq ran for the thread, as on loopback, or cut in. */
-static struct gp_error *follow_wakeups(struct gp_waits *waits, const GArray *tasks, bool on_exec)
-{
-	g_autoptr(gp_tracepoint) waking = NULL;
-	const struct gp_tracepoint_field *wakee;
-
-	GP_TRY(gp_tracepoint_open("sched", "sched_waking", &waking));
-	wakee = gp_tracepoint_field(waking, "pid");
-	if (!wakee)
-		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "sched_waking names no thread");
-	waits->wakee_offset = wakee->offset;
-	GP_TRY(add_tap(waits, "sched:sched_waking", NULL, &waits->wakeups));
-	GP_TRY(open_tap(waits, waits->wakeups, NULL, false));
-	GP_TRY(add_tap(waits, "sched:sched_waking", "common_flags & " G_STRINGIFY(IN_SOFTIRQ),
-		       &waits->softirq_wakeups));
-	waits->softirq_wakeups->attr.sample_type |= PERF_SAMPLE_CALLCHAIN;
-	waits->softirq_wakeups->attr.exclude_callchain_user = 1;
-	return open_tap(waits, waits->softirq_wakeups, tasks, on_exec);
 }
 
 struct gp_error *gp_waits_start(struct gp_waits *waits, const GArray *tasks, bool on_exec)
 {
 	g_autoptr(GArray) tids = gp_threads_list(waits->parts.threads);
 	g_autoptr(gp_error) no_machine = NULL, no_wakeups = NULL;
+	struct gp_tap *switches;
 
-	GP_TRY(add_tap(waits, "dummy:u", NULL, &waits->switches));
-	waits->switches->attr.context_switch = 1;
-	no_machine = open_tap(waits, waits->switches, NULL, false);
+	GP_TRY(gp_event_from_text("dummy:u", &waits->switch_event));
+	switches = gp_taps_add(waits->parts.taps, waits->switch_event);
+	switches->attr.sample_period = 1;
+	switches->attr.context_switch = 1;
+	no_machine = gp_tap_start(waits->parts.taps, switches, NULL, false);
 	if (no_machine)
-		GP_TRY(open_tap(waits, waits->switches, tasks, on_exec));
+		GP_TRY(gp_tap_start(waits->parts.taps, switches, tasks, on_exec));
 	else
-		no_wakeups = follow_wakeups(waits, tasks, on_exec);
+		no_wakeups = gp_wakeups_start(waits->wakeups, tasks, on_exec);
 	if (no_machine || no_wakeups)
 		gp_journal_note(waits->parts.setup->journal, "%s",
 				"root would add who woke or preempted each thread, and what the "
@@ -253,13 +209,18 @@ void gp_waits_inspect(struct gp_waits *waits)
 	}
 }
 
+double gp_waits_sleeps_per_s(const struct gp_waits *waits)
+{
+	return 1e9 * waits->recent_sleeps / MAX(waits->recent_ns, SHORTEST_RECENT_NS);
+}
+
 /*
  * A target that sleeps very often is a busy server, which needs the CPU that looking takes, and
  * shows each kind of wait many times. The time is random, so as not to keep step with the target.
  */
 long gp_waits_patience_ns(const struct gp_waits *waits)
 {
-	double haste = waits->recent_sleeps / MAX(waits->recent_ns, 1) / QUIET_SLEEPS_A_NS;
+	double haste = gp_waits_sleeps_per_s(waits) / QUIET_SLEEPS_PER_S;
 
 	return (long)(g_random_double_range(0.5, 1.5) * CLAMP(haste * SHORTEST_PATIENCE_NS,
 							      SHORTEST_PATIENCE_NS,
@@ -350,6 +311,8 @@ static void end_sleep(struct gp_waits *waits, struct sleep *sleep, const struct 
 	if (waits->parts.setup->sampling->gated && now_ns - sleep->since_ns < SHORTEST_IDLE_NS &&
 	    !gp_spans_open_at(waits->parts.spans, sleep->thread.tid, now_ns))
 		return;
+	if (sleep->needs_stack && !sleep->waker.tid)
+		gp_wakeups_resume_stacks(waits->wakeups);
 	if (cpu && ready_ns)
 		rival = longest_runner(cpu, ready_ns, now_ns);
 	/* It was moved to an idle CPU, so it had been waiting on the one that it left. */
@@ -414,32 +377,22 @@ static void take_switch(struct gp_waits *waits, const struct perf_event_header *
 							 PERF_RECORD_MISC_SWITCH_OUT_PREEMPT });
 }
 
-static void take_wakeup(struct gp_waits *waits, const struct gp_tap *tap,
-			const struct perf_event_header *record)
+static bool take_wakeup(struct gp_waits *waits, const struct perf_event_header *record)
 {
-	struct gp_perf_sample sample;
+	struct gp_wakeup wakeup;
 	struct sleep *sleep;
-	uint32_t wakee;
-	bool is_own;
 
-	if (!gp_perf_sample_parse(&tap->attr, record, record->size, false, &sample) ||
-	    sample.raw_size < waits->wakee_offset + sizeof(wakee))
-		return;
-	memcpy(&wakee, sample.raw + waits->wakee_offset, sizeof(wakee));
-	sleep = g_hash_table_lookup(waits->asleep, GUINT_TO_POINTER(wakee));
+	if (!gp_wakeups_read(waits->wakeups, record, &wakeup))
+		return false;
+	sleep = g_hash_table_lookup(waits->asleep, GUINT_TO_POINTER(wakeup.wakee));
 	if (!sleep || sleep->preempted)
-		return;
-	sleep->woken_ns = sleep->woken_ns ? sleep->woken_ns : sample.time;
-	sleep->by_softirq = (sample.raw[2] & (IN_HARDIRQ | IN_SOFTIRQ)) == IN_SOFTIRQ;
-	/* A wake-up from an interrupt is not the doing of the thread that was interrupted. */
-	is_own = !(sample.raw[2] & (IN_HARDIRQ | IN_SOFTIRQ));
-	if (sleep->by_softirq && waits->parts.kernel && sample.callchain.count > 1)
-		is_own = gp_kernel_text_place(waits->parts.kernel,
-					      (const uint64_t *)sample.callchain.at + 1,
-					      sample.callchain.count - 1)
-				 .in_own_softirq;
-	if (is_own)
-		sleep->waker = (struct thread_id){ sample.pid, sample.tid };
+		return true;
+	sleep->woken_ns = sleep->woken_ns ? sleep->woken_ns : wakeup.time_ns;
+	sleep->by_softirq = wakeup.by_softirq;
+	sleep->needs_stack = wakeup.needs_stack;
+	if (wakeup.waker_tid)
+		sleep->waker = (struct thread_id){ wakeup.waker_pid, wakeup.waker_tid };
+	return true;
 }
 
 /* A thread wakes those that join it after it has left the target. */
@@ -456,21 +409,13 @@ static void take_exit(struct gp_waits *waits, uint32_t tid)
 
 bool gp_waits_take(struct gp_waits *waits, const struct perf_event_header *record)
 {
-	const struct gp_tap_stream *stream;
-
 	switch (record->type) {
 	case PERF_RECORD_SWITCH:
 	case PERF_RECORD_SWITCH_CPU_WIDE:
 		take_switch(waits, record);
 		return true;
 	case PERF_RECORD_SAMPLE:
-		stream = gp_taps_stream(waits->parts.taps,
-					((const struct gp_sample_head *)record)->id);
-		if (!stream ||
-		    (stream->tap != waits->wakeups && stream->tap != waits->softirq_wakeups))
-			return false;
-		take_wakeup(waits, stream->tap, record);
-		return true;
+		return take_wakeup(waits, record);
 	case PERF_RECORD_EXIT:
 		take_exit(waits, ((const struct gp_task_record *)record)->tid);
 		return false;

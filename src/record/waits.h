@@ -24,6 +24,8 @@ struct gp_error *gp_waits_start(struct gp_waits *waits, const GArray *tasks, boo
 bool gp_waits_take(struct gp_waits *waits, const struct perf_event_header *record);
 /* Straight after each drain: looks at threads that sleep, for their stacks and causes. */
 void gp_waits_inspect(struct gp_waits *waits);
+/* How often the target's threads have gone to sleep lately. */
+double gp_waits_sleeps_per_s(const struct gp_waits *waits);
 /* How long until the next inspection. */
 long gp_waits_patience_ns(const struct gp_waits *waits);
 /* Delivers the waits that have not ended. */

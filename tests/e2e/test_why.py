@@ -81,6 +81,26 @@ def test_a_chain_of_waits_is_followed(why, workload, flags):
     assert (first.waited_for.what, first.waited_for.waited_for.comm) == ("a pipe", "store")
 
 
+@pytest.mark.needs("root", Redis.NEED)
+def test_a_waker_on_loopback_is_named_after_much_traffic_with_another_program(
+    why, workload, machine, tmp_path
+):
+    with Redis(machine, tmp_path) as redis:
+        answer = why("--in handle --", planted(workload, "socket", redis=redis.port))
+    first = own_causes(answer)[0]
+    assert "fetch" in first.stack and first.waited_for.comm == "helper"
+
+
+@pytest.mark.engines("inline", "inline-user")
+def test_cpu_time_is_sampled_once_however_often_the_target_sleeps(record, workload, engine):
+    recording = record(engine, "--waits --in main", workload("sleepy"))
+    pair_ns, late_tid, late_ns = map(int, recording.run.stdout.split())
+    samples = [each for each in recording.samples() if each.event.startswith("cpu-clock")]
+    assert len({each.pid for each in samples}) == 1
+    assert 0.4 < sum(each.period for each in samples if each.tid != late_tid) / pair_ns < 1.6
+    assert 0.4 < sum(each.period for each in samples if each.tid == late_tid) / late_ns < 1.6
+
+
 def test_an_ordinary_user_learns_who_held_a_mutex(why, workload):
     answer = why("--in handle --", planted(workload, "chain"), unprivileged=True)
     first = own_causes(answer)[0]

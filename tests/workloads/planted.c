@@ -1,8 +1,9 @@
 /*
  * handle() takes about 100 us. One call in `every` is made slower by a known cause:
  *
- *	planted CAUSE [SECOND-CAUSE] [calls=N] [every=N] [us=N]
+ *	planted CAUSE [SECOND-CAUSE] [calls=N] [every=N] [us=N] [redis=PORT]
  *
+ * With a port, it first has thousands of exchanges with the Redis there.
  * It prints the share of the planted time that the first cause took, by its own clock.
  */
 #include "workload.h"
@@ -177,6 +178,18 @@ static void connect_on_loopback(void)
 	answer[1] = accept(listener, NULL, NULL);
 }
 
+static void ping_redis(long port)
+{
+	struct sockaddr_in address = { AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	char reply[16];
+
+	REQUIRE(fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0);
+	for (int i = 0; i < 3000; i++)
+		REQUIRE(write(fd, "PING\r\n", 6) == 6 && read(fd, reply, sizeof(reply)) > 0);
+	close(fd);
+}
+
 static void prepare(const struct cause *cause)
 {
 	pthread_t thread;
@@ -215,6 +228,8 @@ int main(int argc, char **argv)
 	/* Before there are other threads, which the signal would kill. */
 	if (parameter(argv, "wait", 0))
 		announce_and_wait("ready");
+	if (parameter(argv, "redis", 0))
+		ping_redis(parameter(argv, "redis", 0));
 	prepare(planted[0]);
 	prepare(planted[1]);
 	long long loop_ns = clock_ns(CLOCK_MONOTONIC);
