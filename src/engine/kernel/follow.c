@@ -415,9 +415,8 @@ void kernel_follow_message(struct kernel_follower *follower, const struct proces
 
 	if (!pid)
 		return;
-	if (message->kind == MESSAGE_EXIT || message->kind == MESSAGE_EXEC)
-		kernel_cut_parked(follower->programs, pid);
 	if (message->kind == MESSAGE_EXIT) {
+		kernel_cut_parked(follower->programs, pid);
 		if (config->shared_scopes & 1 << GP_SCOPE_PROCESS)
 			kernel_end_pool(follower->programs, kernel_gate_count(follower->tables),
 					pid);

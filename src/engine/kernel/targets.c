@@ -52,7 +52,7 @@ void kernel_cut_parked(const struct kernel_programs *programs, pid_t pid)
 	for (unsigned n = 0; programs->config.coroutines && n < 2 * GP_MAX_PARKED &&
 			     !bpf_map_get_next_key(map, n ? &key : NULL, &key);
 	     n++)
-		if (!pid || key.pid == (uint32_t)pid)
+		if (!pid || PROGRAM_PID(key.program) == (uint32_t)pid)
 			g_array_append_val(keys, key);
 	GP_EACH(const struct coroutine_key, each, keys) {
 		struct span_key span;

@@ -20,7 +20,7 @@ VERIFIED_ONCE int find_parked(struct thread *thread, __u32 gate_id, int take)
 	if (!thread)
 		return false;
 	key.id = thread->hit.coroutine;
-	key.pid = thread->pid;
+	key.program = thread->program;
 	first = bpf_map_lookup_elem(&coroutines, &key);
 	thread->hit.parked = first ? *first : (struct span_key){ 0, NO_GATE };
 	return first && (!take || !bpf_map_delete_elem(&coroutines, &key));
@@ -34,7 +34,7 @@ VERIFIED_ONCE int list_parked(struct thread *thread, __u32 gate_id, __u32 owner,
 	if (!thread || !thread->hit.coroutine)
 		return false;
 	key.id = thread->hit.coroutine;
-	key.pid = thread->pid;
+	key.program = thread->program;
 	return !bpf_map_update_elem(&coroutines, &key, &first, BPF_ANY);
 }
 
@@ -230,6 +230,7 @@ VERIFIED_ONCE int identify(struct thread *thread, struct span *span, __u32 gate_
 		call->vectors[i] = (struct amount){ 0 };
 	call->coroutine = thread->hit.coroutine;
 	call->pid = thread->pid;
+	call->program = thread->program;
 	call->epoch = board.epoch;
 	call->left_ns = call->open_ns = span->present_ns;
 	call->present_ns = call->displaced = call->outcome = 0;

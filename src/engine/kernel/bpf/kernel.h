@@ -116,6 +116,7 @@ struct task_struct {
 	unsigned int __state; /* NOLINT(bugprone-reserved-identifier): the kernel's name */
 	unsigned int flags, ptrace;
 	__u32 pid, tgid;
+	__u64 self_exec_id;
 	struct task_struct *parent, *group_leader;
 	struct pid *thread_pid;
 	struct signal_struct *signal;

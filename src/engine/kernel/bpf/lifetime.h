@@ -174,6 +174,7 @@ INLINE void exec(struct cpu *cpu, struct task_struct *task, __u32 old_key)
 	thread = element(threads, old_key);
 	if (thread) {
 		thread->probe_page = PROBE_PAGE_UNKNOWN;
+		thread->program += PROGRAM(0, 1);
 		cut_spans(thread, key == old_key ? SWEEP_FRAMES : SWEEP_ALL, 0);
 		if (key != old_key)
 			end_thread(old_key, 0);

@@ -111,7 +111,7 @@ VERIFIED_ONCE int finish_call(__u32 owner, __u32 gate_id, int outcome, __u64 end
 		return false;
 	call->ended_ns = ended_ns ?: call->left_ns;
 	key.id = call->coroutine;
-	key.pid = call->pid;
+	key.program = call->program;
 	listed = bpf_map_lookup_elem(&coroutines, &key);
 	if (listed && listed->owner == owner)
 		bpf_map_delete_elem(&coroutines, &key);

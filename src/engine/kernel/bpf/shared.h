@@ -265,8 +265,11 @@ struct span_key {
 /* Finds the first of a coroutine's parked spans. The gate is NO_GATE for a stackful one. */
 struct coroutine_key {
 	__u64 id;
-	__u32 pid, gate;
+	__u32 program, gate;
 };
+/* A process keeps its pid when it execs, but not its coroutines. */
+#define PROGRAM(pid, execs) ((pid) | (__u32)(execs) << 22)
+#define PROGRAM_PID(program) ((program) & ((1u << 22) - 1))
 
 /* The hit that a thread is in. */
 struct hit {
@@ -322,6 +325,7 @@ struct thread {
 	__u8 probe_page; /* see bill_probe_page() */
 	__u32 seq;	 /* the CPU's, when THREAD_NOW was read */
 	__u32 n_deferred, deferred[MAX_DEFERRED];
+	__u32 program; /* see PROGRAM() */
 	__u32 n_displaced;
 	struct span_key displaced[MAX_DISPLACED]; /* see forget_turn() */
 	__u32 hits, timed_hits;
@@ -383,7 +387,7 @@ struct span {
 	__u64 left_ns, suspended_ns;
 	__u64 coroutine, body, ended_ns, present_ns;
 	__u32 call, displaced; /* owners of parked spans; or 0 */
-	__u32 holds, outcome;
+	__u32 holds, outcome, program;
 	__u8 turn, left_paused;
 	__u32 below, above; /* in its thread's list */
 	__u32 depth;

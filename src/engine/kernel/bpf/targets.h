@@ -212,6 +212,8 @@ VERIFIED_ONCE int add_thread(__u32 key)
 	thread->top = NO_GATE;
 	thread->pid = pid_of(task);
 	thread->tid = tid_of(task);
+	if (shape.coroutines)
+		thread->program = PROGRAM(thread->pid, BPF_CORE_READ(task, self_exec_id));
 	thread->calibrating = key == board.calibrator;
 	fence();
 	thread->key = key;
