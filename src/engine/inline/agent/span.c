@@ -438,7 +438,8 @@ void span_open(struct thread *thread, struct span *span, const struct gp_action 
 
 void span_cut(struct thread *thread, struct span *span, enum gp_outcome outcome)
 {
-	end_span(thread, span, NULL, outcome);
+	/* Only a hit can close a span. */
+	end_span(thread, span, NULL, outcome == GP_SPAN_CLOSED ? GP_SPAN_UNCLOSED : outcome);
 }
 
 static void tell_of_move(struct thread *thread, struct span *span, enum gp_outcome move)
