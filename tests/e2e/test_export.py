@@ -155,7 +155,7 @@ def test_spans_that_cross_get_a_track_of_their_own(gateprof):
     "flags, cause",
     [
         ("--format png", "flamegraph"),
-        ("--format trace", "--spans"),
+        ("--format trace --gate other", "no spans of that gate"),
         ("--format folded -e cycles", "it has duration_time"),
         ("--format html --gate other", "no gate 'other'"),
         (f"--format pprof {STORED}", "cannot show a difference"),
