@@ -50,7 +50,11 @@ def is_right(folder: Path, causes: str, every: int, names: str) -> bool:
         hop = hop.get("waited_for", {}) if name == "backup" else hop
         named &= name in hop.get("stack", ())
         hop = hop.get("waited_for", {})
-    share, true = first.get("share", 0), float(run.stdout)
+    # The workload times the whole planted function, which can be in several states: `faults` also
+    # unmaps its pages, and `flush_log` runs in the kernel as well as waiting for the disk.
+    function = names.split()[0]
+    rows = [cause for cause in answer["causes"] if cause is first or function in cause["stack"]]
+    share, true = sum(cause["share"] for cause in rows), float(run.stdout)
     print(f"  {causes:<14} 1 in {every:<5} {share:4.0%} of {true:4.0%}", "" if named else "WRONG")
     return named and abs(share - true) <= 0.1
 
