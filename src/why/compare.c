@@ -5,6 +5,7 @@
 #include "why/wall.h"
 
 #define DEAREST_FAULT_NS 5000
+#define MOST_HELD_PIECES 16384
 #define IN_THE_KERNEL "in the kernel"
 
 /* A span whose end has not been read yet. */
@@ -12,6 +13,12 @@ struct open_span {
 	uint64_t key;
 	GArray *pieces; /* struct gp_piece */
 	const char *caller;
+};
+
+/* A span that is not yet in the tree, since one of its waits lacks an example. */
+struct held_span {
+	enum gp_side side;
+	GArray *pieces;
 };
 
 struct comparison {
@@ -23,6 +30,8 @@ struct comparison {
 	bool user_only;	   /* time in the kernel has no samples */
 	bool has_waits;	   /* time off the CPU has */
 	double sums_ns[GP_SIDES];
+	GArray *held; /* struct held_span */
+	size_t held_pieces;
 };
 
 static uint64_t key_of(int32_t pid, uint64_t span)
@@ -54,10 +63,9 @@ static struct open_span *span_of(struct comparison *comparison, const struct gp_
 	return NULL;
 }
 
-static void count_piece(struct comparison *comparison, enum gp_side side,
+static void follow_wait(struct comparison *comparison, enum gp_side side,
 			const struct gp_piece *piece)
 {
-	gp_activities_add(comparison->why->tree, side, piece->place, piece->ns);
 	if (side == GP_SLOW && piece->is_wait)
 		gp_wakers_follow(comparison->wakers, piece);
 }
@@ -85,7 +93,8 @@ static bool take_sample(void *context, const struct gp_sample *sample)
 		g_array_append_val(span->pieces, piece);
 	} else if (!why->gate && is_time) {
 		piece.ns = gp_wall_part(why->survey.wall, piece.from_ns, piece.to_ns, stretch.wait);
-		count_piece(comparison, GP_SLOW, &piece);
+		gp_activities_add(why->tree, GP_SLOW, piece.place, piece.ns);
+		follow_wait(comparison, GP_SLOW, &piece);
 	}
 	return true;
 }
@@ -189,6 +198,46 @@ static void list_if_slowest(GArray *slowest, const struct gp_recorded_span *span
 	g_array_set_size(slowest, MIN(slowest->len, GP_SLOWEST_LISTED));
 }
 
+static void add_to_tree(struct gp_why *why, enum gp_side side, GArray *pieces)
+{
+	GP_EACH(struct gp_piece, piece, pieces) {
+		if (piece->lacks_example)
+			gp_pieces_liken_again(why->pieces, piece);
+		gp_activities_add(why->tree, side, piece->place, piece->ns);
+	}
+	gp_activities_end_span(why->tree, side);
+}
+
+static void release_held(struct comparison *comparison)
+{
+	GP_EACH(struct held_span, span, comparison->held) {
+		add_to_tree(comparison->why, span->side, span->pieces);
+		g_array_unref(span->pieces);
+	}
+	g_array_set_size(comparison->held, 0);
+	comparison->held_pieces = 0;
+}
+
+/*
+ * Few short waits are looked at, so the first of a kind that has a stack may come late in the run.
+ * The spans before it wait for that, or their time would be a cause of its own, with no place.
+ */
+static void add_or_hold(struct comparison *comparison, enum gp_side side, GArray *pieces)
+{
+	bool lacks_example = false;
+
+	GP_EACH(const struct gp_piece, piece, pieces)
+		lacks_example |= piece->lacks_example;
+	if (!lacks_example) {
+		add_to_tree(comparison->why, side, pieces);
+		return;
+	}
+	g_array_append_vals(comparison->held, &(struct held_span){ side, g_array_ref(pieces) }, 1);
+	comparison->held_pieces += pieces->len;
+	if (comparison->held_pieces >= MOST_HELD_PIECES)
+		release_held(comparison);
+}
+
 static void compare_span(struct comparison *comparison, const struct gp_recorded_span *span,
 			 const struct open_span *open)
 {
@@ -213,14 +262,14 @@ static void compare_span(struct comparison *comparison, const struct gp_recorded
 	list_if_slowest(why->slowest, span, comm, open->pieces);
 	why->spans[side]++;
 	GP_EACH(const struct gp_piece, piece, open->pieces) {
-		count_piece(comparison, side, piece);
+		follow_wait(comparison, side, piece);
 		/* With only the sampled spans in the file, it is the samples that stand for all. */
 		if (side == GP_TYPICAL && why->survey.unlisted)
 			comparison->sums_ns[side] += piece->ns;
 	}
 	if (side == GP_SLOW || !why->survey.unlisted)
 		comparison->sums_ns[side] += (double)span->duration_ns;
-	gp_activities_end_span(why->tree, side);
+	add_or_hold(comparison, side, open->pieces);
 	gp_traits_add(comparison->traits, side, span, comm, open->caller);
 }
 
@@ -276,6 +325,7 @@ struct gp_error *gp_why_compare(struct gp_why *why)
 		g_hash_table_new_full(g_int64_hash, g_int64_equal, open_span_free, NULL),
 		g_hash_table_new(NULL, NULL),
 		.user_only = gp_recording_event(why->recording, 0)->user_only,
+		.held = GP_ARRAY_OF(struct held_span),
 	};
 	struct gp_recording_visitor visitor = { sizeof(visitor), &comparison, take_sample,
 						take_span };
@@ -284,8 +334,10 @@ struct gp_error *gp_why_compare(struct gp_why *why)
 	for (uint32_t i = 0; gp_recording_event(why->recording, i); i++)
 		comparison.has_waits |= gp_recording_event(why->recording, i)->off_cpu;
 	error = gp_recording_read(why->recording, &visitor);
+	release_held(&comparison);
 	if (!error)
 		conclude(&comparison);
+	g_array_unref(comparison.held);
 	g_hash_table_unref(comparison.comms);
 	g_hash_table_unref(comparison.open);
 	gp_traits_free(comparison.traits);

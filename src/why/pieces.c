@@ -116,10 +116,10 @@ static size_t outermost_of(const struct gp_pieces *pieces, const struct gp_sampl
 	return end;
 }
 
-static struct example *example_for(struct gp_pieces *pieces, const struct gp_sample *sample,
+static struct example *example_for(struct gp_pieces *pieces, int32_t tid,
 				   const struct gp_piece *piece, int32_t waker)
 {
-	struct example wanted = { (uint64_t)(piece->in_span ? 0 : sample->tid) << 32 |
+	struct example wanted = { (uint64_t)(piece->in_span ? 0 : tid) << 32 |
 				  (uint64_t)waker << 8 |
 				  g_bit_storage(piece->to_ns - piece->from_ns) / 2 };
 	struct example *known = g_hash_table_lookup(pieces->examples, &wanted);
@@ -136,19 +136,25 @@ static struct example *example_for(struct gp_pieces *pieces, const struct gp_sam
  * the last that it saw of about the same length: with the same waker, or else with any. Outside
  * spans, that must be one of the same thread.
  */
-static void liken(struct gp_pieces *pieces, const struct gp_sample *sample, struct gp_piece *piece)
+static void liken(struct gp_pieces *pieces, int32_t tid, bool was_looked_at, struct gp_piece *piece)
 {
-	struct example *same = example_for(pieces, sample, piece, piece->other.tid);
-	struct example *any = example_for(pieces, sample, piece, piece->other.tid ? ANY_WAKER : 0);
+	struct example *same = example_for(pieces, tid, piece, piece->other.tid);
+	struct example *any = example_for(pieces, tid, piece, piece->other.tid ? ANY_WAKER : 0);
 	const struct example *like = same->place ? same : any;
 
-	if (sample->ip) {
+	piece->lacks_example = !was_looked_at && !like->place;
+	if (was_looked_at) {
 		same->place = any->place = piece->place;
 		same->object = any->object = piece->object;
 	} else if (like->place) {
 		piece->place = like->place;
 		piece->object = like->object;
 	}
+}
+
+void gp_pieces_liken_again(struct gp_pieces *pieces, struct gp_piece *piece)
+{
+	liken(pieces, 0, false, piece);
 }
 
 struct gp_piece gp_pieces_make(struct gp_pieces *pieces, const struct gp_sample *sample,
@@ -180,6 +186,6 @@ struct gp_piece gp_pieces_make(struct gp_pieces *pieces, const struct gp_sample 
 	piece.place =
 		gp_activities_place(pieces->tree, state, what, sample->frames + first, end - first);
 	if (sample->wait && state != GP_PREEMPTED)
-		liken(pieces, sample, &piece);
+		liken(pieces, sample->tid, sample->ip, &piece);
 	return piece;
 }

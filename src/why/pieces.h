@@ -12,3 +12,5 @@ void gp_pieces_free(struct gp_pieces *pieces);
 /* `*caller` becomes the name of what called the gate's function, if the stack shows it. */
 struct gp_piece gp_pieces_make(struct gp_pieces *pieces, const struct gp_sample *sample,
 			       bool in_span, const char **caller);
+/* For a piece in a span that `lacks_example`: tries again, with the waits seen since. */
+void gp_pieces_liken_again(struct gp_pieces *pieces, struct gp_piece *piece);

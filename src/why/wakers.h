@@ -20,6 +20,7 @@ struct gp_piece {
 	struct gp_thread_name other;
 	uint64_t object;
 	bool is_wait, in_span;
+	bool lacks_example; /* a wait that was not looked at, and like none that was so far */
 };
 
 /* One step of the answer. */

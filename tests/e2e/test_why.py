@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -176,6 +177,24 @@ def test_attached(why, gateprof, machine, workload):
     target.wait_for("ready").kill(signal.SIGUSR1)
     first = own_causes(why(f"--in handle --calls 500 -p {target.pid}"))[0]
     assert (first.what, first.waited_for.comm) == ("table_lock", "helper")
+
+
+@pytest.mark.needs("root")
+def test_waits_from_before_any_was_looked_at_have_their_place(why, gateprof, machine, workload):
+    command = planted(workload, "sleep", calls=10**9, every=20, us=20000, wait=1)
+    target = machine.start(command).wait_for("ready")
+    timer = ["sh", "-c", "echo attached $$; exec sleep 600"]
+    recorder = gateprof.start(f"record --waits --in handle -p {target.pid} --", timer)
+    recorder.wait_for("attached").kill(signal.SIGSTOP)
+    target.kill(signal.SIGUSR1)
+    time.sleep(0.7)
+    recorder.kill(signal.SIGCONT)
+    time.sleep(1)
+    machine.run(["sh", "-c", f"kill {recorder.stdout.split()[1]}"]).check()
+    recorder.wait()
+    blocked = [cause for cause in why("-i perf.data").causes if cause.state == "blocked"]
+    assert "doze" in blocked[0].stack
+    assert sum(cause.share for cause in blocked if not cause.stack) < blocked[0].share / 4
 
 
 @pytest.mark.parametrize("flags", ["--waits", "-g --off-cpu", "-g --slower-than 4ms"])
