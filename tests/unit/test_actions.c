@@ -30,7 +30,9 @@ static const struct gp_copy lines = { .inlined = true };
 static void assert_order(struct gp_plan_action *actions, unsigned count, const char *expected)
 {
 	static const char *const verbs[] = {
-		"enter", "begin", "end", "on", "off", "tail", "return"
+		[GP_VERB_ENTER] = "enter",   [GP_VERB_BEGIN] = "begin", [GP_VERB_END] = "end",
+		[GP_VERB_ON] = "on",	     [GP_VERB_OFF] = "off",	[GP_VERB_TAIL] = "tail",
+		[GP_VERB_RETURN] = "return",
 	};
 	g_autoptr(GPtrArray) list = g_ptr_array_new();
 	g_autoptr(GString) text = g_string_new(NULL);
