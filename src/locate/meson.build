@@ -33,4 +33,5 @@ lib_sources += files(
   'static_points.c',
   'summary.c',
   'types.c',
+  'unlisted.c',
 )

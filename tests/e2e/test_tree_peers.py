@@ -86,11 +86,9 @@ def test_every_edge_is_as_constructed(machine, gateprof, workload, stripped):
         for address, _, name in (line.split(" ", 2) for line in symbols)
         if "[clone" not in name and ".cold" not in name
     }
-    expected = dict(EDGES)
     if stripped:
         machine.run("strip", program).check()
-        del expected["batch", "cramped"]  # It has no unwinding rules to be found by.
-    known = {name for edge in expected for name in edge}
+    known = {name for edge in EDGES for name in edge}
     counts = Counter()
     for node in nodes(measure(gateprof, "--", program, plugin).tree):
         for child in node.children:
@@ -98,7 +96,26 @@ def test_every_edge_is_as_constructed(machine, gateprof, workload, stripped):
             if set(edge) <= known:
                 counts[edge] += child.calls
                 assert (child.name in names) == (stripped and child.object == str(program))
-    assert counts == expected
+    assert counts == EDGES
+
+
+@pytest.mark.parametrize(
+    "flags", ["-l:libsqlite3.a -lm -Wl,-z,now", "-DZSTD -l:libzstd.a -Wl,-z,now"]
+)
+def test_functions_are_found_without_unwinding_rules(machine, gateprof, workload, flags):
+    (program,) = workload("libraries", flags=flags)
+    copy = gateprof.cwd / "stripped"
+    found = []
+    for removed in "", "-R .eh_frame -R .eh_frame_hdr":
+        machine.run(f"strip {removed} -o", [copy], [program]).check()
+        counts = Counter()
+        for node in nodes(measure(gateprof, "--", [copy]).tree):
+            assert node.name != "[unknown code]"
+            for child in node.children:
+                if child.name.startswith("stripped:"):
+                    counts[node.name, child.name] += child.calls
+        found.append(counts)
+    assert found[0] == found[1] and len(found[0]) > 100
 
 
 @pytest.mark.needs("tool:go", "tool:callgrind_annotate")

@@ -3,6 +3,7 @@
 #include "engine/inline/inlined_calls.h"
 #include "locate/calls.h"
 #include "locate/lookup.h"
+#include "locate/unlisted.h"
 #include "plan/target.h"
 #include "symbols/eh_frame.h"
 #include "symbols/names.h"
@@ -12,10 +13,11 @@
 
 #define MEMO "called functions"
 
-/* An object's functions have consecutive numbers, in the order of gp_object_functions(). */
+/* An object's functions have consecutive numbers, by rising address. */
 struct numbered_object {
 	struct gp_object *object;
-	uint32_t first, count;
+	GPtrArray *functions; /* struct gp_function, the unlisted ones too */
+	uint32_t first;
 };
 
 struct catalog {
@@ -28,6 +30,8 @@ static void free_catalog(void *pointer)
 {
 	struct catalog *catalog = pointer;
 
+	GP_EACH(const struct numbered_object, known, catalog->objects)
+		g_ptr_array_unref(known->functions);
 	g_array_unref(catalog->objects);
 	g_hash_table_unref(catalog->names);
 	g_array_unref(catalog->inlined);
@@ -49,20 +53,38 @@ static struct catalog *catalog_of(const struct gp_plan *plan)
 	return catalog;
 }
 
-/* 0 once the numbers have run out. The object's code is then unknown code. */
-static uint32_t first_number(struct catalog *catalog, struct gp_object *object, size_t count)
+static GPtrArray *all_functions(struct gp_object *object)
 {
-	struct numbered_object added = { object, GP_FIRST_FUNCTION, count };
+	const GArray *unlisted = gp_unlisted_functions(object);
+	GPtrArray *all = g_ptr_array_new();
+	size_t count, next = 0;
+	struct gp_function *listed = gp_object_functions(object, &count);
+
+	GP_EACH(struct gp_function, function, unlisted) {
+		while (next < count && listed[next].address < function->address)
+			g_ptr_array_add(all, &listed[next++]);
+		g_ptr_array_add(all, function);
+	}
+	while (next < count)
+		g_ptr_array_add(all, &listed[next++]);
+	return all;
+}
+
+/* It has no functions once the numbers have run out. Its code is then unknown code. */
+static struct numbered_object number_functions(struct catalog *catalog, struct gp_object *object)
+{
+	struct numbered_object added = { object, .first = GP_FIRST_FUNCTION };
 
 	GP_EACH(const struct numbered_object, known, catalog->objects) {
 		if (known->object == object)
-			return known->first;
-		added.first = known->first + known->count;
+			return *known;
+		added.first = known->first + known->functions->len;
 	}
-	if (added.first + count >= GP_INLINED_CALL)
-		return 0;
+	added.functions = all_functions(object);
+	if (added.first + added.functions->len >= GP_INLINED_CALL)
+		g_ptr_array_set_size(added.functions, 0);
 	g_array_append_val(catalog->objects, added);
-	return added.first;
+	return added;
 }
 
 static bool is_called(struct gp_object *object, const struct gp_function *function)
@@ -156,22 +178,21 @@ void gp_called_functions_write(struct gp_plan *plan, struct gp_channel *channel,
 {
 	struct gp_object *object = probes->object;
 	g_autoptr(GArray) table = g_array_new(FALSE, FALSE, sizeof(struct gp_code_function));
-	size_t count;
-	const struct gp_function *functions = gp_object_functions(object, &count);
-	uint32_t first = first_number(catalog_of(plan), object, count);
+	struct numbered_object numbered = number_functions(catalog_of(plan), object);
 
-	for (size_t i = 0; first && i < count; i++) {
-		struct gp_code_function entry = { 0, MAX(functions[i].size, 1),
-						  is_called(object, &functions[i]) ? first + i
-										   : 0 };
+	for (unsigned i = 0; i < numbered.functions->len; i++) {
+		const struct gp_function *function = numbered.functions->pdata[i];
+		struct gp_code_function entry = { 0, MAX(function->size, 1),
+						  is_called(object, function) ? numbered.first + i
+									      : 0 };
 
-		if (!gp_object_is_code(object, functions[i].address))
+		if (!gp_object_is_code(object, function->address))
 			continue;
 		if (!table->len)
-			facts->first_function = functions[i].address;
-		if (functions[i].address - facts->first_function > UINT32_MAX)
+			facts->first_function = function->address;
+		if (function->address - facts->first_function > UINT32_MAX)
 			break;
-		entry.start = functions[i].address - facts->first_function;
+		entry.start = function->address - facts->first_function;
 		g_array_append_val(table, entry);
 	}
 	facts->n_functions = table->len;
@@ -200,14 +221,11 @@ static struct gp_call_key function_key(struct catalog *catalog, uint32_t number)
 	const char *name = g_hash_table_lookup(catalog->names, GUINT_TO_POINTER(number));
 
 	GP_EACH(const struct numbered_object, known, catalog->objects) {
-		size_t count;
-
-		if (number - known->first >= known->count)
+		if (number - known->first >= known->functions->len)
 			continue;
 		if (!name) {
-			g_autofree char *made =
-				name_of(known->object, gp_object_functions(known->object, &count) +
-							       (number - known->first));
+			g_autofree char *made = name_of(
+				known->object, known->functions->pdata[number - known->first]);
 
 			name = g_intern_string(made);
 			g_hash_table_insert(catalog->names, GUINT_TO_POINTER(number), (void *)name);
