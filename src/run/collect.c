@@ -326,6 +326,30 @@ static bool tests_memory(const struct gp_rules *rules)
 	       (rules->computed[0] || rules->computed[1] || rules->n_strings);
 }
 
+/*
+ * The tree knows more of its gate's values than the spans do: all that following adds to their
+ * uncertainty, and what a span had come to when gateprof left it open, as it does the whole
+ * program.
+ */
+static void take_values_from_tree(struct gp_row *row)
+{
+	for (unsigned event = 0; event < row->tree->n_events; event++) {
+		const struct gp_call_amount *root = &row->tree->root->amounts[event];
+		struct gp_value *value;
+
+		if (!gp_value_known(gp_row_at(row, (int)event)))
+			continue;
+		value = gp_row_slot(row, event);
+		if (row->spans <= 0 && row->unclosed > 0 && root->total > value->total) {
+			value->raw += (root->total - value->total) * value->coverage /
+				      gp_result_event_at(row->result, event)->scale;
+			value->total = root->total;
+		}
+		value->uncertainty = MAX(value->uncertainty, root->total_error);
+		gp_value_judge_uncertainty(value);
+	}
+}
+
 /* An engine's tree has the plan's events, as their counters read them. */
 static void add_tree(const struct collector *collector, struct gp_row *row,
 		     const struct gp_call_tree *counted)
@@ -349,6 +373,7 @@ static void add_tree(const struct collector *collector, struct gp_row *row,
 	}
 	row->tree = gp_call_tree_new(row->name, row->result->events->len);
 	gp_call_tree_add(row->tree, counted, mappings);
+	take_values_from_tree(row);
 	row->tree->depth = collector->plan->spec->depth;
 	row->tree->least_share = collector->plan->spec->least_share;
 }

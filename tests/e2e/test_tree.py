@@ -87,6 +87,13 @@ def test_all_of_a_running_process(machine, tree, workload):
     assert (edges(root)["work", "batch"], edges(root)["batch", "leaf"]) == (20, 100)
 
 
+def test_a_process_that_outlasts_the_run_has_its_time(machine, tree):
+    target = machine.start("sh -c 'echo ready; while :; do sleep 0.01; done'").wait_for("ready")
+    gate = tree(f"-p {target.pid} -- sleep 0.3")
+    ours, roots = gate.events.duration_time, gate.tree.events.duration_time
+    assert ours.total >= roots.total > 0 and ours.uncertainty >= roots.uncertainty
+
+
 def test_the_whole_program_with_a_library_loaded_later(tree, workload):
     plugin = workload.build("callees", flags="-DPLUGIN -shared -fPIC", output="libcallees.so")
     counts = edges(tree("--", workload("callees", plugin)).tree)

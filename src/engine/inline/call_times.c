@@ -24,8 +24,9 @@ struct gp_call_times {
 
 /* What a node and all below it come to. */
 struct subtree {
-	double error;	 /* but for that of sampling */
-	double borrowed; /* from the nodes above it */
+	double error;	      /* but for that of sampling and of waiting */
+	double waiting_error; /* which only the wall time has */
+	double borrowed;      /* from the nodes above it */
 };
 
 struct gp_call_times *gp_call_times_new(const struct gp_channel *channel)
@@ -94,12 +95,12 @@ static double sampling_error(const struct gp_call_times *times, double ns)
 }
 
 /*
- * The thread is preempted in the translations' own instructions too, and that share of its wait is
- * none of the function's. A system call may wait for another thread whose calls are being followed,
- * and so for as much longer as following has cost.
+ * The thread is preempted in the time that following adds, too, and that share of its wait is none
+ * of the function's. `added_ns` is the most that this time may be. A system call may wait for
+ * another thread whose calls are being followed, and so for as much longer as following has cost.
  */
 static double waiting_error(const struct gp_call_times *times, const struct gp_call_node *node,
-			    double gross_ns, double cost_ns)
+			    double gross_ns, double added_ns)
 {
 	const struct gp_arena *arena = times->channel->arena;
 	uint32_t cpu_clocks = times->channel->control->clocks & ~1U;
@@ -108,18 +109,18 @@ static double waiting_error(const struct gp_call_times *times, const struct gp_c
 	if (node->kind == GP_CALLS_SYSTEM && GP_PEEK(arena->threads) > 1 &&
 	    !g_str_has_suffix(node->name, "sleep"))
 		return MIN(waited_ns, (double)GP_PEEK(arena->overhead.cpu_ns));
-	if (node->kind == GP_CALLS_SYSTEM || cost_ns <= 0)
+	if (node->kind == GP_CALLS_SYSTEM || added_ns <= 0)
 		return 0;
-	return waited_ns * cost_ns / MAX(gross_ns - waited_ns, cost_ns);
+	return waited_ns * added_ns / MAX(gross_ns - waited_ns, added_ns);
 }
 
 /* Half of a call's cost falls before the entry's look at the ticks, and so in the caller. */
 static struct subtree take_costs_off(struct gp_call_times *times, struct gp_call_node *node)
 {
 	const struct node_times own = *times_of(times, node);
-	struct subtree sum = { 0, own.borrowed - own.lent };
+	struct subtree sum = { .borrowed = own.borrowed - own.lent };
 	double gross_ns = own.owned - own.lent + own.borrowed, calls = followed_calls(node);
-	double cost_ns, error, self_sampled, total_sampled = 0;
+	double cost_ns, error, waiting, self_sampled, total_sampled = 0;
 	bool has_samples = own.is_sampled;
 
 	for (unsigned i = 0; i < node->children->len; i++) {
@@ -127,16 +128,19 @@ static struct subtree take_costs_off(struct gp_call_times *times, struct gp_call
 		struct subtree below = take_costs_off(times, child);
 
 		sum.error += below.error;
+		sum.waiting_error += below.waiting_error;
 		sum.borrowed += below.borrowed;
 		calls += followed_calls(child) * (child->kind == GP_CALLS_RECURSIVE ? 2 : 1);
 		has_samples |= times_of(times, child)->is_sampled;
 	}
 	cost_ns = gp_call_kind_has_self(node->kind) ? calls * times->call_ns / 2 : 0;
 	error = own.error + cost_ns * GP_CALL_COST_ERROR_PERCENT / 100 +
-		CLOCK_STEP_NS * sqrt(node->calls) + waiting_error(times, node, gross_ns, cost_ns);
+		CLOCK_STEP_NS * sqrt(node->calls);
+	waiting = waiting_error(times, node, gross_ns, cost_ns + own.error);
 	if (node->kind != GP_CALLS_SYSTEM && node->name != gp_left_out_key().name)
 		error += PLACEMENT_ERROR * MAX(gross_ns - cost_ns, 0);
 	sum.error += error;
+	sum.waiting_error += waiting;
 	self_sampled = has_samples || own.lent > 0
 			       ? sampling_error(times, own.borrowed + MIN(own.lent, gross_ns))
 			       : 0;
@@ -146,9 +150,9 @@ static struct subtree take_costs_off(struct gp_call_times *times, struct gp_call
 		if (!is_clock(times, event))
 			continue;
 		node->amounts[event].self += gross_ns - cost_ns;
-		node->amounts[event].self_error = error + self_sampled;
+		node->amounts[event].self_error = error + self_sampled + (event ? 0 : waiting);
 		node->amounts[event].measured_total_error =
-			MAX(round(sum.error + total_sampled), 1);
+			MAX(round(sum.error + total_sampled + (event ? 0 : sum.waiting_error)), 1);
 	}
 	return sum;
 }
