@@ -127,7 +127,8 @@ def test_a_budget_leaves_out_whole_spans_or_the_end_of_one(trees):
     root = trees("--in mixture --budget 5%", "mixture", rounds=100, spans=50_000)[0]["mixture"].tree
     tail = at(root, "tail")
     assert root.calls == 50_000 and "--budget" in tail.calls_reason
-    assert tail.calls == 100 * 50_000 or at(root, LEFT_OUT).calls
+    # Up to a tenth of the spans that it is scaled up from may lack their end.
+    assert tail.calls == pytest.approx(100 * 50_000, rel=0.1) or at(root, LEFT_OUT).calls
 
 
 def test_inlined_calls_that_hold_a_call_are_nodes(trees):

@@ -9,11 +9,14 @@
 #define PLACEMENT_ERROR 0.05
 /* A sampled time is given with so many standard deviations. */
 #define DEVIATIONS 2
+/* Cut spans hardly bias a sample while they are less of it than this, by number and by time. */
+#define HARMLESS_CUTS 0.1
 
 /* All in nanoseconds. See struct gp_node_counts. */
 struct node_times {
 	double owned, error, lent, borrowed;
-	bool is_sampled, is_cut;
+	double cut_spans, cut_ns; /* those whose end --budget left out, and those ends */
+	bool is_sampled;
 };
 
 struct gp_call_times {
@@ -74,7 +77,10 @@ void gp_call_times_add(struct gp_call_times *times, struct gp_call_node *node,
 	sum->lent += to_ns(counts->lent);
 	sum->borrowed += to_ns(counts->borrowed);
 	sum->is_sampled |= !!(counts->flags & GP_CALL_SAMPLED);
-	sum->is_cut |= !!(counts->flags & GP_CALL_CUT);
+	if (counts->flags & GP_CALL_CUT) {
+		sum->cut_spans += (double)counts->calls;
+		sum->cut_ns += to_ns(counts->self);
+	}
 }
 
 static bool is_clock(const struct gp_call_times *times, unsigned event)
@@ -222,17 +228,24 @@ static void mark_as_partial(struct gp_call_node *parent, const struct gp_call_no
 	}
 }
 
-/* Whole spans are a fair sample of the others. The start of a span says nothing about its end. */
+/*
+ * Whole spans are a fair sample of the others. The start of a span says nothing about its end, but
+ * the first few are often cut, since all their code has yet to be translated.
+ */
 static void allow_for_budget(struct gp_call_times *times, struct gp_call_tree *tree)
 {
 	struct gp_call_node *root = tree->root;
 	struct gp_call_node *left_out = gp_call_node_child(root, gp_left_out_key());
+	const struct node_times *cuts = times_of(times, left_out);
+	double whole_spans = root->calls - left_out->calls;
+	double followed_ns = root->amounts[0].total - left_out->amounts[0].total;
 	double factors[GP_AGENT_EVENTS] = { 0 };
 
 	if (left_out->calls <= 0 || root->amounts[0].total <= 0)
 		return;
 	tree->followed_share = MAX(1 - left_out->amounts[0].total / root->amounts[0].total, 1e-6);
-	if (times_of(times, left_out)->is_cut || left_out->calls >= root->calls) {
+	if (whole_spans <= 0 || cuts->cut_spans > HARMLESS_CUTS * whole_spans ||
+	    cuts->cut_ns > HARMLESS_CUTS * followed_ns) {
 		mark_as_partial(root, left_out);
 		root->amounts[0].self_error += left_out->amounts[0].total;
 		return;
@@ -243,7 +256,7 @@ static void allow_for_budget(struct gp_call_times *times, struct gp_call_tree *t
 		factors[event] = followed > 0 ? root->amounts[event].total / followed : 1;
 		left_out->amounts[event].self = 0;
 	}
-	scale_up(root, root->calls / (root->calls - left_out->calls), factors);
+	scale_up(root, root->calls / (whole_spans + cuts->cut_spans), factors);
 	left_out->calls = 0;
 }
 

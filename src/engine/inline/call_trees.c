@@ -105,7 +105,8 @@ static bool step_over_boundary(struct gp_tree_reader *reader, struct places *pla
 	enum gp_node_kind kind = kind_of(cell);
 	struct place *place = places->list, *end = place + places->count;
 
-	if (kind >= GP_NODE_KINDS || id_of(cell) >= reader->plan->gates->len)
+	if (kind >= GP_NODE_KINDS ||
+	    (kind != GP_NODE_LEFT_OUT && id_of(cell) >= reader->plan->gates->len))
 		return false;
 	while (place < end && place->gate != id_of(cell))
 		place++;

@@ -71,7 +71,8 @@ static void leave_out(struct thread *thread, enum gp_call_flags flag)
 
 	while (!node_is_boundary(node))
 		node = node->parent;
-	node = node_child(thread, node, GP_NODE_LEFT_OUT, 0);
+	/* Spans that were cut have a node of their own, so that gateprof can tell how many. */
+	node = node_child(thread, node, GP_NODE_LEFT_OUT, flag == GP_CALL_CUT);
 	node->cell->call.flags |= flag;
 	node->cell->call.calls++;
 	log_return(thread, forest->stack.frames);
