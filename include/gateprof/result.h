@@ -136,6 +136,7 @@ struct gp_view_options {
 	bool continued; /* a later interval: headings were already printed */
 	/* OpenMetrics: the file to be written, whose name tells its series from other files'. */
 	const char *path;
+	unsigned screen_lines; /* the terminal's height, which a tree of calls fits; or 0 */
 };
 /* The text ends in a newline. */
 GP_API char *gp_result_format(const struct gp_result *result,

@@ -18,6 +18,7 @@ void cli_table_options(struct gp_view_options *options, int fd)
 	if (ioctl(fd, TIOCGWINSZ, &size) < 0)
 		return;
 	options->columns = MIN(size.ws_col, WIDEST);
+	options->screen_lines = size.ws_row;
 	options->rows = ROWS_ON_A_TERMINAL;
 	options->color = !(no_color && *no_color) && g_strcmp0(g_getenv("TERM"), "dumb") != 0;
 }

@@ -1,6 +1,7 @@
 #include "result/call_outline.h"
 
 #include "base/array.h"
+#include "format/name.h"
 #include "format/number.h"
 
 #include <inttypes.h>
@@ -8,6 +9,7 @@
 
 /* Where a span's calls do not all fit, none with less of its time gets a line of its own. */
 #define LEAST_SHARE_OF_SPAN 0.002
+#define NAMED_SPENDERS 3 /* of a budget */
 
 /* How many lines something takes if calls shorter than `least_ns` are folded. */
 typedef unsigned count_lines_fn(const void *shown, double least_ns);
@@ -61,13 +63,68 @@ double gp_call_tree_least_ns(const struct gp_call_tree *tree, unsigned most_line
 		       : least_that_fits(count_node_lines, tree->root, 0, whole_ns, most_lines);
 }
 
+/* `calls` has a `double` for each function's name. Returns the calls of all of them. */
+/* NOLINTNEXTLINE(misc-no-recursion): GP_DEEPEST_TREE bounds it */
+static double add_up_calls(const struct gp_call_node *parent, GHashTable *calls)
+{
+	double all = 0;
+
+	for (unsigned i = 0; i < parent->children->len; i++) {
+		const struct gp_call_node *node = parent->children->pdata[i];
+		double *sum = g_hash_table_lookup(calls, node->name);
+
+		all += add_up_calls(node, calls);
+		if (!node->object)
+			continue;
+		if (!sum)
+			g_hash_table_insert(calls, (void *)node->name, sum = g_new0(double, 1));
+		*sum += node->calls;
+		all += node->calls;
+	}
+	return all;
+}
+
+/* Takes the function with the most calls out of the table. NULL if none is left. */
+static const char *take_most_called(GHashTable *calls, double *most)
+{
+	const char *found = NULL;
+	GHashTableIter iterator;
+	void *name, *sum;
+
+	*most = 0;
+	for (g_hash_table_iter_init(&iterator, calls);
+	     g_hash_table_iter_next(&iterator, &name, &sum);) {
+		if (*(double *)sum > *most ||
+		    (found && *(double *)sum >= *most && strcmp(name, found) < 0)) {
+			*most = *(double *)sum;
+			found = name;
+		}
+	}
+	g_hash_table_remove(calls, found);
+	return found;
+}
+
 char *gp_call_tree_budget_note(const struct gp_call_tree *tree)
 {
-	g_autofree char *share = gp_format_share(tree->followed_share);
+	g_autofree char *followed = gp_format_share(tree->followed_share);
+	g_autoptr(GHashTable) calls = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	const char *name;
+	double all, most;
+	GString *note;
 
-	return tree->followed_share > 0 && tree->followed_share < 1
-		       ? g_strdup_printf("--budget let calls be followed for %s of the time", share)
-		       : NULL;
+	if (tree->followed_share <= 0 || tree->followed_share >= 1)
+		return NULL;
+	note = g_string_new(NULL);
+	g_string_printf(note, "--budget let calls be followed for %s of the time", followed);
+	all = add_up_calls(tree->root, calls);
+	for (unsigned i = 0; i < NAMED_SPENDERS && (name = take_most_called(calls, &most)); i++) {
+		g_autofree char *printable = gp_printable(name);
+		g_autofree char *share = gp_format_share(most / all);
+
+		g_string_append_printf(note, "%s%s (%s%s)", i ? ", " : "; it went most on ",
+				       printable, share, i ? "" : " of the calls");
+	}
+	return g_string_free(note, FALSE);
 }
 
 struct outline {

@@ -10,6 +10,7 @@
 #define EVENT_COLUMNS 10
 #define INLINED " (inlined)"
 #define NARROWEST_NAME 18
+#define FEWEST_LINES 12
 #define USUAL_NAME 24 /* a longer one is cut before the layout gives way to it */
 
 /* A branch, the last branch, and the stem that passes by one; by the width of a level. */
@@ -122,7 +123,8 @@ static unsigned measure(const struct printer *printer, const struct gp_call_node
 			double *most_calls)
 {
 	unsigned columns = node->depth * printer->level_columns +
-			   (unsigned)MIN(strlen(node->name), USUAL_NAME);
+			   (unsigned)CLAMP(strlen(node->name),
+					   NARROWEST_NAME - printer->level_columns, USUAL_NAME);
 	double folded_calls = 0;
 
 	*most_calls = MAX(*most_calls, node->calls);
@@ -178,14 +180,14 @@ static void lay_out(struct printer *printer)
 	printer->name_columns = MAX(room, NARROWEST_NAME + 6);
 }
 
-static void print_tree(const struct gp_page *page, const struct gp_row *gate, GPtrArray *reasons)
+static void print_tree(const struct gp_page *page, const struct gp_row *gate, unsigned most_lines,
+		       GPtrArray *reasons)
 {
 	g_autoptr(gp_grid) grid = gp_grid_new(page);
 	g_autoptr(GString) stems = g_string_new(NULL);
 	g_autofree char *budget = gp_call_tree_budget_note(gate->tree);
-	struct printer printer = { page,    gate,
-				   grid,    stems,
-				   reasons, gp_call_tree_least_ns(gate->tree, GP_SCREEN_LINES) };
+	struct printer printer = { page,  gate,	   grid,
+				   stems, reasons, gp_call_tree_least_ns(gate->tree, most_lines) };
 
 	lay_out(&printer);
 	gp_grid_indent(grid, 0);
@@ -218,7 +220,8 @@ static void print_notes(const struct gp_page *page, const struct gp_row *row)
 		gp_page_paragraph(page, GP_YELLOW, "note: %s", gp_row_note(row, i));
 }
 
-void gp_view_trees(const struct gp_page *page, const struct gp_result *result)
+static void print_trees(const struct gp_page *page, const struct gp_result *result,
+			unsigned most_lines)
 {
 	g_autoptr(GPtrArray) gates = gp_gates_by_duration(result);
 	g_autoptr(GPtrArray) reasons = g_ptr_array_new();
@@ -236,7 +239,7 @@ void gp_view_trees(const struct gp_page *page, const struct gp_result *result)
 		    (!is_whole_program && gate->unclosed + gate->missed + gate->rejected > 0))
 			gp_page_title(page, gate->name, spans);
 		if (has_calls)
-			print_tree(page, gate, reasons);
+			print_tree(page, gate, most_lines, reasons);
 		print_notes(page, gate);
 		if (has_calls)
 			gp_view_kept_spans(page, gate, reasons);
@@ -247,5 +250,36 @@ void gp_view_trees(const struct gp_page *page, const struct gp_result *result)
 	print_notes(page, result->whole);
 	if (overhead)
 		gp_page_paragraph(page, GP_DIM, "%s", overhead);
+}
+
+static unsigned lines_printed(const struct gp_page *page, const struct gp_result *result,
+			      unsigned most_lines)
+{
+	g_autoptr(GString) text = g_string_new(NULL);
+	unsigned lines = 0;
+
+	print_trees(&(struct gp_page){ text, page->options }, result, most_lines);
+	for (const char *at = text->str; (at = strchr(at, '\n')); at++)
+		lines++;
+	return lines;
+}
+
+/* One tree fits a terminal with its notes and the next prompt, so that its root stays in view. */
+static unsigned lines_for_tree(const struct gp_page *page, const struct gp_result *result)
+{
+	const struct gp_row *gate = result->gates->len == 1 ? gp_result_gate(result, 0) : NULL;
+	unsigned height = page->options->screen_lines, most_lines = height;
+
+	if (!height || !gate || !gate->tree || gate->tree->least_share >= 0 || gate->top->len)
+		return GP_SCREEN_LINES;
+	for (unsigned lines; most_lines > FEWEST_LINES &&
+			     (lines = lines_printed(page, result, most_lines)) >= height;)
+		most_lines -= MIN(lines - height + 1, most_lines - FEWEST_LINES);
+	return MAX(most_lines, FEWEST_LINES);
+}
+
+void gp_view_trees(const struct gp_page *page, const struct gp_result *result)
+{
+	print_trees(page, result, lines_for_tree(page, result));
 }
 /* NOLINTEND(misc-no-recursion) */

@@ -1,10 +1,12 @@
 """What is shown, compared and explained of a stored tree whose every number was chosen here."""
 
+import contextlib
 import json
 import re
 
 import pytest
 from harness.program import parse_json
+from harness.terminal import Terminal
 from harness.trees import at, calls_in_order
 
 HOSTILE = "</script><b>&\"\x1b[2J|"
@@ -41,11 +43,11 @@ def kept_span(number, duration_ns, calls, lost=0, **show):
 
 @pytest.fixture
 def store(tmp_path):
-    def write(file, tree, *top):
+    def write(file, tree, *top, **more):
         events = {event: {"total": total(tree, event)} for event in ("duration_time", SOFT)}
         events["duration_time"]["unit"] = "ns"
         gate = dict(name=tree["name"], spans=tree["calls"], events=events, tree=tree, top=top)
-        document = {"schema": 1, "whole": {"events": {}}, "gates": [gate]}
+        document = {"schema": 1, "whole": {"events": {}}, "gates": [gate | more]}
         (tmp_path / file).write_text(json.dumps(document))
 
     return write
@@ -92,6 +94,32 @@ def test_a_kept_span_fits_a_screen(gateprof, stored):
         ("flush", "1", "500us", "250us"),
     ]
     assert "\x1b" not in table
+
+
+@pytest.mark.parametrize("rows", [24, 60])
+def test_a_tree_fits_its_terminal(gateprof, store, rows):
+    callees = [node(f"callee_{i}", 1, 1000 * i) for i in range(1, 100)]
+    store("wide.json", node("handle", 1, 0, *callees))
+    command = gateprof.path, "merge --table wide.json"
+    with contextlib.closing(Terminal(*command, rows=rows, cwd=gateprof.cwd)) as terminal:
+        assert terminal.wait() == 0
+    assert re.search(r"^handle +1 ", terminal.text, re.M) and " more " in terminal.text
+    assert terminal.text.count("callee_") >= rows - 8
+
+
+def test_the_deepest_short_name_keeps_its_branch(gateprof, store):
+    for depth in range(1, 11):
+        tree = node("f", 1, 1000)
+        for _ in range(depth):
+            tree = node("g", 1, 1000, tree)
+        store("deep.json", tree)
+        assert re.search(r"[└`][─-]? ?f ", gateprof("merge --table deep.json").check().stdout)
+
+
+def test_a_budget_names_what_it_went_on(gateprof, store):
+    store("budget.json", handle(), followed_share=0.25)
+    table = " ".join(gateprof("merge --table budget.json").check().stdout.split())
+    assert re.search(r"25\S* of the time; it went most on compare \(77.6% of the calls\)", table)
 
 
 def test_the_trace_has_a_slice_for_each_call(gateprof, stored):
