@@ -406,8 +406,12 @@ static struct gp_error *check_soft(const struct gp_plan *plan)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "give a command after '--', or use -p",
 				    "'%s' is not counted for the whole machine", soft->name);
 	if (plan->spec->budget)
-		return gp_error_new(GP_ERROR_UNSUPPORTED, "leave out --budget",
-				    "counting '%s' cannot keep to a budget", soft->name);
+		return gp_error_new(
+			GP_ERROR_UNSUPPORTED,
+			"leave out --budget; --every N or --calls N limits the cost, and "
+			"keeps each span's count exact",
+			"'%s' is an exact count, and --budget would make it an estimate",
+			soft->name);
 	return NULL;
 }
 

@@ -109,6 +109,8 @@ def test_what_is_not_exact_is_marked(soft):
         ("stat -e soft-instructions:k --in malloc -- true", "counts user code"),
         ("stat -e soft-branches --engine kernel --in malloc -- true", "kernel engine cannot"),
         ("record -e soft-branches --in malloc -- true", "only by stat and tree"),
+        ("stat -e soft-branches --budget 5% --in malloc -- true", "make it an estimate"),
+        ("tree -e soft-branches --budget 5% --in malloc -- true", "--every N or --calls N"),
     ],
 )
 def test_refusals(gateprof, command, cause):
