@@ -243,8 +243,9 @@ enum gp_request_kind {
 	/* For a probe at the return address in biases[0], given as a cell's caller; with biases[1],
 	 * also a sync. */
 	GP_ASK_RETURN,
-	GP_ASK_FILES, /* which memory could be taken away from outside the process */
-	GP_ASK_EXEC,  /* the agent lies at biases[0] */
+	GP_ASK_FILES,	/* which memory could be taken away from outside the process */
+	GP_ASK_EXEC,	/* the agent lies at biases[0] */
+	GP_ASK_UNPATCH, /* a thread is about to turn Syscall User Dispatch on */
 	GP_TELL_EXEC_FAILED,
 	GP_TELL_CODE_MAPPED, /* biases[1] bytes of the file `fd`, from the offset biases[0] */
 	GP_TELL_COUNTERS,    /* `biases` are the descriptors of the thread's counters */

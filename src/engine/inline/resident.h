@@ -99,6 +99,7 @@ struct gp_resident {
 	bool updating;		/* a thread is changing the modules */
 	bool leaving;		/* its patches are out, and no others may go in */
 	bool hides_filters;	/* code that can install a seccomp filter has no probe */
+	bool dispatches_calls;	/* some thread has turned Syscall User Dispatch on */
 	uint32_t n_left_out;
 	struct gp_left_out left_out[GP_LEFT_OUT];
 	bool reads_by_call; /* a mapping may have changed unseen: see agent/readable.h */

@@ -32,7 +32,8 @@ struct gp_job {
 };
 
 struct gp_job_report {
-	bool lost_patches; /* REMOVE: some were gone already */
+	bool lost_patches;    /* REMOVE: some were gone already */
+	bool patches_are_out; /* REMOVE: even if the agent had to stay */
 	/* SYNC: */
 	unsigned n_refused; /* patch sets that found no room, or too much changed code */
 	uint64_t refused_bias;

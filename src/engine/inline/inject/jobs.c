@@ -229,8 +229,23 @@ static struct gp_error *check_unreadable_filters(const struct gp_job *job)
 	return NULL;
 }
 
+static struct gp_error *dispatches_calls(void)
+{
+	return gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
+			    "it uses Syscall User Dispatch, so it needs --engine kernel");
+}
+
+static struct gp_error *check_user_dispatch(const struct visit *visit)
+{
+	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(visit->tracee))
+		if (gp_thread_dispatches_calls(thread))
+			return dispatches_calls();
+	return NULL;
+}
+
 static struct gp_error *learn_filters(struct visit *visit)
 {
+	GP_TRY(check_user_dispatch(visit));
 	GP_TRY(gp_filters_from_kernel(visit->tracee, &visit->resident->filters));
 	GP_TRY(gp_filters_check_complete(&visit->resident->filters, gp_tracee_tid(visit->tracee)));
 	return gp_filters_check_loading(&visit->resident->filters);
@@ -247,6 +262,9 @@ struct gp_error *gp_job_inspect(struct gp_tracee *tracee, const struct gp_job *j
 
 static struct gp_error *borrow(const struct visit *visit)
 {
+	if (visit->resident->dispatches_calls)
+		return dispatches_calls();
+	GP_TRY(check_user_dispatch(visit));
 	return gp_tracee_borrow(visit->tracee, visit->vdso, &visit->resident->filters);
 }
 
@@ -652,6 +670,7 @@ struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *jo
 	}
 	if (!gp_repatch_commit(repatch))
 		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL, "its code cannot be written");
+	report->patches_are_out = true;
 	visit.resident->leaving = visit.resident->reads_by_call = true;
 	write_resident(&visit);
 	for (unsigned i = 0; i < visit.resident->n_modules; i++)
