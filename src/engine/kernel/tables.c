@@ -122,8 +122,6 @@ static enum verb verb_of(const struct gp_plan_action *action)
 		return action->hook->point->kind == GP_POINT_KERNEL ? VERB_PUSH : VERB_CALL;
 	case GP_VERB_BEGIN:
 		return has_frame ? VERB_BEGIN : VERB_PUSH;
-	case GP_VERB_COROUTINE:
-		return VERB_IDENTIFY + (action->site->role - GP_SITE_IDENTIFY);
 	case GP_VERB_END:
 		return has_frame ? VERB_END : VERB_POP;
 	default:
@@ -154,7 +152,9 @@ static struct action encode_code_action(struct kernel_tables *tables,
 	struct action action = {
 		.gate = from->gate,
 		.operands = kernel_operands(tables, from->site),
-		.verb = verb_of(from),
+		.verb = from->verb == GP_VERB_COROUTINE
+				? VERB_IDENTIFY + (from->site->role - GP_SITE_IDENTIFY)
+				: verb_of(from),
 		.rejoined = from->site->rejoined,
 		.turn = from->site->turn,
 		.inside = from->site->role != GP_SITE_ENTER && !at_ret,
