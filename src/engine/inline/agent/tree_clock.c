@@ -13,9 +13,15 @@
 #define TIMING_WORK WORK(250)
 #define TIMING_ADVANCE WORK(5000000)
 #define TIMING_SHARE 20
-/* What a cold stretch mostly takes more. One in a few takes much more, as it misses every cache. */
-#define COLD_STRETCH_WORK WORK(100)
-#define COLD_STRETCH_ERROR WORK(250)
+/*
+ * A cold stretch mostly runs one block, and takes ten to twenty times as long as the original
+ * would: its translation and nodes are in no cache. What it takes past this is the program's own
+ * work.
+ */
+#define LONGEST_COLD_WORK WORK(1000)
+#define COLD_SLOWDOWN 16
+/* Some take up to this for reasons outside the program, such as an interrupt or the hypervisor. */
+#define INTERRUPT_WORK WORK(50000)
 #define COLD_STRETCHES 4 /* those of a call that is timed */
 #define FRAMES_TO_LOOK_AT 8
 
@@ -139,6 +145,19 @@ void clock_give_events(struct thread *thread, const uint64_t soft[GP_SOFT_EVENTS
 			     &forest->clock.soft_given[kind], soft[kind]);
 }
 
+/* No calibration can tell what the misses cost, so it is a share of what the stretch took. */
+static void allow_for_cold(struct thread *thread, uint64_t ticks)
+{
+	struct stretch *stretch = &thread->stretch;
+	int64_t work = (int64_t)(ticks_to_work(ticks - stretch->start_ticks) - stretch->cost);
+	int64_t cold = clamp(work, 0, LONGEST_COLD_WORK);
+
+	stretch->cost += cold - cold / COLD_SLOWDOWN;
+	stretch->error += thread->forest->stack.system_call || work > (int64_t)INTERRUPT_WORK
+				  ? cold
+				  : clamp(work, 0, INT64_MAX);
+}
+
 void clock_stop(struct thread *thread)
 {
 	struct forest *forest = thread->forest;
@@ -156,6 +175,8 @@ void clock_stop(struct thread *thread)
 	clock->is_stopped = true;
 	IN_ORDER();
 	before = thread->time;
+	if (clock->is_cold)
+		allow_for_cold(thread, ticks);
 	if (UNLIKELY(is_disturbed(&thread->meters)))
 		ticks = end_disturbed_stretch(thread, ticks);
 	end_stretch(thread, ticks);
@@ -199,16 +220,16 @@ void clock_start(struct thread *thread)
 	struct tree_clock *clock = &thread->forest->clock;
 	struct stretch *stretch = &thread->stretch;
 	uint64_t stopped_at = stretch->end_ticks;
-	bool is_cold = clock->cold_stretches;
 	struct gp_log_record *mark = log_reserve_time(thread);
 
-	clock->cold_stretches -= is_cold;
+	clock->is_cold = clock->cold_stretches;
+	clock->cold_stretches -= clock->is_cold;
 	clock->tick = LOAD(control->tick);
 	clock->inverted_tick = ~clock->tick;
 	stretch->kind = &thread->exact_kind;
 	start_exact_stretch(thread);
-	stretch->cost = tree_costs.stretch + (is_cold ? COLD_STRETCH_WORK : 0);
-	stretch->error = is_cold ? COLD_STRETCH_ERROR : tree_costs.stretch / 2;
+	stretch->cost = tree_costs.stretch;
+	stretch->error = tree_costs.stretch / 2;
 	if (mark)
 		mark->ticks = stretch->start_ticks;
 	thread->forest->budget.stopped_ticks += stretch->start_ticks - stopped_at;

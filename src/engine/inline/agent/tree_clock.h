@@ -33,6 +33,7 @@ struct tree_clock {
 
 	struct frame *timed; /* the innermost */
 	bool is_stopped, has_untimed_nodes;
+	bool is_cold;		/* the stretch that is running */
 	uint8_t cold_stretches; /* so many are to come: see clock_expect_cold() */
 	uint64_t measured_work, timings;
 	uint64_t given[GP_AGENT_EVENTS];     /* the thread's counts, as far as nodes have them */
