@@ -172,7 +172,9 @@ static void append_gate(GString *out, const struct gp_row *row, bool open)
 {
 	g_autofree char *spans = gp_format_spans(row);
 	g_autofree char *duration = gp_format_quantity(gp_row_duration(row), "ns");
-	g_autofree char *summary = g_strconcat(spans, row->spans > 0 ? ", " : NULL, duration, NULL);
+	const char *mark = gp_row_named(row, GP_DURATION)->standing == GP_ESTIMATED ? "~" : "";
+	g_autofree char *summary =
+		g_strconcat(spans, row->spans > 0 ? ", " : NULL, mark, duration, NULL);
 
 	gp_html_section(out, row->name, gp_row_is_whole(row) ? "" : summary, open);
 	if (row->missing)

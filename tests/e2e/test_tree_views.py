@@ -122,6 +122,12 @@ def test_a_budget_names_what_it_went_on(gateprof, store):
     assert re.search(r"25\S* of the time; it went most on compare \(77.6% of the calls\)", table)
 
 
+def test_a_pages_heading_has_the_mark_of_its_time(gateprof, store):
+    time = {"total": 2_000_000, "unit": "ns", "estimated": True, "reason": "it is a guess"}
+    store("marked.json", handle(), events={"duration_time": time, SOFT: {"total": 0}})
+    assert "100 spans, ~2.00ms" in gateprof("export -f html marked.json").check().stdout
+
+
 def test_the_trace_has_a_slice_for_each_call(gateprof, stored):
     root, *calls = parse_json(gateprof("export -f trace tree.json").check().stdout).traceEvents
     assert (root.name, root.ts, root.dur, root.tid) == ("handle arg0=0x7", 7e6, 750, 8)
