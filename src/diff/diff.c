@@ -134,7 +134,7 @@ static char *why_missing(const struct gp_row *row, const char *event, const char
 		return NULL;
 	if (value->standing == GP_ABSENT)
 		return g_strdup_printf("the event is not in the %s result", side);
-	if (!gp_row_is_whole(row) && row->spans <= 0)
+	if (!gp_row_is_whole(row) && gp_spans_in_total(row, event) <= 0)
 		return g_strdup_printf("the gate has no spans in the %s result", side);
 	if (!gp_value_known(value))
 		return g_strdup_printf("in the %s result, %s", side, value->reason);
@@ -149,7 +149,8 @@ static double plain_mean(const struct gp_row *row, const char *event)
 		return NAN;
 	if (!event)
 		return row->spans;
-	return (double)gp_row_named(row, event)->total / (gp_row_is_whole(row) ? 1 : row->spans);
+	return (double)gp_row_named(row, event)->total /
+	       (gp_row_is_whole(row) ? 1 : gp_spans_in_total(row, event));
 }
 
 static const char *unit_in(const struct gp_row *row, const char *event)
@@ -224,6 +225,16 @@ static void warn_of_gaps(struct gp_diff *diff, const struct gp_row *row, const c
 				     gp_row_note(row, i));
 }
 
+static bool is_empty(const struct gp_row *row)
+{
+	const char *event;
+
+	for (size_t i = 0; (event = gp_result_event(row->result, i)); i++)
+		if (gp_spans_in_total(row, event) > 0)
+			return false;
+	return !row->spans && !row->missing;
+}
+
 static void compare_rows(struct gp_diff *diff, const struct gp_row *old, const struct gp_row *new)
 {
 	const struct gp_row *row = new ? new : old;
@@ -239,8 +250,7 @@ static void compare_rows(struct gp_diff *diff, const struct gp_row *old, const s
 	/* Threads and addresses differ from run to run, and a glob has gates that never open. */
 	if (row->parent && (!old || !new))
 		return;
-	if (!gp_row_is_whole(row) && old && new && !old->spans && !new->spans && !old->missing &&
-	    !new->missing)
+	if (!gp_row_is_whole(row) && old && new &&is_empty(old) && is_empty(new))
 		return;
 	gp_diff_begin_section(diff, title,
 			      !old		     ? "only in the new result"

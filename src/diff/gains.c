@@ -62,8 +62,8 @@ static GArray *gains_of(const struct gp_row *const rows[2], const char *event)
 			 rows[side]->tree->root);
 	GP_EACH(struct gp_gain, gain, all) {
 		for (int side = 0; side < 2; side++) {
-			gain->calls[side] /= rows[side]->spans;
-			gain->self[side] /= rows[side]->spans;
+			gain->calls[side] /= gp_spans_in_total(rows[side], event);
+			gain->self[side] /= gp_spans_in_total(rows[side], event);
 		}
 		/* Two divisions of equal shares may round apart. */
 		if (fabs(gp_gain_of(gain)) > 1e-12 * gain->self[0])
@@ -77,7 +77,7 @@ static bool has_counts(const struct gp_row *row, const char *event)
 {
 	int index = gp_result_event_index(row->result, event);
 
-	return row->spans > 0 && gp_value_known(gp_row_at(row, index)) &&
+	return gp_spans_in_total(row, event) > 0 && gp_value_known(gp_row_at(row, index)) &&
 	       (unsigned)index < row->tree->n_events;
 }
 

@@ -77,13 +77,30 @@ static const char *subject_of(const struct gp_change *change)
 	return change->subject ? change->subject : "the whole run";
 }
 
-static void fail(struct gp_diff *diff, struct gp_change *change, const char *limit)
+/* Adds decimals where the rounded rise would read as "+0.1%, above the limit of 0.1%". */
+static void show_excess(struct gp_change_text *text, const struct gp_change *change, double share)
+{
+	double percent = 100 * (change->new_value / change->old_value - 1);
+	char format[] = "%+.1f", digits[G_ASCII_DTOSTR_BUF_SIZE];
+
+	for (char *decimals = strchr(format, '1');
+	     *decimals <= '9' && g_str_has_suffix(text->change, "%") &&
+	     g_ascii_strtod(text->change, NULL) <= 100 * share * (1 + 1e-12);
+	     ++*decimals) {
+		g_free(text->change);
+		text->change = g_strconcat(g_ascii_formatd(digits, sizeof(digits), format, percent),
+					   "%", NULL);
+	}
+}
+
+static void fail(struct gp_diff *diff, struct gp_change *change, const char *limit, double share)
 {
 	g_auto(gp_change_text) text = gp_change_describe(diff, change);
 	const char *subject = is_of_node(diff, change) ? change->detail : subject_of(change);
 	g_autofree char *gainers = gp_diff_name_gainers(diff, change);
 
 	change->failed = true;
+	show_excess(&text, change, share);
 	if (change->verdict == GP_VERDICT_MISSING)
 		g_ptr_array_add(diff->failures, g_strdup_printf("%s: %s is missing: %s", subject,
 								change->event, change->reason));
@@ -139,7 +156,7 @@ static struct gp_error *check_one(struct gp_diff *diff, char *limit)
 		if (change->verdict == GP_VERDICT_MISSING ||
 		    (change->verdict == GP_VERDICT_MORE &&
 		     rise > share * change->old_value * (1 + 1e-9)))
-			fail(diff, change, g_strstrip(equals + 1));
+			fail(diff, change, g_strstrip(equals + 1), share);
 		if (change->failed || change->high <= share * change->old_value ||
 		    change->high - rise <= MAX(share, 0.001) * change->old_value)
 			g_hash_table_add(resolved, (void *)subject_of(change));

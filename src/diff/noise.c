@@ -106,14 +106,24 @@ static enum nature nature_of(const struct side *old, const struct side *new)
 	return is_uniform(old) && is_uniform(new) ? REPEATABLE : MACHINE;
 }
 
-static double spans_of(const struct gp_row *row)
+double gp_spans_in_total(const struct gp_row *row, const char *event)
 {
-	return gp_row_is_whole(row) ? 1 : MAX(row->spans, 1);
+	return row->spans + (event && g_str_has_prefix(event, GP_SOFT_PREFIX) ? row->unclosed : 0);
+}
+
+static double spans_in_total(const struct side *side)
+{
+	return gp_spans_in_total(side->row, side->event ? side->event->name : NULL);
+}
+
+static double spans_of(const struct side *side)
+{
+	return gp_row_is_whole(side->row) ? 1 : MAX(spans_in_total(side), 1);
 }
 
 static double uncertainty_per_span(const struct side *side)
 {
-	return side->value->uncertainty / spans_of(side->row);
+	return side->value->uncertainty / spans_of(side);
 }
 
 static struct estimate mean_of(const struct side *side)
@@ -123,8 +133,8 @@ static struct estimate mean_of(const struct side *side)
 	long double mean;
 	double scale = side->event->scale;
 
-	if (!spans)
-		return (struct estimate){ (double)side->value->total / spans_of(side->row), 0,
+	if (!spans || !spans->count)
+		return (struct estimate){ (double)side->value->total / spans_of(side), 0,
 					  INFINITY };
 	mean = gp_histogram_sum(spans) / spans->count;
 	for (unsigned i = 0; i < spans->n_buckets; i++) {
@@ -133,8 +143,10 @@ static struct estimate mean_of(const struct side *side)
 		squares += bucket->count * powl(gp_histogram_typical(spans, bucket) - mean, 2);
 	}
 	squares /= (long double)MAX(spans->count - 1, 1) * spans->count;
-	/* What unclosed spans add to the total belongs to no span. */
-	mean = side->row->unclosed > 0 ? mean * scale : side->value->total / spans_of(side->row);
+	/* What unclosed spans add to the total belongs to no span, unless they are counted too. */
+	mean = spans_in_total(side) < side->row->spans + side->row->unclosed
+		       ? mean * scale
+		       : side->value->total / spans_of(side);
 	return (struct estimate){ (double)mean, (double)squares * scale * scale,
 				  (double)MAX(spans->count - 1, 1) };
 }
@@ -188,7 +200,7 @@ static struct estimate spans_counted(const struct side *side)
 
 static struct estimate total_per_span(const struct side *side)
 {
-	return (struct estimate){ (double)(side->value->total / spans_of(side->row)), 0, INFINITY };
+	return (struct estimate){ (double)(side->value->total / spans_of(side)), 0, INFINITY };
 }
 
 typedef struct estimate (*statistic)(const struct side *side);
@@ -211,7 +223,7 @@ static GArray *in_each_run(const struct side *side, statistic of)
 			row && side->event ? side_of(row, side->event->name) : (struct side){ row };
 
 		if (row && (!side->event || (gp_value_known(run.value) &&
-					     (row->spans > 0 || gp_row_is_whole(row))))) {
+					     (spans_in_total(&run) > 0 || gp_row_is_whole(row))))) {
 			struct estimate estimate = of(&run);
 
 			g_array_append_val(values, estimate.value);
@@ -320,7 +332,7 @@ static struct estimate count_of(const struct side *side, bool same_work)
 {
 	double range;
 	struct estimate mean = over_runs(side, mean_of, false, &range);
-	double poisson = mean.value / spans_of(side->row);
+	double poisson = mean.value / spans_of(side);
 
 	if (side->row->result->runs->len >= ENOUGH_RUNS)
 		return mean;
@@ -341,11 +353,12 @@ static void compare_counts(const struct side *old, const struct side *new, const
 	struct estimate after = count_of(new, same_work);
 	double error = uncertainty_per_span(old) + uncertainty_per_span(new);
 	/* One stray event in a run, such as the first touch of a page that moved. */
-	double stray = spans_of(old->row) > 2 ? 2 / MIN(spans_of(old->row), spans_of(new->row)) : 0;
+	double stray = spans_of(old) > 2 ? 2 / MIN(spans_of(old), spans_of(new)) : 0;
 
 	settle(change, basis, before.value, after.value,
 	       hypot(chance(before, after), stray) + error);
-	if (old->value->per_span && new->value->per_span && error == 0)
+	if (old->value->per_span && new->value->per_span && error == 0 &&
+	    spans_in_total(old) == old->row->spans &&spans_in_total(new) == new->row->spans)
 		pair_by_rank(old, new, change);
 }
 
@@ -357,7 +370,7 @@ static bool compare_exactly(const struct side *old, const struct side *new,
 	double old_range, new_range;
 
 	if (!g_str_has_prefix(old->event->name, GP_SOFT_PREFIX) || change->reason ||
-	    old->row->spans != new->row->spans)
+	    spans_in_total(old) != spans_in_total(new))
 		return false;
 	before = over_runs(old, total_per_span, false, &old_range);
 	after = over_runs(new, total_per_span, false, &new_range);
@@ -388,7 +401,7 @@ static double floor_of(const struct side *side, enum nature nature, bool is_mean
 	if (nature == SCHEDULED) {
 		double slices = gp_row_duration(side->row) / TIME_SLICE_NS;
 
-		return least + (is_mean ? (slices + 5) / spans_of(side->row) : 0);
+		return least + (is_mean ? (slices + 5) / spans_of(side) : 0);
 	}
 	if (g_str_equal(side->event->unit, "ns"))
 		return least +
@@ -461,15 +474,15 @@ void gp_compare_parts(const struct gp_row *old_row, const struct gp_row *new_row
 {
 	struct side old = side_of(old_row, change->event), new = side_of(new_row, change->event);
 	enum nature nature = old.event && new.event ? nature_of(&old, &new) : MACHINE;
-	double before = parts[0] / spans_of(old_row), after = parts[1] / spans_of(new_row);
-	double spans = MIN(spans_of(old_row), spans_of(new_row));
+	double before = parts[0] / spans_of(&old), after = parts[1] / spans_of(&new);
+	double spans = MIN(spans_of(&old), spans_of(&new));
 	bool has_runs = MIN(old_row->result->runs->len, new_row->result->runs->len) >= ENOUGH_RUNS;
 	/* A part has no histogram to tell one interruption by. */
 	double stray = g_str_equal(change->unit, "ns") ? TIME_SLICE_NS
 						       : 2 + Z_95 * sqrt(parts[0] + parts[1]);
 
 	if (g_str_has_prefix(change->event, GP_SOFT_PREFIX) && !change->reason &&
-	    old_row->spans == new_row->spans && old_row->result->runs->len < 2)
+	    spans_in_total(&old) == spans_in_total(&new) && old_row->result->runs->len < 2)
 		stray = 0;
 	drift = nature == REPEATABLE
 			? 0

@@ -25,3 +25,9 @@ struct gp_sampled {
 /* `peers` is how many symbols are compared at once, any of which could differ by luck. */
 void gp_compare_sampled(struct gp_sampled old, struct gp_sampled new, unsigned peers, double drift,
 			struct gp_change *change);
+
+/*
+ * The spans that an event's total is divided by. A soft count is exact up to the cut of an unclosed
+ * span, such as a main() that calls exit(), so those spans count too. `event` may be NULL.
+ */
+double gp_spans_in_total(const struct gp_row *row, const char *event);

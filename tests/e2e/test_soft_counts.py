@@ -172,3 +172,28 @@ def test_the_ci_job_of_the_page(machine, tmp_path, extra, status):
     assert ("FAILED" if status else "passed") in report
     assert "soft-instructions" in report and "duration_time" not in report
     assert ("| parse | 601 | 602 | +1 |" in report) == bool(status)
+
+
+@pytest.mark.parametrize("command", ["stat", "tree", "stat -r 3"])
+def test_diff_counts_spans_that_are_cut_short(gateprof, workload, command):
+    for name, nops in ("old", 2000), ("new", 2004):
+        program = workload("cut_short", flags=f"-DNOPS={nops} -Wl,-z,now")
+        options = f"{command} --json -o {name}.json --in main --in attempt {EVENTS} --"
+        gateprof(options, program).check()
+    done = gateprof("diff --json --fail-above soft-instructions=0% old.json new.json").check(1)
+    rises = {
+        failure.split(":")[0]: [int(n.replace(",", "")) for n in found.groups()]
+        for failure in parse_json(done.stdout).failures
+        if (found := re.search(r"from ([\d,]+) to ([\d,]+),", failure))
+    }
+    # main() exits, and five of its ten attempts run the nops and jump out.
+    assert {gate: new - old for gate, (old, new) in rises.items()} == {"main": 20, "attempt": 2}
+    assert ("gained by fail (+2)" in done.stdout) == (command == "tree")
+
+
+def test_a_rise_just_above_its_limit_does_not_read_as_equal_to_it(gateprof, workload):
+    for name, nops in ("old", 9999), ("new", 10010):
+        program = workload("cut_short", flags=f"-DNOPS={nops} -Wl,-z,now")
+        gateprof(f"stat --json -o {name}.json --in fail {EVENTS} --", program).check()
+    done = gateprof("diff --json --fail-above soft-instructions=0.1% old.json new.json").check(1)
+    assert "+0.11%, above the limit of 0.1%" in done.stdout
