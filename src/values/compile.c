@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "values/arithmetic.h"
 #include "values/names.h"
+#include "values/sequence.h"
 
 #include <string.h>
 

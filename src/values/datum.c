@@ -5,23 +5,7 @@
 
 enum {
 	DEEPEST_MEMBER = 16,
-	MOST_POINTERS = 4,
 	MOST_VISITS = 4096 /* of members in one search, which damaged DWARF could make endless */
-};
-
-/* The libraries' strings, slices and vectors, by their fields. */
-static const struct {
-	const char *data; /* a pointer to the elements, or a structure that has one pointer */
-	const char *length;
-} sequences[] = {
-	{ "_M_dataplus", "_M_string_length" }, /* std::string */
-	{ "_M_str", "_M_len" },		       /* std::string_view */
-	{ "__data_", "__size_" },	       /* the same in libc++ */
-	{ "__data", "__size" },
-	{ "data_ptr", "length" }, /* Rust's &str and slices */
-	{ "buf", "len" },	  /* Rust's Vec, and so its String */
-	{ "str", "len" },	  /* Go's string */
-	{ "array", "len" },	  /* Go's slices */
 };
 
 struct gp_datum gp_datum_at(struct gp_data_type *type, const struct gp_formula *address)
@@ -63,7 +47,7 @@ static const struct gp_piece *first_piece(const struct gp_datum *datum, uint64_t
 	return NULL;
 }
 
-static struct gp_error *read_bits(const struct gp_datum *datum, const struct gp_formula **word)
+struct gp_error *gp_datum_read_bits(const struct gp_datum *datum, const struct gp_formula **word)
 {
 	unsigned count = datum->bit_size ? datum->bit_size : 8 * datum->type->size;
 	bool is_signed = datum->type->is_signed;
@@ -133,7 +117,7 @@ static struct gp_error *read_tag(const struct gp_datum *datum, const struct gp_f
 	struct gp_datum part = *datum;
 
 	enter_member(&part, &datum->type->tag);
-	return read_bits(&part, tag);
+	return gp_datum_read_bits(&part, tag);
 }
 
 /* Where the enum holds another variant, the datum becomes unreadable. */
@@ -162,16 +146,14 @@ static bool enter_named_variant(struct gp_datum *datum, const char *name)
 	return false;
 }
 
-/* Makes an Option what it holds. */
-static void open_option(struct gp_datum *datum)
+void gp_datum_open_option(struct gp_datum *datum)
 {
 	if (gp_data_type_is_named(datum->type, "Option<") && enter_named_variant(datum, "Some") &&
 	    members_of(datum->type)->len)
 		enter_member(datum, &g_array_index(datum->type->members, struct gp_member, 0));
 }
 
-/* Goes into a structure for as long as one member fills it. */
-static void unwrap(struct gp_datum *datum)
+void gp_datum_unwrap(struct gp_datum *datum)
 {
 	for (int depth = 0; depth < DEEPEST_MEMBER; depth++) {
 		const struct gp_member *only = NULL;
@@ -194,7 +176,7 @@ struct gp_error *gp_datum_read(struct gp_datum *datum, const struct gp_formula *
 {
 	struct gp_datum inner = *datum;
 
-	unwrap(&inner);
+	gp_datum_unwrap(&inner);
 	if (variants_of(inner.type)->len && inner.type->tag.type) {
 		GP_TRY(read_tag(&inner, word));
 		*word = gp_variant_held(inner.type, *word);
@@ -208,7 +190,7 @@ struct gp_error *gp_datum_read(struct gp_datum *datum, const struct gp_formula *
 				? "say what is there, as in *(int *)POINTER or *(int *)&NAME"
 				: "name a field or an element; or write str() around a string");
 	*datum = inner;
-	return read_bits(datum, word);
+	return gp_datum_read_bits(datum, word);
 }
 
 struct gp_error *gp_datum_address(const struct gp_datum *datum, const struct gp_formula **address)
@@ -225,18 +207,18 @@ struct gp_error *gp_datum_address(const struct gp_datum *datum, const struct gp_
 	return NULL;
 }
 
-static struct gp_error *follow(struct gp_datum *datum)
+struct gp_error *gp_datum_follow(struct gp_datum *datum)
 {
 	const struct gp_formula *address = NULL;
 
-	GP_TRY(read_bits(datum, &address));
+	GP_TRY(gp_datum_read_bits(datum, &address));
 	*datum = gp_datum_at(gp_data_type_expand(datum->type)->target, address);
 	return NULL;
 }
 
 struct gp_error *gp_datum_follow_reference(struct gp_datum *datum)
 {
-	return datum->type->kind == GP_DATA_REFERENCE ? follow(datum) : NULL;
+	return datum->type->kind == GP_DATA_REFERENCE ? gp_datum_follow(datum) : NULL;
 }
 
 /* Goes to the first pointer inside a structure. */
@@ -258,13 +240,12 @@ static bool find_pointer(struct gp_datum *datum, unsigned depth, unsigned *visit
 	return type->kind == GP_DATA_POINTER;
 }
 
-static bool enter_pointer(struct gp_datum *datum)
+bool gp_datum_enter_pointer(struct gp_datum *datum)
 {
 	return find_pointer(datum, DEEPEST_MEMBER, &(unsigned){ 0 });
 }
 
-/* Whether it is a pointer, once a smart pointer has been made the plain one that is inside. */
-static bool as_pointer(struct gp_datum *datum)
+bool gp_datum_as_pointer(struct gp_datum *datum)
 {
 	struct gp_data_type *type = datum->type;
 
@@ -272,7 +253,7 @@ static bool as_pointer(struct gp_datum *datum)
 	    (gp_data_type_is_named(type, "shared_ptr<") ||
 	     gp_data_type_is_named(type, "NonNull<") ||
 	     (gp_data_type_is_named(type, "unique_ptr<") && type->size == sizeof(uint64_t))))
-		return enter_pointer(datum);
+		return gp_datum_enter_pointer(datum);
 	return type->kind == GP_DATA_POINTER;
 }
 
@@ -280,8 +261,8 @@ struct gp_error *gp_datum_reach_fields(struct gp_datum *datum)
 {
 	struct gp_datum given = *datum;
 
-	for (int i = 0; i < MOST_POINTERS && as_pointer(datum); i++)
-		GP_TRY(follow(datum));
+	for (int i = 0; i < GP_MOST_POINTERS && gp_datum_as_pointer(datum); i++)
+		GP_TRY(gp_datum_follow(datum));
 	if (datum->type->kind != GP_DATA_STRUCT)
 		return gp_datum_refuse(&given, "which leads to no fields",
 				       "say what it points to, as in ((struct NAME *)arg0)->FIELD");
@@ -321,7 +302,7 @@ static bool enter_through_option(struct gp_datum *datum, const char *name)
 	struct gp_datum held = *datum;
 	g_autoptr(gp_error) error = NULL;
 
-	open_option(&held);
+	gp_datum_open_option(&held);
 	if (held.type == datum->type)
 		return false;
 	if (!g_str_equal(name, "__0")) {
@@ -358,173 +339,4 @@ void gp_datum_list_fields(const struct gp_datum *datum,
 				g_ptr_array_add(types, member->type);
 		}
 	}
-}
-
-/* A program's own structure may have such fields too, with another meaning. */
-static bool is_from_library(const struct gp_data_type *type)
-{
-	static const char *const names[] = { "basic_string", "&",  "*",
-					     "Vec<",	     "[]", "alloc::boxed::Box<" };
-
-	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
-		if (gp_data_type_is_named(type, names[i]))
-			return true;
-	return type->object && gp_object_is_go(type->object);
-}
-
-/* `when` is 1 or 0. */
-static const struct gp_formula *choose(const struct gp_formula *when, const struct gp_formula *one,
-				       const struct gp_formula *other)
-{
-	const struct gp_formula *differs =
-		gp_formula_of((struct gp_step){ GP_STEP_XOR }, one, other);
-
-	return gp_formula_of((struct gp_step){ GP_STEP_XOR },
-			     gp_formula_of((struct gp_step){ GP_STEP_MULTIPLY }, differs, when),
-			     other);
-}
-
-/*
- * The lowest bit says that the words are a capacity, a length and a pointer. Otherwise the rest of
- * the first byte is the length, and the text follows it.
- */
-static bool split_llvm_string(const struct gp_datum *datum, struct gp_datum *data,
-			      struct gp_datum *length)
-{
-	struct gp_types *types = datum->type->owner;
-	const struct gp_formula *at = NULL, *first, *is_long, *words[3];
-
-	gp_error_free(gp_datum_address(datum, &at));
-	if (!at)
-		return false;
-	for (size_t i = 1; i < G_N_ELEMENTS(words); i++)
-		words[i] = gp_formula_load(gp_formula_with(GP_STEP_ADD, at, i * sizeof(uint64_t)),
-					   sizeof(uint64_t), false);
-	first = gp_formula_load(at, 1, false);
-	is_long = gp_formula_with(GP_STEP_AND, first, 1);
-	*data = gp_datum_of(gp_pointer_type(gp_scalar_type(types, GP_DATA_INTEGER, 1, true)),
-			    choose(is_long, words[2], gp_formula_with(GP_STEP_ADD, at, 1)));
-	*length = gp_datum_of(
-		gp_scalar_type(types, GP_DATA_INTEGER, sizeof(uint64_t), false),
-		choose(is_long, words[1], gp_formula_with(GP_STEP_SHIFT_RIGHT, first, 1)));
-	return true;
-}
-
-/* Splits a string, a slice or a vector into a pointer to its elements and their number. */
-static bool split_sequence(const struct gp_datum *datum, struct gp_datum *data,
-			   struct gp_datum *length)
-{
-	struct gp_datum whole = *datum;
-	struct gp_types *types = whole.type->owner;
-
-	if (gp_data_type_is_named(whole.type, "String"))
-		unwrap(&whole);
-	*data = *length = whole;
-	if (gp_dwarf_std_string(whole.type) == GP_LLVM_STRING)
-		return split_llvm_string(&whole, data, length);
-	if (gp_dwarf_std_string(whole.type) == GP_GNU_STRING) {
-		data->type = gp_pointer_type(gp_scalar_type(types, GP_DATA_INTEGER, 1, true));
-		length->type = gp_scalar_type(types, GP_DATA_INTEGER, sizeof(uint64_t), false);
-		length->bit_offset += 64;
-		return true;
-	}
-	for (size_t i = 0; is_from_library(whole.type) && i < G_N_ELEMENTS(sequences); i++) {
-		*data = *length = whole;
-		if (!gp_datum_enter(data, sequences[i].data) || !enter_pointer(data) ||
-		    !gp_datum_enter(length, sequences[i].length))
-			continue;
-		/* A Vec's own pointer is to bytes, whatever it holds. */
-		if (gp_data_type_is_named(whole.type, "Vec<") && whole.type->target)
-			data->type = gp_pointer_type(whole.type->target);
-		return true;
-	}
-	return false;
-}
-
-/* Makes a container the array, or the pointer to the elements, that is inside it. */
-static void open_container(struct gp_datum *datum)
-{
-	struct gp_datum data, length;
-
-	if (datum->type->kind != GP_DATA_STRUCT)
-		return;
-	if (split_sequence(datum, &data, &length))
-		*datum = data;
-	else if (gp_data_type_is_named(datum->type, "vector<") &&
-		 !gp_data_type_is_named(datum->type, "vector<bool"))
-		enter_pointer(datum);
-	else if (gp_data_type_is_named(datum->type, "array<"))
-		unwrap(datum);
-}
-
-struct gp_error *gp_datum_index(struct gp_datum *datum, const struct gp_formula *index)
-{
-	bool is_constant = index->step.op == GP_STEP_CONSTANT;
-	const struct gp_formula *address = NULL;
-	struct gp_data_type *element;
-
-	open_option(datum);
-	open_container(datum);
-	if (!as_pointer(datum) && datum->type->kind != GP_DATA_ARRAY)
-		return gp_datum_refuse(datum, "and a pointer or an array is needed",
-				       "say what it points to, as in *(int *)arg0");
-	element = gp_data_type_expand(gp_data_type_expand(datum->type)->target);
-	if (!element->size && (!is_constant || index->step.number))
-		return gp_datum_refuse(datum, "whose elements have no known size",
-				       "cast it, as in ((int *)arg0)[1]");
-	if (datum->type->kind == GP_DATA_ARRAY && is_constant && index->step.number <= UINT32_MAX) {
-		datum->type = element;
-		datum->bit_offset += 8 * element->size * index->step.number;
-		return NULL;
-	}
-	GP_TRY(datum->type->kind == GP_DATA_ARRAY ? gp_datum_address(datum, &address)
-						  : read_bits(datum, &address));
-	index = gp_formula_with(GP_STEP_MULTIPLY, index, element->size);
-	*datum = gp_datum_at(element,
-			     gp_formula_of((struct gp_step){ GP_STEP_ADD }, address, index));
-	return NULL;
-}
-
-static bool holds_bytes(struct gp_data_type *type)
-{
-	const struct gp_data_type *element = gp_data_type_expand(type)->target;
-
-	return element->kind == GP_DATA_VOID ||
-	       (element->kind == GP_DATA_INTEGER && element->size == 1);
-}
-
-struct gp_error *gp_datum_text(struct gp_datum *datum, const struct gp_formula **address,
-			       const struct gp_formula **length)
-{
-	struct gp_datum given = *datum, data, count;
-
-	*length = NULL;
-	open_option(datum);
-	for (int i = 0; i < MOST_POINTERS && as_pointer(datum) && !holds_bytes(datum->type); i++) {
-		/* An array of pointers to text is not text itself. */
-		if (datum->type->target->kind != GP_DATA_STRUCT &&
-		    datum->type->target->kind != GP_DATA_ARRAY &&
-		    !gp_data_type_is_named(datum->type, "&"))
-			break;
-		GP_TRY(follow(datum));
-		open_option(datum);
-	}
-	if (datum->type->kind == GP_DATA_STRUCT && split_sequence(datum, &data, &count) &&
-	    holds_bytes(data.type)) {
-		GP_TRY(read_bits(&data, address));
-		return gp_datum_read(&count, length);
-	}
-	if (datum->type->kind == GP_DATA_ARRAY && holds_bytes(datum->type)) {
-		GP_TRY(gp_datum_address(datum, address));
-		/* One of a single byte stands for text that goes on past its structure's end. */
-		if (datum->type->size > 1)
-			*length = gp_formula_constant((*address)->pool, datum->type->size);
-		return NULL;
-	}
-	if (datum->type->kind == GP_DATA_POINTER
-		    ? holds_bytes(datum->type)
-		    : datum->type->kind == GP_DATA_INTEGER && datum->type->size == sizeof(uint64_t))
-		return read_bits(datum, address);
-	return gp_datum_refuse(&given, "and points to no text",
-			       "name its bytes, as in str(X.data, X.length) or str((char *)X)");
 }

@@ -12,6 +12,7 @@
 #include "values/type.h"
 
 #define GP_MAX_PIECES 16
+#define GP_MOST_POINTERS 4		   /* that are followed to reach a structure or text */
 #define GP_REST_OF_DATUM (UINT64_MAX >> 8) /* as a piece's size */
 
 struct gp_piece {
@@ -50,8 +51,15 @@ bool gp_datum_enter(struct gp_datum *datum, const char *field);
 void gp_datum_list_fields(const struct gp_datum *datum,
 			  void (*each)(void *context, const char *name), void *context);
 
-/* Makes a pointer, an array, a slice or a vector its element. */
-struct gp_error *gp_datum_index(struct gp_datum *datum, const struct gp_formula *index);
-/* Where a string's bytes are. `*length` is NULL where only a NUL ends them. */
-struct gp_error *gp_datum_text(struct gp_datum *datum, const struct gp_formula **address,
-			       const struct gp_formula **length);
+/* Its bits, whatever its type. */
+struct gp_error *gp_datum_read_bits(const struct gp_datum *datum, const struct gp_formula **word);
+/* Makes a pointer what it points to. */
+struct gp_error *gp_datum_follow(struct gp_datum *datum);
+/* Makes an Option what it holds. */
+void gp_datum_open_option(struct gp_datum *datum);
+/* Goes into a structure for as long as one member fills it. */
+void gp_datum_unwrap(struct gp_datum *datum);
+/* Goes to the first pointer inside a structure. False where it has none. */
+bool gp_datum_enter_pointer(struct gp_datum *datum);
+/* Whether it is a pointer, once a smart pointer has been made the plain one that is inside. */
+bool gp_datum_as_pointer(struct gp_datum *datum);

@@ -11,6 +11,7 @@ lib_sources += files(
   'names.c',
   'passing.c',
   'scope.c',
+  'sequence.c',
   'type.c',
   'type_btf.c',
   'type_dwarf.c',

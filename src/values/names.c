@@ -9,6 +9,7 @@
 #include "symbols/symtab.h"
 #include "values/homes.h"
 #include "values/scope.h"
+#include "values/sequence.h"
 #include "values/variants.h"
 
 #include <dwarf.h>

@@ -8,6 +8,7 @@
 #include "base/array.h"
 #include "locate/abi.h"
 #include "values/declarations.h"
+#include "values/sequence.h"
 
 #include <dwarf.h>
 
