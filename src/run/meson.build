@@ -10,6 +10,7 @@ lib_sources += files(
   'engines.c',
   'history.c',
   'key_queue.c',
+  'key_records.c',
   'keyed.c',
   'keyed_counts.c',
   'lifetime.c',
