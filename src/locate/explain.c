@@ -108,11 +108,12 @@ static char *likely_cause(const GPtrArray *objects, const char *name, bool has_h
 				       "%s has none: %s",
 				       gp_object_file_name(without_dwarf),
 				       gp_debug_remedy(without_dwarf));
-	if (has_hint)
-		return NULL;
+	/* A similar name proves no misspelling here: it may be the twin that rustc kept. */
 	if (lacking(objects, gp_object_is_rust))
 		return g_strdup("rustc drops a function that is unused or identical to another; "
 				"see 'gateprof list points OBJECT'");
+	if (has_hint)
+		return NULL;
 	return g_strdup("see 'gateprof list points OBJECT'; --pending waits for a library that is "
 			"loaded later");
 }

@@ -86,6 +86,14 @@ def test_functions_that_rustc_merged(gates, debug, branches):
     assert debug != "-g" or is_exact(found["single"])
 
 
+def test_a_dropped_rust_function_is_explained_beside_a_similar_name(gateprof, gates, tmp_path):
+    source = RUST_TWINS.replace("BRANCHES", "apples(i); single(i)").replace("pears", "applez")
+    gates("rustc -O -g", source, "apples")
+    errors = gateprof("stat --in twins::applez --", tmp_path / "twins").stderr
+    assert "did you mean" in errors
+    assert "rustc drops a function" in " ".join(errors.split())
+
+
 def test_merged_rust_functions_are_marked_without_their_source(gates, tmp_path):
     source = RUST_TWINS.replace("BRANCHES", "apples(i); single(i); pears(i)")
     found = gates(f"rustc -O -g --remap-path-prefix={tmp_path}=/gone", source, "apples pears")
