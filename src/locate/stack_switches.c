@@ -79,7 +79,8 @@ static void add_ucontext(const struct search *search)
 	g_autoptr(gp_body) make = body_named(search, "makecontext");
 	const uint8_t *arguments = search->isa->arguments;
 
-	if (!swap || !switches_stack(search, swap))
+	/* arm64's swapcontext() leaves the switch to setcontext(). */
+	if (!swap || !(switches_stack(search, swap) || (set && switches_stack(search, set))))
 		return;
 	add_site(search, GP_SITE_SUSPEND, first_probeable(swap), arguments[0], 0);
 	add_site(search, GP_SITE_RESUME, first_probeable(swap), arguments[1], 0);

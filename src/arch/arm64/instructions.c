@@ -172,6 +172,12 @@ static void decode_single_access(uint32_t word, struct gp_instruction *out)
 	}
 }
 
+/* The width of one register of a pair. */
+static unsigned pair_width(uint32_t word)
+{
+	return 4U << (field(word, 26, 1) ? field(word, 30, 2) : field(word, 31, 1));
+}
+
 static void decode_access(uint32_t word, struct gp_instruction *out)
 {
 	uint32_t rt = field(word, 26, 1) ? 0 : bit_unless_zero(field(word, 0, 5));
@@ -192,6 +198,9 @@ static void decode_access(uint32_t word, struct gp_instruction *out)
 		decode_single_access(word, out);
 		out->writes |= field(word, 21, 3) ? rt : 0;
 	} else if ((word & 0x3a000000) == 0x28000000) { /* a pair */
+		out->access_size = pair_width(word);
+		if (field(word, 23, 2) != 1) /* else the offset is added afterwards */
+			out->displacement = signed_field(word, 15, 7) * out->access_size;
 		out->writes = field(word, 23, 1) << out->base;
 		if (loads && !field(word, 26, 1))
 			out->writes |= rt | bit_unless_zero(field(word, 10, 5));
@@ -202,6 +211,8 @@ static void decode_access(uint32_t word, struct gp_instruction *out)
 			out->probeable = false;
 		}
 	}
+	if (out->stores && rt && out->operation != GP_OP_LOAD)
+		out->source = field(word, 0, 5);
 }
 
 static bool decode(const uint8_t *code, size_t size, uint64_t address, struct gp_instruction *out)
