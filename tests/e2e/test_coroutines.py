@@ -1,6 +1,7 @@
 """Spans that follow a fibre, a C++ coroutine or a Rust future from turn to turn."""
 
 import json
+import shutil
 from collections import Counter
 
 import pytest
@@ -72,6 +73,15 @@ def test_a_wider_scope_stays_open_while_a_fibre_is_suspended(stat, workload, eng
     flags = f"--in handle --scope process --not-in parse --if 'self < 9' --by self --top 1 {FAULTS}"
     gate = stat(engine, flags, workload("fibres", fibres=1))
     assert (gate.spans, gate.unclosed, gate.missed) == (4, 0, 0)
+
+
+@pytest.mark.guests("arm64")
+@pytest.mark.engines("kernel")
+@pytest.mark.skipif(not shutil.which("go"), reason="needs Go, to build the workload")
+def test_spans_follow_goroutines_on_either_architecture(stat, workload, engine):
+    gate = stat(engine, "-e task-clock --in main.serve", workload("go_crowd", 100))
+    assert (gate.spans, gate.unclosed, gate.missed) == (100, 0, 0)
+    assert gate.events["task-clock"].total <= gate.whole.events["task-clock"].total
 
 
 def test_a_suspended_fibre_uses_no_cpu_time(stat, workload, engine):
