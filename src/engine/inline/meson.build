@@ -164,6 +164,8 @@ lib_sources += files(
   'inlined_calls.c',
   'inject/injector.c',
   'inject/jobs.c',
+  'inject/leaving.c',
+  'inject/visit.c',
   'inject/load.c',
   'inject/repatch.c',
   'inject/code_copy.c',
