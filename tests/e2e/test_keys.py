@@ -37,6 +37,15 @@ def test_a_jobs_faults_are_exact_whichever_worker_takes_it(stat, workload, engin
     assert (gate.spans, gate.events["page-faults"].total) == (70, 350)
 
 
+@pytest.mark.needs("x86_64")
+def test_the_faults_of_sending_records_are_not_the_programs(stat, workload):
+    """The agent is the first to touch the pages that the records of 4,000 jobs fill."""
+    program = workload("jobs", jobs=4000)
+    keyed = stat("inline", f"{KEYED} {WORK} -e page-faults", program).whole
+    plain = stat("inline", "--in enqueue --in run_job -e page-faults", program).whole
+    assert abs(keyed.events["page-faults"].total - plain.events["page-faults"].total) < 60
+
+
 def test_a_key_is_any_value_of_the_source(stat, workload, engine):
     flags = "--on enqueue --off job_done --key 'job->number' --work run_job --by kind"
     gate = stat(engine, f"{flags} -e page-faults", workload("jobs"))

@@ -6,6 +6,7 @@
 /* A tree's kept span can fill the ring a hundred times, and is lost if gateprof is late once. */
 #define PATIENCE_WITH_CALLS_US 2000000
 #define PREFETCHED_WORDS 64
+#define PAGE_WORDS 512
 
 static bool has_room(const struct thread *thread, size_t words)
 {
@@ -94,6 +95,28 @@ static __attribute__((noinline)) bool find_room(struct thread *thread, size_t wo
 	       (has_room(thread, words) || wait_for_room(thread, words));
 }
 
+/* A process takes a fault at its first write to each page of a ring, which is no work of its own.
+ */
+static __attribute__((noinline)) void count_faults(const struct thread *thread, uint64_t position)
+{
+	static uint16_t pages_touched[GP_RINGS];
+	uint16_t *touched = &pages_touched[thread->ring - arena->rings];
+	uint16_t pages = (position < GP_RING_WORDS ? position : GP_RING_WORDS) / PAGE_WORDS;
+
+	if (pages > *touched) {
+		FETCH_ADD(arena->overhead.faults, pages - *touched);
+		*touched = pages;
+	}
+}
+
+HOT void move_head(struct thread *thread, uint64_t position)
+{
+	if (UNLIKELY(thread->ring_head < GP_RING_WORDS) &&
+	    position / PAGE_WORDS != thread->ring_head / PAGE_WORDS)
+		count_faults(thread, position);
+	thread->ring_head = position;
+}
+
 /* gateprof starts on one quarter of the ring while the next fills. */
 HOT void publish(struct thread *thread, uint64_t position, bool may_ring)
 {
@@ -105,7 +128,7 @@ HOT void publish(struct thread *thread, uint64_t position, bool may_ring)
 		thread->ring_rung_at = position;
 		ring_doorbell();
 	}
-	thread->ring_head = position;
+	move_head(thread, position);
 }
 
 void deliver_key(struct thread *thread, const struct span *span, uint64_t ticks)
@@ -173,7 +196,7 @@ bool deliver_log_piece(struct thread *thread, const struct gp_log_piece *piece,
 	    (!has_room(thread, words) && !wait_for_room(thread, words)))
 		return false;
 	position = put(thread->ring, position, piece, sizeof(*piece) / 8);
-	thread->ring_head = put(thread->ring, position, records, record_words);
+	move_head(thread, put(thread->ring, position, records, record_words));
 	STORE(thread->ring->head, thread->ring_head);
 	return true;
 }

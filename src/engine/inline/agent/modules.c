@@ -383,7 +383,9 @@ static bool update(const struct r_debug *loader)
 
 static void update_from(const struct r_debug *loader)
 {
-	struct chore chore = chore_begin(false);
+	/* Until the loader's first update, the program has had no chance to filter system calls. */
+	bool is_starting = resident->start.at_exec && !has_updated && loader->r_ldbase;
+	struct chore chore = chore_begin(is_starting && control->n_events > 1);
 	bool patched;
 
 	STORE(resident->updating, true);
