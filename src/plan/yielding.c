@@ -168,6 +168,9 @@ static enum gp_yielding learn_fibres(struct gp_plan *plan, struct gp_gate *gate,
 
 	if (!in_object && !target_has_fibres(plan))
 		return GP_YIELDS_NEVER;
+	/* All that such a function calls is known, and none of it switches stacks. */
+	if (gp_function_is_harmless(object, gp_function_at(object, copy->address)))
+		return GP_YIELDS_NEVER;
 	is_followed = start_following(plan) && (has_own || !runtime->switches_only_unseen);
 	if (!is_followed && in_object && reaches_switch(object, copy->address))
 		gate->mark = FIBRE_MARK;

@@ -244,3 +244,12 @@ def test_an_async_fn_is_followed_without_debug_information(stat, workload, engin
     command = workload("futures", flags="-Cstrip=debuginfo")
     gate = stat(engine, f"--in futures::outer {FAULTS}", command).gates[0]
     assert (gate.spans, faults_in_each(gate)) == (6, 10)
+
+
+@BOTH
+def test_only_a_call_that_can_switch_unseen_is_marked(stat, workload, engine):
+    program = workload("unfollowed_fibres")
+    assert "spans_reason" in stat(engine, "--in yields -e duration_time", program).gate("yields")
+    computes = stat(engine, "--in computes -e duration_time", program).gate("computes")
+    assert (computes.spans, computes.unclosed) == (3, 1)
+    assert "spans_reason" not in computes
