@@ -34,13 +34,14 @@ static const char *const jumps[] = { "setcontext", "longjmp",	    "_longjmp",
 				     "siglongjmp", "__longjmp_chk", NULL };
 
 struct runtime {
+	bool is_libc; /* which defines the switches for others */
+	bool has_sanitizer;
 	bool has_fibres; /* going by names */
 	/* It may switch where there is no probe: by longjmp(), setcontext(), or code made at run
 	 * time. */
 	bool may_switch_unseen, switches_only_unseen;
 };
 
-/* It defines the switches for others. */
 static bool is_libc(struct gp_object *object)
 {
 	return strstr(gp_object_path(object), "libc.so") &&
@@ -67,10 +68,20 @@ static void init_runtime(struct gp_object *object, void *state)
 {
 	struct runtime *runtime = state;
 
+	runtime->is_libc = is_libc(object);
+	runtime->has_sanitizer =
+		gp_object_find_function(object, "__interceptor_swapcontext", &(uint64_t){ 0 });
 	runtime->has_fibres = names_any(object, switches);
 	runtime->switches_only_unseen =
 		runtime->has_fibres && !names_any(object, followed_switches);
 	runtime->may_switch_unseen = runtime->has_fibres && imports_any(object, jumps);
+}
+
+static const struct runtime *runtime_of(struct gp_object *object)
+{
+	static const struct gp_state_type type = { sizeof(struct runtime), init_runtime };
+
+	return gp_object_state(object, &type);
 }
 
 static bool is_switch(const struct gp_function *function)
@@ -100,9 +111,7 @@ static bool reaches_switch(struct gp_object *object, uint64_t address)
 {
 	g_autofree char *file = g_path_get_basename(gp_object_path(object));
 	g_autoptr(GPtrArray) reached = g_ptr_array_new();
-	bool is_program =
-		!strstr(file, ".so") &&
-		!gp_object_find_function(object, "__interceptor_swapcontext", &(uint64_t){ 0 });
+	bool is_program = !strstr(file, ".so") && !runtime_of(object)->has_sanitizer;
 
 	visit(object, reached, address);
 	for (unsigned i = 0; i < reached->len; i++) {
@@ -128,7 +137,7 @@ static bool reaches_switch(struct gp_object *object, uint64_t address)
 /* Go's concern no gate on C: a goroutine that calls C keeps its thread until the call is over. */
 static bool has_own_switches(struct gp_object *object)
 {
-	return !is_libc(object) && !gp_object_is_go(object) &&
+	return !runtime_of(object)->is_libc && !gp_object_is_go(object) &&
 	       gp_locate_stack_switches(object)->sites->len;
 }
 
@@ -140,7 +149,8 @@ static bool target_has_fibres(const struct gp_plan *plan)
 
 		if (!i && has_own_switches(object))
 			return true;
-		if (!strstr(gp_object_path(object), "libcrypto.so") && names_any(object, switches))
+		if (!strstr(gp_object_path(object), "libcrypto.so") &&
+		    runtime_of(object)->has_fibres)
 			return true;
 	}
 	return false;
@@ -194,11 +204,9 @@ static enum gp_yielding learn_goroutines(struct gp_plan *plan, struct gp_gate *g
 void gp_gate_learn_yielding(struct gp_plan *plan, struct gp_gate *gate, struct gp_object *object,
 			    const struct gp_match *match)
 {
-	static const struct gp_state_type type = { sizeof(struct runtime), init_runtime };
-
 	for (unsigned i = 0; i < match->copies->len; i++) {
 		const struct gp_copy *copy = match->copies->pdata[i];
-		const struct runtime *runtime = gp_object_state(object, &type);
+		const struct runtime *runtime = runtime_of(object);
 		enum gp_yielding yielding = GP_YIELDS_NEVER;
 
 		if (copy->go)

@@ -229,7 +229,9 @@ bool gp_object_is_fortran(struct gp_object *object)
 
 bool gp_object_find_function(struct gp_object *object, const char *name, uint64_t *file_offset)
 {
-	GP_EACH(const struct gp_symbol, symbol, gp_object_symbols(object))
+	const GArray *symbols = gp_object_symbols(object);
+
+	GP_EACH(const struct gp_symbol, symbol, symbols)
 		if (*symbol->name == *name && symbol->type != STT_GNU_IFUNC &&
 		    g_str_equal(symbol->name, name))
 			return gp_object_offset_of(object, symbol->address, file_offset);
