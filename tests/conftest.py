@@ -1,5 +1,7 @@
 """Fixtures of the end-to-end tests; docs/testing.md is the manual."""
 
+import contextlib
+import fcntl
 import os
 import shutil
 import tempfile
@@ -144,8 +146,30 @@ def booted(scratch):
         each.switch_off()
 
 
+@contextlib.contextmanager
+def turn_on_host(alone):
+    """Every worker can open these two folders. Whoever waits holds the first, and so comes next."""
+    tests = Path(__file__).parent
+    queue, host = (os.open(tests / name, os.O_RDONLY) for name in ("harness", "e2e"))
+    fcntl.flock(queue, fcntl.LOCK_EX)
+    fcntl.flock(host, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+    os.close(queue)
+    try:
+        yield
+    finally:
+        os.close(host)
+
+
 @pytest.fixture
-def machine(request, scratch, booted):
+def turn(request):
+    on_host = machine_of(request.node) == "host"
+    alone = request.node.get_closest_marker("alone")
+    with turn_on_host(alone) if on_host else contextlib.nullcontext():
+        yield
+
+
+@pytest.fixture
+def machine(request, scratch, booted, turn):
     """Where the test's commands run. What the test started ends with it."""
     if request.param == "host":
         machine = Host(scratch)

@@ -256,6 +256,18 @@ bool gp_object_find_variable(struct gp_object *object, const char *name, uint64_
 	return best != GP_FIT_NONE;
 }
 
+bool gp_object_exports_variable(struct gp_object *object, const char *name)
+{
+	g_autoptr(gp_pattern) pattern = gp_pattern_new(name);
+	const GArray *variables = symtab_of(object)->variables;
+
+	GP_EACH(const struct gp_symbol, symbol, variables)
+		if (symbol->binding != STB_LOCAL &&
+		    gp_pattern_fit(pattern, symbol->name, gp_object_is_go(object)) > GP_FIT_TAIL)
+			return true;
+	return false;
+}
+
 const char *gp_object_variable_at(struct gp_object *object, uint64_t address, uint64_t *start)
 {
 	const GArray *variables = symtab_of(object)->variables;

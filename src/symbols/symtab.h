@@ -31,5 +31,6 @@ bool gp_object_find_function(struct gp_object *object, const char *symbol, uint6
 /* Finds a variable, for watch:. `address` is virtual, as the ELF file has it. */
 bool gp_object_find_variable(struct gp_object *object, const char *name, uint64_t *address,
 			     uint64_t *size);
+bool gp_object_exports_variable(struct gp_object *object, const char *name);
 /* The variable around a virtual address, demangled; or NULL. `start` may be NULL. */
 const char *gp_object_variable_at(struct gp_object *object, uint64_t address, uint64_t *start);

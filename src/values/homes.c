@@ -246,8 +246,12 @@ struct gp_object *gp_home_of_symbol(const struct gp_value_site *site, const char
 	for (unsigned i = 0; site->libraries && i < site->libraries->len; i++) {
 		struct gp_object *object = site->libraries->pdata[i];
 
-		if (gp_object_find_variable(object, symbol, &address, &size) ||
-		    exports_thread_local(object, symbol))
+		/* A misspelt parameter must not find some library's private `size` or `count`. */
+		if (object == site->program
+			    ? gp_object_find_variable(object, symbol, &address, &size)
+			    : gp_object_exports_variable(object, symbol))
+			return object;
+		if (exports_thread_local(object, symbol))
 			return object;
 	}
 	return NULL;

@@ -16,5 +16,5 @@ const struct gp_formula *gp_home_in_thread(const struct gp_frame_view *frame, ui
 /* The address that the loader has given to a symbol, thread-local or not; NULL if it gives none. */
 const struct gp_formula *gp_home_of_import(const struct gp_frame_view *frame, const char *symbol);
 
-/* The program or the library that has a variable of that symbol; or NULL. */
+/* The program that has a variable of that symbol, or the library that exports one; or NULL. */
 struct gp_object *gp_home_of_symbol(const struct gp_value_site *site, const char *symbol);

@@ -134,6 +134,7 @@ def test_a_stop_cuts_no_read_of_zeroes_or_random_bytes_short(stat, engine, start
 
 @pytest.mark.needs("root")
 @pytest.mark.engines("inline")
+@pytest.mark.alone
 def test_probes_for_every_process_spare_a_patched_one(stat, engine, workload, tmp_path):
     """Both engines watch longjmp. The copy of libc keeps other processes out of this."""
     shutil.copy("/lib/x86_64-linux-gnu/libc.so.6", tmp_path)

@@ -108,6 +108,7 @@ def test_attaching_inside_another_mount_namespace(stat, workload, engine, crew, 
 
 @kernel_only
 @pytest.mark.guests("6.1")
+@pytest.mark.alone
 def test_the_whole_machine(stat, workload, engine, crew):
     release = workload("release", crew().pid, crew().pid)
     check_spans(stat(engine, f"-a --in {crew.program}:touch -e page-faults", release), 120)
@@ -115,6 +116,7 @@ def test_the_whole_machine(stat, workload, engine, crew):
 
 @kernel_only
 @pytest.mark.needs("two-cpus")
+@pytest.mark.alone
 def test_one_cpu(stat, workload, engine, crew):
     cpus = sorted(os.sched_getaffinity(0))[:2]
     release = workload("release", *(crew(f"taskset -c {cpu}").pid for cpu in cpus))
@@ -139,6 +141,7 @@ def cgroup(machine, tmp_path):
 
 @kernel_only
 @pytest.mark.guests("6.1")
+@pytest.mark.alone
 def test_one_cgroup(stat, workload, engine, crew, cgroup):
     name, folder = cgroup
     inside = crew(["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$1"', folder])

@@ -75,6 +75,7 @@ def test_a_library_remaps_the_programs_code(unharmed, workload):
 
 @kernel_only
 @pytest.mark.parametrize("how", ["mremap", "over"])
+@pytest.mark.alone
 def test_remapping_on_a_whole_machine(unharmed, workload, how):
     program = workload.build("huge_text", private=True)
     result = unharmed(f"-a --in {program}:work -e page-faults", [program, how])
@@ -83,6 +84,7 @@ def test_remapping_on_a_whole_machine(unharmed, workload, how):
 
 @kernel_only
 @pytest.mark.needs("two-cpus")
+@pytest.mark.alone
 def test_remapping_on_a_cpu_that_is_not_measured(unharmed, workload):
     program = workload.build("huge_text", private=True)
     measured, other = sorted(os.sched_getaffinity(0))[:2]

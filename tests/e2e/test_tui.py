@@ -386,6 +386,7 @@ def test_mouse_and_resizing(tui, workload):
     screen.see(r"\? help  q quit")
 
 
+@pytest.mark.alone
 def test_the_whole_machine_and_the_manual(tui, workload, machine, tmp_path):
     machine.start(workload("watched", busy=1, private=True), cwd=tmp_path).wait_for("ready")
     screen = tui("-a -F 199 --call-graph fp", rows=90, columns=100)

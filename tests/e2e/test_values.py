@@ -207,7 +207,7 @@ def test_rust_enums(show, stat, engine, workload):
     [("gcc", "", "global-dynamic"), ("clang", "-no-pie", "initial-exec")],
 )
 @pytest.mark.needs("x86_64")
-def test_variables_of_threads_and_of_other_objects(show, workload, cc, flags, model):
+def test_variables_of_threads_and_of_other_objects(gateprof, show, workload, cc, flags, model):
     shared = f"-DLIBRARY -shared -fPIC -ftls-model={model} -Wl,-soname,libhomes.so"
     library = workload.build("homes", cc=cc, flags=shared, output="libhomes.so")
     values = {
@@ -216,9 +216,11 @@ def test_variables_of_threads_and_of_other_objects(show, workload, cc, flags, mo
         "library_state.calls": lambda i: 40 + i,
         "program_total": lambda i: 50 + i,
     }
-    own = {"hidden_tls[2]": lambda i: 30 + i}
+    own = {"hidden_tls[2]": lambda i: 30 + i, "private_total": lambda i: 60 + i}
     command = workload("homes", cc=cc, flags=f"{flags} {library} -Wl,-rpath,{library.parent}")
     check(show, {"--in in_program": values, "--in in_library": values | own}, command, range(4))
+    refusal = gateprof("stat --in in_program --show private_total --", command).check(125)
+    assert "no field or value 'private_total'" in refusal.stderr
 
 
 @pytest.mark.needs("tool:go")

@@ -14,7 +14,8 @@ extern __thread int exported_tls;
 #ifdef LIBRARY
 __thread int exported_tls = 7;
 static __thread long hidden_tls[3];
-static volatile struct {
+static volatile long private_total;
+volatile struct {
 	int calls;
 } library_state;
 
@@ -22,6 +23,7 @@ void set_library(long n)
 {
 	exported_tls = (int)(20 + n);
 	hidden_tls[n / 10 + 2] = 30 + n;
+	private_total = 60 + n;
 	library_state.calls = (int)(40 + n);
 }
 
