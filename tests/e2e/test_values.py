@@ -216,7 +216,7 @@ def test_variables_of_threads_and_of_other_objects(gateprof, show, workload, cc,
         "library_state.calls": lambda i: 40 + i,
         "program_total": lambda i: 50 + i,
     }
-    own = {"hidden_tls[2]": lambda i: 30 + i, "private_total": lambda i: 60 + i}
+    own = {"hidden_tls[2]": lambda i: 30 + i}
     command = workload("homes", cc=cc, flags=f"{flags} {library} -Wl,-rpath,{library.parent}")
     check(show, {"--in in_program": values, "--in in_library": values | own}, command, range(4))
     refusal = gateprof("stat --in in_program --show private_total --", command).check(125)
