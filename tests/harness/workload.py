@@ -66,6 +66,17 @@ def compile_command(source, cc, flags, arch, output):
     return [*compiler, *common, *includes, "-o", output, source, *flags]
 
 
+def copy_for_worker(program):
+    """Uprobes belong to a file, so those of another worker's test can cost its target faults."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0")
+    if worker == "gw0":
+        return program
+    copy = program.parent.with_name(f"{program.parent.name}-{worker}") / program.name
+    if not copy.exists() or copy.stat().st_mtime_ns != program.stat().st_mtime_ns:
+        shutil.copytree(program.parent, copy.parent, dirs_exist_ok=True)
+    return copy
+
+
 class Workloads:
     """workload("faults", "word", inside=500) is the argv [".../faults", "word", "inside=500"]."""
 
@@ -101,6 +112,7 @@ class Workloads:
                 built = subprocess.run(command, capture_output=True, text=True, cwd=folder)
                 assert built.returncode == 0, f"cannot build {source}:\n{built.stderr}"
                 origin.write(str(source))
+            program = copy_for_worker(program)
         return Path(shutil.copy(program, self.private_folder)) if private else program
 
     def __call__(self, name, *arguments, cc=None, flags="", private=False, **parameters):

@@ -17,8 +17,9 @@ GATED void twin(long turns)
 
 int main()
 {
-	for (int i = 0; i < 100; i++) {
+	// One after the other, since a short cycle could keep step with the samples.
+	while (clock_ns(CLOCK_PROCESS_CPUTIME_ID) < 100000000)
 		twin(500000);
+	while (clock_ns(CLOCK_PROCESS_CPUTIME_ID) < 200000000)
 		twin(500000L);
-	}
 }
