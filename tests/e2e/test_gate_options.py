@@ -322,7 +322,8 @@ def test_every_nth_event_opens_a_gate(play):
 
 @kernel_only
 def test_an_attached_run_leaves_once_its_gates_are_spent(stat, machine, workload, engine):
-    target = machine.start(workload("puppet", *(call("a", "sleep:20") * 3000).split()))
+    target = machine.start(workload("puppet", "wait", *(call("a", "sleep:20") * 6000).split()))
+    target.wait_for("ready").kill(signal.SIGUSR1)
     result = stat(engine, f"--in a --calls 3 -e task-clock -p {target.pid}")
     assert result.spans == 3
     target.kill(signal.SIGTERM)
@@ -341,7 +342,7 @@ def test_top_names_the_slowest_statements_in_sqlite(stat, engine, tmp_path):
         "sqlite.sqlite3_open(b':memory:', ctypes.byref(db))\n"
         "for sql in sys.argv[1:]: sqlite.sqlite3_exec(db, sql.encode(), None, None, None)"
     )
-    statements = [statement(rows) for rows in (1, 400_000, 2, 800_000, 3, 200_000)]
+    statements = [statement(rows) for rows in (1, 1_500_000, 2, 2_000_000, 3, 1_000_000)]
     flags = "--in libsqlite3:sqlite3_exec --show 'str(arg1)' --top 3"
     gate = stat(engine, flags, ["/usr/bin/python3", "-c", program, *statements])
     assert {span.show["str(arg1)"] for span in gate.top} == set(statements[1::2])

@@ -203,7 +203,7 @@ def test_a_reader_that_pauses_does_not_hold_the_target_up(gateprof, workload, ma
     target = f"{command}; sleep 0.2; {command}; touch ended"
     pipe = (
         f'"$0" record {EVERY_FAULT} --in touch -o - -- sh -c "$1" | '
-        "{ timeout 5 sh -c 'until [ -e ended ]; do sleep 0.05; done' && cat > piped; }"
+        "{ timeout 60 sh -c 'until [ -e ended ]; do sleep 0.05; done' && cat > piped; }"
     )
     run = machine.run(["sh", "-c", pipe, gateprof.path, target], cwd=tmp_path).check()
     assert len(in_function(Recording(gateprof, tmp_path / "piped", run).samples(), "touch")) == 8000

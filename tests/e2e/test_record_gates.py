@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -190,7 +191,12 @@ def test_time_on_the_cpu_is_not_what_a_few_samples_show(record, workload, engine
 def test_a_call_that_hangs_until_it_is_killed_keeps_its_samples(record, workload, engine):
     command = workload("sampled", "requests", calls=50, us=1, sleep_us=60_000_000)
     flags = f"{CLOCK} -g --in nap --slower-than 10ms"
-    recording = record(engine, flags, "timeout --foreground 0.6", command, status=124)
+    running = record.start(engine, flags, ["sh", "-c", 'echo $$; exec "$@"', "sh", *command])
+    pid = int(wait_until(lambda: running.process.stdout, "the target's id"))
+    wait_until(lambda: "nanosleep" in Path(f"/proc/{pid}/wchan").read_text(), "the call to hang")
+    time.sleep(0.02)
+    os.kill(pid, signal.SIGTERM)
+    recording = running.result(status=128 + signal.SIGTERM)
     assert any("nap" in sample.stack for sample in recording.samples("offcpu-time"))
     assert recording.report().gates[0].top[0].unclosed
     assert "lost" not in recording.run.stderr

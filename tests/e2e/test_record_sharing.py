@@ -79,6 +79,7 @@ def test_cycles_are_shared_as_exactly(record, workload, machine, engine, gate):
 
 
 @pytest.mark.needs("root")
+@pytest.mark.alone
 def test_threads_get_only_their_own_samples(record, workload):
     events = "page-faults/period=10,thread=first,name=a/u,page-faults/period=25,thread=second,"
     events += "name=b/u,page-faults/period=1,name=all/u"

@@ -19,7 +19,8 @@ def conda_program(package, name):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "bin" / name).exists() and shutil.which("micromamba"):
             command = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package]
-            subprocess.run(command, capture_output=True, timeout=600)
+            if subprocess.run(["timeout", "600", *command], capture_output=True).returncode:
+                shutil.rmtree(prefix, ignore_errors=True)
     if not (prefix / "bin" / name).exists():
         pytest.skip(f"needs {package} from conda-forge, through micromamba")
     return prefix / "bin" / name
