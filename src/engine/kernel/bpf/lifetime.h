@@ -239,30 +239,29 @@ INLINE int time_read(struct cpu *cpu)
 	return 0;
 }
 
-/* Ends a span that --on left open for a whole pool. The caller lends a thread's scratch space. */
-INLINE int cut_shared(__u32 pool, __u32 gate)
+/* State with a reading of now, for ending spans that are on no thread's list; or NULL. */
+INLINE struct thread *scratch_thread(void)
 {
 	__u32 key = NO_GATE;
 	struct thread *scratch = find_or_add(&threads, &key);
 
 	if (!scratch)
-		return 0;
+		return NULL;
 	scratch->top = NO_GATE;
 	cut_spans(scratch, SWEEP_ALL, 0);
-	return share(scratch, gate, pool, SHARE_OFF, GP_SPAN_UNCLOSED);
+	return scratch;
+}
+
+/* Ends a span that --on left open for a whole pool. */
+INLINE int cut_shared(__u32 pool, __u32 gate)
+{
+	return share(scratch_thread(), gate, pool, SHARE_OFF, GP_SPAN_UNCLOSED);
 }
 
 /* Ends a span that will never be resumed. */
 INLINE int cut_parked(__u32 owner, __u32 gate)
 {
-	__u32 key = NO_GATE;
-	struct thread *scratch = find_or_add(&threads, &key);
-
-	if (!scratch)
-		return 0;
-	scratch->top = NO_GATE;
-	cut_spans(scratch, SWEEP_ALL, 0);
-	return close_parked(scratch, owner, gate, CLOSE_AT_END);
+	return close_parked(scratch_thread(), owner, gate, CLOSE_AT_END);
 }
 
 /*
