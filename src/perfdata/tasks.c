@@ -446,12 +446,22 @@ const struct gp_location *gp_tasks_locate(struct gp_tasks *tasks, struct gp_spac
 	return cached->location;
 }
 
-static bool find_code(void *space, uint64_t address, struct gp_code *code)
+struct unwinding {
+	struct gp_tasks *tasks;
+	const struct gp_space *space;
+	const struct gp_perf_sample *sample;
+};
+
+static bool find_code(void *context, uint64_t address, struct gp_code *code)
 {
-	const struct gp_map *map = map_at(space, address);
+	const struct unwinding *unwinding = context;
+	const struct gp_map *map = map_at(unwinding->space, address);
 
 	if (!map || !map->image)
 		return false;
+	/* While recording this reads a file, which most stacks have no use for. */
+	if (map->image == unwinding->space->jit)
+		gp_tasks_advance(unwinding->tasks, unwinding->sample->pid, unwinding->sample->time);
 	gp_image_code(map->image, address, offset_in(map, address), code);
 	return true;
 }
@@ -484,6 +494,7 @@ size_t gp_tasks_unwind(struct gp_tasks *tasks, const struct gp_perf_sample *samp
 	const struct gp_register_set *wide = gp_images_origin(tasks->images)->arch;
 	const struct gp_register_set *arch =
 		wide && sample->user_regs.abi == PERF_SAMPLE_REGS_ABI_32 ? wide->narrow : wide;
+	struct unwinding unwinding = { tasks, process(tasks, sample->pid), sample };
 	struct gp_unwind_input input = {
 		.arch = arch,
 		.stack = sample->stack,
@@ -492,13 +503,12 @@ size_t gp_tasks_unwind(struct gp_tasks *tasks, const struct gp_perf_sample *samp
 		.returns = probes ? probes->returns : NULL,
 		.n_returns = probes ? probes->n_returns : 0,
 		.find_code = find_code,
-		.context = process(tasks, sample->pid),
+		.context = &unwinding,
 	};
 
 	*whole = false;
 	if (!arch || !arch->unwind_mask || !sample->user_regs.abi || sample->user_regs.values.swap)
 		return 0;
-	gp_tasks_advance(tasks, sample->pid, sample->time);
 	for (unsigned bit = 0; bit < arch->count; bit++) {
 		const struct gp_register *reg = &arch->registers[bit];
 
@@ -508,7 +518,8 @@ size_t gp_tasks_unwind(struct gp_tasks *tasks, const struct gp_perf_sample *samp
 	}
 
 	size_t count = gp_unwind(tasks->unwinder, &input, addresses, max, whole);
-	size_t at = *whole ? 0 : continuation(input.context, &sample->callchain, addresses, count);
+	size_t at =
+		*whole ? 0 : continuation(unwinding.space, &sample->callchain, addresses, count);
 
 	*whole |= at != 0;
 	while (at && at < sample->callchain.count && count < max)
