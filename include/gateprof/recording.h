@@ -109,6 +109,7 @@ struct gp_recorded_span {
 	const struct gp_field *shown;
 	size_t n_shown;
 	uint64_t queued_ns; /* of a span with --key: the part of its duration outside --work */
+	uint64_t parked_ns; /* the part for which its goroutine or coroutine was suspended */
 };
 
 struct gp_recording_event {

@@ -18,7 +18,8 @@ struct gp_span_record {
 	 * again with this set, at `close_ns`, when the thread stops.
 	 */
 	bool ends_work;
-	uint64_t queued_ns;	   /* once it has ended: its time suspended, or outside --work */
+	/* Once it has ended: its time outside --work, and the time that its coroutine was parked. */
+	uint64_t queued_ns, parked_ns;
 	struct gp_call_log *calls; /* of a tree's --top, filled in as the engine stops; or NULL */
 };
 

@@ -251,9 +251,11 @@ bool gp_facts_visit_span(struct gp_facts *facts, struct gp_cursor body, struct g
 	}
 	if (body.overrun || !gate)
 		return false;
-	/* Only a keyed span has this. Padding is too short for it, and an overrun reads as 0. */
+	/* Most spans lack these. Padding is too short for one, and an overrun reads as 0. */
 	span.queued_ns = gp_cursor_u64(&body);
 	span.queued_ns = MIN(span.queued_ns, span.duration_ns);
+	span.parked_ns = gp_cursor_u64(&body);
+	span.parked_ns = MIN(span.parked_ns, span.duration_ns - span.queued_ns);
 	if (outcome == OUTCOME_REJECTED)
 		return true;
 	gate->unclosed += span.unclosed;

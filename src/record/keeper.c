@@ -272,8 +272,10 @@ static void span_forgotten(void *context, struct gp_sampled_span *span)
 	if (span->shown)
 		g_byte_array_append(setup->journal->pending, (const void *)span->shown->str,
 				    span->shown->len);
-	if (span->queued_ns)
+	if (span->queued_ns || span->parked_ns)
 		gp_put64(setup->journal->pending, span->queued_ns);
+	if (span->parked_ns)
+		gp_put64(setup->journal->pending, span->parked_ns);
 	gp_journal_end(setup->journal, start);
 }
 

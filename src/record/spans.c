@@ -14,7 +14,7 @@ struct change {
 	enum gp_outcome outcome;
 	bool ends_work;
 	uint32_t gate, pid, cpu, n_shown;
-	uint64_t number, open_ns, time_ns, duration_ns, queued_ns;
+	uint64_t number, open_ns, time_ns, duration_ns, queued_ns, parked_ns;
 	GString *shown;
 };
 
@@ -169,6 +169,7 @@ size_t gp_spans_queue(struct gp_spans *spans, const struct gp_span_record *recor
 		.outcome = moves ? GP_SPAN_OPEN : record->outcome,
 		.ends_work = record->ends_work || record->outcome == GP_SPAN_SUSPENDED,
 		.queued_ns = record->queued_ns,
+		.parked_ns = record->parked_ns,
 		.gate = record->gate,
 		.pid = record->pid,
 		.cpu = record->cpu,
@@ -221,6 +222,7 @@ static void close_sampled(struct gp_spans *spans, uint32_t tid, struct change *c
 	span->close_ns = change->time_ns;
 	span->duration_ns = change->duration_ns;
 	span->queued_ns = change->queued_ns;
+	span->parked_ns = change->parked_ns;
 	span->shown = change->shown;
 	span->n_shown = change->n_shown;
 	end(spans, span);

@@ -13,7 +13,7 @@ struct gp_sampled_span {
 	bool may_be_rejected;
 	/* Known once it has ended. */
 	uint32_t pid, tid, cpu, n_shown;
-	uint64_t open_ns, close_ns, duration_ns, queued_ns;
+	uint64_t open_ns, close_ns, duration_ns, queued_ns, parked_ns;
 	GString *shown; /* keys and values, each with its NUL; or NULL */
 
 	/* The keeper's. */

@@ -32,7 +32,7 @@ struct span {
 	enum gp_outcome outcome;
 	unsigned workers;
 	uint64_t number; /* 0 if --skip, --every or --calls turned it down as it opened */
-	uint64_t open_ns, close_ns, worked_ns;
+	uint64_t open_ns, close_ns, worked_ns, parked_ns;
 	struct gp_captured *captured; /* or NULL */
 	uint64_t *counts; /* by event, the first being the time paused; NULL before any work */
 };
@@ -43,7 +43,7 @@ struct work {
 	uint64_t key;
 	uint32_t tid, call;
 	bool is_suspended;
-	uint64_t joined_ns;
+	uint64_t since_ns; /* when it joined its span, or was last suspended or resumed */
 	struct span *span; /* or NULL, while its key is not open */
 };
 
@@ -175,7 +175,8 @@ static void finish(struct gp_keyed *keyed, struct span *span, uint32_t tid)
 			    : options->work->len ? 0
 						 : GP_NOT_MEASURED;
 	record.counts = counts;
-	record.queued_ns = wall_ns - MIN(span->worked_ns, wall_ns);
+	record.parked_ns = MIN(span->parked_ns, wall_ns - MIN(span->worked_ns, wall_ns));
+	record.queued_ns = wall_ns - MIN(span->worked_ns + record.parked_ns, wall_ns);
 	if (span->number && record.outcome == GP_SPAN_CLOSED) {
 		if (gp_select_closing(&options->selection,
 				      &state_of(keyed, span->id.gate)->selected, counts[0]))
@@ -236,7 +237,7 @@ static void join(struct gp_keyed *keyed, struct span *span, const struct gp_key_
 	if (!idle)
 		return;
 	idle->span = span;
-	idle->joined_ns = moment->time_ns;
+	idle->since_ns = moment->time_ns;
 	span->workers++;
 	tell_of_work(keyed, idle, moment->time_ns, false);
 }
@@ -258,13 +259,15 @@ static void add_work(const struct gp_keyed *keyed, struct span *span,
 					  : span->counts[i] + counts[i];
 }
 
-static void stop_working(struct gp_keyed *keyed, struct work *work, uint64_t time_ns)
+/* Gives the span the time for which the call has been running, or suspended. */
+static void end_turn(struct gp_keyed *keyed, struct work *work, uint64_t time_ns)
 {
 	struct span *span = work->span;
 	uint64_t until_ns = span->outcome == GP_SPAN_OPEN ? time_ns : span->close_ns;
+	uint64_t *sum_ns = work->is_suspended ? &span->parked_ns : &span->worked_ns;
 
-	if (!work->is_suspended)
-		span->worked_ns += until_ns - MIN(work->joined_ns, until_ns);
+	*sum_ns += until_ns - MIN(work->since_ns, until_ns);
+	work->since_ns = time_ns;
 	tell_of_work(keyed, work, time_ns, true);
 }
 
@@ -274,7 +277,7 @@ static void leave(struct gp_keyed *keyed, struct work *work, const struct gp_key
 
 	if (!span)
 		return;
-	stop_working(keyed, work, end->time_ns);
+	end_turn(keyed, work, end->time_ns);
 	add_work(keyed, span, end);
 	work->span = NULL;
 	if (!--span->workers && span->outcome != GP_SPAN_OPEN)
@@ -292,7 +295,7 @@ static void suspend_work(struct gp_keyed *keyed, struct work *work,
 			 const struct gp_key_moment *moment)
 {
 	if (work->span)
-		stop_working(keyed, work, moment->time_ns);
+		end_turn(keyed, work, moment->time_ns);
 	g_hash_table_steal(keyed->working, work);
 	work->is_suspended = true;
 	work->id = work_id(moment->gate, work->call);
@@ -305,10 +308,11 @@ static void start_work(struct gp_keyed *keyed, struct work *work,
 	struct gp_key_moment keyed_moment = *moment;
 	struct span *span;
 
+	if (work->span)
+		end_turn(keyed, work, moment->time_ns);
 	work->id = work_id(moment->gate, moment->tid);
 	work->tid = moment->tid;
 	work->is_suspended = false;
-	work->joined_ns = moment->time_ns;
 	g_hash_table_add(keyed->working, work);
 	keyed_moment.key = work->key;
 	if (work->span)

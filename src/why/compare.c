@@ -145,14 +145,16 @@ static void add_kernel_time(struct comparison *comparison, GArray *pieces, doubl
 	g_array_append_val(pieces, rest);
 }
 
-/* No thread works on a keyed span outside its --work, so that time has no samples. */
-static void add_queued_time(struct comparison *comparison, GArray *pieces, uint64_t queued_ns)
+/* No thread runs a span that is queued or parked, so that time has no samples. */
+static void add_threadless_time(struct comparison *comparison, GArray *pieces, enum gp_state state,
+				uint64_t ns)
 {
-	struct gp_piece queued = { gp_activities_place(comparison->why->tree, GP_QUEUED, "", NULL,
-						       0) };
+	struct gp_piece piece = { .ns = (double)ns };
 
-	queued.ns = (double)queued_ns;
-	g_array_append_val(pieces, queued);
+	if (!ns)
+		return;
+	piece.place = gp_activities_place(comparison->why->tree, state, "", NULL, 0);
+	g_array_append_val(pieces, piece);
 }
 
 static const struct gp_activity *main_activity_of(const GArray *pieces)
@@ -254,11 +256,11 @@ static void compare_span(struct comparison *comparison, const struct gp_recorded
 		return;
 	}
 	unsampled_ns = fit_samples(comparison, open->pieces,
-				   (double)(span->duration_ns - span->queued_ns));
+				   (double)(span->duration_ns - span->queued_ns - span->parked_ns));
 	if (comparison->user_only && comparison->has_waits && !why->survey.unlisted)
 		add_kernel_time(comparison, open->pieces, unsampled_ns);
-	if (span->queued_ns)
-		add_queued_time(comparison, open->pieces, span->queued_ns);
+	add_threadless_time(comparison, open->pieces, GP_QUEUED, span->queued_ns);
+	add_threadless_time(comparison, open->pieces, GP_PARKED, span->parked_ns);
 	list_if_slowest(why->slowest, span, comm, open->pieces);
 	why->spans[side]++;
 	GP_EACH(const struct gp_piece, piece, open->pieces) {

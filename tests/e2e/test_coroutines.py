@@ -116,13 +116,14 @@ def test_samples_carry_the_span_of_the_fibre_that_ran(record, workload, engine):
     assert places == {("handle", n + 1): 10 for n in range(20)}
 
 
-def test_why_gives_the_time_between_turns_to_the_queue(gateprof, workload, engine, tmp_path):
+@pytest.mark.parametrize("gate", ["--in handle", "--on enter --off leave --key arg0 --work handle"])
+def test_why_says_that_a_call_was_parked_between_turns(gateprof, workload, engine, tmp_path, gate):
     path = tmp_path / "why.json"
     command = workload("fibres", fibres=2, calls=100, stall=40000)
-    flags = f"why --json -o {path} --in handle --slower-than 30ms --"
+    flags = f"why --json -o {path} {gate} --slower-than 30ms --"
     gateprof(flags, command, engine=engine).check()
     answer = parse_json(path.read_text())
-    assert (answer.spans, answer.causes[0].state) == (200, "queued")
+    assert (answer.spans, answer.causes[0].state) == (200, "parked")
 
 
 def awaiting(workload, scene, cc="g++", flags="-O2", **parameters):

@@ -85,7 +85,7 @@ static void pass_on(struct gp_drain *drain, uint32_t ring, struct received *span
 		.outcome = gp_outcome_reported(head->outcome),
 		.gate = head->gate,
 		.span = head->span,
-		.queued_ns = head->suspended_ns,
+		.parked_ns = head->suspended_ns,
 		.pid = head->pid,
 		.tid = head->tid,
 		.cpu = head->cpu,

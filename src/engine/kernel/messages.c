@@ -61,7 +61,7 @@ static void take_span(struct kernel_messages *messages, const struct span_messag
 		.open_ns = message->open_ns,
 		.close_ns = message->close_ns,
 		.counts = counts,
-		.queued_ns = message->suspended_ns,
+		.parked_ns = message->suspended_ns,
 	};
 
 	if (messages->programs->config.rules)
