@@ -109,7 +109,7 @@ static struct gp_error *start_listening(struct kernel *kernel, const struct gp_s
 	struct timespec period = { 0, drains ? DRAIN_PERIOD_NS : FOLLOW_PERIOD_NS };
 
 	GP_TRY(kernel_messages_new(kernel->programs, kernel->probes, kernel->follower, sink,
-				   &kernel->messages));
+				   kernel->notes, &kernel->messages));
 	GP_TRY(watch_fd(kernel, kernel_messages_fd(kernel->messages)));
 	GP_TRY(watch_fd(kernel, kernel->timer));
 	if (drains || config->frames)

@@ -1,16 +1,26 @@
 #include "engine/kernel/messages.h"
 
+#include "base/clock.h"
 #include "symbols/function.h"
 
 #include <bpf/bpf.h>
 #include <errno.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define MOST_AT_ONCE 65536
+#define RETRY_US 50
+#define LONGEST_WAIT_NS 1000000000
 
 struct kernel_messages {
 	const struct kernel_programs *programs;
 	const struct kernel_probes *probes;
 	struct kernel_follower *follower;
 	const struct gp_sink *sink;
+	struct gp_tally *notes;
 	struct ring_buffer *ring;
+	void *positions;      /* the ring's two pages for those; or MAP_FAILED */
+	uint64_t given_up_at; /* the position of a message that was waited for in vain */
 	unsigned taken;
 	GHashTable *rows;    /* a keyed row's number -> struct named_row */
 	GHashTable *longest; /* gate -> GSequence of its longest durations */
@@ -163,28 +173,32 @@ static int take_message(void *context, void *data, size_t size)
 	else
 		kernel_follow_message(messages->follower, data);
 	/* A target that sends faster than we read must not keep us from all else. */
-	return messages->programs->board->stopped || ++messages->taken % 65536 ? 0 : -EAGAIN;
+	return ++messages->taken < MOST_AT_ONCE ? 0 : -EAGAIN;
 }
 
 struct gp_error *kernel_messages_new(const struct kernel_programs *programs,
 				     const struct kernel_probes *probes,
 				     struct kernel_follower *follower, const struct gp_sink *sink,
-				     struct kernel_messages **out)
+				     struct gp_tally *notes, struct kernel_messages **out)
 {
+	int fd = bpf_map__fd(programs->bpf->maps.messages);
 	struct kernel_messages *messages = *out = g_new(struct kernel_messages, 1);
 
-	*messages = (struct kernel_messages){ programs, probes, follower, sink };
+	*messages = (struct kernel_messages){ programs, probes, follower, sink, notes, .given_up_at = UINT64_MAX };
 	messages->rows = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	messages->longest =
 		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_sequence_free);
-	messages->ring = ring_buffer__new(bpf_map__fd(programs->bpf->maps.messages), take_message,
-					  messages, NULL);
+	messages->positions = mmap(NULL, 2ul * getpagesize(), PROT_READ, MAP_SHARED, fd, 0);
+	if (messages->positions != MAP_FAILED)
+		messages->ring = ring_buffer__new(fd, take_message, messages, NULL);
 	return messages->ring ? NULL : gp_error_errno(errno, NULL, "cannot map the BPF ring");
 }
 
 void kernel_messages_free(struct kernel_messages *messages)
 {
 	ring_buffer__free(messages->ring);
+	if (messages->positions != MAP_FAILED)
+		munmap(messages->positions, 2ul * getpagesize());
 	g_hash_table_unref(messages->rows);
 	g_hash_table_unref(messages->longest);
 	g_free(messages);
@@ -200,7 +214,42 @@ GHashTable *kernel_named_rows(const struct kernel_messages *messages)
 	return messages->rows;
 }
 
+enum ring_end {
+	CONSUMER,
+	PRODUCER
+};
+
+static uint64_t position_of(const struct kernel_messages *messages, enum ring_end end)
+{
+	return __atomic_load_n((uint64_t *)((char *)messages->positions + (size_t)end * getpagesize()),
+			       __ATOMIC_ACQUIRE);
+}
+
+/*
+ * The ring is read in order, so a message that is still being written hides all that other threads
+ * have sent since. Its thread may have been preempted, perhaps by gateprof, and sleeping lets it
+ * finish. Going on without those messages would put the other threads' samples in no span.
+ */
 void kernel_drain_messages(struct kernel_messages *messages)
 {
-	ring_buffer__consume(messages->ring);
+	uint64_t sent = position_of(messages, PRODUCER), deadline_ns = gp_now_ns() + LONGEST_WAIT_NS;
+
+	for (;;) {
+		uint64_t before = position_of(messages, CONSUMER), read;
+
+		messages->taken = 0;
+		ring_buffer__consume(messages->ring);
+		read = position_of(messages, CONSUMER);
+		if (read >= sent || read == messages->given_up_at)
+			return;
+		if (read != before)
+			continue;
+		if (gp_now_ns() > deadline_ns)
+			break;
+		g_usleep(RETRY_US);
+	}
+	messages->given_up_at = position_of(messages, CONSUMER);
+	gp_tally_note(messages->notes, GP_WHOLE,
+		      "single spans or their samples may be missing: a thread had no CPU for over a "
+		      "second in the middle of a probe");
 }

@@ -10,11 +10,12 @@ struct kernel_messages;
 struct gp_error *kernel_messages_new(const struct kernel_programs *programs,
 				     const struct kernel_probes *probes,
 				     struct kernel_follower *follower, const struct gp_sink *sink,
-				     struct kernel_messages **out);
+				     struct gp_tally *notes, struct kernel_messages **out);
 void kernel_messages_free(struct kernel_messages *messages);
 
 /* Readable when a message is urgent. The others wait until they are drained. */
 int kernel_messages_fd(const struct kernel_messages *messages);
+/* Takes every message that was sent before the call, or else leaves a note in `notes`. */
 void kernel_drain_messages(struct kernel_messages *messages);
 
 /* What one of the programs' keyed rows stands for. */
