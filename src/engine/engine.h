@@ -18,8 +18,12 @@ struct gp_span_record {
 	 * again with this set, at `close_ns`, when the thread stops.
 	 */
 	bool ends_work;
-	/* Once it has ended: its time outside --work, and the time that its coroutine was parked. */
+	/* Once it has ended: its time outside --work, and the time that its coroutine was parked.
+	 */
 	uint64_t queued_ns, parked_ns;
+	/* Of a keyed gate's --off: a trap's way in and out, which lie outside any reading of the
+	 * clock. */
+	uint32_t trap_ns;
 	struct gp_call_log *calls; /* of a tree's --top, filled in as the engine stops; or NULL */
 };
 

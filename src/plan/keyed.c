@@ -8,6 +8,7 @@
  *
  * A keyed span's duration is the request's time on the clock, as the program or its log would give
  * it. So an engine reads the clock as early as it can at --on, and as late as it can at --off.
+ * The kernel engine adds what it has calibrated for the way into the one and out of the other.
  */
 #include "plan/keyed.h"
 

@@ -11,7 +11,8 @@ struct gp_key_moment {
 	uint64_t time_ns, key;
 	uint64_t wall_ns; /* of a call of --work */
 	uint32_t gate, pid, tid;
-	uint32_t call; /* of --work: the low bits of its span's number */
+	uint32_t call;	  /* of --work: the low bits of its span's number */
+	uint32_t trap_ns; /* of an --off: see struct gp_span_record */
 	uint16_t cpu;
 	uint8_t outcome; /* enum gp_outcome */
 	void *data;	 /* the captured values of an --on, or the counts of a --work; or NULL */

@@ -78,6 +78,7 @@ void gp_key_queue_record(struct gp_key_queue *queue, const struct gp_plan *plan,
 	moment->pid = record->pid;
 	moment->cpu = record->cpu;
 	moment->outcome = record->outcome;
+	moment->trap_ns = record->trap_ns;
 	moment->call = record->span;
 	if (gate->keying.role == GP_KEY_OPENS)
 		moment->data = keep_values(plan, record);

@@ -31,6 +31,7 @@ struct span {
 	uint32_t tid, cpu; /* of its --on */
 	enum gp_outcome outcome;
 	unsigned workers;
+	uint32_t trap_ns;
 	uint64_t number; /* 0 if --skip, --every or --calls turned it down as it opened */
 	uint64_t open_ns, close_ns, worked_ns, parked_ns;
 	struct gp_captured *captured; /* or NULL */
@@ -167,7 +168,7 @@ static void finish(struct gp_keyed *keyed, struct span *span, uint32_t tid)
 	struct gp_tally_row *row = state_of(keyed, span->id.gate)->row;
 	struct gp_span_record record = record_of(span, span->outcome);
 	uint64_t counts[GP_MAX_EVENTS];
-	uint64_t wall_ns = span->close_ns - MIN(span->open_ns, span->close_ns);
+	uint64_t wall_ns = span->close_ns - MIN(span->open_ns, span->close_ns) + span->trap_ns;
 
 	counts[0] = wall_ns - MIN(span->counts ? span->counts[0] : 0, wall_ns);
 	for (unsigned i = 1; i < keyed->plan->events->len; i++)
@@ -402,10 +403,13 @@ static void end_span(struct gp_keyed *keyed, struct span *span, enum gp_outcome 
 static void replay_off(struct gp_keyed *keyed, const struct gp_key_moment *moment)
 {
 	struct gp_open_key **link = find_key(keyed, moment);
+	struct span *span;
 
-	if (*link)
-		end_span(keyed, (struct span *)gp_open_keys_remove(&keyed->open, link),
-			 GP_SPAN_CLOSED, moment->time_ns);
+	if (!*link)
+		return;
+	span = (struct span *)gp_open_keys_remove(&keyed->open, link);
+	span->trap_ns = moment->trap_ns;
+	end_span(keyed, span, GP_SPAN_CLOSED, moment->time_ns);
 }
 
 void gp_keyed_advance(struct gp_keyed *keyed, uint64_t until_ns)

@@ -281,6 +281,9 @@ struct gp_error *kernel_configure(const struct gp_plan *plan, struct config *con
 	config->hooks = plan->hooks->len > 0;
 	config->frames = plan->probes_code || watches;
 	config->follows = config->frames || config->shared_scopes & 1 << GP_SCOPE_PROCESS;
+	for (unsigned i = 0; i < plan->gates->len; i++)
+		config->keys |=
+			((const struct gp_gate *)plan->gates->pdata[i])->keying.role != GP_KEY_NONE;
 	config->numbers = config->delivers = plan->wants_spans || plan->top || plan->samples;
 	GP_TRY(lay_out_columns(plan, config, column_of));
 	configure_sizes(config, plan);

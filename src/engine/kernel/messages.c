@@ -72,6 +72,7 @@ static void take_span(struct kernel_messages *messages, const struct span_messag
 		.close_ns = message->close_ns,
 		.counts = counts,
 		.parked_ns = message->suspended_ns,
+		.trap_ns = message->trap_ns,
 	};
 
 	if (messages->programs->config.rules)
@@ -184,7 +185,8 @@ struct gp_error *kernel_messages_new(const struct kernel_programs *programs,
 	int fd = bpf_map__fd(programs->bpf->maps.messages);
 	struct kernel_messages *messages = *out = g_new(struct kernel_messages, 1);
 
-	*messages = (struct kernel_messages){ programs, probes, follower, sink, notes, .given_up_at = UINT64_MAX };
+	*messages = (struct kernel_messages){ programs, probes, follower,
+					      sink,	notes,	.given_up_at = UINT64_MAX };
 	messages->rows = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	messages->longest =
 		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_sequence_free);
@@ -221,8 +223,9 @@ enum ring_end {
 
 static uint64_t position_of(const struct kernel_messages *messages, enum ring_end end)
 {
-	return __atomic_load_n((uint64_t *)((char *)messages->positions + (size_t)end * getpagesize()),
-			       __ATOMIC_ACQUIRE);
+	return __atomic_load_n(
+		(uint64_t *)((char *)messages->positions + (size_t)end * getpagesize()),
+		__ATOMIC_ACQUIRE);
 }
 
 /*
@@ -232,7 +235,8 @@ static uint64_t position_of(const struct kernel_messages *messages, enum ring_en
  */
 void kernel_drain_messages(struct kernel_messages *messages)
 {
-	uint64_t sent = position_of(messages, PRODUCER), deadline_ns = gp_now_ns() + LONGEST_WAIT_NS;
+	uint64_t sent = position_of(messages, PRODUCER),
+		 deadline_ns = gp_now_ns() + LONGEST_WAIT_NS;
 
 	for (;;) {
 		uint64_t before = position_of(messages, CONSUMER), read;
@@ -249,7 +253,8 @@ void kernel_drain_messages(struct kernel_messages *messages)
 		g_usleep(RETRY_US);
 	}
 	messages->given_up_at = position_of(messages, CONSUMER);
-	gp_tally_note(messages->notes, GP_WHOLE,
-		      "single spans or their samples may be missing: a thread had no CPU for over a "
-		      "second in the middle of a probe");
+	gp_tally_note(
+		messages->notes, GP_WHOLE,
+		"single spans or their samples may be missing: a thread had no CPU for over a "
+		"second in the middle of a probe");
 }

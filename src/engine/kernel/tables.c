@@ -312,6 +312,7 @@ static void write_gate(struct kernel_tables *tables, uint32_t index)
 		.deliver_from_ns =
 			from->keying.role || plan->wants_all_spans || plan->top ? 0 : UINT64_MAX,
 		.rules = add_rules(tables, from),
+		.opens_keys = from->keying.role == GP_KEY_OPENS,
 		.closes_keys = from->keying.role == GP_KEY_CLOSES,
 		.scope = from->guard >= 0 ? GP_SCOPE_THREAD : rules->scope,
 		.contexts = rules->contexts,

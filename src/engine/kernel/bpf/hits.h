@@ -349,6 +349,7 @@ INLINE void describe_code_hit(struct hit *hit, const __u64 *regs, const struct s
 /* `regs` is NULL for a hit that is not in code. */
 INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie, bool is_uprobe)
 {
+	__u64 entered_ns = is_uprobe && shape.keys ? bpf_ktime_get_ns() : 0;
 	struct site *site = element(sites, COOKIE_SITE(cookie));
 	struct cpu *cpu = this_cpu();
 	struct thread *thread;
@@ -371,6 +372,8 @@ INLINE void fire(void *ctx, const __u64 *regs, __u64 cookie, bool is_uprobe)
 	ONCE(thread->busy) = true;
 	fence();
 	thread->hit.trap = site->trap;
+	if (shape.keys)
+		thread->entered_ns = entered_ns;
 	if (is_uprobe && thread->preempted_ns)
 		bill_wait_on_the_way_in(thread, cpu, regs[REG_IP]);
 	if (!read_hit(thread, cpu, 1ull << site->own_column)) {

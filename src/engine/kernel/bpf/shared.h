@@ -94,7 +94,7 @@ struct config {
 	__u8 keep_spans; /* with few gates, how many: their state is kept while they are closed */
 	__u8 guards, pauses, rules, computes, strings, selects, ticks;
 	__u8 frames, hooks, coroutines;
-	__u8 numbers, delivers;
+	__u8 numbers, delivers, keys;
 	__u8 by_context, by_thread, by_process, by_cpu, by_caller, by_value;
 };
 
@@ -109,7 +109,7 @@ struct config {
 	X(times, 3) X(bracketed, 3) X(instructions, 0) X(multiplexed, 0) X(shared_scopes, 0) \
 	X(guards, 0) X(pauses, 0) X(rules, 0) X(computes, 0) X(strings, 0) X(selects, 0) X(ticks, 0) \
 	X(numbers, 0) X(delivers, 0) X(by_context, 0) X(by_thread, 0) X(by_process, 0) X(by_cpu, 0) \
-	X(by_caller, 0) X(by_value, 0) X(coroutines, 0)
+	X(by_caller, 0) X(by_value, 0) X(coroutines, 0) X(keys, 0)
 /* clang-format on */
 
 /* ---- Gates, and the sites that drive them. User space appends to these while the target runs. */
@@ -131,7 +131,8 @@ struct gate {
 	__u32 then_gate;
 	__u8 then_verb;
 	__u8 kind, scope, contexts;
-	__u8 closes_keys;      /* its record has the time at which it was sent: see plan/keyed.c */
+	__u8 opens_keys,
+		closes_keys;   /* its record has the hit's first, or last, moment: plan/keyed.c */
 	__u8 off_ticks_always; /* event:EVENT@N counts towards closing while it is closed, too */
 
 	__u64 opened __attribute__((aligned(64)));
@@ -330,6 +331,8 @@ struct thread {
 	struct span_key displaced[MAX_DISPLACED]; /* see forget_turn() */
 	__u32 hits, timed_hits;
 	__u64 last_hit_ns, traced_since_ns;
+	__u64 entered_ns; /* with keys: when this hit's program began, if it is a uprobe's; else 0
+			   */
 	__u64 preempted_since_ns, preempted_at, preempted_ns; /* see preemption.h */
 	struct hit hit;
 	struct caller returned_to; /* of the tracker that closed last */
@@ -392,6 +395,7 @@ struct span {
 	__u32 below, above; /* in its thread's list */
 	__u32 depth;
 	__u32 epoch;
+	__u32 trap_ns; /* with keys: the way in and out of the trap that opened it */
 	__u32 pid, tid, cpu;
 	__u32 pool;		      /* whose shared span this thread holds open */
 	__u32 lock, holders, pausers; /* of a shared span */
@@ -454,7 +458,7 @@ struct row_message {
  */
 struct span_message {
 	__u32 kind, outcome, gate, pid, tid, cpu;
-	__u64 number, open_ns, close_ns, suspended_ns;
+	__u64 number, open_ns, close_ns, suspended_ns, trap_ns;
 	__u64 counts[];
 };
 

@@ -65,6 +65,19 @@ INLINE struct caller caller_of_hit(struct thread *thread)
 	return (struct caller){ hit->inside ? hit->ip + 1 : hit->caller, hit->ip, hit->site };
 }
 
+/* A keyed span lasts as long as the program would say, so it holds all of the probes at its ends.
+ */
+INLINE void time_key_point(struct thread *thread, struct span *span, struct gate *gate)
+{
+	__u64 trap = thread->hit.trap;
+
+	if (gate->opens_keys && thread->entered_ns)
+		span->open_ns = thread->entered_ns;
+	fence();
+	pin(trap);
+	span->trap_ns = trap < TRAPS ? board.costs[trap].after[COLUMN_DURATION] : 0;
+}
+
 HOT int begin_span(struct thread *thread, struct span *span, struct span_key *key,
 		   struct vector *now)
 {
@@ -87,6 +100,8 @@ HOT int begin_span(struct thread *thread, struct span *span, struct span_key *ke
 		span->vectors[i] = now->vectors[i];
 	shift(span, thread->hit.shift);
 	span->open_ns = AT(now, 0, COLUMN_DURATION).raw;
+	if (shape.keys)
+		time_key_point(thread, span, gate);
 	span->epoch = board.epoch;
 	span->pid = thread->pid;
 	span->tid = thread->tid;
@@ -122,10 +137,10 @@ VERIFIED_ONCE int deliver(struct span *span, struct span_key *key, int outcome, 
 		return 0;
 	}
 	*message =
-		(struct span_message){ MESSAGE_SPAN,	  outcome,	 key->gate & ~SHARED_SPAN,
-				       span->pid,	  span->tid,	 span->cpu,
-				       span->number,	  span->open_ns, close_ns,
-				       span->suspended_ns };
+		(struct span_message){ MESSAGE_SPAN,	   outcome,	  key->gate & ~SHARED_SPAN,
+				       span->pid,	   span->tid,	  span->cpu,
+				       span->number,	   span->open_ns, close_ns,
+				       span->suspended_ns, span->trap_ns };
 	EACH_COLUMN(column)
 		message->counts[column] =
 			(AT(span, 0, column).raw - AT(span, 0, column).cost) |
