@@ -168,6 +168,8 @@ lib_sources += files(
   'inject/visit.c',
   'inject/load.c',
   'inject/repatch.c',
+  'inject/checked_set.c',
+  'inject/positions.c',
   'inject/code_copy.c',
   'inject/shields.c',
   'inject/threads.c',

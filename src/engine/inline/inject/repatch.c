@@ -13,180 +13,47 @@
 #include "engine/inline/inject/repatch.h"
 
 #include "base/array.h"
+#include "engine/inline/inject/checked_set.h"
 #include "engine/inline/inject/code_copy.h"
-#include "engine/inline/inject/transfers.h"
-#include "linux/maps.h"
+#include "engine/inline/inject/positions.h"
 
-#include <signal.h>
 #include <string.h>
-#include <sys/uio.h>
-
-#define PAGE_BYTES UINT64_C(4096)
-#define SEARCHED_STACK_BYTES (UINT64_C(1) << 20)
-#define MOST_SIGNAL_STACKS 4
-#define SYSCALL_BYTES 2
-#define CONTEXT_OFFSET offsetof(ucontext_t, uc_mcontext)
 
 #define JMP 0xe9
 #define RET 0xc3
-
-struct position {
-	uint64_t address, first_address;
-	/* It will make the system call at `address` again, or else go on right after it. */
-	bool restarts;
-	struct gp_held_thread *thread; /* or NULL, and: */
-	uint64_t saved_at;
-};
 
 struct gp_repatch {
 	struct gp_tracee *tracee;
 	const char *control;
 	size_t control_bytes;
-	GArray *positions;
+	struct gp_positions *positions;
 	struct gp_code_copy *code;
 	struct gp_resident *resident;
-	uint64_t transfer_code;
-	GArray *restorers; /* uint64_t: where running handlers will return to, which may be the
-			      agent */
 	bool traps_a_thread, met_foreign_bytes;
 };
-
-static uint64_t end_of_mapping(const GArray *maps, uint64_t address)
-{
-	size_t after = gp_first_from(maps->data, maps->len, sizeof(struct gp_vma), address + 1);
-
-	return after ? MAX(g_array_index(maps, struct gp_vma, after - 1).end, address) : address;
-}
-
-/* The kernel puts the floating-point state right above the frame that points to it. */
-static bool is_signal_frame(const mcontext_t *context, uint64_t address)
-{
-	return (uint16_t)context->gregs[REG_CSGSFS] == GP_USER_CODE_SEGMENT &&
-	       (uintptr_t)context->fpregs - address < PAGE_BYTES &&
-	       (uintptr_t)context->fpregs % 64 == 0;
-}
-
-/*
- * Go keeps all its stacks side by side, so a search runs on into signal stacks, and finds the
- * frames of signals that are long over. Each frame says where its thread's signal stack is.
- */
-static bool is_on_another_stack(const ucontext_t *frame, uint64_t address, uint64_t sp)
-{
-	uint64_t start = (uintptr_t)frame->uc_stack.ss_sp, bytes = frame->uc_stack.ss_size;
-
-	return address - start < bytes && sp - start >= bytes;
-}
-
-/* A thread in the transfer code will go on at the address on top of its stack. */
-static void add_transfer_return(struct gp_repatch *repatch, uint64_t pc, uint64_t sp)
-{
-	struct position position = { .saved_at = sp };
-
-	if (pc - repatch->transfer_code >= gp_transfer_code_bytes() ||
-	    !gp_tracee_read(repatch->tracee, sp, &position.address, sizeof(position.address)))
-		return;
-	position.first_address = position.address;
-	g_array_append_val(repatch->positions, position);
-}
-
-/* Returns the stack pointer of a frame that came from another stack; or 0. */
-static uint64_t search_stack(struct gp_repatch *repatch, const GArray *maps, uint64_t sp,
-			     char *buffer)
-{
-	uint64_t start = sp & -sizeof(uint64_t), elsewhere = 0;
-	uint64_t bytes = MIN(end_of_mapping(maps, start) - start, SEARCHED_STACK_BYTES);
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	struct iovec ours = { buffer, bytes }, theirs = { (void *)start, bytes };
-
-	if (process_vm_readv(gp_tracee_tid(repatch->tracee), &ours, 1, &theirs, 1, 0) !=
-		    (ssize_t)bytes &&
-	    !gp_tracee_read(repatch->tracee, start, buffer, bytes))
-		return 0;
-	for (uint64_t at = CONTEXT_OFFSET; at + sizeof(mcontext_t) <= bytes;
-	     at += sizeof(uint64_t)) {
-		const char *frame = buffer + at - CONTEXT_OFFSET;
-		const mcontext_t *context = (const mcontext_t *)(buffer + at);
-		struct position position = { context->gregs[REG_RIP], context->gregs[REG_RIP] };
-
-		if (G_LIKELY(!is_signal_frame(context, start + at)) ||
-		    is_on_another_stack((const ucontext_t *)frame, start + at, sp))
-			continue;
-		if (frame > buffer)
-			g_array_append_vals(repatch->restorers, frame - sizeof(uint64_t), 1);
-		position.saved_at = start + at + offsetof(mcontext_t, gregs[REG_RIP]);
-		g_array_append_val(repatch->positions, position);
-		add_transfer_return(repatch, context->gregs[REG_RIP], context->gregs[REG_RSP]);
-		if (!elsewhere && context->gregs[REG_RSP] - start >= bytes)
-			elsewhere = context->gregs[REG_RSP];
-	}
-	return elsewhere;
-}
 
 struct gp_repatch *gp_repatch_new(struct gp_tracee *tracee, const GArray *maps,
 				  struct gp_resident *resident, const void *control, size_t size)
 {
 	struct gp_repatch *repatch = g_new(struct gp_repatch, 1);
-	g_autofree char *buffer = g_malloc(SEARCHED_STACK_BYTES);
 
 	*repatch = (struct gp_repatch){
-		tracee,	 control, size, GP_ARRAY_OF(struct position), gp_code_copy_new(tracee),
+		tracee,	 control, size, gp_positions_find(tracee, maps), gp_code_copy_new(tracee),
 		resident
 	};
-	repatch->restorers = GP_ARRAY_OF(uint64_t);
-	repatch->transfer_code = gp_transfer_code_at(gp_vdso_in(maps));
-	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(tracee)) {
-		bool restarts = gp_thread_will_restart(thread);
-		uint64_t address = thread->registers.rip - (restarts ? SYSCALL_BYTES : 0);
-		struct position position = { address, address, restarts, thread };
-		uint64_t sp = thread->registers.rsp;
-
-		g_array_append_val(repatch->positions, position);
-		add_transfer_return(repatch, address, sp);
-		position.address = position.first_address -= SYSCALL_BYTES;
-		if (thread->blocked) /* its system call may yet be restarted */
-			g_array_append_val(repatch->positions, position);
-		for (unsigned i = 0; sp && i < MOST_SIGNAL_STACKS; i++)
-			sp = search_stack(repatch, maps, sp, buffer);
-	}
 	return repatch;
 }
 
 void gp_repatch_free(struct gp_repatch *repatch)
 {
-	g_array_unref(repatch->positions);
-	g_array_unref(repatch->restorers);
+	gp_positions_free(repatch->positions);
 	gp_code_copy_free(repatch->code);
 	g_free(repatch);
 }
 
-static bool holds(const struct gp_repatch *repatch, uint64_t offset, uint64_t count, size_t size)
-{
-	return offset % sizeof(uint64_t) == 0 && offset + count * size <= repatch->control_bytes;
-}
-
 const struct gp_patch_set *gp_repatch_set(const struct gp_repatch *repatch, uint32_t offset)
 {
-	const struct gp_patch_set *set = (const void *)(repatch->control + offset);
-	const struct gp_patch *patches;
-	const uint32_t *fixups;
-
-	if (!offset || !holds(repatch, offset, 1, sizeof(*set)) ||
-	    (set->next && set->next <= offset) || !holds(repatch, set->code, set->code_bytes, 1) ||
-	    !holds(repatch, set->fixups, set->n_fixups, sizeof(*fixups)) ||
-	    !holds(repatch, set->patches, set->n_patches, sizeof(*patches)) ||
-	    !holds(repatch, set->moved, set->n_moved, sizeof(struct gp_moved)))
-		return NULL;
-	patches = (const void *)(repatch->control + set->patches);
-	fixups = (const void *)(repatch->control + set->fixups);
-	for (unsigned i = 0; i < set->n_patches; i++)
-		if (patches[i].length > GP_PATCH_BYTES ||
-		    (patches[i].field != GP_NO_FIELD && patches[i].field > 1))
-			return NULL;
-	for (unsigned i = 0; i < set->n_fixups; i++)
-		if (fixups[i] < set->code_offset ||
-		    fixups[i] - set->code_offset + sizeof(uint32_t) > set->code_bytes)
-			return NULL;
-	return set;
+	return gp_checked_set(repatch->control, repatch->control_bytes, offset);
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): they declare their first arguments */
@@ -332,11 +199,6 @@ static bool redirect_exits(struct gp_repatch *repatch, const struct gp_module *o
 	return true;
 }
 
-static bool is_fixed(const struct position *position)
-{
-	return position->thread && position->thread->blocked;
-}
-
 static bool starts_patch(const struct gp_repatch *repatch, const struct gp_patch_set *set,
 			 uint64_t address)
 {
@@ -349,11 +211,11 @@ static bool starts_patch(const struct gp_repatch *repatch, const struct gp_patch
 static void move_into(struct gp_repatch *repatch, const struct gp_module *module,
 		      const struct gp_patch_set *set)
 {
-	GP_EACH(struct position, position, repatch->positions) {
+	GP_EACH(struct gp_position, position, gp_positions_list(repatch->positions)) {
 		const struct gp_moved *moved =
 			moved_from(repatch, set, position->address - module->bias);
 
-		if (moved && is_fixed(position))
+		if (moved && gp_position_is_fixed(position))
 			repatch->traps_a_thread |= !starts_patch(repatch, set, moved->address);
 		/* Go's handler may be about to look the address up, and will soon have returned. */
 		else if (moved && !position->thread && set->facts.has_go_runtime)
@@ -368,8 +230,6 @@ static void add_to_semaphores(struct gp_repatch *repatch, const struct gp_module
 {
 	const struct gp_object_facts *facts = &gp_repatch_set(repatch, module->patch_set)->facts;
 
-	if (!holds(repatch, facts->semaphores, facts->n_semaphores, sizeof(uint64_t)))
-		return;
 	EACH_IN(uint64_t, address, repatch, facts->semaphores, facts->n_semaphores)
 	{
 		uint64_t place = module->bias + *address;
@@ -448,8 +308,8 @@ static void take_jump(struct gp_repatch *repatch, uint64_t address, const struct
 	    !gp_code_copy_is(repatch->code, address, patch->after, patch->length))
 		return;
 	memcpy(&distance, patch->after + patch->field, sizeof(distance));
-	GP_EACH(struct position, position, repatch->positions)
-		if (position->address == address && is_fixed(position))
+	GP_EACH(struct gp_position, position, gp_positions_list(repatch->positions))
+		if (position->address == address && gp_position_is_fixed(position))
 			repatch->traps_a_thread = true;
 		else if (position->address == address)
 			position->address += patch->length + distance;
@@ -518,30 +378,14 @@ void gp_repatch_evacuate(struct gp_repatch *repatch, const struct gp_module *mod
 {
 	EACH_SET(set, repatch, module->trampolines ? module->patch_set : 0)
 	{
-		GP_EACH(struct position, position, repatch->positions) {
+		GP_EACH(struct gp_position, position, gp_positions_list(repatch->positions)) {
 			uint64_t offset = position->address - module->trampolines;
 
 			EACH_IN(struct gp_moved, moved, repatch, set->moved,
 				offset - set->code_offset < set->code_bytes ? set->n_moved : 0)
-			if (can_leave_at(repatch, set, moved, offset) && !is_fixed(position))
+			if (can_leave_at(repatch, set, moved, offset) &&
+			    !gp_position_is_fixed(position))
 				position->address = module->bias + moved->address;
-		}
-	}
-}
-
-static void commit_positions(struct gp_repatch *repatch)
-{
-	GP_EACH(struct position, position, repatch->positions) {
-		if (position->address == position->first_address)
-			continue;
-		position->first_address = position->address;
-		if (position->thread) {
-			position->thread->registers.rip =
-				position->address + (position->restarts ? SYSCALL_BYTES : 0);
-			gp_thread_commit(position->thread);
-		} else {
-			gp_tracee_write(repatch->tracee, position->saved_at, &position->address,
-					sizeof(position->address));
 		}
 	}
 }
@@ -558,17 +402,11 @@ bool gp_repatch_is_safe(const struct gp_repatch *repatch)
 
 bool gp_repatch_commit(struct gp_repatch *repatch)
 {
-	commit_positions(repatch);
+	gp_positions_commit(repatch->positions);
 	return gp_code_copy_commit(repatch->code);
 }
 
 bool gp_repatch_is_in_use(const struct gp_repatch *repatch, uint64_t start, uint64_t bytes)
 {
-	GP_EACH(struct position, position, repatch->positions)
-		if (position->address - start < bytes)
-			return true;
-	GP_EACH(const uint64_t, restorer, repatch->restorers)
-		if (*restorer - start < bytes)
-			return true;
-	return false;
+	return gp_positions_reach(repatch->positions, start, bytes);
 }
