@@ -58,3 +58,49 @@ uint64_t gp_vdso_in(const GArray *maps)
 			return vma->start;
 	return 0;
 }
+
+static bool is_reserved(const struct gp_vma *vma)
+{
+	return !vma->inode && vma->protection == PROT_NONE;
+}
+
+static bool is_same_file(const struct gp_vma *a, const struct gp_vma *b)
+{
+	return a->inode == b->inode && a->major == b->major && a->minor == b->minor;
+}
+
+/* A copy lies inside its object, so more of the same file follows it. */
+static bool is_copy_of(const struct gp_vma *vma, const struct gp_vma *original)
+{
+	const struct gp_vma *next = vma + 1;
+	uint64_t bytes = original->end - original->start;
+
+	return !vma->inode && vma->protection == original->protection &&
+	       vma->end - vma->start == bytes && is_same_file(next, original) &&
+	       next->file_offset &&
+	       (!(next->protection & PROT_EXEC) ||
+		next->file_offset == original->file_offset + bytes);
+}
+
+void gp_name_copied_code(GArray *maps)
+{
+	struct gp_vma *all = (struct gp_vma *)maps->data;
+
+	for (unsigned i = 1; i + 1 < maps->len; i++) {
+		if (!all[i].inode || !(all[i].protection & PROT_EXEC) ||
+		    !is_reserved(&all[i - 1]) || !is_reserved(&all[i + 1]))
+			continue;
+		for (struct gp_vma *vma = all; vma + 1 < all + maps->len; vma++) {
+			struct gp_vma named = all[i];
+
+			if (!is_copy_of(vma, &all[i]))
+				continue;
+			named.start = vma->start;
+			named.end = vma->end;
+			named.path = g_strdup(named.path);
+			g_free(vma->path);
+			*vma = named;
+			break;
+		}
+	}
+}

@@ -19,5 +19,10 @@ struct gp_vma {
  * none. Returns NULL, with errno set, if they cannot be read.
  */
 GArray *gp_proc_maps(pid_t tid);
+/*
+ * The inline engine may move pages of a file's code aside, and put anonymous copies in their place.
+ * This gives each such copy among those mappings the file and offset that it stands for.
+ */
+void gp_name_copied_code(GArray *maps);
 /* Where the vDSO starts among those; or 0. */
 uint64_t gp_vdso_in(const GArray *maps);

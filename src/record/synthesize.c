@@ -109,6 +109,7 @@ static bool synthesize_maps(const struct gp_synthesis *synthesis, pid_t pid, pid
 
 	if (!maps)
 		return false;
+	gp_name_copied_code(maps);
 	GP_EACH(const struct gp_vma, vma, maps) {
 		struct gp_mmap2_record map = {
 			.header = { PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER },

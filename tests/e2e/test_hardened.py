@@ -1,6 +1,8 @@
 """Kernels and processes that restrict what a profiler may do."""
 
 import contextlib
+import re
+import subprocess
 
 import pytest
 
@@ -36,6 +38,21 @@ def test_sealed_code_is_probed(machine, stat, workload, tmp_path, engine):
 
 
 @pytest.mark.needs("root")
+@pytest.mark.parametrize("unprivileged", [False, True])
+def test_sealed_code_gets_no_patch_unasked(machine, stat, workload, unprivileged):
+    """Nothing can keep another tool's uprobe off it."""
+    program = workload("hardened", seal=1, wait=1, private=True)
+    target = machine.start(program, unprivileged=unprivileged).wait_for("ready")
+    if "no mseal" in target.stdout:
+        pytest.skip("this kernel has no mseal()")
+    result = stat("auto", f"{FLAGS} -p {target.pid}", "true", unprivileged=unprivileged)
+    if unprivileged:
+        assert "could then crash it" in " ".join(result.whole.notes)
+    else:
+        assert result.engine == "kernel"
+
+
+@pytest.mark.needs("root")
 def test_no_uprobe_goes_on_a_call_where_a_shadow_stack_is_asked_for(gateprof, stat, workload):
     """The kernel would make the call without it. Here, glibc ignores the tunable."""
     env = {"GLIBC_TUNABLES": "glibc.cpu.hwcaps=SHSTK"}
@@ -49,6 +66,32 @@ def test_no_uprobe_goes_on_a_call_where_a_shadow_stack_is_asked_for(gateprof, st
 def test_no_memfd_is_executed_and_yama_admits_the_injector(machine, stat, workload):
     with setting(machine, "vm/memfd_noexec", 2), setting(machine, "kernel/yama/ptrace_scope", 1):
         assert_measured(stat("inline-user", FLAGS, workload("hardened")))
+
+
+@pytest.mark.needs("disposable")
+def test_an_older_kernels_uprobe_harms_no_process_without_writable_code(machine, stat, workload):
+    """Such a kernel writes its breakpoint over whatever is there."""
+    tracefs = "/sys/kernel/tracing"
+    program = workload.build("shared_site", flags="-O2 -no-pie", private=True)
+    symbols = subprocess.check_output(["nm", program], text=True)
+    offset = int(re.search(r"(\w+) T work", symbols)[1], 16) - 0x400000
+    hardening = workload("confined", "forbids_writing_code")
+    running = stat.start("inline", "--in work", hardening, program)
+    pid = running.process.wait_for("round 1").stdout.split()[0]
+
+    def trace(line, file):
+        machine.run(["sh", "-c", f"echo {line} >> {tracefs}/{file}"]).check()
+
+    machine.run("mount -t tracefs none", [tracefs]).check()
+    trace(f"p:later {program}:{offset:#x}", "uprobe_events")
+    for enabled, words in [(1, "round 2"), (0, "round 3"), (0, "round 4"), (0, "finished")]:
+        trace(enabled, "events/uprobes/later/enable")
+        machine.run(["sh", "-c", f"kill -USR1 {pid}"]).check()
+        running.process.wait_for(words)
+    trace("-:later", "uprobe_events")
+    machine.run("umount", [tracefs]).check()
+    machine.run(["sh", "-c", f"kill -USR1 {pid}"]).check()
+    assert running.result().spans == 400
 
 
 @pytest.mark.needs("disposable")

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness.traces import code_of, mappings
+from harness.traces import code_of, has_agent, mappings
 
 pytestmark = pytest.mark.needs("x86_64", "root", "tool:bpftrace")
 GATES = "--in work --in rest"
@@ -141,3 +141,66 @@ def test_a_uprobe_works_again_once_gateprof_has_left(measure, uprobes, workload)
     tool = uprobes(program, "work")
     target.run_round()
     assert hits_of(tool) == 100 and code_of(target.pid) == before
+
+
+@pytest.fixture(params=["forbids_writing_code", "denies_writing_code"])
+def hardening(request, machine, workload):
+    """A wrapper that forbids writable code: by a filter, as systemd can, or by PR_SET_MDWE."""
+    wrapper = workload("confined", request.param)
+    if "Invalid argument" in machine.run(wrapper, "true").stderr:
+        pytest.skip("needs PR_SET_MDWE, from Linux 6.3")
+    return wrapper
+
+
+@both_ways
+@pytest.mark.parametrize("earlier", [False, True])
+def test_no_uprobe_harms_a_process_that_may_not_have_writable_code(
+    measure, uprobes, workload, hardening, how, earlier
+):
+    program = workload.build("shared_site", private=True)
+    tool = uprobes(program, "work", "discard_code") if earlier else None
+    target = measure(how, *hardening, program, "discards=1")
+    target.run_round()
+    tool = tool or uprobes(program, "work", "rest")
+    target.run_round()
+    hits_of(tool)
+    assert not any(rights.startswith("rwx") for _, _, rights, _ in mappings(target.pid))
+    assert all(is_exact(gate) for gate in target.finish().gates)
+
+
+def test_such_a_process_gets_its_files_pages_back(machine, stat, uprobes, workload, hardening):
+    def files():
+        """By page, since the uprobes of other tests can keep two mappings from joining."""
+        return {
+            page: (rights, name)
+            for start, end, rights, name in mappings(target.pid)
+            if name.startswith("/")
+            for page in range(start, end, 4096)
+        }
+
+    program = workload.build("shared_site", private=True)
+    target = machine.start(hardening, program).wait_for("round 1")
+    before, code = files(), code_of(target.pid)
+    timer = ["sh", "-c", "echo attached; sleep 60"]
+    killed = stat.start("inline", f"{GATES} -p {target.pid}", timer).process.wait_for("attached")
+    tool = uprobes(program, "work")
+    killed.kill(signal.SIGKILL)
+    killed.wait()
+    stat("inline", f"{GATES} -p {target.pid}", "true")
+    assert files() == before and not has_agent(target.pid)
+    assert code_of(target.pid, like=code) == code
+    target.kill(signal.SIGUSR1)
+    target.wait_for("round 2")
+    assert hits_of(tool) == 100
+
+
+def test_its_samples_keep_their_names(machine, record, workload, hardening, tmp_path):
+    target = machine.start(hardening, workload("shared_site", discards=1)).wait_for("round 1")
+    options = f"-e page-faults:u -c 1 --in discard_code -p {target.pid}"
+    timer = "echo attached; until [ -e done ]; do sleep 0.02; done"
+    running = record.start("inline", options, ["sh", "-c", timer])
+    running.process.wait_for("attached")
+    target.kill(signal.SIGUSR1)
+    target.wait_for("round 2")
+    (tmp_path / "done").touch()
+    assert [s.get("symbol") for s in running.result().samples()].count("discard_code") == 5

@@ -16,6 +16,7 @@
 #include <ucontext.h>
 
 #define MIB (1L << 20)
+#define PR_SET_MDWE_ 65 /* newer than our headers */
 
 static char **arguments;
 
@@ -151,6 +152,13 @@ static void forbids_writing_code(void)
 	execvp(arguments[2], arguments + 2);
 }
 
+/* The same, by the kernel's own switch. */
+static void denies_writing_code(void)
+{
+	REQUIRE(!prctl(PR_SET_MDWE_, 1, 0, 0, 0));
+	execvp(arguments[2], arguments + 2);
+}
+
 static void filters_first(void)
 {
 	filter(SYS_perf_event_open, SECCOMP_RET_KILL_PROCESS);
@@ -208,6 +216,7 @@ int main(int argc, char **argv)
 		{ "returns", returns },
 		{ "bars", bars },
 		{ "forbids_writing_code", forbids_writing_code },
+		{ "denies_writing_code", denies_writing_code },
 	};
 
 	arguments = argv;

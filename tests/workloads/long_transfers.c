@@ -5,57 +5,139 @@
  */
 #include "workload.h"
 
+#include <netinet/in.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 
 #define SIZE (4 << 20)
 #define SENT_FIRST 1000
 
+#define PARTS 1000 /* of a vector, which ends with two empty ones */
+#define PEEKED 3000
+
 enum kind {
 	WRITE,
 	WRITEV,
+	PWRITEV2,
 	SEND,
 	SENDMSG,
+	SENDFILE,
 	RECEIVE,
+	RECEIVE_MESSAGE,
+	RECEIVE_DESCRIPTORS, /* two come with the last byte */
 	KINDS
 };
 
-static unsigned char pattern[SIZE], received[SIZE];
+static unsigned char pattern[SIZE];
 static struct transfer {
 	int ends[2]; /* it uses the second */
 	long result;
 	pthread_t thread;
-} transfers[KINDS];
+	pid_t tid;
+	unsigned char received[SIZE];
+} transfers[KINDS], peek;
+
+union descriptors {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(2 * sizeof(int))];
+};
 
 GATED void work(void)
 {
 	REQUIRE(getpid() > 0);
 }
 
+static void cut_up(unsigned char *bytes, struct iovec parts[PARTS])
+{
+	for (long i = 0, start = 0, end; i < PARTS; i++, start = end) {
+		end = i < PARTS - 3 ? start + 10 + i % 2 * 8000 : SIZE;
+		parts[i] = (struct iovec){ bytes + start, end - start };
+	}
+}
+
+static long send_file(int fd)
+{
+	int file = memfd_create("pattern", 0);
+	off_t offset = 0;
+	long sent;
+
+	REQUIRE(write(file, pattern, SIZE) == SIZE);
+	sent = sendfile(fd, file, &offset, SIZE);
+	REQUIRE(offset == sent);
+	return sent;
+}
+
+static long receive_descriptors(int fd, struct msghdr message)
+{
+	union descriptors control = { 0 };
+	long size;
+
+	message.msg_control = &control;
+	message.msg_controllen = sizeof(control);
+	size = recvmsg(fd, &message, MSG_WAITALL);
+	REQUIRE(!message.msg_flags && message.msg_controllen == (size == SIZE) * sizeof(control));
+	REQUIRE(size < SIZE || control.header.cmsg_len == CMSG_LEN(2 * sizeof(int)));
+	return size;
+}
+
+static void send_descriptors(int fd, unsigned char *byte)
+{
+	union descriptors control = { { CMSG_LEN(2 * sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
+	struct msghdr message = {
+		NULL, 0, &(struct iovec){ byte, 1 }, 1, &control, sizeof(control)
+	};
+
+	REQUIRE(sendmsg(fd, &message, 0) == 1);
+}
+
+static long transfer_all(enum kind kind, int fd, unsigned char *bytes)
+{
+	struct iovec parts[PARTS];
+	struct msghdr message = { .msg_iov = parts, .msg_iovlen = PARTS };
+
+	cut_up(bytes, parts);
+	switch (kind) {
+	case WRITE:
+		return write(fd, bytes, SIZE);
+	case WRITEV:
+		return writev(fd, parts, PARTS);
+	case PWRITEV2:
+		return pwritev2(fd, parts, PARTS, -1, 0);
+	case SEND:
+		return send(fd, bytes, SIZE, 0);
+	case SENDMSG:
+		return sendmsg(fd, &message, 0);
+	case SENDFILE:
+		return send_file(fd);
+	case RECEIVE:
+		return recv(fd, bytes, SIZE, MSG_WAITALL);
+	case RECEIVE_MESSAGE:
+		return recvmsg(fd, &message, MSG_WAITALL);
+	default:
+		return receive_descriptors(fd, message);
+	}
+}
+
 static void *run(void *argument)
 {
 	struct transfer *transfer = argument;
-	struct iovec parts[] = { { pattern, 10 },
-				 { pattern + 10, SIZE / 2 },
-				 { pattern + 10 + SIZE / 2, SIZE / 2 - 10 } };
+	enum kind kind = transfer - transfers;
 	int fd = transfer->ends[1];
-	long kind = transfer - transfers;
 
-	if (kind == WRITE)
-		transfer->result = write(fd, pattern, SIZE);
-	else if (kind == WRITEV)
-		transfer->result = writev(fd, parts, 3);
-	else if (kind == SEND)
-		transfer->result = send(fd, pattern, SIZE, 0);
-	else if (kind == SENDMSG)
-		transfer->result =
-			sendmsg(fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 3 }, 0);
-	else
-		transfer->result = recv(fd, received, SIZE, MSG_WAITALL);
+	__atomic_store_n(&transfer->tid, gettid(), __ATOMIC_RELEASE);
+	transfer->result = transfer_all(kind, fd, kind >= RECEIVE ? transfer->received : pattern);
 	shutdown(fd, SHUT_RDWR);
 	close(fd);
+	return NULL;
+}
+
+static void *run_peek(void *unused)
+{
+	__atomic_store_n(&peek.tid, gettid(), __ATOMIC_RELEASE);
+	peek.result = recv(peek.ends[1], peek.received, PEEKED, MSG_WAITALL | MSG_PEEK);
 	return NULL;
 }
 
@@ -67,33 +149,79 @@ static int waiting_bytes(int fd)
 	return bytes;
 }
 
+/* Until the thread sleeps in a system call on its descriptor. */
+static void await_sleep(const struct transfer *transfer)
+{
+	for (int fd = -1; fd != transfer->ends[1]; usleep(1000)) {
+		char path[64];
+		FILE *file;
+
+		snprintf(path, sizeof(path), "/proc/self/task/%d/syscall",
+			 __atomic_load_n(&transfer->tid, __ATOMIC_ACQUIRE));
+		file = fopen(path, "r");
+		if (file && fscanf(file, "%*d %i", &fd) != 1)
+			fd = -1;
+		if (file)
+			fclose(file);
+	}
+}
+
 static void start(enum kind kind)
 {
 	struct transfer *transfer = &transfers[kind];
 
-	REQUIRE(kind <= WRITEV ? !pipe(transfer->ends)
-			       : !socketpair(AF_UNIX, SOCK_STREAM, 0, transfer->ends));
-	if (kind == RECEIVE)
+	REQUIRE(kind <= PWRITEV2 ? !pipe(transfer->ends)
+				 : !socketpair(AF_UNIX, SOCK_STREAM, 0, transfer->ends));
+	if (kind >= RECEIVE)
 		REQUIRE(write(transfer->ends[0], pattern, SENT_FIRST) == SENT_FIRST);
 	REQUIRE(!pthread_create(&transfer->thread, NULL, run, transfer));
-	while (kind == RECEIVE ? waiting_bytes(transfer->ends[1])
+	while (kind >= RECEIVE ? waiting_bytes(transfer->ends[1])
 			       : !waiting_bytes(transfer->ends[0]))
 		usleep(1000);
+	await_sleep(transfer);
+}
+
+/* Only TCP waits for all that is peeked at. */
+static void start_peek(void)
+{
+	struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
+	int listener = socket(AF_INET, SOCK_STREAM, 0);
+	socklen_t size = sizeof(address);
+
+	peek.ends[0] = socket(AF_INET, SOCK_STREAM, 0);
+	REQUIRE(!bind(listener, (struct sockaddr *)&address, size) && !listen(listener, 1) &&
+		!getsockname(listener, (struct sockaddr *)&address, &size) &&
+		!connect(peek.ends[0], (struct sockaddr *)&address, size));
+	peek.ends[1] = accept(listener, NULL, NULL);
+	REQUIRE(write(peek.ends[0], pattern, SENT_FIRST) == SENT_FIRST);
+	REQUIRE(!pthread_create(&peek.thread, NULL, run_peek, NULL));
+	await_sleep(&peek);
+}
+
+static void finish_peek(void)
+{
+	REQUIRE(write(peek.ends[0], pattern + SENT_FIRST, PEEKED) == PEEKED);
+	pthread_join(peek.thread, NULL);
+	REQUIRE(peek.result == PEEKED && !memcmp(peek.received, pattern, PEEKED));
 }
 
 /* Moves the bytes from `*done` up to `end` at the other end. */
 static void serve(enum kind kind, long *done, long end)
 {
 	static unsigned char buffer[SIZE];
-	int fd = transfers[kind].ends[0];
+	int fd = transfers[kind].ends[0], passes = kind == RECEIVE_DESCRIPTORS && end == SIZE;
 
-	while (*done < end) {
-		long size = kind == RECEIVE ? write(fd, pattern + *done, end - *done)
+	while (*done < end - passes) {
+		long size = kind >= RECEIVE ? write(fd, pattern + *done, end - passes - *done)
 					    : read(fd, buffer, end - *done);
 
-		REQUIRE(size > 0 && (kind == RECEIVE || !memcmp(buffer, pattern + *done, size)));
+		REQUIRE(size > 0 && (kind >= RECEIVE || !memcmp(buffer, pattern + *done, size)));
 		*done += size;
 	}
+	if (passes)
+		send_descriptors(fd, pattern + *done);
+	if (end < SIZE)
+		await_sleep(&transfers[kind]);
 }
 
 static void on_signal(int number)
@@ -102,7 +230,7 @@ static void on_signal(int number)
 
 int main(int argc, char **argv)
 {
-	long done[KINDS] = { [RECEIVE] = SENT_FIRST };
+	long done[KINDS] = { [RECEIVE... KINDS - 1] = SENT_FIRST };
 	int interrupts = (int)parameter(argv, "interrupts", 0);
 	sigset_t told;
 
@@ -114,11 +242,13 @@ int main(int argc, char **argv)
 		pattern[i] = i % 251;
 	for (int kind = 0; kind < KINDS; kind++)
 		start(kind);
+	start_peek();
 	announce_and_wait("ready");
 	for (int kind = 0; kind < KINDS; kind++)
 		serve(kind, &done[kind], SIZE / 4);
 	announce_and_wait("served a part");
 	for (int kind = 0; kind < KINDS; kind++) {
+		await_sleep(&transfers[kind]);
 		if (interrupts)
 			pthread_kill(transfers[kind].thread, SIGUSR2);
 		else
@@ -126,8 +256,10 @@ int main(int argc, char **argv)
 		pthread_join(transfers[kind].thread, NULL);
 		REQUIRE(interrupts ? transfers[kind].result > 0 && transfers[kind].result < SIZE
 				   : transfers[kind].result == SIZE);
+		REQUIRE(kind < RECEIVE ||
+			!memcmp(transfers[kind].received, pattern, transfers[kind].result));
 	}
-	REQUIRE(interrupts || !memcmp(received, pattern, SIZE));
+	finish_peek();
 	work();
 	announce_and_wait("done");
 	return 0;

@@ -4,6 +4,7 @@
  *
  *	protects=1  after the first round, it makes its code writable and then read-only again
  *	writes=1    it makes its code writable before the first round, and writes it in every round
+ *	discards=1  in every round it discards the page of its code, and takes 5 page faults
  *	filter=N    from round N on, a seccomp filter kills it for any call that it does not need
  *	hidden=1    it installs that filter by code that it has rewritten
  */
@@ -35,6 +36,12 @@ static void protect_code(int also)
 	char *page = (char *)work - (uintptr_t)work % 4096;
 
 	REQUIRE(!mprotect(page, 4096, PROT_READ | PROT_EXEC | also));
+}
+
+GATED void discard_code(void)
+{
+	REQUIRE(!madvise((char *)work - (uintptr_t)work % 4096, 4096, MADV_DONTNEED));
+	take_faults(5);
 }
 
 /* Each nop becomes a clc. */
@@ -83,6 +90,8 @@ int main(int argc, char **argv)
 		REQUIRE(sum == 300);
 		if (parameter(argv, "writes", 0))
 			*(volatile char *)rest = *(volatile char *)rest;
+		if (parameter(argv, "discards", 0))
+			discard_code();
 		if (round == 1 && parameter(argv, "protects", 0)) {
 			protect_code(PROT_WRITE);
 			protect_code(0);

@@ -1,9 +1,10 @@
 /* Machine code that the injector writes into a target, as bytes of the library. */
+#include "inject/transfer_frame.h"
+
 #include <sys/syscall.h>
 
 #define SIG_SETMASK 2
 #define RED_ZONE 128
-#define TRANSFER_FRAME_BYTES 1112
 
 	.section .rodata
 	.globl	gp_agent_file, gp_return_code, gp_return_code_called, gp_return_code_end
@@ -34,22 +35,37 @@ gp_return_code_end:
 
 /*
  * Where a transfer that a stop cut short goes on: see inject/transfers.c and its struct frame. It
- * returns the sum of both parts, or the first if the second fails, and keeps the flags.
+ * returns the sum of the calls that have succeeded, and keeps the flags.
  */
-	.globl	gp_transfer_code, gp_transfer_code_end
-	.hidden	gp_transfer_code, gp_transfer_code_end
+	.globl	gp_transfer_code, gp_transfer_code_returns, gp_transfer_code_end
+	.hidden	gp_transfer_code, gp_transfer_code_returns, gp_transfer_code_end
 gp_transfer_code:
-	syscall
-	mov	%rax, %rcx
-	bswap	%rcx
-	movzbl	%cl, %ecx
-	jrcxz	1f
-	mov	$0, %eax
-1:	mov	8(%rsp), %rcx
-	lea	(%rax, %rcx), %rax
-	mov	16(%rsp), %rsi
-	mov	24(%rsp), %rdx
-	ret	$TRANSFER_FRAME_BYTES - 8 + RED_ZONE
+0:	syscall
+	test	%rax, %rax
+	jle	2f
+	add	%rax, FRAME_DONE(%rsp)
+	cmpl	$SYS_recvmsg, FRAME_NUMBER(%rsp)
+	jne	1f
+	mov	FRAME_RSI(%rsp), %rcx
+	mov	MESSAGE_FLAGS(%rsi), %edx
+	or	%edx, MESSAGE_FLAGS(%rcx)
+	mov	MESSAGE_CONTROL_BYTES(%rsi), %rdx
+	mov	%rdx, MESSAGE_CONTROL_BYTES(%rcx)
+	cmp	FRAME_PLAIN_CONTROL(%rsp), %rdx
+	ja	2f
+1:	sub	%rax, FRAME_FIRST_BYTES(%rsp)
+	jne	2f
+	mov	FRAME_SECOND_RSI(%rsp), %rsi
+	mov	FRAME_SECOND_RDX(%rsp), %rdx
+	mov	FRAME_NUMBER(%rsp), %eax
+	jmp	0b
+2:	mov	FRAME_DONE(%rsp), %rax
+	mov	FRAME_RSI(%rsp), %rsi
+	mov	FRAME_RDX(%rsp), %rdx
+	mov	FRAME_R10(%rsp), %r10
+	popfq
+gp_transfer_code_returns:
+	ret	$FRAME_BYTES - 16 + RED_ZONE
 gp_transfer_code_end:
 
 	.section .note.GNU-stack, "", @progbits

@@ -146,6 +146,7 @@ lib_sources += custom_target('system call names',
 lib_sources += custom_target('embedded agent',
   input: ['embedded.S', agent],
   output: 'embedded.o',
+  depend_files: 'inject/transfer_frame.h',
   command: [cc.cmd_array(), '-c', '-DAGENT_FILE="@INPUT1@"', '@INPUT0@', '-o', '@OUTPUT@'],
 )
 lib_sources += files(
@@ -171,6 +172,7 @@ lib_sources += files(
   'inject/checked_set.c',
   'inject/positions.c',
   'inject/code_copy.c',
+  'inject/page_copies.c',
   'inject/shields.c',
   'inject/threads.c',
   'inject/tracee.c',

@@ -297,18 +297,27 @@ struct step {
 static void take_report(struct gp_processes *processes, const struct gp_job_report *report,
 			const GArray *objects)
 {
+	const char *refused = "an object";
+
 	for (unsigned i = 0; i < report->n_ranges; i++)
 		gp_processes_add_code(processes, &report->ranges[i]);
 	for (unsigned i = 0; i < report->n_left_out; i++)
 		gp_patch_sets_note_left_out(processes->parts.sets, report->left_out[i].patch_set,
 					    report->left_out[i].first_patch);
 	GP_EACH(struct gp_loaded, loaded, objects)
-		if (report->n_refused && loaded->bias == report->refused_bias)
-			gp_inline_mark(
-				processes->parts.notes, GP_UNPATCHED,
-				"%s could not be patched: its code is not the file's, as under a "
-				"debugger or another tool's probes, or there is no room near it",
-				gp_object_path(loaded->object));
+		if (loaded->bias == report->refused_bias)
+			refused = gp_object_path(loaded->object);
+	if (report->n_refused)
+		gp_inline_mark(processes->parts.notes, GP_UNPATCHED,
+			       "%s could not be patched: its code is not the file's, as under a "
+			       "debugger or another tool's probes, or there is no room near it",
+			       refused);
+	if (report->n_exposed)
+		gp_inline_mark(
+			processes->parts.notes, GP_UNPATCHED,
+			"code that can be neither made writable nor replaced was not patched, "
+			"since another tool's uprobe could then crash it: use --engine kernel, "
+			"or --engine inline if no such tool will run");
 }
 
 static struct gp_error *sync_once(struct gp_processes *processes, pid_t pid,
@@ -327,6 +336,7 @@ static struct gp_error *sync_once(struct gp_processes *processes, pid_t pid,
 	job = begin_job(processes, GP_JOB_SYNC, pid);
 	job->agent = own_agent(processes, maps);
 	job->dropping = step->dropping;
+	job->may_expose = !g_strcmp0(processes->parts.plan->spec->engine, "inline");
 	job->code_digest = gp_code_digest(maps);
 	objects = gp_loaded_objects(processes->parts.plan, tid, maps);
 	GP_EACH(struct gp_loaded, loaded, objects) {

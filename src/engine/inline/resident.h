@@ -18,7 +18,7 @@
 #include <linux/audit.h>
 
 #define GP_AGENT_BYTES (4U << 20)
-#define GP_RESIDENT_OFFSET (GP_AGENT_BYTES - (512U << 10))
+#define GP_RESIDENT_OFFSET (GP_AGENT_BYTES - (576U << 10))
 #define GP_MODULES 4096
 #define GP_LEFT_OUT 256
 #define GP_SOFT_CACHES 1024
@@ -55,6 +55,12 @@ struct gp_module {
 	struct gp_page_range {
 		uint32_t first, end; /* counted from `bias` */
 	} self_protected;	     /* the program has chosen their protection, or remapped them */
+	/* Where a shield is refused: see inject/page_copies.c. Only one module of an object has it.
+	 */
+	struct gp_originals {
+		uint64_t start, bytes; /* of the reserved range; or 0 */
+		uint64_t distance;     /* from a page of code to its place in that range */
+	} originals;
 };
 
 /* One function's patches, which were not made because someone else has changed that code. */

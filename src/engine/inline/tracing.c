@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -113,6 +114,21 @@ static bool locks_all_memory(pid_t tid)
 	const char *flags = stack ? strstr(stack, "\nVmFlags:") : NULL;
 
 	return flags && g_strstr_len(flags, strchrnul(flags + 1, '\n') - flags, " lo");
+}
+
+/* The program's own mappings come first. To read on would walk all its page tables. */
+static bool has_sealed_code(pid_t pid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/smaps", pid);
+	FILE *smaps = fopen(path, "re");
+	char line[512] = "";
+
+	while (smaps && fgets(line, sizeof(line), smaps) &&
+	       !(g_str_has_prefix(line, "VmFlags:") && strstr(line, " ex ")))
+		;
+	if (smaps)
+		fclose(smaps);
+	return g_str_has_prefix(line, "VmFlags:") && strstr(line, " sl ");
 }
 
 /* Opening its memory meets the same test as tracing it. */
@@ -226,6 +242,10 @@ struct gp_error *gp_tracing_drawback(const struct gp_target *target)
 
 		if (i >= target->n_named)
 			GP_TRY(check_process(target, pid, &injector));
+		if (has_sealed_code(pid))
+			return REFUSE("process %d has sealed its code, so other tools' uprobes "
+				      "cannot be kept off a patch",
+				      pid);
 		if (address_space(pid) != RLIM_INFINITY)
 			return REFUSE("the agent's shared memory would count against the limit on "
 				      "the address space of process %d",

@@ -33,8 +33,10 @@ static void find_collisions(pid_t pid, struct gp_object *object, const GArray *u
 	GP_EACH(const uint64_t, bias, biases) {
 		for (unsigned i = 0; i < uprobes->len; i++) {
 			uint64_t address = g_array_index(uprobes, struct uprobe, i).address;
+			struct gp_code_status code = gp_live_code_at(live, object, *bias, address);
 
-			if (gp_live_code_at(live, object, *bias, address).protection & PROT_WRITE)
+			if (code.protection & PROT_WRITE ||
+			    (code.remapped && code.state != GP_CODE_ABSENT))
 				collisions[i].shielded = pid;
 			else if (is_near_patch(live, object, *bias, address))
 				collisions[i].harmed = pid;

@@ -72,6 +72,23 @@ static void learn_from(const struct gp_patch_set *set)
 		sandbox_distrust();
 }
 
+/* V8 would copy its builtins, patches and all, if it did not find their file in /proc/self/maps. */
+static void reserve_originals(struct gp_module *module)
+{
+	const struct gp_patch_set *set = first_set(module);
+	uint64_t start = set->text_start & -PAGE,
+		 bytes = (set->text_end - start + PAGE - 1) & -PAGE;
+	uint64_t range = 0;
+
+	/* A page at each end keeps the originals from joining another mapping of their file. */
+	if (!set->facts.needs_one_mapping)
+		range = (uintptr_t)map_memory(0, bytes + 2 * PAGE, PROT_NONE,
+					      MAP_PRIVATE | MAP_ANONYMOUS, -1);
+	if (range)
+		module->originals = (struct gp_originals){ range, bytes + 2 * PAGE,
+							   range + PAGE - (module->bias + start) };
+}
+
 /* The injector fills the trampolines in, so they need never be writable. */
 void modules_prepare(void)
 {
@@ -82,8 +99,11 @@ void modules_prepare(void)
 		learn_from(first_set(module));
 		if (!module->trampolines && gp_set_needs_trampolines(first_set(module)))
 			map_trampolines(module, PROT_READ | PROT_EXEC);
+		if (!module->wants_shield || module->originals.bytes)
+			continue;
+		module->wants_shield = !shield_patches(module, false);
 		if (module->wants_shield)
-			shield_patches(module, false);
+			reserve_originals(module);
 	}
 }
 
@@ -350,6 +370,8 @@ static void forget(struct gp_module *module)
 	STORE(module->patch_set, 0);
 	if (module->trampolines)
 		unmap_memory(as_pointer(module->trampolines), set->reserved_bytes);
+	if (module->originals.bytes)
+		unmap_memory(as_pointer(module->originals.start), module->originals.bytes);
 	*module = (struct gp_module){ 0 };
 }
 

@@ -109,7 +109,13 @@ static struct range first_patched(struct range range)
 	EACH_MODULE(module)
 	{
 		const struct gp_patch_set *set = first_set(module);
+		const struct gp_originals *originals = &module->originals;
 
+		/* Copies would come back as zeroes, with patches in them or without. */
+		if (originals->bytes)
+			take_if_first(
+				&first, range.start, originals->start - originals->distance + PAGE,
+				originals->start - originals->distance + originals->bytes - PAGE);
 		if (!set || !module->applied || !module->trampolines)
 			continue;
 		take_if_first(&first, range.start, module->bias + set->text_start,

@@ -53,8 +53,8 @@ void patches_note_mapping(struct task *task, const uint64_t *arguments);
 void patches_verify(void);
 
 /* uprobe_shield.c */
-/* Leaves writable the pages that the module's patches lie in, or will; and no others. */
-void shield_patches(struct gp_module *module, bool is_all_writable);
+/* Leaves writable just the pages that the module's patches lie in, or will. False if refused. */
+bool shield_patches(struct gp_module *module, bool is_all_writable);
 /* Whether this range of a module's code, if it is writable, is so only for the shield's sake. */
 bool is_shielded(const struct gp_module *module, uint64_t start, uint64_t end);
 /* The target is about to call mprotect(). The result means what patches_survive_advice()'s does. */

@@ -8,7 +8,8 @@
  * But the kernel puts no uprobe into a mapping that can be written. So the pages that hold patches
  * stay writable, which is their *shield*. They are still the file's in /proc/PID/maps, so whoever
  * looks up an address there finds it, and a uprobe that was there before keeps working. Anonymous
- * copies would keep uprobes out too, but have neither of those properties.
+ * copies keep uprobes out too, but have neither of those properties. So they serve only where a
+ * shield is refused: see ../inject/page_copies.c.
  *
  * Pages whose protection the program has chosen are left as they are. The injector takes the
  * shields off: see ../inject/shields.c.
@@ -94,17 +95,20 @@ static bool is_patched(const struct units *units, uint64_t address)
 }
 
 /* Sets the protection of each run of units that have patches, or of each run that has none. */
-static void protect_runs(const struct gp_module *module, const struct units *units, bool patched,
+static bool protect_runs(const struct gp_module *module, const struct units *units, bool patched,
 			 int protection)
 {
+	bool is_done = true;
+
 	for (uint64_t start = units->start, end; start < units->end; start = end) {
 		for (end = start;
 		     end < units->end && is_patched(units, end) == is_patched(units, start);)
 			end += units->unit_bytes;
 		if (is_patched(units, start) == patched)
-			protect_unless_self_protected(
+			is_done &= protect_unless_self_protected(
 				module, start, end < units->end ? end : units->end, protection);
 	}
+	return is_done;
 }
 
 static int64_t patched_bytes(const struct units *units)
@@ -133,10 +137,11 @@ static bool make_whole_segment_writable(const struct gp_module *module, const st
 	return true;
 }
 
-void shield_patches(struct gp_module *module, bool is_all_writable)
+bool shield_patches(struct gp_module *module, bool is_all_writable)
 {
 	const struct gp_patch_set *set = first_set(module);
 	struct units units;
+	bool is_done = true;
 
 	for (unsigned i = 0; i < set->n_segments; i++) {
 		int protection = set->segments[i].protection;
@@ -152,10 +157,10 @@ void shield_patches(struct gp_module *module, bool is_all_writable)
 					make_whole_segment_writable(module, &units, protection)))
 			protect_runs(module, &units, false, protection);
 		else
-			protect_runs(module, &units, true, protection | PROT_WRITE);
+			is_done &= protect_runs(module, &units, true, protection | PROT_WRITE);
 	}
 	module->is_shielded = true;
-	module->wants_shield = false;
+	return is_done;
 }
 
 static bool overlaps_code(const struct gp_module *module, uint64_t start, uint64_t end)
@@ -193,7 +198,7 @@ static void change_protection(void *argument)
 			 change->end >= module->bias + kept->end * PAGE)
 			*kept = (struct gp_page_range){ 0 };
 		if (change->is_done && module->is_shielded && module->applied &&
-		    !LOAD(resident->leaving))
+		    !module->originals.bytes && !LOAD(resident->leaving))
 			shield_patches(module, false);
 	}
 }

@@ -27,6 +27,7 @@ struct gp_job {
 	/* SYNC: */
 	enum gp_dropping dropping;
 	uint64_t code_digest; /* gp_code_digest() of the mappings that `sets` were chosen for */
+	bool may_expose;      /* patches go in even where uprobes cannot be kept off them */
 	unsigned n_sets;
 	struct gp_placed_set sets[GP_MODULES];
 };
@@ -37,6 +38,7 @@ struct gp_job_report {
 	/* SYNC: */
 	unsigned n_refused; /* patch sets that found no room, or too much changed code */
 	uint64_t refused_bias;
+	unsigned n_exposed;  /* objects where uprobes cannot be kept off the patches */
 	unsigned n_left_out; /* functions whose code is not the file's */
 	struct gp_left_out_function {
 		uint32_t patch_set, first_patch; /* offsets in the control file */

@@ -3,6 +3,7 @@
 
 #include "base/array.h"
 #include "engine/inline/inject/load.h"
+#include "engine/inline/inject/page_copies.h"
 #include "engine/inline/inject/repatch.h"
 #include "engine/inline/inject/shields.h"
 #include "engine/inline/inject/visit.h"
@@ -161,23 +162,53 @@ static struct gp_module *module_for(const struct gp_visit *visit,
 	return NULL;
 }
 
-/* An object's pages keep their protection when its gates change. */
-static struct gp_module new_module(const struct gp_resident *resident,
-				   const struct gp_placed_set *placed)
+/* An object's pages keep their protection, and their copies, when its gates change. */
+static struct gp_module new_module(struct gp_resident *resident, const struct gp_placed_set *placed)
 {
 	struct gp_module module = { .bias = placed->bias,
 				    .patch_set = placed->patch_set,
 				    .used = true };
 
-	for (const struct gp_module *old = resident->modules;
+	for (struct gp_module *old = resident->modules;
 	     old < resident->modules + resident->n_modules; old++) {
 		if (!old->used || old->bias != placed->bias || !old->is_shielded)
 			continue;
 		module.is_shielded = true;
 		module.is_remapped = old->is_remapped;
 		module.self_protected = old->self_protected;
+		if (old->originals.bytes)
+			module.originals = old->originals;
+		old->originals = (struct gp_originals){ 0 };
 	}
 	return module;
+}
+
+/* Pages that were moved aside look like one more object, and may be all that shows of their own. */
+static uint64_t true_bias(const struct gp_resident *resident, uint64_t bias)
+{
+	for (const struct gp_module *module = resident->modules;
+	     module < resident->modules + resident->n_modules; module++)
+		if (module->used && module->bias + module->originals.distance == bias)
+			return module->bias;
+	return bias;
+}
+
+static void correct_biases(const struct gp_resident *resident, struct gp_job *job)
+{
+	unsigned kept = 0;
+
+	for (unsigned i = 0; i < job->n_sets; i++) {
+		struct gp_placed_set placed = job->sets[i];
+		bool is_new = true;
+
+		placed.bias = true_bias(resident, placed.bias);
+		for (unsigned j = 0; j < kept; j++)
+			is_new &= job->sets[j].bias != placed.bias ||
+				  job->sets[j].patch_set != placed.patch_set;
+		if (is_new)
+			job->sets[kept++] = placed;
+	}
+	job->n_sets = kept;
 }
 
 static void add_modules(struct gp_visit *visit, const struct gp_job *job)
@@ -219,10 +250,30 @@ static bool order_shields(struct gp_visit *visit, const struct gp_channel *chann
 
 		if (!module || !first || !gp_set_needs_trampolines(first) || (last && !last->next))
 			continue;
-		gp_shields_survey(module, first, visit->maps);
+		if (!module->originals.bytes)
+			gp_shields_survey(module, first, visit->maps);
 		ordered = module->wants_shield = true;
 	}
 	return ordered;
+}
+
+/* For modules whose shield was refused. One that cannot have copies either still `wants_shield`. */
+static void copy_pages(struct gp_visit *visit, const struct gp_channel *channel,
+		       const struct gp_job *job)
+{
+	g_autoptr(GArray) maps = NULL;
+
+	for (unsigned i = 0; i < job->n_sets; i++) {
+		struct gp_module *module = module_for(visit, &job->sets[i]);
+
+		if (!module || !module->wants_shield)
+			continue;
+		maps = maps ?: gp_proc_maps(gp_tracee_tid(visit->tracee));
+		module->wants_shield =
+			!maps || !gp_page_copies_make(visit->tracee, module,
+						      set_at(channel, module->patch_set),
+						      (const char *)channel->control, maps);
+	}
 }
 
 static bool lacks_trampolines(const struct gp_visit *visit, const struct gp_channel *channel)
@@ -251,7 +302,8 @@ static void report_left_out(const struct gp_resident *resident, const struct gp_
 }
 
 static void swap_patches(const struct gp_visit *visit, struct gp_repatch *repatch,
-			 const struct gp_placed_set *placed, struct gp_job_report *report)
+			 const struct gp_placed_set *placed, bool may_expose,
+			 struct gp_job_report *report)
 {
 	struct gp_resident *resident = visit->resident;
 	struct gp_module *module = module_for(visit, placed);
@@ -261,7 +313,9 @@ static void swap_patches(const struct gp_visit *visit, struct gp_repatch *repatc
 	     old < resident->modules + resident->n_modules; old++)
 		if (old->used && old != module && old->bias == placed->bias)
 			gp_repatch_undo(repatch, old);
-	if (!module || !gp_repatch_apply(repatch, module)) {
+	if (is_new && module->wants_shield && !may_expose) {
+		report->n_exposed++;
+	} else if (!module || !gp_repatch_apply(repatch, module)) {
 		report->n_refused++;
 		report->refused_bias = placed->bias;
 	} else if (is_new && module->applied && module->trampolines) {
@@ -278,7 +332,7 @@ static void swap_patches(const struct gp_visit *visit, struct gp_repatch *repatc
 
 /* The thread is given back first, since its program counter may have to move. */
 static struct gp_error *prepare_agent(struct gp_visit *visit, const struct gp_channel *channel,
-				      const struct gp_job *job, bool is_new)
+				      struct gp_job *job, bool is_new)
 {
 	g_autoptr(gp_error) refusal = NULL;
 	bool must_call, wants_shields;
@@ -286,6 +340,7 @@ static struct gp_error *prepare_agent(struct gp_visit *visit, const struct gp_ch
 	GP_TRY(gp_visit_read(visit));
 	if (visit->resident->leaving)
 		return gp_visit_busy("its agent is being taken out");
+	correct_biases(visit->resident, job);
 	add_modules(visit, job);
 	wants_shields = order_shields(visit, channel, job);
 	gp_visit_write(visit);
@@ -298,12 +353,13 @@ static struct gp_error *prepare_agent(struct gp_visit *visit, const struct gp_ch
 			return gp_visit_busy("its agent did not return");
 		GP_TRY(gp_visit_read(visit));
 	}
+	copy_pages(visit, channel, job);
 	gp_tracee_give_back(visit->tracee);
 	return NULL;
 }
 
 struct gp_error *gp_job_sync(struct gp_tracee *tracee, const struct gp_channel *channel,
-			     const struct gp_job *job, struct gp_job_report *report)
+			     struct gp_job *job, struct gp_job_report *report)
 {
 	g_autoptr(gp_repatch) repatch = NULL;
 	g_auto(gp_visit) visit = { tracee };
@@ -320,7 +376,7 @@ struct gp_error *gp_job_sync(struct gp_tracee *tracee, const struct gp_channel *
 	repatch = gp_repatch_new(tracee, visit.maps, visit.resident, channel->control,
 				 GP_CONTROL_BYTES);
 	for (unsigned i = 0; i < job->n_sets; i++)
-		swap_patches(&visit, repatch, &job->sets[i], report);
+		swap_patches(&visit, repatch, &job->sets[i], job->may_expose, report);
 	if (!gp_repatch_is_safe(repatch))
 		return gp_visit_busy("a thread is blocked in the code to be patched");
 	/* The table first: whoever clears up must know of every patch that may have been made. */

@@ -15,7 +15,7 @@ struct gp_error *gp_job_finish_exec(struct gp_tracee *tracee, const struct gp_ch
 
 struct gp_error *gp_job_inspect(struct gp_tracee *tracee, const struct gp_job *job);
 struct gp_error *gp_job_sync(struct gp_tracee *tracee, const struct gp_channel *channel,
-			     const struct gp_job *job, struct gp_job_report *report);
+			     struct gp_job *job, struct gp_job_report *report);
 struct gp_error *gp_job_yield(struct gp_tracee *tracee, const struct gp_job *job);
 struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *job,
 			       struct gp_job_report *report);

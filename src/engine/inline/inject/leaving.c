@@ -3,6 +3,7 @@
 
 #include "base/array.h"
 #include "engine/inline/inject/load.h"
+#include "engine/inline/inject/page_copies.h"
 #include "engine/inline/inject/repatch.h"
 #include "engine/inline/inject/shields.h"
 #include "engine/inline/inject/transfers.h"
@@ -134,6 +135,22 @@ static void remove_shields(const struct gp_visit *visit, const struct gp_repatch
 	gp_visit_write(visit);
 }
 
+static void remove_copies(const struct gp_visit *visit)
+{
+	const struct gp_resident *resident = visit->resident;
+
+	for (const struct gp_module *module = resident->modules;
+	     module < resident->modules + resident->n_modules; module++) {
+		g_autoptr(gp_error) error = NULL;
+
+		if (!module->used || !module->originals.bytes)
+			continue;
+		if ((error = gp_visit_borrow_for_agent(visit)))
+			return;
+		gp_page_copies_remove(visit->tracee, module, visit->maps);
+	}
+}
+
 struct gp_error *gp_job_yield(struct gp_tracee *tracee, const struct gp_job *job)
 {
 	g_autoptr(gp_repatch) repatch = NULL;
@@ -194,6 +211,7 @@ struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *jo
 	if (translations_are_in_use(&visit, repatch))
 		return recall_threads(&visit);
 	remove_shields(&visit, repatch);
+	remove_copies(&visit);
 	return is_in_use(&visit, repatch) ? gp_visit_busy("a thread is in the agent")
 					  : unmap_agent(&visit, repatch);
 }

@@ -46,13 +46,13 @@ static bool is_on_another_stack(const ucontext_t *frame, uint64_t address, uint6
 	return address - start < bytes && sp - start >= bytes;
 }
 
-/* A thread in the transfer code will go on at the address on top of its stack. */
 static void add_transfer_return(struct gp_positions *positions, uint64_t pc, uint64_t sp)
 {
-	struct gp_position position = { .saved_at = sp };
+	struct gp_position position = { .saved_at = gp_transfer_return_at(positions->transfer_code,
+									  pc, sp) };
 
-	if (pc - positions->transfer_code >= gp_transfer_code_bytes() ||
-	    !gp_tracee_read(positions->tracee, sp, &position.address, sizeof(position.address)))
+	if (!position.saved_at || !gp_tracee_read(positions->tracee, position.saved_at,
+						  &position.address, sizeof(position.address)))
 		return;
 	position.first_address = position.address;
 	g_array_append_val(positions->list, position);

@@ -28,6 +28,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
@@ -301,6 +302,27 @@ static struct gp_error *await_stops(GArray *threads, unsigned waiting, uint64_t 
 	return NULL;
 }
 
+/* The file starts with the system call and its arguments. */
+static void note_control_buffer(struct gp_held_thread *thread)
+{
+	int fd = gp_proc_open(thread->tid, "syscall", O_RDONLY);
+	struct msghdr message;
+	struct iovec ours = { &message, sizeof(message) }, theirs = ours;
+	char text[128] = "", *next = text;
+
+	if (fd < 0)
+		return;
+	if (read(fd, text, sizeof(text) - 1) > 0 && strtol(next, &next, 10) == SYS_recvmsg) {
+		(void)strtoull(next, &next, 16);
+		/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+		theirs.iov_base = (void *)strtoull(next, NULL, 16);
+		if (process_vm_readv(thread->tid, &ours, 1, &theirs, 1, 0) == sizeof(message))
+			thread->control_buffer =
+				(struct iovec){ message.msg_control, message.msg_controllen };
+	}
+	close(fd);
+}
+
 /* Sets `*whole` to false unless the list had every thread: one that ends can hide another. */
 static struct gp_error *seize_new_threads(GArray *threads, pid_t pid, bool *whole)
 {
@@ -386,6 +408,8 @@ struct gp_error *gp_threads_stop(GArray *threads, pid_t pid)
 			if (!i && add_sharers(threads, pids, &newest))
 				whole = false;
 		}
+		for (unsigned i = stopped; i < threads->len; i++)
+			note_control_buffer(&g_array_index(threads, struct gp_held_thread, i));
 		/* After an error too: a thread that was woken needs its result put right. */
 		for (unsigned i = stopped; i < threads->len; i++) {
 			gp_ptrace(PTRACE_INTERRUPT,

@@ -5,6 +5,7 @@
 
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/user.h>
 #include <time.h>
 #include <unistd.h>
@@ -25,6 +26,8 @@ struct gp_held_thread {
 	/* It is deep in the kernel, and will stop before it runs on. Only rip and rsp are known. */
 	bool blocked;
 	struct user_regs_struct registers;
+	struct iovec
+		control_buffer; /* of the recvmsg() that it waited in before the stop, if any */
 };
 
 static inline long gp_ptrace(enum __ptrace_request request, pid_t tid, uint64_t address,

@@ -6,9 +6,8 @@
 /* If the stop has cut this thread's transfer short, has the thread go on with the rest. */
 void gp_transfer_continue(struct gp_tracee *tracee, struct gp_held_thread *thread);
 
-/*
- * A thread does that in the *transfer code*, in the vDSO. While it is there, its stack pointer
- * points to the address that it will go on at.
- */
+/* A thread does that in the *transfer code*, in the vDSO. */
 uint64_t gp_transfer_code_at(uint64_t vdso);
 size_t gp_transfer_code_bytes(void);
+/* For a thread in that code: where the address that it will go on at is stored. Else 0. */
+uint64_t gp_transfer_return_at(uint64_t code, uint64_t pc, uint64_t sp);
