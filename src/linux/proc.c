@@ -37,6 +37,13 @@ static struct numbers numbers_after(const char *text, const char *label)
 	return numbers;
 }
 
+static uint64_t mask_after(const char *text, const char *label)
+{
+	const char *line = g_strstr_len(text, -1, label);
+
+	return line ? strtoull(line + strlen(label), NULL, 16) : 0;
+}
+
 bool gp_proc_status(pid_t tid, struct gp_task_status *status)
 {
 	g_autofree char *text = read_file(tid, "status");
@@ -63,6 +70,7 @@ bool gp_proc_status(pid_t tid, struct gp_task_status *status)
 		.effective_gid = groups.second,
 		.seccomp_mode = numbers_after(text, "\nSeccomp:").first,
 		.seccomp_filters = numbers_after(text, "\nSeccomp_filters:").first,
+		.caught_signals = mask_after(text, "\nSigCgt:"),
 		.locks_memory = numbers_after(text, "\nVmLck:").first,
 		.has_shadow_stack = strstr(text, "\nx86_Thread_features:\tshstk"),
 	};

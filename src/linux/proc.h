@@ -16,6 +16,7 @@ struct gp_task_status {
 	uid_t uid, effective_uid;
 	gid_t gid, effective_gid;
 	unsigned seccomp_mode, seccomp_filters;
+	uint64_t caught_signals; /* those with a handler; signal 1 is the lowest bit */
 	bool locks_memory, has_shadow_stack;
 };
 

@@ -40,12 +40,36 @@ def test_an_attached_process_may_turn_it_on(machine, stat, engine, workload, eve
     assert target.wait().check().stdout == "ready\n" + OUTPUT
 
 
-def test_attaching_is_refused(machine, gateprof, engine, workload):
+@pytest.mark.parametrize("events", ["page-faults", "soft-instructions"])
+@pytest.mark.parametrize("libc", [0, 1])
+@pytest.mark.parametrize("gate", ["work", "spin"])
+def test_generated_code_may_turn_it_on(machine, stat, engine, workload, events, libc, gate):
+    """With `spin`, the agent's own call is the first to be dispatched."""
     release = re.match(r"(\d+)\.(\d+)", machine.run("uname -r").check().stdout)
-    if (int(release[1]), int(release[2])) < (6, 4):
-        pytest.skip("needs Linux 6.4, which tells a tracer of Syscall User Dispatch")
+    if not libc and (int(release[1]), int(release[2])) < (6, 4):
+        pytest.skip("needs Linux 6.4, which tells a tracer where the selector is")
+    program = workload("user_dispatch", generated=1, libc=libc, first=int(gate == "spin"))
+    result = stat(engine, f"--in {gate} -e {events}", program)
+    assert result.run.stdout == OUTPUT and "without its probes" in result.gates[0].spans_reason
+
+
+@pytest.mark.parametrize("how", ["libc=0", "libc=1", "inside=1"])
+def test_it_may_be_turned_on_after_gateprof_was_killed(machine, stat, engine, workload, how):
+    target = machine.start(workload("user_dispatch", how, wait=1)).wait_for("ready")
+    timer = ["sh", "-c", "echo attached; sleep 60"]
+    running = stat.start(engine, f"--in work -p {target.pid}", timer).process
+    running.wait_for("attached").kill(signal.SIGKILL)
+    running.wait()
+    target.kill(signal.SIGUSR1)
+    assert target.wait().check().stdout == "ready\n" + OUTPUT
+
+
+@pytest.mark.guests("6.1")
+@pytest.mark.needs("root")
+def test_attaching_is_left_to_the_kernel_engine(machine, gateprof, stat, engine, workload):
     target = machine.start(workload("user_dispatch", wait=2)).wait_for("ready")
     refused = gateprof(f"stat --in work -p {target.pid} -- true", engine=engine)
     assert "Syscall User Dispatch" in refused.check(125).stderr
+    assert stat("auto", f"--in work -p {target.pid}", "true").engine == "kernel"
     target.kill(signal.SIGUSR1)
     assert target.wait().check().stdout == "ready\n" + OUTPUT

@@ -5,6 +5,8 @@
  *	libc=0	no address is exempt, so the handler must open the selector
  *	inside=1	it is turned on inside a call of `work`
  *	busy=1	another thread keeps calling `spin`
+ *	generated=1	it is turned on by code that the program has written
+ *	first=1	the first call of `spin` comes with the selector closed
  *	wait=1	says "ready" before it is on, and waits for SIGUSR1; with 2, once it is on
  */
 #include "workload.h"
@@ -20,6 +22,7 @@
 static volatile char selector;
 static volatile long dispatched, spins;
 static unsigned long exempt_start, exempt_bytes;
+static int (*control)(int, ...) = prctl;
 
 static int find_libc(struct dl_phdr_info *object, size_t size, void *unused)
 {
@@ -40,10 +43,21 @@ static void emulate(int signal, siginfo_t *info, void *context)
 	((ucontext_t *)context)->uc_mcontext.gregs[REG_RAX] = EMULATED_RESULT;
 }
 
+static void generate_prctl(void)
+{
+	/* mov %rcx, %r10; mov $157, %eax; syscall; ret */
+	static const char code[] = "\x49\x89\xca\xb8\x9d\0\0\0\x0f\x05\xc3";
+	void *memory = mmap(NULL, sizeof(code), PROT_READ | PROT_WRITE | PROT_EXEC,
+			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	REQUIRE(memory != MAP_FAILED);
+	control = (int (*)(int, ...))memcpy(memory, code, sizeof(code));
+}
+
 static void turn_on(void)
 {
-	if (prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, exempt_start, exempt_bytes,
-		  &selector)) {
+	if (control(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, exempt_start, exempt_bytes,
+		    &selector)) {
 		puts("unsupported");
 		exit(0);
 	}
@@ -98,6 +112,8 @@ int main(int argc, char **argv)
 	if (parameter(argv, "libc", 1))
 		dl_iterate_phdr(find_libc, NULL);
 	sigaction(SIGSYS, &action, NULL);
+	if (parameter(argv, "generated", 0))
+		generate_prctl();
 	if (parameter(argv, "busy", 0)) {
 		pthread_create(&thread, NULL, keep_spinning, NULL);
 		while (!spins)
@@ -111,6 +127,11 @@ int main(int argc, char **argv)
 	if (parameter(argv, "wait", 0) == 2) {
 		selector = SYSCALL_DISPATCH_FILTER_BLOCK;
 		await_signal();
+	}
+	if (parameter(argv, "first", 0)) {
+		selector = SYSCALL_DISPATCH_FILTER_BLOCK;
+		spin();
+		REQUIRE(selector == SYSCALL_DISPATCH_FILTER_BLOCK);
 	}
 	for (int i = 0; i < 3; i++)
 		sum += work(inside && !i);

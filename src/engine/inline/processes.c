@@ -352,13 +352,14 @@ static struct gp_error *sync_once(struct gp_processes *processes, pid_t pid,
 
 /* `agent` is another gateprof's, or 0 for ours. */
 static struct gp_error *remove_agent(struct gp_processes *processes, pid_t pid, uint64_t agent,
-				     struct gp_job_report *report)
+				     pid_t asker, struct gp_job_report *report)
 {
 	pid_t tid;
 	g_autoptr(GArray) maps = agent ? NULL : maps_of(pid, &tid);
 	struct gp_job *job = begin_job(processes, GP_JOB_REMOVE, pid);
 	struct gp_error *error;
 
+	job->asker = asker;
 	job->agent = agent ?: own_agent(processes, maps);
 	error = job->agent ? gp_injector_do(processes->parts.injector, job, report) : NULL;
 	if (report->lost_patches && !agent)
@@ -370,14 +371,16 @@ static struct gp_error *remove_agent(struct gp_processes *processes, pid_t pid, 
 static struct gp_error *remove_once(struct gp_processes *processes, pid_t pid,
 				    const struct step *step)
 {
-	return remove_agent(processes, pid, step->agent, &(struct gp_job_report){ 0 });
+	return remove_agent(processes, pid, step->agent, 0, &(struct gp_job_report){ 0 });
 }
 
-struct gp_error *gp_processes_unpatch(struct gp_processes *processes, pid_t pid)
+struct gp_error *gp_processes_unpatch(struct gp_processes *processes, pid_t pid, pid_t asker,
+				      uint64_t *selector)
 {
 	struct gp_job_report report = { 0 };
-	g_autoptr(gp_error) error = remove_agent(processes, pid, 0, &report);
+	g_autoptr(gp_error) error = remove_agent(processes, pid, 0, asker, &report);
 
+	*selector = report.selector;
 	return report.patches_are_out ? NULL : g_steal_pointer(&error);
 }
 

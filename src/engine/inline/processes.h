@@ -30,7 +30,8 @@ void gp_processes_sync_all(struct gp_processes *processes, enum gp_dropping drop
 /* Takes only the patches out of a process that a debugger has stopped, and puts them back. */
 struct gp_error *gp_processes_yield(struct gp_processes *processes, pid_t pid);
 /* Takes the patches out for good, at the request of a thread that waits in the agent. */
-struct gp_error *gp_processes_unpatch(struct gp_processes *processes, pid_t pid);
+struct gp_error *gp_processes_unpatch(struct gp_processes *processes, pid_t pid, pid_t asker,
+				      uint64_t *selector);
 struct gp_error *gp_processes_resume(struct gp_processes *processes, pid_t pid);
 /* Takes the patches and the agent out of every process. */
 void gp_processes_leave(struct gp_processes *processes);

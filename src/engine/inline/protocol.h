@@ -245,7 +245,7 @@ enum gp_request_kind {
 	GP_ASK_RETURN,
 	GP_ASK_FILES,	/* which memory could be taken away from outside the process */
 	GP_ASK_EXEC,	/* the agent lies at biases[0] */
-	GP_ASK_UNPATCH, /* a thread is about to turn Syscall User Dispatch on */
+	GP_ASK_UNPATCH, /* a thread has turned Syscall User Dispatch on, or is about to */
 	GP_TELL_EXEC_FAILED,
 	GP_TELL_CODE_MAPPED, /* biases[1] bytes of the file `fd`, from the offset biases[0] */
 	GP_TELL_COUNTERS,    /* `biases` are the descriptors of the thread's counters */
@@ -287,6 +287,7 @@ struct gp_reply {
 	uint32_t count;	   /* PATCHES; FILES, where 0 means that no memory can be trusted */
 	uint64_t anonymous_code_bytes; /* FILES */
 	union {
+		uint64_t selector; /* UNPATCH: as in struct gp_job_report */
 		struct gp_placed_set sets[GP_BATCH];
 		struct gp_range files[GP_BATCH];
 	};

@@ -144,12 +144,13 @@ static void decide_exec(struct gp_server *server, const struct gp_request *reque
 		       gp_error_message(refusal));
 }
 
-static struct gp_error *unpatch(struct gp_server *server, pid_t pid)
+static struct gp_error *unpatch(struct gp_server *server, struct gp_peer peer,
+				struct gp_reply *reply)
 {
 	gp_inline_mark(server->parts.notes, GP_PATCHES_GONE,
 		       "process %d turned Syscall User Dispatch on, and was measured no further",
-		       pid);
-	return gp_processes_unpatch(server->parts.processes, pid);
+		       peer.pid);
+	return gp_processes_unpatch(server->parts.processes, peer.pid, peer.tid, &reply->selector);
 }
 
 /* Fails where the process could not be patched. */
@@ -168,7 +169,7 @@ static struct gp_error *answer(struct gp_server *server, const struct gp_request
 	else if (request->kind == GP_ASK_RETURN && !server->stopped)
 		return watch_return(server, request->biases[0], request->biases[1], reply);
 	else if (request->kind == GP_ASK_UNPATCH)
-		return unpatch(server, peer.pid);
+		return unpatch(server, peer, reply);
 	else if (request->kind == GP_ASK_FILES)
 		gp_mappings_list_files(peer.tid, reply);
 	else if (request->kind == GP_ASK_EXEC)

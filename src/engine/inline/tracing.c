@@ -1,6 +1,7 @@
 #include "engine/inline/tracing.h"
 
 #include "base/array.h"
+#include "engine/inline/inject/dispatching.h"
 #include "engine/inline/inject/injector.h"
 #include "engine/inline/program.h"
 #include "linux/maps.h"
@@ -145,7 +146,7 @@ static struct gp_error *check_access(pid_t tid)
 	return NULL;
 }
 
-/* A filter can be read only from a stopped thread, so this holds the process for a moment. */
+/* A filter, or Syscall User Dispatch, shows only in a stopped thread, so this holds the process. */
 static struct gp_error *inspect(pid_t pid, struct gp_injector **injector)
 {
 	struct gp_error *error = NULL;
@@ -184,7 +185,8 @@ static struct gp_error *check_threads(const struct gp_target *target, pid_t pid,
 			return REFUSE("it runs on a shadow stack");
 
 		needs_inspection |= status.seccomp_mode == SECCOMP_MODE_STRICT ||
-				    status.seccomp_filters != own.seccomp_filters;
+				    status.seccomp_filters != own.seccomp_filters ||
+				    gp_may_dispatch_calls(&status);
 	}
 	if (!live)
 		return NULL;

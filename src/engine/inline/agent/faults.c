@@ -13,7 +13,7 @@
  * there. For that the restorer gets a probe, as any return address can, at the first such fault.
  *
  * A thunk stands for one handler for good, and sigaction() gives the target its handler back.
- * With soft events, the handlers of all signals have thunks: see soft.h.
+ * That of SIGSYS has one too: see user_dispatch.c. With soft events all do: see soft.h.
  */
 #include "faults.h"
 
@@ -21,6 +21,7 @@
 #include "preemption.h"
 #include "soft.h"
 #include "task.h"
+#include "user_dispatch.h"
 
 #include <signal.h>
 
@@ -54,7 +55,7 @@ static bool is_preemption(unsigned signal)
 
 static bool has_thunk(unsigned signal)
 {
-	return is_fault(signal) || is_preemption(signal) ||
+	return is_fault(signal) || is_preemption(signal) || signal == SIGSYS ||
 	       (signal <= SIGNALS && counts_in_software());
 }
 
@@ -189,12 +190,15 @@ static struct moved faulting_instruction(uint64_t pc)
 /* `frame` is NULL where it was not the kernel that called. Returns the handler. */
 uint64_t fault_arrives(unsigned thunk, siginfo_t *info, struct signal_frame *frame, unsigned signal)
 {
-	struct soft_cache *cache =
-		frame && counts_in_software() ? soft_interrupt(info, frame) : NULL;
-	/* It is read once, since the injector may move it at any moment. */
-	uint64_t pc = frame ? LOAD(frame->pc) : 0;
+	uint64_t instead = frame && signal == SIGSYS ? user_dispatch_intercept(info, frame) : 0, pc;
+	struct soft_cache *cache;
 	struct moved moved = { 0 };
 
+	if (instead)
+		return instead;
+	cache = frame && counts_in_software() ? soft_interrupt(info, frame) : NULL;
+	/* It is read once, since the injector may move it at any moment. */
+	pc = frame ? LOAD(frame->pc) : 0;
 	if (frame && is_fault(signal))
 		moved = faulting_instruction(pc);
 	else if (frame && is_preemption(signal))

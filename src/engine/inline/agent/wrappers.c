@@ -5,6 +5,7 @@
 #include "readable.h"
 #include "soft.h"
 #include "thread.h"
+#include "user_dispatch.h"
 
 #include <fcntl.h>
 #include <linux/sched.h>
@@ -66,24 +67,6 @@ static void enter_strict_mode(struct thread *thread)
 	sandbox_forbid_all();
 }
 
-/*
- * Syscall User Dispatch turns a system call into SIGSYS according to its address. That would hit
- * the agent's calls, and those of the program that a patch or a translation has moved. So all
- * patches come out first, for good.
- */
-static void expect_user_dispatch(void *unused)
-{
-	struct gp_request *request;
-	struct gp_reply reply;
-
-	process_admit_injector();
-	request = request_new(GP_ASK_UNPATCH);
-	if (request)
-		request_send(request, &reply);
-	STORE(resident->dispatches_calls, true);
-	sandbox_forbid_all();
-}
-
 static void watch_prctl(struct task *task, struct thread *thread, const struct hit *hit,
 			const uint64_t *arguments)
 {
@@ -100,7 +83,7 @@ static void watch_prctl(struct task *task, struct thread *thread, const struct h
 	} else if (option == PR_TASK_PERF_EVENTS_DISABLE && thread) {
 		meters_give_up(thread);
 	} else if (option == PR_SET_SYSCALL_USER_DISPATCH && arguments[1] != PR_SYS_DISPATCH_OFF) {
-		on_agent_stack(task, expect_user_dispatch, NULL);
+		on_agent_stack(task, user_dispatch_expect, NULL);
 	}
 }
 

@@ -23,6 +23,7 @@ struct gp_job {
 	enum gp_job_kind kind;
 	pid_t pid;	/* for the first three, a thread */
 	uint64_t agent; /* where it lies; or 0 */
+	pid_t asker;	/* REMOVE: the thread whose `selector` is wanted; or 0 */
 
 	/* SYNC: */
 	enum gp_dropping dropping;
@@ -35,6 +36,8 @@ struct gp_job {
 struct gp_job_report {
 	bool lost_patches;    /* REMOVE: some were gone already */
 	bool patches_are_out; /* REMOVE: even if the agent had to stay */
+	uint64_t selector; /* REMOVE: of Syscall User Dispatch, unless some code is exempt from that
+			    */
 	/* SYNC: */
 	unsigned n_refused; /* patch sets that found no room, or too much changed code */
 	uint64_t refused_bias;

@@ -2,6 +2,7 @@
 #include "engine/inline/inject/jobs.h"
 
 #include "base/array.h"
+#include "engine/inline/inject/dispatching.h"
 #include "engine/inline/inject/load.h"
 #include "engine/inline/inject/page_copies.h"
 #include "engine/inline/inject/repatch.h"
@@ -94,6 +95,12 @@ static struct gp_error *check_unreadable_filters(const struct gp_job *job)
 static struct gp_error *learn_filters(struct gp_visit *visit)
 {
 	GP_TRY(gp_visit_check_dispatch(visit));
+	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(visit->tracee))
+		if (gp_thread_may_dispatch_unseen(thread))
+			return gp_error_new(
+				GP_ERROR_UNSUPPORTED, NULL,
+				"it catches SIGSYS, and this kernel does not tell whether that is "
+				"for Syscall User Dispatch, so it needs --engine kernel");
 	GP_TRY(gp_filters_from_kernel(visit->tracee, &visit->resident->filters));
 	GP_TRY(gp_filters_check_complete(&visit->resident->filters, gp_tracee_tid(visit->tracee)));
 	return gp_filters_check_loading(&visit->resident->filters);

@@ -2,6 +2,7 @@
 #include "engine/inline/inject/jobs.h"
 
 #include "base/array.h"
+#include "engine/inline/inject/dispatching.h"
 #include "engine/inline/inject/load.h"
 #include "engine/inline/inject/page_copies.h"
 #include "engine/inline/inject/repatch.h"
@@ -187,6 +188,9 @@ struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *jo
 	GP_TRY(gp_visit_begin(&visit, job));
 	if (!gp_visit_has_agent(&visit))
 		return NULL;
+	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(tracee))
+		if (thread->tid == job->asker)
+			report->selector = gp_thread_only_selector(thread);
 	if (!gp_agent_is_this_build(tracee, job->agent))
 		return gp_error_new(GP_ERROR_UNSUPPORTED, NULL,
 				    "it holds the agent of another version of gateprof");

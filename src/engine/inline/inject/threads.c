@@ -33,7 +33,6 @@
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 
-#define GET_USER_DISPATCH_CONFIG 0x4211 /* a request of ptrace(), from Linux 6.4 */
 #define TICK_NS 2000000
 #define MOST_SEIZURES 5
 #define MOST_NEW_PIDS 256
@@ -468,14 +467,4 @@ struct gp_error *gp_threads_observe(GArray *threads, pid_t pid)
 		g_array_append_val(threads, thread);
 	}
 	return threads->len ? NULL : ended();
-}
-
-bool gp_thread_dispatches_calls(const struct gp_held_thread *thread)
-{
-	struct {
-		uint64_t mode, selector, offset, length;
-	} config = { 0 };
-
-	gp_ptrace(GET_USER_DISPATCH_CONFIG, thread->tid, sizeof(config), (uintptr_t)&config);
-	return config.mode;
 }

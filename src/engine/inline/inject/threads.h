@@ -50,7 +50,5 @@ void gp_threads_mend_stragglers(GArray *threads);
 
 /* Whether the thread's system call will start again, two bytes before its program counter. */
 bool gp_thread_will_restart(const struct gp_held_thread *thread);
-/* Whether it has Syscall User Dispatch on. A kernel before 6.4 does not tell. */
-bool gp_thread_dispatches_calls(const struct gp_held_thread *thread);
 /* Sets the registers of a thread that is not borrowed to `thread->registers`. */
 void gp_thread_commit(const struct gp_held_thread *thread);

@@ -13,6 +13,7 @@
  */
 #include "engine/inline/inject/transfers.h"
 
+#include "engine/inline/inject/dispatching.h"
 #include "engine/inline/inject/transfer_frame.h"
 #include "linux/maps.h"
 #include "linux/proc.h"

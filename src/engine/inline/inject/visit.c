@@ -1,6 +1,7 @@
 #include "engine/inline/inject/visit.h"
 
 #include "base/array.h"
+#include "engine/inline/inject/dispatching.h"
 #include "engine/inline/inject/load.h"
 #include "linux/maps.h"
 #include "linux/proc.h"

@@ -3,6 +3,7 @@
 #include "signals.h"
 
 #define SYS_rt_sigreturn 15
+#define SYSCALL_DISPATCH_FILTER_BLOCK 1
 
 	.text
 
@@ -44,5 +45,21 @@ function own_restorer
 	mov	$SYS_rt_sigreturn, %eax
 	syscall
 end own_restorer
+
+/* These two run in a handler's place, and the third after it: see ../user_dispatch.c. */
+function empty_handler
+	ret
+end empty_handler
+
+function return_from_signal
+	pop	%rax
+	mov	$SYS_rt_sigreturn, %eax
+	syscall
+end return_from_signal
+
+function close_selector
+	movb	$SYSCALL_DISPATCH_FILTER_BLOCK, (%r11)
+	jmp	*%rcx
+end close_selector
 
 	.section .note.GNU-stack, "", @progbits

@@ -27,6 +27,23 @@ HOT void signal_frame_go_back(struct signal_frame *frame, const struct hit *hit)
 	frame->flags = hit_flags(hit, frame->flags);
 }
 
+/* The register for a system call's number, and then for its result. */
+HOT uint64_t *signal_frame_result(struct signal_frame *frame)
+{
+	return &frame->other_registers[13];
+}
+
+/*
+ * Has a thread that is at a system call run `code` first, with `argument` in r11 and the address to
+ * go on at in rcx. The call does not keep those two.
+ */
+HOT void signal_frame_go_through(struct signal_frame *frame, uint64_t code, uint64_t argument)
+{
+	frame->other_registers[3] = argument;
+	frame->other_registers[14] = frame->pc;
+	frame->pc = code;
+}
+
 /* The handler's return address. */
 HOT uint64_t *signal_frame_restorer(struct signal_frame *frame)
 {
