@@ -143,7 +143,7 @@ static bool is_codeless(Dwarf_Die *die)
 	for (size_t i = 0; i < G_N_ELEMENTS(signs); i++)
 		if (dwarf_hasattr(die, signs[i]))
 			return false;
-	return !dwarf_hasattr_integrate(die, DW_AT_external) && dwarf_diename(die);
+	return dwarf_diename(die);
 }
 
 /* After LTO, no function's own entry has code: other entries refer to it. */

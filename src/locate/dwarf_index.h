@@ -23,7 +23,7 @@ const GArray *gp_dwarf_functions(struct gp_object *object, const char *word);
 /* The one with a body at an address, or NULL. For after gp_dwarf_functions(). */
 const struct gp_dwarf_function *gp_dwarf_function_at(struct gp_object *object, uint64_t address);
 /*
- * The entries (Dwarf_Die) of static functions that were neither compiled nor inlined. NULL before
+ * The entries (Dwarf_Die) of functions that were neither compiled nor inlined. NULL before
  * gp_dwarf_functions().
  */
 const GArray *gp_codeless_functions(struct gp_object *object);

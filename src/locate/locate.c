@@ -127,6 +127,7 @@ static struct gp_error *add_candidate(struct gp_object *object, const struct gp_
 	/* First, since it names the cause of what the others would mark only as merged calls. */
 	gp_mark_merged_by_gcc(object, candidate, match);
 	gp_add_inlined(object, candidate->inlined, candidate->entries, flags, match);
+	gp_mark_copies_in_stand_ins(object, candidate, match);
 	gp_separate_shared_code(object, candidate, flags, match);
 	GP_EACH(const uint64_t, resolver, candidate->resolvers)
 		GP_TRY(gp_add_implementations(object, candidate->name, *resolver,

@@ -2,9 +2,10 @@
  * Three tools merge identical functions and drop the symbol of one, whose calls then pass for the
  * other's. Each leaves a different trace, if there is debug information:
  *
- *	GCC		an entry for a static function that has no code and was not inlined
+ *	GCC		an entry for a function that has no code and was not inlined
  *	gold, mold	two sequences of lines for the same code
- *	rustc		a call whose place in the source names another function
+ *	rustc		a call whose place in the source names another function, or see
+ *rust_source.c
  *
  * With none, the count is marked wherever the tool could have done it.
  */
@@ -13,17 +14,16 @@
 #include "locate/abi.h"
 #include "locate/callers.h"
 #include "locate/dwarf_index.h"
+#include "locate/rust_source.h"
 #include "locate/shared_code.h"
+#include "locate/source_text.h"
 #include "symbols/pattern.h"
 
 #include <dwarf.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define MAY_BE_SHARED "other functions may share its code, and there is no debug information"
 
 enum {
-	LARGEST_SOURCE = 16 << 20,
 	LONGEST_CHAIN = 64, /* of functions that have one caller each */
 };
 
@@ -52,13 +52,14 @@ static uint64_t signature_hash(Dwarf_Die *function)
 
 /*
  * A function may also have no code because all its calls were worked out while compiling. LTO does
- * not tell that from a merge, and -g1 has no types to compare, so there the file must be the same.
+ * not tell that from a merge, and -g1 has no types to compare, so there the file must be the same,
+ * or may_be_merged_by_lto() must hold.
  */
 static bool may_be_identical(Dwarf_Die *function, Dwarf_Die *other)
 {
 	uint64_t hash;
 
-	if (function->cu != other->cu)
+	if (function->cu != other->cu || dwarf_hasattr_integrate(other, DW_AT_external))
 		return false;
 	hash = signature_hash(function);
 	return hash == signature_hash(other) &&
@@ -94,24 +95,118 @@ static bool find_inlined_or_cloned(struct gp_object *object, const struct gp_can
 	return false;
 }
 
+static bool is_made_by_lto(struct gp_object *object, uint64_t address)
+{
+	Dwarf_Die unit;
+
+	return gp_unit_at(object, address, &unit) &&
+	       !g_strcmp0(dwarf_diename(&unit), "<artificial>");
+}
+
+/* The places in the source (struct gp_source_frame) of the candidate's calls. */
+static GArray *find_call_places(struct gp_object *object, const struct gp_candidate *candidate)
+{
+	g_autoptr(GArray) calls = GP_ARRAY_OF(struct gp_instruction);
+	GArray *places = GP_ARRAY_OF(struct gp_source_frame);
+	struct gp_source_frame place;
+
+	GP_EACH(const uint64_t, number, candidate->inlined) {
+		place = gp_call_site(object, &gp_instance(object, *number)->die);
+		g_array_append_val(places, place);
+	}
+	GP_EACH(const uint64_t, entry, candidate->entries)
+		if (gp_function_at(object, *entry))
+			gp_find_callers(object, gp_function_at(object, *entry), calls);
+	GP_EACH(const struct gp_instruction, call, calls)
+		if (gp_source_line_at(object, call->address, &place))
+			g_array_append_val(places, place);
+	return places;
+}
+
+static bool has_word(const char *text, const char *word, size_t length)
+{
+	for (const char *at = text; (at = strchr(at, *word)); at++)
+		if (!strncmp(at, word, length) && !g_ascii_isalnum(at[length]) &&
+		    at[length] != '_' &&
+		    (at == text || (!g_ascii_isalnum(at[-1]) && at[-1] != '_')))
+			return true;
+	return false;
+}
+
+/*
+ * Whether the caller at `place` uses the function, as far as the source can show. Two calls may
+ * have become one, so all is read that lies between two lines that start with a closing brace.
+ */
+static bool may_be_called_near(struct gp_object *object, const struct gp_source_frame *place,
+			       Dwarf_Die *function)
+{
+	const GPtrArray *lines = place->file ? gp_source_lines(object, place->file) : NULL;
+	const char *name = dwarf_diename(function);
+	unsigned line = place->line;
+
+	if (!lines || line > lines->len)
+		return !place->file || !g_str_has_prefix(place->file, "/usr/");
+	while (line > 1 && *(const char *)lines->pdata[line - 2] != '}')
+		line--;
+	for (; line && line <= lines->len && *(const char *)lines->pdata[line - 1] != '}'; line++)
+		if (line != gp_die_number(function, DW_AT_decl_line) &&
+		    has_word(lines->pdata[line - 1], name, strcspn(name, "<") ?: 1))
+			return true;
+	return false;
+}
+
+/*
+ * LTO merges functions of any linkage and of any file. But it also leaves no code of all those that
+ * nothing uses, so the other must be named where the candidate is called.
+ */
+static bool may_be_merged_by_lto(struct gp_object *object, const struct gp_candidate *candidate,
+				 const GArray *places, Dwarf_Die *other)
+{
+	const char *file = dwarf_decl_file(other), *symbol = gp_die_linkage_name(other);
+	g_autoptr(gp_pattern) own = gp_pattern_new(candidate->name);
+
+	if ((file && g_str_has_prefix(file, "/usr/include/")) ||
+	    gp_pattern_fit(own, symbol ?: dwarf_diename(other), false) != GP_FIT_NONE)
+		return false;
+	GP_EACH(const struct gp_source_frame, place, places)
+		if (may_be_called_near(object, place, other))
+			return true;
+	return false;
+}
+
 void gp_mark_merged_by_gcc(struct gp_object *object, const struct gp_candidate *candidate,
 			   struct gp_match *match)
 {
 	const GArray *codeless = gp_codeless_functions(object);
+	g_autoptr(GArray) places = NULL;
+	uint64_t signature;
 	Dwarf_Die origin;
+	bool by_lto;
 
 	if (!codeless || !find_inlined_or_cloned(object, candidate, &origin) ||
 	    gp_built_by_llvm(object, gp_candidate_address(object, candidate)))
 		return;
 	origin = gp_die_origin(origin);
-	GP_EACH(Dwarf_Die, other, codeless)
-		if (!match->mark && may_be_identical(&origin, other) &&
-		    has_no_other_code(object, candidate, dwarf_diename(other)))
+	signature = signature_hash(&origin);
+	by_lto = is_made_by_lto(object, gp_candidate_address(object, candidate));
+	GP_EACH(Dwarf_Die, other, codeless) {
+		bool is_suspect = may_be_identical(&origin, other);
+
+		if (!is_suspect && by_lto && signature_hash(other) == signature) {
+			places = places ?: find_call_places(object, candidate);
+			is_suspect = may_be_merged_by_lto(object, candidate, places, other);
+		}
+		if (is_suspect &&
+		    has_no_other_code(object, candidate,
+				      gp_die_linkage_name(other) ?: dwarf_diename(other))) {
 			gp_match_mark(
 				match, GP_SHARED_CODE,
 				"the compiler left no code of %s, and may have merged it into "
 				"this function: -fno-ipa-icf keeps their calls apart",
 				dwarf_diename(other));
+			return;
+		}
+	}
 }
 
 /* The addresses at which two sequences of lines end, other than copies of one inline function. */
@@ -197,45 +292,6 @@ static void mark_folded_by_linker(struct gp_object *object, const struct gp_func
 	}
 }
 
-static void init_sources(struct gp_object *object G_GNUC_UNUSED, void *state)
-{
-	*(GHashTable **)state = g_hash_table_new_full(g_str_hash, g_str_equal, NULL,
-						      (GDestroyNotify)g_ptr_array_unref);
-}
-
-static void clear_sources(void *state)
-{
-	g_hash_table_unref(*(GHashTable **)state);
-}
-
-/* The lines (char *) of a source file; none where it cannot be read. */
-static const GPtrArray *source_lines(struct gp_object *object, const char *file)
-{
-	static const struct gp_state_type type = { sizeof(GHashTable *), init_sources,
-						   clear_sources };
-	GHashTable *sources = *(GHashTable **)gp_object_state(object, &type);
-	GPtrArray *lines = g_hash_table_lookup(sources, file);
-	struct stat status;
-	int fd;
-
-	if (lines)
-		return lines;
-	lines = g_ptr_array_new_with_free_func(g_free);
-	g_hash_table_insert(sources, (void *)file, lines);
-	fd = gp_debug_open_file(object, file);
-	if (fd < 0)
-		return lines;
-	if (!fstat(fd, &status) && status.st_size < LARGEST_SOURCE) {
-		g_autofree char *text = g_malloc0(status.st_size + 1);
-		char *rest = read(fd, text, status.st_size) > 0 ? text : NULL;
-
-		while (rest)
-			g_ptr_array_add(lines, g_strdup(strsep(&rest, "\n")));
-	}
-	close(fd);
-	return lines;
-}
-
 /* The function that Rust's source calls at an address; NULL for an operator, or with no source. */
 static char *callee_in_source(struct gp_object *object, uint64_t address)
 {
@@ -251,7 +307,7 @@ static char *callee_in_source(struct gp_object *object, uint64_t address)
 	    !gp_unit_at(object, address, &unit) ||
 	    dwarf_linecol(dwarf_getsrc_die(&unit, address), &column) || column < 1)
 		return NULL;
-	lines = source_lines(object, place.file);
+	lines = gp_source_lines(object, place.file);
 	text = place.line - 1 < lines->len ? lines->pdata[place.line - 1] : "";
 	if (!g_utf8_validate(text, -1, NULL) || column > g_utf8_strlen(text, -1))
 		return NULL;
@@ -279,7 +335,7 @@ static bool lacks_source(struct gp_object *object, const struct gp_function *fun
 	if (!file || !gp_unit_at(object, function->address, &unit))
 		return false;
 	file = gp_unit_path(object, &unit, file);
-	return !g_str_has_prefix(file, "/rustc/") && !source_lines(object, file)->len;
+	return !g_str_has_prefix(file, "/rustc/") && !gp_source_lines(object, file)->len;
 }
 
 static void mark_merged_by_rustc(struct gp_object *object, const struct gp_function *function,
@@ -287,6 +343,8 @@ static void mark_merged_by_rustc(struct gp_object *object, const struct gp_funct
 {
 	g_autoptr(GArray) calls = GP_ARRAY_OF(struct gp_instruction);
 	g_autofree char *word = gp_symbol_last_word(function->symbol, false);
+	g_autofree char *twin = NULL;
+	bool all_name_it;
 	Dwarf_Die unit;
 
 	if (!gp_unit_at(object, function->address, &unit)) {
@@ -307,7 +365,8 @@ static void mark_merged_by_rustc(struct gp_object *object, const struct gp_funct
 			      "other functions may share its code, and its source is missing",
 			      "rustc merges identical private functions, and only the source shows "
 			      "whose calls these are: put it where it was compiled");
-	if (gp_find_callers(object, function, calls) != GP_CALLED_DIRECTLY)
+	all_name_it = gp_find_callers(object, function, calls) == GP_CALLED_DIRECTLY;
+	if (!all_name_it)
 		gp_match_warn(match,
 			      "calls through a pointer count too if they are of an identical "
 			      "function that rustc merged into it");
@@ -315,6 +374,7 @@ static void mark_merged_by_rustc(struct gp_object *object, const struct gp_funct
 		g_autofree char *callee =
 			match->mark ? NULL : callee_in_source(object, call->address);
 
+		all_name_it &= callee != NULL;
 		if (callee && !g_str_equal(callee, word))
 			gp_match_mark(match, GP_SHARED_CODE,
 				      "the source's calls of %s go to it too, as when rustc merges "
@@ -326,6 +386,11 @@ static void mark_merged_by_rustc(struct gp_object *object, const struct gp_funct
 				"rustc made one call of several, which may have been calls of "
 				"identical functions that it merged");
 	}
+	twin = match->mark ? NULL : gp_rust_find_lost_twin(object, function, all_name_it);
+	if (twin)
+		gp_match_mark(match, GP_SHARED_CODE,
+			      "rustc left no code of %s, and may have merged it into this function",
+			      twin);
 }
 
 static bool is_rust_symbol(struct gp_object *object, const char *symbol)

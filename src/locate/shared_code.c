@@ -7,6 +7,7 @@
 
 #include "locate/callers.h"
 #include "locate/calls.h"
+#include "locate/dwarf_index.h"
 #include "symbols/names.h"
 
 enum {
@@ -112,8 +113,8 @@ static bool is_same_instruction(const struct gp_instruction *a, const struct gp_
  * other. What it leaves under the first name is a jump or a second copy, which DWARF does not
  * cover.
  */
-static bool is_stand_in(struct gp_object *object, const struct gp_function *function,
-			const struct gp_function *original)
+static bool is_undescribed_twin(struct gp_object *object, const struct gp_function *function,
+				const struct gp_function *original)
 {
 	g_autoptr(GArray) code = GP_ARRAY_OF(struct gp_instruction);
 	g_autoptr(GArray) other = GP_ARRAY_OF(struct gp_instruction);
@@ -133,8 +134,15 @@ static bool is_stand_in(struct gp_object *object, const struct gp_function *func
 	for (unsigned i = 0; same && i < code->len; i++)
 		same = is_same_instruction(&ours[i], &theirs[i]);
 	return (same || ours[code->len - 1].target == original->address) &&
-	       gp_is_defined(object, function->symbol) &&
 	       !gp_built_by_llvm(object, original->address);
+}
+
+/* With no entry at all, it may come from a file that has no debug information. */
+static bool is_stand_in(struct gp_object *object, const struct gp_function *function,
+			const struct gp_function *original)
+{
+	return is_undescribed_twin(object, function, original) &&
+	       gp_is_defined(object, function->symbol);
 }
 
 static void add_other(struct gp_object *object, const char *symbol, GPtrArray *others)
@@ -159,6 +167,36 @@ static void add_redirected(struct gp_object *object, const struct gp_candidate *
 		    (is_stand_in(object, function, &all[i]) ||
 		     is_stand_in(object, &all[i], function)))
 			add_other(object, all[i].symbol, others);
+}
+
+void gp_mark_copies_in_stand_ins(struct gp_object *object, const struct gp_candidate *candidate,
+				 struct gp_match *match)
+{
+	size_t count = 0;
+	const struct gp_function *all = candidate->inlined->len
+						? gp_object_functions(object, &count)
+						: NULL,
+				 *last = NULL;
+
+	GP_EACH(const uint64_t, number, candidate->inlined) {
+		const struct gp_function *host =
+			gp_function_at(object, gp_instance_address(object, *number));
+		size_t place = host ? host - all : 0;
+
+		if (!host || host == last || match->mark || gp_object_is_go(object))
+			continue;
+		last = host;
+		for (size_t i = place - MIN(place, NEIGHBOURS); i < MIN(count, place + NEIGHBOURS);
+		     i++)
+			if (all[i].size == host->size && is_undescribed_twin(object, &all[i], host))
+				gp_match_mark(
+					match,
+					"some of its inlined copies have no debug information",
+					"GCC made %s a copy of %s, and left it undescribed: "
+					"-fno-ipa-icf keeps them apart",
+					gp_object_function_at(object, all[i].address, NULL),
+					gp_object_function_at(object, host->address, NULL));
+	}
 }
 
 void gp_mark_shared(struct gp_match *match, const GPtrArray *others)

@@ -35,6 +35,77 @@ fn main() {
     }
 }
 """
+RUST_METHODS = """
+use std::hint::black_box;
+struct Apple(u64);
+struct Pear(u64);
+struct Plum(u64);
+trait Fruit { fn weigh(&self, n: u64); }
+impl Fruit for Apple {
+    #[inline(never)] fn weigh(&self, n: u64) { for i in 0..n { black_box(i * self.0); } }
+}
+impl Fruit for Pear {
+    #[inline(never)] fn weigh(&self, n: u64) { for i in 0..n { black_box(self.0 * i); } }
+}
+impl std::ops::Shl<u64> for &Apple {
+    type Output = ();
+    #[inline(never)] fn shl(self, n: u64) { black_box(n + self.0); }
+}
+impl std::ops::Shr<u64> for &Pear {
+    type Output = ();
+    #[inline(never)] fn shr(self, n: u64) { black_box(n + self.0); }
+}
+impl std::ops::Not for &Plum {
+    type Output = ();
+    #[inline(never)] fn not(self) { black_box(self.0 ^ 5); }
+}
+fn main() {
+    let (apple, pear, plum) = black_box((Apple(1), Pear(2), Plum(3)));
+    for i in 0..black_box(5) {
+        let _ = APPLE;
+    }
+    for i in 0..black_box(15) {
+        let _ = PEAR;
+    }
+    for _ in 0..black_box(20) {
+        let _ = !black_box(&plum);
+    }
+}
+"""
+LTO_TWIN = """
+extern volatile long sink;
+KEPT void NAME(int n, int unused) { for (int i = 0; i < n; i++) sink += 3L * i; }
+"""
+LTO_MAIN = """
+volatile long sink;
+volatile int rounds = 5;
+void apples(int, int), pears(int, int);
+void nobody_calls(long n, int unused) {
+    sink = 2 * n;
+}
+__attribute__((noinline)) void single(long n, int unused) {
+    sink = n;
+}
+
+int main(void)
+{
+    for (int i = 0; i < rounds; i++)
+        apples(i, 0);
+    for (int i = 0; i < 3 * rounds; i++)
+        pears(i, 0);
+    for (int i = 0; i < 4 * rounds; i++)
+        single(i, 0);
+}
+"""
+# Two functions that must keep their own addresses.
+CALLBACKS = """
+volatile long sink;
+static inline void apples(int n) { sink = n; sink = 3 * n; }
+static void first(int n) { apples(n); }
+static void second(int n) { apples(n); }
+void (*volatile callbacks[])(int) = { first, second };
+int main(void) { for (int i = 0; i < 5; i++) callbacks[i % 2](i); }
+"""
 KEPT = "-DKEPT=__attribute__((noinline))"
 
 pytestmark = pytest.mark.needs("x86_64")
@@ -86,6 +157,24 @@ def test_functions_that_rustc_merged(gates, debug, branches):
     assert debug != "-g" or is_exact(found["single"])
 
 
+@pytest.mark.parametrize(
+    "call, names",
+    [
+        ("black_box(&{} as &dyn Fruit).weigh(i)", "Apple::weigh Pear::weigh"),
+        ("black_box(&{}).weigh(i)", "Apple::weigh Pear::weigh"),
+        ("black_box(&{}) {} i", "Apple::shl Pear::shr"),
+    ],
+    ids=["pointer", "same name", "operator"],
+)
+def test_merged_rust_functions_that_no_call_names(gates, call, names):
+    source = RUST_METHODS.replace("APPLE", call.format("apple", "<<"))
+    source = source.replace("PEAR", call.format("pear", ">>"))
+    found = gates("rustc -O -g", source, f"{names} Plum::not")
+    assert is_exact(found.pop("Plum::not")) and found
+    for name, calls in zip(names.split(), (5, 15)):
+        assert name not in found or found[name].spans == calls or "spans_reason" in found[name]
+
+
 def test_a_dropped_rust_function_is_explained_beside_a_similar_name(gateprof, gates, tmp_path):
     source = RUST_TWINS.replace("BRANCHES", "apples(i); single(i)").replace("pears", "applez")
     gates("rustc -O -g", source, "apples")
@@ -122,6 +211,21 @@ def test_static_functions_that_gcc_merged_and_inlined(gates, flags):
     [survivor] = found.values()
     lost = "pears" if survivor.name == "apples" else "apples"
     assert "spans_reason" in survivor and f"no code of {lost}" in survivor.notes[0]
+
+
+@pytest.mark.parametrize("flags", ["-DKEPT=", KEPT], ids=["inlined", "cloned"])
+def test_functions_of_two_files_that_lto_merged(gates, tmp_path, flags):
+    for name in "apples", "pears":
+        (tmp_path / f"{name}.c").write_text(LTO_TWIN.replace("NAME", name))
+    command = f"gcc -O2 -g -flto {flags} {tmp_path}/apples.c {tmp_path}/pears.c"
+    found = gates(command, LTO_MAIN, "apples pears single")
+    assert_right_or_marked(found)
+    assert is_exact(found["single"])
+
+
+@pytest.mark.parametrize("flags", ["-g", "-g -flto"])
+def test_a_function_that_is_inlined_in_two_that_gcc_merged(gates, flags):
+    assert_right_or_marked(gates(f"gcc -O2 {flags}", CALLBACKS, "apples"))
 
 
 def test_a_note_says_that_inlined_calls_need_debug_information(gates, tmp_path):
