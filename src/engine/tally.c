@@ -228,6 +228,7 @@ void gp_tally_add_gates(struct gp_tally *into, const struct gp_tally *from)
 		for (unsigned event = 0; event < MIN(sum->n_counts, row->n_counts); event++)
 			sum->counts[event].reason = reasons[event];
 	}
+	into->saw_other_stack |= from->saw_other_stack;
 	into->overhead_ns += from->overhead_ns;
 	into->switch_cost_ns += from->switch_cost_ns;
 	gp_tally_add_notes(into, from);

@@ -60,6 +60,7 @@ struct gp_tally {
 	 */
 	uint64_t switch_cost_ns;
 	uint64_t target_cpu_ns; /* the target's, with that overhead in it; 0 if it is not known */
+	bool saw_other_stack;	/* a thread switched stacks unseen: see gate/other_stack.h */
 	unsigned n_events;	/* the plan's, which keeps many keyed rows small */
 	bool is_last;	  /* no snapshot follows it, so an engine need not keep its own counts */
 	GPtrArray *trees; /* struct gp_call_tree, by gate, once a tree's run has stopped; or NULL */

@@ -7,15 +7,12 @@
  *
  * The span opens in f, where the arguments are. The instruction that stores the body's address
  *shows where the frame is, and the other two are given that.
- *
- * The coroutines that it may await get the same probes on their own three functions.
  */
-#include "locate/coroutines.h"
+#include "locate/cxx_coroutines.h"
 
 #include "locate/calls.h"
 #include "locate/dwarf_index.h"
 #include "locate/pointers.h"
-#include "locate/summary.h"
 #include "symbols/names.h"
 #include "symbols/symtab.h"
 
@@ -25,16 +22,7 @@
 	"the compiler inlined some of the coroutine's body, where spans cannot follow it"
 #define VECTOR_REGISTERS (UINT64_C(1) << 32) /* as one, beside the general ones */
 
-#define MOST_REACHED 4096 /* functions, in the search for those that a coroutine awaits */
-
-/* Of a body to the gate. */
-enum relation {
-	UNRELATED,
-	OWN,
-	ADOPTED
-};
-
-static bool is_body(const char *symbol)
+bool gp_is_coroutine_body(const char *symbol)
 {
 	return symbol &&
 	       (g_str_has_suffix(symbol, ".actor") || g_str_has_suffix(symbol, ".resume"));
@@ -60,7 +48,7 @@ static void list_bodies(struct gp_object *object, void *state)
 	*(GHashTable **)state = bodies;
 	for (struct gp_function *body = functions; body < functions + count; body++) {
 		g_autofree char *stem =
-			is_body(body->symbol) && *body->symbol == '_'
+			gp_is_coroutine_body(body->symbol) && *body->symbol == '_'
 				? g_strndup(body->symbol, strcspn(body->symbol, "."))
 				: NULL;
 
@@ -90,15 +78,17 @@ static const GPtrArray *bodies_of(struct gp_object *object, const char *name)
 		    : NULL;
 }
 
-static bool holds_word(struct gp_object *object, uint64_t address, uint64_t word, size_t size)
+uint64_t gp_object_word_at(struct gp_object *object, uint64_t address)
 {
-	const uint8_t *bytes = gp_object_bytes(object, address, size);
+	const uint8_t *bytes = gp_object_bytes(object, address, sizeof(uint64_t));
+	uint64_t word = 0;
 
-	return bytes && !memcmp(bytes, &word, size);
+	if (bytes)
+		memcpy(&word, bytes, sizeof(word));
+	return word;
 }
 
-/* The constant that an x86-64 instruction moves or stores, if it has one; else any number. */
-static uint64_t constant_in(struct gp_object *object, const struct gp_instruction *at)
+uint64_t gp_constant_in(struct gp_object *object, const struct gp_instruction *at)
 {
 	const uint8_t *bytes = gp_object_bytes(object, gp_instruction_end(at) - 4, 4);
 	uint32_t constant = 0;
@@ -126,7 +116,7 @@ static uint64_t follow_address(struct gp_object *object, const struct gp_instruc
 						at->base != isa->stack_pointer;
 	else if (at->has_memory)
 		is_held = is_constant && !at->stores &&
-			  holds_word(object, at->displacement, body, sizeof(body));
+			  gp_object_word_at(object, at->displacement) == body;
 	else
 		is_held &= at->operation == GP_OP_MOVE || to_vector;
 	holders &= ~(uint64_t)at->writes;
@@ -148,7 +138,7 @@ static bool stores_address(struct gp_object *object, const struct gp_instruction
 		return false;
 	if (at->source < isa->registers)
 		return holders >> at->source & 1;
-	return holders & VECTOR_REGISTERS || constant_in(object, at) == body;
+	return holders & VECTOR_REGISTERS || gp_constant_in(object, at) == body;
 }
 
 /* The nodes (uint64_t) that start a frame with the body's address. */
@@ -184,9 +174,8 @@ static struct gp_operand in_register(uint8_t reg, int64_t offset)
 	return (struct gp_operand){ GP_OPERAND_REGISTER, reg, .size = 8, .offset = offset };
 }
 
-/* Adds a site for each frame that a function makes for the body. Returns whether there is any. */
-static bool add_frames(struct gp_object *object, enum gp_site_role role, uint64_t function,
-		       const struct gp_function *body, struct gp_copy *copy)
+bool gp_add_coroutine_frames(struct gp_object *object, enum gp_site_role role, uint64_t function,
+			     const struct gp_function *body, struct gp_copy *copy)
 {
 	const struct gp_graph *graph = gp_graph_at(object, function);
 	g_autoptr(GArray) stores = graph ? find_stores(object, graph, body->address) : NULL;
@@ -271,8 +260,8 @@ static void add_destructor(struct gp_object *object, const struct gp_function *b
 		add_frame_site(object, GP_SITE_DESTROY, entry, copy);
 }
 
-/* Returns false if the body cannot be probed. */
-static bool add_body(struct gp_object *object, const struct gp_function *body, struct gp_copy *copy)
+bool gp_add_coroutine_body(struct gp_object *object, const struct gp_function *body,
+			   struct gp_copy *copy)
 {
 	g_autoptr(gp_match) turns = gp_match_new(body->symbol);
 	g_autoptr(GArray) entries = gp_addresses_new();
@@ -320,71 +309,6 @@ static const GPtrArray *bodies_for(struct gp_object *object, const struct gp_mat
 	return bodies_of(object, stem ? stem : match->name);
 }
 
-static void reach(struct gp_object *object, GPtrArray *reached, uint64_t address)
-{
-	struct gp_function *function = gp_function_at(object, address);
-
-	if (function && !function->is_stub && reached->len < MOST_REACHED &&
-	    !g_ptr_array_find(reached, function, NULL))
-		g_ptr_array_add(reached, function);
-}
-
-static void adopt_from(struct gp_object *object, struct gp_function *function, GPtrArray *reached,
-		       GHashTable *added, struct gp_copy *copy)
-{
-	g_autoptr(gp_body) code = gp_body_new(object, function);
-	g_autoptr(GArray) references = gp_references(object, code->instructions, code->count);
-
-	/* Code at a fixed address takes a function's as a constant. */
-	for (size_t i = 0; i < code->count; i++)
-		if (code->instructions[i].operation == GP_OP_ADDRESS ||
-		    code->instructions[i].stores)
-			gp_addresses_add(references, constant_in(object, &code->instructions[i]));
-	gp_addresses_sort(references);
-	GP_EACH(const uint64_t, address, references) {
-		struct gp_function *body = gp_function_at(object, *address);
-		enum relation relation = GPOINTER_TO_INT(g_hash_table_lookup(added, body));
-
-		if (!body || body->address != *address || !is_body(body->symbol) ||
-		    relation == OWN ||
-		    !add_frames(object, GP_SITE_ADOPT, function->address, body, copy) ||
-		    relation == ADOPTED || !add_body(object, body, copy))
-			continue;
-		g_hash_table_insert(added, body, GINT_TO_POINTER(ADOPTED));
-		if (!g_ptr_array_find(reached, body, NULL))
-			g_ptr_array_add(reached, body);
-	}
-}
-
-/* The coroutines that the match's own may await: all that their direct calls can create. */
-static void add_awaited(struct gp_object *object, GHashTable *added, struct gp_match *match)
-{
-	g_autoptr(GPtrArray) reached = g_ptr_array_new();
-	g_autoptr(GList) bodies = g_hash_table_get_keys(added);
-	struct gp_copy *first = NULL;
-
-	for (const GList *body = bodies; body; body = body->next)
-		g_ptr_array_add(reached, body->data);
-	for (unsigned i = 0; i < match->copies->len; i++) {
-		struct gp_copy *copy = match->copies->pdata[i];
-
-		first = first || !copy->is_coroutine ? first : copy;
-		/* Clang puts all that comes before the first suspension in the creator. */
-		if (copy->is_coroutine)
-			reach(object, reached, copy->address);
-	}
-	for (unsigned i = 0; first && i < reached->len; i++) {
-		const struct gp_summary *summary = gp_summary_of(object, reached->pdata[i]);
-
-		adopt_from(object, reached->pdata[i], reached, added, first);
-		GP_EACH(const uint64_t, callee, summary->callees)
-			reach(object, reached, *callee);
-		GP_EACH(const struct gp_exit, exit, summary->exits)
-			if (exit->target)
-				reach(object, reached, exit->target);
-	}
-}
-
 static void follow_copy(struct gp_object *object, const GPtrArray *bodies, GHashTable *added,
 			struct gp_copy *copy, struct gp_match *match)
 {
@@ -393,11 +317,12 @@ static void follow_copy(struct gp_object *object, const GPtrArray *bodies, GHash
 	for (unsigned i = 0; i < bodies->len && !copy->is_coroutine; i++) {
 		const struct gp_function *body = bodies->pdata[i];
 
-		copy->is_coroutine =
-			add_frames(object, GP_SITE_IDENTIFY, copy->address, body, copy) &&
-			(g_hash_table_contains(added, body) || add_body(object, body, copy));
+		copy->is_coroutine = gp_add_coroutine_frames(object, GP_SITE_IDENTIFY,
+							     copy->address, body, copy) &&
+				     (g_hash_table_contains(added, body) ||
+				      gp_add_coroutine_body(object, body, copy));
 		if (copy->is_coroutine)
-			g_hash_table_insert(added, (void *)body, GINT_TO_POINTER(OWN));
+			g_hash_table_insert(added, (void *)body, GINT_TO_POINTER(GP_BODY_OWN));
 	}
 	if (!copy->is_coroutine) {
 		g_array_set_size(copy->sites, own_sites);
@@ -431,7 +356,7 @@ void gp_add_coroutine_bodies(struct gp_object *object, unsigned flags, struct gp
 				      "is resumed",
 				      ((const struct gp_function *)bodies->pdata[0])->symbol);
 	}
-	add_awaited(object, added, match);
+	gp_add_awaited(object, added, match);
 }
 
 /* GCC gives the body and the destructor the coroutine's own name, and a frame as their parameter.

@@ -6,6 +6,7 @@ lib_sources += files(
   'callers.c',
   'calls.c',
   'catalog.c',
+  'cxx_awaited.c',
   'cxx_coroutines.c',
   'epilogue.c',
   'dwarf_index.c',

@@ -104,7 +104,8 @@ struct gp_match {
 	/* Why even its number of spans may be wrong, in words that fit any gate; or NULL. Static.
 	 */
 	const char *mark;
-	bool globbed; /* the name was read as a glob: `operator*` need not be */
+	bool awaits_any; /* it is a C++ coroutine whose calls may create any other, in any object */
+	bool globbed;	 /* the name was read as a glob: `operator*` need not be */
 };
 
 enum gp_locate_flags {
@@ -124,6 +125,10 @@ enum gp_locate_flags {
 struct gp_error *gp_locate(struct gp_object *object, const struct gp_point *point, unsigned flags,
 			   GPtrArray *matches);
 void gp_match_free(struct gp_match *match);
+/* For a match of another object with `awaits_any`: this one's coroutines. NULL if it has none. */
+struct gp_match *gp_locate_awaited(struct gp_object *object, const char *name);
+bool gp_object_has_coroutines(struct gp_object *object);
+#define GP_UNSEEN_AWAITED "it may await coroutines whose events spans cannot follow"
 
 /*
  * If none of `objects` has a point that names no object, asks debuginfod about them, one by one,

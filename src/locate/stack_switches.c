@@ -5,31 +5,48 @@
  * fibres. Any other switch is known by what it does: it calls nothing, saves the stack pointer, and
  * loads another. It later returns to its caller as if nothing had happened, though on some other
  * call's behalf, so the caller's stack pointer identifies the fibre at both ends.
+ *
+ * Inline assembly does the same in the midst of a function. There one probe does it all, on the
+ * instruction that loads: the stack pointer that was just saved identifies the fibre that leaves,
+ * and the one that is loaded the fibre that goes on.
  */
 #include "locate/stack_switches.h"
 
 #include "locate/go_switches.h"
 #include "locate/match.h"
 #include "locate/summary.h"
+#include "symbols/eh_frame.h"
 #include "symbols/symtab.h"
 
-#define LARGEST_SWITCH 1024 /* bytes */
+#define LARGEST_SWITCH 1024 /* bytes, of a function that does nothing else */
+#define NEAR_SWITCH 32 /* instructions, on either side of the one that loads the stack pointer */
+#define REX_W 0x48
+
+enum known {
+	SWAPCONTEXT,
+	SETCONTEXT,
+	MAKECONTEXT,
+	JUMP_FCONTEXT,
+	ONTOP_FCONTEXT,
+	FIRST_HANDWRITTEN /* those of libco, libaco, libcoro and minicoro */
+};
+
+static const char *const known_names[] = {
+	"swapcontext", "setcontext", "makecontext",   "jump_fcontext", "ontop_fcontext",
+	"coctx_swap",  "acosw",	     "coro_transfer", "_mco_switch",   NULL,
+};
 
 struct search {
 	struct gp_object *object;
 	const struct gp_isa *isa;
 	struct gp_stack_switches *found;
-	GHashTable *seen; /* struct gp_function */
+	GHashTable *seen;			   /* struct gp_function */
+	uint64_t known[G_N_ELEMENTS(known_names)]; /* addresses, or 0 */
 };
 
-static struct gp_function *function_named(struct gp_object *object, const char *symbol)
+static struct gp_function *known_function(const struct search *search, enum known which)
 {
-	uint64_t offset, address;
-
-	if (!gp_object_find_function(object, symbol, &offset) ||
-	    !gp_object_address_of(object, offset, &address))
-		return NULL;
-	return gp_function_at(object, address);
+	return search->known[which] ? gp_function_at(search->object, search->known[which]) : NULL;
 }
 
 static void add_site(const struct search *search, enum gp_site_role role,
@@ -63,9 +80,9 @@ static const struct gp_instruction *first_probeable(const struct gp_body *body)
 	return NULL;
 }
 
-static struct gp_body *body_named(const struct search *search, const char *symbol)
+static struct gp_body *known_body(const struct search *search, enum known which)
 {
-	struct gp_function *function = function_named(search->object, symbol);
+	struct gp_function *function = known_function(search, which);
 
 	if (!function || !g_hash_table_add(search->seen, function))
 		return NULL;
@@ -74,9 +91,9 @@ static struct gp_body *body_named(const struct search *search, const char *symbo
 
 static void add_ucontext(const struct search *search)
 {
-	g_autoptr(gp_body) swap = body_named(search, "swapcontext");
-	g_autoptr(gp_body) set = body_named(search, "setcontext");
-	g_autoptr(gp_body) make = body_named(search, "makecontext");
+	g_autoptr(gp_body) swap = known_body(search, SWAPCONTEXT);
+	g_autoptr(gp_body) set = known_body(search, SETCONTEXT);
+	g_autoptr(gp_body) make = known_body(search, MAKECONTEXT);
 	const uint8_t *arguments = search->isa->arguments;
 
 	/* arm64's swapcontext() leaves the switch to setcontext(). */
@@ -133,8 +150,8 @@ static void add_switch(const struct search *search, const struct gp_body *body, 
 /* These pass the stack pointer on in a register, and leave the saving to their callers. */
 static void add_boost(const struct search *search)
 {
-	g_autoptr(gp_body) jump = body_named(search, "jump_fcontext");
-	g_autoptr(gp_body) ontop = body_named(search, "ontop_fcontext");
+	g_autoptr(gp_body) jump = known_body(search, JUMP_FCONTEXT);
+	g_autoptr(gp_body) ontop = known_body(search, ONTOP_FCONTEXT);
 
 	if (jump && switches_stack(search, jump))
 		add_switch(search, jump, false);
@@ -142,43 +159,136 @@ static void add_boost(const struct search *search)
 		add_switch(search, ontop, true);
 }
 
+/* A variable-length array's function keeps the stack pointer too, but in its own frame. */
+static bool saves_stack_pointer(const struct gp_isa *isa, const struct gp_instruction *at,
+				uint32_t copies)
+{
+	return at->stores && at->source < isa->registers && copies >> at->source & 1 &&
+	       at->base != isa->stack_pointer &&
+	       (at->base != isa->frame_pointer || at->displacement >= 0);
+}
+
+/* Whether the code that runs straight into `load` has saved the stack pointer as it is there. */
+static bool follows_save(const struct gp_isa *isa, const struct gp_body *body,
+			 const struct gp_instruction *load)
+{
+	const struct gp_instruction *at = load;
+	uint32_t copies = 1U << isa->stack_pointer;
+	bool saved = false;
+
+	while (at > body->instructions && load - at < NEAR_SWITCH && at[-1].flow == GP_FLOW_NEXT &&
+	       !(at[-1].writes >> isa->stack_pointer & 1))
+		at--;
+	for (; at < load; at++) {
+		saved |= saves_stack_pointer(isa, at, copies);
+		copies = at->operation == GP_OP_MOVE && at->reads & copies ? copies | at->writes
+									   : copies & ~at->writes;
+	}
+	return saved && !(load->reads & copies);
+}
+
+/* Whether it goes on with what was saved on the new stack. A call merely borrows that stack. */
+static bool resumes_after(const struct gp_isa *isa, const struct gp_body *body,
+			  const struct gp_instruction *load)
+{
+	for (const struct gp_instruction *at = load + 1;
+	     at < body->instructions + body->count && at - load < NEAR_SWITCH; at++) {
+		if (at->flow != GP_FLOW_NEXT)
+			return at->flow == GP_FLOW_RETURN || at->flow == GP_FLOW_JUMP_INDIRECT;
+		if (at->writes >> isa->stack_pointer & 1)
+			return at->writes != 1U << isa->stack_pointer; /* a pop */
+	}
+	return false;
+}
+
+static bool find_loaded(const struct gp_instruction *load, struct gp_operand *out)
+{
+	bool is_absolute = load->base == GP_NO_REGISTER;
+
+	if (load->operation == GP_OP_MOVE)
+		*out = (struct gp_operand){ GP_OPERAND_REGISTER, load->source, .size = 8 };
+	else
+		*out = (struct gp_operand){
+			GP_OPERAND_MEMORY,
+			is_absolute ? GP_REGISTER_SITE : load->base,
+			load->index,
+			load->index == GP_NO_REGISTER ? 0 : load->scale,
+			.size = 8,
+			.offset = load->displacement - (is_absolute ? (int64_t)load->address : 0),
+		};
+	return load->operation == GP_OP_MOVE || load->operation == GP_OP_LOAD;
+}
+
+/*
+ * Returns whether there is any. Code with no unwinding rules is left alone: it comes from no
+ * compiler of C, and may be a runtime's, which runs a copy of it.
+ */
+static bool add_inline_switches(const struct search *search, const struct gp_body *body)
+{
+	const struct gp_isa *isa = search->isa;
+	GArray *sites = search->found->sites;
+	unsigned before = sites->len;
+
+	for (const struct gp_instruction *at = body->instructions;
+	     at < body->instructions + body->count; at++) {
+		g_autofree Dwarf_Frame *rules = NULL;
+		struct gp_site resume = gp_site_at(search->object, GP_SITE_RESUME, at);
+
+		if (!gp_switches_stack(isa, at) || !at->probeable || !follows_save(isa, body, at) ||
+		    !resumes_after(isa, body, at) || !find_loaded(at, &resume.coroutine) ||
+		    !(rules = gp_object_frame_at(search->object, at->address)))
+			continue;
+		add_site(search, GP_SITE_ABANDON, at, isa->stack_pointer, 0);
+		add_site(search, GP_SITE_SUSPEND, at, isa->stack_pointer, 0);
+		g_array_append_val(sites, resume);
+	}
+	return sites->len > before;
+}
+
 static void consider(struct search *search, struct gp_function *function)
 {
 	g_autoptr(gp_body) body = NULL;
 
-	if (!function || function->size > LARGEST_SWITCH ||
-	    !g_hash_table_add(search->seen, function))
+	if (!function || !g_hash_table_add(search->seen, function))
 		return;
 	body = gp_body_new(search->object, function);
-	if (!body->whole || !switches_stack(search, body) || !saves_and_loads(search, body))
+	if (!body->whole)
 		return;
-	add_switch(search, body, false);
+	if (!add_inline_switches(search, body)) {
+		if (function->size > LARGEST_SWITCH || !switches_stack(search, body) ||
+		    !saves_and_loads(search, body))
+			return;
+		add_switch(search, body, false);
+	}
 	search->found->may_confuse = true;
 }
 
-/* After the prefix and the opcode of an x86-64 `mov`, this byte names a register and a place. */
+/*
+ * After the prefix and the opcode of an x86-64 `mov`, a byte names a register and a place. A place
+ * below %rbp, or by %rsp itself, is in the function's own frame.
+ */
 static void consider_move(void *context, uint64_t address, const uint8_t *at, size_t before)
 {
 	struct search *search = context;
-	bool is_stack_pointer = (at[2] >> 3 & 7) == 4, is_memory = at[2] >> 6 != 3;
+	unsigned mode = at[2] >> 6, base = at[2] & 7;
+	bool is_memory = mode != 3;
+	bool is_in_frame =
+		at[0] == REX_W && ((base == 5 && mode && (int8_t)at[mode == 1 ? 3 : 6] < 0) ||
+				   (base == 4 && at[3] == 0x24));
 
-	if (is_stack_pointer && is_memory)
+	if (is_memory && !is_in_frame)
 		consider(search, gp_function_at(search->object, address));
 }
 
 static void add_handwritten(struct search *search)
 {
-	static const uint8_t loads[] = { 0x48, 0x8b }, stores[] = { 0x48, 0x89 };
-	/* Those of libco, libaco, libcoro and minicoro. */
-	static const char *const names[] = { "coctx_swap", "acosw", "coro_transfer",
-					     "_mco_switch" };
+	/* A load or a store of %rsp, with any base. */
+	static const struct gp_code_pattern move = { { REX_W, 0x89, 0x20 }, { 0xfe, 0xfd, 0x38 } };
 
-	for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
-		consider(search, function_named(search->object, names[i]));
-	if (search->isa != &gp_isa_x86_64)
-		return;
-	gp_search_code(search->object, loads, consider_move, search);
-	gp_search_code(search->object, stores, consider_move, search);
+	for (enum known which = FIRST_HANDWRITTEN; known_names[which]; which++)
+		consider(search, known_function(search, which));
+	if (search->isa == &gp_isa_x86_64)
+		gp_search_code(search->object, &move, consider_move, search);
 }
 
 static void find_switches(struct gp_object *object, void *state)
@@ -189,6 +299,7 @@ static void find_switches(struct gp_object *object, void *state)
 	search.found->sites = GP_ARRAY_OF(struct gp_site);
 	if (!search.isa)
 		return;
+	gp_object_find_functions(object, known_names, search.known);
 	add_ucontext(&search);
 	add_boost(&search);
 	if (gp_object_is_go(object))

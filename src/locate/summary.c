@@ -75,8 +75,9 @@ static void add_instruction(struct gp_object *object, struct gp_summary *summary
 			    const struct gp_body *body, const struct gp_instruction *at)
 {
 	summary->calls |= gp_instruction_is_call(at);
+	summary->loads_stack_pointer |= gp_switches_stack(gp_object_isa(object), at);
 	summary->opaque |= at->flow == GP_FLOW_CALL_INDIRECT || at->operation == GP_OP_SYSCALL ||
-			   gp_switches_stack(gp_object_isa(object), at);
+			   summary->loads_stack_pointer;
 	if (at->flow == GP_FLOW_CALL)
 		gp_addresses_add(summary->callees, at->target);
 	else if (gp_instruction_jumps_directly(at))

@@ -17,6 +17,7 @@ struct gp_summary {
 	bool whole;
 	bool calls;  /* directly or not */
 	bool opaque; /* it calls through a pointer, enters the kernel or switches stacks */
+	bool loads_stack_pointer; /* see gp_switches_stack() */
 	bool loops_to_entry;
 };
 

@@ -229,6 +229,7 @@ static void bind_match(const struct search *search, const struct gp_match *match
 	object_to(search, binding.gate, error);
 	if (match->copies->len)
 		g_array_append_val(bindings, binding);
+	gp_plan_learn_awaiter(search->plan, search->object, &binding);
 }
 
 static void bind_variable(const struct search *search)
@@ -298,7 +299,8 @@ const GArray *gp_plan_bind(struct gp_plan *plan, struct gp_object *object, unsig
 	struct gp_bound *bound = g_hash_table_lookup(by_object, object);
 	GArray *list;
 
-	if (bound && bound->generation == binder->generation)
+	if (bound && bound->generation == binder->generation &&
+	    bound->n_awaiters == binder->awaiters->len)
 		return bound->lists->pdata[bound->lists->len - 1];
 	if (!bound) {
 		bound = g_new0(struct gp_bound, 1);
@@ -312,6 +314,7 @@ const GArray *gp_plan_bind(struct gp_plan *plan, struct gp_object *object, unsig
 						     binder->families->pdata[bound->n_families],
 						     NULL, object },
 				    flags, bound->all);
+	gp_plan_bind_awaited(plan, object, bound);
 	list = GP_ARRAY_OF(struct gp_binding);
 	GP_EACH(struct gp_binding, binding, bound->all)
 		if (!((const struct gp_gate *)plan->gates->pdata[binding->gate])->removed)
@@ -399,7 +402,9 @@ static struct gp_error *look_up(struct gp_plan *plan, const GPtrArray *sought, b
 		else if (!scripted && !plan->spec->pending)
 			gp_locate_download(plan->known_objects, point);
 	}
+	plan->binder->is_looking_up = true;
 	bind_known(plan, sought);
+	plan->binder->is_looking_up = false;
 	if (plan->binder->refusal)
 		return g_steal_pointer(&plan->binder->refusal);
 	for (unsigned i = 0; i < sought->len && !plan->spec->pending; i++) {
@@ -429,6 +434,7 @@ struct gp_error *gp_plan_look_up_since(struct gp_plan *plan, unsigned first)
 
 	/* The old gates' readers have been told of anything that failed since the start. */
 	g_clear_pointer(&plan->binder->refusal, gp_error_free);
+	plan->binder->is_looking_up = true;
 	/* The engine has bound each object that the target loaded. */
 	for (size_t i = 0; i < G_N_ELEMENTS(plan->binder->bound); i++) {
 		g_autoptr(GList) objects = g_hash_table_get_keys(plan->binder->bound[i]);

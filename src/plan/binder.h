@@ -34,7 +34,7 @@ struct gp_bound {
 	GArray *all;	  /* struct gp_binding, of the first `n_families` */
 	GPtrArray *lists; /* what gp_plan_bind() has returned, the newest last: engines point into
 			     them */
-	unsigned n_families, generation;
+	unsigned n_families, n_awaiters, generation;
 };
 
 struct gp_binder {
@@ -45,6 +45,8 @@ struct gp_binder {
 	GPtrArray *matches;	/* that the bindings point to */
 	GPtrArray *points;	/* that the hooks point to */
 	GPtrArray *tracepoints; /* that the ends point to */
+	GArray *awaiters;	/* struct gp_binding: a gate's first with `awaits_any` */
+	bool is_looking_up;	/* so the engines have yet to probe what is bound */
 	struct btf *btf;
 	struct gp_programs *programs;
 	unsigned n_guards;
@@ -96,6 +98,11 @@ struct gp_error *gp_plan_add_keyed(struct gp_plan *plan, const struct gp_gate_sp
 /* Has spans follow the gate's calls, as `match` has them, if they can be suspended; or marks it. */
 void gp_gate_learn_yielding(struct gp_plan *plan, struct gp_gate *gate, struct gp_object *object,
 			    const struct gp_match *match);
+/* awaiting.c: remembers a binding if its coroutine may await those of other objects. */
+void gp_plan_learn_awaiter(struct gp_plan *plan, struct gp_object *object,
+			   const struct gp_binding *binding);
+/* Binds the object's coroutines to the gates that may await them, if that has not been done. */
+void gp_plan_bind_awaited(struct gp_plan *plan, struct gp_object *object, struct gp_bound *bound);
 /* Whether spans follow coroutines, or would if a gate needed that. */
 bool gp_plan_may_follow(const struct gp_plan *plan);
 /* Decides `follows_coroutines` for good, once the first points have been looked up. */

@@ -1,5 +1,7 @@
 #include "plan/binder.h"
 
+#include "base/array.h"
+
 #include "plan/kernel_points.h"
 #include "plan/programs.h"
 
@@ -53,6 +55,7 @@ struct gp_binder *gp_binder_new(void)
 	binder->earlier_specs = g_ptr_array_new_with_free_func((GDestroyNotify)gp_spec_free);
 	binder->were_removed = g_byte_array_new();
 	binder->matches = g_ptr_array_new_with_free_func((GDestroyNotify)gp_match_free);
+	binder->awaiters = GP_ARRAY_OF(struct gp_binding);
 	binder->programs = gp_programs_new();
 	binder->points = gp_points_new();
 	binder->tracepoints = g_ptr_array_new_with_free_func((GDestroyNotify)gp_tracepoint_free);
@@ -66,6 +69,7 @@ void gp_binder_free(struct gp_binder *binder)
 	g_hash_table_unref(binder->names);
 	for (size_t i = 0; i < G_N_ELEMENTS(binder->bound); i++)
 		g_hash_table_unref(binder->bound[i]);
+	g_array_unref(binder->awaiters);
 	g_ptr_array_unref(binder->matches);
 	g_ptr_array_unref(binder->points);
 	g_ptr_array_unref(binder->tracepoints);

@@ -1,5 +1,6 @@
 lib_sources += files(
   'actions.c',
+  'awaiting.c',
   'bind.c',
   'events.c',
   'family.c',

@@ -72,6 +72,7 @@ struct gp_gate {
 	bool left_out;	/* --not-in with no gate: its counts are taken off the whole run's */
 	struct gp_keying keying;
 	enum gp_yielding yielding;
+	bool may_switch_stack; /* nothing shows that its calls keep to one */
 };
 
 /* What chooses among its spans. That of a gate with --key is applied after the pairing. */

@@ -22,14 +22,29 @@
 	"the call can switch to another coroutine's stack in a way that spans cannot follow: "     \
 	"calls that interleave are lost or mixed"
 
-/* Of libc, Boost.Context, the two libcos, libcoro, libaco and minicoro. */
-static const char *const switches[] = {
-	"swapcontext", "setcontext",	"jump_fcontext", "ontop_fcontext", "co_switch",
-	"coctx_swap",  "coro_transfer", "acosw",	 "mco_yield",	   NULL,
+/* The functions that show what an object is. */
+enum {
+	LIBC_VERSION,
+	SANITIZERS_SWITCH,
+	FIRST_SWITCH, /* from here on, of libc, Boost.Context, the two libcos, libcoro, libaco and
+			 minicoro */
+	FIRST_UNFOLLOWED_SWITCH = FIRST_SWITCH + 3, /* by its name, at least */
+};
+static const char *const signs[] = {
+	[LIBC_VERSION] = "gnu_get_libc_version",
+	[SANITIZERS_SWITCH] = "__interceptor_swapcontext",
+	[FIRST_SWITCH] = "swapcontext",
+	"jump_fcontext",
+	"ontop_fcontext",
+	[FIRST_UNFOLLOWED_SWITCH] = "setcontext",
+	"co_switch",
+	"coctx_swap",
+	"coro_transfer",
+	"acosw",
+	"mco_yield",
+	NULL,
 };
 
-static const char *const followed_switches[] = { "swapcontext", "jump_fcontext", "ontop_fcontext",
-						 NULL };
 static const char *const jumps[] = { "setcontext", "longjmp",	    "_longjmp",
 				     "siglongjmp", "__longjmp_chk", NULL };
 
@@ -42,12 +57,6 @@ struct runtime {
 	bool may_switch_unseen, switches_only_unseen;
 };
 
-static bool is_libc(struct gp_object *object)
-{
-	return strstr(gp_object_path(object), "libc.so") &&
-	       gp_object_find_function(object, "gnu_get_libc_version", &(uint64_t){ 0 });
-}
-
 static bool imports_any(struct gp_object *object, const char *const *names)
 {
 	for (; *names; names++)
@@ -56,24 +65,22 @@ static bool imports_any(struct gp_object *object, const char *const *names)
 	return false;
 }
 
-static bool names_any(struct gp_object *object, const char *const *names)
-{
-	for (const char *const *name = names; *name; name++)
-		if (gp_object_find_function(object, *name, &(uint64_t){ 0 }))
-			return !is_libc(object);
-	return imports_any(object, names);
-}
-
 static void init_runtime(struct gp_object *object, void *state)
 {
 	struct runtime *runtime = state;
+	uint64_t defined[G_N_ELEMENTS(signs)];
+	bool has_followed = false;
 
-	runtime->is_libc = is_libc(object);
-	runtime->has_sanitizer =
-		gp_object_find_function(object, "__interceptor_swapcontext", &(uint64_t){ 0 });
-	runtime->has_fibres = names_any(object, switches);
-	runtime->switches_only_unseen =
-		runtime->has_fibres && !names_any(object, followed_switches);
+	gp_object_find_functions(object, signs, defined);
+	runtime->is_libc = defined[LIBC_VERSION] && strstr(gp_object_path(object), "libc.so");
+	runtime->has_sanitizer = defined[SANITIZERS_SWITCH];
+	for (unsigned i = FIRST_SWITCH; signs[i] && !runtime->is_libc; i++) {
+		bool is_named = defined[i] || gp_object_imports(object, signs[i]);
+
+		runtime->has_fibres |= is_named;
+		has_followed |= is_named && i < FIRST_UNFOLLOWED_SWITCH;
+	}
+	runtime->switches_only_unseen = runtime->has_fibres && !has_followed;
 	runtime->may_switch_unseen = runtime->has_fibres && imports_any(object, jumps);
 }
 
@@ -90,7 +97,7 @@ static bool is_switch(const struct gp_function *function)
 		function->symbol ? g_strndup(function->symbol, strcspn(function->symbol, "@."))
 				 : NULL;
 
-	return name && g_strv_contains(switches, name + strspn(name, "_"));
+	return name && g_strv_contains(signs + FIRST_SWITCH, name + strspn(name, "_"));
 }
 
 static void visit(struct gp_object *object, GPtrArray *reached, uint64_t address)
@@ -147,12 +154,23 @@ static bool target_has_fibres(const struct gp_plan *plan)
 	for (unsigned i = 0; plan->known_objects && i < plan->known_objects->len; i++) {
 		struct gp_object *object = plan->known_objects->pdata[i];
 
-		if (!i && has_own_switches(object))
-			return true;
 		if (!strstr(gp_object_path(object), "libcrypto.so") &&
-		    runtime_of(object)->has_fibres)
+		    (runtime_of(object)->has_fibres || has_own_switches(object)))
 			return true;
 	}
+	return false;
+}
+
+static bool may_confuse(struct gp_object *object)
+{
+	return has_own_switches(object) && gp_locate_stack_switches(object)->may_confuse;
+}
+
+static bool target_may_confuse(const struct gp_plan *plan)
+{
+	for (unsigned i = 0; plan->known_objects && i < plan->known_objects->len; i++)
+		if (may_confuse(plan->known_objects->pdata[i]))
+			return true;
 	return false;
 }
 
@@ -176,18 +194,29 @@ static enum gp_yielding learn_fibres(struct gp_plan *plan, struct gp_gate *gate,
 	bool has_own = has_own_switches(object), in_object = runtime->has_fibres || has_own;
 	bool is_followed;
 
-	if (!in_object && !target_has_fibres(plan))
-		return GP_YIELDS_NEVER;
 	/* All that such a function calls is known, and none of it switches stacks. */
 	if (gp_function_is_harmless(object, gp_function_at(object, copy->address)))
 		return GP_YIELDS_NEVER;
-	is_followed = start_following(plan) && (has_own || !runtime->switches_only_unseen);
+	if (!in_object && !target_has_fibres(plan))
+		return GP_YIELDS_NEVER;
+	is_followed = start_following(plan) &&
+		      (has_own || !runtime->switches_only_unseen || target_may_confuse(plan));
 	if (!is_followed && in_object && reaches_switch(object, copy->address))
 		gate->mark = FIBRE_MARK;
-	if (!is_followed || runtime->may_switch_unseen ||
-	    (has_own && gp_locate_stack_switches(object)->may_confuse))
+	if (!is_followed || runtime->may_switch_unseen || may_confuse(object) ||
+	    target_may_confuse(plan))
 		return GP_YIELDS_PERHAPS_FIBRE;
 	return GP_YIELDS_FOLLOWED;
+}
+
+/* Inline assembly can switch stacks in a function that calls nothing. */
+static bool may_switch_stack(struct gp_object *object, const struct gp_copy *copy)
+{
+	struct gp_function *function = gp_function_at(object, copy->address);
+
+	if (copy->return_probe_safe)
+		return false;
+	return !copy->leaf || (function && gp_summary_of(object, function)->loads_stack_pointer);
 }
 
 /* Even a function that calls nothing can be preempted. */
@@ -209,10 +238,13 @@ void gp_gate_learn_yielding(struct gp_plan *plan, struct gp_gate *gate, struct g
 		const struct runtime *runtime = runtime_of(object);
 		enum gp_yielding yielding = GP_YIELDS_NEVER;
 
-		if (copy->go)
+		if (copy->go) {
 			yielding = learn_goroutines(plan, gate, object);
-		else if (!copy->leaf && !gate->yielding)
-			yielding = learn_fibres(plan, gate, object, runtime, copy);
+		} else if (may_switch_stack(object, copy)) {
+			gate->may_switch_stack = true;
+			if (!gate->yielding)
+				yielding = learn_fibres(plan, gate, object, runtime, copy);
+		}
 		plan->follows_coroutines |= copy->is_coroutine;
 		gate->yielding = MAX(gate->yielding, yielding);
 	}
@@ -239,8 +271,30 @@ GArray *gp_plan_stack_switches(const struct gp_plan *plan, struct gp_object *obj
 	return g_array_copy(gp_locate_stack_switches(object)->sites);
 }
 
-const char *gp_yielding_mark(const struct gp_gate *gate, bool any_unclosed)
+bool gp_gate_can_show_stack(const struct gp_plan *plan, unsigned gate)
 {
+	return gate >= plan->gates->len ||
+	       !((const struct gp_gate *)plan->gates->pdata[gate])->mark;
+}
+
+static bool depends_on_stack(const struct gp_plan *plan, const struct gp_gate *gate)
+{
+	uint64_t guards = gate->needs | gate->paused_by;
+
+	for (unsigned i = 0; guards && i < plan->gates->len; i++) {
+		const struct gp_gate *other = plan->gates->pdata[i];
+
+		if (other->guard >= 0 && guards >> other->guard & 1 && other->may_switch_stack)
+			return true;
+	}
+	return gate->may_switch_stack;
+}
+
+const char *gp_yielding_mark(const struct gp_plan *plan, const struct gp_gate *gate,
+			     bool any_unclosed, bool saw_other_stack)
+{
+	if (saw_other_stack && depends_on_stack(plan, gate))
+		return FIBRE_MARK;
 	/* Breakpoints follow only threads. */
 	if (gate->yielding == GP_YIELDS_FOLLOWED)
 		return gate->delegated ? FIBRE_MARK : NULL;

@@ -9,7 +9,14 @@ GArray *gp_plan_stack_switches(const struct gp_plan *plan, struct gp_object *obj
 			       bool has_gates);
 
 /*
- * Why the gate's counts may be another call's; or NULL. `any_unclosed` is the sign that
- * a call did leave its thread.
+ * Whether to believe a gate that saw another stack: see gate/other_stack.h. The borders of one that
+ * is marked may not pair up even on one stack.
  */
-const char *gp_yielding_mark(const struct gp_gate *gate, bool any_unclosed);
+bool gp_gate_can_show_stack(const struct gp_plan *plan, unsigned gate);
+
+/*
+ * Why the gate's counts may be another call's; or NULL. `any_unclosed` is the sign that one of its
+ * calls did leave its thread, and `saw_other_stack` that some call did.
+ */
+const char *gp_yielding_mark(const struct gp_plan *plan, const struct gp_gate *gate,
+			     bool any_unclosed, bool saw_other_stack);

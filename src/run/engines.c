@@ -332,12 +332,14 @@ static void mark_yields(const struct gp_plan *plan, struct gp_tally *tally)
 		const struct gp_gate *gate =
 			row->gate < plan->gates->len ? plan->gates->pdata[row->gate] : NULL;
 		const struct gp_tally_row *whole =
-			gate && gate->yielding ? gp_tally_find(tally, row->gate, NULL) : NULL;
+			gate ? gp_tally_find(tally, row->gate, NULL) : NULL;
+		const char *mark = whole ? gp_yielding_mark(plan, gate, whole->unclosed > 0,
+							    tally->saw_other_stack)
+					 : NULL;
 
-		for (unsigned event = 0; whole && event < plan->events->len; event++)
+		for (unsigned event = 0; mark && event < plan->events->len; event++)
 			if (row->counts[event].counted && !row->counts[event].reason)
-				row->counts[event].reason =
-					gp_yielding_mark(gate, whole->unclosed > 0);
+				row->counts[event].reason = mark;
 	}
 }
 

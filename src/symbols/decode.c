@@ -71,15 +71,19 @@ GArray *gp_references(const struct gp_object *object, const struct gp_instructio
 typedef uint8_t block __attribute__((vector_size(16)));
 
 /* memmem() takes one byte at a time for so short a pattern. Reads up to a block past `end`. */
-static const uint8_t *find_pair(const uint8_t *at, const uint8_t *end, const uint8_t pair[2])
+static const uint8_t *find_pattern(const uint8_t *at, const uint8_t *end,
+				   const struct gp_code_pattern *pattern)
 {
 	for (; at < end; at += sizeof(block)) {
-		block first, second;
+		block first, second, third;
 		uint64_t halves[2];
 
 		memcpy(&first, at, sizeof(first));
 		memcpy(&second, at + 1, sizeof(second));
-		first = (block)((first == pair[0]) & (second == pair[1]));
+		memcpy(&third, at + 2, sizeof(third));
+		first = (block)(((first & pattern->masks[0]) == pattern->bytes[0]) &
+				((second & pattern->masks[1]) == pattern->bytes[1]) &
+				((third & pattern->masks[2]) == pattern->bytes[2]));
 		memcpy(halves, &first, sizeof(halves));
 		if (halves[0] | halves[1])
 			return at + (halves[0] ? __builtin_ctzll(halves[0])
@@ -111,27 +115,29 @@ static GArray *code_in_file(struct gp_object *object)
 	return parts;
 }
 
-void gp_search_code(struct gp_object *object, const uint8_t pair[2],
+void gp_search_code(struct gp_object *object, const struct gp_code_pattern *pattern,
 		    void (*found)(void *context, uint64_t address, const uint8_t *at,
 				  size_t before),
 		    void *context)
 {
-	g_autofree uint8_t *window = g_malloc0(GP_SEARCH_CONTEXT + WINDOW + 1 + sizeof(block));
+	g_autofree uint8_t *window = g_malloc0(2 * GP_SEARCH_CONTEXT + WINDOW + 2 * sizeof(block));
 	g_autoptr(GArray) parts = code_in_file(object);
 
 	GP_EACH(const struct gp_segment, segment, parts) {
 		for (uint64_t done = 0; segment->executable && done < segment->size;
 		     done += WINDOW) {
 			size_t before = MIN(done, GP_SEARCH_CONTEXT);
-			ssize_t got = pread(gp_object_fd(object), window,
-					    before + MIN(WINDOW + 1, segment->size - done),
-					    (off_t)(segment->offset + done - before));
+			ssize_t got = pread(
+				gp_object_fd(object), window,
+				before + MIN(WINDOW + GP_SEARCH_CONTEXT, segment->size - done),
+				(off_t)(segment->offset + done - before));
 			const uint8_t *start = window + before, *end;
 
 			if (got <= (ssize_t)before)
 				break;
-			end = window + got - 1;
-			for (const uint8_t *at = start; (at = find_pair(at, end, pair)) < end; at++)
+			end = MIN(window + got - 1, start + WINDOW);
+			for (const uint8_t *at = start; (at = find_pattern(at, end, pattern)) < end;
+			     at++)
 				found(context, segment->address + done + (at - start), at,
 				      MIN(at - window, GP_SEARCH_CONTEXT));
 		}

@@ -5,14 +5,19 @@
 #include "symbols/function.h"
 
 bool gp_object_decode(struct gp_object *object, uint64_t address, struct gp_instruction *out);
-/* How many bytes before a pair gp_search_code() shows, where its section has them. */
+/* How many bytes gp_search_code() shows on either side of a place, where its section has them. */
 #define GP_SEARCH_CONTEXT 64
 
+/* Three bytes, of which only the bits in `masks` count. */
+struct gp_code_pattern {
+	uint8_t bytes[3], masks[3];
+};
+
 /*
- * Calls `found` for each place in the object's code that has the two bytes. `at` points to them
- * during the call, with `before` bytes in front. Unlike gp_object_bytes(), this keeps nothing.
+ * Calls `found` for each place in the object's code that has the pattern. `at` points to it during
+ * the call, with `before` bytes in front. Unlike gp_object_bytes(), this keeps nothing.
  */
-void gp_search_code(struct gp_object *object, const uint8_t pair[2],
+void gp_search_code(struct gp_object *object, const struct gp_code_pattern *pattern,
 		    void (*found)(void *context, uint64_t address, const uint8_t *at,
 				  size_t before),
 		    void *context);

@@ -183,19 +183,35 @@ bool gp_address_has_many_names(struct gp_object *object, uint64_t address)
 	return false;
 }
 
-bool gp_object_imports(struct gp_object *object, const char *name)
+static void read_imports(struct gp_object *object, void *state)
 {
+	GHashTable *imports = *(GHashTable **)state = g_hash_table_new(g_str_hash, g_str_equal);
+	Elf *elf = gp_object_elf(object);
 	GElf_Shdr header = { 0 };
-	Elf_Data *data =
-		elf_getdata(section_of_type(gp_object_elf(object), SHT_DYNSYM, &header), NULL);
+	Elf_Data *data = elf_getdata(section_of_type(elf, SHT_DYNSYM, &header), NULL);
 	GElf_Sym entry;
 
-	for (int i = 1; gelf_getsym(data, i, &entry); i++)
-		if (entry.st_shndx == SHN_UNDEF &&
-		    !g_strcmp0(elf_strptr(gp_object_elf(object), header.sh_link, entry.st_name),
-			       name))
-			return true;
-	return false;
+	for (int i = 1; gelf_getsym(data, i, &entry); i++) {
+		char *name = entry.st_shndx == SHN_UNDEF
+				     ? elf_strptr(elf, header.sh_link, entry.st_name)
+				     : NULL;
+
+		if (name)
+			g_hash_table_add(imports, name);
+	}
+}
+
+static void clear_imports(void *state)
+{
+	g_hash_table_unref(*(GHashTable **)state);
+}
+
+bool gp_object_imports(struct gp_object *object, const char *name)
+{
+	static const struct gp_state_type type = { sizeof(GHashTable *), read_imports,
+						   clear_imports };
+
+	return g_hash_table_contains(*(GHashTable **)gp_object_state(object, &type), name);
 }
 
 struct languages {
@@ -236,6 +252,33 @@ bool gp_object_find_function(struct gp_object *object, const char *name, uint64_
 		    g_str_equal(symbol->name, name))
 			return gp_object_offset_of(object, symbol->address, file_offset);
 	return false;
+}
+
+void gp_object_find_functions(struct gp_object *object, const char *const *names,
+			      uint64_t *addresses)
+{
+	const GArray *symbols = gp_object_symbols(object);
+	/* By each of a name's first two bytes: the names that have it there, a bit for each. */
+	uint32_t starts[2][UINT8_MAX + 1] = { 0 };
+
+	for (unsigned i = 0; names[i]; i++) {
+		g_assert(i < 32);
+		addresses[i] = 0;
+		starts[0][(uint8_t)names[i][0]] |= 1U << i;
+		starts[1][(uint8_t)names[i][1]] |= 1U << i;
+	}
+	GP_EACH(const struct gp_symbol, symbol, symbols) {
+		uint32_t may_be = starts[0][(uint8_t)symbol->name[0]];
+
+		may_be &= may_be ? starts[1][(uint8_t)symbol->name[1]] : 0;
+		for (; may_be; may_be &= may_be - 1) {
+			unsigned i = __builtin_ctz(may_be);
+
+			if (!addresses[i] && symbol->type != STT_GNU_IFUNC &&
+			    g_str_equal(symbol->name, names[i]))
+				addresses[i] = symbol->address;
+		}
+	}
 }
 
 bool gp_object_find_variable(struct gp_object *object, const char *name, uint64_t *address,

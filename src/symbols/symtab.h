@@ -28,6 +28,9 @@ bool gp_object_imports(struct gp_object *object, const char *name);
 
 /* Finds a function by its symbol's exact name, without reading debug information. */
 bool gp_object_find_function(struct gp_object *object, const char *symbol, uint64_t *file_offset);
+/* The same for a list that ends with NULL, in one pass: each name's virtual address, or 0. */
+void gp_object_find_functions(struct gp_object *object, const char *const *names,
+			      uint64_t *addresses);
 /* Finds a variable, for watch:. `address` is virtual, as the ELF file has it. */
 bool gp_object_find_variable(struct gp_object *object, const char *name, uint64_t *address,
 			     uint64_t *size);

@@ -12,6 +12,8 @@ SWITCHES = [
     pytest.param("", id="swapcontext"),
     pytest.param("-static", id="static"),
     pytest.param("-DOWN", id="own", marks=pytest.mark.needs("x86_64")),
+    pytest.param("-DINLINE", id="inline-assembly", marks=pytest.mark.needs("x86_64")),
+    pytest.param("-DINLINE -O0", id="inline-assembly-O0", marks=pytest.mark.needs("x86_64")),
     pytest.param("-DBOOST -lboost_context", id="boost", marks=pytest.mark.needs("boost")),
 ]
 CLANG = pytest.mark.needs("tool:clang++")
@@ -56,6 +58,47 @@ def test_a_span_follows_its_fibre_from_thread_to_thread(stat, workload, engine, 
     assert (handle.spans, handle.unclosed, faults_in_each(handle)) == (20, 0, 10)
     assert (parse.spans, parse.unclosed, faults_in_each(parse)) == (25, 0, 3)
     assert_durations_are_the_programs(handle, result.run)
+
+
+@pytest.mark.needs("x86_64")
+def test_a_span_follows_a_switch_in_a_library_without_gates(stat, workload, engine):
+    flags = "-DOWN -shared -fPIC -Dhandle=unused_handle -Dmain=unused_main"
+    library = workload.build("fibres", flags=flags, output="libhop.so")
+    command = workload("fibres", flags=f"-DOWN -DELSEWHERE {library}")
+    gate = stat(engine, f"--in handle {FAULTS}", command)
+    assert (gate.spans, gate.unclosed, faults_in_each(gate)) == (20, 0, 10)
+
+
+def is_mixed(gate):
+    return "another coroutine's stack" in gate.events["page-faults"].get("reason", "")
+
+
+@BOTH
+@pytest.mark.needs("x86_64")
+@pytest.mark.parametrize("rising", [0, 1])
+@pytest.mark.parametrize("names", ["handle", "tail", "inlined", "handle other"])
+def test_a_switch_that_cannot_be_found_is_noticed(stat, workload, engine, names, rising):
+    initials = "".join(name[0] for name in names.split())
+    flags = "".join(f"--in {name} " for name in names.split())
+    command = workload("hidden_fibres", initials, rising=rising)
+    *yielding, computes = stat(engine, f"{flags} --in computes {FAULTS}", command).gates
+    assert all(map(is_mixed, yielding))
+    assert computes.spans == 12 and is_exact(computes) and not is_mixed(computes)
+
+
+@BOTH
+@pytest.mark.guests()
+@pytest.mark.needs("x86_64")
+def test_a_guard_that_switches_unseen_marks_its_gate(stat, workload, engine):
+    gate = stat(engine, f"--in 'handle > computes' {FAULTS}", workload("hidden_fibres", "h"))
+    assert is_mixed(gate)
+
+
+@BOTH
+@pytest.mark.needs("x86_64")
+def test_an_unseen_jump_is_not_taken_for_a_switch(stat, workload, engine):
+    gate = stat(engine, f"--in descend {FAULTS}", workload("hidden_fibres", "jumps"))
+    assert (gate.spans, gate.unclosed, is_mixed(gate)) == (9, 3, False)
 
 
 @pytest.mark.guests()
@@ -183,6 +226,24 @@ def test_a_cxx_coroutine_includes_those_that_it_awaits(stat, workload, engine, c
     request, decode, fetch = stat(engine, gates, awaiting(workload, "request", cc, flags)).gates
     assert (request.spans, request.events["page-faults"].total) == (6, 6 * 12)
     assert (decode.spans, fetch.spans, request.unclosed) == (6, 0, 0)
+
+
+@BOTH
+@pytest.mark.parametrize("cc, flags", [CXX[0], CXX[2], CXX[4]])
+def test_a_coroutine_may_await_one_that_it_creates_indirectly(stat, workload, engine, cc, flags):
+    gate = stat(engine, f"--in dispatch {FAULTS}", awaiting(workload, "dispatch", cc, flags))
+    assert is_exact(gate) and (gate.spans, faults_in_each(gate)) == (6, 1 + 10 + 3)
+
+
+@BOTH
+@pytest.mark.parametrize("name, faults", [("outer", 1 + 2 + 4), ("middle", 2 + 4)])
+def test_a_coroutine_may_await_one_of_another_object(stat, workload, engine, name, faults):
+    """The program's outer() awaits the library's middle(), and that the program's inner()."""
+    flags = "-std=c++20 -shared -fPIC -DLIBRARY"
+    library = workload.build("awaiting_across", flags=flags, output="libmiddle.so")
+    command = workload("awaiting_across", flags=f"-std=c++20 {library}")
+    gate = stat(engine, f"--in {name} {FAULTS}", command)
+    assert is_exact(gate) and (gate.spans, faults_in_each(gate)) == (6, faults)
 
 
 @BOTH

@@ -145,7 +145,7 @@ def test_no_return_address_is_replaced(unharmed, workload):
 @kernel_only
 @x86_64
 def test_a_return_to_generated_code_is_counted_and_marked(unharmed, workload):
-    program = workload("tail_calls", flags="-rdynamic", generated=1)
+    program = workload("tail_calls", flags="-rdynamic", generated=3)
     gate = unharmed("--in relay -e page-faults", program)
     assert (gate.spans, gate.unclosed + gate.missed, is_marked(gate)) == (7, 5 + 3, True)
 

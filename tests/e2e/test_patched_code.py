@@ -40,9 +40,20 @@ def test_a_caller_is_patched_while_other_threads_run_it(unharmed, workload):
 
 
 def test_a_return_to_generated_code_is_missed_and_marked(unharmed, workload):
-    gate = unharmed("--in relay", workload("tail_calls", flags="-rdynamic", generated=1))
+    gate = unharmed("--in relay", workload("tail_calls", flags="-rdynamic", generated=3))
     assert counts(gate) == (7, 5, 3)
     assert "not seen to end" in gate.events["duration_time"].reason
+
+
+@pytest.mark.guests()
+@pytest.mark.engines("kernel")
+@pytest.mark.parametrize("calls", [1, 3])
+def test_a_return_that_cannot_be_probed_marks_only_its_gate(stat, workload, engine, calls):
+    command = workload("tail_calls", flags="-rdynamic", generated=calls)
+    flags = "--in relay --in 'relay > depth' --in look_up --in depth -e page-faults"
+    gates = stat(engine, flags, command).gates
+    assert ["spans_reason" in gate for gate in gates] == [True, True, False, False]
+    assert [counts(gate) for gate in gates[2:]] == [(1, 0, 0)] * 2
 
 
 def test_a_span_that_ends_at_its_callers_return_keeps_its_caller(unharmed, workload):

@@ -5,7 +5,8 @@
 #include "workload.h"
 
 #if __cplusplus >= 202002L
-#include <coroutine>
+#include "cxx_task.h"
+
 #include <pthread.h>
 #include <semaphore.h>
 
@@ -22,55 +23,6 @@ struct Yield : std::suspend_always {
 	void await_suspend(std::coroutine_handle<> handle)
 	{
 		ready[n_ready++ % 1024] = handle;
-	}
-};
-
-/* It starts when it is awaited, and at its end jumps to the coroutine that did that. */
-struct Task {
-	struct promise_type {
-		std::coroutine_handle<> waiter = std::noop_coroutine();
-
-		struct Finish : std::suspend_always {
-			std::coroutine_handle<>
-			await_suspend(std::coroutine_handle<promise_type> handle) noexcept
-			{
-				return handle.promise().waiter;
-			}
-		};
-
-		Task get_return_object()
-		{
-			return { std::coroutine_handle<promise_type>::from_promise(*this) };
-		}
-		std::suspend_always initial_suspend()
-		{
-			return {};
-		}
-		Finish final_suspend() noexcept
-		{
-			return {};
-		}
-		void return_void()
-		{
-		}
-		void unhandled_exception()
-		{
-		}
-	};
-	std::coroutine_handle<promise_type> handle;
-
-	bool await_ready()
-	{
-		return false;
-	}
-	std::coroutine_handle<> await_suspend(std::coroutine_handle<> waiter)
-	{
-		handle.promise().waiter = waiter;
-		return handle;
-	}
-	void await_resume()
-	{
-		handle.destroy();
 	}
 };
 
@@ -160,6 +112,31 @@ COROUTINE Task request(int id)
 	fault(1);
 }
 
+struct Source {
+	virtual Task read() = 0;
+};
+
+struct Disk : Source {
+	Task read() override
+	{
+		fault(1);
+		co_await Yield{};
+		fault(2);
+	}
+};
+
+static Disk disk;
+static Source *volatile source = &disk;
+static Task (*volatile handler)(int) = [](int id) { return fetch(id + 1); };
+
+/* 1 fault of its own, those of a fetch() through a pointer, and 3 in a virtual call. */
+__attribute__((noinline)) Task dispatch(int id)
+{
+	fault(1);
+	co_await handler(id);
+	co_await source->read();
+}
+
 static sem_t handed, finished;
 static std::coroutine_handle<> passenger;
 
@@ -224,6 +201,8 @@ int main(int argc, char **argv)
 		interleave([](int id) { return fetch(id); }, calls, parameter(argv, "dropped", 0));
 	} else if (!strcmp(argv[1], "request")) {
 		interleave([](int id) { return request(id); }, calls, 0);
+	} else if (!strcmp(argv[1], "dispatch")) {
+		interleave(dispatch, calls, 0);
 	} else if (!strcmp(argv[1], "serve")) {
 		for (int i = 0; i < calls; i++)
 			serve(i % 3);

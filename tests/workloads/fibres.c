@@ -6,7 +6,9 @@
  *
  * With `stuck`, so many more fibres never come back from their first yield. With `stall`, the
  * scheduler sleeps so many microseconds more in every 50th round.
- * They switch by swapcontext(), or with -DBOOST by Boost.Context, or with -DOWN by hand.
+ * They switch by swapcontext(), or with -DBOOST by Boost.Context, or with -DOWN by hand. With
+ * -DELSEWHERE too, that switch is left to a library, which can be this file again. -DINLINE has one
+ * in inline assembly.
  */
 #include "workload.h"
 
@@ -60,11 +62,13 @@ static void make(struct context *context, char *stack)
 }
 #elif defined(OWN)
 void hop(void **save_in, void *to);
+#ifndef ELSEWHERE
 __asm__(".text; .globl hop; .type hop, @function; hop:\n"
 	"push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
 	"mov %rsp, (%rdi); mov %rsi, %rsp\n"
 	"pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; ret\n"
 	".size hop, . - hop");
+#endif
 
 static inline void swap(struct context *from, struct context *to)
 {
@@ -77,6 +81,28 @@ static void make(struct context *context, char *stack)
 
 	top[-2] = run_fibre;
 	context->saved = top - 8;
+}
+#elif defined(INLINE)
+static inline __attribute__((always_inline)) void swap(struct context *from, struct context *to)
+{
+	void **save_in = &from->saved, **load_from = &to->saved;
+
+	__asm__ volatile("lea -128(%%rsp), %%rsp; push %%rbp; lea 1f(%%rip), %%rax; push %%rax\n"
+			 "mov %%rsp, (%0); mov (%1), %%rsp\n"
+			 "pop %%rax; jmp *%%rax\n"
+			 "1: pop %%rbp; lea 128(%%rsp), %%rsp"
+			 : "+D"(save_in), "+S"(load_from)
+			 :
+			 : "rax", "rbx", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13",
+			   "r14", "r15", "memory", "cc");
+}
+
+static void make(struct context *context, char *stack)
+{
+	void (**top)(void) = (void (**)(void))(stack + STACK_BYTES);
+
+	top[-2] = run_fibre;
+	context->saved = top - 2;
 }
 #else
 static inline void swap(struct context *from, struct context *to)
@@ -92,7 +118,7 @@ static void make(struct context *context, char *stack)
 }
 #endif
 
-static void yield(long self)
+static inline __attribute__((always_inline)) void yield(long self)
 {
 	swap(&fibres[self].own, &fibres[self].scheduler);
 	BARRIER();

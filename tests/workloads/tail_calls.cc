@@ -73,13 +73,13 @@ static void relay_in_threads(void)
 }
 
 /* As a JIT's code would: push %rax; call *%rdx; pop %rcx; ret. */
-static void relay_from_generated_code(void)
+static void relay_from_generated_code(long calls)
 {
 	void *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC,
 			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	memcpy(code, "\x50\xff\xd2\x59\xc3", 6);
-	for (long i = 0; i < 3; i++)
+	for (long i = 0; i < calls; i++)
 		REQUIRE(((long (*)(long (*)(long), long, decltype(relay)))code)(same, i, relay) ==
 			i);
 }
@@ -91,7 +91,7 @@ int main(int argc, char **argv)
 	if (parameter(argv, "threads", 0))
 		relay_in_threads();
 	if (parameter(argv, "generated", 0))
-		relay_from_generated_code();
+		relay_from_generated_code(parameter(argv, "generated", 0));
 	relay(names_its_caller, 0);
 	for (long i = 0; i < 10; i++) {
 		try {

@@ -7,6 +7,7 @@
 #include "engine/inline/meters.h"
 #include "engine/inline/soft_results.h"
 #include "engine/inline/ticker.h"
+#include "plan/yielding.h"
 #include "pmu/soft.h"
 #include "symbols/function.h"
 
@@ -473,6 +474,8 @@ void gp_collector_snapshot(struct gp_collector *collector, struct gp_tally *tall
 	for (unsigned i = 0; i < collector->parts.plan->gates->len; i++) {
 		const char *refusal = refusal_of(collector, i);
 
+		if (GP_PEEK(arena->gates[i].saw_other_stack))
+			tally->saw_other_stack |= gp_gate_can_show_stack(collector->parts.plan, i);
 		if (((const struct gp_gate *)collector->parts.plan->gates->pdata[i])->guard >= 0)
 			continue;
 		gp_tally_row(tally, i, NULL)->missed += GP_PEEK(arena->gates[i].missed);

@@ -422,9 +422,10 @@ enum gp_trouble {
 struct gp_shared_gate {
 	struct gp_selection_state selected;
 	uint64_t numbered, overlapped;
-	uint64_t missed;   /* by threads that have no cells to say so in */
-	bool parking_full; /* a span was missed, as there was no room to park it */
-	bool lost_returns; /* a span had to be given up, as its return address got no probe */
+	uint64_t missed;      /* by threads that have no cells to say so in */
+	bool parking_full;    /* a span was missed, as there was no room to park it */
+	bool lost_returns;    /* a span had to be given up, as its return address got no probe */
+	bool saw_other_stack; /* see gate/other_stack.h */
 } __attribute__((aligned(64)));
 
 /* What the agent has added to the whole run. */

@@ -2,6 +2,7 @@
 
 #include "base/bucket.h"
 #include "engine/kernel/bpf/idle.h"
+#include "plan/yielding.h"
 
 #include <bpf/bpf.h>
 
@@ -318,6 +319,8 @@ static void add_gates(const struct kernel_counts *source, GHashTable *all, struc
 		const struct gate *gate = kernel_gate(source->programs, i);
 		struct gp_tally_row *row;
 
+		if (gate->saw_other_stack)
+			tally->saw_other_stack |= gp_gate_can_show_stack(source->programs->plan, i);
 		if (gate->kind != GATE_MEASURED)
 			continue;
 		row = gp_tally_row(tally, i, NULL);
@@ -405,16 +408,47 @@ static bool needs_code(const struct gp_plan *plan, unsigned index)
 	return plan->probes_code;
 }
 
+/* By gate: whether its own call, or one that guards or switches it, was not seen to return. */
+static bool *find_lost_returns(const struct kernel_counts *source)
+{
+	const struct kernel_programs *programs = source->programs;
+	bool *lost = g_new0(bool, source->gates + 1);
+	uint64_t guards = 0;
+
+	/* Trackers fill the table from its end. */
+	for (uint32_t i = programs->gates.capacity;
+	     i-- && kernel_gate(programs, i)->kind == GATE_TRACKER;)
+		if (kernel_gate(programs, i)->lost_returns)
+			lost[MIN(kernel_gate(programs, i)->then_gate, source->gates)] = true;
+	for (uint32_t i = 0; i < source->gates; i++) {
+		lost[i] |= kernel_gate(programs, i)->lost_returns;
+		guards |= lost[i] ? kernel_gate(programs, i)->guard_bit : 0;
+	}
+	for (uint32_t i = 0; i < source->gates; i++)
+		lost[i] |=
+			!!((kernel_gate(programs, i)->needs | kernel_gate(programs, i)->paused_by) &
+			   guards);
+	return lost;
+}
+
 /* Where code ran unprobed, a gate's counts are a lower bound, and none at all is no zero. */
 static void mark_gates(const struct kernel_counts *source, struct gp_tally *tally)
 {
-	if (!source->missed_code && !lost_first_thread(source) &&
-	    !source->programs->board->lost_messages && !source->programs->board->timeouts)
-		return;
+	bool missed_code = source->missed_code || lost_first_thread(source) ||
+			   source->programs->board->lost_messages ||
+			   source->programs->board->timeouts;
+	g_autofree bool *lost_returns = find_lost_returns(source);
+
 	for (unsigned i = 0; i < tally->rows->len; i++) {
 		struct gp_tally_row *row = g_ptr_array_index(tally->rows, i);
 
-		if (row->gate == GP_WHOLE || !needs_code(source->programs->plan, row->gate))
+		if (row->gate == GP_WHOLE)
+			continue;
+		if (row->gate < source->gates && lost_returns[row->gate])
+			gp_tally_note(tally, row->gate,
+				      "some tail calls return to code that cannot be probed; their "
+				      "spans are missed or unclosed");
+		else if (!missed_code || !needs_code(source->programs->plan, row->gate))
 			continue;
 		row->mark = GP_SPANS_UNSEEN;
 		for (unsigned j = 0; j < source->programs->plan->events->len; j++) {

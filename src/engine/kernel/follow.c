@@ -357,6 +357,14 @@ static void serve_exec(struct kernel_follower *follower, pid_t pid, const char *
 		mark_failure(follower, kernel_expect_exec(follower->processes, pid, program));
 }
 
+static void mark_lost_returns(struct kernel_follower *follower, const struct tail_gates *left)
+{
+	for (unsigned i = 0; i < MIN(left->count, MAX_TAIL_GATES); i++)
+		kernel_gate(follower->programs, left->gates[i])->lost_returns = true;
+	if (left->count > MAX_TAIL_GATES)
+		mark(follower, "a tail call of many gates returns to code that cannot be probed");
+}
+
 void kernel_serve_hold(struct kernel_follower *follower, struct hold_job *job)
 {
 	const struct hold_request *request = &job->request;
@@ -372,8 +380,7 @@ void kernel_serve_hold(struct kernel_follower *follower, struct hold_job *job)
 	if (request->hold == HOLD_TAIL) {
 		if (!follower->debugged_ns &&
 		    !kernel_follow_tail_call(follower->processes, pid, request->address))
-			mark(follower, "some tail calls return to code that cannot be probed; "
-				       "their spans are missed or unclosed");
+			mark_lost_returns(follower, &request->tail_gates);
 	} else if (request->hold == HOLD_EXEC) {
 		serve_exec(follower, pid, request->path);
 	} else if (request->hold == HOLD_EXIT) {

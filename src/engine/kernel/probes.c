@@ -299,6 +299,11 @@ static struct gp_error *add_hold(struct survey *survey, const struct spot *spot,
 	};
 	int id;
 
+	if (hold == HOLD_TAIL && spot->draft) {
+		GP_TRY(kernel_commit(survey->probes->tables, spot->draft));
+		site.first_action = spot->draft->site.first_action;
+		site.actions = spot->draft->site.actions;
+	}
 	memcpy(call.arguments, point->arguments, sizeof(call.arguments));
 	site.operands = kernel_operands(survey->probes->tables, &call);
 	GP_TRY(kernel_add_site(survey->probes->tables, site, &id));

@@ -128,9 +128,9 @@ static void add_if_wanted(void *context, uint64_t address, const uint8_t *at, si
 
 GArray *gp_find_system_calls(struct gp_object *object, const long *numbers)
 {
-	static const uint8_t syscall[] = { 0x0f, 0x05 };
+	static const struct gp_code_pattern syscall = { { 0x0f, 0x05 }, { 0xff, 0xff } };
 	struct search search = { object, numbers, GP_ARRAY_OF(struct gp_system_call) };
 
-	gp_search_code(object, syscall, add_if_wanted, &search);
+	gp_search_code(object, &syscall, add_if_wanted, &search);
 	return search.calls;
 }

@@ -2,6 +2,7 @@
  * When spans open and close. Stack pointers tell a recursive call from a new one, and a return
  * from the end of a frame that was abandoned.
  */
+#include "other_stack.h"
 #include "routine.h"
 
 #define FIRST_SPANS 16U
@@ -106,6 +107,7 @@ HOT void close_span(struct thread *thread, struct span *span, const struct hit *
 	const struct gp_agent_gate *gate = span->gate;
 	bool measured = span->state == MEASURED;
 
+	gp_watch_span_end(&thread->watch, gate->span_index);
 	if (UNLIKELY(span->turn.call)) {
 		turn_end(thread, span, outcome);
 		return;
@@ -137,6 +139,18 @@ end_span(struct thread *thread, struct span *span, const struct hit *hit, enum g
 	close_span(thread, span, hit, outcome);
 }
 
+/* Another call has shown that this one was left, unless it waits on another stack. */
+static __attribute__((noinline)) void lose_span(struct thread *thread, struct span *span,
+						const struct hit *hit)
+{
+	bool is_plain_call = span->opener == BY_CALL && !span->turn.kind;
+
+	end_span(thread, span, hit, GP_SPAN_LOST);
+	if (is_plain_call)
+		gp_watch_call(&thread->watch.gone, span->gate->span_index, span->frame,
+			      span->return_address);
+}
+
 /* In a signal handler that interrupted the agent, the gate may be open underneath. */
 static __attribute__((noinline)) bool open_underneath(const struct thread *thread,
 						      const struct gp_agent_gate *gate)
@@ -158,8 +172,10 @@ HOT void open_span(struct thread *thread, struct span *span, const struct gp_act
 
 	thread->stretch.next_kind = &span->after_passing;
 	if (UNLIKELY(gate->needs || thread->outer) &&
-	    ((open_guards(thread) & gate->needs) != gate->needs || open_underneath(thread, gate)))
+	    ((open_guards(thread) & gate->needs) != gate->needs || open_underneath(thread, gate))) {
+		gp_watch_pass(&thread->watch, span->frame);
 		return;
+	}
 	measured = !gate->guard && !gate->then && LOAD(control->enabled) &&
 		   account_opening(thread, span, action, hit);
 	if (LIKELY(measured))
@@ -204,11 +220,14 @@ void span_enter(struct thread *thread, const struct gp_action *action, const str
 
 		if (reentry == GP_REENTRY_SAME_CALL ||
 		    (reentry == GP_REENTRY_RECURSION && is_intact(span, frame))) {
+			if (reentry == GP_REENTRY_RECURSION)
+				notice_recursion(thread, span, frame, return_address);
 			thread->stretch.next_kind = &span->after_passing;
 			return;
 		}
-		end_span(thread, span, hit, GP_SPAN_LOST);
+		lose_span(thread, span, hit);
 	}
+	notice_entry(thread, frame);
 	span->opener = BY_CALL;
 	span->frame = frame;
 	span->return_address = return_address;
@@ -242,11 +261,14 @@ void span_begin(struct thread *thread, const struct gp_action *action, const str
 		return;
 	if (span->state != CLOSED) {
 		span->depth += !frame;
+		if (frame && gp_frame_is_deeper(thread->task->signal_stack, frame, span->frame))
+			notice_recursion(thread, span, frame, 0);
 		if (!frame || gp_judge_reentry(thread->task->signal_stack, span->frame, frame,
 					       true) != GP_REENTRY_NEW_CALL)
 			return;
 		end_span(thread, span, hit, GP_SPAN_LOST);
 	}
+	gp_watch_pass(&thread->watch, frame);
 	span->opener = frame ? BY_RANGE : BY_MARKER;
 	span->frame = frame ? frame : hit_frame(hit);
 	span->return_address = caller_at(action, hit);
@@ -259,6 +281,7 @@ void span_end(struct thread *thread, const struct gp_action *action, const struc
 	struct span *span = existing_span(thread, in_control(action->gate));
 	uint64_t frame = frame_at(action, hit);
 
+	notice_return(thread, frame, 0);
 	if (!span || span->state == CLOSED)
 		return;
 	if (span->opener == BY_MARKER || !frame) {
@@ -312,8 +335,12 @@ static void sweep(struct thread *thread, uint64_t sp, enum gp_outcome outcome)
 {
 	for (struct span *span = thread->open, *next; span; span = next) {
 		next = span->next;
-		if (span->opener != BY_SWITCH &&
-		    gp_frame_is_unwound(thread->task->signal_stack, span->frame - 8, sp))
+		if (span->opener == BY_SWITCH ||
+		    !gp_frame_is_unwound(thread->task->signal_stack, span->frame - 8, sp))
+			continue;
+		if (outcome == GP_SPAN_LOST)
+			lose_span(thread, span, NULL);
+		else
 			end_span(thread, span, NULL, outcome);
 	}
 }
@@ -343,6 +370,7 @@ void spans_return(struct thread *thread, const struct hit *hit, uint64_t frame,
 	struct span *span = thread->open;
 
 	thread->stretch.next_kind = &thread->idle_kind;
+	notice_return(thread, frame, return_address);
 	if (LIKELY(span && span->frame == frame && span->return_address == return_address &&
 		   span->opener == BY_CALL))
 		close_span(thread, span, hit, GP_SPAN_CLOSED);
@@ -393,6 +421,7 @@ void spans_cut_all(struct thread *thread, bool now)
 
 void spans_drop(struct thread *thread, enum gp_dropping dropping)
 {
+	gp_watch_forget(&thread->watch);
 	for (struct span **link = &thread->open; *link;) {
 		struct span *span = *link;
 
@@ -453,6 +482,7 @@ static void tell_of_move(struct thread *thread, struct span *span, enum gp_outco
 void span_leave_thread(struct thread *thread, struct span *span)
 {
 	tell_of_move(thread, span, GP_SPAN_SUSPENDED);
+	gp_watch_forget(&thread->watch);
 	thread->measuring -= span->state == MEASURED;
 	thread->guards &= ~span->gate->guard;
 	unlink_span(thread, span);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "counters.h"
+#include "gate/other_stack.h"
 #include "task.h"
 
 #pragma GCC visibility push(hidden)
@@ -199,6 +200,7 @@ struct thread {
 	struct parked *spare_parked;
 	unsigned n_spare_parked;
 	uint64_t suspended_guards; /* futures whose last poll here left them pending */
+	struct gp_stack_watch watch;
 };
 
 extern uint64_t main_stack; /* an address near its top */

@@ -57,6 +57,7 @@ VERIFIED_ONCE int park(struct thread *thread, __u32 gate_id)
 		thread->hit.parked.owner = new_owner();
 	tell_of_move(thread, span, gate_id, GP_SPAN_SUSPENDED);
 	unlist(thread, span);
+	gp_watch_forget(&thread->watch);
 	thread->guards &= ~gate->guard_bit;
 	span->left_paused = span->paused;
 	if (span->state == SPAN_MEASURED && !span->paused)

@@ -11,7 +11,6 @@
  */
 #pragma once
 
-#include "gate/frame.h"
 #include "gates.h"
 
 #define ADDRESS_BITS ((1ull << 48) - 1) /* arm64 signs return addresses above these */
@@ -46,14 +45,6 @@ INLINE bool frame_is_intact(const struct span *span)
 	       is_goroutine(span) || is_return_address_of(span, read_user_word(span->frame));
 }
 
-INLINE struct gp_signal_stack signal_stack(void)
-{
-	struct task_struct *task = current;
-
-	return (struct gp_signal_stack){ BPF_CORE_READ(task, sas_ss_sp),
-					 BPF_CORE_READ(task, sas_ss_size) };
-}
-
 /* Whether a hit at the start of an open span's code is part of that span. */
 VERIFIED_ONCE int continues(struct hit *hit, struct span *span, int rejoined)
 {
@@ -86,6 +77,50 @@ VERIFIED_ONCE int end_span(struct thread *thread, __u32 gate_id, int outcome)
 	return next;
 }
 
+/* Another call has shown that this one was left, unless it waits on another stack. */
+INLINE void notice_loss(struct thread *thread, struct span *span, __u32 gate_id)
+{
+	if (span->verb != VERB_ENTER || span->turn)
+		return;
+	gp_watch_span_end(&thread->watch, gate_id);
+	gp_watch_call(&thread->watch.gone, gate_id, span->frame, span->return_address);
+}
+
+/* Returns the next on the thread's list, or with `hit.passed` set NO_GATE. */
+VERIFIED_ONCE int find_span_in_frame(struct thread *thread, __u32 gate_id)
+{
+	struct span *span = thread ? span_of(thread, gate_id) : NULL;
+
+	if (!span)
+		return NO_GATE;
+	thread->hit.passed = follows_stack(span) && span->frame == thread->hit.frame;
+	return thread->hit.passed ? NO_GATE : span->below;
+}
+
+/* A call returns from the hit's frame, or with no address a range ends: see gate/other_stack.h. */
+VERIFIED_ONCE int notice_return(struct thread *thread, __u64 return_address)
+{
+	struct gp_watched_call *call;
+	struct gate *gate;
+	__u32 next;
+
+	if (!thread)
+		return 0;
+	call = gp_watch_return(&thread->watch, thread->hit.frame, return_address);
+	if (!call)
+		return 0;
+	gate = element(gates, call->gate);
+	next = gp_is_watched(&thread->watch.overtaken, thread->hit.frame, return_address)
+		       ? NO_GATE
+		       : thread->top;
+	thread->hit.passed = false;
+	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
+		next = find_span_in_frame(thread, next);
+	if (gate && !thread->hit.passed)
+		gate->saw_other_stack = true;
+	return 0;
+}
+
 /* Does an action that starts a span, or goes deeper into one. */
 INLINE int enter(struct thread *thread, struct action *action)
 {
@@ -98,11 +133,20 @@ INLINE int enter(struct thread *thread, struct action *action)
 			return span->depth += thread->hit.trap != TRAP_KPROBE_HIJACK ||
 					      thread->hit.return_address == board.kernel_trampoline;
 		if (action->verb != VERB_CALL &&
-		    continues(&thread->hit, span, action->rejoined || action->verb == VERB_BEGIN))
+		    continues(&thread->hit, span, action->rejoined || action->verb == VERB_BEGIN)) {
+			if (thread->hit.frame != span->frame)
+				gp_watch_recursion(&thread->watch, key.gate, thread->hit.frame,
+						   action->verb == VERB_ENTER
+							   ? thread->hit.return_address
+							   : 0);
 			return 0;
+		}
+		notice_loss(thread, span, key.gate);
 		end_span(thread, key.gate, GP_SPAN_LOST);
 		span = find_or_add(&spans, &key);
 	}
+	if (action->verb == VERB_BEGIN)
+		gp_watch_pass(&thread->watch, thread->hit.frame);
 	/* The kernel has only so many return probes in flight, and this call got none. */
 	if (span && (!shape.hooks || thread->hit.trap != TRAP_KPROBE_HIJACK ||
 		     thread->hit.return_address == board.kernel_trampoline)) {
@@ -121,6 +165,8 @@ INLINE void leave(struct thread *thread, struct action *action)
 {
 	struct span *span = span_of(thread, action->gate);
 
+	if (action->verb == VERB_END)
+		notice_return(thread, 0);
 	if (!span || !span->listed)
 		return;
 	if (action->verb == VERB_POP) {
@@ -196,6 +242,8 @@ VERIFIED_ONCE int sweep_span(struct thread *thread, __u32 gate_id, int sweep)
 		if (!is_unwound(span->frame, frame, false))
 			return span->below;
 		unseen = sweep == SWEEP_RETURNED;
+		if (unseen)
+			notice_loss(thread, span, gate_id);
 	} else {
 		unseen = (span->frame < frame && !gp_on_signal_stack(signal_stack(), frame)) ||
 			 (is_goroutine(span) && !shape.coroutines);
@@ -229,12 +277,15 @@ INLINE void drop_stale_spans(struct thread *thread)
 
 	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
 		next = drop_span(thread, next);
+	gp_watch_forget(&thread->watch);
 }
 
 INLINE void return_from_frame(struct thread *thread, bool any_address)
 {
 	__u32 next = thread->top;
 
+	if (thread->watch.nested.frame | thread->watch.gone.frame | thread->watch.overtaken.frame)
+		notice_return(thread, any_address ? thread->hit.ip : thread->hit.return_address);
 	thread->hit.passed = false;
 	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
 		next = return_from(thread, next, any_address);

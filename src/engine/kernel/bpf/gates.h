@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "gate/frame.h"
 #include "parking.h"
 
 INLINE struct span *span_of(struct thread *thread, __u32 gate)
@@ -72,6 +73,25 @@ INLINE void take_frame(struct thread *thread, struct span *span, int verb)
 	span->depth = 1;
 }
 
+INLINE struct gp_signal_stack signal_stack(void)
+{
+	struct task_struct *task = current;
+
+	return (struct gp_signal_stack){ BPF_CORE_READ(task, sas_ss_sp),
+					 BPF_CORE_READ(task, sas_ss_size) };
+}
+
+/* `later` opens at a higher frame than the thread's latest span: see gate/other_stack.h. */
+VERIFIED_ONCE int notice_overtaking(struct thread *thread, struct span *latest, struct span *later)
+{
+	if (thread && latest && later && latest->verb == VERB_ENTER && later->verb == VERB_ENTER &&
+	    !later->turn && (__s64)later->frame > 0 &&
+	    gp_frame_is_deeper(signal_stack(), latest->frame, later->frame))
+		gp_watch_call(&thread->watch.overtaken, thread->top, latest->frame,
+			      latest->return_address);
+	return 0;
+}
+
 INLINE void enlist(struct thread *thread, struct span *span, __u32 gate_id)
 {
 	span->above = NO_GATE;
@@ -81,6 +101,8 @@ INLINE void enlist(struct thread *thread, struct span *span, __u32 gate_id)
 
 		if (below)
 			below->above = gate_id;
+		if (below && below->frame < span->frame)
+			notice_overtaking(thread, below, span);
 	}
 	span->listed = true;
 	fence();
@@ -93,8 +115,12 @@ HOT int open_span(struct thread *thread, struct span *span, __u32 gate_id, int v
 	struct gate *gate = element(gates, gate_id);
 	struct span_key key = { .gate = gate_id };
 
-	if (!thread || !span || !gate || !guards_allow(thread, gate))
+	if (!thread || !span || !gate)
 		return 0;
+	if (!guards_allow(thread, gate)) {
+		gp_watch_pass(&thread->watch, thread->hit.frame);
+		return 0;
+	}
 	key.owner = thread->key;
 	take_frame(thread, span, verb);
 	enlist(thread, span, gate_id);
@@ -153,6 +179,7 @@ INLINE void close_span(struct thread *thread, struct span *span, __u32 gate_id, 
 	struct gate *gate = element(gates, gate_id);
 
 	unlist(thread, span);
+	gp_watch_span_end(&thread->watch, gate_id);
 	if (!gate)
 		return;
 	if (shape.coroutines && span->call)

@@ -32,6 +32,7 @@ struct spin {
 struct reason {
 	__u64 address, size, source;
 	__u32 hold;
+	const struct tail_gates *tail_gates; /* of a HOLD_TAIL */
 };
 
 INLINE bool tracer_is_stopped(void)
@@ -83,6 +84,9 @@ INLINE void wait_for_gateprof(__u32 pid, __u32 tid, const struct reason *reason,
 	if (reason->hold == HOLD_EXEC)
 		bpf_probe_read_user_str(request->path, sizeof(request->path),
 					(void *)reason->address);
+	if (reason->hold == HOLD_TAIL)
+		bpf_probe_read_kernel(&request->tail_gates, sizeof(request->tail_gates),
+				      reason->tail_gates);
 	bpf_ringbuf_submit(request, BPF_RB_FORCE_WAKEUP);
 	bpf_loop(HOLD_SPINS, spin_once, &spin, 0);
 	if (spin.released)
@@ -119,6 +123,25 @@ VERIFIED_ONCE int note_hold(struct thread *thread, __u32 gate_id)
 	return span->below;
 }
 
+/* If the place that it returns to has yet to be asked about, gateprof marks the gate, or not. */
+INLINE void note_tail_gate(struct thread *thread, struct gate *gate, __u32 gate_id, bool is_refused)
+{
+	thread->tail_gates.gates[thread->tail_gates.count++ % MAX_TAIL_GATES] = gate_id;
+	if (is_refused)
+		gate->lost_returns = true;
+}
+
+/* A function that is a lone jump may open its span only after the hold. */
+VERIFIED_ONCE int note_tail_opening(struct thread *thread, __u32 index, int is_refused)
+{
+	struct action *action = element(actions, index);
+	struct gate *gate = action ? element(gates, action->gate) : NULL;
+
+	if (thread && gate && action->verb == VERB_ENTER)
+		note_tail_gate(thread, gate, action->gate, is_refused);
+	return 0;
+}
+
 /* Finds whether a tail call from `frame` leaves an open span, and with `drop` gives those up. */
 VERIFIED_ONCE int meet_tail_call(struct thread *thread, __u32 gate_id, __u64 frame, int drop)
 {
@@ -131,6 +154,7 @@ VERIFIED_ONCE int meet_tail_call(struct thread *thread, __u32 gate_id, __u64 fra
 		bool hides_call = span->tail_called;
 
 		thread->hit.passed = true;
+		note_tail_gate(thread, gate, gate_id, drop);
 		/* A span that will never end must not take the next call for its own. */
 		span->tail_called = !drop;
 		if (drop && span->state == SPAN_MEASURED) {
@@ -227,13 +251,13 @@ INLINE bool may_change_code(__u64 ctx, const struct site *site, struct reason *r
 
 /* A tail call that no probe follows is caught where it returns to, which is probed at first sight.
  */
-INLINE bool needs_resume(struct thread *thread, const __u64 *regs, bool opens_here,
+INLINE bool needs_resume(struct thread *thread, const __u64 *regs, const struct site *site,
 			 struct reason *reason)
 {
 	struct resume_key key = { .pid = thread->pid };
 	__u64 frame = regs[REG_SP];
 	__u32 *known;
-	bool leaves;
+	bool leaves, is_refused;
 
 #if PUSHED_BY_CALL
 	key.address = read_user_word(frame);
@@ -241,9 +265,14 @@ INLINE bool needs_resume(struct thread *thread, const __u64 *regs, bool opens_he
 	key.address = regs[REG_LINK] & ADDRESS_BITS;
 #endif
 	known = bpf_map_lookup_elem(&resumes, &key);
-	leaves = leaves_span(thread, frame, known && *known == RESUME_REFUSED);
+	is_refused = known && *known == RESUME_REFUSED;
+	thread->tail_gates.count = 0;
+	leaves = leaves_span(thread, frame, is_refused);
+	EACH_ACTION(index, site)
+		note_tail_opening(thread, index, is_refused);
 	reason->address = key.address;
-	return !known && (opens_here || leaves);
+	reason->tail_gates = &thread->tail_gates;
+	return !known && (site->shared || leaves);
 }
 
 INLINE bool must_wait(struct thread *thread, const __u64 *regs, const struct site *site,
@@ -252,7 +281,7 @@ INLINE bool must_wait(struct thread *thread, const __u64 *regs, const struct sit
 	struct probed_code *code;
 
 	if (reason->hold == HOLD_TAIL)
-		return needs_resume(thread, regs, site->shared, reason);
+		return needs_resume(thread, regs, site, reason);
 	if (reason->hold == HOLD_LOAD)
 		return code_changed();
 	if (reason->hold == HOLD_CLONE)

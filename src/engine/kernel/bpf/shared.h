@@ -5,6 +5,7 @@
 
 #include "gate/coroutine.h"
 #include "gate/operand.h"
+#include "gate/other_stack.h"
 #include "gate/rules.h"
 
 /*
@@ -139,10 +140,12 @@ struct gate {
 	struct gp_selection_state selected;
 	__u64 missed, rejected, undelivered;
 	__u64 overlapped;
-	__u64 cold;	/* spans that opened long after their thread's last hit */
-	__u64 lost;	/* unclosed spans whose cut no probe saw */
-	__u64 unparked; /* spans that were missed for want of room to park them */
-	__u64 held;	/* times that an open span waited for gateprof */
+	__u64 cold;	      /* spans that opened long after their thread's last hit */
+	__u64 lost;	      /* unclosed spans whose cut no probe saw */
+	__u64 unparked;	      /* spans that were missed for want of room to park them */
+	__u64 held;	      /* times that an open span waited for gateprof */
+	__u8 lost_returns;    /* a tail call of its own returns to code that got no probe */
+	__u8 saw_other_stack; /* see gate/other_stack.h */
 };
 
 enum verb {
@@ -313,6 +316,12 @@ enum {
 	THREAD_SPARE,
 	THREAD_VECTORS
 };
+/* The gates whose spans a tail call leaves. `count` may be more than there is room for. */
+#define MAX_TAIL_GATES 32
+struct tail_gates {
+	__u32 count, gates[MAX_TAIL_GATES];
+};
+
 struct thread {
 	__u64 guards;
 	__u64 suspended_guards; /* futures whose last poll here left them pending */
@@ -334,6 +343,8 @@ struct thread {
 	__u64 entered_ns; /* with keys: when this hit's program began, if it is a uprobe's; else 0
 			   */
 	__u64 preempted_since_ns, preempted_at, preempted_ns; /* see preemption.h */
+	struct gp_stack_watch watch;
+	struct tail_gates tail_gates;
 	struct hit hit;
 	struct caller returned_to; /* of the tracker that closed last */
 	struct entry entry;	   /* too big for what is left of the stack */
@@ -467,6 +478,7 @@ struct hold_request {
 	__u64 address, size;
 	__u64 source; /* where the memory of HOLD_MOVE comes from */
 	char path[HOLD_PATH_BYTES];
+	struct tail_gates tail_gates; /* of a HOLD_TAIL */
 };
 
 /* Shared by every CPU, and with user space. */
