@@ -71,3 +71,27 @@ size_t strlen(const char *s)
 		length++;
 	return length;
 }
+
+char *strchrnul(const char *s, int c)
+{
+	while (*s && *(const volatile char *)s != (char)c)
+		s++;
+	return (char *)s;
+}
+
+char *strrchr(const char *s, int c)
+{
+	for (size_t at = strlen(s) + 1; at--;)
+		if (((const volatile char *)s)[at] == (char)c)
+			return (char *)s + at;
+	return NULL;
+}
+
+size_t strcspn(const char *s, const char *reject)
+{
+	size_t length = 0;
+
+	while (s[length] && !*strchrnul(reject, s[length]))
+		length++;
+	return length;
+}
