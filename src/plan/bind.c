@@ -315,6 +315,7 @@ const GArray *gp_plan_bind(struct gp_plan *plan, struct gp_object *object, unsig
 						     NULL, object },
 				    flags, bound->all);
 	gp_plan_bind_awaited(plan, object, bound);
+	gp_plan_learn_late_fibres(plan, object);
 	list = GP_ARRAY_OF(struct gp_binding);
 	GP_EACH(struct gp_binding, binding, bound->all)
 		if (!((const struct gp_gate *)plan->gates->pdata[binding->gate])->removed)

@@ -51,6 +51,8 @@ struct gp_binder {
 	struct gp_programs *programs;
 	unsigned n_guards;
 	bool yielding_is_settled;
+	bool has_late_fibres;	/* in an object that came once it was settled that spans follow none
+				 */
 	uint32_t common_events; /* those of a gate that no gate= names */
 	unsigned generation;	/* counts the changes of gp_plan_update() */
 	GPtrArray *earlier_specs;
@@ -98,6 +100,8 @@ struct gp_error *gp_plan_add_keyed(struct gp_plan *plan, const struct gp_gate_sp
 /* Has spans follow the gate's calls, as `match` has them, if they can be suspended; or marks it. */
 void gp_gate_learn_yielding(struct gp_plan *plan, struct gp_gate *gate, struct gp_object *object,
 			    const struct gp_match *match);
+/* To be told of each object that the target loads. */
+void gp_plan_learn_late_fibres(struct gp_plan *plan, struct gp_object *object);
 /* awaiting.c: remembers a binding if its coroutine may await those of other objects. */
 void gp_plan_learn_awaiter(struct gp_plan *plan, struct gp_object *object,
 			   const struct gp_binding *binding);

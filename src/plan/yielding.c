@@ -149,15 +149,17 @@ static bool has_own_switches(struct gp_object *object)
 }
 
 /* libcrypto has fibres that few programs use, and nearly every server loads it. */
+static bool has_fibres(struct gp_object *object)
+{
+	return !strstr(gp_object_path(object), "libcrypto.so") &&
+	       (runtime_of(object)->has_fibres || has_own_switches(object));
+}
+
 static bool target_has_fibres(const struct gp_plan *plan)
 {
-	for (unsigned i = 0; plan->known_objects && i < plan->known_objects->len; i++) {
-		struct gp_object *object = plan->known_objects->pdata[i];
-
-		if (!strstr(gp_object_path(object), "libcrypto.so") &&
-		    (runtime_of(object)->has_fibres || has_own_switches(object)))
+	for (unsigned i = 0; plan->known_objects && i < plan->known_objects->len; i++)
+		if (has_fibres(plan->known_objects->pdata[i]))
 			return true;
-	}
 	return false;
 }
 
@@ -262,6 +264,21 @@ void gp_plan_settle_yielding(struct gp_plan *plan)
 	plan->binder->yielding_is_settled = true;
 }
 
+/* Another program, and most of what a whole machine loads, has nothing to do with the gates. */
+void gp_plan_learn_late_fibres(struct gp_plan *plan, struct gp_object *object)
+{
+	bool any_may_switch = false;
+
+	if (!plan->binder->yielding_is_settled || plan->follows_coroutines ||
+	    !plan->known_objects || g_ptr_array_find(plan->known_objects, object, NULL) ||
+	    gp_object_is_program(object))
+		return;
+	for (unsigned i = 0; i < plan->gates->len; i++)
+		any_may_switch |= ((const struct gp_gate *)plan->gates->pdata[i])->may_switch_stack;
+	plan->binder->has_late_fibres |= any_may_switch && !plan->target.machine &&
+					 !runtime_of(object)->has_sanitizer && has_fibres(object);
+}
+
 GArray *gp_plan_stack_switches(const struct gp_plan *plan, struct gp_object *object, bool has_gates)
 {
 	/* A Go program's goroutines run only its own code, and that of its plugins. */
@@ -293,7 +310,7 @@ static bool depends_on_stack(const struct gp_plan *plan, const struct gp_gate *g
 const char *gp_yielding_mark(const struct gp_plan *plan, const struct gp_gate *gate,
 			     bool any_unclosed, bool saw_other_stack)
 {
-	if (saw_other_stack && depends_on_stack(plan, gate))
+	if ((saw_other_stack || plan->binder->has_late_fibres) && depends_on_stack(plan, gate))
 		return FIBRE_MARK;
 	/* Breakpoints follow only threads. */
 	if (gate->yielding == GP_YIELDS_FOLLOWED)

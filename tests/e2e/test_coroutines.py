@@ -96,6 +96,16 @@ def test_a_guard_that_switches_unseen_marks_its_gate(stat, workload, engine):
 
 @BOTH
 @pytest.mark.needs("x86_64")
+def test_fibres_of_a_library_that_is_loaded_late_mark_the_gate(stat, workload, engine):
+    flags = "-DOWN -shared -fPIC -Dhandle=unused_handle -Dmain=unused_main"
+    library = workload.build("fibres", flags=flags, output="libhop.so")
+    command = workload("hidden_fibres", f"loads:{library}")
+    loads, computes = stat(engine, f"--in loads --in computes {FAULTS}", command).gates
+    assert is_mixed(loads) and not is_mixed(computes)
+
+
+@BOTH
+@pytest.mark.needs("x86_64")
 def test_an_unseen_jump_is_not_taken_for_a_switch(stat, workload, engine):
     gate = stat(engine, f"--in descend {FAULTS}", workload("hidden_fibres", "jumps"))
     assert (gate.spans, gate.unclosed, is_mixed(gate)) == (9, 3, False)

@@ -5,8 +5,11 @@
  * computes().
  *
  * With "jumps" there are no fibres. Calls recurse, and some are left by a jump that no probe sees.
+ * With "loads:PATH" it only loads a library, which gateprof does not see among the arguments.
  */
 #include "workload.h"
+
+#include <dlfcn.h>
 
 #define FIBRES 3
 #define STACK_WORDS 8192
@@ -105,9 +108,20 @@ static void jump_about(void)
 			descend(3, i % 4 == 0 ? 3 : -1, i % 2 == 0);
 }
 
+GATED void loads(const char *library)
+{
+	REQUIRE(dlopen(library, RTLD_NOW));
+	computes();
+	BARRIER();
+}
+
 int main(int argc, char **argv)
 {
 	initials = argv[1];
+	if (!strncmp(initials, "loads:", 6)) {
+		loads(initials + 6);
+		return 0;
+	}
 	if (!strcmp(initials, "jumps")) {
 		jump_about();
 		return 0;
