@@ -57,12 +57,23 @@ def test_code_that_is_remapped_in_place_is_still_measured(unharmed, workload, ho
         ("computed-syscall", "-static"),
         ("computed-instruction", "-O0"),
         ("computed-instruction", "-O2"),
+        ("computed-instruction", "-static"),
+        ("pointer", ""),
+        ("generated-over", ""),
+        ("generated all=1", ""),
         ("mremap all=1", ""),
         ("mremap all=1", "-static"),
     ],
 )
 def test_other_ways_to_remap_code(unharmed, workload, how, flags):
     check_exact(unharmed(GATE, workload("huge_text", *how.split(), flags=flags)), 2000)
+
+
+@both_engines
+@x86_64
+@pytest.mark.guests("6.1")
+def test_generated_code_remaps_the_programs_code(unharmed, workload):
+    check_exact(unharmed(GATE, workload("huge_text", "generated")), 2000)
 
 
 @both_engines

@@ -29,6 +29,7 @@ GATED OWN_PAGE void end_of_page(void)
 
 /* The compiler cannot tell this number. */
 static volatile long computed = SYS_mremap;
+static long (*volatile pointer)(long, ...) = syscall;
 
 static inline __attribute__((always_inline)) long move_without_libc(long result, char *from,
 								    long size, char *to)
@@ -45,6 +46,19 @@ static inline __attribute__((always_inline)) long move_without_libc(long result,
 #else
 	return -1;
 #endif
+}
+
+/* Makes any system call, from code that no file has. */
+static long generated_call(long number, char *first, long second, long third, long fourth,
+			   long fifth)
+{
+	/* Moves each argument to the register before, clears the sixth, and makes the call. */
+	static const char code[] = "\x48\x89\xf8\x48\x89\xf7\x48\x89\xd6\x48\x89\xca\x4d\x89\xc2"
+				   "\x4d\x89\xc8\x45\x31\xc9\x0f\x05\xc3";
+	void *memory = mmap(NULL, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC, ANONYMOUS, -1, 0);
+
+	memcpy(memory, code, sizeof(code));
+	return ((typeof(generated_call) *)memory)(number, first, second, third, fourth, fifth);
 }
 
 static void remap(const char *how, char *code, long size)
@@ -64,6 +78,16 @@ static void remap(const char *how, char *code, long size)
 		REQUIRE(syscall(computed, copy, size, size, MOVE, code) == (long)code);
 	} else if (!strcmp(how, "computed-instruction")) {
 		REQUIRE(move_without_libc(computed, copy, size, code) == (long)code);
+	} else if (!strcmp(how, "pointer")) {
+		REQUIRE(pointer(SYS_mremap, copy, size, size, MOVE, code) == (long)code);
+	} else if (!strcmp(how, "generated")) {
+		REQUIRE(generated_call(SYS_mremap, copy, size, size, MOVE, (long)code) ==
+			(long)code);
+	} else if (!strcmp(how, "generated-over")) {
+		REQUIRE(generated_call(SYS_mmap, code, size, PROT_READ | PROT_WRITE,
+				       ANONYMOUS | MAP_FIXED, -1) == (long)code);
+		memcpy(code, copy, size);
+		REQUIRE(!generated_call(SYS_mprotect, code, size, PROT_READ | PROT_EXEC, 0, 0));
 	} else if (!strcmp(how, "library")) {
 		REQUIRE(move_in_library && move_in_library(copy, size, code) == (long)code);
 	} else if (!strcmp(how, "over") || stays_writable) {

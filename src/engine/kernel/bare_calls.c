@@ -4,6 +4,7 @@
 
 #include "arch/rewriter.h"
 #include "arch/x86_64/registers.h"
+#include "base/array.h"
 #include "locate/body.h"
 #include "symbols/relocations.h"
 #include "symbols/symtab.h"
@@ -116,14 +117,15 @@ static void add_instruction(struct gp_object *object, const struct gp_system_cal
 	g_array_append_val(points, point);
 }
 
-/* The ways to syscall(): itself or its PLT entry, and its slot in the GOT. Either may be 0. */
+/* The ways to syscall(): itself or its PLT entry, or else 0; and the words that point to it. */
 struct wrapper {
-	uint64_t function, slot;
+	uint64_t function;
+	GArray *slots;
 };
 
 static struct wrapper find_wrapper(struct gp_object *object)
 {
-	struct wrapper wrapper = { 0 };
+	struct wrapper wrapper = { 0, gp_addresses_new() };
 	const struct gp_function *functions;
 	uint64_t offset;
 	size_t count;
@@ -139,7 +141,8 @@ static struct wrapper find_wrapper(struct gp_object *object)
 			wrapper.function = functions[i].address;
 	GP_EACH(const struct gp_relocation, relocation, gp_object_relocations(object))
 		if (!g_strcmp0(relocation->symbol, "syscall"))
-			wrapper.slot = relocation->address;
+			gp_addresses_add(wrapper.slots, relocation->address);
+	gp_addresses_sort(wrapper.slots);
 	return wrapper;
 }
 
@@ -183,13 +186,15 @@ static void add_wrapper_calls(struct gp_object *object, const struct gp_segment 
 	for (size_t at = 2; code && at + FIELD_BYTES <= segment->size; at++) {
 		bool is_direct = (code[at - 1] & ~1) == X86_CALL;
 		int32_t distance;
+		uint64_t target;
 
 		/* A call or a jump through memory starts with this byte. */
 		if (!is_direct && code[at - 2] != 0xff)
 			continue;
 		memcpy(&distance, code + at, sizeof(distance));
-		if (segment->address + at + FIELD_BYTES + distance ==
-		    (is_direct ? wrapper.function : wrapper.slot))
+		target = segment->address + at + FIELD_BYTES + distance;
+		if (is_direct ? target == wrapper.function
+			      : gp_addresses_contain(wrapper.slots, target))
 			add_wrapper_call(object, segment->address + at, points);
 	}
 }
@@ -214,8 +219,9 @@ void kernel_find_bare_calls(struct gp_object *object, GArray *points)
 			add_instruction(object, call, points);
 	wrapper = find_wrapper(object);
 	GP_EACH(const struct gp_segment, segment, gp_object_segments(object))
-		if ((wrapper.function || wrapper.slot) && segment->executable)
+		if ((wrapper.function || wrapper.slots->len) && segment->executable)
 			add_wrapper_calls(object, segment, wrapper, points);
+	g_array_unref(wrapper.slots);
 }
 
 #else

@@ -237,6 +237,10 @@ static void vouch(struct kernel_follower *follower, pid_t pid, bool mend, bool w
 
 	if (loss.is_hopeless)
 		g_hash_table_add(follower->hopeless, GINT_TO_POINTER(pid));
+	/* A remap that this look has caught half done still waits for this thread to finish it. */
+	if (mend && !g_strcmp0(loss.reason, KERNEL_REMAPPED) &&
+	    __atomic_load_n(&follower->programs->board->remaps, __ATOMIC_SEQ_CST))
+		return;
 	if (loss.object && !(was_held && loss.is_mended))
 		mark(follower, "the code of %s %s", gp_object_path(loss.object), loss.reason);
 }

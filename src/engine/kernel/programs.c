@@ -186,6 +186,9 @@ static void choose_programs(struct kernel_programs *programs)
 	} optional[] = {
 		{ bpf->progs.on_user_site, programs->plan->probes_code },
 		{ bpf->progs.on_hold_site, config->frames },
+#ifdef __x86_64__
+		{ bpf->progs.on_mapping_change, programs->plan->probes_code },
+#endif
 		{ bpf->progs.on_kernel_site, kinds & 1 << GP_POINT_KERNEL },
 		{ bpf->progs.on_tracepoint, config->hooks },
 		{ bpf->progs.on_system_call, kernel_dispatches_system_calls(programs->plan) },

@@ -112,7 +112,8 @@ static void order_page(const struct remap *remap, const struct uprobe *uprobe)
 				.protection,
 	};
 
-	if (!(page.protection & PROT_EXEC) ||
+	/* The mprotect() that generated code follows its mmap() with will not be seen. */
+	if (!(page.protection & PROT_EXEC || remap->job->request.by_signal) ||
 	    !is_as_in_file(remap, &page, gp_object_segment_at(remap->object, uprobe->address)))
 		return;
 	if (last && last->address + last->size == page.address &&

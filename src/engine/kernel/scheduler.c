@@ -48,6 +48,10 @@ struct gp_error *kernel_attach_scheduler(const struct kernel_programs *programs,
 	GP_TRY(kernel_attach_raw(bpf->progs.on_task, "sched_process_exit", fds));
 	/* Only recent kernels have this tracepoint. */
 	gp_error_free(kernel_attach_raw(bpf->progs.on_task, "sched_exit_tp", fds));
+#ifdef __x86_64__
+	if (programs->plan->probes_code)
+		gp_error_free(kernel_attach_raw(bpf->progs.on_mapping_change, "ma_write", fds));
+#endif
 	if (config->cgroup)
 		GP_TRY(kernel_attach_raw(bpf->progs.on_task, "cgroup_attach_task", fds));
 	if (config->n_contexts > 1)

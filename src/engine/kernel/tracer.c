@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
@@ -51,19 +52,37 @@ static void count_missed_hold(const struct tracer *tracer)
 	__atomic_fetch_add(&tracer->programs->board->timeouts, 1, __ATOMIC_RELAXED);
 }
 
+static void end_signal_stop(const struct hold_request *request)
+{
+	if (request->by_signal)
+		kill((pid_t)request->pid, SIGCONT);
+}
+
 static void let_go(const struct tracer *tracer, struct hold_slot *slot)
 {
+	/* Passed on, that signal could take effect after the SIGCONT. */
+	if (slot->job.request.by_signal && slot->status == SIGSTOP)
+		slot->status = 0;
 	if (slot->tracee)
 		kernel_tracee_resume(PTRACE_DETACH, slot->tracee, slot->status);
 	else if (slot->waits && !slot->job.is_stopped)
 		end_spin(tracer, &slot->job.request);
+	if (slot->waits)
+		end_signal_stop(&slot->job.request);
 	slot->tracee = 0;
 	slot->waits = false;
+}
+
+static void count_remap(const struct tracer *tracer, const struct hold_request *request, int step)
+{
+	if (HOLD_IS_VITAL(request->hold))
+		__atomic_fetch_add(&tracer->programs->board->remaps, step, __ATOMIC_SEQ_CST);
 }
 
 static void finish(const struct tracer *tracer, struct hold_slot *slot)
 {
 	let_go(tracer, slot);
+	count_remap(tracer, &slot->job.request, -1);
 	set_state(slot, SLOT_FREE);
 }
 
@@ -104,15 +123,21 @@ int kernel_tracer_take(void *context, void *data, size_t size)
 	pid_t tid = (pid_t)request->tid;
 
 	/* A thread that has given up may be anywhere, and a stop could interrupt a system call. */
-	if ((int32_t)(__atomic_load_n(release_word(tracer, request), __ATOMIC_ACQUIRE) -
+	if (!request->by_signal &&
+	    (int32_t)(__atomic_load_n(release_word(tracer, request), __ATOMIC_ACQUIRE) -
 		      request->ticket) >= 0)
 		return 0;
+	/* One that was held by a signal has begun already, and the programs have counted it. */
+	count_remap(tracer, request, !!slot - (int)request->by_signal);
 	if (!slot) {
 		count_missed_hold(tracer);
 		end_spin(tracer, request);
+		end_signal_stop(request);
 		return 0;
 	}
-	*slot = (struct hold_slot){ .job.request = *request, .waits = true };
+	*slot = (struct hold_slot){ .job.request = *request,
+				    .job.has_returned = request->by_signal,
+				    .waits = true };
 	if (tid && !ptrace(PTRACE_SEIZE, tid, NULL,
 			   PTRACE_O_TRACESYSGOOD | (forks(request) ? follow : 0))) {
 		ptrace(PTRACE_INTERRUPT, tid, NULL, NULL);
@@ -234,7 +259,7 @@ static bool advance(struct tracer *tracer, struct hold_slot *slot)
 		slot->tracee = 0;
 		slot->waits = false;
 		if (state != SLOT_QUEUED)
-			set_state(slot, SLOT_FREE);
+			finish(tracer, slot);
 	}
 	if (status < 0 || state == SLOT_QUEUED)
 		return false;

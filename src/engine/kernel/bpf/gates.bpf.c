@@ -7,6 +7,7 @@
 #include "holds.h"
 #include "lifetime.h"
 #include "sampling.h"
+#include "unheld_remaps.h"
 
 char licence[] SEC("license") = "Dual MIT/GPL";
 

@@ -58,6 +58,21 @@ static long spin_once(__u32 round, struct spin *spin)
 	return 0;
 }
 
+/* Returns its ticket. */
+INLINE __u32 describe_hold(struct hold_request *request, __u32 pid, __u32 tid,
+			   const struct reason *reason)
+{
+	request->hold = reason->hold;
+	request->pid = pid;
+	request->tid = tid;
+	request->address = reason->address;
+	request->size = reason->size;
+	request->source = reason->source;
+	request->by_signal = false;
+	request->path[0] = '\0';
+	return request->ticket = atomic_add(&board.next_ticket, 1) + 1;
+}
+
 INLINE void wait_for_gateprof(__u32 pid, __u32 tid, const struct reason *reason, __u64 stack)
 {
 	struct spin spin = {
@@ -67,20 +82,15 @@ INLINE void wait_for_gateprof(__u32 pid, __u32 tid, const struct reason *reason,
 	};
 	struct hold_request *request = NULL;
 
+	if (spin.is_vital)
+		board.last_remapper = tid;
 	if (spin.is_vital || !(board.stalled || tracer_is_stopped()))
 		request = bpf_ringbuf_reserve(&requests, sizeof(*request), 0);
 	if (!request) {
 		atomic_add(&board.timeouts, 1);
 		return;
 	}
-	request->ticket = spin.ticket = atomic_add(&board.next_ticket, 1) + 1;
-	request->hold = reason->hold;
-	request->pid = pid;
-	request->tid = tid;
-	request->address = reason->address;
-	request->size = reason->size;
-	request->source = reason->source;
-	request->path[0] = '\0';
+	spin.ticket = describe_hold(request, pid, tid, reason);
 	if (reason->hold == HOLD_EXEC)
 		bpf_probe_read_user_str(request->path, sizeof(request->path),
 					(void *)reason->address);

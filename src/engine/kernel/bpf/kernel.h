@@ -111,6 +111,14 @@ struct thread_struct {
 	} uw; /* arm64 */
 };
 
+typedef struct {
+	unsigned long sig[1];
+} sigset_t;
+
+struct sigpending {
+	sigset_t signal;
+};
+
 struct task_struct {
 	struct thread_info thread_info;
 	unsigned int __state; /* NOLINT(bugprone-reserved-identifier): the kernel's name */
@@ -120,6 +128,7 @@ struct task_struct {
 	struct task_struct *parent, *group_leader;
 	struct pid *thread_pid;
 	struct signal_struct *signal;
+	struct sigpending pending;
 	struct mm_struct *mm;
 	struct css_set *cgroups;
 	unsigned long sas_ss_sp, sas_ss_size;

@@ -476,7 +476,9 @@ struct span_message {
 struct hold_request {
 	__u32 hold, ticket, pid, tid;
 	__u64 address, size;
-	__u64 source; /* where the memory of HOLD_MOVE comes from */
+	__u64 source;	 /* where the memory of HOLD_MOVE comes from */
+	__u32 by_signal; /* SIGSTOP holds the thread, and only after its call: see
+			    unheld_remaps.h */
 	char path[HOLD_PATH_BYTES];
 	struct tail_gates tail_gates; /* of a HOLD_TAIL */
 };
@@ -492,9 +494,11 @@ struct board {
 	__u32 calibrator; /* a thread's key */
 	__u64 started_ns; /* when the command exec'd */
 	__u64 kernel_trampoline;
-	__u64 tracer;	    /* the task that holds threads: see hold.c */
-	__u32 stalled;	    /* gateprof is not coming, so no thread is to wait for it */
-	__u32 shares_links; /* a process outside the target may have probes */
+	__u64 tracer;  /* the task that holds threads: see hold.c */
+	__u32 stalled; /* gateprof is not coming, so no thread is to wait for it */
+	__u32 remaps;  /* under way: probed code may be in other memory until their jobs are done */
+	__u32 last_remapper; /* the thread that a probe last held for one */
+	__u32 shares_links;  /* a process outside the target may have probes */
 	__u32 paused_shared[MAX_PAUSED_SHARED], n_paused_shared;
 	__u32 hard_sources[IRQ_CONTEXTS]; /* 1 + a line's number, or HARD_VECTOR | a vector's */
 	__u32 system_call_sites[2][MAX_SYSTEM_CALLS]; /* 1 + the site of its entry, of its exit */

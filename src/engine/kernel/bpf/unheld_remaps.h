@@ -1,0 +1,98 @@
+/*
+ * Calls that replace probed code (see ../remap.h) and have no uprobe, as those of generated code.
+ *
+ * No program that such a call runs may sleep, so it cannot be held as in holds.h. But the thread
+ * would die at the first breakpoint in the copy. So it is sent SIGSTOP, which takes effect as the
+ * call returns, and the tracer continues it after the job.
+ */
+#pragma once
+
+#include "holds.h"
+
+#ifdef __TARGET_ARCH_x86
+
+#define SIGSTOP 19
+#define MAP_ANONYMOUS 0x20
+
+/* The words of struct pt_regs that hold a system call's arguments and its number. */
+enum {
+	CALL_FOURTH = 7,
+	CALL_FIFTH = 9,
+	CALL_THIRD = 12,
+	CALL_SECOND = 13,
+	CALL_FIRST = 14,
+	CALL_NUMBER = 15,
+};
+
+INLINE bool replaces_memory(__u64 regs, struct reason *reason)
+{
+	__u64 number = read_kernel_word(regs + 8 * CALL_NUMBER), flags;
+
+	if (number != X86_MMAP && number != X86_MREMAP)
+		return false;
+	flags = read_kernel_word(regs + 8 * CALL_FOURTH);
+	reason->hold = hold_for_call(number);
+	reason->source = read_kernel_word(regs + 8 * CALL_FIRST);
+	if (number == X86_MMAP) {
+		reason->address = reason->source;
+		reason->size = read_kernel_word(regs + 8 * CALL_SECOND);
+		return flags & MAP_FIXED && flags & MAP_ANONYMOUS;
+	}
+	reason->address = read_kernel_word(regs + 8 * CALL_FIFTH);
+	reason->size = read_kernel_word(regs + 8 * CALL_THIRD);
+	return flags & MREMAP_FIXED;
+}
+
+INLINE bool is_held(struct task_struct *task)
+{
+	return (__u64)BPF_CORE_READ(task, parent) == board.tracer ||
+	       board.last_remapper == (__u32)tid_of(task);
+}
+
+/*
+ * The loader maps plain data at fixed addresses with no hold, perhaps where probed code once was.
+ * Its code is a file's, and in a process with gates the code of every file counts as probed.
+ */
+INLINE bool needs_signal(struct task_struct *task, __u32 pid, __u64 regs,
+			 const struct reason *reason)
+{
+	struct probed_code *code = element(probed_code, pid);
+
+	if (!code || !code->has_gates || !touches_probed_code(pid, reason->address, reason->size) ||
+	    BPF_CORE_READ(task, pending.signal.sig[0]) & 1 << (SIGSTOP - 1))
+		return false;
+	if (!touches_probed_code(pid, read_kernel_word(regs + 8 * REG_IP) - 1, 1))
+		return true;
+	return (reason->hold == HOLD_MOVE || read_kernel_word(regs + 8 * CALL_THIRD) & PROT_EXEC) &&
+	       !board.probes_out && !is_held(task);
+}
+
+/* The kernel writes to a process's tree of mappings, perhaps several times in one call. */
+SEC("?raw_tp") int on_mapping_change(void *ctx)
+{
+	__u64 regs = bpf_task_pt_regs(bpf_get_current_task_btf());
+	struct task_struct *task = current;
+	struct hold_request *request;
+	struct reason reason;
+	__u32 pid;
+
+	if (!replaces_memory(regs, &reason) || board.gone || board.stopped)
+		return 0;
+	pid = pid_of(task);
+	if (!pid || !needs_signal(task, pid, regs, &reason))
+		return 0;
+	request = bpf_ringbuf_reserve(&requests, sizeof(*request), 0);
+	if (!request)
+		return 0;
+	describe_hold(request, pid, tid_of(task), &reason);
+	request->by_signal = true;
+	if (bpf_send_signal_thread(SIGSTOP)) {
+		bpf_ringbuf_discard(request, 0);
+		return 0;
+	}
+	atomic_add(&board.remaps, 1);
+	bpf_ringbuf_submit(request, BPF_RB_FORCE_WAKEUP);
+	return 0;
+}
+
+#endif
