@@ -11,7 +11,7 @@
 #include "gate/predicate.h"
 #include "gate/soft_float.h"
 
-#define GP_MAX_STEPS 96
+#define GP_MAX_STEPS 1024
 #define GP_STACK_DEPTH 6
 
 /* As a step's register, this and the numbers above it are the floating-point registers. */
@@ -19,8 +19,9 @@
 #define GP_FLOAT_REGISTERS 16
 
 enum gp_step_op {
-	/* These push a word, plus `number`. The engine fetches the word for all but the first. */
+	/* These push a word, plus `number`. The engine fetches the word for all but the first two. */
 	GP_STEP_CONSTANT,
+	GP_STEP_COPY,	  /* the top */
 	GP_STEP_REGISTER, /* `reg`, numbered as in struct gp_operand */
 	GP_STEP_RESULT,
 	GP_STEP_RECORD, /* the address of the tracepoint's record */
@@ -51,6 +52,7 @@ enum gp_step_op {
 	/* These end the value of the slot `reg`. */
 	GP_STEP_KEEP,
 	GP_STEP_KEEP_TEXT, /* an address and then a greatest length, for the string `number` */
+	GP_STEP_END,	   /* only in the kernel engine's table, after each program */
 };
 
 struct gp_step {
@@ -61,10 +63,16 @@ struct gp_step {
 	uint64_t number;
 };
 
+/* Once it is made, only the steps in use are kept. */
 struct gp_value_program {
 	uint64_t count;
 	struct gp_step steps[GP_MAX_STEPS];
 };
+
+GP_INLINE uint64_t gp_program_bytes(const struct gp_value_program *program)
+{
+	return sizeof(program->count) + program->count * sizeof(program->steps[0]);
+}
 
 /*
  * The top of the stack is first, so that no step indexes it: BPF's verifier need prove nothing, and
@@ -144,7 +152,7 @@ GP_INLINE void gp_step_run(const struct gp_step *step, struct gp_evaluation *eva
 		stack[3] = stack[2];
 		stack[2] = stack[1];
 		stack[1] = stack[0];
-		stack[0] = fetched + step->number;
+		stack[0] = (step->op == GP_STEP_COPY ? stack[0] : fetched) + step->number;
 		evaluation->failed |= step->op == GP_STEP_FAIL;
 	} else if (step->op == GP_STEP_WIDEN) {
 		stack[0] = gp_widen_float(stack[0]);

@@ -32,7 +32,7 @@ void gp_programs_free(struct gp_programs *programs)
 static const struct gp_value_program *keep(struct gp_programs *programs,
 					   const struct gp_value_program *program)
 {
-	g_autoptr(GBytes) bytes = g_bytes_new(program, sizeof(*program));
+	g_autoptr(GBytes) bytes = g_bytes_new(program, gp_program_bytes(program));
 	GBytes *known = g_hash_table_lookup(programs->all, bytes);
 
 	if (!known)

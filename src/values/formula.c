@@ -115,14 +115,22 @@ const struct gp_formula *gp_formula_bits(const struct gp_formula *word, unsigned
 			     gp_formula_constant(word->pool, 64 - count));
 }
 
-/* `below` words are on the stack already, and `above` steps wait for this one. */
+/*
+ * `below` words are on the stack already, the last of them the value of `top`, and `above` steps
+ * wait for this one. What is on top is copied, and not worked out again: a library's address takes
+ * a walk along the loader's list, and is used once more to check that the library is there.
+ */
 /* NOLINTNEXTLINE(misc-no-recursion): `above` bounds it */
-static bool emit(const struct gp_formula *formula, struct gp_value_program *program, unsigned below,
-		 unsigned above)
+static bool emit(const struct gp_formula *formula, struct gp_value_program *program,
+		 const struct gp_formula *top, unsigned below, unsigned above)
 {
+	static const struct gp_formula copy = { .step.op = GP_STEP_COPY };
+
+	if (formula == top && formula->left)
+		formula = &copy;
 	if (below == GP_STACK_DEPTH || above == GP_MAX_STEPS ||
-	    (formula->left && !emit(formula->left, program, below, above + 1)) ||
-	    (formula->right && !emit(formula->right, program, below + 1, above + 1)) ||
+	    (formula->left && !emit(formula->left, program, top, below, above + 1)) ||
+	    (formula->right && !emit(formula->right, program, formula->left, below + 1, above + 1)) ||
 	    program->count == GP_MAX_STEPS)
 		return false;
 	program->steps[program->count++] = formula->step;
@@ -133,7 +141,7 @@ struct gp_error *gp_formula_emit(const struct gp_formula *formula, struct gp_val
 {
 	uint64_t before = program->count;
 
-	if (emit(formula, program, 0, 0))
+	if (emit(formula, program, NULL, 0, 0))
 		return NULL;
 	program->count = before;
 	return gp_error_new(GP_ERROR_LIMIT, "read fewer values, or simpler ones",

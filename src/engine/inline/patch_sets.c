@@ -87,10 +87,7 @@ static bool pauses_any(const struct gp_plan *plan, uint64_t guard)
 
 static uint32_t write_program(struct gp_patch_sets *sets, const struct gp_value_program *program)
 {
-	if (!program)
-		return 0;
-	return gp_channel_add(sets->channel, program,
-			      sizeof(program->count) + program->count * sizeof(program->steps[0]));
+	return program ? gp_channel_add(sets->channel, program, gp_program_bytes(program)) : 0;
 }
 
 static uint32_t write_rules(struct gp_patch_sets *sets, const struct gp_gate *gate)

@@ -142,7 +142,7 @@ static void size_maps(struct kernel_programs *programs)
 
 	bpf_map__set_max_entries(bpf->maps.gates, MAX(gates, 1));
 	bpf_map__set_max_entries(bpf->maps.rules, config->rules ? MIN(gates, 2048) : 1);
-	bpf_map__set_max_entries(bpf->maps.value_programs, config->computes ? 4096 : 1);
+	bpf_map__set_max_entries(bpf->maps.value_steps, config->computes ? 393216 : 1);
 	bpf_map__set_max_entries(bpf->maps.texts,
 				 config->strings && config->by_value ? GP_MAX_KEYS : 1);
 	grow_on_demand(bpf->maps.texts);
@@ -297,7 +297,7 @@ bool kernel_programs_own(const struct kernel_programs *programs, uint64_t addres
 #define ARRAYS(X)                                                                                  \
 	X(gates)                                                                                   \
 	X(rules)                                                                                   \
-	X(sites) X(actions) X(operands) X(value_programs) X(cpu_list) X(spills) X(calibration)
+	X(sites) X(actions) X(operands) X(value_steps) X(cpu_list) X(spills) X(calibration)
 
 static struct gp_error *load(struct kernel_programs *programs)
 {

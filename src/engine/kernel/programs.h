@@ -26,7 +26,7 @@ struct kernel_programs {
 	struct gates_bpf *bpf;
 	struct board *board;
 	struct kernel_array gates, rules, sites, actions, operands,
-		value_programs; /* tables.c fills these */
+		value_steps; /* tables.c fills these */
 	struct kernel_array cpu_list, spills, calibration;
 	GArray *code; /* for kernel_programs_own() */
 };

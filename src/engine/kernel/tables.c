@@ -25,6 +25,7 @@ struct kernel_tables {
 	unsigned n_gates, n_rules, n_sites, n_actions, n_operands; /* each fills from the front */
 	unsigned trackers;	    /* they fill the table of gates from the back */
 	GHashTable *program_places; /* struct gp_value_program, by address -> 1 + its place */
+	uint32_t n_value_steps;
 	GHashTable *operand_sets;   /* GBytes of struct gp_operands -> its place */
 };
 
@@ -218,15 +219,17 @@ static void translate(struct gp_operand *to, const struct gp_operand *from)
 /* 1 + the program's place. With 0, which a full table gives too, its values are unreadable. */
 static uint32_t add_program(struct kernel_tables *tables, const struct gp_value_program *program)
 {
-	uint32_t place = g_hash_table_size(tables->program_places);
+	uint32_t place = tables->n_value_steps;
 	void *known = g_hash_table_lookup(tables->program_places, program);
-	struct gp_value_program *copy;
+	struct gp_step *copy;
 
-	if (known || !program || place == tables->programs->value_programs.capacity)
+	if (known || !program || place + program->count >= tables->programs->value_steps.capacity)
 		return GPOINTER_TO_UINT(known);
-	copy = KERNEL_ITEM(tables->programs->value_programs, struct gp_value_program, place);
-	*copy = *program;
-	for (struct gp_step *step = copy->steps; step < copy->steps + copy->count; step++) {
+	copy = KERNEL_ITEM(tables->programs->value_steps, struct gp_step, place);
+	memcpy(copy, program->steps, program->count * sizeof(*copy));
+	copy[program->count] = (struct gp_step){ GP_STEP_END };
+	tables->n_value_steps += program->count + 1;
+	for (struct gp_step *step = copy; step->op != GP_STEP_END; step++) {
 		if (step->op != GP_STEP_REGISTER)
 			continue;
 		/* BPF cannot see a floating-point register. */

@@ -46,7 +46,7 @@ ARRAY(rules, struct gp_rules);
 ARRAY(sites, struct site);
 ARRAY(actions, struct action);
 ARRAY(operands, struct gp_operands);
-ARRAY(value_programs, struct gp_value_program);
+ARRAY(value_steps, struct gp_step);
 ARRAY(cpus, struct cpu);
 ARRAY(cpu_list, __u32);
 ARRAY(cells, struct cell);

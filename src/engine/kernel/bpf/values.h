@@ -112,16 +112,19 @@ VERIFIED_ONCE int run_step(struct hit *hit, struct gp_step *step, struct gp_capt
 	return 0;
 }
 
-/* `which` is 1 + the program's place. */
+/* `which` is 1 + the place of the program's first step. */
 VERIFIED_ONCE int run_program(struct hit *hit, __u32 which, struct gp_captured *into)
 {
-	struct gp_value_program *program = element(value_programs, which - 1);
+	for (__u32 i = 0; shape.computes && i < GP_MAX_STEPS; i++) {
+		struct gp_step *step = element(value_steps, which - 1 + i);
 
-	for (__u64 i = 0; program && i < GP_MAX_STEPS && i < program->count; i++)
-		if (program->steps[i].op == GP_STEP_FLOAT)
-			run_float_step(&program->steps[i], into);
+		if (!step || step->op == GP_STEP_END)
+			break;
+		if (step->op == GP_STEP_FLOAT)
+			run_float_step(step, into);
 		else
-			run_step(hit, &program->steps[i], into);
+			run_step(hit, step, into);
+	}
 	return 0;
 }
 
