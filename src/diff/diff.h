@@ -46,6 +46,7 @@ struct gp_diff {
 	GPtrArray *limits;   /* char *: those that were checked */
 	GPtrArray *owned;    /* struct gp_result */
 	GStringChunk *text;
+	bool has_advised_tree; /* see gp_diff_name_gainers() */
 };
 
 GP_AUTOPTR(gp_diff)
@@ -88,8 +89,11 @@ GPtrArray *gp_diff_sections_to_show(const struct gp_diff *diff, unsigned most_pa
 /* gains.c. Both rows have trees. */
 void gp_diff_gains(struct gp_diff *diff, const struct gp_row *old, const struct gp_row *new);
 void gp_gains_clear(void *gains);
-/* The end of the sentence about a limit that failed: "; gained by lex (+120)", or "". */
-char *gp_diff_name_gainers(const struct gp_diff *diff, const struct gp_change *change);
+/*
+ * The end of the sentence about a limit that failed: "; gained by lex (+120)", or "". For results
+ * of `stat`, the first such sentence ends in the commands that would tell.
+ */
+char *gp_diff_name_gainers(struct gp_diff *diff, const struct gp_change *change);
 
 #define GP_GAINS_SUMMARY "self, per span"
 #define GP_GAIN_COLUMNS 5

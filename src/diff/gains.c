@@ -8,6 +8,7 @@
 #include "format/number.h"
 #include "pmu/soft.h"
 #include "result/call_tree.h"
+#include "spec/words.h"
 
 #include <math.h>
 
@@ -108,7 +109,31 @@ static char *signed_count(double count)
 	return g_strconcat(count < 0 ? "-" : "+", digits, NULL);
 }
 
-char *gp_diff_name_gainers(const struct gp_diff *diff, const struct gp_change *change)
+/* The commands that replace the results of `stat` with ones that have the functions. */
+static bool advise_tree(const struct gp_diff *diff, GString *text)
+{
+	const struct gp_diff_side *sides[] = { &diff->old, &diff->new };
+	unsigned commands = 0;
+
+	for (int i = 0; i < 2; i++)
+		if (!sides[i]->result ||
+		    (!sides[i]->result->tree_arguments && !gp_result_has_trees(sides[i]->result)))
+			return false;
+	for (int i = 0; i < 2; i++) {
+		if (!sides[i]->result->tree_arguments)
+			continue;
+		g_string_append(text,
+				commands++ ? "; "
+					   : ". For the functions that gained them, measure each "
+					     "build like this and compare again: ");
+		g_string_append(text, "gateprof tree --json -o ");
+		gp_append_word(text, sides[i]->path ?: i ? "new.json" : "old.json");
+		g_string_append_printf(text, " %s", sides[i]->result->tree_arguments);
+	}
+	return commands;
+}
+
+char *gp_diff_name_gainers(struct gp_diff *diff, const struct gp_change *change)
 {
 	GString *text = g_string_new(NULL);
 
@@ -127,9 +152,9 @@ char *gp_diff_name_gainers(const struct gp_diff *diff, const struct gp_change *c
 		}
 		return g_string_free(text, FALSE);
 	}
-	if (!change->detail && g_str_has_prefix(change->event, GP_SOFT_PREFIX))
-		g_string_append(text,
-				"; results of 'gateprof tree' say which functions gained them");
+	if (!change->detail && g_str_has_prefix(change->event, GP_SOFT_PREFIX) &&
+	    !diff->has_advised_tree)
+		diff->has_advised_tree = advise_tree(diff, text);
 	return g_string_free(text, FALSE);
 }
 

@@ -35,9 +35,18 @@ static const char *describe_feature(enum gp_feature feature)
 	g_assert_not_reached();
 }
 
+/* All that the soft events count runs in the task, so for them there is nothing to tell apart. */
+static unsigned features_of(const struct gp_engine_ops *engine, const struct gp_plan *plan)
+{
+	bool counts_in_software = engine == &gp_inline_engine && gp_events_find_soft(plan->events);
+
+	return engine->features | (counts_in_software ? GP_FEATURE_CONTEXTS : 0);
+}
+
 struct gp_error *gp_engine_check(const struct gp_engine_ops *engine, struct gp_plan *plan)
 {
-	unsigned lacking = gp_plan_features(plan, !engine->ignores_gates) & ~engine->features;
+	unsigned lacking =
+		gp_plan_features(plan, !engine->ignores_gates) & ~features_of(engine, plan);
 	enum gp_feature first = lacking & -lacking;
 	const char *remedy = gp_kernel_engine.features & first ? "use --engine kernel" : NULL;
 

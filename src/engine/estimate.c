@@ -12,7 +12,26 @@
 
 #include <math.h>
 
+/* The time that was counted may have been slowed threefold, and the scale is then as far off. */
+#define UNBOUNDED_DOUBT 2
 #define FEWEST_SPANS 8 /* in a sample whose range says something of the rest */
+
+static bool is_bounded(const struct gp_tally_count *count)
+{
+	return count->per_span && count->per_span->count >= FEWEST_SPANS &&
+	       count->largest_partial <= count->per_span->max;
+}
+
+double gp_estimate_doubt(const struct gp_tally_count *count)
+{
+	const struct gp_histogram *sample = count->per_span;
+
+	if (!is_bounded(count) || !sample->max)
+		return UNBOUNDED_DOUBT;
+	return MIN((double)(sample->max - sample->min) * (double)sample->count /
+			   (double)gp_histogram_sum(sample),
+		   UNBOUNDED_DOUBT);
+}
 
 uint64_t gp_estimate_total(const struct gp_tally_count *count, uint64_t spans, uint64_t unclosed)
 {
@@ -22,8 +41,7 @@ uint64_t gp_estimate_total(const struct gp_tally_count *count, uint64_t spans, u
 	if (!count->running_ns || count->running_ns >= count->enabled_ns)
 		return 0;
 	total = (long double)count->total * count->enabled_ns / count->running_ns;
-	if (sample && sample->count >= FEWEST_SPANS && sample->count <= spans &&
-	    count->largest_partial <= sample->max) {
+	if (is_bounded(count) && sample->count <= spans) {
 		counted = gp_histogram_sum(sample);
 		others = spans - sample->count;
 		total = CLAMP(total, counted + others * sample->min,

@@ -176,6 +176,7 @@ void gp_tally_row_add(struct gp_tally_row *into, const struct gp_tally_row *from
 	into->overlapped += from->overlapped;
 	into->undelivered += from->undelivered;
 	into->mark = into->mark ?: from->mark;
+	into->tree = into->tree ?: from->tree;
 	for (unsigned i = 0; i < MIN(into->n_counts, from->n_counts); i++) {
 		add_count(&into->counts[i], &from->counts[i]);
 		into->cost[i] = MAX(into->cost[i], from->cost[i]);

@@ -42,6 +42,7 @@ struct gp_tally_row {
 	const char *mark;     /* static; why `spans` may be wrong, or NULL */
 	/* What the probes add to one span of this gate, and was taken off, for each event. */
 	double *cost;
+	const struct gp_call_tree *tree; /* one of the tally's `trees`; or NULL */
 	unsigned n_counts; /* GP_MAX_EVENTS, or in a keyed row the tally's `n_events` */
 	struct gp_tally_count counts[];
 };
@@ -63,7 +64,7 @@ struct gp_tally {
 	bool saw_other_stack;	/* a thread switched stacks unseen: see gate/other_stack.h */
 	unsigned n_events;	/* the plan's, which keeps many keyed rows small */
 	bool is_last;	  /* no snapshot follows it, so an engine need not keep its own counts */
-	GPtrArray *trees; /* struct gp_call_tree, by gate, once a tree's run has stopped; or NULL */
+	GPtrArray *trees; /* owns those of the rows, once a tree's run has stopped; or NULL */
 	GHashTable *index, *noted;
 };
 

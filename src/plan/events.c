@@ -393,6 +393,23 @@ static struct gp_error *check_events(const struct builder *builder)
 	return NULL;
 }
 
+static struct gp_error *check_soft_gate(const struct gp_event *soft,
+					const struct gp_gate_spec *gate)
+{
+	if (!(gate->contexts >> GP_CONTEXT_TASK & 1))
+		return gp_error_new(GP_ERROR_UNSUPPORTED, "add 'task' to --context",
+				    "'%s' counts user code, and none runs in an interrupt",
+				    soft->name);
+	if (gate->scope != GP_SCOPE_THREAD)
+		return gp_error_new(GP_ERROR_UNSUPPORTED,
+				    "gate the function that the other threads run, or follow the "
+				    "work to them with --key and --work",
+				    "'%s' cannot have --scope %s: a thread counts only inside its "
+				    "own spans, and no other can be made to start as one opens",
+				    soft->name, gp_scope_names[gate->scope]);
+	return NULL;
+}
+
 static struct gp_error *check_soft(const struct gp_plan *plan)
 {
 	const struct gp_event *soft = gp_events_find_soft(plan->events);
@@ -405,14 +422,9 @@ static struct gp_error *check_soft(const struct gp_plan *plan)
 	if (plan->target.machine)
 		return gp_error_new(GP_ERROR_UNSUPPORTED, "give a command after '--', or use -p",
 				    "'%s' is not counted for the whole machine", soft->name);
-	if (plan->spec->budget)
-		return gp_error_new(
-			GP_ERROR_UNSUPPORTED,
-			"leave out --budget; --every N or --calls N limits the cost, and "
-			"keeps each span's count exact",
-			"'%s' is an exact count, and --budget would make it an estimate",
-			soft->name);
-	return NULL;
+	for (unsigned i = 0; i < plan->spec->gates->len; i++)
+		GP_TRY(check_soft_gate(soft, plan->spec->gates->pdata[i]));
+	return plan->spec->gates->len ? NULL : check_soft_gate(soft, plan->spec->defaults);
 }
 
 static const char *default_list(const struct builder *builder)

@@ -3,6 +3,7 @@
 #include "plan/binder.h"
 #include "plan/events.h"
 #include "plan/target.h"
+#include "pmu/soft.h"
 
 static void free_gate(void *pointer)
 {
@@ -136,6 +137,12 @@ bool gp_plan_needs_probes(const struct gp_plan *plan)
 {
 	return plan->gates->len || plan->by & (GP_BY_CONTEXT | GP_BY_IRQ) ||
 	       plan->contexts != GP_ALL_CONTEXTS;
+}
+
+bool gp_plan_follows_calls(const struct gp_plan *plan)
+{
+	return plan->spec->purpose == GP_FOR_TREE ||
+	       (plan->spec->budget && gp_events_find_soft(plan->events));
 }
 
 unsigned gp_plan_features(const struct gp_plan *plan, bool with_gates)

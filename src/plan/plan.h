@@ -217,3 +217,8 @@ unsigned gp_plan_features(const struct gp_plan *plan, bool with_gates);
 
 /* Whether it has any gate, or splits or limits the whole run by context. */
 bool gp_plan_needs_probes(const struct gp_plan *plan);
+/*
+ * Whether the agent follows each call in a span: for a tree, and to keep soft events to a --budget,
+ * since that is how it learns what its translations cost, and where it can leave them.
+ */
+bool gp_plan_follows_calls(const struct gp_plan *plan);

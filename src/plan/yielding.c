@@ -180,7 +180,7 @@ static bool target_may_confuse(const struct gp_plan *plan)
 bool gp_plan_may_follow(const struct gp_plan *plan)
 {
 	return plan->follows_coroutines ||
-	       (!plan->binder->yielding_is_settled && plan->spec->purpose != GP_FOR_TREE);
+	       (!plan->binder->yielding_is_settled && !gp_plan_follows_calls(plan));
 }
 
 /* Whether the plan follows coroutines, if need be from now on. */

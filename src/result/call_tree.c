@@ -119,6 +119,11 @@ struct gp_call_key gp_folded_key(void)
 	return (struct gp_call_key){ g_intern_static_string("[folded]"), NULL, GP_CALLS_FOLDED };
 }
 
+struct gp_call_key gp_left_out_key(void)
+{
+	return (struct gp_call_key){ g_intern_static_string("[left out by --budget]") };
+}
+
 const struct gp_call_node *gp_call_node_rest(const struct gp_call_node *parent)
 {
 	return find_child(parent, gp_folded_key());
@@ -237,13 +242,18 @@ void gp_call_tree_add(struct gp_call_tree *into, const struct gp_call_tree *from
 	gp_call_tree_finish(into);
 }
 
+struct gp_call_tree *gp_row_new_tree(const struct gp_row *row)
+{
+	return gp_call_tree_new((row->parent ?: row)->name, row->result->events->len);
+}
+
 void gp_row_add_tree(struct gp_row *into, const struct gp_row *from)
 {
 	g_autofree struct gp_call_mapping *mappings =
 		g_new0(struct gp_call_mapping, from->tree->n_events);
 
 	if (!into->tree) {
-		into->tree = gp_call_tree_new(into->name, into->result->events->len);
+		into->tree = gp_row_new_tree(into);
 		into->tree->depth = from->tree->depth;
 		into->tree->least_share = from->tree->least_share;
 	}
@@ -254,6 +264,25 @@ void gp_row_add_tree(struct gp_row *into, const struct gp_row *from)
 			1
 		};
 	gp_call_tree_add(into->tree, from->tree, mappings);
+}
+
+static void scale_event(struct gp_call_node *node, unsigned event, double factor)
+{
+	node->amounts[event].self *= factor;
+	for (unsigned i = 0; i < node->children->len; i++)
+		scale_event(node->children->pdata[i], event, factor);
+}
+
+void gp_call_tree_make_up(struct gp_call_tree *tree, unsigned event, double total)
+{
+	struct gp_call_node *left_out = find_child(tree->root, gp_left_out_key());
+	double seen = tree->root->amounts[event].total;
+
+	if (left_out)
+		left_out->amounts[event].self += MAX(total - seen, 0);
+	else if (seen > 0)
+		scale_event(tree->root, event, total / seen);
+	gp_call_tree_finish(tree);
 }
 
 static void divide(struct gp_call_node *node, unsigned runs)

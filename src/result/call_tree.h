@@ -73,6 +73,8 @@ const struct gp_call_node *gp_call_node_twin(const struct gp_call_node *parent,
 /* Its GP_CALLS_FOLDED child, or NULL. */
 const struct gp_call_node *gp_call_node_rest(const struct gp_call_node *parent);
 struct gp_call_key gp_folded_key(void);
+/* Of the root's child that has the time in which --budget let no calls be followed. */
+struct gp_call_key gp_left_out_key(void);
 struct gp_call_key gp_call_node_key(const struct gp_call_node *node);
 /*
  * For an engine's tree: takes out the paths that only rejected spans took, and makes each amount a
@@ -91,6 +93,13 @@ struct gp_call_mapping {
 /* `mappings` has one for each event of `from`. */
 void gp_call_tree_add(struct gp_call_tree *into, const struct gp_call_tree *from,
 		      const struct gp_call_mapping *mappings);
+/* An empty tree for a gate, or for one of its --by rows. */
+struct gp_call_tree *gp_row_new_tree(const struct gp_row *row);
+/*
+ * Brings an event that --budget stopped up to its estimated total. The node for what was left out
+ * gets the difference; if there is none, every node is scaled.
+ */
+void gp_call_tree_make_up(struct gp_call_tree *tree, unsigned event, double total);
 /* Adds the tree of a row of another result, whose events `into`'s result has. */
 void gp_row_add_tree(struct gp_row *into, const struct gp_row *from);
 void gp_call_tree_divide(struct gp_call_tree *tree, unsigned runs);

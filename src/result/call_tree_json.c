@@ -186,7 +186,7 @@ struct gp_error *gp_call_tree_read(struct gp_row *gate, json_object *object)
 
 	if (!root || gate->tree)
 		return NULL;
-	gate->tree = gp_call_tree_new(gate->name, gate->result->events->len);
+	gate->tree = gp_row_new_tree(gate);
 	gate->tree->root->object = interned(root, "object");
 	GP_TRY(read_number(object, "followed_share", &gate->tree->followed_share));
 	GP_TRY(read_node(gate, gate->tree->root, root));

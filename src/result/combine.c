@@ -157,6 +157,8 @@ static void add_row(struct gp_row *into, const struct gp_row *from)
 		into->comm = g_strdup(from->comm);
 	for (unsigned i = 0; i < from->notes->len; i++)
 		gp_row_add_note(into, "%s", gp_row_note(from, i));
+	if (from->tree)
+		gp_row_add_tree(into, from);
 }
 
 static bool split_alike(const struct gp_row *a, const struct gp_row *b)
@@ -179,8 +181,6 @@ static void add_gate(struct gp_row *into, const struct gp_row *from)
 				      "parts do not add up");
 	add_row(into, from);
 	add_top(into, from);
-	if (from->tree)
-		gp_row_add_tree(into, from);
 	if (into->result->merged)
 		add_slowest(into, from);
 	for (unsigned i = 0; i < from->parts->len; i++)
@@ -290,6 +290,8 @@ static void blend_origin(struct gp_result *sum, const struct gp_result *from)
 		sum->engine = "mixed";
 	if (sum->target != from->target)
 		sum->target = NULL;
+	if (sum->tree_arguments != from->tree_arguments)
+		sum->tree_arguments = NULL;
 	if (sum->host != from->host)
 		sum->host = NULL;
 	sum->pid = sum->rank = -1;

@@ -184,7 +184,9 @@ json_object *gp_json_file_part(struct gp_json_file *file, json_object *number)
 	g_autofree char *text =
 		index < file->parts->len ? g_steal_pointer(&file->parts->pdata[index]) : NULL;
 
-	return text ? json_tokener_parse(text) : NULL;
+	/* A row's tree can be deeper than a new tokener would go. */
+	json_tokener_reset(file->tokener);
+	return text ? json_tokener_parse_ex(file->tokener, text, -1) : NULL;
 }
 
 struct gp_error *gp_json_file_next(struct gp_json_file *file, json_object **document, bool *cut)

@@ -301,7 +301,8 @@ static struct gp_error *read_part(struct gp_row *row, json_object *object)
 	if (!key->len)
 		return malformed("key", "there");
 	row->result->holds_memory |= has_value(key);
-	return read_row(gp_row_part_keyed(row, key), object);
+	GP_TRY(read_row(gp_row_part_keyed(row, key), object));
+	return gp_call_tree_read(gp_row_part_keyed(row, key), object);
 }
 
 static struct gp_error *read_gate(struct gp_json_file *file, struct gp_row *row,
@@ -352,6 +353,7 @@ static struct gp_error *read_origin(struct gp_result *result, json_object *objec
 	result->exit_status = result->exited ? (int)identifier(&fields, "exit_status") : 0;
 	result->host = text(&fields, "host");
 	result->target = text(&fields, "target");
+	result->tree_arguments = text(&fields, "tree_arguments");
 	result->date = text(&fields, "date");
 	result->pid = identifier(&fields, "pid");
 	result->rank = identifier(&fields, "rank");

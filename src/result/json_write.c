@@ -216,6 +216,8 @@ static void write_gate(struct gp_json *json, const char *key, const struct gp_ro
 		if (row->parts->len > MANY_ROWS)
 			gp_json_one_line(json);
 		write_row_members(json, gp_row_part(row, i));
+		if (gp_row_part(row, i)->tree)
+			gp_call_tree_write(json, gp_row_part(row, i));
 		gp_json_end(json);
 	}
 	gp_json_end(json);
@@ -268,6 +270,7 @@ void gp_result_json(struct gp_json *json, const struct gp_result *result)
 		      result->command ? g_strv_length(result->command) : 0);
 	gp_json_number(json, "exit_status", result->exited ? (double)result->exit_status : NAN);
 	gp_json_optional_text(json, "target", result->target);
+	gp_json_optional_text(json, "tree_arguments", result->tree_arguments);
 	gp_json_optional_text(json, "date", result->date);
 	write_origin(json, result->host, result->pid, result->rank);
 	gp_json_optional_number(json, "merged", result->merged);

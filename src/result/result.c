@@ -204,6 +204,7 @@ struct gp_result *gp_result_like(const struct gp_result *other)
 	result->machine = other->machine;
 	result->host = other->host;
 	result->target = other->target;
+	result->tree_arguments = other->tree_arguments;
 	result->date = other->date;
 	result->pid = other->pid;
 	result->rank = other->rank;

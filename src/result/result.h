@@ -130,7 +130,7 @@ struct gp_row {
 	GPtrArray *top;		   /* struct gp_result_span, longest first once finished */
 	GPtrArray *notes;	   /* char * */
 	GArray *slowest;	   /* struct gp_contribution, slowest first */
-	struct gp_call_tree *tree; /* of a gate that `tree` measured; or NULL */
+	struct gp_call_tree *tree; /* of a gate that `tree` measured, or its part; or NULL */
 };
 
 /* Its members are NULL or 0 where they are not known. */
@@ -148,7 +148,9 @@ struct gp_result {
 	const char *host;
 	const char *target; /* what was attached to: "redis-server (pid 4242)"; or NULL */
 	const char *date;   /* when it began, as gp_format_date() gives it; or NULL */
-	int64_t pid, rank;  /* gateprof's own process; -1 where there is none */
+	/* With soft events: the arguments with which `tree` counts the same spans; or NULL. */
+	const char *tree_arguments;
+	int64_t pid, rank; /* gateprof's own process; -1 where there is none */
 	/* Since measuring began. Set it in every snapshot. */
 	uint64_t time_ns;
 	bool is_interval;

@@ -6,7 +6,7 @@
 #include "pmu/metric_set.h"
 #include "pmu/soft.h"
 #include "pmu/topology.h"
-#include "result/call_tree.h"
+#include "run/collect_trees.h"
 #include "values/type.h"
 
 #include <inttypes.h>
@@ -52,6 +52,7 @@ struct gp_result *gp_result_for(const struct gp_plan *plan, const char *engine,
 	g_autofree char *date = gp_format_date(plan->target.since_s);
 
 	result->target = g_intern_string(plan->target.name);
+	result->tree_arguments = gp_tree_arguments(plan);
 	result->date = g_intern_string(date);
 	result->holds_memory = reads_values(plan->spec);
 	for (unsigned i = 0; i < plan->events->len; i++) {
@@ -214,6 +215,8 @@ static void fill(const struct collector *collector, struct gp_row *row, const st
 	row->rejected += (double)from->rejected;
 	row->undelivered += (double)from->undelivered;
 	row->overlapped += (double)from->overlapped;
+	if (from->tree)
+		gp_collect_tree(row, collector->plan, collector->index, from->tree);
 }
 
 static void add_place(const struct collector *collector, GArray *labels, uint32_t cpu)
@@ -326,58 +329,6 @@ static bool tests_memory(const struct gp_rules *rules)
 	       (rules->computed[0] || rules->computed[1] || rules->n_strings);
 }
 
-/*
- * The tree knows more of its gate's values than the spans do: all that following adds to their
- * uncertainty, and what a span had come to when gateprof left it open, as it does the whole
- * program.
- */
-static void take_values_from_tree(struct gp_row *row)
-{
-	for (unsigned event = 0; event < row->tree->n_events; event++) {
-		const struct gp_call_amount *root = &row->tree->root->amounts[event];
-		struct gp_value *value;
-
-		if (!gp_value_known(gp_row_at(row, (int)event)))
-			continue;
-		value = gp_row_slot(row, event);
-		if (row->spans <= 0 && row->unclosed > 0 && root->total > value->total) {
-			value->raw += (root->total - value->total) * value->coverage /
-				      gp_result_event_at(row->result, event)->scale;
-			value->total = root->total;
-		}
-		value->uncertainty = MAX(value->uncertainty, root->total_error);
-		gp_value_judge_uncertainty(value);
-	}
-}
-
-/* An engine's tree has the plan's events, as their counters read them. */
-static void add_tree(const struct collector *collector, struct gp_row *row,
-		     const struct gp_call_tree *counted)
-{
-	struct gp_call_mapping mappings[GP_MAX_EVENTS];
-
-	for (unsigned i = 0; i < counted->n_events; i++) {
-		unsigned index = collector->index[i];
-		const struct gp_value *value = gp_row_at(row, (int)index);
-
-		mappings[i] = (struct gp_call_mapping){
-			index,
-			gp_value_known(value)
-				? gp_result_event_at(row->result, index)->scale / value->coverage
-				: 0
-		};
-		/* An event that was given twice counts once. */
-		for (unsigned earlier = 0; earlier < i; earlier++)
-			if (mappings[earlier].event == index && mappings[earlier].factor > 0)
-				mappings[i].factor = 0;
-	}
-	row->tree = gp_call_tree_new(row->name, row->result->events->len);
-	gp_call_tree_add(row->tree, counted, mappings);
-	take_values_from_tree(row);
-	row->tree->depth = collector->plan->spec->depth;
-	row->tree->least_share = collector->plan->spec->least_share;
-}
-
 static struct gp_row *add_gate(const struct collector *collector, unsigned index,
 			       const struct gp_tally *tally)
 {
@@ -399,8 +350,6 @@ static struct gp_row *add_gate(const struct collector *collector, unsigned index
 	if (row->missed > 0 && tests_memory(&gate->rules))
 		gp_row_add_note(row,
 				"a span is missed where --if needs a value that is unreadable");
-	if (tally->trees && index < tally->trees->len && tally->trees->pdata[index])
-		add_tree(collector, row, tally->trees->pdata[index]);
 	return row;
 }
 
@@ -431,6 +380,10 @@ static void add_soft_notes(const struct collector *collector)
 	g_autofree char *cpu = gp_soft_cpu_note();
 
 	gp_row_add_note(collector->result->whole, "%s", cpu);
+	if (gp_plan_features(collector->plan, true) & GP_FEATURE_CONTEXTS)
+		gp_row_add_note(collector->result->whole,
+				"soft events count only the task; any other event of this run "
+				"includes the interrupts that fell in its spans");
 	if (collector->plan->top || collector->plan->wants_spans)
 		gp_row_add_note(
 			collector->result->whole,

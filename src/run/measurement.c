@@ -46,9 +46,8 @@ struct gp_measurement *gp_measurement_new(struct gp_plan *plan, struct gp_loop *
 	measurement->loop = loop;
 	measurement->engines = gp_engines_new(plan, loop, take_span, measurement);
 	measurement->listeners = gp_listeners_new();
-	/* A tree's agent keeps to the budget itself, by leaving calls unfollowed. */
-	measurement->budget =
-		gp_budget_new(plan->spec->purpose == GP_FOR_TREE ? 0 : plan->spec->budget);
+	/* An agent that follows calls keeps to the budget itself, by leaving some out. */
+	measurement->budget = gp_budget_new(gp_plan_follows_calls(plan) ? 0 : plan->spec->budget);
 	measurement->cost_timer = -1;
 	return measurement;
 }

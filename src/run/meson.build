@@ -3,6 +3,7 @@ lib_sources += files(
   'child.c',
   'choose.c',
   'collect.c',
+  'collect_trees.c',
   'control.c',
   'cpu_time.c',
   'describe.c',

@@ -470,7 +470,7 @@ static const struct gp_option_row rows[] = {
 	  set_text, IN_SPEC(mmap_pages) },
 #undef SECTION
 #define SECTION "Results"
-	{ CHOICE("by", 0, "KEYS", ALL, gp_split_names,
+	{ CHOICE("by", 0, "KEYS", ALL | TREE, gp_split_names,
 		 "Split by context, irq, thread, process, cpu, core, socket, caller or a value"),
 	  add_keys, GP_OF_COMMAND, 0, .in_files = true },
 	{ OPTION("no-aggr", 'A', NULL, STAT, "The same as --by cpu"), add_key, IN_SPEC(keys),

@@ -1,5 +1,6 @@
 /* Trees of calls as a person reads them. */
 /* NOLINTBEGIN(misc-no-recursion): GP_DEEPEST_TREE bounds it */
+#include "base/array.h"
 #include "format/name.h"
 #include "result/call_outline.h"
 #include "view/view.h"
@@ -11,6 +12,8 @@
 #define INLINED " (inlined)"
 #define NARROWEST_NAME 18
 #define FEWEST_LINES 12
+#define ROWS_ON_A_SCREEN 4
+#define FEWEST_ROW_LINES 8
 #define USUAL_NAME 24 /* a longer one is cut before the layout gives way to it */
 
 /* A branch, the last branch, and the stem that passes by one; by the width of a level. */
@@ -202,7 +205,7 @@ static void print_tree(const struct gp_page *page, const struct gp_row *gate, un
 	add_row(&printer, gate->tree->root, "");
 	add_children(&printer, gate->tree->root);
 	gp_grid_print(grid, true);
-	if (budget)
+	if (budget && !gate->parent)
 		gp_page_paragraph(page, GP_YELLOW, "%s", budget);
 }
 
@@ -218,6 +221,36 @@ static void print_notes(const struct gp_page *page, const struct gp_row *row)
 					  gp_row_at(row, (int)i)->reason);
 	for (unsigned i = 0; i < row->notes->len; i++)
 		gp_page_paragraph(page, GP_YELLOW, "note: %s", gp_row_note(row, i));
+}
+
+static int longest_first(const void *left, const void *right)
+{
+	return GP_COMPARE(gp_row_duration(*(void *const *)right),
+			  gp_row_duration(*(void *const *)left));
+}
+
+/* Each row of --by has a tree. A terminal shows those that took longest, and then lists all. */
+static void print_rows(const struct gp_page *page, const struct gp_row *gate, GPtrArray *reasons)
+{
+	g_autoptr(GPtrArray) parts = g_ptr_array_new();
+	bool is_cut = page->options->rows && gate->tree->least_share < 0;
+	unsigned in_full = MIN(gate->parts->len, is_cut ? ROWS_ON_A_SCREEN : UINT_MAX);
+
+	g_ptr_array_extend(parts, gate->parts, NULL, NULL);
+	g_ptr_array_sort(parts, longest_first);
+	for (unsigned i = 0; i < in_full; i++) {
+		const struct gp_row *part = parts->pdata[i];
+		g_autofree char *keys = gp_labels_text(part->key);
+		g_autofree char *title = g_strjoin(" ", gate->name, keys, part->comm, NULL);
+		g_autofree char *spans = gp_format_spans(part);
+
+		if (!part->tree || part->tree->root->calls <= 0)
+			continue;
+		gp_page_title(page, title, spans);
+		print_tree(page, part, MAX(GP_SCREEN_LINES / in_full, FEWEST_ROW_LINES), reasons);
+	}
+	if (in_full < gate->parts->len)
+		gp_view_parts(page, gate);
 }
 
 static void print_trees(const struct gp_page *page, const struct gp_result *result,
@@ -241,6 +274,8 @@ static void print_trees(const struct gp_page *page, const struct gp_result *resu
 		if (has_calls)
 			print_tree(page, gate, most_lines, reasons);
 		print_notes(page, gate);
+		if (has_calls)
+			print_rows(page, gate, reasons);
 		if (has_calls)
 			gp_view_kept_spans(page, gate, reasons);
 	}
@@ -270,7 +305,8 @@ static unsigned lines_for_tree(const struct gp_page *page, const struct gp_resul
 	const struct gp_row *gate = result->gates->len == 1 ? gp_result_gate(result, 0) : NULL;
 	unsigned height = page->options->screen_lines, most_lines = height;
 
-	if (!height || !gate || !gate->tree || gate->tree->least_share >= 0 || gate->top->len)
+	if (!height || !gate || !gate->tree || gate->tree->least_share >= 0 || gate->top->len ||
+	    gate->parts->len)
 		return GP_SCREEN_LINES;
 	for (unsigned lines; most_lines > FEWEST_LINES &&
 			     (lines = lines_printed(page, result, most_lines)) >= height;)

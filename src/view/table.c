@@ -180,7 +180,7 @@ static void print_list(const struct gp_page *page, const char *heading, const GP
 				  rows->len - shown);
 }
 
-static void print_parts(const struct gp_page *page, const struct gp_row *row)
+void gp_view_parts(const struct gp_page *page, const struct gp_row *row)
 {
 	const struct gp_row *first = gp_row_part(row, 0);
 	g_autoptr(GString) heading = g_string_new("by");
@@ -293,7 +293,7 @@ static void print_gate(const struct gp_page *page, const struct gp_row *gate)
 		print_events(page, gate);
 		print_cost(page, gate);
 		print_histogram(page, gate);
-		print_parts(page, gate);
+		gp_view_parts(page, gate);
 		print_top(page, gate);
 		print_slowest(page, gate);
 	}
@@ -458,7 +458,7 @@ void gp_view_table(const struct gp_page *page, const struct gp_result *result)
 			print_gate(page, gp_result_gate(result, i));
 	gp_page_title(page, title, run);
 	print_events(page, result->whole);
-	print_parts(page, result->whole);
+	gp_view_parts(page, result->whole);
 	if (!result->gates->len)
 		print_slowest(page, result->whole);
 	print_legend(page, result);

@@ -5,6 +5,8 @@
 #include "result/wording.h"
 
 void gp_view_table(const struct gp_page *page, const struct gp_result *result);
+/* A line for each of the row's --by rows. */
+void gp_view_parts(const struct gp_page *page, const struct gp_row *row);
 /* The table of a result whose gates have trees. */
 void gp_view_trees(const struct gp_page *page, const struct gp_result *result);
 void gp_view_kept_spans(const struct gp_page *page, const struct gp_row *gate, GPtrArray *reasons);

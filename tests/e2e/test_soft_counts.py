@@ -96,6 +96,40 @@ def test_options_choose_and_split_spans(soft):
     assert result.top[0].events["soft-instructions"] == BY_HAND[0]
 
 
+@pytest.mark.parametrize("options", ["--context task,softirq", "--context task --by context"])
+def test_all_that_is_counted_runs_in_the_task(soft, options):
+    result = soft("by_hand", f"--in by_hand {options}")
+    assert counts(result) == (3 * BY_HAND[0], 3 * BY_HAND[1])
+    rows = [("task", counts(result))] if "--by" in options else []
+    assert [(part.key.context, counts(part)) for part in result.by] == rows
+
+
+def test_a_span_counts_for_the_cpu_on_which_it_opened(stat, engine, workload):
+    cpu = max(os.sched_getaffinity(0))
+    program = workload("soft", "by_hand", flags=FLAGS)
+    result = stat(engine, f"--in by_hand --by cpu {EVENTS}", f"taskset -c {cpu}", program)
+    assert [(part.key.cpu, counts(part)) for part in result.by] == [(cpu, counts(result))]
+
+
+@pytest.mark.parametrize("command", ["stat", "tree"])
+def test_a_budget_scales_up_from_the_spans_that_it_counted(gateprof, workload, tmp_path, command):
+    def measure(options, spans):
+        target = workload("call_flows", "mixture", flags="-Wl,-z,now", rounds=100, spans=spans)
+        gateprof(f"{command} --json -o r.json --in mixture {options} {EVENTS} --", target).check()
+        return parse_json((tmp_path / "r.json").read_text()).gates[0]
+
+    each = counts(measure("", 1))[0]
+    gate = measure("--budget 1%", 50_000)
+    value = gate.events["soft-instructions"]
+    assert gate.spans == 50_000 and "--budget" in value.reason and ("tree" in gate) == (command == "tree")
+    # A slow machine may have no credit for more than the first few spans.
+    if value.get("histogram") and sum(bucket[1] for bucket in value.histogram.buckets) >= 8:
+        assert (value.per_span.min, value.per_span.max) == (each, each)
+        assert value.total == 50_000 * each
+    if command == "tree":
+        assert gate.tree.events["soft-instructions"].total == pytest.approx(value.total)
+
+
 def test_what_is_not_exact_is_marked(soft):
     events = soft("far_return").events
     assert "could not be followed" in events["soft-instructions"].reason
@@ -109,8 +143,8 @@ def test_what_is_not_exact_is_marked(soft):
         ("stat -e soft-instructions:k --in malloc -- true", "counts user code"),
         ("stat -e soft-branches --engine kernel --in malloc -- true", "kernel engine cannot"),
         ("record -e soft-branches --in malloc -- true", "only by stat and tree"),
-        ("stat -e soft-branches --budget 5% --in malloc -- true", "make it an estimate"),
-        ("tree -e soft-branches --budget 5% --in malloc -- true", "--every N or --calls N"),
+        ("stat -e soft-branches --context hardirq --in malloc -- true", "none runs in an interrupt"),
+        ("tree -e soft-branches --scope process --in malloc -- true", "--key and --work"),
     ],
 )
 def test_refusals(gateprof, command, cause):
@@ -189,6 +223,20 @@ def test_diff_counts_spans_that_are_cut_short(gateprof, workload, command):
     # main() exits, and five of its ten attempts run the nops and jump out.
     assert {gate: new - old for gate, (old, new) in rises.items()} == {"main": 20, "attempt": 2}
     assert ("gained by fail (+2)" in done.stdout) == (command == "tree")
+
+
+def test_diff_gives_the_commands_that_name_the_functions(gateprof, workload):
+    for name, nops in ("old", 2000), ("new", 2004):
+        program = workload("cut_short", flags=f"-DNOPS={nops} -Wl,-z,now")
+        options = f"stat --json -o {name}.json --in attempt --name 'an attempt' --skip 2 {EVENTS} --"
+        gateprof(options, program).check()
+    compare = "diff --json --fail-above soft-instructions=0% old.json new.json"
+    (failure,) = parse_json(gateprof(compare).check(1).stdout).failures
+    rise, advice = failure.split(". For the functions")
+    for command in advice.split("again: ")[1].split("; "):
+        gateprof(command.removeprefix("gateprof ")).check()
+    (failure,) = parse_json(gateprof(compare).check(1).stdout).failures
+    assert failure == f"{rise}; gained by fail (+2)"
 
 
 def test_a_rise_just_above_its_limit_does_not_read_as_equal_to_it(gateprof, workload):

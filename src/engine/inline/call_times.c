@@ -46,11 +46,6 @@ void gp_call_times_free(struct gp_call_times *times)
 	g_free(times);
 }
 
-struct gp_call_key gp_left_out_key(void)
-{
-	return (struct gp_call_key){ g_intern_static_string("[left out by --budget]") };
-}
-
 static double to_ns(int64_t work)
 {
 	return (double)work / (1U << GP_FRACTION_BITS);

@@ -14,6 +14,3 @@ void gp_call_times_add(struct gp_call_times *times, struct gp_call_node *node,
  * amounts of other clocks hold only their time off the CPU until then, negated.
  */
 void gp_call_times_settle(struct gp_call_times *times, struct gp_call_tree *tree, double tick_ns);
-
-/* The child of a root that has the time in which --budget let no calls be followed. */
-struct gp_call_key gp_left_out_key(void);

@@ -8,9 +8,10 @@
 
 _Static_assert(GP_MOST_CALL_DEPTH <= GP_DEEPEST_TREE, "a result has room for any tree");
 
-/* Where a cell's counts go: to one node in each gate that is open on its path. */
+/* Where a cell's counts go: to one node in each gate that is open on its path, and in its row. */
 struct places {
 	bool is_left_out; /* by --budget */
+	uint32_t opened;  /* the gate that the cell opens, if it is an opening */
 	unsigned count;
 	struct place {
 		uint32_t gate;
@@ -22,19 +23,26 @@ struct places {
 struct gp_tree_reader {
 	const struct gp_plan *plan;
 	struct gp_channel *channel;
-	GPtrArray *trees;   /* struct gp_call_tree, by gate; or NULL */
-	GHashTable *places; /* the index of a cell -> struct places */
+	struct gp_tree_rows rows;
+	GPtrArray *trees;	  /* struct gp_call_tree */
+	GHashTable *trees_by_row; /* struct gp_tally_row -> one of those */
+	GHashTable *places;	  /* the index of a cell -> struct places */
 	struct gp_call_times *times;
 };
 
-struct gp_tree_reader *gp_tree_reader_new(const struct gp_plan *plan, struct gp_channel *channel)
+struct gp_tree_reader *gp_tree_reader_new(const struct gp_plan *plan, struct gp_channel *channel,
+					  struct gp_tree_rows rows)
 {
 	struct gp_tree_reader *reader = g_new(struct gp_tree_reader, 1);
 
-	*reader = (struct gp_tree_reader){
-		plan, channel, g_ptr_array_new_with_free_func((GDestroyNotify)gp_call_tree_free),
-		g_hash_table_new_full(NULL, NULL, NULL, g_free), gp_call_times_new(channel)
-	};
+	*reader = (struct gp_tree_reader){ plan,
+					   channel,
+					   rows,
+					   g_ptr_array_new_with_free_func(
+						   (GDestroyNotify)gp_call_tree_free),
+					   g_hash_table_new(NULL, NULL),
+					   g_hash_table_new_full(NULL, NULL, NULL, g_free),
+					   gp_call_times_new(channel) };
 	return reader;
 }
 
@@ -43,6 +51,7 @@ void gp_tree_reader_free(struct gp_tree_reader *reader)
 	if (!reader)
 		return;
 	g_ptr_array_unref(reader->trees);
+	g_hash_table_unref(reader->trees_by_row);
 	g_hash_table_unref(reader->places);
 	gp_call_times_free(reader->times);
 	g_free(reader);
@@ -72,17 +81,28 @@ static uint32_t id_of(const struct gp_cell *cell)
 	return cell->key & ((1U << GP_NODE_ID_BITS) - 1);
 }
 
-static struct gp_call_tree *tree_of(struct gp_tree_reader *reader, unsigned gate)
+static bool is_opening(const struct gp_cell *cell)
 {
-	const struct gp_plan *plan = reader->plan;
+	return kind_of(cell) == GP_NODE_OPEN || kind_of(cell) == GP_NODE_OPEN_ROW;
+}
 
-	if (gate >= reader->trees->len)
-		g_ptr_array_set_size(reader->trees, (int)gate + 1);
-	if (!reader->trees->pdata[gate])
-		reader->trees->pdata[gate] =
-			gp_call_tree_new(((const struct gp_gate *)plan->gates->pdata[gate])->name,
-					 plan->events->len);
-	return reader->trees->pdata[gate];
+static struct gp_call_tree *tree_of(struct gp_tree_reader *reader, struct gp_tally_row *row)
+{
+	const struct gp_gate *gate = reader->plan->gates->pdata[row->gate];
+	struct gp_call_tree *tree = g_hash_table_lookup(reader->trees_by_row, row);
+
+	if (!tree) {
+		tree = gp_call_tree_new(gate->name, reader->plan->events->len);
+		g_ptr_array_add(reader->trees, tree);
+		g_hash_table_insert(reader->trees_by_row, row, tree);
+	}
+	return tree;
+}
+
+static struct gp_tally_row *row_of_gate(const struct gp_tree_reader *reader, uint32_t gate)
+{
+	return gate < reader->plan->gates->len ? gp_tally_row(reader->rows.tally, gate, NULL)
+					       : NULL;
 }
 
 static bool step_into_call(struct gp_tree_reader *reader, struct places *places,
@@ -99,29 +119,53 @@ static bool step_into_call(struct gp_tree_reader *reader, struct places *places,
 	return true;
 }
 
+static void close_places(struct places *places, uint32_t gate)
+{
+	for (unsigned i = places->count; i-- > 0;)
+		if (places->list[i].gate == gate)
+			places->list[i] = places->list[--places->count];
+}
+
+static bool open_places(struct gp_tree_reader *reader, struct places *places,
+			const struct gp_cell *cell)
+{
+	struct gp_tally_row *row =
+		kind_of(cell) == GP_NODE_OPEN
+			? row_of_gate(reader, id_of(cell))
+			: reader->rows.of_cell(reader->rows.context, id_of(cell));
+
+	if (!row)
+		return false;
+	places->opened = row->gate;
+	close_places(places, row->gate);
+	places->list[places->count++] =
+		(struct place){ row->gate, false,
+				tree_of(reader, row_of_gate(reader, row->gate))->root };
+	if (row->keyed)
+		places->list[places->count++] =
+			(struct place){ row->gate, false, tree_of(reader, row)->root };
+	return true;
+}
+
 static bool step_over_boundary(struct gp_tree_reader *reader, struct places *places,
 			       const struct gp_cell *cell)
 {
 	enum gp_node_kind kind = kind_of(cell);
-	struct place *place = places->list, *end = place + places->count;
 
-	if (kind >= GP_NODE_KINDS ||
-	    (kind != GP_NODE_LEFT_OUT && id_of(cell) >= reader->plan->gates->len))
+	if (is_opening(cell) ? !open_places(reader, places, cell)
+			     : kind >= GP_NODE_KINDS || (kind != GP_NODE_LEFT_OUT &&
+							 id_of(cell) >= reader->plan->gates->len))
 		return false;
-	while (place < end && place->gate != id_of(cell))
-		place++;
+	if (kind == GP_NODE_CLOSE)
+		close_places(places, id_of(cell));
 	places->is_left_out |= kind == GP_NODE_LEFT_OUT;
-	if (kind == GP_NODE_OPEN) {
-		places->count += place == end;
-		*place = (struct place){ id_of(cell), false, tree_of(reader, id_of(cell))->root };
-	} else if (kind == GP_NODE_CLOSE && place < end) {
-		*place = places->list[--places->count];
-	} else if ((kind == GP_NODE_PAUSE || kind == GP_NODE_RESUME) && place < end) {
-		place->is_paused = kind == GP_NODE_PAUSE;
+	for (struct place *place = places->list; place < places->list + places->count; place++) {
+		if ((kind == GP_NODE_PAUSE || kind == GP_NODE_RESUME) && place->gate == id_of(cell))
+			place->is_paused = kind == GP_NODE_PAUSE;
+		if (places->is_left_out)
+			place->node =
+				gp_call_node_child(place->node->tree->root, gp_left_out_key());
 	}
-	for (unsigned i = 0; places->is_left_out && i < places->count; i++)
-		places->list[i].node = gp_call_node_child(
-			tree_of(reader, places->list[i].gate)->root, gp_left_out_key());
 	return true;
 }
 
@@ -145,7 +189,7 @@ static const struct places *places_of(struct gp_tree_reader *reader, uint32_t in
 	if (!above)
 		return NULL;
 	bytes = sizeof(*above) + above->count * sizeof(above->list[0]);
-	places = memcpy(g_malloc(bytes + sizeof(above->list[0])), above, bytes);
+	places = memcpy(g_malloc(bytes + 2 * sizeof(above->list[0])), above, bytes);
 	if (!(kind_of(&cell) < GP_NODE_GROUND ? step_into_call : step_over_boundary)(reader, places,
 										     &cell))
 		g_clear_pointer(&places, g_free);
@@ -154,10 +198,9 @@ static const struct places *places_of(struct gp_tree_reader *reader, uint32_t in
 }
 
 static void add_calls(struct gp_tree_reader *reader, const struct place *place,
-		      const struct gp_cell *cell)
+		      const struct gp_cell *cell, bool is_root)
 {
 	struct gp_call_node *node = place->node, *root = node->tree->root;
-	bool is_root = kind_of(cell) == GP_NODE_OPEN && id_of(cell) == place->gate;
 
 	if (is_root) {
 		root->calls += (double)cell->call.calls;
@@ -206,7 +249,8 @@ bool gp_tree_reader_add(struct gp_tree_reader *reader, uint32_t index)
 		if (places->list[i].is_paused)
 			continue;
 		if (!cell.event)
-			add_calls(reader, &places->list[i], &cell);
+			add_calls(reader, &places->list[i], &cell,
+				  is_opening(&cell) && places->opened == places->list[i].gate);
 		while (!gp_call_kind_has_self(node->kind))
 			node = node->parent;
 		if (cell.event)
@@ -219,14 +263,17 @@ bool gp_tree_reader_add(struct gp_tree_reader *reader, uint32_t index)
 
 void gp_tree_reader_finish(struct gp_tree_reader *reader, double tick_ns)
 {
-	for (unsigned i = 0; i < reader->plan->gates->len; i++) {
-		/* A glob's many gates that never opened need no tree, but a result needs one. */
-		bool is_first =
-			((const struct gp_gate *)reader->plan->gates->pdata[i])->guard < 0 &&
-			!reader->trees->len;
+	GHashTableIter iterator;
+	void *row, *tree;
 
-		if (is_first || (i < reader->trees->len && reader->trees->pdata[i]))
-			gp_call_times_settle(reader->times, tree_of(reader, i), tick_ns);
+	/* A glob's many gates that never opened need no tree, but a result needs one. */
+	for (unsigned i = 0; i < reader->plan->gates->len && !reader->trees->len; i++)
+		if (((const struct gp_gate *)reader->plan->gates->pdata[i])->guard < 0)
+			tree_of(reader, row_of_gate(reader, i));
+	g_hash_table_iter_init(&iterator, reader->trees_by_row);
+	while (g_hash_table_iter_next(&iterator, &row, &tree)) {
+		gp_call_times_settle(reader->times, tree, tick_ns);
+		((struct gp_tally_row *)row)->tree = tree;
 	}
 }
 

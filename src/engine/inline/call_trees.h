@@ -1,10 +1,20 @@
-/* From the agents' cells to a tree of calls for each gate. */
+/* From the agents' cells to a tree of calls for each gate, and for each row of --by. */
 #pragma once
 
 #include "engine/inline/channel.h"
-#include "plan/plan.h"
+#include "engine/tally.h"
 
-struct gp_tree_reader *gp_tree_reader_new(const struct gp_plan *plan, struct gp_channel *channel);
+/* Where the trees belong. */
+struct gp_tree_rows {
+	struct gp_tally *tally;
+	/* For a GP_CELL_ROW: that tally's row of --by, or else the gate's; NULL if it is unsound.
+	 */
+	struct gp_tally_row *(*of_cell)(void *context, uint32_t index);
+	void *context;
+};
+
+struct gp_tree_reader *gp_tree_reader_new(const struct gp_plan *plan, struct gp_channel *channel,
+					  struct gp_tree_rows rows);
 
 /* These three take NULL too. */
 void gp_tree_reader_free(struct gp_tree_reader *reader);
@@ -13,7 +23,8 @@ bool gp_tree_reader_add(struct gp_tree_reader *reader, uint32_t index);
 /* The cells that were read are about to be used again. */
 void gp_tree_reader_forget_cells(struct gp_tree_reader *reader);
 
-/* Once all cells have been added. `tick_ns` is from gp_ticker_stop(). */
+/* Once all cells have been added, gives the rows their trees. `tick_ns` is from gp_ticker_stop().
+ */
 void gp_tree_reader_finish(struct gp_tree_reader *reader, double tick_ns);
-/* A new reference to an array of struct gp_call_tree, by gate. Some may be NULL. */
+/* A new reference to the array that owns them. */
 GPtrArray *gp_tree_reader_trees(struct gp_tree_reader *reader);

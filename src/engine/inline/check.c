@@ -149,6 +149,8 @@ struct gp_error *gp_inline_drawback(struct gp_plan *plan)
 		if (event->kind == GP_EVENT_UNCORE && !event->missing)
 			return REFUSE("%s is read from outside the target", event->name);
 	}
+	if (plan->by & GP_BY_CPU)
+		return REFUSE("the probes' cost would stay in the whole run's rows for each CPU");
 	GP_TRY(check_code(plan, true));
 	return check_some_fit(plan);
 }

@@ -46,24 +46,6 @@ struct reader {
 	struct gp_tally_row *rows[2]; /* of that cell: the gate's own, and the keyed one or NULL */
 };
 
-struct gp_collector *gp_collector_new(struct gp_collector_parts parts)
-{
-	struct gp_collector *collector = g_new(struct gp_collector, 1);
-
-	*collector = (struct gp_collector){ parts, gp_tally_new(parts.plan) };
-	if (parts.plan->spec->purpose == GP_FOR_TREE)
-		collector->trees = gp_tree_reader_new(parts.plan, parts.channel);
-	return collector;
-}
-
-void gp_collector_free(struct gp_collector *collector)
-{
-	gp_tally_free(collector->retired);
-	gp_tree_reader_free(collector->trees);
-	gp_ticker_free(collector->ticker);
-	g_free(collector);
-}
-
 static struct gp_cell copy_cell(const struct gp_collector *collector, uint32_t index)
 {
 	const struct gp_cell *shared = &collector->parts.channel->arena->cells[index];
@@ -122,6 +104,7 @@ static struct gp_tally_row *keyed_row(struct reader *reader, const struct gp_cel
 	}
 	key.pid = by & GP_BY_PROCESS ? row->identity.pid : 0;
 	key.tid = by & GP_BY_THREAD ? row->identity.tid : 0;
+	key.cpu = by & GP_BY_CPU ? row->identity.cpu : 0;
 	key.comm = gp_peers_name(collector->parts.peers, key.tid ? key.tid : key.pid);
 	key.caller = by & GP_BY_CALLER ? caller_name(collector, row->identity.caller) : NULL;
 	if (by & GP_BY_VALUE) {
@@ -149,6 +132,33 @@ static bool find_rows(struct reader *reader, uint32_t index)
 	reader->rows[0] = gp_tally_row(reader->tally, row.gate, NULL);
 	reader->rows[1] = keyed_row(reader, &row);
 	return true;
+}
+
+static struct gp_tally_row *retired_row(void *context, uint32_t index)
+{
+	struct reader reader = { context, ((struct gp_collector *)context)->retired };
+
+	return find_rows(&reader, index) ? reader.rows[1] ?: reader.rows[0] : NULL;
+}
+
+struct gp_collector *gp_collector_new(struct gp_collector_parts parts)
+{
+	struct gp_collector *collector = g_new(struct gp_collector, 1);
+
+	*collector = (struct gp_collector){ parts, gp_tally_new(parts.plan) };
+	if (parts.plan->spec->purpose == GP_FOR_TREE)
+		collector->trees = gp_tree_reader_new(
+			parts.plan, parts.channel,
+			(struct gp_tree_rows){ collector->retired, retired_row, collector });
+	return collector;
+}
+
+void gp_collector_free(struct gp_collector *collector)
+{
+	gp_tally_free(collector->retired);
+	gp_tree_reader_free(collector->trees);
+	gp_ticker_free(collector->ticker);
+	g_free(collector);
 }
 
 static void add_bucket(struct gp_tally_row *row, const struct gp_cell *cell)
@@ -240,13 +250,23 @@ static bool is_sound(const struct gp_collector *collector, const struct gp_cell 
 		cell->key <= cell->bucket.min && cell->bucket.min <= cell->bucket.max);
 }
 
+/* Under --budget, soft events have calls followed even where no tree is wanted. */
+static bool read_call(const struct reader *reader, uint32_t index)
+{
+	const struct gp_collector *collector = reader->collector;
+
+	if (!collector->trees)
+		return collector->parts.channel->control->trees;
+	return !reader->ended || gp_tree_reader_add(collector->trees, index);
+}
+
 static void read_chunk(struct reader *reader, uint32_t chunk)
 {
 	for (uint32_t i = chunk * GP_CHUNK_CELLS; i < (chunk + 1) * GP_CHUNK_CELLS; i++) {
 		struct gp_cell cell = copy_cell(reader->collector, i);
 
 		if (cell.kind == GP_CELL_CALL) {
-			if (reader->ended && !gp_tree_reader_add(reader->collector->trees, i))
+			if (!read_call(reader, i))
 				gp_inline_mark(reader->collector->parts.notes, GP_OVERWRITTEN,
 					       "some calls were unreadable");
 			continue;
@@ -379,6 +399,8 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 	for (unsigned event = 0; event < collector->parts.plan->events->len; event++) {
 		struct gp_tally_count *count = &row->counts[event];
 		const char *reason = NULL;
+		bool is_soft =
+			collector->parts.channel->control->meters[event].kind == GP_METER_SOFT;
 		bool metered =
 			!event ||
 			gp_inline_meter(collector->parts.plan->events->pdata[event], &reason);
@@ -387,13 +409,13 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 			continue;
 		count->raw = whole_part(count->raw);
 		count->total = whole_part(count->total);
-		finish_times(row, count, collector->parts.channel->control->counters.shared);
+		finish_times(row, count,
+			     is_soft || collector->parts.channel->control->counters.shared);
 		count->counted = metered && (fired || !unseen) &&
 				 (!count->reason || count->per_span || count->raw);
 		count->reason = !metered ? reason : count->reason ? count->reason : unseen;
-		if (!count->reason &&
-		    collector->parts.channel->control->meters[event].kind == GP_METER_SOFT)
-			count->reason = gp_soft_gap_reason(collector->parts.channel, true);
+		if (is_soft)
+			gp_soft_judge(collector->parts.channel, count);
 		if (!count->reason && collector->trees &&
 		    collector->parts.channel->control->meters[event].kind == GP_METER_COUNTER)
 			count->reason = "it includes the instructions that follow the calls";
@@ -489,7 +511,7 @@ void gp_collector_snapshot(struct gp_collector *collector, struct gp_tally *tall
 
 struct gp_error *gp_collector_start(struct gp_collector *collector)
 {
-	if (!collector->trees || collector->ticker)
+	if (!collector->parts.channel->control->trees || collector->ticker)
 		return NULL;
 	return gp_ticker_start(collector->parts.channel, &collector->ticker);
 }

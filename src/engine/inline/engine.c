@@ -57,9 +57,11 @@ static void write_tree_plan(struct gp_inline *session)
 {
 	struct gp_control_file *control = session->channel->control;
 	const struct gp_plan *plan = session->plan;
+	bool shows_trees = plan->spec->purpose == GP_FOR_TREE;
 
 	control->trees = true;
-	control->logs_calls = plan->top;
+	control->logs_calls = shows_trees && plan->top;
+	control->splits_trees = shows_trees && plan->by;
 	if (plan->spec->budget)
 		control->budget_share = MAX((uint32_t)(plan->spec->budget * 0x1p16), 1);
 	for (unsigned event = 1; event < control->n_events; event++) {
@@ -68,9 +70,9 @@ static void write_tree_plan(struct gp_inline *session)
 		if (kind == GP_METER_SOFT)
 			control->soft_cell_event = event;
 		else if (kind != GP_METER_NONE && kind != GP_METER_CLOCK)
-			control->times_all_calls = true;
+			control->times_all_calls = shows_trees;
 	}
-	if (!plan->spec->gates->len)
+	if (shows_trees && !plan->spec->gates->len)
 		control->whole_program = gp_patch_sets_write_gate(session->sets, 0);
 }
 
@@ -84,10 +86,11 @@ static void write_plan(struct gp_inline *session)
 	control->by_process = plan->by & GP_BY_PROCESS;
 	control->by_caller = plan->by & GP_BY_CALLER;
 	control->by_value = plan->by & GP_BY_VALUE;
+	control->by_cpu = plan->by & GP_BY_CPU;
 	control->delivers_all_outcomes = plan->samples || plan->wants_openings;
 	control->too_short_ns = too_short_for_samples_ns(plan);
 	gp_meters_write(session->plan, session->channel);
-	if (plan->spec->purpose == GP_FOR_TREE)
+	if (gp_plan_follows_calls(plan))
 		write_tree_plan(session);
 	gp_mappings_write(session->plan, control);
 }
@@ -345,8 +348,8 @@ static uint64_t own_address(struct gp_engine *engine, uint64_t address)
 const struct gp_engine_ops gp_inline_engine = {
 	.name = "inline",
 	.features = GP_FEATURE_SELECTION | GP_FEATURE_VALUES | GP_FEATURE_FLOAT_REGISTERS |
-		    GP_FEATURE_GUARDS | GP_FEATURE_BY_TASK | GP_FEATURE_BY_CALLER |
-		    GP_FEATURE_SINGLE_SPANS,
+		    GP_FEATURE_GUARDS | GP_FEATURE_BY_TASK | GP_FEATURE_BY_CPU |
+		    GP_FEATURE_BY_CALLER | GP_FEATURE_SINGLE_SPANS,
 	.counts_whole = false,
 	.check = gp_inline_check,
 	.describe = gp_inline_describe,

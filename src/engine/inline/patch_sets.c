@@ -138,7 +138,8 @@ static uint32_t write_gate(struct gp_patch_sets *sets, unsigned index)
 		if (control->meters[event].kind != GP_METER_NONE)
 			out.events |= gate->rules.events & 1U << event;
 	out.closes_routinely = !control->trees && !out.guard && !out.delivers &&
-			       !control->by_caller && !gp_rules_may_reject_at_close(&gate->rules);
+			       !control->by_caller && !control->by_cpu &&
+			       !gp_rules_may_reject_at_close(&gate->rules);
 	out.finds_row_early = out.closes_routinely && control->by_value && !out.has_closing_values;
 	out.closes_routinely &= !control->by_value;
 	return known->offset = gp_channel_add(sets->channel, &out, sizeof(out));
@@ -348,7 +349,7 @@ static uint32_t write_set(struct gp_patch_sets *sets, struct gp_object *object, 
 /* Gates keep their indexes for good, so the list of those says all. 0 for none. */
 static uint64_t digest_bindings(struct gp_plan *plan, struct gp_object *object)
 {
-	uint64_t digest = plan->spec->purpose == GP_FOR_TREE;
+	uint64_t digest = gp_plan_follows_calls(plan);
 
 	GP_EACH(struct gp_binding, binding, gp_plan_bind(plan, object, 0))
 		digest = (digest + binding->gate + 1) * 0x9e3779b97f4a7c15;

@@ -341,6 +341,7 @@ struct gp_cell {
 			uint8_t unreadable; /* a bit for each of `values` */
 			/* Each value's text is in this many cells, just before the row's own. */
 			uint8_t text_cells[2];
+			uint16_t cpu;
 		} identity;
 		char text[48];
 		struct {
@@ -481,9 +482,10 @@ struct gp_control_file {
 	uint64_t ns_per_tick;	  /* with 32 bits of fraction */
 	bool enabled;
 	bool stopped; /* for good: no library gets patches any more */
-	bool by_thread, by_process, by_caller, by_value;
+	bool by_thread, by_process, by_caller, by_value, by_cpu;
 	bool delivers, delivers_all_outcomes;
 	bool trees;
+	bool splits_trees;	 /* each row of --by has a tree too */
 	bool times_all_calls;	 /* a tree has events that cannot be sampled */
 	bool logs_calls;	 /* for --top */
 	uint8_t soft_cell_event; /* the event whose cells hold all of a node's soft counts; or 0 */

@@ -1,5 +1,6 @@
 #include "engine/inline/soft_results.h"
 
+#include "engine/estimate.h"
 #include "pmu/soft.h"
 #include "symbols/object.h"
 
@@ -18,8 +19,9 @@ const char *gp_soft_gap_reason(const struct gp_channel *channel, bool of_instruc
 				      "that span ran uncounted",
 		[GP_SOFT_GAP_SIGNAL] = "a signal handler may have run uncounted",
 		[GP_SOFT_GAP_LATE_END] = "some spans include their caller's return",
-		[GP_SOFT_GAP_OVERLAP] = "two spans that could be rejected overlapped, and the "
-					"later lost some calls",
+		[GP_SOFT_GAP_OVERLAP] =
+			"two spans that are judged as they close overlapped, and the "
+			"later lost some calls",
 	};
 	uint32_t gaps = GP_PEEK(channel->arena->soft_gaps);
 
@@ -27,6 +29,22 @@ const char *gp_soft_gap_reason(const struct gp_channel *channel, bool of_instruc
 		if (gaps >> i & 1 && (of_instructions || i != GP_SOFT_GAP_LATE_END))
 			return reasons[i];
 	return NULL;
+}
+
+void gp_soft_judge(const struct gp_channel *channel, struct gp_tally_count *count)
+{
+	double left_out;
+
+	count->reason = count->reason ?: gp_soft_gap_reason(channel, true);
+	if (count->running_ns >= count->enabled_ns)
+		return;
+	if (!count->reason)
+		count->reason = count->running_ns ? "--budget left part of the time out, so this "
+						    "is scaled up from the rest"
+						  : "--budget left all of its spans out";
+	/* The scale is a ratio of times, of which one was slowed by following. */
+	left_out = 1 - (double)count->running_ns / (double)count->enabled_ns;
+	count->uncertainty = (double)count->total * left_out * gp_estimate_doubt(count);
 }
 
 /* "libc.so.6 6196744a"; NULL for a program, and for a library with no build id. */

@@ -47,6 +47,7 @@ enum gp_node_kind {
 	GP_NODE_CLOSE,
 	GP_NODE_PAUSE,
 	GP_NODE_RESUME,
+	GP_NODE_OPEN_ROW, /* as GP_NODE_OPEN, but its id is the cell of a row of --by */
 	GP_NODE_KINDS
 };
 

@@ -2,11 +2,6 @@
 #include "routine.h"
 #include "tree.h"
 
-HOT bool keyed_by_span(void)
-{
-	return control->by_caller || control->by_value;
-}
-
 bool account_find_row(struct thread *thread, struct span *span)
 {
 	if (UNLIKELY(!span->outcomes) &&
@@ -26,6 +21,8 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 
 	if (UNLIKELY(gate->delivers))
 		span->number = FETCH_ADD(arena->gates[gate->index].numbered, 1) + 1;
+	if (UNLIKELY(control->by_cpu))
+		read_ticks_and_cpu(&span->cpu);
 	if (UNLIKELY(gate->finds_row_early))
 		row_find_early(thread, span, verdict == GP_SPAN_OPEN);
 	if (!account_find_row(thread, span))
@@ -102,10 +99,30 @@ static void add_rest(struct thread *thread, const struct span *span, uint32_t ro
 	}
 }
 
+/* --budget stops a soft event as the kernel does a counter that has to take turns. */
+HOT bool is_budgeted(unsigned event)
+{
+	return UNLIKELY(control->budget_share) && control->meters[event].kind == GP_METER_SOFT;
+}
+
+HOT bool may_be_idle(const struct thread *thread, unsigned event)
+{
+	return thread->meters.idle_events[event] || is_budgeted(event);
+}
+
+HOT uint64_t enabled_ns(const struct thread *thread, const struct span *span, unsigned event)
+{
+	if (is_budgeted(event))
+		return rounded(span->time.net) ?: 1;
+	return rounded(amount_of(span, thread->meters.cpu_time_event).raw);
+}
+
 HOT uint64_t idle_ns(const struct thread *thread, const struct span *span, unsigned event)
 {
 	unsigned idle = thread->meters.idle_events[event];
 
+	if (is_budgeted(event))
+		return budget_left_out_ns(thread, span, enabled_ns(thread, span, event));
 	return idle ? rounded(amount_of(span, idle).raw) : 0;
 }
 
@@ -114,13 +131,12 @@ HOT bool cover(struct thread *thread, const struct span *span, uint32_t row, uns
 	       uint64_t value)
 {
 	uint64_t idle = idle_ns(thread, span, event);
-	struct gp_cell *rest = UNLIKELY(idle || control->counters.shared)
+	struct gp_cell *rest = UNLIKELY(idle || control->counters.shared || is_budgeted(event))
 				       ? cell_find(thread, GP_CELL_REST, row, event)
 				       : NULL;
 
 	if (rest) {
-		rest->rest.enabled_ns +=
-			rounded(amount_of(span, thread->meters.cpu_time_event).raw);
+		rest->rest.enabled_ns += enabled_ns(thread, span, event);
 		rest->rest.idle_ns += idle;
 		if (idle && value > rest->rest.largest_partial)
 			rest->rest.largest_partial = value;
@@ -154,7 +170,7 @@ static __attribute__((noinline)) bool add_each_event(struct thread *thread, cons
 		uint64_t value = rounded(amount_of(span, event).net);
 
 		if (LIKELY(!(thread->meters.missing >> event & 1)) &&
-		    (LIKELY(!thread->meters.idle_events[event]) ||
+		    (LIKELY(!may_be_idle(thread, event)) ||
 		     cover(thread, span, row, event, value)) &&
 		    LIKELY(add_to_bucket(thread, GP_CELL_BUCKET, row, event,
 					 amount_of(span, event))))
@@ -199,7 +215,7 @@ static __attribute__((noinline)) void add_cut_span(struct thread *thread, const 
 		unsigned event = __builtin_ctz(events);
 
 		add_rest(thread, span, outcomes->row, event);
-		if (thread->meters.idle_events[event])
+		if (may_be_idle(thread, event))
 			cover(thread, span, outcomes->row, event,
 			      rounded(amount_of(span, event).net));
 	}

@@ -110,13 +110,14 @@ struct gp_cell *cell_find(struct thread *thread, enum gp_cell_kind kind, uint32_
 struct row_values {
 	uint64_t values[GP_MAX_BY_VALUES];
 	unsigned unreadable;
+	uint16_t cpu;
 	bool are_known;
 };
 
 HOT struct row_values values_of(const struct span *span, bool returned)
 {
 	const struct gp_rules *rules = in_control(span->gate->rules);
-	struct row_values found = { .are_known = true };
+	struct row_values found = { .cpu = span->cpu, .are_known = true };
 
 #pragma GCC unroll 2
 	for (unsigned i = 0; i < GP_MAX_BY_VALUES; i++) {
@@ -137,8 +138,8 @@ HOT struct row_values values_of(const struct span *span, bool returned)
 
 HOT uint64_t row_hash(const struct thread *thread, struct row_values by, uint64_t caller)
 {
-	uint64_t hash =
-		mix(1 + ((uint64_t)by.unreadable << 32), control->by_thread ? thread->tid : 0);
+	uint64_t hash = mix(1 + ((uint64_t)by.unreadable << 32) + ((uint64_t)by.cpu << 48),
+			    control->by_thread ? thread->tid : 0);
 
 	return mix(mix(mix(hash, caller), by.values[1]), by.values[0]);
 }
@@ -190,7 +191,8 @@ static __attribute__((noinline)) struct gp_cell *
 add_row(struct thread *thread, const struct span *span, struct row_values by, uint64_t caller)
 {
 	struct gp_cell model = { .identity = { { by.values[0], by.values[1] },
-					       .unreadable = by.unreadable } };
+					       .unreadable = by.unreadable,
+					       .cpu = by.cpu } };
 
 	if (++thread->cells.keyed_rows > GP_MAX_KEYS) {
 		report_trouble(GP_TROUBLE_ROWS);

@@ -66,10 +66,10 @@ static struct gp_span_head describe(const struct thread *thread, struct span *sp
 				     .tid = thread->tid,
 				     .missing = thread->meters.missing,
 				     .span = span->number };
-	unsigned processor;
-	uint64_t now = __builtin_ia32_rdtscp(&processor);
+	uint16_t cpu;
+	uint64_t now = read_ticks_and_cpu(&cpu);
 
-	head.cpu = processor & 0xfff;
+	head.cpu = cpu;
 	if (outcome == GP_SPAN_OPEN)
 		span->open_ticks = now;
 	head.open_ticks = span->open_ticks;

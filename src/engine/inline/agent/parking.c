@@ -170,6 +170,7 @@ static void copy_span(const struct thread *thread, struct span *to, const struct
 	to->return_address = from->return_address;
 	to->caller = from->caller;
 	to->flags = from->flags;
+	to->cpu = from->cpu;
 	to->depth = from->depth;
 	to->number = from->number;
 	to->open_ticks = from->open_ticks;

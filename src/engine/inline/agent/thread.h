@@ -76,8 +76,9 @@ struct costs {
 /* See tree_spans.c. */
 struct span_tree {
 	bool is_counted;
+	bool may_be_rejected;
 	bool holds_others;	/* another span has opened inside it */
-	struct node *undecided; /* the list of its roots, while its gate may reject it */
+	struct node *undecided; /* the list of its roots, until it is known where they count */
 	uint64_t log_position, opened_work;
 };
 
@@ -109,6 +110,7 @@ struct span {
 	} flags;
 	bool is_in_own_row; /* see row_find_early() */
 	bool unwound;	    /* see gp_switch_is_unwound() */
+	uint16_t cpu;	    /* on which it opened, for --by */
 	unsigned depth;	    /* of markers */
 	uint64_t number, open_ticks;
 	struct gp_captured *captured; /* where the gate has rules */
@@ -286,6 +288,12 @@ enum keys {
 };
 /* The outcomes of the row that the span belongs in; the gate's own if it lacks a key. */
 struct gp_cell *row_find(struct thread *thread, const struct span *span, enum keys keys);
+/* Whether the spans of one gate in one thread can belong in different rows. */
+HOT bool keyed_by_span(void)
+{
+	return control->by_caller || control->by_value || control->by_cpu;
+}
+
 /*
  * Where a span's values are all known as it opens, makes their row's its `outcomes`, so that
  * routine.h can close it. If there is no such row yet, they are the gate's own, or NULL.

@@ -77,6 +77,7 @@ static void leave_out(struct thread *thread, enum gp_call_flags flag)
 	node->cell->call.calls++;
 	log_return(thread, forest->stack.frames);
 	stack_reset(thread, node);
+	forest->budget.left_at_work = thread->time.net;
 	forest->budget.is_leaving_out = true;
 }
 
@@ -100,4 +101,13 @@ bool budget_allows(struct thread *thread)
 	if (!budget->is_leaving_out && budget->credit_ns < -MOST_DEBT_NS)
 		leave_out(thread, GP_CALL_CUT);
 	return !budget->is_leaving_out;
+}
+
+uint64_t budget_left_out_ns(const struct thread *thread, const struct span *span,
+			    uint64_t duration_ns)
+{
+	if (!span->tree.is_counted || !thread->forest->budget.is_leaving_out)
+		return 0;
+	return clamp((int64_t)rounded(thread->time.net - thread->forest->budget.left_at_work), 1,
+		     (int64_t)duration_ns);
 }

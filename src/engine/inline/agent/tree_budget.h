@@ -19,6 +19,7 @@ struct tree_budget {
 	uint64_t cpu_ns, read_at_ticks; /* the thread's CPU time, and when it was read */
 	uint32_t tid;			/* whose that was */
 	bool is_leaving_out;
+	uint64_t left_at_work; /* the thread's net time when that began */
 };
 
 void budget_spend(struct thread *thread, uint64_t work);
@@ -26,5 +27,8 @@ void budget_spend(struct thread *thread, uint64_t work);
 void budget_open(struct thread *thread);
 /* Whether the thread may go on following. Once it may not, it may not until the next opening. */
 bool budget_allows(struct thread *thread);
+/* How much of a closing span's `duration_ns` was left out. It is 0 only if none was. */
+uint64_t budget_left_out_ns(const struct thread *thread, const struct span *span,
+			    uint64_t duration_ns);
 
 #pragma GCC visibility pop

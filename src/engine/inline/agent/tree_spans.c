@@ -8,20 +8,51 @@
  *
  * A span that its gate may yet reject counts under UNDECIDED. As it closes, those counts move
  * under OPEN, or else under REJECTED, where only the other gates see them.
+ *
+ * With --by, OPEN_ROW stands for OPEN, and names the span's row. A span whose keys are read only
+ * as it closes is undecided until then.
  */
 #include "soft.h"
 #include "tree.h"
 
 static bool is_opening(enum gp_node_kind kind)
 {
-	return kind == GP_NODE_OPEN || kind == GP_NODE_UNDECIDED;
+	return kind == GP_NODE_OPEN || kind == GP_NODE_OPEN_ROW || kind == GP_NODE_UNDECIDED;
+}
+
+struct gate_step {
+	enum gp_node_kind kind;
+	uint32_t id;
+};
+
+static struct gate_step step_of(const struct span *span, enum gp_node_kind kind)
+{
+	return (struct gate_step){ kind, span->gate->index };
+}
+
+/* The opening of a span that counts for its gate, and for its row if that is known. */
+static struct gate_step opening_of(struct thread *thread, const struct span *span, enum keys keys)
+{
+	const struct gp_cell *outcomes =
+		control->splits_trees ? row_find(thread, span, keys) : NULL;
+
+	_Static_assert(GP_CHUNKS * GP_CHUNK_CELLS <= 1U << GP_NODE_ID_BITS, "any cell is an id");
+	if (!outcomes)
+		return step_of(span, GP_NODE_OPEN);
+	return (struct gate_step){ GP_NODE_OPEN_ROW, outcomes->row % COUNT(arena->cells) };
+}
+
+static bool is_step_of(const struct node *node, uint32_t gate)
+{
+	return node->kind > GP_NODE_LEFT_OUT &&
+	       (node->kind == GP_NODE_OPEN_ROW ? arena->cells[node->id].gate : node->id) == gate;
 }
 
 /* The last step that the gate has taken on a node's path, or GP_NODE_CLOSE. */
 static enum gp_node_kind last_step(const struct node *node, uint32_t gate)
 {
 	for (; node->parent; node = node->parent)
-		if (node_is_boundary(node) && node->id == gate && node->kind != GP_NODE_LEFT_OUT)
+		if (is_step_of(node, gate))
 			return node->kind;
 	return GP_NODE_CLOSE;
 }
@@ -41,12 +72,12 @@ static void list_root(struct span *span, struct node *root)
 }
 
 static struct node *take_step(struct thread *thread, struct span *span, struct node *node,
-			      enum gp_node_kind kind)
+			      struct gate_step step)
 {
-	if (node->id == span->gate->index && undoes(kind, node->kind))
+	if (is_step_of(node, span->gate->index) && undoes(step.kind, node->kind))
 		return node->parent;
-	node = node_child(thread, node, kind, span->gate->index);
-	if (is_opening(kind) && node->parent) {
+	node = node_child(thread, node, step.kind, step.id);
+	if (is_opening(step.kind) && node->parent) {
 		node->takes_any_call = span->opener != BY_CALL;
 		list_root(span, node);
 	}
@@ -63,7 +94,7 @@ static bool needs_step(const struct node *node, uint32_t gate, enum gp_node_kind
 }
 
 /* Takes the step in the top frame, and with `in_all` in each below it that it concerns. */
-static void step_frames(struct thread *thread, struct span *span, enum gp_node_kind kind,
+static void step_frames(struct thread *thread, struct span *span, struct gate_step step,
 			bool in_all)
 {
 	struct forest *forest = thread->forest;
@@ -72,9 +103,9 @@ static void step_frames(struct thread *thread, struct span *span, enum gp_node_k
 	clock_time_frame(thread);
 	timed = forest->clock.timed;
 	for (struct frame *frame = forest->stack.top; frame >= forest->stack.frames; frame--) {
-		if (!needs_step(frame->node, span->gate->index, kind))
+		if (!needs_step(frame->node, span->gate->index, step.kind))
 			break;
-		frame->node = take_step(thread, span, frame->node, kind);
+		frame->node = take_step(thread, span, frame->node, step);
 		if (frame == timed) {
 			frame->owner = frame->node;
 			timed = frame->timed_below;
@@ -111,6 +142,7 @@ __attribute__((noinline)) void tree_open(struct thread *thread, struct span *spa
 {
 	const struct gp_agent_gate *gate = span->gate;
 	bool may_be_rejected = gate->rules && gp_rules_may_reject_at_close(in_control(gate->rules));
+	bool is_undecided = may_be_rejected || (control->splits_trees && gate->has_closing_values);
 	bool is_outermost = !thread->measuring;
 
 	span->tree = (struct span_tree){ 0 };
@@ -124,10 +156,13 @@ __attribute__((noinline)) void tree_open(struct thread *thread, struct span *spa
 	for (struct span *outer = thread->open; outer; outer = outer->next)
 		outer->tree.holds_others = true;
 	span->tree = (struct span_tree){ .is_counted = true,
+					 .may_be_rejected = may_be_rejected,
 					 .log_position = log_position(&thread->forest->log),
 					 .opened_work = thread->time.net };
 	log_reserve_time(thread);
-	step_frames(thread, span, may_be_rejected ? GP_NODE_UNDECIDED : GP_NODE_OPEN,
+	step_frames(thread, span,
+		    is_undecided ? step_of(span, GP_NODE_UNDECIDED)
+				 : opening_of(thread, span, OPENING_KEYS),
 		    span->opener != BY_CALL);
 	count_root(thread, span, hit, is_outermost);
 	if (is_outermost)
@@ -215,8 +250,13 @@ static void move_tree(struct thread *thread, struct node *root, struct node *to)
 	}
 }
 
-static void decide(struct thread *thread, struct span *span, bool is_kept)
+static void decide(struct thread *thread, struct span *span, enum gp_outcome outcome)
 {
+	bool is_closed = outcome == GP_SPAN_CLOSED;
+	bool is_kept = is_closed || !span->tree.may_be_rejected;
+	struct gate_step step =
+		is_kept ? opening_of(thread, span, is_closed ? ALL_KEYS : OPENING_KEYS)
+			: step_of(span, GP_NODE_REJECTED);
 	/* A rejected span's calls still belong to the spans around it and inside it. */
 	bool matters = is_kept || thread->measuring || span->tree.holds_others;
 
@@ -224,13 +264,11 @@ static void decide(struct thread *thread, struct span *span, bool is_kept)
 		next = root->next_root == root ? NULL : root->next_root;
 		root->next_root = NULL;
 		move_tree(thread, root,
-			  matters ? node_child(thread, root->parent,
-					       is_kept ? GP_NODE_OPEN : GP_NODE_REJECTED, root->id)
-				  : NULL);
+			  matters ? node_child(thread, root->parent, step.kind, step.id) : NULL);
 	}
 	/* An undecided span that opened inside this one has just had its counts taken away. */
 	for (const struct span *other = thread->open; other; other = other->next)
-		if (span->tree.undecided && other->tree.undecided &&
+		if (other->tree.undecided &&
 		    last_step(other->tree.undecided, span->gate->index) != GP_NODE_CLOSE)
 			report_gap(GP_SOFT_GAP_OVERLAP);
 }
@@ -240,14 +278,16 @@ __attribute__((noinline)) void tree_close(struct thread *thread, struct span *sp
 {
 	clock_give_events(thread, soft_collected(thread));
 	if (thread->measuring)
-		step_frames(thread, span, GP_NODE_CLOSE, true);
-	decide(thread, span, outcome == GP_SPAN_CLOSED);
+		step_frames(thread, span, step_of(span, GP_NODE_CLOSE), true);
+	if (span->tree.undecided)
+		decide(thread, span, outcome);
 }
 
 void tree_flip(struct thread *thread, struct span *span)
 {
 	clock_give_events(thread, soft_collected(thread));
-	step_frames(thread, span, span->flags.paused ? GP_NODE_PAUSE : GP_NODE_RESUME, true);
+	step_frames(thread, span,
+		    step_of(span, span->flags.paused ? GP_NODE_PAUSE : GP_NODE_RESUME), true);
 }
 
 /* Before libc has set the thread up, probes cost more than the calibration could allow for. */

@@ -176,6 +176,15 @@ HOT uint64_t read_ticks(void)
 	return low | high << 32;
 }
 
+HOT uint64_t read_ticks_and_cpu(uint16_t *cpu)
+{
+	unsigned processor;
+	uint64_t ticks = __builtin_ia32_rdtscp(&processor);
+
+	*cpu = processor & 0xfff; /* the kernel keeps the node above it */
+	return ticks;
+}
+
 HOT uint64_t read_pmc(uint32_t number)
 {
 	uint64_t low, high;
