@@ -104,7 +104,7 @@ static const char *take_most_called(GHashTable *calls, double *most)
 	return found;
 }
 
-char *gp_call_tree_budget_note(const struct gp_call_tree *tree)
+static char *describe_spending(const struct gp_call_tree *tree)
 {
 	g_autofree char *followed = gp_format_share(tree->followed_share);
 	g_autoptr(GHashTable) calls = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -125,6 +125,30 @@ char *gp_call_tree_budget_note(const struct gp_call_tree *tree)
 				       printable, share, i ? "" : " of the calls");
 	}
 	return g_string_free(note, FALSE);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): GP_DEEPEST_TREE bounds it */
+static void list_unprobed(const struct gp_call_node *node, GPtrArray *names)
+{
+	if (node->lost_probes && !g_ptr_array_find(names, node->name, NULL))
+		g_ptr_array_add(names, (void *)node->name);
+	for (unsigned i = 0; i < node->children->len; i++)
+		list_unprobed(node->children->pdata[i], names);
+}
+
+char *gp_call_tree_budget_note(const struct gp_call_tree *tree)
+{
+	g_autoptr(GPtrArray) names = g_ptr_array_new();
+	g_autofree char *spending = describe_spending(tree), *list = NULL, *printable = NULL;
+
+	list_unprobed(tree->root, names);
+	if (!names->len)
+		return g_steal_pointer(&spending);
+	g_ptr_array_add(names, NULL);
+	list = g_strjoinv(", ", (char **)names->pdata);
+	printable = gp_printable(list);
+	return g_strdup_printf("%s%s took the probes out of %s", spending ?: "--budget",
+			       spending ? ". It" : "", printable);
 }
 
 struct outline {

@@ -208,6 +208,7 @@ static void add_node(struct gp_call_node *into, const struct gp_call_node *from,
 	bool was_folded = gp_call_node_rest(into), is_folded = gp_call_node_rest(from);
 
 	into->calls += from->calls;
+	into->lost_probes |= from->lost_probes;
 	into->folded = MAX(into->folded, from->folded);
 	into->mark = into->mark ? into->mark : from->mark;
 	into->object = into->object ? into->object : from->object;

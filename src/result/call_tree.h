@@ -43,7 +43,8 @@ struct gp_call_node {
 	const char *name, *object;
 	enum gp_call_kind kind;
 	unsigned depth;
-	unsigned folded; /* how many children a GP_CALLS_FOLDED stands for */
+	unsigned folded;  /* how many children a GP_CALLS_FOLDED stands for */
+	bool lost_probes; /* to --budget */
 	double calls;
 	const char *mark;		 /* why its numbers may be wrong; or NULL */
 	GPtrArray *children;		 /* the longest first */

@@ -63,6 +63,8 @@ static void write_node(const struct gp_json *outer, const struct gp_row *gate,
 
 	gp_json_object(&json, NULL);
 	gp_call_key_write(&json, gp_call_node_key(node));
+	if (node->lost_probes)
+		gp_json_bool(&json, "lost_probes", true);
 	write_counts(&json, gate, node);
 	if (rest) {
 		gp_json_object(&json, "folded");
@@ -162,6 +164,7 @@ static struct gp_error *read_node(const struct gp_row *gate, struct gp_call_node
 	if (!children)
 		return malformed("children");
 	GP_TRY(read_counts(gate, node, object));
+	node->lost_probes = is_true(object, "lost_probes");
 	for (size_t i = 0; i < json_object_array_length(children); i++) {
 		json_object *item = json_object_array_get_idx(children, i);
 		struct gp_call_key key = gp_call_key_read(item);

@@ -131,6 +131,20 @@ def test_a_budget_leaves_out_whole_spans_or_the_end_of_one(trees):
     assert tail.calls == pytest.approx(100 * 50_000, rel=0.1) or at(root, LEFT_OUT).calls
 
 
+@pytest.mark.parametrize("options", ["", "-e soft-instructions"])
+def test_a_budget_takes_the_probes_out_of_hot_leaves(gateprof, trees, options):
+    gates, _ = trees(f"--in mixture --budget 20% {options}", "mixture", rounds=100, spans=300_000)
+    root = gates["mixture"].tree
+    assert {node.name for node in nodes(root) if node.get("lost_probes")} == {"leaf"}
+    assert "probes out" in at(root, "tail > leaf").calls_reason
+    # It is called directly, through a pointer and by a jump, and the calls around it go on.
+    assert at(root, "recurse > recurse > recurse").calls == pytest.approx(at(root, "tail").calls, rel=0.01)
+    assert at(root, "tail > leaf").calls == pytest.approx(at(root, "tail").calls, rel=0.01)
+    assert {node.name for node in root.children} <= {"leaf", "tail", "recurse", "getppid", "_dl_fixup", LEFT_OUT}
+    table = " ".join(gateprof("merge --table tree.json").check().stdout.split())
+    assert "took the probes out of leaf" in table
+
+
 def test_inlined_calls_that_hold_a_call_are_nodes(trees):
     root = trees("--in host", "inlined", rounds=6000)[0]["host"].tree
     assert {node.name for node in root.children} == {"inlined_outer", "leaf"}

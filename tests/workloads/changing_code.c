@@ -5,17 +5,26 @@
  */
 #include "workload.h"
 
+#include <stdatomic.h>
+
 /* It has a page to itself. Its second byte is the number that it returns. */
 int constant(void);
 __asm__(".text; .p2align 12; .globl constant; .type constant, @function;"
 	"constant: mov $1, %eax; ret; .size constant, . - constant; .p2align 12");
 
+/* It goes round until the second byte at `spin_limit` is no longer 0. */
+void spin(atomic_long *count);
+extern char spin_limit[];
+__asm__(".text; .p2align 12; .globl spin, spin_limit; .type spin, @function;"
+	"spin: 1: lock incq (%rdi); spin_limit: mov $0, %eax; test %eax, %eax; jz 1b; ret;"
+	".size spin, . - spin; .p2align 12");
+
 #ifndef LIBRARY
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <pthread.h>
 #include <setjmp.h>
-#include <stdatomic.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
@@ -58,11 +67,10 @@ static void generate(void)
 }
 
 /* It is a copy, so that the file itself stays as it is. */
-static void load_library(void)
+static void copy_library(void)
 {
 	int file = open(getenv("LIBRARY") ?: "", O_RDONLY);
 	char bytes[PAGE];
-	Dl_info where;
 	long size;
 
 	unlink("copy.so");
@@ -70,6 +78,13 @@ static void load_library(void)
 	REQUIRE(file >= 0 && library_fd >= 0);
 	while ((size = read(file, bytes, sizeof(bytes))) > 0)
 		REQUIRE(write(library_fd, bytes, size) == size);
+}
+
+static void load_library(void)
+{
+	Dl_info where;
+
+	copy_library();
 	code = dlsym(dlopen("./copy.so", RTLD_NOW), "constant");
 	REQUIRE(code && code != constant && dladdr((void *)code, &where));
 	library_offset = (char *)code - (char *)where.dli_fbase;
@@ -100,30 +115,43 @@ static void write_file(void)
 	REQUIRE(pwrite(library_fd, "\2", 1, library_offset + 1) == 1);
 }
 
-static void write_memory_of(pid_t pid)
+/* The agent does not watch openat2(), so with `is_unseen` this is a write by a stranger. */
+static void write_memory_of(pid_t pid, const void *instruction, int is_unseen)
 {
+	struct open_how how = { .flags = O_RDWR };
 	char path[64];
 	int fd;
 
 	snprintf(path, sizeof(path), "/proc/%d/mem", pid);
-	fd = open(path, O_RDWR);
-	REQUIRE(fd >= 0 && pwrite(fd, "\2", 1, (long)code + 1) == 1);
+	fd = is_unseen ? (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how))
+		       : open(path, O_RDWR);
+	REQUIRE(fd >= 0 && pwrite(fd, "\2", 1, (long)instruction + 1) == 1);
 }
 
 static void write_own_memory(void)
 {
-	write_memory_of(getpid());
+	write_memory_of(getpid(), code, 0);
 }
 
-static void let_child_write(void)
+static void write_in_child(int is_unseen)
 {
 	int status = 1;
 
 	if (!fork()) {
-		write_memory_of(getppid());
+		write_memory_of(getppid(), code, is_unseen);
 		_exit(0);
 	}
 	REQUIRE(wait(&status) > 0 && !status);
+}
+
+static void let_child_write(void)
+{
+	write_in_child(0);
+}
+
+static void let_stranger_write(void)
+{
+	write_in_child(1);
 }
 
 static void forbid_execution(void)
@@ -150,11 +178,6 @@ static void replace_with_data(void)
 
 /* One thread goes round a loop that has no return in it, while another rewrites that loop. */
 static atomic_long rounds;
-void spin(atomic_long *count);
-extern char spin_limit[];
-__asm__(".text; .p2align 12; .globl spin, spin_limit; .type spin, @function;"
-	"spin: lock incq (%rdi); spin_limit: mov $0, %eax; test %eax, %eax; jz spin; ret;"
-	".size spin, . - spin; .p2align 12");
 
 static void *stop_the_spinning(void *unused)
 {
@@ -174,6 +197,67 @@ static void spin_until_rewritten(void)
 	pthread_join(thread, NULL);
 }
 
+/* A child rewrites the loop, which makes no system call. */
+static void (*child_spin)(atomic_long *count) = spin;
+static char *child_limit = spin_limit;
+
+static void spin_beside_child(void (*rewrite)(void))
+{
+	atomic_long *shared =
+		mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	int status = 1;
+
+	if (!fork()) {
+		while (*shared < 1000)
+			sched_yield();
+		rewrite();
+		_exit(0);
+	}
+	child_spin(shared);
+	REQUIRE(wait(&status) > 0 && !status);
+}
+
+static void write_parents_loop(void)
+{
+	write_memory_of(getppid(), child_limit, 0);
+}
+
+static void spin_until_memory_is_written(void)
+{
+	spin_beside_child(write_parents_loop);
+}
+
+/* Nobody has the file open for writing while its code first runs. */
+static void load_closed_library(void)
+{
+	void *library;
+	Dl_info where;
+
+	copy_library();
+	close(library_fd);
+	library_fd = open("copy.so", O_RDONLY);
+	REQUIRE(!fcntl(library_fd, F_SETLEASE, F_RDLCK) && !close(library_fd));
+	library = dlopen("./copy.so", RTLD_NOW);
+	child_spin = dlsym(library, "spin");
+	child_limit = dlsym(library, "spin_limit");
+	REQUIRE(child_spin && child_spin != spin && dladdr(child_limit, &where));
+	library_offset = child_limit - (char *)where.dli_fbase;
+}
+
+static void write_loop_in_mapping(void)
+{
+	char *view = mmap(NULL, library_offset + PAGE, PROT_READ | PROT_WRITE, MAP_SHARED,
+			  open("copy.so", O_RDWR), 0);
+
+	REQUIRE(view != MAP_FAILED);
+	view[library_offset + 1] = 1;
+}
+
+static void spin_until_file_is_written(void)
+{
+	spin_beside_child(write_loop_in_mapping);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -185,6 +269,9 @@ int main(int argc, char **argv)
 		{ "earlier_mapping", load_and_map_again, write_second_view },
 		{ "file", load_library, write_file },
 		{ "other_process", NULL, let_child_write },
+		{ "stranger", NULL, let_stranger_write },
+		{ "loop_by_memory", NULL, spin_until_memory_is_written },
+		{ "loop_by_file", load_closed_library, spin_until_file_is_written },
 		{ "object_forbidden", NULL, forbid_execution },
 		{ "generated_forbidden", generate, forbid_execution },
 		{ "forbidden_by_number", generate, forbid_by_number },

@@ -16,6 +16,7 @@
 struct node_times {
 	double owned, error, lent, borrowed;
 	double cut_spans, cut_ns; /* those whose end --budget left out, and those ends */
+	double unseen_calls;
 	bool is_sampled;
 };
 
@@ -76,6 +77,12 @@ void gp_call_times_add(struct gp_call_times *times, struct gp_call_node *node,
 		sum->cut_spans += (double)counts->calls;
 		sum->cut_ns += to_ns(counts->self);
 	}
+}
+
+void gp_call_times_add_unseen(struct gp_call_times *times, struct gp_call_node *node, double calls)
+{
+	times_of(times, node)->unseen_calls += calls;
+	node->lost_probes = true;
 }
 
 static bool is_clock(const struct gp_call_times *times, unsigned event)
@@ -191,6 +198,34 @@ static void make_positive(struct gp_call_node *node, unsigned event, double tota
 	}
 }
 
+/* What the unseen calls of a leaf took has been counted as its caller's own. */
+static void estimate_unprobed(struct gp_call_times *times, struct gp_call_node *parent)
+{
+	for (unsigned i = 0; i < parent->children->len; i++) {
+		struct gp_call_node *node = parent->children->pdata[i];
+		double unseen = times_of(times, node)->unseen_calls;
+
+		estimate_unprobed(times, node);
+		if (!node->lost_probes || node->calls <= 0)
+			continue;
+		for (unsigned event = 0; event < node->tree->n_events; event++) {
+			struct gp_call_amount *own = &node->amounts[event],
+					      *callers = &parent->amounts[event];
+			double moved =
+				CLAMP(own->self * unseen / node->calls, 0, MAX(callers->self, 0));
+
+			own->self += moved;
+			callers->self -= moved;
+			callers->self_error += MAX(callers->self, 0) + moved;
+		}
+		node->calls = round(node->calls + unseen);
+		node->mark = unseen > 0 ? "--budget took its probes out, so this is scaled up from "
+					  "its caller's earlier calls"
+					: "--budget took its probes out, and its later calls are "
+					  "part of its caller";
+	}
+}
+
 static void scale_up(struct gp_call_node *node, double calls, const double *amounts)
 {
 	if (node->parent) {
@@ -265,6 +300,7 @@ void gp_call_times_settle(struct gp_call_times *times, struct gp_call_tree *tree
 	for (unsigned event = 0; event < tree->n_events; event++)
 		if (is_clock(times, event))
 			make_positive(tree->root, event, MAX(tree->root->amounts[event].total, 0));
+	estimate_unprobed(times, tree->root);
 	gp_call_tree_finish(tree);
 	allow_for_budget(times, tree);
 	gp_call_tree_tidy(tree);

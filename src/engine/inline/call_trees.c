@@ -232,6 +232,15 @@ static void add_event(const struct gp_tree_reader *reader, struct gp_call_node *
 			node->amounts[__builtin_ctz(events)].self += (double)cell->call.soft[kind];
 }
 
+/* Of a leaf that has lost its probes: as many for each call of its parent as there were before. */
+static double unseen_calls(const struct gp_tree_reader *reader, const struct gp_cell *cell)
+{
+	double before = cell->call.parent_calls;
+	double all = cell->row < CELLS ? (double)copy_cell(reader, cell->row).call.calls : 0;
+
+	return before > 0 && all > before ? (double)cell->call.calls * (all - before) / before : 0;
+}
+
 bool gp_tree_reader_add(struct gp_tree_reader *reader, uint32_t index)
 {
 	const struct places *places;
@@ -257,6 +266,9 @@ bool gp_tree_reader_add(struct gp_tree_reader *reader, uint32_t index)
 			add_event(reader, node, &cell);
 		else
 			gp_call_times_add(reader->times, node, &cell.call);
+		if (!cell.event && cell.call.flags & GP_CALL_UNPROBED &&
+		    node == places->list[i].node)
+			gp_call_times_add_unseen(reader->times, node, unseen_calls(reader, &cell));
 	}
 	return true;
 }

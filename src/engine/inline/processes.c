@@ -415,7 +415,8 @@ struct gp_error *gp_processes_sync(struct gp_processes *processes, pid_t pid)
 	return sync_once(processes, pid, &(struct step){ 0 });
 }
 
-struct gp_error *gp_processes_yield(struct gp_processes *processes, pid_t pid)
+static struct gp_error *ask_about_agent(struct gp_processes *processes, enum gp_job_kind kind,
+					pid_t pid)
 {
 	pid_t tid;
 	g_autoptr(GArray) maps = maps_of(pid, &tid);
@@ -423,7 +424,27 @@ struct gp_error *gp_processes_yield(struct gp_processes *processes, pid_t pid)
 
 	if (!agent)
 		return gp_error_new(GP_ERROR_NOT_FOUND, NULL, "it has no agent");
-	return gp_injector_ask(processes->parts.injector, GP_JOB_YIELD, pid, agent);
+	return gp_injector_ask(processes->parts.injector, kind, pid, agent);
+}
+
+struct gp_error *gp_processes_yield(struct gp_processes *processes, pid_t pid)
+{
+	return ask_about_agent(processes, GP_JOB_YIELD, pid);
+}
+
+struct gp_error *gp_processes_recall(struct gp_processes *processes)
+{
+	g_autoptr(GArray) pids = GP_ARRAY_OF(pid_t);
+	struct gp_error *first = NULL;
+
+	gp_processes_list(processes, pids);
+	GP_EACH(pid_t, pid, pids) {
+		g_autoptr(gp_error) error = ask_about_agent(processes, GP_JOB_RECALL, *pid);
+
+		if (error && gp_error_code(error) != GP_ERROR_NOT_FOUND)
+			gp_error_keep_first(&first, g_steal_pointer(&error));
+	}
+	return first;
 }
 
 struct gp_error *gp_processes_resume(struct gp_processes *processes, pid_t pid)

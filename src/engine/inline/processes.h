@@ -27,6 +27,8 @@ struct gp_error *gp_processes_attach(struct gp_processes *processes);
 struct gp_error *gp_processes_sync(struct gp_processes *processes, pid_t pid);
 /* The same for every process that has an agent. What cannot be done is marked. */
 void gp_processes_sync_all(struct gp_processes *processes, enum gp_dropping dropping);
+/* Has every thread translate its code anew. It serves nobody, and returns the first error. */
+struct gp_error *gp_processes_recall(struct gp_processes *processes);
 /* Takes only the patches out of a process that a debugger has stopped, and puts them back. */
 struct gp_error *gp_processes_yield(struct gp_processes *processes, pid_t pid);
 /* Takes the patches out for good, at the request of a thread that waits in the agent. */

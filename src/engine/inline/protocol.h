@@ -246,6 +246,7 @@ enum gp_request_kind {
 	GP_ASK_FILES,	/* which memory could be taken away from outside the process */
 	GP_ASK_EXEC,	/* the agent lies at biases[0] */
 	GP_ASK_UNPATCH, /* a thread has turned Syscall User Dispatch on, or is about to */
+	GP_ASK_RECALL,	/* a thread is about to open another process's memory for writing */
 	GP_TELL_EXEC_FAILED,
 	GP_TELL_CODE_MAPPED, /* biases[1] bytes of the file `fd`, from the offset biases[0] */
 	GP_TELL_COUNTERS,    /* `biases` are the descriptors of the thread's counters */
@@ -504,6 +505,10 @@ struct gp_control_file {
 	struct gp_meter meters[GP_AGENT_EVENTS];
 	struct gp_agent_counters counters;
 	uint32_t soft_events[GP_SOFT_EVENTS]; /* 1 << each event of that kind */
+	/* Code that another process can write: see code_writers.h. */
+	uint32_t new_writers; /* rises after each change to the next two */
+	bool all_code_is_writable;
+	bool object_is_writable[GP_SOFT_LIBRARIES];
 
 	/* See agent/tree_clock.h. The first counts from GP_TICK_SHIFT up; the second is its time.
 	 */
@@ -520,3 +525,10 @@ struct gp_control_file {
 	bool removed[GP_AGENT_GATES];		  /* while the target ran */
 	uint64_t deliver_from_ns[GP_AGENT_GATES]; /* --top: shorter spans cannot make the list */
 };
+
+/* Whether spans run in translations: see agent/soft.h. */
+static inline bool gp_control_translates(const struct gp_control_file *file)
+{
+	return file->trees || file->soft_events[GP_SOFT_INSTRUCTIONS] ||
+	       file->soft_events[GP_SOFT_BRANCHES];
+}

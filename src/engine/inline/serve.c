@@ -81,6 +81,7 @@ static void send_patches(struct gp_server *server, const struct gp_request *requ
 			gp_inline_mark(server->parts.notes, GP_UNPATCHED,
 				       "the target loaded a library that gateprof cannot read");
 	}
+	gp_code_writers_watch(server->parts.writers);
 }
 
 static struct gp_error *watch_return(struct gp_server *server, uint64_t caller, bool catch_up,
@@ -170,6 +171,8 @@ static struct gp_error *answer(struct gp_server *server, const struct gp_request
 		return watch_return(server, request->biases[0], request->biases[1], reply);
 	else if (request->kind == GP_ASK_UNPATCH)
 		return unpatch(server, peer, reply);
+	else if (request->kind == GP_ASK_RECALL && !server->stopped)
+		return gp_code_writers_admit_to_memory(server->parts.writers);
 	else if (request->kind == GP_ASK_FILES)
 		gp_mappings_list_files(peer.tid, reply);
 	else if (request->kind == GP_ASK_EXEC)

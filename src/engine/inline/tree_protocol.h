@@ -57,6 +57,7 @@ enum gp_call_flags {
 	GP_CALL_SAMPLED = 1 << 2,    /* some of its calls were not timed */
 	GP_CALL_HAS_EVENTS = 1 << 3, /* some event has a cell for it */
 	GP_CALL_CUT = 1 << 4,	     /* of GP_NODE_LEFT_OUT: a span was left in its middle */
+	GP_CALL_UNPROBED = 1 << 5,   /* its function has lost its probes to --budget */
 };
 
 /* Amounts have GP_FRACTION_BITS. The cell of an event has only `self`. */
@@ -72,7 +73,11 @@ struct gp_node_counts {
 	};
 	int64_t lent, borrowed; /* by samples: to nodes below it, and from nodes above */
 	uint32_t flags;		/* enum gp_call_flags */
-	uint32_t root_function; /* of a gate's root: the function of its last span, or 0 */
+	union {
+		uint32_t root_function; /* of a gate's root: the function of its last span, or 0 */
+		uint32_t parent_calls;	/* with GP_CALL_UNPROBED: how many its parent had had by
+					   then, or 0 */
+	};
 };
 
 /* What translations add, in nanoseconds with GP_FRACTION_BITS. */

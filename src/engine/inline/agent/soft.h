@@ -33,8 +33,7 @@
 /* Whether spans run in translations. */
 HOT bool counts_in_software(void)
 {
-	return control->trees || control->soft_events[GP_SOFT_INSTRUCTIONS] ||
-	       control->soft_events[GP_SOFT_BRANCHES];
+	return gp_control_translates(control);
 }
 
 HOT void report_gap(enum gp_soft_gap gap)

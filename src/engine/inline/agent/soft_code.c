@@ -38,7 +38,7 @@ static bool has_runnable_pages;
 
 uint64_t code_stamp(void)
 {
-	uint64_t stamp = LOAD(generation) << 40;
+	uint64_t stamp = (LOAD(generation) + LOAD(control->new_writers)) << 40;
 
 	EACH_MODULE(module)
 	stamp += LOAD(module->applied);
@@ -122,11 +122,20 @@ static void examine(void *argument)
 	STORE(state_of(argument)->examined, identity_of(argument));
 }
 
+static bool all_code_is_writable(void)
+{
+	return LOAD(writes_through_proc) || LOAD(control->all_code_is_writable);
+}
+
 static bool is_fixed(struct task *task, struct gp_module *module)
 {
+	uint32_t object = first_set(module)->object;
+
+	if (object < GP_SOFT_LIBRARIES && LOAD(control->object_is_writable[object]))
+		return false;
 	if (LOAD(state_of(module)->examined) != identity_of(module))
 		on_agent_stack(task, examine, module);
-	return !LOAD(state_of(module)->is_changeable) && !LOAD(writes_through_proc);
+	return !LOAD(state_of(module)->is_changeable) && !all_code_is_writable();
 }
 
 struct search {
@@ -204,7 +213,7 @@ static struct code_range fixed_if_vdso(struct code_range range, uint64_t address
 	uint64_t margin = 16; /* so that no instruction reaches past the end */
 
 	if (!range.kind || range.start != start || range.end < end || address + margin >= end ||
-	    LOAD(vdso_is_changeable) || LOAD(writes_through_proc))
+	    LOAD(vdso_is_changeable) || all_code_is_writable())
 		return range;
 	return (struct code_range){ start, end, CODE_FIXED };
 }
@@ -355,6 +364,17 @@ static void expect_shared_mapping(void *argument)
 		make_changeable(mapping->task, module);
 }
 
+/* No process may go on trusting its code, since a namespace can hide whose memory this is. */
+static void announce_writer(void)
+{
+	struct gp_request *request =
+		LOAD(control->all_code_is_writable) ? NULL : request_new(GP_ASK_RECALL);
+	struct gp_reply reply;
+
+	if (request)
+		request_send(request, &reply);
+}
+
 /* The path may be relative to /proc/PID, so any file named "mem" counts. */
 static void look_at_path(void *path)
 {
@@ -370,8 +390,12 @@ static void look_at_path(void *path)
 			name = at + 1;
 	}
 	rest = text_after(name, "mem");
-	if (rest && !*rest && SWAP_IF(writes_through_proc, false, true))
+	if (!rest || *rest)
+		return;
+	if (SWAP_IF(writes_through_proc, false, true))
 		soft_invalidate(NULL);
+	if (name - (const char *)path < 2 || (name[-2] >= '0' && name[-2] <= '9'))
+		announce_writer();
 }
 
 static void expect_open(struct task *task, uint64_t path, uint64_t flags)

@@ -6,8 +6,9 @@
  * the page may still be executed. An object becomes changeable as soon as the process gets a way to
  * write to it: mprotect(), a mapping over it, a shared mapping of its file, or /proc/PID/mem.
  *
- * Another process can write to fixed code without any of these. An *audit* finds that, by reading
- * the translated pages again when a span opens and after a system call.
+ * gateprof says when another process is about to get one: see ../code_writers.h. An *audit* finds
+ * the writes that nobody announced, by reading the translated pages again when a span opens and
+ * after a system call.
  */
 #pragma once
 

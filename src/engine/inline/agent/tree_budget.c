@@ -37,6 +37,7 @@ static void earn(struct thread *thread, uint64_t spent_ns)
 	else if (!budget->tid)
 		budget->credit_ns = ADVANCE_NS;
 	budget->credit_ns = clamp(budget->credit_ns, INT64_MIN, most_ns + ADVANCE_NS);
+	budget->has_been_in_debt |= budget->credit_ns < 0;
 	budget->tid = thread->tid;
 	budget->cpu_ns = cpu_ns;
 	budget->read_at_ticks = read_ticks();

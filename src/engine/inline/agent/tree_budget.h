@@ -3,7 +3,8 @@
  *
  * The thread's own CPU time earns credit, and following spends it. A span that opens with no credit
  * runs in the program's own code, and so does the rest of one that goes too far into debt. Their
- * time goes to a node that says so.
+ * time goes to a node that says so. Once it has been in debt, its hot leaves also lose their
+ * probes: see x86_64/tree_leaves.c.
  */
 #pragma once
 
@@ -18,8 +19,11 @@ struct tree_budget {
 	int64_t credit_ns;
 	uint64_t cpu_ns, read_at_ticks; /* the thread's CPU time, and when it was read */
 	uint32_t tid;			/* whose that was */
-	bool is_leaving_out;
-	uint64_t left_at_work; /* the thread's net time when that began */
+	bool is_leaving_out, has_been_in_debt;
+	uint64_t left_at_work; /* the thread's net time when it began to leave out */
+	uint64_t followed_calls,
+		looked_at_calls;	   /* the second, when hot leaves were last looked for */
+	uint32_t unprobed[32], n_unprobed; /* functions */
 };
 
 void budget_spend(struct thread *thread, uint64_t work);

@@ -180,6 +180,7 @@ void clock_stop(struct thread *thread)
 	if (UNLIKELY(is_disturbed(&thread->meters)))
 		ticks = end_disturbed_stretch(thread, ticks);
 	end_stretch(thread, ticks);
+	forest->budget.followed_calls += clock->calls + clock->searches;
 	calls_cost = (clock->calls + clock->searches) * tree_costs.call;
 	jumps_cost = clock->jumps * tree_costs.jump + clock->searches * tree_costs.search;
 	clock->calls = clock->searches = clock->jumps = 0;

@@ -245,6 +245,22 @@ struct function_range function_around(uint64_t address)
 					GP_UNKNOWN_FUNCTION };
 }
 
+struct function_range function_numbered(uint32_t number)
+{
+	EACH_MODULE(module)
+	{
+		const struct gp_patch_set *set = first_set(module);
+		const struct gp_code_function *list = set ? in_control(set->facts.functions) : NULL;
+
+		for (unsigned i = 0; set && i < set->facts.n_functions; i++)
+			if (list[i].number == number)
+				return search(set, module->bias,
+					      module->bias + set->facts.first_function +
+						      list[i].start);
+	}
+	return (struct function_range){ 0 };
+}
+
 struct borders borders_at(uint64_t address)
 {
 	EACH_MODULE(module)

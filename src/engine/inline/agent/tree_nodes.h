@@ -117,6 +117,8 @@ struct function_range {
 
 /* The range around an address of the program's own code. */
 struct function_range function_around(uint64_t address);
+/* Empty if no object has it. */
+struct function_range function_numbered(uint32_t number);
 
 struct borders {
 	const struct gp_inlined_border *first;

@@ -205,7 +205,8 @@ static void move_counts(struct thread *thread, struct node *from, struct node *t
 		to->cell->call.lent += cell->call.lent;
 		to->cell->call.borrowed += cell->call.borrowed;
 		to->cell->call.flags |= cell->call.flags;
-		to->cell->call.root_function = cell->call.root_function;
+		if (node_is_boundary(to))
+			to->cell->call.root_function = cell->call.root_function;
 	}
 	cell->call = (typeof(cell->call)){ .flags = cell->call.flags &
 						    (GP_CALL_RECURSIVE | GP_CALL_SAMPLED) };

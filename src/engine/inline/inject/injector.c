@@ -103,6 +103,8 @@ static void *work(void *argument)
 		give_answer(worker, gp_job_inspect(tracee, &worker->job));
 	else if (worker->job.kind == GP_JOB_YIELD)
 		give_answer(worker, gp_job_yield(tracee, &worker->job));
+	else if (worker->job.kind == GP_JOB_RECALL)
+		give_answer(worker, gp_job_recall(tracee, &worker->job));
 	else if (worker->job.kind == GP_JOB_SYNC)
 		give_answer(worker, gp_job_sync(tracee, worker->channel, &worker->job,
 						&worker->answer.report));

@@ -17,6 +17,7 @@ enum gp_job_kind {
 	GP_JOB_SYNC,	/* put an agent in unless there is one, and make the patches those listed */
 	GP_JOB_REMOVE,	/* take an agent's patches out, and the agent once no thread is in it */
 	GP_JOB_YIELD,	/* take the patches out of a process that a debugger has stopped */
+	GP_JOB_RECALL,	/* have its threads translate their code anew */
 };
 
 struct gp_job {

@@ -17,5 +17,6 @@ struct gp_error *gp_job_inspect(struct gp_tracee *tracee, const struct gp_job *j
 struct gp_error *gp_job_sync(struct gp_tracee *tracee, const struct gp_channel *channel,
 			     struct gp_job *job, struct gp_job_report *report);
 struct gp_error *gp_job_yield(struct gp_tracee *tracee, const struct gp_job *job);
+struct gp_error *gp_job_recall(struct gp_tracee *tracee, const struct gp_job *job);
 struct gp_error *gp_job_remove(struct gp_tracee *tracee, const struct gp_job *job,
 			       struct gp_job_report *report);

@@ -67,14 +67,31 @@ static void leave_translated_call(const struct gp_visit *visit, struct gp_held_t
 	gp_thread_commit(thread);
 }
 
+static struct gp_error *drop_translations(const struct gp_visit *visit)
+{
+	GP_TRY(gp_visit_borrow_for_agent(visit));
+	gp_agent_call(visit->tracee, visit->agent, GP_CALL_RECALL, 0, 0);
+	gp_tracee_give_back(visit->tracee);
+	return NULL;
+}
+
+struct gp_error *gp_job_recall(struct gp_tracee *tracee, const struct gp_job *job)
+{
+	g_auto(gp_visit) visit = { tracee };
+
+	GP_TRY(gp_visit_begin(&visit, job));
+	if (!gp_visit_has_agent(&visit))
+		return NULL;
+	GP_TRY(gp_visit_read(&visit));
+	return visit.resident->n_soft_caches ? drop_translations(&visit) : NULL;
+}
+
 /* The other threads go back to the program's own code as soon as they run again. */
 static struct gp_error *recall_threads(const struct gp_visit *visit)
 {
 	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(visit->tracee))
 		leave_translated_call(visit, thread);
-	GP_TRY(gp_visit_borrow_for_agent(visit));
-	gp_agent_call(visit->tracee, visit->agent, GP_CALL_RECALL, 0, 0);
-	gp_tracee_give_back(visit->tracee);
+	GP_TRY(drop_translations(visit));
 	return gp_visit_busy("a thread is in translated code");
 }
 

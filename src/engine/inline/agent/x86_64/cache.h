@@ -208,6 +208,11 @@ void tree_dispatch(struct soft_cache *cache);
 void tree_interrupt(struct soft_cache *cache, const struct checkpoint *point, uint64_t held,
 		    struct signal_frame *frame);
 
+/* tree_leaves.c */
+/* Now and then, under --budget. True if some lost them: the next dispatch() translates anew. */
+bool take_probes_from_leaves(struct soft_cache *cache);
+bool has_lost_probes(const struct soft_cache *cache, uint32_t function);
+
 /* caches.c */
 /* Its code is still empty. NULL if it cannot be had. Call it from on_agent_stack(). */
 struct soft_cache *cache_new(void);

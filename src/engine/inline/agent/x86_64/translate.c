@@ -328,6 +328,8 @@ struct block translate(struct soft_cache *cache, uint64_t pc)
 
 	cache->function = (struct function_range){ 0 };
 	entered = is_function_entry(&cache->function, pc) ? cache->function.number : 0;
+	if (has_lost_probes(cache, entered))
+		entered = 0;
 	for (unsigned i = 0; i < TRACE_BLOCKS && goes_on && !changeable; i++) {
 		unsigned count = read_block(cache, &pc, i ? 0 : block.pc, &changeable);
 

@@ -238,7 +238,7 @@ static void put_if_known(struct emitter *emitter, const struct step *step, struc
 		return;
 	callee = function_around(target);
 	cache->has_unbound_calls |= word && !callee.number;
-	if (!is_entry_of(callee, target) ||
+	if (!is_entry_of(callee, target) || has_lost_probes(cache, callee.number) ||
 	    (request->is_jump && callee.start == function_around(step->pc).start))
 		return;
 	/* A call of a stub passes no flags, wherever that leads. */

@@ -68,6 +68,7 @@ void tree_dispatch(struct soft_cache *cache)
 			: NULL;
 	bool is_own = cache_is_own(cache), returns = request && request->kind >= REQUEST_RETURN;
 	uint32_t filled = cache->fill.bytes;
+	bool starts_afresh;
 
 	if (is_own)
 		stop(cache, cache->pc, returns);
@@ -75,8 +76,10 @@ void tree_dispatch(struct soft_cache *cache)
 		cache->next = cache->pc;
 		return;
 	}
-	if (request && is_own && !LOAD(resident->leaving) &&
-	    (request->kind != REQUEST_ENTRY || !is_worth_translating_again(cache))) {
+	starts_afresh =
+		is_own && (!request || request->kind == REQUEST_ENTRY) &&
+		(take_probes_from_leaves(cache) || (request && is_worth_translating_again(cache)));
+	if (request && is_own && !LOAD(resident->leaving) && !starts_afresh) {
 		answer(cache, request);
 	} else {
 		cache->link = request ? 0 : cache->link;

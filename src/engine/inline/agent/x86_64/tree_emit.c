@@ -284,6 +284,12 @@ static __attribute__((noinline)) void put_return(struct emitter *emitter, const 
 	put_indirect(emitter, step);
 }
 
+static bool is_in_unprobed(const struct emitter *emitter, uint64_t pc)
+{
+	return emitter->cache->forest.budget.n_unprobed &&
+	       has_lost_probes(emitter->cache, function_around(pc).number);
+}
+
 __attribute__((noinline)) bool put_tree_step(struct emitter *emitter, const struct step *step)
 {
 	enum flow flow = step->instruction.flow;
@@ -295,6 +301,8 @@ __attribute__((noinline)) bool put_tree_step(struct emitter *emitter, const stru
 
 	/* A trampoline's own call is of a probe, which does not come back into the translation. */
 	if (is_call && !step->counts)
+		return false;
+	if (flow == FLOW_CALL && is_in_unprobed(emitter, target_of(step)))
 		return false;
 	if (is_call && caller == GP_UNKNOWN_FUNCTION)
 		put_tree_entry(emitter, step->pc, caller);
@@ -312,6 +320,8 @@ __attribute__((noinline)) bool put_tree_step(struct emitter *emitter, const stru
 		   !moved.original) {
 		put_direct_jump(emitter, step);
 	} else if (flow == FLOW_RETURN && !step->instruction.operand) {
+		if (is_in_unprobed(emitter, step->pc))
+			put_frameless_return(emitter, step);
 		put_return(emitter, step);
 		return true;
 	} else if (flow == FLOW_RETURN) {

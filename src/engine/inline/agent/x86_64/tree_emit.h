@@ -19,6 +19,11 @@ void put_tree_requests(struct emitter *emitter);
 /* Makes the call that `step` is, from the frame in %rax, and leaves the new frame there. */
 void put_frame_push(struct emitter *emitter, const struct step *step, unsigned spilled);
 
+/* tree_leaves.c */
+/* The return of a function that has lost its probes. What is written next is for one with a frame.
+ */
+void put_frameless_return(struct emitter *emitter, const struct step *step);
+
 /* tree_direct.c */
 /* Writes a quick way to make a call, if it has one. What is written next is the general way. */
 void put_direct_call(struct emitter *emitter, const struct step *step, uint32_t caller);
