@@ -19,7 +19,7 @@
 #define GP_FLOAT_REGISTERS 16
 
 enum gp_step_op {
-	/* These push a word, plus `number`. The engine fetches the word for all but the first two. */
+	/* These push a word, plus `number`. The engine fetches it for all but the first two. */
 	GP_STEP_CONSTANT,
 	GP_STEP_COPY,	  /* the top */
 	GP_STEP_REGISTER, /* `reg`, numbered as in struct gp_operand */

@@ -1,5 +1,6 @@
 #include "run/keyed_counts.h"
 
+#include "pmu/soft.h"
 #include "run/collect.h"
 
 #define NO_WORK "a span with --key has no thread: --work POINT says where its events are counted"
@@ -159,6 +160,11 @@ static void judge(const struct gp_plan *plan, struct gp_tally_row *row,
 
 		count->counted = has_work && work->counted && (count->counted || !row->spans);
 		count->reason = !has_work ? NO_WORK : work->reason ?: standing->mark ?: count->reason;
+		/* A span has a soft count only if --budget left none of its work out. */
+		if (plan->spec->budget && gp_event_soft_index(plan->events->pdata[i]) >= 0) {
+			count->enabled_ns = row->spans;
+			count->running_ns = count->per_span ? count->per_span->count : 0;
+		}
 		if (work->total)
 			count->uncertainty =
 				work->uncertainty * (double)count->total / (double)work->total;

@@ -126,11 +126,12 @@ static bool emit(const struct gp_formula *formula, struct gp_value_program *prog
 {
 	static const struct gp_formula copy = { .step.op = GP_STEP_COPY };
 
-	if (formula == top && formula->left)
+	if (formula->left && formula == top)
 		formula = &copy;
 	if (below == GP_STACK_DEPTH || above == GP_MAX_STEPS ||
 	    (formula->left && !emit(formula->left, program, top, below, above + 1)) ||
-	    (formula->right && !emit(formula->right, program, formula->left, below + 1, above + 1)) ||
+	    (formula->right &&
+	     !emit(formula->right, program, formula->left, below + 1, above + 1)) ||
 	    program->count == GP_MAX_STEPS)
 		return false;
 	program->steps[program->count++] = formula->step;

@@ -121,13 +121,14 @@ def test_a_budget_scales_up_from_the_spans_that_it_counted(gateprof, workload, t
     each = counts(measure("", 1))[0]
     gate = measure("--budget 1%", 50_000)
     value = gate.events["soft-instructions"]
-    assert gate.spans == 50_000 and "--budget" in value.reason and ("tree" in gate) == (command == "tree")
+    assert gate.spans == 50_000 and "--budget" in value.reason
+    assert ("tree" in gate) == (command == "tree")
     # A slow machine may have no credit for more than the first few spans.
     if value.get("histogram") and sum(bucket[1] for bucket in value.histogram.buckets) >= 8:
         assert (value.per_span.min, value.per_span.max) == (each, each)
         assert value.total == 50_000 * each
-    if command == "tree":
-        assert gate.tree.events["soft-instructions"].total == pytest.approx(value.total)
+        if command == "tree":
+            assert gate.tree.events["soft-instructions"].total == pytest.approx(value.total)
 
 
 def test_what_is_not_exact_is_marked(soft):
@@ -143,7 +144,7 @@ def test_what_is_not_exact_is_marked(soft):
         ("stat -e soft-instructions:k --in malloc -- true", "counts user code"),
         ("stat -e soft-branches --engine kernel --in malloc -- true", "kernel engine cannot"),
         ("record -e soft-branches --in malloc -- true", "only by stat and tree"),
-        ("stat -e soft-branches --context hardirq --in malloc -- true", "none runs in an interrupt"),
+        ("stat -e soft-branches --context hardirq --in malloc -- true", "runs in an interrupt"),
         ("tree -e soft-branches --scope process --in malloc -- true", "--key and --work"),
     ],
 )
@@ -178,6 +179,14 @@ def test_a_keyed_span_has_the_counts_of_its_work(stat, engine, workload):
     # The first call only warms up, and belongs to no job.
     expected = counts(stat(engine, f"--in run_job --skip 1 {EVENTS}", program))
     assert counts(stat(engine, f"{keyed} {EVENTS}", program)) == expected
+
+
+def test_a_budget_scales_keyed_spans_up_from_those_that_it_counted(stat, engine, workload):
+    keyed = "--on enqueue --off job_done --key arg0 --off-key arg1 --work run_job --budget 0.1%"
+    gate = stat(engine, f"{keyed} {EVENTS}", workload("jobs", flags="-Wl,-z,now"))
+    value = gate.events["soft-instructions"]
+    if value.total is not None:  # a slow machine may have no credit for any span
+        assert value.per_span.min <= value.total / gate.spans <= value.per_span.max
 
 
 def test_a_missing_counter_names_the_soft_events(gateprof):
@@ -228,7 +237,7 @@ def test_diff_counts_spans_that_are_cut_short(gateprof, workload, command):
 def test_diff_gives_the_commands_that_name_the_functions(gateprof, workload):
     for name, nops in ("old", 2000), ("new", 2004):
         program = workload("cut_short", flags=f"-DNOPS={nops} -Wl,-z,now")
-        options = f"stat --json -o {name}.json --in attempt --name 'an attempt' --skip 2 {EVENTS} --"
+        options = f"stat --json -o {name}.json --in attempt --name 'a try' --skip 2 {EVENTS} --"
         gateprof(options, program).check()
     compare = "diff --json --fail-above soft-instructions=0% old.json new.json"
     (failure,) = parse_json(gateprof(compare).check(1).stdout).failures

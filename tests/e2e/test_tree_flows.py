@@ -133,14 +133,15 @@ def test_a_budget_leaves_out_whole_spans_or_the_end_of_one(trees):
 
 @pytest.mark.parametrize("options", ["", "-e soft-instructions"])
 def test_a_budget_takes_the_probes_out_of_hot_leaves(gateprof, trees, options):
-    gates, _ = trees(f"--in mixture --budget 20% {options}", "mixture", rounds=100, spans=300_000)
+    gates, _ = trees(f"--in mixture --budget 5% {options}", "mixture", rounds=100, spans=300_000)
     root = gates["mixture"].tree
     assert {node.name for node in nodes(root) if node.get("lost_probes")} == {"leaf"}
     assert "probes out" in at(root, "tail > leaf").calls_reason
     # It is called directly, through a pointer and by a jump, and the calls around it go on.
-    assert at(root, "recurse > recurse > recurse").calls == pytest.approx(at(root, "tail").calls, rel=0.01)
-    assert at(root, "tail > leaf").calls == pytest.approx(at(root, "tail").calls, rel=0.01)
-    assert {node.name for node in root.children} <= {"leaf", "tail", "recurse", "getppid", "_dl_fixup", LEFT_OUT}
+    for path in "recurse > recurse > recurse", "tail > leaf":
+        assert at(root, path).calls == pytest.approx(at(root, "tail").calls, rel=0.01)
+    others = {node.name for node in root.children} - {"_dl_fixup", LEFT_OUT}
+    assert others == {"leaf", "tail", "recurse", "getppid"}
     table = " ".join(gateprof("merge --table tree.json").check().stdout.split())
     assert "took the probes out of leaf" in table
 

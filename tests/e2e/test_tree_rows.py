@@ -17,7 +17,8 @@ def call(argument, writes, result=0, function="a"):
 @pytest.fixture
 def play(gateprof, workload, tmp_path):
     def run(options, script):
-        gateprof("tree --json -o tree.json", options, "--", workload("puppet", *script.split())).check()
+        target = workload("puppet", *script.split())
+        gateprof("tree --json -o tree.json", options, "--", target).check()
         return {gate.name: gate for gate in parse_json((tmp_path / "tree.json").read_text()).gates}
 
     return run

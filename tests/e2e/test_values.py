@@ -341,13 +341,14 @@ def test_redis_by_command_equals_its_commandstats(stat, engine, machine, tmp_pat
     assert {row["key"][name]: row["spans"] for row in rows} == calls | {"info": 1}
 
 
+@pytest.mark.guests("6.1")
 def test_a_dozen_globals_of_the_last_of_many_libraries(show, workload, tmp_path):
     names = [f"setting{i}" for i in range(12)]
     (tmp_path / "settings.c").write_text("".join(f"long {n} = {n[7:]};" for n in names))
     (tmp_path / "app.c").write_text(
         "__attribute__((noipa)) void handle(void) {} int main(void) { handle(); }"
     )
-    library = workload.build(tmp_path / "settings.c", flags="-shared -fPIC", output="libsettings.so")
+    library = workload.build(tmp_path / "settings.c", flags="-shared -fPIC", output="libset.so")
     others = "-Wl,--no-as-needed -lm -lpthread -ldl -lrt -lutil -lanl -lresolv"
     command = workload(tmp_path / "app.c", flags=f"{others} {library}")
     values = {name: lambda _, i=i: i for i, name in enumerate(names)}

@@ -45,8 +45,8 @@ static void take_off(const struct gp_plan *plan, struct gp_tally *tally, unsigne
 {
 	struct gp_tally_count *count = &gp_tally_row(tally, GP_WHOLE, NULL)->counts[event];
 	uint64_t floor = MIN(largest_gate(tally, event), count->total);
-	/* The cost is not known by thread, and the rows must add up. */
-	bool stays = plan->by & (GP_BY_THREAD | GP_BY_PROCESS);
+	/* The cost is not known by thread or CPU, and the rows must add up. */
+	bool stays = plan->by & (GP_BY_THREAD | GP_BY_PROCESS | GP_BY_CPU);
 
 	if (stays && count->raw && (double)cost > NOTICEABLE * (double)count->raw)
 		mark(tally, event, LEFT_IN);

@@ -26,7 +26,7 @@ struct kernel_tables {
 	unsigned trackers;	    /* they fill the table of gates from the back */
 	GHashTable *program_places; /* struct gp_value_program, by address -> 1 + its place */
 	uint32_t n_value_steps;
-	GHashTable *operand_sets;   /* GBytes of struct gp_operands -> its place */
+	GHashTable *operand_sets; /* GBytes of struct gp_operands -> its place */
 };
 
 struct kernel_tables *kernel_tables_new(const struct kernel_programs *programs,

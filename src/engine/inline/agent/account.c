@@ -12,6 +12,12 @@ bool account_find_row(struct thread *thread, struct span *span)
 	return true;
 }
 
+/* Inlined, it would take stack from every probe. */
+static __attribute__((noinline)) void note_cpu(struct span *span)
+{
+	read_ticks_and_cpu(&span->cpu);
+}
+
 bool account_opening(struct thread *thread, struct span *span, const struct gp_action *action,
 		     const struct hit *hit)
 {
@@ -22,7 +28,7 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 	if (UNLIKELY(gate->delivers))
 		span->number = FETCH_ADD(arena->gates[gate->index].numbered, 1) + 1;
 	if (UNLIKELY(control->by_cpu))
-		read_ticks_and_cpu(&span->cpu);
+		note_cpu(span);
 	if (UNLIKELY(gate->finds_row_early))
 		row_find_early(thread, span, verdict == GP_SPAN_OPEN);
 	if (!account_find_row(thread, span))
@@ -35,6 +41,8 @@ bool account_opening(struct thread *thread, struct span *span, const struct gp_a
 	span->outcomes->outcomes.open = 1;
 	span->flags.paused = false;
 	span->time = thread->time;
+	if (UNLIKELY(control->splits_trees))
+		span->tree_row = row_find(thread, span, OPENING_KEYS);
 	if (UNLIKELY(control->trees))
 		tree_open(thread, span, hit);
 	if (UNLIKELY(gate->delivers)) {
@@ -256,6 +264,8 @@ static enum gp_outcome account_return(struct thread *thread, struct span *span,
 
 	if (UNLIKELY(keyed_by_span()) && taken)
 		outcomes = row_find(thread, span, ALL_KEYS);
+	if (UNLIKELY(control->splits_trees))
+		span->tree_row = outcomes;
 	if (UNLIKELY(!outcomes || verdict == GP_SPAN_MISSED) ||
 	    (LIKELY(taken) && !add_span(thread, span, outcomes))) {
 		span->outcomes->outcomes.missed++;

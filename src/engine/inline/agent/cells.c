@@ -110,14 +110,13 @@ struct gp_cell *cell_find(struct thread *thread, enum gp_cell_kind kind, uint32_
 struct row_values {
 	uint64_t values[GP_MAX_BY_VALUES];
 	unsigned unreadable;
-	uint16_t cpu;
 	bool are_known;
 };
 
 HOT struct row_values values_of(const struct span *span, bool returned)
 {
 	const struct gp_rules *rules = in_control(span->gate->rules);
-	struct row_values found = { .cpu = span->cpu, .are_known = true };
+	struct row_values found = { .are_known = true };
 
 #pragma GCC unroll 2
 	for (unsigned i = 0; i < GP_MAX_BY_VALUES; i++) {
@@ -136,9 +135,10 @@ HOT struct row_values values_of(const struct span *span, bool returned)
 	return found;
 }
 
-HOT uint64_t row_hash(const struct thread *thread, struct row_values by, uint64_t caller)
+HOT uint64_t row_hash(const struct thread *thread, const struct span *span, struct row_values by,
+		      uint64_t caller)
 {
-	uint64_t hash = mix(1 + ((uint64_t)by.unreadable << 32) + ((uint64_t)by.cpu << 48),
+	uint64_t hash = mix(1 + ((uint64_t)by.unreadable << 32) + ((uint64_t)span->cpu << 48),
 			    control->by_thread ? thread->tid : 0);
 
 	return mix(mix(mix(hash, caller), by.values[1]), by.values[0]);
@@ -150,7 +150,8 @@ HOT uint64_t row_head(const struct span *span)
 }
 
 /* Writes the strings of a new row into the cells before it, which must be in the same chunk. */
-static bool add_texts(struct cells *cells, struct gp_cell *row, const struct span *span)
+static __attribute__((noinline)) bool add_texts(struct cells *cells, struct gp_cell *row,
+						const struct span *span)
 {
 	const struct gp_rules *rules = in_control(span->gate->rules);
 	const char *texts[GP_MAX_BY_VALUES] = { 0 };
@@ -192,7 +193,7 @@ add_row(struct thread *thread, const struct span *span, struct row_values by, ui
 {
 	struct gp_cell model = { .identity = { { by.values[0], by.values[1] },
 					       .unreadable = by.unreadable,
-					       .cpu = by.cpu } };
+					       .cpu = span->cpu } };
 
 	if (++thread->cells.keyed_rows > GP_MAX_KEYS) {
 		report_trouble(GP_TROUBLE_ROWS);
@@ -203,7 +204,7 @@ add_row(struct thread *thread, const struct span *span, struct row_values by, ui
 	model.identity.caller = caller ? modules_name_address(caller) : 0;
 	if (!add_texts(&thread->cells, &model, span))
 		return NULL;
-	return add_cell(thread, row_head(span), row_hash(thread, by, caller), &model);
+	return add_cell(thread, row_head(span), row_hash(thread, span, by, caller), &model);
 }
 
 static struct gp_cell *keyed_row(struct thread *thread, const struct span *span, bool returned)
@@ -216,7 +217,7 @@ static struct gp_cell *keyed_row(struct thread *thread, const struct span *span,
 
 	if (!by.are_known)
 		return NULL;
-	return known_cell(&thread->cells, row_head(span), row_hash(thread, by, caller))
+	return known_cell(&thread->cells, row_head(span), row_hash(thread, span, by, caller))
 		       ?: add_row(thread, span, by, caller);
 }
 
@@ -240,9 +241,10 @@ __attribute__((noinline)) struct gp_cell *row_find(struct thread *thread, const 
 /* A row is made only by a span that ends, so that none stays empty. Its outcomes follow it. */
 void row_find_early(struct thread *thread, struct span *span, bool is_taken)
 {
-	struct gp_cell *row = is_taken ? known_cell(&thread->cells, row_head(span),
-						    row_hash(thread, values_of(span, false), 0))
-				       : NULL;
+	struct gp_cell *row =
+		is_taken ? known_cell(&thread->cells, row_head(span),
+				      row_hash(thread, span, values_of(span, false), 0))
+			 : NULL;
 	bool found = row && (row + 1 - arena->cells) % GP_CHUNK_CELLS &&
 		     row[1].head == head_of(GP_CELL_OUTCOMES, 0, 0, row - arena->cells);
 

@@ -115,6 +115,8 @@ struct span {
 	uint64_t number, open_ticks;
 	struct gp_captured *captured; /* where the gate has rules */
 	struct span_tree tree;
+	const struct gp_cell
+		*tree_row; /* `tree --by`: its row's outcomes, as far as its keys are known */
 	int64_t suspended; /* how much of its time it has been parked */
 	/* Where it is one turn of a stackless coroutine; else all zeroes. See stackless.c. */
 	struct turn {

@@ -30,12 +30,9 @@ static struct gate_step step_of(const struct span *span, enum gp_node_kind kind)
 	return (struct gate_step){ kind, span->gate->index };
 }
 
-/* The opening of a span that counts for its gate, and for its row if that is known. */
-static struct gate_step opening_of(struct thread *thread, const struct span *span, enum keys keys)
+/* The opening of a span that counts for its gate, and for the row that has these `outcomes`. */
+static struct gate_step opening_of(const struct span *span, const struct gp_cell *outcomes)
 {
-	const struct gp_cell *outcomes =
-		control->splits_trees ? row_find(thread, span, keys) : NULL;
-
 	_Static_assert(GP_CHUNKS * GP_CHUNK_CELLS <= 1U << GP_NODE_ID_BITS, "any cell is an id");
 	if (!outcomes)
 		return step_of(span, GP_NODE_OPEN);
@@ -162,7 +159,7 @@ __attribute__((noinline)) void tree_open(struct thread *thread, struct span *spa
 	log_reserve_time(thread);
 	step_frames(thread, span,
 		    is_undecided ? step_of(span, GP_NODE_UNDECIDED)
-				 : opening_of(thread, span, OPENING_KEYS),
+				 : opening_of(span, span->tree_row),
 		    span->opener != BY_CALL);
 	count_root(thread, span, hit, is_outermost);
 	if (is_outermost)
@@ -253,11 +250,9 @@ static void move_tree(struct thread *thread, struct node *root, struct node *to)
 
 static void decide(struct thread *thread, struct span *span, enum gp_outcome outcome)
 {
-	bool is_closed = outcome == GP_SPAN_CLOSED;
-	bool is_kept = is_closed || !span->tree.may_be_rejected;
+	bool is_kept = outcome == GP_SPAN_CLOSED || !span->tree.may_be_rejected;
 	struct gate_step step =
-		is_kept ? opening_of(thread, span, is_closed ? ALL_KEYS : OPENING_KEYS)
-			: step_of(span, GP_NODE_REJECTED);
+		is_kept ? opening_of(span, span->tree_row) : step_of(span, GP_NODE_REJECTED);
 	/* A rejected span's calls still belong to the spans around it and inside it. */
 	bool matters = is_kept || thread->measuring || span->tree.holds_others;
 
