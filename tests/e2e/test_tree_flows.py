@@ -131,15 +131,16 @@ def test_a_budget_leaves_out_whole_spans_or_the_end_of_one(trees):
     assert tail.calls == pytest.approx(100 * 50_000, rel=0.1) or at(root, LEFT_OUT).calls
 
 
-@pytest.mark.parametrize("options", ["", "-e soft-instructions"])
+@pytest.mark.parametrize("options", ["--budget 8%", "--budget 25% -e soft-instructions"])
 def test_a_budget_takes_the_probes_out_of_hot_leaves(gateprof, trees, options):
-    gates, _ = trees(f"--in mixture --budget 5% {options}", "mixture", rounds=100, spans=300_000)
+    gates, _ = trees(f"--in mixture {options}", "mixture", rounds=2000, spans=40_000)
     root = gates["mixture"].tree
     assert {node.name for node in nodes(root) if node.get("lost_probes")} == {"leaf"}
     assert "probes out" in at(root, "tail > leaf").calls_reason
     # It is called directly, through a pointer and by a jump, and the calls around it go on.
     for path in "recurse > recurse > recurse", "tail > leaf":
         assert at(root, path).calls == pytest.approx(at(root, "tail").calls, rel=0.01)
+    assert at(root, "leaf").calls == pytest.approx(2 * at(root, "tail").calls, rel=0.5)
     others = {node.name for node in root.children} - {"_dl_fixup", LEFT_OUT}
     assert others == {"leaf", "tail", "recurse", "getppid"}
     table = " ".join(gateprof("merge --table tree.json").check().stdout.split())

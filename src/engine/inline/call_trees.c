@@ -1,6 +1,7 @@
 /* The target can write anything in the arena, so each cell is copied and then checked. */
 #include "engine/inline/call_trees.h"
 
+#include "base/array.h"
 #include "engine/inline/call_times.h"
 #include "engine/inline/called_functions.h"
 
@@ -20,6 +21,13 @@ struct places {
 	} list[];
 };
 
+/* A cell with GP_CALL_UNPROBED. */
+struct unprobed {
+	struct gp_call_node *node;
+	uint32_t parent; /* the index of that cell */
+	double calls, parent_calls;
+};
+
 struct gp_tree_reader {
 	const struct gp_plan *plan;
 	struct gp_channel *channel;
@@ -28,6 +36,9 @@ struct gp_tree_reader {
 	GHashTable *trees_by_row; /* struct gp_tally_row -> one of those */
 	GHashTable *places;	  /* the index of a cell -> struct places */
 	struct gp_call_times *times;
+	GArray *unprobed;
+	GHashTable *left_out; /* the index of a root's cell -> double: its spans that were not
+				 followed */
 };
 
 struct gp_tree_reader *gp_tree_reader_new(const struct gp_plan *plan, struct gp_channel *channel,
@@ -42,7 +53,9 @@ struct gp_tree_reader *gp_tree_reader_new(const struct gp_plan *plan, struct gp_
 						   (GDestroyNotify)gp_call_tree_free),
 					   g_hash_table_new(NULL, NULL),
 					   g_hash_table_new_full(NULL, NULL, NULL, g_free),
-					   gp_call_times_new(channel) };
+					   gp_call_times_new(channel),
+					   GP_ARRAY_OF(struct unprobed),
+					   g_hash_table_new_full(NULL, NULL, NULL, g_free) };
 	return reader;
 }
 
@@ -53,14 +66,10 @@ void gp_tree_reader_free(struct gp_tree_reader *reader)
 	g_ptr_array_unref(reader->trees);
 	g_hash_table_unref(reader->trees_by_row);
 	g_hash_table_unref(reader->places);
+	g_array_unref(reader->unprobed);
+	g_hash_table_unref(reader->left_out);
 	gp_call_times_free(reader->times);
 	g_free(reader);
-}
-
-void gp_tree_reader_forget_cells(struct gp_tree_reader *reader)
-{
-	if (reader)
-		g_hash_table_remove_all(reader->places);
 }
 
 static struct gp_cell copy_cell(const struct gp_tree_reader *reader, uint32_t index)
@@ -69,6 +78,31 @@ static struct gp_cell copy_cell(const struct gp_tree_reader *reader, uint32_t in
 
 	__atomic_signal_fence(__ATOMIC_SEQ_CST); /* only the copy is looked at */
 	return cell;
+}
+
+/* A leaf that has lost its probes has as many calls for each of its parent's as it had before. */
+static void add_unseen_calls(struct gp_tree_reader *reader, const struct unprobed *leaf)
+{
+	const double *left_out =
+		g_hash_table_lookup(reader->left_out, GUINT_TO_POINTER(leaf->parent));
+	double all =
+		(double)copy_cell(reader, leaf->parent).call.calls - (left_out ? *left_out : 0);
+	double before = leaf->parent_calls;
+
+	gp_call_times_add_unseen(reader->times, leaf->node,
+				 before > 0 && all > before ? leaf->calls * (all - before) / before
+							    : 0);
+}
+
+void gp_tree_reader_forget_cells(struct gp_tree_reader *reader)
+{
+	if (!reader)
+		return;
+	GP_EACH(const struct unprobed, leaf, reader->unprobed)
+		add_unseen_calls(reader, leaf);
+	g_array_set_size(reader->unprobed, 0);
+	g_hash_table_remove_all(reader->left_out);
+	g_hash_table_remove_all(reader->places);
 }
 
 static enum gp_node_kind kind_of(const struct gp_cell *cell)
@@ -232,15 +266,6 @@ static void add_event(const struct gp_tree_reader *reader, struct gp_call_node *
 			node->amounts[__builtin_ctz(events)].self += (double)cell->call.soft[kind];
 }
 
-/* Of a leaf that has lost its probes: as many for each call of its parent as there were before. */
-static double unseen_calls(const struct gp_tree_reader *reader, const struct gp_cell *cell)
-{
-	double before = cell->call.parent_calls;
-	double all = cell->row < CELLS ? (double)copy_cell(reader, cell->row).call.calls : 0;
-
-	return before > 0 && all > before ? (double)cell->call.calls * (all - before) / before : 0;
-}
-
 bool gp_tree_reader_add(struct gp_tree_reader *reader, uint32_t index)
 {
 	const struct places *places;
@@ -266,10 +291,18 @@ bool gp_tree_reader_add(struct gp_tree_reader *reader, uint32_t index)
 			add_event(reader, node, &cell);
 		else
 			gp_call_times_add(reader->times, node, &cell.call);
-		if (!cell.event && cell.call.flags & GP_CALL_UNPROBED &&
+		if (!cell.event && cell.call.flags & GP_CALL_UNPROBED && cell.row < CELLS &&
 		    node == places->list[i].node)
-			gp_call_times_add_unseen(reader->times, node, unseen_calls(reader, &cell));
+			g_array_append_vals(reader->unprobed,
+					    &(struct unprobed){ node, cell.row,
+								(double)cell.call.calls,
+								cell.call.parent_calls },
+					    1);
 	}
+	if (!cell.event && kind_of(&cell) == GP_NODE_LEFT_OUT && !id_of(&cell))
+		g_hash_table_insert(
+			reader->left_out, GUINT_TO_POINTER(cell.row),
+			g_memdup2(&(double){ (double)cell.call.calls }, sizeof(double)));
 	return true;
 }
 

@@ -20,7 +20,7 @@ struct gp_tree_reader *gp_tree_reader_new(const struct gp_plan *plan, struct gp_
 void gp_tree_reader_free(struct gp_tree_reader *reader);
 /* Adds a GP_CELL_CALL, once, when its process has ended. False if it makes no sense. */
 bool gp_tree_reader_add(struct gp_tree_reader *reader, uint32_t index);
-/* The cells that were read are about to be used again. */
+/* Must follow the last cell of some processes, before those cells are used again. */
 void gp_tree_reader_forget_cells(struct gp_tree_reader *reader);
 
 /* Once all cells have been added, gives the rows their trees. `tick_ns` is from gp_ticker_stop().

@@ -4,7 +4,6 @@
  * its entry counts nothing. Other calls of it still push one, so its return looks whether there is
  * a frame to pop.
  */
-#include "../stretch.h"
 #include "tree_pieces.h"
 
 /* Translating everything again must be worth it, so leaves are looked for ever more rarely. */
@@ -61,6 +60,17 @@ static bool is_call_of_function(const struct node *node)
 	       node->id > GP_UNKNOWN_FUNCTION;
 }
 
+/* A root's calls include the spans that were left out whole. */
+static uint32_t followed_calls(const struct node *node)
+{
+	uint64_t calls = node->cell->call.calls;
+
+	for (const struct node *child = node->first_child; child; child = child->next_sibling)
+		if (child->kind == GP_NODE_LEFT_OUT && !child->id)
+			calls -= child->cell->call.calls;
+	return calls > UINT32_MAX ? 0 : calls;
+}
+
 static void choose_leaves(void *argument)
 {
 	struct soft_cache *cache = argument;
@@ -85,8 +95,7 @@ static void choose_leaves(void *argument)
 		    counts->flags & GP_CALL_UNPROBED)
 			continue;
 		counts->flags |= GP_CALL_UNPROBED;
-		counts->parent_calls =
-			clamp((int64_t)node->parent->cell->call.calls, 0, UINT32_MAX);
+		counts->parent_calls = followed_calls(node->parent);
 	}
 }
 
