@@ -14,33 +14,22 @@
 #define SIGSTOP 19
 #define MAP_ANONYMOUS 0x20
 
-/* The words of struct pt_regs that hold a system call's arguments and its number. */
-enum {
-	CALL_FOURTH = 7,
-	CALL_FIFTH = 9,
-	CALL_THIRD = 12,
-	CALL_SECOND = 13,
-	CALL_FIRST = 14,
-	CALL_NUMBER = 15,
-};
+struct pt_regs {
+	unsigned long orig_ax, di, si, dx, r10, r8, ip;
+} __attribute__((preserve_access_index));
 
-INLINE bool replaces_memory(__u64 regs, struct reason *reason)
+/* Every process of the machine comes here, so this calls no helper. */
+INLINE bool replaces_memory(const struct pt_regs *regs, struct reason *reason)
 {
-	__u64 number = read_kernel_word(regs + 8 * CALL_NUMBER), flags;
-
-	if (number != X86_MMAP && number != X86_MREMAP)
-		return false;
-	flags = read_kernel_word(regs + 8 * CALL_FOURTH);
-	reason->hold = hold_for_call(number);
-	reason->source = read_kernel_word(regs + 8 * CALL_FIRST);
-	if (number == X86_MMAP) {
-		reason->address = reason->source;
-		reason->size = read_kernel_word(regs + 8 * CALL_SECOND);
-		return flags & MAP_FIXED && flags & MAP_ANONYMOUS;
+	if (regs->orig_ax == X86_MMAP) {
+		*reason =
+			(struct reason){ .hold = HOLD_MAP, .address = regs->di, .size = regs->si };
+		return regs->r10 & MAP_FIXED && regs->r10 & MAP_ANONYMOUS;
 	}
-	reason->address = read_kernel_word(regs + 8 * CALL_FIFTH);
-	reason->size = read_kernel_word(regs + 8 * CALL_THIRD);
-	return flags & MREMAP_FIXED;
+	*reason = (struct reason){
+		.hold = HOLD_MOVE, .address = regs->r8, .size = regs->dx, .source = regs->di
+	};
+	return regs->orig_ax == X86_MREMAP && regs->r10 & MREMAP_FIXED;
 }
 
 INLINE bool is_held(struct task_struct *task)
@@ -53,7 +42,7 @@ INLINE bool is_held(struct task_struct *task)
  * The loader maps plain data at fixed addresses with no hold, perhaps where probed code once was.
  * Its code is a file's, and in a process with gates the code of every file counts as probed.
  */
-INLINE bool needs_signal(struct task_struct *task, __u32 pid, __u64 regs,
+INLINE bool needs_signal(struct task_struct *task, __u32 pid, const struct pt_regs *regs,
 			 const struct reason *reason)
 {
 	struct probed_code *code = element(probed_code, pid);
@@ -61,23 +50,24 @@ INLINE bool needs_signal(struct task_struct *task, __u32 pid, __u64 regs,
 	if (!code || !code->has_gates || !touches_probed_code(pid, reason->address, reason->size) ||
 	    BPF_CORE_READ(task, pending.signal.sig[0]) & 1 << (SIGSTOP - 1))
 		return false;
-	if (!touches_probed_code(pid, read_kernel_word(regs + 8 * REG_IP) - 1, 1))
+	if (!touches_probed_code(pid, regs->ip - 1, 1))
 		return true;
-	return (reason->hold == HOLD_MOVE || read_kernel_word(regs + 8 * CALL_THIRD) & PROT_EXEC) &&
-	       !board.probes_out && !is_held(task);
+	return (reason->hold == HOLD_MOVE || regs->dx & PROT_EXEC) && !board.probes_out &&
+	       !is_held(task);
 }
 
 /* The kernel writes to a process's tree of mappings, perhaps several times in one call. */
 SEC("?raw_tp") int on_mapping_change(void *ctx)
 {
-	__u64 regs = bpf_task_pt_regs(bpf_get_current_task_btf());
-	struct task_struct *task = current;
+	const struct pt_regs *regs = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+	struct task_struct *task;
 	struct hold_request *request;
 	struct reason reason;
 	__u32 pid;
 
 	if (!replaces_memory(regs, &reason) || board.gone || board.stopped)
 		return 0;
+	task = current;
 	pid = pid_of(task);
 	if (!pid || !needs_signal(task, pid, regs, &reason))
 		return 0;
