@@ -220,7 +220,7 @@ static void estimate_unprobed(struct gp_call_times *times, struct gp_call_node *
 		}
 		node->calls = round(node->calls + unseen);
 		node->mark = unseen > 0 ? "--budget took its probes out, so this is scaled up from "
-					  "its caller's earlier calls"
+					  "its earlier calls"
 					: "--budget took its probes out, and its later calls are "
 					  "part of its caller";
 	}

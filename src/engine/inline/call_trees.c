@@ -25,7 +25,7 @@ struct places {
 struct unprobed {
 	struct gp_call_node *node;
 	uint32_t parent; /* the index of that cell */
-	double calls, parent_calls;
+	double calls, pace;
 };
 
 struct gp_tree_reader {
@@ -37,8 +37,7 @@ struct gp_tree_reader {
 	GHashTable *places;	  /* the index of a cell -> struct places */
 	struct gp_call_times *times;
 	GArray *unprobed;
-	GHashTable *left_out; /* the index of a root's cell -> double: its spans that were not
-				 followed */
+	GHashTable *paces; /* the index of a cell -> what its children add to its pace */
 };
 
 struct gp_tree_reader *gp_tree_reader_new(const struct gp_plan *plan, struct gp_channel *channel,
@@ -55,7 +54,7 @@ struct gp_tree_reader *gp_tree_reader_new(const struct gp_plan *plan, struct gp_
 					   g_hash_table_new_full(NULL, NULL, NULL, g_free),
 					   gp_call_times_new(channel),
 					   GP_ARRAY_OF(struct unprobed),
-					   g_hash_table_new_full(NULL, NULL, NULL, g_free) };
+					   g_hash_table_new(NULL, NULL) };
 	return reader;
 }
 
@@ -67,7 +66,7 @@ void gp_tree_reader_free(struct gp_tree_reader *reader)
 	g_hash_table_unref(reader->trees_by_row);
 	g_hash_table_unref(reader->places);
 	g_array_unref(reader->unprobed);
-	g_hash_table_unref(reader->left_out);
+	g_hash_table_unref(reader->paces);
 	gp_call_times_free(reader->times);
 	g_free(reader);
 }
@@ -80,18 +79,27 @@ static struct gp_cell copy_cell(const struct gp_tree_reader *reader, uint32_t in
 	return cell;
 }
 
-/* A leaf that has lost its probes has as many calls for each of its parent's as it had before. */
+/* A leaf that has lost its probes is taken to keep up with its parent's pace. */
 static void add_unseen_calls(struct gp_tree_reader *reader, const struct unprobed *leaf)
 {
-	const double *left_out =
-		g_hash_table_lookup(reader->left_out, GUINT_TO_POINTER(leaf->parent));
-	double all =
-		(double)copy_cell(reader, leaf->parent).call.calls - (left_out ? *left_out : 0);
-	double before = leaf->parent_calls;
+	intptr_t of_children =
+		(intptr_t)g_hash_table_lookup(reader->paces, GUINT_TO_POINTER(leaf->parent));
+	double pace = (double)copy_cell(reader, leaf->parent).call.calls + (double)of_children;
 
 	gp_call_times_add_unseen(reader->times, leaf->node,
-				 before > 0 && all > before ? leaf->calls * (all - before) / before
-							    : 0);
+				 leaf->pace > 0 && pace > leaf->pace
+					 ? leaf->calls * (pace - leaf->pace) / leaf->pace
+					 : 0);
+}
+
+static void add_to_pace(struct gp_tree_reader *reader, uint32_t parent, int64_t calls)
+{
+	void *key = GUINT_TO_POINTER(parent);
+
+	g_hash_table_insert(
+		reader->paces, key,
+		GSIZE_TO_POINTER(GPOINTER_TO_SIZE(g_hash_table_lookup(reader->paces, key)) +
+				 calls));
 }
 
 void gp_tree_reader_forget_cells(struct gp_tree_reader *reader)
@@ -101,7 +109,7 @@ void gp_tree_reader_forget_cells(struct gp_tree_reader *reader)
 	GP_EACH(const struct unprobed, leaf, reader->unprobed)
 		add_unseen_calls(reader, leaf);
 	g_array_set_size(reader->unprobed, 0);
-	g_hash_table_remove_all(reader->left_out);
+	g_hash_table_remove_all(reader->paces);
 	g_hash_table_remove_all(reader->places);
 }
 
@@ -296,13 +304,11 @@ bool gp_tree_reader_add(struct gp_tree_reader *reader, uint32_t index)
 			g_array_append_vals(reader->unprobed,
 					    &(struct unprobed){ node, cell.row,
 								(double)cell.call.calls,
-								cell.call.parent_calls },
+								cell.call.pace },
 					    1);
 	}
-	if (!cell.event && kind_of(&cell) == GP_NODE_LEFT_OUT && !id_of(&cell))
-		g_hash_table_insert(
-			reader->left_out, GUINT_TO_POINTER(cell.row),
-			g_memdup2(&(double){ (double)cell.call.calls }, sizeof(double)));
+	if (!cell.event && reader->channel->control->budget_share)
+		add_to_pace(reader, cell.row, gp_pace_of_child(kind_of(&cell), &cell.call));
 	return true;
 }
 

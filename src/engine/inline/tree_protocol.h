@@ -75,10 +75,22 @@ struct gp_node_counts {
 	uint32_t flags;		/* enum gp_call_flags */
 	union {
 		uint32_t root_function; /* of a gate's root: the function of its last span, or 0 */
-		uint32_t parent_calls;	/* with GP_CALL_UNPROBED: how many its parent had had by
-					   then, or 0 */
+		uint32_t pace;		/* with GP_CALL_UNPROBED: its parent's by then, or 0 */
 	};
 };
+
+/*
+ * A node's *pace* tells how far its work has got, so that the unseen calls of a leaf under it can
+ * be estimated. It is its followed calls and those of its children that still have probes: one call
+ * may be a long loop. This is what a child adds to its parent's own calls.
+ */
+static inline int64_t gp_pace_of_child(unsigned kind, const struct gp_node_counts *counts)
+{
+	if (kind == GP_NODE_LEFT_OUT)
+		return counts->flags & GP_CALL_CUT ? 0 : -(int64_t)counts->calls;
+	return kind <= GP_NODE_JUMP && !(counts->flags & GP_CALL_UNPROBED) ? (int64_t)counts->calls
+									   : 0;
+}
 
 /* What translations add, in nanoseconds with GP_FRACTION_BITS. */
 struct gp_tree_costs {

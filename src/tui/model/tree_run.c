@@ -29,6 +29,7 @@ static struct gp_error *spec_of_tree(const struct tui_setup *setup, size_t gate,
 	TUI_TRY(tui_setup_spec(setup, GP_FOR_TREE, out));
 	remove_other_gates(*out, gate);
 	gp_spec_unset(*out, "budget");
+	gp_spec_unset(*out, "by");
 	gp_spec_unset(*out, "top");
 	gp_spec_unset(*out, "filter");
 	gp_spec_unset(*out, "event");

@@ -19,6 +19,7 @@
  *	tree_clock.c	times and events
  *	tree_log.c	the flight recorder of --top
  *	tree_budget.c	what following the calls costs, and --budget
+ *	x86_64/tree_leaves.c	hot leaves that lose their probes to that
  */
 #pragma once
 

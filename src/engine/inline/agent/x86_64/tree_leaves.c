@@ -60,15 +60,15 @@ static bool is_call_of_function(const struct node *node)
 	       node->id > GP_UNKNOWN_FUNCTION;
 }
 
-/* A root's calls include the spans that were left out whole. */
-static uint32_t followed_calls(const struct node *node)
+/* Without the children that are losing their probes now. */
+static uint32_t pace_of(const struct soft_cache *cache, const struct node *node)
 {
-	uint64_t calls = node->cell->call.calls;
+	uint64_t pace = node->cell->call.calls;
 
 	for (const struct node *child = node->first_child; child; child = child->next_sibling)
-		if (child->kind == GP_NODE_LEFT_OUT && !child->id)
-			calls -= child->cell->call.calls;
-	return calls > UINT32_MAX ? 0 : calls;
+		if (!is_call_of_function(child) || !has_lost_probes(cache, child->id))
+			pace += gp_pace_of_child(child->kind, &child->cell->call);
+	return pace > UINT32_MAX ? 0 : pace;
 }
 
 static void choose_leaves(void *argument)
@@ -95,7 +95,7 @@ static void choose_leaves(void *argument)
 		    counts->flags & GP_CALL_UNPROBED)
 			continue;
 		counts->flags |= GP_CALL_UNPROBED;
-		counts->parent_calls = followed_calls(node->parent);
+		counts->pace = pace_of(cache, node->parent);
 	}
 }
 
