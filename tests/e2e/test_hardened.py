@@ -69,9 +69,10 @@ def test_no_memfd_is_executed_and_yama_admits_the_injector(machine, stat, worklo
 
 
 @pytest.mark.needs("disposable")
-def test_an_older_kernels_uprobe_harms_no_process_without_writable_code(machine, stat, workload):
+def test_an_older_kernels_uprobe_harms_no_hardened_process(machine, stat, workload, tmp_path):
     """Such a kernel writes its breakpoint over whatever is there."""
-    tracefs = "/sys/kernel/tracing"
+    tracefs = tmp_path / "tracing"
+    tracefs.mkdir()
     program = workload.build("shared_site", flags="-O2 -no-pie", private=True)
     symbols = subprocess.check_output(["nm", program], text=True)
     offset = int(re.search(r"(\w+) T work", symbols)[1], 16) - 0x400000
