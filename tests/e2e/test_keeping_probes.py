@@ -59,6 +59,7 @@ def test_code_that_is_remapped_in_place_is_still_measured(unharmed, workload, ho
         ("computed-instruction", "-O2"),
         ("computed-instruction", "-static"),
         ("pointer", ""),
+        ("pointer twice=1", ""),
         ("generated-over", ""),
         ("generated all=1", ""),
         ("mremap all=1", ""),
@@ -74,6 +75,34 @@ def test_other_ways_to_remap_code(unharmed, workload, how, flags):
 @pytest.mark.guests("6.1")
 def test_generated_code_remaps_the_programs_code(unharmed, workload):
     check_exact(unharmed(GATE, workload("huge_text", "generated")), 2000)
+
+
+@kernel_only
+@x86_64
+def test_a_jit_among_many_libraries_is_not_stopped(machine, stat, workload, engine):
+    library = workload.build("huge_text_library", flags="-O2 -shared -fPIC")
+    target = machine.start(workload("many_mappings", library)).wait_for("ready")
+    timer = ["sh", "-c", "echo attached; exec sleep 600"]
+    stat.start(engine, f"{GATE} -t {target.pid}", timer).process.wait_for("attached")
+    target.kill(signal.SIGUSR1)
+    assert target.wait().check().stdout == "ready\nleft alone\n"
+
+
+@kernel_only
+@x86_64
+def test_a_stop_for_a_remap_ends_with_gateprof(machine, stat, workload, engine):
+    def state_of(pid):
+        return machine.read(f"/proc/{pid}/stat").rsplit(") ")[-1][0]
+
+    target = machine.start(workload("huge_text", "generated", other=1)).wait_for("ready")
+    timer = ["sh", "-c", "echo attached; exec sleep 600"]
+    running = stat.start(engine, f"{GATE} -p {target.pid}", timer).process.wait_for("attached")
+    running.kill(signal.SIGSTOP)
+    wait_until(lambda: state_of(running.pid) == "T", "gateprof to stop")
+    target.kill(signal.SIGUSR1)
+    wait_until(lambda: state_of(target.pid) in "tTZ", "the remap")
+    running.kill(signal.SIGKILL)
+    assert target.wait().check().stdout == "ready\n2000\n"
 
 
 @both_engines

@@ -194,6 +194,22 @@ def test_such_a_process_gets_its_files_pages_back(machine, stat, uprobes, worklo
     assert hits_of(tool) == 100
 
 
+def test_the_kernel_engine_does_not_stop_it_for_the_copies(
+    machine, stat, workload, hardening, tmp_path
+):
+    program = workload.build("shared_site", private=True)
+    target = machine.start(hardening, program).wait_for("round 1")
+    timer = "echo attached; until [ -e done ]; do sleep 0.02; done"
+    running = stat.start("kernel", f"--in work -p {target.pid}", ["sh", "-c", timer])
+    running.process.wait_for("attached")
+    stat("inline", f"--in work -p {target.pid}", "true")
+    (tmp_path / "done").touch()
+    assert "another gateprof" in " ".join(running.result().whole.notes)
+    assert not os.waitid(os.P_PID, target.pid, os.WSTOPPED | os.WCONTINUED | os.WNOHANG)
+    target.kill(signal.SIGUSR1)
+    target.wait_for("round 2")
+
+
 def test_its_samples_keep_their_names(machine, record, workload, hardening, tmp_path):
     target = machine.start(hardening, workload("shared_site", discards=1)).wait_for("round 1")
     options = f"-e page-faults:u -c 1 --in discard_code -p {target.pid}"

@@ -2,6 +2,9 @@
  * Calls work() 1,000 times, puts its code in anonymous memory at the same address, as servers do to
  * get huge pages, and calls it 1,000 times more. The first argument says how: see main(). With
  * all=1 that is done to all of the program's code; with wait=1, it then waits for SIGUSR1.
+ *
+ *	twice=1		it has done so once before, by mremap()
+ *	other=1		it waits for SIGUSR1 first, and then moves a page that work() is not in
  */
 #include "workload.h"
 
@@ -103,14 +106,18 @@ static void remap(const char *how, char *code, long size)
 int main(int argc, char **argv)
 {
 	char *first = _init - (long)_init % PAGE;
-	int count = 0;
+	int count = 0, other = (int)parameter(argv, "other", 0);
 
 	while (count < 1000)
 		count = work(count);
+	if (parameter(argv, "twice", 0))
+		remap("mremap", (char *)work, PAGE);
+	if (other)
+		announce_and_wait("ready");
 	if (parameter(argv, "all", 0))
 		remap(argv[1], first, (etext - first + PAGE - 1) / PAGE * PAGE);
 	else
-		remap(argv[1], (char *)work, PAGE);
+		remap(argv[1], other ? (char *)end_of_page : (char *)work, PAGE);
 	if (parameter(argv, "wait", 0))
 		announce_and_wait("ready");
 	while (count < 2000)

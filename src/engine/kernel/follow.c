@@ -255,10 +255,21 @@ static void mark_remapped(struct kernel_follower *follower, pid_t pid)
 			     gp_object_path(known->pdata[i]));
 }
 
+/* The copies may be gone again before the process is looked at. */
+static void mark_injected_copies(struct kernel_follower *follower)
+{
+	uint32_t pid = __atomic_exchange_n(&follower->programs->board->copied_by_injector, 0,
+					   __ATOMIC_RELAXED);
+
+	if (pid)
+		mark(follower, "another gateprof put code of process %u where no probe fires", pid);
+}
+
 void kernel_vouch_for_all(struct kernel_follower *follower)
 {
 	g_autoptr(GArray) pids = GP_ARRAY_OF(pid_t);
 
+	mark_injected_copies(follower);
 	kernel_list_processes(follower->processes, pids);
 	GP_EACH(pid_t, pid, pids)
 		if (kernel_process_has_gates(follower->processes, *pid))
@@ -291,6 +302,7 @@ void kernel_follower_tick(struct kernel_follower *follower)
 		return;
 	follower->tick_ns = now_ns + TICK_NS / 2;
 	look_at_debuggers(follower, now_ns);
+	mark_injected_copies(follower);
 	trapped = __atomic_exchange_n(&board->bystander_uprobe, 0, __ATOMIC_RELAXED);
 	if (trapped)
 		mark_failure(follower,
@@ -310,8 +322,8 @@ static bool holds_process(const struct hold_job *job)
 {
 	struct gp_task_status status;
 
-	return gp_proc_status((pid_t)job->request.tid, &status) && status.threads == 1 &&
-	       status.state == 't';
+	return job->is_stopped && gp_proc_status((pid_t)job->request.tid, &status) &&
+	       status.threads == 1 && status.state == 't';
 }
 
 static void serve_remap(struct kernel_follower *follower, struct hold_job *job)

@@ -151,6 +151,35 @@ static struct gp_error *read_mappings(struct process *process)
 	return NULL;
 }
 
+/*
+ * Ranges come by rising address. When there are too many, the smallest gap is closed: a large one
+ * may be a JIT's, whose every change would then hold or stop the process.
+ */
+static void add_range(struct probed_code *code, uint64_t start, uint64_t end)
+{
+	unsigned last = MAX_CODE_RANGES - 1, before = last;
+	uint64_t smallest = start - code->ranges[last].end;
+
+	if (code->count == MAX_CODE_RANGES) {
+		for (unsigned i = 0; i < last; i++) {
+			if (code->ranges[i + 1].start - code->ranges[i].end < smallest) {
+				smallest = code->ranges[i + 1].start - code->ranges[i].end;
+				before = i;
+			}
+		}
+		if (before == last) {
+			code->ranges[last].end = end;
+			return;
+		}
+		code->ranges[before + 1].start = code->ranges[before].start;
+		memmove(&code->ranges[before], &code->ranges[before + 1],
+			(last - before) * sizeof(*code->ranges));
+		code->count--;
+	}
+	code->ranges[code->count].start = start;
+	code->ranges[code->count++].end = end;
+}
+
 /* Tells the programs which changes to the process's memory are worth a hold. */
 static void publish_code(const struct process *process)
 {
@@ -161,11 +190,8 @@ static void publish_code(const struct process *process)
 		const struct probe_set *set = kernel_probe_set(processes->probes, mapping->object);
 
 		/* Any object may have a probe on a return address, later. */
-		if (!process->has_gates && !set->has_gates && !set->groups[PROBES_HOLDS]->len)
-			continue;
-		if (code.count < MAX_CODE_RANGES)
-			code.ranges[code.count++].start = mapping->start;
-		code.ranges[code.count - 1].end = mapping->end;
+		if (process->has_gates || set->has_gates || set->groups[PROBES_HOLDS]->len)
+			add_range(&code, mapping->start, mapping->end);
 	}
 	bpf_map_update_elem(bpf_map__fd(processes->programs->bpf->maps.probed_code), &process->pid,
 			    &code, BPF_ANY);

@@ -122,6 +122,10 @@ int kernel_tracer_take(void *context, void *data, size_t size)
 	struct hold_slot *slot = free_slot(tracer);
 	pid_t tid = (pid_t)request->tid;
 
+	if (tracer->is_ending) {
+		end_signal_stop(request);
+		return 0;
+	}
 	/* A thread that has given up may be anywhere, and a stop could interrupt a system call. */
 	if (!request->by_signal &&
 	    (int32_t)(__atomic_load_n(release_word(tracer, request), __ATOMIC_ACQUIRE) -
@@ -141,6 +145,8 @@ int kernel_tracer_take(void *context, void *data, size_t size)
 	if (tid && !ptrace(PTRACE_SEIZE, tid, NULL,
 			   PTRACE_O_TRACESYSGOOD | (forks(request) ? follow : 0))) {
 		ptrace(PTRACE_INTERRUPT, tid, NULL, NULL);
+		/* Being traced now shows that this call is held. Its next one may not be. */
+		__sync_bool_compare_and_swap(&tracer->programs->board->last_remapper, tid, 0);
 		end_spin(tracer, request);
 		slot->tracee = tid;
 		slot->job.is_stopped = true;
@@ -331,6 +337,16 @@ static bool enforce_limits(struct tracer *tracer)
 	return in_use;
 }
 
+/* The kernel detaches from whatever is still traced as this task ends, but SIGSTOP would last. */
+static void end_signal_stops(struct tracer *tracer)
+{
+	tracer->is_ending = true;
+	ring_buffer__consume(tracer->requests);
+	for (unsigned i = 0; i < tracer->used; i++)
+		if (tracer->slots[i].waits)
+			end_signal_stop(&tracer->slots[i].job.request);
+}
+
 /* Out of reach of the terminal's signals, and of those for gateprof's process group. */
 static int become_helper(void)
 {
@@ -374,7 +390,7 @@ int kernel_tracer_run(void *context)
 			while (advance(tracer, &tracer->slots[i]))
 				continue;
 	}
-	/* The kernel detaches from whatever is still traced as this task ends. */
+	end_signal_stops(tracer);
 	if (sources[0].fd >= 0)
 		close(sources[0].fd);
 	return 0;

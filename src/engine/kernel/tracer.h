@@ -38,6 +38,7 @@ struct tracer {
 	pid_t parent;
 	bool is_thread; /* the helper is only a thread of gateprof's */
 	bool quit;	/* atomic */
+	bool is_ending; /* the helper holds no more threads */
 	unsigned used;	/* atomic: no later slot has ever been in use */
 	uint64_t engine_awake_ns;
 	struct hold_slot slots[MAX_HOLDS];

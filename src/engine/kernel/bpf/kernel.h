@@ -75,8 +75,18 @@ struct uprobes_state {
 	struct xol_area *xol_area;
 };
 
+struct vdso_image {
+	unsigned long size;
+};
+
+typedef struct {
+	void *vdso;
+	const struct vdso_image *vdso_image; /* x86-64 */
+} mm_context_t;
+
 struct mm_struct {
 	unsigned long exec_vm, start_code;
+	mm_context_t context;
 	struct uprobes_state uprobes_state;
 };
 

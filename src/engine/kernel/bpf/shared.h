@@ -497,8 +497,9 @@ struct board {
 	__u64 tracer;  /* the task that holds threads: see hold.c */
 	__u32 stalled; /* gateprof is not coming, so no thread is to wait for it */
 	__u32 remaps;  /* under way: probed code may be in other memory until their jobs are done */
-	__u32 last_remapper; /* the thread that a probe last held for one */
-	__u32 shares_links;  /* a process outside the target may have probes */
+	__u32 last_remapper; /* the thread that a probe last held for one, unless it was seized */
+	__u32 copied_by_injector; /* a process where another gateprof has replaced probed code */
+	__u32 shares_links;	  /* a process outside the target may have probes */
 	__u32 paused_shared[MAX_PAUSED_SHARED], n_paused_shared;
 	__u32 hard_sources[IRQ_CONTEXTS]; /* 1 + a line's number, or HARD_VECTOR | a vector's */
 	__u32 system_call_sites[2][MAX_SYSTEM_CALLS]; /* 1 + the site of its entry, of its exit */

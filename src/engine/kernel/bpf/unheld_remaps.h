@@ -38,6 +38,13 @@ INLINE bool is_held(struct task_struct *task)
 	       board.last_remapper == (__u32)tid_of(task);
 }
 
+/* The inline engine makes its calls from the vDSO, and leaves no breakpoint in its copies. */
+INLINE bool is_injected(struct task_struct *task, const struct pt_regs *regs)
+{
+	return regs->ip - (__u64)BPF_CORE_READ(task, mm, context.vdso) <
+	       BPF_CORE_READ(task, mm, context.vdso_image, size);
+}
+
 /*
  * The loader maps plain data at fixed addresses with no hold, perhaps where probed code once was.
  * Its code is a file's, and in a process with gates the code of every file counts as probed.
@@ -71,6 +78,10 @@ SEC("?raw_tp") int on_mapping_change(void *ctx)
 	pid = pid_of(task);
 	if (!pid || !needs_signal(task, pid, regs, &reason))
 		return 0;
+	if (is_injected(task, regs)) {
+		board.copied_by_injector = pid;
+		return 0;
+	}
 	request = bpf_ringbuf_reserve(&requests, sizeof(*request), 0);
 	if (!request)
 		return 0;
