@@ -14,6 +14,9 @@
  * A jump that no probe saw leaves the last two as well, but then they never return. If one does, it
  * was waiting on another stack, and the thread's spans have been mixed up.
  *
+ * A probe at a return address fires for whatever was called there, through a pointer perhaps. So it
+ * proves nothing of a nested call that may have ended unseen. A probe at a `ret` still does.
+ *
  * A span that is simply entered and left touches none of this.
  */
 #pragma once
@@ -23,7 +26,8 @@
 struct gp_watched_call {
 	uint64_t frame;		 /* 0: there is none */
 	uint64_t return_address; /* 0 for a range of code */
-	uint64_t gate;
+	uint32_t gate;
+	uint32_t may_end_unseen;
 };
 
 struct gp_stack_watch {
@@ -39,6 +43,7 @@ GP_INLINE void gp_watch_call(struct gp_watched_call *call, uint32_t gate, uint64
 	call->frame = frame;
 	call->return_address = return_address;
 	call->gate = gate;
+	call->may_end_unseen = false;
 }
 
 GP_INLINE bool gp_is_watched(const struct gp_watched_call *call, uint64_t frame,
@@ -63,6 +68,12 @@ GP_INLINE void gp_watch_recursion(struct gp_stack_watch *watch, uint32_t gate, u
 		gp_watch_call(&watch->nested, gate, frame, return_address);
 }
 
+/* A jump or an exception may have left the nested call, or its return has no probe. */
+GP_INLINE void gp_watch_lose_sight(struct gp_stack_watch *watch)
+{
+	watch->nested.may_end_unseen = true;
+}
+
 GP_INLINE void gp_watch_span_end(struct gp_stack_watch *watch, uint32_t gate)
 {
 	if (watch->overtaken.gate == gate)
@@ -82,14 +93,16 @@ GP_INLINE void gp_watch_forget(struct gp_stack_watch *watch)
 /*
  * To be called at a return, before any span ends there. Gives the call if its return shows another
  * stack, and else NULL. `gone` shows that only if no span is open in the frame: a later call may
- * have the same place.
+ * have the same place. `has_returned`: the probe is at the return address.
  */
 GP_INLINE struct gp_watched_call *gp_watch_return(struct gp_stack_watch *watch, uint64_t frame,
-						  uint64_t return_address)
+						  uint64_t return_address, bool has_returned)
 {
 	if (gp_is_watched(&watch->nested, frame, return_address))
 		watch->nested.frame = 0;
 	if (gp_is_watched(&watch->overtaken, frame, return_address))
 		return &watch->overtaken;
+	if (has_returned && watch->gone.may_end_unseen)
+		return (void *)0;
 	return gp_is_watched(&watch->gone, frame, return_address) ? &watch->gone : (void *)0;
 }

@@ -111,6 +111,17 @@ def test_an_unseen_jump_is_not_taken_for_a_switch(stat, workload, engine):
     assert (gate.spans, gate.unclosed, is_mixed(gate)) == (9, 3, False)
 
 
+@BOTH
+@pytest.mark.needs("x86_64")
+@pytest.mark.parametrize("jumps", [0, 1])
+def test_recursion_through_pointers_is_not_taken_for_a_switch(stat, workload, engine, jumps):
+    command = workload("tangled_calls", jumps=jumps)
+    result = stat(engine, f"--in calls --in passes --in jumps_on --in jumps_too {FAULTS}", command)
+    counted = [gate.spans + gate.unclosed for gate in result.gates]
+    assert counted == [int(word) for word in result.run.stdout.split()]
+    assert not any(map(is_mixed, result.gates))
+
+
 @pytest.mark.guests()
 def test_guards_go_along_with_a_fibre(stat, workload, engine):
     flags = f"--in 'handle > parse' --in handle --not-in parse --by arg0 {FAULTS}"

@@ -141,6 +141,7 @@ void follow_exec(struct task *task, int directory, uint64_t path, uint64_t argv,
 		 int flags);
 
 /* returns.c */
+bool is_return_watched(uint64_t address);
 /* Has a probe put at a return address, if it has none yet. False where that cannot be done. */
 bool watch_return(struct task *task, uint64_t address);
 /* The same for a call with this frame. It may change both to those of the call around it. */

@@ -10,6 +10,8 @@ HOT void notice_recursion(struct thread *thread, struct span *span, uint64_t fra
 			  uint64_t return_address)
 {
 	span->flags.routine = false;
+	/* A span that jumped here ends with this call. */
+	thread->open->flags.routine &= thread->open->frame != frame;
 	gp_watch_recursion(&thread->watch, span->gate->span_index, frame, return_address);
 }
 
@@ -28,9 +30,11 @@ HOT void notice_entry(struct thread *thread, uint64_t frame)
 		      span->return_address);
 }
 
-HOT void notice_return(struct thread *thread, uint64_t frame, uint64_t return_address)
+HOT void notice_return(struct thread *thread, uint64_t frame, uint64_t return_address,
+		       bool has_returned)
 {
-	struct gp_watched_call *call = gp_watch_return(&thread->watch, frame, return_address);
+	struct gp_watched_call *call =
+		gp_watch_return(&thread->watch, frame, return_address, has_returned);
 
 	if (LIKELY(!call))
 		return;

@@ -104,6 +104,11 @@ static void ask_for_slot(void *argument)
 	question->answer = ask(question->address).word;
 }
 
+bool is_return_watched(uint64_t address)
+{
+	return (union answer){ .word = LOAD(slot_of(address)->answer) }.state == PATCHED;
+}
+
 bool watch_return(struct task *task, uint64_t address)
 {
 	struct slot *slot = slot_of(address);

@@ -281,7 +281,7 @@ void span_end(struct thread *thread, const struct gp_action *action, const struc
 	struct span *span = existing_span(thread, in_control(action->gate));
 	uint64_t frame = frame_at(action, hit);
 
-	notice_return(thread, frame, 0);
+	notice_return(thread, frame, 0, false);
 	if (!span || span->state == CLOSED)
 		return;
 	if (span->opener == BY_MARKER || !frame) {
@@ -370,7 +370,7 @@ void spans_return(struct thread *thread, const struct hit *hit, uint64_t frame,
 	struct span *span = thread->open;
 
 	thread->stretch.next_kind = &thread->idle_kind;
-	notice_return(thread, frame, return_address);
+	notice_return(thread, frame, return_address, frame != hit_frame(hit));
 	if (LIKELY(span && span->frame == frame && span->return_address == return_address &&
 		   span->opener == BY_CALL))
 		close_span(thread, span, hit, GP_SPAN_CLOSED);
@@ -397,15 +397,20 @@ void spans_await_return(struct thread *thread, const struct hit *hit)
 			watch_call_end(thread->task, &span->frame, &span->return_address);
 		/* It may have stepped out to another span's frame, and both then end at once. */
 		span->flags.routine &= span->frame == hit_frame(hit);
+		/* So does a nested call that jumped here, and routine.h would not notice. */
+		span->flags.routine &= span->frame != thread->watch.nested.frame;
 		if (!span->flags.tail_called) {
 			STORE(arena->gates[span->gate->index].lost_returns, true);
 			end_span(thread, span, hit, GP_SPAN_MISSED);
 		}
 	}
+	if (thread->watch.nested.frame == hit_frame(hit) && !is_return_watched(return_address))
+		gp_watch_lose_sight(&thread->watch);
 }
 
 void spans_land(struct thread *thread, uint64_t sp)
 {
+	gp_watch_lose_sight(&thread->watch);
 	for (struct span *span = thread->open; span; span = span->next)
 		if (span->opener == BY_SWITCH)
 			span->unwound |=

@@ -98,7 +98,7 @@ VERIFIED_ONCE int find_span_in_frame(struct thread *thread, __u32 gate_id)
 }
 
 /* A call returns from the hit's frame, or with no address a range ends: see gate/other_stack.h. */
-VERIFIED_ONCE int notice_return(struct thread *thread, __u64 return_address)
+VERIFIED_ONCE int notice_return(struct thread *thread, __u64 return_address, int has_returned)
 {
 	struct gp_watched_call *call;
 	struct gate *gate;
@@ -106,7 +106,7 @@ VERIFIED_ONCE int notice_return(struct thread *thread, __u64 return_address)
 
 	if (!thread)
 		return 0;
-	call = gp_watch_return(&thread->watch, thread->hit.frame, return_address);
+	call = gp_watch_return(&thread->watch, thread->hit.frame, return_address, has_returned);
 	if (!call)
 		return 0;
 	gate = element(gates, call->gate);
@@ -166,7 +166,7 @@ INLINE void leave(struct thread *thread, struct action *action)
 	struct span *span = span_of(thread, action->gate);
 
 	if (action->verb == VERB_END)
-		notice_return(thread, 0);
+		notice_return(thread, 0, false);
 	if (!span || !span->listed)
 		return;
 	if (action->verb == VERB_POP) {
@@ -285,7 +285,8 @@ INLINE void return_from_frame(struct thread *thread, bool any_address)
 	__u32 next = thread->top;
 
 	if (thread->watch.nested.frame | thread->watch.gone.frame | thread->watch.overtaken.frame)
-		notice_return(thread, any_address ? thread->hit.ip : thread->hit.return_address);
+		notice_return(thread, any_address ? thread->hit.ip : thread->hit.return_address,
+			      any_address);
 	thread->hit.passed = false;
 	for (__u32 i = 0; i < config.max_open && next != NO_GATE; i++)
 		next = return_from(thread, next, any_address);

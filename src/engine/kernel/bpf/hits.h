@@ -301,6 +301,7 @@ INLINE void take_step(struct thread *thread, struct site *site)
 		return_from_frame(thread, true);
 	} else if (site->step == STEP_LAND) {
 		read_frame(&thread->hit, site->operands);
+		gp_watch_lose_sight(&thread->watch);
 		sweep_spans(thread, SWEEP_LANDED);
 	} else if (site->step == STEP_EXIT) {
 		sweep_spans(thread, SWEEP_FRAMES);
