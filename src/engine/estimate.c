@@ -12,9 +12,10 @@
 
 #include <math.h>
 
-/* The time that was counted may have been slowed threefold, and the scale is then as far off. */
-#define UNBOUNDED_DOUBT 2
-#define FEWEST_SPANS 8 /* in a sample whose range says something of the rest */
+/* Which spans are counted depends on those before them, so they are not quite a fair sample. */
+#define SAMPLE_DOUBT 2
+#define FASTEST_PER_NS 16 /* instructions: four a cycle, at 4 GHz */
+#define FEWEST_SPANS 8	  /* in a sample whose range says something of the rest */
 
 static bool is_bounded(const struct gp_tally_count *count)
 {
@@ -22,30 +23,66 @@ static bool is_bounded(const struct gp_tally_count *count)
 	       count->largest_partial <= count->per_span->max;
 }
 
-double gp_estimate_doubt(const struct gp_tally_count *count)
+static uint64_t within_bounds(const struct gp_tally_count *count, long double total, uint64_t spans,
+			      uint64_t unclosed)
 {
 	const struct gp_histogram *sample = count->per_span;
 
-	if (!is_bounded(count) || !sample->max)
-		return UNBOUNDED_DOUBT;
-	return MIN((double)(sample->max - sample->min) * (double)sample->count /
-			   (double)gp_histogram_sum(sample),
-		   UNBOUNDED_DOUBT);
-}
-
-uint64_t gp_estimate_total(const struct gp_tally_count *count, uint64_t spans, uint64_t unclosed)
-{
-	const struct gp_histogram *sample = count->per_span;
-	long double total, counted, others;
-
-	if (!count->running_ns || count->running_ns >= count->enabled_ns)
-		return 0;
-	total = (long double)count->total * count->enabled_ns / count->running_ns;
 	if (is_bounded(count) && sample->count <= spans) {
-		counted = gp_histogram_sum(sample);
-		others = spans - sample->count;
+		long double counted = gp_histogram_sum(sample), others = spans - sample->count;
+
 		total = CLAMP(total, counted + others * sample->min,
 			      counted + (others + unclosed) * sample->max);
 	}
 	return MAX((uint64_t)roundl(MIN(total, (long double)INT64_MAX)), count->total);
+}
+
+static bool is_partial(const struct gp_tally_count *count)
+{
+	return count->running_ns && count->running_ns < count->enabled_ns;
+}
+
+static long double scaled_by_time(const struct gp_tally_count *count)
+{
+	return (long double)count->total * count->enabled_ns / count->running_ns;
+}
+
+uint64_t gp_estimate_total(const struct gp_tally_count *count, uint64_t spans, uint64_t unclosed)
+{
+	return is_partial(count) ? within_bounds(count, scaled_by_time(count), spans, unclosed) : 0;
+}
+
+/*
+ * The counted time can have been slowed tenfold, and scaling by it then comes out that far short.
+ * Scaling by spans falls short only where the long ones were cut. So the larger is the better.
+ */
+uint64_t gp_estimate_slowed_total(const struct gp_tally_count *count, uint64_t spans,
+				  uint64_t unclosed)
+{
+	const struct gp_histogram *sample = count->per_span;
+	long double by_spans = 0;
+
+	if (!is_partial(count))
+		return 0;
+	if (sample && sample->count >= FEWEST_SPANS)
+		by_spans = gp_histogram_sum(sample) * spans / sample->count;
+	return within_bounds(count, MAX(scaled_by_time(count), by_spans), spans, unclosed);
+}
+
+double gp_estimate_slowed_error(const struct gp_tally_count *count, uint64_t spans,
+				uint64_t unclosed)
+{
+	const struct gp_histogram *sample = count->per_span;
+	double added, most, error;
+
+	if (!is_partial(count))
+		return 0;
+	added = (double)(gp_estimate_slowed_total(count, spans, unclosed) - count->total);
+	most = FASTEST_PER_NS * (double)(count->enabled_ns - count->running_ns);
+	error = MAX(SAMPLE_DOUBT * added, most - added);
+	if (!is_bounded(count))
+		return error;
+	return MIN(error, (double)(sample->max - sample->min) *
+					  (double)(spans - MIN(sample->count, spans)) +
+				  (double)unclosed * (double)sample->max);
 }

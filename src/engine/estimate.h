@@ -6,8 +6,8 @@
 /* The estimated total of a count over so many spans; 0 where its counter ran throughout, or never.
  */
 uint64_t gp_estimate_total(const struct gp_tally_count *count, uint64_t spans, uint64_t unclosed);
-/*
- * For an event that slows the spans that it counts: how far what the estimate adds to the counted
- * total may be off, as a multiple of that. It is small where the spans are much alike.
- */
-double gp_estimate_doubt(const struct gp_tally_count *count);
+/* The same for a soft event, which slows the spans that it counts; and how far that may be off. */
+uint64_t gp_estimate_slowed_total(const struct gp_tally_count *count, uint64_t spans,
+				  uint64_t unclosed);
+double gp_estimate_slowed_error(const struct gp_tally_count *count, uint64_t spans,
+				uint64_t unclosed);

@@ -267,22 +267,27 @@ void gp_row_add_tree(struct gp_row *into, const struct gp_row *from)
 	gp_call_tree_add(into->tree, from->tree, mappings);
 }
 
-static void scale_event(struct gp_call_node *node, unsigned event, double factor)
+static void scale_event(struct gp_call_node *node, unsigned event, double factor, double doubt)
 {
-	node->amounts[event].self *= factor;
+	struct gp_call_amount *amount = &node->amounts[event];
+
+	amount->self *= factor;
+	amount->self_error = amount->self_error * factor + amount->self * doubt;
 	for (unsigned i = 0; i < node->children->len; i++)
-		scale_event(node->children->pdata[i], event, factor);
+		scale_event(node->children->pdata[i], event, factor, doubt);
 }
 
-void gp_call_tree_make_up(struct gp_call_tree *tree, unsigned event, double total)
+void gp_call_tree_make_up(struct gp_call_tree *tree, unsigned event, double total, double error)
 {
 	struct gp_call_node *left_out = find_child(tree->root, gp_left_out_key());
 	double seen = tree->root->amounts[event].total;
 
-	if (left_out)
+	if (left_out) {
 		left_out->amounts[event].self += MAX(total - seen, 0);
-	else if (seen > 0)
-		scale_event(tree->root, event, total / seen);
+		left_out->amounts[event].self_error += error;
+	} else if (seen > 0) {
+		scale_event(tree->root, event, total / seen, error / total);
+	}
 	gp_call_tree_finish(tree);
 }
 

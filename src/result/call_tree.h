@@ -98,9 +98,9 @@ void gp_call_tree_add(struct gp_call_tree *into, const struct gp_call_tree *from
 struct gp_call_tree *gp_row_new_tree(const struct gp_row *row);
 /*
  * Brings an event that --budget stopped up to its estimated total. The node for what was left out
- * gets the difference; if there is none, every node is scaled.
+ * gets the difference; if there is none, every node is scaled. The same goes for its `error`.
  */
-void gp_call_tree_make_up(struct gp_call_tree *tree, unsigned event, double total);
+void gp_call_tree_make_up(struct gp_call_tree *tree, unsigned event, double total, double error);
 /* Adds the tree of a row of another result, whose events `into`'s result has. */
 void gp_row_add_tree(struct gp_row *into, const struct gp_row *from);
 void gp_call_tree_divide(struct gp_call_tree *tree, unsigned runs);

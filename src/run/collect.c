@@ -171,6 +171,14 @@ static void add_count(struct gp_row *row, unsigned event, const struct gp_tally_
 		value->covers = gp_scope_names[gate->rules.scope];
 }
 
+static uint64_t estimate_of(const struct gp_event *event, const struct gp_tally_row *row,
+			    const struct gp_tally_count *count)
+{
+	if (gp_event_soft_index(event) >= 0)
+		return gp_estimate_slowed_total(count, row->spans, row->unclosed);
+	return gp_estimate_total(count, row->spans, row->unclosed);
+}
+
 /* `from` is NULL where the engine has nothing to say: a gate then never opened. */
 static void fill(const struct collector *collector, struct gp_row *row, const struct gp_gate *gate,
 		 const struct gp_tally_row *from)
@@ -194,8 +202,7 @@ static void fill(const struct collector *collector, struct gp_row *row, const st
 		else if (!gate && gp_event_soft_index(event) >= 0)
 			gp_row_miss(row, index, GP_NOT_COUNTED, "it is counted only inside gates");
 		else if (count->counted)
-			add_count(row, index, count,
-				  from ? gp_estimate_total(count, from->spans, from->unclosed) : 0,
+			add_count(row, index, count, from ? estimate_of(event, from, count) : 0,
 				  from ? from->cost[i] : 0, gate);
 		else
 			gp_row_miss(row, index, GP_NOT_COUNTED,

@@ -54,7 +54,8 @@ void gp_collect_tree(struct gp_row *row, const struct gp_plan *plan, const unsig
 		const struct gp_value *value = gp_row_at(row, (int)indexes[i]);
 
 		if (is_soft(plan, i) && gp_value_known(value) && value->coverage < 1)
-			gp_call_tree_make_up(row->tree, indexes[i], (double)value->total);
+			gp_call_tree_make_up(row->tree, indexes[i], (double)value->total,
+					     value->uncertainty);
 	}
 	take_values_from_tree(row);
 	row->tree->depth = plan->spec->depth;

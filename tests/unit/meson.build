@@ -4,6 +4,7 @@ foreach name : [
   'actions',
   'agent',
   'budget',
+  'estimate',
   'event_list',
   'formulas',
   'gate',

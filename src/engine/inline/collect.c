@@ -415,7 +415,7 @@ static void finish_row(struct gp_collector *collector, struct gp_tally_row *row)
 				 (!count->reason || count->per_span || count->raw);
 		count->reason = !metered ? reason : count->reason ? count->reason : unseen;
 		if (is_soft)
-			gp_soft_judge(collector->parts.channel, count);
+			gp_soft_judge(collector->parts.channel, row, count);
 		if (!count->reason && collector->trees &&
 		    collector->parts.channel->control->meters[event].kind == GP_METER_COUNTER)
 			count->reason = "it includes the instructions that follow the calls";

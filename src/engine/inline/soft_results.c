@@ -31,10 +31,9 @@ const char *gp_soft_gap_reason(const struct gp_channel *channel, bool of_instruc
 	return NULL;
 }
 
-void gp_soft_judge(const struct gp_channel *channel, struct gp_tally_count *count)
+void gp_soft_judge(const struct gp_channel *channel, const struct gp_tally_row *row,
+		   struct gp_tally_count *count)
 {
-	double left_out;
-
 	count->reason = count->reason ?: gp_soft_gap_reason(channel, true);
 	if (count->running_ns >= count->enabled_ns)
 		return;
@@ -42,9 +41,9 @@ void gp_soft_judge(const struct gp_channel *channel, struct gp_tally_count *coun
 		count->reason = count->running_ns ? "--budget left part of the time out, so this "
 						    "is scaled up from the rest"
 						  : "--budget left all of its spans out";
-	/* The scale is a ratio of times, of which one was slowed by following. */
-	left_out = 1 - (double)count->running_ns / (double)count->enabled_ns;
-	count->uncertainty = (double)count->total * left_out * gp_estimate_doubt(count);
+	/* Like the total, the uncertainty is kept unscaled. */
+	count->uncertainty = gp_estimate_slowed_error(count, row->spans, row->unclosed) *
+			     (double)count->running_ns / (double)count->enabled_ns;
 }
 
 /* "libc.so.6 6196744a"; NULL for a program, and for a library with no build id. */

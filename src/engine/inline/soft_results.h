@@ -9,4 +9,5 @@ const char *gp_soft_gap_reason(const struct gp_channel *channel, bool of_instruc
 void gp_soft_note_libraries(const struct gp_channel *channel, const struct gp_patch_sets *sets,
 			    struct gp_tally *tally);
 /* Gives a soft event's count, whose times are finished, its reason and its uncertainty. */
-void gp_soft_judge(const struct gp_channel *channel, struct gp_tally_count *count);
+void gp_soft_judge(const struct gp_channel *channel, const struct gp_tally_row *row,
+		   struct gp_tally_count *count);
