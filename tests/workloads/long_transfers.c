@@ -5,6 +5,7 @@
  */
 #include "workload.h"
 
+#include <errno.h>
 #include <netinet/in.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
@@ -38,7 +39,7 @@ static struct transfer {
 	pthread_t thread;
 	pid_t tid;
 	unsigned char received[SIZE];
-} transfers[KINDS], peek;
+} transfers[KINDS], peek, resets[2]; /* a reader and a writer, whose peers reset */
 
 union descriptors {
 	struct cmsghdr header;
@@ -181,18 +182,58 @@ static void start(enum kind kind)
 	await_sleep(transfer);
 }
 
+/* Its buffers are small, whatever the machine's settings. */
+static void connect_by_tcp(int ends[2])
+{
+	struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
+	int listener = socket(AF_INET, SOCK_STREAM, 0), room = 65536;
+	socklen_t size = sizeof(address);
+
+	ends[0] = socket(AF_INET, SOCK_STREAM, 0);
+	REQUIRE(!setsockopt(ends[0], SOL_SOCKET, SO_RCVBUF, &room, sizeof(room)) &&
+		!setsockopt(listener, SOL_SOCKET, SO_SNDBUF, &room, sizeof(room)));
+	REQUIRE(!bind(listener, (struct sockaddr *)&address, size) && !listen(listener, 1) &&
+		!getsockname(listener, (struct sockaddr *)&address, &size) &&
+		!connect(ends[0], (struct sockaddr *)&address, size));
+	ends[1] = accept(listener, NULL, NULL);
+}
+
+/* A reset is reported only once. After that a read sees a clean end, and a write gets SIGPIPE. */
+static void *run_until_reset(void *argument)
+{
+	struct transfer *transfer = argument;
+	long size;
+
+	__atomic_store_n(&transfer->tid, gettid(), __ATOMIC_RELEASE);
+	do
+		size = transfer_all(transfer == resets ? RECEIVE : WRITE, transfer->ends[1],
+				    transfer->received);
+	while (size > 0);
+	REQUIRE(size < 0 && errno == ECONNRESET);
+	return NULL;
+}
+
+static void start_reset(struct transfer *transfer)
+{
+	connect_by_tcp(transfer->ends);
+	REQUIRE(write(transfer->ends[0], pattern, SENT_FIRST) == SENT_FIRST);
+	REQUIRE(!pthread_create(&transfer->thread, NULL, run_until_reset, transfer));
+	await_sleep(transfer);
+}
+
+static void finish_reset(struct transfer *transfer)
+{
+	struct linger at_once = { 1, 0 };
+
+	REQUIRE(!setsockopt(transfer->ends[0], SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once)));
+	close(transfer->ends[0]);
+	pthread_join(transfer->thread, NULL);
+}
+
 /* Only TCP waits for all that is peeked at. */
 static void start_peek(void)
 {
-	struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
-	int listener = socket(AF_INET, SOCK_STREAM, 0);
-	socklen_t size = sizeof(address);
-
-	peek.ends[0] = socket(AF_INET, SOCK_STREAM, 0);
-	REQUIRE(!bind(listener, (struct sockaddr *)&address, size) && !listen(listener, 1) &&
-		!getsockname(listener, (struct sockaddr *)&address, &size) &&
-		!connect(peek.ends[0], (struct sockaddr *)&address, size));
-	peek.ends[1] = accept(listener, NULL, NULL);
+	connect_by_tcp(peek.ends);
 	REQUIRE(write(peek.ends[0], pattern, SENT_FIRST) == SENT_FIRST);
 	REQUIRE(!pthread_create(&peek.thread, NULL, run_peek, NULL));
 	await_sleep(&peek);
@@ -243,6 +284,8 @@ int main(int argc, char **argv)
 	for (int kind = 0; kind < KINDS; kind++)
 		start(kind);
 	start_peek();
+	start_reset(&resets[0]);
+	start_reset(&resets[1]);
 	announce_and_wait("ready");
 	for (int kind = 0; kind < KINDS; kind++)
 		serve(kind, &done[kind], SIZE / 4);
@@ -260,6 +303,8 @@ int main(int argc, char **argv)
 			!memcmp(transfers[kind].received, pattern, transfers[kind].result));
 	}
 	finish_peek();
+	finish_reset(&resets[0]);
+	finish_reset(&resets[1]);
 	work();
 	announce_and_wait("done");
 	return 0;

@@ -1,6 +1,7 @@
 /* Machine code that the injector writes into a target, as bytes of the library. */
 #include "inject/transfer_frame.h"
 
+#include <asm/errno.h>
 #include <sys/syscall.h>
 
 #define SIG_SETMASK 2
@@ -35,15 +36,20 @@ gp_return_code_end:
 
 /*
  * Where a transfer that a stop cut short goes on: see inject/transfers.c and its struct frame. It
- * returns the sum of the calls that have succeeded, and keeps the flags.
+ * returns the sum of the calls that have succeeded, or a fatal error, and keeps the flags.
  */
 	.globl	gp_transfer_code, gp_transfer_code_returns, gp_transfer_code_end
 	.hidden	gp_transfer_code, gp_transfer_code_returns, gp_transfer_code_end
 gp_transfer_code:
 0:	syscall
 	test	%rax, %rax
-	jle	2f
-	add	%rax, FRAME_DONE(%rsp)
+	jg	3f
+	cmp	FRAME_FATAL_RESULT(%rsp), %rax
+	jg	2f
+	cmp	$-ENOBUFS, %rax
+	jne	4f
+	jmp	2f
+3:	add	%rax, FRAME_DONE(%rsp)
 	cmpl	$SYS_recvmsg, FRAME_NUMBER(%rsp)
 	jne	1f
 	mov	FRAME_RSI(%rsp), %rcx
@@ -60,7 +66,7 @@ gp_transfer_code:
 	mov	FRAME_NUMBER(%rsp), %eax
 	jmp	0b
 2:	mov	FRAME_DONE(%rsp), %rax
-	mov	FRAME_RSI(%rsp), %rsi
+4:	mov	FRAME_RSI(%rsp), %rsi
 	mov	FRAME_RDX(%rsp), %rdx
 	mov	FRAME_R10(%rsp), %r10
 	popfq

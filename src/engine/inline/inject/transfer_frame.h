@@ -11,7 +11,8 @@
 #define FRAME_SECOND_RSI 64
 #define FRAME_SECOND_RDX 72
 #define FRAME_PLAIN_CONTROL 80
-#define FRAME_BYTES 224
+#define FRAME_FATAL_RESULT 88
+#define FRAME_BYTES 232
 
 /* The same, for struct msghdr. */
 #define MESSAGE_CONTROL_BYTES 40

@@ -10,6 +10,9 @@
  *
  * The transfer code adds the results up, so the thread needs no tracer to finish. A signal handler
  * that is due ends the first call before it starts, as it would have ended the program's.
+ *
+ * TCP reports a broken connection once, to the first call that has moved no byte. If that is ours,
+ * the error is the result. Otherwise the program would next read a clean end, or get SIGPIPE.
  */
 #include "engine/inline/inject/transfers.h"
 
@@ -18,6 +21,7 @@
 #include "linux/maps.h"
 #include "linux/proc.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -42,6 +46,7 @@ struct frame {
 	uint64_t second_rsi, second_rdx;
 	/* For recvmsg(): more control data than this holds descriptors, which end the call. */
 	uint64_t plain_control;
+	int64_t fatal_result; /* this or less, but for ENOBUFS, is returned in place of the sum */
 	uint64_t control_room;
 	struct iovec part;
 	struct msghdr first, second;
@@ -57,6 +62,7 @@ _Static_assert(offsetof(struct frame, rip) == FRAME_RIP &&
 		       offsetof(struct frame, second_rsi) == FRAME_SECOND_RSI &&
 		       offsetof(struct frame, second_rdx) == FRAME_SECOND_RDX &&
 		       offsetof(struct frame, plain_control) == FRAME_PLAIN_CONTROL &&
+		       offsetof(struct frame, fatal_result) == FRAME_FATAL_RESULT &&
 		       sizeof(struct frame) == FRAME_BYTES &&
 		       offsetof(struct msghdr, msg_controllen) == MESSAGE_CONTROL_BYTES &&
 		       offsetof(struct msghdr, msg_flags) == MESSAGE_FLAGS,
@@ -310,6 +316,7 @@ static void send_for_rest(struct gp_tracee *tracee, struct gp_held_thread *threa
 	else if (!gp_tracee_read(tracee, call.rsp, &frame, sizeof(frame)))
 		return;
 	frame.done += call.rax;
+	frame.fatal_result = carrier == CARRIER_TCP ? -ENETDOWN : INT64_MIN;
 	if (!vdso || frame.done >= LONGEST_TRANSFER ||
 	    (call.orig_rax == SYS_recvmsg && !learn_of_control(tracee, thread, carrier, &frame)) ||
 	    !aim_at_rest(tracee, &call, &frame) ||
