@@ -131,8 +131,9 @@ def test_a_budget_leaves_out_whole_spans_or_the_end_of_one(trees):
     assert tail.calls == pytest.approx(100 * 50_000, rel=0.1) or at(root, LEFT_OUT).calls
 
 
-@pytest.mark.parametrize("options", ["--budget 8%", "--budget 25% -e soft-instructions"])
+@pytest.mark.parametrize("options", ["--budget 25%", "--budget 40% -e soft-instructions"])
 def test_a_budget_takes_the_probes_out_of_hot_leaves(gateprof, trees, options):
+    """The budget must repay the first translations, about 1%, yet not cover all calls."""
     gates, _ = trees(f"--in mixture {options}", "mixture", rounds=2000, spans=40_000)
     root = gates["mixture"].tree
     assert {node.name for node in nodes(root) if node.get("lost_probes")} == {"leaf"}
