@@ -20,7 +20,6 @@ CHANGES = {
     "other_process": REWRITTEN,
     "stranger": REWRITTEN,
     "loop_by_memory": "11\nfaults 0\n",
-    "loop_by_file": "11\nfaults 0\n",
     "object_forbidden": REFUSED,
     "generated_forbidden": REFUSED,
     "forbidden_by_number": REFUSED,
@@ -39,17 +38,24 @@ def test_code_that_changes_does_not_run_stale(
     program = workload("changing_code", case, inside=inside)
     # A loop that nobody may rewrite would never end, so a simpler case is tried for it.
     trial = workload("changing_code", "other_process" if case == "loop_by_memory" else case)
-    if case in ("other_process", "stranger", "loop_by_memory", "loop_by_file"):
+    if case in ("other_process", "stranger", "loop_by_memory"):
         if machine.run(trial, cwd=tmp_path, env={"LIBRARY": library}).status:
-            pytest.skip("needs the right to write a parent's memory, openat2() and leases")
+            pytest.skip("needs the right to write a parent's memory, and openat2()")
     result = stat(engine, f"--in call -e {SOFT}", program, env={"LIBRARY": library})
     assert result.run.stdout == CHANGES[case]
-    if case == "stranger":
+    if case in ("file", "stranger"):
         assert "changed from outside" in result.events[SOFT].reason
-    elif case == "file":  # on a file system with no leases, only the audit finds the write
-        assert "changed from outside" in result.events[SOFT].get("reason", "changed from outside")
     elif result.spans:
         assert "reason" not in result.events[SOFT]
+
+
+@pytest.mark.parametrize("command", [f"stat -e {SOFT}", "tree"])
+def test_a_loaded_librarys_file_opens_without_blocking(gateprof, engine, workload, command):
+    library = workload.build("changing_code", flags="-DLIBRARY -shared", private=True)
+    script = "import ctypes, os, sys; ctypes.CDLL(sys.argv[1]); "
+    script += "os.open(sys.argv[1], os.O_RDWR | os.O_NONBLOCK)"
+    python = ["/usr/bin/python3", "-Sc", script, library]
+    gateprof(command, "--in Py_BytesMain --", python, engine=engine).check()
 
 
 @pytest.mark.parametrize(

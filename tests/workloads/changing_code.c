@@ -67,10 +67,11 @@ static void generate(void)
 }
 
 /* It is a copy, so that the file itself stays as it is. */
-static void copy_library(void)
+static void load_library(void)
 {
 	int file = open(getenv("LIBRARY") ?: "", O_RDONLY);
 	char bytes[PAGE];
+	Dl_info where;
 	long size;
 
 	unlink("copy.so");
@@ -78,13 +79,6 @@ static void copy_library(void)
 	REQUIRE(file >= 0 && library_fd >= 0);
 	while ((size = read(file, bytes, sizeof(bytes))) > 0)
 		REQUIRE(write(library_fd, bytes, size) == size);
-}
-
-static void load_library(void)
-{
-	Dl_info where;
-
-	copy_library();
 	code = dlsym(dlopen("./copy.so", RTLD_NOW), "constant");
 	REQUIRE(code && code != constant && dladdr((void *)code, &where));
 	library_offset = (char *)code - (char *)where.dli_fbase;
@@ -198,10 +192,7 @@ static void spin_until_rewritten(void)
 }
 
 /* A child rewrites the loop, which makes no system call. */
-static void (*child_spin)(atomic_long *count) = spin;
-static char *child_limit = spin_limit;
-
-static void spin_beside_child(void (*rewrite)(void))
+static void spin_beside_child(void)
 {
 	atomic_long *shared =
 		mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -210,52 +201,11 @@ static void spin_beside_child(void (*rewrite)(void))
 	if (!fork()) {
 		while (*shared < 1000)
 			sched_yield();
-		rewrite();
+		write_memory_of(getppid(), spin_limit, 0);
 		_exit(0);
 	}
-	child_spin(shared);
+	spin(shared);
 	REQUIRE(wait(&status) > 0 && !status);
-}
-
-static void write_parents_loop(void)
-{
-	write_memory_of(getppid(), child_limit, 0);
-}
-
-static void spin_until_memory_is_written(void)
-{
-	spin_beside_child(write_parents_loop);
-}
-
-/* Nobody has the file open for writing while its code first runs. */
-static void load_closed_library(void)
-{
-	void *library;
-	Dl_info where;
-
-	copy_library();
-	close(library_fd);
-	library_fd = open("copy.so", O_RDONLY);
-	REQUIRE(!fcntl(library_fd, F_SETLEASE, F_RDLCK) && !close(library_fd));
-	library = dlopen("./copy.so", RTLD_NOW);
-	child_spin = dlsym(library, "spin");
-	child_limit = dlsym(library, "spin_limit");
-	REQUIRE(child_spin && child_spin != spin && dladdr(child_limit, &where));
-	library_offset = child_limit - (char *)where.dli_fbase;
-}
-
-static void write_loop_in_mapping(void)
-{
-	char *view = mmap(NULL, library_offset + PAGE, PROT_READ | PROT_WRITE, MAP_SHARED,
-			  open("copy.so", O_RDWR), 0);
-
-	REQUIRE(view != MAP_FAILED);
-	view[library_offset + 1] = 1;
-}
-
-static void spin_until_file_is_written(void)
-{
-	spin_beside_child(write_loop_in_mapping);
 }
 
 int main(int argc, char **argv)
@@ -270,8 +220,7 @@ int main(int argc, char **argv)
 		{ "file", load_library, write_file },
 		{ "other_process", NULL, let_child_write },
 		{ "stranger", NULL, let_stranger_write },
-		{ "loop_by_memory", NULL, spin_until_memory_is_written },
-		{ "loop_by_file", load_closed_library, spin_until_file_is_written },
+		{ "loop_by_memory", NULL, spin_beside_child },
 		{ "object_forbidden", NULL, forbid_execution },
 		{ "generated_forbidden", generate, forbid_execution },
 		{ "forbidden_by_number", generate, forbid_by_number },

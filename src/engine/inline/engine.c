@@ -30,7 +30,6 @@ struct gp_inline {
 	struct gp_injector *injector;
 	struct gp_processes *processes;
 	struct gp_yielder *yielder;
-	struct gp_code_writers *writers;
 	bool stopped, wanted_on, probes_are_out;
 };
 
@@ -103,7 +102,6 @@ static void close_engine(struct gp_engine *engine)
 	struct gp_inline *session = session_of(engine);
 
 	stop(engine);
-	gp_code_writers_free(session->writers);
 	gp_yielder_free(session->yielder);
 	gp_injector_free(session->injector);
 	gp_processes_free(session->processes);
@@ -151,10 +149,9 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 	session->yielder = gp_yielder_new(plan, channel, session->processes, session->notes);
 	session->displaced = gp_displaced_new(plan, channel);
 	write_plan(session);
-	session->writers = gp_code_writers_new(channel, session->sets, session->processes);
-	session->server = gp_server_new((struct gp_server_parts){
-		plan, sink, channel, session->sets, session->peers, session->notes,
-		session->processes, session->displaced, session->writers });
+	session->server = gp_server_new(
+		(struct gp_server_parts){ plan, sink, channel, session->sets, session->peers,
+					  session->notes, session->processes, session->displaced });
 	session->drain = gp_drain_new(plan, sink, channel, session->notes);
 	session->collector = gp_collector_new((struct gp_collector_parts){
 		plan, channel, session->sets, session->peers, session->drain, session->notes });
@@ -207,7 +204,6 @@ static struct gp_error *attach(struct gp_engine *engine, pid_t child)
 		session->channel->control->injector = tracer(engine);
 	for (unsigned i = 0; i < session->plan->known_objects->len; i++)
 		gp_patch_sets_get(session->sets, session->plan->known_objects->pdata[i]);
-	gp_code_writers_watch(session->writers);
 	gp_yielder_watch(session->yielder, child);
 	GP_TRY(gp_channel_start(session->channel));
 	GP_TRY(gp_collector_start(session->collector));
@@ -237,8 +233,6 @@ static struct gp_error *service(struct gp_engine *engine)
 	serve(session);
 	if (!session->stopped) {
 		gp_collector_reap(session->collector);
-		gp_code_writers_watch(session->writers);
-		gp_code_writers_admit(session->writers);
 		gp_yielder_look(session->yielder);
 	}
 	gp_channel_end_service(session->channel);
@@ -333,7 +327,6 @@ static void stop(struct gp_engine *engine)
 	GP_POKE(session->channel->control->stopped, true);
 	gp_processes_check_arrivals(session->processes, true);
 	gp_processes_leave(session->processes);
-	gp_code_writers_give_up(session->writers);
 	gp_channel_stop(session->channel);
 }
 

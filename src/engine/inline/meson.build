@@ -165,7 +165,6 @@ lib_sources += files(
   'displaced.c',
   'drain.c',
   'engine.c',
-  'code_writers.c',
   'collect.c',
   'patch_sets.c',
   'inlined_calls.c',

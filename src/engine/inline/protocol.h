@@ -505,10 +505,7 @@ struct gp_control_file {
 	struct gp_meter meters[GP_AGENT_EVENTS];
 	struct gp_agent_counters counters;
 	uint32_t soft_events[GP_SOFT_EVENTS]; /* 1 << each event of that kind */
-	/* Code that another process can write: see code_writers.h. */
-	uint32_t new_writers; /* rises after each change to the next two */
-	bool all_code_is_writable;
-	bool object_is_writable[GP_SOFT_LIBRARIES];
+	bool all_code_is_writable;	      /* since a GP_ASK_RECALL */
 
 	/* See agent/tree_clock.h. The first counts from GP_TICK_SHIFT up; the second is its time.
 	 */

@@ -81,7 +81,6 @@ static void send_patches(struct gp_server *server, const struct gp_request *requ
 			gp_inline_mark(server->parts.notes, GP_UNPATCHED,
 				       "the target loaded a library that gateprof cannot read");
 	}
-	gp_code_writers_watch(server->parts.writers);
 }
 
 static struct gp_error *watch_return(struct gp_server *server, uint64_t caller, bool catch_up,
@@ -154,6 +153,13 @@ static struct gp_error *unpatch(struct gp_server *server, struct gp_peer peer,
 	return gp_processes_unpatch(server->parts.processes, peer.pid, peer.tid, &reply->selector);
 }
 
+/* The recall reaches threads that are in a loop with no probe and no system call. */
+static struct gp_error *admit_writer(struct gp_server *server)
+{
+	GP_POKE(server->parts.channel->control->all_code_is_writable, true);
+	return gp_processes_recall(server->parts.processes);
+}
+
 /* Fails where the process could not be patched. */
 static struct gp_error *answer(struct gp_server *server, const struct gp_request *request,
 			       struct gp_reply *reply)
@@ -172,7 +178,7 @@ static struct gp_error *answer(struct gp_server *server, const struct gp_request
 	else if (request->kind == GP_ASK_UNPATCH)
 		return unpatch(server, peer, reply);
 	else if (request->kind == GP_ASK_RECALL && !server->stopped)
-		return gp_code_writers_admit_to_memory(server->parts.writers);
+		return admit_writer(server);
 	else if (request->kind == GP_ASK_FILES)
 		gp_mappings_list_files(peer.tid, reply);
 	else if (request->kind == GP_ASK_EXEC)

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "engine/inline/code_writers.h"
 #include "engine/inline/displaced.h"
 #include "engine/inline/patch_sets.h"
 #include "engine/inline/peer_identity.h"
@@ -18,7 +17,6 @@ struct gp_server_parts {
 	struct gp_inline_notes *notes;
 	struct gp_processes *processes;
 	struct gp_displaced *displaced;
-	struct gp_code_writers *writers;
 };
 
 struct gp_server *gp_server_new(struct gp_server_parts parts);

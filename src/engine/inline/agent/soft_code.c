@@ -38,7 +38,7 @@ static bool has_runnable_pages;
 
 uint64_t code_stamp(void)
 {
-	uint64_t stamp = (LOAD(generation) + LOAD(control->new_writers)) << 40;
+	uint64_t stamp = (LOAD(generation) + LOAD(control->all_code_is_writable)) << 40;
 
 	EACH_MODULE(module)
 	stamp += LOAD(module->applied);
@@ -129,10 +129,6 @@ static bool all_code_is_writable(void)
 
 static bool is_fixed(struct task *task, struct gp_module *module)
 {
-	uint32_t object = first_set(module)->object;
-
-	if (object < GP_SOFT_LIBRARIES && LOAD(control->object_is_writable[object]))
-		return false;
 	if (LOAD(state_of(module)->examined) != identity_of(module))
 		on_agent_stack(task, examine, module);
 	return !LOAD(state_of(module)->is_changeable) && !all_code_is_writable();

@@ -6,9 +6,10 @@
  * the page may still be executed. An object becomes changeable as soon as the process gets a way to
  * write to it: mprotect(), a mapping over it, a shared mapping of its file, or /proc/PID/mem.
  *
- * gateprof says when another process is about to get one: see ../code_writers.h. An *audit* finds
- * the writes that nobody announced, by reading the translated pages again when a span opens and
- * after a system call.
+ * A measured process also says when it is about to open another's memory: GP_ASK_RECALL. An *audit*
+ * finds the writes that nobody announced, by reading the translated pages again when a span opens
+ * and after a system call. A lease would announce writes to a library's file, but it makes an
+ * open() with O_NONBLOCK fail, in any process.
  */
 #pragma once
 
