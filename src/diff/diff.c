@@ -19,6 +19,7 @@ static struct gp_diff *diff_new(const struct gp_diff_options *options)
 	g_array_set_clear_func(diff->gains, gp_gains_clear);
 	diff->warnings = g_ptr_array_new_with_free_func(g_free);
 	diff->failures = g_ptr_array_new_with_free_func(g_free);
+	diff->commands = g_ptr_array_new_with_free_func(g_free);
 	diff->limits = g_ptr_array_new_with_free_func(g_free);
 	diff->owned = g_ptr_array_new_with_free_func((GDestroyNotify)gp_result_free);
 	diff->text = g_string_chunk_new(4096);
@@ -35,6 +36,7 @@ void gp_diff_free(struct gp_diff *diff)
 	g_array_unref(diff->gains);
 	g_ptr_array_unref(diff->warnings);
 	g_ptr_array_unref(diff->failures);
+	g_ptr_array_unref(diff->commands);
 	g_ptr_array_unref(diff->limits);
 	g_ptr_array_unref(diff->owned);
 	g_string_chunk_free(diff->text);

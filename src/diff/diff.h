@@ -43,10 +43,10 @@ struct gp_diff {
 	GArray *gains;	     /* struct gp_gains */
 	GPtrArray *warnings; /* char * */
 	GPtrArray *failures; /* char * */
+	GPtrArray *commands; /* char *: those that a failure advises */
 	GPtrArray *limits;   /* char *: those that were checked */
 	GPtrArray *owned;    /* struct gp_result */
 	GStringChunk *text;
-	bool has_advised_tree; /* see gp_diff_name_gainers() */
 };
 
 GP_AUTOPTR(gp_diff)

@@ -110,27 +110,24 @@ static char *signed_count(double count)
 }
 
 /* The commands that replace the results of `stat` with ones that have the functions. */
-static bool advise_tree(const struct gp_diff *diff, GString *text)
+static void advise_tree(struct gp_diff *diff)
 {
 	const struct gp_diff_side *sides[] = { &diff->old, &diff->new };
-	unsigned commands = 0;
 
 	for (int i = 0; i < 2; i++)
 		if (!sides[i]->result ||
 		    (!sides[i]->result->tree_arguments && !gp_result_has_trees(sides[i]->result)))
-			return false;
+			return;
 	for (int i = 0; i < 2; i++) {
+		GString *command;
+
 		if (!sides[i]->result->tree_arguments)
 			continue;
-		g_string_append(text,
-				commands++ ? "; "
-					   : ". For the functions that gained them, measure each "
-					     "build like this and compare again: ");
-		g_string_append(text, "gateprof tree --json -o ");
-		gp_append_word(text, sides[i]->path ?: i ? "new.json" : "old.json");
-		g_string_append_printf(text, " %s", sides[i]->result->tree_arguments);
+		command = g_string_new("gateprof tree --json -o ");
+		gp_append_word(command, sides[i]->path ?: i ? "new.json" : "old.json");
+		g_string_append_printf(command, " %s", sides[i]->result->tree_arguments);
+		g_ptr_array_add(diff->commands, g_string_free(command, FALSE));
 	}
-	return commands;
 }
 
 char *gp_diff_name_gainers(struct gp_diff *diff, const struct gp_change *change)
@@ -153,8 +150,8 @@ char *gp_diff_name_gainers(struct gp_diff *diff, const struct gp_change *change)
 		return g_string_free(text, FALSE);
 	}
 	if (!change->detail && g_str_has_prefix(change->event, GP_SOFT_PREFIX) &&
-	    !diff->has_advised_tree)
-		diff->has_advised_tree = advise_tree(diff, text);
+	    !diff->commands->len)
+		advise_tree(diff);
 	return g_string_free(text, FALSE);
 }
 

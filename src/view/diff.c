@@ -9,6 +9,8 @@
 #define QUIET_SYMBOLS 10 /* shown though they did not change */
 #define SECTIONS_IN_FULL 8
 #define FAILURES_SHOWN 40
+#define MEASURE_AGAIN                                                                              \
+	"To name the functions that gained, measure each build like this and compare again:"
 #define PATHS_SHOWN 8
 #define FUNCTIONS_SHOWN 12
 
@@ -85,6 +87,19 @@ static void print_gains(const struct gp_page *page, const struct gp_gains *gains
 	gp_grid_print(grid, true);
 }
 
+/* A command is never wrapped, so that it can be pasted. */
+static void print_commands(const struct gp_page *page, const struct gp_diff *diff)
+{
+	struct gp_view_options endless = *page->options;
+
+	endless.columns = UINT_MAX;
+	if (diff->commands->len)
+		gp_page_paragraph(page, GP_DIM, MEASURE_AGAIN);
+	for (unsigned i = 0; i < diff->commands->len; i++)
+		gp_page_paragraph(&(struct gp_page){ page->out, &endless }, GP_BOLD, "  %s",
+				  (char *)diff->commands->pdata[i]);
+}
+
 static void print_table(GString *out, const struct gp_diff *diff,
 			const struct gp_view_options *options)
 {
@@ -107,6 +122,7 @@ static void print_table(GString *out, const struct gp_diff *diff,
 	if (diff->failures->len > FAILURES_SHOWN)
 		gp_page_paragraph(&page, GP_RED, "failed: %u more, which --json lists",
 				  diff->failures->len - FAILURES_SHOWN);
+	print_commands(&page, diff);
 	gp_page_paragraph(&page, GP_BOLD, "%s", summary);
 }
 
@@ -168,6 +184,10 @@ static void print_markdown(GString *out, const struct gp_diff *diff)
 	if (diff->failures->len > FAILURES_SHOWN)
 		g_string_append_printf(out, "- **Failed:** %u more, which `--json` lists\n",
 				       diff->failures->len - FAILURES_SHOWN);
+	if (diff->commands->len)
+		g_string_append(out, "- " MEASURE_AGAIN "\n");
+	for (unsigned i = 0; i < diff->commands->len; i++)
+		gp_append_markdown(out, "  - ", diff->commands->pdata[i], "\n");
 	for (unsigned i = 0; i < diff->warnings->len; i++)
 		gp_append_markdown(out, "- Warning: ", gp_diff_warning(diff, i), "\n");
 	GP_EACH(const struct gp_gains, gains, diff->gains)
@@ -250,6 +270,7 @@ static void write_json(struct gp_json *json, const struct gp_diff *diff)
 	gp_json_texts(json, "warnings", (char **)diff->warnings->pdata, diff->warnings->len);
 	gp_json_texts(json, "limits", (char **)diff->limits->pdata, diff->limits->len);
 	gp_json_texts(json, "failures", (char **)diff->failures->pdata, diff->failures->len);
+	gp_json_texts(json, "commands", (char **)diff->commands->pdata, diff->commands->len);
 	gp_json_array(json, "functions");
 	GP_EACH(const struct gp_gains, gains, diff->gains)
 		write_gains(json, gains);

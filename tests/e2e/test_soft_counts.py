@@ -240,9 +240,11 @@ def test_diff_gives_the_commands_that_name_the_functions(gateprof, workload):
         options = f"stat --json -o {name}.json --in attempt --name 'a try' --skip 2 {EVENTS} --"
         gateprof(options, program).check()
     compare = "diff --json --fail-above soft-instructions=0% old.json new.json"
-    (failure,) = parse_json(gateprof(compare).check(1).stdout).failures
-    rise, advice = failure.split(". For the functions")
-    for command in advice.split("again: ")[1].split("; "):
+    first = parse_json(gateprof(compare).check(1).stdout)
+    (rise,) = first.failures
+    table = gateprof(compare.replace("--json", "")).check(1).stdout
+    assert re.findall(r"^ +(gateprof tree .*)", table, re.M) == first.commands
+    for command in first.commands:
         gateprof(command.removeprefix("gateprof ")).check()
     (failure,) = parse_json(gateprof(compare).check(1).stdout).failures
     assert failure == f"{rise}; gained by fail (+2)"
