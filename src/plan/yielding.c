@@ -26,6 +26,7 @@
 enum {
 	LIBC_VERSION,
 	SANITIZERS_SWITCH,
+	OPENSSL_FIBRES,
 	FIRST_SWITCH, /* from here on, of libc, Boost.Context, the two libcos, libcoro, libaco and
 			 minicoro */
 	FIRST_UNFOLLOWED_SWITCH = FIRST_SWITCH + 3, /* by its name, at least */
@@ -33,6 +34,7 @@ enum {
 static const char *const signs[] = {
 	[LIBC_VERSION] = "gnu_get_libc_version",
 	[SANITIZERS_SWITCH] = "__interceptor_swapcontext",
+	[OPENSSL_FIBRES] = "ASYNC_start_job",
 	[FIRST_SWITCH] = "swapcontext",
 	"jump_fcontext",
 	"ontop_fcontext",
@@ -50,7 +52,7 @@ static const char *const jumps[] = { "setcontext", "longjmp",	    "_longjmp",
 
 struct runtime {
 	bool is_libc; /* which defines the switches for others */
-	bool has_sanitizer;
+	bool has_sanitizer, has_openssl;
 	bool has_fibres; /* going by names */
 	/* It may switch where there is no probe: by longjmp(), setcontext(), or code made at run
 	 * time. */
@@ -74,6 +76,7 @@ static void init_runtime(struct gp_object *object, void *state)
 	gp_object_find_functions(object, signs, defined);
 	runtime->is_libc = defined[LIBC_VERSION] && strstr(gp_object_path(object), "libc.so");
 	runtime->has_sanitizer = defined[SANITIZERS_SWITCH];
+	runtime->has_openssl = defined[OPENSSL_FIBRES];
 	for (unsigned i = FIRST_SWITCH; signs[i] && !runtime->is_libc; i++) {
 		bool is_named = defined[i] || gp_object_imports(object, signs[i]);
 
@@ -112,13 +115,14 @@ static void visit(struct gp_object *object, GPtrArray *reached, uint64_t address
 /*
  * Whether the function's calls lead to a switch. In a program, a call that cannot be followed is
  * taken to. In a library it is not: some, such as libcrypto, have fibres that few programs use.
- * Nor is it in a program with a sanitizer, which defines a switch whether or not it is used.
+ * Nor is it in a program with a sanitizer or OpenSSL in it, whose switch is there used or not.
  */
 static bool reaches_switch(struct gp_object *object, uint64_t address)
 {
 	g_autofree char *file = g_path_get_basename(gp_object_path(object));
 	g_autoptr(GPtrArray) reached = g_ptr_array_new();
-	bool is_program = !strstr(file, ".so") && !runtime_of(object)->has_sanitizer;
+	const struct runtime *runtime = runtime_of(object);
+	bool is_program = !strstr(file, ".so") && !runtime->has_sanitizer && !runtime->has_openssl;
 
 	visit(object, reached, address);
 	for (unsigned i = 0; i < reached->len; i++) {

@@ -336,3 +336,10 @@ def test_only_a_call_that_can_switch_unseen_is_marked(stat, workload, engine):
     computes = stat(engine, "--in computes -e duration_time", program).gate("computes")
     assert (computes.spans, computes.unclosed) == (3, 1)
     assert "spans_reason" not in computes
+
+
+@BOTH
+@pytest.mark.needs("tool:node", "x86_64")
+def test_the_unused_fibres_of_a_built_in_openssl_mark_nothing(stat, engine):
+    gate = stat(engine, "--in uv_run -e duration_time", "node -e 0").gates[0]
+    assert gate.spans > 0 and "spans_reason" not in gate
