@@ -185,8 +185,10 @@ def test_a_budget_scales_keyed_spans_up_from_those_that_it_counted(stat, engine,
     keyed = "--on enqueue --off job_done --key arg0 --off-key arg1 --work run_job --budget 0.1%"
     gate = stat(engine, f"{keyed} {EVENTS}", workload("jobs", flags="-Wl,-z,now"))
     value = gate.events["soft-instructions"]
-    if value.total is not None:  # a slow machine may have no credit for any span
-        assert value.per_span.min <= value.total / gate.spans <= value.per_span.max
+    assert gate.spans == 70
+    if value.total is None:
+        pytest.skip("this machine is too slow for the budget to cover any span")
+    assert value.per_span.min <= value.total / gate.spans <= value.per_span.max
 
 
 def test_a_missing_counter_names_the_soft_events(gateprof):
