@@ -276,7 +276,7 @@ static void consider_move(void *context, uint64_t address, const uint8_t *at, si
 		at[0] == REX_W && ((base == 5 && mode && (int8_t)at[mode == 1 ? 3 : 6] < 0) ||
 				   (base == 4 && at[3] == 0x24));
 
-	if (is_memory && !is_in_frame)
+	if (is_memory && !is_in_frame && gp_may_start_instruction(at, before))
 		consider(search, gp_function_at(search->object, address));
 }
 

@@ -93,6 +93,25 @@ static const uint8_t *find_pattern(const uint8_t *at, const uint8_t *end,
 	return end;
 }
 
+/*
+ * Most matches lie inside other instructions, and being sure of that takes the object's whole list
+ * of functions. But one of any GP_LONGEST_INSTRUCTION bytes of code starts an instruction, so a
+ * real one is reached by decoding from one of the first so many. Data may precede a function, so a
+ * load of %eax, as before a system call, counts as a start too.
+ */
+bool gp_may_start_instruction(const uint8_t *place, size_t size)
+{
+	bool reached[GP_SEARCH_CONTEXT + GP_LONGEST_INSTRUCTION] = { 0 };
+	const uint8_t *first = place - size;
+	struct gp_instruction decoded;
+
+	for (size_t at = 0; at < size; at++)
+		if ((reached[at] || at < GP_LONGEST_INSTRUCTION || first[at] == 0xb8) &&
+		    gp_isa_x86_64.decode(first + at, size - at, at, &decoded))
+			reached[at + decoded.length] = true;
+	return reached[size] || size < GP_SEARCH_CONTEXT;
+}
+
 /* Some linkers put constants in the executable segment too. Without sections, all of it counts. */
 static GArray *code_in_file(struct gp_object *object)
 {

@@ -21,6 +21,8 @@ void gp_search_code(struct gp_object *object, const struct gp_code_pattern *patt
 		    void (*found)(void *context, uint64_t address, const uint8_t *at,
 				  size_t before),
 		    void *context);
+/* A quick test of a match in x86-64 code, by the `size` bytes before it. */
+bool gp_may_start_instruction(const uint8_t *place, size_t size);
 
 /* Appends the instructions of a function. False where it stopped short of the end. */
 bool gp_decode_function(struct gp_object *object, const struct gp_function *function,

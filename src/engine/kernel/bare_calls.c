@@ -6,14 +6,16 @@
 #include "arch/x86_64/registers.h"
 #include "base/array.h"
 #include "locate/body.h"
+#include "symbols/decode.h"
 #include "symbols/relocations.h"
 #include "symbols/symtab.h"
 
 #include <string.h>
 #include <sys/syscall.h>
 
-#define X86_LOAD_CONSTANT 0xb8 /* and the register's low three bits */
-#define X86_CALL 0xe8	       /* and with the low bit set, a jump */
+#define X86_LOAD_CONSTANT 0xb8	/* and the register's low three bits */
+#define X86_CALL 0xe8		/* and with the low bit set, a jump */
+#define X86_THROUGH_MEMORY 0xff /* starts such a call or jump */
 #define FIELD_BYTES 4
 
 static const long numbers[] = { SYS_madvise,	   SYS_mmap,	     SYS_mremap,      SYS_mprotect,
@@ -123,6 +125,12 @@ struct wrapper {
 	GArray *slots;
 };
 
+static void add_slot(void *slots, const struct gp_relocation *relocation)
+{
+	if (!g_strcmp0(relocation->symbol, "syscall"))
+		gp_addresses_add(slots, relocation->address);
+}
+
 static struct wrapper find_wrapper(struct gp_object *object)
 {
 	struct wrapper wrapper = { 0, gp_addresses_new() };
@@ -139,9 +147,7 @@ static struct wrapper find_wrapper(struct gp_object *object)
 	for (size_t i = 0; i < count; i++)
 		if (functions[i].is_stub && !g_strcmp0(functions[i].symbol, "syscall@plt"))
 			wrapper.function = functions[i].address;
-	GP_EACH(const struct gp_relocation, relocation, gp_object_relocations(object))
-		if (!g_strcmp0(relocation->symbol, "syscall"))
-			gp_addresses_add(wrapper.slots, relocation->address);
+	gp_visit_relocations(object, add_slot, wrapper.slots);
 	gp_addresses_sort(wrapper.slots);
 	return wrapper;
 }
@@ -178,25 +184,40 @@ static void add_wrapper_call(struct gp_object *object, uint64_t field, GArray *p
 		g_array_append_val(points, point);
 }
 
-static void add_wrapper_calls(struct gp_object *object, const struct gp_segment *segment,
-			      struct wrapper wrapper, GArray *points)
+struct wrapper_search {
+	struct gp_object *object;
+	struct wrapper wrapper;
+	GArray *points;
+};
+
+static void consider_call(void *context, uint64_t address, const uint8_t *at, size_t before)
 {
-	const uint8_t *code = gp_object_bytes(object, segment->address, segment->size);
+	const struct wrapper_search *search = context;
+	bool is_direct = *at != X86_THROUGH_MEMORY;
+	unsigned opcode_bytes = is_direct ? 1 : 2;
+	int32_t distance;
+	uint64_t target;
 
-	for (size_t at = 2; code && at + FIELD_BYTES <= segment->size; at++) {
-		bool is_direct = (code[at - 1] & ~1) == X86_CALL;
-		int32_t distance;
-		uint64_t target;
+	memcpy(&distance, at + opcode_bytes, sizeof(distance));
+	target = address + opcode_bytes + FIELD_BYTES + distance;
+	if (is_direct ? target == search->wrapper.function
+		      : gp_addresses_contain(search->wrapper.slots, target))
+		add_wrapper_call(search->object, address + opcode_bytes, search->points);
+}
 
-		/* A call or a jump through memory starts with this byte. */
-		if (!is_direct && code[at - 2] != 0xff)
-			continue;
-		memcpy(&distance, code + at, sizeof(distance));
-		target = segment->address + at + FIELD_BYTES + distance;
-		if (is_direct ? target == wrapper.function
-			      : gp_addresses_contain(wrapper.slots, target))
-			add_wrapper_call(object, segment->address + at, points);
-	}
+static void add_wrapper_calls(struct gp_object *object, GArray *points)
+{
+	static const struct gp_code_pattern direct = { { X86_CALL }, { 0xfe } };
+	/* The second byte says that the word is addressed from %rip. */
+	static const struct gp_code_pattern by_slot = { { X86_THROUGH_MEMORY, 0x05 },
+							{ 0xff, 0xc7 } };
+	struct wrapper_search search = { object, find_wrapper(object), points };
+
+	if (search.wrapper.function)
+		gp_search_code(object, &direct, consider_call, &search);
+	if (search.wrapper.slots->len)
+		gp_search_code(object, &by_slot, consider_call, &search);
+	g_array_unref(search.wrapper.slots);
 }
 
 void kernel_find_bare_calls(struct gp_object *object, GArray *points)
@@ -206,7 +227,6 @@ void kernel_find_bare_calls(struct gp_object *object, GArray *points)
 		!gp_object_dynamic(object)->needed || !gp_object_dynamic(object)->needed->len;
 	g_autoptr(GArray) wrappers = g_array_copy(points);
 	g_autoptr(GArray) calls = NULL;
-	struct wrapper wrapper;
 
 	/* Go's runtime makes all its calls so, and never moves its code. */
 	if (gp_object_isa(object) != &gp_isa_x86_64 || gp_object_is_go(object))
@@ -217,11 +237,7 @@ void kernel_find_bare_calls(struct gp_object *object, GArray *points)
 		      call->number == GP_COMPUTED_CALL) &&
 		    !has_point_in(wrappers, gp_function_at(object, call->address)))
 			add_instruction(object, call, points);
-	wrapper = find_wrapper(object);
-	GP_EACH(const struct gp_segment, segment, gp_object_segments(object))
-		if ((wrapper.function || wrapper.slots->len) && segment->executable)
-			add_wrapper_calls(object, segment, wrapper, points);
-	g_array_unref(wrapper.slots);
+	add_wrapper_calls(object, points);
 }
 
 #else

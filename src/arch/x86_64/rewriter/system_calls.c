@@ -88,25 +88,6 @@ static bool may_be_wanted(const long *numbers, const uint8_t *first, const uint8
 	return false;
 }
 
-/*
- * Most pairs lie inside other instructions, and telling so by examine() takes the object's whole
- * list of functions. But one of any GP_LONGEST_INSTRUCTION bytes of code starts an instruction, so
- * a real call is reached by decoding from one of the first so many. Data may precede a function, so
- * a load of %eax counts as a start too.
- */
-static bool may_start_instruction(const uint8_t *first, const uint8_t *call)
-{
-	bool reached[GP_SEARCH_CONTEXT + GP_LONGEST_INSTRUCTION] = { 0 };
-	size_t size = call - first;
-	struct gp_instruction decoded;
-
-	for (size_t at = 0; at < size; at++)
-		if ((reached[at] || at < GP_LONGEST_INSTRUCTION || first[at] == 0xb8) &&
-		    gp_isa_x86_64.decode(first + at, size - at, at, &decoded))
-			reached[at + decoded.length] = true;
-	return reached[size] || size < GP_SEARCH_CONTEXT;
-}
-
 struct search {
 	struct gp_object *object;
 	const long *numbers;
@@ -119,8 +100,7 @@ static void add_if_wanted(void *context, uint64_t address, const uint8_t *at, si
 	struct gp_system_call call = { GP_NO_MORE_CALLS };
 
 	if (may_be_wanted(search->numbers, at - before, at) &&
-	    may_start_instruction(at - before, at) &&
-	    !is_inside_instruction(search->object, address))
+	    gp_may_start_instruction(at, before) && !is_inside_instruction(search->object, address))
 		call = examine(search->object, address);
 	if (is_listed(search->numbers, call.number))
 		g_array_append_val(search->calls, call);
