@@ -2,8 +2,8 @@
 
 #include <fnmatch.h>
 
-const char *const gp_state_names[] = { "running", "faulting", "interrupted", "preempted",
-				       "blocked", "queued",   "parked" };
+const char *const gp_state_names[] = { "running",   "faulting", "interrupted",
+				       "preempted", "blocked",	"queued" };
 
 /* What a parent has under one key. */
 struct edge {

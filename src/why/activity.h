@@ -16,7 +16,6 @@ enum gp_state {
 	GP_PREEMPTED,
 	GP_BLOCKED,
 	GP_QUEUED,
-	GP_PARKED,
 };
 
 extern const char *const gp_state_names[];

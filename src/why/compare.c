@@ -147,13 +147,13 @@ static void add_kernel_time(struct comparison *comparison, GArray *pieces, doubl
 
 /* No thread runs a span that is queued or parked, so that time has no samples. */
 static void add_threadless_time(struct comparison *comparison, GArray *pieces, enum gp_state state,
-				uint64_t ns)
+				const char *what, uint64_t ns)
 {
 	struct gp_piece piece = { .ns = (double)ns };
 
 	if (!ns)
 		return;
-	piece.place = gp_activities_place(comparison->why->tree, state, "", NULL, 0);
+	piece.place = gp_activities_place(comparison->why->tree, state, what, NULL, 0);
 	g_array_append_val(pieces, piece);
 }
 
@@ -259,8 +259,9 @@ static void compare_span(struct comparison *comparison, const struct gp_recorded
 				   (double)(span->duration_ns - span->queued_ns - span->parked_ns));
 	if (comparison->user_only && comparison->has_waits && !why->survey.unlisted)
 		add_kernel_time(comparison, open->pieces, unsampled_ns);
-	add_threadless_time(comparison, open->pieces, GP_QUEUED, span->queued_ns);
-	add_threadless_time(comparison, open->pieces, GP_PARKED, span->parked_ns);
+	add_threadless_time(comparison, open->pieces, GP_QUEUED, "", span->queued_ns);
+	add_threadless_time(comparison, open->pieces, GP_BLOCKED, "its coroutine's next turn",
+			    span->parked_ns);
 	list_if_slowest(why->slowest, span, comm, open->pieces);
 	why->spans[side]++;
 	GP_EACH(const struct gp_piece, piece, open->pieces) {

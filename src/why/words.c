@@ -99,7 +99,7 @@ char *gp_activity_path(const struct gp_activity *activity)
 
 char *gp_activity_doing(const struct gp_activity *activity)
 {
-	static const char *const joints[] = { " ", " on ", " by ", " by ", " on ", " ", " " };
+	static const char *const joints[] = { " ", " on ", " by ", " by ", " on ", " " };
 
 	return g_strconcat(gp_state_names[activity->state],
 			   *activity->what ? joints[activity->state] : "",

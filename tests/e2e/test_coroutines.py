@@ -187,7 +187,8 @@ def test_why_says_that_a_call_was_parked_between_turns(gateprof, workload, engin
     flags = f"why --json -o {path} {gate} --slower-than 30ms --"
     gateprof(flags, command, engine=engine).check()
     answer = parse_json(path.read_text())
-    assert (answer.spans, answer.causes[0].state) == (200, "parked")
+    first = answer.causes[0]
+    assert (answer.spans, first.state, first.what) == (200, "blocked", "its coroutine's next turn")
 
 
 def awaiting(workload, scene, cc="g++", flags="-O2", **parameters):
