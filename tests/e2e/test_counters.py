@@ -182,7 +182,9 @@ def test_a_group_too_large_is_refused_unless_it_is_weak(gateprof, stat, machine,
     group = "{" + ",".join(f"instructions/name=i{n}/" for n in range(9)) + "}"
     assert ":W" in gateprof("stat -e", group, "-- true").check(125).stderr
     program = workload("retired") if machine.cpu else "true"
-    assert stat(None, f"-e {group}:W", program).whole.events["i0"].total > 0
+    events = stat(None, f"-e {group}:W", program).whole.events
+    # Which of them have a counter during so short a program is chance. Five always do.
+    assert sum(bool(events[f"i{n}"].total) for n in range(9)) >= 5
 
 
 def findings(run):
