@@ -4,6 +4,7 @@ The target's CPU time is the yardstick, so the machine's load does not matter. b
 holds the figures to closer bounds.
 """
 
+import os
 import re
 import signal
 
@@ -19,14 +20,22 @@ def hot(workload, engine, scale=1.0, **more):
     return calls, workload("tribe", "busy", calls=calls, steps=sizes["steps"], **more)
 
 
+def taken_from_tasks_ns(machine):
+    """What interrupts and the hypervisor took. task-clock has it, and a thread's own clock not."""
+    ticks = machine.read("/proc/stat").split()[6:9]
+    return sum(map(int, ticks)) * 1e9 / os.sysconf("SC_CLK_TCK")
+
+
 @pytest.mark.parametrize("events", ["", "-e page-faults"])
 def test_overhead_is_the_cpu_time_that_the_target_lost(machine, stat, workload, engine, events):
     _, program = hot(workload, engine, 0.5, waits=0)
     bare_ns = int(machine.run(program).stdout)
+    before_ns = taken_from_tasks_ns(machine)
     result = stat(engine, f"--in work {events}", program)
+    taken_ns = taken_from_tasks_ns(machine) - before_ns
     probed_ns = int(result.run.stdout)
     assert 0.5 < result.overhead.cpu_ns / (probed_ns - bare_ns) < 2
-    assert probed_ns <= result.overhead.target_cpu_ns < probed_ns + 1e8
+    assert probed_ns <= result.overhead.target_cpu_ns < probed_ns + taken_ns + 1e8
 
 
 def test_a_budget_is_kept_and_counts_are_estimated(stat, workload, engine):

@@ -166,9 +166,13 @@ def test_a_sleep_is_shown_with_its_stack_and_length(record, gateprof, workload, 
     assert "nap" in gateprof("report -i", recording.path).check().stdout
 
 
-def test_time_on_and_off_the_cpu_adds_up_to_the_spans(record, workload, engine, tmp_path):
+@pytest.mark.alone
+def test_time_on_and_off_the_cpu_adds_up_to_the_spans(record, machine, workload, engine, tmp_path):
+    """A wait inside a probe is in no span's duration, so the target is kept from preemption."""
     spans = tmp_path / "spans"
     command = workload("sampled", "requests", calls=100, us=100, slow_us=20000, sleep_us=50000)
+    if machine.run("chrt -f 1 true", unprivileged=engine == "inline-user").status == 0:
+        command = ["chrt", "-f", "1", *command]
     recording = record(engine, f"{CLOCK} --off-cpu --in request --spans {spans}", command)
     whole = sum(parse_json(line).events.duration_time for line in spans.read_text().splitlines())
     on, off = recording.report().events
