@@ -195,7 +195,8 @@ def test_calls_are_followed_and_come_back_from(tui, workload):
 
 
 def test_nesting_excluding_conditions_and_events(tui, workload):
-    screen = tui("--engine kernel --", workload("watched"))
+    """The screen is tall, since marks and notes, which come by chance, displace the histogram."""
+    screen = tui("--engine kernel --", workload("watched"), rows=40)
     open_function(screen, "stages")
     screen.press("g")
     see_faults(screen, 67)
@@ -363,14 +364,14 @@ def test_without_root_gates_change_while_it_runs(workload, machine, tmp_path):
 
 def test_ascii_without_colour(tui, workload):
     plain = {"LC_ALL": "C", "NO_COLOR": "1"}
-    screen = tui("--in stages --", workload("watched", busy=1), env=plain)
+    screen = tui("--in stages --", workload("watched", busy=1), env=plain, rows=40)
     open_function(screen, "innermost")
     screen.press("v").see(r",-*>")
     screen.press("4").see("Spans by")
     screen.press("?").see("A gate is a switch")
     screen.press("\x03").wait()
     assert screen.raw.isascii()
-    assert not re.search(rb"\x1b\[(\d+;)*[34][0-8][;m]", screen.raw)
+    assert not re.search(rb"\x1b\[(\d+;)*[34][0-8](;\d+)*m", screen.raw)
 
 
 def test_mouse_and_resizing(tui, workload):

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from harness.machine import wait_until
 from harness.program import parse_json
 from harness.servers import Postgres, Redis
 from harness.terminal import Terminal
@@ -227,7 +228,9 @@ def test_the_tui_gives_the_answer_on_one_key(gateprof, workload, tmp_path):
     finally:
         screen.press("\x03").close()
     # Ctrl-C came three times. The later ones did not keep the first from ending the command.
-    assert started and not [pid for pid in started if Path(f"/proc/{pid}/cwd").exists()]
+    assert started
+    for pid in started:
+        wait_until(lambda: not Path(f"/proc/{pid}/cwd").exists(), f"process {pid} to end")
 
 
 @pytest.mark.needs("root", Redis.NEED)
