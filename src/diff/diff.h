@@ -91,7 +91,7 @@ void gp_diff_gains(struct gp_diff *diff, const struct gp_row *old, const struct 
 void gp_gains_clear(void *gains);
 /*
  * The end of the sentence about a limit that failed: "; gained by lex (+120)", or "". For results
- * of `stat`, the first such sentence ends in the commands that would tell.
+ * of `stat`, which cannot tell, it fills in the diff's `commands`.
  */
 char *gp_diff_name_gainers(struct gp_diff *diff, const struct gp_change *change);
 

@@ -4,8 +4,7 @@
  *
  *	GCC		an entry for a function that has no code and was not inlined
  *	gold, mold	two sequences of lines for the same code
- *	rustc		a call whose place in the source names another function, or see
- *rust_source.c
+ *	rustc		a call that names another function in the source; or rust_source.c
  *
  * With none, the count is marked wherever the tool could have done it.
  */

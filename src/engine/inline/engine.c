@@ -148,13 +148,13 @@ static struct gp_error *open_engine(struct gp_plan *plan, const struct gp_sink *
 		plan, sink, channel, injector, session->sets, session->notes, serve, session });
 	session->yielder = gp_yielder_new(plan, channel, session->processes, session->notes);
 	session->displaced = gp_displaced_new(plan, channel);
-	write_plan(session);
 	session->server = gp_server_new(
 		(struct gp_server_parts){ plan, sink, channel, session->sets, session->peers,
 					  session->notes, session->processes, session->displaced });
 	session->drain = gp_drain_new(plan, sink, channel, session->notes);
 	session->collector = gp_collector_new((struct gp_collector_parts){
 		plan, channel, session->sets, session->peers, session->drain, session->notes });
+	write_plan(session);
 	channel = NULL;
 	*out = &session->engine;
 	return NULL;

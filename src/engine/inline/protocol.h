@@ -522,10 +522,3 @@ struct gp_control_file {
 	bool removed[GP_AGENT_GATES];		  /* while the target ran */
 	uint64_t deliver_from_ns[GP_AGENT_GATES]; /* --top: shorter spans cannot make the list */
 };
-
-/* Whether spans run in translations: see agent/soft.h. */
-static inline bool gp_control_translates(const struct gp_control_file *file)
-{
-	return file->trees || file->soft_events[GP_SOFT_INSTRUCTIONS] ||
-	       file->soft_events[GP_SOFT_BRANCHES];
-}

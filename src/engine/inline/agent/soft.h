@@ -33,7 +33,8 @@
 /* Whether spans run in translations. */
 HOT bool counts_in_software(void)
 {
-	return gp_control_translates(control);
+	return control->trees || control->soft_events[GP_SOFT_INSTRUCTIONS] ||
+	       control->soft_events[GP_SOFT_BRANCHES];
 }
 
 HOT void report_gap(enum gp_soft_gap gap)
