@@ -13,16 +13,16 @@
  *	RESUME id	gives whatever is parked under `id` to the running thread
  *	ABANDON id	cuts it short instead
  *
- * A *stackless* coroutine (C++20, Rust's async fn) is a body that is called once for each turn, so
- * the probes are on that body. The call's span stays parked from first to last. Each turn is a span
- * of its own on its thread, which ends as any call does, and then adds its counts to the parked
- *one. Turns can overlap: a C++ coroutine may hand itself to another thread, which may even finish
- *it, before the first has left the body. So the parked span counts its *holds*, one for each
- *running turn and one until the call is over, and whoever drops the last one closes it.
+ * A *stackless* coroutine (C++20, Rust's async fn) is a body that is called once for each turn,
+ * so the probes are on that body. The call's span stays parked from first to last. Each turn is a
+ * span of its own on its thread, which ends as any call does, and then adds its counts to the
+ * parked one. Turns can overlap: a C++ coroutine may hand itself to another thread, which may
+ * even finish it, before the first has left the body. So the parked span counts its *holds*, one
+ * for each running turn and one until the call is over, and whoever drops the last one closes it.
  *
  * A Rust future polls those that it awaits, so they run inside its turns. A C++ coroutine that is
  * awaited is resumed directly. So one that is created during a turn is *adopted*: its frame leads
- *to the same parked span, and its turns count as that call's.
+ * to the same parked span, and its turns count as that call's.
  */
 #pragma once
 

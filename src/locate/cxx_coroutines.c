@@ -6,7 +6,7 @@
  *	f.destroy	frees a frame that is suspended, at the end or before it
  *
  * The span opens in f, where the arguments are. The instruction that stores the body's address
- *shows where the frame is, and the other two are given that.
+ * shows where the frame is, and the other two are given that.
  */
 #include "locate/cxx_coroutines.h"
 

@@ -1,9 +1,9 @@
 /*
  * Finding a Rust future's state in the code that polls it.
  *
- * The state is a byte of the future. A poll starts by reading it, to know where to go on, and ends
- *by writing it. Debug information seldom says where an inlined future is, and its ranges have
- *ragged edges, so an inlined poll is delimited by those accesses:
+ * The state is a byte of the future. A poll starts by reading it, to know where to go on, and
+ * ends by writing it. Debug information seldom says where an inlined future is, and its ranges
+ * have ragged edges, so an inlined poll is delimited by those accesses:
  *
  *	host	movb $0, state		the future is made
  *	own	...			BEGIN: the compiler knows that this is the first poll

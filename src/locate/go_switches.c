@@ -1,10 +1,10 @@
 /*
  * A goroutine is known by the address of its descriptor, `g`, which stays when its stack moves.
  *
- *	mcall		SUSPEND	 Every wait and yield goes through it, as does preemption by a
- *signal. newstack	SUSPEND	 It calls the scheduler where a stack check was made to fail. gogo
- *RESUME	 It also follows the growth of a stack, when nothing is parked. deferreturn
- *LANDING	 A function that has recovered from a panic calls it next.
+ *	mcall		SUSPEND	 Every wait and yield goes through it, and preemption by a signal.
+ *	newstack	SUSPEND	 It calls the scheduler where a stack check was made to fail.
+ *	gogo		RESUME	 It also follows the growth of a stack, when nothing is parked.
+ *	deferreturn	LANDING	 A function that has recovered from a panic calls it next.
  *	goexit0		ABANDON	 The goroutine has ended, by runtime.Goexit if it left calls open.
  *
  * Each SUSPEND comes before the runtime lets any other thread take the goroutine. A system call or

@@ -3,9 +3,10 @@
  *
  *	daemon   calls it once and goes into the background. There it waits for the file "go",
  *	         calls it 1,000 times, and writes "done".
- *	prefork  forks three workers, one of which forks another. On SIGUSR1 each calls it 100
- *times, and the master 7 times. busy     on SIGUSR1, `threads` threads call it `calls` times each,
- *with `steps` steps of other work between two calls. It prints the CPU time that this took.
+ *	prefork  forks three workers, one of which forks another. On SIGUSR1 each calls it
+ *	         100 times, and the master 7 times.
+ *	busy     on SIGUSR1, `threads` threads call it `calls` times each, with `steps` steps
+ *	         of other work between two calls. It prints the CPU time that this took.
  */
 #include "workload.h"
 

@@ -7,13 +7,13 @@
  *
  *	in Go's own code	The handler sees it as it is.
  *	at a moved instruction	The handler sees the instruction's own address.
- *	in a probe		The thread *owes* a preemption. Its next probe, before it does
- *anything, raises the signal again, and the handler sees the probed instruction.
+ *	in a probe		The thread *owes* a preemption. Its next probe first raises the
+ *				signal again, and the handler sees the probed instruction.
  *
  * The runtime still decides whether that place is safe. If it is not, the probe at the restorer
  * leads back to the trampoline. If it is, the goroutine waits with an original address on its
- *stack, which the collector understands, and the probe at the end of the preemption leads back.
- *That probe also serves the goroutines that were preempted before the patches went in.
+ * stack, which the collector understands, and the probe at the end of the preemption leads back.
+ * That probe also serves the goroutines that were preempted before the patches went in.
  */
 #include "preemption.h"
 

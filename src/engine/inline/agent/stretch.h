@@ -2,10 +2,10 @@
  * How a thread's time is counted, and the probes' cost kept out of it.
  *
  * Counts advance only over *stretches*: from the last clock reading of one probe to the first
- * reading of the next. All that the agent does between a probe's two readings (its page faults, its
- * waits for gateprof) is thus in no span. What remains of the probes in a stretch is always the
- *same few instructions, whose cost calibrate.c measures again and again while the thread runs.
- *Nothing is read while no span is open.
+ * reading of the next. All that the agent does between a probe's two readings (its page faults,
+ * its waits for gateprof) is thus in no span. What remains of the probes in a stretch is always
+ * the same few instructions, whose cost calibrate.c measures again and again while the thread
+ * runs. Nothing is read while no span is open.
  *
  *	target	-------+	+---------------+	 +--------+	   +-----
  *	agent	       +--------+		+--------+	  +--------+
@@ -18,10 +18,11 @@
  *
  *	TWO_READINGS	as above. This is also the way whenever anything unusual happens in a probe.
  *	ONE_READING	The probes come so fast that they are in the caches, and take a steady time.
- *			The reading that ends one stretch starts the next, and the probe's mean time
- *in the sample is part of the cost. UNFENCED	The stretches are about as short as a step of the
- *clock, so only their mean can be known. Each is given the sample's mean, and the clock is read
- *without fences, only to catch one that is longer.
+ *			The reading that ends one stretch starts the next, and the probe's mean
+ *			time in the sample is part of the cost.
+ *	UNFENCED	The stretches are about as short as a step of the clock, so only their mean
+ *			can be known. Each is given the sample's mean, and the clock is read without
+ *			fences, only to catch one that is longer.
  *
  * Beside the time runs its error, which becomes a result's uncertainty.
  *

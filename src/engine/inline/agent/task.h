@@ -1,15 +1,15 @@
 /*
  * Which task is running? The agent has no slot of thread-local storage, since no loader knows of
- *it.
+ * it.
  *
  * The answer that always holds is gettid(). But libc keeps each thread's id in its control block,
  * where one load finds it. Once the agent has seen that this is so, a probe needs no system call:
  *
  *	thread_table[recorded_tid() % THREAD_SLOTS]->state == recorded_tid()
  *
- * The table is only a cache, and fork() wipes it. A task is left out of it, and so asks the kernel
- *at each probe, while another task shares its control block: after vfork(), or clone() with
- *CLONE_VM.
+ * The table is only a cache, and fork() wipes it. A task is left out of it, and so asks the
+ * kernel at each probe, while another task shares its control block: after vfork(), or clone()
+ * with CLONE_VM.
  */
 #pragma once
 

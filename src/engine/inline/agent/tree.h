@@ -5,13 +5,14 @@
  * function needs a probe. The translations keep a stack of their own beside the program's:
  *
  *	a call			pushes a frame, which starts with its caller's node;
- *	a function's entry	finds the child of that node, counts a call, and puts it in the
- *frame; a return		pops the frame.
+ *	a function's entry	finds the child of that node, counts a call, and puts it in
+ *				the frame;
+ *	a return		pops the frame.
  *
- * So a tail call is a child of the function that jumped, and a stub of the PLT is not seen at all.
- * Each step is a few instructions (x86_64/tree_emit.c). Whatever is unusual makes a *request* of
- *the dispatcher, which prepares the way and sends the thread back to try again. A signal may
- *abandon a request at any point, so a request never counts a call itself.
+ * So a tail call is a child of the function that jumped, and a stub of the PLT is not seen at
+ * all. Each step is a few instructions (x86_64/tree_emit.c). Whatever is unusual makes a
+ * *request* of the dispatcher, which prepares the way and sends the thread back to try again. A
+ * signal may abandon a request at any point, so a request never counts a call itself.
  *
  *	tree_nodes.c	the nodes, and which function an address is in
  *	tree_stack.c	the frames, and the requests

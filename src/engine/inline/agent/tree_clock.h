@@ -13,8 +13,8 @@
  *
  * gateprof raises a counter in the control file at random times. The next entry or return sees
  * that, and all that the owner has gained since its previous tick goes to the node that was
- *running. So a timed node's total is measured, and only its division is an estimate. It needs no
- *signal and no perf event.
+ * running. So a timed node's total is measured, and only its division is an estimate. It needs no
+ * signal and no perf event.
  *
  * The instructions that follow a call or an indirect jump have a calibrated cost. It comes off the
  * thread's time here, and gateprof takes it off the nodes, by their calls.
