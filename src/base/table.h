@@ -3,6 +3,12 @@
 
 #include <glib.h>
 
+/* Releases the GHashTable that `pointer` points to. */
+static inline void gp_table_clear(void *pointer)
+{
+	g_hash_table_unref(*(GHashTable **)pointer);
+}
+
 /* Walks the values of a table that neither grows nor shrinks meanwhile. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type */
 #define GP_EACH_VALUE(type, item, table)                                                           \

@@ -1,7 +1,12 @@
-/* Finding the names nearest to a misspelt one. */
+/* Names in text: what they are made of, and which are nearest to a misspelt one. */
 #pragma once
 
 #include "base/error.h"
+
+static inline bool gp_is_word_character(char c)
+{
+	return g_ascii_isalnum(c) || c == '_';
+}
 
 struct gp_nearest *gp_nearest_new(const char *word);
 void gp_nearest_free(struct gp_nearest *nearest);

@@ -1,5 +1,7 @@
 #include "format/name.h"
 
+#include "base/text.h"
+
 #include <stdbool.h>
 #include <string.h>
 
@@ -28,7 +30,7 @@ static char *fold_brackets(const char *name, int depth, const char *ellipsis)
 	int open = 0;
 
 	for (const char *at = name; *at; at++) {
-		bool follows_name = at > name && (g_ascii_isalnum(at[-1]) || at[-1] == '_') &&
+		bool follows_name = at > name && gp_is_word_character(at[-1]) &&
 				    !(at - name >= 8 && g_str_has_prefix(at - 8, "operator"));
 		bool closes = open && (*at == ')' || (*at == '>' && at[-1] != '-'));
 

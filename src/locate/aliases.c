@@ -6,6 +6,7 @@
  */
 #include "locate/aliases.h"
 
+#include "base/table.h"
 #include "symbols/function.h"
 #include "symbols/pattern.h"
 
@@ -382,15 +383,10 @@ static void index_crowded(struct gp_object *object, void *state)
 				    GSIZE_TO_POINTER(symbol->address));
 }
 
-static void clear_crowded(void *state)
-{
-	g_hash_table_unref(*(GHashTable **)state);
-}
-
 bool gp_was_folded(struct gp_object *object, Dwarf_Die *function)
 {
 	static const struct gp_state_type type = { sizeof(GHashTable *), index_crowded,
-						   clear_crowded };
+						   gp_table_clear };
 	uint64_t address = gp_subprogram_entry(object, function);
 	const char *name = symbol_of(function);
 

@@ -10,6 +10,7 @@
  */
 #include "locate/cxx_coroutines.h"
 
+#include "base/table.h"
 #include "locate/calls.h"
 #include "locate/dwarf_index.h"
 #include "locate/pointers.h"
@@ -63,16 +64,11 @@ static void list_bodies(struct gp_object *object, void *state)
 	}
 }
 
-static void clear_bodies(void *state)
-{
-	g_hash_table_unref(*(GHashTable **)state);
-}
-
 /* The bodies (struct gp_function) of the coroutines with this symbol or name; or NULL. */
 static const GPtrArray *bodies_of(struct gp_object *object, const char *name)
 {
 	static const struct gp_state_type type = { sizeof(GHashTable *), list_bodies,
-						   clear_bodies };
+						   gp_table_clear };
 
 	return name ? g_hash_table_lookup(*(GHashTable **)gp_object_state(object, &type), name)
 		    : NULL;

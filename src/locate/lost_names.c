@@ -10,6 +10,7 @@
  */
 #include "locate/lost_names.h"
 
+#include "base/text.h"
 #include "locate/abi.h"
 #include "locate/callers.h"
 #include "locate/dwarf_index.h"
@@ -125,9 +126,8 @@ static GArray *find_call_places(struct gp_object *object, const struct gp_candid
 static bool has_word(const char *text, const char *word, size_t length)
 {
 	for (const char *at = text; (at = strchr(at, *word)); at++)
-		if (!strncmp(at, word, length) && !g_ascii_isalnum(at[length]) &&
-		    at[length] != '_' &&
-		    (at == text || (!g_ascii_isalnum(at[-1]) && at[-1] != '_')))
+		if (!strncmp(at, word, length) && !gp_is_word_character(at[length]) &&
+		    (at == text || !gp_is_word_character(at[-1])))
 			return true;
 	return false;
 }

@@ -7,6 +7,8 @@
 #include "locate/rust_source.h"
 
 #include "base/array.h"
+#include "base/table.h"
+#include "base/text.h"
 #include "locate/source_text.h"
 #include "symbols/dies.h"
 
@@ -36,11 +38,6 @@ struct token {
 	size_t length;
 	bool is_name; /* a tuple's field and a keyword too */
 };
-
-static bool is_word_character(char c)
-{
-	return g_ascii_isalnum(c) || c == '_';
-}
 
 /* Moves past the next `end`, or to the end of the file. */
 static void skip_past(struct scanner *scanner, const char *end, bool has_escapes)
@@ -89,8 +86,8 @@ static bool next_token(struct scanner *scanner, struct token *token)
 		skip_past(scanner, "\"", true);
 	} else if (*at == '\'' && at[1] && (at[1] == '\\' || at[2] == '\'')) {
 		skip_past(scanner, "'", true);
-	} else if (is_word_character(*at)) {
-		while (is_word_character(*scanner->at))
+	} else if (gp_is_word_character(*at)) {
+		while (gp_is_word_character(*scanner->at))
 			scanner->at++;
 		*token = (struct token){ at, scanner->at - at,
 					 !g_ascii_isdigit(*at) || scanner->follows_dot };
@@ -154,15 +151,10 @@ static void init_sources(struct gp_object *object, void *state)
 	*(GHashTable **)state = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_source);
 }
 
-static void clear_sources(void *state)
-{
-	g_hash_table_unref(*(GHashTable **)state);
-}
-
 static struct source *source_of(struct gp_object *object, const char *file)
 {
 	static const struct gp_state_type type = { sizeof(GHashTable *), init_sources,
-						   clear_sources };
+						   gp_table_clear };
 	GHashTable *sources = *(GHashTable **)gp_object_state(object, &type);
 	struct source *source = g_hash_table_lookup(sources, file);
 

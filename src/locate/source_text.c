@@ -1,5 +1,6 @@
 #include "locate/source_text.h"
 
+#include "base/table.h"
 #include "symbols/debug.h"
 
 #include <string.h>
@@ -14,15 +15,10 @@ static void init_sources(struct gp_object *object G_GNUC_UNUSED, void *state)
 						      (GDestroyNotify)g_ptr_array_unref);
 }
 
-static void clear_sources(void *state)
-{
-	g_hash_table_unref(*(GHashTable **)state);
-}
-
 const GPtrArray *gp_source_lines(struct gp_object *object, const char *file)
 {
 	static const struct gp_state_type type = { sizeof(GHashTable *), init_sources,
-						   clear_sources };
+						   gp_table_clear };
 	GHashTable *sources = *(GHashTable **)gp_object_state(object, &type);
 	GPtrArray *lines = g_hash_table_lookup(sources, file);
 	struct stat status;

@@ -1,5 +1,6 @@
 #include "locate/summary.h"
 
+#include "base/table.h"
 #include "symbols/eh_frame.h"
 #include "symbols/go.h"
 
@@ -114,11 +115,6 @@ static void init_summaries(struct gp_object *object, void *state)
 	*(GHashTable **)state = g_hash_table_new_full(NULL, NULL, NULL, summary_free);
 }
 
-static void clear_summaries(void *state)
-{
-	g_hash_table_unref(*(GHashTable **)state);
-}
-
 static void summarise(struct gp_object *object, struct gp_function *function,
 		      struct gp_summary *summary)
 {
@@ -140,7 +136,7 @@ static void summarise(struct gp_object *object, struct gp_function *function,
 static struct summary *summary_of(struct gp_object *object, struct gp_function *function)
 {
 	static const struct gp_state_type type = { sizeof(GHashTable *), init_summaries,
-						   clear_summaries };
+						   gp_table_clear };
 	GHashTable *by_function = *(GHashTable **)gp_object_state(object, &type);
 	struct summary *summary = g_hash_table_lookup(by_function, function);
 

@@ -4,6 +4,8 @@
  */
 #include "perfdata/tracepoint.h"
 
+#include "base/text.h"
+
 #define MAX_FIELDS 512
 #define MAX_ELEMENTS 64 /* a longer array is shown as bytes */
 
@@ -63,7 +65,7 @@ static void add_field(struct gp_trace_format *format, const char *line)
 	if (bracket && g_str_has_suffix(declared, "]"))
 		*bracket = '\0';
 	name = declared + strlen(declared);
-	while (name > declared && (g_ascii_isalnum(name[-1]) || name[-1] == '_'))
+	while (name > declared && gp_is_word_character(name[-1]))
 		name--;
 	if (!*name || g_str_has_prefix(name, "common_") || format->fields->len >= MAX_FIELDS)
 		return;

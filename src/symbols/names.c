@@ -1,5 +1,7 @@
 #include "symbols/names.h"
 
+#include "base/text.h"
+
 #include <libiberty/demangle.h>
 #include <string.h>
 
@@ -19,11 +21,6 @@ bool gp_symbol_is_mangled(const char *symbol)
 {
 	return symbol[0] == '_' &&
 	       (symbol[1] == 'Z' || symbol[1] == 'R' || fortran_separator(symbol));
-}
-
-static bool is_word(char c)
-{
-	return g_ascii_isalnum(c) || c == '_';
 }
 
 size_t gp_symbol_stem(const char *symbol)
@@ -162,10 +159,10 @@ char *gp_canonical_name(const char *name)
 	GString *out = g_string_new(NULL);
 
 	for (const char *c = name; *c;) {
-		bool after_word = out->len && is_word(out->str[out->len - 1]);
+		bool after_word = out->len && gp_is_word_character(out->str[out->len - 1]);
 		size_t skipped = unwritten(c, !after_word);
 
-		if (!skipped && (*c != ' ' || (after_word && is_word(c[1]))))
+		if (!skipped && (*c != ' ' || (after_word && gp_is_word_character(c[1]))))
 			g_string_append_c(out, *c);
 		c += MAX(skipped, 1);
 	}
@@ -276,7 +273,7 @@ char *gp_short_name(const char *name)
 		} else if (receiver_end) {
 			g_string_append_len(out, c + 2, (gssize)strcspn(c + 2, "[)"));
 			c = receiver_end + 1;
-		} else if (out->len && (is_word(c[-1]) || strchr(">)", c[-1])) &&
+		} else if (out->len && (gp_is_word_character(c[-1]) || strchr(">)", c[-1])) &&
 			   holders_parameters(c)) {
 			c += holders_parameters(c);
 		} else if (*c == '<' || *c == '[') {

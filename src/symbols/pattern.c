@@ -1,5 +1,7 @@
 #include "symbols/pattern.h"
 
+#include "base/text.h"
+
 #include <fnmatch.h>
 
 #define CALL_OPERATOR "::operator()"
@@ -11,11 +13,6 @@ struct gp_pattern {
 	bool has_parameters;
 };
 
-static bool is_word(char c)
-{
-	return g_ascii_isalnum(c) || c == '_';
-}
-
 static char *last_word(const char *name)
 {
 	g_autofree char *plain = gp_short_name(name);
@@ -25,7 +22,7 @@ static char *last_word(const char *name)
 	/* Mangling spells these in ways of its own. */
 	if (strstr(plain, "operator") || !g_str_is_ascii(plain) || strpbrk(plain, "{$"))
 		return g_strdup("");
-	while (start > plain && is_word(start[-1]))
+	while (start > plain && gp_is_word_character(start[-1]))
 		start--;
 	return g_strndup(start, end - start);
 }
@@ -101,7 +98,7 @@ char *gp_symbol_last_word(const char *symbol, bool is_go)
 		strpbrk(name, "<[(") ? gp_short_name(name) : g_steal_pointer(&name);
 	const char *start = brief + strlen(brief);
 
-	while (start > brief && is_word(start[-1]))
+	while (start > brief && gp_is_word_character(start[-1]))
 		start--;
 	return g_strdup(start);
 }

@@ -1,5 +1,6 @@
 #include "symbols/symtab.h"
 
+#include "base/table.h"
 #include "symbols/debug.h"
 #include "symbols/go.h"
 #include "symbols/pattern.h"
@@ -201,15 +202,10 @@ static void read_imports(struct gp_object *object, void *state)
 	}
 }
 
-static void clear_imports(void *state)
-{
-	g_hash_table_unref(*(GHashTable **)state);
-}
-
 bool gp_object_imports(struct gp_object *object, const char *name)
 {
 	static const struct gp_state_type type = { sizeof(GHashTable *), read_imports,
-						   clear_imports };
+						   gp_table_clear };
 
 	return g_hash_table_contains(*(GHashTable **)gp_object_state(object, &type), name);
 }

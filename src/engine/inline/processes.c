@@ -15,7 +15,6 @@
 
 #include <string.h>
 
-#define PAGE_BYTES UINT64_C(4096)
 #define MOST_RANGES 65536
 #define FIRST_PAUSE_US 500
 #define LONGEST_PAUSE_US 50000
@@ -196,7 +195,7 @@ static bool find_bias(const struct gp_mapping *mapping, uint64_t *bias)
 {
 	GP_EACH(struct gp_segment, segment, gp_object_segments(mapping->object)) {
 		if (segment->executable &&
-		    mapping->file_offset >= (segment->offset & -PAGE_BYTES) &&
+		    mapping->file_offset >= (segment->offset & -GP_PAGE_BYTES) &&
 		    mapping->file_offset < segment->offset + segment->size) {
 			*bias = mapping->start -
 				(segment->address - segment->offset + mapping->file_offset);

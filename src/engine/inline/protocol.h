@@ -26,6 +26,9 @@
 
 #define GP_CONTROL_NAME "gateprof-control" /* in /proc/PID/maps */
 
+#define GP_PAGE_BYTES 4096UL
+#define GP_SYSCALL_BYTES 2 /* of the instruction */
+
 #define GP_AGENT_EVENTS 24
 #define GP_AGENT_GATES 131072
 #define GP_FRACTION_BITS 8 /* of a count that has a cost taken off */

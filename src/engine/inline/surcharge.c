@@ -5,6 +5,7 @@
 #include "engine/inline/surcharge.h"
 
 #include "base/clock.h"
+#include "engine/inline/protocol.h"
 #include "pmu/event.h"
 
 #include <stdlib.h>
@@ -14,7 +15,6 @@
 
 #define ROUNDS 9
 #define FAULTS 12
-#define PAGE_BYTES ((size_t)4096)
 
 static int by_value(const void *left, const void *right)
 {
@@ -34,11 +34,11 @@ static int64_t fault_ns(char *pages)
 {
 	int64_t times[FAULTS];
 
-	madvise(pages, FAULTS * PAGE_BYTES, MADV_DONTNEED);
+	madvise(pages, FAULTS * GP_PAGE_BYTES, MADV_DONTNEED);
 	for (size_t i = 0; i < FAULTS; i++) {
 		uint64_t start = gp_now_ns();
 
-		(void)((volatile char *)pages)[i * PAGE_BYTES];
+		(void)((volatile char *)pages)[i * GP_PAGE_BYTES];
 		times[i] = (int64_t)(gp_now_ns() - start);
 	}
 	return median(times, FAULTS);
@@ -67,17 +67,17 @@ uint64_t gp_inline_surcharge_ns(void)
 					.exclude_kernel = 1,
 					.exclude_hv = 1 };
 	int fd = gp_perf_open(&attr, 0, -1, -1, 0);
-	void *ring = mmap(NULL, 2 * PAGE_BYTES, PROT_READ, MAP_SHARED, fd, 0);
+	void *ring = mmap(NULL, 2 * GP_PAGE_BYTES, PROT_READ, MAP_SHARED, fd, 0);
 	char *pages =
-		mmap(NULL, FAULTS * PAGE_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		mmap(NULL, FAULTS * GP_PAGE_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	uint64_t surcharge_ns = 0;
 
 	if (ring != MAP_FAILED && pages != MAP_FAILED)
 		surcharge_ns = compare_faults(fd, pages);
 	if (pages != MAP_FAILED)
-		munmap(pages, FAULTS * PAGE_BYTES);
+		munmap(pages, FAULTS * GP_PAGE_BYTES);
 	if (ring != MAP_FAILED)
-		munmap(ring, 2 * PAGE_BYTES);
+		munmap(ring, 2 * GP_PAGE_BYTES);
 	if (fd >= 0)
 		close(fd);
 	return surcharge_ns;

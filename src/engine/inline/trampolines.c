@@ -7,7 +7,6 @@
 #include <gelf.h>
 #include <sys/mman.h>
 
-#define PAGE_BYTES UINT64_C(4096)
 #define MOST_OBJECTS UINT16_MAX
 /* For probes at return addresses, which take about 64 bytes each. Only used pages cost memory. */
 #define SPARE_BYTES (256U << 10)
@@ -82,9 +81,9 @@ static bool describe_segments(Elf *elf, struct gp_patch_set *set)
 		if (set->n_segments == GP_CODE_SEGMENTS || !(header.p_flags & PF_R))
 			return false;
 		set->n_segments++;
-		segment->start = header.p_vaddr & -PAGE_BYTES;
+		segment->start = header.p_vaddr & -GP_PAGE_BYTES;
 		segment->bytes =
-			((header.p_vaddr + header.p_filesz + PAGE_BYTES - 1) & -PAGE_BYTES) -
+			((header.p_vaddr + header.p_filesz + GP_PAGE_BYTES - 1) & -GP_PAGE_BYTES) -
 			segment->start;
 		segment->protection =
 			PROT_READ | PROT_EXEC | (header.p_flags & PF_W ? PROT_WRITE : 0);

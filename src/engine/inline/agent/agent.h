@@ -19,7 +19,6 @@
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define HOT static inline __attribute__((always_inline))
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define PAGE 4096UL
 
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)

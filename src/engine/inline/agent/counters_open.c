@@ -62,7 +62,7 @@ static void open_parts(struct counters *counters, uint32_t pinned, int *fds)
 		else if (fds[leader] >= 0)
 			fds[i] = open_counter(wanted, fds[leader], false);
 		if (fds[i] >= 0)
-			part->page = map_memory(0, PAGE, PROT_READ, MAP_SHARED, fds[i]);
+			part->page = map_memory(0, GP_PAGE_BYTES, PROT_READ, MAP_SHARED, fds[i]);
 		if (fds[i] >= 0 && !part->page) {
 			SYSCALL(close, fds[i]);
 			fds[i] = -1;
@@ -220,7 +220,7 @@ void counters_close(struct counters *counters)
 
 		if (!part->page)
 			continue;
-		unmap_memory(part->page, PAGE);
+		unmap_memory(part->page, GP_PAGE_BYTES);
 		if (counter_is_still_ours(part))
 			SYSCALL(close, part->fd);
 		part->page = NULL;

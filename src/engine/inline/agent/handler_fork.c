@@ -29,11 +29,11 @@ static bool is_frame_in_agent(const uint64_t *word)
 /* A probe has found its thread a few instructions before it says that it is running. */
 static bool has_frame_in_agent(uint64_t sp)
 {
-	uint64_t end = (sp | (PAGE - 1)) + 1;
+	uint64_t end = (sp | (GP_PAGE_BYTES - 1)) + 1;
 	char byte;
 
 	for (unsigned i = 0; i < SEARCHED_PAGES && read_safely(&byte, end, 1) == 1; i++)
-		end += PAGE;
+		end += GP_PAGE_BYTES;
 	for (uint64_t at = sp & -8UL; at + 3 * sizeof(uint64_t) <= end; at += sizeof(uint64_t))
 		if (is_frame_in_agent(as_pointer(at)))
 			return true;
@@ -107,7 +107,7 @@ void child_of_handler_starts(struct task *task)
 	     meter++)
 		stand_in_for(meter->page, RING_BYTES, meter->head);
 	for (unsigned i = 0; meters->counters && i < control->counters.count; i++)
-		stand_in_for(meters->counters->parts[i].page, PAGE, 0);
+		stand_in_for(meters->counters->parts[i].page, GP_PAGE_BYTES, 0);
 	for (struct thread *level = task->thread; level; level = level->inner)
 		if (level->meters.counters)
 			level->meters.counters->by_rdpmc = level->meters.counters->n_read = 0;

@@ -47,7 +47,7 @@ void *map_memory(uint64_t address, size_t size, int protection, int flags, int f
 /* False if there is no room. A range only grows, so two that come to touch stay two. */
 static bool put_off_unmapping(uint64_t start, size_t size)
 {
-	uint64_t end = start + ((size + PAGE - 1) & -PAGE);
+	uint64_t end = start + ((size + GP_PAGE_BYTES - 1) & -GP_PAGE_BYTES);
 	unsigned i = 0;
 
 	while (i < n_put_off && put_off[i].end != start && put_off[i].start != end)
@@ -132,7 +132,9 @@ void memory_stop(void)
 long read_safely(void *to, uint64_t from, size_t size)
 {
 	/* The kernel copies each part wholly or not at all. */
-	size_t in_page = PAGE - from % PAGE < size ? PAGE - from % PAGE : size;
+	size_t in_page = GP_PAGE_BYTES - from % GP_PAGE_BYTES < size
+				 ? GP_PAGE_BYTES - from % GP_PAGE_BYTES
+				 : size;
 	struct iovec ours = { to, size };
 	struct iovec theirs[] = { { as_pointer(from), in_page },
 				  { as_pointer(from + in_page), size - in_page } };
@@ -148,7 +150,7 @@ bool seems_readable(uint64_t address, size_t size)
 	char copy[32];
 	long copied;
 
-	if ((int64_t)address < (int64_t)PAGE)
+	if ((int64_t)address < (int64_t)GP_PAGE_BYTES)
 		return false;
 	size = size < sizeof(copy) ? size : sizeof(copy);
 	copied = read_safely(copy, address, size);

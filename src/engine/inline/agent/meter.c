@@ -36,14 +36,14 @@ static uint64_t monotonic_ns(void)
 void meters_note_switches(struct meters *meters)
 {
 	const volatile struct perf_event_mmap_page *page = meters->switches;
-	const volatile uint64_t *records = (const volatile uint64_t *)page + PAGE / 8;
+	const volatile uint64_t *records = (const volatile uint64_t *)page + GP_PAGE_BYTES / 8;
 
 	do {
 		meters->switches_head = page->data_head;
-		meters->switched_out_ns =
-			records[(meters->switches_head - 8) % PAGE / 8] - page->time_running;
+		meters->switched_out_ns = records[(meters->switches_head - 8) % GP_PAGE_BYTES / 8] -
+					  page->time_running;
 		meters->was_preempted =
-			records[(meters->switches_head - SWITCH_BYTES) % PAGE / 8] >> 32 &
+			records[(meters->switches_head - SWITCH_BYTES) % GP_PAGE_BYTES / 8] >> 32 &
 			PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
 	} while (page->data_head != meters->switches_head);
 }

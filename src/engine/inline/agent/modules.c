@@ -43,7 +43,7 @@ static bool map_trampolines(struct gp_module *module, int protection)
 {
 	const struct gp_patch_set *set = first_set(module);
 	uint64_t start = module->bias + set->start, end = module->bias + set->end;
-	uint64_t size = set->reserved_bytes, step = (size + 2 * PAGE) & -PAGE;
+	uint64_t size = set->reserved_bytes, step = (size + 2 * GP_PAGE_BYTES) & -GP_PAGE_BYTES;
 	/* The kernel will choose a place near the agent's. */
 	void *memory = in_reach((uintptr_t)__ehdr_start, size, start, end)
 			       ? map_at(0, size, protection, start, end)
@@ -54,10 +54,11 @@ static bool map_trampolines(struct gp_module *module, int protection)
 
 		if (start < LOWEST_ADDRESS + distance || distance > REACH)
 			break;
-		memory = map_at((start & -PAGE) - distance, size, protection, start, end);
+		memory = map_at((start & -GP_PAGE_BYTES) - distance, size, protection, start, end);
 	}
 	for (unsigned i = 1; !memory && i < MOST_TRIES; i++)
-		memory = map_at(((start + REACH) & -PAGE) - step - i * (REACH / MOST_TRIES & -PAGE),
+		memory = map_at(((start + REACH) & -GP_PAGE_BYTES) - step -
+					i * (REACH / MOST_TRIES & -GP_PAGE_BYTES),
 				size, protection, start, end);
 	module->trampolines = (uintptr_t)memory;
 	return memory;
@@ -76,17 +77,18 @@ static void learn_from(const struct gp_patch_set *set)
 static void reserve_originals(struct gp_module *module)
 {
 	const struct gp_patch_set *set = first_set(module);
-	uint64_t start = set->text_start & -PAGE,
-		 bytes = (set->text_end - start + PAGE - 1) & -PAGE;
+	uint64_t start = set->text_start & -GP_PAGE_BYTES,
+		 bytes = (set->text_end - start + GP_PAGE_BYTES - 1) & -GP_PAGE_BYTES;
 	uint64_t range = 0;
 
 	/* A page at each end keeps the originals from joining another mapping of their file. */
 	if (!set->facts.needs_one_mapping)
-		range = (uintptr_t)map_memory(0, bytes + 2 * PAGE, PROT_NONE,
+		range = (uintptr_t)map_memory(0, bytes + 2 * GP_PAGE_BYTES, PROT_NONE,
 					      MAP_PRIVATE | MAP_ANONYMOUS, -1);
 	if (range)
-		module->originals = (struct gp_originals){ range, bytes + 2 * PAGE,
-							   range + PAGE - (module->bias + start) };
+		module->originals =
+			(struct gp_originals){ range, bytes + 2 * GP_PAGE_BYTES,
+					       range + GP_PAGE_BYTES - (module->bias + start) };
 }
 
 /* The injector fills the trampolines in, so they need never be writable. */

@@ -95,7 +95,7 @@ struct moved moved_from(uint64_t address)
 
 static void take_if_first(struct range *first, uint64_t after, uint64_t start, uint64_t end)
 {
-	struct range pages = { start & -PAGE, (end + PAGE - 1) & -PAGE };
+	struct range pages = { start & -GP_PAGE_BYTES, (end + GP_PAGE_BYTES - 1) & -GP_PAGE_BYTES };
 
 	if (pages.end > after && pages.start < first->start)
 		*first = pages;
@@ -113,9 +113,10 @@ static struct range first_patched(struct range range)
 
 		/* Copies would come back as zeroes, with patches in them or without. */
 		if (originals->bytes)
-			take_if_first(
-				&first, range.start, originals->start - originals->distance + PAGE,
-				originals->start - originals->distance + originals->bytes - PAGE);
+			take_if_first(&first, range.start,
+				      originals->start - originals->distance + GP_PAGE_BYTES,
+				      originals->start - originals->distance + originals->bytes -
+					      GP_PAGE_BYTES);
 		if (!set || !module->applied || !module->trampolines)
 			continue;
 		take_if_first(&first, range.start, module->bias + set->text_start,
@@ -134,7 +135,7 @@ bool patches_survive_advice(uint64_t start, uint64_t bytes, int advice)
 {
 	struct range rest = { start, start + bytes };
 
-	if ((advice != MADV_DONTNEED && advice != MADV_DONTNEED_LOCKED) || start % PAGE ||
+	if ((advice != MADV_DONTNEED && advice != MADV_DONTNEED_LOCKED) || start % GP_PAGE_BYTES ||
 	    rest.end <= start || first_patched(rest).start == rest.end || SYSCALL(sched_yield, 0))
 		return false;
 	while (rest.start < rest.end) {
@@ -194,9 +195,9 @@ void patches_verify(void)
 
 			if (is_left_out_patch(module, patch))
 				continue;
-			if (patch->address / PAGE != checked && is_undone(module, patch))
+			if (patch->address / GP_PAGE_BYTES != checked && is_undone(module, patch))
 				report_trouble(GP_TROUBLE_PATCH_GONE);
-			checked = patch->address / PAGE;
+			checked = patch->address / GP_PAGE_BYTES;
 		}
 	}
 }

@@ -19,21 +19,21 @@ struct readable readable[1];
 
 static uint64_t entry_for(uint64_t address)
 {
-	return (address & -PAGE) + 1;
+	return (address & -GP_PAGE_BYTES) + 1;
 }
 
 /* A claim is no entry, being even. It has the thread's id in the bits that no page uses. */
 static uint64_t claim_for(const struct task *task, uint64_t address)
 {
-	return (address & -PAGE) | (task->tid << 1 & (PAGE - 1)) |
+	return (address & -GP_PAGE_BYTES) | (task->tid << 1 & (GP_PAGE_BYTES - 1)) |
 	       (uint64_t)(task->tid >> (PAGE_BITS - 1)) << ADDRESS_BITS;
 }
 
 static bool lies_in(uint64_t entry, struct gp_range range)
 {
-	uint64_t page = entry & ((1UL << ADDRESS_BITS) - PAGE);
+	uint64_t page = entry & ((1UL << ADDRESS_BITS) - GP_PAGE_BYTES);
 
-	return entry && page + PAGE > range.start && page < range.end;
+	return entry && page + GP_PAGE_BYTES > range.start && page < range.end;
 }
 
 void readable_start(void)
@@ -66,12 +66,12 @@ static void wait_for_readers(struct gp_range range)
 
 static void take_out(struct gp_range range)
 {
-	uint64_t pages = (range.end - range.start) / PAGE + 2;
+	uint64_t pages = (range.end - range.start) / GP_PAGE_BYTES + 2;
 
 	if (!LOAD(readable->is_used) || range.end <= range.start)
 		return;
 	for (uint64_t i = 0; i < pages && i < READABLE_SLOTS; i++) {
-		uint64_t *slot = readable_slot(range.start + i * PAGE);
+		uint64_t *slot = readable_slot(range.start + i * GP_PAGE_BYTES);
 
 		if (lies_in(LOAD(*slot), range))
 			STORE(*slot, 0);
@@ -217,7 +217,7 @@ static bool survey_modules(uint64_t *code_bytes, uint64_t *rseq_offset)
 	const Elf64_Ehdr *header = (const void *)__ehdr_start;
 	const Elf64_Phdr *code = (const void *)(__ehdr_start + header->e_phoff);
 
-	*code_bytes = (code->p_memsz + PAGE - 1) & -PAGE;
+	*code_bytes = (code->p_memsz + GP_PAGE_BYTES - 1) & -GP_PAGE_BYTES;
 	EACH_MODULE(module)
 	{
 		const struct gp_patch_set *set = first_set(module);
@@ -228,7 +228,7 @@ static bool survey_modules(uint64_t *code_bytes, uint64_t *rseq_offset)
 		    !is_patched(module))
 			return false;
 		if (module->trampolines)
-			*code_bytes += (set->reserved_bytes + PAGE - 1) & -PAGE;
+			*code_bytes += (set->reserved_bytes + GP_PAGE_BYTES - 1) & -GP_PAGE_BYTES;
 		if (set->facts.rseq_offset)
 			read_safely(rseq_offset, module->bias + set->facts.rseq_offset,
 				    sizeof(*rseq_offset));
@@ -285,7 +285,7 @@ static bool kernel_can_read(uint64_t page)
 /* The claim comes first, so that a call that starts meanwhile takes it out as it would the page. */
 static void admit(struct task *task, uint64_t address)
 {
-	uint64_t *slot = readable_slot(address), page = address & -PAGE;
+	uint64_t *slot = readable_slot(address), page = address & -GP_PAGE_BYTES;
 	uint64_t claim = claim_for(task, address);
 	uint32_t layout = LOAD(readable->layout);
 	bool is_safe;
@@ -295,7 +295,7 @@ static void admit(struct task *task, uint64_t address)
 		return;
 	}
 	if (LOAD(*slot) == entry_for(address) ||
-	    has_file((struct gp_range){ page, page + PAGE }, layout) ||
+	    has_file((struct gp_range){ page, page + GP_PAGE_BYTES }, layout) ||
 	    (control->has_protection_keys && !has_only_default_key()))
 		return;
 	__atomic_exchange_n(slot, claim, __ATOMIC_SEQ_CST);

@@ -43,13 +43,13 @@ struct readable {
 	uint64_t highest_break;
 	unsigned n_files;
 	struct gp_range files[GP_BATCH];
-} __attribute__((aligned(PAGE)));
+} __attribute__((aligned(GP_PAGE_BYTES)));
 
 extern struct readable readable[1];
 
 HOT uint64_t *readable_slot(uint64_t address)
 {
-	return &readable->pages[address / PAGE % READABLE_SLOTS];
+	return &readable->pages[address / GP_PAGE_BYTES % READABLE_SLOTS];
 }
 
 /*

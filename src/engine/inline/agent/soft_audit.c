@@ -21,7 +21,7 @@ static uint64_t digest_of(const uint64_t *words)
 {
 	uint64_t sums[4] = { 0 }, digest = 0;
 
-	for (size_t i = 0; i < PAGE / sizeof(*words); i += COUNT(sums)) {
+	for (size_t i = 0; i < GP_PAGE_BYTES / sizeof(*words); i += COUNT(sums)) {
 #pragma GCC unroll 4
 		for (unsigned j = 0; j < COUNT(sums); j++)
 			sums[j] = ((sums[j] << 29 | sums[j] >> 35) ^ words[i + j]) *
@@ -35,9 +35,9 @@ static uint64_t digest_of(const uint64_t *words)
 /* A slot is in use only if its page points back to it, so `n_pages = 0` empties the table. */
 void audit_add(struct audit *audit, uint64_t address)
 {
-	uint32_t slot = address / PAGE % COUNT(audit->slots), count = audit->n_pages;
+	uint32_t slot = address / GP_PAGE_BYTES % COUNT(audit->slots), count = audit->n_pages;
 
-	address &= -PAGE;
+	address &= -GP_PAGE_BYTES;
 	for (; audit->slots[slot] < count && audit->pages[audit->slots[slot]].slot == slot;
 	     slot = (slot + 1) % COUNT(audit->slots))
 		if (audit->pages[audit->slots[slot]].address == address)
@@ -68,7 +68,7 @@ static void compare_pages(void *argument)
 
 		if (LOAD(*comparison->stamp) != stamp)
 			return;
-		if (read_safely(comparison->copy, page.address, PAGE) != PAGE ||
+		if (read_safely(comparison->copy, page.address, GP_PAGE_BYTES) != GP_PAGE_BYTES ||
 		    digest_of(comparison->copy) == page.digest)
 			continue;
 		/* The injector's patches change the stamp. */
@@ -77,7 +77,7 @@ static void compare_pages(void *argument)
 		    comparison->audit->pages[i].digest != page.digest)
 			return;
 		report_gap(GP_SOFT_GAP_WRITTEN);
-		code_may_be_written(comparison->task, page.address, PAGE);
+		code_may_be_written(comparison->task, page.address, GP_PAGE_BYTES);
 	}
 }
 

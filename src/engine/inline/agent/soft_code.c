@@ -12,7 +12,8 @@
 
 #define LOWEST_MAPPING 0x10000
 #define LONGEST_SEQUENCE 0x10000
-#define VDSO_BYTES (2 * PAGE) /* any that it has beyond these are taken to be changeable */
+#define VDSO_BYTES (2 * GP_PAGE_BYTES) /* any that it has beyond these are taken to be changeable  \
+					*/
 #define PROT_READ_EXEC (PROT_READ | PROT_EXEC)
 
 static uint64_t generation, mapping_changes;
@@ -261,7 +262,8 @@ static void read_descriptor(void *argument)
 	learn_of_filters();
 	candidate->is_sequence =
 		read_safely(&found, candidate->address, sizeof(found)) == sizeof(found) &&
-		!found.version && found.start_ip - (candidate->pc - PAGE) < 2 * PAGE &&
+		!found.version &&
+		found.start_ip - (candidate->pc - GP_PAGE_BYTES) < 2 * GP_PAGE_BYTES &&
 		found.post_commit_offset && found.post_commit_offset < LONGEST_SEQUENCE;
 }
 
@@ -276,8 +278,8 @@ bool code_describes_sequence(struct task *task, uint64_t address, uint64_t pc)
 
 struct runnable_word code_runnable_word(const struct mapping_memo *memo, uint64_t address)
 {
-	uint32_t *place = &runnable_pages[address / PAGE % RUNNABLE_SLOTS];
-	uint32_t value = address / PAGE / RUNNABLE_SLOTS + 1;
+	uint32_t *place = &runnable_pages[address / GP_PAGE_BYTES % RUNNABLE_SLOTS];
+	uint32_t value = address / GP_PAGE_BYTES / RUNNABLE_SLOTS + 1;
 
 	if (LOAD(*place) != value) {
 		STORE(has_runnable_pages, true);
@@ -291,7 +293,7 @@ struct runnable_word code_runnable_word(const struct mapping_memo *memo, uint64_
 
 static void forget_rights(uint64_t start, uint64_t end)
 {
-	uint64_t first = start / PAGE, count = (end - 1) / PAGE - first + 1;
+	uint64_t first = start / GP_PAGE_BYTES, count = (end - 1) / GP_PAGE_BYTES - first + 1;
 
 	FETCH_ADD(mapping_changes, 1);
 	for (uint64_t i = 0; LOAD(has_runnable_pages) && i < count && i < RUNNABLE_SLOTS; i++) {
@@ -378,7 +380,8 @@ static void look_at_path(void *path)
 
 	learn_of_filters();
 	for (const char *at = path;; at++) {
-		if ((at == path || (uintptr_t)at % PAGE == 0) && !seems_readable((uintptr_t)at, 1))
+		if ((at == path || (uintptr_t)at % GP_PAGE_BYTES == 0) &&
+		    !seems_readable((uintptr_t)at, 1))
 			return;
 		if (!*at)
 			break;

@@ -77,7 +77,7 @@ struct audit {
 		uint32_t slot;
 	} pages[AUDITED_PAGES];
 	uint16_t slots[2 * AUDITED_PAGES]; /* a hash table of places in `pages` */
-	uint64_t copy[PAGE / sizeof(uint64_t)];
+	uint64_t copy[GP_PAGE_BYTES / sizeof(uint64_t)];
 };
 
 /* soft_audit.c */

@@ -199,7 +199,8 @@ static bool is_intact(const struct span *span, uint64_t frame)
 	uint64_t slot = span->frame - 8;
 
 	if (span->opener != BY_CALL || is_on_goroutine(slot) ||
-	    (slot / PAGE != (frame - 8) / PAGE && main_stack - slot > MAIN_STACK_BYTES))
+	    (slot / GP_PAGE_BYTES != (frame - 8) / GP_PAGE_BYTES &&
+	     main_stack - slot > MAIN_STACK_BYTES))
 		return true;
 	return *(const uint64_t *)as_pointer(slot) == span->return_address;
 }

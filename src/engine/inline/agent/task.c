@@ -9,7 +9,7 @@
 
 #define CHECKED_FOR_DEATH 4 /* by each new task, so that records do not pile up */
 #define VACANT UINT32_MAX
-#define AGENT_STACK_BYTES (4 * PAGE)
+#define AGENT_STACK_BYTES (4 * GP_PAGE_BYTES)
 /* A thread that is still about so long after its end is taken for a new one with the same id. */
 #define LINGERING_US 20000
 
@@ -18,7 +18,7 @@ void call_on_stack(void *argument, void (*work)(void *), char *top)
 	__attribute__((visibility("hidden")));
 
 struct process process[1];
-struct thread *thread_table[THREAD_SLOTS] __attribute__((aligned(PAGE)));
+struct thread *thread_table[THREAD_SLOTS] __attribute__((aligned(GP_PAGE_BYTES)));
 uint64_t tid_offset;
 
 static enum gp_libc known_libc;

@@ -55,7 +55,7 @@ struct process {
 	struct parking *parking;	 /* see parking.c */
 	struct task *by_tid[512];	 /* a cache */
 	bool owns_cache[GP_SOFT_CACHES]; /* of translations: it did not inherit it */
-} __attribute__((aligned(PAGE)));
+} __attribute__((aligned(GP_PAGE_BYTES)));
 
 extern struct process process[1];
 extern struct thread *thread_table[THREAD_SLOTS];

@@ -73,7 +73,7 @@ static struct thread *new_state(struct task *task)
 /* fork() does not copy the page tables of a file that nobody wrote. */
 static void touch_code(void)
 {
-	for (const volatile char *page = __ehdr_start; page < etext; page += PAGE)
+	for (const volatile char *page = __ehdr_start; page < etext; page += GP_PAGE_BYTES)
 		(void)*page;
 }
 

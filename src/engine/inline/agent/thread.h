@@ -133,7 +133,7 @@ struct span {
 	struct amount starts[];
 };
 
-#define RING_BYTES (2 * PAGE)
+#define RING_BYTES (2 * GP_PAGE_BYTES)
 #define SWITCH_BYTES 32 /* a record out and a record in, each with its time */
 
 struct meter {

@@ -13,7 +13,7 @@ static void make_room(struct tree_log *log)
 		log->laps++;
 	}
 	if (log->head == log->touched) {
-		for (size_t i = 0; i < STEP_RECORDS; i += PAGE / sizeof(*log->head))
+		for (size_t i = 0; i < STEP_RECORDS; i += GP_PAGE_BYTES / sizeof(*log->head))
 			log->touched[i].ticks = 0;
 		log->touched[STEP_RECORDS - 1].ticks = 0;
 		log->touched += STEP_RECORDS;

@@ -241,7 +241,8 @@ struct function_range function_around(uint64_t address)
 		    address - module->bias - set->text_start < set->text_end - set->text_start)
 			return search(set, module->bias, address);
 	}
-	return (struct function_range){ address & -PAGE, (address & -PAGE) + PAGE,
+	return (struct function_range){ address & -GP_PAGE_BYTES,
+					(address & -GP_PAGE_BYTES) + GP_PAGE_BYTES,
 					GP_UNKNOWN_FUNCTION };
 }
 

@@ -14,7 +14,7 @@
 bool stack_start(struct call_stack *stack)
 {
 	stack->top = stack->frames =
-		allocate((MOST_FRAMES + GP_MOST_CALL_DEPTH + PAGE / sizeof(struct frame)) *
+		allocate((MOST_FRAMES + GP_MOST_CALL_DEPTH + GP_PAGE_BYTES / sizeof(struct frame)) *
 			 sizeof(struct frame));
 	return stack->frames;
 }
@@ -183,7 +183,7 @@ enum answer_to_request stack_answer(struct thread *thread, enum request_kind kin
 		return prepare_entry(thread, function);
 	case REQUEST_TIMING:
 		/* So that a deep recursion's first touch of a page falls in no stretch. */
-		stack->top[PAGE / sizeof(struct frame)].started = 0;
+		stack->top[GP_PAGE_BYTES / sizeof(struct frame)].started = 0;
 		clock_time_frame(thread);
 		return PASS_OVER;
 	case REQUEST_CALL:

@@ -31,15 +31,16 @@ struct units {
 
 static bool is_self_protected(const struct gp_module *module, uint64_t address)
 {
-	uint64_t page = (address - module->bias) / PAGE;
+	uint64_t page = (address - module->bias) / GP_PAGE_BYTES;
 
 	return page >= module->self_protected.first && page < module->self_protected.end;
 }
 
 bool is_shielded(const struct gp_module *module, uint64_t start, uint64_t end)
 {
-	return module->is_shielded && (end <= module->bias + module->self_protected.first * PAGE ||
-				       start >= module->bias + module->self_protected.end * PAGE);
+	return module->is_shielded &&
+	       (end <= module->bias + module->self_protected.first * GP_PAGE_BYTES ||
+		start >= module->bias + module->self_protected.end * GP_PAGE_BYTES);
 }
 
 static bool protect_range(uint64_t start, uint64_t end, int protection)
@@ -50,8 +51,8 @@ static bool protect_range(uint64_t start, uint64_t end, int protection)
 static bool protect_unless_self_protected(const struct gp_module *module, uint64_t start,
 					  uint64_t end, int protection)
 {
-	uint64_t kept_start = module->bias + module->self_protected.first * PAGE;
-	uint64_t kept_end = module->bias + module->self_protected.end * PAGE;
+	uint64_t kept_start = module->bias + module->self_protected.first * GP_PAGE_BYTES;
+	uint64_t kept_end = module->bias + module->self_protected.end * GP_PAGE_BYTES;
 
 	return protect_range(start, end < kept_start ? end : kept_start, protection) &&
 	       protect_range(start > kept_end ? start : kept_end, end, protection);
@@ -75,7 +76,7 @@ static void find_patched_units(struct units *units, const struct gp_module *modu
 	units->end = units->start + segment->bytes;
 	units->unit_bytes = first_set(module)->facts.needs_one_mapping
 				    ? segment->bytes
-				    : (segment->bytes / PAGE / UNITS + 1) * PAGE;
+				    : (segment->bytes / GP_PAGE_BYTES / UNITS + 1) * GP_PAGE_BYTES;
 	for (const struct gp_patch_set *set = first_set(module); set; set = next_set(set)) {
 		const struct gp_patch *patches = in_control(set->patches);
 
@@ -194,8 +195,8 @@ static void change_protection(void *argument)
 			gp_add_self_protected(module, first_set(module), change->start,
 					      change->end);
 		else if (!module->is_remapped &&
-			 change->start <= module->bias + kept->first * PAGE &&
-			 change->end >= module->bias + kept->end * PAGE)
+			 change->start <= module->bias + kept->first * GP_PAGE_BYTES &&
+			 change->end >= module->bias + kept->end * GP_PAGE_BYTES)
 			*kept = (struct gp_page_range){ 0 };
 		if (change->is_done && module->is_shielded && module->applied &&
 		    !module->originals.bytes && !LOAD(resident->leaving))
@@ -216,7 +217,9 @@ void shields_note_remapping(uint64_t start, uint64_t bytes)
 
 bool shields_survive_protection(struct task *task, uint64_t start, uint64_t bytes, int protection)
 {
-	struct protection_change change = { start, (start + bytes + PAGE - 1) & -PAGE, protection };
+	struct protection_change change = { start,
+					    (start + bytes + GP_PAGE_BYTES - 1) & -GP_PAGE_BYTES,
+					    protection };
 	bool concerns_code = false;
 
 	EACH_MODULE(module)

@@ -19,8 +19,7 @@
 #include <time.h>
 
 #define USER_DISPATCH 2 /* SYS_USER_DISPATCH, an si_code that is newer than our headers */
-#define SYSCALL_BYTES 2
-#define TO_ITSELF 0xfe /* the displacement of a short jump */
+#define TO_ITSELF 0xfe	/* the displacement of a short jump */
 #define LANDING_NS 20000000
 
 /* entry.S and signals.S */
@@ -141,7 +140,7 @@ uint64_t user_dispatch_intercept(const siginfo_t *info, struct signal_frame *fra
 	if (info->si_signo != SIGSYS || info->si_code != USER_DISPATCH ||
 	    (uint64_t)info->si_syscall != *signal_frame_result(frame))
 		return 0;
-	moved = moved_to(pc - SYSCALL_BYTES);
+	moved = moved_to(pc - GP_SYSCALL_BYTES);
 	if (LOAD(resident->dispatches_calls) && pc != (uintptr_t)after_syscall && !moved.original)
 		return 0;
 	stop_calling();

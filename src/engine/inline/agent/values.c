@@ -64,18 +64,19 @@ static bool read_argument(const struct gp_action *action, unsigned argument, con
 HOT bool load(struct task *task, uint64_t address, unsigned size, const struct hit *hit,
 	      uint64_t *word)
 {
-	bool on_stack = address / PAGE == hit_sp(hit) / PAGE; /* that page is sure to be mapped */
+	bool on_stack = address / GP_PAGE_BYTES ==
+			hit_sp(hit) / GP_PAGE_BYTES; /* that page is sure to be mapped */
 
-	if (LIKELY(address % PAGE <= PAGE - sizeof(*word))) {
+	if (LIKELY(address % GP_PAGE_BYTES <= GP_PAGE_BYTES - sizeof(*word))) {
 		if (on_stack)
 			__builtin_memcpy(word, as_pointer(address), sizeof(*word));
 		if (on_stack || LIKELY(read_directly(task, word, address, 1)))
 			return true;
-	} else if (on_stack && address % PAGE + size <= PAGE) {
+	} else if (on_stack && address % GP_PAGE_BYTES + size <= GP_PAGE_BYTES) {
 		memcpy(word, as_pointer(address), size);
 		return true;
 	}
-	return address >= PAGE && read_and_learn(task, word, address, size) == size;
+	return address >= GP_PAGE_BYTES && read_and_learn(task, word, address, size) == size;
 }
 
 /* 0 where it is not known. */
@@ -155,7 +156,8 @@ HOT size_t text_length(const char *text, size_t most)
 HOT void read_string(struct task *task, struct gp_string *string)
 {
 	size_t wanted = string->limit > GP_STRING_BYTES ? GP_STRING_BYTES + 1 : string->limit;
-	size_t words = (wanted + 7) / 8, room = (PAGE - string->address % PAGE) / 8;
+	size_t words = (wanted + 7) / 8,
+	       room = (GP_PAGE_BYTES - string->address % GP_PAGE_BYTES) / 8;
 	size_t got = 0, length = 0;
 
 	words = words < room ? words : room;
@@ -164,7 +166,7 @@ HOT void read_string(struct task *task, struct gp_string *string)
 		length = text_length(string->text, got);
 	}
 	if (UNLIKELY(length == got && got < wanted)) {
-		long copied = string->address < PAGE
+		long copied = string->address < GP_PAGE_BYTES
 				      ? 0
 				      : read_and_learn(task, string->text, string->address, wanted);
 

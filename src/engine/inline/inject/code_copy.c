@@ -4,11 +4,9 @@
 
 #include <string.h>
 
-#define PAGE_BYTES UINT64_C(4096)
-
 struct page {
 	uint64_t address;
-	uint8_t found[PAGE_BYTES], wanted[PAGE_BYTES];
+	uint8_t found[GP_PAGE_BYTES], wanted[GP_PAGE_BYTES];
 };
 
 struct gp_code_copy {
@@ -33,23 +31,23 @@ void gp_code_copy_free(struct gp_code_copy *copy)
 
 static struct page *page_of(struct gp_code_copy *copy, uint64_t address)
 {
-	uint64_t start = address & -PAGE_BYTES;
+	uint64_t start = address & -GP_PAGE_BYTES;
 	struct page *page = g_hash_table_lookup(copy->pages, &start);
 
 	if (page)
 		return page;
 	page = g_new(struct page, 1);
 	page->address = start;
-	if (!gp_tracee_read(copy->tracee, start, page->found, PAGE_BYTES))
-		memset(page->found, 0, PAGE_BYTES);
-	memcpy(page->wanted, page->found, PAGE_BYTES);
+	if (!gp_tracee_read(copy->tracee, start, page->found, GP_PAGE_BYTES))
+		memset(page->found, 0, GP_PAGE_BYTES);
+	memcpy(page->wanted, page->found, GP_PAGE_BYTES);
 	g_hash_table_insert(copy->pages, &page->address, page);
 	return page;
 }
 
 uint8_t *gp_code_copy_byte(struct gp_code_copy *copy, uint64_t address)
 {
-	return &page_of(copy, address)->wanted[address % PAGE_BYTES];
+	return &page_of(copy, address)->wanted[address % GP_PAGE_BYTES];
 }
 
 bool gp_code_copy_is(struct gp_code_copy *copy, uint64_t address, const uint8_t *bytes, size_t size)
@@ -70,7 +68,7 @@ void gp_code_copy_put(struct gp_code_copy *copy, uint64_t address, const void *b
 static bool may_be_uprobe(const struct page *page, size_t at)
 {
 	return page->found[at] == GP_BREAKPOINT_BYTE &&
-	       (at + 1 == PAGE_BYTES || page->found[at + 1] != GP_BREAKPOINT_BYTE);
+	       (at + 1 == GP_PAGE_BYTES || page->found[at + 1] != GP_BREAKPOINT_BYTE);
 }
 
 /*
@@ -82,11 +80,11 @@ static bool write_page(struct gp_tracee *tracee, const struct page *page)
 	size_t start = 0, end = 0;
 	bool written = true;
 
-	for (size_t at = 0; at <= PAGE_BYTES; at++) {
-		if (at < PAGE_BYTES && page->found[at] != page->wanted[at]) {
+	for (size_t at = 0; at <= GP_PAGE_BYTES; at++) {
+		if (at < GP_PAGE_BYTES && page->found[at] != page->wanted[at]) {
 			start = end ? start : at;
 			end = at + 1;
-		} else if (end && (at == PAGE_BYTES || may_be_uprobe(page, at))) {
+		} else if (end && (at == GP_PAGE_BYTES || may_be_uprobe(page, at))) {
 			written &= gp_tracee_write(tracee, page->address + start,
 						   page->wanted + start, end - start);
 			end = 0;
@@ -100,7 +98,7 @@ bool gp_code_copy_commit(struct gp_code_copy *copy)
 	bool written = true;
 
 	GP_EACH_VALUE(struct page, page, copy->pages)
-		if (memcmp(page->found, page->wanted, PAGE_BYTES) != 0)
+		if (memcmp(page->found, page->wanted, GP_PAGE_BYTES) != 0)
 			written &= write_page(copy->tracee, page);
 	g_hash_table_remove_all(copy->pages);
 	return written;

@@ -15,7 +15,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define PAGE_BYTES UINT64_C(4096)
 #define RESERVATION (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 #define IDENTIFYING_BYTES 1024 /* they hold the build id */
 
@@ -39,7 +38,7 @@ static const Elf64_Phdr *segment(uint32_t type, bool writable)
 
 uint64_t gp_agent_code_bytes(void)
 {
-	return segment(PT_LOAD, true)->p_vaddr & -PAGE_BYTES;
+	return segment(PT_LOAD, true)->p_vaddr & -GP_PAGE_BYTES;
 }
 
 bool gp_agent_is_this_build(struct gp_tracee *tracee, uint64_t agent)
@@ -168,13 +167,13 @@ struct gp_error *gp_filters_check_loading(const struct gp_filters *filters)
 		long number, arguments[6];
 	} needed[] = {
 		CALL(mmap, 0, GP_AGENT_BYTES, PROT_READ | PROT_EXEC, RESERVATION, -1),
-		CALL(mmap, PAGE_BYTES, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-		     3),
-		CALL(mprotect, PAGE_BYTES, PAGE_BYTES, PROT_READ | PROT_WRITE),
-		CALL(madvise, PAGE_BYTES, PAGE_BYTES, MADV_WIPEONFORK),
-		CALL(munmap, PAGE_BYTES, PAGE_BYTES),
+		CALL(mmap, GP_PAGE_BYTES, GP_PAGE_BYTES, PROT_READ | PROT_WRITE,
+		     MAP_SHARED | MAP_FIXED, 3),
+		CALL(mprotect, GP_PAGE_BYTES, GP_PAGE_BYTES, PROT_READ | PROT_WRITE),
+		CALL(madvise, GP_PAGE_BYTES, GP_PAGE_BYTES, MADV_WIPEONFORK),
+		CALL(munmap, GP_PAGE_BYTES, GP_PAGE_BYTES),
 		CALL(close, 3),
-		CALL(rt_sigprocmask, SIG_SETMASK, PAGE_BYTES, 0, sizeof(uint64_t)),
+		CALL(rt_sigprocmask, SIG_SETMASK, GP_PAGE_BYTES, 0, sizeof(uint64_t)),
 		CALL(gettid, 0),
 	};
 #undef CALL
@@ -204,7 +203,7 @@ static bool pass_by_socket(struct gp_tracee *tracee, const struct gp_channel *ch
 {
 	const long pair[6] = { AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0,
 			       (long)gp_tracee_scratch(tracee) };
-	const long receive[6] = { 3, PAGE_BYTES, MSG_DONTWAIT | MSG_CMSG_CLOEXEC };
+	const long receive[6] = { 3, GP_PAGE_BYTES, MSG_DONTWAIT | MSG_CMSG_CLOEXEC };
 	int process = (int)syscall(SYS_pidfd_open, start->pid, 0), ends[2], ours = -1;
 	bool sent = false;
 

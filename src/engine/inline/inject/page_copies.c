@@ -19,7 +19,6 @@
 
 #include <sys/mman.h>
 
-#define PAGE_BYTES UINT64_C(4096)
 #define UNITS 4096 /* larger code is copied in larger units, which bounds its mappings */
 #define MOVE (MREMAP_MAYMOVE | MREMAP_FIXED)
 
@@ -91,9 +90,9 @@ static bool copy_range(struct gp_tracee *tracee, const struct gp_module *module,
 bool gp_page_copies_make(struct gp_tracee *tracee, const struct gp_module *module,
 			 const struct gp_patch_set *set, const char *control, const GArray *maps)
 {
-	uint64_t start = set->text_start & -PAGE_BYTES;
-	uint64_t end = (set->text_end + PAGE_BYTES - 1) & -PAGE_BYTES;
-	uint64_t unit_bytes = ((end - start) / PAGE_BYTES / UNITS + 1) * PAGE_BYTES;
+	uint64_t start = set->text_start & -GP_PAGE_BYTES;
+	uint64_t end = (set->text_end + GP_PAGE_BYTES - 1) & -GP_PAGE_BYTES;
+	uint64_t unit_bytes = ((end - start) / GP_PAGE_BYTES / UNITS + 1) * GP_PAGE_BYTES;
 	bool is_patched[UNITS + 1] = { 0 };
 
 	for (; set; set = set->next ? (const void *)(control + set->next) : NULL) {

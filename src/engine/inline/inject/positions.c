@@ -7,10 +7,8 @@
 #include <signal.h>
 #include <sys/uio.h>
 
-#define PAGE_BYTES UINT64_C(4096)
 #define SEARCHED_STACK_BYTES (UINT64_C(1) << 20)
 #define MOST_SIGNAL_STACKS 4
-#define SYSCALL_BYTES 2
 #define CONTEXT_OFFSET offsetof(ucontext_t, uc_mcontext)
 
 struct gp_positions {
@@ -31,7 +29,7 @@ static uint64_t end_of_mapping(const GArray *maps, uint64_t address)
 static bool is_signal_frame(const mcontext_t *context, uint64_t address)
 {
 	return (uint16_t)context->gregs[REG_CSGSFS] == GP_USER_CODE_SEGMENT &&
-	       (uintptr_t)context->fpregs - address < PAGE_BYTES &&
+	       (uintptr_t)context->fpregs - address < GP_PAGE_BYTES &&
 	       (uintptr_t)context->fpregs % 64 == 0;
 }
 
@@ -101,13 +99,13 @@ struct gp_positions *gp_positions_find(struct gp_tracee *tracee, const GArray *m
 					    gp_transfer_code_at(gp_vdso_in(maps)) };
 	GP_EACH(struct gp_held_thread, thread, gp_tracee_threads(tracee)) {
 		bool restarts = gp_thread_will_restart(thread);
-		uint64_t address = thread->registers.rip - (restarts ? SYSCALL_BYTES : 0);
+		uint64_t address = thread->registers.rip - (restarts ? GP_SYSCALL_BYTES : 0);
 		struct gp_position position = { address, address, restarts, thread };
 		uint64_t sp = thread->registers.rsp;
 
 		g_array_append_val(positions->list, position);
 		add_transfer_return(positions, address, sp);
-		position.address = position.first_address -= SYSCALL_BYTES;
+		position.address = position.first_address -= GP_SYSCALL_BYTES;
 		if (thread->blocked) /* its system call may yet be restarted */
 			g_array_append_val(positions->list, position);
 		for (unsigned i = 0; sp && i < MOST_SIGNAL_STACKS; i++)
@@ -136,7 +134,7 @@ void gp_positions_commit(struct gp_positions *positions)
 		position->first_address = position->address;
 		if (position->thread) {
 			position->thread->registers.rip =
-				position->address + (position->restarts ? SYSCALL_BYTES : 0);
+				position->address + (position->restarts ? GP_SYSCALL_BYTES : 0);
 			gp_thread_commit(position->thread);
 		} else {
 			gp_tracee_write(positions->tracee, position->saved_at, &position->address,

@@ -5,8 +5,6 @@
 
 #include <sys/mman.h>
 
-#define PAGE_BYTES UINT64_C(4096)
-
 /* Whether a mapping of a segment is as the loader made it, but perhaps for a shield. */
 static bool is_as_loaded(const struct gp_vma *vma, const struct gp_module *module,
 			 const struct gp_code_segment *segment)
@@ -51,8 +49,8 @@ static void protect(struct gp_tracee *tracee, uint64_t start, uint64_t end, int 
 static void protect_run(struct gp_tracee *tracee, const struct gp_module *module,
 			const struct gp_code_segment *segment, uint64_t start, uint64_t end)
 {
-	uint64_t kept_start = module->bias + module->self_protected.first * PAGE_BYTES;
-	uint64_t kept_end = module->bias + module->self_protected.end * PAGE_BYTES;
+	uint64_t kept_start = module->bias + module->self_protected.first * GP_PAGE_BYTES;
+	uint64_t kept_end = module->bias + module->self_protected.end * GP_PAGE_BYTES;
 
 	start = MAX(start, module->bias + segment->start);
 	end = MIN(end, module->bias + segment->start + segment->bytes);

@@ -26,7 +26,6 @@
 #include <unistd.h>
 
 #define RED_ZONE 128
-#define SYSCALL_BYTES 2
 #define SYSCALL_STOP (SIGTRAP | 0x80)
 #define DIRECTION_FLAG 0x400
 #define RSEQ_SECTION_OFFSET 8
@@ -225,7 +224,7 @@ static struct saved_thread as_resumed(const struct gp_held_thread *thread, uint6
 				      now->r11, now->r12, now->r13, now->eflags, now->rip };
 
 	if (gp_thread_will_restart(thread)) {
-		saved.rip -= SYSCALL_BYTES;
+		saved.rip -= GP_SYSCALL_BYTES;
 		saved.rax = (long)now->rax == -ERESTART_RESTARTBLOCK ? SYS_restart_syscall
 								     : now->orig_rax;
 	}

@@ -32,7 +32,6 @@
 #include <sys/xattr.h>
 
 #define RED_ZONE 128
-#define SYSCALL_BYTES 2
 #define LONGEST_TRANSFER 0x7ffff000 /* of one system call */
 #define MOST_CONTROL_BYTES 4096
 
@@ -311,7 +310,7 @@ static void send_for_rest(struct gp_tracee *tracee, struct gp_held_thread *threa
 	uint64_t vdso = find_vdso(thread->tid), code = gp_transfer_code_at(vdso);
 
 	/* An earlier stop may have sent it there, and then its frame serves again. */
-	if (call.rip != code + SYSCALL_BYTES)
+	if (call.rip != code + GP_SYSCALL_BYTES)
 		call.rsp -= RED_ZONE + sizeof(frame);
 	else if (!gp_tracee_read(tracee, call.rsp, &frame, sizeof(frame)))
 		return;
@@ -323,7 +322,7 @@ static void send_for_rest(struct gp_tracee *tracee, struct gp_held_thread *threa
 	    !gp_tracee_write(tracee, code, gp_transfer_code, gp_transfer_code_bytes()) ||
 	    !push_frame(thread->tid, &frame, call.rsp))
 		return;
-	call.rip = code + SYSCALL_BYTES;
+	call.rip = code + GP_SYSCALL_BYTES;
 	call.rax = -ERESTARTNOHAND;
 	thread->registers = call;
 	gp_thread_commit(thread);

@@ -19,9 +19,8 @@
 #define LINK_IS_LOOP (1U << 29) /* it leads back to the entry of the function that it is in */
 /* Two for each entry, one for the exits of inlined calls, and two for a call. */
 #define TRACE_REQUESTS (2 * (2 + GP_ENTRIES_AT_BORDER) + 3)
-#define SYSCALL_BYTES 2
 #define LINK_SLOTS (1U << 18)
-#define LASTING_CODE_BYTES (4 * PAGE)
+#define LASTING_CODE_BYTES (4 * GP_PAGE_BYTES)
 #define CODE_VIEW_BYTES (24UL << 20)
 
 /* The registers by the numbers that instructions use. */
@@ -159,7 +158,7 @@ struct soft_cache {
 	struct audit audit;
 	struct checkpoint lasting_checkpoints[512], checkpoints[1U << 20];
 	/* What lasts is the glue and the system calls that start tasks. The rest can be dropped. */
-	uint8_t lasting_code[LASTING_CODE_BYTES] __attribute__((aligned(PAGE)));
+	uint8_t lasting_code[LASTING_CODE_BYTES] __attribute__((aligned(GP_PAGE_BYTES)));
 	uint8_t code[CODE_VIEW_BYTES - LASTING_CODE_BYTES];
 	uint8_t writable_view[CODE_VIEW_BYTES]; /* of those two, which are read-only */
 };

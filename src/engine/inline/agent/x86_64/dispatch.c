@@ -169,7 +169,7 @@ static __attribute__((noinline)) bool prepare_system_call(struct soft_cache *cac
 	       gp_filters_allow(&resident->filters, number, (const long *)arguments,
 				(uintptr_t)cache->code) ||
 	       !gp_filters_allow(&resident->filters, number, (const long *)arguments,
-				 cache->pc + SYSCALL_BYTES);
+				 cache->pc + GP_SYSCALL_BYTES);
 }
 
 /* Where to go on in the cache; or 0. */

@@ -184,7 +184,8 @@ static __attribute__((noinline)) void put_comparison(struct emitter *emitter,
 	put_exit(emitter, step->pc, start | LINK_IS_STALE);
 	writable(skip)[-1] = emitter->at - skip;
 	checkpoint(emitter, AT_PC, step->pc, 1U << CX);
-	for (uint64_t page = step->pc & -PAGE; page < end_of(step); page += PAGE) {
+	for (uint64_t page = step->pc & -GP_PAGE_BYTES; page < end_of(step);
+	     page += GP_PAGE_BYTES) {
 		struct runnable_word word = code_runnable_word(&emitter->cache->memo, page);
 
 		put_check(emitter, (uintptr_t)word.place, sizeof(*word.place), word.value, stale);
@@ -360,7 +361,7 @@ struct block translate(struct soft_cache *cache, uint64_t pc)
 uint64_t translate_clone(struct soft_cache *cache, uint64_t pc)
 {
 	struct emitter emitter = emitter_begin(cache, true);
-	uint64_t code = (uintptr_t)emitter.at, next = pc + SYSCALL_BYTES;
+	uint64_t code = (uintptr_t)emitter.at, next = pc + GP_SYSCALL_BYTES;
 
 	checkpoint(&emitter, AT_PC, pc, 0);
 	PUT(&emitter, "\x0f\x05"); /* syscall */

@@ -41,7 +41,8 @@ static void answer(struct soft_cache *cache, const struct request *request)
 /* The first run of a new page of code is a page fault, which is none of the program's. */
 static void touch_new_code(struct soft_cache *cache, uint32_t from)
 {
-	for (uint32_t offset = from & -PAGE; offset < cache->fill.bytes; offset += PAGE)
+	for (uint32_t offset = from & -GP_PAGE_BYTES; offset < cache->fill.bytes;
+	     offset += GP_PAGE_BYTES)
 		(void)*(const volatile uint8_t *)&cache->code[offset];
 	clock_expect_cold(&cache->forest.clock);
 }
