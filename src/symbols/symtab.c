@@ -60,6 +60,15 @@ static bool is_code_label(const struct table *table, const GElf_Sym *entry, cons
 	       entry->st_value - section.sh_addr < section.sh_size;
 }
 
+/* mold gives symbols to the stubs of the PLT, which are no functions: see gp_add_stubs(). */
+static bool names_stub(const struct gp_symbol *symbol)
+{
+	return symbol->binding == STB_LOCAL && !symbol->size &&
+	       (g_str_has_suffix(symbol->name, "$plt") ||
+		g_str_has_suffix(symbol->name, "$pltgot") ||
+		g_str_equal(symbol->name, "_PROCEDURE_LINKAGE_TABLE_"));
+}
+
 static void add_symbol(struct gp_object *object, const struct table *table, int index,
 		       const GElf_Sym *entry)
 {
@@ -74,7 +83,7 @@ static void add_symbol(struct gp_object *object, const struct table *table, int 
 	GElf_Versym version;
 
 	if (!symbol.name || !*symbol.name || entry->st_shndx == SHN_UNDEF ||
-	    entry->st_shndx == SHN_ABS)
+	    entry->st_shndx == SHN_ABS || names_stub(&symbol))
 		return;
 	if (at && !gp_object_is_go(object)) {
 		g_autofree char *bare = g_strndup(symbol.name, at - symbol.name);

@@ -27,6 +27,18 @@ def refusal(gateprof, flags, *command):
     return gateprof("stat", flags, "--", *command).check(125).stderr
 
 
+@pytest.mark.needs("tool:mold")
+def test_a_program_has_the_same_functions_under_mold(gateprof, workload):
+    """It has symbols of its own for the stubs of the PLT."""
+
+    def functions(linker):
+        program = workload.build("optimised", flags=f"-fuse-ld={linker}")
+        lines = gateprof("list points", program).check().stdout.splitlines()
+        return {line.split()[0] for line in lines if " function " in line}
+
+    assert "main" in functions("mold") and functions("mold") == functions("bfd")
+
+
 @pytest.mark.parametrize("linker", LINKERS)
 @pytest.mark.parametrize("cc", ["gcc", "clang"])
 def test_the_records_of_dropped_code_are_not_code(stat, gateprof, workload, cc, linker):
