@@ -6,6 +6,7 @@
 #include "locate/cxx_coroutines.h"
 
 #include "locate/summary.h"
+#include "symbols/relocations.h"
 #include "symbols/symtab.h"
 
 #define MOST_REACHED 4096 /* functions, by direct calls */
@@ -42,6 +43,7 @@ static GPtrArray *bodies_named_in(struct gp_object *object, const struct gp_func
 	g_autoptr(GArray) code = GP_ARRAY_OF(struct gp_instruction);
 	g_autoptr(GArray) references = NULL;
 	GPtrArray *bodies = g_ptr_array_new();
+	uint64_t loaded;
 
 	gp_decode_function(object, function, code);
 	references = gp_references(object, (const struct gp_instruction *)code->data, code->len);
@@ -49,8 +51,9 @@ static GPtrArray *bodies_named_in(struct gp_object *object, const struct gp_func
 	GP_EACH(const struct gp_instruction, at, code)
 		if (gp_object_is_fixed(object) && (at->operation == GP_OP_ADDRESS || at->stores))
 			gp_addresses_add(references, gp_constant_in(object, at));
-		else if (at->pc_relative && !at->stores && at->access_size >= sizeof(uint64_t))
-			gp_addresses_add(references, gp_object_word_at(object, at->displacement));
+		else if (at->pc_relative && !at->stores && at->access_size >= sizeof(loaded) &&
+			 gp_object_pointer(object, at->displacement, &loaded))
+			gp_addresses_add(references, loaded);
 	gp_addresses_sort(references);
 	GP_EACH(const uint64_t, address, references) {
 		struct gp_function *body = gp_function_at(object, *address);

@@ -15,6 +15,7 @@
 #include "locate/dwarf_index.h"
 #include "locate/pointers.h"
 #include "symbols/names.h"
+#include "symbols/relocations.h"
 #include "symbols/symtab.h"
 
 #include <string.h>
@@ -74,16 +75,6 @@ static const GPtrArray *bodies_of(struct gp_object *object, const char *name)
 		    : NULL;
 }
 
-uint64_t gp_object_word_at(struct gp_object *object, uint64_t address)
-{
-	const uint8_t *bytes = gp_object_bytes(object, address, sizeof(uint64_t));
-	uint64_t word = 0;
-
-	if (bytes)
-		memcpy(&word, bytes, sizeof(word));
-	return word;
-}
-
 uint64_t gp_constant_in(struct gp_object *object, const struct gp_instruction *at)
 {
 	const uint8_t *bytes = gp_object_bytes(object, gp_instruction_end(at) - 4, 4);
@@ -102,6 +93,7 @@ static uint64_t follow_address(struct gp_object *object, const struct gp_instruc
 	bool is_held = at->source < isa->registers && holders >> at->source & 1;
 	bool is_constant = at->base == GP_NO_REGISTER && at->index == GP_NO_REGISTER;
 	bool to_vector = at->destination == GP_NO_REGISTER && !at->stores;
+	uint64_t loaded;
 
 	if (gp_instruction_is_call(at))
 		return holders & (gp_callee_saved(isa) | VECTOR_REGISTERS);
@@ -112,7 +104,7 @@ static uint64_t follow_address(struct gp_object *object, const struct gp_instruc
 						at->base != isa->stack_pointer;
 	else if (at->has_memory)
 		is_held = is_constant && !at->stores &&
-			  gp_object_word_at(object, at->displacement) == body;
+			  gp_object_pointer(object, at->displacement, &loaded) && loaded == body;
 	else
 		is_held &= at->operation == GP_OP_MOVE || to_vector;
 	holders &= ~(uint64_t)at->writes;
@@ -259,6 +251,7 @@ static void add_destructor(struct gp_object *object, const struct gp_function *b
 bool gp_add_coroutine_body(struct gp_object *object, const struct gp_function *body,
 			   struct gp_copy *copy)
 {
+	const struct gp_isa *isa = gp_object_isa(object);
 	g_autoptr(gp_match) turns = gp_match_new(body->symbol);
 	g_autoptr(GArray) entries = gp_addresses_new();
 	g_autoptr(gp_error) error = NULL;
@@ -273,13 +266,17 @@ bool gp_add_coroutine_body(struct gp_object *object, const struct gp_function *b
 		if (site->role == GP_SITE_ENTER) {
 			site->turn = GP_TURN_CONTINUES;
 			site->slid_instructions = 0;
-			site->coroutine = in_register(gp_object_isa(object)->arguments[0], 0);
+			site->coroutine = in_register(isa->arguments[0], 0);
 		} else if (site->role == GP_SITE_TAIL &&
 			   gp_object_decode(object, site->address, &at)) {
 			if (calls_delete(object, &at))
 				continue;
-			/* It suspends, and jumps to the body of another coroutine. */
-			*site = gp_border_at(object, GP_SITE_END, &at);
+			/*
+			 * It suspends, and jumps to the body of another coroutine. The stack is
+			 * then as it was entered, so the frame is known without unwinding tables.
+			 */
+			site->role = GP_SITE_END;
+			site->frame = in_register(isa->stack_pointer, isa->pushed_by_call);
 		}
 		g_array_append_val(copy->sites, *site);
 	}

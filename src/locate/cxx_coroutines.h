@@ -11,8 +11,6 @@ enum gp_body_relation {
 };
 
 bool gp_is_coroutine_body(const char *symbol);
-/* 0 where the file has none. */
-uint64_t gp_object_word_at(struct gp_object *object, uint64_t address);
 /* The constant that an x86-64 instruction moves or stores, if it has one; else any number. */
 uint64_t gp_constant_in(struct gp_object *object, const struct gp_instruction *at);
 /* Adds a site for each frame that a function makes for the body. Returns whether there is any. */

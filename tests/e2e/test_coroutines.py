@@ -25,6 +25,11 @@ CXX = [
     pytest.param("clang++", "-O2", id="clang", marks=CLANG),
     pytest.param("clang++", "-O0 -g0", id="clang-O0", marks=CLANG),
 ]
+# No unwinding rules cover the jumps that leave a body; with mold, those in the PLT.
+CXX_WITHOUT_FRAMES = [
+    pytest.param("g++", "-g0 -fno-exceptions -fno-asynchronous-unwind-tables", id="gcc-no-tables"),
+    pytest.param("g++", "-fuse-ld=mold", id="mold", marks=pytest.mark.needs("tool:mold")),
+]
 RUST = ["-Copt-level=3", "-Copt-level=0", "-Copt-level=2 -Csymbol-mangling-version=v0"]
 BOTH = pytest.mark.engines("kernel", "inline")
 
@@ -242,7 +247,7 @@ def test_samples_carry_the_span_of_the_coroutine_that_ran(record, workload, engi
 
 
 @BOTH
-@pytest.mark.parametrize("cc, flags", CXX)
+@pytest.mark.parametrize("cc, flags", CXX + CXX_WITHOUT_FRAMES)
 def test_a_cxx_coroutine_includes_those_that_it_awaits(stat, workload, engine, cc, flags):
     gates = f"--in request --in 'request > decode' --in 'run_ready > fetch' {FAULTS}"
     request, decode, fetch = stat(engine, gates, awaiting(workload, "request", cc, flags)).gates
