@@ -12,8 +12,8 @@
 
 #define LOWEST_MAPPING 0x10000
 #define LONGEST_SEQUENCE 0x10000
-#define VDSO_BYTES (2 * GP_PAGE_BYTES) /* any that it has beyond these are taken to be changeable  \
-					*/
+/* Any bytes that the vDSO has beyond these are taken to be changeable. */
+#define VDSO_BYTES (2 * GP_PAGE_BYTES)
 #define PROT_READ_EXEC (PROT_READ | PROT_EXEC)
 
 static uint64_t generation, mapping_changes;
