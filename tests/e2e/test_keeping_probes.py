@@ -90,6 +90,19 @@ def test_a_jit_among_many_libraries_is_not_stopped(machine, stat, workload, engi
 
 @kernel_only
 @x86_64
+@pytest.mark.alone
+def test_a_jit_with_probes_is_not_stopped_on_a_whole_machine(machine, stat, workload, engine):
+    library = workload.build("huge_text_library", flags="-O2 -shared -fPIC")
+    program = workload.build("many_mappings", private=True)
+    timer = ["sh", "-c", "echo attached; exec sleep 600"]
+    stat.start(engine, f"-a --in {program}:work -e page-faults", timer).process.wait_for("attached")
+    target = machine.start([program, library]).wait_for("ready")
+    target.kill(signal.SIGUSR1)
+    assert target.wait().check().stdout == "ready\nleft alone\n"
+
+
+@kernel_only
+@x86_64
 def test_a_stop_for_a_remap_ends_with_gateprof(machine, stat, workload, engine):
     def state_of(pid):
         return machine.read(f"/proc/{pid}/stat").rsplit(") ")[-1][0]
@@ -120,6 +133,29 @@ def test_remapping_on_a_whole_machine(unharmed, workload, how):
     program = workload.build("huge_text", private=True)
     result = unharmed(f"-a --in {program}:work -e page-faults", [program, how])
     assert result.spans == 2000
+
+
+@kernel_only
+@x86_64
+@pytest.mark.guests("6.1", "6.12")
+@pytest.mark.parametrize("how", ["mremap", "over", "generated all=1"])
+@pytest.mark.alone
+def test_a_remap_that_passes_no_plt_on_a_whole_machine(unharmed, workload, how):
+    program = workload.build("huge_text", flags="-fno-plt", private=True)
+    result = unharmed(f"-a --in {program}:work -e page-faults", [program, *how.split()])
+    assert result.spans == 2000
+
+
+@kernel_only
+@x86_64
+@pytest.mark.guests("6.1", "6.12")
+@pytest.mark.parametrize("how", ["mremap", "over"])
+@pytest.mark.alone
+def test_a_library_is_remapped_on_a_whole_machine(unharmed, workload, how):
+    flags = "-shared -fPIC -fno-plt -Wl,-Bsymbolic"
+    library = workload.build("huge_text", flags=flags, output="libhuge.so", private=True)
+    program = workload("huge_text_library", how, flags=f"{library}")  # main() is the library's
+    assert unharmed(f"-a --in {library}:work -e page-faults", program).spans == 2000
 
 
 @kernel_only

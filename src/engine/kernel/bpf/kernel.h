@@ -84,8 +84,13 @@ typedef struct {
 	const struct vdso_image *vdso_image; /* x86-64 */
 } mm_context_t;
 
+struct maple_tree {
+	void *ma_root;
+};
+
 struct mm_struct {
-	unsigned long exec_vm, start_code;
+	struct maple_tree mm_mt;
+	unsigned long flags, exec_vm, start_code, end_code;
 	mm_context_t context;
 	struct uprobes_state uprobes_state;
 };

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "holds.h"
+#include "mappings.h"
 
 #ifdef __TARGET_ARCH_x86
 
@@ -45,6 +46,15 @@ INLINE bool is_injected(struct task_struct *task, const struct pt_regs *regs)
 	       BPF_CORE_READ(task, mm, context.vdso_image, size);
 }
 
+/* On a whole machine most processes are unknown, and libc has no holds. */
+INLINE bool stranger_needs_signal(struct task_struct *task, const struct reason *reason)
+{
+	struct mm_struct *mm = BPF_CORE_READ(task, mm);
+
+	return !board.probes_out && has_uprobes(mm) && !is_held(task) &&
+	       is_object_code(mm, reason->address, reason->size);
+}
+
 /*
  * The loader maps plain data at fixed addresses with no hold, perhaps where probed code once was.
  * Its code is a file's, and in a process with gates the code of every file counts as probed.
@@ -54,8 +64,11 @@ INLINE bool needs_signal(struct task_struct *task, __u32 pid, const struct pt_re
 {
 	struct probed_code *code = element(probed_code, pid);
 
-	if (!code || !code->has_gates || !touches_probed_code(pid, reason->address, reason->size) ||
-	    BPF_CORE_READ(task, pending.signal.sig[0]) & 1 << (SIGSTOP - 1))
+	if (BPF_CORE_READ(task, pending.signal.sig[0]) & 1 << (SIGSTOP - 1))
+		return false;
+	if (config.machine)
+		return stranger_needs_signal(task, reason);
+	if (!code || !code->has_gates || !touches_probed_code(pid, reason->address, reason->size))
 		return false;
 	if (!touches_probed_code(pid, regs->ip - 1, 1))
 		return true;
