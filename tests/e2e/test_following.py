@@ -92,6 +92,16 @@ def test_attaching_to_a_process_takes_all_its_threads(stat, workload, engine, cr
 
 
 @kernel_only
+@pytest.mark.needs("x86_64")
+def test_threads_that_race_for_the_kernels_probe_page(stat, machine, workload, engine):
+    target = machine.start(workload("first_step")).wait_for("ready")
+    result = stat(engine, f"{GATE} -p {target.pid}", workload("release", target.pid))
+    faults = result.events["page-faults"]
+    assert result.spans == 8 and faults.uncertainty < 8
+    assert faults.raw - 1 == faults.total >= 8 * 20
+
+
+@kernel_only
 def test_attaching_to_a_thread_leaves_out_the_others(stat, workload, engine, crew):
     target = crew()
     thread = re.search(r"thread 2 is (\d+)", target.stdout)[1]

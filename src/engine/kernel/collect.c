@@ -179,7 +179,7 @@ static double relative_error(const struct board *board)
 	return STEADY_ERROR + DRIFT_ERROR * drift + (cost_ns > 0 ? spread_ns / cost_ns : 0);
 }
 
-/* The cost in instructions and in page faults is exact. That in times and cycles is not. */
+/* The cost in instructions is exact, and nearly always that in page faults. Others are not. */
 static double uncertainty_of(const struct kernel_counts *source, const struct sums *sums,
 			     int column, double cold_share)
 {
@@ -187,6 +187,8 @@ static double uncertainty_of(const struct kernel_counts *source, const struct su
 	const struct board *board = source->programs->board;
 	double cost = (double)MAX(sums->columns[column].cost, 0), dearest_trap = 0;
 
+	if (config->faults >> column & 1)
+		return MIN(cost + (double)sums->spans, (double)board->doubtful_faults);
 	if (!((config->bracketed & ~config->instructions) >> column & 1))
 		return 0;
 	for (unsigned trap = 0; trap < TRAPS; trap++)

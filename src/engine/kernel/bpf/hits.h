@@ -140,6 +140,18 @@ enum {
 };
 
 /*
+ * Of threads that find the page absent together, nearly always only one takes the fault. So each
+ * leaves its tid for the others to see, and the first to trap again leaves 0. Returns the last one.
+ */
+INLINE __u32 swap_page_maker(const struct thread *thread, __u32 tid)
+{
+	__u64 earlier = __sync_lock_test_and_set(&board.page_makers[thread->pid % PAGE_MAKERS],
+						 (__u64)thread->pid << 32 | tid);
+
+	return earlier >> 32 == thread->pid ? (__u32)earlier : thread->tid;
+}
+
+/*
  * The kernel maps a page into a process when it first single-steps or plants a return probe there,
  * and the thread takes a fault on it. If the page has come since this thread's last trap, and that
  * trap could have made it, the fault was this thread's.
@@ -152,10 +164,14 @@ INLINE void bill_probe_page(struct thread *thread, struct cpu *cpu, __u64 trap)
 		return;
 	task = current;
 	if (!BPF_CORE_READ(task, mm, uprobes_state.xol_area)) {
+		__u32 rival = trap == TRAP_EMULATED ? 0 : swap_page_maker(thread, thread->tid);
+
 		thread->probe_page = trap == TRAP_EMULATED ? PROBE_PAGE_UNKNOWN : PROBE_PAGE_ABSENT;
+		if (rival && rival != thread->tid)
+			atomic_add(&board.doubtful_faults, 1);
 		return;
 	}
-	if (thread->probe_page == PROBE_PAGE_ABSENT)
+	if (thread->probe_page == PROBE_PAGE_ABSENT && swap_page_maker(thread, 0))
 		EACH_COLUMN(column)
 			if (HAS(config.faults, column))
 				bill(cpu, 0, column, 1);

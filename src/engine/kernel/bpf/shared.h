@@ -34,6 +34,7 @@ struct amount {
 #define MAX_OPEN_SPANS 256 /* of different gates, on one thread */
 #define MAX_PAUSED_SHARED 16
 #define MAX_SYSTEM_CALLS 512
+#define PAGE_MAKERS 64
 #define MAX_HOLDS 1024
 #define HOLD_PATH_BYTES 1024
 #define CALIBRATION_HITS 1024
@@ -518,6 +519,7 @@ struct board {
 	__u64 last_traced;	   /* which tracer and tracee were last told of, or 0 */
 	__u64 headless;		   /* processes whose first thread ended before the others */
 	__u32 released[MAX_HOLDS]; /* the last ticket let go, at ticket % MAX_HOLDS */
+	__u64 page_makers[PAGE_MAKERS], doubtful_faults; /* see swap_page_maker() */
 };
 #define HARD_VECTOR 0x80000000u
 
