@@ -81,6 +81,9 @@ void gp_image_use(struct gp_image *image, uint64_t address);
 const char *gp_image_path(const struct gp_image *image);
 /* `address` is in the process, and `offset` the same place in the file. */
 void gp_image_code(struct gp_image *image, uint64_t address, uint64_t offset, struct gp_code *code);
+struct gp_map;
+/* The variable at an address, of the object whose code is in `map`; or NULL. */
+const char *gp_variable_near(const struct gp_map *map, uint64_t address);
 const struct gp_location *gp_image_locate(struct gp_image *image, uint64_t address, uint64_t offset,
 					  bool is_call);
 

@@ -1,9 +1,11 @@
 /* From an address in an image to its frames, worked out once for each address. */
 #include "perfdata/image.h"
 
+#include "perfdata/maps.h"
 #include "symbols/debug.h"
 #include "symbols/function.h"
 #include "symbols/source.h"
+#include "symbols/symtab.h"
 
 #define MAX_INLINE_DEPTH 64
 
@@ -34,6 +36,21 @@ void gp_image_code(struct gp_image *image, uint64_t address, uint64_t offset, st
 		return;
 	if (!image->object || !gp_object_address_of(image->object, offset, &code->address))
 		*code = (struct gp_code){ NULL, offset, image->is_probe };
+}
+
+/* The bss has no file offset, so an object's place is taken from the mapping of its code. */
+const char *gp_variable_near(const struct gp_map *map, uint64_t address)
+{
+	struct gp_image *image = map->image;
+	uint64_t bias;
+
+	if (!image)
+		return NULL;
+	gp_image_open(image);
+	if (!image->object ||
+	    !gp_object_code_bias(image->object, map->start, map->end, map->file_offset, &bias))
+		return NULL;
+	return gp_object_variable_at(image->object, address - bias, NULL);
 }
 
 /*

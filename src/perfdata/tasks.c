@@ -527,23 +527,6 @@ size_t gp_tasks_unwind(struct gp_tasks *tasks, const struct gp_perf_sample *samp
 	return count;
 }
 
-/* The bss has no file offset, so an object's place is taken from the mapping of its code. */
-static const char *variable_near(const struct gp_map *map, uint64_t address)
-{
-	uint64_t middle = map->start + (map->end - map->start) / 2;
-	uint64_t tries[] = { map->start, middle };
-
-	for (size_t i = 0; map->image && i < G_N_ELEMENTS(tries); i++) {
-		struct gp_code code;
-
-		gp_image_code(map->image, tries[i], offset_in(map, tries[i]), &code);
-		if (code.object)
-			return gp_object_variable_at(code.object, address - tries[i] + code.address,
-						     NULL);
-	}
-	return NULL;
-}
-
 static const char *kernel_variable(struct gp_tasks *tasks, uint64_t address)
 {
 	struct gp_code code;
@@ -566,11 +549,11 @@ const char *gp_tasks_variable(struct gp_tasks *tasks, uint32_t pid, uint64_t add
 	*mapping = own ? own->path : NULL;
 	for (int i = 0; i < NEARBY_MAPS && map && !map->image; i++)
 		map = map->start ? gp_maps_below(maps, map->start - 1) : NULL;
-	name = map ? variable_near(map, address) : NULL;
+	name = map ? gp_variable_near(map, address) : NULL;
 	if (!name) {
 		/* Constants may lie before the code. */
 		map = gp_maps_above(maps, address);
-		name = map ? variable_near(map, address) : NULL;
+		name = map ? gp_variable_near(map, address) : NULL;
 	}
 	if (name)
 		*mapping = map->path;

@@ -152,6 +152,20 @@ bool gp_object_address_of(const struct gp_object *object, uint64_t file_offset, 
 	return false;
 }
 
+/* Under lld, the first and last pages also hold other segments, which are placed differently. */
+bool gp_object_code_bias(const struct gp_object *object, uint64_t start, uint64_t end,
+			 uint64_t file_offset, uint64_t *bias)
+{
+	GP_EACH(const struct gp_segment, segment, object->segments) {
+		if (segment->executable && segment->offset < file_offset + (end - start) &&
+		    segment->offset + segment->size > file_offset) {
+			*bias = start - file_offset + segment->offset - segment->address;
+			return true;
+		}
+	}
+	return false;
+}
+
 Elf_Scn *gp_elf_section(Elf *elf, const char *name, GElf_Shdr *header)
 {
 	Elf_Scn *section = NULL;

@@ -97,6 +97,9 @@ bool gp_object_is_code(const struct gp_object *object, uint64_t address);
 /* Between the ELF file's virtual addresses and offsets in the file. */
 bool gp_object_address_of(const struct gp_object *object, uint64_t file_offset, uint64_t *address);
 bool gp_object_offset_of(const struct gp_object *object, uint64_t address, uint64_t *file_offset);
+/* What was added to the addresses, if a mapping has the object's code from `file_offset` on. */
+bool gp_object_code_bias(const struct gp_object *object, uint64_t start, uint64_t end,
+			 uint64_t file_offset, uint64_t *bias);
 /* `size` bytes at a virtual address, which last as long as the object; NULL if not in the file. */
 const uint8_t *gp_object_bytes(struct gp_object *object, uint64_t address, uint64_t size);
 /* The string at a virtual address, or NULL. */

@@ -57,6 +57,12 @@ def test_a_cause_in_the_call_is_named(why, workload, engine, cause, state, funct
 
 
 @pytest.mark.needs("root")
+@pytest.mark.needs("tool:ld.lld")
+def test_a_lock_is_named_where_segments_share_a_page_of_the_file(why, workload):
+    causes = own_causes(why("--in handle --", planted(workload, "mutex", flags="-fuse-ld=lld")))
+    assert causes[0].what == "table_lock"
+
+
 @pytest.mark.parametrize(
     "cause, what, function",
     [

@@ -5,7 +5,6 @@
 #include "symbols/symtab.h"
 
 #include <bpf/bpf.h>
-#include <gelf.h>
 #include <linux/hw_breakpoint.h>
 
 struct watch {
@@ -75,21 +74,6 @@ void kernel_watches_free(struct kernel_watches *watches)
 	g_free(watches);
 }
 
-/* What was added to the object's addresses when it was loaded. */
-static uint64_t load_bias(const struct gp_mapping *mapping)
-{
-	uint64_t end_offset = mapping->file_offset + (mapping->end - mapping->start);
-	GElf_Phdr segment;
-
-	for (int i = 0; gelf_getphdr(gp_object_elf(mapping->object), i, &segment); i++)
-		if (segment.p_type == PT_LOAD && segment.p_flags & PF_X &&
-		    segment.p_offset < end_offset &&
-		    segment.p_offset + segment.p_filesz > mapping->file_offset)
-			return mapping->start - mapping->file_offset + segment.p_offset -
-			       segment.p_vaddr;
-	return 0;
-}
-
 static bool find_in(struct gp_object *object, const struct gp_point *point, uint64_t *address,
 		    uint64_t *size)
 {
@@ -112,9 +96,12 @@ static bool locate(const struct watched_process *process, const struct gp_point 
 	for (unsigned i = 0; i < process->mappings->len; i++) {
 		const struct gp_mapping *mapping =
 			&g_array_index(process->mappings, struct gp_mapping, i);
+		uint64_t bias;
 
-		if (find_in(mapping->object, point, address, size)) {
-			*address += load_bias(mapping);
+		if (find_in(mapping->object, point, address, size) &&
+		    gp_object_code_bias(mapping->object, mapping->start, mapping->end,
+					mapping->file_offset, &bias)) {
+			*address += bias;
 			return true;
 		}
 	}
