@@ -12,7 +12,8 @@
 
 enum {
 	NAMES_SHOWN = 3,
-	NEIGHBOURS = 64, /* functions on either side: those of one source file lie together */
+	NEIGHBOURS = 64,       /* functions on either side: those of one source file lie together */
+	LONGEST_WRAPPER = 128, /* bytes, with a stack protector's or a profiler's code */
 };
 
 static bool is_listed(const GPtrArray *names, const char *name)
@@ -110,7 +111,7 @@ static bool is_same_instruction(const struct gp_instruction *a, const struct gp_
 
 /*
  * Of two identical functions that must keep different addresses, GCC sends the calls of one to the
- * other. What it leaves under the first name is a jump or a second copy, which DWARF does not
+ * other. What it leaves under the first name is a wrapper or a second copy, which DWARF does not
  * cover.
  */
 static bool is_undescribed_twin(struct gp_object *object, const struct gp_function *function,
@@ -119,21 +120,22 @@ static bool is_undescribed_twin(struct gp_object *object, const struct gp_functi
 	g_autoptr(GArray) code = GP_ARRAY_OF(struct gp_instruction);
 	g_autoptr(GArray) other = GP_ARRAY_OF(struct gp_instruction);
 	const struct gp_instruction *ours, *theirs;
-	bool same = function->size == original->size;
+	bool same = function->size == original->size, wraps = false;
 	Dwarf_Die die;
 
 	if (!function->symbol || !original->symbol || function->is_stub || function->is_cold ||
-	    (!same && function->size > GP_LONGEST_INSTRUCTION) ||
-	    gp_subprogram_at(object, function->address, &die) ||
-	    !gp_subprogram_at(object, original->address, &die) ||
+	    (!same && function->size > LONGEST_WRAPPER) ||
 	    !gp_decode_function(object, function, code))
 		return false;
 	same = same && gp_decode_function(object, original, other) && other->len == code->len;
 	ours = (const struct gp_instruction *)code->data;
 	theirs = (const struct gp_instruction *)other->data;
-	for (unsigned i = 0; same && i < code->len; i++)
-		same = is_same_instruction(&ours[i], &theirs[i]);
-	return (same || ours[code->len - 1].target == original->address) &&
+	for (unsigned i = 0; i < code->len; i++) {
+		same = same && is_same_instruction(&ours[i], &theirs[i]);
+		wraps |= function->size <= LONGEST_WRAPPER && ours[i].target == original->address;
+	}
+	return (same || wraps) && !gp_subprogram_at(object, function->address, &die) &&
+	       gp_subprogram_at(object, original->address, &die) &&
 	       !gp_built_by_llvm(object, original->address);
 }
 

@@ -95,7 +95,8 @@ def test_so_are_calls_that_gcc_sent_to_an_identical_function(stat, workload, tmp
         f"int puts(const char *); volatile int sink; void apples{body} void pears{body}\n"
         "int main(void) { for (volatile int i = 0; i < 20; i++) i % 4 ? pears(i) : apples(i); }"
     )
-    for flags in "-O2", "-Os", "-O2 -fno-inline":
+    wrapped = "-Os -fstack-protector-all", "-Os -fno-optimize-sibling-calls"
+    for flags in "-O2", "-Os", "-O2 -fno-inline", *wrapped:
         program = workload(source, flags=flags)
         apples, pears = counts(stat("auto", "--in apples --in pears", program))
         assert (apples, pears) == (5, 15) or (apples <= 0 and pears <= 0), flags
