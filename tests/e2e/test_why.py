@@ -56,13 +56,13 @@ def test_a_cause_in_the_call_is_named(why, workload, engine, cause, state, funct
     assert function in first.stack[:2] and first.line > 0
 
 
-@pytest.mark.needs("root")
-@pytest.mark.needs("tool:ld.lld")
+@pytest.mark.needs("root", "tool:ld.lld")
 def test_a_lock_is_named_where_segments_share_a_page_of_the_file(why, workload):
     causes = own_causes(why("--in handle --", planted(workload, "mutex", flags="-fuse-ld=lld")))
     assert causes[0].what == "table_lock"
 
 
+@pytest.mark.needs("root")
 @pytest.mark.parametrize(
     "cause, what, function",
     [
