@@ -125,6 +125,8 @@ static bool is_undescribed_twin(struct gp_object *object, const struct gp_functi
 
 	if (!function->symbol || !original->symbol || function->is_stub || function->is_cold ||
 	    (!same && function->size > LONGEST_WRAPPER) ||
+	    gp_subprogram_at(object, function->address, &die) ||
+	    !gp_subprogram_at(object, original->address, &die) ||
 	    !gp_decode_function(object, function, code))
 		return false;
 	same = same && gp_decode_function(object, original, other) && other->len == code->len;
@@ -134,9 +136,7 @@ static bool is_undescribed_twin(struct gp_object *object, const struct gp_functi
 		same = same && is_same_instruction(&ours[i], &theirs[i]);
 		wraps |= function->size <= LONGEST_WRAPPER && ours[i].target == original->address;
 	}
-	return (same || wraps) && !gp_subprogram_at(object, function->address, &die) &&
-	       gp_subprogram_at(object, original->address, &die) &&
-	       !gp_built_by_llvm(object, original->address);
+	return (same || wraps) && !gp_built_by_llvm(object, original->address);
 }
 
 /* With no entry at all, it may come from a file that has no debug information. */

@@ -64,10 +64,6 @@ INLINE bool needs_signal(struct task_struct *task, __u32 pid, const struct pt_re
 {
 	struct probed_code *code = element(probed_code, pid);
 
-	if (BPF_CORE_READ(task, pending.signal.sig[0]) & 1 << (SIGSTOP - 1))
-		return false;
-	if (config.machine)
-		return stranger_needs_signal(task, reason);
 	if (!code || !code->has_gates || !touches_probed_code(pid, reason->address, reason->size))
 		return false;
 	if (!touches_probed_code(pid, regs->ip - 1, 1))
@@ -89,7 +85,10 @@ SEC("?raw_tp") int on_mapping_change(void *ctx)
 		return 0;
 	task = current;
 	pid = pid_of(task);
-	if (!pid || !needs_signal(task, pid, regs, &reason))
+	if (!pid || !(config.machine ? stranger_needs_signal(task, &reason)
+				     : needs_signal(task, pid, regs, &reason)))
+		return 0;
+	if (BPF_CORE_READ(task, pending.signal.sig[0]) & 1 << (SIGSTOP - 1))
 		return 0;
 	if (is_injected(task, regs)) {
 		board.copied_by_injector = pid;
