@@ -462,7 +462,7 @@ struct gp_arena {
 	uint32_t chunks_used, rings_used;
 	uint32_t ring_owners[GP_RINGS], chunk_owners[GP_CHUNKS];
 	struct gp_shared_gate gates[GP_AGENT_GATES];
-	struct gp_cell cells[GP_CHUNKS * GP_CHUNK_CELLS] __attribute__((aligned(4096)));
+	struct gp_cell cells[GP_CHUNKS * GP_CHUNK_CELLS] __attribute__((aligned(GP_PAGE_BYTES)));
 	struct gp_span_ring rings[GP_RINGS]; /* mapped only where spans are delivered */
 };
 

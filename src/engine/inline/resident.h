@@ -167,8 +167,8 @@ static inline void gp_add_self_protected(struct gp_module *module, const struct 
 
 	if (start >= highest || end <= lowest)
 		return;
-	first = ((start > lowest ? start : lowest) - module->bias) / 4096;
-	past = ((end < highest ? end : highest) - module->bias + 4095) / 4096;
+	first = ((start > lowest ? start : lowest) - module->bias) / GP_PAGE_BYTES;
+	past = ((end < highest ? end : highest) - module->bias + GP_PAGE_BYTES - 1) / GP_PAGE_BYTES;
 	range->first = range->end && range->first < first ? range->first : first;
 	range->end = range->end > past ? range->end : past;
 }
